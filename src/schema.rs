@@ -1,0 +1,4 @@
+//! What Kubernetes objects are made of, and the operations on them that need no I/O and know no tenant.
+
+pub mod field;
+pub mod selector;

@@ -1,0 +1,187 @@
+//! Faults in one field of an object, worded as Kubernetes' clients expect them.
+
+use std::fmt::{self, Display, Write};
+
+use serde::Serialize;
+
+/// Where a field is, such as `spec.containers[0].image`. The default is the object itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Path(String);
+
+impl Path {
+    /// A path from the top of the object. `dotted` may hold several steps.
+    pub fn new(dotted: &str) -> Self {
+        Self(dotted.to_owned())
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        if self.0.is_empty() { Self::new(name) } else { Self([&self.0, ".", name].concat()) }
+    }
+
+    pub fn index(&self, index: usize) -> Self {
+        Self(format!("{}[{index}]", self.0))
+    }
+
+    pub fn key(&self, key: &str) -> Self {
+        Self([&self.0, "[", key, "]"].concat())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_empty() { "<nil>" } else { &self.0 })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Required,
+    Invalid,
+    TypeInvalid,
+    NotSupported,
+    Forbidden,
+    Duplicate,
+    NotFound,
+    TooLong,
+    TooMany,
+    Internal,
+}
+
+impl Fault {
+    /// The `reason` of the cause in a `Status`.
+    pub fn reason(self) -> &'static str {
+        self.names().0
+    }
+
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Required => ("FieldValueRequired", "Required value"),
+            Self::Invalid => ("FieldValueInvalid", "Invalid value"),
+            Self::TypeInvalid => ("FieldValueTypeInvalid", "Invalid value"),
+            Self::NotSupported => ("FieldValueNotSupported", "Unsupported value"),
+            Self::Forbidden => ("FieldValueForbidden", "Forbidden"),
+            Self::Duplicate => ("FieldValueDuplicate", "Duplicate value"),
+            Self::NotFound => ("FieldValueNotFound", "Not found"),
+            Self::TooLong => ("FieldValueTooLong", "Too long"),
+            Self::TooMany => ("FieldValueTooMany", "Too many"),
+            Self::Internal => ("InternalError", "Internal error"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FieldError {
+    pub fault: Fault,
+    pub path: Path,
+    /// The offending value as it is shown, if it is shown.
+    pub value: Option<String>,
+    pub detail: String,
+}
+
+impl FieldError {
+    /// The message without the path: `Invalid value: "x": must be shorter`.
+    pub fn message(&self) -> String {
+        let mut message = self.fault.names().1.to_owned();
+        for part in self.value.iter().chain([&self.detail]).filter(|part| !part.is_empty()) {
+            let _ = write!(message, ": {part}");
+        }
+        message
+    }
+}
+
+impl Display for FieldError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.path, self.message())
+    }
+}
+
+/// Everything that is wrong with an object, and the warnings to send whether or not anything is.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub errors: Vec<FieldError>,
+    pub warnings: Vec<String>,
+}
+
+impl Report {
+    pub fn add(&mut self, fault: Fault, path: &Path, value: Option<String>, detail: impl Into<String>) {
+        self.errors.push(FieldError { fault, path: path.clone(), value, detail: detail.into() });
+    }
+
+    pub fn required(&mut self, path: &Path, detail: impl Into<String>) {
+        self.add(Fault::Required, path, None, detail);
+    }
+
+    pub fn invalid(&mut self, path: &Path, value: impl Serialize, detail: impl Into<String>) {
+        self.add(Fault::Invalid, path, shown(value), detail);
+    }
+
+    pub fn not_supported(&mut self, path: &Path, value: impl Serialize, supported: &[&str]) {
+        let quoted: Vec<_> = supported.iter().filter_map(shown).collect();
+        let detail = if quoted.is_empty() { String::new() } else { format!("supported values: {}", quoted.join(", ")) };
+        self.add(Fault::NotSupported, path, shown(value), detail);
+    }
+
+    pub fn forbidden(&mut self, path: &Path, detail: impl Into<String>) {
+        self.add(Fault::Forbidden, path, None, detail);
+    }
+
+    pub fn duplicate(&mut self, path: &Path, value: impl Serialize) {
+        self.add(Fault::Duplicate, path, shown(value), "");
+    }
+
+    pub fn not_found(&mut self, path: &Path, value: impl Serialize) {
+        self.add(Fault::NotFound, path, shown(value), "");
+    }
+
+    pub fn too_long(&mut self, path: &Path, most: usize) {
+        let unit = if most == 1 { "byte" } else { "bytes" };
+        self.add(Fault::TooLong, path, None, format!("may not be more than {most} {unit}"));
+    }
+
+    pub fn too_many(&mut self, path: &Path, count: usize, most: usize) {
+        let unit = if most == 1 { "item" } else { "items" };
+        self.add(Fault::TooMany, path, shown(count), format!("must have at most {most} {unit}"));
+    }
+
+    pub fn immutable<T: PartialEq + Serialize + ?Sized>(&mut self, path: &Path, new: &T, old: &T) {
+        if new != old {
+            self.invalid(path, new, "field is immutable");
+        }
+    }
+
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        self.warnings.push(warning.into());
+    }
+}
+
+fn shown(value: impl Serialize) -> Option<String> {
+    serde_json::to_string(&value).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_read_as_upstreams_do() {
+        let port = Path::new("spec").child("ports").index(0);
+        let mut report = Report::default();
+        report.required(&port.child("name"), "");
+        report.invalid(&port.child("port"), 0, "must be between 1 and 65535, inclusive");
+        report.not_supported(&port.child("protocol"), "X", &["TCP", "UDP"]);
+        report.too_long(&Path::new("data").key("a"), 4);
+        assert_eq!(
+            report.errors.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            [
+                "spec.ports[0].name: Required value",
+                "spec.ports[0].port: Invalid value: 0: must be between 1 and 65535, inclusive",
+                r#"spec.ports[0].protocol: Unsupported value: "X": supported values: "TCP", "UDP""#,
+                "data[a]: Too long: may not be more than 4 bytes",
+            ]
+        );
+    }
+}
