@@ -1,4 +1,5 @@
 //! What Kubernetes objects are made of, and the operations on them that need no I/O and know no tenant.
 
 pub mod field;
+pub mod quantity;
 pub mod selector;
