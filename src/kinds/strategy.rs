@@ -10,6 +10,8 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::metadata::FinalizerNames;
+use super::names;
 use crate::schema::field::{Fault, Path, Report};
 use crate::user::User;
 
@@ -44,6 +46,7 @@ pub enum Propagation {
 pub struct Policy {
     /// What is wrong with a name, or with a `generateName` prefix when the flag is set.
     pub check_name: fn(&str, bool) -> Vec<String>,
+    pub finalizer_names: FinalizerNames,
     /// The top-level fields whose change raises `metadata.generation`; a dotted path names a deeper one. With none,
     /// the kind has no generation.
     pub generation_follows: &'static [&'static str],
@@ -60,7 +63,8 @@ pub struct Policy {
 
 impl Policy {
     pub const DEFAULT: Self = Self {
-        check_name: |_, _| Vec::new(),
+        check_name: names::subdomain_name,
+        finalizer_names: FinalizerNames::Qualified,
         generation_follows: &[],
         keeps_status_on_create: false,
         creates_on_update: false,

@@ -1,0 +1,76 @@
+//! Checks that many kinds make of a single field.
+
+use serde::Serialize;
+
+use super::names;
+use crate::schema::field::{Path, Report};
+
+impl Report {
+    /// Reports whatever `syntax`, such as [`names::dns_label`], finds wrong with `text`.
+    pub fn check(&mut self, path: &Path, text: &str, syntax: impl Fn(&str) -> Vec<String>) {
+        for fault in syntax(text) {
+            self.invalid(path, text, fault);
+        }
+    }
+
+    /// As [`Self::check`], but an empty text is reported as missing.
+    pub fn check_required(&mut self, path: &Path, text: &str, syntax: impl Fn(&str) -> Vec<String>) {
+        if self.require(path, text) {
+            self.check(path, text, syntax);
+        }
+    }
+
+    /// As [`Self::check`], but an empty text passes.
+    pub fn check_given(&mut self, path: &Path, text: &str, syntax: impl Fn(&str) -> Vec<String>) {
+        if !text.is_empty() {
+            self.check(path, text, syntax);
+        }
+    }
+
+    /// Reports an empty text as missing, and returns whether there is one.
+    pub fn require(&mut self, path: &Path, text: &str) -> bool {
+        if text.is_empty() {
+            self.required(path, "");
+        }
+        !text.is_empty()
+    }
+
+    pub fn one_of(&mut self, path: &Path, text: &str, supported: &[&str]) {
+        if !supported.contains(&text) {
+            self.not_supported(path, text, supported);
+        }
+    }
+
+    /// As [`Self::one_of`], but an empty text is reported as missing.
+    pub fn required_one_of(&mut self, path: &Path, text: &str, supported: &[&str]) {
+        if self.require(path, text) {
+            self.one_of(path, text, supported);
+        }
+    }
+
+    pub fn port(&mut self, path: &Path, port: i32) {
+        for fault in names::port_number(port) {
+            self.invalid(path, port, fault);
+        }
+    }
+
+    pub fn non_negative<N: Into<i64> + Copy + Serialize>(&mut self, path: &Path, number: N) {
+        if number.into() < 0 {
+            self.invalid(path, number, "must be greater than or equal to 0");
+        }
+    }
+
+    pub fn max_bytes(&mut self, path: &Path, text: &str, most: usize) {
+        if text.len() > most {
+            self.too_long(path, most);
+        }
+    }
+
+    /// Reports a list with more than `most` items, and returns whether it is short enough.
+    pub fn max_items(&mut self, path: &Path, count: usize, most: usize) -> bool {
+        if count > most {
+            self.too_many(path, count, most);
+        }
+        count <= most
+    }
+}

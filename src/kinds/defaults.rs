@@ -1,0 +1,96 @@
+//! Setting defaults in JSON, and walking to the places that have them. A `path` is field names joined by dots. None
+//! of these functions does anything to a value of an unexpected type.
+
+use serde_json::{Map, Value};
+
+/// Sets a field that is absent or null: the default of a field for which zero is a meaningful value.
+pub fn set(object: &mut Value, path: &str, default: impl Into<Value>) {
+    if let Some(field) = slot(object, path).filter(|field| field.is_null()) {
+        *field = default.into();
+    }
+}
+
+/// Sets a field that is absent, null, zero or empty.
+pub fn set_if_zero(object: &mut Value, path: &str, default: impl Into<Value>) {
+    if let Some(field) = slot(object, path).filter(|field| is_zero(field)) {
+        *field = default.into();
+    }
+}
+
+/// Sets a field whatever it holds.
+pub fn put(object: &mut Value, path: &str, value: impl Into<Value>) {
+    if let Some(field) = slot(object, path) {
+        *field = value.into();
+    }
+}
+
+/// Gives a field the value that it has in `source`, or removes it if it has none there.
+pub fn copy(object: &mut Value, path: &str, source: &Value) {
+    match get(source, path) {
+        Some(value) => put(object, path, value.clone()),
+        None => drop(remove(object, path)),
+    }
+}
+
+pub fn remove(object: &mut Value, path: &str) -> Option<Value> {
+    match path.rsplit_once('.') {
+        Some((parent, name)) => get_mut(object, parent)?.as_object_mut()?.remove(name),
+        None => object.as_object_mut()?.remove(path),
+    }
+}
+
+/// A field that is present and not null.
+pub fn get<'a>(object: &'a Value, path: &str) -> Option<&'a Value> {
+    path.split('.').try_fold(object, |value, name| value.get(name)).filter(|value| !value.is_null())
+}
+
+/// A field that is present and not null.
+pub fn get_mut<'a>(object: &'a mut Value, path: &str) -> Option<&'a mut Value> {
+    path.split('.').try_fold(object, |value, name| value.get_mut(name)).filter(|value| !value.is_null())
+}
+
+/// The text of a field, which is empty if the field is absent.
+pub fn text<'a>(object: &'a Value, path: &str) -> &'a str {
+    get(object, path).and_then(Value::as_str).unwrap_or_default()
+}
+
+/// The items of a list, which has none if it is absent.
+pub fn each<'a>(object: &'a mut Value, path: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    get_mut(object, path).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+/// Calls `visit` with every value at `path`, passing through each item of the lists on the way and at the end.
+pub fn walk(value: &mut Value, path: &str, visit: &mut dyn FnMut(&mut Value)) {
+    match value {
+        Value::Null => {}
+        Value::Array(items) => items.iter_mut().for_each(|item| walk(item, path, visit)),
+        _ if path.is_empty() => visit(value),
+        _ => {
+            let (name, rest) = path.split_once('.').unwrap_or((path, ""));
+            if let Some(field) = value.get_mut(name) {
+                walk(field, rest, visit);
+            }
+        }
+    }
+}
+
+pub fn is_zero(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(flag) => !flag,
+        Value::Number(number) => number.as_i64() == Some(0),
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+    }
+}
+
+/// The field at `path`, made null if it is absent, along with the objects that lead to it.
+fn slot<'a>(object: &'a mut Value, path: &str) -> Option<&'a mut Value> {
+    path.split('.').try_fold(object, |value, name| {
+        if value.is_null() {
+            *value = Map::new().into();
+        }
+        Some(value.as_object_mut()?.entry(name).or_insert(Value::Null))
+    })
+}

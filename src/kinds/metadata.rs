@@ -1,0 +1,89 @@
+//! The rules for what all kinds have in common: `metadata`, labels, annotations, label selectors and conditions.
+
+mod object;
+
+use std::collections::HashSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, LabelSelectorRequirement};
+pub use object::{FinalizerNames, finalizer_name, validate};
+
+use super::names;
+use super::optional::{OptionalList, OptionalMap};
+use crate::schema::field::{Path, Report};
+
+const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
+
+pub fn labels<T: AsRef<str>>(labels: impl IntoIterator<Item = (T, T)>, path: &Path, report: &mut Report) {
+    for (key, value) in labels {
+        report.check(path, key.as_ref(), names::qualified_name);
+        report.check(path, value.as_ref(), names::label_value);
+    }
+}
+
+pub fn annotations<T: AsRef<str>>(annotations: impl IntoIterator<Item = (T, T)>, path: &Path, report: &mut Report) {
+    let mut bytes = 0;
+    for (key, value) in annotations {
+        report.check(path, key.as_ref(), |key| names::qualified_name(&key.to_lowercase()));
+        bytes += key.as_ref().len() + value.as_ref().len();
+    }
+    if bytes > MAX_ANNOTATION_BYTES {
+        report.too_long(path, MAX_ANNOTATION_BYTES);
+    }
+}
+
+pub fn label_selector(selector: Option<&LabelSelector>, path: &Path, report: &mut Report) {
+    let Some(selector) = selector else { return };
+    labels(selector.match_labels.entries(), &path.child("matchLabels"), report);
+    for (path, requirement) in selector.match_expressions.at(&path.child("matchExpressions")) {
+        selector_requirement(requirement, &path, report);
+    }
+}
+
+fn selector_requirement(requirement: &LabelSelectorRequirement, path: &Path, report: &mut Report) {
+    let values = path.child("values");
+    match (requirement.operator.as_str(), requirement.values.items()) {
+        ("In" | "NotIn", []) => report.required(&values, "must be specified when `operator` is 'In' or 'NotIn'"),
+        ("Exists" | "DoesNotExist", [_, ..]) => {
+            report.forbidden(&values, "may not be specified when `operator` is 'Exists' or 'DoesNotExist'");
+        }
+        ("In" | "NotIn" | "Exists" | "DoesNotExist", _) => {}
+        (operator, _) => report.invalid(&path.child("operator"), operator, "not a valid selector operator"),
+    }
+    report.check(&path.child("key"), &requirement.key, names::qualified_name);
+    for (path, value) in requirement.values.at(&values) {
+        report.check(&path, value, names::label_value);
+    }
+}
+
+pub fn conditions(conditions: &[Condition], path: &Path, report: &mut Report) {
+    let mut types = HashSet::new();
+    for (path, condition) in conditions.at(path) {
+        if !types.insert(&condition.type_) {
+            report.duplicate(&path.child("type"), &condition.type_);
+        }
+        report.check(&path.child("type"), &condition.type_, names::qualified_name);
+        report.one_of(&path.child("status"), &condition.status, &["False", "True", "Unknown"]);
+        if let Some(generation @ ..0) = condition.observed_generation {
+            report.invalid(&path.child("observedGeneration"), generation, "must be greater than or equal to zero");
+        }
+        if condition.reason.is_empty() {
+            report.required(&path.child("reason"), "must be set");
+        }
+        report.check_given(&path.child("reason"), &condition.reason, condition_reason);
+        report.max_bytes(&path.child("reason"), &condition.reason, 1024);
+        report.max_bytes(&path.child("message"), &condition.message, 32 * 1024);
+    }
+}
+
+fn condition_reason(text: &str) -> Vec<String> {
+    let is_well_formed = text.starts_with(|first: char| first.is_ascii_alphabetic())
+        && !text.ends_with([',', ':'])
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_,:".contains(&byte));
+    if is_well_formed {
+        return Vec::new();
+    }
+    let rule = "a condition reason must start with alphabetic character, optionally followed by a string of \
+                alphanumeric characters or '_,:', and must end with an alphanumeric character or '_'";
+    let examples = ["my_name", "MY_NAME", "MyName", "ReasonA,ReasonB", "ReasonA:ReasonB"];
+    vec![names::pattern_fault(rule, "[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?", &examples)]
+}
