@@ -1,0 +1,120 @@
+//! One TLS connection, for asynchronous callers.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, HOST};
+use http::uri::{Authority, Scheme};
+use http::{HeaderValue, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::net::TcpStream;
+use tokio::sync::Mutex;
+use tokio_rustls::TlsConnector;
+
+use super::{Request, Response};
+use crate::kubeconfig::{Credential, Kubeconfig};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Http1,
+    Http2,
+}
+
+#[derive(Clone, Debug)]
+enum Sender {
+    Http1(Arc<Mutex<http1::SendRequest<Full<Bytes>>>>),
+    Http2(http2::SendRequest<Full<Bytes>>),
+}
+
+/// A connection, which its clones share. It never reconnects or retries.
+#[derive(Clone, Debug)]
+pub struct Connection {
+    sender: Sender,
+    authority: Authority,
+    bearer: Option<HeaderValue>,
+}
+
+impl Connection {
+    pub async fn open(kubeconfig: &Kubeconfig, protocol: Protocol) -> Result<Self> {
+        let authority = kubeconfig.server().parse::<Uri>()?.authority().context("the URL has no host")?.clone();
+        let socket = TcpStream::connect(authority.as_str()).await.with_context(|| format!("dialling {authority}"))?;
+        socket.set_nodelay(true)?;
+        let name = ServerName::try_from(authority.host().trim_matches(['[', ']']).to_owned())?;
+        let tls = TlsConnector::from(Arc::new(tls_settings(kubeconfig, protocol)?));
+        let stream = TokioIo::new(tls.connect(name, socket).await?);
+        let sender = match protocol {
+            Protocol::Http1 => {
+                let (sender, driver) = http1::handshake(stream).await?;
+                tokio::spawn(driver.with_upgrades());
+                Sender::Http1(Arc::new(Mutex::new(sender)))
+            }
+            Protocol::Http2 => {
+                // The windows of Go's client, so that a server is held back no more than its real clients hold it.
+                let mut builder = http2::Builder::new(TokioExecutor::new());
+                builder.initial_stream_window_size(4 << 20).initial_connection_window_size(1 << 30);
+                let (sender, driver) = builder.handshake(stream).await?;
+                tokio::spawn(driver);
+                Sender::Http2(sender)
+            }
+        };
+        let bearer = match kubeconfig.credential() {
+            Credential::Token(token) => Some(format!("Bearer {token}").try_into()?),
+            _ => None,
+        };
+        Ok(Self { sender, authority, bearer })
+    }
+
+    /// Sends `request`, and returns as soon as the response's head has come.
+    pub async fn start(&self, request: Request) -> Result<http::Response<Incoming>> {
+        let mut outgoing = http::Request::new(Full::new(request.body));
+        *outgoing.method_mut() = request.method;
+        *outgoing.headers_mut() = request.headers;
+        if let Some(bearer) = &self.bearer {
+            outgoing.headers_mut().entry(AUTHORIZATION).or_insert_with(|| bearer.clone());
+        }
+        match &self.sender {
+            Sender::Http1(sender) => {
+                *outgoing.uri_mut() = request.target.try_into()?;
+                outgoing.headers_mut().entry(HOST).or_insert(self.authority.as_str().try_into()?);
+                let mut sender = sender.lock().await;
+                sender.ready().await?;
+                Ok(sender.send_request(outgoing).await?)
+            }
+            Sender::Http2(sender) => {
+                let origin = Uri::builder().scheme(Scheme::HTTPS).authority(self.authority.clone());
+                *outgoing.uri_mut() = origin.path_and_query(request.target).build()?;
+                Ok(sender.clone().send_request(outgoing).await?)
+            }
+        }
+    }
+
+    /// Sends `request` and reads the whole response.
+    pub async fn send(&self, request: Request) -> Result<Response> {
+        let (head, body) = self.start(request).await?.into_parts();
+        Ok(Response { code: head.status.as_u16(), headers: head.headers, body: body.collect().await?.to_bytes() })
+    }
+}
+
+fn tls_settings(kubeconfig: &Kubeconfig, protocol: Protocol) -> Result<ClientConfig> {
+    let chain = |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(chain(kubeconfig.authority())?);
+    let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
+    let mut settings = match kubeconfig.credential() {
+        Credential::Certificate { certificate, key } => {
+            builder.with_client_auth_cert(chain(certificate)?, PrivateKeyDer::from_pem_slice(key.as_bytes())?)?
+        }
+        _ => builder.with_no_client_auth(),
+    };
+    settings.alpn_protocols = vec![if protocol == Protocol::Http2 { "h2" } else { "http/1.1" }.into()];
+    Ok(settings)
+}

@@ -1,0 +1,118 @@
+//! A `lodger serve` process.
+
+use std::net::SocketAddr;
+use std::process::ExitStatus;
+
+use serde_json::{Value, json};
+
+use crate::command::Run;
+use crate::daemon::Daemon;
+use crate::kubeconfig::Kubeconfig;
+use crate::scratch::Scratch;
+
+const READY: &str = "Lodger is listening on https://";
+
+/// A server on a free loopback port, with a temporary data folder.
+#[derive(Debug)]
+pub struct Lodger {
+    binary: String,
+    flags: Vec<String>,
+    address: SocketAddr,
+    process: Daemon,
+    scratch: Scratch,
+}
+
+impl Lodger {
+    /// Starts `binary`, which an integration test gets as `env!("CARGO_BIN_EXE_lodger")`, with `flags` added to
+    /// `serve`, and waits until it is ready.
+    pub fn start(binary: &str, flags: &[&str]) -> Self {
+        let scratch = Scratch::new("server");
+        let flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
+        let (process, address) = serve(&scratch, binary, "127.0.0.1:0", &flags);
+        Self { binary: binary.into(), flags, address, process, scratch }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn data_dir(&self) -> String {
+        self.scratch.path("data")
+    }
+
+    /// All that it has printed, over all restarts.
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
+    /// The process, for its id or to pause it.
+    pub fn process(&mut self) -> &mut Daemon {
+        &mut self.process
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    /// Sends SIGTERM and waits for the end.
+    pub fn terminate(&mut self) -> ExitStatus {
+        self.process.terminate()
+    }
+
+    /// Kills it if need be, and starts it again on the same port and folder.
+    pub fn restart(&mut self) {
+        self.kill();
+        (self.process, self.address) = serve(&self.scratch, &self.binary, &self.address.to_string(), &self.flags);
+    }
+
+    /// As [`Self::restart`], with `flags` in place of the earlier ones.
+    pub fn restart_with(&mut self, flags: &[&str]) {
+        self.flags = flags.iter().map(ToString::to_string).collect();
+        self.restart();
+    }
+
+    /// The `lodger` command, pointed at this server's data folder.
+    pub fn cli(&self, arguments: &str) -> Run {
+        Run::new(&self.binary, arguments).env("LODGER_DATA_DIR", self.data_dir())
+    }
+
+    /// The management API.
+    pub fn admin(&self) -> Kubeconfig {
+        Kubeconfig::read(&self.scratch.path("data/admin.kubeconfig"))
+    }
+
+    /// The tenant that the first start made.
+    pub fn default_tenant(&self) -> Kubeconfig {
+        Kubeconfig::read(&self.scratch.path("data/default.kubeconfig"))
+    }
+
+    /// Creates a tenant, and returns its administrator's kubeconfig.
+    #[track_caller]
+    pub fn tenant(&self, name: &str) -> Kubeconfig {
+        self.tenant_with(name, json!({}))
+    }
+
+    /// As [`Self::tenant`], with the Tenant's `spec`.
+    #[track_caller]
+    pub fn tenant_with(&self, name: &str, spec: Value) -> Kubeconfig {
+        let tenant =
+            json!({"apiVersion": "lodger.dev/v1alpha1", "kind": "Tenant", "metadata": {"name": name}, "spec": spec});
+        self.admin().client().post("/apis/lodger.dev/v1alpha1/tenants", &tenant).ok();
+        Kubeconfig::parse(&self.cli("tenant kubeconfig").arg(name).run())
+    }
+}
+
+fn serve(scratch: &Scratch, binary: &str, listen: &str, flags: &[String]) -> (Daemon, SocketAddr) {
+    let log = scratch.path("lodger.log");
+    let earlier_starts = std::fs::read_to_string(&log).unwrap_or_default().matches(READY).count();
+    let mut command = scratch.command(binary);
+    command.args(["serve", "--data-dir", &scratch.path("data"), "--listen", listen]).args(flags);
+    let mut process = Daemon::start(command, log);
+    let address = process.await_that("Lodger listens", |process| {
+        let log = process.log();
+        let (address, _) = log.split(READY).nth(earlier_starts + 1)?.split_once(char::is_whitespace)?;
+        address.trim_end_matches(['.', ',', ';']).parse().ok()
+    });
+    (process, address)
+}
