@@ -4,12 +4,13 @@ pub mod address;
 mod checks;
 pub mod defaults;
 pub mod metadata;
-pub mod names;
+
 pub mod optional;
 mod plain;
 mod strategy;
 pub mod table;
 
+pub use crate::schema::names;
 pub use strategy::{Column, Kind, Policy, Propagation, SelectableField, Strategy, Subresource, Write};
 
 /// The strategy of a kind that has no rules of its own, and no columns but its name and time of creation.

@@ -2,6 +2,7 @@
 
 pub mod catalog;
 pub mod field;
+pub mod names;
 pub mod quantity;
 pub mod selector;
 pub mod types;

@@ -43,6 +43,13 @@ impl User {
         Self::authenticated(format!("{SERVICE_ACCOUNT_PREFIX}{namespace}:{name}"), groups)
     }
 
+    /// Adds a fact about the credential, such as `pod-name`, unless it is empty.
+    pub fn note(&mut self, fact: &str, value: String) {
+        if !value.is_empty() {
+            self.extra.insert(format!("authentication.kubernetes.io/{fact}"), vec![value]);
+        }
+    }
+
     pub fn is_in(&self, group: &str) -> bool {
         self.groups.iter().any(|own| own == group)
     }

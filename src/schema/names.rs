@@ -178,7 +178,7 @@ pub fn path_segment(text: &str) -> Vec<String> {
     path_segment_name(text, false)
 }
 
-/// For [`Policy::check_name`](super::Policy::check_name): a [`path_segment`].
+/// For the name of an object: a [`path_segment`].
 pub fn path_segment_name(name: &str, is_prefix: bool) -> Vec<String> {
     if !is_prefix && matches!(name, "." | "..") {
         return vec![format!("may not be '{name}'")];
@@ -186,17 +186,17 @@ pub fn path_segment_name(name: &str, is_prefix: bool) -> Vec<String> {
     ['/', '%'].iter().filter(|&&sign| name.contains(sign)).map(|sign| format!("may not contain '{sign}'")).collect()
 }
 
-/// For [`Policy::check_name`](super::Policy::check_name): a [`dns_subdomain`].
+/// For the name of an object: a [`dns_subdomain`].
 pub fn subdomain_name(name: &str, is_prefix: bool) -> Vec<String> {
     object_name(name, is_prefix, dns_subdomain)
 }
 
-/// For [`Policy::check_name`](super::Policy::check_name): a [`dns_label`].
+/// For the name of an object: a [`dns_label`].
 pub fn label_name(name: &str, is_prefix: bool) -> Vec<String> {
     object_name(name, is_prefix, dns_label)
 }
 
-/// For [`Policy::check_name`](super::Policy::check_name): a [`dns_1035_label`].
+/// For the name of an object: a [`dns_1035_label`].
 pub fn label_1035_name(name: &str, is_prefix: bool) -> Vec<String> {
     object_name(name, is_prefix, dns_1035_label)
 }

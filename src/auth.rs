@@ -1,0 +1,8 @@
+//! Keys and certificates, who a credential stands for, and what they may do.
+
+pub mod credential;
+pub mod escalation;
+pub mod keys;
+pub mod pki;
+pub mod rbac;
+pub mod token;

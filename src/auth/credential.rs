@@ -1,0 +1,128 @@
+//! Turns a client certificate or a token into a user of the tenant whose key signed it.
+
+use std::sync::Arc;
+
+use aws_lc_rs::digest;
+use jiff::Timestamp;
+use x509_parser::extensions::ParsedExtension;
+use x509_parser::parse_x509_certificate;
+
+use super::keys::{KeyId, TenantKeys};
+use super::pki::certificates_in;
+use super::token::{self, Claims};
+use crate::store::Store;
+use crate::user::User;
+
+#[derive(Clone, Copy)]
+pub enum Credential<'a> {
+    /// In DER. The TLS handshake has shown that the client holds its key.
+    Certificate(&'a [u8]),
+    Token(&'a str),
+}
+
+/// A credential with a good signature. That never changes, so this can be cached; [`Self::user`] checks the rest.
+pub struct Verified {
+    user: Arc<User>,
+    terms: Terms,
+}
+
+enum Terms {
+    Certificate { not_before: i64, not_after: i64 },
+    Token(Box<Claims>),
+}
+
+impl Credential<'_> {
+    /// The key that it claims to be signed with.
+    pub fn signer(self) -> Option<KeyId> {
+        match self {
+            Self::Token(token) => token::signer(token),
+            Self::Certificate(der) => {
+                let (_, certificate) = parse_x509_certificate(der).ok()?;
+                certificate.iter_extensions().find_map(|extension| match extension.parsed_extension() {
+                    ParsedExtension::AuthorityKeyIdentifier(id) => {
+                        Some(KeyId::from_digest(id.key_identifier.as_ref()?.0))
+                    }
+                    _ => None,
+                })
+            }
+        }
+    }
+
+    pub fn verify(self, keys: &TenantKeys) -> Option<Verified> {
+        match self {
+            Self::Certificate(der) => verify_certificate(der, keys),
+            Self::Token(token) => {
+                let claims = Claims::verify(token, &keys.tokens)?;
+                let for_the_api = claims.aud.iter().any(|audience| audience == token::ISSUER);
+                for_the_api.then(|| Verified { user: Arc::new(claims.user()), terms: Terms::Token(Box::new(claims)) })
+            }
+        }
+    }
+}
+
+fn verify_certificate(der: &[u8], keys: &TenantKeys) -> Option<Verified> {
+    let authority = certificates_in(keys.client_ca.certificate()).ok()?;
+    let (_, authority) = parse_x509_certificate(authority.first()?).ok()?;
+    let (_, certificate) = parse_x509_certificate(der).ok()?;
+    certificate.verify_signature(Some(authority.public_key())).ok()?;
+    if !certificate.extended_key_usage().ok()??.value.client_auth {
+        return None;
+    }
+    let subject = certificate.subject();
+    let name = subject.iter_common_name().last()?.as_str().ok().filter(|name| !name.is_empty())?;
+    let groups = subject.iter_organization().filter_map(|group| Some(group.as_str().ok()?.to_owned()));
+    let mut user = User::authenticated(name, groups);
+    let digest: String =
+        digest::digest(&digest::SHA256, der).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    user.note("credential-id", format!("X509SHA256={digest}"));
+    let validity = certificate.validity();
+    let (not_before, not_after) = (validity.not_before.timestamp(), validity.not_after.timestamp());
+    Some(Verified { user: Arc::new(user), terms: Terms::Certificate { not_before, not_after } })
+}
+
+impl Verified {
+    /// Who it stands for, if it is in force at that time.
+    pub fn user(&self, store: &Store, now: Timestamp) -> Option<&Arc<User>> {
+        let in_force = match &self.terms {
+            Terms::Certificate { not_before, not_after } => (*not_before..=*not_after).contains(&now.as_second()),
+            Terms::Token(claims) => claims.hold(store, now),
+        };
+        in_force.then_some(&self.user)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::auth::pki::{Authority, DAY};
+
+    fn certificate(authority: &Authority, groups: &[String]) -> Vec<u8> {
+        certificates_in(&authority.issue_client("jo", groups, DAY).unwrap().certificate).unwrap()[0].to_vec()
+    }
+
+    #[test]
+    fn credentials_carry_all_groups_and_open_only_the_tenant_that_signed_them() {
+        let (own, other) = (TenantKeys::generate().unwrap(), TenantKeys::generate().unwrap());
+        let groups = ["a", "b", "c", "dé"].map(String::from);
+        let der = certificate(&own.client_ca, &groups);
+        let token = Claims::for_user("jo", &groups, DAY).sign(&own.tokens).unwrap();
+        for (credential, signer) in
+            [Credential::Certificate(&der), Credential::Token(&token)].into_iter().zip(own.ids())
+        {
+            assert_eq!(credential.signer().as_ref(), Some(signer));
+            let user = credential.verify(&own).unwrap().user;
+            assert_eq!(user.name, "jo");
+            assert_eq!(user.groups, ["a", "b", "c", "dé", "system:authenticated"]);
+            assert!(credential.verify(&other).is_none());
+        }
+    }
+
+    #[test]
+    fn certificates_made_for_other_purposes_open_nothing() {
+        let keys = TenantKeys::generate().unwrap();
+        let serving = keys.client_ca.issue_serving(&["localhost".to_owned()], DAY).unwrap().certificate;
+        for der in [certificate(&keys.front_proxy_ca, &[]), certificates_in(&serving).unwrap()[0].to_vec()] {
+            assert!(Credential::Certificate(&der).verify(&keys).is_none());
+        }
+    }
+}

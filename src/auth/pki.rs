@@ -1,0 +1,187 @@
+//! Certificate authorities, and the serving and client certificates that they issue.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod,
+    KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber, SigningKey,
+};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+
+use super::keys::{KeyId, PrivateKey, digest_of};
+
+pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const AUTHORITY_LIFETIME: Duration = DAY.saturating_mul(3650);
+/// Certificates start this long ago, for clients whose clocks are behind.
+const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Debug, thiserror::Error)]
+pub enum PkiError {
+    #[error("{0}")]
+    Certificate(#[from] rcgen::Error),
+    #[error("cannot sign a token: {0}")]
+    Token(#[from] jsonwebtoken::errors::Error),
+    #[error("{0}")]
+    Unusable(&'static str),
+}
+
+/// A certificate and its new key, in PEM.
+pub struct Issued {
+    pub certificate: String,
+    pub key: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Authority {
+    /// In PEM: the authority's own, then any above it.
+    certificate: String,
+    key: PrivateKey,
+}
+
+impl Authority {
+    pub fn generate(name: &str) -> Result<Self, PkiError> {
+        let key = KeyPair::generate()?;
+        let mut params = params(name, AUTHORITY_LIFETIME);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
+        params.key_identifier_method = KeyIdMethod::PreSpecified(digest_of(&key));
+        Ok(Self { certificate: params.self_signed(&key)?.pem(), key: PrivateKey::of(&key) })
+    }
+
+    /// An operator's own authority.
+    pub fn from_pem(certificates: &str, key: &str) -> Result<Self, PkiError> {
+        let key = KeyPair::from_pem(key).map_err(|_| PkiError::Unusable("the key is not an unencrypted PEM key"))?;
+        let chain = certificates_in(certificates)?;
+        let parsed = chain.first().and_then(|der| x509_parser::parse_x509_certificate(der).ok());
+        let (_, own) = parsed.ok_or(PkiError::Unusable("the file holds no PEM certificate"))?;
+        for (holds, fault) in [
+            (own.is_ca(), "the first certificate is not a CA's"),
+            (own.validity().is_valid(), "the first certificate has expired or is not yet valid"),
+            (own.public_key().subject_public_key.data == key.der_bytes(), "the key is not the first certificate's"),
+        ] {
+            if !holds {
+                return Err(PkiError::Unusable(fault));
+            }
+        }
+        Ok(Self { certificate: chain.iter().map(|der| pem(der)).collect(), key: PrivateKey::of(&key) })
+    }
+
+    pub fn certificate(&self) -> &str {
+        &self.certificate
+    }
+
+    pub fn key_id(&self) -> &KeyId {
+        self.key.id()
+    }
+
+    /// A server's certificate for host names and IP addresses.
+    pub fn issue_serving(&self, names: &[String], lifetime: Duration) -> Result<Issued, PkiError> {
+        let key = KeyPair::generate()?;
+        let mut params = leaf_params("lodger", lifetime, ExtendedKeyUsagePurpose::ServerAuth);
+        params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
+        let issuer = Issuer::from_ca_cert_pem(&self.certificate, self.key.pair()?)?;
+        Ok(Issued { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
+    }
+
+    pub fn issue_client(&self, user: &str, groups: &[String], lifetime: Duration) -> Result<Issued, PkiError> {
+        let key = KeyPair::generate()?;
+        Ok(Issued { certificate: self.certify_client(&key, user, groups, lifetime)?, key: key.serialize_pem() })
+    }
+
+    /// A client certificate, in PEM, for a key that someone else holds.
+    pub fn certify_client(
+        &self,
+        key: &impl PublicKeyData,
+        user: &str,
+        groups: &[String],
+        lifetime: Duration,
+    ) -> Result<String, PkiError> {
+        if groups.len() > STAND_IN_ARCS.len() {
+            return Err(PkiError::Unusable("a certificate can carry at most 27 groups"));
+        }
+        if groups.iter().map(String::as_str).chain([user]).any(|name| name.contains(char::is_control)) {
+            return Err(PkiError::Unusable("a user or group name has a control character"));
+        }
+        let mut params = leaf_params(user, lifetime, ExtendedKeyUsagePurpose::ClientAuth);
+        for (arc, group) in STAND_IN_ARCS.zip(groups) {
+            params.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, arc.into()]), group.as_str());
+        }
+        let signer = GroupSigner { key: self.key.pair()?, groups: groups.len() };
+        let certificate = params.signed_by(key, &Issuer::from_ca_cert_pem(&self.certificate, &signer)?)?;
+        Ok(pem(&signer.name_groups(certificate.der())))
+    }
+}
+
+pub fn certificates_in(pem: &str) -> Result<Vec<CertificateDer<'static>>, PkiError> {
+    let certificates: Result<_, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    certificates.map_err(|_| PkiError::Unusable("a PEM certificate is malformed"))
+}
+
+fn pem(der: &[u8]) -> String {
+    let lines: String = der.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+}
+
+fn params(common_name: &str, lifetime: Duration) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.not_before = OffsetDateTime::now_utc() - CLOCK_SKEW;
+    params.not_after = OffsetDateTime::now_utc() + lifetime.min(AUTHORITY_LIFETIME);
+    params.serial_number = Some(SerialNumber::from_slice(&rand::random::<[u8; 16]>()));
+    params.use_authority_key_identifier_extension = true;
+    params
+}
+
+fn leaf_params(common_name: &str, lifetime: Duration, purpose: ExtendedKeyUsagePurpose) -> CertificateParams {
+    let mut params = params(common_name, lifetime);
+    params.is_ca = IsCa::ExplicitNoCa;
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params.extended_key_usages = vec![purpose];
+    params
+}
+
+/// Unassigned attribute types 2.5.4.N that are one byte long, as that of `O` is.
+const STAND_IN_ARCS: std::ops::Range<u8> = 101..128;
+const ORGANIZATION_ARC: u8 = 10;
+
+/// Groups are repeated `O` attributes, and rcgen keeps one attribute a type. So each group goes in under a stand-in
+/// type, which is changed to `O` in the bytes that are signed and in the finished certificate.
+struct GroupSigner {
+    key: KeyPair,
+    groups: usize,
+}
+
+impl GroupSigner {
+    fn name_groups(&self, der: &[u8]) -> Vec<u8> {
+        let mut der = der.to_vec();
+        for arc in STAND_IN_ARCS.take(self.groups) {
+            // The type, and the tag of the UTF-8 string after it. The subject precedes the key, which the client chose.
+            if let Some(at) = der.windows(6).position(|window| window == [6, 3, 0x55, 4, arc, 0x0c]) {
+                der[at + 4] = ORGANIZATION_ARC;
+            }
+        }
+        der
+    }
+}
+
+impl PublicKeyData for GroupSigner {
+    fn der_bytes(&self) -> &[u8] {
+        self.key.der_bytes()
+    }
+
+    fn algorithm(&self) -> &'static rcgen::SignatureAlgorithm {
+        self.key.algorithm()
+    }
+}
+
+impl SigningKey for GroupSigner {
+    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
+        self.key.sign(&self.name_groups(message))
+    }
+}

@@ -1,0 +1,154 @@
+//! Bearer tokens: JWTs signed with the tenant's key, for service accounts and for users.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
+use serde::{Deserialize, Serialize};
+
+use super::keys::{KeyId, PrivateKey};
+use super::pki::PkiError;
+use crate::store::{Key, Object, Store};
+use crate::user::User;
+
+/// Also the audience of tokens that are meant for the API itself.
+pub const ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
+
+/// How long a token outlives the deletion time of what it is bound to, in seconds.
+const DELETION_LEEWAY: i64 = 60;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reference {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+}
+
+impl Reference {
+    pub fn to(object: &Object) -> Self {
+        Self { name: object.name().to_owned(), uid: object.uid().to_owned() }
+    }
+}
+
+/// The service account that a token is for, and the objects without which it is void.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Binding {
+    pub namespace: String,
+    #[serde(rename = "serviceaccount")]
+    pub account: Reference,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Reference>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<Reference>,
+    /// Beside a pod, this only informs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<Reference>,
+}
+
+impl Binding {
+    pub fn to_account(account: &Object) -> Self {
+        let namespace = account.namespace().to_owned();
+        Self { namespace, account: Reference::to(account), pod: None, secret: None, node: None }
+    }
+
+    fn holds(&self, store: &Store, now: i64) -> bool {
+        let stands = |resource, namespace, reference: &Reference| {
+            store.get(&Key::new(resource, namespace, &reference.name)).is_some_and(|object| {
+                let deleted = object.meta().deletion_timestamp;
+                object.uid() == reference.uid && deleted.is_none_or(|at| at.as_second() + DELETION_LEEWAY > now)
+            })
+        };
+        stands("serviceaccounts", &self.namespace, &self.account)
+            && self.secret.iter().all(|secret| stands("secrets", &self.namespace, secret))
+            && match &self.pod {
+                Some(pod) => stands("pods", &self.namespace, pod),
+                None => self.node.iter().all(|node| stands("nodes", "", node)),
+            }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claims {
+    iss: String,
+    sub: String,
+    pub aud: Vec<String>,
+    pub iat: i64,
+    nbf: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exp: Option<i64>,
+    jti: String,
+    #[serde(rename = "kubernetes.io", default, skip_serializing_if = "Option::is_none")]
+    binding: Option<Binding>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    groups: Vec<String>,
+}
+
+impl Claims {
+    pub fn for_user(name: &str, groups: &[String], lifetime: Duration) -> Self {
+        Self { groups: groups.to_vec(), ..Self::new(name.to_owned(), Vec::new(), Some(lifetime)) }
+    }
+
+    /// With no audience, the token is for the API. With no lifetime, it lasts as long as what it is bound to.
+    pub fn for_service_account(binding: Binding, audiences: Vec<String>, lifetime: Option<Duration>) -> Self {
+        let subject = User::service_account(&binding.namespace, &binding.account.name).name;
+        Self { binding: Some(binding), ..Self::new(subject, audiences, lifetime) }
+    }
+
+    fn new(sub: String, audiences: Vec<String>, lifetime: Option<Duration>) -> Self {
+        let now = Timestamp::now().as_second();
+        Self {
+            iss: ISSUER.to_owned(),
+            sub,
+            aud: if audiences.is_empty() { vec![ISSUER.to_owned()] } else { audiences },
+            iat: now,
+            nbf: now,
+            exp: lifetime.map(|lifetime| now.saturating_add_unsigned(lifetime.as_secs())),
+            jti: uuid::Uuid::new_v4().to_string(),
+            binding: None,
+            groups: Vec::new(),
+        }
+    }
+
+    pub fn sign(&self, key: &PrivateKey) -> Result<String, PkiError> {
+        let mut header = Header::new(Algorithm::ES256);
+        (header.kid, header.typ) = (Some(key.id().as_str().to_owned()), None);
+        Ok(jsonwebtoken::encode(&header, self, &EncodingKey::from_ec_der(key.pair()?.serialized_der()))?)
+    }
+
+    /// The claims of a token that this key signed, whether or not they still hold.
+    pub fn verify(token: &str, key: &PrivateKey) -> Option<Self> {
+        let mut validation = Validation::new(Algorithm::ES256);
+        validation.required_spec_claims.clear();
+        (validation.validate_exp, validation.validate_aud) = (false, false);
+        let public = DecodingKey::from_ec_der(key.pair().ok()?.public_key_raw());
+        jsonwebtoken::decode(token, &public, &validation).ok().map(|token| token.claims)
+    }
+
+    /// Whether the token is unexpired and all that it is bound to still exists.
+    pub fn hold(&self, store: &Store, now: Timestamp) -> bool {
+        let now = now.as_second();
+        self.exp.is_none_or(|exp| now < exp) && self.binding.iter().all(|binding| binding.holds(store, now))
+    }
+
+    pub fn user(&self) -> User {
+        let mut user = match &self.binding {
+            Some(Binding { namespace, account, .. }) => {
+                User { uid: account.uid.clone(), ..User::service_account(namespace, &account.name) }
+            }
+            None => User::authenticated(&self.sub, self.groups.clone()),
+        };
+        user.note("credential-id", format!("JTI={}", self.jti));
+        for (kind, bound) in self.binding.iter().flat_map(|binding| [("pod", &binding.pod), ("node", &binding.node)]) {
+            if let Some(Reference { name, uid }) = bound {
+                user.note(&format!("{kind}-name"), name.clone());
+                user.note(&format!("{kind}-uid"), uid.clone());
+            }
+        }
+        user
+    }
+}
+
+/// The key that a token says signed it.
+pub fn signer(token: &str) -> Option<KeyId> {
+    Some(KeyId::from_text(&jsonwebtoken::decode_header(token).ok()?.kid?))
+}

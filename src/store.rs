@@ -1,0 +1,150 @@
+//! One tenant's objects: held in memory for readers, made durable by a [`Log`].
+//!
+//! A writer locks a key, looks at what is there, and commits changes. A commit gets its revisions in the order in which
+//! it reaches the log, and readers see it only once the log holds it. The log never has to refuse a commit because of
+//! another, since commits in flight hold different keys.
+
+mod base;
+mod commit;
+mod locks;
+pub mod log;
+mod object;
+mod state;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+use uuid::Uuid;
+
+pub use self::base::{Base, Layer};
+pub use self::commit::{Change, CommitError};
+pub use self::locks::KeyLock;
+use self::log::{Log, LogError};
+pub use self::object::{Key, Labels, MAX_OBJECT_BYTES, Meta, Object, Owner, Revision};
+use self::state::State;
+pub use self::state::{Compacted, Event, HistoryLimit, Range, Snapshot};
+
+/// Told of every change, in order, on the log's thread: it must only hand the news on.
+pub type Observer = Box<dyn Fn(&Arc<Event>) + Send + Sync>;
+
+pub struct Store {
+    tenant: Uuid,
+    log: Arc<dyn Log>,
+    state: RwLock<State>,
+    writer: Mutex<commit::Writer>,
+    locks: locks::Locks,
+    reloading: tokio::sync::Mutex<()>,
+    observer: std::sync::OnceLock<Observer>,
+}
+
+impl Store {
+    /// Takes the tenant over and reads what the log holds of it, which for a new tenant is nothing.
+    pub async fn open(log: Arc<dyn Log>, base: Base, history: HistoryLimit) -> Result<Arc<Self>, LogError> {
+        let tenant = base.tenant();
+        let loaded = log.load(tenant, Revision::ZERO).await?;
+        let mut state = State::new(base, history, loaded.floor);
+        state.replay(loaded.records)?;
+        let writer = commit::Writer::new(loaded.epoch, state.revision());
+        Ok(Arc::new(Self {
+            tenant,
+            log,
+            state: RwLock::new(state),
+            writer: Mutex::new(writer),
+            locks: locks::Locks::default(),
+            reloading: tokio::sync::Mutex::default(),
+            observer: std::sync::OnceLock::new(),
+        }))
+    }
+
+    /// Sets the one observer. Later calls are ignored.
+    pub fn observe(&self, observer: Observer) {
+        let _ = self.observer.set(observer);
+    }
+
+    pub fn revision(&self) -> Revision {
+        self.state.read().revision()
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<Object>> {
+        self.state.read().get(key)
+    }
+
+    /// Like [`Self::get`], but an unchanged default object is the one that all tenants share: its UID and creation
+    /// time mean nothing, and its [`Object::memo`] is shared too. For decisions, never for replies.
+    pub fn peek(&self, key: &Key) -> Option<Arc<Object>> {
+        self.state.read().peek(key)
+    }
+
+    /// The objects of a resource, in one namespace or, given `""`, in all.
+    pub fn list(&self, resource: &str, namespace: &str) -> Vec<Arc<Object>> {
+        self.state.read().list(resource, namespace, true)
+    }
+
+    /// [`Self::list`] with the terms of [`Self::peek`].
+    pub fn peek_all(&self, resource: &str, namespace: &str) -> Vec<Arc<Object>> {
+        self.state.read().list(resource, namespace, false)
+    }
+
+    /// Objects as they stand now, or stood at a past revision, in key order.
+    pub fn snapshot(&self, range: &Range) -> Result<Snapshot, Compacted> {
+        self.state.read().snapshot(range)
+    }
+
+    /// The resources that have, or recently had, objects other than the defaults.
+    pub fn resources(&self) -> Vec<String> {
+        self.state.read().resources()
+    }
+
+    /// Up to `most` of a resource's events after a revision, and the revision that they bring the reader up to.
+    pub fn events(
+        &self,
+        resource: &str,
+        after: Revision,
+        most: usize,
+    ) -> Result<(Vec<Arc<Event>>, Revision), Compacted> {
+        self.state.read().events(resource, after, most)
+    }
+
+    /// A signal that fires whenever the resource has new events.
+    pub fn subscribe(&self, resource: &str) -> watch::Receiver<()> {
+        self.state.write().subscribe(resource)
+    }
+
+    /// An index over some resources, one a type, which is built on first use and again after any of them changes.
+    pub fn derived<T: Send + Sync + 'static>(
+        &self,
+        from: &'static [&'static str],
+        build: impl FnOnce() -> T,
+    ) -> Arc<T> {
+        let seen = match self.state.read().derived::<T>() {
+            Ok(index) => return index,
+            Err(revision) => revision,
+        };
+        let index = Arc::new(build());
+        self.state.write().keep_derived(from, seen, index.clone());
+        index
+    }
+
+    /// Forgets the events from before a moment, here and in the log.
+    pub fn compact(self: &Arc<Self>, before: Instant) {
+        self.state.write().forget_before(before);
+        self.flush_compaction();
+    }
+
+    /// Refuses all further writes and removes the tenant from the log.
+    pub async fn destroy(&self) -> Result<(), LogError> {
+        self.writer.lock().close();
+        self.log.remove(self.tenant).await
+    }
+
+    fn announce(&self, events: &[Arc<Event>]) {
+        if let Some(observer) = self.observer.get() {
+            events.iter().for_each(observer);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,67 @@
+//! One lock a key, which exists only while someone holds or awaits it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
+
+use super::{CommitError, Key, Object, Store};
+
+#[derive(Default)]
+pub(super) struct Locks(Mutex<HashMap<Key, Entry>>);
+
+#[derive(Default)]
+struct Entry {
+    mutex: Arc<tokio::sync::Mutex<()>>,
+    claims: usize,
+}
+
+/// Keeps a key's entry alive, from the start of the wait.
+struct Claim {
+    store: Arc<Store>,
+    key: Key,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let mut locks = self.store.locks.0.lock();
+        if let Some(entry) = locks.get_mut(&self.key) {
+            entry.claims -= 1;
+            if entry.claims == 0 {
+                locks.remove(&self.key);
+            }
+        }
+    }
+}
+
+/// The sole right to change one key. A commit shares it, so it lasts until the outcome is known even if the writer
+/// has gone.
+#[derive(Clone)]
+pub struct KeyLock(Arc<(OwnedMutexGuard<()>, Claim)>);
+
+impl KeyLock {
+    pub fn key(&self) -> &Key {
+        &self.0.1.key
+    }
+
+    pub fn current(&self) -> Option<Arc<Object>> {
+        self.0.1.store.get(self.key())
+    }
+}
+
+impl Store {
+    pub async fn lock(self: &Arc<Self>, key: &Key) -> Result<KeyLock, CommitError> {
+        let mutex = {
+            let mut locks = self.locks.0.lock();
+            let entry = locks.entry(key.clone()).or_default();
+            entry.claims += 1;
+            entry.mutex.clone()
+        };
+        let claim = Claim { store: self.clone(), key: key.clone() };
+        let guard = mutex.lock_owned().await;
+        // The last holder's commit may have an unknown outcome, which has to be settled before the key is read.
+        self.reload_if_stale().await?;
+        Ok(KeyLock(Arc::new((guard, claim))))
+    }
+}

@@ -1,0 +1,83 @@
+//! The contract of the durable log that all tenants share.
+//!
+//! A tenant's log is a set of records ordered by revision. Those above its floor are its watch history; those at or
+//! below it are the objects that still stand, and the ones that history replaced.
+
+mod embedded;
+mod folder;
+mod record;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use uuid::Uuid;
+
+pub use self::embedded::EmbeddedLog;
+pub use self::folder::{DataFolder, FolderError};
+use super::{Key, Revision};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub revision: Revision,
+    pub key: Key,
+    /// Absent for a deletion.
+    pub json: Option<Bytes>,
+}
+
+/// Proof of owning a tenant. Loading the tenant again ends it, and so does a failed append.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Epoch(pub u64);
+
+#[derive(Clone, Debug)]
+pub struct Compaction {
+    /// The newest revision that has left the history.
+    pub floor: Revision,
+    /// Records to remove.
+    pub obsolete: Vec<Revision>,
+}
+
+/// What one commit writes, wholly or not at all.
+pub struct Batch {
+    pub tenant: Uuid,
+    pub epoch: Epoch,
+    pub records: Vec<Record>,
+    pub compaction: Option<Compaction>,
+}
+
+#[derive(Debug)]
+pub struct Loaded {
+    pub epoch: Epoch,
+    pub floor: Revision,
+    pub records: Vec<Record>,
+}
+
+/// After any of these from an append, its outcome is unknown until the tenant is loaded again.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LogError {
+    #[error("the server's disk is full; writes resume when there is room")]
+    Full,
+    #[error("the log could not be written: {0}")]
+    Failed(String),
+    #[error("the write was not made, because one just before it failed")]
+    Fenced,
+    #[error("the log is damaged: {0}")]
+    Damaged(String),
+    #[error("the server is shutting down")]
+    Closed,
+}
+
+pub type Done = Box<dyn FnOnce(Result<(), LogError>) + Send>;
+
+pub trait Log: Send + Sync {
+    /// Starts a new epoch, and returns the tenant's records after a revision. Earlier appends are settled first.
+    fn load(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>>;
+
+    /// Queues a batch. `done` is called once it is durable, in the order of the tenant's appends, and never from within
+    /// this call. A log that has been closed drops it uncalled.
+    fn append(&self, batch: Batch, done: Done);
+
+    /// Removes all of a tenant, and ends its epoch.
+    fn remove(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>>;
+
+    /// Settles what is queued and lets go of the storage.
+    fn close(&self) -> BoxFuture<'static, ()>;
+}

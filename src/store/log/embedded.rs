@@ -1,0 +1,224 @@
+//! The log in one redb file. One thread writes whatever has queued up in one transaction, so all tenants share a sync.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use tokio::sync::oneshot;
+use uuid::Uuid;
+
+use super::{Batch, Done, Epoch, Loaded, Log, LogError, Record};
+use crate::store::Revision;
+
+const RECORDS: TableDefinition<(u128, u64), &[u8]> = TableDefinition::new("records");
+const FLOORS: TableDefinition<u128, u64> = TableDefinition::new("floors");
+
+/// Readers are served from memory, so the cache only has to hold the pages that one commit touches.
+const CACHE_BYTES: usize = 8 << 20;
+const MAX_BATCHES_A_COMMIT: usize = 1024;
+/// Opening reads the whole file, so while it keeps failing it is tried no more often than this.
+const REOPEN_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Opens the database: at the start, and again after each failure, as redb requires.
+pub type Opener = Box<dyn FnMut(&redb::Builder) -> Result<Database, redb::DatabaseError> + Send>;
+
+enum Job {
+    Append(Batch, Done),
+    Load(Uuid, Revision, oneshot::Sender<Result<Loaded, LogError>>),
+    Remove(Uuid, oneshot::Sender<Result<(), LogError>>),
+    Close(oneshot::Sender<()>),
+}
+
+pub struct EmbeddedLog {
+    jobs: mpsc::Sender<Job>,
+}
+
+impl EmbeddedLog {
+    /// Opens and checks the database, which blocks, and starts the writing thread.
+    pub fn start(opener: Opener) -> Result<Self, LogError> {
+        let mut writer = Writer { opener, database: None, last_failure: None, epochs: HashMap::new(), last_epoch: 0 };
+        writer.transact(|transaction| {
+            transaction.open_table(RECORDS)?;
+            transaction.open_table(FLOORS)?;
+            Ok(())
+        })?;
+        let (jobs, queue) = mpsc::channel();
+        let thread = std::thread::Builder::new().name("lodger-log".into()).spawn(move || writer.run(&queue));
+        thread.map_err(|error| LogError::Failed(error.to_string()))?;
+        Ok(Self { jobs })
+    }
+
+    fn ask<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(oneshot::Sender<Result<T, LogError>>) -> Job,
+    ) -> BoxFuture<'static, Result<T, LogError>> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.jobs.send(job(reply));
+        answer.map(|answer| answer.unwrap_or(Err(LogError::Closed))).boxed()
+    }
+}
+
+impl Log for EmbeddedLog {
+    fn load(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
+        self.ask(|reply| Job::Load(tenant, after, reply))
+    }
+
+    fn append(&self, batch: Batch, done: Done) {
+        let _ = self.jobs.send(Job::Append(batch, done));
+    }
+
+    fn remove(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
+        self.ask(|reply| Job::Remove(tenant, reply))
+    }
+
+    fn close(&self) -> BoxFuture<'static, ()> {
+        let (reply, closed) = oneshot::channel();
+        let _ = self.jobs.send(Job::Close(reply));
+        closed.map(drop).boxed()
+    }
+}
+
+struct Writer {
+    opener: Opener,
+    database: Option<Database>,
+    last_failure: Option<(Instant, LogError)>,
+    /// The data folder admits one process, so epochs need not outlive it.
+    epochs: HashMap<Uuid, Epoch>,
+    last_epoch: u64,
+}
+
+impl Writer {
+    fn run(mut self, queue: &mpsc::Receiver<Job>) {
+        let mut appends = Vec::new();
+        loop {
+            let job = if appends.is_empty() { queue.recv().ok() } else { queue.try_recv().ok() };
+            match job {
+                None if appends.is_empty() => return,
+                Some(Job::Append(batch, done)) if appends.len() < MAX_BATCHES_A_COMMIT => {
+                    appends.push((batch, done));
+                    continue;
+                }
+                _ => self.append(std::mem::take(&mut appends)),
+            }
+            match job {
+                None => {}
+                Some(Job::Append(batch, done)) => appends.push((batch, done)),
+                Some(Job::Load(tenant, after, reply)) => drop(reply.send(self.load(tenant, after))),
+                Some(Job::Remove(tenant, reply)) => drop(reply.send(self.remove(tenant))),
+                Some(Job::Close(reply)) => {
+                    drop(self);
+                    let _ = reply.send(());
+                    return;
+                }
+            }
+        }
+    }
+
+    fn append(&mut self, appends: Vec<(Batch, Done)>) {
+        let owned = |epochs: &HashMap<_, _>, batch: &Batch| epochs.get(&batch.tenant) == Some(&batch.epoch);
+        let (accepted, fenced): (Vec<_>, Vec<_>) =
+            appends.into_iter().partition(|(batch, _)| owned(&self.epochs, batch));
+        if !accepted.is_empty() {
+            let result = self.transact(|transaction| write(transaction, accepted.iter().map(|(batch, _)| batch)));
+            for (batch, done) in accepted {
+                if result.is_err() {
+                    self.epochs.remove(&batch.tenant);
+                }
+                done(result.clone());
+            }
+        }
+        for (_, done) in fenced {
+            done(Err(self.last_failure.as_ref().map_or(LogError::Fenced, |(_, cause)| cause.clone())));
+        }
+    }
+
+    fn load(&mut self, tenant: Uuid, after: Revision) -> Result<Loaded, LogError> {
+        let id = tenant.as_u128();
+        let (floor, records) = self.with_database(|database| {
+            let transaction = database.begin_read()?;
+            let floor = transaction.open_table(FLOORS)?.get(id)?.map_or(0, |floor| floor.value());
+            let table = transaction.open_table(RECORDS)?;
+            let records = table.range((id, after.0 + 1)..=(id, u64::MAX))?.map(|entry| {
+                let (key, bytes) = entry?;
+                let revision = Revision(key.value().1);
+                Record::decode(revision, bytes.value())
+                    .ok_or_else(|| redb::Error::Corrupted(format!("record {revision} of {tenant} fails its checksum")))
+            });
+            Ok((Revision(floor), records.collect::<Result<_, _>>()?))
+        })?;
+        self.last_epoch += 1;
+        self.epochs.insert(tenant, Epoch(self.last_epoch));
+        Ok(Loaded { epoch: Epoch(self.last_epoch), floor, records })
+    }
+
+    fn remove(&mut self, tenant: Uuid) -> Result<(), LogError> {
+        self.epochs.remove(&tenant);
+        let id = tenant.as_u128();
+        self.transact(|transaction| {
+            transaction.open_table(RECORDS)?.retain_in((id, 0)..=(id, u64::MAX), |_, _| false)?;
+            transaction.open_table(FLOORS)?.remove(id)?;
+            Ok(())
+        })
+    }
+
+    fn transact(&mut self, work: impl FnOnce(&WriteTransaction) -> Result<(), redb::Error>) -> Result<(), LogError> {
+        self.with_database(|database| {
+            let transaction = database.begin_write()?;
+            work(&transaction)?;
+            Ok(transaction.commit()?)
+        })
+    }
+
+    fn with_database<T>(&mut self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, LogError> {
+        if let Some((_, cause)) = self.last_failure.as_ref().filter(|(at, _)| at.elapsed() < REOPEN_INTERVAL) {
+            return Err(cause.clone());
+        }
+        let opened = self.database.take().map_or_else(
+            || (self.opener)(redb::Builder::new().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true)),
+            Ok,
+        );
+        let result = opened.map_err(redb::Error::from).and_then(|database| {
+            let value = work(&database)?;
+            self.database = Some(database);
+            Ok(value)
+        });
+        let result = result.map_err(classify);
+        self.last_failure = result.as_ref().err().map(|cause| (Instant::now(), cause.clone()));
+        result.inspect_err(|cause| tracing::error!("{cause}"))
+    }
+}
+
+fn write<'a>(transaction: &WriteTransaction, batches: impl Iterator<Item = &'a Batch>) -> Result<(), redb::Error> {
+    let mut records = transaction.open_table(RECORDS)?;
+    let mut bytes = Vec::new();
+    for batch in batches {
+        let id = batch.tenant.as_u128();
+        for record in &batch.records {
+            record.encode(&mut bytes).ok_or(redb::Error::ValueTooLarge(record.key.path().len()))?;
+            records.insert((id, record.revision.0), bytes.as_slice())?;
+        }
+        if let Some(compaction) = &batch.compaction {
+            for revision in &compaction.obsolete {
+                records.remove((id, revision.0))?;
+            }
+            transaction.open_table(FLOORS)?.insert(id, compaction.floor.0)?;
+        }
+    }
+    Ok(())
+}
+
+fn classify(error: redb::Error) -> LogError {
+    match error {
+        redb::Error::Io(io) => match io.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => LogError::Full,
+            ErrorKind::InvalidData | ErrorKind::UnexpectedEof => LogError::Damaged(io.to_string()),
+            _ => LogError::Failed(io.to_string()),
+        },
+        redb::Error::Corrupted(detail) => LogError::Damaged(detail),
+        other => LogError::Failed(other.to_string()),
+    }
+}

@@ -1,0 +1,103 @@
+//! The data folder: its lock, its format version, and the embedded log inside it.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::{EmbeddedLog, LogError};
+
+/// The layout that this version reads and writes.
+const FORMAT: u32 = 1;
+const FORMAT_FILE: &str = "format";
+const LOCK_FILE: &str = "lock";
+const LOG_FILE: &str = "log.redb";
+/// The log has this name until the folder is complete, which tells an interrupted first start from a lost file.
+const NEW_LOG_FILE: &str = "log.redb.new";
+
+#[derive(Debug, thiserror::Error)]
+pub enum FolderError {
+    #[error("the data folder {0} is in use by another Lodger; stop that one, or choose another --data-dir")]
+    InUse(PathBuf),
+    #[error("the data folder {0} has format {1} and this Lodger reads format {FORMAT}; use a newer Lodger")]
+    Newer(PathBuf, u32),
+    #[error("the data folder {0} is damaged ({1}); restore it from a backup, or move it away to start anew")]
+    Damaged(PathBuf, String),
+    #[error("cannot use the data folder {0}: {1}; mend that, or choose another --data-dir")]
+    Unusable(PathBuf, String),
+}
+
+/// A data folder that this process alone uses, until the value is dropped.
+pub struct DataFolder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl DataFolder {
+    /// Opens a folder, making it if it is new, and its log. This blocks while the log is checked.
+    pub fn open(path: &Path) -> Result<(Self, EmbeddedLog), FolderError> {
+        let unusable = |error: io::Error| FolderError::Unusable(path.to_owned(), error.to_string());
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
+        let lock = File::create(path.join(LOCK_FILE)).map_err(unusable)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => FolderError::InUse(path.to_owned()),
+            TryLockError::Error(error) => unusable(error),
+        })?;
+        let folder = Self { path: path.to_owned(), _lock: lock };
+        if folder.needs_log()? {
+            folder.create_log().map_err(unusable)?;
+        }
+        let file = path.join(LOG_FILE);
+        let log = EmbeddedLog::start(Box::new(move |builder| builder.open(&file))).map_err(|error| match error {
+            LogError::Damaged(detail) => folder.damaged(format!("{LOG_FILE}: {detail}")),
+            other => FolderError::Unusable(path.to_owned(), other.to_string()),
+        })?;
+        Ok((folder, log))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Replaces a file in one step. Only the owner can read it.
+    pub fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
+        file.write_all(contents)?;
+        file.as_file().sync_all()?;
+        file.persist(self.path.join(name))?;
+        File::open(&self.path)?.sync_all()
+    }
+
+    fn needs_log(&self) -> Result<bool, FolderError> {
+        let has_log = self.path.join(LOG_FILE).exists();
+        let format = match fs::read(self.path.join(FORMAT_FILE)) {
+            Ok(text) => String::from_utf8_lossy(&text).trim().parse::<u32>().ok(),
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                return Err(FolderError::Unusable(self.path.clone(), error.to_string()));
+            }
+            Err(_) if has_log => return Err(self.damaged(format!("its file `{FORMAT_FILE}` is missing"))),
+            Err(_) => return Ok(true),
+        };
+        match format {
+            Some(FORMAT) if has_log => Ok(false),
+            Some(FORMAT) if self.path.join(NEW_LOG_FILE).exists() => Ok(true),
+            Some(FORMAT) => Err(self.damaged(format!("{LOG_FILE} is missing"))),
+            Some(newer) if newer > FORMAT => Err(FolderError::Newer(self.path.clone(), newer)),
+            _ => Err(self.damaged(format!("its file `{FORMAT_FILE}` holds no format version"))),
+        }
+    }
+
+    fn create_log(&self) -> io::Result<()> {
+        self.write(NEW_LOG_FILE, b"")?;
+        redb::Database::create(self.path.join(NEW_LOG_FILE))
+            .and_then(redb::Database::close)
+            .map_err(io::Error::other)?;
+        self.write(FORMAT_FILE, format!("{FORMAT}\n").as_bytes())?;
+        fs::rename(self.path.join(NEW_LOG_FILE), self.path.join(LOG_FILE))?;
+        File::open(&self.path)?.sync_all()
+    }
+
+    fn damaged(&self, detail: String) -> FolderError {
+        FolderError::Damaged(self.path.clone(), detail)
+    }
+}

@@ -1,0 +1,262 @@
+//! A stored object: the JSON that clients get, and the few parsed fields that selectors and controllers need.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::io::Write;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use compact_str::{CompactString, format_compact};
+use parking_lot::Mutex;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+
+/// The size of the largest object, as JSON. It is etcd's default limit on a request.
+pub const MAX_OBJECT_BYTES: usize = 1536 * 1024;
+
+/// Every stored object's `metadata` opens like this, straight after its `kind` and `apiVersion`.
+const METADATA_OPENING: &[u8] = br#""metadata":{"resourceVersion":""#;
+
+/// A point in one tenant's history, which clients know as `resourceVersion`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Revision(pub u64);
+
+impl Revision {
+    pub const ZERO: Self = Self(0);
+    /// The revision of a new tenant and of its default objects.
+    pub const BASE: Self = Self(1);
+}
+
+impl Display for Revision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Names an object within a tenant.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub(super) resource: CompactString,
+    /// `namespace/name`, which sorts as kube-apiserver's lists do.
+    pub(super) path: CompactString,
+}
+
+impl Key {
+    /// `resource` is the plural and its group, as in `pods` or `deployments.apps`. `namespace` is empty at cluster scope.
+    pub fn new(resource: &str, namespace: &str, name: &str) -> Self {
+        let mut path = CompactString::with_capacity(namespace.len() + 1 + name.len());
+        path.extend([namespace, "/", name]);
+        Self { resource: resource.into(), path }
+    }
+
+    pub fn resource(&self) -> &str {
+        &self.resource
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.parts().0
+    }
+
+    pub fn name(&self) -> &str {
+        self.parts().1
+    }
+
+    /// The position in a list; see [`super::Range::after`].
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn parts(&self) -> (&str, &str) {
+        self.path.split_once('/').unwrap_or(("", &self.path))
+    }
+}
+
+impl Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.resource, self.path.trim_start_matches('/'))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(Box<[(CompactString, CompactString)]>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.binary_search_by(|(own, _)| own.as_str().cmp(key)).ok().map(|at| self.0[at].1.as_str())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Labels {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(BTreeMap::deserialize(deserializer)?.into_iter().collect()))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Owner {
+    pub api_version: CompactString,
+    pub kind: CompactString,
+    pub name: CompactString,
+    pub uid: CompactString,
+    pub controller: bool,
+    pub block_owner_deletion: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub uid: CompactString,
+    pub generation: i64,
+    pub labels: Labels,
+    pub owner_references: Box<[Owner]>,
+    pub finalizers: Box<[CompactString]>,
+    pub deletion_timestamp: Option<jiff::Timestamp>,
+}
+
+impl Meta {
+    pub fn is_deleting(&self) -> bool {
+        self.deletion_timestamp.is_some()
+    }
+
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
+}
+
+pub struct Object {
+    key: Key,
+    revision: Revision,
+    meta: Meta,
+    json: Bytes,
+    /// Where [`METADATA_OPENING`] starts.
+    body: usize,
+    memos: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+}
+
+impl Object {
+    /// Serializes an object, leaving its revision to be filled in by [`Self::at`].
+    pub(super) fn draft(key: Key, value: &Value) -> serde_json::Result<Self> {
+        let (Some(fields), Some(metadata)) = (value.as_object(), value["metadata"].as_object()) else {
+            return Err(serde_json::Error::custom("an object needs metadata"));
+        };
+        let mut json = Vec::with_capacity(2048);
+        write!(json, r#"{{"kind":{},"apiVersion":{},"#, value["kind"], value["apiVersion"])
+            .map_err(serde_json::Error::io)?;
+        let body = json.len();
+        json.extend(METADATA_OPENING);
+        json.push(b'"');
+        write_members(&mut json, metadata, &["resourceVersion"])?;
+        write_members(&mut json, fields, &["kind", "apiVersion", "metadata"])?;
+        let meta = Meta::deserialize(&value["metadata"])?;
+        Ok(Self { key, revision: Revision::ZERO, meta, json: json.into(), body, memos: Mutex::default() })
+    }
+
+    /// Reads back what [`Self::json`] gave.
+    pub(super) fn parse(key: Key, revision: Revision, json: Bytes) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: Meta,
+        }
+        let body = find(&json, METADATA_OPENING).ok_or_else(|| serde_json::Error::custom("it has no revision"))?;
+        let meta = serde_json::from_slice::<Head>(&json)?.metadata;
+        Ok(Self { key, revision, meta, json, body, memos: Mutex::default() })
+    }
+
+    /// The same object under another revision, as the event of its deletion shows it.
+    pub fn at(&self, revision: Revision) -> Self {
+        self.with_json(self.json_at(revision), self.meta.clone(), revision)
+    }
+
+    pub(super) fn into_revision(self, revision: Revision) -> Self {
+        Self { json: self.json_at(revision), revision, ..self }
+    }
+
+    fn json_at(&self, revision: Revision) -> Bytes {
+        let (head, rest) = self.json.split_at(self.body + METADATA_OPENING.len());
+        let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        [head, format_compact!("{revision}").as_bytes(), &rest[digits..]].concat().into()
+    }
+
+    pub(super) fn with_json(&self, json: Bytes, meta: Meta, revision: Revision) -> Self {
+        Self { key: self.key.clone(), revision, meta, json, body: self.body, memos: Mutex::default() }
+    }
+
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.key.namespace()
+    }
+
+    pub fn name(&self) -> &str {
+        self.key.name()
+    }
+
+    pub fn uid(&self) -> &str {
+        &self.meta.uid
+    }
+
+    pub fn revision(&self) -> Revision {
+        self.revision
+    }
+
+    pub fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    pub fn json(&self) -> &Bytes {
+        &self.json
+    }
+
+    /// The JSON after `kind` and `apiVersion`. With a `{` before it, this is an item of a built-in list.
+    pub fn json_after_type(&self) -> &[u8] {
+        &self.json[self.body..]
+    }
+
+    /// Parses the object into a `Value` or a typed view.
+    pub fn view<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
+        serde_json::from_slice(&self.json)
+    }
+
+    /// Something small that is worked out from this revision, kept beside it, one a type.
+    pub fn memo<T: Send + Sync + 'static>(&self, compute: impl FnOnce(&Self) -> T) -> Arc<T> {
+        let known = self.memos.lock().iter().find(|memo| memo.is::<T>()).cloned();
+        known.and_then(|memo| memo.downcast().ok()).unwrap_or_else(|| {
+            let memo = Arc::new(compute(self));
+            let mut memos = self.memos.lock();
+            memos.reserve_exact(1);
+            memos.push(memo.clone());
+            memo
+        })
+    }
+}
+
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.key, self.revision)
+    }
+}
+
+/// Appends members to an object that already has one, and closes it.
+fn write_members(json: &mut Vec<u8>, members: &Map<String, Value>, except: &[&str]) -> serde_json::Result<()> {
+    for (name, value) in members.iter().filter(|(name, _)| !except.contains(&name.as_str())) {
+        json.push(b',');
+        serde_json::to_writer(&mut *json, name)?;
+        json.push(b':');
+        serde_json::to_writer(&mut *json, value)?;
+    }
+    json.push(b'}');
+    Ok(())
+}
+
+pub(super) fn find(haystack: &[u8], needle: &[u8]) -> Option<usize> {
+    haystack.windows(needle.len()).position(|window| window == needle)
+}

@@ -1,0 +1,300 @@
+//! What readers see of a tenant: its objects over the base layers, and its recent events.
+
+use std::any::Any;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::Instant;
+
+use compact_str::CompactString;
+use tokio::sync::watch;
+
+use super::base::Base;
+use super::log::{Compaction, LogError, Record};
+use super::object::{Key, Object, Revision};
+
+/// One change to one object.
+#[derive(Debug)]
+pub struct Event {
+    pub revision: Revision,
+    pub key: Key,
+    /// Absent when the object was created.
+    pub old: Option<Arc<Object>>,
+    /// Absent when the object was deleted.
+    pub new: Option<Arc<Object>>,
+    /// The log record that nobody needs once this event is forgotten.
+    supersedes: Option<Revision>,
+    at: Instant,
+}
+
+impl Event {
+    /// The object after the change, or before it if it is gone.
+    pub fn object(&self) -> Option<&Arc<Object>> {
+        self.new.as_ref().or(self.old.as_ref())
+    }
+
+    /// The memory that only this event holds on to.
+    fn weight(&self) -> usize {
+        self.old.as_ref().map_or(0, |old| old.json().len())
+    }
+}
+
+/// How much history a tenant keeps. Whichever bound is passed first drops the oldest event.
+#[derive(Clone, Copy, Debug)]
+pub struct HistoryLimit {
+    pub events: usize,
+    pub bytes: usize,
+}
+
+impl Default for HistoryLimit {
+    fn default() -> Self {
+        Self { events: 10_000, bytes: 32 << 20 }
+    }
+}
+
+/// The revision asked for is older than the history.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Compacted {
+    pub oldest: Revision,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Range<'a> {
+    pub resource: &'a str,
+    /// Empty for all namespaces.
+    pub namespace: &'a str,
+    /// Only objects whose [`Key::path`] sorts after this.
+    pub after: &'a str,
+    pub at: Option<Revision>,
+}
+
+#[derive(Debug)]
+pub struct Snapshot {
+    pub objects: Vec<Arc<Object>>,
+    pub revision: Revision,
+}
+
+enum Slot {
+    Live(Arc<Object>),
+    /// Hides a default object.
+    Deleted(Revision),
+}
+
+impl Slot {
+    fn object(&self) -> Option<&Arc<Object>> {
+        match self {
+            Self::Live(object) => Some(object),
+            Self::Deleted(_) => None,
+        }
+    }
+
+    fn revision(&self) -> Revision {
+        match self {
+            Self::Live(object) => object.revision(),
+            Self::Deleted(revision) => *revision,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Collection {
+    slots: BTreeMap<CompactString, Slot>,
+    events: VecDeque<Arc<Event>>,
+    /// The newest forgotten event. It is kept for each resource so that a busy one does not expire a quiet one's watches.
+    forgotten: Revision,
+    changed: Revision,
+    signal: Option<watch::Sender<()>>,
+}
+
+struct Derived {
+    from: &'static [&'static str],
+    index: Arc<dyn Any + Send + Sync>,
+}
+
+pub(super) struct State {
+    base: Base,
+    revision: Revision,
+    /// The history that was already gone when the tenant was loaded.
+    floor: Revision,
+    collections: HashMap<CompactString, Collection>,
+    history: VecDeque<Arc<Event>>,
+    history_bytes: usize,
+    limit: HistoryLimit,
+    /// What the log has yet to be told to drop.
+    pub(super) compaction: Compaction,
+    derived: Vec<Derived>,
+}
+
+impl State {
+    pub(super) fn new(base: Base, limit: HistoryLimit, floor: Revision) -> Self {
+        Self {
+            base,
+            revision: floor.max(Revision::BASE),
+            floor,
+            collections: HashMap::new(),
+            history: VecDeque::new(),
+            history_bytes: 0,
+            limit,
+            compaction: Compaction { floor, obsolete: Vec::new() },
+            derived: Vec::new(),
+        }
+    }
+
+    pub(super) fn revision(&self) -> Revision {
+        self.revision
+    }
+
+    pub(super) fn resources(&self) -> Vec<String> {
+        self.collections.keys().map(ToString::to_string).collect()
+    }
+
+    pub(super) fn peek(&self, key: &Key) -> Option<Arc<Object>> {
+        match self.collections.get(&key.resource).and_then(|collection| collection.slots.get(&key.path)) {
+            Some(slot) => slot.object().cloned(),
+            None => self.base.get(key).cloned(),
+        }
+    }
+
+    pub(super) fn get(&self, key: &Key) -> Option<Arc<Object>> {
+        self.peek(key).map(|object| self.own(object))
+    }
+
+    fn own(&self, object: Arc<Object>) -> Arc<Object> {
+        if object.revision() == Revision::BASE { self.base.stamp(&object) } else { object }
+    }
+
+    pub(super) fn list(&self, resource: &str, namespace: &str, stamped: bool) -> Vec<Arc<Object>> {
+        self.collect(&Range { resource, namespace, ..Range::default() }, &[], stamped)
+    }
+
+    pub(super) fn snapshot(&self, range: &Range) -> Result<Snapshot, Compacted> {
+        let revision = range.at.map_or(self.revision, |at| at.min(self.revision));
+        let (later, _) = self.events(range.resource, revision, usize::MAX)?;
+        Ok(Snapshot { objects: self.collect(range, &later, true), revision })
+    }
+
+    /// The objects in a range, as they were before the `undone` events.
+    fn collect(&self, range: &Range, undone: &[Arc<Event>], stamped: bool) -> Vec<Arc<Object>> {
+        let prefix = if range.namespace.is_empty() { String::new() } else { format!("{}/", range.namespace) };
+        let start = (Bound::Excluded(range.after.max(&prefix)), Bound::Unbounded);
+        let inside = |path: &str| path.starts_with(&prefix);
+        let own = self.collections.get(range.resource).into_iter().flat_map(|collection| {
+            let slots = collection.slots.range::<str, _>(start).take_while(|(path, _)| inside(path));
+            slots.map(|(path, slot)| (path, slot.object()))
+        });
+        let mut merged = BTreeMap::new();
+        for defaults in self.base.collections(range.resource) {
+            let defaults = defaults.range::<str, _>(start).take_while(|(path, _)| inside(path));
+            merged.extend(defaults.map(|(path, object)| (path, Some(object))));
+        }
+        if merged.is_empty() && undone.is_empty() {
+            return own.filter_map(|(_, object)| object.cloned()).collect();
+        }
+        merged.extend(own);
+        let undone = undone.iter().rev().filter(|event| inside(&event.key.path) && event.key.path() > range.after);
+        merged.extend(undone.map(|event| (&event.key.path, event.old.as_ref())));
+        merged.into_values().flatten().cloned().map(|object| if stamped { self.own(object) } else { object }).collect()
+    }
+
+    pub(super) fn events(
+        &self,
+        resource: &str,
+        after: Revision,
+        most: usize,
+    ) -> Result<(Vec<Arc<Event>>, Revision), Compacted> {
+        let collection = self.collections.get(resource);
+        let oldest = collection.map_or(self.floor, |collection| collection.forgotten.max(self.floor));
+        if after < oldest {
+            return Err(Compacted { oldest });
+        }
+        let events: Vec<_> = collection.map_or_else(Vec::new, |Collection { events, .. }| {
+            events.range(events.partition_point(|event| event.revision <= after)..).take(most).cloned().collect()
+        });
+        let reached = events.last().filter(|_| events.len() == most).map_or(self.revision, |last| last.revision);
+        Ok((events, reached.max(after)))
+    }
+
+    pub(super) fn subscribe(&mut self, resource: &str) -> watch::Receiver<()> {
+        let collection = self.collections.entry(resource.into()).or_default();
+        collection.signal.get_or_insert_with(|| watch::Sender::new(())).subscribe()
+    }
+
+    /// Applies records that were read from the log.
+    pub(super) fn replay(&mut self, records: Vec<Record>) -> Result<Vec<Arc<Event>>, LogError> {
+        let apply = |Record { revision, key, json }| {
+            let object = json.map(|json| Object::parse(key.clone(), revision, json)).transpose();
+            let object = object.map_err(|error| LogError::Damaged(format!("{key} is unreadable: {error}")))?;
+            Ok(self.apply(revision, key, object.map(Arc::new)))
+        };
+        records.into_iter().map(apply).collect()
+    }
+
+    pub(super) fn apply(&mut self, revision: Revision, key: Key, new: Option<Arc<Object>>) -> Arc<Event> {
+        let old = self.get(&key);
+        let collection = self.collections.entry(key.resource.clone()).or_default();
+        let replaced = match &new {
+            Some(object) => collection.slots.insert(key.path.clone(), Slot::Live(object.clone())),
+            None if self.base.get(&key).is_some() => collection.slots.insert(key.path.clone(), Slot::Deleted(revision)),
+            None => collection.slots.remove(&key.path),
+        };
+        self.derived.retain(|derived| !derived.from.contains(&key.resource()));
+        let supersedes = replaced.map(|slot| slot.revision());
+        let event = Arc::new(Event { revision, key, old, new, supersedes, at: Instant::now() });
+        collection.events.push_back(event.clone());
+        collection.changed = revision;
+        if let Some(signal) = &collection.signal {
+            signal.send_replace(());
+        }
+        self.revision = self.revision.max(revision);
+        self.history_bytes += event.weight();
+        self.history.push_back(event.clone());
+        self.forget_while(|state, oldest| {
+            let HistoryLimit { events, bytes } = state.limit;
+            oldest.revision <= state.floor || state.history.len() > events || state.history_bytes > bytes
+        });
+        event
+    }
+
+    pub(super) fn forget_before(&mut self, before: Instant) {
+        if self.history.is_empty() {
+            return;
+        }
+        self.forget_while(|_, oldest| oldest.at < before);
+        self.history.shrink_to_fit();
+        self.collections.values_mut().for_each(|collection| collection.events.shrink_to_fit());
+    }
+
+    fn forget_while(&mut self, expired: impl Fn(&Self, &Event) -> bool) {
+        while let Some(event) = self.history.front().filter(|oldest| expired(self, oldest)).cloned() {
+            self.history.pop_front();
+            self.history_bytes -= event.weight();
+            if let Some(collection) = self.collections.get_mut(&event.key.resource) {
+                collection.events.pop_front();
+                collection.forgotten = event.revision;
+            }
+            self.compaction.floor = self.compaction.floor.max(event.revision);
+            self.compaction.obsolete.extend(event.supersedes);
+            if event.new.is_none() && self.base.get(&event.key).is_none() {
+                self.compaction.obsolete.push(event.revision);
+            }
+        }
+    }
+
+    /// The index of this type, or the revision from which one built now would date.
+    pub(super) fn derived<T: Send + Sync + 'static>(&self) -> Result<Arc<T>, Revision> {
+        let derived = self.derived.iter().find(|derived| derived.index.is::<T>());
+        derived.and_then(|derived| derived.index.clone().downcast().ok()).ok_or(self.revision)
+    }
+
+    pub(super) fn keep_derived<T: Send + Sync + 'static>(
+        &mut self,
+        from: &'static [&'static str],
+        built_at: Revision,
+        index: Arc<T>,
+    ) {
+        let unchanged = |resource: &&str| self.collections.get(*resource).is_none_or(|own| own.changed <= built_at);
+        if from.iter().all(unchanged) && self.derived::<T>().is_err() {
+            self.derived.push(Derived { from, index });
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! The store's contract, on the embedded log over a disk that can be made to fail.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rand::{RngExt, SeedableRng};
+use redb::BackendError;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::log::{EmbeddedLog, Log, LogError};
+use super::*;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Fault {
+    #[default]
+    None,
+    Full,
+    /// The data reaches the disk, but the sync is reported as failed.
+    SyncLies,
+}
+
+#[derive(Debug, Default)]
+struct Platter {
+    written: Vec<u8>,
+    synced: Vec<u8>,
+    fault: Fault,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Disk(Arc<Mutex<Platter>>);
+
+impl Disk {
+    fn log(&self) -> Arc<dyn Log> {
+        let disk = self.clone();
+        Arc::new(EmbeddedLog::start(Box::new(move |builder| builder.create_with_backend(disk.clone()))).unwrap())
+    }
+
+    fn after_power_cut(&self) -> Self {
+        let synced = self.0.lock().synced.clone();
+        Self(Arc::new(Mutex::new(Platter { written: synced.clone(), synced, fault: Fault::None })))
+    }
+}
+
+impl redb::StorageBackend for Disk {
+    fn len(&self) -> Result<u64, BackendError> {
+        Ok(self.0.lock().written.len() as u64)
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        out.copy_from_slice(&self.0.lock().written[offset as usize..][..out.len()]);
+        Ok(())
+    }
+
+    fn set_len(&self, len: u64) -> Result<(), BackendError> {
+        self.0.lock().written.resize(len as usize, 0);
+        Ok(())
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        let mut platter = self.0.lock();
+        platter.synced = platter.written.clone();
+        if platter.fault == Fault::SyncLies { Err(io::Error::other("sync failed").into()) } else { Ok(()) }
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        let mut platter = self.0.lock();
+        if platter.fault == Fault::Full {
+            return Err(io::Error::from(io::ErrorKind::StorageFull).into());
+        }
+        platter.written[offset as usize..][..data.len()].copy_from_slice(data);
+        Ok(())
+    }
+}
+
+const SHORT_HISTORY: HistoryLimit = HistoryLimit { events: 5, bytes: 1 << 20 };
+
+fn thing(name: &str, n: u64) -> Value {
+    json!({"apiVersion": "v1", "kind": "Thing", "metadata": {"name": name}, "n": n})
+}
+
+fn key(name: &str) -> Key {
+    Key::new("things", "ns", name)
+}
+
+async fn open(log: &Arc<dyn Log>, tenant: u128) -> Arc<Store> {
+    let mut layer = Layer::default();
+    layer.insert(key("default"), thing("default", 0)).unwrap();
+    let base = Base::new(Uuid::from_u128(tenant), jiff::Timestamp::from_second(86_400).unwrap(), vec![Arc::new(layer)]);
+    Store::open(log.clone(), base, SHORT_HISTORY).await.unwrap()
+}
+
+async fn set(store: &Arc<Store>, key: &Key, n: Option<u64>) -> Result<Revision, CommitError> {
+    let lock = store.lock(key).await?;
+    let change = n.map_or(Ok(Change::delete(&lock)), |n| Change::put(&lock, &thing(key.name(), n)))?;
+    Ok(store.commit(vec![change]).await?[0].revision)
+}
+
+/// The log waits a moment between attempts to reopen.
+async fn set_once_recovered(store: &Arc<Store>, key: &Key, n: u64) {
+    let attempts = async {
+        while set(store, key, Some(n)).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), attempts).await.unwrap();
+}
+
+fn contents(store: &Store, at: Option<Revision>) -> Result<BTreeMap<String, u64>, Compacted> {
+    let objects = store.snapshot(&Range { resource: "things", at, ..Range::default() })?.objects;
+    Ok(objects.iter().map(|o| (o.name().to_owned(), o.view::<Value>().unwrap()["n"].as_u64().unwrap())).collect())
+}
+
+#[tokio::test]
+async fn random_writes_and_power_cuts_match_a_model() {
+    let mut rng = rand::rngs::StdRng::seed_from_u64(1);
+    let mut disk = Disk::default();
+    let mut log = disk.log();
+    let mut store = open(&log, 1).await;
+    let mut model = BTreeMap::from([("default".to_owned(), 0)]);
+    let mut past = vec![(store.revision(), model.clone())];
+    for n in 1..300 {
+        let name = ["default", "a", "b", "c"][rng.random_range(0..4)];
+        let delete = model.contains_key(name) && rng.random_bool(0.4);
+        let revision = set(&store, &key(name), (!delete).then_some(n)).await.unwrap();
+        let _ = if delete { model.remove(name) } else { model.insert(name.to_owned(), n) };
+        assert!(revision > past[past.len() - 1].0);
+        past.push((revision, model.clone()));
+        if rng.random_bool(0.1) {
+            disk = disk.after_power_cut();
+            log = disk.log();
+            store = open(&log, 1).await;
+        }
+        assert_eq!(store.revision(), revision);
+        for (age, (revision, then)) in past.iter().rev().enumerate().take(8) {
+            let expected = (age <= SHORT_HISTORY.events).then_some(then);
+            assert_eq!(contents(&store, Some(*revision)).ok().as_ref(), expected, "write {n}, age {age}");
+        }
+    }
+    store.compact(Instant::now());
+    let kept = log.load(Uuid::from_u128(1), Revision::ZERO).await.unwrap().records;
+    assert!(kept.len() <= 4, "compaction leaves one record a key, not {}", kept.len());
+}
+
+#[tokio::test]
+async fn the_revision_survives_when_every_record_is_compacted_away() {
+    let log = Disk::default().log();
+    let store = open(&log, 1).await;
+    set(&store, &key("a"), Some(1)).await.unwrap();
+    let last = set(&store, &key("a"), None).await.unwrap();
+    store.compact(Instant::now());
+    assert_eq!(open(&log, 1).await.revision(), last);
+}
+
+#[tokio::test]
+async fn a_full_disk_fails_writes_only_while_it_is_full() {
+    let disk = Disk::default();
+    let store = open(&disk.log(), 1).await;
+    disk.0.lock().fault = Fault::Full;
+    for _ in 0..2 {
+        assert!(matches!(set(&store, &key("a"), Some(1)).await, Err(CommitError::Log(LogError::Full))));
+    }
+    assert!(store.get(&key("default")).is_some());
+    disk.0.lock().fault = Fault::None;
+    set_once_recovered(&store, &key("b"), 2).await;
+    assert_eq!(contents(&store, None).unwrap().keys().collect::<Vec<_>>(), ["b", "default"]);
+}
+
+#[tokio::test]
+async fn a_write_of_unknown_outcome_that_did_land_becomes_an_event() {
+    let disk = Disk::default();
+    let store = open(&disk.log(), 1).await;
+    disk.0.lock().fault = Fault::SyncLies;
+    assert!(set(&store, &key("a"), Some(1)).await.is_err());
+    assert!(store.get(&key("a")).is_none());
+    disk.0.lock().fault = Fault::None;
+    set_once_recovered(&store, &key("b"), 2).await;
+    let (events, _) = store.events("things", Revision::BASE, 10).unwrap();
+    assert_eq!(events.iter().map(|event| event.key.name()).collect::<Vec<_>>(), ["a", "b"]);
+}
+
+#[tokio::test]
+async fn a_new_owner_fences_the_old() {
+    let log = Disk::default().log();
+    let (old, new) = (open(&log, 1).await, open(&log, 1).await);
+    assert!(matches!(set(&old, &key("a"), Some(1)).await, Err(CommitError::Log(LogError::Fenced))));
+    set(&new, &key("a"), Some(2)).await.unwrap();
+}
+
+#[tokio::test]
+async fn tenants_share_defaults_and_nothing_else() {
+    let log = Disk::default().log();
+    let (one, two) = (open(&log, 1).await, open(&log, 2).await);
+    let default = one.get(&key("default")).unwrap();
+    assert_ne!(default.uid(), two.get(&key("default")).unwrap().uid());
+    assert_eq!(
+        default.view::<Value>().unwrap()["metadata"],
+        json!({"name": "default", "uid": default.uid(), "resourceVersion": "1", "creationTimestamp": "1970-01-02T00:00:00Z"})
+    );
+    set(&one, &key("default"), None).await.unwrap();
+    set(&two, &key("a"), Some(1)).await.unwrap();
+    one.destroy().await.unwrap();
+    assert!(matches!(set(&one, &key("a"), Some(1)).await, Err(CommitError::Destroyed)));
+    assert_eq!(contents(&*open(&log, 1).await, None).unwrap().len(), 1);
+    assert_eq!(contents(&*open(&log, 2).await, None).unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn a_busy_resource_does_not_expire_a_quiet_one() {
+    let store = open(&Disk::default().log(), 1).await;
+    for n in 0..20 {
+        set(&store, &Key::new("busy", "", "a"), Some(n)).await.unwrap();
+    }
+    assert!(store.events("busy", Revision::BASE, 10).is_err());
+    assert_eq!(store.events("things", Revision::BASE, 10).unwrap().1, store.revision());
+}
+
+#[tokio::test]
+async fn an_index_is_rebuilt_only_when_its_resources_change() {
+    let store = open(&Disk::default().log(), 1).await;
+    let index = |fresh: u8| *store.derived(&["things"], || fresh);
+    assert_eq!(index(1), 1);
+    set(&store, &Key::new("others", "", "a"), Some(1)).await.unwrap();
+    assert_eq!(index(2), 1);
+    set(&store, &key("a"), Some(1)).await.unwrap();
+    assert_eq!(index(3), 3);
+}
