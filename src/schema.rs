@@ -2,7 +2,10 @@
 
 pub mod catalog;
 pub mod field;
+pub mod jsonpath;
+pub mod managed;
 pub mod names;
+pub mod patch;
 pub mod quantity;
 pub mod selector;
 pub mod types;

@@ -1,0 +1,120 @@
+//! Who set which field of an object (`metadata.managedFields`), and server-side apply, which builds on that.
+
+mod apply;
+mod changes;
+mod check;
+mod conflict;
+mod last_applied;
+mod ledger;
+mod merge;
+mod parts;
+mod prune;
+mod scale;
+mod scope;
+mod set;
+mod versions;
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+pub use apply::apply;
+pub use scale::{from_scale, to_scale};
+pub use scope::Scope;
+
+use super::types::{Field, Scalar, Schema, Shape, Type};
+use changes::Changes;
+use ledger::{Ledger, MANAGED_FIELDS, Operation};
+
+/// Who makes a write, and through which door.
+#[derive(Clone, Copy, Debug)]
+pub struct Manager<'a> {
+    pub name: &'a str,
+    pub api_version: &'a str,
+    /// Empty for the object itself.
+    pub subresource: &'a str,
+    pub now: Timestamp,
+    pub scope: Scope,
+}
+
+/// Sets `new.metadata.managedFields` for a create (`live` is `None`), an update, or any patch but an apply.
+///
+/// Both objects are normalized, defaulted and in the manager's version; admission has not yet touched `new`.
+pub fn record_update(schema: &Schema, live: Option<&Value>, new: &mut Value, manager: &Manager) {
+    let sent = ledger::take_entries(new).filter(|_| manager.subresource.is_empty());
+    let mut ledger = match sent {
+        Some(entries) if ledger::is_reset(&entries) => Ledger::default(),
+        _ => {
+            let sent = sent.and_then(|entries| Ledger::decode(&entries).ok()).filter(|sent| !sent.is_empty());
+            sent.or_else(|| Ledger::of(live?).ok()).unwrap_or_default()
+        }
+    };
+    // An object that has lost its entries is not tracked again until it is applied.
+    if ledger.is_empty() && live.is_some() {
+        return;
+    }
+    ledger.fit(schema);
+    match live {
+        Some(live) => record(schema, &mut ledger, live, new, manager),
+        None => record(schema, &mut ledger, &blank(schema), new, manager),
+    }
+    ledger.write_to(new);
+}
+
+/// Gives the manager the fields that it changed, and takes them and those that it removed from everyone else.
+fn record(schema: &Schema, ledger: &mut Ledger, old: &Value, new: &Value, manager: &Manager) {
+    let changes = Changes::between(schema.root(), old, new).within(manager.scope);
+    ledger.release(&changes, manager.api_version);
+    let fields = scope::without_identity(changes.set);
+    if !fields.is_empty() {
+        let entry = ledger.entry(manager, Operation::Update);
+        entry.fields.add(fields);
+        entry.touch(manager.now);
+    }
+    ledger.fold_oldest_updates();
+}
+
+/// What a create is compared with: the object with no field set. What even that has, such as `spec`, is nobody's.
+fn blank(schema: &Schema) -> Value {
+    fn zero(ty: &Type) -> Value {
+        match ty.shape() {
+            Shape::Struct(declared) => {
+                let written = declared.fields.iter().filter(|Field { ty, encoding, .. }| {
+                    let is_struct = !encoding.pointer && ty.as_struct().is_some();
+                    !encoding.omit_zero && (is_struct || !encoding.omit_empty)
+                });
+                written.map(|f| (&f.name, if f.encoding.pointer { Value::Null } else { zero(&f.ty) })).collect()
+            }
+            Shape::Scalar(Scalar::String) => Value::from(""),
+            Shape::Scalar(Scalar::Bool) => Value::from(false),
+            Shape::Scalar(Scalar::Int32 | Scalar::Int64) => Value::from(0),
+            _ => Value::Null,
+        }
+    }
+    if schema.is_custom() { Value::Object(serde_json::Map::new()) } else { zero(schema.root()) }
+}
+
+/// Whether two objects differ in nothing but the times of their managed fields, and the order that follows from them.
+pub fn same_but_for_times(a: &Value, b: &Value) -> bool {
+    fn timeless(entries: &Value) -> Vec<Vec<(&String, &Value)>> {
+        let entries = entries.as_array().into_iter().flatten().filter_map(Value::as_object);
+        entries.map(|entry| entry.iter().filter(|(name, _)| *name != "time").collect()).collect()
+    }
+    same_but_for(a, b, "metadata", |a, b| {
+        same_but_for(a, b, MANAGED_FIELDS, |a, b| {
+            let (a, b) = (timeless(a), timeless(b));
+            a == b || a.len() == b.len() && a.iter().collect::<HashSet<_>>() == b.iter().collect()
+        })
+    })
+}
+
+/// Whether two objects are equal, when `same` judges the field `name`.
+fn same_but_for(a: &Value, b: &Value, name: &str, same: impl Fn(&Value, &Value) -> bool) -> bool {
+    let (Some(a), Some(b)) = (a.as_object(), b.as_object()) else { return a == b };
+    a.len() == b.len()
+        && a.iter().zip(b).all(|((key, a), (other, b))| key == other && if key == name { same(a, b) } else { a == b })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,100 @@
+//! Which fields a write can come to own.
+
+use super::set::FieldSet;
+
+/// Paths of field names; `*` stands for any item of a list.
+type Paths = &'static [&'static [&'static str]];
+
+/// The part of an object that a write answers for. What it sends for the rest is put back, and so is not its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    All,
+    WithoutStatus,
+    /// All but `spec`: a status write can change `metadata`.
+    OnlyStatus,
+    Without(Paths),
+    Only(Paths),
+}
+
+impl Scope {
+    /// The scope of writes to a built-in kind, or with an empty `kind` to a custom resource.
+    pub fn of(kind: &str, subresource: &str, has_status: bool) -> Self {
+        match (kind, subresource) {
+            (_, "scale") | ("ServiceCIDR", _) => Self::All,
+            ("CertificateSigningRequest", "") => Self::Without(&[&["spec"], &["status"]]),
+            ("CertificateSigningRequest", "status") => Self::Without(&[&["spec"], &["status", "conditions"]]),
+            ("CertificateSigningRequest", "approval") => Self::Without(&[&["spec"], &["status", "certificate"]]),
+            ("Deployment", "status") => Self::Without(&[&["spec"], &["metadata", "labels"]]),
+            ("Pod", "status") => {
+                Self::Without(&[&["spec"], &["metadata", "deletionTimestamp"], &["metadata", "ownerReferences"]])
+            }
+            ("Pod", "ephemeralcontainers") => Self::Only(&[&["spec", "ephemeralContainers"]]),
+            ("Pod", "resize") => Self::Only(&[
+                &["spec", "containers", "*", "resources"],
+                &["spec", "containers", "*", "resizePolicy"],
+                &["spec", "initContainers", "*", "resources"],
+                &["spec", "initContainers", "*", "resizePolicy"],
+            ]),
+            (
+                "APIService"
+                | "CustomResourceDefinition"
+                | "FlowSchema"
+                | "PriorityLevelConfiguration"
+                | "ValidatingAdmissionPolicy"
+                | "VolumeAttachment",
+                "status",
+            ) => Self::Without(&[&["metadata"], &["spec"]]),
+            (_, "status") => Self::OnlyStatus,
+            _ if has_status => Self::WithoutStatus,
+            _ => Self::All,
+        }
+    }
+
+    pub(super) fn restrict(self, set: &mut FieldSet) {
+        match self {
+            Self::All => {}
+            Self::WithoutStatus => cut(set, &["status"]),
+            Self::OnlyStatus => cut(set, &["spec"]),
+            Self::Without(paths) => paths.iter().for_each(|path| cut(set, path)),
+            Self::Only(paths) => keep(set, paths),
+        }
+    }
+}
+
+/// Removes a path and all below it.
+fn cut(set: &mut FieldSet, path: &[&str]) {
+    let Some((name, rest)) = path.split_first() else { return *set = FieldSet::default() };
+    set.edit(|step, inner| {
+        if step.field_name() == Some(name) {
+            cut(inner, rest);
+        }
+    });
+}
+
+/// Keeps only what leads to one of the paths or lies below one.
+fn keep(set: &mut FieldSet, paths: &[&[&str]]) {
+    if paths.is_empty() {
+        *set = FieldSet::default();
+    } else if !paths.iter().any(|path| path.is_empty()) {
+        set.edit(|step, inner| {
+            let name = step.field_name().unwrap_or("*");
+            keep(inner, &paths.iter().filter_map(|path| path.strip_prefix(&[name])).collect::<Vec<_>>());
+        });
+    }
+}
+
+/// Takes out the fields that say which object this is, or that the server keeps: nobody owns those.
+pub(super) fn without_identity(mut set: FieldSet) -> FieldSet {
+    const METADATA: [&str; 8] =
+        ["creationTimestamp", "generation", "managedFields", "name", "namespace", "resourceVersion", "selfLink", "uid"];
+    set.included = false;
+    set.edit(|step, inner| match step.field_name() {
+        Some("apiVersion" | "kind") => inner.included = false,
+        Some("metadata") => {
+            inner.included = false;
+            inner.edit(|step, field| field.included &= !step.field_name().is_some_and(|name| METADATA.contains(&name)));
+        }
+        _ => {}
+    });
+    set
+}
