@@ -7,8 +7,10 @@ pub mod metadata;
 
 pub mod optional;
 mod plain;
+pub mod pod;
 mod strategy;
 pub mod table;
+pub mod view;
 
 pub use crate::schema::names;
 pub use strategy::{Column, Kind, Policy, Propagation, SelectableField, Strategy, Subresource, Write};
@@ -17,7 +19,7 @@ pub use strategy::{Column, Kind, Policy, Propagation, SelectableField, Strategy,
 pub static PLAIN: &dyn Strategy = &plain::Plain;
 
 /// The group, version, kind and strategy of every built-in kind that is stored.
-static KINDS: &[(&str, &str, &str, &dyn Strategy)] = &[];
+static KINDS: &[(&str, &str, &str, &dyn Strategy)] = &[("", "v1", "Pod", &pod::Pods)];
 
 /// The strategy of a built-in kind.
 pub fn strategy(group: &str, version: &str, kind: &str) -> Option<&'static dyn Strategy> {

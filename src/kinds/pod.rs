@@ -1,0 +1,64 @@
+//! Pods, and the pod templates inside other kinds.
+
+mod columns;
+pub mod containers;
+mod defaults;
+mod gated;
+mod prepare;
+pub mod profiles;
+pub mod resources;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{PodSpec, PodStatus};
+use serde_json::Value;
+
+use super::table::selectable;
+use super::view::Object;
+use super::{Column, Kind, Policy, SelectableField, Write, names};
+use crate::schema::field::Report;
+
+pub type Pod = Object<PodSpec, PodStatus>;
+
+pub struct Pods;
+
+impl Kind for Pods {
+    type View = Pod;
+
+    const POLICY: Policy = Policy {
+        check_name: names::subdomain_name,
+        generation_follows: &["spec"],
+        returns_deleted_object: true,
+        ..Policy::DEFAULT
+    };
+    const COLUMNS: &'static [Column] = columns::COLUMNS;
+    const FIELDS: &'static [SelectableField] = &[
+        selectable!("spec.nodeName", "/spec/nodeName"),
+        selectable!("spec.host", "/spec/nodeName"),
+        selectable!("spec.restartPolicy", "/spec/restartPolicy"),
+        selectable!("spec.schedulerName", "/spec/schedulerName"),
+        selectable!("spec.serviceAccountName", "/spec/serviceAccountName"),
+        selectable!("spec.hostNetwork", "/spec/hostNetwork"; "false"),
+        selectable!("status.phase", "/status/phase"),
+        selectable!("status.podIP", "/status/podIP"),
+        // Kubernetes accepts this one, and matches it as empty whatever the pod's addresses are.
+        selectable!("status.podIPs",),
+        selectable!("status.nominatedNodeName", "/status/nominatedNodeName"),
+    ];
+
+    fn set_defaults(pod: &mut Value) {
+        defaults::of_pod(pod);
+    }
+
+    fn prepare(pod: &mut Value, old: Option<&Value>, write: &Write) {
+        match old {
+            None => prepare::create(pod, write.now),
+            Some(old) => prepare::update(pod, old, write.subresource),
+        }
+    }
+
+    fn validate(_: &Pod, _: Option<&Pod>, _: &Write, _: &mut Report) {}
+
+    fn cells(pod: &Pod, now: Timestamp) -> Vec<Value> {
+        columns::cells(pod, now)
+    }
+}
