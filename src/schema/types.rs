@@ -128,6 +128,11 @@ impl Type {
         builtin::by_name(name)
     }
 
+    /// The type of a schema within a CustomResourceDefinition.
+    pub(super) fn json_schema_props() -> &'static Self {
+        Self::named("io.k8s.apiextensions-apiserver.pkg.apis.apiextensions.v1.JSONSchemaProps").unwrap_or(&UNTYPED)
+    }
+
     pub fn shape(&self) -> Shape<'_> {
         match &self.node {
             Node::Scalar(scalar) => Shape::Scalar(*scalar),
@@ -150,6 +155,10 @@ impl Type {
             Shape::Untyped => Some(&UNTYPED),
             Shape::Scalar(_) | Shape::List(_) => None,
         }
+    }
+
+    pub(super) fn opaque(&self) -> Option<Opaque> {
+        if let Node::Untyped(opaque) = self.node { Some(opaque) } else { None }
     }
 
     pub fn as_struct(&self) -> Option<&Struct> {
@@ -231,6 +240,8 @@ pub struct Encoding {
     pub pointer: bool,
     pub omit_empty: bool,
     pub omit_zero: bool,
+    /// The field's Go type where it has a name of its own, such as `v1.Protocol`. Decoding errors quote it.
+    pub go_type: Option<&'static str>,
     /// The protobuf number, after those of the inlined structs that hold the field. Empty if protobuf omits it.
     pub numbers: Vec<u32>,
 }

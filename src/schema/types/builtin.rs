@@ -20,8 +20,11 @@ static KINDS: LazyLock<HashMap<(&str, &str, &str), usize>> = LazyLock::new(|| {
 });
 
 pub fn by_kind(group: &str, version: &str, kind: &str) -> Option<&'static Type> {
-    // Clients send these under the group version of whatever they act on, custom resources included.
-    let (group, version) = if matches!(kind, "DeleteOptions" | "Status") { ("", "v1") } else { (group, version) };
+    // Clients send DeleteOptions under the group version of whatever they delete, custom resources included.
+    let (group, version) = match (group, kind) {
+        (_, "DeleteOptions") | ("meta.k8s.io", "Status") => ("", "v1"),
+        _ => (group, version),
+    };
     ROOTS.get(*KINDS.get(&(group, version, kind))?)
 }
 
@@ -62,6 +65,7 @@ fn field(owner: Line, row: Line) -> Field {
         encoding: Encoding {
             pointer: expression.starts_with('*'),
             omit_empty: row.has("omitempty"),
+            go_type: row.get("go"),
             omit_zero: row.has("omitzero"),
             numbers: row.column(2).split('.').filter_map(|number| number.parse().ok()).collect(),
         },

@@ -95,14 +95,20 @@ impl<'a> Binary<'a> {
 
     /// The name that OpenAPI gives a struct: `k8s.io/api/core/v1.Pod` is `io.k8s.api.core.v1.Pod`.
     pub fn struct_name(&self, GoType(at): GoType) -> Result<String> {
-        let [package, name] = [STRUCT_PACKAGE, NAME].map(|offset| {
-            let offset = u32::from_le_bytes(self.read(at + offset)?);
-            self.text(self.base + u64::from(offset) + 1).map(|(text, _)| text)
-        });
-        let (package, name) = (package?, name?);
+        let (package, name) = (self.name_at(at + STRUCT_PACKAGE)?, self.display_name(GoType(at))?);
         let mut folders = package.split('/');
         let domain = folders.next().unwrap_or_default().rsplit('.');
         Ok(domain.chain(folders).chain(name.rsplit('.').next()).collect::<Vec<_>>().join("."))
+    }
+
+    /// How Go prints a type, such as `[]v1.Capability`, without any pointer before it.
+    pub fn display_name(&self, GoType(at): GoType) -> Result<String> {
+        Ok(self.name_at(at + NAME)?.trim_start_matches('*').to_owned())
+    }
+
+    fn name_at(&self, at: u64) -> Result<String> {
+        let offset = u32::from_le_bytes(self.read(at)?);
+        Ok(self.text(self.base + u64::from(offset) + 1)?.0)
     }
 
     pub fn kind(&self, GoType(at): GoType) -> Result<Kind> {

@@ -79,7 +79,9 @@ fn field_lines(binary: &Binary, ty: GoType, schema: &Value, outer: &str) -> Resu
                 lines.extend(field_lines(binary, field.ty, schema, &outer)?);
             }
             [name, options @ ..] => {
-                let mut line = format!("\t{name}\t{}\t{number}", type_expression(binary, field.ty)?);
+                let expression = type_expression(binary, field.ty)?;
+                let mut line = format!("\t{name}\t{expression}\t{number}");
+                attribute(&mut line, "go", &own_name(binary.display_name(field.ty)?, &expression));
                 for option in options.iter().filter(|option| option.starts_with("omit")) {
                     line += &format!("\t{option}");
                 }
@@ -114,6 +116,12 @@ fn type_expression(binary: &Binary, ty: GoType) -> Result<String> {
             element => format!("[]{element}"),
         },
     })
+}
+
+/// The Go name of a type, or nothing if it follows from the type's expression.
+fn own_name(go_name: String, expression: &str) -> String {
+    let last = |text: &str| text.rsplit('.').next().unwrap_or_default().to_owned();
+    if go_name.contains('.') && (last(&go_name) != last(expression)) { go_name } else { String::new() }
 }
 
 fn attribute(line: &mut String, key: &str, value: &str) {
