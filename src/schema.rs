@@ -7,6 +7,7 @@ pub mod jsonpath;
 pub mod managed;
 pub mod names;
 pub mod patch;
+pub mod protobuf;
 pub mod quantity;
 pub mod selector;
 pub mod types;

@@ -11,6 +11,8 @@
 
 mod builtin;
 mod custom;
+#[cfg(test)]
+pub(super) mod sample;
 pub(super) mod table;
 
 use std::sync::Arc;
