@@ -2,12 +2,22 @@
 
 pub mod address;
 mod checks;
+pub mod claim;
+mod config_map;
+mod decode;
 pub mod defaults;
+mod endpoints;
+pub mod event;
+mod lease;
 pub mod metadata;
-
+pub mod namespace;
 pub mod optional;
 mod plain;
 pub mod pod;
+mod rbac;
+mod secret;
+pub mod service;
+mod service_account;
 mod strategy;
 pub mod table;
 pub mod view;
@@ -19,7 +29,23 @@ pub use strategy::{Column, Kind, Policy, Propagation, SelectableField, Strategy,
 pub static PLAIN: &dyn Strategy = &plain::Plain;
 
 /// The group, version, kind and strategy of every built-in kind that is stored.
-static KINDS: &[(&str, &str, &str, &dyn Strategy)] = &[("", "v1", "Pod", &pod::Pods)];
+static KINDS: &[(&str, &str, &str, &dyn Strategy)] = &[
+    ("", "v1", "ConfigMap", &config_map::ConfigMaps),
+    ("", "v1", "Endpoints", &endpoints::Endpoints),
+    ("", "v1", "Event", &event::CoreEvents),
+    ("", "v1", "Namespace", &namespace::Namespaces),
+    ("", "v1", "PersistentVolumeClaim", &claim::Claims),
+    ("", "v1", "Secret", &secret::Secrets),
+    ("", "v1", "Service", &service::Services),
+    ("", "v1", "ServiceAccount", &service_account::ServiceAccounts),
+    ("coordination.k8s.io", "v1", "Lease", &lease::Leases),
+    ("events.k8s.io", "v1", "Event", &event::Events),
+    ("rbac.authorization.k8s.io", "v1", "ClusterRole", &rbac::Roles),
+    ("rbac.authorization.k8s.io", "v1", "ClusterRoleBinding", &rbac::Bindings),
+    ("rbac.authorization.k8s.io", "v1", "Role", &rbac::Roles),
+    ("rbac.authorization.k8s.io", "v1", "RoleBinding", &rbac::Bindings),
+    ("", "v1", "Pod", &pod::Pods),
+];
 
 /// The strategy of a built-in kind.
 pub fn strategy(group: &str, version: &str, kind: &str) -> Option<&'static dyn Strategy> {

@@ -59,27 +59,33 @@ pub fn canonical_ip(text: &str) -> Vec<String> {
 
 /// What is wrong with a CIDR that must be in its canonical form.
 pub fn canonical_cidr(text: &str) -> Vec<String> {
-    match parse_cidr(text) {
-        Some(net) if is_standard(text, net) && net != net.trunc() => {
-            vec!["must not have bits set beyond the prefix length".to_owned()]
-        }
-        _ => interface_address(text),
-    }
-}
-
-/// What is wrong with an address and its prefix length, such as `10.0.0.5/24`, that must be in canonical form.
-pub fn interface_address(text: &str) -> Vec<String> {
     let Some(net) = parse_cidr(text) else { return vec![NOT_A_CIDR.to_owned()] };
     let fault = if net.addr().is_ipv4() && text.contains(':') {
         "must not have an IPv4-mapped IPv6 address".to_owned()
     } else if !is_standard(text, net) {
         "must not have leading 0s in IP or prefix length".to_owned()
+    } else if net != net.trunc() {
+        "must not have bits set beyond the prefix length".to_owned()
     } else if net.to_string() != text {
         format!("must be in canonical form (\"{net}\")")
     } else {
         return Vec::new();
     };
     vec![fault]
+}
+
+/// What is wrong with an address and its prefix length, such as `10.0.0.5/24`.
+pub fn interface_address(text: &str) -> Vec<String> {
+    match parse_cidr(text) {
+        None => vec!["must be a valid address in CIDR form, (e.g. 10.9.8.7/24 or 2001:db8::1/64)".to_owned()],
+        Some(net) if net.to_string() != text => vec![format!("must be in canonical form (\"{net}\")")],
+        Some(_) => Vec::new(),
+    }
+}
+
+/// What is wrong with a host name that must not be mistaken for an address.
+pub fn not_an_ip(text: &str) -> Vec<String> {
+    parse_ip(text).map(|_| "must be a DNS name, not an IP address".to_owned()).into_iter().collect()
 }
 
 fn is_standard(text: &str, net: IpNet) -> bool {

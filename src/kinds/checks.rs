@@ -1,9 +1,13 @@
 //! Checks that many kinds make of a single field.
 
+use std::collections::HashSet;
+use std::hash::Hash;
+
 use serde::Serialize;
 
 use super::names;
 use crate::schema::field::{Path, Report};
+use crate::schema::quantity::Quantity;
 
 impl Report {
     /// Reports whatever `syntax`, such as [`names::dns_label`], finds wrong with `text`.
@@ -48,6 +52,27 @@ impl Report {
         }
     }
 
+    /// Reports a value that is in `seen` already, and adds it.
+    pub fn unique<T: Eq + Hash + Serialize + Copy>(&mut self, path: &Path, value: T, seen: &mut HashSet<T>) {
+        if !seen.insert(value) {
+            self.duplicate(path, value);
+        }
+    }
+
+    /// As [`Self::check`], but an absent text passes.
+    pub fn check_present(&mut self, path: &Path, text: &Option<String>, syntax: impl Fn(&str) -> Vec<String>) {
+        if let Some(text) = text {
+            self.check(path, text, syntax);
+        }
+    }
+
+    /// As [`Self::one_of`], but an absent text passes.
+    pub fn one_of_present(&mut self, path: &Path, text: &Option<String>, supported: &[&str]) {
+        if let Some(text) = text {
+            self.one_of(path, text, supported);
+        }
+    }
+
     pub fn port(&mut self, path: &Path, port: i32) {
         for fault in names::port_number(port) {
             self.invalid(path, port, fault);
@@ -57,6 +82,13 @@ impl Report {
     pub fn non_negative<N: Into<i64> + Copy + Serialize>(&mut self, path: &Path, number: N) {
         if number.into() < 0 {
             self.invalid(path, number, "must be greater than or equal to 0");
+        }
+    }
+
+    /// Reports a negative amount of storage.
+    pub fn basic_amount(&mut self, path: &Path, amount: Quantity) {
+        if amount.is_negative() {
+            self.invalid(path, amount.value(), "must be a valid resource quantity");
         }
     }
 

@@ -1,7 +1,9 @@
 //! Setting defaults in JSON, and walking to the places that have them. A `path` is field names joined by dots. None
 //! of these functions does anything to a value of an unexpected type.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
+
+use crate::schema::quantity::Quantity;
 
 /// Sets a field that is absent or null: the default of a field for which zero is a meaningful value.
 pub fn set(object: &mut Value, path: &str, default: impl Into<Value>) {
@@ -21,6 +23,17 @@ pub fn set_if_zero(object: &mut Value, path: &str, default: impl Into<Value>) {
 pub fn put(object: &mut Value, path: &str, value: impl Into<Value>) {
     if let Some(field) = slot(object, path) {
         *field = value.into();
+    }
+}
+
+/// Puts entries in a map, which is made only if there are any.
+pub fn merge(object: &mut Value, path: &str, entries: impl IntoIterator<Item = (String, Value)>) {
+    let mut entries = entries.into_iter().peekable();
+    if entries.peek().is_some() {
+        set(object, path, Map::new());
+    }
+    if let Some(Value::Object(map)) = get_mut(object, path) {
+        map.extend(entries);
     }
 }
 
@@ -69,6 +82,28 @@ pub fn walk(value: &mut Value, path: &str, visit: &mut dyn FnMut(&mut Value)) {
             let (name, rest) = path.split_once('.').unwrap_or((path, ""));
             if let Some(field) = value.get_mut(name) {
                 walk(field, rest, visit);
+            }
+        }
+    }
+}
+
+/// Adds to the resource list at `path` the amounts that it lacks.
+pub fn fill_amounts(object: &mut Value, path: &str, amounts: impl IntoIterator<Item = (String, Value)>) {
+    for (name, amount) in amounts {
+        set(object, path, json!({}));
+        if let Some(Value::Object(list)) = get_mut(object, path) {
+            list.entry(name).or_insert(amount);
+        }
+    }
+}
+
+/// Rounds the amounts in resource lists up to thousandths.
+pub fn round_amounts(object: &mut Value, lists: &[&str]) {
+    for list in lists {
+        let Some(Value::Object(amounts)) = get_mut(object, list) else { continue };
+        for amount in amounts.values_mut() {
+            if let Some(Ok(exact)) = amount.as_str().map(str::parse::<Quantity>) {
+                *amount = json!(exact.rounded_to_milli());
             }
         }
     }

@@ -6,12 +6,21 @@ use std::collections::HashSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, LabelSelectorRequirement};
 pub use object::{FinalizerNames, finalizer_name, validate};
+use serde_json::Value;
 
-use super::names;
+use super::decode::NO_TIME;
 use super::optional::{OptionalList, OptionalMap};
+use super::{defaults, names};
 use crate::schema::field::{Path, Report};
 
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
+
+/// Undoes changes to `metadata`, for the kinds whose status subresource does not accept any.
+pub fn restore(object: &mut Value, old: &Value) {
+    for field in ["metadata.labels", "metadata.annotations", "metadata.finalizers", "metadata.ownerReferences"] {
+        defaults::copy(object, field, old);
+    }
+}
 
 pub fn labels<T: AsRef<str>>(labels: impl IntoIterator<Item = (T, T)>, path: &Path, report: &mut Report) {
     for (key, value) in labels {
@@ -66,10 +75,10 @@ pub fn conditions(conditions: &[Condition], path: &Path, report: &mut Report) {
         if let Some(generation @ ..0) = condition.observed_generation {
             report.invalid(&path.child("observedGeneration"), generation, "must be greater than or equal to zero");
         }
-        if condition.reason.is_empty() {
-            report.required(&path.child("reason"), "must be set");
+        if condition.last_transition_time.0 == NO_TIME {
+            report.required(&path.child("lastTransitionTime"), "");
         }
-        report.check_given(&path.child("reason"), &condition.reason, condition_reason);
+        report.check_required(&path.child("reason"), &condition.reason, condition_reason);
         report.max_bytes(&path.child("reason"), &condition.reason, 1024);
         report.max_bytes(&path.child("message"), &condition.message, 32 * 1024);
     }

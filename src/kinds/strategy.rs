@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::decode::view;
 use super::metadata::FinalizerNames;
 use super::names;
 use crate::schema::field::{Fault, Path, Report};
@@ -31,6 +32,12 @@ pub struct Write<'a> {
     pub subresource: Option<Subresource>,
     pub user: &'a User,
     pub now: Timestamp,
+}
+
+impl Write<'_> {
+    pub fn is_status(&self) -> bool {
+        self.subresource == Some(Subresource::Status)
+    }
 }
 
 /// What happens to an object's dependents when it is deleted.
@@ -72,6 +79,9 @@ impl Policy {
         returns_deleted_object: false,
         default_propagation: Propagation::Background,
     };
+
+    /// The default of the groups that accept a finalizer without a domain.
+    pub const UNCHECKED_FINALIZERS: Self = Self { finalizer_names: FinalizerNames::Any, ..Self::DEFAULT };
 }
 
 /// A column of the kind's `Table`.
@@ -144,7 +154,7 @@ impl<K: Kind> Strategy for K {
     }
 
     fn validate(&self, object: &Value, old: Option<&Value>, write: &Write, report: &mut Report) {
-        match (view::<K>(object), old.map(view::<K>).transpose()) {
+        match (view::<K::View>(object), old.map(view::<K::View>).transpose()) {
             (Ok(object), Ok(old)) => K::validate(&object, old.as_ref(), write, report),
             (Err(error), _) | (_, Err(error)) => report.add(Fault::Invalid, &Path::default(), None, error.to_string()),
         }
@@ -159,10 +169,6 @@ impl<K: Kind> Strategy for K {
     }
 
     fn cells(&self, object: &Value, now: Timestamp) -> Vec<Value> {
-        view::<K>(object).map_or_else(|_| vec![Value::Null; K::COLUMNS.len()], |object| K::cells(&object, now))
+        view::<K::View>(object).map_or_else(|_| vec![Value::Null; K::COLUMNS.len()], |object| K::cells(&object, now))
     }
-}
-
-fn view<K: Kind>(object: &Value) -> serde_json::Result<K::View> {
-    serde::Deserialize::deserialize(object)
 }

@@ -130,6 +130,15 @@ pub fn or_none(text: &str) -> &str {
     or(text, "<none>")
 }
 
+/// The first three of `count` items, and how many more there are.
+pub fn first_few(items: impl Iterator<Item = String>, count: usize) -> String {
+    let shown = items.take(3).collect::<Vec<_>>().join(",");
+    match count.saturating_sub(3) {
+        0 => shown,
+        more => format!("{shown} + {more} more..."),
+    }
+}
+
 /// Labels as `a=b,c=d`, or `<none>`.
 pub fn labels<'a>(labels: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
     let pairs: Vec<_> = labels.into_iter().map(|(key, value)| format!("{key}={value}")).collect();

@@ -107,6 +107,11 @@ pub fn label_value(text: &str) -> Vec<String> {
     faults
 }
 
+/// A subdomain in any case, as the drivers of volumes and devices are named.
+pub fn driver_name(text: &str) -> Vec<String> {
+    dns_subdomain(&text.to_lowercase())
+}
+
 /// An IANA service name, such as `http-alt`.
 pub fn port_name(text: &str) -> Vec<String> {
     let mut faults = at_most(15, text);

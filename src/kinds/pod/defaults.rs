@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 
 use super::containers;
 use super::resources::{self, Side};
-use crate::kinds::defaults::{each, get, get_mut, put, remove, set, set_if_zero, text, walk};
+use crate::kinds::defaults::{
+    each, fill_amounts, get, get_mut, put, remove, round_amounts, set, set_if_zero, text, walk,
+};
 use crate::schema::quantity::Quantity;
 
 const FILE_MODE: i32 = 0o644;
@@ -102,27 +104,6 @@ fn of_pod_level_resources(spec: &mut Value) {
     let as_json = |(name, amount): (&&str, &Quantity)| ((*name).to_owned(), json!(amount));
     fill_amounts(spec, "resources.requests", implied.filter(|(name, _)| resources::is_pod_level(name)).map(as_json));
     fill_amounts(spec, "resources.limits", limits.iter().map(as_json));
-}
-
-/// Adds to the resource list at `path` the amounts that it lacks.
-pub fn fill_amounts(object: &mut Value, path: &str, amounts: impl IntoIterator<Item = (String, Value)>) {
-    for (name, amount) in amounts {
-        set(object, path, json!({}));
-        if let Some(Value::Object(list)) = get_mut(object, path) {
-            list.entry(name).or_insert(amount);
-        }
-    }
-}
-
-fn round_amounts(object: &mut Value, lists: &[&str]) {
-    for list in lists {
-        let Some(Value::Object(amounts)) = get_mut(object, list) else { continue };
-        for amount in amounts.values_mut() {
-            if let Some(Ok(exact)) = amount.as_str().map(str::parse::<Quantity>) {
-                *amount = json!(exact.rounded_to_milli());
-            }
-        }
-    }
 }
 
 fn of_container(container: &mut Value) {
