@@ -64,6 +64,7 @@ struct Search {
 
 impl Search {
     fn follow<'v>(&mut self, path: &JsonPath, from: Vec<&'v Value>) -> Option<Vec<&'v Value>> {
+        self.visits_left = self.visits_left.checked_sub(path.0.len())?;
         path.0.iter().try_fold(from, |values, step| self.step(step, &values))
     }
 

@@ -17,13 +17,14 @@ mod versions;
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 pub use apply::apply;
 pub use scale::{from_scale, to_scale};
 pub use scope::Scope;
 
-use super::types::{Field, Scalar, Schema, Shape, Type};
+use super::decode;
+use super::types::Schema;
 use changes::Changes;
 use ledger::{Ledger, MANAGED_FIELDS, Operation};
 
@@ -77,22 +78,8 @@ fn record(schema: &Schema, ledger: &mut Ledger, old: &Value, new: &Value, manage
 
 /// What a create is compared with: the object with no field set. What even that has, such as `spec`, is nobody's.
 fn blank(schema: &Schema) -> Value {
-    fn zero(ty: &Type) -> Value {
-        match ty.shape() {
-            Shape::Struct(declared) => {
-                let written = declared.fields.iter().filter(|Field { ty, encoding, .. }| {
-                    let is_struct = !encoding.pointer && ty.as_struct().is_some();
-                    !encoding.omit_zero && (is_struct || !encoding.omit_empty)
-                });
-                written.map(|f| (&f.name, if f.encoding.pointer { Value::Null } else { zero(&f.ty) })).collect()
-            }
-            Shape::Scalar(Scalar::String) => Value::from(""),
-            Shape::Scalar(Scalar::Bool) => Value::from(false),
-            Shape::Scalar(Scalar::Int32 | Scalar::Int64) => Value::from(0),
-            _ => Value::Null,
-        }
-    }
-    if schema.is_custom() { Value::Object(serde_json::Map::new()) } else { zero(schema.root()) }
+    let mut blank = Value::Object(Map::new());
+    decode::normalize(schema, &mut blank).map(|_| blank).unwrap_or_default()
 }
 
 /// Whether two objects differ in nothing but the times of their managed fields, and the order that follows from them.

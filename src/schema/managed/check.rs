@@ -10,7 +10,7 @@ use crate::schema::patch::go::{self, Shown};
 use crate::schema::types::{List, ListKind, Scalar, Shape, Type};
 
 /// Each fault repeats its whole path, so a report of all could be far larger than the request.
-const MOST_FAULTS: usize = 100;
+const MOST_BYTES_REPORTED: usize = 64 << 10;
 
 /// Says what is wrong with `config`, if anything is.
 pub fn check(ty: &Type, config: &Value) -> Result<(), String> {
@@ -27,12 +27,14 @@ pub fn check(ty: &Type, config: &Value) -> Result<(), String> {
 struct Check {
     path: Vec<Step>,
     faults: Vec<String>,
+    bytes: usize,
 }
 
 impl Check {
     fn fault(&mut self, what: &str) {
-        if self.faults.len() < MOST_FAULTS {
+        if self.bytes < MOST_BYTES_REPORTED {
             let path: String = self.path.iter().map(Step::to_string).collect();
+            self.bytes += path.len() + what.len();
             self.faults.push(if path.is_empty() { what.to_owned() } else { format!("{path}: {what}") });
         }
     }

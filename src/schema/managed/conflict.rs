@@ -1,29 +1,41 @@
 //! The fields that an apply would take from other owners.
 
-use super::ledger::{Ledger, Owner};
+use std::fmt::Write;
+
+use super::ledger::Ledger;
 use super::set::FieldSet;
 use super::versions::translate;
 use crate::status::{Result, Status};
 
+/// Each conflict repeats its whole path, so a list of all could be far larger than the object. The rest are counted.
+const MOST_BYTES_LISTED: usize = 1 << 20;
+
 /// Refuses to set `fields`, named as in `api_version`, if anyone in the ledger owns one.
 pub fn refuse_owned(ledger: &Ledger, fields: &FieldSet, api_version: &str) -> Result<()> {
-    let conflicts: Vec<(&Owner, Vec<String>)> = (ledger.0.iter())
-        .map(|(owner, entry)| {
-            (owner, entry.fields.intersection(&translate(fields, api_version, &entry.api_version)).paths())
-        })
-        .filter(|(_, paths)| !paths.is_empty())
+    let conflicts: Vec<_> = (ledger.0.iter())
+        .map(|(owner, entry)| (owner, entry.fields.intersection(&translate(fields, api_version, &entry.api_version))))
+        .filter(|(_, owned)| !owned.is_empty())
         .collect();
-    let each = || conflicts.iter().flat_map(|(owner, paths)| paths.iter().map(move |path| (owner, path)));
-    let message = match (each().next(), each().count()) {
-        (None, _) => return Ok(()),
-        (Some((owner, path)), 1) => format!("Apply failed with 1 conflict: conflict with {owner}: {path}"),
-        (_, count) => {
-            let lists =
-                conflicts.iter().map(|(owner, paths)| format!("conflicts with {owner}:\n- {}", paths.join("\n- ")));
-            format!("Apply failed with {count} conflicts: {}", lists.collect::<Vec<_>>().join("\n"))
-        }
+    let count: usize = conflicts.iter().map(|(_, owned)| owned.count()).sum();
+    if count == 0 {
+        return Ok(());
+    }
+    let (mut list, mut causes, mut bytes) = (String::new(), Vec::new(), 0);
+    for (owner, owned) in conflicts {
+        let _ = write!(list, "\nconflicts with {owner}:");
+        let cause = format!("conflict with {owner}");
+        owned.visit_paths(&mut String::new(), &mut |path| {
+            if bytes < MOST_BYTES_LISTED {
+                bytes += cause.len() + path.len();
+                let _ = write!(list, "\n- {path}");
+                causes.push((cause.clone(), path.to_owned()));
+            }
+        });
+    }
+    let message = match causes.first() {
+        Some((cause, path)) if count == 1 => format!("Apply failed with 1 conflict: {cause}: {path}"),
+        _ => format!("Apply failed with {count} conflicts: {}", list.trim_start()),
     };
-    Err(each().fold(Status::new(409, "Conflict", message), |status, (owner, path)| {
-        status.with_cause("FieldManagerConflict", format_args!("conflict with {owner}"), path)
-    }))
+    let status = Status::new(409, "Conflict", message);
+    Err(causes.into_iter().fold(status, |status, (cause, path)| status.with_cause("FieldManagerConflict", cause, path)))
 }

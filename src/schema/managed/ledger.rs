@@ -32,13 +32,25 @@ pub struct Owner {
     operation: Operation,
     /// An updater is another owner in each version; an applier is the same in all, and has none here.
     api_version: Option<String>,
-    subresource: String,
+    target: Target,
+}
+
+/// What an owner wrote to. The variants are in the order in which conflicts are listed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Target {
+    Subresource(String),
+    Object,
 }
 
 impl Owner {
     fn new(name: &str, operation: Operation, api_version: &str, subresource: &str) -> Self {
         let api_version = (operation == Operation::Update).then(|| api_version.to_owned());
-        Self { name: name.to_owned(), operation, api_version, subresource: subresource.to_owned() }
+        let target = if subresource.is_empty() { Target::Object } else { Target::Subresource(subresource.to_owned()) };
+        Self { name: name.to_owned(), operation, api_version, target }
+    }
+
+    fn subresource(&self) -> &str {
+        if let Target::Subresource(name) = &self.target { name } else { "" }
     }
 
     pub fn of(manager: &Manager, operation: Operation) -> Self {
@@ -48,7 +60,7 @@ impl Owner {
 
     /// The same owner, in an entry of another version.
     pub fn in_version(&self, api_version: &str) -> Self {
-        Self::new(&self.name, self.operation, api_version, &self.subresource)
+        Self::new(&self.name, self.operation, api_version, self.subresource())
     }
 }
 
@@ -56,8 +68,8 @@ impl Owner {
 impl Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}", self.name)?;
-        if !self.subresource.is_empty() {
-            write!(f, " with subresource {:?}", self.subresource)?;
+        if let Target::Subresource(name) = &self.target {
+            write!(f, " with subresource {name:?}")?;
         }
         self.api_version.iter().try_for_each(|version| write!(f, " using {version}"))
     }
@@ -122,11 +134,12 @@ impl Ledger {
     pub fn encode(self) -> Option<Value> {
         let mut entries: Vec<_> = self.0.into_iter().filter(|(_, entry)| !entry.fields.is_empty()).collect();
         entries.sort_by(|(a, first), (b, second)| {
-            (a.operation, &first.time, &a.name, &first.api_version).cmp(&(
+            (a.operation, &first.time, &a.name, &first.api_version, a.subresource()).cmp(&(
                 b.operation,
                 &second.time,
                 &b.name,
                 &second.api_version,
+                b.subresource(),
             ))
         });
         (!entries.is_empty()).then(|| entries.into_iter().map(|(owner, entry)| encode_entry(owner, entry)).collect())
@@ -228,9 +241,9 @@ fn encode_entry(owner: Owner, entry: Entry) -> Value {
     let texts = [
         ("apiVersion", entry.api_version),
         ("fieldsType", FIELDS_TYPE.to_owned()),
+        ("subresource", owner.subresource().to_owned()),
         ("manager", owner.name),
         ("operation", operation.to_owned()),
-        ("subresource", owner.subresource),
         ("time", entry.time.unwrap_or_default()),
     ];
     let texts = texts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| (name, Value::String(text)));

@@ -178,14 +178,27 @@ impl FieldSet {
         both
     }
 
-    /// Every path, as errors show them; at each level, those that end there come first.
-    pub fn paths(&self) -> Vec<String> {
+    /// The number of paths.
+    pub fn count(&self) -> usize {
+        usize::from(self.included) + self.below.values().map(Self::count).sum::<usize>()
+    }
+
+    /// Visits each path as errors show it; at each level, those that end there come first.
+    pub fn visit_paths(&self, path: &mut String, visit: &mut impl FnMut(&str)) {
         let mut steps: Vec<_> = self.below.iter().collect();
         steps.sort_by_cached_key(|(step, _)| step.reading_order());
-        let ending = steps.iter().filter(|(_, inner)| inner.included).map(|(step, _)| step.to_string());
-        let longer =
-            steps.iter().flat_map(|(step, inner)| inner.paths().into_iter().map(move |rest| format!("{step}{rest}")));
-        ending.chain(longer).collect()
+        let length = path.len();
+        for ending_here in [true, false] {
+            for (step, inner) in &steps {
+                path.push_str(&step.to_string());
+                match ending_here {
+                    true if inner.included => visit(path),
+                    true => {}
+                    false => inner.visit_paths(path, visit),
+                }
+                path.truncate(length);
+            }
+        }
     }
 
     pub fn from_fields_v1(fields: &Value) -> Result<Self, InvalidFields> {
@@ -252,6 +265,8 @@ mod tests {
     #[test]
     fn paths_are_listed_in_upstreams_order() {
         let fields = json!({"f:a": {r#"k:{"p":443}"#: {}, r#"k:{"p":80}"#: {}}, "f:b": {r#"v:"x""#: {}}, "f:z": {}});
-        assert_eq!(set(fields).paths(), [".z", ".a[p=80]", ".a[p=443]", r#".b[="x"]"#]);
+        let mut paths = Vec::new();
+        set(fields).visit_paths(&mut String::new(), &mut |path| paths.push(path.to_owned()));
+        assert_eq!(paths, [".z", ".a[p=80]", ".a[p=443]", r#".b[="x"]"#]);
     }
 }

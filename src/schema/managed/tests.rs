@@ -133,6 +133,18 @@ fn conflicts_are_listed_unless_forced() {
 }
 
 #[test]
+fn an_error_is_not_much_larger_than_its_request() {
+    let config = |value: u8| {
+        let fields: Value = (0..2000).map(|n| (n.to_string(), value)).collect();
+        json!({"k".repeat(100_000): fields})
+    };
+    let mut custom = Stored::new("example.com/v1", "Thing");
+    custom.apply("one", config(1), false).unwrap();
+    let message = custom.apply("two", config(2), false).unwrap_err().to_string();
+    assert!(message.starts_with("Apply failed with 2000 conflicts") && message.len() < 2 << 20);
+}
+
+#[test]
 fn applied_items_keep_their_order_among_the_others() {
     let finalizers = |names: &str| json!({"metadata": {"finalizers": names.chars().collect::<Vec<_>>()}});
     for (live, config, expected) in [("abc", "x", "abcx"), ("abc", "xb", "axbc"), ("abc", "ca", "bca")] {

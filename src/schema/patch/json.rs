@@ -6,13 +6,14 @@ use json_patch::{AddOperation, PatchOperation, RemoveOperation};
 use serde_json::Value;
 
 use super::{go, rejected};
+use crate::schema::decode::MAX_DEPTH;
 use crate::status::{Result, Status};
 
 const MOST_OPERATIONS: usize = 10_000;
 /// Each `copy` can double the object.
 const MOST_BYTES_COPIED: usize = 3 << 20;
-/// What is nested deeper than this could not be parsed again.
-const DEEPEST: usize = 120;
+/// Each operation at the front of a list moves all of it.
+const MOST_ITEMS_SHIFTED: usize = 100_000_000;
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
@@ -26,7 +27,9 @@ enum Failure {
     NotAnObject,
     #[error("the patch copies more than {MOST_BYTES_COPIED} bytes")]
     TooMuchCopied,
-    #[error("the result is nested more than {DEEPEST} levels deep")]
+    #[error("the patch shifts more than {MOST_ITEMS_SHIFTED} list items")]
+    TooMuchShifted,
+    #[error("the result is nested more than {MAX_DEPTH} levels deep")]
     TooDeep,
 }
 
@@ -45,7 +48,7 @@ pub(super) fn apply(object: &mut Value, patch: &Value) -> Result<()> {
             "The allowed maximum operations in a JSON patch is {MOST_OPERATIONS}, got {count}"
         )));
     }
-    let mut document = Document { root: object, bytes_copied: 0 };
+    let mut document = Document { root: object, bytes_copied: 0, items_shifted: 0 };
     operations.iter().enumerate().try_for_each(|(index, operation @ Operation { op, path, .. })| {
         document.run(operation).map_err(|why| rejected(format_args!("operation {index} ({op:?} at {path:?}): {why}")))
     })
@@ -77,6 +80,7 @@ impl<'a> Operation<'a> {
 struct Document<'a> {
     root: &'a mut Value,
     bytes_copied: usize,
+    items_shifted: usize,
 }
 
 /// Whether the last step of a path names a place between list items or an item.
@@ -139,6 +143,14 @@ impl Document<'_> {
     }
 
     fn execute(&mut self, path: &str, operation: PatchOperation) -> Result<(), Failure> {
+        if let Some((parent, last)) = operation.path().split_back()
+            && let (Some(Value::Array(items)), Ok(index)) = (self.root.pointer(parent.as_str()), last.encoded().parse())
+        {
+            self.items_shifted += items.len().saturating_sub(index);
+        }
+        if self.items_shifted > MOST_ITEMS_SHIFTED {
+            return Err(Failure::TooMuchShifted);
+        }
         json_patch::patch_unsafe(self.root, &[operation]).map_err(|_| Failure::Missing(path.to_owned()))
     }
 
@@ -183,7 +195,7 @@ fn levels(path: &str) -> usize {
 }
 
 fn within_depth<'v>(path: &str, value: &'v Value) -> Result<&'v Value, Failure> {
-    if levels(path) + depth(value) > DEEPEST { Err(Failure::TooDeep) } else { Ok(value) }
+    if levels(path) + depth(value) > MAX_DEPTH { Err(Failure::TooDeep) } else { Ok(value) }
 }
 
 fn depth(value: &Value) -> usize {
@@ -232,6 +244,8 @@ mod tests {
             json!({"op": "move", "from": "/l", "path": "/m/0"}),
             json!({"op": "move", "from": "/m", "path": "/l"}),
         ];
+        let mut shifting = vec![json!({"op": "remove", "path": "/l/0"}); 1100];
+        shifting.insert(0, json!({"op": "add", "path": "/l", "value": vec![0; 100_000]}));
         for (patch, code, ending) in [
             (json!({}), 400, "cannot unmarshal object into Go value of type []handlers.jsonPatchOp"),
             (json!([{"op": 1}]), 400, "cannot unmarshal number into Go struct field jsonPatchOp.op of type string"),
@@ -242,6 +256,7 @@ mod tests {
             (json!([{"op": "replace", "path": "/l/2"}]), 422, r#"the object has no "/l/2""#),
             (json!([{"op": "test", "path": "/n/m"}]), 422, r#"the object has no "/n/m""#),
             (json!([{"op": "test", "path": "/l", "value": [1]}]), 422, "not the one expected"),
+            (json!(shifting), 422, "shifts more than 100000000 list items"),
             (doubling, 422, "copies more than 3145728 bytes"),
             (sinking.iter().cycle().take(600).cloned().collect(), 422, "more than 120 levels deep"),
         ] {
