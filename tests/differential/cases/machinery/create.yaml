@@ -1,0 +1,80 @@
+name: metadata
+base: {apiVersion: v1, kind: ConfigMap, data: {a: b}}
+create:
+  - metadata.name: null
+  - metadata.name: Upper
+  - metadata.name: a/b
+  - metadata.name: ..
+  - metadata.name: ${a*253}
+  - metadata.name: ${a*254}
+  - {metadata.name: null, metadata.generateName: made-}
+  - {metadata.name: null, metadata.generateName: "${a*100}"}
+  - {metadata.name: null, metadata.generateName: Bad_}
+  - metadata.generateName: unused-
+  - metadata.namespace: ${ns}
+  - metadata.namespace: default
+  - metadata.resourceVersion: "1"
+  - metadata.uid: 11111111-2222-3333-4444-555555555555
+  - metadata.generation: 7
+  - metadata.generation: -1
+  - metadata.selfLink: /somewhere
+  - metadata.creationTimestamp: "2001-01-01T00:00:00Z"
+  - metadata.creationTimestamp: yesterday
+  - {metadata.deletionTimestamp: "2001-01-01T00:00:00Z", metadata.deletionGracePeriodSeconds: 5}
+  - metadata.labels: {}
+  - metadata.labels: {a: "", example.com/b: c}
+  - metadata.labels: {a: null}
+  - metadata.labels: {"": a, a/b/c: d, e: "!", f: "${a*64}"}
+  - metadata.labels: {a: 1}
+  - metadata.annotations: {Example.com/Upper: "<&> é \u2028 \n"}
+  - metadata.annotations: {"a b": c}
+  - metadata.annotations.big: ${a*262144}
+  - metadata.finalizers: [example.com/keep]
+  - metadata.finalizers: [unqualified]
+  - metadata.finalizers: ["a b"]
+  - metadata.finalizers: [orphan, foregroundDeletion]
+  - metadata.ownerReferences: [{}]
+  - metadata.ownerReferences: [{apiVersion: v1, kind: Event, name: e, uid: u}]
+  - metadata.ownerReferences:
+      - {apiVersion: example.com/v1, kind: A, name: a, uid: a, controller: true}
+      - {apiVersion: example.com/v1, kind: B, name: b, uid: b, controller: true}
+  - metadata.ownerReferences:
+      - {apiVersion: example.com/v1, kind: A, name: a, uid: a}
+      - {apiVersion: example.com/v1, kind: A, name: a, uid: a}
+  - apiVersion: null
+  - kind: null
+  - {apiVersion: null, kind: null}
+  - apiVersion: v2
+  - apiVersion: apps/v1
+  - apiVersion: a/b/c
+  - kind: Unheard
+  - data: []
+update:
+  - data.a: c
+  - metadata.name: other
+  - metadata.name: null
+  - metadata.namespace: default
+  - metadata.namespace: null
+  - {metadata.resourceVersion: null, data.a: c}
+  - metadata.resourceVersion: null
+  - metadata.resourceVersion: "1"
+  - metadata.resourceVersion: "0"
+  - metadata.resourceVersion: soon
+  - metadata.uid: null
+  - metadata.uid: 11111111-2222-3333-4444-555555555555
+  - metadata.generation: 7
+  - metadata.generateName: late-
+  - metadata.creationTimestamp: "2001-01-01T00:00:00Z"
+  - metadata.deletionTimestamp: "2001-01-01T00:00:00Z"
+  - metadata.deletionGracePeriodSeconds: 5
+  - metadata.labels: {a: "!"}
+  - metadata.labels: {}
+  - metadata.finalizers: [example.com/keep]
+  - metadata.managedFields: null
+  - metadata.managedFields: []
+  - metadata.managedFields: [{}]
+replace:
+  - {}
+  - data: null
+table:
+  - {}

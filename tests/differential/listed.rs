@@ -1,0 +1,72 @@
+//! The differences and counts that docs/compatibility.md states.
+
+use anyhow::{Context, Result, ensure};
+use regex::Regex;
+
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/compatibility.md");
+
+/// A row of the table: patterns for case names and for places in the reply.
+struct Row {
+    text: String,
+    cases: Regex,
+    places: Regex,
+    seen: bool,
+}
+
+pub struct Listed(Vec<Row>);
+
+impl Listed {
+    pub fn read() -> Result<Self> {
+        Self::parse(&std::fs::read_to_string(PAGE)?)
+    }
+
+    fn parse(page: &str) -> Result<Self> {
+        let (_, table) = page.split_once("| Cases | Where | Why |").context("the page has no table of differences")?;
+        let rows = table.lines().skip(2).take_while(|line| line.starts_with('|')).map(|line| {
+            let cells: Vec<_> = line.trim_matches('|').splitn(3, '|').map(str::trim).collect();
+            ensure!(cells.len() == 3 && !cells[2].is_empty(), "this difference has no reason: {line}");
+            Ok(Row { text: line.into(), cases: patterns(cells[0])?, places: patterns(cells[1])?, seen: false })
+        });
+        rows.collect::<Result<_>>().map(Self)
+    }
+
+    pub fn allows(&mut self, case: &str, place: &str) -> bool {
+        let rows = self.0.iter_mut().filter(|row| row.cases.is_match(case) && row.places.is_match(place));
+        rows.map(|row| row.seen = true).count() > 0
+    }
+
+    /// The rows that have allowed nothing.
+    pub fn stale(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|row| !row.seen).map(|row| row.text.as_str())
+    }
+
+    /// Checks the page's counts, or with `rewrite` corrects them.
+    pub fn check_counts(&self, cases: usize, rewrite: bool) -> Result<()> {
+        let page = std::fs::read_to_string(PAGE)?;
+        let counts = format!("**{cases} cases** and **{} listed differences**", self.0.len());
+        let stated = Regex::new(r"\*\*\d+ cases\*\* and \*\*\d+ listed differences\*\*")?;
+        let stated = stated.find(&page).context("docs/compatibility.md states no counts")?.as_str();
+        if rewrite {
+            return Ok(std::fs::write(PAGE, page.replace(stated, &counts))?);
+        }
+        ensure!(stated == counts, "docs/compatibility.md should say {counts}: run with LODGER_DIFF_COUNT=rewrite");
+        Ok(())
+    }
+}
+
+/// Matches any of the back-quoted texts of `cell`, in which `*` stands for anything.
+fn patterns(cell: &str) -> Result<Regex> {
+    let globs: Vec<_> =
+        cell.split('`').skip(1).step_by(2).map(|glob| regex::escape(glob).replace(r"\*", ".*")).collect();
+    ensure!(!globs.is_empty(), "no back-quoted pattern in {cell:?}");
+    Ok(Regex::new(&format!("^(?:{})$", globs.join("|")))?)
+}
+
+#[test]
+fn a_row_allows_only_its_own_cases_and_is_stale_until_it_does() {
+    let mut listed = Listed::parse("| Cases | Where | Why |\n|-|-|-|\n| `a: *`, `b: x` | `body.x` | So. |\n").unwrap();
+    assert!(!listed.allows("b: xy", "body.x") && !listed.allows("a: y", "body.xy"));
+    assert_eq!(listed.stale().count(), 1);
+    assert!(listed.allows("a: y", "body.x"));
+    assert_eq!(listed.stale().count(), 0);
+}

@@ -1,0 +1,116 @@
+//! Sends the same requests to Lodger and to a real kube-apiserver, and compares the replies. See README.md.
+
+mod case;
+mod catalog;
+mod compare;
+mod coverage;
+mod judge;
+mod listed;
+mod mask;
+mod path;
+mod play;
+mod template;
+mod wire;
+
+use anyhow::Result;
+use lodger_harness::{Cluster, Kubeconfig, Level, Lodger};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use crate::catalog::Catalog;
+use crate::judge::Judge;
+use crate::listed::Listed;
+use crate::play::play;
+
+/// A case may set a default for the whole cluster, such as a priority class, so the tests take turns.
+static TURN: Mutex<()> = Mutex::new(());
+
+fn setting(name: &str) -> Option<String> {
+    std::env::var(format!("LODGER_DIFF_{name}")).ok().filter(|value| !value.is_empty())
+}
+
+fn reference() -> Option<Kubeconfig> {
+    match setting("REFERENCE") {
+        Some(path) => Some(Kubeconfig::read(&path)),
+        None => Cluster::shared(Level::Api).map(|cluster| cluster.admin().clone()),
+    }
+}
+
+/// Gives a fresh server to compare with `reference`, for each number.
+fn candidates(reference: &Kubeconfig) -> impl Fn(usize) -> Kubeconfig {
+    let against_itself = setting("TARGET").as_deref() == Some("reference");
+    let lodger = (!against_itself).then(|| Lodger::start(env!("CARGO_BIN_EXE_lodger"), &[]));
+    move |number| match &lodger {
+        Some(lodger) => lodger.tenant_with(&format!("case-{number}"), json!({"controllers": "External"})),
+        None => reference.clone(),
+    }
+}
+
+#[test]
+fn lodger_answers_as_kube_apiserver_does() -> Result<()> {
+    let filter = setting("FILES");
+    let documents = case::load(filter.as_deref().unwrap_or_default())?;
+    let Some(reference) = reference() else { return Ok(()) };
+    let (_turn, candidate) = (TURN.lock(), candidates(&reference));
+    let mut judge = Judge::new(reference.clone())?;
+    for (number, document) in documents.iter().enumerate() {
+        let server = candidate(number);
+        judge.hear(document, |catalog| play(document, &server, catalog));
+    }
+    if filter.is_none() {
+        let served = Catalog::discover(&candidate(documents.len()).client())?;
+        judge.failures.extend(judge.coverage.gaps(&served));
+        judge.failures.extend(judge.listed.stale().map(|row| format!("this difference no longer occurs: {row}")));
+    }
+    judge.verdict();
+    Ok(())
+}
+
+#[test]
+fn the_stated_counts_are_true() -> Result<()> {
+    if setting("FILES").is_some() {
+        return Ok(());
+    }
+    let cases = case::load("")?.iter().map(|document| document.cases().len()).sum();
+    Listed::read()?.check_counts(cases, setting("COUNT").as_deref() == Some("rewrite"))
+}
+
+/// A limit range makes one namespace of the reference behave unlike another.
+#[test]
+fn planted_differences_are_caught() -> Result<()> {
+    const POD: &str = "
+base: {apiVersion: v1, kind: Pod, spec: {containers: [{name: c, image: i, resources: {limits: {cpu: 1}}}]}}
+create:
+  - spec.containers.0.resources: null
+  - spec.containers.0.resources.limits.cpu: 3
+";
+    const PLANT: &str = "
+setup:
+  - {apiVersion: v1, kind: LimitRange, metadata: {name: l}, spec: {limits: [{type: Container, max: {cpu: 2}}]}}
+";
+    let Some(reference) = reference().filter(|_| setting("FILES").is_none()) else { return Ok(()) };
+    let (honest, planted) = (&case::parse("pod", POD)?[0], &case::parse("pod", &format!("{POD}{PLANT}"))?[0]);
+    let (_turn, mut judge) = (TURN.lock(), Judge::new(reference.clone())?);
+    judge.hear(honest, |catalog| play(honest, &reference, catalog));
+    assert_eq!((judge.cases, &judge.failures), (3, &Vec::new()));
+    assert!(
+        judge
+            .coverage
+            .gaps(judge.catalog())
+            .contains(&"v1 pods lacks an invalid create, a valid update, an invalid update".into())
+    );
+
+    judge.hear(honest, |catalog| play(planted, &reference, catalog));
+    let [defaulted, refused] = judge.failures.as_slice() else { panic!("{:#?}", judge.failures) };
+    assert!(defaulted.contains("body.spec.containers.0.resources.limits\n"), "{defaulted}");
+    assert!(refused.contains("code\n    reference: 201") && refused.contains("lodger:    403"), "{refused}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "not a test: it keeps a reference running for other runs"]
+fn serve_a_reference() {
+    let Some(cluster) = Cluster::start(Level::Api) else { return };
+    println!("export LODGER_DIFF_REFERENCE={}", cluster.admin().path());
+    std::thread::sleep(std::time::Duration::from_hours(4));
+}
