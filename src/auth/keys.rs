@@ -29,6 +29,10 @@ impl KeyId {
     }
 }
 
+pub(super) fn new_pair() -> Result<KeyPair, PkiError> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
 pub(super) fn digest_of(key: &KeyPair) -> Vec<u8> {
     digest::digest(&digest::SHA256, &key.subject_public_key_info()).as_ref()[..20].to_vec()
 }
@@ -40,9 +44,8 @@ pub struct PrivateKey {
 }
 
 impl PrivateKey {
-    /// A new P-256 key.
     pub fn generate() -> Result<Self, PkiError> {
-        Ok(Self::of(&KeyPair::generate()?))
+        Ok(Self::of(&new_pair()?))
     }
 
     pub(super) fn of(pair: &KeyPair) -> Self {

@@ -13,7 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
-use super::keys::{KeyId, PrivateKey, digest_of};
+use super::keys::{KeyId, PrivateKey, digest_of, new_pair};
 
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const AUTHORITY_LIFETIME: Duration = DAY.saturating_mul(3650);
@@ -45,7 +45,7 @@ pub struct Authority {
 
 impl Authority {
     pub fn generate(name: &str) -> Result<Self, PkiError> {
-        let key = KeyPair::generate()?;
+        let key = new_pair()?;
         let mut params = params(name, AUTHORITY_LIFETIME);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
@@ -81,7 +81,7 @@ impl Authority {
 
     /// A server's certificate for host names and IP addresses.
     pub fn issue_serving(&self, names: &[String], lifetime: Duration) -> Result<Issued, PkiError> {
-        let key = KeyPair::generate()?;
+        let key = new_pair()?;
         let mut params = leaf_params("lodger", lifetime, ExtendedKeyUsagePurpose::ServerAuth);
         params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, self.key.pair()?)?;
@@ -89,7 +89,7 @@ impl Authority {
     }
 
     pub fn issue_client(&self, user: &str, groups: &[String], lifetime: Duration) -> Result<Issued, PkiError> {
-        let key = KeyPair::generate()?;
+        let key = new_pair()?;
         Ok(Issued { certificate: self.certify_client(&key, user, groups, lifetime)?, key: key.serialize_pem() })
     }
 
