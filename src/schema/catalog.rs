@@ -6,6 +6,8 @@ use serde_json::Value;
 
 use super::types::table::{self, Entry, Line};
 
+static RESOURCES: LazyLock<Vec<Entry>> = LazyLock::new(|| table::entries(include_str!("generated/resources.tsv")));
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Group {
     /// Empty for the core group.
@@ -48,9 +50,9 @@ pub struct SubresourceInfo {
 pub fn groups() -> &'static [Group] {
     static GROUPS: LazyLock<Vec<Group>> = LazyLock::new(|| {
         let mut groups: Vec<Group> = Vec::new();
-        for entry in table::entries(include_str!("generated/resources.tsv")) {
+        for entry in RESOURCES.iter() {
             let (name, version) = split_api_version(entry.head.name());
-            let version = Version { name: version.to_owned(), resources: resources(&entry) };
+            let version = Version { name: version.to_owned(), resources: resources(entry) };
             match groups.last_mut() {
                 Some(group) if group.name == name => group.versions.push(version),
                 _ => groups.push(Group { name: name.to_owned(), versions: vec![version] }),
@@ -65,6 +67,12 @@ pub fn groups() -> &'static [Group] {
 /// They have no UID, revision, times or managed fields.
 pub fn default_objects() -> Vec<Value> {
     table::lines(include_str!("generated/objects.txt")).filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
+/// Whether deleting an object of a built-in resource is answered with the object, rather than a `Status`.
+pub fn delete_returns_object(group: &str, plural: &str) -> bool {
+    let versions = RESOURCES.iter().filter(|entry| split_api_version(entry.head.name()).0 == group);
+    versions.flat_map(|entry| &entry.rows).any(|row| row.name() == plural && row.has("deleteReturnsObject"))
 }
 
 /// The group and the version in `apps/v1` or `v1`.

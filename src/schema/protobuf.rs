@@ -6,7 +6,8 @@ mod write;
 
 use serde_json::Value;
 
-use self::wire::{Fields, Writer};
+use self::wire::Fields;
+pub(super) use self::wire::Writer;
 use super::catalog::split_api_version;
 use super::decode::{DecodeError, normalize};
 use super::types::{Schema, Type};

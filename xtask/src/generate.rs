@@ -7,39 +7,34 @@ mod types;
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use lodger_harness::{Client, Cluster, Level, tools};
 use serde_json::Value;
 
-const HEADER: &str = "# Written by `cargo xtask generate`; do not edit.\n";
-
-pub fn run(binary: &Path) -> Result<()> {
-    let server = Server;
-    let binary = fs::read(binary).with_context(|| format!("cannot read {}", binary.display()))?;
-    let group_versions = discovery::group_versions(&server)?;
+pub fn run() -> Result<()> {
+    let cluster = Cluster::start(Level::Api).context("kube-apiserver and etcd are needed: run tests/provision")?;
+    let server = cluster.admin().client();
+    let binary = fs::read(tools::path("kube-apiserver")).context("cannot read kube-apiserver")?;
+    let group_versions = discovery::group_versions(&server);
+    let schemas = types::published(&server, &group_versions);
     let tables = [
-        ("types.tsv", types::table(&server, &group_versions, &go_types::Binary::parse(&binary)?)?),
-        ("resources.tsv", discovery::table(&server, &group_versions)?),
-        ("objects.txt", objects::table(&server)?),
+        ("types.tsv", "#", types::table(&schemas, &go_types::Binary::parse(&binary)?)?),
+        ("kinds.rs", "//", types::rust_kinds(&schemas)),
+        ("resources.tsv", "#", discovery::table(&server, &group_versions)),
+        ("objects.txt", "#", objects::table(&server)?),
     ];
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../src/schema/generated");
-    for (name, table) in tables {
-        fs::write(folder.join(name), [HEADER, &table].concat()).with_context(|| format!("cannot write {name}"))?;
+    for (name, comment, table) in tables {
+        let content = format!("{comment} Written by `cargo xtask generate`; do not edit.\n{table}");
+        fs::write(folder.join(name), content).with_context(|| format!("cannot write {name}"))?;
         println!("{name}: {} lines", table.lines().count());
     }
     Ok(())
 }
 
-/// The kube-apiserver that is asked.
-struct Server;
-
-impl Server {
-    fn get(&self, path: &str) -> Result<Value> {
-        let output = Command::new("kubectl").args(["get", "--raw", path]).output().context("cannot run kubectl")?;
-        ensure!(output.status.success(), "GET {path}: {}", String::from_utf8_lossy(&output.stderr));
-        serde_json::from_slice(&output.stdout).with_context(|| format!("GET {path} gave no JSON"))
-    }
+fn openapi(server: &Client, group_version: &str) -> Value {
+    server.get(&format!("/openapi/v3{}", api_path(group_version))).ok()
 }
 
 /// The URL path under which a group version, such as `v1` or `apps/v1`, is served.

@@ -2,18 +2,15 @@
 
 mod generate;
 
-use std::path::Path;
-
 use anyhow::{Result, bail};
 
-const USAGE: &str = "usage: cargo xtask generate KUBE_APISERVER_BINARY
+const USAGE: &str = "usage: cargo xtask generate
 
-Rewrites src/schema/generated. KUBECONFIG must point at a fresh server started from that binary.";
+Starts the kube-apiserver that the tests use, and rewrites src/schema/generated from it.";
 
 fn main() -> Result<()> {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    match arguments.as_slice() {
-        [task, binary] if task == "generate" => generate::run(Path::new(binary)),
+    match std::env::args().skip(1).collect::<Vec<_>>().as_slice() {
+        [task] if task == "generate" => generate::run(),
         _ => bail!(USAGE),
     }
 }

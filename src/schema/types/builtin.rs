@@ -5,11 +5,8 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use super::table::{Entry, Line, TYPES};
+use super::table::{Entry, INDEXES, Line, TYPES};
 use super::{Encoding, Field, List, ListKey, ListKind, Node, Opaque, PatchStrategy, Scalar, Struct, Type};
-
-static INDEXES: LazyLock<HashMap<&str, usize>> =
-    LazyLock::new(|| TYPES.iter().enumerate().map(|(index, entry)| (entry.head.name(), index)).collect());
 
 static STRUCTS: LazyLock<Vec<Struct>> = LazyLock::new(|| TYPES.iter().map(structure).collect());
 

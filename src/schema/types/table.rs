@@ -8,11 +8,16 @@
 //! `{}` (a map). `strings` is a list of strings that protobuf wraps in a message. The number `2.5` is field 5 of
 //! a struct that is field 2 in protobuf and inlined in JSON; `-` marks a field that protobuf does not carry.
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use serde_json::Value;
 
 pub static TYPES: LazyLock<Vec<Entry>> = LazyLock::new(|| entries(include_str!("../generated/types.tsv")));
+
+/// Where in [`TYPES`] each name is.
+pub static INDEXES: LazyLock<HashMap<&str, usize>> =
+    LazyLock::new(|| TYPES.iter().enumerate().map(|(index, entry)| (entry.head.name(), index)).collect());
 
 pub struct Entry {
     pub head: Line,
@@ -69,4 +74,8 @@ pub fn entries(table: &'static str) -> Vec<Entry> {
         }
     }
     entries
+}
+
+pub fn type_named(name: &str) -> Option<&'static Entry> {
+    TYPES.get(*INDEXES.get(name)?)
 }

@@ -1,9 +1,10 @@
 //! The objects that a fresh kube-apiserver makes by itself, as one line of JSON each.
 
 use anyhow::{Result, ensure};
+use lodger_harness::Client;
 use serde_json::Value;
 
-use super::{Server, api_path, items, text};
+use super::{api_path, items, text};
 
 const COLLECTIONS: [(&str, &str); 9] = [
     ("v1", "namespaces"),
@@ -17,10 +18,10 @@ const COLLECTIONS: [(&str, &str); 9] = [
     ("apiregistration.k8s.io/v1", "apiservices"),
 ];
 
-pub fn table(server: &Server) -> Result<String> {
+pub fn table(server: &Client) -> Result<String> {
     let mut table = String::new();
     for (group_version, plural) in COLLECTIONS {
-        let list = server.get(&format!("{}/{plural}", api_path(group_version)))?;
+        let list = server.get(&format!("{}/{plural}", api_path(group_version))).ok();
         let mut objects = items(&list["items"]).to_vec();
         ensure!(!objects.is_empty(), "the server has made no {plural}");
         objects.sort_by_key(|object| ["namespace", "name"].map(|key| text(&object["metadata"][key]).to_owned()));

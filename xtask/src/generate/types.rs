@@ -4,10 +4,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use lodger_harness::Client;
 use serde_json::Value;
 
 use super::go_types::{Binary, GoType, Kind};
-use super::{Server, api_path, comma_separated, items, text};
+use super::{comma_separated, items, openapi, text};
 
 /// Sent on request, but absent from OpenAPI.
 const UNPUBLISHED: [&str; 2] = ["PartialObjectMetadata", "PartialObjectMetadataList"];
@@ -19,13 +20,13 @@ const FIELD_MARKERS: [(&str, &str); 4] = [
     ("mergeKey", "x-kubernetes-patch-merge-key"),
 ];
 
-pub fn table(server: &Server, group_versions: &[String], binary: &Binary) -> Result<String> {
+pub fn table(schemas: &BTreeMap<String, Value>, binary: &Binary) -> Result<String> {
     let mut table = String::new();
-    for (name, schema) in published(server, group_versions)? {
-        table += &type_line(&name, &schema);
+    for (name, schema) in schemas {
+        table += &type_line(name, schema);
         // A type without properties has a JSON form of its own, which the reader knows by name.
         if let Some(properties) = schema["properties"].as_object() {
-            let lines = field_lines(binary, binary.find_struct(&name)?, &schema, "").context(name.clone())?;
+            let lines = field_lines(binary, binary.find_struct(name)?, schema, "").context(name.clone())?;
             ensure!(lines.len() == properties.len(), "{name}: OpenAPI and the binary list different fields");
             table.extend(lines);
         }
@@ -38,16 +39,26 @@ pub fn table(server: &Server, group_versions: &[String], binary: &Binary) -> Res
     Ok(table)
 }
 
-fn published(server: &Server, group_versions: &[String]) -> Result<BTreeMap<String, Value>> {
+pub fn published(server: &Client, group_versions: &[String]) -> BTreeMap<String, Value> {
     let mut schemas = BTreeMap::new();
     for group_version in group_versions {
-        let document = server.get(&format!("/openapi/v3{}", api_path(group_version)))?;
-        for (name, schema) in document["components"]["schemas"].as_object().context("OpenAPI has no schemas")? {
+        let document = openapi(server, group_version);
+        for (name, schema) in document["components"]["schemas"].as_object().into_iter().flatten() {
             // The first wins: the core group's document has the longest list of kinds for the shared types.
             schemas.entry(name.clone()).or_insert_with(|| schema.clone());
         }
     }
-    Ok(schemas)
+    schemas
+}
+
+/// A macro call that names the `k8s-openapi` struct of each kind. Lists and watch events are generic there.
+pub fn rust_kinds(schemas: &BTreeMap<String, Value>) -> String {
+    let kinds = schemas.iter().filter(|(name, schema)| {
+        let is_generic = schema["properties"].get("items").is_some() || name.ends_with(".WatchEvent");
+        schema.get("x-kubernetes-group-version-kind").is_some() && !is_generic
+    });
+    let paths = kinds.map(|(name, _)| name.replace("io.k8s", "k8s_openapi").replace('.', "::").replace('-', "_"));
+    format!("kinds![\n{}]\n", paths.map(|path| format!("    {path},\n")).collect::<String>())
 }
 
 fn type_line(name: &str, schema: &Value) -> String {

@@ -1,0 +1,135 @@
+//! OpenAPI documents for built-in and custom resources, in versions 2 and 3.
+
+mod custom;
+mod definitions;
+mod descriptions;
+mod gnostic;
+mod paths;
+mod routes;
+
+use serde_json::{Map, Value, json};
+
+pub use self::gnostic::v2_protobuf;
+use self::routes::{Api, Route};
+use super::catalog::{self, ResourceInfo};
+
+const META: &str = "io.k8s.apimachinery.pkg.apis.meta.v1";
+
+/// One version of a custom resource.
+#[derive(Clone, Copy, Debug)]
+pub struct CustomResource<'a> {
+    pub info: &'a ResourceInfo,
+    pub list_kind: &'a str,
+    /// Its `openAPIV3Schema`.
+    pub schema: &'a Value,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Dialect {
+    V2,
+    V3,
+}
+
+impl Dialect {
+    fn reference_prefix(self) -> &'static str {
+        match self {
+            Self::V2 => "#/definitions/",
+            Self::V3 => "#/components/schemas/",
+        }
+    }
+
+    fn reference(self, name: &str) -> Value {
+        json!({"$ref": format!("{}{name}", self.reference_prefix())})
+    }
+
+    /// Sets a keyword of a schema. Version 3 ignores whatever is beside a `$ref`, so there it moves into `allOf`.
+    fn annotate(self, schema: &mut Value, keyword: &str, value: impl Into<Value>) {
+        if self == Self::V3 && schema.get("$ref").is_some() {
+            *schema = json!({"allOf": [schema.take()]});
+        }
+        schema[keyword] = value.into();
+    }
+}
+
+/// The document of a built-in group version. The core group is `""`.
+pub fn builtin_v3(group: &str, version: &str) -> Option<Value> {
+    let versions = &catalog::groups().iter().find(|known| known.name == group)?.versions;
+    let resources = &versions.iter().find(|known| known.name == version)?.resources;
+    let mut document = v3(kubernetes_info(), &Api { group, version }.builtin_routes(resources), Map::new());
+    document["components"]["securitySchemes"] = security_schemes();
+    Some(document)
+}
+
+/// The one version 2 document, with every built-in group in it.
+pub fn builtin_v2() -> Value {
+    let mut routes = Vec::new();
+    for group in catalog::groups() {
+        for version in &group.versions {
+            routes.extend(Api { group: &group.name, version: &version.name }.builtin_routes(&version.resources));
+        }
+    }
+    let mut document = v2_skeleton();
+    add_v2(&mut document, &routes, Map::new());
+    document
+}
+
+/// A version 2 document with no resources, only the types that all of them share.
+pub fn v2_skeleton() -> Value {
+    let shared = ["ObjectMeta", "ListMeta", "Status", "DeleteOptions", "Patch"].map(|name| format!("{META}.{name}"));
+    let mut definitions = Map::new();
+    definitions::add_builtin(&mut definitions, shared.into(), Dialect::V2);
+    json!({
+        "swagger": "2.0",
+        "info": kubernetes_info(),
+        "paths": {},
+        "definitions": definitions,
+        "securityDefinitions": security_schemes(),
+        "security": [{"BearerToken": []}],
+    })
+}
+
+/// The document of a group version made of custom resources.
+pub fn custom_v3(group: &str, version: &str, resources: &[CustomResource]) -> Value {
+    let api = Api { group, version };
+    let info = json!({"title": "Kubernetes CRD Swagger", "version": "v0.1.0"});
+    v3(info, &api.custom_routes(resources), custom::definitions(api, resources, Dialect::V3))
+}
+
+/// Adds custom resources to a document from [`builtin_v2`] or [`v2_skeleton`], leaving out of their schemas what
+/// version 2 cannot say.
+pub fn add_custom_v2(document: &mut Value, group: &str, version: &str, resources: &[CustomResource]) {
+    let api = Api { group, version };
+    add_v2(document, &api.custom_routes(resources), custom::definitions(api, resources, Dialect::V2));
+}
+
+fn v3(info: Value, routes: &[Route], mut schemas: Map<String, Value>) -> Value {
+    definitions::add_builtin(&mut schemas, needed(routes), Dialect::V3);
+    json!({"openapi": "3.0.0", "info": info, "paths": paths::render(routes, Dialect::V3), "components": {"schemas": schemas}})
+}
+
+fn add_v2(document: &mut Value, routes: &[Route], own: Map<String, Value>) {
+    if let Some(Value::Object(paths)) = document.get_mut("paths") {
+        paths.extend(paths::render(routes, Dialect::V2));
+    }
+    if let Some(Value::Object(definitions)) = document.get_mut("definitions") {
+        definitions::add_builtin(definitions, needed(routes), Dialect::V2);
+        // A custom group whose name mirrors a built-in package must not replace that package's types.
+        for (name, definition) in own {
+            definitions.entry(name).or_insert(definition);
+        }
+    }
+}
+
+/// The types that routes name, and `ObjectMeta`, which only the schemas of their objects do.
+fn needed(routes: &[Route]) -> Vec<String> {
+    let named = routes.iter().flat_map(|route| [route.request.clone(), route.reply.clone()]).flatten();
+    named.chain([format!("{META}.ObjectMeta")]).collect()
+}
+
+fn kubernetes_info() -> Value {
+    json!({"title": "Kubernetes", "version": "1.34"})
+}
+
+fn security_schemes() -> Value {
+    json!({"BearerToken": {"type": "apiKey", "name": "authorization", "in": "header"}})
+}
