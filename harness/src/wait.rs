@@ -47,7 +47,7 @@ pub fn eventually<O: Outcome>(what: &str, mut check: impl FnMut() -> O) -> O::Va
             Ok(value) => return value,
             Err(seen) if start.elapsed() > PATIENCE => panic!("waited {PATIENCE:?} in vain until {what}; saw {seen}"),
             Err(_) => {
-                std::thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_secs(1)))
+                std::thread::sleep((start.elapsed() / 50).clamp(Duration::from_millis(5), Duration::from_secs(1)))
             }
         }
     }
