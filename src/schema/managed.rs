@@ -55,7 +55,7 @@ pub fn record_update(schema: &Schema, live: Option<&Value>, new: &mut Value, man
     if ledger.is_empty() && live.is_some() {
         return;
     }
-    ledger.fit(schema);
+    ledger.fit(schema, manager.api_version);
     match live {
         Some(live) => record(schema, &mut ledger, live, new, manager),
         None => record(schema, &mut ledger, &blank(schema), new, manager),

@@ -64,10 +64,10 @@ fn starting_point(schema: &Schema, live: Option<&Value>, manager: &Manager) -> R
         Ledger::of(live).map_err(|why| Status::new(500, "", format_args!("failed to decode managed fields: {why}")))?;
     let mut old = live.clone();
     ledger::take_entries(&mut old);
-    ledger.fit(schema);
     if ledger.is_empty() {
         record(schema, &mut ledger, &blank(schema), &old, &Manager { name: BEFORE_FIRST_APPLY, ..*manager });
     }
+    ledger.fit(schema, manager.api_version);
     Ok((ledger, old))
 }
 

@@ -10,7 +10,7 @@ use super::Manager;
 use super::changes::Changes;
 use super::parts::step_type;
 use super::set::{FieldSet, InvalidFields};
-use super::versions::translate;
+use super::versions::{same_group, translate};
 use crate::schema::types::{Schema, Type};
 
 pub const MANAGED_FIELDS: &str = "managedFields";
@@ -171,14 +171,17 @@ impl Ledger {
         });
     }
 
+    /// Brings the entries in line with the type that is being written. Those of another API group go.
+    ///
     /// A custom schema can make a map or list atomic after its parts were given owners; each then owns the whole.
-    pub fn fit(&mut self, schema: &Schema) {
+    pub fn fit(&mut self, schema: &Schema, api_version: &str) {
         fn fit(ty: &Type, set: &mut FieldSet) {
             set.edit(|step, inner| match step_type(ty, step) {
                 ty if ty.is_atomic() => *inner = FieldSet::whole(),
                 ty => fit(ty, inner),
             });
         }
+        self.0.retain(|_, entry| same_group(&entry.api_version, api_version));
         if schema.is_custom() {
             self.0.values_mut().for_each(|entry| fit(schema.root(), &mut entry.fields));
         }

@@ -2,10 +2,10 @@
 
 use super::set::FieldSet;
 
-/// Paths of field names; `*` stands for any item of a list.
+/// Paths of field names.
 type Paths = &'static [&'static [&'static str]];
 
-/// The part of an object that a write answers for. What it sends for the rest is put back, and so is not its own.
+/// The part of an object that a write answers for. It neither gains the rest nor conflicts over it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     All,
@@ -13,14 +13,13 @@ pub enum Scope {
     /// All but `spec`: a status write can change `metadata`.
     OnlyStatus,
     Without(Paths),
-    Only(Paths),
 }
 
 impl Scope {
     /// The scope of writes to a built-in kind, or with an empty `kind` to a custom resource.
     pub fn of(kind: &str, subresource: &str, has_status: bool) -> Self {
         match (kind, subresource) {
-            (_, "scale") | ("ServiceCIDR", _) => Self::All,
+            (_, "scale" | "ephemeralcontainers" | "resize") | ("ServiceCIDR", _) => Self::All,
             ("CertificateSigningRequest", "") => Self::Without(&[&["spec"], &["status"]]),
             ("CertificateSigningRequest", "status") => Self::Without(&[&["spec"], &["status", "conditions"]]),
             ("CertificateSigningRequest", "approval") => Self::Without(&[&["spec"], &["status", "certificate"]]),
@@ -28,13 +27,6 @@ impl Scope {
             ("Pod", "status") => {
                 Self::Without(&[&["spec"], &["metadata", "deletionTimestamp"], &["metadata", "ownerReferences"]])
             }
-            ("Pod", "ephemeralcontainers") => Self::Only(&[&["spec", "ephemeralContainers"]]),
-            ("Pod", "resize") => Self::Only(&[
-                &["spec", "containers", "*", "resources"],
-                &["spec", "containers", "*", "resizePolicy"],
-                &["spec", "initContainers", "*", "resources"],
-                &["spec", "initContainers", "*", "resizePolicy"],
-            ]),
             (
                 "APIService"
                 | "CustomResourceDefinition"
@@ -56,7 +48,6 @@ impl Scope {
             Self::WithoutStatus => cut(set, &["status"]),
             Self::OnlyStatus => cut(set, &["spec"]),
             Self::Without(paths) => paths.iter().for_each(|path| cut(set, path)),
-            Self::Only(paths) => keep(set, paths),
         }
     }
 }
@@ -69,18 +60,6 @@ fn cut(set: &mut FieldSet, path: &[&str]) {
             cut(inner, rest);
         }
     });
-}
-
-/// Keeps only what leads to one of the paths or lies below one.
-fn keep(set: &mut FieldSet, paths: &[&[&str]]) {
-    if paths.is_empty() {
-        *set = FieldSet::default();
-    } else if !paths.iter().any(|path| path.is_empty()) {
-        set.edit(|step, inner| {
-            let name = step.field_name().unwrap_or("*");
-            keep(inner, &paths.iter().filter_map(|path| path.strip_prefix(&[name])).collect::<Vec<_>>());
-        });
-    }
 }
 
 /// Takes out the fields that say which object this is, or that the server keeps: nobody owns those.

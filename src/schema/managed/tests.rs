@@ -185,12 +185,20 @@ fn kubectl_takes_over_only_what_it_last_applied() {
 
 #[test]
 fn a_field_keeps_its_owner_under_another_name() {
-    let mut event = Stored::new("v1", "Event");
-    let mut object = event.update("core", json!({"message": "a"}));
-    object["note"] = object.as_object_mut().unwrap().remove("message").unwrap();
+    let kind = "HorizontalPodAutoscaler";
+    let mut object =
+        Stored::new("autoscaling/v1", kind).update("old", json!({"spec": {"targetCPUUtilizationPercentage": 1}}));
+    object["spec"] = json!({"metrics": [{"type": "Resource"}]});
+    let mut autoscaler = Stored { object: Some(object), ..Stored::new("autoscaling/v2", kind) };
+    let status = autoscaler.apply("new", json!({"spec": {"metrics": []}}), false).unwrap_err();
+    assert!(status.message.ends_with("using autoscaling/v1: .spec.targetCPUUtilizationPercentage"), "{status}");
+}
+
+#[test]
+fn entries_of_another_group_are_dropped() {
+    let object = Stored::new("v1", "Event").update("core", json!({"reason": "a", "type": "Normal"}));
     let mut event = Stored { object: Some(object), ..Stored::new("events.k8s.io/v1", "Event") };
-    let status = event.apply("new", json!({"note": "b"}), false).unwrap_err();
-    assert_eq!(status.message, r#"Apply failed with 1 conflict: conflict with "core" using v1: .message"#);
+    assert_eq!(owners(&event.apply("new", json!({"reason": "b"}), false).unwrap()), json!({"new": {"f:reason": {}}}));
 }
 
 #[test]

@@ -1,51 +1,33 @@
 //! Field sets across the versions of an API.
 //!
-//! An entry names fields as its own version does. Nearly always the versions agree; the table holds the built-in
-//! fields that differ. Fields that a conversion webhook moves are not followed.
+//! An entry names fields as its own version does. Among built-in kinds only the autoscaler's versions disagree. Fields
+//! that a custom resource's conversion webhook moves are not followed.
 
 use std::borrow::Cow;
 
 use super::set::FieldSet;
 
-struct Renames {
-    versions: [&'static str; 2],
-    /// The path to the struct that holds the field, and the field's name in each version.
-    fields: &'static [(&'static [&'static str], [&'static str; 2])],
-}
-
-const RENAMES: [Renames; 2] = [
-    Renames {
-        versions: ["v1", "events.k8s.io/v1"],
-        fields: &[
-            (&[], ["count", "deprecatedCount"]),
-            (&[], ["firstTimestamp", "deprecatedFirstTimestamp"]),
-            (&[], ["involvedObject", "regarding"]),
-            (&[], ["lastTimestamp", "deprecatedLastTimestamp"]),
-            (&[], ["message", "note"]),
-            (&[], ["reportingComponent", "reportingController"]),
-            (&[], ["source", "deprecatedSource"]),
-        ],
-    },
-    Renames {
-        versions: ["autoscaling/v1", "autoscaling/v2"],
-        fields: &[
-            (&["spec"], ["targetCPUUtilizationPercentage", "metrics"]),
-            (&["status"], ["currentCPUUtilizationPercentage", "currentMetrics"]),
-        ],
-    },
+/// The path to a struct, and the name of its field in `autoscaling/v1` and in `autoscaling/v2`.
+const AUTOSCALER_FIELDS: [(&[&str], &str, &str); 2] = [
+    (&["spec"], "targetCPUUtilizationPercentage", "metrics"),
+    (&["status"], "currentCPUUtilizationPercentage", "currentMetrics"),
 ];
 
 /// The fields of `set`, which version `from` names, under the names of version `to`.
 pub fn translate<'a>(set: &'a FieldSet, from: &str, to: &str) -> Cow<'a, FieldSet> {
     let mut set = Cow::Borrowed(set);
-    for Renames { versions, fields } in &RENAMES {
-        for &(parent, [first, second]) in *fields {
-            if *versions == [from, to] {
-                set.to_mut().rename(parent, first, second);
-            } else if *versions == [to, from] {
-                set.to_mut().rename(parent, second, first);
-            }
+    for (parent, v1, v2) in AUTOSCALER_FIELDS {
+        match (from, to) {
+            ("autoscaling/v1", "autoscaling/v2") => set.to_mut().rename(parent, v1, v2),
+            ("autoscaling/v2", "autoscaling/v1") => set.to_mut().rename(parent, v2, v1),
+            _ => {}
         }
     }
     set
+}
+
+/// Ownership does not carry over from one group to another, not even between the two Event APIs.
+pub fn same_group(one: &str, other: &str) -> bool {
+    let [one, other] = [one, other].map(|api_version| api_version.split_once('/').map(|(group, _)| group));
+    one == other
 }
