@@ -1,6 +1,7 @@
 //! What makes each kind different from the others: one [`Strategy`] a kind. No I/O and no tenants.
 
 pub mod address;
+pub mod autoscaler;
 mod checks;
 pub mod claim;
 mod config_map;
@@ -11,16 +12,22 @@ pub mod event;
 mod lease;
 pub mod metadata;
 pub mod namespace;
+pub mod node_selector;
 pub mod optional;
 mod plain;
 pub mod pod;
 mod rbac;
+pub mod resource_name;
+pub mod scale;
+pub mod schedule;
 mod secret;
 pub mod service;
 mod service_account;
 mod strategy;
 pub mod table;
 pub mod view;
+pub mod volume_driver;
+pub mod workload;
 
 pub use crate::schema::names;
 pub use strategy::{Column, Kind, Policy, Propagation, SelectableField, Strategy, Subresource, Write};
@@ -45,6 +52,17 @@ static KINDS: &[(&str, &str, &str, &dyn Strategy)] = &[
     ("rbac.authorization.k8s.io", "v1", "Role", &rbac::Roles),
     ("rbac.authorization.k8s.io", "v1", "RoleBinding", &rbac::Bindings),
     ("", "v1", "Pod", &pod::Pods),
+    ("", "v1", "PodTemplate", &workload::pod_template::PodTemplates),
+    ("", "v1", "ReplicationController", &workload::replication_controller::ReplicationControllers),
+    ("apps", "v1", "ControllerRevision", &workload::controller_revision::ControllerRevisions),
+    ("apps", "v1", "DaemonSet", &workload::daemon_set::DaemonSets),
+    ("apps", "v1", "Deployment", &workload::deployment::Deployments),
+    ("apps", "v1", "ReplicaSet", &workload::replica_set::ReplicaSets),
+    ("apps", "v1", "StatefulSet", &workload::stateful_set::StatefulSets),
+    ("autoscaling", "v2", "HorizontalPodAutoscaler", &autoscaler::Autoscalers),
+    ("batch", "v1", "CronJob", &workload::cron_job::CronJobs),
+    ("batch", "v1", "Job", &workload::job::Jobs),
+    ("policy", "v1", "PodDisruptionBudget", &workload::disruption_budget::DisruptionBudgets),
 ];
 
 /// The strategy of a built-in kind.

@@ -73,6 +73,21 @@ impl Report {
         }
     }
 
+    /// Checks a controller's name, such as `example.com/controller`.
+    pub fn domain_prefixed_path(&mut self, path: &Path, text: &str) {
+        if !self.require(path, text) {
+            return;
+        }
+        let Some((domain, rest)) = text.split_once('/').filter(|(domain, rest)| !domain.is_empty() && !rest.is_empty())
+        else {
+            return self.invalid(path, text, r#"must be a domain-prefixed path (such as "acme.io/foo")"#);
+        };
+        self.check(path, domain, names::dns_subdomain);
+        if !rest.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte)) {
+            self.invalid(path, rest, names::pattern_fault("Invalid path", r"[A-Za-z0-9/\-._~%!$&'()*+,;=:]+", &[]));
+        }
+    }
+
     pub fn port(&mut self, path: &Path, port: i32) {
         for fault in names::port_number(port) {
             self.invalid(path, port, fault);

@@ -49,18 +49,23 @@ pub fn label_selector(selector: Option<&LabelSelector>, path: &Path, report: &mu
 }
 
 fn selector_requirement(requirement: &LabelSelectorRequirement, path: &Path, report: &mut Report) {
-    let values = path.child("values");
-    match (requirement.operator.as_str(), requirement.values.items()) {
-        ("In" | "NotIn", []) => report.required(&values, "must be specified when `operator` is 'In' or 'NotIn'"),
+    selector_operator(&requirement.operator, requirement.values.items(), path, report);
+    report.check(&path.child("key"), &requirement.key, names::qualified_name);
+    for (path, value) in requirement.values.at(&path.child("values")) {
+        report.check(&path, value, names::label_value);
+    }
+}
+
+/// Checks that the operator of the requirement at `path` is known and suits its values.
+pub fn selector_operator(operator: &str, values: &[String], path: &Path, report: &mut Report) {
+    let list = path.child("values");
+    match (operator, values) {
+        ("In" | "NotIn", []) => report.required(&list, "must be specified when `operator` is 'In' or 'NotIn'"),
         ("Exists" | "DoesNotExist", [_, ..]) => {
-            report.forbidden(&values, "may not be specified when `operator` is 'Exists' or 'DoesNotExist'");
+            report.forbidden(&list, "may not be specified when `operator` is 'Exists' or 'DoesNotExist'");
         }
         ("In" | "NotIn" | "Exists" | "DoesNotExist", _) => {}
-        (operator, _) => report.invalid(&path.child("operator"), operator, "not a valid selector operator"),
-    }
-    report.check(&path.child("key"), &requirement.key, names::qualified_name);
-    for (path, value) in requirement.values.at(&values) {
-        report.check(&path, value, names::label_value);
+        _ => report.invalid(&path.child("operator"), operator, "not a valid selector operator"),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Pods, and the pod templates inside other kinds.
 
+pub mod check;
 mod columns;
 pub mod containers;
 mod defaults;
@@ -7,6 +8,8 @@ mod gated;
 mod prepare;
 pub mod profiles;
 pub mod resources;
+pub mod template;
+pub mod warnings;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PodSpec, PodStatus};
@@ -15,7 +18,7 @@ use serde_json::Value;
 use super::table::selectable;
 use super::view::Object;
 use super::{Column, Kind, Policy, SelectableField, Write, names};
-use crate::schema::field::Report;
+use crate::schema::field::{Path, Report};
 
 pub type Pod = Object<PodSpec, PodStatus>;
 
@@ -56,7 +59,13 @@ impl Kind for Pods {
         }
     }
 
-    fn validate(_: &Pod, _: Option<&Pod>, _: &Write, _: &mut Report) {}
+    fn validate(pod: &Pod, old: Option<&Pod>, write: &Write, report: &mut Report) {
+        check::write(pod, old, write.subresource, report);
+        if old.is_none() && report.errors.is_empty() {
+            warnings::of_name(&pod.metadata, "the Pod's hostname", report);
+            warnings::all(&pod.metadata, &pod.spec, &Path::default(), report);
+        }
+    }
 
     fn cells(pod: &Pod, now: Timestamp) -> Vec<Value> {
         columns::cells(pod, now)

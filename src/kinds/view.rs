@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 /// A missing spec or status reads as an empty one, as it does in Kubernetes.
-#[derive(Debug, Default, serde::Deserialize)]
+#[derive(Debug, Default, PartialEq, serde::Deserialize)]
 #[serde(default)]
 pub struct Object<Spec: Default, Status: Default> {
     pub metadata: ObjectMeta,

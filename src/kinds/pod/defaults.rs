@@ -12,6 +12,7 @@ use super::resources::{self, Side};
 use crate::kinds::defaults::{
     each, fill_amounts, get, get_mut, put, remove, round_amounts, set, set_if_zero, text, walk,
 };
+use crate::kinds::{claim, volume_driver};
 use crate::schema::quantity::Quantity;
 
 const FILE_MODE: i32 = 0o644;
@@ -164,7 +165,6 @@ fn of_volume(volume: &mut Value) {
     }
     for (kind, source) in fields {
         match kind.as_str() {
-            "hostPath" => set(source, "type", ""),
             "secret" | "configMap" => set(source, "defaultMode", FILE_MODE),
             "downwardAPI" => {
                 set(source, "defaultMode", FILE_MODE);
@@ -175,24 +175,8 @@ fn of_volume(volume: &mut Value) {
                 walk(source, "sources.downwardAPI.items.fieldRef", &mut of_field_reference);
                 walk(source, "sources.serviceAccountToken", &mut |token| set(token, "expirationSeconds", 3600));
             }
-            "ephemeral" => walk(source, "volumeClaimTemplate.spec", &mut |spec| set(spec, "volumeMode", "Filesystem")),
-            "iscsi" => set_if_zero(source, "iscsiInterface", "default"),
-            "rbd" => {
-                set_if_zero(source, "pool", "rbd");
-                set_if_zero(source, "user", "admin");
-                set_if_zero(source, "keyring", "/etc/ceph/keyring");
-            }
-            "azureDisk" => {
-                set(source, "cachingMode", "ReadWrite");
-                set(source, "fsType", "ext4");
-                set(source, "readOnly", false);
-                set(source, "kind", "Shared");
-            }
-            "scaleIO" => {
-                set_if_zero(source, "storageMode", "ThinProvisioned");
-                set_if_zero(source, "fsType", "xfs");
-            }
-            _ => {}
+            "ephemeral" => walk(source, "volumeClaimTemplate.spec", &mut claim::set_spec_defaults),
+            driver => volume_driver::set_defaults(driver, source),
         }
     }
 }

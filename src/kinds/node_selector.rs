@@ -1,0 +1,95 @@
+//! Selectors of nodes, and the node labels that are no longer set.
+
+use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm};
+
+use super::optional::OptionalList;
+use super::{metadata, names};
+use crate::schema::field::{Path, Report};
+
+pub fn check(selector: &NodeSelector, path: &Path, report: &mut Report) {
+    let list = path.child("nodeSelectorTerms");
+    if selector.node_selector_terms.is_empty() {
+        report.required(&list, "must have at least one node selector term");
+    }
+    for (path, term) in selector.node_selector_terms.at(&list) {
+        check_preference(term, &path, report);
+        for (path, requirement) in term.match_expressions.at(&path.child("matchExpressions")) {
+            for (path, value) in requirement.values.at(&path.child("values")) {
+                report.check(&path, value, names::label_value);
+            }
+        }
+    }
+}
+
+/// A term that is only preferred may name values that no label can have.
+pub fn check_preference(term: &NodeSelectorTerm, path: &Path, report: &mut Report) {
+    for (path, NodeSelectorRequirement { key, operator, values }) in
+        term.match_expressions.at(&path.child("matchExpressions"))
+    {
+        match (operator.as_str(), values.items()) {
+            ("Gt" | "Lt", [_]) => {}
+            ("Gt" | "Lt", _) => {
+                report
+                    .required(&path.child("values"), "must be specified single value when `operator` is 'Lt' or 'Gt'");
+            }
+            (operator, values) => metadata::selector_operator(operator, values, &path, report),
+        }
+        report.check(&path.child("key"), key, names::qualified_name);
+    }
+    for (path, requirement) in term.match_fields.at(&path.child("matchFields")) {
+        field_requirement(requirement, &path, report);
+    }
+}
+
+fn field_requirement(
+    NodeSelectorRequirement { key, operator, values }: &NodeSelectorRequirement,
+    path: &Path,
+    report: &mut Report,
+) {
+    let list = path.child("values");
+    if !matches!(operator.as_str(), "In" | "NotIn") {
+        report.invalid(&path.child("operator"), operator, "not a valid selector operator");
+    } else if values.items().len() != 1 {
+        report.required(&list, "must be only one value when `operator` is 'In' or 'NotIn' for node field selector");
+    }
+    if key == "metadata.name" {
+        values.at(&list).for_each(|(path, name)| report.check(&path, name, names::dns_subdomain));
+    } else {
+        report.invalid(&path.child("key"), key, "not a valid field selector key");
+    }
+}
+
+/// What to tell someone who selects by a label that is no longer set.
+pub fn retired_label(key: &str) -> Option<&'static str> {
+    Some(match key {
+        "beta.kubernetes.io/arch" => r#"deprecated since v1.14; use "kubernetes.io/arch" instead"#,
+        "beta.kubernetes.io/os" => r#"deprecated since v1.14; use "kubernetes.io/os" instead"#,
+        "beta.kubernetes.io/instance-type" => {
+            r#"deprecated since v1.17; use "node.kubernetes.io/instance-type" instead"#
+        }
+        "failure-domain.beta.kubernetes.io/region" => {
+            r#"deprecated since v1.17; use "topology.kubernetes.io/region" instead"#
+        }
+        "failure-domain.beta.kubernetes.io/zone" => {
+            r#"deprecated since v1.17; use "topology.kubernetes.io/zone" instead"#
+        }
+        "app.kubernetes.io/created-by" => "deprecated since v1.9",
+        "scheduler.alpha.kubernetes.io/preferAvoidPods" => "deprecated since v1.22; use Taints and Tolerations instead",
+        "node-role.kubernetes.io/master" => r#"use "node-role.kubernetes.io/control-plane" instead"#,
+        _ => return None,
+    })
+}
+
+/// Warns of retired labels, and of values that no label can have.
+pub fn warn_of_term(term: &NodeSelectorTerm, path: &Path, report: &mut Report) {
+    for (path, expression) in term.match_expressions.at(&path.child("matchExpressions")) {
+        if let Some(advice) = retired_label(&expression.key) {
+            report.warn(format!("{path}.key: {} is {advice}", expression.key));
+        }
+        for (path, value) in expression.values.at(&path.child("values")) {
+            names::label_value(value)
+                .iter()
+                .for_each(|fault| report.warn(format!("{path}: {value} is invalid, {fault}")));
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The `scale` subresource of Deployments, ReplicaSets, StatefulSets and ReplicationControllers.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::defaults::{copy, get, put};
+use crate::schema::selector::Selector;
+
+/// The object's `autoscaling/v1` Scale.
+pub fn read(object: &Value) -> Value {
+    let mut scale = json!({"kind": "Scale", "apiVersion": "autoscaling/v1", "spec": {}, "status": {"replicas": 0}});
+    for field in ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"] {
+        copy(&mut scale, &format!("metadata.{field}"), object);
+    }
+    for field in ["spec.replicas", "status.replicas"] {
+        if let Some(count) = get(object, field).filter(|count| **count != 0) {
+            put(&mut scale, field, count.clone());
+        }
+    }
+    if let Some(selector) = get(object, "spec.selector").and_then(selector) {
+        put(&mut scale, "status.selector", selector.to_string());
+    }
+    scale
+}
+
+/// Changes the object as a write of its Scale asks.
+pub fn write(object: &mut Value, replicas: i64) {
+    put(object, "spec.replicas", replicas);
+}
+
+/// A ReplicationController's selector is a plain map of labels, which no other selector can be read as.
+fn selector(selector: &Value) -> Option<Selector> {
+    match BTreeMap::deserialize(selector) {
+        Ok(labels) => Some(Selector::from_labels(&labels)),
+        Err(_) => Selector::from_api(&LabelSelector::deserialize(selector).ok()?).ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_kinds_of_selector_are_shown() {
+        for selector in [json!({"app": "web"}), json!({"matchLabels": {"app": "web"}})] {
+            let mut object = json!({"metadata": {"name": "a", "labels": {}}, "spec": {"selector": selector}});
+            write(&mut object, 3);
+            let scale = read(&object);
+            assert_eq!((&scale["metadata"], &scale["spec"]), (&json!({"name": "a"}), &json!({"replicas": 3})));
+            assert_eq!(scale["status"], json!({"replicas": 0, "selector": "app=web"}));
+        }
+    }
+}
