@@ -44,6 +44,7 @@ impl Level {
 pub struct Cluster {
     admin: Kubeconfig,
     api_server: Mutex<Daemon>,
+    etcd_url: String,
     others: Vec<Daemon>,
     sandbox: Option<Sandbox>,
     network: Network,
@@ -81,6 +82,7 @@ impl Cluster {
         Some(Self {
             admin,
             api_server: Mutex::new(api_server),
+            etcd_url,
             others,
             sandbox,
             network: Network::of_thread(),
@@ -106,6 +108,11 @@ impl Cluster {
     /// A member of `system:masters`.
     pub fn admin(&self) -> &Kubeconfig {
         &self.admin
+    }
+
+    /// Where the API server's etcd listens, in plain HTTP.
+    pub fn etcd_url(&self) -> &str {
+        &self.etcd_url
     }
 
     /// `kill -9`. Not for a shared cluster.

@@ -47,7 +47,7 @@ impl DecodeError {
 /// complaint for each unknown field that it removed.
 ///
 /// For a built-in kind a value of the wrong type is an error, and after success the `k8s-openapi` struct can be
-/// deserialized. For its sake the three times that it insists on (such as a `Condition`'s `lastTransitionTime`)
+/// deserialized. For its sake the few times that it insists on (such as a `Condition`'s `lastTransitionTime`)
 /// are Go's zero time, `0001-01-01T00:00:00Z`, when they are unset. For a custom schema only `metadata` is
 /// checked; other wrong types are left for validation.
 pub fn normalize(schema: &Schema, value: &mut Value) -> Result<Vec<String>, DecodeError> {

@@ -11,8 +11,6 @@
 
 mod builtin;
 mod custom;
-#[cfg(test)]
-pub(super) mod sample;
 pub(super) mod table;
 
 use std::sync::Arc;

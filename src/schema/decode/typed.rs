@@ -21,9 +21,9 @@ pub fn normalize(ty: &Type, value: &mut Value, trail: &Trail, unknown: &mut Comp
     }
     match (ty.shape(), value) {
         (Shape::Struct(fields), Value::Object(members)) => structure(fields, members, trail, unknown),
-        (Shape::Map(ty), Value::Object(members)) => {
-            members.iter_mut().try_for_each(|(key, member)| normalize(ty, member, &Trail::Key(trail, key), unknown))
-        }
+        (Shape::Map(ty), Value::Object(members)) => members.iter_mut().try_for_each(|(key, member)| {
+            normalize(ty, member, &Trail::Key(trail, key), unknown).map(|()| spell_out_unset_time(ty, member))
+        }),
         (Shape::List(list), Value::Array(items)) => each(&list.item, items, trail, unknown),
         (Shape::Scalar(kind), value) => {
             if scalar(kind, value)? {
@@ -101,15 +101,20 @@ fn member(field: &Field, value: &mut Value, trail: &Trail, unknown: &mut Complai
     match (shape, &*value) {
         // Storage cannot tell an empty list from none. A list of objects is never stored, so its items stay.
         (Shape::List(_), Value::Array(items)) if items.is_empty() && field.name != "items" => *value = Value::Null,
-        (Shape::Scalar(kind @ (Scalar::Time | Scalar::MicroTime)), Value::Null) if cannot_be_null(field) => {
-            *value = time::to_json(time::ZERO, kind);
-        }
+        _ if cannot_be_null(field) => spell_out_unset_time(&field.ty, value),
         _ => {}
     }
     Ok(is_always_written(field) || if field.encoding.pointer { !value.is_null() } else { !is_empty(value) })
 }
 
-/// Whether `k8s-openapi` refuses an object in which this time is null.
+/// For the places where Go writes `null` but `k8s-openapi` cannot read it.
+fn spell_out_unset_time(ty: &Type, value: &mut Value) {
+    if let (Value::Null, Shape::Scalar(kind @ (Scalar::Time | Scalar::MicroTime))) = (&value, ty.shape()) {
+        *value = time::to_json(time::ZERO, kind);
+    }
+}
+
+/// Whether `k8s-openapi` insists on this field, if it is a time.
 fn cannot_be_null(field: &Field) -> bool {
     field.required && !field.encoding.omit_empty && field.name != "eventTime"
 }

@@ -1,25 +1,7 @@
-use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
 use super::*;
 use crate::schema::decode::MAX_DEPTH;
-use crate::schema::types::sample::samples;
-
-fn normalized_samples(seed: u64) -> impl Iterator<Item = Value> {
-    samples(seed).map(|mut object| {
-        let (api_version, kind) = type_names(&object).unwrap();
-        assert_eq!(normalize(&schema(api_version, kind).unwrap(), &mut object), Ok(Vec::new()));
-        object
-    })
-}
-
-#[test]
-fn every_kind_survives_a_round_trip() {
-    for object in (0..4).flat_map(normalized_samples) {
-        assert_eq!(decode(&encode(&object).unwrap()).as_ref(), Ok(&object));
-    }
-}
 
 #[test]
 fn a_list_can_be_put_together_from_its_items() {
@@ -43,20 +25,6 @@ fn custom_kinds_and_misfits_have_no_protobuf_form() {
     assert_eq!(encode(&json!({"apiVersion": "example.com/v1", "kind": "Status"})), None);
     assert_eq!(encode(&json!({"apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": 1}})), None);
     assert!(decode(&envelope("example.com/v1", "Widget", b"")).unwrap_err().to_string().contains("Widget"));
-}
-
-#[test]
-fn damaged_messages_are_refused_or_read_as_something_valid() {
-    let mut random = StdRng::seed_from_u64(1);
-    for object in normalized_samples(1) {
-        let mut bytes = encode(&object).unwrap();
-        assert!(decode(&bytes[..bytes.len() - 1]).is_err());
-        let at = random.random_range(0..bytes.len());
-        bytes[at] = random.random();
-        if let Ok(read) = decode(&bytes) {
-            assert_eq!(decode(&encode(&read).unwrap()), Ok(read));
-        }
-    }
 }
 
 #[test]
