@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Event, EventSource};
 
+use crate::kinds::decode::NO_TIME;
 use crate::kinds::names;
 use crate::kinds::optional::OptionalText;
 use crate::schema::field::{Path, Report};
@@ -88,7 +89,7 @@ fn series(event: &Event, report: &mut Report) {
     if series.count.is_none_or(|count| count < 2) {
         report.invalid(&Path::new("series.count"), "", "should be at least 2");
     }
-    if series.last_observed_time.is_none() {
+    if series.last_observed_time.as_ref().is_none_or(|time| time.0 == NO_TIME) {
         report.required(&Path::new("series.lastObservedTime"), "");
     }
 }
