@@ -1,28 +1,41 @@
 //! What makes each kind different from the others: one [`Strategy`] a kind. No I/O and no tenants.
 
 pub mod address;
+mod admission;
+mod api_service;
 pub mod autoscaler;
+mod certificate_request;
 mod checks;
 pub mod claim;
+mod component_status;
 mod config_map;
 mod decode;
 pub mod defaults;
+mod devices;
 mod endpoints;
 pub mod event;
+mod flow_control;
 mod lease;
+mod limit_range;
 pub mod metadata;
 pub mod namespace;
+mod networking;
+mod node;
 pub mod node_selector;
 pub mod optional;
 mod plain;
 pub mod pod;
+pub mod priority_class;
 mod rbac;
 pub mod resource_name;
+mod resource_quota;
+mod runtime_class;
 pub mod scale;
 pub mod schedule;
 mod secret;
 pub mod service;
 mod service_account;
+pub mod storage;
 mod strategy;
 pub mod table;
 pub mod view;
@@ -37,23 +50,27 @@ pub static PLAIN: &dyn Strategy = &plain::Plain;
 
 /// The group, version, kind and strategy of every built-in kind that is stored.
 static KINDS: &[(&str, &str, &str, &dyn Strategy)] = &[
+    ("", "v1", "ComponentStatus", &component_status::ComponentStatuses),
     ("", "v1", "ConfigMap", &config_map::ConfigMaps),
     ("", "v1", "Endpoints", &endpoints::Endpoints),
     ("", "v1", "Event", &event::CoreEvents),
+    ("", "v1", "LimitRange", &limit_range::LimitRanges),
     ("", "v1", "Namespace", &namespace::Namespaces),
+    ("", "v1", "Node", &node::Nodes),
+    ("", "v1", "PersistentVolume", &storage::Volumes),
     ("", "v1", "PersistentVolumeClaim", &claim::Claims),
-    ("", "v1", "Secret", &secret::Secrets),
-    ("", "v1", "Service", &service::Services),
-    ("", "v1", "ServiceAccount", &service_account::ServiceAccounts),
-    ("coordination.k8s.io", "v1", "Lease", &lease::Leases),
-    ("events.k8s.io", "v1", "Event", &event::Events),
-    ("rbac.authorization.k8s.io", "v1", "ClusterRole", &rbac::Roles),
-    ("rbac.authorization.k8s.io", "v1", "ClusterRoleBinding", &rbac::Bindings),
-    ("rbac.authorization.k8s.io", "v1", "Role", &rbac::Roles),
-    ("rbac.authorization.k8s.io", "v1", "RoleBinding", &rbac::Bindings),
     ("", "v1", "Pod", &pod::Pods),
     ("", "v1", "PodTemplate", &workload::pod_template::PodTemplates),
     ("", "v1", "ReplicationController", &workload::replication_controller::ReplicationControllers),
+    ("", "v1", "ResourceQuota", &resource_quota::ResourceQuotas),
+    ("", "v1", "Secret", &secret::Secrets),
+    ("", "v1", "Service", &service::Services),
+    ("", "v1", "ServiceAccount", &service_account::ServiceAccounts),
+    ("admissionregistration.k8s.io", "v1", "MutatingWebhookConfiguration", &admission::Webhooks::<true>),
+    ("admissionregistration.k8s.io", "v1", "ValidatingAdmissionPolicy", &admission::Policies),
+    ("admissionregistration.k8s.io", "v1", "ValidatingAdmissionPolicyBinding", &admission::PolicyBindings),
+    ("admissionregistration.k8s.io", "v1", "ValidatingWebhookConfiguration", &admission::Webhooks::<false>),
+    ("apiregistration.k8s.io", "v1", "APIService", &api_service::ApiServices),
     ("apps", "v1", "ControllerRevision", &workload::controller_revision::ControllerRevisions),
     ("apps", "v1", "DaemonSet", &workload::daemon_set::DaemonSets),
     ("apps", "v1", "Deployment", &workload::deployment::Deployments),
@@ -62,7 +79,34 @@ static KINDS: &[(&str, &str, &str, &dyn Strategy)] = &[
     ("autoscaling", "v2", "HorizontalPodAutoscaler", &autoscaler::Autoscalers),
     ("batch", "v1", "CronJob", &workload::cron_job::CronJobs),
     ("batch", "v1", "Job", &workload::job::Jobs),
+    ("certificates.k8s.io", "v1", "CertificateSigningRequest", &certificate_request::CertificateRequests),
+    ("coordination.k8s.io", "v1", "Lease", &lease::Leases),
+    ("discovery.k8s.io", "v1", "EndpointSlice", &networking::EndpointSlices),
+    ("events.k8s.io", "v1", "Event", &event::Events),
+    ("flowcontrol.apiserver.k8s.io", "v1", "FlowSchema", &flow_control::FlowSchemas),
+    ("flowcontrol.apiserver.k8s.io", "v1", "PriorityLevelConfiguration", &flow_control::PriorityLevels),
+    ("networking.k8s.io", "v1", "IPAddress", &networking::IpAddresses),
+    ("networking.k8s.io", "v1", "Ingress", &networking::Ingresses),
+    ("networking.k8s.io", "v1", "IngressClass", &networking::IngressClasses),
+    ("networking.k8s.io", "v1", "NetworkPolicy", &networking::NetworkPolicies),
+    ("networking.k8s.io", "v1", "ServiceCIDR", &networking::ServiceCidrs),
+    ("node.k8s.io", "v1", "RuntimeClass", &runtime_class::RuntimeClasses),
     ("policy", "v1", "PodDisruptionBudget", &workload::disruption_budget::DisruptionBudgets),
+    ("rbac.authorization.k8s.io", "v1", "ClusterRole", &rbac::Roles),
+    ("rbac.authorization.k8s.io", "v1", "ClusterRoleBinding", &rbac::Bindings),
+    ("rbac.authorization.k8s.io", "v1", "Role", &rbac::Roles),
+    ("rbac.authorization.k8s.io", "v1", "RoleBinding", &rbac::Bindings),
+    ("resource.k8s.io", "v1", "DeviceClass", &devices::Classes),
+    ("resource.k8s.io", "v1", "ResourceClaim", &devices::Claims),
+    ("resource.k8s.io", "v1", "ResourceClaimTemplate", &devices::ClaimTemplates),
+    ("resource.k8s.io", "v1", "ResourceSlice", &devices::Slices),
+    ("scheduling.k8s.io", "v1", "PriorityClass", &priority_class::PriorityClasses),
+    ("storage.k8s.io", "v1", "CSIDriver", &storage::Drivers),
+    ("storage.k8s.io", "v1", "CSINode", &storage::Nodes),
+    ("storage.k8s.io", "v1", "CSIStorageCapacity", &storage::Capacities),
+    ("storage.k8s.io", "v1", "StorageClass", &storage::StorageClasses),
+    ("storage.k8s.io", "v1", "VolumeAttachment", &storage::Attachments),
+    ("storage.k8s.io", "v1", "VolumeAttributesClass", &storage::AttributesClasses),
 ];
 
 /// The strategy of a built-in kind.

@@ -31,6 +31,29 @@ impl Report {
         }
     }
 
+    /// As [`Self::check`], but all faults make one error. Returns whether there are none.
+    pub fn check_joined(&mut self, path: &Path, text: &str, syntax: impl Fn(&str) -> Vec<String>) -> bool {
+        let faults = syntax(text);
+        if !faults.is_empty() {
+            self.invalid(path, text, faults.join(","));
+        }
+        faults.is_empty()
+    }
+
+    /// The name of a driver of volumes or devices: a short subdomain, in any case.
+    pub fn driver_name(&mut self, path: &Path, name: &str) {
+        self.require(path, name);
+        self.max_bytes(path, name, 63);
+        self.check(path, name, names::driver_name);
+    }
+
+    /// Reports a list in which `*` stands beside other `things`.
+    pub fn lone_wildcard(&mut self, path: &Path, list: &[String], things: &str) {
+        if list.len() > 1 && list.iter().any(|item| item == "*") {
+            self.invalid(path, list, format!("if '*' is present, must not specify other {things}"));
+        }
+    }
+
     /// Reports an empty text as missing, and returns whether there is one.
     pub fn require(&mut self, path: &Path, text: &str) -> bool {
         if text.is_empty() {

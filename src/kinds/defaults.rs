@@ -52,6 +52,11 @@ pub fn remove(object: &mut Value, path: &str) -> Option<Value> {
     }
 }
 
+/// Removes `fields` from every object that [`walk`] finds at `path`.
+pub fn remove_all(object: &mut Value, path: &str, fields: &[&str]) {
+    walk(object, path, &mut |found| fields.iter().for_each(|field| drop(remove(found, field))));
+}
+
 /// A field that is present and not null.
 pub fn get<'a>(object: &'a Value, path: &str) -> Option<&'a Value> {
     path.split('.').try_fold(object, |value, name| value.get(name)).filter(|value| !value.is_null())

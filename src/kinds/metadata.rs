@@ -4,19 +4,20 @@ mod object;
 
 use std::collections::HashSet;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, LabelSelectorRequirement};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, LabelSelectorRequirement, ObjectMeta};
 pub use object::{FinalizerNames, finalizer_name, validate};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::decode::NO_TIME;
 use super::optional::{OptionalList, OptionalMap};
-use super::{defaults, names};
+use super::{Write, defaults, names};
 use crate::schema::field::{Path, Report};
 
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
 /// Undoes changes to `metadata`, for the kinds whose status subresource does not accept any.
-pub fn restore(object: &mut Value, old: &Value) {
+pub fn restore_on_status(object: &mut Value, old: Option<&Value>, write: &Write) {
+    let Some(old) = old.filter(|_| write.is_status()) else { return };
     for field in ["metadata.labels", "metadata.annotations", "metadata.finalizers", "metadata.ownerReferences"] {
         defaults::copy(object, field, old);
     }
@@ -37,6 +38,17 @@ pub fn annotations<T: AsRef<str>>(annotations: impl IntoIterator<Item = (T, T)>,
     }
     if bytes > MAX_ANNOTATION_BYTES {
         report.too_long(path, MAX_ANNOTATION_BYTES);
+    }
+}
+
+/// The metadata in a template of claims, which may have only labels and annotations.
+pub fn of_claim_template(metadata: &ObjectMeta, path: &Path, report: &mut Report) {
+    annotations(metadata.annotations.entries(), &path.child("annotations"), report);
+    labels(metadata.labels.entries(), &path.child("labels"), report);
+    for field in json!(metadata).as_object().into_iter().flat_map(|fields| fields.keys()) {
+        if !matches!(field.as_str(), "labels" | "annotations") {
+            report.forbidden(&path.child(if field == "uid" { "uID" } else { field }), "cannot be set");
+        }
     }
 }
 

@@ -1,8 +1,9 @@
 //! Selectors of nodes, and the node labels that are no longer set.
 
 use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use super::optional::OptionalList;
+use super::optional::{OptionalList, OptionalMap};
 use super::{metadata, names};
 use crate::schema::field::{Path, Report};
 
@@ -80,12 +81,28 @@ pub fn retired_label(key: &str) -> Option<&'static str> {
     })
 }
 
+pub fn warn_of_key(key: &str, path: &Path, report: &mut Report) {
+    report.warnings.extend(retired_label(key).map(|advice| format!("{path}: {advice}")));
+}
+
+fn warn_of_expression(key: &str, expression: &Path, report: &mut Report) {
+    report.warnings.extend(retired_label(key).map(|advice| format!("{expression}.key: {key} is {advice}")));
+}
+
+/// Warns of retired labels in a label selector of nodes.
+pub fn warn_of_selector(selector: &LabelSelector, path: &Path, report: &mut Report) {
+    for (path, expression) in selector.match_expressions.at(&path.child("matchExpressions")) {
+        warn_of_expression(&expression.key, &path, report);
+    }
+    for key in selector.match_labels.entries().keys() {
+        warn_of_key(key, &path.child("matchLabels").child(key), report);
+    }
+}
+
 /// Warns of retired labels, and of values that no label can have.
 pub fn warn_of_term(term: &NodeSelectorTerm, path: &Path, report: &mut Report) {
     for (path, expression) in term.match_expressions.at(&path.child("matchExpressions")) {
-        if let Some(advice) = retired_label(&expression.key) {
-            report.warn(format!("{path}.key: {} is {advice}", expression.key));
-        }
+        warn_of_expression(&expression.key, &path, report);
         for (path, value) in expression.values.at(&path.child("values")) {
             names::label_value(value)
                 .iter()

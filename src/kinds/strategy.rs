@@ -38,6 +38,11 @@ impl Write<'_> {
     pub fn is_status(&self) -> bool {
         self.subresource == Some(Subresource::Status)
     }
+
+    /// The time of the write, as objects hold times.
+    pub fn time(&self) -> String {
+        format!("{:.0}", self.now)
+    }
 }
 
 /// What happens to an object's dependents when it is deleted.

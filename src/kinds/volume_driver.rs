@@ -10,6 +10,9 @@ use super::defaults::{get, is_zero, set, set_if_zero, text};
 use super::names;
 use crate::schema::field::{Path, Report};
 
+pub const LONG_ISCSI_NAME: &str = "Total length of <volume name>:<iscsi.targetPortal> must be under 64 characters if \
+                                   iscsi.initiatorName is specified.";
+
 const HOST_PATH_TYPES: &[&str] =
     &["", "BlockDevice", "CharDevice", "Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket"];
 
@@ -87,11 +90,6 @@ pub fn check(driver: &str, source: &Value, path: &Path, report: &mut Report) {
 
 pub fn steps_back(path: &str) -> bool {
     path.split('/').any(|step| step == "..")
-}
-
-pub fn check_csi_name(name: &str, path: &Path, report: &mut Report) {
-    report.max_bytes(path, name, 63);
-    report.check_required(path, name, |name| names::dns_subdomain(&name.to_lowercase()));
 }
 
 struct Source<'a> {

@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1::{PersistentVolumeClaimSpec, PersistentVolumeClaimStatus};
 
 use super::{CLASS_ANNOTATION, Claim, storage};
-use crate::kinds::names;
 use crate::kinds::optional::{OptionalMap, OptionalText};
+use crate::kinds::{names, resource_name};
 use crate::schema::field::{Path, Report};
 use crate::schema::quantity::Quantity;
 
@@ -96,7 +96,7 @@ pub fn status(status: &PersistentVolumeClaimStatus, report: &mut Report) {
 fn check_resource(name: &str, path: &Path, report: &mut Report) -> bool {
     let before = report.errors.len();
     report.check(path, name, names::qualified_name);
-    if report.errors.len() == before && (!name.contains('/') || name.contains("kubernetes.io/")) {
+    if report.errors.len() == before && resource_name::is_native(name) {
         report.one_of(path, name, &["storage"]);
     }
     report.errors.len() == before

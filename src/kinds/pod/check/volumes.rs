@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{CSIVolumeSource, EphemeralVolumeSource, Volume}
 use serde_json::json;
 
 use super::files;
-use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
+use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::{claim, metadata, names, volume_driver};
 use crate::schema::field::{Path, Report};
 use crate::schema::quantity::Quantity;
@@ -40,8 +40,7 @@ pub fn all<'a>(
             .as_ref()
             .is_some_and(|it| it.initiator_name.is_some() && volume.name.len() + it.target_portal.len() > 63)
         {
-            let fault = "Total length of <volume name>:<iscsi.targetPortal> must be under 64 characters if iscsi.initiatorName is specified.";
-            report.invalid(&name_path, &volume.name, fault);
+            report.invalid(&name_path, &volume.name, volume_driver::LONG_ISCSI_NAME);
         }
         report.check_required(&name_path, &volume.name, names::dns_label);
         if valid.contains_key(volume.name.as_str()) {
@@ -107,7 +106,7 @@ fn one_source(volume: &Volume, volume_path: &Path, report: &mut Report) {
 }
 
 fn csi(source: &CSIVolumeSource, path: &Path, report: &mut Report) {
-    volume_driver::check_csi_name(&source.driver, &path.child("driver"), report);
+    report.driver_name(&path.child("driver"), &source.driver);
     if let Some(secret) = &source.node_publish_secret_ref {
         report.require(&path.child("nodePublishSecretRef.name"), &secret.name);
         report.check_given(&path.child("name"), &secret.name, names::dns_subdomain);
@@ -118,14 +117,7 @@ fn ephemeral(source: &EphemeralVolumeSource, path: &Path, report: &mut Report) {
     let path = path.child("volumeClaimTemplate");
     let Some(template) = &source.volume_claim_template else { return report.required(&path, "") };
     if let Some(metadata) = &template.metadata {
-        let path = path.child("metadata");
-        metadata::annotations(metadata.annotations.entries(), &path.child("annotations"), report);
-        metadata::labels(metadata.labels.entries(), &path.child("labels"), report);
-        for field in json!(metadata).as_object().into_iter().flat_map(|fields| fields.keys()) {
-            if !matches!(field.as_str(), "labels" | "annotations") {
-                report.forbidden(&path.child(if field == "uid" { "uID" } else { field }), "cannot be set");
-            }
-        }
+        metadata::of_claim_template(metadata, &path.child("metadata"), report);
     }
     claim::validate_spec(&template.spec, &path.child("spec"), report);
 }

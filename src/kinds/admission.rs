@@ -1,0 +1,19 @@
+//! The kinds of `admissionregistration.k8s.io`. Their CEL expressions are not compiled here.
+
+mod binding;
+mod client;
+mod matching;
+mod policy;
+mod webhooks;
+
+pub use binding::PolicyBindings;
+pub(super) use client::check_service;
+pub use policy::Policies;
+pub use webhooks::Webhooks;
+
+use super::Policy;
+
+const FAILURE_POLICIES: &[&str] = &["Fail", "Ignore"];
+
+const POLICY: Policy =
+    Policy { generation_follows: &["spec", "webhooks"], requires_revision: true, ..Policy::UNCHECKED_FINALIZERS };
