@@ -50,6 +50,13 @@ fn yaml_reads_alike_however_it_was_saved() {
 }
 
 #[test]
+fn yaml_is_read_to_the_end_of_its_first_document() {
+    assert!(yaml("apiVersion:\u{a0}v1\nkind: Pod\n".as_bytes()).unwrap_err().to_string().starts_with("yaml: line "));
+    assert_eq!(yaml(b"{a: 1}\nb: 2\n").unwrap().value, json!({"a": 1}));
+    assert_eq!(yaml(b"# nothing\n").unwrap().value, Value::Null);
+}
+
+#[test]
 fn yaml_aliases_cannot_blow_up() {
     let wide: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
     let error = yaml(format!("a0: &a0 x\n{wide}").as_bytes()).unwrap_err();

@@ -26,12 +26,13 @@ pub fn yaml(bytes: &[u8]) -> Result<Document, DecodeError> {
     let mut builder = Builder::default();
     for event in Parser::new_from_str_with_options(text.trim_start_matches('\u{feff}'), options) {
         let (event, span) = event.map_err(|error| at_line(error.marker().line(), error.info()))?;
-        let line = span.start.line();
-        if let Some(value) = builder.accept(event, line).map_err(|error| at_line(line, error))? {
-            return Ok(Document { value, duplicates: builder.duplicates.into() });
+        if matches!(event, Event::DocumentEnd { .. }) {
+            break;
         }
+        let line = span.start.line();
+        builder.accept(event, line).map_err(|error| at_line(line, error))?;
     }
-    Ok(Document { value: Value::Null, duplicates: Vec::new() })
+    Ok(Document { value: builder.root, duplicates: builder.duplicates.into() })
 }
 
 fn at_line(line: usize, problem: impl std::fmt::Display) -> DecodeError {
@@ -68,6 +69,7 @@ struct Open {
 
 #[derive(Default)]
 struct Builder {
+    root: Value,
     open: Vec<Open>,
     anchors: HashMap<usize, Node>,
     copied: usize,
@@ -75,14 +77,13 @@ struct Builder {
 }
 
 impl Builder {
-    /// Returns the document's value once it is complete.
-    fn accept(&mut self, event: Event, line: usize) -> Result<Option<Value>, DecodeError> {
+    fn accept(&mut self, event: Event, line: usize) -> Result<(), DecodeError> {
         let (node, anchor) = match event {
             Event::SequenceStart { anchor_id, .. } => return self.begin(Value::Array(Vec::new()), anchor_id, line),
             Event::MappingStart { anchor_id, .. } => return self.begin(Value::Object(Map::new()), anchor_id, line),
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => match self.open.pop() {
                 Some(open) => (open.node, open.anchor),
-                None => return Ok(None),
+                None => return Ok(()),
             },
             Event::Scalar { value: text, style, anchor_id, tag, .. } => {
                 let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
@@ -95,25 +96,26 @@ impl Builder {
                 (Node { value, line, weight, height: 0, is_merge_key: plain && text == "<<" }, anchor_id)
             }
             Event::Alias { anchor_id, .. } => (Node { line, ..self.alias(anchor_id)? }, 0),
-            _ => return Ok(None),
+            _ => return Ok(()),
         };
         if anchor != 0 {
             self.charge(node.weight)?;
             self.anchors.insert(anchor, node.clone());
         }
         match self.open.last_mut() {
-            Some(parent) => parent.add(node, &mut self.duplicates).map(|()| None),
-            None => Ok(Some(node.value)),
+            Some(parent) => parent.add(node, &mut self.duplicates)?,
+            None => self.root = node.value,
         }
+        Ok(())
     }
 
-    fn begin(&mut self, value: Value, anchor: usize, line: usize) -> Result<Option<Value>, DecodeError> {
+    fn begin(&mut self, value: Value, anchor: usize, line: usize) -> Result<(), DecodeError> {
         if self.open.len() >= MAX_DEPTH {
             return Err(DecodeError::too_deep());
         }
         let node = Node { value, line, weight: COLLECTION_WEIGHT, height: 1, is_merge_key: false };
         self.open.push(Open { node, anchor, key: None });
-        Ok(None)
+        Ok(())
     }
 
     fn alias(&mut self, anchor: usize) -> Result<Node, DecodeError> {
