@@ -84,8 +84,7 @@ impl Document {
         for (verb, trial, list) in lists.into_iter().filter(|(.., list)| !list.is_empty()) {
             let unchanged = matches!(trial, Trial::Create | Trial::Update) && !list.contains(&Variant::new());
             for variant in unchanged.then(Variant::new).into_iter().chain(list.iter().cloned()) {
-                let edits: Vec<_> = variant.iter().map(|(path, value)| format!(" {path}={value}")).collect();
-                cases.push((format!("{verb}{}", edits.concat()), Case::Variant(trial, variant)));
+                cases.push((describe(verb, &variant), Case::Variant(trial, variant)));
             }
         }
         for (index, step) in self.steps.iter().enumerate() {
@@ -94,6 +93,10 @@ impl Document {
         }
         cases
     }
+}
+
+pub fn describe(verb: &str, variant: &Variant) -> String {
+    variant.iter().fold(verb.into(), |name, (path, value)| format!("{name} {path}={value}"))
 }
 
 /// Parses the documents of the file called `file`.

@@ -46,6 +46,7 @@ impl Catalog {
     }
 }
 
-fn root(api_version: &str) -> String {
+/// The path under which `api_version` is served.
+pub fn root(api_version: &str) -> String {
     format!("/{}/{api_version}", if api_version == "v1" { "api" } else { "apis" })
 }

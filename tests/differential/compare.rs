@@ -110,11 +110,14 @@ fn essence(message: &str) -> String {
     let line = message.lines().next().unwrap_or_default();
     let Some((fault, rest)) = line.split_once(": ") else { return line.into() };
     let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
-    match values.next() {
-        Some(Ok(Value::Null | Value::Array(_) | Value::Object(_))) => {
-            format!("{fault}{}", &rest[values.byte_offset()..])
-        }
-        _ => line.into(),
+    let is_composite = |value: Value| match value {
+        Value::String(quoted) => quoted.starts_with("{\"") || quoted.starts_with("map["),
+        other => !other.is_number() && !other.is_boolean(),
+    };
+    if values.next().is_some_and(|value| value.is_ok_and(is_composite)) {
+        format!("{fault}{}", &rest[values.byte_offset()..])
+    } else {
+        line.into()
     }
 }
 

@@ -4,6 +4,7 @@ mod case;
 mod catalog;
 mod compare;
 mod coverage;
+mod generate;
 mod judge;
 mod listed;
 mod mask;
@@ -61,6 +62,21 @@ fn lodger_answers_as_kube_apiserver_does() -> Result<()> {
         let served = Catalog::discover(&candidate(documents.len()).client())?;
         judge.failures.extend(judge.coverage.gaps(&served));
         judge.failures.extend(judge.listed.stale().map(|row| format!("this difference no longer occurs: {row}")));
+    }
+    judge.verdict();
+    Ok(())
+}
+
+#[test]
+fn generated_objects_and_patches_get_the_same_answers() -> Result<()> {
+    let number = |name, default| setting(name).map_or(Ok(default), |text| text.parse());
+    let (seed, size) = (number("SEED", 1)?, number("SIZE", 20)?);
+    let Some(reference) = reference().filter(|_| setting("FILES").is_none()) else { return Ok(()) };
+    let (_turn, candidate) = (TURN.lock(), candidates(&reference));
+    let mut judge = Judge::new(reference.clone())?;
+    for (number, document) in generate::documents(&reference.client(), seed, size)?.iter().enumerate() {
+        let server = candidate(number);
+        judge.hear(document, |catalog| play(document, &server, catalog));
     }
     judge.verdict();
     Ok(())

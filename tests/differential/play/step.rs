@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use lodger_harness::Request;
+use lodger_harness::{Request, Response};
 use serde_json::Value;
 
 use super::Player;
@@ -93,12 +93,16 @@ impl Player<'_> {
     fn open_watch(&mut self, step: &Step, target: &str) -> Result<Reply> {
         let mut target = self.target(step, target, true, None)?;
         append(&mut target, &format!("watch=true&timeoutSeconds={}", LIMIT.as_secs()));
-        let stream = self.client.try_stream(self.request_for(step, "GET", &target)?)?;
+        let mut stream = self.client.try_stream(self.request_for(step, "GET", &target)?)?;
+        if stream.code != 200 {
+            let lines = std::iter::from_fn(|| stream.try_line().transpose()).collect::<Result<Vec<_>>>()?;
+            return Ok(Response { code: stream.code, headers: stream.headers, body: lines.join("\n").into() }.into());
+        }
         let mut reply = Reply::head(stream.code, &stream.headers);
         let name = step.name.clone().unwrap_or_default();
         self.watches.insert(name.clone(), stream);
-        if reply.code != 200 || step.events > 0 {
-            reply.body = self.read_events(&name, step.events.max(1))?.body;
+        if step.events > 0 {
+            reply.body = self.read_events(&name, step.events)?.body;
         }
         Ok(reply)
     }

@@ -1,4 +1,3 @@
-name: metadata
 base: {apiVersion: v1, kind: ConfigMap, data: {a: b}}
 create:
   - metadata.name: null

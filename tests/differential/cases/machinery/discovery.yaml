@@ -1,0 +1,38 @@
+steps:
+  - {do: GET /version, mask: [gitVersion, gitCommit, gitTreeState, buildDate, goVersion, compiler]}
+  - {do: GET /api, mask: ["serverAddressByClientCIDRs.*.serverAddress"]}
+  - {do: GET /apis}
+  - {do: GET /apis/}
+  - {do: GET /apis/apps}
+  - {do: GET /apis/autoscaling}
+  - {name: as YAML, do: GET /apis/batch/v1, accept: yaml}
+  - {name: as protobuf, do: GET /apis/batch/v1, accept: protobuf}
+  - {name: aggregated core, do: GET /api, accept: &aggregated application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList}
+  - {name: aggregated groups, do: GET /apis, accept: *aggregated}
+  - name: aggregated in a version that is gone
+    do: GET /apis
+    accept: application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json
+  - {do: GET /openapi/v3, mask: [paths.*.serverRelativeURL]}
+  - {do: GET /.well-known/openid-configuration, mask: [jwks_uri]}
+  - {do: GET /api/v1}
+  - {do: GET /apis/apiregistration.k8s.io/v1}
+  - {do: GET /apis/apps/v1}
+  - {do: GET /apis/events.k8s.io/v1}
+  - {do: GET /apis/authentication.k8s.io/v1}
+  - {do: GET /apis/authorization.k8s.io/v1}
+  - {do: GET /apis/autoscaling/v2}
+  - {do: GET /apis/autoscaling/v1}
+  - {do: GET /apis/batch/v1}
+  - {do: GET /apis/certificates.k8s.io/v1}
+  - {do: GET /apis/networking.k8s.io/v1}
+  - {do: GET /apis/policy/v1}
+  - {do: GET /apis/rbac.authorization.k8s.io/v1}
+  - {do: GET /apis/storage.k8s.io/v1}
+  - {do: GET /apis/admissionregistration.k8s.io/v1}
+  - {do: GET /apis/apiextensions.k8s.io/v1}
+  - {do: GET /apis/scheduling.k8s.io/v1}
+  - {do: GET /apis/coordination.k8s.io/v1}
+  - {do: GET /apis/node.k8s.io/v1}
+  - {do: GET /apis/discovery.k8s.io/v1}
+  - {do: GET /apis/resource.k8s.io/v1}
+  - {do: GET /apis/flowcontrol.apiserver.k8s.io/v1}

@@ -1,0 +1,46 @@
+base: {apiVersion: v1, kind: ConfigMap, metadata: {labels: {mine: "yes"}}, data: {a: b}}
+vars: {mine: "/api/v1/namespaces/${ns}/configmaps?labelSelector=mine"}
+steps:
+  - {name: empty table, do: "GET ${mine}", accept: table}
+  - {name: empty metadata list, do: "GET ${mine}", accept: metadata-list}
+  - {name: created as YAML, do: POST, accept: yaml}
+  - {name: any, do: GET, accept: "*/*"}
+  - {name: any application, do: GET, accept: "application/*"}
+  - {name: YAML, do: GET, accept: yaml}
+  - {name: YAML list, do: "GET ${mine}", accept: yaml}
+  - {name: protobuf, do: GET, accept: protobuf}
+  - {name: protobuf list, do: "GET ${mine}", accept: protobuf}
+  - {name: protobuf or JSON, do: GET, accept: "application/vnd.kubernetes.protobuf, application/json"}
+  - {name: unknown, do: GET, accept: text/html}
+  - {name: unknown or JSON, do: GET, accept: "text/html, application/json"}
+  - {name: a browser's, do: GET, accept: "text/html,application/xml;q=0.9,*/*;q=0.8"}
+  - {name: by quality, do: GET, accept: "application/json;q=0.5, application/yaml"}
+  - {name: pretty, do: "GET ?pretty=true"}
+  - {name: error as YAML, do: "GET ${collection}/none", accept: yaml}
+  - {name: error as protobuf, do: "GET ${collection}/none", accept: protobuf}
+  - {name: error for a table, do: "GET ${collection}/none", accept: table}
+  - {name: table, do: GET, accept: table}
+  - {name: table list, do: "GET ${mine}", accept: table}
+  - {name: table with objects, do: "GET ${mine}&includeObject=Object", accept: table}
+  - {name: table without objects, do: "GET ${mine}&includeObject=None", accept: table}
+  - {name: table with bad option, do: "GET ${mine}&includeObject=Some", accept: table}
+  - {name: table v1beta1, do: "GET ${mine}", accept: application/json;as=Table;v=v1beta1;g=meta.k8s.io}
+  - {name: table v2, do: "GET ${mine}", accept: application/json;as=Table;v=v2;g=meta.k8s.io}
+  - {name: table v2 or JSON, do: "GET ${mine}", accept: "application/json;as=Table;v=v2;g=meta.k8s.io,application/json"}
+  - {name: table as YAML, do: GET, accept: application/yaml;as=Table;v=v1;g=meta.k8s.io}
+  - {name: table as protobuf, do: GET, accept: application/vnd.kubernetes.protobuf;as=Table;v=v1;g=meta.k8s.io}
+  - {name: metadata, do: GET, accept: metadata}
+  - {name: metadata list, do: "GET ${mine}", accept: metadata-list}
+  - {name: metadata of a list, do: "GET ${mine}", accept: metadata}
+  - {name: metadata list of an object, do: GET, accept: metadata-list}
+  - {name: metadata v1beta1, do: GET, accept: application/json;as=PartialObjectMetadata;v=v1beta1;g=meta.k8s.io}
+  - {name: metadata as protobuf, do: GET, accept: application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;v=v1;g=meta.k8s.io}
+  - {name: patch to metadata, do: PATCH, edit: {data.a: c}, accept: metadata}
+  - {name: patch to a table, do: PATCH, edit: {data.a: d}, accept: table}
+  - {name: unacceptable write, do: PATCH, edit: {data.a: e}, accept: text/html}
+  - {name: which did not happen, do: GET}
+  - {name: second, do: POST, edit: {metadata.name: second}, accept: table}
+  - {name: table page, do: "GET ${mine}&limit=1", accept: table}
+  - {name: metadata page, do: "GET ${mine}&limit=1", accept: metadata-list}
+  - {name: delete to metadata, do: DELETE, accept: metadata}
+  - {name: delete all to a table, do: "DELETE ${mine}", accept: table}

@@ -1,0 +1,43 @@
+base: {apiVersion: v1, kind: Secret}
+steps:
+  - {do: POST}
+  - {name: unknown path, do: GET /nothing}
+  - {name: unknown core version, do: GET /api/v2}
+  - {name: unknown group, do: GET /apis/none.example.com}
+  - {name: unknown group and version, do: GET /apis/none.example.com/v1}
+  - {name: unknown version, do: GET /apis/apps/v9}
+  - {name: unknown resource, do: GET /apis/apps/v1/things}
+  - {name: unknown core resource, do: "GET /api/v1/namespaces/${ns}/things/a"}
+  - {name: unknown resource of no group, do: GET /apis/none.example.com/v1/things}
+  - {name: unknown subresource, do: "GET ${object}/status"}
+  - {name: unknown tail, do: "GET /api/v1/namespaces/${ns}/pods/p/status/more"}
+  - {name: unknown without its namespace, do: "GET /api/v1/secrets/${name}"}
+  - {name: unknown in a namespace, do: "GET /api/v1/namespaces/${ns}/nodes"}
+  - {do: POST /api/v1/secrets}
+  - {do: "POST ${object}"}
+  - {do: "PUT ${collection}"}
+  - {do: "PATCH ${collection}", body: {}}
+  - {do: OPTIONS}
+  - {do: POST /api/v1}
+  - {do: POST /apis}
+  - {do: "GET ${collection}/a%20b"}
+  - {do: "GET ${collection}/a%25b"}
+  - {do: "GET /api/v1/namespaces/Not_Valid/secrets/a"}
+  - {do: "GET ${object}/"}
+  - {do: "GET ?timeout=soon"}
+  - {do: "GET ?timeout=30s"}
+  - {do: "GET ?pretty=%zz"}
+  - {do: POST, body: {apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: "a:b c"}}}
+  - {do: "GET /apis/rbac.authorization.k8s.io/v1/namespaces/${ns}/roles/a%3Ab%20c"}
+  - name: a namespace on a cluster's object
+    do: POST ?dryRun=All
+    body: {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: "${id}", namespace: default}}
+  - {do: POST, body: {apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: c, image: i}]}}}
+  - {do: "GET /api/v1/namespaces/${ns}/pods/none/log"}
+  - {do: "GET /api/v1/namespaces/${ns}/pods/p/log"}
+  - {do: "GET /api/v1/namespaces/${ns}/pods/p/log?container=none"}
+  - {do: "POST /api/v1/namespaces/${ns}/pods/p/exec?command=sh&stdout=true", text: ""}
+  - {do: GET /healthz}
+  - {do: GET /livez}
+  - {do: GET /readyz}
+  - {do: GET /livez/ping}
