@@ -113,3 +113,45 @@ static KINDS: &[(&str, &str, &str, &dyn Strategy)] = &[
 pub fn strategy(group: &str, version: &str, kind: &str) -> Option<&'static dyn Strategy> {
     KINDS.iter().find(|row| (row.2, row.1, row.0) == (kind, version, group)).map(|row| row.3)
 }
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::schema::catalog;
+    use crate::schema::field::Report;
+    use crate::user::User;
+
+    #[test]
+    fn deletes_are_answered_as_kube_apiserver_answers_them() {
+        for group in catalog::groups() {
+            for version in &group.versions {
+                for resource in version.resources.iter().filter(|resource| !resource.storage_version_hash.is_empty()) {
+                    let Some(strategy) = strategy(&group.name, &version.name, &resource.kind) else { continue };
+                    // The catalog follows OpenAPI, which is wrong about namespaces.
+                    let expected =
+                        catalog::delete_returns_object(&group.name, &resource.plural) || resource.kind == "Namespace";
+                    assert_eq!(strategy.policy().returns_deleted_object, expected, "{}", resource.kind);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn kube_apiservers_own_objects_are_complete_and_valid() {
+        let write = Write { subresource: None, user: &User::anonymous(), now: Timestamp::UNIX_EPOCH };
+        for object in catalog::default_objects() {
+            let (group, version) = catalog::split_api_version(defaults::text(&object, "apiVersion"));
+            let strategy = strategy(group, version, defaults::text(&object, "kind")).unwrap();
+            let mut defaulted = object.clone();
+            strategy.set_defaults(&mut defaulted);
+            assert_eq!(defaulted, object);
+
+            let (mut report, namespaced) = (Report::default(), defaults::get(&object, "metadata.namespace").is_some());
+            metadata::validate(&object, None, namespaced, &strategy.policy(), &mut report);
+            strategy.validate(&object, None, &write, &mut report);
+            assert_eq!((report.errors, report.warnings), Default::default(), "{object}");
+        }
+    }
+}

@@ -104,11 +104,33 @@ impl Display for FieldError {
 pub struct Report {
     pub errors: Vec<FieldError>,
     pub warnings: Vec<String>,
+    /// The size of the errors that were added.
+    bytes: usize,
 }
+
+/// Errors can repeat what they refuse, so a large object could draw far more text than it holds. Beyond this much,
+/// they are dropped: the object is refused either way.
+const MAX_ERROR_BYTES: usize = 1024 * 1024;
 
 impl Report {
     pub fn add(&mut self, fault: Fault, path: &Path, value: Option<String>, detail: impl Into<String>) {
-        self.errors.push(FieldError { fault, path: path.clone(), value, detail: detail.into() });
+        if !self.is_full() {
+            let error = FieldError { fault, path: path.clone(), value, detail: detail.into() };
+            self.bytes += size_of::<FieldError>() + path.0.len() + error.detail.len();
+            self.bytes += error.value.as_ref().map_or(0, String::len);
+            self.errors.push(error);
+        }
+    }
+
+    /// Whether further errors would be dropped, so that a costly search for them can stop.
+    pub fn is_full(&self) -> bool {
+        self.bytes > MAX_ERROR_BYTES
+    }
+
+    fn add_showing(&mut self, fault: Fault, path: &Path, value: impl Serialize, detail: impl Into<String>) {
+        if !self.is_full() {
+            self.add(fault, path, shown(value), detail);
+        }
     }
 
     pub fn required(&mut self, path: &Path, detail: impl Into<String>) {
@@ -116,13 +138,13 @@ impl Report {
     }
 
     pub fn invalid(&mut self, path: &Path, value: impl Serialize, detail: impl Into<String>) {
-        self.add(Fault::Invalid, path, shown(value), detail);
+        self.add_showing(Fault::Invalid, path, value, detail);
     }
 
     pub fn not_supported(&mut self, path: &Path, value: impl Serialize, supported: &[&str]) {
         let quoted: Vec<_> = supported.iter().filter_map(shown).collect();
         let detail = if quoted.is_empty() { String::new() } else { format!("supported values: {}", quoted.join(", ")) };
-        self.add(Fault::NotSupported, path, shown(value), detail);
+        self.add_showing(Fault::NotSupported, path, value, detail);
     }
 
     pub fn forbidden(&mut self, path: &Path, detail: impl Into<String>) {
@@ -130,11 +152,11 @@ impl Report {
     }
 
     pub fn duplicate(&mut self, path: &Path, value: impl Serialize) {
-        self.add(Fault::Duplicate, path, shown(value), "");
+        self.add_showing(Fault::Duplicate, path, value, "");
     }
 
     pub fn not_found(&mut self, path: &Path, value: impl Serialize) {
-        self.add(Fault::NotFound, path, shown(value), "");
+        self.add_showing(Fault::NotFound, path, value, "");
     }
 
     pub fn too_long(&mut self, path: &Path, most: usize) {
@@ -165,6 +187,15 @@ fn shown(value: impl Serialize) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn errors_that_repeat_a_large_value_stop_growing() {
+        let (large, mut report) = ("a".repeat(100_000), Report::default());
+        for _ in 0..100_000 {
+            report.invalid(&Path::new("list"), &large, "is wrong");
+        }
+        assert_eq!(report.errors.len(), 11);
+    }
 
     #[test]
     fn errors_read_as_upstreams_do() {

@@ -73,7 +73,7 @@ fn url_path(path: &str) -> Vec<String> {
         } else {
             faults.extend(names::dns_subdomain(step).iter().map(|fault| format!("segment[{index}]: {fault}")));
         }
-        // Each fault repeats the whole path, so a path of many bad steps would make a huge reply.
+        // A long path could otherwise have a fault for every other byte.
         if faults.len() >= 16 {
             break;
         }

@@ -172,7 +172,7 @@ fn check_audit_annotations(annotations: &[AuditAnnotation], policy: &str, report
     if annotations.len() > MAX_AUDIT_ANNOTATIONS {
         report.invalid(&path, annotations, format!("must not have more than {MAX_AUDIT_ANNOTATIONS} auditAnnotations"));
     }
-    for (path, AuditAnnotation { key, value_expression }) in annotations.at(&path) {
+    for (path, AuditAnnotation { key, value_expression }) in annotations.at(&path).take(MAX_AUDIT_ANNOTATIONS + 1) {
         if policy.is_empty() {
             report.invalid(&path.child("key"), key, "requires metadata.name be non-empty");
         } else {

@@ -30,24 +30,25 @@ pub fn drop_gated(spec: &mut Value) {
 }
 
 /// The names by which the rest of a claim may refer to its requests: `request`, and `request/alternative`.
-pub struct Requests(HashSet<String>);
+pub struct Requests<'a>(HashSet<(&'a str, Option<&'a str>)>);
 
-impl Requests {
-    pub fn of(spec: &ResourceClaimSpec) -> Self {
-        let mut names = HashSet::new();
-        for DeviceRequest { name, first_available, .. } in spec.devices.iter().flat_map(|claim| claim.requests.items())
-        {
-            names.insert(name.clone());
-            names.extend(first_available.items().iter().map(|alternative| format!("{name}/{}", alternative.name)));
-        }
-        Self(names)
+impl<'a> Requests<'a> {
+    pub fn of(spec: &'a ResourceClaimSpec) -> Self {
+        let requests = spec.devices.iter().flat_map(|claim| claim.requests.items());
+        // Too many are refused anyway, and each would hash its request's name again.
+        let names = requests.flat_map(|request| {
+            let alternatives = request.first_available.items().iter().take(MAX_ITEMS);
+            let alternatives = alternatives.map(|alternative| Some(alternative.name.as_str()));
+            alternatives.chain([None]).map(|alternative| (request.name.as_str(), alternative))
+        });
+        Self(names.collect())
     }
 
     pub fn check(&self, name: &str, path: &Path, report: &mut Report) {
         if name.matches('/').count() < 2 {
             name.split('/').for_each(|part| report.check(path, part, names::dns_label));
         }
-        if !self.0.contains(name) {
+        if !self.0.contains(&name.split_once('/').map_or((name, None), |(request, rest)| (request, Some(rest)))) {
             let rule =
                 "must be the name of a request in the claim or the name of a request and a subrequest separated by '/'";
             report.invalid(path, name, rule);

@@ -64,6 +64,10 @@ impl<'a> Metadata<'a> {
     fn of(object: &'a Value) -> serde_json::Result<Self> {
         object.get("metadata").map_or_else(|| Ok(Self::default()), Self::deserialize)
     }
+
+    fn finalizer_set(&self) -> BTreeSet<&'a str> {
+        self.finalizers.items().iter().copied().collect()
+    }
 }
 
 /// Reports every fault in `metadata`, once the server has filled in its part. `old` is absent on create.
@@ -128,6 +132,7 @@ fn owners(owners: &[Owner], report: &mut Report) {
             let this = format!("{}/{}", owner.kind, owner.name);
             match &controller {
                 None => controller = Some(this),
+                Some(_) if report.is_full() => return,
                 Some(first) => {
                     let rule = "Only one reference can have Controller set to true.";
                     report.invalid(
@@ -144,11 +149,12 @@ fn owners(owners: &[Owner], report: &mut Report) {
 fn finalizers(new: &Metadata, old: Option<&Metadata>, rule: FinalizerNames, report: &mut Report) {
     let path = Path::new("metadata.finalizers");
     let finalizers = new.finalizers.items();
+    let earlier = old.map(Metadata::finalizer_set).unwrap_or_default();
     for (index, name) in finalizers.iter().enumerate() {
         report.check(&path, name, names::qualified_name);
         match rule {
             FinalizerNames::Qualified => report.check(&path.index(index), name, finalizer_domain),
-            FinalizerNames::Advised if lacks_domain(name) && !old.is_some_and(|old| old.has_finalizer(name)) => {
+            FinalizerNames::Advised if lacks_domain(name) && !earlier.contains(name) => {
                 report.warn(format!(
                     "{path}: {name:?}: prefer a domain-qualified finalizer name including a path (/) to avoid \
                      accidental conflicts with other finalizer writers"
@@ -157,14 +163,8 @@ fn finalizers(new: &Metadata, old: Option<&Metadata>, rule: FinalizerNames, repo
             FinalizerNames::Advised | FinalizerNames::Any => {}
         }
     }
-    if new.has_finalizer("orphan") && new.has_finalizer("foregroundDeletion") {
+    if finalizers.contains(&"orphan") && finalizers.contains(&"foregroundDeletion") {
         report.invalid(&path, finalizers, "finalizer orphan and foregroundDeletion cannot be both set");
-    }
-}
-
-impl Metadata<'_> {
-    fn has_finalizer(&self, name: &str) -> bool {
-        self.finalizers.items().contains(&name)
     }
 }
 
@@ -185,7 +185,7 @@ fn lacks_domain(finalizer: &str) -> bool {
 fn changes(new: &Metadata, old: &Metadata, report: &mut Report) {
     let path = Path::new("metadata");
     if old.deletion_timestamp.is_some() {
-        let added: BTreeSet<_> = new.finalizers.items().iter().filter(|name| !old.has_finalizer(name)).collect();
+        let added = &new.finalizer_set() - &old.finalizer_set();
         if !added.is_empty() {
             let added: Vec<_> = added.iter().map(|name| format!("{name:?}")).collect();
             let rule = "no new finalizers can be added if the object is being deleted";
