@@ -8,6 +8,7 @@ mod certificate_request;
 mod checks;
 pub mod claim;
 mod component_status;
+pub mod conditions;
 mod config_map;
 mod decode;
 pub mod defaults;

@@ -1,8 +1,43 @@
-//! Lodger is a TLS gateway with a virtual Kubernetes API server inside it.
+//! Lodger is a TLS gateway with a virtual Kubernetes API server inside it: one process gives each tenant a cluster.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let server = lodger::Server::temporary().await?;
+//! let client = kube::Client::try_from(server.create_tenant("test").await?)?;
+//! println!("{}", client.apiserver_version().await?.git_version);
+//! server.stop().await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The library's interface is [`Server`] and [`Config`]. The hidden modules are public only for the binary, the tests
+//! and the fuzz targets, and change without notice.
 
+#[doc(hidden)]
+pub mod admission;
+#[doc(hidden)]
+pub mod api;
+#[doc(hidden)]
 pub mod auth;
+#[doc(hidden)]
+pub mod cli;
+mod config;
+#[doc(hidden)]
+pub mod controllers;
+mod gateway;
+#[doc(hidden)]
 pub mod kinds;
+mod kubeconfig;
+#[doc(hidden)]
 pub mod schema;
+mod server;
+#[doc(hidden)]
 pub mod status;
+#[doc(hidden)]
 pub mod store;
+mod tenant;
+#[doc(hidden)]
 pub mod user;
+
+pub use self::config::{Config, Tls};
+pub use self::server::{Error, Server};

@@ -9,6 +9,7 @@ mod commit;
 mod locks;
 pub mod log;
 mod object;
+mod private;
 mod state;
 
 use std::sync::Arc;

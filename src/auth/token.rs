@@ -51,6 +51,12 @@ impl Binding {
         Self { namespace, account: Reference::to(account), pod: None, secret: None, node: None }
     }
 
+    /// Records the node of the pod that the token is bound to, if it has one.
+    pub fn note_node(&mut self, store: &Store, name: &str) {
+        let uid = store.get(&Key::new("nodes", "", name)).map(|node| node.uid().to_owned()).unwrap_or_default();
+        self.node = (!name.is_empty()).then(|| Reference { name: name.to_owned(), uid });
+    }
+
     fn holds(&self, store: &Store, now: i64) -> bool {
         let stands = |resource, namespace, reference: &Reference| {
             store.get(&Key::new(resource, namespace, &reference.name)).is_some_and(|object| {

@@ -37,6 +37,19 @@ pub fn merge(object: &mut Value, path: &str, entries: impl IntoIterator<Item = (
     }
 }
 
+/// Appends to a list, which is made if it is absent.
+pub fn push(object: &mut Value, path: &str, item: impl Into<Value>) {
+    set(object, path, Vec::<Value>::new());
+    if let Some(Value::Array(items)) = get_mut(object, path) {
+        items.push(item.into());
+    }
+}
+
+/// A time as objects hold it: to the second.
+pub fn timestamp(time: jiff::Timestamp) -> Value {
+    format!("{time:.0}").into()
+}
+
 /// Gives a field the value that it has in `source`, or removes it if it has none there.
 pub fn copy(object: &mut Value, path: &str, source: &Value) {
     match get(source, path) {

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 pub use self::json::{json, json_at_depth};
 use self::trail::{Complaints, Trail};
-pub use self::yaml::{to_yaml, yaml};
+pub use self::yaml::{to_yaml, yaml, yaml_stream};
 use super::types::Schema;
 
 /// How many objects and lists may nest. Everything that walks a value recurses, so this bounds the stack; it leaves

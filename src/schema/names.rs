@@ -255,6 +255,12 @@ fn is_name_part(text: &str) -> bool {
     is_word(text, u8::is_ascii_alphanumeric, b"-_.")
 }
 
+/// Five characters for the end of a generated name. With no vowels, they spell nothing.
+pub fn random_suffix() -> String {
+    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    (0..5).map(|_| char::from(ALPHABET[rand::random_range(0..ALPHABET.len())])).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use regex::Regex;

@@ -18,21 +18,34 @@ const COLLECTION_WEIGHT: usize = 512;
 /// Parses the first document in `bytes` as Kubernetes does: YAML 1.1 scalars, keys turned into strings, aliases and
 /// merge keys expanded. An empty input is `null`.
 pub fn yaml(bytes: &[u8]) -> Result<Document, DecodeError> {
+    Ok(documents(bytes, 1)?.pop().unwrap_or(Document { value: Value::Null, duplicates: Vec::new() }))
+}
+
+/// Every document that is not empty.
+pub fn yaml_stream(bytes: &[u8]) -> Result<Vec<Document>, DecodeError> {
+    Ok(documents(bytes, usize::MAX)?.into_iter().filter(|document| !document.value.is_null()).collect())
+}
+
+fn documents(bytes: &[u8], most: usize) -> Result<Vec<Document>, DecodeError> {
     let text = text(bytes)?;
     // Kubernetes adds no line feed to a block scalar that ends the file without one.
     let mut options = Options::default();
     options.block_scalar_eof_without_line_feed = true;
 
-    let mut builder = Builder::default();
+    let (mut builder, mut documents) = (Builder::default(), Vec::new());
     for event in Parser::new_from_str_with_options(text.trim_start_matches('\u{feff}'), options) {
         let (event, span) = event.map_err(|error| at_line(error.marker().line(), error.info()))?;
         if matches!(event, Event::DocumentEnd { .. }) {
-            break;
+            let Builder { root, duplicates, .. } = std::mem::take(&mut builder);
+            documents.push(Document { value: root, duplicates: duplicates.into() });
+            if documents.len() == most {
+                break;
+            }
         }
         let line = span.start.line();
         builder.accept(event, line).map_err(|error| at_line(line, error))?;
     }
-    Ok(Document { value: builder.root, duplicates: builder.duplicates.into() })
+    Ok(documents)
 }
 
 fn at_line(line: usize, problem: impl std::fmt::Display) -> DecodeError {

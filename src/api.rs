@@ -1,0 +1,112 @@
+//! The Kubernetes API of one tenant: routing, reads, the write path, discovery and OpenAPI.
+
+pub mod base;
+pub mod body;
+mod catalog;
+mod client;
+mod cluster;
+mod components;
+mod discovery;
+mod filter;
+pub mod health;
+mod list;
+mod media;
+mod openapi;
+mod prebuilt;
+mod present;
+pub mod reply;
+pub mod request;
+mod resource;
+mod reviews;
+mod standalone;
+mod subresources;
+mod verbs;
+mod watch;
+mod write;
+
+use std::sync::Arc;
+
+use http::Method;
+use hyper::body::Incoming;
+
+pub use self::catalog::Catalog;
+pub use self::client::Client;
+pub use self::cluster::{Backend, Cluster, Controllers, Follower, Installation, Settings};
+use self::reply::Response;
+use self::request::{RequestInfo, Target, Verb};
+pub use self::resource::Resource;
+pub use self::standalone::Standalone;
+pub use self::write::{DeleteOptions, Origin, Preconditions, Staged};
+use crate::auth::rbac;
+use crate::status::{Result, Status};
+use crate::user::User;
+
+/// A request that its user may make. Only [`Authorized::check`] makes one.
+pub struct Authorized {
+    pub cluster: Arc<Cluster>,
+    pub user: Arc<User>,
+    pub info: RequestInfo,
+    pub http: http::Request<Incoming>,
+    _proof: Checked,
+}
+
+struct Checked;
+
+impl Authorized {
+    pub fn check(
+        cluster: Arc<Cluster>,
+        user: Arc<User>,
+        info: RequestInfo,
+        http: http::Request<Incoming>,
+    ) -> Result<Self> {
+        rbac::require(&cluster.store, &user, &info.access(http.method()))?;
+        Ok(Self { cluster, user, info, http, _proof: Checked })
+    }
+}
+
+pub async fn serve(request: Authorized) -> Result<Response> {
+    let Some(target) = &request.info.target else {
+        return serve_path(&request).await;
+    };
+    let resource = request.cluster.catalog().route(target)?;
+    let verb = request.info.verb;
+    if !resource.supports(target, verb) {
+        return Err(Status::method_not_allowed("the server does not allow this method on the requested resource")
+            .with_details());
+    }
+    if let Some(subresource) = subresources::Special::of(&resource, target) {
+        return Box::pin(subresource.serve(request, resource)).await;
+    }
+    match verb {
+        _ if resource.storage == components::RESOURCE => components::serve(&request, &resource),
+        Verb::Get => list::get(&request, &resource),
+        Verb::List => list::list(&request, &resource),
+        Verb::Watch => watch::serve(request, resource),
+        Verb::Create if !resource.is_stored() => Box::pin(reviews::serve(request, resource)).await,
+        _ => Box::pin(verbs::write(request, resource)).await,
+    }
+}
+
+async fn serve_path(request: &Authorized) -> Result<Response> {
+    let path = request.info.path.trim_end_matches('/');
+    if ![Method::GET, Method::HEAD].contains(request.http.method()) {
+        return Err(Status::method_not_allowed(format_args!("{} is not allowed on {path:?}", request.http.method())));
+    }
+    if let Some(response) = health::serve(&request.info) {
+        return Ok(response);
+    }
+    let catalog = request.cluster.catalog();
+    let found = match path.strip_prefix("/openapi/") {
+        Some(rest) => openapi::serve(catalog, rest, request).await?,
+        None => catalog.discovery().serve(path, request),
+    };
+    found.ok_or_else(|| catalog::nothing_at(format_args!("nothing is served at {:?}", request.info.path)))
+}
+
+impl Authorized {
+    /// What the path names, which for a request that was routed to a resource is never absent.
+    pub fn target(&self) -> &Target {
+        static NONE: Target = Target::NONE;
+        self.info.target.as_ref().unwrap_or(&NONE)
+    }
+}

@@ -1,0 +1,103 @@
+//! The resources that a tenant serves. Tenants that serve the same ones share a catalog, and so its documents.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use super::discovery::Discovery;
+use super::openapi::OpenApi;
+use super::request::Target;
+use super::resource::Resource;
+use crate::schema::catalog::{self, split_api_version};
+use crate::status::{Result, Status};
+
+pub struct Catalog {
+    /// In the order of discovery: a group's versions stand together, the preferred one first.
+    resources: Vec<Arc<Resource>>,
+    by_plural: HashMap<String, Vec<Arc<Resource>>>,
+    discovery: OnceLock<Discovery>,
+    pub(super) openapi: OpenApi,
+}
+
+impl Catalog {
+    /// What a default kube-apiserver serves.
+    pub fn builtin() -> &'static Arc<Self> {
+        static BUILTIN: LazyLock<Arc<Catalog>> = LazyLock::new(|| {
+            let versions =
+                catalog::groups().iter().flat_map(|group| group.versions.iter().map(move |version| (group, version)));
+            let resources = versions.flat_map(|(group, version)| {
+                version.resources.iter().filter_map(|info| Resource::builtin(&group.name, &version.name, info))
+            });
+            Arc::new(Catalog::new(resources.map(Arc::new).collect()))
+        });
+        &BUILTIN
+    }
+
+    pub fn new(resources: Vec<Arc<Resource>>) -> Self {
+        let mut by_plural: HashMap<_, Vec<_>> = HashMap::new();
+        for resource in &resources {
+            by_plural.entry(resource.info.plural.clone()).or_default().push(resource.clone());
+        }
+        Self { openapi: OpenApi::default(), resources, by_plural, discovery: OnceLock::new() }
+    }
+
+    pub fn resources(&self) -> &[Arc<Resource>] {
+        &self.resources
+    }
+
+    /// The resources of each group version.
+    pub(super) fn versions(&self) -> impl Iterator<Item = &[Arc<Resource>]> {
+        self.resources.chunk_by(|one, other| one.api_version == other.api_version)
+    }
+
+    pub fn find(&self, group: &str, version: &str, plural: &str) -> Option<&Arc<Resource>> {
+        self.by_plural.get(plural)?.iter().find(|resource| resource.group == group && resource.version == version)
+    }
+
+    /// The resource whose objects the store holds under this name, in the form that it holds them.
+    pub fn stored(&self, storage: &str) -> Option<&Arc<Resource>> {
+        let candidates = self.by_plural.get(storage.split('.').next()?)?;
+        candidates.iter().find(|resource| resource.storage == storage && resource.is_stored_form())
+    }
+
+    /// The resource of a kind, in any version of the group that `api_version` names.
+    pub fn of_kind(&self, api_version: &str, kind: &str) -> Option<&Arc<Resource>> {
+        let (group, _) = split_api_version(api_version);
+        self.resources.iter().find(|resource| resource.info.kind == kind && resource.group == group)
+    }
+
+    pub(super) fn route(&self, target: &Target) -> Result<Arc<Resource>> {
+        let Target { group, version, resource: plural, subresource, .. } = target;
+        let missing = |what: &dyn Display| nothing_at(format_args!("{what} in group {group:?}, version {version:?}"));
+        let resource = self
+            .find(group, version, plural)
+            .ok_or_else(|| missing(&format_args!("there is no resource {plural:?}")))?;
+        let has_rest = !matches!(target.rest.as_str(), "" | "/") && subresource != "proxy";
+        if !subresource.is_empty() && (resource.subresource(subresource).is_none() || has_rest) {
+            return Err(missing(&format_args!("there is no subresource \"{plural}/{subresource}{}\"", target.rest)));
+        }
+        match (resource.info.namespaced, target.namespace.is_empty()) {
+            (false, false) => Err(missing(&format_args!("the resource {plural:?} has no namespace"))),
+            (true, true) if !target.name.is_empty() => {
+                Err(missing(&format_args!("the resource {plural:?} needs a namespace")))
+            }
+            _ => Ok(resource.clone()),
+        }
+    }
+
+    pub(super) fn discovery(&self) -> &Discovery {
+        self.discovery.get_or_init(|| Discovery::of(self))
+    }
+
+    /// Builds the discovery and OpenAPI documents now, which blocks, so that no request has to.
+    pub fn prebuild(&self) {
+        self.discovery();
+        self.openapi.prebuild(self);
+    }
+}
+
+/// Clients match the first words, and people need the rest.
+pub(super) fn nothing_at(detail: impl Display) -> Status {
+    Status::new(404, "NotFound", format_args!("the server could not find the requested resource: {detail}"))
+        .with_details()
+}

@@ -1,0 +1,92 @@
+//! One tenant's API server, and the two ways in which the layers above take part in it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::reply::Response;
+use super::{Authorized, Catalog, Staged};
+use crate::auth::keys::TenantKeys;
+use crate::status::Result;
+use crate::store::{Event, Object, Store};
+
+/// What all tenants of one Lodger have in common.
+#[derive(Debug)]
+pub struct Installation {
+    /// In PEM: what clients trust, and `kube-root-ca.crt` holds.
+    pub ca_bundle: String,
+    /// Where pods, or with no host any client, reach the gateway.
+    pub address: SocketAddr,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Controllers {
+    #[default]
+    Builtin,
+    /// The workload controllers are off.
+    External,
+}
+
+/// A Tenant's `spec`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Settings {
+    pub controllers: Controllers,
+    pub always_pull_images: bool,
+}
+
+pub struct Cluster {
+    pub name: String,
+    pub uid: Uuid,
+    pub store: Arc<Store>,
+    pub keys: TenantKeys,
+    pub settings: ArcSwap<Settings>,
+    pub installation: Arc<Installation>,
+    /// What it serves before it adds resources of its own.
+    pub base_catalog: Arc<Catalog>,
+    pub backend: Arc<dyn Backend>,
+    /// Cancelled when the tenant is deleted or the server stops. Watches and tunnels end with it.
+    pub closed: CancellationToken,
+}
+
+impl Cluster {
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.base_catalog.clone()
+    }
+}
+
+/// What stands behind a tenant's API: a host cluster, nothing, or for the management API the tenants themselves.
+pub trait Backend: Send + Sync {
+    /// Whether writes to this stored resource go through [`Self::write`].
+    fn handles(&self, resource: &str) -> bool;
+
+    /// The last step before a commit, under the object's lock. It may refuse the write, change the object, or add to
+    /// the commit. It runs to its end even if the client has gone.
+    fn write<'a>(&'a self, cluster: &'a Arc<Cluster>, staged: &'a mut Staged) -> BoxFuture<'a, Result<()>>;
+
+    /// Serves a subresource that the store cannot: `log`, `exec`, `proxy` and the like. The object exists.
+    fn connect(&self, request: Authorized, object: Arc<Object>) -> BoxFuture<'_, Result<Response>>;
+
+    /// Removes what a deleted tenant has outside the store. It is called until it succeeds.
+    fn clear<'a>(&'a self, _cluster: &'a Arc<Cluster>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(std::future::ready(Ok(())))
+    }
+
+    /// Whether a pod may be running even though it shows no node yet, so that deleting it has to wait.
+    fn runs_pods(&self) -> bool {
+        false
+    }
+}
+
+/// Works for all tenants, woken by their changes. One task calls all followers, so they only queue work.
+pub trait Follower: Send + Sync {
+    /// A tenant was loaded with objects of its own, or its settings changed: anything in it may need work.
+    fn opened(&self, cluster: &Arc<Cluster>);
+
+    fn changed(&self, cluster: &Arc<Cluster>, event: &Arc<Event>);
+}

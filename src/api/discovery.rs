@@ -1,0 +1,158 @@
+//! The discovery documents, legacy and aggregated.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::media::MediaRange;
+use super::prebuilt::Prebuilt;
+use super::reply::{self, Response};
+use super::{Authorized, Catalog, Resource, health};
+use crate::schema::catalog::SubresourceInfo;
+
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+
+/// The resources of one group version. Never empty.
+type Version<'a> = &'a [Arc<Resource>];
+
+pub struct Discovery {
+    legacy: BTreeMap<String, Prebuilt>,
+    aggregated_core: Prebuilt,
+    aggregated_groups: Prebuilt,
+}
+
+impl Discovery {
+    pub fn of(catalog: &Catalog) -> Self {
+        let versions: Vec<Version> = catalog.versions().collect();
+        let groups = versions.chunk_by(|one, other| one[0].group == other[0].group);
+        let (core, named): (Vec<_>, Vec<_>) = groups.partition(|group| group[0][0].group.is_empty());
+        let mut legacy = BTreeMap::new();
+        for version in &versions {
+            legacy.insert(format!("/{}", path_of(&version[0])), resource_list(version));
+        }
+        for group in &named {
+            legacy.insert(format!("/apis/{}", group[0][0].group), typed("APIGroup", api_group(group)));
+        }
+        let groups: Vec<_> = named.iter().map(|group| api_group(group)).collect();
+        legacy.insert("/apis".to_owned(), typed("APIGroupList", json!({"groups": groups})));
+        let others = ["/api", "/openapi/v2", "/openapi/v3"].into_iter().chain(health::PATHS);
+        let mut paths: Vec<_> = legacy.keys().cloned().chain(others.map(String::from)).collect();
+        paths.sort();
+        legacy.insert(String::new(), json!({"paths": paths}));
+        Self {
+            legacy: legacy.into_iter().map(|(path, document)| (path, Prebuilt::json(&document))).collect(),
+            aggregated_core: aggregated(&core),
+            aggregated_groups: aggregated(&named),
+        }
+    }
+
+    pub fn serve(&self, path: &str, request: &Authorized) -> Option<Response> {
+        let headers = request.http.headers();
+        let wants_aggregated = || {
+            let form = |range: &MediaRange| match (range.media_type(), range.parameter("as"), range.parameter("v")) {
+                (reply::JSON, Some("APIGroupDiscoveryList"), Some("v2")) => Some(true),
+                (reply::JSON, None, _) => Some(false),
+                _ => None,
+            };
+            MediaRange::accepted(headers).iter().find_map(form) == Some(true)
+        };
+        Some(match path {
+            "/api" if wants_aggregated() => self.aggregated_core.serve(headers),
+            "/apis" if wants_aggregated() => self.aggregated_groups.serve(headers),
+            "/api" => {
+                let address = json!({"clientCIDR": "0.0.0.0/0", "serverAddress": request.cluster.installation.address});
+                let versions =
+                    json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": [address]});
+                reply::ok(reply::JSON, versions.to_string())
+            }
+            _ => self.legacy.get(path)?.serve(headers),
+        })
+    }
+}
+
+/// `api/v1` or `apis/apps/v1`.
+pub fn path_of(resource: &Resource) -> String {
+    format!("{}/{}", if resource.group.is_empty() { "api" } else { "apis" }, resource.api_version)
+}
+
+fn typed(kind: &str, mut document: Value) -> Value {
+    document["kind"] = json!(kind);
+    document["apiVersion"] = json!("v1");
+    document
+}
+
+fn without_empty(mut entry: Value, optional: &[&str]) -> Value {
+    if let Some(fields) = entry.as_object_mut() {
+        fields.retain(|field, value| !optional.contains(&field.as_str()) || (value != "" && *value != json!([])));
+    }
+    entry
+}
+
+fn api_group(versions: &[Version]) -> Value {
+    let entry = |version: &Version| json!({"groupVersion": version[0].api_version, "version": version[0].version});
+    let entries: Vec<_> = versions.iter().map(entry).collect();
+    json!({"name": versions[0][0].group, "preferredVersion": entries[0], "versions": entries})
+}
+
+/// The group and version of a subresource's kind, which are left empty where they are the resource's own.
+fn foreign<'a>(resource: &Resource, subresource: &'a SubresourceInfo) -> (&'a str, &'a str) {
+    let own = (&subresource.group, &subresource.version) == (&resource.group, &resource.version);
+    if own { ("", "") } else { (&subresource.group, &subresource.version) }
+}
+
+fn resource_list(version: Version) -> Value {
+    let mut entries = Vec::new();
+    for resource in version {
+        let info = &resource.info;
+        let entry = json!({
+            "name": info.plural, "singularName": info.singular, "namespaced": info.namespaced, "kind": info.kind,
+            "verbs": info.verbs, "shortNames": info.short_names, "categories": info.categories,
+            "storageVersionHash": info.storage_version_hash,
+        });
+        entries.push(without_empty(entry, &["shortNames", "categories", "storageVersionHash"]));
+        for subresource in &info.subresources {
+            let (group, version) = foreign(resource, subresource);
+            let entry = json!({
+                "name": format!("{}/{}", info.plural, subresource.name), "singularName": "", "namespaced": info.namespaced,
+                "group": group, "version": version, "kind": subresource.kind, "verbs": subresource.verbs,
+            });
+            entries.push(without_empty(entry, &["group", "version"]));
+        }
+    }
+    let list = json!({"kind": "APIResourceList", "groupVersion": version[0].api_version, "resources": entries});
+    if version[0].group.is_empty() { list } else { typed("APIResourceList", list) }
+}
+
+fn aggregated(groups: &[&[Version]]) -> Prebuilt {
+    let version = |version: &Version| {
+        let resources: Vec<_> = version.iter().map(|resource| aggregated_resource(resource)).collect();
+        json!({"version": version[0].version, "resources": resources, "freshness": "Current"})
+    };
+    let group = |versions: &&[Version]| {
+        let metadata = without_empty(json!({"name": versions[0][0].group}), &["name"]);
+        json!({"metadata": metadata, "versions": versions.iter().map(version).collect::<Vec<_>>()})
+    };
+    let items: Vec<_> = groups.iter().map(group).collect();
+    let list = json!({"kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items});
+    Prebuilt::new(AGGREGATED, list.to_string().into_bytes())
+}
+
+fn aggregated_resource(resource: &Resource) -> Value {
+    let info = &resource.info;
+    let response_kind = |(group, version): (&str, &str), kind: &str| match resource.custom_schema {
+        Some(_) if version.is_empty() => json!({"group": resource.group, "version": resource.version, "kind": kind}),
+        _ => json!({"group": group, "version": version, "kind": kind}),
+    };
+    let subresource = |subresource: &SubresourceInfo| {
+        let kind = response_kind(foreign(resource, subresource), &subresource.kind);
+        json!({"subresource": subresource.name, "responseKind": kind, "verbs": subresource.verbs})
+    };
+    let entry = json!({
+        "resource": info.plural, "responseKind": response_kind(("", ""), &info.kind),
+        "scope": if info.namespaced { "Namespaced" } else { "Cluster" }, "singularResource": info.singular,
+        "verbs": info.verbs, "shortNames": info.short_names, "categories": info.categories,
+        "subresources": info.subresources.iter().map(subresource).collect::<Vec<_>>(),
+    });
+    without_empty(entry, &["shortNames", "categories", "subresources"])
+}

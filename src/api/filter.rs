@@ -1,0 +1,80 @@
+//! Which objects a list, a watch or a `deletecollection` is about.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use serde_json::Value;
+
+use super::Resource;
+use super::request::{Query, Target};
+use crate::kinds::SelectableField;
+use crate::schema::selector::{FieldSelector, FieldTerm, Selector};
+use crate::status::{Result, Status};
+use crate::store::Object;
+
+pub struct Filter {
+    resource: Arc<Resource>,
+    /// Empty for all.
+    pub namespace: CompactString,
+    labels: Selector,
+    fields: FieldSelector,
+}
+
+/// The values of an object's selectable fields, by their labels.
+#[derive(Default)]
+struct FieldValues(parking_lot::Mutex<Vec<(Cow<'static, str>, CompactString)>>);
+
+impl Filter {
+    pub fn new(resource: &Arc<Resource>, target: &Target, query: &Query) -> Result<Self> {
+        let labels = query.text("labelSelector").parse().map_err(Status::bad_request)?;
+        let mut fields: FieldSelector = query.text("fieldSelector").parse().map_err(Status::bad_request)?;
+        let known = |field: &str| {
+            ["metadata.name", "metadata.namespace"].contains(&field) || selectable(resource, field).is_some()
+        };
+        if let Some(term) = fields.0.iter().find(|term| !known(&term.field)) {
+            return Err(Status::bad_request(format_args!("field label not supported: {}", term.field)));
+        }
+        if !target.name.is_empty() {
+            fields.0.push(FieldTerm { field: "metadata.name".to_owned(), value: target.name.to_string(), equal: true });
+        }
+        Ok(Self { resource: resource.clone(), namespace: target.namespace.clone(), labels, fields })
+    }
+
+    /// Whether it takes every object of its namespace.
+    pub fn is_open(&self) -> bool {
+        self.labels.is_empty() && self.fields.0.is_empty()
+    }
+
+    pub fn matches(&self, object: &Object) -> bool {
+        let has = |term: &FieldTerm| match term.field.as_str() {
+            "metadata.name" => object.name() == term.value,
+            "metadata.namespace" => object.namespace() == term.value,
+            other => selectable(&self.resource, other).is_some_and(|field| value_of(object, field) == term.value),
+        };
+        (self.namespace.is_empty() || object.namespace() == self.namespace)
+            && self.labels.matches(&object.meta().labels)
+            && self.fields.0.iter().all(|term| has(term) == term.equal)
+    }
+}
+
+fn selectable<'a>(resource: &'a Resource, label: &str) -> Option<&'a SelectableField> {
+    resource.strategy.selectable_fields().iter().find(|field| field.label == label)
+}
+
+/// Parses the object once for each field that anyone selects by.
+fn value_of(object: &Object, field: &SelectableField) -> CompactString {
+    let known = object.memo(|_| FieldValues::default());
+    let mut known = known.0.lock();
+    if let Some((_, value)) = known.iter().find(|(label, _)| *label == field.label) {
+        return value.clone();
+    }
+    let whole: Value = object.view().unwrap_or_default();
+    let value: CompactString = match field.pointers.iter().find_map(|pointer| whole.pointer(pointer)) {
+        Some(Value::String(text)) => text.into(),
+        None | Some(Value::Null) => field.absent.into(),
+        Some(other) => other.to_string().into(),
+    };
+    known.push((field.label.clone(), value.clone()));
+    value
+}

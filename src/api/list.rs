@@ -1,0 +1,171 @@
+//! Gets and lists, served from the store.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+
+use super::filter::Filter;
+use super::present::{ListMeta, Presenter};
+use super::reply::Response;
+use super::request::Query;
+use super::{Authorized, Resource};
+use crate::schema::field::{Path, Report};
+use crate::status::{Result, Status, Subject};
+use crate::store::{Object, Range, Revision, Snapshot, Store};
+
+pub fn get(request: &Authorized, resource: &Arc<Resource>) -> Result<Response> {
+    let presenter = Presenter::new(request, resource)?;
+    require_reached(&request.cluster.store, revision(&request.info.query)?)?;
+    presenter.object(StatusCode::OK, &*find(request, resource, &request.target().name)?)
+}
+
+/// An object in the request's namespace.
+pub fn find(request: &Authorized, resource: &Resource, name: &str) -> Result<Arc<Object>> {
+    let object = request.cluster.store.get(&resource.key(&request.target().namespace, name));
+    object.ok_or_else(|| Status::not_found(resource.subject(name)))
+}
+
+pub fn list(request: &Authorized, resource: &Arc<Resource>) -> Result<Response> {
+    let presenter = Presenter::new(request, resource)?;
+    let (objects, metadata) = select(request, resource)?;
+    presenter.list(&objects, &metadata)
+}
+
+/// Where a paged list goes on.
+#[derive(Serialize, Deserialize)]
+struct Continuation {
+    /// Absent when the snapshot is gone, and the client has chosen to go on at the newest revision.
+    rv: Option<u64>,
+    after: String,
+}
+
+impl Continuation {
+    fn encode(&self) -> Result<String> {
+        Ok(BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(self)?))
+    }
+
+    fn decode(token: &str) -> Result<Self> {
+        let decoded = BASE64_URL_SAFE_NO_PAD.decode(token).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        decoded.ok_or_else(|| Status::bad_request("invalid continue token: continue key is not valid"))
+    }
+}
+
+/// One page of the objects that the request selects.
+pub fn select(request: &Authorized, resource: &Arc<Resource>) -> Result<(Vec<Arc<Object>>, ListMeta)> {
+    let (store, query) = (&request.cluster.store, &request.info.query);
+    let filter = Filter::new(resource, request.target(), query)?;
+    let limit = query.integer("limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0);
+    check_options(query, false)?;
+    let wanted = revision(query)?;
+    let continuation =
+        Some(query.text("continue")).filter(|token| !token.is_empty()).map(Continuation::decode).transpose()?;
+    let at = match (&continuation, query.text("resourceVersionMatch")) {
+        (Some(_), _) if wanted.is_some() => {
+            return Err(Status::bad_request("specifying resource version is not allowed when using continue"));
+        }
+        (Some(continuation), _) => continuation.rv.map(Revision),
+        (None, "Exact") => wanted,
+        (None, "") if limit.is_some() => wanted,
+        (None, _) => None,
+    };
+    require_reached(store, wanted.or(at))?;
+    let after = continuation.as_ref().map_or("", |continuation| &continuation.after);
+    let range = Range { resource: &resource.storage, namespace: &filter.namespace, after, at };
+    let Ok(Snapshot { objects, revision }) = store.snapshot(&range) else {
+        return Err(expired(continuation)?);
+    };
+    let total = objects.len();
+    let mut matching = objects.into_iter().filter(|object| filter.matches(object));
+    let page: Vec<_> = matching.by_ref().take(limit.unwrap_or(usize::MAX)).collect();
+    let mut metadata = ListMeta { resource_version: revision.to_string(), ..ListMeta::default() };
+    if let Some(last) = page.last().filter(|_| matching.next().is_some()) {
+        metadata.continue_token =
+            Some(Continuation { rv: Some(revision.0), after: last.key().path().to_owned() }.encode()?);
+        metadata.remaining_item_count = filter.is_open().then_some(total - page.len());
+    }
+    Ok((page, metadata))
+}
+
+fn expired(continuation: Option<Continuation>) -> Result<Status> {
+    let Some(Continuation { after, .. }) = continuation else {
+        return Ok(Status::expired("The resourceVersion for the provided list is too old."));
+    };
+    let mut status = Status::expired(
+        "The provided continue parameter is too old to display a consistent list result. List again from the start, or \
+         go on with the token in this reply, and accept that the remaining pages show a later state.",
+    );
+    status.continue_token = Some(Continuation { rv: None, after }.encode()?);
+    Ok(status)
+}
+
+/// The `resourceVersion` parameter. Both an empty one and `0` leave the choice to the server.
+pub fn revision(query: &Query) -> Result<Option<Revision>> {
+    match query.text("resourceVersion") {
+        "" | "0" => Ok(None),
+        text => text.parse().map(|number| Some(Revision(number))).map_err(|_| {
+            Status::bad_request(format_args!("invalid resource version: resourceVersion: Invalid value: {text:?}"))
+        }),
+    }
+}
+
+pub fn require_reached(store: &Store, wanted: Option<Revision>) -> Result<()> {
+    match wanted.map(|wanted| (wanted, store.revision())) {
+        Some((wanted, current)) if wanted > current => {
+            let status = Status::timeout(format_args!("Too large resource version: {wanted}, current: {current}"));
+            Err(status.with_cause("ResourceVersionTooLarge", "Too large resource version", "").retry_after(1))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Refuses combinations of list and watch options that mean nothing.
+pub fn check_options(query: &Query, watch: bool) -> Result<()> {
+    let (revision, matching) = (query.text("resourceVersion"), query.text("resourceVersionMatch"));
+    let (has_match, initial_events) = (!matching.is_empty(), query.option("sendInitialEvents").is_some());
+    let path = Path::new("resourceVersionMatch");
+    let mut report = Report::default();
+    for (broken, rule) in [
+        (
+            watch && initial_events && matching != "NotOlderThan",
+            "sendInitialEvents requires setting resourceVersionMatch to NotOlderThan",
+        ),
+        (
+            watch && has_match && !initial_events,
+            "resourceVersionMatch is forbidden for watch unless sendInitialEvents is provided",
+        ),
+        (
+            !watch && has_match && revision.is_empty(),
+            "resourceVersionMatch is forbidden unless resourceVersion is provided",
+        ),
+        (
+            has_match && !query.text("continue").is_empty(),
+            "resourceVersionMatch is forbidden when continue is provided",
+        ),
+        (
+            !watch && matching == "Exact" && revision == "0",
+            "resourceVersionMatch \"exact\" is forbidden for resourceVersion \"0\"",
+        ),
+    ] {
+        if broken {
+            report.forbidden(&path, rule);
+        }
+    }
+    let supported: &[&str] = if watch { &["NotOlderThan"] } else { &["Exact", "NotOlderThan", ""] };
+    if has_match && !supported.contains(&matching) {
+        report.not_supported(&path, matching, supported);
+    }
+    if initial_events && !watch {
+        report.forbidden(&Path::new("sendInitialEvents"), "sendInitialEvents is forbidden for list");
+    }
+    invalid_options("ListOptions", &report)
+}
+
+pub fn invalid_options(kind: &str, report: &Report) -> Result<()> {
+    match report.errors.as_slice() {
+        [] => Ok(()),
+        errors => Err(Status::invalid(Subject { group: "meta.k8s.io", kind, name: "" }, errors)),
+    }
+}

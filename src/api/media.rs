@@ -1,0 +1,142 @@
+//! Chooses the representation of a reply from `Accept`.
+
+use http::HeaderMap;
+use http::header::ACCEPT;
+
+use crate::status::{Result, Status};
+
+pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+pub const YAML: &str = "application/yaml";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Json,
+    Yaml,
+    Protobuf,
+}
+
+impl Format {
+    pub fn named(media_type: &str) -> Option<Self> {
+        [Self::Json, Self::Yaml, Self::Protobuf]
+            .into_iter()
+            .find(|format| format.media_type().eq_ignore_ascii_case(media_type))
+    }
+
+    pub fn media_type(self) -> &'static str {
+        match self {
+            Self::Json => super::reply::JSON,
+            Self::Yaml => YAML,
+            Self::Protobuf => PROTOBUF,
+        }
+    }
+}
+
+/// What the objects are shown as. The text is the `apiVersion` of the stand-in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Whole,
+    Table(&'static str),
+    Metadata(&'static str),
+    MetadataList(&'static str),
+}
+
+/// One entry of an `Accept` header.
+pub struct MediaRange<'a>(&'a str);
+
+impl<'a> MediaRange<'a> {
+    /// The client's entries, most wanted first.
+    pub fn accepted(headers: &'a HeaderMap) -> Vec<Self> {
+        let entries =
+            headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok()).flat_map(|text| text.split(','));
+        let mut ranges: Vec<_> = entries.filter(|entry| !entry.trim().is_empty()).map(Self).collect();
+        ranges.sort_by(|one, other| other.quality().total_cmp(&one.quality()));
+        if ranges.is_empty() { vec![Self("*/*")] } else { ranges }
+    }
+
+    /// Wildcards count as JSON.
+    pub fn media_type(&self) -> &'a str {
+        match self.0.split(';').next().unwrap_or_default().trim() {
+            "*/*" | "application/*" => super::reply::JSON,
+            named => named,
+        }
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<&'a str> {
+        let mut parameters = self.0.split(';').skip(1).filter_map(|parameter| parameter.trim().split_once('='));
+        parameters.find(|(own, _)| *own == name).map(|(_, value)| value)
+    }
+
+    fn quality(&self) -> f32 {
+        self.parameter("q").and_then(|quality| quality.parse().ok()).unwrap_or(1.0)
+    }
+
+    fn shape(&self) -> Option<Shape> {
+        let Some(kind) = self.parameter("as") else { return Some(Shape::Whole) };
+        let version = match (self.parameter("g")?, self.parameter("v")?) {
+            ("meta.k8s.io", "v1") => "meta.k8s.io/v1",
+            ("meta.k8s.io", "v1beta1") => "meta.k8s.io/v1beta1",
+            _ => return None,
+        };
+        match kind {
+            "Table" => Some(Shape::Table(version)),
+            "PartialObjectMetadata" => Some(Shape::Metadata(version)),
+            "PartialObjectMetadataList" => Some(Shape::MetadataList(version)),
+            _ => None,
+        }
+    }
+}
+
+/// The first representation that can be given. JSON is what the store holds, so it wins over protobuf whenever the
+/// client takes both.
+pub fn negotiate(headers: &HeaderMap, has_protobuf: bool) -> Result<(Format, Shape)> {
+    let ranges = MediaRange::accepted(headers);
+    let mut possible = ranges
+        .iter()
+        .filter_map(|range| Some((Format::named(range.media_type())?, range.shape()?)))
+        .filter(|choice| match choice {
+            (Format::Protobuf, Shape::Table(_)) => false,
+            (Format::Protobuf, Shape::Whole) => has_protobuf,
+            _ => true,
+        });
+    match possible.next() {
+        Some((Format::Protobuf, shape)) if possible.any(|other| other == (Format::Json, shape)) => {
+            Ok((Format::Json, shape))
+        }
+        Some(choice) => Ok(choice),
+        None => {
+            let protobuf = if has_protobuf { format!(", {PROTOBUF}") } else { String::new() };
+            Err(not_acceptable(format_args!(
+                "only the following media types are accepted: application/json, {YAML}{protobuf}"
+            )))
+        }
+    }
+}
+
+pub fn not_acceptable(message: impl std::fmt::Display) -> Status {
+    Status::new(406, "NotAcceptable", message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_possible_choice_wins_but_json_beats_protobuf() {
+        let table = "application/json;as=Table;v=v1;g=meta.k8s.io";
+        for (accept, expected) in [
+            (String::new(), Some((Format::Json, Shape::Whole))),
+            (format!("{PROTOBUF}, */*"), Some((Format::Json, Shape::Whole))),
+            (PROTOBUF.to_owned(), Some((Format::Protobuf, Shape::Whole))),
+            (format!("{table},application/json"), Some((Format::Json, Shape::Table("meta.k8s.io/v1")))),
+            (
+                "application/json;as=Table;v=v9;g=meta.k8s.io,application/yaml".to_owned(),
+                Some((Format::Yaml, Shape::Whole)),
+            ),
+            ("application/json;q=0.5,application/yaml".to_owned(), Some((Format::Yaml, Shape::Whole))),
+            ("text/html".to_owned(), None),
+        ] {
+            let headers = HeaderMap::from_iter([(ACCEPT, accept.parse().unwrap())]);
+            assert_eq!(negotiate(&headers, true).ok(), expected, "{accept}");
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The review APIs: questions about credentials and rights, which are answered and not stored.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use http::StatusCode;
+use jiff::Timestamp;
+use k8s_openapi::api::authentication::v1::TokenReviewSpec;
+use k8s_openapi::api::authorization::v1::{NonResourceAttributes, ResourceAttributes};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::reply::Response;
+use super::verbs::Received;
+use super::write::Call;
+use super::{Authorized, Resource};
+use crate::auth::rbac::{self, Access, Grants, Rule};
+use crate::auth::token::{Claims, ISSUER};
+use crate::kinds::defaults;
+use crate::kinds::optional::OptionalText;
+use crate::schema::field::{Path, Report};
+use crate::status::{Result, Status};
+use crate::user::User;
+
+pub async fn serve(request: Authorized, resource: Arc<Resource>) -> Result<Response> {
+    let received = Received::new(request, resource.clone(), resource).await?;
+    let answer = || {
+        let (call, mut review) = (&received.call, received.object()?);
+        call.check_namespace(&mut review)?;
+        call.note_manager(&mut review, Timestamp::now());
+        let status = match call.resource.info.kind.as_str() {
+            "SelfSubjectReview" => {
+                review["metadata"] = json!({"creationTimestamp": defaults::timestamp(Timestamp::now())});
+                json!({"userInfo": call.user})
+            }
+            "TokenReview" => token(call, &TokenReviewSpec::deserialize(&review["spec"])?)?,
+            "SelfSubjectRulesReview" => rules(call, defaults::text(&review, "spec.namespace"))?,
+            kind => access(call, kind, Question::deserialize(&review["spec"])?)?,
+        };
+        review["status"] = status;
+        received.presenter.value(StatusCode::CREATED, review)
+    };
+    Ok(received.respond(answer()))
+}
+
+fn token(call: &Call, spec: &TokenReviewSpec) -> Result<Value> {
+    if spec.token.text().is_empty() {
+        return Err(Status::bad_request("token is required for TokenReview in authentication"));
+    }
+    let refused = |why: &str| json!({"user": {}, "error": why});
+    let Some(claims) = Claims::verify(spec.token.text(), &call.cluster.keys.tokens) else {
+        return Ok(refused("invalid bearer token"));
+    };
+    let wanted = spec.audiences.clone().unwrap_or_else(|| vec![ISSUER.to_owned()]);
+    let shared: Vec<_> = claims.aud.iter().filter(|audience| wanted.contains(audience)).collect();
+    Ok(if shared.is_empty() {
+        refused(&format!(
+            "[invalid bearer token, token audiences {:?} is invalid for the target audiences {wanted:?}]",
+            claims.aud
+        ))
+    } else if !claims.hold(&call.cluster.store, Timestamp::now()) {
+        refused("[invalid bearer token, service account token has been invalidated]")
+    } else {
+        json!({"authenticated": true, "user": claims.user(), "audiences": shared})
+    })
+}
+
+fn rules(call: &Call, namespace: &str) -> Result<Value> {
+    if namespace.is_empty() {
+        return Err(Status::bad_request("no namespace on request"));
+    }
+    let grants = Grants::of(&call.cluster.store);
+    let held = || grants.rules(&call.user, namespace);
+    let on_resources =
+        held().filter(|rule| !rule.resources.is_empty()).map(|rule| Rule { paths: Vec::new(), ..rule.clone() });
+    let on_paths = held()
+        .filter(|rule| !rule.paths.is_empty())
+        .map(|rule| json!({"verbs": rule.verbs, "nonResourceURLs": rule.paths}));
+    let mut status = json!({"resourceRules": on_resources.collect::<Vec<_>>(), "nonResourceRules": on_paths.collect::<Value>(), "incomplete": false});
+    if let Some(missing) = grants.missing_roles(&call.user, namespace) {
+        status["evaluationError"] = missing.into();
+    }
+    Ok(status)
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Question {
+    resource_attributes: Option<ResourceAttributes>,
+    non_resource_attributes: Option<NonResourceAttributes>,
+    user: String,
+    uid: String,
+    groups: Vec<String>,
+    extra: BTreeMap<String, Vec<String>>,
+}
+
+fn access(call: &Call, kind: &str, question: Question) -> Result<Value> {
+    let (mut report, spec) = (Report::default(), Path::new("spec"));
+    let access = match (&question.resource_attributes, &question.non_resource_attributes) {
+        (Some(wanted), None) => Access {
+            verb: wanted.verb.text(),
+            group: wanted.group.text(),
+            resource: wanted.resource.text(),
+            subresource: wanted.subresource.text(),
+            namespace: wanted.namespace.text(),
+            name: wanted.name.text(),
+            path: None,
+        },
+        (None, Some(wanted)) => {
+            Access { verb: wanted.verb.text(), path: Some(wanted.path.text()), ..Access::default() }
+        }
+        (Some(_), Some(both)) => {
+            report.invalid(
+                &spec.child("nonResourceAttributes"),
+                both,
+                "cannot be specified in combination with resourceAttributes",
+            );
+            Access::default()
+        }
+        (None, None) => {
+            let rule = "exactly one of nonResourceAttributes or resourceAttributes must be specified";
+            report.invalid(&spec.child("resourceAttributes"), (), rule);
+            Access::default()
+        }
+    };
+    let about_self = kind == "SelfSubjectAccessReview";
+    if !about_self && question.user.is_empty() && question.groups.is_empty() {
+        report.invalid(&spec.child("user"), "", "at least one of user or group must be specified");
+    }
+    if kind == "LocalSubjectAccessReview" {
+        if let Some(wanted) = &question.non_resource_attributes {
+            report.invalid(&spec.child("nonResourceAttributes"), wanted, "disallowed on this kind of request");
+        }
+        if question.resource_attributes.is_some() && access.namespace != call.key.namespace() {
+            report.invalid(
+                &spec.child("resourceAttributes.namespace"),
+                access.namespace,
+                "must match metadata.namespace",
+            );
+        }
+    }
+    call.conclude(&call.resource, "", report)?;
+    let named = User { name: question.user, uid: question.uid, groups: question.groups, extra: question.extra };
+    Ok(match rbac::explain(&call.cluster.store, if about_self { &call.user } else { &named }, &access) {
+        (allowed, Some(reason)) => json!({"allowed": allowed, "reason": reason}),
+        (allowed, None) => json!({"allowed": allowed}),
+    })
+}

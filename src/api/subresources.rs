@@ -1,0 +1,94 @@
+//! Subresources that take or give something other than their object.
+
+mod binding;
+mod eviction;
+mod scale;
+mod token;
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use super::reply::Response;
+use super::request::{Target, Verb};
+use super::verbs::{Received, success};
+use super::{Authorized, Resource, list};
+use crate::admission::{self, Operation};
+use crate::kinds::defaults;
+use crate::status::{Result, Status};
+
+#[derive(Clone, Copy)]
+pub enum Special {
+    Scale,
+    Eviction,
+    Binding,
+    Token,
+    /// The backend's: logs, exec and the like.
+    Connection,
+}
+
+impl Special {
+    pub fn of(resource: &Resource, target: &Target) -> Option<Self> {
+        match target.subresource.as_str() {
+            "scale" => Some(Self::Scale),
+            "eviction" => Some(Self::Eviction),
+            "binding" => Some(Self::Binding),
+            "token" => Some(Self::Token),
+            "log" | "exec" | "attach" | "portforward" | "proxy" | "kubeconfig" => Some(Self::Connection),
+            "" if resource.storage == "bindings" => Some(Self::Binding),
+            _ => None,
+        }
+    }
+
+    pub async fn serve(self, request: Authorized, resource: Arc<Resource>) -> Result<Response> {
+        let target = request.target();
+        if matches!(self, Self::Connection) {
+            // A proxy's name is `[scheme:]name[:port]`.
+            let parts: Vec<_> = target.name.split(':').collect();
+            let name = if target.subresource == "proxy" { parts[usize::from(parts.len() == 3)] } else { &target.name };
+            let object = list::find(&request, &resource, name)?;
+            return request.cluster.backend.clone().connect(request, object).await;
+        }
+        let form = resource.payload_of(&target.subresource).map_or_else(|| resource.clone(), Arc::new);
+        let mut received = Received::new(request, resource, form).await?;
+        let result = match self {
+            Self::Scale if received.info.verb == Verb::Get => scale::get(&received),
+            Self::Scale => scale::update(&received).await,
+            _ => self.create(&mut received).await,
+        };
+        Ok(received.respond(result))
+    }
+
+    async fn create(self, received: &mut Received) -> Result<Response> {
+        let mut payload = received.object()?;
+        let call = &mut received.call;
+        call.check_namespace(&mut payload)?;
+        if call.subresource.is_empty() {
+            let pods = call
+                .cluster
+                .catalog()
+                .stored("pods")
+                .cloned()
+                .ok_or_else(|| Status::internal("pods are not served"))?;
+            *call = call.retarget(
+                &pods,
+                "binding",
+                pods.key(call.key.namespace(), defaults::text(&payload, "metadata.name")),
+            );
+        }
+        let attributes = call.attributes(Operation::Create, &call.key, None);
+        // Pods can be evicted from a namespace that is going, as they can be deleted.
+        if !matches!(self, Self::Eviction) {
+            call.mutate(&received.form, &attributes, &mut payload).await?;
+        }
+        admission::validate(&attributes, Some(&payload)).await?;
+        let done = || success(json!({"code": 201}));
+        let reply: Value = match self {
+            Self::Token => token::issue(call, &received.form, payload)?,
+            Self::Eviction => eviction::evict(call, &payload).await.map(|()| done())?,
+            _ => binding::bind(call, &received.form, &payload).await.map(|()| done())?,
+        };
+        received.presenter.as_is(StatusCode::CREATED, &reply)
+    }
+}

@@ -1,0 +1,115 @@
+//! Eviction: a deletion that a disruption budget may refuse.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::api::Resource;
+use crate::api::request::Query;
+use crate::api::write::{Call, DeleteOptions, Edit};
+use crate::kinds::{conditions, defaults};
+use crate::schema::selector::Selector;
+use crate::status::{Result, Status};
+use crate::store::Object;
+
+const BUDGETS: &str = "poddisruptionbudgets.policy";
+const REFUSAL: &str = "Cannot evict pod as it would violate the pod's disruption budget.";
+
+pub(super) async fn evict(call: &Call, eviction: &Value) -> Result<()> {
+    if defaults::text(eviction, "metadata.name") != call.key.name() {
+        return Err(Status::bad_request("name in URL does not match name in Eviction object"));
+    }
+    let (options, dry_run) = DeleteOptions::parse(defaults::get(eviction, "deleteOptions"), &Query::default())?;
+    let aimed_at = |resource: &Arc<Resource>, subresource, object: &Object| {
+        let mut aimed = call.retarget(resource, subresource, object.key().clone());
+        aimed.options.dry_run |= dry_run;
+        aimed.options.manager = "kube-apiserver".into();
+        aimed
+    };
+    let current = call.current()?;
+    let pod: Value = current.view()?;
+    let disrupts = !current.meta().is_deleting()
+        && !matches!(defaults::text(&pod, "status.phase"), "Pending" | "Succeeded" | "Failed");
+    if disrupts && let Some(budget) = budget_of(call, &current)? {
+        let budgets = call
+            .cluster
+            .catalog()
+            .stored(BUDGETS)
+            .cloned()
+            .ok_or_else(|| Status::internal("budgets are not served"))?;
+        let is_ready = conditions::is_true(&pod, "Ready");
+        aimed_at(&budgets, "status", &budget)
+            .update(&Edit::With(&|budget| spend(budget, current.name(), is_ready)))
+            .await?;
+    }
+    let condition = json!({
+        "type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI",
+        "message": "Eviction API: evicting", "lastProbeTime": null,
+    });
+    let note = |pod: &mut Value| {
+        conditions::set(pod, condition.clone(), Timestamp::now());
+        Ok(())
+    };
+    if options.preconditions.resource_version.is_none()
+        && options.preconditions.uid.as_ref().is_none_or(|uid| uid == current.uid())
+    {
+        aimed_at(&call.resource, "status", &current).update(&Edit::With(&note)).await?;
+    }
+    aimed_at(&call.resource, "", &current).delete(&options).await.map(drop)
+}
+
+fn budget_of(call: &Call, pod: &Object) -> Result<Option<Arc<Object>>> {
+    let selects = |budget: &Arc<Object>| {
+        let selector = budget.view::<PodDisruptionBudget>().ok().and_then(|budget| budget.spec?.selector);
+        selector
+            .and_then(|selector| Selector::from_api(&selector).ok())
+            .is_some_and(|selector| selector.matches(&pod.meta().labels))
+    };
+    let mut budgets = call.cluster.store.list(BUDGETS, pod.namespace()).into_iter().filter(selects);
+    match (budgets.next(), budgets.next()) {
+        (only, None) => Ok(only),
+        _ => Err(Status::new(
+            500,
+            "",
+            "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support.",
+        )),
+    }
+}
+
+/// Takes one disruption from a budget, unless the pod is unready and may go for free.
+fn spend(object: &mut Value, pod: &str, is_ready: bool) -> Result<()> {
+    let PodDisruptionBudget { metadata, spec, status } = PodDisruptionBudget::deserialize(&*object)?;
+    let (name, status) = (metadata.name.unwrap_or_default(), status.unwrap_or_default());
+    let always_allowed = spec.and_then(|spec| spec.unhealthy_pod_eviction_policy).as_deref() == Some("AlwaysAllow");
+    let (healthy, desired) = (status.current_healthy, status.desired_healthy);
+    if !is_ready && (always_allowed || (healthy >= desired && desired > 0)) {
+        return Ok(());
+    }
+    let refuse = |why: String| {
+        Status::too_many_requests(REFUSAL).with_cause(
+            "DisruptionBudget",
+            format!("The disruption budget {name} {why}"),
+            "",
+        )
+    };
+    if status.observed_generation < metadata.generation {
+        return Err(refuse("is still being processed by the server.".to_owned()).retry_after(10));
+    }
+    if status.disruptions_allowed <= 0 {
+        return Err(refuse(format!("needs {desired} healthy pods and has {healthy} currently")));
+    }
+    let now = Timestamp::now();
+    defaults::put(object, "status.disruptionsAllowed", status.disruptions_allowed - 1);
+    defaults::merge(object, "status.disruptedPods", [(pod.to_owned(), defaults::timestamp(now))]);
+    if status.disruptions_allowed == 1 {
+        let spent = json!({
+            "type": "DisruptionAllowed", "status": "False", "reason": "InsufficientPods", "message": "",
+            "observedGeneration": status.observed_generation,
+        });
+        conditions::set(object, spent, now);
+    }
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! Watches. Each is a cursor into the tenant's history, read when the client has room for more: a watcher that does not
+//! read holds no queue and delays nobody, and once history has passed it by, its stream ends with a 410.
+
+mod websocket;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use http::{HeaderValue, StatusCode};
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::filter::Filter;
+use super::media::{self, Format};
+use super::present::Presenter;
+use super::reply::{self, Response};
+use super::{Authorized, Cluster, Resource, list};
+use crate::status::{Result, Status};
+use crate::store::{Compacted, Event, Object, Range, Revision};
+
+/// Well below the idle timeouts of common proxies, which begin at 50 seconds.
+const BOOKMARK_INTERVAL: Duration = Duration::from_secs(25);
+/// A watch with no `timeoutSeconds` ends somewhere in this range of seconds, so that clients do not return together.
+const DEFAULT_SECONDS: std::ops::Range<u64> = 1800..3600;
+const MAX_SECONDS: u64 = 365 * 24 * 3600;
+/// A chunk is sent once it has this many bytes, which bounds the memory of a stalled watcher.
+const CHUNK_BYTES: usize = 64 << 10;
+const EVENTS_A_READ: usize = 256;
+
+pub fn serve(request: Authorized, resource: Arc<Resource>) -> Result<Response> {
+    let over_websocket = websocket::is_requested(&request.http);
+    let watcher = Watcher::start(&request, resource, if over_websocket { 1 } else { CHUNK_BYTES })?;
+    let content_type = match watcher.presenter.format() {
+        Format::Json => reply::JSON,
+        Format::Protobuf => "application/vnd.kubernetes.protobuf;stream=watch",
+        Format::Yaml => return Err(media::not_acceptable("a watch can be served as JSON or protobuf only")),
+    };
+    if over_websocket {
+        return websocket::serve(request.http, watcher);
+    }
+    let chunks = futures::stream::unfold(watcher, async |mut watcher| Some((watcher.next().await?, watcher)));
+    let mut response = reply::with_body(StatusCode::OK, content_type, reply::streamed(chunks.map(Ok)));
+    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    Ok(response)
+}
+
+enum Phase {
+    /// Sending the objects that existed at the start, and then perhaps the bookmark that says so.
+    Initial {
+        objects: std::vec::IntoIter<Arc<Object>>,
+        mark_end: bool,
+    },
+    Following,
+    Ended,
+}
+
+struct Watcher {
+    cluster: Arc<Cluster>,
+    resource: Arc<Resource>,
+    filter: Filter,
+    presenter: Presenter,
+    signal: watch::Receiver<()>,
+    phase: Phase,
+    /// The client has been told everything up to here.
+    position: Revision,
+    sent_any: bool,
+    chunk_bytes: usize,
+    ends: Instant,
+    /// Absent unless the client asked for bookmarks.
+    next_bookmark: Option<Instant>,
+}
+
+impl Watcher {
+    fn start(request: &Authorized, resource: Arc<Resource>, chunk_bytes: usize) -> Result<Self> {
+        let (store, query) = (&request.cluster.store, &request.info.query);
+        let presenter = Presenter::new(request, &resource)?;
+        let filter = Filter::new(&resource, request.target(), query)?;
+        list::check_options(query, true)?;
+        let (from, bookmarks) = (list::revision(query)?, query.flag("allowWatchBookmarks"));
+        let seconds = query.integer("timeoutSeconds")?.and_then(|seconds| u64::try_from(seconds).ok());
+        let seconds = seconds.filter(|seconds| *seconds > 0).unwrap_or_else(|| rand::random_range(DEFAULT_SECONDS));
+        let signal = store.subscribe(&resource.storage);
+        let (phase, position) = if query.option("sendInitialEvents").unwrap_or(from.is_none()) {
+            list::require_reached(store, from)?;
+            let range = Range { resource: &resource.storage, namespace: &filter.namespace, ..Range::default() };
+            let snapshot = store.snapshot(&range).map_err(|compacted| too_old(store.revision(), &compacted))?;
+            let mark_end = bookmarks && query.flag("sendInitialEvents");
+            (Phase::Initial { objects: snapshot.objects.into_iter(), mark_end }, snapshot.revision)
+        } else {
+            (Phase::Following, from.unwrap_or_else(|| store.revision()))
+        };
+        let now = Instant::now();
+        Ok(Self {
+            cluster: request.cluster.clone(),
+            resource,
+            filter,
+            presenter,
+            signal,
+            phase,
+            position,
+            sent_any: false,
+            chunk_bytes,
+            ends: now + Duration::from_secs(seconds.min(MAX_SECONDS)),
+            next_bookmark: bookmarks.then(|| now + BOOKMARK_INTERVAL),
+        })
+    }
+
+    /// The next whole events, or nothing once the watch is over.
+    async fn next(&mut self) -> Option<Bytes> {
+        let mut out = Vec::new();
+        while out.is_empty() && !matches!(self.phase, Phase::Ended) {
+            if let Err(status) = self.step(&mut out).await {
+                self.phase = Phase::Ended;
+                self.presenter.event_as_is("ERROR", &status.to_value(), &mut out).ok()?;
+            }
+        }
+        (!out.is_empty()).then(|| out.into())
+    }
+
+    async fn step(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        if matches!(self.phase, Phase::Initial { .. }) {
+            return self.send_initial(out);
+        }
+        let now = Instant::now();
+        self.signal.mark_unchanged();
+        let over = now >= self.ends || self.cluster.closed.is_cancelled();
+        let caught_up = self.send_events(out)?;
+        if over && (out.is_empty() || self.chunk_bytes > 1) {
+            self.phase = Phase::Ended;
+        } else if !out.is_empty() {
+            return Ok(());
+        }
+        if self.next_bookmark.is_some_and(|due| over || now >= due) {
+            self.next_bookmark = Some(now + BOOKMARK_INTERVAL);
+            return self.presenter.bookmark(json!({"resourceVersion": self.position.to_string()}), out);
+        }
+        if caught_up && !over {
+            tokio::select! {
+                _ = self.signal.changed() => {}
+                () = sleep_until(self.next_bookmark.map_or(self.ends, |due| due.min(self.ends))) => {}
+                () = self.cluster.closed.cancelled() => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn send_initial(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        let Phase::Initial { objects, mark_end } = &mut self.phase else { return Ok(()) };
+        for object in objects.filter(|object| self.filter.matches(object)) {
+            self.presenter.event("ADDED", &object, !std::mem::replace(&mut self.sent_any, true), out)?;
+            if out.len() >= self.chunk_bytes {
+                return Ok(());
+            }
+        }
+        if *mark_end {
+            let annotations = json!({"k8s.io/initial-events-end": "true"});
+            self.presenter
+                .bookmark(json!({"resourceVersion": self.position.to_string(), "annotations": annotations}), out)?;
+        }
+        self.phase = Phase::Following;
+        Ok(())
+    }
+
+    /// Returns whether there are no more for now.
+    fn send_events(&mut self, out: &mut Vec<u8>) -> Result<bool> {
+        let read = self.cluster.store.events(&self.resource.storage, self.position, EVENTS_A_READ);
+        let (events, reached) = read.map_err(|compacted| too_old(self.position, &compacted))?;
+        for event in &events {
+            self.send(event, out)?;
+            self.position = event.revision;
+            if out.len() >= self.chunk_bytes {
+                return Ok(false);
+            }
+        }
+        self.position = reached;
+        Ok(events.len() < EVENTS_A_READ)
+    }
+
+    /// To a watcher, an object that enters its selector is added, and one that leaves it is deleted.
+    fn send(&mut self, event: &Event, out: &mut Vec<u8>) -> Result<()> {
+        let [old, new] =
+            [&event.old, &event.new].map(|object| object.as_ref().filter(|object| self.filter.matches(object)));
+        let first = !self.sent_any;
+        self.sent_any |= old.or(new).is_some();
+        match (old, new) {
+            (None, None) => Ok(()),
+            (None, Some(new)) => self.presenter.event("ADDED", new, first, out),
+            (Some(_), Some(new)) => self.presenter.event("MODIFIED", new, first, out),
+            (Some(old), None) => self.presenter.event("DELETED", &old.at(event.revision), first, out),
+        }
+    }
+}
+
+fn too_old(wanted: Revision, compacted: &Compacted) -> Status {
+    Status::expired(format_args!("too old resource version: {wanted} ({})", compacted.oldest))
+}

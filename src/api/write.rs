@@ -1,0 +1,278 @@
+//! The one write path, for clients, controllers and the host mirror alike.
+//!
+//! An object is decoded, patched, defaulted, mutated and validated with no lock held. Then its key is locked, its
+//! revision checked again, the backend called, and the change committed.
+
+mod create;
+mod delete;
+mod edit;
+mod options;
+mod update;
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use jiff::Timestamp;
+use serde_json::Value;
+
+pub use self::delete::{DeleteOptions, Deleted, Preconditions};
+pub use self::edit::Edit;
+pub use self::options::Options;
+use super::{Cluster, Resource};
+use crate::admission::{self, Attributes, Operation, Warnings};
+use crate::kinds::{self, Subresource, defaults};
+use crate::schema::field::Report;
+use crate::schema::managed::{Manager, Scope};
+use crate::status::{Result, Status, Subject};
+use crate::store::log::LogError;
+use crate::store::{Change, CommitError, Key, KeyLock, Object};
+use crate::user::User;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// A request, or a controller.
+    Tenant,
+    /// A report of what the host has already done. It is not admitted, not validated, and not sent back to the host.
+    Host,
+}
+
+/// One write to one object: who asks, for what, and how.
+pub struct Call {
+    pub cluster: Arc<Cluster>,
+    pub resource: Arc<Resource>,
+    pub subresource: CompactString,
+    /// For a create, the name is empty.
+    pub key: Key,
+    pub user: Arc<User>,
+    pub origin: Origin,
+    pub options: Options,
+    pub warnings: Arc<Warnings>,
+}
+
+/// An object after a write, in its stored form.
+pub enum Written {
+    Stored(Arc<Object>),
+    /// After a dry run, or a write that removed the object.
+    Unsaved(Value),
+}
+
+impl Written {
+    pub fn into_value(self) -> Result<Value> {
+        match self {
+            Self::Stored(object) => Ok(object.view()?),
+            Self::Unsaved(value) => Ok(value),
+        }
+    }
+}
+
+/// A write that has passed every check and holds its key's lock, as the backend sees it.
+pub struct Staged {
+    pub lock: KeyLock,
+    pub old: Option<Arc<Object>>,
+    /// Absent when the object is being removed.
+    pub new: Option<Value>,
+    pub subresource: Option<Subresource>,
+    pub dry_run: bool,
+    /// When the client stops waiting.
+    pub deadline: Option<tokio::time::Instant>,
+    /// Further changes for the same commit.
+    pub also: Vec<Change>,
+    /// Further locks to keep until the commit is over.
+    pub held: Vec<KeyLock>,
+}
+
+/// What a write does to the stored object.
+enum Effect {
+    Put(Value),
+    Remove,
+    /// Watchers see the last state, and then its removal.
+    PutAndRemove(Value),
+}
+
+impl From<CommitError> for Status {
+    fn from(error: CommitError) -> Self {
+        match error {
+            CommitError::TooLarge(_) => Self::too_large(error),
+            CommitError::Log(LogError::Full) => Self::new(507, "InsufficientStorage", error),
+            CommitError::Destroyed | CommitError::Log(LogError::Closed | LogError::Fenced) => {
+                Self::unavailable(error).retry_after(1)
+            }
+            CommitError::Malformed(_) | CommitError::Log(_) => Self::internal(error),
+        }
+    }
+}
+
+impl Call {
+    /// The same caller and options, aimed at another object or subresource.
+    pub fn retarget(&self, resource: &Arc<Resource>, subresource: &str, key: Key) -> Self {
+        Self {
+            cluster: self.cluster.clone(),
+            resource: resource.clone(),
+            subresource: subresource.into(),
+            key,
+            user: self.user.clone(),
+            origin: self.origin,
+            options: self.options.clone(),
+            warnings: self.warnings.clone(),
+        }
+    }
+
+    pub fn subject(&self) -> Subject<'_> {
+        self.resource.subject(self.key.name())
+    }
+
+    pub fn current(&self) -> Result<Arc<Object>> {
+        self.cluster.store.get(&self.key).ok_or_else(|| Status::not_found(self.subject()))
+    }
+
+    fn stored_subresource(&self) -> Option<Subresource> {
+        match self.subresource.as_str() {
+            "status" => Some(Subresource::Status),
+            "approval" => Some(Subresource::Approval),
+            "ephemeralcontainers" => Some(Subresource::EphemeralContainers),
+            "finalize" => Some(Subresource::Finalize),
+            "resize" => Some(Subresource::Resize),
+            _ => None,
+        }
+    }
+
+    fn has_status(&self) -> bool {
+        self.resource.subresource("status").is_some()
+    }
+
+    fn write(&self, now: Timestamp) -> kinds::Write<'_> {
+        kinds::Write { subresource: self.stored_subresource(), user: &self.user, now }
+    }
+
+    fn manager<'a>(&'a self, form: &'a Resource, now: Timestamp) -> Manager<'a> {
+        let kind = if form.custom_schema.is_some() { "" } else { &form.info.kind };
+        let scope = Scope::of(kind, &self.subresource, self.has_status());
+        Manager {
+            name: &self.options.manager,
+            api_version: &form.api_version,
+            subresource: &self.subresource,
+            now,
+            scope,
+        }
+    }
+
+    pub fn attributes<'a>(&'a self, operation: Operation, key: &'a Key, old: Option<&'a Value>) -> Attributes<'a> {
+        Attributes {
+            store: &self.cluster.store,
+            user: &self.user,
+            operation,
+            group: &self.resource.group,
+            version: &self.resource.version,
+            resource: &self.resource.info.plural,
+            subresource: &self.subresource,
+            key,
+            old,
+            dry_run: self.options.dry_run,
+            always_pull_images: self.cluster.settings.load().always_pull_images,
+            warnings: &self.warnings,
+        }
+    }
+
+    /// Mutating admission, on an object of the kind `form`.
+    pub async fn mutate(&self, form: &Resource, attributes: &Attributes<'_>, object: &mut Value) -> Result<()> {
+        if admission::mutate(attributes, object).await? {
+            edit::settle(form, object).map_err(Status::internal)?;
+        }
+        self.drop_repeated_owners(object);
+        Ok(())
+    }
+
+    fn drop_repeated_owners(&self, object: &mut Value) {
+        let Some(Value::Array(owners)) = defaults::get_mut(object, "metadata.ownerReferences") else { return };
+        let (mut seen, mut repeated) = (HashSet::new(), Vec::new());
+        owners.retain(|owner| {
+            let is_new = seen.insert(owner.to_string());
+            repeated.extend((!is_new).then(|| defaults::text(owner, "uid").to_owned()));
+            is_new
+        });
+        self.warnings.add((!repeated.is_empty()).then(|| {
+            format!(
+                ".metadata.ownerReferences contains duplicate entries; API server dedups owner references in 1.20+, and \
+                 may reject such requests as early as 1.24; please fix your requests; duplicate UID(s) observed: {}",
+                repeated.join(", ")
+            )
+        }));
+    }
+
+    /// The checks of all kinds and of this one, on stored forms.
+    fn validate(&self, object: &Value, old: Option<&Value>, now: Timestamp) -> Result<()> {
+        let (resource, mut report) = (&self.resource, Report::default());
+        kinds::metadata::validate(object, old, resource.info.namespaced, &resource.strategy.policy(), &mut report);
+        resource.strategy.validate(object, old, &self.write(now), &mut report);
+        self.conclude(resource, defaults::text(object, "metadata.name"), report)
+    }
+
+    /// Turns a report on an object of the kind `form` into an error, or else into warnings.
+    pub fn conclude(&self, form: &Resource, name: &str, report: Report) -> Result<()> {
+        if !report.errors.is_empty() {
+            return Err(Status::invalid(Subject { group: &form.group, kind: &form.info.kind, name }, &report.errors));
+        }
+        self.warnings.add(report.warnings);
+        Ok(())
+    }
+
+    fn served<'a>(&self, stored: &'a Value) -> Cow<'a, Value> {
+        if self.resource.is_stored_form() {
+            Cow::Borrowed(stored)
+        } else {
+            Cow::Owned(self.resource.to_served(stored.clone()))
+        }
+    }
+
+    /// Returns nothing if the stored object is no longer `old`, so that the caller starts again.
+    async fn commit(&self, key: &Key, old: Option<&Arc<Object>>, effect: Effect) -> Result<Option<Written>> {
+        let lock = self.cluster.store.lock(key).await?;
+        if lock.current().map(|current| current.revision()) != old.map(|old| old.revision()) {
+            return Ok(None);
+        }
+        let (new, last) = match effect {
+            Effect::Put(new) => (Some(new), None),
+            Effect::Remove => (None, None),
+            Effect::PutAndRemove(last) => (None, Some(last)),
+        };
+        let staged = Staged {
+            also: last.iter().map(|last| Change::put(&lock, last)).collect::<Result<_, _>>()?,
+            lock,
+            old: old.cloned(),
+            new,
+            subresource: self.stored_subresource(),
+            dry_run: self.options.dry_run,
+            deadline: self.options.deadline,
+            held: Vec::new(),
+        };
+        let through_backend = self.origin == Origin::Tenant && self.cluster.backend.handles(key.resource());
+        let finishing = finish(self.cluster.clone(), staged, last, through_backend);
+        // A task of its own outlives the request, so a backend's work is never left half done.
+        let written =
+            if through_backend { tokio::spawn(finishing).await.map_err(Status::internal)? } else { finishing.await };
+        written.map(Some)
+    }
+}
+
+async fn finish(
+    cluster: Arc<Cluster>,
+    mut staged: Staged,
+    last: Option<Value>,
+    through_backend: bool,
+) -> Result<Written> {
+    if through_backend {
+        cluster.backend.write(&cluster, &mut staged).await?;
+    }
+    let Staged { lock, old, new, mut also, dry_run, held: _held, .. } = staged;
+    also.push(new.as_ref().map_or(Ok(Change::delete(&lock)), |new| Change::put(&lock, new))?);
+    if dry_run {
+        let unchanged = || old.map(Written::Stored).ok_or_else(|| Status::internal("a write has no object"));
+        return new.or(last).map(Written::Unsaved).map_or_else(unchanged, Ok);
+    }
+    let event = cluster.store.commit(also).await?.pop();
+    let object =
+        event.and_then(|event| event.new.clone().or_else(|| Some(Arc::new(event.old.as_ref()?.at(event.revision)))));
+    object.map(Written::Stored).ok_or_else(|| Status::internal("a commit changed nothing"))
+}

@@ -1,0 +1,97 @@
+//! Creating an object.
+
+use jiff::Timestamp;
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::{Call, Effect, Origin, Written};
+use crate::admission::{self, Operation};
+use crate::kinds::defaults;
+use crate::schema::managed;
+use crate::schema::names::random_suffix;
+use crate::status::{Result, Status};
+use crate::store::Key;
+
+/// With the suffix, a generated name fits in a DNS label.
+const MAX_PREFIX_BYTES: usize = 58;
+const NAME_ATTEMPTS: usize = 8;
+
+impl Call {
+    /// Creates what [`Call::decode`] gave.
+    pub async fn create(&self, mut object: Value) -> Result<Written> {
+        let now = Timestamp::now();
+        self.check_namespace(&mut object)?;
+        self.note_manager(&mut object, now);
+        let (key, written) = self.insert(object, now).await?;
+        written.ok_or_else(|| self.already_exists(&key))
+    }
+
+    /// Makes the caller the manager of all of a new object.
+    pub fn note_manager(&self, object: &mut Value, now: Timestamp) {
+        managed::record_update(&self.resource.schema, None, object, &self.manager(&self.resource, now));
+    }
+
+    /// Gives nothing if the name is taken.
+    pub(super) async fn insert(&self, mut object: Value, now: Timestamp) -> Result<(Key, Option<Written>)> {
+        let (resource, checked) = (&self.resource, self.origin == Origin::Tenant);
+        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+            for owned in ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
+                metadata.remove(owned);
+            }
+        }
+        if checked {
+            let key = self.key_of(&object);
+            self.mutate(resource, &self.attributes(Operation::Create, &key, None), &mut object).await?;
+        }
+        let mut object = resource.to_stored(object);
+        self.generate_name(&mut object);
+        defaults::put(&mut object, "metadata.uid", Uuid::new_v4().to_string());
+        defaults::put(&mut object, "metadata.creationTimestamp", defaults::timestamp(now));
+        let policy = resource.strategy.policy();
+        if !policy.generation_follows.is_empty() {
+            defaults::put(&mut object, "metadata.generation", 1);
+        }
+        let key = self.key_of(&object);
+        if checked {
+            if self.has_status() && !policy.keeps_status_on_create {
+                match resource.empty_status() {
+                    Some(empty) => defaults::put(&mut object, "status", empty.clone()),
+                    None => drop(defaults::remove(&mut object, "status")),
+                }
+            }
+            resource.strategy.prepare(&mut object, None, &self.write(now));
+            self.validate(&object, None, now)?;
+            admission::validate(&self.attributes(Operation::Create, &key, None), Some(&self.served(&object))).await?;
+        }
+        let revision = defaults::remove(&mut object, "metadata.resourceVersion");
+        if revision.is_some_and(|revision| revision.as_str().and_then(|text| text.parse::<u64>().ok()) > Some(0)) {
+            return Err(Status::new(500, "", "resourceVersion should not be set on objects to be created"));
+        }
+        let written = self.commit(&key, None, Effect::Put(object)).await?;
+        Ok((key, written))
+    }
+
+    fn key_of(&self, object: &Value) -> Key {
+        self.resource.key(self.key.namespace(), defaults::text(object, "metadata.name"))
+    }
+
+    fn generate_name(&self, object: &mut Value) {
+        let prefix = defaults::text(object, "metadata.generateName");
+        if prefix.is_empty() || !defaults::text(object, "metadata.name").is_empty() {
+            return;
+        }
+        let prefix = &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)];
+        let generate = || format!("{prefix}{}", random_suffix());
+        let is_free = |name: &String| self.cluster.store.peek(&self.resource.key(self.key.namespace(), name)).is_none();
+        let name = std::iter::repeat_with(generate).take(NAME_ATTEMPTS).find(is_free).unwrap_or_else(generate);
+        defaults::put(object, "metadata.name", name);
+    }
+
+    fn already_exists(&self, key: &Key) -> Status {
+        let mut status = Status::already_exists(self.resource.subject(key.name()));
+        if self.cluster.store.peek(key).is_some_and(|existing| existing.meta().is_deleting()) {
+            status.message.insert_str(0, "object is being deleted: ");
+        }
+        status
+    }
+}

@@ -1,0 +1,202 @@
+//! Deleting an object: at once, after a grace period, or when its finalizers are gone.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::options::check_dry_run;
+use super::{Call, Effect, Origin, Written};
+use crate::admission::{self, Operation};
+use crate::api::Resource;
+use crate::api::list::invalid_options;
+use crate::api::request::Query;
+use crate::kinds::{Propagation, defaults};
+use crate::schema::field::{Path, Report};
+use crate::status::{Result, Status, Subject};
+use crate::store::Object;
+
+const ORPHAN_FINALIZER: &str = "orphan";
+const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
+/// A hundred years, which keeps the time of deletion within what a timestamp can hold.
+const MAX_GRACE_SECONDS: i64 = 100 * 365 * 24 * 3600;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Preconditions {
+    pub uid: Option<String>,
+    pub resource_version: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DeleteOptions {
+    pub grace_seconds: Option<i64>,
+    pub preconditions: Preconditions,
+    pub propagation: Option<Propagation>,
+}
+
+/// `DeleteOptions` as clients send it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Sent {
+    grace_period_seconds: Option<i64>,
+    preconditions: Option<Preconditions>,
+    orphan_dependents: Option<bool>,
+    propagation_policy: Option<String>,
+    dry_run: Option<Vec<String>>,
+}
+
+impl DeleteOptions {
+    /// Deletes this object, and not a later one of the same name.
+    pub fn only(object: &Object) -> Self {
+        let preconditions = Preconditions { uid: Some(object.uid().to_owned()), resource_version: None };
+        Self { preconditions, ..Self::default() }
+    }
+
+    /// The options in a body, or with none in the query, and whether they ask for a dry run.
+    pub fn parse(body: Option<&Value>, query: &Query) -> Result<(Self, bool)> {
+        let sent = match body {
+            Some(body) => Sent::deserialize(body)
+                .map_err(|error| Status::bad_request(format_args!("invalid DeleteOptions: {error}")))?,
+            None => Sent {
+                grace_period_seconds: query.integer("gracePeriodSeconds")?,
+                preconditions: None,
+                orphan_dependents: query.option("orphanDependents"),
+                propagation_policy: query.all("propagationPolicy").next().map(String::from),
+                dry_run: Some(query.all("dryRun").map(String::from).collect()),
+            },
+        };
+        let (mut report, path) = (Report::default(), Path::new("propagationPolicy"));
+        if sent.orphan_dependents.is_some() && sent.propagation_policy.is_some() {
+            report.invalid(
+                &path,
+                &sent.propagation_policy,
+                "orphanDependents and deletionPropagation cannot be both set",
+            );
+        }
+        let propagation = match (sent.propagation_policy.as_deref(), sent.orphan_dependents) {
+            (Some("Orphan"), _) | (None, Some(true)) => Some(Propagation::Orphan),
+            (Some("Background"), _) | (None, Some(false)) => Some(Propagation::Background),
+            (Some("Foreground"), _) => Some(Propagation::Foreground),
+            (None, None) => None,
+            (Some(other), _) => {
+                report.not_supported(&path, other, &["Foreground", "Background", "Orphan", "nil"]);
+                None
+            }
+        };
+        let dry_run = check_dry_run(&sent.dry_run.unwrap_or_default(), &mut report);
+        invalid_options("DeleteOptions", &report)?;
+        let preconditions = sent.preconditions.unwrap_or_default();
+        Ok((Self { grace_seconds: sent.grace_period_seconds, preconditions, propagation }, dry_run))
+    }
+}
+
+pub struct Deleted {
+    pub object: Written,
+    /// False while a grace period or a finalizer keeps it.
+    pub gone: bool,
+}
+
+/// Whether nothing keeps an object that is marked for deletion.
+pub(super) fn is_released(resource: &Resource, object: &Value) -> bool {
+    let has = |field| defaults::get(object, field).is_some_and(|value| !defaults::is_zero(value));
+    let has_content = resource.storage == "namespaces" && has("spec.finalizers");
+    !(has("metadata.finalizers") || has("metadata.deletionGracePeriodSeconds") || has_content)
+}
+
+impl Call {
+    pub async fn delete(&self, options: &DeleteOptions) -> Result<Deleted> {
+        loop {
+            let current = self.current()?;
+            self.check_preconditions(&options.preconditions, &current)?;
+            if let Some(deleted) = self.try_delete(options, &current).await? {
+                return Ok(deleted);
+            }
+        }
+    }
+
+    async fn try_delete(&self, options: &DeleteOptions, current: &Arc<Object>) -> Result<Option<Deleted>> {
+        let old: Value = current.view()?;
+        if self.origin == Origin::Tenant {
+            admission::validate(&self.attributes(Operation::Delete, &self.key, Some(&self.served(&old))), None).await?;
+        }
+        let is_pod = self.resource.storage == "pods";
+        let grace = if is_pod { pod_grace(&old, options.grace_seconds, self.cluster.backend.runs_pods()) } else { 0 };
+        let mut marked = old.clone();
+        mark(&mut marked, current, grace, Timestamp::now());
+        set_finalizers(&mut marked, current, options.propagation, self.resource.strategy.policy().default_propagation);
+        if self.resource.storage == "namespaces" {
+            defaults::put(&mut marked, "status.phase", "Terminating");
+            defaults::copy(&mut marked, "metadata.deletionGracePeriodSeconds", &old);
+        }
+        let gone = is_released(&self.resource, &marked);
+        let effect = match (gone, marked == old) {
+            (false, true) => return Ok(Some(Deleted { object: Written::Stored(current.clone()), gone })),
+            (false, false) => Effect::Put(marked),
+            (true, false) if is_pod => Effect::PutAndRemove(marked),
+            (true, _) => Effect::Remove,
+        };
+        Ok(self.commit(&self.key, Some(current), effect).await?.map(|object| Deleted { object, gone }))
+    }
+
+    fn check_preconditions(&self, preconditions: &Preconditions, current: &Object) -> Result<()> {
+        let revision = current.revision().to_string();
+        for (field, wanted, actual, guess) in [
+            ("UID", &preconditions.uid, current.uid(), "deleted and then recreated"),
+            ("ResourceVersion", &preconditions.resource_version, &revision, "modified"),
+        ] {
+            if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != actual) {
+                let why = format!(
+                    "the {field} in the precondition ({wanted}) does not match the {field} in record ({actual}). The \
+                     object might have been {guess}"
+                );
+                return Err(Status::conflict(Subject { kind: &self.resource.info.kind, ..self.subject() }, why));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The seconds that a pod has to stop. A second deletion can only shorten them.
+fn pod_grace(pod: &Value, asked: Option<i64>, may_run_unseen: bool) -> i64 {
+    let seconds = |field| defaults::get(pod, field).and_then(Value::as_i64);
+    let bounded = |seconds: i64| if seconds < 0 { 1 } else { seconds.min(MAX_GRACE_SECONDS) };
+    if let Some(granted) = seconds("metadata.deletionGracePeriodSeconds") {
+        return asked.map_or(granted, |asked| bounded(asked).min(granted));
+    }
+    let ended = matches!(defaults::text(pod, "status.phase"), "Succeeded" | "Failed");
+    let placed = may_run_unseen || !defaults::text(pod, "spec.nodeName").is_empty();
+    if ended || !placed { 0 } else { bounded(asked.or(seconds("spec.terminationGracePeriodSeconds")).unwrap_or(0)) }
+}
+
+fn mark(object: &mut Value, current: &Object, grace: i64, now: Timestamp) {
+    let granted = defaults::get(object, "metadata.deletionGracePeriodSeconds").and_then(Value::as_i64).unwrap_or(0);
+    let (from, seconds) = current.meta().deletion_timestamp.map_or((now, grace), |due| (due, grace - granted));
+    let due = from.checked_add(SignedDuration::from_secs(seconds)).unwrap_or(from);
+    defaults::put(object, "metadata.deletionTimestamp", defaults::timestamp(due));
+    defaults::put(object, "metadata.deletionGracePeriodSeconds", grace);
+    if !current.meta().is_deleting() && current.meta().generation > 0 {
+        defaults::put(object, "metadata.generation", current.meta().generation + 1);
+    }
+}
+
+/// Leaves the finalizer, if any, that tells the garbage collector what to do with the dependents.
+fn set_finalizers(object: &mut Value, current: &Object, asked: Option<Propagation>, default: Propagation) {
+    let meaning = |finalizer: &str| match finalizer {
+        ORPHAN_FINALIZER => Some(Propagation::Orphan),
+        FOREGROUND_FINALIZER => Some(Propagation::Foreground),
+        _ => None,
+    };
+    let mut finalizers: Vec<&str> = current.meta().finalizers.iter().map(AsRef::as_ref).collect();
+    let policy = asked.or_else(|| finalizers.iter().copied().find_map(meaning)).unwrap_or(default);
+    finalizers.retain(|finalizer| meaning(finalizer).is_none_or(|own| own == policy));
+    let wanted =
+        [ORPHAN_FINALIZER, FOREGROUND_FINALIZER].into_iter().find(|finalizer| meaning(finalizer) == Some(policy));
+    finalizers.extend(wanted.filter(|wanted| !finalizers.contains(wanted)));
+    if finalizers.is_empty() {
+        defaults::remove(object, "metadata.finalizers");
+    } else {
+        defaults::put(object, "metadata.finalizers", finalizers);
+    }
+}

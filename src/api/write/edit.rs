@@ -1,0 +1,164 @@
+//! Works out the object that a write asks for: decoded or patched, in normal form, with defaults and field managers.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::Call;
+use super::options::FieldValidation;
+use crate::api::Resource;
+use crate::kinds::defaults;
+use crate::schema::decode::{DecodeError, Document, normalize};
+use crate::schema::field::{Path, Report};
+use crate::schema::managed;
+use crate::schema::patch::Patch;
+use crate::status::{Result, Status, Subject};
+
+/// A change made by Lodger's own code. It runs again if the object changes meanwhile.
+pub type Mutation<'a> = &'a (dyn Fn(&mut Value) -> Result<()> + Sync);
+
+pub enum Edit<'a> {
+    /// With what [`Call::decode`] gave.
+    Replace(Value),
+    Patch(Patch, Document),
+    Apply(Document),
+    With(Mutation<'a>),
+}
+
+/// Brings an object into normal form and fills in its defaults. Returns the complaints about fields that it dropped.
+pub(super) fn settle(form: &Resource, object: &mut Value) -> Result<Vec<String>, DecodeError> {
+    let unknown = normalize(&form.schema, object)?;
+    if !form.is_stored_form() {
+        *object = form.to_stored(object.take());
+    }
+    form.strategy.set_defaults(object);
+    if !form.is_stored_form() {
+        *object = form.to_served(object.take());
+    }
+    Ok(unknown)
+}
+
+impl Call {
+    /// Reads a whole object of the kind `form` from a request's body.
+    pub fn decode(&self, form: &Resource, Document { mut value, mut duplicates }: Document) -> Result<Value> {
+        let (kind, version) = check_type(form, &mut value)?;
+        let refuse = |why: &dyn std::fmt::Display| {
+            Status::bad_request(format_args!(
+                "{kind} in version {version:?} cannot be handled as a {}: {why}",
+                form.info.kind
+            ))
+        };
+        duplicates.extend(settle(form, &mut value).map_err(|error| refuse(&error))?);
+        self.check_fields(duplicates).map_err(|complaint| refuse(&complaint))?;
+        Ok(value)
+    }
+
+    /// Warns of unknown and repeated fields, or under `fieldValidation=Strict` complains.
+    fn check_fields(&self, complaints: Vec<String>) -> Result<(), String> {
+        match self.options.field_validation {
+            FieldValidation::Strict if !complaints.is_empty() => {
+                Err(format!("strict decoding error: {}", complaints.join(", ")))
+            }
+            FieldValidation::Warn => {
+                self.warnings.add(complaints);
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The object of the kind `form` that results from an edit of `live`.
+    pub fn resolve(&self, form: &Resource, edit: &Edit, live: Option<&Value>, now: Timestamp) -> Result<Value> {
+        let manager = self.manager(form, now);
+        let existing = || live.cloned().ok_or_else(|| Status::not_found(self.subject()));
+        let mut new = match edit {
+            Edit::Replace(object) => object.clone(),
+            Edit::With(mutation) => {
+                let mut object = existing()?;
+                mutation(&mut object)?;
+                settle(form, &mut object).map_err(Status::internal)?;
+                object
+            }
+            Edit::Patch(patch, document) => {
+                let mut object = existing()?;
+                patch.apply(&form.schema, &mut object, &document.value)?;
+                let refuse = |why: String| invalid_patch(&document.value, why);
+                check_type(form, &mut object).map_err(|status| refuse(status.message.clone()))?;
+                let unknown = settle(form, &mut object).map_err(|error| refuse(error.to_string()))?;
+                self.check_fields([document.duplicates.clone(), unknown].concat()).map_err(refuse)?;
+                object
+            }
+            Edit::Apply(document) => {
+                let refuse = |why| Status::bad_request(format_args!("error strict decoding YAML: {why}"));
+                self.check_fields(document.duplicates.clone()).map_err(refuse)?;
+                let mut object =
+                    managed::apply(&form.schema, live, document.value.clone(), &manager, self.options.force)?;
+                settle(form, &mut object).map_err(Status::bad_request)?;
+                object
+            }
+        };
+        self.check_namespace(&mut new)?;
+        match defaults::text(&new, "metadata.name") {
+            name if name == self.key.name() => {}
+            "" => {
+                let message = format!(
+                    "the name of the object ({} based on URL) was undeterminable: name must be provided",
+                    self.key.name()
+                );
+                return Err(Status::bad_request(message));
+            }
+            name => {
+                let message =
+                    format!("the name of the object ({name}) does not match the name on the URL ({})", self.key.name());
+                return Err(Status::bad_request(message));
+            }
+        }
+        if !matches!(edit, Edit::Apply(_)) {
+            managed::record_update(&form.schema, live, &mut new, &manager);
+        }
+        Ok(new)
+    }
+
+    /// Gives the object the request's namespace, unless it names another.
+    pub fn check_namespace(&self, object: &mut Value) -> Result<()> {
+        match (self.key.namespace(), defaults::text(object, "metadata.namespace")) {
+            ("", _) => drop(defaults::remove(object, "metadata.namespace")),
+            (wanted, "") => defaults::put(object, "metadata.namespace", wanted),
+            (wanted, own) if wanted == own => {}
+            _ => {
+                let message = "the namespace of the provided object does not match the namespace sent on the request";
+                return Err(Status::bad_request(message));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Fills in a missing `kind` and `apiVersion`, and refuses wrong ones. Returns the kind and the version.
+fn check_type<'a>(form: &'a Resource, object: &mut Value) -> Result<(&'a str, &'a str)> {
+    let expected = &form.info.kind;
+    if !object.is_object() {
+        return Err(Status::bad_request(format_args!("the body must be an object of the kind {expected}")));
+    }
+    defaults::set_if_zero(object, "kind", expected.as_str());
+    defaults::set_if_zero(object, "apiVersion", form.api_version.as_str());
+    defaults::set(object, "metadata", serde_json::Map::new());
+    let (kind, api_version) = (defaults::text(object, "kind"), defaults::text(object, "apiVersion"));
+    if kind != expected {
+        return Err(Status::bad_request(format_args!(
+            "{kind} in version {api_version:?} cannot be handled as a {expected}"
+        )));
+    }
+    if api_version != form.api_version {
+        return Err(Status::bad_request(format_args!(
+            "the API version in the data ({api_version}) does not match the expected API version ({})",
+            form.api_version
+        )));
+    }
+    Ok((expected, &form.version))
+}
+
+fn invalid_patch(patch: &Value, why: String) -> Status {
+    let mut report = Report::default();
+    report.invalid(&Path::new("patch"), patch.to_string(), why);
+    Status::invalid(Subject { group: "", kind: "", name: "" }, &report.errors)
+}

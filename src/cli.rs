@@ -1,0 +1,92 @@
+//! The command line. `serve` runs the library's server; the other commands are clients of its management API.
+
+mod connect;
+mod management;
+mod output;
+mod serve;
+mod tenant;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  lodger serve
+  lodger tenant create acme
+  lodger connect acme -- kubectl get namespaces";
+
+/// A Kubernetes cluster for every tenant, from one process.
+#[derive(Parser)]
+#[command(name = "lodger", version, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: management::Target,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(serve::Serve),
+    /// Create, list and delete tenants, and get their kubeconfigs
+    #[command(subcommand, visible_alias = "tenants", after_help = tenant::EXAMPLES)]
+    Tenant(tenant::Command),
+    Connect(connect::Connect),
+    /// Print a shell's completion script
+    #[command(visible_alias = "completion", after_help = "Examples:\n  source <(lodger completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => return usage(&error),
+    };
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
+    match runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(run(arguments))) {
+        Ok(code) => code,
+        // Whoever read the output, such as `head`, has seen enough.
+        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {}", one_line(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Serve(serve) => serve.run(target).await?,
+        Command::Tenant(command) => command.run(&target.connect().await?).await?,
+        Command::Connect(connect) => return connect.run(&target.connect().await?).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "lodger", &mut script);
+            io::stdout().write_all(&script)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Prints help as it is, and a mistake as one line.
+fn usage(error: &clap::Error) -> ExitCode {
+    use ErrorKind::{DisplayHelp, DisplayHelpOnMissingArgumentOrSubcommand, DisplayVersion};
+    if matches!(error.kind(), DisplayHelp | DisplayHelpOnMissingArgumentOrSubcommand | DisplayVersion) {
+        error.exit();
+    }
+    let text = error.to_string();
+    let parts = text.split("\n\n").filter(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
+    eprintln!("{}; see --help", parts.map(one_line).collect::<Vec<_>>().join("; "));
+    ExitCode::from(2)
+}
+
+fn one_line(text: &str) -> String {
+    text.split(char::is_control).map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,62 @@
+//! Prints objects and tables.
+
+use std::io::{self, Write};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::schema::decode;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// Print the result as an object
+    #[arg(short = 'o', long = "output", value_name = "FORMAT")]
+    pub format: Option<Format>,
+}
+
+impl Output {
+    /// Prints an object in the chosen format, or with none a line for people.
+    pub fn print(&self, object: &Value, otherwise: &str) -> io::Result<()> {
+        let text = match self.format {
+            Some(Format::Json) => format!("{object:#}"),
+            Some(Format::Yaml) => decode::to_yaml(object),
+            None => otherwise.to_owned(),
+        };
+        writeln!(io::stdout(), "{}", text.trim_end())
+    }
+}
+
+/// The server's `Table`, in aligned columns.
+pub fn table(table: &Value) -> serde_json::Result<String> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Table {
+        column_definitions: Vec<Column>,
+        rows: Vec<Row>,
+    }
+    #[derive(Deserialize)]
+    struct Column {
+        name: String,
+        priority: i32,
+    }
+    #[derive(Deserialize)]
+    struct Row {
+        cells: Vec<Value>,
+    }
+    let Table { column_definitions, rows } = Table::deserialize(table)?;
+    let mut lines = vec![String::new(); rows.len() + 1];
+    for (at, column) in column_definitions.iter().enumerate().filter(|(_, column)| column.priority == 0) {
+        let text = |cell: &Value| cell.as_str().map_or_else(|| cell.to_string(), String::from);
+        let cells = rows.iter().map(|row| row.cells.get(at).map(text).unwrap_or_default());
+        let cells: Vec<_> = [column.name.to_uppercase()].into_iter().chain(cells).collect();
+        let width = cells.iter().map(String::len).max().unwrap_or(0) + 3;
+        lines.iter_mut().zip(cells).for_each(|(line, cell)| line.push_str(&format!("{cell:width$}")));
+    }
+    Ok(lines.iter().map(|line| line.trim_end()).collect::<Vec<_>>().join("\n"))
+}

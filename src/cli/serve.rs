@@ -1,0 +1,102 @@
+//! `lodger serve`.
+
+use std::io::{IsTerminal, Write};
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use super::management::Target;
+use crate::server::{ADMIN_KUBECONFIG, DEFAULT_KUBECONFIG};
+use crate::{Config, Server};
+
+const EXAMPLES: &str = "\
+Examples:
+  lodger serve
+  lodger serve --host-kubeconfig host.yaml --advertise-address 10.200.0.1
+  lodger serve --config lodger.yaml --listen 0.0.0.0:8443";
+
+/// Run the gateway
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Serve {
+    /// A YAML file of settings; flags win over it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where to accept connections [default: 127.0.0.1:8443]
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+    /// The cluster that runs tenants' pods; with none, pods stay Pending
+    #[arg(long, value_name = "FILE")]
+    host_kubeconfig: Option<PathBuf>,
+    /// One existing host namespace for all tenants; without it, each gets its own
+    #[arg(long, value_name = "NAME")]
+    host_namespace: Option<String>,
+    /// The IP at which pods reach the gateway; it listens there too
+    #[arg(long, value_name = "IP")]
+    advertise_address: Option<IpAddr>,
+}
+
+impl Serve {
+    pub async fn run(self, target: Target) -> anyhow::Result<()> {
+        ensure!(
+            target.kubeconfig.is_none(),
+            "serve takes no --kubeconfig; to name a host cluster, use --host-kubeconfig"
+        );
+        let mut config = self.config.map(Config::read).transpose()?.unwrap_or_default();
+        config.data_dir = target.data_dir.unwrap_or(config.data_dir);
+        config.listen = self.listen.unwrap_or(config.listen);
+        config.host_kubeconfig = self.host_kubeconfig.or(config.host_kubeconfig);
+        config.host_namespace = self.host_namespace.or(config.host_namespace);
+        config.advertise_address = self.advertise_address.or(config.advertise_address);
+        start_logging()?;
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let server = Server::start(config.clone()).await?;
+        // Nobody may be reading, which is no reason to stop serving.
+        let _ = std::io::stdout().write_all(greeting(&server, &config).as_bytes());
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        server.stop().await;
+        Ok(())
+    }
+}
+
+fn start_logging() -> anyhow::Result<()> {
+    let filter = std::env::var("LODGER_LOG").unwrap_or_else(|_| "error,lodger=info,kube_client=off".to_owned());
+    let filter = EnvFilter::try_new(&filter)
+        .map_err(|error| anyhow::anyhow!("LODGER_LOG={filter:?}: {error}; try `lodger=debug`"))?;
+    let colours = std::io::stderr().is_terminal();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(colours)
+        .log_internal_errors(false)
+        .init();
+    Ok(())
+}
+
+fn greeting(server: &Server, config: &Config) -> String {
+    let quoted = |path: PathBuf| match path.display().to_string() {
+        plain if plain.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) => plain,
+        other => format!("'{}'", other.replace('\'', r"'\''")),
+    };
+    let [tenant, admin] = [DEFAULT_KUBECONFIG, ADMIN_KUBECONFIG].map(|name| quoted(config.data_dir.join(name)));
+    let elsewhere = config.data_dir != Config::default().data_dir;
+    let flag = if elsewhere { format!(" --data-dir {}", quoted(config.data_dir.clone())) } else { String::new() };
+    let pods = if config.host_kubeconfig.is_some() {
+        "Pods run on the host."
+    } else {
+        "There is no host, so pods stay Pending."
+    };
+    format!(
+        "Lodger is listening on {}\n{pods}\n\n\
+         Use the tenant \"default\":  kubectl --kubeconfig {tenant} get namespaces\n\
+         Make another:              lodger{flag} tenant create NAME\n\
+         Manage them with kubectl:  kubectl --kubeconfig {admin} get tenants\n",
+        server.url()
+    )
+}

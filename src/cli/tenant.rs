@@ -1,0 +1,196 @@
+//! `lodger tenant`.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use clap::builder::NonEmptyStringValueParser;
+use serde_json::{Value, json};
+
+use super::management::Management;
+use super::output::{self, Output};
+use crate::kinds::{conditions, defaults};
+use crate::schema::decode;
+use crate::status::Optional;
+use crate::tenant::API_VERSION;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  lodger tenant create acme
+  lodger tenant kubeconfig acme > acme.kubeconfig
+  lodger tenant delete acme --wait";
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// A wait that takes longer says what it is waiting for.
+const QUIET_POLLS: u32 = 100;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a tenant, and wait until it is ready
+    #[command(
+        after_help = "Examples:\n  lodger tenant create acme\n  lodger tenant create -f tenant.yaml --if-not-exists"
+    )]
+    Create {
+        /// Its name, which wins over the one in the file
+        #[arg(required_unless_present = "file")]
+        name: Option<String>,
+        /// Tenant manifests, or - for standard input
+        #[arg(short, long, alias = "filename")]
+        file: Option<PathBuf>,
+        /// Succeed if the tenant exists, and leave it as it is
+        #[arg(long)]
+        if_not_exists: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// List the tenants, or show one
+    #[command(visible_alias = "get", after_help = "Examples:\n  lodger tenant list\n  lodger tenant list acme -o yaml")]
+    List {
+        name: Option<String>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Delete a tenant and all that it has, here and on the host
+    #[command(after_help = "Examples:\n  lodger tenant delete acme --wait --ignore-not-found")]
+    Delete {
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        name: String,
+        /// Return only when all of it is gone
+        #[arg(long)]
+        wait: bool,
+        /// Succeed if there is no such tenant
+        #[arg(long)]
+        ignore_not_found: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Print a kubeconfig for a tenant's administrator
+    #[command(
+        after_help = "Examples:\n  lodger tenant kubeconfig acme > acme.kubeconfig\n  lodger tenant kubeconfig acme --token"
+    )]
+    Kubeconfig {
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        name: String,
+        /// Use a bearer token in place of a client certificate, as a proxy that ends TLS needs
+        #[arg(long)]
+        token: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+}
+
+impl Command {
+    pub async fn run(self, api: &Management) -> anyhow::Result<()> {
+        match self {
+            Self::Create { name, file, if_not_exists, output } => {
+                let (mut created, mut lines) = (Vec::new(), Vec::new());
+                for manifest in manifests(name, file.as_deref())? {
+                    let (tenant, what) = create(api, &manifest, if_not_exists).await?;
+                    lines.push(format!("tenant/{} {what}", defaults::text(&tenant, "metadata.name")));
+                    created.push(tenant);
+                }
+                let shown = if let [one] = created.as_slice() {
+                    one.clone()
+                } else {
+                    json!({"apiVersion": "v1", "kind": "List", "items": created})
+                };
+                Ok(output.print(&shown, &lines.join("\n"))?)
+            }
+            Self::List { name, output } => {
+                let list = api.list(name.as_deref(), output.format.is_none()).await??;
+                Ok(output.print(&list, &output.format.map_or_else(|| output::table(&list), |_| Ok(String::new()))?)?)
+            }
+            Self::Delete { name, wait, ignore_not_found, output } => {
+                let tenant = match api.delete(&name).await? {
+                    Err(status) if status.is_not_found() && ignore_not_found => return Ok(()),
+                    answer => answer?,
+                };
+                if wait {
+                    await_until(api, &name, |now| {
+                        now.is_none_or(|now| now["metadata"]["uid"] != tenant["metadata"]["uid"])
+                    })
+                    .await?;
+                }
+                Ok(output.print(&tenant, &format!("tenant/{name} deleted"))?)
+            }
+            Self::Kubeconfig { name, token, output } => {
+                let kubeconfig = api.kubeconfig(&name, token).await?;
+                Ok(output.print(&decode::yaml(kubeconfig.as_bytes())?.value, &kubeconfig)?)
+            }
+        }
+    }
+}
+
+fn manifests(name: Option<String>, file: Option<&Path>) -> anyhow::Result<Vec<Value>> {
+    let mut tenants = match file {
+        Some(file) => read(file).with_context(|| format!("cannot use {}", file.display()))?,
+        None => vec![json!({"apiVersion": API_VERSION, "kind": "Tenant"})],
+    };
+    match (name, tenants.as_mut_slice()) {
+        (Some(name), [tenant]) => defaults::put(tenant, "metadata.name", name),
+        (Some(_), _) => bail!("the file holds several tenants; leave the name out to create them all"),
+        (None, _) => {}
+    }
+    Ok(tenants)
+}
+
+fn read(file: &Path) -> anyhow::Result<Vec<Value>> {
+    let mut bytes = Vec::new();
+    if file == "-" {
+        std::io::stdin().read_to_end(&mut bytes)?;
+    } else {
+        bytes = std::fs::read(file)?;
+    }
+    let documents = decode::yaml_stream(&bytes)?;
+    ensure!(!documents.is_empty(), "it is empty; it should hold a Tenant");
+    for document in &documents {
+        ensure!(document.duplicates.is_empty(), "{}", document.duplicates.join(", "));
+        ensure!(document.value["kind"] == "Tenant", "it holds something other than `kind: Tenant`");
+    }
+    Ok(documents.into_iter().map(|document| document.value).collect())
+}
+
+async fn create(api: &Management, manifest: &Value, if_not_exists: bool) -> anyhow::Result<(Value, &'static str)> {
+    let is_deleting = |tenant: &Value| defaults::get(tenant, "metadata.deletionTimestamp").is_some();
+    loop {
+        let (name, what) = match api.create(manifest).await? {
+            Ok(created) => (defaults::text(&created, "metadata.name").to_owned(), "created"),
+            Err(status) if status.is_already_exists() && if_not_exists => {
+                (defaults::text(manifest, "metadata.name").to_owned(), "unchanged")
+            }
+            Err(status) => return Err(status.into()),
+        };
+        // A namesake that is being deleted is waited out, and then replaced.
+        let settled = |tenant: Option<&Value>| {
+            tenant.is_none_or(|tenant| conditions::is_true(tenant, "Ready") && !is_deleting(tenant))
+        };
+        match await_until(api, &name, settled).await? {
+            Some(tenant) => return Ok((tenant, what)),
+            None => ensure!(if_not_exists, "the tenant {name:?} was deleted before it was ready"),
+        }
+    }
+}
+
+async fn await_until(
+    api: &Management,
+    name: &str,
+    done: impl Fn(Option<&Value>) -> bool,
+) -> anyhow::Result<Option<Value>> {
+    let mut polls = 0;
+    loop {
+        let tenant = api.get(name).await?.optional()?;
+        if done(tenant.as_ref()) {
+            return Ok(tenant);
+        }
+        polls += 1;
+        if polls == QUIET_POLLS {
+            let why = tenant
+                .as_ref()
+                .and_then(|tenant| conditions::find(tenant, "Ready"))
+                .map_or("", |ready| defaults::text(ready, "message"));
+            eprintln!("still waiting for tenant/{name}: {why}");
+        }
+        tokio::time::sleep(if polls < QUIET_POLLS { POLL_INTERVAL } else { POLL_INTERVAL * 10 }).await;
+    }
+}

@@ -1,0 +1,154 @@
+//! The server's settings, as the config file spells them.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::schema::{decode, names};
+use crate::server::Error;
+
+pub const DEFAULT_DATA_DIR: &str = ".lodger";
+
+/// How a [`Server`](crate::Server) runs. Start from [`Config::default`] or [`Config::read`], and set what differs.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Config {
+    /// Holds every tenant's objects and keys.
+    pub data_dir: PathBuf,
+    /// Port 0 takes any free one.
+    pub listen: SocketAddr,
+    /// The cluster that runs tenants' pods. With none, pods stay Pending.
+    pub host_kubeconfig: Option<PathBuf>,
+    /// One existing host namespace for all tenants. With none, each gets its own.
+    pub host_namespace: Option<String>,
+    /// The IP at which pods reach the gateway. It listens there too.
+    pub advertise_address: Option<IpAddr>,
+    pub tls: Tls,
+}
+
+/// The gateway's serving certificate.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Tls {
+    /// Further host names and IPs by which clients reach the gateway.
+    pub names: Vec<String>,
+    /// A CA of your own to sign it, in PEM, followed by any CAs above it.
+    pub ca_cert_file: Option<PathBuf>,
+    pub ca_key_file: Option<PathBuf>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            data_dir: DEFAULT_DATA_DIR.into(),
+            listen: (Ipv4Addr::LOCALHOST, 8443).into(),
+            host_kubeconfig: None,
+            host_namespace: None,
+            advertise_address: None,
+            tls: Tls::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Reads a YAML file. The paths in it are relative to its folder.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let bytes = std::fs::read(path).with_context(|| format!("cannot read the config file {}", path.display()))?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        Ok(Self::parse(&bytes, folder).with_context(|| format!("mend the config file {}", path.display()))?)
+    }
+
+    fn parse(bytes: &[u8], folder: &Path) -> anyhow::Result<Self> {
+        let document = decode::yaml(bytes)?;
+        if let Some(duplicate) = document.duplicates.first() {
+            bail!("{duplicate}");
+        }
+        let mut settings = match document.value {
+            Value::Null => return Ok(Self::default()),
+            Value::Object(settings) => settings,
+            _ => bail!("it must be a mapping of keys to values, such as `listen: 127.0.0.1:8443`"),
+        };
+        settings.retain(|_, value| !value.is_null());
+        // One key at a time first, as serde's message for a bad value does not name its key.
+        for (key, value) in &settings {
+            Self::deserialize(serde_json::json!({key: value})).with_context(|| format!("key `{key}`"))?;
+        }
+        let names_data_dir = settings.contains_key("dataDir");
+        let mut config = Self::deserialize(Value::Object(settings))?;
+        let optional = [&mut config.host_kubeconfig, &mut config.tls.ca_cert_file, &mut config.tls.ca_key_file];
+        for path in optional.into_iter().flatten().chain(names_data_dir.then_some(&mut config.data_dir)) {
+            *path = folder.join(&path);
+        }
+        Ok(config)
+    }
+
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
+        let has_host = self.host_kubeconfig.is_some();
+        ensure!(has_host || self.host_namespace.is_none(), "--host-namespace needs a host; add --host-kubeconfig");
+        if let Some(namespace) = &self.host_namespace {
+            ensure!(
+                names::dns_label(namespace).is_empty(),
+                "--host-namespace {namespace:?} is not the name of a namespace"
+            );
+        }
+        let unreachable =
+            |address: IpAddr| address.is_unspecified() || address.is_multicast() || (has_host && address.is_loopback());
+        ensure!(
+            !self.advertise_address.map_or(has_host, unreachable),
+            "pods need an address at which to reach Lodger; set --advertise-address to an IP of this machine that the \
+             host's pods can route to"
+        );
+        ensure!(
+            self.tls.ca_cert_file.is_some() == self.tls.ca_key_file.is_some(),
+            "tls.caCertFile and tls.caKeyFile go together; set both or neither"
+        );
+        for name in &self.tls.names {
+            let is_name = names::dns_subdomain(name.strip_prefix("*.").unwrap_or(name)).is_empty();
+            ensure!(
+                is_name || name.parse::<IpAddr>().is_ok(),
+                "tls.names: {name:?} is neither a lower-case host name nor an IP"
+            );
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Config, String> {
+        Config::parse(text.as_bytes(), Path::new("/etc/lodger")).map_err(|error| format!("{error:#}"))
+    }
+
+    #[test]
+    fn a_file_from_windows_reads_like_a_clean_one() {
+        let config =
+            parse("\u{feff}# Lodger\r\n---\r\nlisten: 0.0.0.0:443 # all\r\nhostKubeconfig: host.yaml\r\ntls:\r\n")
+                .unwrap();
+        assert_eq!(config.listen.to_string(), "0.0.0.0:443");
+        assert_eq!(config.host_kubeconfig.unwrap(), Path::new("/etc/lodger/host.yaml"));
+        assert_eq!(config.data_dir, Path::new(DEFAULT_DATA_DIR));
+        assert_eq!(parse("# nothing yet\n").unwrap().listen, Config::default().listen);
+    }
+
+    #[test]
+    fn a_mistake_is_named() {
+        for (text, expected) in [
+            ("listne: a", "unknown field `listne`, expected one of `dataDir`, `listen`"),
+            ("listen: 8443", "key `listen`"),
+            ("tls: {name: a}", "unknown field `name`"),
+            ("listen: 1.1.1.1:1\nlisten: 1.1.1.1:2", "listen"),
+            ("- a", "must be a mapping"),
+        ] {
+            let error = parse(text).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}

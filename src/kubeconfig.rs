@@ -1,0 +1,59 @@
+//! Writes the kubeconfigs that Lodger hands out, and reads those that it is given.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use anyhow::Context;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::json;
+
+use crate::auth::pki::Issued;
+use crate::schema::decode;
+
+pub enum Login {
+    Certificate(Issued),
+    Token(String),
+}
+
+/// A kubeconfig whose cluster, user and context all have one name.
+pub fn render(name: &str, server: &str, ca_bundle: &str, login: &Login) -> String {
+    let encoded = |pem: &str| BASE64_STANDARD.encode(pem);
+    let user = match login {
+        Login::Token(token) => json!({"token": token}),
+        Login::Certificate(Issued { certificate, key }) => {
+            json!({"client-certificate-data": encoded(certificate), "client-key-data": encoded(key)})
+        }
+    };
+    decode::to_yaml(&json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": name,
+        "clusters": [{"name": name, "cluster": {"server": server, "certificate-authority-data": encoded(ca_bundle)}}],
+        "users": [{"name": name, "user": user}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+    }))
+}
+
+/// The current context of a file.
+pub async fn read(path: &Path) -> anyhow::Result<kube::Config> {
+    std::fs::File::open(path).with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
+    let unusable =
+        || format!("{} is not a usable kubeconfig (see `kubectl config view --kubeconfig` of it)", path.display());
+    resolve(Kubeconfig::read_from(path).with_context(unusable)?).await.with_context(unusable)
+}
+
+pub async fn parse(text: &str) -> anyhow::Result<kube::Config> {
+    resolve(Kubeconfig::from_yaml(text)?).await
+}
+
+async fn resolve(kubeconfig: Kubeconfig) -> anyhow::Result<kube::Config> {
+    let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+    // As kubectl does, whatever HTTPS_PROXY says.
+    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+    if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
+        config.proxy_url = None;
+    }
+    Ok(config)
+}

@@ -1,0 +1,171 @@
+//! Puts the parts together and runs them: the same server for `lodger serve` and for programs that embed it.
+
+mod files;
+mod listeners;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use serde_json::json;
+use tempfile::TempDir;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+pub use self::files::{ADMIN_KUBECONFIG, DEFAULT_KUBECONFIG};
+use self::listeners::Listeners;
+use crate::api::{Catalog, Client, Cluster, Installation, Origin, Standalone};
+use crate::auth::pki::Authority;
+use crate::config::{Config, Tls};
+use crate::gateway::{self, Gateway};
+use crate::{controllers, kubeconfig};
+use crate::store::Key;
+use crate::store::log::{DataFolder, Log};
+use crate::tenant::{Foundation, InstallationStore, Issue, Registry, TENANTS};
+
+const DEFAULT_TENANT: &str = "default";
+/// How long requests in flight get to finish when the server stops.
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+
+/// Why the server could not do something. Its text is one line that names the cause.
+#[derive(Debug)]
+pub struct Error(anyhow::Error);
+
+impl From<anyhow::Error> for Error {
+    fn from(error: anyhow::Error) -> Self {
+        Self(error)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#}", self.0)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A running Lodger. Dropping it stops it too, but only [`Server::stop`] waits until the data folder is free.
+pub struct Server {
+    registry: Arc<Registry>,
+    gateway: Arc<Gateway>,
+    log: Arc<dyn Log>,
+    stop: DropGuard,
+    folder: DataFolder,
+    temporary: Option<TempDir>,
+}
+
+impl Server {
+    /// Starts on the current Tokio runtime, and returns when every tenant answers.
+    pub async fn start(config: Config) -> Result<Self, Error> {
+        Ok(Self::assemble(config).await?)
+    }
+
+    /// A server for a test: on a free loopback port, with no host, and a data folder that goes when it does.
+    pub async fn temporary() -> Result<Self, Error> {
+        let folder = tempfile::Builder::new().prefix("lodger-").tempdir().context("cannot make a temporary folder")?;
+        let listen = SocketAddr::new(Config::default().listen.ip(), 0);
+        let server = Self::start(Config { data_dir: folder.path().to_owned(), listen, ..Config::default() }).await?;
+        Ok(Self { temporary: Some(folder), ..server })
+    }
+
+    async fn assemble(config: Config) -> anyhow::Result<Self> {
+        config.check()?;
+        let own_authority = operators_authority(&config.tls)?;
+        let data_dir = config.data_dir.clone();
+        let (folder, log) = tokio::task::spawn_blocking(move || DataFolder::open(&data_dir)).await??;
+        let log: Arc<dyn Log> = Arc::new(log);
+        let listeners = Listeners::bind(&config).await?;
+        let unreadable = || format!("cannot load the data folder {}", config.data_dir.display());
+        let mut installation = InstallationStore::open(log.clone()).await.with_context(unreadable)?;
+        let authority = own_authority.unwrap_or_else(|| installation.record.authority.clone());
+        let stopping = CancellationToken::new();
+        let stop = stopping.clone().drop_guard();
+        let foundation = Foundation {
+            log: log.clone(),
+            installation: Arc::new(Installation {
+                ca_bundle: authority.certificate().to_owned(),
+                address: listeners.for_pods,
+            }),
+            url: format!("https://{}", listeners.for_clients),
+            backend: Arc::new(Standalone),
+            host_addresses: None,
+            followers: controllers::start(&stopping),
+            stopping: stopping.clone(),
+        };
+        let tls = gateway::server_config(authority, listeners.names(&config.tls, foundation.host_addresses))?;
+        let registry = Registry::start(foundation, &installation.record.management).await.with_context(unreadable)?;
+        let gateway = Gateway::new(tls, registry.clone(), stopping);
+        let server = Self { registry, gateway, log, stop, folder, temporary: None };
+        if !installation.record.made_default_tenant {
+            if server.tenant(DEFAULT_TENANT).await?.is_none() {
+                server.add_tenant(DEFAULT_TENANT).await?;
+            }
+            installation.record.made_default_tenant = true;
+            installation.save().await?;
+        }
+        files::write(&server.folder, &server.registry, server.tenant(DEFAULT_TENANT).await?.as_deref())?;
+        listeners.sockets.into_iter().for_each(|listener| server.gateway.listen(listener));
+        std::thread::Builder::new().name("lodger-openapi".into()).spawn(|| Catalog::builtin().prebuild())?;
+        Ok(server)
+    }
+
+    /// Where clients reach it, such as `https://127.0.0.1:8443`.
+    pub fn url(&self) -> &str {
+        self.registry.url()
+    }
+
+    /// Makes a tenant, and returns how its administrator connects.
+    pub async fn create_tenant(&self, name: &str) -> Result<kube::Config, Error> {
+        Ok(self.client_config(&*self.add_tenant(name).await?).await?)
+    }
+
+    /// How to connect to the management API, where tenants are objects of the kind `Tenant`.
+    pub async fn admin(&self) -> Result<kube::Config, Error> {
+        Ok(self.client_config(self.registry.management()).await?)
+    }
+
+    /// A kubeconfig for a tenant's administrator, to give to kubectl or Helm.
+    pub async fn kubeconfig(&self, tenant: &str) -> Result<String, Error> {
+        let cluster = self.tenant(tenant).await?.with_context(|| format!("there is no tenant {tenant:?}"))?;
+        Ok(Issue::default().kubeconfig(&cluster, self.url()).map_err(anyhow::Error::from)?)
+    }
+
+    /// Ends watches, lets other requests finish, and closes the data folder.
+    pub async fn stop(self) {
+        drop(self.stop);
+        let _ = tokio::time::timeout(DRAIN_TIME, self.gateway.drained()).await;
+        self.log.close().await;
+        drop((self.folder, self.temporary));
+    }
+
+    async fn client_config(&self, cluster: &Cluster) -> anyhow::Result<kube::Config> {
+        kubeconfig::parse(&Issue::default().kubeconfig(cluster, self.url())?).await
+    }
+
+    async fn tenant(&self, name: &str) -> anyhow::Result<Option<Arc<Cluster>>> {
+        match self.registry.management().store.get(&Key::new(TENANTS, "", name)) {
+            Some(tenant) if !tenant.meta().is_deleting() => Ok(Some(self.registry.cluster_of(&tenant).await?)),
+            _ => Ok(None),
+        }
+    }
+
+    async fn add_tenant(&self, name: &str) -> anyhow::Result<Arc<Cluster>> {
+        let client = Client::new(self.registry.management(), "lodger", Origin::Tenant);
+        let tenant = client.create(TENANTS, json!({"metadata": {"name": name}})).await?;
+        Ok(self.registry.cluster_of(&tenant).await?)
+    }
+}
+
+fn operators_authority(tls: &Tls) -> anyhow::Result<Option<Authority>> {
+    let (Some(certificate), Some(key)) = (&tls.ca_cert_file, &tls.ca_key_file) else { return Ok(None) };
+    let read = |path: &std::path::Path| {
+        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        anyhow::Ok(text.trim_start_matches('\u{feff}').to_owned())
+    };
+    let authority = Authority::from_pem(&read(certificate)?, &read(key)?);
+    authority
+        .map(Some)
+        .with_context(|| format!("mend tls.caCertFile {} or tls.caKeyFile {}", certificate.display(), key.display()))
+}

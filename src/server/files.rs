@@ -1,0 +1,55 @@
+//! The files for people in the data folder: two kubeconfigs and the CA's certificate.
+
+use anyhow::Context;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::api::Cluster;
+use crate::auth::credential::Credential;
+use crate::auth::pki::{DAY, certificates_in};
+use crate::schema::decode;
+use crate::store::log::DataFolder;
+use crate::tenant::{Issue, Registry};
+
+pub const ADMIN_KUBECONFIG: &str = "admin.kubeconfig";
+pub const DEFAULT_KUBECONFIG: &str = "default.kubeconfig";
+const CA_FILE: &str = "ca.crt";
+
+/// Writes only what is missing or no longer works, so that people's edits last and a full disk does not stop a start.
+pub fn write(folder: &DataFolder, registry: &Registry, default_tenant: Option<&Cluster>) -> anyhow::Result<()> {
+    let read = |name| std::fs::read(folder.path().join(name)).unwrap_or_default();
+    let save = |name, contents: &str| {
+        folder
+            .write(name, contents.as_bytes())
+            .with_context(|| format!("cannot write {}", folder.path().join(name).display()))
+    };
+    let ca_bundle = &registry.management().installation.ca_bundle;
+    if read(CA_FILE) != ca_bundle.as_bytes() {
+        save(CA_FILE, ca_bundle)?;
+    }
+    for (name, cluster) in [(ADMIN_KUBECONFIG, Some(&**registry.management())), (DEFAULT_KUBECONFIG, default_tenant)] {
+        if let Some(cluster) = cluster.filter(|cluster| still_opens(&read(name), cluster, registry.url()).is_none()) {
+            save(name, &Issue::default().kubeconfig(cluster, registry.url())?)?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether a kubeconfig of ours will open the cluster at this address for months to come.
+fn still_opens(kubeconfig: &[u8], cluster: &Cluster, url: &str) -> Option<()> {
+    let kubeconfig = decode::yaml(kubeconfig).ok()?.value;
+    let entries = |list: &str| kubeconfig.get(list).and_then(Value::as_array).into_iter().flatten();
+    let pem =
+        |entry: &Value, field| String::from_utf8(BASE64_STANDARD.decode(entry.pointer(field)?.as_str()?).ok()?).ok();
+    entries("clusters").find(|entry| {
+        entry["cluster"]["server"] == url
+            && pem(entry, "/cluster/certificate-authority-data").as_ref() == Some(&cluster.installation.ca_bundle)
+    })?;
+    let later = Timestamp::now().checked_add(DAY * 180).ok()?;
+    entries("users").find_map(|entry| {
+        let chain = certificates_in(&pem(entry, "/user/client-certificate-data")?).ok()?;
+        Credential::Certificate(chain.first()?).verify(&cluster.keys)?.user(&cluster.store, later).map(drop)
+    })
+}

@@ -1,0 +1,60 @@
+//! The gateway's sockets, and the addresses and names by which it is reached.
+
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use anyhow::anyhow;
+use tokio::net::TcpListener;
+
+use crate::api::base::ServiceAddresses;
+use crate::config::{Config, Tls};
+
+const NAMES: [&str; 5] =
+    ["localhost", "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
+
+pub struct Listeners {
+    pub sockets: Vec<TcpListener>,
+    /// What kubeconfigs name.
+    pub for_clients: SocketAddr,
+    pub for_pods: SocketAddr,
+}
+
+impl Listeners {
+    pub async fn bind(config: &Config) -> anyhow::Result<Self> {
+        let mut sockets = vec![bind(config.listen, "--listen").await?];
+        let bound = sockets[0].local_addr()?;
+        let advertised = config.advertise_address.map(|address| SocketAddr::new(address, bound.port()));
+        let covered = |address: &SocketAddr| {
+            *address == bound || (bound.ip().is_unspecified() && (bound.is_ipv6() || address.is_ipv4()))
+        };
+        if let Some(address) = advertised.filter(|address| !covered(address)) {
+            sockets.push(bind(address, "--advertise-address").await?);
+        }
+        let loopback = if bound.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() };
+        let for_clients =
+            if bound.ip().is_unspecified() { advertised.unwrap_or((loopback, bound.port()).into()) } else { bound };
+        Ok(Self { sockets, for_clients, for_pods: advertised.unwrap_or(for_clients) })
+    }
+
+    /// What the serving certificate is valid for.
+    pub fn names(&self, tls: &Tls, on_host: Option<ServiceAddresses>) -> Vec<String> {
+        let own = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into(), self.for_clients.ip(), self.for_pods.ip()];
+        let addresses = own.into_iter().chain(on_host.map(|services| services.api)).map(|address| address.to_string());
+        let mut names: Vec<_> = NAMES.map(String::from).into_iter().chain(addresses).chain(tls.names.clone()).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+}
+
+async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| {
+        let cure = match error.kind() {
+            ErrorKind::AddrInUse => "stop the program that has the port, or choose another with --listen".to_owned(),
+            ErrorKind::AddrNotAvailable => format!("set {flag} to an address of this machine"),
+            ErrorKind::PermissionDenied => "choose a port above 1023 with --listen".to_owned(),
+            _ => format!("check {flag}"),
+        };
+        anyhow!("cannot listen on {address}: {error}; {cure}")
+    })
+}

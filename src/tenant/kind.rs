@@ -1,0 +1,149 @@
+//! The Tenant kind.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::api::Resource;
+use crate::kinds::{Column, Kind, Policy, Write, defaults, metadata, names, table};
+use crate::schema::catalog::{ResourceInfo, SubresourceInfo};
+use crate::schema::field::{Fault, Path, Report};
+
+pub const API_VERSION: &str = "lodger.dev/v1alpha1";
+pub const TENANTS: &str = "tenants.lodger.dev";
+/// Keeps a deleted Tenant in sight until all of it is gone.
+pub const FINALIZER: &str = "lodger.dev/remove-tenant";
+const GROUP: &str = "lodger.dev";
+const VERSION: &str = "v1alpha1";
+const CONTROLLERS: [&str; 2] = ["Builtin", "External"];
+
+pub fn resource() -> Arc<Resource> {
+    let words = |text: &str| text.split(' ').map(String::from).collect();
+    let subresource = |name: &str, kind: &str, verbs| SubresourceInfo {
+        name: name.to_owned(),
+        group: GROUP.to_owned(),
+        version: VERSION.to_owned(),
+        kind: kind.to_owned(),
+        verbs: words(verbs),
+    };
+    let info = ResourceInfo {
+        plural: "tenants".to_owned(),
+        singular: "tenant".to_owned(),
+        kind: "Tenant".to_owned(),
+        namespaced: false,
+        verbs: words("create delete deletecollection get list patch update watch"),
+        short_names: Vec::new(),
+        categories: Vec::new(),
+        storage_version_hash: String::new(),
+        subresources: vec![
+            subresource("kubeconfig", "KubeconfigRequest", "create"),
+            subresource("status", "Tenant", "get patch update"),
+        ],
+    };
+    Arc::new(Resource::custom(GROUP, VERSION, info, schema(), &Tenants))
+}
+
+fn schema() -> Value {
+    let text = json!({"type": "string"});
+    let condition = json!({"type": "object", "required": ["type", "status"], "properties": {
+        "type": text, "status": text, "reason": text, "message": text,
+        "lastTransitionTime": {"type": "string", "format": "date-time"},
+        "observedGeneration": {"type": "integer", "format": "int64"},
+    }});
+    json!({"type": "object", "description": "A Kubernetes cluster of its own, served by Lodger.", "properties": {
+        "spec": {"type": "object", "description": "How the tenant's cluster behaves.", "properties": {
+            "controllers": {
+                "type": "string", "enum": CONTROLLERS, "default": "Builtin",
+                "description": "External turns the workload controllers off, for those who bring their own or want none.",
+            },
+            "alwaysPullImages": {"type": "boolean", "description": "Sets the imagePullPolicy of every container to Always."},
+        }},
+        "status": {"type": "object", "description": "How the tenant is doing.", "properties": {
+            "conditions": {
+                "type": "array", "items": condition, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"],
+                "description": "Ready is true while the tenant answers requests.",
+            },
+        }},
+    }})
+}
+
+/// A custom schema leaves types unchecked, so `spec` is checked here.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Tenant {
+    metadata: ObjectMeta,
+    spec: Value,
+    status: TenantStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TenantStatus {
+    conditions: Vec<Condition>,
+}
+
+struct Tenants;
+
+impl Kind for Tenants {
+    type View = Tenant;
+
+    const POLICY: Policy = Policy { check_name: names::label_name, generation_follows: &["spec"], ..Policy::DEFAULT };
+    const COLUMNS: &'static [Column] = &[
+        table::NAME,
+        Column::text("Status", "Ready, or the reason why not."),
+        table::AGE,
+        Column::wide("Controllers", "Who runs the workload controllers."),
+        Column::wide("Message", "What is wrong, if anything is."),
+    ];
+
+    fn set_defaults(tenant: &mut Value) {
+        defaults::set(tenant, "spec.controllers", CONTROLLERS[0]);
+    }
+
+    /// Replacing a Tenant with a manifest must not lose the finalizer. Once it is being deleted, anyone may.
+    fn prepare(tenant: &mut Value, _: Option<&Value>, _: &Write) {
+        let is_deleting = defaults::get(tenant, "metadata.deletionTimestamp").is_some();
+        if !is_deleting && !defaults::each(tenant, "metadata.finalizers").any(|finalizer| finalizer == FINALIZER) {
+            defaults::push(tenant, "metadata.finalizers", FINALIZER);
+        }
+    }
+
+    fn validate(tenant: &Tenant, _: Option<&Tenant>, _: &Write, report: &mut Report) {
+        let (spec, path) = (&tenant.spec, Path::new("spec"));
+        if !spec.is_object() {
+            return report.add(Fault::TypeInvalid, &path, Some(spec.to_string()), "must be an object");
+        }
+        if !CONTROLLERS.iter().any(|known| spec["controllers"] == *known) {
+            report.not_supported(&path.child("controllers"), &spec["controllers"], &CONTROLLERS);
+        }
+        if let Some(other) = spec.get("alwaysPullImages").filter(|value| !value.is_boolean()) {
+            report.add(
+                Fault::TypeInvalid,
+                &path.child("alwaysPullImages"),
+                Some(other.to_string()),
+                "must be true or false",
+            );
+        }
+        metadata::conditions(&tenant.status.conditions, &Path::new("status.conditions"), report);
+    }
+
+    fn cells(tenant: &Tenant, now: Timestamp) -> Vec<Value> {
+        let trouble = tenant.status.conditions.iter().find(|condition| condition.status != "True");
+        let status = match trouble {
+            _ if tenant.metadata.deletion_timestamp.is_some() => "Terminating",
+            Some(condition) => &condition.reason,
+            None => "Ready",
+        };
+        let message = trouble.map_or("", |condition| &condition.message);
+        vec![
+            table::name(&tenant.metadata),
+            status.into(),
+            table::age(&tenant.metadata, now),
+            tenant.spec["controllers"].clone(),
+            message.into(),
+        ]
+    }
+}

@@ -1,0 +1,232 @@
+//! The tenants that are being served, found by UID or by the key that signed a credential.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use dashmap::{DashMap, DashSet};
+use futures::{StreamExt, TryStreamExt};
+use serde::Deserialize;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::kind::TENANTS;
+use super::management::{self, Management};
+use super::record::{RECORDS, TenantRecord};
+use crate::api::base::{self, ServiceAddresses};
+use crate::api::{Backend, Catalog, Cluster, Follower, Installation, Settings};
+use crate::auth::keys::KeyId;
+use crate::status::{Result, Status, Subject};
+use crate::store::log::Log;
+use crate::store::{Base, CommitError, Event, HistoryLimit, Key, Layer, Object, Revision, Store};
+
+/// How long an event stays in the watch history, as in a default kube-apiserver.
+const HISTORY_AGE: Duration = Duration::from_secs(5 * 60);
+const COMPACTION_INTERVAL: Duration = Duration::from_secs(60);
+const LOADS_AT_ONCE: usize = 64;
+
+/// What all tenants stand on.
+pub struct Foundation {
+    pub log: Arc<dyn Log>,
+    pub installation: Arc<Installation>,
+    /// The gateway, as kubeconfigs name it.
+    pub url: String,
+    pub backend: Arc<dyn Backend>,
+    pub host_addresses: Option<ServiceAddresses>,
+    pub followers: Vec<Arc<dyn Follower>>,
+    pub stopping: CancellationToken,
+}
+
+enum News {
+    Opened(Arc<Cluster>),
+    Changed(Arc<Cluster>, Arc<Event>),
+}
+
+pub struct Registry {
+    pub(super) foundation: Foundation,
+    management: Arc<Cluster>,
+    base: Arc<Layer>,
+    tenants: DashMap<Uuid, Arc<Cluster>>,
+    by_key: DashMap<KeyId, Arc<Cluster>>,
+    /// The tenants whose removal is under way.
+    pub(super) removing: DashSet<Uuid>,
+    news: mpsc::UnboundedSender<News>,
+}
+
+impl Registry {
+    /// Loads every tenant, and starts the one task that tells the followers of their changes.
+    pub async fn start(foundation: Foundation, management: &TenantRecord) -> anyhow::Result<Arc<Self>> {
+        let layer = |catalog: &Catalog| {
+            base::shared(catalog, &foundation.installation, foundation.host_addresses).map(Arc::new)
+        };
+        let (catalog, base) = (management::catalog(), layer(Catalog::builtin())?);
+        let store = open_store(&foundation, management, vec![layer(&catalog)?]).await?;
+        let (news, inbox) = mpsc::unbounded_channel();
+        let registry = Arc::new_cyclic(|registry| {
+            let cluster = new_cluster(&foundation, management.clone(), store);
+            let management =
+                Arc::new(Cluster { base_catalog: catalog, backend: Arc::new(Management(registry.clone())), ..cluster });
+            Self {
+                foundation,
+                management,
+                base,
+                tenants: DashMap::new(),
+                by_key: DashMap::new(),
+                removing: DashSet::new(),
+                news,
+            }
+        });
+        registry.serve(&registry.management);
+        let records = registry.management.store.list(RECORDS, "");
+        let uids: Vec<Uuid> = records.iter().map(|record| record.name().parse()).collect::<Result<_, _>>()?;
+        let loads = futures::stream::iter(uids).map(|uid| {
+            let registry = registry.clone();
+            async move { registry.follow_tenant(uid).await }
+        });
+        loads.buffer_unordered(LOADS_AT_ONCE).try_collect::<()>().await?;
+        for tenant in registry.management.store.list(TENANTS, "").iter().filter(|tenant| tenant.meta().is_deleting()) {
+            registry.reconcile(tenant);
+        }
+        tokio::spawn(registry.foundation.stopping.clone().run_until_cancelled_owned(registry.clone().run(inbox)));
+        Ok(registry)
+    }
+
+    pub fn management(&self) -> &Arc<Cluster> {
+        &self.management
+    }
+
+    pub fn url(&self) -> &str {
+        &self.foundation.url
+    }
+
+    pub fn by_key(&self, key: &KeyId) -> Option<Arc<Cluster>> {
+        self.by_key.get(key).map(|cluster| cluster.clone())
+    }
+
+    /// The cluster of a Tenant. Credentials come only through here, so none is ever ahead of its tenant.
+    pub async fn cluster_of(&self, tenant: &Object) -> Result<Arc<Cluster>> {
+        let deleted = || {
+            Status::conflict(
+                Subject { group: "lodger.dev", kind: "tenants", name: tenant.name() },
+                "it is being deleted",
+            )
+        };
+        let opened = self.open(tenant.uid().parse().map_err(Status::internal)?).await?;
+        opened.filter(|_| !tenant.meta().is_deleting()).map(|(cluster, _)| cluster).ok_or_else(deleted)
+    }
+
+    /// Loads a tenant unless it is loaded already, and brings its settings up to date. Gives nothing if it has no
+    /// record, and otherwise also says whether a Tenant still wants it.
+    pub(super) async fn open(&self, uid: Uuid) -> Result<Option<(Arc<Cluster>, bool)>> {
+        #[derive(Deserialize)]
+        struct Tenant {
+            spec: Settings,
+        }
+        let lock = self.management.store.lock(&TenantRecord::key(uid)).await?;
+        let Some(record) = lock.current() else { return Ok(None) };
+        let known = self.tenants.get(&uid).map(|cluster| cluster.clone());
+        let cluster = match &known {
+            Some(cluster) => cluster.clone(),
+            None => {
+                let record: TenantRecord = record.record()?;
+                let store =
+                    open_store(&self.foundation, &record, vec![self.base.clone(), Arc::new(base::own(&record.keys)?)])
+                        .await?;
+                Arc::new(new_cluster(&self.foundation, record, store))
+            }
+        };
+        let tenant = self.management.store.get(&Key::new(TENANTS, "", &cluster.name));
+        let tenant = tenant.filter(|tenant| tenant.uid() == lock.key().name() && !tenant.meta().is_deleting());
+        if let Some(tenant) = &tenant {
+            let settings = Arc::new(tenant.view::<Tenant>()?.spec);
+            if cluster.settings.swap(settings.clone()) != settings && known.is_some() {
+                let _ = self.news.send(News::Opened(cluster.clone()));
+            }
+        }
+        if known.is_none() {
+            self.tenants.insert(uid, cluster.clone());
+            if tenant.is_some() {
+                self.serve(&cluster);
+            }
+        }
+        Ok(Some((cluster, tenant.is_some())))
+    }
+
+    fn serve(&self, cluster: &Arc<Cluster>) {
+        let (weak, news) = (Arc::downgrade(cluster), self.news.clone());
+        cluster.store.observe(Box::new(move |event| {
+            if let Some(cluster) = weak.upgrade() {
+                let _ = news.send(News::Changed(cluster, event.clone()));
+            }
+        }));
+        if cluster.store.revision() > Revision::BASE {
+            let _ = self.news.send(News::Opened(cluster.clone()));
+        }
+        for key in cluster.keys.ids() {
+            self.by_key.insert(key.clone(), cluster.clone());
+        }
+    }
+
+    /// From now on its credentials open nothing, and its streams end.
+    pub(super) fn stop_serving(&self, cluster: &Cluster) {
+        for key in cluster.keys.ids() {
+            self.by_key.remove(key);
+        }
+        cluster.closed.cancel();
+    }
+
+    pub(super) fn forget(&self, uid: Uuid) {
+        self.tenants.remove(&uid);
+    }
+
+    async fn run(self: Arc<Self>, mut inbox: mpsc::UnboundedReceiver<News>) {
+        let followers = &self.foundation.followers;
+        let mut compaction = tokio::time::interval(COMPACTION_INTERVAL);
+        loop {
+            tokio::select! {
+                _ = compaction.tick() => self.compact(),
+                Some(news) = inbox.recv() => match news {
+                    News::Opened(cluster) => followers.iter().for_each(|follower| follower.opened(&cluster)),
+                    News::Changed(cluster, event) => {
+                        if Arc::ptr_eq(&cluster, &self.management) && event.key.resource() == TENANTS {
+                            event.object().into_iter().for_each(|tenant| self.reconcile(tenant));
+                        }
+                        followers.iter().for_each(|follower| follower.changed(&cluster, &event));
+                    }
+                },
+            }
+        }
+    }
+
+    fn compact(&self) {
+        let Some(before) = Instant::now().checked_sub(HISTORY_AGE) else { return };
+        self.management.store.compact(before);
+        self.tenants.iter().for_each(|cluster| cluster.store.compact(before));
+    }
+}
+
+async fn open_store(foundation: &Foundation, record: &TenantRecord, layers: Vec<Arc<Layer>>) -> Result<Arc<Store>> {
+    if record.base_layer != base::VERSION {
+        return Err(Status::internal(format_args!(
+            "the tenant {:?} was made by a newer Lodger; use that one",
+            record.name
+        )));
+    }
+    let base = Base::new(record.uid, record.created, layers);
+    Ok(Store::open(foundation.log.clone(), base, HistoryLimit::default()).await.map_err(CommitError::from)?)
+}
+
+fn new_cluster(foundation: &Foundation, record: TenantRecord, store: Arc<Store>) -> Cluster {
+    Cluster {
+        name: record.name,
+        uid: record.uid,
+        store,
+        keys: record.keys,
+        settings: ArcSwap::default(),
+        installation: foundation.installation.clone(),
+        base_catalog: Catalog::builtin().clone(),
+        backend: foundation.backend.clone(),
+        closed: foundation.stopping.child_token(),
+    }
+}
