@@ -19,10 +19,10 @@ use crate::api::{Catalog, Client, Cluster, Installation, Origin, Standalone};
 use crate::auth::pki::Authority;
 use crate::config::{Config, Tls};
 use crate::gateway::{self, Gateway};
-use crate::{controllers, kubeconfig};
 use crate::store::Key;
 use crate::store::log::{DataFolder, Log};
 use crate::tenant::{Foundation, InstallationStore, Issue, Registry, TENANTS};
+use crate::{controllers, kubeconfig};
 
 const DEFAULT_TENANT: &str = "default";
 /// How long requests in flight get to finish when the server stops.

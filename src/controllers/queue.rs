@@ -1,0 +1,199 @@
+//! The work of one controller for all tenants. Tenants take turns, a key is never worked on twice at once, and a tenant
+//! with nothing to do has no entry.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::time::Duration;
+
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use crate::store::Key;
+
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const SLOWEST_RETRY: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    /// Only a timer, or a count of failures, is kept.
+    #[default]
+    Resting,
+    Queued,
+    Running,
+    /// Woken while it ran, so it runs again.
+    RunningStale,
+}
+
+#[derive(Default)]
+struct Item {
+    stage: Stage,
+    due: Option<Instant>,
+    failures: u32,
+}
+
+struct Tenant<T> {
+    handle: T,
+    items: HashMap<Key, Item>,
+    queued: VecDeque<Key>,
+    running: usize,
+    has_turn: bool,
+}
+
+pub enum Outcome {
+    Done,
+    Again(Duration),
+    Failed,
+}
+
+/// `T` is what a worker needs of a tenant.
+pub struct Queue<T> {
+    tenants: HashMap<Uuid, Tenant<T>>,
+    /// The tenants that have a key queued and room to run it.
+    turns: VecDeque<Uuid>,
+    timers: BTreeSet<(Instant, Uuid, Key)>,
+    most_per_tenant: usize,
+}
+
+impl<T: Clone> Queue<T> {
+    pub fn new(most_per_tenant: usize) -> Self {
+        Self { tenants: HashMap::new(), turns: VecDeque::new(), timers: BTreeSet::new(), most_per_tenant }
+    }
+
+    pub fn add(&mut self, id: Uuid, handle: &T, key: Key) {
+        self.tenants.entry(id).or_insert_with(|| Tenant {
+            handle: handle.clone(),
+            items: HashMap::new(),
+            queued: VecDeque::new(),
+            running: 0,
+            has_turn: false,
+        });
+        self.wake(id, key);
+    }
+
+    fn wake(&mut self, id: Uuid, key: Key) {
+        let Some(tenant) = self.tenants.get_mut(&id) else { return };
+        let item = tenant.items.entry(key.clone()).or_default();
+        if let Some(due) = item.due.take() {
+            self.timers.remove(&(due, id, key.clone()));
+        }
+        match item.stage {
+            Stage::Resting => {
+                item.stage = Stage::Queued;
+                tenant.queued.push_back(key);
+            }
+            Stage::Running => item.stage = Stage::RunningStale,
+            Stage::Queued | Stage::RunningStale => {}
+        }
+        self.offer_turn(id);
+    }
+
+    fn offer_turn(&mut self, id: Uuid) {
+        let Some(tenant) = self.tenants.get_mut(&id) else { return };
+        if tenant.items.is_empty() {
+            self.tenants.remove(&id);
+        } else if !tenant.has_turn && !tenant.queued.is_empty() && tenant.running < self.most_per_tenant {
+            tenant.has_turn = true;
+            self.turns.push_back(id);
+        }
+    }
+
+    /// The next key to work on, which must be given back to [`Self::finish`].
+    pub fn take(&mut self, now: Instant) -> Option<(Uuid, T, Key)> {
+        while self.next_timer().is_some_and(|due| due <= now) {
+            let (_, id, key) = self.timers.pop_first()?;
+            self.wake(id, key);
+        }
+        let id = self.turns.pop_front()?;
+        let tenant = self.tenants.get_mut(&id)?;
+        let key = tenant.queued.pop_front()?;
+        tenant.items.get_mut(&key)?.stage = Stage::Running;
+        (tenant.running, tenant.has_turn) = (tenant.running + 1, false);
+        let handle = tenant.handle.clone();
+        self.offer_turn(id);
+        Some((id, handle, key))
+    }
+
+    pub fn finish(&mut self, id: Uuid, key: Key, outcome: Outcome, now: Instant) {
+        let Some(tenant) = self.tenants.get_mut(&id) else { return };
+        let Some(item) = tenant.items.get_mut(&key) else { return };
+        tenant.running -= 1;
+        let stale = std::mem::take(&mut item.stage) == Stage::RunningStale;
+        let failures = std::mem::take(&mut item.failures);
+        let wait = match outcome {
+            // A failure waits even if it was woken meanwhile, as the cause is often its own report of the failure.
+            Outcome::Failed => {
+                item.failures = failures.saturating_add(1);
+                Some(FIRST_RETRY.saturating_mul(2_u32.saturating_pow(failures)).min(SLOWEST_RETRY))
+            }
+            _ if stale => Some(Duration::ZERO),
+            Outcome::Again(wait) => Some(wait),
+            Outcome::Done => None,
+        };
+        item.due = wait.and_then(|wait| now.checked_add(wait));
+        match item.due {
+            Some(due) => drop(self.timers.insert((due, id, key))),
+            None => drop(tenant.items.remove(&key)),
+        }
+        self.offer_turn(id);
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.timers.first().map(|(due, ..)| *due)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const A: Uuid = Uuid::from_u128(1);
+    const B: Uuid = Uuid::from_u128(2);
+
+    fn key(name: &str) -> Key {
+        Key::new("things", "", name)
+    }
+
+    fn take_all(queue: &mut Queue<()>, now: Instant) -> Vec<String> {
+        std::iter::from_fn(|| queue.take(now)).map(|(_, (), key)| key.name().to_owned()).collect()
+    }
+
+    #[test]
+    fn tenants_take_turns_and_none_gets_all_workers() {
+        let (mut queue, now) = (Queue::new(2), Instant::now());
+        for (id, name) in [(A, "a1"), (A, "a2"), (A, "a1"), (A, "a3"), (B, "b1")] {
+            queue.add(id, &(), key(name));
+        }
+        assert_eq!(take_all(&mut queue, now), ["a1", "b1", "a2"]);
+        queue.finish(A, key("a1"), Outcome::Done, now);
+        assert_eq!(take_all(&mut queue, now), ["a3"]);
+    }
+
+    #[test]
+    fn a_key_woken_while_it_runs_runs_once_more_and_then_nothing_is_kept() {
+        let (mut queue, now) = (Queue::new(2), Instant::now());
+        queue.add(A, &(), key("a"));
+        for _ in 0..2 {
+            assert_eq!(take_all(&mut queue, now), ["a"]);
+            queue.add(A, &(), key("a"));
+            assert!(queue.take(now).is_none());
+            queue.finish(A, key("a"), Outcome::Done, now);
+        }
+        assert_eq!(take_all(&mut queue, now), ["a"]);
+        queue.finish(A, key("a"), Outcome::Done, now);
+        assert!(queue.tenants.is_empty() && queue.next_timer().is_none());
+    }
+
+    #[test]
+    fn failures_wait_twice_as_long_each_time_up_to_a_bound() {
+        let (mut queue, mut now) = (Queue::new(1), Instant::now());
+        queue.add(A, &(), key("a"));
+        let waits: Vec<_> = (0..40)
+            .map(|_| {
+                assert_eq!(take_all(&mut queue, now), ["a"]);
+                queue.finish(A, key("a"), Outcome::Failed, now);
+                let before = std::mem::replace(&mut now, queue.next_timer().unwrap());
+                (now - before).as_millis()
+            })
+            .collect();
+        assert_eq!((&waits[..3], waits[39]), (&[10, 20, 40][..], 30_000));
+    }
+}

@@ -1,0 +1,107 @@
+//! Runs a controller: turns events into keys, and keys into calls.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::queue::{Outcome, Queue};
+use crate::api::{Cluster, Follower};
+use crate::status::Result;
+use crate::store::{Event, Key};
+
+/// When a key needs another look although nothing has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    Never,
+    After(Duration),
+}
+
+/// The store already shows a write when it returns, so a controller never acts on a view older than its own writes.
+pub trait Controller: Send + Sync + 'static {
+    const NAME: &'static str;
+    /// Calls at once, for all tenants and for one.
+    const WORKERS: (usize, usize) = (32, 8);
+
+    /// Names the keys that an event bears on. It sees every event of every tenant, on one task, so it must be quick.
+    fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key));
+
+    /// Names every key of a tenant that has just been loaded.
+    fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key));
+
+    /// Does what a key needs, whose object may be gone. After an error it is called again, later each time.
+    fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> impl Future<Output = Result<Next>> + Send;
+}
+
+pub struct Runner<C> {
+    controller: C,
+    queue: Mutex<Queue<Weak<Cluster>>>,
+    work: Notify,
+}
+
+impl<C: Controller> Runner<C> {
+    pub fn start(controller: C, stopping: &CancellationToken) -> Arc<Self> {
+        let runner = Arc::new(Self { controller, queue: Mutex::new(Queue::new(C::WORKERS.1)), work: Notify::new() });
+        tokio::spawn(stopping.clone().run_until_cancelled_owned(runner.clone().run()));
+        runner
+    }
+
+    pub fn wake(&self, cluster: &Arc<Cluster>, key: Key) {
+        self.queue.lock().add(cluster.uid, &Arc::downgrade(cluster), key);
+        self.work.notify_one();
+    }
+
+    async fn run(self: Arc<Self>) {
+        let workers = Arc::new(Semaphore::new(C::WORKERS.0));
+        while let Ok(worker) = workers.clone().acquire_owned().await {
+            let (id, cluster, key) = loop {
+                let next = {
+                    let mut queue = self.queue.lock();
+                    queue.take(Instant::now()).ok_or_else(|| queue.next_timer())
+                };
+                match next {
+                    Ok(work) => break work,
+                    Err(Some(due)) => drop(tokio::time::timeout_at(due, self.work.notified()).await),
+                    Err(None) => self.work.notified().await,
+                }
+            };
+            let runner = self.clone();
+            tokio::spawn(async move {
+                let outcome = match cluster.upgrade().filter(|cluster| !cluster.closed.is_cancelled()) {
+                    Some(cluster) => runner.sync(&cluster, &key).await,
+                    None => Outcome::Done,
+                };
+                runner.queue.lock().finish(id, key, outcome, Instant::now());
+                runner.work.notify_one();
+                drop(worker);
+            });
+        }
+    }
+
+    async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Outcome {
+        match AssertUnwindSafe(self.controller.sync(cluster, key)).catch_unwind().await {
+            Ok(Ok(Next::Never)) => Outcome::Done,
+            Ok(Ok(Next::After(wait))) => Outcome::Again(wait),
+            Ok(Err(status)) => {
+                tracing::debug!(controller = C::NAME, tenant = cluster.name, %key, "{status}");
+                Outcome::Failed
+            }
+            Err(_panic) => Outcome::Failed,
+        }
+    }
+}
+
+impl<C: Controller> Follower for Runner<C> {
+    fn opened(&self, cluster: &Arc<Cluster>) {
+        self.controller.opened(cluster, &mut |key| self.wake(cluster, key));
+    }
+
+    fn changed(&self, cluster: &Arc<Cluster>, event: &Arc<Event>) {
+        self.controller.changed(cluster, event, &mut |key| self.wake(cluster, key));
+    }
+}
