@@ -1,0 +1,11 @@
+base: {apiVersion: apps/v1, kind: ControllerRevision, revision: 1, data: {spec: {a: b}}}
+create:
+  - revision: -1
+  - data: null
+  - data: [a]
+update:
+  - revision: 2
+  - data.spec.a: c
+table:
+  - {}
+  - metadata.ownerReferences: [{apiVersion: apps/v1, kind: DaemonSet, name: a, uid: a, controller: true}]
