@@ -127,6 +127,30 @@ pub fn round_amounts(object: &mut Value, lists: &[&str]) {
     }
 }
 
+/// Where a request or a limit under `path` is the old amount in other units, restores the old spelling, so that it does
+/// not count as a change to what is immutable.
+pub fn keep_equal_amounts(object: &mut Value, path: &str, old: &Value) {
+    fn compare(new: &mut Value, old: &Value, in_list: bool) {
+        match new {
+            Value::Array(items) => items.iter_mut().enumerate().for_each(|(index, item)| compare(item, &old[index], false)),
+            Value::Object(fields) => {
+                for (name, field) in fields.iter_mut().filter(|(name, field)| **field != old[name]) {
+                    let amount = |value: &Value| value.as_str()?.parse::<Quantity>().ok();
+                    if in_list && amount(field).is_some_and(|new| Some(new) == amount(&old[name])) {
+                        *field = old[name].clone();
+                    } else {
+                        compare(field, &old[name], matches!(name.as_str(), "requests" | "limits"));
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    if let Some((new, old)) = get_mut(object, path).zip(get(old, path)) {
+        compare(new, old, false);
+    }
+}
+
 pub fn is_zero(value: &Value) -> bool {
     match value {
         Value::Null => true,

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::profiles::{CONTAINER_APP_ARMOR, Profile};
 use super::{containers, defaults, gated, resources};
 use crate::kinds::Subresource;
-use crate::kinds::defaults::{copy, each, get, get_mut, put, set, set_if_zero, text, walk};
+use crate::kinds::defaults::{copy, each, get, get_mut, keep_equal_amounts, put, set, set_if_zero, text, walk};
 
 pub fn create(pod: &mut Value, now: Timestamp) {
     let metadata = pod["metadata"].clone();
@@ -55,6 +55,7 @@ pub fn update(pod: &mut Value, old: &Value, subresource: Option<Subresource>) {
         _ => {}
     }
     walk(pod, "spec", &mut gated::drop_from_spec);
+keep_equal_amounts(pod, "spec", old);
 }
 
 /// Undoes all of a write but its bookkeeping, and returns what was sent.

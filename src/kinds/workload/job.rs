@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 pub use self::spec::{Spec, set_template_defaults};
 use self::status::holds;
 use super::{TEMPLATE, status_write};
-use crate::kinds::defaults::{get, get_mut, set, set_if_zero, text};
+use crate::kinds::defaults::{get, get_mut, keep_equal_amounts, set, set_if_zero, text};
 use crate::kinds::optional::{OptionalMap, OptionalText};
 use crate::kinds::pod::template::{self, Template};
 use crate::kinds::table::{self, selectable};
@@ -62,7 +62,7 @@ impl Kind for Jobs {
 
     fn prepare(object: &mut Value, old: Option<&Value>, _: &Write) {
         Template::prepare(object, TEMPLATE);
-        if old.is_none() && object["spec"]["manualSelector"] != true {
+        if let Some(old) = old { keep_equal_amounts(object, TEMPLATE, old); } else if object["spec"]["manualSelector"] != true {
             let labels = generated_labels(text(object, "metadata.name"), text(object, "metadata.uid"));
             add_labels(object, "spec.selector.matchLabels", labels.iter().filter(|(key, _)| *key == CONTROLLER_UID));
             add_labels(object, "spec.template.metadata.labels", labels.iter());

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{ReplicaCounts, TEMPLATE, counts, status_write};
 use crate::kinds::claim::{self, Claims};
-use crate::kinds::defaults::{each, get, put, remove, set, set_if_zero, text};
+use crate::kinds::defaults::{each, get, keep_equal_amounts, put, remove, set, set_if_zero, text};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::pod::template::{self, Template};
 use crate::kinds::view::Object;
@@ -71,7 +71,8 @@ impl Kind for StatefulSets {
         }
     }
 
-    fn prepare(object: &mut Value, _: Option<&Value>, _: &Write) {
+    fn prepare(object: &mut Value, old: Option<&Value>, _: &Write) {
+if let Some(old) = old { keep_equal_amounts(object, CLAIMS, old); }
         Template::prepare(object, TEMPLATE);
         // Its feature is off in a default Kubernetes 1.34.
         remove(object, "spec.updateStrategy.rollingUpdate.maxUnavailable");
