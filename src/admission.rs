@@ -1,6 +1,8 @@
 //! Admission: what a tenant's own objects and settings add to a write, or have against it.
 
 mod lifecycle;
+mod limit_range;
+pub mod pod_security;
 mod service_account;
 
 use parking_lot::Mutex;
@@ -82,7 +84,8 @@ trait Plugin: Sync {
 }
 
 /// In kube-apiserver's order.
-static PLUGINS: &[&dyn Plugin] = &[&service_account::ServiceAccounts];
+static PLUGINS: &[&dyn Plugin] =
+    &[&limit_range::LimitRanger, &service_account::ServiceAccounts, &pod_security::PodSecurity];
 
 fn plugins(attributes: &Attributes) -> impl Iterator<Item = &'static dyn Plugin> {
     PLUGINS.iter().copied().filter(|plugin| plugin.applies(attributes))

@@ -46,7 +46,10 @@ impl Plugin for LimitRanger {
             let faults = if attributes.key.resource() == "pods" {
                 pod_faults(&PodSpec::deserialize(&object["spec"]).map_err(Status::internal)?, &items)
             } else {
-                claim_faults(&PersistentVolumeClaimSpec::deserialize(&object["spec"]).map_err(Status::internal)?, &items)
+                claim_faults(
+                    &PersistentVolumeClaimSpec::deserialize(&object["spec"]).map_err(Status::internal)?,
+                    &items,
+                )
             };
             let mut seen = BTreeSet::new();
             let distinct: Vec<_> = faults.iter().map(String::as_str).filter(|fault| seen.insert(*fault)).collect();
@@ -89,7 +92,11 @@ fn fill_containers(pod: &mut Value, item: &LimitRangeItem) {
                 if !missing.is_empty() {
                     let names: Vec<_> = missing.iter().map(|(name, _)| name.as_str()).collect();
                     notes.push(format!("{} {side} for {noun} {}", names.join(", "), defaults::text(container, "name")));
-                    defaults::merge(container, path, missing.into_iter().map(|(name, it)| (name.clone(), it.0.as_str().into())));
+                    defaults::merge(
+                        container,
+                        path,
+                        missing.into_iter().map(|(name, it)| (name.clone(), it.0.as_str().into())),
+                    );
                 }
             }
         }
@@ -142,7 +149,9 @@ impl<'a> Usage<'a> {
         }
         for (name, most) in amounts(item.max_limit_request_ratio.entries()).into_iter().filter(|_| kind != CLAIM) {
             let fault = self.ratio_beyond(name, most);
-            faults.extend(fault.map(|fault| format!("{name} max limit to request ratio per {kind} is {most}, but {fault}")));
+            faults.extend(
+                fault.map(|fault| format!("{name} max limit to request ratio per {kind} is {most}, but {fault}")),
+            );
         }
         faults
     }

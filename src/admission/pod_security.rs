@@ -31,10 +31,16 @@ struct Policy {
 impl Policy {
     /// A malformed level is reported, and counts as the strictest.
     fn read(labels: &impl Labels, report: &mut Report) -> Self {
-        fn label<T: std::str::FromStr<Err = &'static str>>(labels: &impl Labels, name: &str, report: &mut Report) -> Option<Option<T>> {
+        fn label<T: std::str::FromStr<Err = &'static str>>(
+            labels: &impl Labels,
+            name: &str,
+            report: &mut Report,
+        ) -> Option<Option<T>> {
             let key = format!("pod-security.kubernetes.io/{name}");
             let text = labels.label(&key)?;
-            Some(text.parse().map_err(|fault| report.invalid(&Path::new("metadata.labels").key(&key), text, fault)).ok())
+            Some(
+                text.parse().map_err(|fault| report.invalid(&Path::new("metadata.labels").key(&key), text, fault)).ok(),
+            )
         }
         let [enforce, _audit, warn] = ["enforce", "audit", "warn"].map(|mode| {
             let level = label(labels, mode, report).map(|level| level.unwrap_or(Level::Restricted));
@@ -87,7 +93,9 @@ impl Plugin for PodSecurity {
             }
         };
         let violations = policy.warn.judge(&pod.metadata, &pod.spec);
-        attributes.warnings.add(violations.map(|them| format!("would violate PodSecurity \"{}\": {them}", policy.warn)));
+        attributes
+            .warnings
+            .add(violations.map(|them| format!("would violate PodSecurity \"{}\": {them}", policy.warn)));
         Ok(())
     }
 }
@@ -96,7 +104,11 @@ fn template_path(resource: &str) -> Option<&'static str> {
     match resource {
         "podtemplates" => Some("template"),
         "cronjobs.batch" => Some("spec.jobTemplate.spec.template"),
-        "replicationcontrollers" | "replicasets.apps" | "deployments.apps" | "statefulsets.apps" | "daemonsets.apps"
+        "replicationcontrollers"
+        | "replicasets.apps"
+        | "deployments.apps"
+        | "statefulsets.apps"
+        | "daemonsets.apps"
         | "jobs.batch" => Some("spec.template"),
         _ => None,
     }
@@ -117,7 +129,10 @@ fn check_namespace(attributes: &Attributes, namespace: &Value) -> Result<()> {
     let mut report = Report::default();
     let new = Policy::read(&namespace["metadata"]["labels"], &mut report).enforce;
     if !report.errors.is_empty() {
-        return Err(Status::invalid(Subject { group: "", kind: "Namespace", name: attributes.key.name() }, &report.errors));
+        return Err(Status::invalid(
+            Subject { group: "", kind: "Namespace", name: attributes.key.name() },
+            &report.errors,
+        ));
     }
     if let Some(old) = attributes.old.filter(|_| attributes.operation == Operation::Update) {
         let old = Policy::read(&old["metadata"]["labels"], &mut report).enforce;
@@ -136,7 +151,9 @@ fn warn_of_existing_pods(attributes: &Attributes, standard: Standard) {
     pods.sort_by_cached_key(|pod| pod.meta().controller().is_some_and(|owner| !controllers.insert(owner.uid.clone())));
     if pods.len() > MOST_PODS_CHECKED {
         let counts = format!("first {MOST_PODS_CHECKED} of {}", pods.len());
-        attributes.warnings.add([format!("new PodSecurity enforce level only checked against the {counts} existing pods")]);
+        attributes
+            .warnings
+            .add([format!("new PodSecurity enforce level only checked against the {counts} existing pods")]);
     }
 
     let mut by_reasons: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -147,7 +164,8 @@ fn warn_of_existing_pods(attributes: &Attributes, standard: Standard) {
     }
     let mut lines: Vec<_> = by_reasons.iter().map(|(reasons, pods)| format!("{}: {reasons}", some_of(pods))).collect();
     lines.sort();
-    let heading = format!("existing pods in namespace {namespace:?} violate the new PodSecurity enforce level \"{standard}\"");
+    let heading =
+        format!("existing pods in namespace {namespace:?} violate the new PodSecurity enforce level \"{standard}\"");
     attributes.warnings.add((!lines.is_empty()).then_some(heading).into_iter().chain(lines));
 }
 

@@ -132,7 +132,9 @@ pub fn round_amounts(object: &mut Value, lists: &[&str]) {
 pub fn keep_equal_amounts(object: &mut Value, path: &str, old: &Value) {
     fn compare(new: &mut Value, old: &Value, in_list: bool) {
         match new {
-            Value::Array(items) => items.iter_mut().enumerate().for_each(|(index, item)| compare(item, &old[index], false)),
+            Value::Array(items) => {
+                items.iter_mut().enumerate().for_each(|(index, item)| compare(item, &old[index], false))
+            }
             Value::Object(fields) => {
                 for (name, field) in fields.iter_mut().filter(|(name, field)| **field != old[name]) {
                     let amount = |value: &Value| value.as_str()?.parse::<Quantity>().ok();

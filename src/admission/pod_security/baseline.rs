@@ -85,24 +85,29 @@ fn app_armor(pod: &Pod) -> Option<Violation> {
     };
     let setters = (!culprits.is_empty()).then(|| culprits.to_string());
     let setters = setters.into_iter().chain((!annotations.is_empty()).then(|| plural("annotation", annotations.len())));
-    let (setters, values) = (setters.collect::<Vec<_>>().join(" and "), quoted(culprits.values.iter().chain(&annotations)));
+    let (setters, values) =
+        (setters.collect::<Vec<_>>().join(" and "), quoted(culprits.values.iter().chain(&annotations)));
     Some(Violation { reason, detail: format!("{setters} must not set AppArmor profile type to {values}") })
 }
 
 fn capabilities(pod: &Pod) -> Option<Violation> {
-    added_capabilities(pod, DEFAULT_CAPABILITIES, "non-default capabilities").filter(|_| !pod.is_restricted() || !pod.since(22))
+    added_capabilities(pod, DEFAULT_CAPABILITIES, "non-default capabilities")
+        .filter(|_| !pod.is_restricted() || !pod.since(22))
 }
 
 pub fn added_capabilities(pod: &Pod, allowed: &[&str], reason: &'static str) -> Option<Violation> {
     let culprits = pod.containers_with(|container| {
-        let added = container.security_context.iter().flat_map(|context| &context.capabilities).flat_map(|it| it.add.items());
+        let added =
+            container.security_context.iter().flat_map(|context| &context.capabilities).flat_map(|it| it.add.items());
         added.filter(|name| !allowed.contains(&name.as_str())).cloned().collect::<Vec<_>>()
     });
-    culprits.accuse(reason, format!("must not include {} in securityContext.capabilities.add", quoted(&culprits.values)))
+    culprits
+        .accuse(reason, format!("must not include {} in securityContext.capabilities.add", quoted(&culprits.values)))
 }
 
 fn host_namespaces(Pod { spec, .. }: &Pod) -> Option<Violation> {
-    let flags = [("hostNetwork=true", spec.host_network), ("hostPID=true", spec.host_pid), ("hostIPC=true", spec.host_ipc)];
+    let flags =
+        [("hostNetwork=true", spec.host_network), ("hostPID=true", spec.host_pid), ("hostIPC=true", spec.host_ipc)];
     listed("host namespaces", flags.into_iter().filter(|(_, flag)| *flag == Some(true)).map(|(shown, _)| shown))
 }
 
@@ -114,7 +119,8 @@ fn listed<'a>(reason: &'static str, offences: impl Iterator<Item = &'a str>) -> 
 fn host_paths(pod: &Pod) -> Option<Violation> {
     let volumes = pod.spec.volumes.items().iter().filter(|volume| volume.host_path.is_some());
     let names: Vec<_> = volumes.map(|volume| &volume.name).collect();
-    (!names.is_empty() && !pod.is_restricted()).then(|| Violation { reason: "hostPath volumes", detail: named("volume", names) })
+    (!names.is_empty() && !pod.is_restricted())
+        .then(|| Violation { reason: "hostPath volumes", detail: named("volume", names) })
 }
 
 fn host_ports(pod: &Pod) -> Option<Violation> {
@@ -134,9 +140,12 @@ fn joined(values: &BTreeSet<String>) -> String {
 fn probed_hosts(pod: &Pod) -> Option<Violation> {
     const REASON: &str = "probe or lifecycle host";
     let hosts = |container: &Container| {
-        let probes = [&container.liveness_probe, &container.readiness_probe, &container.startup_probe].into_iter().flatten();
-        let hooks = container.lifecycle.iter().flat_map(|lifecycle| [&lifecycle.post_start, &lifecycle.pre_stop]).flatten();
-        let actions = probes.map(|it| (&it.http_get, &it.tcp_socket)).chain(hooks.map(|it| (&it.http_get, &it.tcp_socket)));
+        let probes =
+            [&container.liveness_probe, &container.readiness_probe, &container.startup_probe].into_iter().flatten();
+        let hooks =
+            container.lifecycle.iter().flat_map(|lifecycle| [&lifecycle.post_start, &lifecycle.pre_stop]).flatten();
+        let actions =
+            probes.map(|it| (&it.http_get, &it.tcp_socket)).chain(hooks.map(|it| (&it.http_get, &it.tcp_socket)));
         let hosts = actions.flat_map(|(http, tcp)| http.iter().map(|it| &it.host).chain(tcp.iter().map(|it| &it.host)));
         hosts.filter_map(OptionalText::given).map(str::to_owned).collect::<Vec<_>>()
     };
@@ -152,8 +161,9 @@ fn privileged(pod: &Pod) -> Option<Violation> {
 }
 
 fn proc_mount(pod: &Pod) -> Option<Violation> {
-    let culprits =
-        pod.containers_with(|container| container.security_context.as_ref()?.proc_mount.clone().filter(|it| it != "Default"));
+    let culprits = pod.containers_with(|container| {
+        container.security_context.as_ref()?.proc_mount.clone().filter(|it| it != "Default")
+    });
     culprits.accuse("procMount", format!("must not set securityContext.procMount to {}", quoted(&culprits.values)))
 }
 
@@ -161,7 +171,8 @@ fn se_linux(pod: &Pod) -> Option<Violation> {
     let setters = |offence: &dyn Fn(&SELinuxOptions) -> Option<String>| {
         pod.setters(|context| context.se_linux_options.as_ref(), |context| context.se_linux_options.as_ref(), offence)
     };
-    let kind = |options: &SELinuxOptions| options.type_.clone().filter(|kind| !is_among(SAFE_SE_LINUX_TYPES, kind, pod));
+    let kind =
+        |options: &SELinuxOptions| options.type_.clone().filter(|kind| !is_among(SAFE_SE_LINUX_TYPES, kind, pod));
     let user = |options: &SELinuxOptions| options.user.given().map(|_| "user may not be set".to_owned());
     let role = |options: &SELinuxOptions| options.role.given().map(|_| "role may not be set".to_owned());
 
@@ -192,7 +203,10 @@ pub fn unconfined_seccomp(pod: &Pod) -> Option<Violation> {
         |context| context.seccomp_profile.as_ref(),
         |profile| (!confines(&profile.type_)).then(|| profile.type_.clone()),
     );
-    culprits.accuse("seccompProfile", format!("must not set securityContext.seccompProfile.type to {}", quoted(&culprits.values)))
+    culprits.accuse(
+        "seccompProfile",
+        format!("must not set securityContext.seccompProfile.type to {}", quoted(&culprits.values)),
+    )
 }
 
 fn sysctls(pod: &Pod) -> Option<Violation> {

@@ -32,7 +32,9 @@ impl Pod<'_> {
     /// The containers whose security context, which is empty if they have none, `offends`.
     pub fn containers_where(&self, offends: impl Fn(&SecurityContext) -> bool) -> Culprits<'_> {
         let none = SecurityContext::default();
-        self.containers_with(|container| offends(container.security_context.as_ref().unwrap_or(&none)).then(String::new))
+        self.containers_with(|container| {
+            offends(container.security_context.as_ref().unwrap_or(&none)).then(String::new)
+        })
     }
 
     /// The pod and the containers that set a field which both have to an offending value.
@@ -43,7 +45,8 @@ impl Pod<'_> {
         offences: impl Fn(&T) -> I,
     ) -> Culprits<'_> {
         let judge = |field: Option<&T>| field.into_iter().flat_map(&offences).collect::<Vec<_>>();
-        let mut culprits = self.containers_with(|container| judge(container.security_context.as_ref().and_then(of_container)));
+        let mut culprits =
+            self.containers_with(|container| judge(container.security_context.as_ref().and_then(of_container)));
         let own = judge(self.spec.security_context.as_ref().and_then(of_pod));
         culprits.pod = !own.is_empty();
         culprits.values.extend(own);

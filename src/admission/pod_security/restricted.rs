@@ -13,8 +13,17 @@ use crate::kinds::optional::OptionalList;
 /// In the order in which violations are reported.
 pub const CHECKS: &[Check] = &[escalation, capabilities, volumes, non_root, root_user, seccomp];
 
-const ALLOWED_VOLUMES: &[&str] =
-    &["configMap", "csi", "downwardAPI", "emptyDir", "ephemeral", "image", "persistentVolumeClaim", "projected", "secret"];
+const ALLOWED_VOLUMES: &[&str] = &[
+    "configMap",
+    "csi",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "image",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
+];
 
 fn escalation(pod: &Pod) -> Option<Violation> {
     pod.containers_where(|context| context.allow_privilege_escalation != Some(false))
@@ -24,8 +33,9 @@ fn escalation(pod: &Pod) -> Option<Violation> {
 
 fn capabilities(pod: &Pod) -> Option<Violation> {
     const REASON: &str = "unrestricted capabilities";
-    let keeping =
-        pod.containers_where(|context| !context.capabilities.iter().flat_map(|it| it.drop.items()).any(|name| name == "ALL"));
+    let keeping = pod.containers_where(|context| {
+        !context.capabilities.iter().flat_map(|it| it.drop.items()).any(|name| name == "ALL")
+    });
     let keeping = keeping.accuse(REASON, r#"must set securityContext.capabilities.drop=["ALL"]"#);
     let both = keeping.into_iter().chain(baseline::added_capabilities(pod, &["NET_BIND_SERVICE"], REASON));
     both.reduce(|first, second| Violation { reason: REASON, detail: format!("{}; {}", first.detail, second.detail) })
@@ -36,13 +46,15 @@ fn volumes(pod: &Pod) -> Option<Violation> {
     let (mut names, mut kinds) = (Vec::new(), BTreeSet::new());
     for volume in pod.spec.volumes.items() {
         let fields = json!(volume);
-        let mut sources = fields.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|field| *field != "name");
+        let mut sources =
+            fields.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|field| *field != "name");
         if let Some(kind) = sources.find(|kind| !ALLOWED_VOLUMES.contains(&kind.as_str())) {
             names.push(&volume.name);
             kinds.insert(kind.clone());
         }
     }
-    let detail = format!("{} {} {}", named("volume", &names), uses(names.len()), named("restricted volume type", kinds));
+    let detail =
+        format!("{} {} {}", named("volume", &names), uses(names.len()), named("restricted volume type", kinds));
     (!names.is_empty()).then_some(Violation { reason: "restricted volume types", detail })
 }
 
@@ -55,7 +67,8 @@ fn unset<T>(
     deed: &str,
 ) -> Option<Violation> {
     let is_inherited = pod.spec.security_context.as_ref().is_some_and(|context| of_pod(context).is_some());
-    let violation = pod.containers_where(|context| !is_inherited && of_container(context).is_none()).accuse(reason, deed)?;
+    let violation =
+        pod.containers_where(|context| !is_inherited && of_container(context).is_none()).accuse(reason, deed)?;
     Some(Violation { reason, detail: format!("pod or {}", violation.detail) })
 }
 

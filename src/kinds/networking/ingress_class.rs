@@ -36,9 +36,7 @@ impl Kind for IngressClasses {
             report.immutable(&path, controller, old.spec.controller.text());
         }
         report.max_bytes(&path, controller, 250);
-        if report.require(&path, controller) {
-            check_controller(controller, &path, report);
-        }
+        report.domain_prefixed_path(&path, controller);
         if let Some(parameters) = &class.spec.parameters {
             check_parameters(parameters, report);
         }
@@ -55,17 +53,6 @@ impl Kind for IngressClasses {
             table::or_none(parameters.text()),
             table::age(&class.metadata, now),
         ]
-    }
-}
-
-fn check_controller(controller: &str, path: &Path, report: &mut Report) {
-    let Some((domain, rest)) = controller.split_once('/').filter(|parts| !parts.0.is_empty() && !parts.1.is_empty())
-    else {
-        return report.invalid(path, controller, "must be a domain-prefixed path (such as \"acme.io/foo\")");
-    };
-    report.check(path, domain, names::dns_subdomain);
-    if !rest.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte)) {
-        report.invalid(path, rest, names::pattern_fault("Invalid path", r"[A-Za-z0-9/\-._~%!$&'()*+,;=:]+", &[]));
     }
 }
 

@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 use super::profiles::{CONTAINER_APP_ARMOR, Profile};
 use super::{containers, defaults, gated, resources};
 use crate::kinds::Subresource;
-use crate::kinds::defaults::{copy, each, get, get_mut, keep_equal_amounts, put, set, set_if_zero, text, walk};
+use crate::kinds::defaults::{
+    copy, each, get, get_mut, keep_equal_amounts, put, set, set_if_zero, text, timestamp, walk,
+};
 
 pub fn create(pod: &mut Value, now: Timestamp) {
     let metadata = pod["metadata"].clone();
@@ -27,7 +29,7 @@ pub fn create(pod: &mut Value, now: Timestamp) {
             "type": "PodScheduled",
             "status": "False",
             "lastProbeTime": null,
-            "lastTransitionTime": format!("{now:.0}"),
+            "lastTransitionTime": timestamp(now),
             "reason": "SchedulingGated",
             "message": "Scheduling is blocked due to non-empty scheduling gates",
         }]);
@@ -55,7 +57,7 @@ pub fn update(pod: &mut Value, old: &Value, subresource: Option<Subresource>) {
         _ => {}
     }
     walk(pod, "spec", &mut gated::drop_from_spec);
-keep_equal_amounts(pod, "spec", old);
+    keep_equal_amounts(pod, "spec", old);
 }
 
 /// Undoes all of a write but its bookkeeping, and returns what was sent.
@@ -75,7 +77,6 @@ fn has_same_containers(pod: &Value, old: &Value) -> bool {
 }
 
 fn update_status(pod: &mut Value, old: &Value) {
-    copy(pod, "spec", old);
     copy(pod, "metadata.ownerReferences", old);
     // Clients that predate these fields must not erase them.
     for field in ["status.qosClass", "status.observedGeneration"] {

@@ -62,7 +62,9 @@ impl Kind for Jobs {
 
     fn prepare(object: &mut Value, old: Option<&Value>, _: &Write) {
         Template::prepare(object, TEMPLATE);
-        if let Some(old) = old { keep_equal_amounts(object, TEMPLATE, old); } else if object["spec"]["manualSelector"] != true {
+        if let Some(old) = old {
+            keep_equal_amounts(object, TEMPLATE, old);
+        } else if object["spec"]["manualSelector"] != true {
             let labels = generated_labels(text(object, "metadata.name"), text(object, "metadata.uid"));
             add_labels(object, "spec.selector.matchLabels", labels.iter().filter(|(key, _)| *key == CONTROLLER_UID));
             add_labels(object, "spec.template.metadata.labels", labels.iter());

@@ -72,7 +72,9 @@ impl Kind for StatefulSets {
     }
 
     fn prepare(object: &mut Value, old: Option<&Value>, _: &Write) {
-if let Some(old) = old { keep_equal_amounts(object, CLAIMS, old); }
+        if let Some(old) = old {
+            keep_equal_amounts(object, CLAIMS, old);
+        }
         Template::prepare(object, TEMPLATE);
         // Its feature is off in a default Kubernetes 1.34.
         remove(object, "spec.updateStrategy.rollingUpdate.maxUnavailable");
