@@ -1,5 +1,6 @@
 //! Controllers. Each runs once for all tenants, woken by their changes, and writes through the ordinary write path.
 
+pub mod events;
 mod queue;
 mod runner;
 

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::reply::Response;
 use super::{Authorized, Catalog, Staged};
 use crate::auth::keys::TenantKeys;
-use crate::status::Result;
+use crate::status::{Result, Status};
 use crate::store::{Event, Object, Store};
 
 /// What all tenants of one Lodger have in common.
@@ -75,6 +76,11 @@ pub trait Backend: Send + Sync {
     /// Removes what a deleted tenant has outside the store. It is called until it succeeds.
     fn clear<'a>(&'a self, _cluster: &'a Arc<Cluster>) -> BoxFuture<'a, Result<()>> {
         Box::pin(std::future::ready(Ok(())))
+    }
+
+    /// What the pods of a namespace use: `metrics.k8s.io/v1beta1` PodMetrics, in the tenant's names.
+    fn pod_metrics<'a>(&'a self, _cluster: &'a Arc<Cluster>, _namespace: &'a str) -> BoxFuture<'a, Result<Vec<Value>>> {
+        Box::pin(std::future::ready(Err(Status::unavailable("no metrics: this Lodger has no host"))))
     }
 
     /// Whether a pod may be running even though it shows no node yet, so that deleting it has to wait.

@@ -1,0 +1,192 @@
+//! Records the Events that `kubectl describe` shows.
+//!
+//! The store is the recorder's only memory. An object has a few places for each reason, at names made from its UID, so
+//! a repeat finds its Event with no cache, even after a restart, and no object can fill the store with Events.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::json;
+use uuid::Uuid;
+
+use crate::api::{Client, Cluster, Origin};
+use crate::kinds::defaults::{put, timestamp};
+use crate::status::{Result, Status};
+use crate::store::{Key, Object};
+
+pub const EVENTS: &str = "events";
+/// The different messages that one object keeps for one reason. One more Event counts all further ones.
+const PLACES: usize = 9;
+const COMBINED: &str = "(combined from similar events): ";
+/// An Event that has been counted this often is written at most once in [`SLOWEST`], and misses what comes between.
+const BURST: i32 = 25;
+const SLOWEST: SignedDuration = SignedDuration::from_secs(30);
+const MAX_MESSAGE_BYTES: usize = 4096;
+const MAX_NAME_BYTES: usize = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
+/// Speaks for one component, such as `replicaset-controller`. An Event that cannot be written is dropped.
+#[derive(Clone, Copy)]
+pub struct Recorder<'a> {
+    cluster: &'a Arc<Cluster>,
+    component: &'static str,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Recorded {
+    message: String,
+    count: i32,
+    last_timestamp: Timestamp,
+}
+
+/// What to write in one place.
+#[derive(Debug, PartialEq)]
+struct Entry {
+    place: usize,
+    message: String,
+    times: i32,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn new(cluster: &'a Arc<Cluster>, component: &'static str) -> Self {
+        Self { cluster, component }
+    }
+
+    pub async fn normal(self, about: &Object, reason: &str, message: impl Display) {
+        self.record(about, Severity::Normal, reason, vec![message.to_string()]).await;
+    }
+
+    pub async fn warning(self, about: &Object, reason: &str, message: impl Display) {
+        self.record(about, Severity::Warning, reason, vec![message.to_string()]).await;
+    }
+
+    /// Records any number of messages in a bounded number of writes.
+    pub async fn record(self, about: &Object, severity: Severity, reason: &str, messages: Vec<String>) {
+        if messages.is_empty() {
+            return;
+        }
+        let now = Timestamp::now();
+        let keys = places(about, reason);
+        let stored: Vec<_> = keys.iter().map(|key| self.cluster.store.get(key)).collect();
+        let recorded: Vec<_> = stored.iter().map(|event| event.as_ref()?.view().ok()).collect();
+        let writes = arrange(&recorded, messages, now).into_iter().map(async |entry| {
+            let written = match &stored[entry.place] {
+                Some(event) => self.count(event, &entry, now).await,
+                None => self.create(&keys[entry.place], about, (severity, reason), &entry, now).await,
+            };
+            if let Err(status) = written {
+                tracing::debug!(tenant = self.cluster.name, about = %about.key(), "an Event was dropped: {status}");
+            }
+        });
+        join_all(writes.collect::<Vec<_>>()).await;
+    }
+
+    fn client(self) -> Client {
+        Client::new(self.cluster, "kube-controller-manager", Origin::Tenant)
+    }
+
+    async fn create(
+        self,
+        key: &Key,
+        about: &Object,
+        (severity, reason): (Severity, &str),
+        entry: &Entry,
+        now: Timestamp,
+    ) -> Result<()> {
+        let catalog = self.cluster.catalog();
+        let resource = catalog.stored(about.key().resource()).ok_or_else(|| Status::internal("no such resource"))?;
+        let event = json!({
+            "metadata": {"name": key.name(), "namespace": key.namespace()},
+            "involvedObject": {
+                "apiVersion": resource.api_version, "kind": resource.info.kind,
+                "namespace": about.namespace(), "name": about.name(),
+                "uid": about.uid(), "resourceVersion": about.revision().to_string(),
+            },
+            "type": severity, "reason": reason, "message": entry.message, "count": entry.times,
+            "firstTimestamp": timestamp(now), "lastTimestamp": timestamp(now),
+            "source": {"component": self.component}, "reportingComponent": self.component,
+        });
+        self.client().create(EVENTS, event).await.map(drop)
+    }
+
+    async fn count(self, event: &Object, entry: &Entry, now: Timestamp) -> Result<()> {
+        let client = self.client();
+        let counted = client.update(event, "", |event| {
+            let before = event["count"].as_i64().unwrap_or_default();
+            put(event, "count", (before + i64::from(entry.times)).min(i32::MAX.into()));
+            put(event, "message", entry.message.as_str());
+            put(event, "lastTimestamp", timestamp(now));
+            Ok(())
+        });
+        counted.await.map(drop)
+    }
+}
+
+fn places(about: &Object, reason: &str) -> Vec<Key> {
+    let namespace = if about.namespace().is_empty() { "default" } else { about.namespace() };
+    let name = about.name()[..about.name().floor_char_boundary(MAX_NAME_BYTES)].trim_end_matches(['.', '-']);
+    let series = Uuid::new_v5(&Uuid::NAMESPACE_OID, format!("{}/{reason}", about.uid()).as_bytes()).as_u64_pair().1;
+    (0..=PLACES).map(|place| Key::new(EVENTS, namespace, &format!("{name}.{:015x}{place:x}", series >> 4))).collect()
+}
+
+/// Gives each message the place that has it already, or else a free one, or else the last.
+fn arrange(recorded: &[Option<Recorded>], messages: Vec<String>, now: Timestamp) -> Vec<Entry> {
+    let mut held: Vec<_> = recorded[..PLACES].iter().map(|event| Some(event.as_ref()?.message.clone())).collect();
+    let mut entries: Vec<Entry> = Vec::new();
+    for mut message in messages {
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        let own = held.iter().position(|held| held.as_ref() == Some(&message));
+        let place = own.or_else(|| held.iter().position(Option::is_none)).unwrap_or(PLACES);
+        match held.get_mut(place) {
+            Some(held) => *held = Some(message.clone()),
+            None => message.insert_str(0, COMBINED),
+        }
+        match entries.iter_mut().find(|entry| entry.place == place) {
+            Some(entry) => (entry.message, entry.times) = (message, entry.times.saturating_add(1)),
+            None => entries.push(Entry { place, message, times: 1 }),
+        }
+    }
+    let is_resting = |event: &Recorded| event.count >= BURST && now.duration_since(event.last_timestamp) < SLOWEST;
+    entries.retain(|entry| !recorded[entry.place].as_ref().is_some_and(is_resting));
+    entries
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn arranged(held: &[(&str, i32)], messages: &[&str], second: i64) -> Vec<(usize, String, i32)> {
+        let event = |&(message, count): &(&str, i32)| Recorded { message: message.into(), count, ..Default::default() };
+        let recorded: Vec<_> = (0..=PLACES).map(|place| held.get(place).map(event)).collect();
+        let messages = messages.iter().map(ToString::to_string).collect();
+        let entries = arrange(&recorded, messages, Timestamp::from_second(second).unwrap());
+        entries.into_iter().map(|entry| (entry.place, entry.message, entry.times)).collect()
+    }
+
+    #[test]
+    fn repeats_are_counted_on_one_event() {
+        assert_eq!(arranged(&[("a", 1)], &["b", "a", "b"], 0), [(1, "b".into(), 2), (0, "a".into(), 1)]);
+    }
+
+    #[test]
+    fn many_messages_are_combined() {
+        let messages: Vec<_> = (0..1000).map(|n| n.to_string()).collect();
+        let entries = arranged(&[], &messages.iter().map(String::as_str).collect::<Vec<_>>(), 0);
+        assert_eq!((entries.len(), &entries[9]), (10, &(9, "(combined from similar events): 999".into(), 991)));
+    }
+
+    #[test]
+    fn a_busy_event_is_written_seldom() {
+        assert_eq!(arranged(&[("a", 25)], &["a"], 29), []);
+        assert_eq!(arranged(&[("a", 25)], &["a"], 30), [(0, "a".into(), 1)]);
+    }
+}
