@@ -8,6 +8,7 @@ mod generate;
 mod judge;
 mod listed;
 mod mask;
+mod patches;
 mod path;
 mod play;
 mod template;
