@@ -63,6 +63,16 @@ pub fn record_update(schema: &Schema, live: Option<&Value>, new: &mut Value, man
     ledger.write_to(new);
 }
 
+/// A client drops the entries by sending `[{}]` or `[]`. This turns the second, which normalizing loses, into the first.
+pub fn preserve_reset(object: &mut Value) {
+    if let Some(Value::Array(entries)) =
+        object.get_mut("metadata").and_then(|metadata| metadata.get_mut(MANAGED_FIELDS))
+        && entries.is_empty()
+    {
+        entries.push(Value::Object(Map::new()));
+    }
+}
+
 /// Gives the manager the fields that it changed, and takes them and those that it removed from everyone else.
 fn record(schema: &Schema, ledger: &mut Ledger, old: &Value, new: &Value, manager: &Manager) {
     let changes = Changes::between(schema.root(), old, new).within(manager.scope);

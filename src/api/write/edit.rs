@@ -41,6 +41,7 @@ impl Call {
     /// Reads a whole object of the kind `form` from a request's body.
     pub fn decode(&self, form: &Resource, Document { mut value, mut duplicates }: Document) -> Result<Value> {
         let (kind, version) = check_type(form, &mut value)?;
+        managed::preserve_reset(&mut value);
         let refuse = |why: &dyn std::fmt::Display| {
             Status::bad_request(format_args!(
                 "{kind} in version {version:?} cannot be handled as a {}: {why}",
@@ -83,6 +84,7 @@ impl Call {
                 patch.apply(&form.schema, &mut object, &document.value)?;
                 let refuse = |why: String| invalid_patch(&document.value, why);
                 check_type(form, &mut object).map_err(|status| refuse(status.message.clone()))?;
+                managed::preserve_reset(&mut object);
                 let unknown = settle(form, &mut object).map_err(|error| refuse(error.to_string()))?;
                 self.check_fields([document.duplicates.clone(), unknown].concat()).map_err(refuse)?;
                 object
@@ -92,7 +94,9 @@ impl Call {
                 self.check_fields(document.duplicates.clone()).map_err(refuse)?;
                 let mut object =
                     managed::apply(&form.schema, live, document.value.clone(), &manager, self.options.force)?;
-                settle(form, &mut object).map_err(Status::bad_request)?;
+                settle(form, &mut object).map_err(|why| {
+                    Status::new(500, "", format_args!("failed to convert new object to proper version: {why}"))
+                })?;
                 object
             }
         };

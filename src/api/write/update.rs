@@ -46,7 +46,7 @@ impl Call {
         let uid = defaults::text(&object, "metadata.uid");
         if !uid.is_empty() {
             let why =
-                format!("uid mismatch: the provided object specified UID {uid}, and no existing object was found");
+                format!("uid mismatch: the provided object specified uid {uid}, and no existing object was found");
             return Err(Status::conflict(self.subject(), why));
         }
         let (group, resource) = (&self.resource.group, &self.resource.info.plural);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Display};
 
 use jiff::Timestamp;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::Manager;
 use super::changes::Changes;
@@ -108,13 +108,9 @@ pub fn take_entries(object: &mut Value) -> Option<Value> {
     object.get_mut("metadata")?.as_object_mut()?.remove(MANAGED_FIELDS)
 }
 
-/// Whether a client asks, with `[{}]` or `[]`, that the entries be dropped.
+/// Whether a client asks that the entries be dropped.
 pub fn is_reset(entries: &Value) -> bool {
-    entries.as_array().is_some_and(|entries| match entries.as_slice() {
-        [] => true,
-        [only] => only.as_object().is_some_and(Map::is_empty),
-        _ => false,
-    })
+    matches!(entries.as_array().map(Vec::as_slice), Some([Value::Object(only)]) if only.is_empty())
 }
 
 impl Ledger {

@@ -24,14 +24,14 @@ pub fn from_scale(parent: &mut Value, scale: &Value, replicas_path: &[&str]) {
     let replicas = FieldSet::of(replicas_path);
     scalers.retain(|_, entry| entry.fields.contains(SCALE_REPLICAS));
     for (owner, entry) in ledger.0.iter_mut().filter(|(_, entry)| entry.fields.contains(replicas_path)) {
-        if scalers.remove(&owner.in_version(SCALE_VERSION)).is_none() {
+        if scalers.remove(owner).is_none() {
             entry.fields.subtract(&replicas);
         }
     }
     let api_version = parent["apiVersion"].as_str().unwrap_or_default();
-    for owner in scalers.keys() {
-        // As in kube-apiserver, an entry made here carries no time.
-        let entry = ledger.0.entry(owner.in_version(api_version)).or_default();
+    // As in kube-apiserver, an entry made here carries no time, and stands apart from its updater's other fields.
+    for owner in scalers.into_keys() {
+        let entry = ledger.0.entry(owner).or_default();
         api_version.clone_into(&mut entry.api_version);
         entry.fields.add(replicas.clone());
     }
