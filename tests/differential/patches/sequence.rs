@@ -101,7 +101,7 @@ pub fn comparable(mut body: Value) -> Value {
         for mut entry in entries {
             entry["time"] = json!(entry["time"].is_string());
             let owner = ["manager", "operation", "subresource"].map(|part| entry[part].as_str().unwrap_or_default());
-            let owner = owner.join(" ");
+            let owner = format!("{} {}", owner.join(" "), entry["time"]);
             body["metadata"]["managedFields"][owner] = entry;
         }
     }

@@ -17,7 +17,7 @@ steps:
   - {do: POST, headers: {User-Agent: tool/1.0 (linux)}}
   - {do: PATCH, body: {data: {b: "1"}}, headers: {User-Agent: "${a*200}"}, code: 200}
   - {do: "PATCH ?fieldManager=${a*129}", body: {}, code: 422}
-  - {do: "PATCH ?fieldManager=%07", body: {}, code: 422}
+  - {do: "PATCH ?fieldManager=%09", body: {}, code: 422}
 ---
 name: many updaters
 base: {apiVersion: v1, kind: ConfigMap, data: {b: "1"}}

@@ -26,6 +26,16 @@ steps:
   - {do: "PATCH ${object}/scale?fieldManager=merger", body: {spec: {replicas: 0}}, code: 200}
   - {do: "PATCH ?fieldManager=m", type: apply, edit: {spec.replicas: null}, code: 200}
 ---
+name: scaling to the same count
+base:
+  apiVersion: v1
+  kind: ReplicationController
+  spec: {replicas: 1, template: {metadata: {labels: {app: web}}, spec: {containers: [{name: a, image: "a:1"}]}}}
+steps:
+  - {do: "POST ?fieldManager=m"}
+  - {do: "PATCH ${object}/scale?fieldManager=other", body: {spec: {replicas: 1}}, code: 200}
+  - {do: GET}
+---
 base:
   apiVersion: v1
   kind: Pod
