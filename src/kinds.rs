@@ -78,6 +78,7 @@ static KINDS: &[(&str, &str, &str, &dyn Strategy)] = &[
     ("apps", "v1", "ReplicaSet", &workload::replica_set::ReplicaSets),
     ("apps", "v1", "StatefulSet", &workload::stateful_set::StatefulSets),
     ("autoscaling", "v1", "HorizontalPodAutoscaler", &autoscaler::Autoscalers),
+    ("autoscaling", "v1", "Scale", &scale::Scales),
     ("autoscaling", "v2", "HorizontalPodAutoscaler", &autoscaler::Autoscalers),
     ("batch", "v1", "CronJob", &workload::cron_job::CronJobs),
     ("batch", "v1", "Job", &workload::job::Jobs),

@@ -98,8 +98,10 @@ impl Lodger {
     pub fn tenant_with(&self, name: &str, spec: Value) -> Kubeconfig {
         let tenant =
             json!({"apiVersion": "lodger.dev/v1alpha1", "kind": "Tenant", "metadata": {"name": name}, "spec": spec});
-        self.admin().client().post("/apis/lodger.dev/v1alpha1/tenants", &tenant).ok();
-        Kubeconfig::parse(&self.cli("tenant kubeconfig").arg(name).run())
+        let (client, tenants) = (self.admin().client(), "/apis/lodger.dev/v1alpha1/tenants");
+        client.post(tenants, &tenant).ok();
+        let issued = client.post(&format!("{tenants}/{name}/kubeconfig"), &json!({})).ok();
+        Kubeconfig::parse(issued["status"]["kubeconfig"].as_str().expect("a kubeconfig"))
     }
 }
 

@@ -29,13 +29,23 @@ impl Filter {
     pub fn new(resource: &Arc<Resource>, target: &Target, query: &Query) -> Result<Self> {
         let labels = query.text("labelSelector").parse().map_err(Status::bad_request)?;
         let mut fields: FieldSelector = query.text("fieldSelector").parse().map_err(Status::bad_request)?;
-        let known = |field: &str| {
-            ["metadata.name", "metadata.namespace"].contains(&field) || selectable(resource, field).is_some()
+        let has_own_fields = !resource.strategy.selectable_fields().is_empty();
+        let known = |field: &str| match field {
+            "metadata.name" => true,
+            "metadata.namespace" => resource.info.namespaced || !has_own_fields,
+            other => selectable(resource, other).is_some(),
         };
-        if let Some(term) = fields.0.iter().find(|term| !known(&term.field)) {
-            return Err(Status::bad_request(format_args!("field label not supported: {}", term.field)));
+        if let Some(FieldTerm { field, .. }) = fields.0.iter().find(|term| !known(&term.field)) {
+            return Err(Status::bad_request(if has_own_fields || resource.custom_schema.is_some() {
+                format!("field label not supported: {field}")
+            } else {
+                format!(r#"{field:?} is not a known field selector: only "metadata.name", "metadata.namespace""#)
+            }));
         }
         if !target.name.is_empty() {
+            if !fields.0.is_empty() && fields.exact("metadata.name") != Some(&target.name) {
+                return Err(Status::bad_request("fieldSelector metadata.name doesn't match requested name"));
+            }
             fields.0.push(FieldTerm { field: "metadata.name".to_owned(), value: target.name.to_string(), equal: true });
         }
         Ok(Self { resource: resource.clone(), namespace: target.namespace.clone(), labels, fields })

@@ -58,6 +58,9 @@ pub fn select(request: &Authorized, resource: &Arc<Resource>) -> Result<(Vec<Arc
     let (store, query) = (&request.cluster.store, &request.info.query);
     let filter = Filter::new(resource, request.target(), query)?;
     let limit = query.integer("limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0);
+    // An informer's first list asks for any revision and for pages, and kube-apiserver sends it all at once.
+    let limit = limit.filter(|_| query.text("resourceVersion") != "0" || !query.text("continue").is_empty());
+    query.integer("timeoutSeconds")?;
     check_options(query, false)?;
     let wanted = revision(query)?;
     let continuation =

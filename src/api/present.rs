@@ -119,11 +119,12 @@ impl Presenter {
         let shown = match self.shape {
             Shape::Whole => list(&resource.api_version, &resource.list_kind, objects.map(item).collect()),
             Shape::Table(version) => self.table(version, objects, json!(metadata), true),
-            Shape::MetadataList(version) => list(
-                version,
-                "PartialObjectMetadataList",
-                objects.map(|object| self.metadata(version, object)).collect(),
-            ),
+            Shape::MetadataList(version) if objects.len() == 0 => {
+                json!({"apiVersion": version, "kind": "PartialObjectMetadataList", "metadata": metadata, "items": null})
+            }
+            Shape::MetadataList(version) => {
+                list(version, "PartialObjectMetadataList", objects.map(|object| metadata_of(version, object)).collect())
+            }
             Shape::Metadata(_) => {
                 return Err(media::not_acceptable(
                     "you requested PartialObjectMetadata, but the requested object is a list",
@@ -187,7 +188,7 @@ impl Presenter {
     fn shaped(&self, object: Value, with_columns: bool) -> Result<Value> {
         match self.shape {
             Shape::Whole => Ok(self.resource.to_served(object)),
-            Shape::Metadata(version) => Ok(self.metadata(version, object)),
+            Shape::Metadata(version) => Ok(metadata_of(version, object)),
             Shape::Table(version) => {
                 let revision = object.pointer("/metadata/resourceVersion");
                 let metadata = revision.map_or_else(|| json!({}), |revision| json!({"resourceVersion": revision}));
@@ -199,17 +200,13 @@ impl Presenter {
         }
     }
 
-    fn metadata(&self, version: &str, object: Value) -> Value {
-        partial(version, self.resource.to_served(object).get_mut("metadata").map(Value::take).unwrap_or_default())
-    }
-
     fn table(&self, version: &str, objects: impl Iterator<Item = Value>, metadata: Value, with_columns: bool) -> Value {
         let (strategy, now) = (self.resource.strategy, Timestamp::now());
         let row = |object: Value| {
             let mut row = json!({"cells": strategy.cells(&object, now)});
             row["object"] = match self.rows {
                 RowObject::None => Value::Null,
-                RowObject::Metadata => self.metadata(version, object),
+                RowObject::Metadata => metadata_of(version, object),
                 RowObject::Whole => self.resource.to_served(object),
             };
             row
@@ -220,6 +217,11 @@ impl Presenter {
         table["rows"] = objects.map(row).collect();
         table
     }
+}
+
+/// That of the stored form, as in kube-apiserver: it lacks the annotations in which an older API keeps newer fields.
+fn metadata_of(version: &str, mut object: Value) -> Value {
+    partial(version, object.get_mut("metadata").map(Value::take).unwrap_or_default())
 }
 
 fn partial(version: &str, metadata: Value) -> Value {

@@ -89,7 +89,8 @@ impl Resource {
     pub(super) fn payload_of(&self, subresource: &str) -> Option<Self> {
         let SubresourceInfo { group, version, kind, .. } = self.subresource(subresource)?;
         let info = ResourceInfo { kind: kind.clone(), subresources: Vec::new(), ..self.info.clone() };
-        Some(Self::new(group, version, info, Schema::builtin(group, version, kind)?, kinds::PLAIN))
+        let strategy = kinds::strategy(group, version, kind).unwrap_or(kinds::PLAIN);
+        Some(Self::new(group, version, info, Schema::builtin(group, version, kind)?, strategy))
     }
 
     pub fn key(&self, namespace: &str, name: &str) -> Key {

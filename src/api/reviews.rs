@@ -19,7 +19,7 @@ use crate::auth::token::{Claims, ISSUER};
 use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
 use crate::schema::field::{Path, Report};
-use crate::status::{Result, Status};
+use crate::status::{Result, Status, Subject};
 use crate::user::User;
 
 pub async fn serve(request: Authorized, resource: Arc<Resource>) -> Result<Response> {
@@ -27,15 +27,19 @@ pub async fn serve(request: Authorized, resource: Arc<Resource>) -> Result<Respo
     let answer = || {
         let (call, mut review) = (&received.call, received.object()?);
         call.check_namespace(&mut review)?;
-        call.note_manager(&mut review, Timestamp::now());
+        call.note_manager(&call.resource, &mut review, Timestamp::now());
         let status = match call.resource.info.kind.as_str() {
             "SelfSubjectReview" => {
                 review["metadata"] = json!({"creationTimestamp": defaults::timestamp(Timestamp::now())});
                 json!({"userInfo": call.user})
             }
             "TokenReview" => token(call, &TokenReviewSpec::deserialize(&review["spec"])?)?,
-            "SelfSubjectRulesReview" => rules(call, defaults::text(&review, "spec.namespace"))?,
-            kind => access(call, kind, Question::deserialize(&review["spec"])?)?,
+            "SelfSubjectRulesReview" => {
+                let status = rules(call, defaults::text(&review, "spec.namespace"))?;
+                (review["metadata"], review["spec"]) = (json!({}), json!({}));
+                status
+            }
+            kind => access(call, kind, &review["metadata"], Question::deserialize(&review["spec"])?)?,
         };
         review["status"] = status;
         received.presenter.value(StatusCode::CREATED, review)
@@ -94,7 +98,7 @@ struct Question {
     extra: BTreeMap<String, Vec<String>>,
 }
 
-fn access(call: &Call, kind: &str, question: Question) -> Result<Value> {
+fn access(call: &Call, kind: &str, metadata: &Value, question: Question) -> Result<Value> {
     let (mut report, spec) = (Report::default(), Path::new("spec"));
     let access = match (&question.resource_attributes, &question.non_resource_attributes) {
         (Some(wanted), None) => Access {
@@ -139,7 +143,14 @@ fn access(call: &Call, kind: &str, question: Question) -> Result<Value> {
             );
         }
     }
-    call.conclude(&call.resource, "", report)?;
+    let is_ours = |field: &String| ["namespace", "managedFields"].contains(&field.as_str());
+    if metadata.as_object().is_some_and(|fields| !fields.keys().all(is_ours)) {
+        let except = if call.resource.info.namespaced { " except for namespace" } else { "" };
+        report.invalid(&Path::new("metadata"), metadata, format!("must be empty{except}"));
+    }
+    if !report.errors.is_empty() {
+        return Err(Status::invalid(Subject { kind: "", ..call.subject() }, &report.errors));
+    }
     let named = User { name: question.user, uid: question.uid, groups: question.groups, extra: question.extra };
     Ok(match rbac::explain(&call.cluster.store, if about_self { &call.user } else { &named }, &access) {
         (allowed, Some(reason)) => json!({"allowed": allowed, "reason": reason}),

@@ -9,6 +9,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -43,7 +44,7 @@ impl Backend for Standalone {
 
     fn connect(&self, request: Authorized, object: Arc<Object>) -> BoxFuture<'_, Result<Response>> {
         let result = match request.target().subresource.as_str() {
-            "log" => Ok(reply::with_body(http::StatusCode::NO_CONTENT, reply::TEXT, reply::full(""))),
+            "log" => empty_log(&object, request.info.query.text("container")),
             "proxy" => Err(Status::unavailable(format_args!(
                 "no endpoints available for {:?}: this Lodger has no host",
                 object.name()
@@ -52,6 +53,18 @@ impl Backend for Standalone {
         };
         std::future::ready(result).boxed()
     }
+}
+
+fn empty_log(pod: &Object, container: &str) -> Result<Response> {
+    let spec = pod.view::<Pod>()?.spec.unwrap_or_default();
+    let lasting = spec.containers.iter().chain(spec.init_containers.items()).map(|own| &own.name);
+    let mut names = lasting.chain(spec.ephemeral_containers.items().iter().map(|own| &own.name));
+    if !container.is_empty() && !names.any(|name| name == container) {
+        return Err(Status::bad_request(format_args!("container {container} is not valid for pod {}", pod.name())));
+    }
+    let mut response = Response::new(reply::full(""));
+    *response.status_mut() = http::StatusCode::NO_CONTENT;
+    Ok(response)
 }
 
 async fn allocate(cluster: &Cluster, staged: &mut Staged) -> Result<()> {

@@ -2,12 +2,46 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+use k8s_openapi::api::autoscaling::v1::Scale;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::defaults::{copy, get, put};
+use super::table::{self, AGE, cells};
+use super::{Column, Kind, Policy, Write};
+use crate::schema::field::{Path, Report};
 use crate::schema::selector::Selector;
+
+pub struct Scales;
+
+fn desired(scale: &Scale) -> i32 {
+    scale.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(0)
+}
+
+impl Kind for Scales {
+    type View = Scale;
+
+    const POLICY: Policy = Policy::DEFAULT;
+    const COLUMNS: &'static [Column] = &[
+        Column::text("Name", "The name of what is scaled."),
+        Column::integer("Desired", "How many replicas are wanted."),
+        Column::integer("Available", "How many there are."),
+        AGE,
+    ];
+
+    fn validate(scale: &Scale, _: Option<&Scale>, _: &Write, report: &mut Report) {
+        if desired(scale) < 0 {
+            report.invalid(&Path::new("spec.replicas"), desired(scale), "must be greater than or equal to 0");
+        }
+    }
+
+    fn cells(scale: &Scale, now: Timestamp) -> Vec<Value> {
+        let available = scale.status.as_ref().map_or(0, |status| status.replicas);
+        cells![table::name(&scale.metadata), desired(scale), available, table::age(&scale.metadata, now)]
+    }
+}
 
 /// The object's `autoscaling/v1` Scale.
 pub fn read(object: &Value) -> Value {

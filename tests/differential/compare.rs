@@ -15,7 +15,7 @@ static GO_INTERNALS: LazyLock<Regex> = LazyLock::new(|| {
     let marks = [
         r"cannot unmarshal|invalid character '|unexpected end of JSON|json parse error|yaml: |proto: |illegal base64",
         r"strconv\.|parsing time|time: |ParseAddr|netip\.|error parsing regexp|x509: |asn1: |parse \x22|schema: error",
-        r"\w\.[A-Z]\w*[({]|&\w+\{|\*\w+\.[A-Z]|\[\]\w+\{|map\[|0xc0|%!|unable to decode|StorageError|pkg/\S+\.go",
+        r"\w\.[A-Z]\w*[({]|&\w+\{|\*\w+\.[A-Z]|\[\]\w+\{|map\[|0xc0|%!|unable to decode|StorageError|unknown conversion|provided is unrecognized|pkg/\S+\.go",
     ];
     Regex::new(&marks.join("|")).expect("a regex")
 });
@@ -111,7 +111,7 @@ fn essence(message: &str) -> String {
     let Some((fault, rest)) = line.split_once(": ") else { return line.into() };
     let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
     let is_composite = |value: Value| match value {
-        Value::String(quoted) => quoted.starts_with("{\"") || quoted.starts_with("map["),
+        Value::String(quoted) => ["{\"", "[{", "map["].iter().any(|start| quoted.starts_with(start)),
         other => !other.is_number() && !other.is_boolean(),
     };
     if values.next().is_some_and(|value| value.is_ok_and(is_composite)) {

@@ -44,7 +44,7 @@ impl Judge {
             let name = format!("{}: {name}", document.name);
             match expected {
                 Ok(expected) => self.weigh(&name, &expected, actual),
-                Err(error) => self.failures.push(format!("{name}\n  the case is at fault: {error:#}")),
+                Err(error) => self.fail(format!("{name}\n  the case is at fault: {error:#}")),
             }
         }
     }
@@ -68,15 +68,17 @@ impl Judge {
             let shown: Vec<_> = differences.iter().take(5).map(ToString::to_string).collect();
             let more = differences.len() - shown.len();
             let more = if more > 0 { format!("\n  and {more} more") } else { String::new() };
-            self.failures.push(format!("{name}\n{}{more}", shown.join("\n")));
+            self.fail(format!("{name}\n{}{more}", shown.join("\n")));
         }
+    }
+
+    pub fn fail(&mut self, account: String) {
+        println!("{account}");
+        self.failures.push(account);
     }
 
     #[track_caller]
     pub fn verdict(&self) {
-        for failure in &self.failures {
-            println!("{failure}");
-        }
         assert!(self.failures.is_empty(), "{} failures in {} cases", self.failures.len(), self.cases);
         println!("{} cases agree", self.cases);
     }

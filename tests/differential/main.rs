@@ -61,8 +61,9 @@ fn lodger_answers_as_kube_apiserver_does() -> Result<()> {
     }
     if filter.is_none() {
         let served = Catalog::discover(&candidate(documents.len()).client())?;
-        judge.failures.extend(judge.coverage.gaps(&served));
-        judge.failures.extend(judge.listed.stale().map(|row| format!("this difference no longer occurs: {row}")));
+        let mut faults = judge.coverage.gaps(&served);
+        faults.extend(judge.listed.stale().map(|row| format!("this difference no longer occurs: {row}")));
+        faults.into_iter().for_each(|fault| judge.fail(fault));
     }
     judge.verdict();
     Ok(())
@@ -72,7 +73,7 @@ fn lodger_answers_as_kube_apiserver_does() -> Result<()> {
 fn generated_objects_and_patches_get_the_same_answers() -> Result<()> {
     let number = |name, default| setting(name).map_or(Ok(default), |text| text.parse());
     let (seed, size) = (number("SEED", 1)?, number("SIZE", 20)?);
-    let Some(reference) = reference().filter(|_| setting("FILES").is_none()) else { return Ok(()) };
+    let Some(reference) = setting("FILES").is_none().then(reference).flatten() else { return Ok(()) };
     let (_turn, candidate) = (TURN.lock(), candidates(&reference));
     let mut judge = Judge::new(reference.clone())?;
     for (number, document) in generate::documents(&reference.client(), seed, size)?.iter().enumerate() {
@@ -105,7 +106,7 @@ create:
 setup:
   - {apiVersion: v1, kind: LimitRange, metadata: {name: l}, spec: {limits: [{type: Container, max: {cpu: 2}}]}}
 ";
-    let Some(reference) = reference().filter(|_| setting("FILES").is_none()) else { return Ok(()) };
+    let Some(reference) = setting("FILES").is_none().then(reference).flatten() else { return Ok(()) };
     let (honest, planted) = (&case::parse("pod", POD)?[0], &case::parse("pod", &format!("{POD}{PLANT}"))?[0]);
     let (_turn, mut judge) = (TURN.lock(), Judge::new(reference.clone())?);
     judge.hear(honest, |catalog| play(honest, &reference, catalog));

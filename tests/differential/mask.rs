@@ -100,7 +100,7 @@ impl<'a> Masks<'a> {
 
     fn hide_members(&mut self, members: &mut Map<String, Value>) {
         if let Some(Value::Object(metadata)) = members.get_mut("metadata") {
-            let name = metadata.get("name").map(plain);
+            let name = metadata.get("uid").or(metadata.get("name")).map(plain).filter(|name| !name.is_empty());
             if let Some(Value::String(revision)) = metadata.get_mut("resourceVersion")
                 && revision.parse::<u64>().is_ok()
             {

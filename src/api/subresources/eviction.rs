@@ -49,16 +49,26 @@ pub(super) async fn evict(call: &Call, eviction: &Value) -> Result<()> {
         "type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI",
         "message": "Eviction API: evicting", "lastProbeTime": null,
     });
-    let note = |pod: &mut Value| {
-        conditions::set(pod, condition.clone(), Timestamp::now());
-        Ok(())
-    };
+
     if options.preconditions.resource_version.is_none()
         && options.preconditions.uid.as_ref().is_none_or(|uid| uid == current.uid())
     {
-        aimed_at(&call.resource, "status", &current).update(&Edit::With(&note)).await?;
+        add_condition(&aimed_at(&call.resource, "status", &current), &condition).await?;
     }
     aimed_at(&call.resource, "", &current).delete(&options).await.map(drop)
+}
+
+/// As in kube-apiserver, the condition gets no field manager.
+async fn add_condition(call: &Call, condition: &Value) -> Result<()> {
+    loop {
+        let current = call.current()?;
+        let old: Value = current.view()?;
+        let mut pod = old.clone();
+        conditions::set(&mut pod, condition.clone(), Timestamp::now());
+        if call.save(&current, &old, pod).await?.is_some() {
+            return Ok(());
+        }
+    }
 }
 
 fn budget_of(call: &Call, pod: &Object) -> Result<Option<Arc<Object>>> {

@@ -9,7 +9,7 @@ use crate::api::reply::Response;
 use crate::api::verbs::Received;
 use crate::api::write::Edit;
 use crate::kinds::{self, defaults};
-use crate::schema::field::{Path, Report};
+use crate::schema::field::Report;
 use crate::schema::managed;
 use crate::status::Result;
 
@@ -35,9 +35,7 @@ pub async fn update(received: &Received) -> Result<Response> {
         call.check_revision(&scale, &current, matches!(edit, Edit::Replace(_)))?;
         let replicas = defaults::get(&scale, "spec.replicas").and_then(Value::as_i64).unwrap_or(0);
         let mut report = Report::default();
-        if replicas < 0 {
-            report.invalid(&Path::new("spec.replicas"), replicas, "must be greater than or equal to 0");
-        }
+        form.strategy.validate(&scale, None, &kinds::Write { subresource: None, user: &call.user, now }, &mut report);
         call.conclude(form, current.name(), report)?;
         let mut new = old.clone();
         kinds::scale::write(&mut new, replicas);

@@ -12,6 +12,7 @@ use crate::api::write::Call;
 use crate::auth::token::{Binding, Claims, Reference};
 use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
+use crate::schema::catalog::split_api_version;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::store::Key;
@@ -28,7 +29,15 @@ pub(super) fn issue(call: &Call, form: &Resource, mut request: Value) -> Result<
     } else if seconds > 1 << 32 {
         report.invalid(&path, seconds, "may not specify a duration larger than 2^32 seconds");
     }
-    call.conclude(form, account.name(), report)?;
+    let name = defaults::text(&request, "metadata.name");
+    call.conclude(form, name, report)?;
+    if !name.is_empty() && name != account.name() {
+        let mut report = Report::default();
+        report.invalid(&Path::new("metadata.name"), name, "must match the service account name if specified");
+        call.conclude(form, account.name(), report)?;
+    }
+    defaults::put(&mut request, "spec.expirationSeconds", seconds);
+    call.note_manager(form, &mut request, Timestamp::now());
     call.check_uid(&request, &account)?;
     let mut binding = Binding::to_account(&account);
     if let Some(reference) = &spec.bound_object_ref {
@@ -43,7 +52,6 @@ pub(super) fn issue(call: &Call, form: &Resource, mut request: Value) -> Result<
         ("metadata.uid", json!(account.uid())),
         ("metadata.creationTimestamp", at(claims.iat)?),
         ("spec.audiences", json!(claims.aud)),
-        ("spec.expirationSeconds", json!(seconds)),
         ("status", json!({"token": token, "expirationTimestamp": at(claims.iat + seconds)?})),
     ] {
         defaults::put(&mut request, field, value);
@@ -57,9 +65,10 @@ fn bind(call: &Call, reference: &BoundObjectReference, binding: &mut Binding) ->
         ("v1" | "", "Pod") => ("pods", call.key.namespace(), &mut binding.pod),
         ("v1" | "", "Secret") => ("secrets", call.key.namespace(), &mut binding.secret),
         ("v1" | "", "Node") => ("nodes", "", &mut binding.node),
-        (version, _) => {
+        (api_version, _) => {
+ let (group, version) = split_api_version(api_version);
             return Err(Status::bad_request(format_args!(
-                "cannot bind token to object of type {version}, Kind={kind}"
+                "cannot bind token to object of type {group}/{version}, Kind={kind}"
             )));
         }
     };

@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use super::{Call, Effect, Origin, Written};
 use crate::admission::{self, Operation};
+use crate::api::Resource;
 use crate::kinds::defaults;
 use crate::schema::managed;
 use crate::schema::names::random_suffix;
@@ -21,24 +22,21 @@ impl Call {
     pub async fn create(&self, mut object: Value) -> Result<Written> {
         let now = Timestamp::now();
         self.check_namespace(&mut object)?;
-        self.note_manager(&mut object, now);
+        drop_server_fields(&mut object);
+        self.note_manager(&self.resource, &mut object, now);
         let (key, written) = self.insert(object, now).await?;
         written.ok_or_else(|| self.already_exists(&key))
     }
 
-    /// Makes the caller the manager of all of a new object.
-    pub fn note_manager(&self, object: &mut Value, now: Timestamp) {
-        managed::record_update(&self.resource.schema, None, object, &self.manager(&self.resource, now));
+    /// Makes the caller the manager of all of a new object of the kind `form`.
+    pub fn note_manager(&self, form: &Resource, object: &mut Value, now: Timestamp) {
+        managed::record_update(&form.schema, None, object, &self.manager(form, now));
     }
 
     /// Gives nothing if the name is taken.
     pub(super) async fn insert(&self, mut object: Value, now: Timestamp) -> Result<(Key, Option<Written>)> {
         let (resource, checked) = (&self.resource, self.origin == Origin::Tenant);
-        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-            for owned in ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
-                metadata.remove(owned);
-            }
-        }
+
         if checked {
             let key = self.key_of(&object);
             self.mutate(resource, &self.attributes(Operation::Create, &key, None), &mut object).await?;
@@ -93,5 +91,14 @@ impl Call {
             status.message.insert_str(0, "object is being deleted: ");
         }
         status
+    }
+}
+
+/// Removes what only the server may set on a new object.
+pub(super) fn drop_server_fields(object: &mut Value) {
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        for owned in ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
+            metadata.remove(owned);
+        }
     }
 }

@@ -19,6 +19,8 @@ use crate::store::Object;
 
 const ORPHAN_FINALIZER: &str = "orphan";
 const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
+const JOB_ORPHANS_PODS: &str = "child pods are preserved by default when jobs are deleted; set \
+    propagationPolicy=Background to remove them or set propagationPolicy=Orphan to suppress this warning";
 /// A hundred years, which keeps the time of deletion within what a timestamp can hold.
 const MAX_GRACE_SECONDS: i64 = 100 * 365 * 24 * 3600;
 
@@ -40,6 +42,7 @@ pub struct DeleteOptions {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Sent {
+    kind: Option<String>,
     grace_period_seconds: Option<i64>,
     preconditions: Option<Preconditions>,
     orphan_dependents: Option<bool>,
@@ -60,6 +63,7 @@ impl DeleteOptions {
             Some(body) => Sent::deserialize(body)
                 .map_err(|error| Status::bad_request(format_args!("invalid DeleteOptions: {error}")))?,
             None => Sent {
+                kind: None,
                 grace_period_seconds: query.integer("gracePeriodSeconds")?,
                 preconditions: None,
                 orphan_dependents: query.option("orphanDependents"),
@@ -67,6 +71,9 @@ impl DeleteOptions {
                 dry_run: Some(query.all("dryRun").map(String::from).collect()),
             },
         };
+        if let Some(kind) = sent.kind.filter(|kind| !["", "DeleteOptions"].contains(&kind.as_str())) {
+            return Err(Status::bad_request(format_args!("the body must be DeleteOptions, not {kind:?}")));
+        }
         let (mut report, path) = (Report::default(), Path::new("propagationPolicy"));
         if sent.orphan_dependents.is_some() && sent.propagation_policy.is_some() {
             report.invalid(
@@ -107,8 +114,14 @@ pub(super) fn is_released(resource: &Resource, object: &Value) -> bool {
 
 impl Call {
     pub async fn delete(&self, options: &DeleteOptions) -> Result<Deleted> {
+        if self.resource.storage == "jobs.batch" && options.propagation.is_none() {
+            self.warnings.add([JOB_ORPHANS_PODS.to_owned()]);
+        }
         loop {
             let current = self.current()?;
+            if self.resource.storage == "priorityclasses.scheduling.k8s.io" && current.name().starts_with("system-") {
+                return Err(Status::forbidden(self.subject(), "this is a system priority class and cannot be deleted"));
+            }
             self.check_preconditions(&options.preconditions, &current)?;
             if let Some(deleted) = self.try_delete(options, &current).await? {
                 return Ok(deleted);
@@ -125,7 +138,15 @@ impl Call {
         let grace = if is_pod { pod_grace(&old, options.grace_seconds, self.cluster.backend.runs_pods()) } else { 0 };
         let mut marked = old.clone();
         mark(&mut marked, current, grace, Timestamp::now());
-        set_finalizers(&mut marked, current, options.propagation, self.resource.strategy.policy().default_propagation);
+        // An Event cannot be an owner, so it has no dependents to wait for.
+        if self.resource.storage != "events" {
+            set_finalizers(
+                &mut marked,
+                current,
+                options.propagation,
+                self.resource.strategy.policy().default_propagation,
+            );
+        }
         if self.resource.storage == "namespaces" {
             defaults::put(&mut marked, "status.phase", "Terminating");
             defaults::copy(&mut marked, "metadata.deletionGracePeriodSeconds", &old);
@@ -147,6 +168,12 @@ impl Call {
             ("ResourceVersion", &preconditions.resource_version, &revision, "modified"),
         ] {
             if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != actual) {
+                if self.resource.storage == "namespaces" {
+                    let why = format!(
+                        "Precondition failed: {field} in precondition: {wanted}, {field} in object meta: {actual}"
+                    );
+                    return Err(Status::conflict(self.subject(), why));
+                }
                 let why = format!(
                     "the {field} in the precondition ({wanted}) does not match the {field} in record ({actual}). The \
                      object might have been {guess}"

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::create::drop_server_fields;
 use super::delete::is_released;
 use super::{Call, Edit, Effect, Origin, Written};
 use crate::admission::{self, Operation};
@@ -54,6 +55,7 @@ impl Call {
         let access = Access { verb: "create", group, resource, namespace, name, ..Access::default() };
         rbac::require(&self.cluster.store, &self.user, &access)?;
         defaults::remove(&mut object, "metadata.resourceVersion");
+        drop_server_fields(&mut object);
         Ok(self.insert(object, now).await?.1)
     }
 

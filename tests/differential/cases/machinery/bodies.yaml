@@ -60,8 +60,8 @@ steps:
   - {name: YAML date, do: "POST ${try}", type: yaml, text: "metadata: {name: a}\ndata: {k: 2001-01-01}\n"}
   - {name: YAML as JSON, do: "POST ${try}", text: "metadata: {name: a}\n"}
   - {do: POST}
-  - {do: PATCH, type: json, edit: {data.a: c}}
-  - {do: PATCH, type: "", edit: {data.a: c}}
+  - {name: unknown patch type, do: PATCH, type: json, edit: {data.a: c}}
+  - {name: unknown patch type by absence, do: PATCH, type: "", edit: {data.a: c}}
   - {do: PATCH, type: application/merge-patch+json; charset=utf-8, edit: {data.a: c}}
   - {do: PUT, type: text/plain}
   - {do: DELETE, type: text/plain, text: "{}"}

@@ -8,7 +8,7 @@ steps:
   - {do: DELETE, body: {propagationPolicy: Orphan, orphanDependents: true}}
   - {do: "DELETE ?propagationPolicy=Sideways"}
   - {do: "DELETE ?gracePeriodSeconds=soon"}
-  - {do: DELETE, body: {gracePeriodSeconds: soon}}
+  - {name: bad grace period, do: DELETE, body: {gracePeriodSeconds: soon}}
   - {do: "DELETE ?dryRun=All&gracePeriodSeconds=30"}
   - {do: "DELETE ?dryRun=All&gracePeriodSeconds=-5"}
   - {do: "DELETE ?dryRun=All&orphanDependents=true"}
@@ -29,7 +29,7 @@ steps:
   - {do: POST}
   - {name: marked, do: DELETE}
   - {name: again, do: DELETE}
-  - {do: "DELETE ?orphanDependents=false"}
+  - {name: old option, do: "DELETE ?orphanDependents=false"}
   - {do: POST, code: 409}
   - {do: PATCH, edit: {metadata.finalizers: [example.com/a, example.com/b, example.com/c]}, code: 422}
   - {do: PATCH, body: {metadata: {deletionTimestamp: null}}}

@@ -12,8 +12,8 @@ steps:
   - name: aggregated in a version that is gone
     do: GET /apis
     accept: application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json
-  - {do: GET /openapi/v3, mask: [paths.*.serverRelativeURL]}
-  - {do: GET /.well-known/openid-configuration, mask: [jwks_uri]}
+  - {name: OpenAPI, do: GET /openapi/v3, mask: [paths.*.serverRelativeURL]}
+  - {name: token issuer, do: GET /.well-known/openid-configuration, mask: [jwks_uri]}
   - {do: GET /api/v1}
   - {do: GET /apis/apiregistration.k8s.io/v1}
   - {do: GET /apis/apps/v1}

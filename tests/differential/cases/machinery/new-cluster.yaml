@@ -5,8 +5,9 @@ steps:
   - {do: GET /apis/scheduling.k8s.io/v1/priorityclasses/system-cluster-critical}
   - {do: GET /apis/scheduling.k8s.io/v1/priorityclasses/system-node-critical}
   - {do: "DELETE /apis/scheduling.k8s.io/v1/priorityclasses/system-node-critical?dryRun=All"}
-  - {name: authentication settings, do: GET /api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication, mask: [data.*]}
-  - {name: cluster roles, do: "GET ${rbac}/clusterroles?${default}"}
+  - {name: authentication settings, do: GET /api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication, mask: [data]}
+  - name: cluster roles but the aggregated ones, which the reference has no controller to fill
+    do: GET ${rbac}/clusterroles?${default}&fieldSelector=metadata.name!=admin,metadata.name!=edit,metadata.name!=view
   - {name: cluster role bindings, do: "GET ${rbac}/clusterrolebindings?${default}"}
   - {name: roles, do: "GET ${rbac}/roles?${default}"}
   - {name: role bindings, do: "GET ${rbac}/rolebindings?${default}"}

@@ -16,6 +16,7 @@ vars:
   api: /apis/authorization.k8s.io/v1
   pods: {namespace: "${ns}", verb: get, resource: pods}
   role: {apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: more}}
+  binding: {apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: more}}
 steps:
   - {do: "GET ${v1}/pods", as: [alice], until: 200}
   - {do: "GET ${v1}/pods", as: [bob]}
@@ -37,8 +38,8 @@ steps:
   - {name: a group without a user, do: "GET ${v1}/pods", headers: {impersonate-group: readers}}
   - {name: a role within her rights, do: "POST ?dryRun=All", as: [alice], body: "${role}", edit: {rules: [{apiGroups: [""], resources: [pods], verbs: [get]}]}}
   - {name: a role beyond them, do: POST, as: [alice], body: "${role}", edit: {rules: [{apiGroups: [""], resources: [pods], verbs: [get, delete]}]}}
-  - {name: a binding beyond them, do: POST, as: [alice], body: "${role}", edit: {kind: RoleBinding, roleRef: {kind: ClusterRole, name: "system:heapster"}}}
-  - {name: a binding to no role, do: POST, as: [alice], body: "${role}", edit: {kind: RoleBinding, roleRef: {kind: Role, name: none}}}
+  - {name: a binding beyond them, do: POST, as: [alice], body: "${binding}", edit: {roleRef: {kind: ClusterRole, name: "system:heapster"}}}
+  - {name: a binding to no role, do: POST, as: [alice], body: "${binding}", edit: {roleRef: {kind: Role, name: none}}}
   - {do: "POST ${api}/subjectaccessreviews", body: {spec: {user: alice, resourceAttributes: "${pods}"}}}
   - {do: "POST ${api}/subjectaccessreviews", body: {spec: {groups: [readers], resourceAttributes: "${pods}"}}}
   - {do: "POST ${api}/subjectaccessreviews", body: {spec: {user: bob, resourceAttributes: "${pods}"}}}

@@ -18,10 +18,10 @@ steps:
   - {do: "PUT ${collection}"}
   - {do: "PATCH ${collection}", body: {}}
   - {do: OPTIONS}
-  - {do: POST /api/v1}
-  - {do: POST /apis}
+  - {name: write to a version, do: POST /api/v1}
+  - {name: write to the groups, do: POST /apis}
   - {do: "GET ${collection}/a%20b"}
-  - {do: "GET ${collection}/a%25b"}
+  - {name: percent in a name, do: "GET ${collection}/a%25b"}
   - {do: "GET /api/v1/namespaces/Not_Valid/secrets/a"}
   - {do: "GET ${object}/"}
   - {do: "GET ?timeout=soon"}

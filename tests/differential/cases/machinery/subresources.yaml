@@ -67,8 +67,8 @@ steps:
   - {do: "POST ${object}/binding", body: "${binding}", code: 404}
   - {do: POST}
   - {do: "GET ${object}/binding"}
-  - {do: "POST ${object}/binding", body: "${binding}", edit: {target.name: null}}
-  - {do: "POST ${object}/binding", body: "${binding}", edit: {target.kind: Pod}}
+  - {name: bad target name, do: "POST ${object}/binding", body: "${binding}", edit: {target.name: null}}
+  - {name: bad target kind, do: "POST ${object}/binding", body: "${binding}", edit: {target.kind: Pod}}
   - {do: "POST ${object}/binding", body: "${binding}", edit: {metadata.name: other}}
   - {do: "POST ${object}/binding", body: "${binding}", edit: {metadata.uid: other}}
   - {do: "POST ${object}/binding?dryRun=All", body: "${binding}"}

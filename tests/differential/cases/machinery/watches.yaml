@@ -46,7 +46,7 @@ steps:
   - {do: "WATCH ?sendInitialEvents=true"}
   - {do: "WATCH ?sendInitialEvents=true&resourceVersionMatch=Exact&resourceVersion=5"}
   - {do: "WATCH ?resourceVersionMatch=NotOlderThan&resourceVersion=5"}
-  - {do: "WATCH ?resourceVersion=soon"}
+  - {name: bad revision, do: "WATCH ?resourceVersion=soon"}
   - {do: "WATCH ?labelSelector=a b"}
   - {do: "WATCH ?fieldSelector=a=b"}
   - {do: "WATCH /api/v1/watch/namespaces/${ns}/secrets/${name}?fieldSelector=metadata.name=other"}
@@ -55,4 +55,4 @@ steps:
   - {name: unknown type, do: WATCH, accept: text/html}
   - {name: ends by itself, do: "GET ${collection}?watch=1&timeoutSeconds=1"}
   - {name: an object is not watched, do: "GET ?watch=1&timeoutSeconds=1"}
-  - {do: "WATCH /api/v1/componentstatuses"}
+  - {name: not watchable, do: "WATCH /api/v1/componentstatuses"}

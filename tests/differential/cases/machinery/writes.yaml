@@ -24,7 +24,7 @@ steps:
   - {do: PATCH, body: {metadata: null}}
   - {do: "GET ?resourceVersion=0"}
   - {do: "GET ?resourceVersion=${made.metadata.resourceVersion}"}
-  - {do: "GET ?resourceVersion=soon"}
+  - {name: bad revision, do: "GET ?resourceVersion=soon"}
   - {do: DELETE}
   - {name: again, do: POST}
   - {name: earlier life, do: PUT, body: "${made}", edit: {metadata.resourceVersion: null}}
@@ -86,7 +86,7 @@ base: {apiVersion: v1, kind: ConfigMap, data: {a: b}}
 steps:
   - {do: "POST ?dryRun=All&fieldManager=a b"}
   - {do: "POST ?dryRun=All&fieldManager=${m*129}"}
-  - {do: "POST ?dryRun=All&fieldManager=a%01b"}
+  - {do: "POST ?dryRun=All&fieldManager=a%09b"}
   - {do: "POST ?dryRun=All", headers: {user-agent: kubectl/v1.34.3 (linux/amd64)}}
   - {do: "POST ?dryRun=All", headers: {user-agent: "${u*200}"}}
   - {do: "POST ?dryRun=All", headers: {user-agent: ""}}
