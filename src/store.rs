@@ -128,6 +128,11 @@ impl Store {
         index
     }
 
+    /// What [`Self::derived`] has built and still keeps. An index over no resources is kept as long as the store.
+    pub fn derived_if_built<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
+        self.state.read().derived().ok()
+    }
+
     /// Forgets the events from before a moment, here and in the log.
     pub fn compact(self: &Arc<Self>, before: Instant) {
         self.state.write().forget_before(before);

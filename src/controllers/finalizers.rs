@@ -1,0 +1,27 @@
+//! Reading and removing finalizers.
+
+use serde_json::Value;
+
+use crate::api::Client;
+use crate::kinds::defaults;
+use crate::status::{Optional, Result};
+use crate::store::{Meta, Object};
+
+pub fn has(meta: &Meta, finalizer: &str) -> bool {
+    meta.finalizers.iter().any(|own| own == finalizer)
+}
+
+/// A change that takes a name out of the list at `path`.
+pub fn without(path: &'static str, finalizer: &'static str) -> impl Fn(&mut Value) -> Result<()> + Sync {
+    move |object| {
+        if let Some(Value::Array(names)) = defaults::get_mut(object, path) {
+            names.retain(|name| name != finalizer);
+        }
+        Ok(())
+    }
+}
+
+/// An object that is gone already is no error.
+pub async fn remove(client: &Client, object: &Object, finalizer: &'static str) -> Result<()> {
+    client.update(object, "", without("metadata.finalizers", finalizer)).await.optional().map(drop)
+}

@@ -1,0 +1,171 @@
+//! Garbage collection: deletes objects whose owners are gone, and finishes foreground and orphaning deletions.
+
+mod index;
+mod verdict;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use self::index::Index;
+use self::verdict::{Departure, FOREGROUND, ORPHAN, Standing, Verdict};
+use super::{Controller, Next, WRITES_AT_ONCE, finalizers, system_client};
+use crate::api::{Client, Cluster, DeleteOptions};
+use crate::kinds::defaults;
+use crate::status::{Optional, Result};
+use crate::store::{Event, Key, Meta, Object, Owner};
+
+const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
+
+/// It lives with the tenant's store, from the first owner reference on.
+type SharedIndex = Mutex<Index>;
+
+pub struct GarbageCollector;
+
+impl Controller for GarbageCollector {
+    const NAME: &'static str = "garbage-collector";
+    const WORKERS: (usize, usize) = (128, 32);
+
+    fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
+        let [old, new] = [&event.old, &event.new].map(|object| object.as_deref().map(Object::meta));
+        note(cluster, &event.key, old, new, wake);
+        if event.key.resource() == DEFINITIONS
+            && let Some((_, group)) = event.key.name().split_once('.')
+            && let Some(index) = cluster.store.derived_if_built::<SharedIndex>()
+        {
+            index.lock().wake_group(group, wake);
+        }
+    }
+
+    fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
+        for object in cluster.store.resources().iter().flat_map(|resource| cluster.store.peek_all(resource, "")) {
+            note(cluster, object.key(), None, Some(object.meta()), wake);
+        }
+    }
+
+    async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
+        if let Some((object, index)) = cluster.store.get(key).zip(cluster.store.derived_if_built()) {
+            let pass = Pass { cluster, index, client: system_client(cluster) };
+            match Departure::of(object.meta()) {
+                Some(departure) => pass.see_off(&object, departure).await?,
+                None if object.meta().is_deleting() => {}
+                None => pass.judge(&object).await?,
+            }
+        }
+        Ok(Next::Never)
+    }
+}
+
+fn note(cluster: &Cluster, key: &Key, old: Option<&Meta>, new: Option<&Meta>, wake: &mut dyn FnMut(Key)) {
+    let index = if Index::is_changed_by(old, new) {
+        Some(cluster.store.derived(&[], SharedIndex::default))
+    } else if new.is_none() {
+        cluster.store.derived_if_built()
+    } else {
+        None
+    };
+    if let Some(index) = index {
+        index.lock().note(key, old, new, wake);
+    }
+}
+
+/// One look at one object. The index only says where to look: what is done rests on the store.
+struct Pass<'a> {
+    cluster: &'a Cluster,
+    index: Arc<SharedIndex>,
+    client: Client,
+}
+
+impl Pass<'_> {
+    async fn judge(&self, object: &Object) -> Result<()> {
+        let owners = &object.meta().owner_references;
+        let standings: Vec<_> = owners.iter().map(|owner| (owner.uid.as_str(), self.standing(object, owner))).collect();
+        let has_dependents = self.index.lock().has_dependents(object.uid());
+        match Verdict::of(object.meta(), &standings, has_dependents) {
+            Verdict::Keep => Ok(()),
+            Verdict::Forget(owners) => self.forget(object, &owners).await,
+            Verdict::Delete(propagation) => {
+                let mut options = DeleteOptions { propagation: Some(propagation), ..DeleteOptions::only(object) };
+                // It may have been adopted or orphaned since it was read.
+                options.preconditions.resource_version = Some(object.revision().to_string());
+                self.client.delete(object.key(), &options).await.optional().map(drop)
+            }
+        }
+    }
+
+    /// Where an owner would be. Its kind may be unknown, or out of a cluster-wide object's reach.
+    fn place_of(&self, dependent: &Object, owner: &Owner) -> Option<Key> {
+        let catalog = self.cluster.catalog();
+        let resource = catalog.of_kind(&owner.api_version, &owner.kind).filter(|resource| resource.is_stored())?;
+        match (resource.info.namespaced, dependent.namespace()) {
+            (true, "") => None,
+            (true, namespace) => Some(resource.key(namespace, &owner.name)),
+            (false, _) => Some(resource.key("", &owner.name)),
+        }
+    }
+
+    fn find(&self, place: &Key, owner: &Owner) -> Option<Arc<Object>> {
+        self.cluster.store.get(place).filter(|found| found.uid() == owner.uid)
+    }
+
+    fn standing(&self, dependent: &Object, owner: &Owner) -> Standing {
+        match self.place_of(dependent, owner).map(|place| self.find(&place, owner)) {
+            Some(Some(found)) if Departure::of(found.meta()) == Some(Departure::Foreground) => Standing::Waiting,
+            Some(Some(_)) => Standing::Present,
+            Some(None) => Standing::Absent,
+            // The owner's definition may have gone along with it.
+            None if self.index.lock().saw_removal(&owner.uid, dependent.namespace()) => Standing::Absent,
+            None => Standing::Unknown,
+        }
+    }
+
+    async fn forget(&self, object: &Object, owners: &[&str]) -> Result<()> {
+        let forget = |object: &mut Value| {
+            if let Some(Value::Array(references)) = defaults::get_mut(object, "metadata.ownerReferences") {
+                references.retain(|reference| !owners.contains(&defaults::text(reference, "uid")));
+            }
+            Ok(())
+        };
+        self.client.update(object, "", forget).await.optional().map(drop)
+    }
+
+    /// Takes the collector's finalizer off an owner once its dependents have been dealt with.
+    async fn see_off(&self, owner: &Arc<Object>, departure: Departure) -> Result<()> {
+        let Some(keys) = self.index.lock().dependents_of_departing(owner.uid()) else { return Ok(()) };
+        let mut dependents = keys.iter().filter_map(|key| self.cluster.store.get(key));
+        match departure {
+            Departure::Orphan => {
+                let release = |dependent: Arc<Object>| async move { self.forget(&dependent, &[owner.uid()]).await };
+                let releases = futures::stream::iter(dependents.collect::<Vec<_>>()).map(release);
+                releases.buffer_unordered(WRITES_AT_ONCE).try_collect::<()>().await?;
+                finalizers::remove(&self.client, owner, ORPHAN).await
+            }
+            Departure::Foreground => {
+                let cycle = self.waiting_for(owner);
+                if dependents.any(|dependent| blocks(&dependent, owner) && !cycle.contains(dependent.key())) {
+                    return Ok(());
+                }
+                finalizers::remove(&self.client, owner, FOREGROUND).await
+            }
+        }
+    }
+
+    /// The objects whose deletion waits for this one's, however indirectly. To wait for one of them would never end.
+    fn waiting_for(&self, object: &Arc<Object>) -> HashSet<Key> {
+        let (mut seen, mut next) = (HashSet::new(), vec![object.clone()]);
+        while let Some(dependent) = next.pop() {
+            let blocked = dependent.meta().owner_references.iter().filter(|owner| owner.block_owner_deletion);
+            let owners = blocked.filter_map(|owner| self.find(&self.place_of(&dependent, owner)?, owner));
+            let waiting = owners.filter(|owner| Departure::of(owner.meta()) == Some(Departure::Foreground));
+            next.extend(waiting.filter(|owner| seen.insert(owner.key().clone())));
+        }
+        seen
+    }
+}
+
+fn blocks(dependent: &Object, owner: &Object) -> bool {
+    dependent.meta().owner_references.iter().any(|own| own.uid == owner.uid() && own.block_owner_deletion)
+}

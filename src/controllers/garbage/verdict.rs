@@ -1,0 +1,86 @@
+//! What becomes of an object, given how its owners stand.
+
+use crate::controllers::finalizers;
+use crate::kinds::Propagation;
+use crate::store::Meta;
+
+pub const ORPHAN: &str = "orphan";
+pub const FOREGROUND: &str = "foregroundDeletion";
+
+/// What a deletion waits for the collector to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    Orphan,
+    Foreground,
+}
+
+impl Departure {
+    pub fn of(meta: &Meta) -> Option<Self> {
+        meta.is_deleting().then(|| Self::planned(meta)).flatten()
+    }
+
+    fn planned(meta: &Meta) -> Option<Self> {
+        let has = |finalizer| finalizers::has(meta, finalizer);
+        has(ORPHAN).then_some(Self::Orphan).or_else(|| has(FOREGROUND).then_some(Self::Foreground))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Present,
+    /// Being deleted in the foreground.
+    Waiting,
+    Absent,
+    /// It cannot be looked up.
+    Unknown,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict<'a> {
+    Keep,
+    /// It stays, without the references to these UIDs.
+    Forget(Vec<&'a str>),
+    Delete(Propagation),
+}
+
+impl<'a> Verdict<'a> {
+    /// `owners` are UIDs.
+    pub fn of(meta: &Meta, owners: &[(&'a str, Standing)], has_dependents: bool) -> Self {
+        let is_lost = |standing: &Standing| matches!(standing, Standing::Waiting | Standing::Absent);
+        let lost: Vec<_> = owners.iter().filter(|(_, standing)| is_lost(standing)).map(|(uid, _)| *uid).collect();
+        let is_awaited = owners.iter().any(|(_, standing)| *standing == Standing::Waiting);
+        match Departure::planned(meta) {
+            _ if lost.is_empty() => Self::Keep,
+            _ if lost.len() < owners.len() => Self::Forget(lost),
+            _ if is_awaited && has_dependents => Self::Delete(Propagation::Foreground),
+            Some(Departure::Orphan) => Self::Delete(Propagation::Orphan),
+            Some(Departure::Foreground) => Self::Delete(Propagation::Foreground),
+            None => Self::Delete(Propagation::Background),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Standing::{Absent, Present, Unknown, Waiting};
+    use super::*;
+
+    #[test]
+    fn an_object_goes_only_when_every_owner_is_known_to_be_going() {
+        for (owners, finalizer, has_dependents, verdict) in [
+            (&[][..], None, false, Verdict::Keep),
+            (&[("a", Present)], None, false, Verdict::Keep),
+            (&[("a", Unknown)], None, false, Verdict::Keep),
+            (&[("a", Present), ("b", Absent), ("c", Waiting)], None, false, Verdict::Forget(vec!["b", "c"])),
+            (&[("a", Unknown), ("b", Absent)], None, false, Verdict::Forget(vec!["b"])),
+            (&[("a", Absent)], None, true, Verdict::Delete(Propagation::Background)),
+            (&[("a", Absent)], Some(ORPHAN), true, Verdict::Delete(Propagation::Orphan)),
+            (&[("a", Absent)], Some(FOREGROUND), true, Verdict::Delete(Propagation::Foreground)),
+            (&[("a", Waiting)], None, false, Verdict::Delete(Propagation::Background)),
+            (&[("a", Absent), ("b", Waiting)], None, true, Verdict::Delete(Propagation::Foreground)),
+        ] {
+            let meta = Meta { finalizers: finalizer.into_iter().map(Into::into).collect(), ..Meta::default() };
+            assert_eq!(Verdict::of(&meta, owners, has_dependents), verdict, "{owners:?} {finalizer:?}");
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Empties a namespace that is being deleted, and then lets it go.
+
+mod progress;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use self::progress::Progress;
+use super::{Controller, Next, WRITES_AT_ONCE, finalizers, system_client};
+use crate::api::{Client, Cluster, DeleteOptions};
+use crate::kinds::namespace::FINALIZER;
+use crate::kinds::{Propagation, conditions};
+use crate::status::{Optional, Result, Status};
+use crate::store::{Event, Key, Object};
+
+const NAMESPACES: &str = "namespaces";
+/// The one system namespace that may be deleted. It comes back empty.
+const NODE_LEASES: &str = "kube-node-lease";
+
+pub struct NamespaceDeletion;
+
+impl Controller for NamespaceDeletion {
+    const NAME: &'static str = "namespace";
+
+    fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
+        let name = match (&event.old, &event.new) {
+            _ if event.key.resource() == NAMESPACES => event.key.name(),
+            (Some(old), Some(new)) if old.meta().finalizers == new.meta().finalizers => return,
+            _ => event.key.namespace(),
+        };
+        wake_if_going(cluster, name, wake);
+    }
+
+    fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
+        let (namespaces, content) = (cluster.store.peek_all(NAMESPACES, ""), content(cluster, ""));
+        let mut names: BTreeSet<_> = content.iter().map(|object| object.namespace()).collect();
+        names.extend(namespaces.iter().map(|namespace| namespace.name()));
+        names.into_iter().for_each(|name| wake_if_going(cluster, name, wake));
+    }
+
+    async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
+        // Listed before the namespace is read, so that none of it can belong to a later namespace of the same name.
+        let found = content(cluster, key.name());
+        let namespace = cluster.store.get(key);
+        if namespace.as_ref().is_some_and(|namespace| !namespace.meta().is_deleting()) {
+            return Ok(Next::Never);
+        }
+        let client = system_client(cluster);
+        let mut failures = delete_all(&client, next_to_go(found)).await;
+        match namespace {
+            Some(namespace) => {
+                let left = next_to_go(content(cluster, key.name()));
+                report(&client, &namespace, &Progress::of(&left, &failures)).await.optional()?;
+            }
+            None if key.name() == NODE_LEASES && cluster.catalog().stored("leases.coordination.k8s.io").is_some() => {
+                client.create(NAMESPACES, json!({"metadata": {"name": NODE_LEASES}})).await?;
+            }
+            None => {}
+        }
+        failures.pop().map_or(Ok(Next::Never), Err)
+    }
+}
+
+/// A namespace that is gone counts too: a create that passed admission just before may have committed just after.
+fn wake_if_going(cluster: &Cluster, name: &str, wake: &mut dyn FnMut(Key)) {
+    let key = Key::new(NAMESPACES, "", name);
+    if !name.is_empty() && cluster.store.peek(&key).is_none_or(|namespace| namespace.meta().is_deleting()) {
+        wake(key);
+    }
+}
+
+/// What the API serves in a namespace or, given `""`, in all.
+fn content(cluster: &Cluster, namespace: &str) -> Vec<Arc<Object>> {
+    let catalog = cluster.catalog();
+    let namespaced = catalog.resources().iter().filter(|resource| resource.info.namespaced && resource.is_stored());
+    let resources: BTreeSet<_> = namespaced.map(|resource| resource.storage.as_str()).collect();
+    let list = |resource| match namespace {
+        "" => cluster.store.peek_all(resource, ""),
+        _ => cluster.store.list(resource, namespace),
+    };
+    resources.into_iter().flat_map(list).collect()
+}
+
+/// Pods go first, so that none outlives the network policies and secrets that it was started with.
+fn next_to_go(mut objects: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
+    let is_pod = |object: &Arc<Object>| object.key().resource() == "pods";
+    if objects.iter().any(is_pod) {
+        objects.retain(is_pod);
+    }
+    objects
+}
+
+async fn delete_all(client: &Client, mut objects: Vec<Arc<Object>>) -> Vec<Status> {
+    objects.retain(|object| !object.meta().is_deleting());
+    let delete = |object: Arc<Object>| async move {
+        let options = DeleteOptions { propagation: Some(Propagation::Background), ..DeleteOptions::only(&object) };
+        client.delete(object.key(), &options).await.optional().err()
+    };
+    let outcomes = futures::stream::iter(objects).map(delete).buffer_unordered(WRITES_AT_ONCE);
+    outcomes.filter_map(std::future::ready).collect().await
+}
+
+async fn report(client: &Client, namespace: &Object, progress: &Progress) -> Result<()> {
+    let now = Timestamp::now();
+    let set_conditions = |namespace: &mut Value| {
+        progress.conditions().into_iter().for_each(|condition| conditions::set(namespace, condition, now));
+        Ok(())
+    };
+    client.update(namespace, "status", set_conditions).await?;
+    if progress.is_done() {
+        client.update(namespace, "finalize", finalizers::without("spec.finalizers", FINALIZER)).await?;
+    }
+    Ok(())
+}

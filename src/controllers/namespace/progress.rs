@@ -1,0 +1,136 @@
+//! What still holds a namespace, and the conditions that say so.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::status::Status;
+use crate::store::Object;
+
+/// More would only make the namespace large.
+const MOST_FAILURES_SHOWN: usize = 10;
+
+#[derive(Default)]
+pub struct Progress {
+    /// Objects by `plural.group`.
+    resources: BTreeMap<String, usize>,
+    finalizers: BTreeMap<String, usize>,
+    /// The first message for each resource.
+    failures: BTreeMap<String, String>,
+}
+
+impl Progress {
+    pub fn of(left: &[Arc<Object>], failures: &[Status]) -> Self {
+        let mut progress = Self::default();
+        for object in left {
+            progress.count(object.key().resource(), object.meta().finalizers.iter().map(AsRef::as_ref));
+        }
+        for failure in failures {
+            let resource = failure.details.as_ref().map(|details| details.kind.clone()).unwrap_or_default();
+            let shown = progress.failures.entry(resource).or_insert_with(|| failure.message.clone());
+            // The least, so that the condition is the same in whatever order the deletions end.
+            *shown = failure.message.clone().min(std::mem::take(shown));
+        }
+        progress
+    }
+
+    fn count<'a>(&mut self, resource: &str, finalizers: impl Iterator<Item = &'a str>) {
+        let resource = if resource.contains('.') { resource.to_owned() } else { format!("{resource}.") };
+        *self.resources.entry(resource).or_default() += 1;
+        finalizers.for_each(|finalizer| *self.finalizers.entry(finalizer.to_owned()).or_default() += 1);
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.resources.is_empty() && self.failures.is_empty()
+    }
+
+    /// The words are kube-controller-manager's to the letter, or the two would keep correcting each other.
+    pub fn conditions(&self) -> [Value; 5] {
+        let tally = |opening: &str, counts: &BTreeMap<String, usize>, link: &str| {
+            let mut parts: Vec<_> =
+                counts.iter().map(|(name, count)| format!("{name} {link} {count} resource instances")).collect();
+            parts.sort();
+            (!parts.is_empty()).then(|| format!("{opening}: {}", parts.join(", ")))
+        };
+        let shown: Vec<_> = self.failures.values().take(MOST_FAILURES_SHOWN).map(String::as_str).collect();
+        let failed = (!shown.is_empty()).then(|| {
+            format!("Failed to delete all resource types, {} remaining: {}", self.failures.len(), shown.join(", "))
+        });
+        let remaining = tally("Some resources are remaining", &self.resources, "has");
+        let held = tally("Some content in the namespace has finalizers remaining", &self.finalizers, "in");
+        [
+            condition(
+                "DeletionDiscoveryFailure",
+                ["ResourcesDiscovered", "All resources successfully discovered"],
+                None,
+            ),
+            condition(
+                "DeletionGroupVersionParsingFailure",
+                ["ParsedGroupVersions", "All legacy kube types successfully parsed"],
+                None,
+            ),
+            condition(
+                "DeletionContentFailure",
+                ["ContentDeleted", "All content successfully deleted, may be waiting on finalization"],
+                Some("ContentDeletionFailed").zip(failed),
+            ),
+            condition(
+                "ContentRemaining",
+                ["ContentRemoved", "All content successfully removed"],
+                Some("SomeResourcesRemain").zip(remaining),
+            ),
+            condition(
+                "FinalizersRemaining",
+                ["ContentHasNoFinalizers", "All content-preserving finalizers finished"],
+                Some("SomeFinalizersRemain").zip(held),
+            ),
+        ]
+    }
+}
+
+/// `well` and `trouble` are each a reason and a message.
+fn condition(name: &str, well: [&str; 2], trouble: Option<(&str, String)>) -> Value {
+    let (status, [reason, message]) = match &trouble {
+        Some((reason, message)) => ("True", [*reason, message.as_str()]),
+        None => ("False", well),
+    };
+    json!({"type": format!("Namespace{name}"), "status": status, "reason": reason, "message": message})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kinds::defaults::text;
+
+    fn troubles(progress: &Progress) -> Vec<String> {
+        let raised = progress.conditions().into_iter().filter(|condition| condition["status"] == "True");
+        raised.map(|condition| text(&condition, "message").to_owned()).collect()
+    }
+
+    #[test]
+    fn what_is_left_is_counted_by_resource_and_by_finalizer() {
+        let mut progress = Progress::default();
+        assert!(progress.is_done() && troubles(&progress).is_empty());
+        progress.count("secrets", ["a.io/x"].into_iter());
+        progress.count("deployments.apps", ["a.io/x", "b.io/y"].into_iter());
+        assert!(!progress.is_done());
+        assert_eq!(
+            troubles(&progress),
+            [
+                "Some resources are remaining: deployments.apps has 1 resource instances, secrets. has 1 resource instances",
+                "Some content in the namespace has finalizers remaining: a.io/x in 2 resource instances, b.io/y in 1 \
+                 resource instances",
+            ]
+        );
+    }
+
+    #[test]
+    fn a_failure_reads_the_same_in_any_order() {
+        for messages in [["a", "b"], ["b", "a"]] {
+            let progress = Progress::of(&[], &messages.map(Status::bad_request));
+            assert!(!progress.is_done());
+            assert_eq!(troubles(&progress), ["Failed to delete all resource types, 1 remaining: a"]);
+        }
+    }
+}
