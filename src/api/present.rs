@@ -204,6 +204,9 @@ impl Presenter {
         let (strategy, now) = (self.resource.strategy, Timestamp::now());
         let row = |object: Value| {
             let mut row = json!({"cells": strategy.cells(&object, now)});
+            if let Some(conditions) = strategy.row_conditions(&object) {
+                row["conditions"] = conditions;
+            }
             row["object"] = match self.rows {
                 RowObject::None => Value::Null,
                 RowObject::Metadata => metadata_of(version, object),

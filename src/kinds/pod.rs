@@ -70,4 +70,8 @@ impl Kind for Pods {
     fn cells(pod: &Pod, now: Timestamp) -> Vec<Value> {
         columns::cells(pod, now)
     }
+
+    fn row_conditions(pod: &Value) -> Option<Value> {
+        columns::conditions(pod["status"]["phase"].as_str()?)
+    }
 }

@@ -121,6 +121,10 @@ pub trait Strategy: Send + Sync {
     fn selectable_fields(&self) -> &[SelectableField];
     fn columns(&self) -> &[Column];
     fn cells(&self, object: &Value, now: Timestamp) -> Vec<Value>;
+
+    fn row_conditions(&self, _object: &Value) -> Option<Value> {
+        None
+    }
 }
 
 /// A built-in kind, which reads its objects through a typed view. Changes are made to the JSON, as a view drops the
@@ -143,6 +147,11 @@ pub trait Kind: Send + Sync {
 
     /// One cell for each of [`Self::COLUMNS`].
     fn cells(object: &Self::View, now: Timestamp) -> Vec<Value>;
+
+    /// What a table says of the object's row as a whole.
+    fn row_conditions(_object: &Value) -> Option<Value> {
+        None
+    }
 }
 
 impl<K: Kind> Strategy for K {
@@ -171,6 +180,10 @@ impl<K: Kind> Strategy for K {
 
     fn columns(&self) -> &[Column] {
         K::COLUMNS
+    }
+
+    fn row_conditions(&self, object: &Value) -> Option<Value> {
+        K::row_conditions(object)
     }
 
     fn cells(&self, object: &Value, now: Timestamp) -> Vec<Value> {

@@ -56,7 +56,12 @@ fn selector(selector: Option<&LabelSelector>, kind: &str, report: &mut Report) {
 
 /// Checks that a selector selects the pods of `spec.template`, and returns whether it is well formed.
 fn selects_template(selector: Option<&LabelSelector>, template: &Template, report: &mut Report) -> bool {
-    let Ok(selector) = selector.map(Selector::from_api).transpose() else { return false };
+    let mut syntax = Report::default();
+    metadata::label_selector(selector, &Path::default(), &mut syntax);
+    if !syntax.errors.is_empty() {
+        return false;
+    }
+    let selector = selector.and_then(|selector| Selector::from_api(selector).ok());
     if !selector.is_some_and(|selector| selector.matches(&template.metadata.labels)) {
         mismatch(template, report);
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::cpu_target;
-use crate::kinds::defaults::{get, get_mut, is_zero, merge, put, remove, set, text};
+use crate::kinds::defaults::{each, get, get_mut, is_zero, merge, put, remove, set, text};
 use crate::schema::quantity::Quantity;
 
 const PREFIX: &str = "autoscaling.alpha.kubernetes.io/";
@@ -119,6 +119,7 @@ pub fn v1_to_v2(mut object: Value) -> Value {
             put(&mut object, path, value);
         }
     }
+    each(&mut object, "status.conditions").for_each(|condition| set(condition, "lastTransitionTime", Value::Null));
     object
 }
 
@@ -256,7 +257,7 @@ mod tests {
                 "metrics": [{"type": "External", "external": queue}, cpu_target(50.into())],
                 "behavior": {"scaleDown": {"selectPolicy": "Min", "policies": [{"type": "Pods", "value": 1, "periodSeconds": 5}]}},
             },
-            "status": {"desiredReplicas": 0, "currentMetrics": null, "conditions": [{"type": "AbleToScale", "status": "True"}]},
+            "status": {"desiredReplicas": 0, "currentMetrics": null, "conditions": [{"type": "AbleToScale", "status": "True", "lastTransitionTime": null}]},
         });
         let v1 = v2_to_v1(v2.clone());
         assert_eq!(v1["spec"], json!({"targetCPUUtilizationPercentage": 50}));

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Pod;
 use super::containers::is_sidecar;
@@ -49,6 +49,16 @@ pub fn cells(pod: &Pod, now: Timestamp) -> Vec<Value> {
         table::or_none(pod.status.nominated_node_name.text()),
         readiness_gates(pod),
     ]
+}
+
+/// Marks the row of a pod that has ended.
+pub fn conditions(phase: &str) -> Option<Value> {
+    let message = match phase {
+        "Succeeded" => "The pod has completed successfully.",
+        "Failed" => "The pod failed.",
+        _ => return None,
+    };
+    Some(json!([{"type": "Completed", "status": "True", "reason": phase, "message": message}]))
 }
 
 fn summary(pod: &Pod, of_containers: Option<String>, is_serving: bool) -> String {

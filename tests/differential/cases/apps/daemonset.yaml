@@ -11,6 +11,7 @@ create:
   - spec.selector: null
   - spec.selector: {}
   - spec.selector.matchLabels.app: other
+  - spec.selector.matchLabels.app: "!"
   - spec.selector.matchExpressions: [{key: a, operator: x}]
   - spec.template.metadata: null
   - {spec.template.spec.restartPolicy: Never, spec.template.spec.activeDeadlineSeconds: 1, spec.template.spec.containers.0.image: ""}

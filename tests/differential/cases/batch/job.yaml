@@ -2,6 +2,7 @@ name: job
 base:
   apiVersion: batch/v1
   kind: Job
+  metadata: {labels: {team: data}}
   spec:
     template:
       spec: {restartPolicy: Never, containers: [{name: app, image: "app:1"}]}
@@ -9,8 +10,9 @@ create:
   - spec: null
   - metadata.name: a.b
   - metadata.name: ${a*64}
-  - spec.template.metadata.labels: {app: web}
-  - {spec.template.metadata.labels: {app: web}, metadata.labels: {app: web}}
+  - metadata.labels: null
+  - {metadata.labels: null, spec.template.metadata.labels: {app: web}}
+  - spec.template.metadata.labels: {team: data}
   - spec.template.metadata.labels: {job-name: other, batch.kubernetes.io/controller-uid: other}
   - spec.selector: {matchLabels: {app: web}}
   - {spec.manualSelector: true, spec.selector: {matchLabels: {app: web}}, spec.template.metadata.labels: {app: web}}
@@ -68,6 +70,7 @@ name: indexed
 base:
   apiVersion: batch/v1
   kind: Job
+  metadata: {labels: {team: data}}
   spec:
     completionMode: Indexed
     completions: 10
