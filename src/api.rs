@@ -69,7 +69,15 @@ pub async fn serve(request: Authorized) -> Result<Response> {
         return serve_path(&request).await;
     };
     let resource = request.cluster.catalog().route(target)?;
-    let verb = request.info.verb;
+    let Some(warning) = resource.deprecation() else { return serve_resource(request, resource).await };
+    let mut response =
+        Box::pin(serve_resource(request, resource)).await.unwrap_or_else(|status| reply::failure(&status));
+    reply::add_warnings(&mut response, &[warning.to_owned()]);
+    Ok(response)
+}
+
+async fn serve_resource(request: Authorized, resource: Arc<Resource>) -> Result<Response> {
+    let (target, verb) = (request.target(), request.info.verb);
     if !resource.supports(target, verb) {
         return Err(Status::method_not_allowed("the server does not allow this method on the requested resource")
             .with_details());

@@ -6,7 +6,7 @@ use http::StatusCode;
 use serde_json::json;
 
 use super::present::{ListMeta, Presenter};
-use super::reply::{self, Response};
+use super::reply::Response;
 use super::{Authorized, Resource};
 use crate::status::{Result, Status};
 
@@ -19,11 +19,9 @@ pub fn serve(request: &Authorized, resource: &Arc<Resource>) -> Result<Response>
         let healthy = json!({"type": "Healthy", "status": "True", "message": "ok"});
         json!({"apiVersion": "v1", "kind": "ComponentStatus", "metadata": {"name": name}, "conditions": [healthy]})
     };
-    let mut response = match request.target().name.as_str() {
+    match request.target().name.as_str() {
         "" => presenter.list_values(COMPONENTS.map(status).into(), &ListMeta::default()),
         name if COMPONENTS.contains(&name) => presenter.value(StatusCode::OK, status(name)),
         name => Err(Status::not_found(resource.subject(name))),
-    }?;
-    reply::add_warnings(&mut response, &["v1 ComponentStatus is deprecated in v1.19+".to_owned()]);
-    Ok(response)
+    }
 }

@@ -101,6 +101,15 @@ impl Resource {
         Subject { group: &self.group, kind: &self.info.plural, name }
     }
 
+    /// The warning that every request for this resource draws.
+    pub fn deprecation(&self) -> Option<&'static str> {
+        match self.storage.as_str() {
+            "componentstatuses" => Some("v1 ComponentStatus is deprecated in v1.19+"),
+            "endpoints" => Some("v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice"),
+            _ => None,
+        }
+    }
+
     /// False for reviews and the like, which are answered and forgotten.
     pub fn is_stored(&self) -> bool {
         self.info.verbs.iter().any(|verb| verb == "watch")

@@ -212,7 +212,9 @@ impl Call {
     /// Turns a report on an object of the kind `form` into an error, or else into warnings.
     pub fn conclude(&self, form: &Resource, name: &str, report: Report) -> Result<()> {
         if !report.errors.is_empty() {
-            return Err(Status::invalid(Subject { group: &form.group, kind: &form.info.kind, name }, &report.errors));
+            // Both APIs refuse an Event as the core kind that it is stored as.
+            let group = if form.storage == "events" { "" } else { &form.group };
+            return Err(Status::invalid(Subject { group, kind: &form.info.kind, name }, &report.errors));
         }
         self.warnings.add(report.warnings);
         Ok(())

@@ -8,9 +8,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, L
 pub use object::{FinalizerNames, finalizer_name, validate};
 use serde_json::{Value, json};
 
-use super::decode::NO_TIME;
 use super::optional::{OptionalList, OptionalMap};
 use super::{Write, defaults, names};
+use crate::schema::decode::time;
 use crate::schema::field::{Path, Report};
 
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
@@ -92,7 +92,7 @@ pub fn conditions(conditions: &[Condition], path: &Path, report: &mut Report) {
         if let Some(generation @ ..0) = condition.observed_generation {
             report.invalid(&path.child("observedGeneration"), generation, "must be greater than or equal to zero");
         }
-        if condition.last_transition_time.0 == NO_TIME {
+        if condition.last_transition_time.0 == time::ZERO {
             report.required(&path.child("lastTransitionTime"), "");
         }
         report.check_required(&path.child("reason"), &condition.reason, condition_reason);

@@ -3,7 +3,7 @@
 mod go;
 mod json;
 mod prune;
-pub(super) mod time;
+pub mod time;
 mod trail;
 mod typed;
 mod yaml;

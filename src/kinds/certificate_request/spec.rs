@@ -39,7 +39,7 @@ const USAGES: &[&str] = &[
 
 pub fn validate(spec: &CertificateSigningRequestSpec, report: &mut Report) {
     if let Err(fault) = check_request(&spec.request.0) {
-        report.invalid(&Path::new("spec.request"), &spec.request, fault);
+        report.invalid(&Path::new("spec.request"), Some(&spec.request).filter(|pem| !pem.0.is_empty()), fault);
     }
     let (path, mut seen) = (Path::new("spec.usages"), HashSet::new());
     if spec.usages.items().is_empty() {

@@ -86,11 +86,10 @@ fn data_sources(spec: &PersistentVolumeClaimSpec, path: &Path, report: &mut Repo
     }
     let namespace = spec.data_source_ref.as_ref().map_or("", |source| source.namespace.text());
     report.check_given(&path.child("dataSourceRef.namespace"), namespace, names::dns_label);
-    let shown = path.child("dataSource");
     if source.is_some() && !namespace.is_empty() {
-        report.invalid(path, shown.as_str(), "may not be specified when dataSourceRef.namespace is specified");
+        report.invalid(path, &spec.data_source, "may not be specified when dataSourceRef.namespace is specified");
     } else if source.is_some() && reference.is_some() && source != reference {
-        report.invalid(path, shown.as_str(), "must match dataSourceRef");
+        report.invalid(path, &spec.data_source, "must match dataSourceRef");
     }
 }
 

@@ -53,11 +53,11 @@ pub fn validate(claim: &Claim, old: &ResourceClaimStatus, report: &mut Report) {
         let id = [&*device.driver, &device.pool, &device.device];
         check_id(id, &path, report);
         if !allocated.contains(&id) {
-            report.invalid(&path, id.join("/"), "must be an allocated device in the claim");
+            report.invalid(&path, id, "must be an allocated device in the claim");
         }
         check_state(device, &path, report);
         if !seen.insert(id) {
-            report.duplicate(&path.child("deviceID"), id.join("/"));
+            report.duplicate(&path.child("deviceID"), id);
         }
     }
     match (&status.allocation, &old.allocation) {

@@ -2,9 +2,9 @@
 
 use k8s_openapi::api::core::v1::{Event, EventSource};
 
-use crate::kinds::decode::NO_TIME;
 use crate::kinds::names;
 use crate::kinds::optional::OptionalText;
+use crate::schema::decode::time;
 use crate::schema::field::{Path, Report};
 
 /// `controller_field` is what the client's API calls the reporting controller.
@@ -89,7 +89,7 @@ fn series(event: &Event, report: &mut Report) {
     if series.count.is_none_or(|count| count < 2) {
         report.invalid(&Path::new("series.count"), "", "should be at least 2");
     }
-    if series.last_observed_time.as_ref().is_none_or(|time| time.0 == NO_TIME) {
+    if series.last_observed_time.as_ref().is_none_or(|last| last.0 == time::ZERO) {
         report.required(&Path::new("series.lastObservedTime"), "");
     }
 }

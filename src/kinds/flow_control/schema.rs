@@ -96,8 +96,10 @@ fn check_spec(spec: &FlowSchemaSpec, name: &str, report: &mut Report) {
         1..=LAST_PRECEDENCE => {}
         _ => report.invalid(&path, precedence, format!("must not be greater than {LAST_PRECEDENCE}")),
     }
-    if let Some(method) = &spec.distinguisher_method {
-        report.one_of(&Path::new("spec.distinguisherMethod.type"), &method.type_, &["ByNamespace", "ByUser"]);
+    let methods = ["ByNamespace", "ByUser"];
+    if let Some(method) = spec.distinguisher_method.as_ref().filter(|method| !methods.contains(&method.type_.as_str()))
+    {
+        report.not_supported(&Path::new("spec.distinguisherMethod.type"), method, &methods);
     }
     let path = Path::new("spec.priorityLevelConfiguration.name");
     match spec.priority_level_configuration.name.as_str() {

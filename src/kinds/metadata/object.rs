@@ -78,7 +78,7 @@ pub fn validate(object: &Value, old: Option<&Value>, namespaced: bool, policy: &
             return report.add(Fault::Invalid, &Path::new("metadata"), None, error.to_string());
         }
     };
-    identity(&new, namespaced, if old.is_some() { names::path_segment_name } else { policy.check_name }, report);
+    identity(&new, old.as_ref(), namespaced, policy, report);
     report.non_negative(&Path::new("metadata.generation"), new.generation);
     super::labels(new.labels.iter().flatten(), &Path::new("metadata.labels"), report);
     super::annotations(new.annotations.iter().flatten(), &Path::new("metadata.annotations"), report);
@@ -93,13 +93,18 @@ pub fn validate(object: &Value, old: Option<&Value>, namespaced: bool, policy: &
     }
 }
 
-fn identity(metadata: &Metadata, namespaced: bool, check_name: fn(&str, bool) -> Vec<String>, report: &mut Report) {
-    // Whatever a kind allows, the name must fit in a URL.
-    let check = |name: &str, is_prefix| match check_name(name, is_prefix) {
-        faults if faults.is_empty() => names::path_segment_name(name, is_prefix),
+fn identity(metadata: &Metadata, old: Option<&Metadata>, namespaced: bool, policy: &Policy, report: &mut Report) {
+    // Whatever a kind allows, the name must fit in a URL. On create, that is reported only if nothing else is wrong.
+    let check = |name: &str, is_prefix| match (policy.check_name)(name, is_prefix) {
+        faults if faults.is_empty() || old.is_some() => [faults, names::path_segment_name(name, is_prefix)].concat(),
         faults => faults,
     };
-    report.check_given(&Path::new("metadata.generateName"), metadata.generate_name, |prefix| check(prefix, true));
+    if old.is_none_or(|old| old.generate_name != metadata.generate_name) {
+        report.check_given(&Path::new("metadata.generateName"), metadata.generate_name, |prefix| check(prefix, true));
+    }
+    if old.is_some() {
+        return;
+    }
     let (name, namespace) = (Path::new("metadata.name"), Path::new("metadata.namespace"));
     if metadata.name.is_empty() {
         report.required(&name, "name or generateName is required");

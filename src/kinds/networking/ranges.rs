@@ -1,7 +1,7 @@
 //! ServiceCIDRs, and the IPAddresses taken from them.
 
 use jiff::Timestamp;
-use k8s_openapi::api::networking::v1::{IPAddressSpec, ServiceCIDRSpec};
+use k8s_openapi::api::networking::v1::{ParentReference, ServiceCIDRSpec};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -56,7 +56,14 @@ fn check_cidrs(cidrs: &[String], path: &Path, report: &mut Report) {
     }
 }
 
-type IpAddress = Object<IPAddressSpec, ()>;
+type IpAddress = Object<IpAddressSpec, ()>;
+
+/// The type in `k8s-openapi` cannot tell a missing parent from an empty one.
+#[derive(Default, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct IpAddressSpec {
+    parent_ref: Option<ParentReference>,
+}
 
 pub struct IpAddresses;
 
@@ -70,19 +77,19 @@ impl Kind for IpAddresses {
         let (parent, path) = (&ip.spec.parent_ref, Path::new("spec.parentRef"));
         if let Some(old) = old {
             report.immutable(&path, parent, &old.spec.parent_ref);
-        } else if *parent == Default::default() {
-            report.required(&path, "");
-        } else {
+        } else if let Some(parent) = parent {
             report.check_given(&path.child("group"), parent.group.text(), names::dns_subdomain);
             report.check_required(&path.child("resource"), &parent.resource, names::path_segment);
             report.check_required(&path.child("name"), &parent.name, names::path_segment);
             report.check_given(&path.child("namespace"), parent.namespace.text(), names::path_segment);
+        } else {
+            report.required(&path, "");
         }
     }
 
     /// Kubernetes sends the age too, although there is no column for it.
     fn cells(ip: &IpAddress, now: Timestamp) -> Vec<Value> {
-        let parent = &ip.spec.parent_ref;
+        let parent = ip.spec.parent_ref.clone().unwrap_or_default();
         let resource =
             parent.group.given().map_or(parent.resource.clone(), |group| format!("{}.{group}", parent.resource));
         let resource = resource.to_lowercase();

@@ -117,7 +117,8 @@ fn check_driver(field: &str, name: &str, parameters: &BTreeMap<String, String>, 
 }
 
 fn check_topologies(terms: &[TopologySelectorTerm], report: &mut Report) {
-    let mut meanings = HashSet::new();
+    // Kubernetes refuses a term without expressions, by calling it a duplicate.
+    let mut meanings = HashSet::from([BTreeMap::new()]);
     for (path, term) in terms.at(&Path::new("allowedTopologies")) {
         let (list, mut meaning) = (path.child("matchLabelExpressions"), BTreeMap::new());
         for (path, expression) in term.match_label_expressions.at(&list) {

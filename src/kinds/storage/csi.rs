@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, CSINodeDriver, CSIStorageCapacity, TokenRequest};
 use serde_json::Value;
 
-use crate::kinds::optional::{OptionalList, OptionalText};
-use crate::kinds::table::{self, AGE, NAME, cells};
+use crate::kinds::optional::OptionalList;
+use crate::kinds::table::{self, AGE, CREATED_AT, NAME, cells};
 use crate::kinds::{Column, Kind, Policy, Write, defaults, metadata, names, node_selector};
 use crate::schema::field::{Path, Report};
 use crate::schema::quantity::Quantity;
@@ -155,11 +155,7 @@ impl Kind for Capacities {
     type View = CSIStorageCapacity;
 
     const POLICY: Policy = Policy { returns_deleted_object: false, ..POLICY };
-    const COLUMNS: &'static [Column] = &[
-        NAME,
-        Column::text("StorageClassName", "The class that has the room."),
-        Column::text("Capacity", "How much room there is."),
-    ];
+    const COLUMNS: &'static [Column] = &[NAME, CREATED_AT];
 
     fn validate(room: &CSIStorageCapacity, old: Option<&CSIStorageCapacity>, _: &Write, report: &mut Report) {
         let (topology, class) = (Path::new("nodeTopology"), Path::new("storageClassName"));
@@ -178,7 +174,6 @@ impl Kind for Capacities {
     }
 
     fn cells(room: &CSIStorageCapacity, _: Timestamp) -> Vec<Value> {
-        let capacity = room.capacity.as_ref().map(|capacity| capacity.0.clone());
-        cells![table::name(&room.metadata), room.storage_class_name.as_str(), table::or(capacity.text(), "<unset>")]
+        cells![table::name(&room.metadata), table::created_at(&room.metadata)]
     }
 }

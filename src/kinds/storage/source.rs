@@ -96,6 +96,13 @@ fn check_csi(source: &CSIPersistentVolumeSource, path: &Path, report: &mut Repor
     }
 }
 
+/// Whether the volume may have mount options in an annotation. Any may have them in its spec.
+pub fn takes_mount_options(spec: &PersistentVolumeSpec) -> bool {
+    let others = ["csi", "fc", "flexVolume", "flocker", "hostPath", "local", "portworxVolume", "scaleIO", "storageos"];
+    let fields = json!(spec);
+    SOURCES.split_whitespace().any(|driver| fields.get(driver).is_some() && !others.contains(&driver))
+}
+
 /// A CSI volume may gain the secret that it needs to grow.
 pub fn has_changed(spec: &PersistentVolumeSpec, old: &PersistentVolumeSpec) -> bool {
     const EXPANSION_SECRET: &str = "csi.controllerExpandSecretRef";

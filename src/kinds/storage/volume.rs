@@ -77,6 +77,12 @@ impl Kind for Volumes {
             return;
         }
         check_spec(&volume.spec, volume.metadata.name.text(), report);
+        if volume.metadata.annotations.entries().contains_key(MOUNT_OPTIONS)
+            && !source::takes_mount_options(&volume.spec)
+        {
+            let path = Path::new("metadata.annotations").child(MOUNT_OPTIONS);
+            report.forbidden(&path, "may not specify mount options for this volume type");
+        }
         if let Some(old) = old {
             check_changes(&volume.spec, &old.spec, report);
         }

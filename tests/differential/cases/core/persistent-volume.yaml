@@ -18,7 +18,7 @@ create:
   - spec.csi.driver: ${a*64}
   - {spec.cephfs: {}, spec.nfs: {}, spec.flexVolume: {}}
   - spec.persistentVolumeReclaimPolicy: Recycle
-  - metadata.annotations: {volume.beta.kubernetes.io/storage-class: a, volume.beta.kubernetes.io/mount-options: a}
+  - metadata.annotations: {volume.beta.kubernetes.io/mount-options: a}
 update:
   - spec.csi.controllerExpandSecretRef: {name: a, namespace: b}
   - {spec.csi.volumeHandle: b, spec.volumeMode: Block, spec.volumeAttributesClassName: null}
@@ -42,6 +42,9 @@ create:
   - {spec.hostPath.path: //, spec.persistentVolumeReclaimPolicy: Recycle}
   - spec.hostPath: {path: /a/../b, type: Other}
   - {spec.hostPath: null, spec.local: {}}
+  - spec.hostPath: null
+    spec.nfs: {server: a, path: /}
+    metadata.annotations: {volume.beta.kubernetes.io/storage-class: a, volume.beta.kubernetes.io/mount-options: a}
   - {spec.hostPath: null, spec.local: {path: ../a}}
   - {spec.hostPath: null, spec.gcePersistentDisk: {partition: 256}}
   - {spec.hostPath: null, spec.glusterfs: {endpointsNamespace: ""}}
