@@ -1,5 +1,6 @@
 //! Admission: what a tenant's own objects and settings add to a write, or have against it.
 
+mod device_admin;
 mod lifecycle;
 mod limit_range;
 pub mod pod_security;
@@ -84,8 +85,12 @@ trait Plugin: Sync {
 }
 
 /// In kube-apiserver's order.
-static PLUGINS: &[&dyn Plugin] =
-    &[&limit_range::LimitRanger, &service_account::ServiceAccounts, &pod_security::PodSecurity];
+static PLUGINS: &[&dyn Plugin] = &[
+    &device_admin::DeviceAdmin,
+    &limit_range::LimitRanger,
+    &service_account::ServiceAccounts,
+    &pod_security::PodSecurity,
+];
 
 fn plugins(attributes: &Attributes) -> impl Iterator<Item = &'static dyn Plugin> {
     PLUGINS.iter().copied().filter(|plugin| plugin.applies(attributes))

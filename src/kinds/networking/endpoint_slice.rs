@@ -47,9 +47,12 @@ impl Kind for EndpointSlices {
         let manager = slice.metadata.labels.entries().get("endpointslice.kubernetes.io/managed-by");
         let warns = manager.is_none_or(|manager| !OWN_CONTROLLERS.contains(&manager.as_str()));
         let path = Path::new("endpoints");
+        let has_changed = old.is_none_or(|old| old.endpoints != slice.endpoints);
         if report.max_items(&path, slice.endpoints.len(), 1000) {
             for (path, endpoint) in slice.endpoints.at(&path) {
-                check_endpoint(endpoint, address_type, &path, report);
+                if has_changed {
+                    check_endpoint(endpoint, address_type, &path, report);
+                }
                 for (path, ip) in endpoint.addresses.at(&path.child("addresses")).filter(|_| warns) {
                     address::warn_of_ip(ip, &path, report);
                 }

@@ -166,9 +166,14 @@ fn traffic(spec: &ServiceSpec, report: &mut Report) {
     } else if let Some(policy) = &spec.external_traffic_policy {
         report.invalid(&path, policy, "may only be set for externally-accessible services");
     }
-    if let Some(port) = spec.health_check_node_port.filter(|_| !spec.needs_health_check()) {
-        let rule = "may only be set when `type` is 'LoadBalancer' and `externalTrafficPolicy` is 'Local'";
-        report.invalid(&Path::new("spec.healthCheckNodePort"), port, rule);
+    let path = Path::new("spec.healthCheckNodePort");
+    match spec.health_check_node_port {
+        Some(port) if spec.needs_health_check() => report.port(&path, port),
+        Some(port) => {
+            let rule = "may only be set when `type` is 'LoadBalancer' and `externalTrafficPolicy` is 'Local'";
+            report.invalid(&path, port, rule);
+        }
+        None => {}
     }
     report.one_of_present(&Path::new("spec.internalTrafficPolicy"), &spec.internal_traffic_policy, &policies);
     let distributions = ["PreferClose", "PreferSameZone", "PreferSameNode"];

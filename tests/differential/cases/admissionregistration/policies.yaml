@@ -17,6 +17,7 @@ create:
   - spec.validations: [{message: " ", messageExpression: " ", reason: Other}, {expression: "true", message: "a\nb"}]
   - spec.auditAnnotations: [{}, {key: a, valueExpression: "'a'"}, {key: a, valueExpression: "${a*5121}"}]
   - spec.matchConditions: [{}]
+  - spec.validations.0.expression: not CEL
 update:
   - spec.failurePolicy: Ignore
   - spec.validations: null

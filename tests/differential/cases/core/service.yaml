@@ -106,7 +106,7 @@ create:
 update:
   - spec.loadBalancerClass: null
   - spec.healthCheckNodePort: 30004
-  - spec.ports: [{name: a, port: 1, nodePort: 30005}, {name: b, port: 2, nodePort: 30005}]
+  - spec.healthCheckNodePort: -1
   - spec.externalTrafficPolicy: Cluster
   - spec.type: NodePort
   - spec.type: ClusterIP

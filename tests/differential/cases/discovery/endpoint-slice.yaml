@@ -20,7 +20,7 @@ update:
   - metadata.labels: {a: b}
   - metadata.annotations: {a: b}
   - endpoints.0.conditions.ready: true
-  - addressType: FQDN
+  - addressType: IPv6
 table:
   - {endpoints: null, ports: null}
   - {endpoints.0.addresses: [10.0.0.1, 10.0.0.2, 10.0.0.3, 10.0.0.4], ports: [{name: a}, {name: b, port: 1}, {}, {name: c}]}

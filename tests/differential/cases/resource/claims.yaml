@@ -14,6 +14,7 @@ create:
   - spec.devices.requests.0.exactly.selectors: [{cel: {expression: "${a*10241}"}}]
   - spec.devices.requests.0.exactly.tolerations: [{key: a}]
   - spec.devices.requests.0.exactly.tolerations: [{key: "a b", value: "-", effect: Other}, {operator: Exists, value: a}, {operator: Other}]
+  - spec.devices.requests.0.exactly.adminAccess: true
   - spec.devices.requests.0.exactly.capacity.requests: {a: "1"}
   - spec.devices.constraints: [{requests: [a, b/c], matchAttribute: example.com/a}, {distinctAttribute: example.com/a}]
   - spec.devices.constraints:
@@ -29,6 +30,7 @@ update:
 subresources:
   status:
     - status.reservedFor: [{}, {}]
+    - status.allocation.devices.results: [{request: a, driver: a, pool: b, device: c, adminAccess: true}]
     - status.allocation:
         nodeSelector: {}
         devices: {results: [{request: z, pool: A//b}], config: [{}, {source: Other, requests: [z]}]}
@@ -67,6 +69,10 @@ base:
 create:
   - spec.metadata: {name: a, labels: {a: "-"}}
   - spec.spec.devices.requests.0.name: A
+  - spec.spec.devices.requests.0.exactly.adminAccess: true
 update:
   - spec.metadata.labels: {a: b}
 table: [{}]
+steps:
+  - {do: "PATCH /api/v1/namespaces/${ns}", body: {metadata: {labels: {resource.kubernetes.io/admin-access: "true"}}}}
+  - {do: POST, edit: {spec.spec.devices.requests.0.exactly.adminAccess: true}, code: 201}

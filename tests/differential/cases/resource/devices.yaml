@@ -2,6 +2,7 @@ base: {apiVersion: resource.k8s.io/v1, kind: DeviceClass, spec: {selectors: [{ce
 create:
   - spec: {selectors: [{}], config: [{}]}
   - spec.extendedResourceName: bad
+  - spec.selectors.0.cel.expression: not CEL
 update:
   - spec.selectors: null
   - spec.config: [{opaque: {}}]
@@ -26,6 +27,7 @@ create:
     spec.devices.0: {name: a, nodeName: a, taints: [{key: a}], capacity: {a: {value: "1", requestPolicy: {}}}}
 update:
   - spec.pool.generation: 1
+  - spec.perDeviceNodeSelection: false
   - {spec.driver: other, spec.nodeName: b, spec.pool.name: other}
 table: [{}]
 steps:

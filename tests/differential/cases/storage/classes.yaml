@@ -10,6 +10,7 @@ create:
   - allowedTopologies: [{}]
 update:
   - allowVolumeExpansion: true
+  - parameters: {}
   - {provisioner: b, parameters: {a: b}, reclaimPolicy: Retain, volumeBindingMode: WaitForFirstConsumer}
 table: [{}]
 steps:
