@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 
 use k8s_openapi::api::certificates::v1::CertificateSigningRequestSpec;
-use x509_parser::error::X509Error;
 use x509_parser::pem::Pem;
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
@@ -62,11 +61,9 @@ fn check_request(pem: &[u8]) -> Result<(), &'static str> {
     let block = block.ok_or("PEM block type must be CERTIFICATE REQUEST")?;
     let (_, request) =
         X509CertificationRequest::from_der(&block.contents).map_err(|_| "x509: malformed certificate request")?;
-    match request.verify_signature() {
-        // An algorithm that we lack is left for the signer to judge.
-        Ok(()) | Err(X509Error::SignatureUnsupportedAlgorithm) => Ok(()),
-        Err(_) => Err("x509: the request's signature does not match its key"),
-    }
+    request.verify_signature().map_err(|_| {
+        "x509: the request must be signed by its own key, which must be Ed25519, P-256, P-384, or RSA of 2048 bits or more"
+    })
 }
 
 fn check_signer(name: &str, report: &mut Report) {

@@ -18,6 +18,9 @@ create:
   - spec.auditAnnotations: [{}, {key: a, valueExpression: "'a'"}, {key: a, valueExpression: "${a*5121}"}]
   - spec.matchConditions: [{}]
   - spec.validations.0.expression: not CEL
+  - spec.auditAnnotations: [{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}]
+  - spec.matchConditions: [{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}]
+  - {metadata.name: null, spec.auditAnnotations: [{key: a, valueExpression: "'a'"}]}
 update:
   - spec.failurePolicy: Ignore
   - spec.validations: null

@@ -36,6 +36,7 @@ create:
   - spec.ipFamilyPolicy: PreferDualStack
   - spec.ipFamilyPolicy: RequireDualStack
   - status.loadBalancer.ingress: [{ip: 192.0.2.1}]
+  - {spec.clusterIP: 10.96.0.77, spec.clusterIPs: [10.96.0.77, "2001:db8::1"], spec.ipFamilies: [IPv4, IPv4]}
 update:
   - spec.ports.0.port: 81
   - spec.clusterIP: 10.96.0.77

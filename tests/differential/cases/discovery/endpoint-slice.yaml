@@ -16,6 +16,7 @@ create:
   - endpoints.0.hints: {forZones: [{name: a}, {name: a}, {name: "-"}], forNodes: [{name: A}]}
   - endpoints.0.hints.forZones: [{}, {}, {}, {}, {}, {}, {}, {}, {}]
   - ports: [{}, {protocol: X}, {name: A, appProtocol: "a b"}]
+  - endpoints.0.addresses: [a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a]
 update:
   - metadata.labels: {a: b}
   - metadata.annotations: {a: b}

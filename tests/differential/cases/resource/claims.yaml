@@ -25,6 +25,8 @@ create:
       - {matchAttribute: "a b/${a*33}"}
   - spec.devices.config: [{requests: [a], opaque: {driver: example.com, parameters: {a: b}}}]
   - spec.devices.config: [{}, {opaque: {}}, {opaque: {driver: a, parameters: []}}, {opaque: {driver: a, parameters: {a: "${a*10240}"}}}]
+  - spec.devices.constraints: [{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}]
+  - spec.devices.requests.1.firstAvailable: [{}, {}, {}, {}, {}, {}, {}, {}, {}]
 update:
   - spec.devices.requests.0.exactly.count: 2
 subresources:

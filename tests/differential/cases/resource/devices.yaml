@@ -25,6 +25,8 @@ create:
   - spec.perDeviceNodeSelection: true
     spec.sharedCounters: [{name: a}]
     spec.devices.0: {name: a, nodeName: a, taints: [{key: a}], capacity: {a: {value: "1", requestPolicy: {}}}}
+  - spec.devices.0.attributes: {a0: {}, a1: {}, a2: {}, a3: {}, a4: {}, a5: {}, a6: {}, a7: {}, a8: {}, a9: {}, a10: {}, a11: {}, a12: {}, a13: {}, a14: {}, a15: {}, a16: {}, a17: {}, a18: {}, a19: {}, a20: {}, a21: {}, a22: {}, a23: {}, a24: {}, a25: {}, a26: {}, a27: {}, a28: {}, a29: {}, a30: {}, a31: {}}
+  - spec.pool.name: ${a*200}/${a*200}
 update:
   - spec.pool.generation: 1
   - spec.perDeviceNodeSelection: false
