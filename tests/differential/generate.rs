@@ -40,7 +40,7 @@ pub fn documents(reference: &Client, seed: u64, size: u64) -> Result<Vec<Documen
     for document in &mut documents {
         let mut base = document.base.clone().context("a seed needs a base")?;
         // So that a variant goes into the metadata, rather than replace it and the name with it.
-        base["metadata"] = json!({});
+        json_patch::merge(&mut base, &json!({"metadata": {}}));
         let (api_version, kind) =
             base["apiVersion"].as_str().zip(base["kind"].as_str()).context("a base needs a kind")?;
         let openapi = reference.get(&format!("/openapi/v3{}", catalog::root(api_version))).ok();
@@ -88,13 +88,15 @@ impl<'a> Generator<'a> {
     /// Walks down what `base` has for a while, and then sets one field.
     fn variant(&mut self, root: &'a Schema, base: &Value) -> Variant {
         let (mut path, mut schema, mut present) = (Vec::new(), root, base);
+        // A create drops the status, and the metadata is the same for all kinds.
+        let skipped = if self.random.random_bool(0.15) { &["status"][..] } else { &["status", "metadata"] };
         loop {
             let (_, resolved) = self.resolve(schema);
             let descend = self.random.random_bool(0.6);
             let (key, child) = match &resolved.items {
                 Some(item) => (if descend { "0" } else { "+" }, &**item),
                 None => {
-                    let fields = || fields(resolved).filter(|(name, _)| !path.is_empty() || *name != "status");
+                    let fields = || fields(resolved).filter(|(name, _)| !path.is_empty() || !skipped.contains(name));
                     let existing = fields().filter(|(name, _)| descend && present.get(name).is_some());
                     match existing.choose(&mut self.random).or_else(|| fields().choose(&mut self.random)) {
                         Some(field) => field,

@@ -65,6 +65,7 @@ create: [{}]
 base:
   apiVersion: batch/v1
   kind: Job
+  metadata: {labels: {app: web}}
   spec:
     template: {spec: {restartPolicy: Never, containers: [{name: web, image: i}]}}
 create: [{}]

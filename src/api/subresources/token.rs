@@ -66,7 +66,7 @@ fn bind(call: &Call, reference: &BoundObjectReference, binding: &mut Binding) ->
         ("v1" | "", "Secret") => ("secrets", call.key.namespace(), &mut binding.secret),
         ("v1" | "", "Node") => ("nodes", "", &mut binding.node),
         (api_version, _) => {
- let (group, version) = split_api_version(api_version);
+            let (group, version) = split_api_version(api_version);
             return Err(Status::bad_request(format_args!(
                 "cannot bind token to object of type {group}/{version}, Kind={kind}"
             )));
