@@ -143,7 +143,8 @@ impl<'a> Generator<'a> {
     fn composite(&mut self, schema: &'a Schema, depth: u32) -> Value {
         let count = self.pick(&[0, 1, 1, 1, 2]);
         if let Some(item) = &schema.items {
-            return (0..count).map(|_| self.value(item, depth)).collect();
+            // Never empty: that differs in a listed way, which would put the rest of a sequence out of step.
+            return (0..count.max(1)).map(|_| self.value(item, depth)).collect();
         }
         if let Some(entry) = &schema.additional_properties {
             return (0..count)
