@@ -1,10 +1,18 @@
 //! Admission: what a tenant's own objects and settings add to a write, or have against it.
 
+mod always_pull;
+mod certificates;
+mod default_class;
 mod device_admin;
 mod lifecycle;
 mod limit_range;
 pub mod pod_security;
+mod priority;
+pub mod quota;
+mod runtime_class;
 mod service_account;
+pub mod storage;
+mod tolerations;
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -61,6 +69,11 @@ impl Attributes<'_> {
         self.operation == operation && self.key.resource() == resource && self.subresource.is_empty()
     }
 
+    /// Whether this creates or updates the stored resource itself.
+    pub fn writes(&self, resource: &str) -> bool {
+        self.is(Operation::Create, resource) || self.is(Operation::Update, resource)
+    }
+
     /// A refusal, which names an object that has no name yet by its prefix.
     pub fn forbidden(&self, object: Option<&Value>, why: impl std::fmt::Display) -> Status {
         let prefix = || object?.pointer("/metadata/generateName")?.as_str();
@@ -89,7 +102,18 @@ static PLUGINS: &[&dyn Plugin] = &[
     &device_admin::DeviceAdmin,
     &limit_range::LimitRanger,
     &service_account::ServiceAccounts,
+    &tolerations::TaintNewNodes,
+    &always_pull::AlwaysPullImages,
     &pod_security::PodSecurity,
+    &priority::PodPriority,
+    &priority::OneDefaultPriority,
+    &tolerations::DefaultTolerations,
+    &default_class::OF_CLAIMS,
+    &storage::InUseProtection,
+    &storage::ClaimResize,
+    &runtime_class::RuntimeClasses,
+    &certificates::Certificates,
+    &default_class::OF_INGRESSES,
 ];
 
 fn plugins(attributes: &Attributes) -> impl Iterator<Item = &'static dyn Plugin> {

@@ -1,12 +1,18 @@
 //! Controllers. Each runs once for all tenants, woken by their changes, and writes through the ordinary write path.
 
+mod certificates;
+mod event_expiry;
 pub mod events;
 mod finalizers;
 mod garbage;
 mod namespace;
 mod namespace_defaults;
 mod queue;
+mod quota;
+mod role_aggregation;
 mod runner;
+mod storage_protection;
+mod token_secret;
 
 use std::sync::Arc;
 
@@ -17,6 +23,7 @@ use crate::api::{Client, Cluster, Follower, Origin};
 
 /// How many writes one pass of a controller has in flight, so that they share the log's syncs.
 const WRITES_AT_ONCE: usize = 64;
+const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 
 /// Starts every controller. They end when the token is cancelled.
 pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
@@ -24,6 +31,12 @@ pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
         Runner::start(namespace_defaults::NamespaceDefaults, stopping),
         Runner::start(namespace::NamespaceDeletion, stopping),
         Runner::start(garbage::GarbageCollector, stopping),
+        Runner::start(quota::QuotaStatus, stopping),
+        Runner::start(token_secret::TokenSecrets, stopping),
+        Runner::start(role_aggregation::RoleAggregation, stopping),
+        Runner::start(storage_protection::StorageProtection, stopping),
+        Runner::start(certificates::Certificates, stopping),
+        Runner::start(event_expiry::EventExpiry, stopping),
     ]
 }
 

@@ -1,13 +1,18 @@
 //! Gives each pod a service account, that account's pull secrets, and a volume with its token.
 
+mod secrets;
+
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ServiceAccount;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use self::secrets::Allowance;
 use super::{Attributes, Operation, Plugin};
 use crate::kinds::defaults;
+use crate::kinds::optional::OptionalList;
+use crate::kinds::pod::Pod;
 use crate::schema::names::random_suffix;
 use crate::status::Result;
 use crate::store::Key;
@@ -21,7 +26,7 @@ const DEFAULT_ACCOUNT_WAIT: Duration = Duration::from_secs(2);
 
 pub async fn await_default(attributes: &Attributes<'_>) {
     let missing = || attributes.store.peek(&Key::new(ACCOUNTS, attributes.key.namespace(), "default")).is_none();
-    if ServiceAccounts.applies(attributes) && missing() {
+    if attributes.is(Operation::Create, "pods") && missing() {
         let mut changes = attributes.store.subscribe(ACCOUNTS);
         let appears = async { while missing() && changes.changed().await.is_ok() {} };
         let _ = tokio::time::timeout(DEFAULT_ACCOUNT_WAIT, appears).await;
@@ -33,11 +38,15 @@ pub struct ServiceAccounts;
 impl Plugin for ServiceAccounts {
     fn applies(&self, attributes: &Attributes) -> bool {
         attributes.is(Operation::Create, "pods")
+            || (attributes.key.resource() == "pods" && attributes.subresource == "ephemeralcontainers")
     }
 
     fn mutate(&self, attributes: &Attributes, pod: &mut Value) -> Result<()> {
-        if pod.pointer(MIRROR_ANNOTATION).is_some() {
+        if attributes.operation != Operation::Create {
             return Ok(());
+        }
+        if pod.pointer(MIRROR_ANNOTATION).is_some() {
+            return self.validate(attributes, Some(pod));
         }
         defaults::set_if_zero(pod, "spec.serviceAccountName", "default");
         let account = account_of(attributes, pod)?;
@@ -48,18 +57,33 @@ impl Plugin for ServiceAccounts {
         if let Some(secrets) = &account.image_pull_secrets {
             defaults::set_if_zero(pod, "spec.imagePullSecrets", json!(secrets));
         }
-        Ok(())
+        check_secrets(attributes, pod, &account)
     }
 
-    /// A webhook may have changed the account since.
+    /// A webhook may have changed the pod since.
     fn validate(&self, attributes: &Attributes, pod: Option<&Value>) -> Result<()> {
         let Some(pod) = pod else { return Ok(()) };
-        match (pod.pointer(MIRROR_ANNOTATION), defaults::text(pod, "spec.serviceAccountName")) {
-            (Some(_), "") => Ok(()),
-            (Some(_), _) => Err(attributes.forbidden(Some(pod), "a mirror pod may not reference service accounts")),
-            (None, _) => account_of(attributes, pod).map(drop),
-        }
+        let fault = if attributes.operation == Operation::Create && pod.pointer(MIRROR_ANNOTATION).is_some() {
+            secrets::mirror_fault(&Pod::deserialize(pod)?.spec).map(String::from)
+        } else if defaults::text(pod, "spec.serviceAccountName").is_empty() {
+            Some(format!("no service account specified for pod {}", attributes.key.path()))
+        } else {
+            return check_secrets(attributes, pod, &account_of(attributes, pod)?);
+        };
+        fault.map_or(Ok(()), |why| Err(attributes.forbidden(Some(pod), why)))
     }
+}
+
+fn check_secrets(attributes: &Attributes, pod: &Value, account: &ServiceAccount) -> Result<()> {
+    if !secrets::are_limited(account) {
+        return Ok(());
+    }
+    let (spec, allowance) = (Pod::deserialize(pod)?.spec, Allowance(account));
+    let breach = match attributes.operation {
+        Operation::Create => allowance.breach(&spec),
+        _ => allowance.breach_by_ephemeral(spec.ephemeral_containers.items()),
+    };
+    breach.map_or(Ok(()), |why| Err(attributes.forbidden(Some(pod), why)))
 }
 
 fn account_of(attributes: &Attributes, pod: &Value) -> Result<ServiceAccount> {

@@ -239,7 +239,7 @@ impl Call {
             Effect::Remove => (None, None),
             Effect::PutAndRemove(last) => (None, Some(last)),
         };
-        let staged = Staged {
+        let mut staged = Staged {
             also: last.iter().map(|last| Change::put(&lock, last)).collect::<Result<_, _>>()?,
             lock,
             old: old.cloned(),
@@ -249,12 +249,23 @@ impl Call {
             deadline: self.options.deadline,
             held: Vec::new(),
         };
+        self.reserve_quota(key, &mut staged).await?;
         let through_backend = self.origin == Origin::Tenant && self.cluster.backend.handles(key.resource());
         let finishing = finish(self.cluster.clone(), staged, last, through_backend);
         // A task of its own outlives the request, so a backend's work is never left half done.
         let written =
             if through_backend { tokio::spawn(finishing).await.map_err(Status::internal)? } else { finishing.await };
         written.map(Some)
+    }
+
+    async fn reserve_quota(&self, key: &Key, staged: &mut Staged) -> Result<()> {
+        let Some(new) = staged.new.as_ref().filter(|_| self.origin == Origin::Tenant) else { return Ok(()) };
+        let operation = if staged.old.is_some() { Operation::Update } else { Operation::Create };
+        let attributes = self.attributes(operation, key, None);
+        let reserved = admission::quota::reserve(&self.cluster.store, &attributes, new, staged.old.as_deref()).await?;
+        staged.also.extend(reserved.changes);
+        staged.held.extend(reserved.locks);
+        Ok(())
     }
 }
 

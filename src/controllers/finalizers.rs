@@ -14,9 +14,7 @@ pub fn has(meta: &Meta, finalizer: &str) -> bool {
 /// A change that takes a name out of the list at `path`.
 pub fn without(path: &'static str, finalizer: &'static str) -> impl Fn(&mut Value) -> Result<()> + Sync {
     move |object| {
-        if let Some(Value::Array(names)) = defaults::get_mut(object, path) {
-            names.retain(|name| name != finalizer);
-        }
+        defaults::retain(object, path, |name| name != finalizer);
         Ok(())
     }
 }

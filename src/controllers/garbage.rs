@@ -12,13 +12,12 @@ use serde_json::Value;
 
 use self::index::Index;
 use self::verdict::{Departure, FOREGROUND, ORPHAN, Standing, Verdict};
-use super::{Controller, Next, WRITES_AT_ONCE, finalizers, system_client};
+use super::events::Recorder;
+use super::{Controller, DEFINITIONS, Next, WRITES_AT_ONCE, finalizers, system_client};
 use crate::api::{Client, Cluster, DeleteOptions};
 use crate::kinds::defaults;
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Meta, Object, Owner};
-
-const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 
 /// It lives with the tenant's store, from the first owner reference on.
 type SharedIndex = Mutex<Index>;
@@ -74,7 +73,7 @@ fn note(cluster: &Cluster, key: &Key, old: Option<&Meta>, new: Option<&Meta>, wa
 
 /// One look at one object. The index only says where to look: what is done rests on the store.
 struct Pass<'a> {
-    cluster: &'a Cluster,
+    cluster: &'a Arc<Cluster>,
     index: Arc<SharedIndex>,
     client: Client,
 }
@@ -82,29 +81,38 @@ struct Pass<'a> {
 impl Pass<'_> {
     async fn judge(&self, object: &Object) -> Result<()> {
         let owners = &object.meta().owner_references;
+        if let Some(owner) = owners.iter().find(|owner| self.is_out_of_reach(object, owner)) {
+            let Owner { api_version, kind, name, uid, .. } = owner;
+            let message = format!(
+                "ownerRef [{api_version}/{kind}, namespace: , name: {name}, uid: {uid}] does not exist in namespace \"\""
+            );
+            let recorder = Recorder::new(self.cluster, "garbage-collector-controller");
+            recorder.warning(object, "OwnerRefInvalidNamespace", message).await;
+            return Ok(());
+        }
         let standings: Vec<_> = owners.iter().map(|owner| (owner.uid.as_str(), self.standing(object, owner))).collect();
         let has_dependents = self.index.lock().has_dependents(object.uid());
         match Verdict::of(object.meta(), &standings, has_dependents) {
             Verdict::Keep => Ok(()),
             Verdict::Forget(owners) => self.forget(object, &owners).await,
             Verdict::Delete(propagation) => {
-                let mut options = DeleteOptions { propagation: Some(propagation), ..DeleteOptions::only(object) };
-                // It may have been adopted or orphaned since it was read.
-                options.preconditions.resource_version = Some(object.revision().to_string());
+                let options = DeleteOptions { propagation: Some(propagation), ..DeleteOptions::as_seen(object) };
                 self.client.delete(object.key(), &options).await.optional().map(drop)
             }
         }
     }
 
-    /// Where an owner would be. Its kind may be unknown, or out of a cluster-wide object's reach.
+    /// Whether a cluster-wide object names an owner of a kind that lives in namespaces.
+    fn is_out_of_reach(&self, dependent: &Object, owner: &Owner) -> bool {
+        dependent.namespace().is_empty()
+            && self.cluster.catalog().of_kind(&owner.api_version, &owner.kind).is_some_and(|kind| kind.info.namespaced)
+    }
+
+    /// Where an owner would be, if its kind is known.
     fn place_of(&self, dependent: &Object, owner: &Owner) -> Option<Key> {
         let catalog = self.cluster.catalog();
         let resource = catalog.of_kind(&owner.api_version, &owner.kind).filter(|resource| resource.is_stored())?;
-        match (resource.info.namespaced, dependent.namespace()) {
-            (true, "") => None,
-            (true, namespace) => Some(resource.key(namespace, &owner.name)),
-            (false, _) => Some(resource.key("", &owner.name)),
-        }
+        Some(resource.key(if resource.info.namespaced { dependent.namespace() } else { "" }, &owner.name))
     }
 
     fn find(&self, place: &Key, owner: &Owner) -> Option<Arc<Object>> {
@@ -124,9 +132,7 @@ impl Pass<'_> {
 
     async fn forget(&self, object: &Object, owners: &[&str]) -> Result<()> {
         let forget = |object: &mut Value| {
-            if let Some(Value::Array(references)) = defaults::get_mut(object, "metadata.ownerReferences") {
-                references.retain(|reference| !owners.contains(&defaults::text(reference, "uid")));
-            }
+            defaults::retain(object, "metadata.ownerReferences", |own| !owners.contains(&defaults::text(own, "uid")));
             Ok(())
         };
         self.client.update(object, "", forget).await.optional().map(drop)

@@ -50,7 +50,7 @@ impl Controller for NamespaceDeletion {
             return Ok(Next::Never);
         }
         let client = system_client(cluster);
-        let mut failures = delete_all(&client, next_to_go(found)).await;
+        let mut failures = delete_all(&client, if namespace.is_some() { next_to_go(found) } else { found }).await;
         match namespace {
             Some(namespace) => {
                 let left = next_to_go(content(cluster, key.name()));

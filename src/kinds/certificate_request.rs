@@ -1,5 +1,6 @@
 //! CertificateSigningRequests. A request is fixed once made; approvers add conditions, and a signer the certificate.
 
+mod applicant;
 mod spec;
 mod status;
 
@@ -7,13 +8,18 @@ use jiff::Timestamp;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequestSpec, CertificateSigningRequestStatus};
 use serde_json::{Value, json};
 
+pub use self::applicant::Applicant;
 use super::optional::{OptionalList, OptionalText};
 use super::table::{self, AGE, NAME, cells, selectable};
 use super::view::Object;
 use super::{Column, Kind, Policy, SelectableField, Write, defaults, names};
 use crate::schema::field::Report;
 
-type Request = Object<CertificateSigningRequestSpec, CertificateSigningRequestStatus>;
+pub const REQUESTS: &str = "certificatesigningrequests.certificates.k8s.io";
+/// The signer of certificates that open the API.
+pub const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client";
+
+pub type Request = Object<CertificateSigningRequestSpec, CertificateSigningRequestStatus>;
 
 pub struct CertificateRequests;
 

@@ -93,6 +93,13 @@ pub fn class<'a>(metadata: &'a ObjectMeta, class_name: &'a Option<String>) -> &'
     metadata.annotations.entries().get(CLASS_ANNOTATION).map_or(class_name.text(), String::as_str)
 }
 
+/// The volume attributes classes that a claim asks for, has, or is being moved to.
+pub fn attributes_classes(Claim { spec, status, .. }: &Claim) -> impl Iterator<Item = &str> {
+    let target = status.modify_volume_status.iter().map(|change| &change.target_volume_attributes_class_name);
+    let settled = [&spec.volume_attributes_class_name, &status.current_volume_attributes_class_name];
+    settled.into_iter().chain(target).filter_map(OptionalText::given)
+}
+
 /// The storage in a list of resources, which is zero if it has none.
 pub fn storage(resources: &Option<BTreeMap<String, ApiQuantity>>) -> Quantity {
     resources.entries().get("storage").map_or(Quantity::ZERO, Quantity::of)

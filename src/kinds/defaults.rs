@@ -45,6 +45,13 @@ pub fn push(object: &mut Value, path: &str, item: impl Into<Value>) {
     }
 }
 
+/// Removes from a list the items that fail a test.
+pub fn retain(object: &mut Value, path: &str, keep: impl FnMut(&Value) -> bool) {
+    if let Some(Value::Array(items)) = get_mut(object, path) {
+        items.retain(keep);
+    }
+}
+
 /// A time as objects hold it: to the second.
 pub fn timestamp(time: jiff::Timestamp) -> Value {
     format!("{time:.0}").into()

@@ -14,7 +14,8 @@ use super::table::{self, AGE, NAME, cells, selectable};
 use super::{Column, Kind, Policy, SelectableField, Write, defaults};
 use crate::schema::field::{Path, Report};
 
-const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
+pub const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
+pub const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
 
 pub struct Secrets;
 
@@ -67,7 +68,7 @@ fn fits_type(secret: &Secret, report: &mut Report) {
     match secret.type_.text() {
         "kubernetes.io/dockercfg" => docker_config(".dockercfg"),
         "kubernetes.io/dockerconfigjson" => docker_config(".dockerconfigjson"),
-        "kubernetes.io/service-account-token" => {
+        TOKEN_TYPE => {
             let account = secret.metadata.annotations.entries().get(ACCOUNT_NAME).map_or("", String::as_str);
             report.require(&Path::new("metadata.annotations").key(ACCOUNT_NAME), account);
         }

@@ -53,6 +53,7 @@ pub struct Step {
     pub events: usize,
     pub code: Option<u16>,
     pub until: Option<u16>,
+    pub showing: Option<String>,
     pub mask: Vec<String>,
     pub sort: Vec<String>,
 }

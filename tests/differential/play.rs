@@ -108,6 +108,12 @@ impl Player<'_> {
             let path = format!("{collection}/{}/status", plain(&reply.body["metadata"]["name"]));
             reply.body["status"] = status.clone();
             reply = self.write("PUT", &path, &reply.body)?;
+            // A tenant's controllers may have written a status of their own meanwhile.
+            if reply.code == 409 {
+                let mut newer = self.send("GET", &path, self.request("GET", &path))?.body;
+                newer["status"] = status.clone();
+                reply = self.write("PUT", &path, &newer)?;
+            }
         }
         ensure!(reply.is_success(), "cannot create a {}: {}", object["kind"], reply.summary());
         self.masks.apply("the setup", &mut reply.clone(), &[], &[]);

@@ -9,6 +9,7 @@ use crate::scratch::Scratch;
 /// The paths of PEM files.
 pub(super) struct Pki {
     pub authority: String,
+    pub authority_key: String,
     pub server: Pair,
     pub administrator: Pair,
     pub token_key: String,
@@ -45,6 +46,7 @@ impl Pki {
         let token_key = new_key();
         Self {
             authority: scratch.write("pki/ca.crt", authority.pem()),
+            authority_key: scratch.write("pki/ca.key", authority.key().serialize_pem()),
             server: issue("server", subject("kube-apiserver", &hosts)),
             administrator: issue("admin", administrator),
             // With both halves in it, the one file serves for signing and for verifying.

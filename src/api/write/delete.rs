@@ -57,6 +57,13 @@ impl DeleteOptions {
         Self { preconditions, ..Self::default() }
     }
 
+    /// Deletes this object only if it has not changed since, for a decision that rests on what it held.
+    pub fn as_seen(object: &Object) -> Self {
+        let mut options = Self::only(object);
+        options.preconditions.resource_version = Some(object.revision().to_string());
+        options
+    }
+
     /// The options in a body, or with none in the query, and whether they ask for a dry run.
     pub fn parse(body: Option<&Value>, query: &Query) -> Result<(Self, bool)> {
         let sent = match body {

@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 
 use k8s_openapi::api::certificates::v1::CertificateSigningRequestSpec;
-use x509_parser::pem::Pem;
-use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
+use super::Applicant;
 use crate::kinds::names;
 use crate::kinds::optional::OptionalList;
 use crate::schema::field::{Path, Report};
@@ -37,7 +36,7 @@ const USAGES: &[&str] = &[
 ];
 
 pub fn validate(spec: &CertificateSigningRequestSpec, report: &mut Report) {
-    if let Err(fault) = check_request(&spec.request.0) {
+    if let Err(fault) = Applicant::read(&spec.request.0) {
         report.invalid(&Path::new("spec.request"), Some(&spec.request).filter(|pem| !pem.0.is_empty()), fault);
     }
     let (path, mut seen) = (Path::new("spec.usages"), HashSet::new());
@@ -53,17 +52,6 @@ pub fn validate(spec: &CertificateSigningRequestSpec, report: &mut Report) {
         let rule = "may not specify a duration less than 600 seconds (10 minutes)";
         report.invalid(&Path::new("spec.expirationSeconds"), seconds, rule);
     }
-}
-
-fn check_request(pem: &[u8]) -> Result<(), &'static str> {
-    let block =
-        Pem::iter_from_buffer(pem).next().and_then(Result::ok).filter(|block| block.label == "CERTIFICATE REQUEST");
-    let block = block.ok_or("PEM block type must be CERTIFICATE REQUEST")?;
-    let (_, request) =
-        X509CertificationRequest::from_der(&block.contents).map_err(|_| "x509: malformed certificate request")?;
-    request.verify_signature().map_err(|_| {
-        "x509: the request must be signed by its own key, which must be Ed25519, P-256, P-384, or RSA of 2048 bits or more"
-    })
 }
 
 fn check_signer(name: &str, report: &mut Report) {

@@ -54,7 +54,8 @@ impl Player<'_> {
         loop {
             let before = self.created.len();
             let reply = self.send(method, &target, request.clone())?;
-            if step.until.is_none_or(|code| code == reply.code) || start.elapsed() > LIMIT {
+            let shows = step.showing.as_ref().is_none_or(|field| path::get(&reply.body, field).is_some());
+            if (shows && step.until.is_none_or(|code| code == reply.code)) || start.elapsed() > LIMIT {
                 return Ok(reply);
             }
             self.purge_since(before)?;

@@ -1,0 +1,120 @@
+//! Counts what each quota's namespace uses. Admission adds to the count; only this takes from it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::{Controller, DEFINITIONS, Next, system_client};
+use crate::admission::quota::{Amounts, Budget, QUOTAS, Usage, is_measured, resource_of};
+use crate::api::Cluster;
+use crate::kinds::defaults;
+use crate::status::{Optional, Result};
+use crate::store::{Event, Key};
+
+pub struct QuotaStatus;
+
+impl Controller for QuotaStatus {
+    const NAME: &'static str = "resource-quota";
+
+    fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
+        let (resource, namespace) = (event.key.resource(), event.key.namespace());
+        match resource {
+            QUOTAS => wake(event.key.clone()),
+            DEFINITIONS => self.opened(cluster, wake),
+            _ => {}
+        }
+        let is_update = event.old.is_some() && event.new.is_some();
+        if namespace.is_empty() || (is_update && !is_measured(resource)) {
+            return;
+        }
+        for quota in cluster.store.peek_all(QUOTAS, namespace) {
+            if Budget::of(&quota).spec.hard.keys().any(|limit| resource_of(limit) == Some(resource)) {
+                wake(quota.key().clone());
+            }
+        }
+    }
+
+    fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
+        cluster.store.peek_all(QUOTAS, "").iter().for_each(|quota| wake(quota.key().clone()));
+    }
+
+    async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
+        let Some(quota) = cluster.store.get(key) else { return Ok(Next::Never) };
+        let budget = Budget::of(&quota);
+        let count = Mutex::new(Count::of(&budget, |resource| usages(cluster, resource, key), Timestamp::now()));
+        if budget.status.hard != budget.spec.hard || budget.status.used != count.lock().used {
+            // Counted anew for each attempt, since an attempt fails when admission has charged the quota meanwhile.
+            let recount = |quota: &mut Value| {
+                let budget: Budget = serde::Deserialize::deserialize(&*quota)?;
+                let fresh = Count::of(&budget, |resource| usages(cluster, resource, key), Timestamp::now());
+                defaults::put(quota, "status", json!({"hard": budget.spec.hard, "used": fresh.used}));
+                *count.lock() = fresh;
+                Ok(())
+            };
+            system_client(cluster).update(&quota, "status", recount).await.optional()?;
+        }
+        let wait = count.into_inner().next_lapse.map(|at| Timestamp::now().duration_until(at));
+        Ok(wait.map_or(Next::Never, |wait| Next::After(wait.try_into().unwrap_or(Duration::ZERO))))
+    }
+}
+
+/// The usage of each object of a resource beside a quota, unless the resource is not served.
+fn usages(cluster: &Cluster, resource: &str, quota: &Key) -> Option<Vec<Arc<Usage>>> {
+    cluster.catalog().stored(resource)?;
+    let objects = cluster.store.peek_all(resource, quota.namespace());
+    Some(match is_measured(resource) {
+        true => objects.iter().map(|object| Usage::stored(object)).collect(),
+        false => vec![Arc::new(Usage::of(resource, &Value::Null).ok()?); objects.len()],
+    })
+}
+
+struct Count {
+    used: Amounts,
+    /// When the count will change by itself.
+    next_lapse: Option<Timestamp>,
+}
+
+impl Count {
+    fn of(budget: &Budget, usages: impl Fn(&str) -> Option<Vec<Arc<Usage>>>, now: Timestamp) -> Self {
+        let (mut covered, mut used) = (HashMap::new(), BTreeMap::new());
+        for limit in budget.spec.hard.keys() {
+            let Some(resource) = resource_of(limit) else { continue };
+            let objects = covered.entry(resource).or_insert_with(|| {
+                usages(resource).map(|all| all.into_iter().filter(|usage| budget.covers(usage)).collect::<Vec<_>>())
+            });
+            if let Some(objects) = objects {
+                used.insert(limit.clone(), objects.iter().map(|usage| usage.amount(limit, now)).sum());
+            }
+        }
+        let lapses = covered.values().flatten().flatten().filter_map(|usage| usage.lapses);
+        Self { used, next_lapse: lapses.filter(|lapse| *lapse >= now).min() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_covers_the_served_resources_within_the_scopes() {
+        let pod = |spec| Arc::new(Usage::of("pods", &json!({"spec": spec})).unwrap());
+        let containers = json!([{"name": "c", "resources": {"requests": {"memory": "1Gi"}}}]);
+        let usages = |resource: &str| match resource {
+            "pods" => Some(vec![pod(json!({"containers": containers})), pod(json!({"activeDeadlineSeconds": 1}))]),
+            "secrets" => Some(vec![]),
+            _ => None,
+        };
+        let hard = json!({"pods": "9", "memory": "9Gi", "secrets": "9", "count/widgets.example.com": "9"});
+        for (scopes, used) in [
+            (json!([]), json!({"pods": "2", "memory": "1Gi", "secrets": "0"})),
+            (json!(["Terminating"]), json!({"pods": "1", "memory": "0", "secrets": "0"})),
+        ] {
+            let budget = serde_json::from_value(json!({"spec": {"hard": hard, "scopes": scopes}})).unwrap();
+            assert_eq!(json!(Count::of(&budget, usages, Timestamp::UNIX_EPOCH).used), used);
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Fills in the Secrets that ask for a service account's token, and deletes those whose account is gone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Controller, Next, system_client};
+use crate::api::{Cluster, DeleteOptions};
+use crate::auth::token::{Binding, Claims, Reference};
+use crate::kinds::defaults;
+use crate::kinds::optional::OptionalMap;
+use crate::kinds::secret::{ACCOUNT_NAME, TOKEN_TYPE};
+use crate::status::{Optional, Result, Status};
+use crate::store::{Event, Key, Object};
+
+const SECRETS: &str = "secrets";
+const ACCOUNTS: &str = "serviceaccounts";
+/// Not a resource: the work of taking a deleted Secret off its account's list. The name is `account/secret`.
+const LISTINGS: &str = "listings";
+const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
+/// How long a new Secret waits for an account that comes later in the same manifest.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct TokenSecrets;
+
+/// What a token Secret asks for.
+#[derive(Default)]
+struct Wish {
+    account: String,
+    /// Known once it has been filled in.
+    account_uid: Option<String>,
+    has_token: bool,
+    is_complete: bool,
+    made: Timestamp,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Step {
+    Rest,
+    Fill,
+    Wait(Duration),
+    Delete,
+}
+
+impl Wish {
+    fn of(secret: &Object) -> Arc<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Typed<'a> {
+            r#type: &'a str,
+        }
+        secret.memo(|secret| {
+            secret.view::<Typed>().ok().filter(|secret| secret.r#type == TOKEN_TYPE)?;
+            let Secret { metadata, data, .. } = secret.view().ok()?;
+            let annotation = |name| metadata.annotations.entries().get(name).filter(|text| !text.is_empty()).cloned();
+            let has = |name: &str| data.entries().get(name).is_some_and(|value| !value.0.is_empty());
+            Some(Self {
+                account: annotation(ACCOUNT_NAME)?,
+                account_uid: annotation(ACCOUNT_UID),
+                has_token: has("token"),
+                is_complete: ["token", "namespace", "ca.crt"].into_iter().all(has),
+                made: metadata.creation_timestamp?.0,
+            })
+        })
+    }
+
+    /// `account_uid` is that of the account that has the name now.
+    fn next_step(&self, account_uid: Option<&str>, now: Timestamp) -> Step {
+        let age = Duration::try_from(now.duration_since(self.made)).unwrap_or_default();
+        match (account_uid, self.account_uid.as_deref()) {
+            (None, None) if age < PATIENCE => Step::Wait(PATIENCE - age),
+            (None, _) => Step::Delete,
+            (Some(actual), Some(wanted)) if actual != wanted => Step::Delete,
+            _ if self.is_complete => Step::Rest,
+            _ => Step::Fill,
+        }
+    }
+}
+
+impl Controller for TokenSecrets {
+    const NAME: &'static str = "token-secret";
+
+    fn changed(&self, _: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
+        match (event.key.resource(), &event.old, &event.new) {
+            (SECRETS, _, Some(_)) | (ACCOUNTS, None, _) | (ACCOUNTS, _, None) => wake(event.key.clone()),
+            (SECRETS, Some(gone), None) => {
+                if let Some(wish) = &*Wish::of(gone) {
+                    wake(Key::new(LISTINGS, gone.namespace(), &format!("{}/{}", wish.account, gone.name())));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
+        cluster.store.peek_all(SECRETS, "").iter().for_each(|secret| wake(secret.key().clone()));
+    }
+
+    async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
+        match (key.resource(), key.name().split_once('/')) {
+            (LISTINGS, Some((account, secret))) => unlist(cluster, key.namespace(), account, secret).await?,
+            (ACCOUNTS, _) => {
+                for secret in cluster.store.list(SECRETS, key.namespace()) {
+                    if Option::as_ref(&Wish::of(&secret)).is_some_and(|wish| wish.account == key.name()) {
+                        tend(cluster, &secret).await?;
+                    }
+                }
+            }
+            _ => {
+                if let Some(secret) = cluster.store.get(key) {
+                    return tend(cluster, &secret).await;
+                }
+            }
+        }
+        Ok(Next::Never)
+    }
+}
+
+async fn tend(cluster: &Arc<Cluster>, secret: &Object) -> Result<Next> {
+    let wish = Wish::of(secret);
+    let Some(wish) = &*wish else { return Ok(Next::Never) };
+    let account = cluster.store.get(&Key::new(ACCOUNTS, secret.namespace(), &wish.account));
+    match (wish.next_step(account.as_deref().map(Object::uid), Timestamp::now()), account) {
+        (Step::Wait(time), _) => return Ok(Next::After(time)),
+        (Step::Delete, _) => {
+            system_client(cluster).delete(secret.key(), &DeleteOptions::as_seen(secret)).await.optional()?;
+        }
+        (Step::Fill, Some(account)) => fill(cluster, secret, wish, &account).await?,
+        _ => {}
+    }
+    Ok(Next::Never)
+}
+
+async fn fill(cluster: &Arc<Cluster>, secret: &Object, wish: &Wish, account: &Object) -> Result<()> {
+    let mut data =
+        vec![("ca.crt", cluster.installation.ca_bundle.clone()), ("namespace", secret.namespace().to_owned())];
+    if !wish.has_token {
+        let binding = Binding { secret: Some(Reference::to(secret)), ..Binding::to_account(account) };
+        let token = Claims::for_service_account(binding, Vec::new(), None).sign(&cluster.keys.tokens);
+        data.push(("token", token.map_err(Status::internal)?));
+    }
+    let fill = |newest: &mut Value| {
+        // It fails if the Secret has changed, as it may name another account by now.
+        defaults::put(newest, "metadata.resourceVersion", secret.revision().to_string());
+        let encoded = data.iter().map(|(name, text)| ((*name).to_owned(), BASE64_STANDARD.encode(text).into()));
+        defaults::merge(newest, "data", encoded);
+        defaults::merge(newest, "metadata.annotations", [(ACCOUNT_UID.to_owned(), account.uid().into())]);
+        Ok(())
+    };
+    system_client(cluster).update(secret, "", fill).await.optional().map(drop)
+}
+
+async fn unlist(cluster: &Arc<Cluster>, namespace: &str, account: &str, secret: &str) -> Result<()> {
+    let is_gone = cluster.store.peek(&Key::new(SECRETS, namespace, secret)).is_none();
+    let Some(account) = cluster.store.get(&Key::new(ACCOUNTS, namespace, account)).filter(|_| is_gone) else {
+        return Ok(());
+    };
+    let unlist = |account: &mut Value| {
+        defaults::retain(account, "secrets", |listed| listed["name"] != secret);
+        Ok(())
+    };
+    system_client(cluster).update(&account, "", unlist).await.optional().map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_lasts_as_long_as_the_very_account_that_it_was_filled_for() {
+        for (filled_for, is_complete, account, age, step) in [
+            (None, false, Some("a"), 0, Step::Fill),
+            (Some("a"), false, Some("a"), 9, Step::Fill),
+            (Some("a"), true, Some("a"), 9, Step::Rest),
+            (Some("a"), true, Some("b"), 0, Step::Delete),
+            (Some("a"), true, None, 0, Step::Delete),
+            (None, false, None, 1, Step::Wait(Duration::from_secs(2))),
+            (None, false, None, 3, Step::Delete),
+        ] {
+            let wish = Wish { account_uid: filled_for.map(String::from), is_complete, ..Wish::default() };
+            assert_eq!(
+                wish.next_step(account, Timestamp::from_second(age).unwrap()),
+                step,
+                "{filled_for:?} {account:?}"
+            );
+        }
+    }
+}
