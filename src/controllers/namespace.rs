@@ -53,7 +53,7 @@ impl Controller for NamespaceDeletion {
         let mut failures = delete_all(&client, if namespace.is_some() { next_to_go(found) } else { found }).await;
         match namespace {
             Some(namespace) => {
-                let left = next_to_go(content(cluster, key.name()));
+                let left = content(cluster, key.name());
                 report(&client, &namespace, &Progress::of(&left, &failures)).await.optional()?;
             }
             None if key.name() == NODE_LEASES && cluster.catalog().stored("leases.coordination.k8s.io").is_some() => {

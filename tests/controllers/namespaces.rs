@@ -41,7 +41,7 @@ fn pods_go_first_and_conditions_say_what_is_left() {
         roles.create("held", held(json!({})));
         secrets.create("plain", json!({}));
         namespaces.delete(&stage.namespace);
-        let first = conditions_with(stage, "Some resources are remaining: pods. has 1 resource instances");
+        let first = conditions_with(stage, "All resources successfully discovered");
         assert!(secrets.get("plain").is_some_and(|secret| !is_deleting(&secret)));
         pods.release("held");
         let remaining = "Some resources are remaining: roles.rbac.authorization.k8s.io has 1 resource instances";

@@ -13,6 +13,8 @@ const MOST_FAILURES_SHOWN: usize = 10;
 
 #[derive(Default)]
 pub struct Progress {
+    /// Kubernetes counts nothing until the pods are gone.
+    waits_for_pods: bool,
     /// Objects by `plural.group`.
     resources: BTreeMap<String, usize>,
     finalizers: BTreeMap<String, usize>,
@@ -22,8 +24,9 @@ pub struct Progress {
 
 impl Progress {
     pub fn of(left: &[Arc<Object>], failures: &[Status]) -> Self {
-        let mut progress = Self::default();
-        for object in left {
+        let waits_for_pods = left.iter().any(|object| object.key().resource() == "pods");
+        let mut progress = Self { waits_for_pods, ..Self::default() };
+        for object in left.iter().filter(|_| !waits_for_pods) {
             progress.count(object.key().resource(), object.meta().finalizers.iter().map(AsRef::as_ref));
         }
         for failure in failures {
@@ -42,7 +45,7 @@ impl Progress {
     }
 
     pub fn is_done(&self) -> bool {
-        self.resources.is_empty() && self.failures.is_empty()
+        !self.waits_for_pods && self.resources.is_empty() && self.failures.is_empty()
     }
 
     /// The words are kube-controller-manager's to the letter, or the two would keep correcting each other.
