@@ -68,7 +68,7 @@ fn usages(cluster: &Cluster, resource: &str, quota: &Key) -> Option<Vec<Arc<Usag
     let objects = cluster.store.peek_all(resource, quota.namespace());
     Some(match is_measured(resource) {
         true => objects.iter().map(|object| Usage::stored(object)).collect(),
-        false => vec![Arc::new(Usage::of(resource, &Value::Null).ok()?); objects.len()],
+        false => std::iter::repeat_n(Arc::new(Usage::of(resource, &Value::Null).ok()?), objects.len()).collect(),
     })
 }
 
