@@ -1,6 +1,7 @@
 //! Controllers. Each runs once for all tenants, woken by their changes, and writes through the ordinary write path.
 
 mod certificates;
+mod deployment;
 mod event_expiry;
 pub mod events;
 mod finalizers;
@@ -9,10 +10,12 @@ mod namespace;
 mod namespace_defaults;
 mod queue;
 mod quota;
+mod replica_set;
 mod role_aggregation;
 mod runner;
 mod storage_protection;
 mod token_secret;
+pub mod workload;
 
 use std::sync::Arc;
 
@@ -27,7 +30,7 @@ const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 
 /// Starts every controller. They end when the token is cancelled.
 pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
-    vec![
+    let system: Vec<Arc<dyn Follower>> = vec![
         Runner::start(namespace_defaults::NamespaceDefaults, stopping),
         Runner::start(namespace::NamespaceDeletion, stopping),
         Runner::start(garbage::GarbageCollector, stopping),
@@ -37,7 +40,8 @@ pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
         Runner::start(storage_protection::StorageProtection, stopping),
         Runner::start(certificates::Certificates, stopping),
         Runner::start(event_expiry::EventExpiry, stopping),
-    ]
+    ];
+    [system, workload::start(stopping)].concat()
 }
 
 /// Writes under the field manager that people know from a stock cluster.

@@ -12,7 +12,8 @@ use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::api::{Client, Cluster, Origin};
+use super::system_client;
+use crate::api::Cluster;
 use crate::kinds::defaults::{put, timestamp};
 use crate::status::{Result, Status};
 use crate::store::{Key, Object};
@@ -90,10 +91,6 @@ impl<'a> Recorder<'a> {
         join_all(writes.collect::<Vec<_>>()).await;
     }
 
-    fn client(self) -> Client {
-        Client::new(self.cluster, "kube-controller-manager", Origin::Tenant)
-    }
-
     async fn create(
         self,
         key: &Key,
@@ -115,11 +112,11 @@ impl<'a> Recorder<'a> {
             "firstTimestamp": timestamp(now), "lastTimestamp": timestamp(now),
             "source": {"component": self.component}, "reportingComponent": self.component,
         });
-        self.client().create(EVENTS, event).await.map(drop)
+        system_client(self.cluster).create(EVENTS, event).await.map(drop)
     }
 
     async fn count(self, event: &Object, entry: &Entry, now: Timestamp) -> Result<()> {
-        let client = self.client();
+        let client = system_client(self.cluster);
         let counted = client.update(event, "", |event| {
             let before = event["count"].as_i64().unwrap_or_default();
             put(event, "count", (before + i64::from(entry.times)).min(i32::MAX.into()));

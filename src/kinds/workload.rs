@@ -7,7 +7,7 @@ pub mod deployment;
 pub mod disruption_budget;
 pub mod job;
 pub mod pod_template;
-mod portion;
+pub mod portion;
 pub mod replica_set;
 pub mod replication_controller;
 pub mod stateful_set;

@@ -239,6 +239,15 @@ impl Object {
     }
 }
 
+#[cfg(test)]
+impl Object {
+    /// An object that is in no store, for the tests of decisions.
+    pub fn sample(resource: &str, value: &Value) -> Arc<Self> {
+        let key = Key::new(resource, "default", value["metadata"]["name"].as_str().unwrap_or_default());
+        Arc::new(Self::draft(key, value).unwrap())
+    }
+}
+
 impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{}", self.key, self.revision)

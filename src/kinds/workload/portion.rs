@@ -20,6 +20,25 @@ impl Portion {
         }
     }
 
+    pub fn is_percentage(&self) -> bool {
+        matches!(self.0, IntOrString::String(_))
+    }
+
+    /// How many of `total` pods this is, rounded down.
+    pub fn floor_of(&self, total: i64) -> i64 {
+        self.of(total, 0)
+    }
+
+    /// How many of `total` pods this is, rounded up.
+    pub fn ceiling_of(&self, total: i64) -> i64 {
+        self.of(total, 99)
+    }
+
+    fn of(&self, total: i64, rounding: i64) -> i64 {
+        let part = || self.figure().saturating_mul(total).saturating_add(rounding) / 100;
+        if self.is_percentage() { part() } else { self.figure() }.min(i32::MAX.into())
+    }
+
     pub fn is_zero(&self) -> bool {
         self.figure() == 0
     }

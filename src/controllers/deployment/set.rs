@@ -1,0 +1,178 @@
+//! A Deployment's ReplicaSets, and the annotations in which its history is kept.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use crate::controllers::replica_set::{Spec, Status};
+use crate::controllers::workload::template::Identity;
+use crate::controllers::workload::{Head, View, amount};
+use crate::store::Object;
+
+pub const REVISION: &str = "deployment.kubernetes.io/revision";
+/// The Deployment's size when the set was last resized, without and with its surge.
+pub const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
+pub const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
+const FORMER_REVISIONS: &str = "deployment.kubernetes.io/revision-history";
+const MAX_FORMER_REVISIONS_BYTES: usize = 2000;
+const NOT_INHERITED: [&str; 5] =
+    [REVISION, FORMER_REVISIONS, DESIRED_REPLICAS, MAX_REPLICAS, "kubectl.kubernetes.io/last-applied-configuration"];
+
+/// The annotations that a Deployment passes to its newest set.
+pub fn inherited(deployment: &Head) -> impl Iterator<Item = (&String, &String)> {
+    deployment.annotations.iter().filter(|(key, _)| !NOT_INHERITED.contains(&key.as_str()))
+}
+
+pub struct Summary {
+    pub metadata: Head,
+    pub replicas: i64,
+    pub min_ready_seconds: i64,
+    pub status: Status,
+    identity: Identity,
+}
+
+pub struct Set {
+    pub object: Arc<Object>,
+    summary: Arc<Summary>,
+}
+
+impl Deref for Set {
+    type Target = Summary;
+
+    fn deref(&self) -> &Summary {
+        &self.summary
+    }
+}
+
+impl Set {
+    pub fn new(object: Arc<Object>) -> Self {
+        let summary = object.memo(|object| {
+            let View::<Spec, Status> { metadata, spec, status } = object.view().unwrap_or_default();
+            let Spec { replicas, min_ready_seconds, template } = spec;
+            Summary { metadata, replicas, min_ready_seconds, status, identity: Identity::of(&template) }
+        });
+        Self { object, summary }
+    }
+
+    pub fn revision(&self) -> i64 {
+        self.metadata.number(REVISION).unwrap_or(0)
+    }
+
+    pub fn desired_replicas(&self) -> Option<i64> {
+        self.metadata.number(DESIRED_REPLICAS)
+    }
+
+    pub fn is_observed(&self) -> bool {
+        self.status.observed_generation >= self.object.meta().generation
+    }
+
+    /// The available pods that it is going to keep.
+    pub fn available(&self) -> i64 {
+        self.status.available_replicas.min(self.replicas)
+    }
+
+    /// The pods that it has or is going to have.
+    pub fn footprint(&self) -> i64 {
+        self.status.replicas.max(self.replicas)
+    }
+
+    /// The annotations that it needs as the newest set of a Deployment, whose revision is at least `revision`.
+    pub fn lacking_annotations(&self, deployment: &Head, revision: i64) -> Vec<(String, String)> {
+        let own = &self.metadata.annotations;
+        let differing = inherited(deployment).filter(|(key, value)| own.get(*key) != Some(value));
+        let mut lacking: Vec<_> = differing.map(|(key, value)| (key.clone(), value.clone())).collect();
+        if self.revision() < revision {
+            lacking.push((REVISION.into(), revision.to_string()));
+            if let Some(former) = own.get(REVISION) {
+                let all = own.get(FORMER_REVISIONS).map_or(former.clone(), |earlier| format!("{earlier},{former}"));
+                let mut kept = all.as_str();
+                while kept.len() > MAX_FORMER_REVISIONS_BYTES {
+                    kept = kept.split_once(',').unwrap_or_default().1;
+                }
+                lacking.push((FORMER_REVISIONS.into(), kept.into()));
+            }
+        }
+        lacking
+    }
+}
+
+pub struct Sets {
+    /// The one with the Deployment's template.
+    pub new: Option<Set>,
+    /// The others, oldest first.
+    pub old: Vec<Set>,
+}
+
+impl Sets {
+    pub fn new(mut old: Vec<Set>, template: Identity) -> Self {
+        // Creation times are whole seconds, within which many revisions can be made.
+        old.sort_by_key(|set| (set.metadata.creation_timestamp, set.revision()));
+        let new = old.iter().position(|set| set.identity == template).map(|at| old.remove(at));
+        Self { new, old }
+    }
+
+    /// The newest comes last.
+    pub fn all(&self) -> impl DoubleEndedIterator<Item = &Set> {
+        self.old.iter().chain(&self.new)
+    }
+
+    pub fn next_revision(&self) -> i64 {
+        self.old.iter().map(Set::revision).max().unwrap_or(0).saturating_add(1).min(i32::MAX.into())
+    }
+
+    /// The empty sets that are beyond the history limit.
+    pub fn expired(&self, limit: i64) -> Vec<&Set> {
+        let mut old: Vec<_> = self.old.iter().filter(|set| !set.object.meta().is_deleting()).collect();
+        old.sort_by_key(|set| set.revision());
+        old.truncate(old.len().saturating_sub(amount(limit)));
+        old.retain(|set| set.footprint() == 0 && set.is_observed());
+        old
+    }
+}
+
+#[cfg(test)]
+impl Sets {
+    /// Reads sets such as `a 3/2, new 1/0`: each has a size and a number of available pods. They were last resized when
+    /// the Deployment's size was `desired`, or `most` with its surge.
+    pub fn samples(text: &str, (desired, most): (i64, i64)) -> Self {
+        use serde_json::json;
+
+        let sets = text.split(", ").filter(|set| !set.is_empty()).zip(1..).map(|(set, revision): (_, i64)| {
+            let (name, counts) = set.split_once(' ').unwrap();
+            let counts: Vec<i64> = counts.split('/').map(|count| count.parse().unwrap()).collect();
+            let annotations = json!({
+                REVISION: revision.to_string(), DESIRED_REPLICAS: desired.to_string(), MAX_REPLICAS: most.to_string(),
+            });
+            let set = json!({
+                "metadata": {"name": name, "annotations": annotations},
+                "spec": {"replicas": counts[0], "template": name},
+                "status": {"replicas": counts[0].max(counts[1]), "availableReplicas": counts[1]},
+            });
+            Set::new(Object::sample(super::SETS, &set))
+        });
+        Self::new(sets.collect(), Identity::of(&json!("new")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_empty_sets_expire() {
+        let sets = Sets::samples("a 0/0, b 1/1, c 0/0, d 0/0, new 1/1", (1, 2));
+        let expired = |limit| sets.expired(limit).iter().map(|set| set.object.name()).collect::<String>();
+        assert_eq!([expired(0), expired(1), expired(3), expired(10)], ["acd", "ac", "a", ""]);
+    }
+
+    #[test]
+    fn a_set_that_comes_back_gets_the_next_revision() {
+        let sets = Sets::samples("new 0/0, b 1/1", (1, 2));
+        let annotations = [(REVISION, "2"), ("cause", "undo")].map(|(key, value)| (key.into(), value.into())).into();
+        let lacking = sets.new.as_ref().unwrap().lacking_annotations(&Head { annotations, ..Head::default() }, 3);
+        let expected = [("cause", "undo"), (REVISION, "3"), (FORMER_REVISIONS, "1")];
+        assert_eq!(
+            (sets.next_revision(), lacking),
+            (3, expected.map(|(key, value)| (key.into(), value.into())).into())
+        );
+    }
+}

@@ -1,0 +1,112 @@
+//! ReplicaSets and ReplicationControllers: a number of pods from one template.
+
+mod plan;
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::plan::Step;
+use super::Next;
+use super::workload::condition::{Condition, Conditions};
+use super::workload::pod::Pod;
+use super::workload::time::next_at;
+use super::workload::{Action, Kind, PODS, View, Wake, Work, Workload, count, template};
+use crate::api::Cluster;
+use crate::schema::selector::Selector;
+use crate::status::Result;
+use crate::store::{Event, Object};
+
+pub const REPLICA_FAILURE: &str = "ReplicaFailure";
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub replicas: i64,
+    pub min_ready_seconds: i64,
+    pub template: Value,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub observed_generation: i64,
+    pub replicas: i64,
+    pub fully_labeled_replicas: i64,
+    pub ready_replicas: i64,
+    pub available_replicas: i64,
+    pub conditions: Conditions,
+}
+
+/// One implementation serves both kinds.
+pub struct Replicas<const IS_SET: bool>;
+
+impl<const IS_SET: bool> Workload for Replicas<IS_SET> {
+    const COMPONENT: &'static str = if IS_SET { "replicaset-controller" } else { "replication-controller" };
+    const KIND: Kind = if IS_SET { REPLICA_SET } else { REPLICATION_CONTROLLER };
+
+    fn related(cluster: &Cluster, event: &Event, wake: Wake) {
+        if event.key.resource() == PODS {
+            Self::KIND.wake_claimants(cluster, event, wake);
+        }
+    }
+
+    fn sync(&self, work: &Work) -> impl Future<Output = Result<Next>> + Send {
+        sync(work)
+    }
+}
+
+pub const REPLICA_SET: Kind = Kind { resource: "replicasets.apps", api_version: "apps/v1", name: "ReplicaSet" };
+const REPLICATION_CONTROLLER: Kind =
+    Kind { resource: "replicationcontrollers", api_version: "v1", name: "ReplicationController" };
+
+async fn sync(work: &Work) -> Result<Next> {
+    let View::<Spec, Status> { spec, status: old, .. } = work.object.view()?;
+    let pods = work.claim_pods(&Pod::is_active).await?;
+    let step = match work.is_deleting() {
+        true => Step::Nothing,
+        false => plan::step(spec.replicas, &pods, || relatives(work), work.now),
+    };
+    let (action, outcome) = match &step {
+        Step::Create(number) => {
+            let build = |()| template::pod(&spec.template, work.name());
+            (Action::Create, work.create_pods(vec![(); *number], &build).await)
+        }
+        Step::Delete(excess) => (Action::Delete, work.delete_pods(excess).await),
+        Step::Wait(_) | Step::Nothing => (Action::Create, Ok(())),
+    };
+
+    let active: Vec<_> = work.members(PODS).into_iter().map(Pod::new).filter(Pod::is_active).collect();
+    let labels = BTreeMap::deserialize(&spec.template["metadata"]["labels"]).unwrap_or_default();
+    let labels = Selector::from_labels(&labels);
+    let mut status = Status {
+        observed_generation: work.generation(),
+        replicas: count(&active),
+        fully_labeled_replicas: count(active.iter().filter(|pod| labels.matches(&pod.object.meta().labels))),
+        ready_replicas: count(active.iter().filter(|pod| pod.is_ready())),
+        available_replicas: count(active.iter().filter(|pod| pod.is_available(spec.min_ready_seconds, work.now))),
+        conditions: old.conditions.clone(),
+    };
+    match &outcome {
+        Ok(()) => status.conditions.remove(REPLICA_FAILURE),
+        Err(why) => {
+            status.conditions.set_if_news(Condition::new(REPLICA_FAILURE, true, action.failure(), why, work.now))
+        }
+    }
+    outcome.and(work.save_status(&old, &status).await)?;
+    let pause = if let Step::Wait(until) = step { Some(until) } else { None };
+    Ok(next_at(active.iter().filter_map(|pod| pod.matures(spec.min_ready_seconds, work.now)).chain(pause)))
+}
+
+/// The pods of this set and of the others that have the same controller.
+fn relatives(work: &Work) -> Vec<Pod> {
+    fn controller(object: &Object) -> Option<&str> {
+        Some(&object.meta().controller()?.uid)
+    }
+    let Some(parent) = controller(&work.object) else { return Vec::new() };
+    let sets = work.list(work.kind.resource);
+    let family: HashSet<_> = sets.iter().filter(|set| controller(set) == Some(parent)).map(|set| set.uid()).collect();
+    let pods = work.list(PODS).into_iter().filter(|pod| controller(pod).is_some_and(|set| family.contains(set)));
+    pods.map(Pod::new).collect()
+}

@@ -1,0 +1,153 @@
+//! What the workload controllers share. They are the controllers that a tenant can turn off, and each of them looks
+//! after the objects of one resource, one [`Work`] at a time.
+
+pub mod condition;
+pub mod history;
+pub mod members;
+pub mod pod;
+pub mod template;
+pub mod time;
+mod work;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
+
+pub use self::work::{Action, MOST_WRITES, Work};
+use super::{Controller, Next, Runner, deployment, replica_set};
+use crate::api::{Cluster, Controllers, Follower};
+use crate::status::Result;
+use crate::store::{Event, Key, Object, Revision};
+
+pub const PODS: &str = "pods";
+pub const NODES: &str = "nodes";
+pub const CLAIMS: &str = "persistentvolumeclaims";
+
+pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
+    vec![
+        Runner::start(Builtin(replica_set::Replicas::<true>), stopping),
+        Runner::start(Builtin(replica_set::Replicas::<false>), stopping),
+        Runner::start(Builtin(deployment::Deployments), stopping),
+    ]
+}
+
+pub type Wake<'a> = &'a mut dyn FnMut(Key);
+
+/// A resource whose objects control others.
+#[derive(Clone, Copy)]
+pub struct Kind {
+    /// Its name in the store.
+    pub resource: &'static str,
+    pub api_version: &'static str,
+    pub name: &'static str,
+}
+
+pub trait Workload: Send + Sync + 'static {
+    /// The source of its Events.
+    const COMPONENT: &'static str;
+    const KIND: Kind;
+
+    /// Whether one of its objects can need anything at all. It must be quick.
+    fn concerns(_object: &Object) -> bool {
+        true
+    }
+
+    /// Names its objects on which a change to another resource bears.
+    fn related(_cluster: &Cluster, _event: &Event, _wake: Wake) {}
+
+    /// Names objects that are gone, and may have left something for [`Self::gone`].
+    fn left_behind(_cluster: &Cluster, _wake: Wake) {}
+
+    fn sync(&self, work: &Work) -> impl Future<Output = Result<Next>> + Send;
+
+    fn gone(&self, _cluster: &Arc<Cluster>, _key: &Key) -> impl Future<Output = Result<()>> + Send {
+        std::future::ready(Ok(()))
+    }
+}
+
+/// Runs a workload controller for the tenants that have not turned them off.
+struct Builtin<W>(W);
+
+fn is_on(cluster: &Cluster) -> bool {
+    cluster.settings.load().controllers == Controllers::Builtin
+}
+
+impl<W: Workload> Controller for Builtin<W> {
+    const NAME: &'static str = W::COMPONENT;
+
+    fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
+        // The settings are read last, because most events name nothing.
+        let mut wake = |key| {
+            if is_on(cluster) {
+                wake(key);
+            }
+        };
+        if event.key.resource() != W::KIND.resource {
+            W::related(cluster, event, &mut wake);
+        } else if event.object().is_some_and(|object| W::concerns(object)) {
+            wake(event.key.clone());
+        }
+    }
+
+    fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
+        if is_on(cluster) {
+            let objects = cluster.store.peek_all(W::KIND.resource, "");
+            let own = objects.iter().filter(|object| !is_default(object) && W::concerns(object));
+            own.for_each(|object| wake(object.key().clone()));
+            W::left_behind(cluster, wake);
+        }
+    }
+
+    async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
+        match cluster.store.get(key) {
+            _ if !is_on(cluster) => Ok(Next::Never),
+            Some(object) => self.0.sync(&Work::new(cluster, W::COMPONENT, W::KIND, object)).await,
+            None => self.0.gone(cluster, key).await.map(|()| Next::Never),
+        }
+    }
+}
+
+/// Whether this is one of the objects that every tenant starts with, unchanged.
+pub fn is_default(object: &Object) -> bool {
+    object.revision() == Revision::BASE
+}
+
+/// A typed view that skips the costly parts of `metadata`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct View<Spec: Default, Status: Default> {
+    pub metadata: Head,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Head {
+    pub annotations: BTreeMap<String, String>,
+    pub creation_timestamp: Timestamp,
+    pub deletion_grace_period_seconds: Option<i64>,
+}
+
+impl Head {
+    /// An annotation that holds a number.
+    pub fn number(&self, annotation: &str) -> Option<i64> {
+        self.annotations.get(annotation)?.parse::<i32>().ok().map(i64::from)
+    }
+}
+
+/// The part of an object that a view does not read.
+pub type Unread = serde::de::IgnoredAny;
+
+/// How many items there are, as objects count them.
+pub fn count<T>(items: impl IntoIterator<Item = T>) -> i64 {
+    items.into_iter().map(|_| 1).sum()
+}
+
+/// A count as a number of items to take, where less than none is none.
+pub fn amount(count: i64) -> usize {
+    usize::try_from(count).unwrap_or_default()
+}

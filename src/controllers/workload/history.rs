@@ -1,0 +1,107 @@
+//! The ControllerRevisions that hold a StatefulSet's or a DaemonSet's past templates.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::pod::Pod;
+use super::template::{self, Identity};
+use super::{Work, amount};
+use crate::kinds::defaults::{self, put};
+use crate::status::Result;
+use crate::store::Object;
+
+pub const REVISIONS: &str = "controllerrevisions.apps";
+/// Says which revision a pod was made from.
+pub const REVISION_LABEL: &str = "controller-revision-hash";
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Stored {
+    revision: i64,
+    /// A patch of the owner, which `kubectl rollout undo` sends as it is.
+    data: Value,
+}
+
+#[derive(Clone)]
+pub struct Revision {
+    pub object: Arc<Object>,
+    number: i64,
+    identity: Identity,
+}
+
+impl Revision {
+    fn new(object: Arc<Object>) -> Self {
+        let (number, identity) = *object.memo(|object| {
+            let stored: Stored = object.view().unwrap_or_default();
+            (stored.revision, Identity::of(&stored.data["spec"]["template"]))
+        });
+        Self { object, number, identity }
+    }
+
+    pub fn template(&self) -> Result<Value> {
+        Ok(defaults::remove(&mut self.object.view::<Stored>()?.data, "spec.template").unwrap_or_default())
+    }
+}
+
+pub struct History {
+    /// The revision of the present template.
+    pub latest: Revision,
+    /// The others, oldest first.
+    pub earlier: Vec<Revision>,
+    pub collisions: i64,
+}
+
+impl History {
+    /// Finds the owner's revisions, and sees to it that the last of them is that of `template`.
+    pub async fn record(work: &Work, template: &Value, hash_label: &str, mut collisions: i64) -> Result<Self> {
+        let mut earlier: Vec<_> = work.claim(REVISIONS, &|_| true).await?.into_iter().map(Revision::new).collect();
+        earlier.sort_by_key(|revision| revision.number);
+        let identity = Identity::of(template);
+        let same = earlier.iter().rposition(|revision| revision.identity == identity).map(|at| earlier.remove(at));
+        let number = earlier.last().map_or(1, |last| last.number.saturating_add(1));
+        let latest = match same {
+            Some(same) if same.number >= number => same.object,
+            Some(same) => {
+                let renumbered = work.update(&same.object, "", &|stored| put(stored, "revision", number)).await?;
+                renumbered.unwrap_or(same.object)
+            }
+            None => {
+                while work.get(REVISIONS, &template::hashed_name(work.name(), &identity.hash(collisions))).is_some() {
+                    collisions += 1;
+                }
+                let hash = identity.hash(collisions);
+                let mut revision = json!({"revision": number, "data": {"spec": {"template": template}}});
+                put(&mut revision, "data.spec.template.$patch", "replace");
+                put(&mut revision, "metadata.name", template::hashed_name(work.name(), &hash));
+                defaults::copy(&mut revision, "metadata.annotations", &work.object.view()?);
+                defaults::copy(&mut revision, "metadata.labels", template);
+                template::label(&mut revision, hash_label, hash);
+                work.create_member(REVISIONS, revision).await?
+            }
+        };
+        Ok(Self { latest: Revision::new(latest), earlier, collisions })
+    }
+
+    /// Deletes the oldest revisions beyond `limit`, not counting those that pods have or that are named in `kept`.
+    /// `label` gives what a revision's pods are labelled with.
+    pub async fn trim(
+        &self,
+        work: &Work,
+        limit: i64,
+        (pods, kept): (&[Pod], &str),
+        label: fn(&Object) -> Option<&str>,
+    ) -> Result<()> {
+        if self.earlier.len() <= amount(limit) {
+            return Ok(());
+        }
+        let is_unused = |revision: &&Revision| {
+            let own = label(&revision.object);
+            revision.object.name() != kept && pods.iter().all(|pod| pod.label(REVISION_LABEL) != own)
+        };
+        let excess = self.earlier.iter().rev().filter(is_unused).skip(amount(limit));
+        let deletions: Vec<_> = excess.map(|revision| work.delete(&revision.object, None)).collect();
+        work.batch(deletions).await
+    }
+}

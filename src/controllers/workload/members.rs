@@ -1,0 +1,200 @@
+//! Which objects belong to a controller: selectors, adoption and release, and whom a member's change wakes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::pod::Pod;
+use super::{Kind, MOST_WRITES, PODS, Unread, View, Wake, Work};
+use crate::api::Cluster;
+use crate::kinds::defaults;
+use crate::schema::selector::Selector;
+use crate::status::{Result, Status};
+use crate::store::{Event, Key, Object};
+
+/// An object's `spec.selector`. With none, it selects nothing.
+pub struct Selection(Option<Selector>);
+
+impl Selection {
+    pub fn of(object: &Object) -> Arc<Self> {
+        object.memo(|object| Self(Self::read(object)))
+    }
+
+    fn read(object: &Object) -> Option<Selector> {
+        #[derive(Default, Deserialize)]
+        struct Spec<S> {
+            selector: Option<S>,
+        }
+        if matches!(object.key().resource(), "services" | "replicationcontrollers") {
+            let labels = object.view::<View<Spec<BTreeMap<String, String>>, Unread>>().ok()?.spec.selector?;
+            (!labels.is_empty()).then(|| Selector::from_labels(&labels))
+        } else {
+            Selector::from_api(&object.view::<View<Spec<LabelSelector>, Unread>>().ok()?.spec.selector?).ok()
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn matches(&self, object: &Object) -> bool {
+        self.0.as_ref().is_some_and(|selector| selector.matches(&object.meta().labels))
+    }
+}
+
+impl Kind {
+    pub fn reference(self, owner: &Object) -> Value {
+        json!({
+            "apiVersion": self.api_version, "kind": self.name, "name": owner.name(), "uid": owner.uid(),
+            "controller": true, "blockOwnerDeletion": true,
+        })
+    }
+
+    /// The object of this kind that a member names as its controller.
+    pub fn controller_of(self, member: &Object) -> Option<Key> {
+        let owner = member.meta().controller().filter(|owner| owner.kind == self.name)?;
+        (owner.api_version == self.api_version).then(|| Key::new(self.resource, member.namespace(), &owner.name))
+    }
+
+    /// Wakes the controller that a member has or had.
+    pub fn wake_controller(self, event: &Event, wake: Wake) {
+        let [old, new] = [&event.old, &event.new].map(|member| self.controller_of(member.as_ref()?));
+        old.filter(|old| Some(old) != new.as_ref()).into_iter().chain(new).for_each(wake);
+    }
+
+    /// As [`Self::wake_controller`], and also those that could adopt a new orphan.
+    pub fn wake_claimants(self, cluster: &Cluster, event: &Event, wake: Wake) {
+        self.wake_controller(event, wake);
+        let Some(new) = event.new.as_ref().filter(|new| new.meta().controller().is_none()) else { return };
+        let was_offered =
+            |old: &Arc<Object>| old.meta().controller().is_none() && old.meta().labels == new.meta().labels;
+        if !event.old.as_ref().is_some_and(was_offered) {
+            self.wake_selectors(cluster, event, wake);
+        }
+    }
+
+    /// Wakes the objects of this kind that select what has changed, or did so before.
+    pub fn wake_selectors(self, cluster: &Cluster, event: &Event, wake: Wake) {
+        for object in cluster.store.peek_all(self.resource, event.key.namespace()) {
+            let selection = Selection::of(&object);
+            if event.old.iter().chain(&event.new).any(|changed| selection.matches(changed)) {
+                wake(object.key().clone());
+            }
+        }
+    }
+
+    pub fn wake_all(self, cluster: &Cluster, wake: Wake) {
+        cluster.store.peek_all(self.resource, "").iter().for_each(|object| wake(object.key().clone()));
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Claim {
+    Keep,
+    Adopt,
+    Release,
+    Ignore,
+}
+
+fn claim(owner: &Object, selection: &Selection, object: &Object) -> Claim {
+    let is_leaving = owner.meta().is_deleting();
+    match object.meta().controller() {
+        Some(other) if other.uid != owner.uid() => Claim::Ignore,
+        Some(_) if selection.matches(object) => Claim::Keep,
+        Some(_) if !is_leaving => Claim::Release,
+        None if !is_leaving && !object.meta().is_deleting() && selection.matches(object) => Claim::Adopt,
+        _ => Claim::Ignore,
+    }
+}
+
+impl Work {
+    /// The objects that this one controls and selects.
+    pub fn members(&self, resource: &str) -> Vec<Arc<Object>> {
+        let (selection, mut objects) = (Selection::of(&self.object), self.list(resource));
+        objects.retain(|object| claim(&self.object, &selection, object) == Claim::Keep);
+        objects
+    }
+
+    /// [`Self::members`], after adopting the `eligible` orphans that it selects and releasing what it no longer does.
+    pub async fn claim(
+        &self,
+        resource: &str,
+        eligible: &(dyn Fn(&Arc<Object>) -> bool + Sync),
+    ) -> Result<Vec<Arc<Object>>> {
+        let selection = Selection::of(&self.object);
+        let (mut kept, mut transfers) = (Vec::new(), Vec::new());
+        for object in self.list(resource) {
+            match claim(&self.object, &selection, &object) {
+                Claim::Keep => kept.push(object),
+                Claim::Adopt if eligible(&object) => transfers.push(self.transfer(object, Claim::Adopt)),
+                Claim::Release => transfers.push(self.transfer(object, Claim::Release)),
+                Claim::Adopt | Claim::Ignore => {}
+            }
+        }
+        if transfers.is_empty() {
+            return Ok(kept);
+        }
+        let is_all = transfers.len() <= MOST_WRITES;
+        self.batch(transfers).await?;
+        // To go on with some orphans left out would make duplicates of them.
+        match is_all && !self.is_overtaken() {
+            true => Ok(self.members(resource)),
+            false => Err(Status::unavailable("there is more to adopt or release")),
+        }
+    }
+
+    pub async fn claim_pods(&self, eligible: &(dyn Fn(&Pod) -> bool + Sync)) -> Result<Vec<Pod>> {
+        let pods = self.claim(PODS, &|pod| eligible(&Pod::new(pod.clone()))).await?;
+        Ok(pods.into_iter().map(Pod::new).collect())
+    }
+
+    async fn transfer(&self, object: Arc<Object>, claim: Claim) -> Result<()> {
+        // An owner that is being deleted must not take back what the garbage collector has just orphaned.
+        if self.is_overtaken() {
+            return Ok(());
+        }
+        let change = |member: &mut Value| {
+            if let Some(Value::Array(owners)) = defaults::get_mut(member, "metadata.ownerReferences") {
+                owners.retain(|owner| owner["uid"] != self.object.uid());
+            }
+            if claim == Claim::Adopt {
+                defaults::push(member, "metadata.ownerReferences", self.reference());
+            }
+        };
+        self.revise(&object, "", &change).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn members_are_kept_adopted_and_released() {
+        let object = |resource, app, owner: &str, deleting: bool| {
+            let owners: &[Value] = if owner.is_empty() { &[] } else { &[json!({"uid": owner, "controller": true})] };
+            let deleted = deleting.then_some("2025-01-01T00:00:00Z");
+            let metadata =
+                json!({"uid": "me", "labels": {"app": app}, "ownerReferences": owners, "deletionTimestamp": deleted});
+            Object::sample(resource, &json!({"metadata": metadata, "spec": {"selector": {"app": "web"}}}))
+        };
+        for (owner_is_deleting, app, controller, is_deleting, expected) in [
+            (false, "web", "me", false, Claim::Keep),
+            (true, "web", "me", true, Claim::Keep),
+            (false, "db", "me", false, Claim::Release),
+            (true, "db", "me", false, Claim::Ignore),
+            (false, "web", "", false, Claim::Adopt),
+            (true, "web", "", false, Claim::Ignore),
+            (false, "web", "", true, Claim::Ignore),
+            (false, "db", "", false, Claim::Ignore),
+            (false, "web", "other", false, Claim::Ignore),
+        ] {
+            let owner = object("replicationcontrollers", "", "", owner_is_deleting);
+            let found = claim(&owner, &Selection::of(&owner), &object(PODS, app, controller, is_deleting));
+            assert_eq!(found, expected, "{owner_is_deleting} {app} {controller} {is_deleting}");
+        }
+    }
+}

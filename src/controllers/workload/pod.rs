@@ -1,0 +1,196 @@
+//! What controllers need to know of a pod, parsed once a revision.
+
+use std::cmp::Reverse;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::View;
+use super::condition::Conditions;
+use super::time::after;
+use crate::store::Object;
+
+/// A pod that has ended is replaced in its place no sooner than this after its creation, so that one that a node
+/// rejects at once does not come and go at full speed.
+const SHORTEST_LIFE_SECONDS: i64 = 2;
+
+/// In the order of their worth.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub enum Phase {
+    Failed,
+    Succeeded,
+    #[default]
+    Pending,
+    Unknown,
+    Running,
+}
+
+#[derive(Debug, Default)]
+pub struct Summary {
+    pub phase: Phase,
+    /// Empty until it is scheduled.
+    pub node: CompactString,
+    pub created: Timestamp,
+    pub ready_since: Option<Timestamp>,
+    /// Of the container that has had the most.
+    restarts: i64,
+    deletion_cost: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: CompactString,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: CompactString,
+    conditions: Conditions,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    restart_count: i64,
+}
+
+impl Summary {
+    fn read(pod: &Object) -> Self {
+        let View::<Spec, Status> { metadata, spec, status } = pod.view().unwrap_or_default();
+        Self {
+            phase: serde_json::from_value(status.phase.as_str().into()).unwrap_or_default(),
+            node: spec.node_name,
+            created: metadata.creation_timestamp,
+            ready_since: status.conditions.holding("Ready").map(|ready| ready.last_transition_time.unwrap_or_default()),
+            restarts: status.container_statuses.iter().map(|container| container.restart_count).max().unwrap_or(0),
+            deletion_cost: metadata.number("controller.kubernetes.io/pod-deletion-cost").unwrap_or(0),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Pod {
+    pub object: Arc<Object>,
+    summary: Arc<Summary>,
+}
+
+impl Deref for Pod {
+    type Target = Summary;
+
+    fn deref(&self) -> &Summary {
+        &self.summary
+    }
+}
+
+impl Pod {
+    pub fn new(object: Arc<Object>) -> Self {
+        Self { summary: object.memo(Summary::read), object }
+    }
+
+    pub fn name(&self) -> &str {
+        self.object.name()
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.object.meta().labels.get(key)
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.object.meta().is_deleting()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.phase <= Phase::Succeeded
+    }
+
+    pub fn is_active(&self) -> bool {
+        !self.has_ended() && !self.is_deleting()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready_since.is_some()
+    }
+
+    /// When it will have been ready for long enough, if that is still to come.
+    pub fn matures(&self, min_ready_seconds: i64, now: Timestamp) -> Option<Timestamp> {
+        Some(after(self.ready_since?, min_ready_seconds)).filter(|moment| min_ready_seconds > 0 && *moment > now)
+    }
+
+    pub fn is_available(&self, min_ready_seconds: i64, now: Timestamp) -> bool {
+        self.is_ready() && self.matures(min_ready_seconds, now).is_none()
+    }
+
+    /// When a pod that has ended may give way to another, if that is still to come.
+    pub fn rests_until(&self, now: Timestamp) -> Option<Timestamp> {
+        Some(after(self.created, SHORTEST_LIFE_SECONDS)).filter(|moment| self.has_ended() && *moment > now)
+    }
+
+    /// Orders pods so that the one least missed comes first. `neighbours` counts its like on the same node.
+    pub fn worth(&self, neighbours: usize, now: Timestamp) -> impl Ord + use<> {
+        // Ages count only by their order of magnitude, so that restarts can decide between pods of about one age.
+        let age = |since: Timestamp| now.duration_since(since).as_nanos().checked_ilog2();
+        let state = (!self.node.is_empty(), self.phase, self.is_ready(), self.deletion_cost, Reverse(neighbours));
+        (state, self.ready_since.map(age), Reverse(self.restarts), Reverse(self.created))
+    }
+}
+
+#[cfg(test)]
+impl Pod {
+    /// Reads pods such as `web-0 ready @node v2, web-1 failed deleting`. After the name come: a state, a node, a
+    /// revision, `created=`, `since=`, `restarts=`, `cost=`, `exit=`, and for Jobs `tracked`, `index=` and `failures=`.
+    pub fn samples(text: &str) -> Vec<Self> {
+        text.split(',').filter(|pod| !pod.trim().is_empty()).map(Self::sample).collect()
+    }
+
+    fn sample(text: &str) -> Self {
+        use serde_json::json;
+
+        use crate::kinds::defaults::{merge, put};
+
+        let words: Vec<_> = text.split_whitespace().collect();
+        let value = |key| words.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix('='));
+        let number = |key| value(key).map_or(0, |number| number.parse::<i64>().unwrap());
+        let time = |key| super::time::second(number(key));
+        let ended = value("exit").map(|_| json!({"exitCode": number("exit"), "finishedAt": time("since")}));
+        let mut pod = json!({
+            "metadata": {"name": words[0], "uid": words[0], "creationTimestamp": time("created")},
+            "status": {
+                "containerStatuses": [{"name": "main", "restartCount": number("restarts"), "state": {"terminated": ended}}],
+                "conditions": [{
+                    "type": "Ready", "status": if words.contains(&"ready") { "True" } else { "False" },
+                    "lastTransitionTime": time("since"),
+                }],
+            },
+        });
+        let annotations = [
+            ("cost", "controller.kubernetes.io/pod-deletion-cost"),
+            ("index", "batch.kubernetes.io/job-completion-index"),
+            ("failures", "batch.kubernetes.io/job-index-failure-count"),
+        ];
+        let given = annotations.into_iter().filter_map(|(word, key)| Some((key.into(), value(word)?.into())));
+        merge(&mut pod, "metadata.annotations", given);
+        for word in &words[1..] {
+            match *word {
+                "ready" | "running" => put(&mut pod, "status.phase", "Running"),
+                "failed" => put(&mut pod, "status.phase", "Failed"),
+                "succeeded" => put(&mut pod, "status.phase", "Succeeded"),
+                "deleting" => put(&mut pod, "metadata.deletionTimestamp", json!(time("since"))),
+                "tracked" => put(&mut pod, "metadata.finalizers", json!(["batch.kubernetes.io/job-tracking"])),
+                "v1" | "v2" => put(&mut pod, "metadata.labels.controller-revision-hash", *word),
+                _ if word.starts_with('@') => put(&mut pod, "spec.nodeName", &word[1..]),
+                _ => assert!(*word == "pending" || word.contains('='), "{word}"),
+            }
+        }
+        Self::new(Object::sample(super::PODS, &pod))
+    }
+
+    pub fn names<'a>(pods: impl IntoIterator<Item = &'a Self>) -> String {
+        pods.into_iter().map(Self::name).collect::<Vec<_>>().join(" ")
+    }
+}

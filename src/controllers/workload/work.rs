@@ -1,0 +1,205 @@
+//! One look at one object, and the writes that follow from it.
+
+use std::sync::Arc;
+
+use futures::future::{BoxFuture, join_all};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::pod::Pod;
+use super::{Kind, PODS, time};
+use crate::api::{Client, Cluster, DeleteOptions};
+use crate::controllers::events::{Recorder, Severity};
+use crate::controllers::system_client;
+use crate::kinds::{Propagation, defaults};
+use crate::status::{Optional, Result};
+use crate::store::{Key, Object};
+
+/// The most writes of one sort in one look. Their events bring the controller back for the rest, after others' turns.
+pub const MOST_WRITES: usize = 512;
+const LARGEST_BATCH: usize = 128;
+
+pub struct Work {
+    pub cluster: Arc<Cluster>,
+    pub object: Arc<Object>,
+    pub kind: Kind,
+    /// To the second, as objects hold times.
+    pub now: Timestamp,
+    component: &'static str,
+    client: Client,
+}
+
+/// What a batch of writes does, for the reasons of its Events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Create,
+    Delete,
+}
+
+impl Action {
+    pub fn failure(self) -> &'static str {
+        match self {
+            Self::Create => "FailedCreate",
+            Self::Delete => "FailedDelete",
+        }
+    }
+
+    fn success(self) -> &'static str {
+        match self {
+            Self::Create => "SuccessfulCreate",
+            Self::Delete => "SuccessfulDelete",
+        }
+    }
+}
+
+impl Work {
+    pub(super) fn new(cluster: &Arc<Cluster>, component: &'static str, kind: Kind, object: Arc<Object>) -> Self {
+        let (client, now) = (system_client(cluster), time::whole(Timestamp::now()));
+        Self { cluster: cluster.clone(), object, kind, now, component, client }
+    }
+
+    pub fn name(&self) -> &str {
+        self.object.name()
+    }
+
+    pub fn generation(&self) -> i64 {
+        self.object.meta().generation
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.object.meta().is_deleting()
+    }
+
+    /// An object in the same namespace.
+    pub fn get(&self, resource: &str, name: &str) -> Option<Arc<Object>> {
+        self.cluster.store.get(&Key::new(resource, self.object.namespace(), name))
+    }
+
+    /// The objects in the same namespace.
+    pub fn list(&self, resource: &str) -> Vec<Arc<Object>> {
+        self.cluster.store.list(resource, self.object.namespace())
+    }
+
+    pub fn controls(&self, other: &Object) -> bool {
+        other.meta().controller().is_some_and(|owner| owner.uid == self.object.uid())
+    }
+
+    /// The owner reference that makes this object another's controller.
+    pub fn reference(&self) -> Value {
+        self.kind.reference(&self.object)
+    }
+
+    /// Whether the object has been deleted or respecified since this look began.
+    pub fn is_overtaken(&self) -> bool {
+        let newest = self.cluster.store.peek(self.object.key());
+        newest.is_none_or(|newest| newest.uid() != self.object.uid() || newest.meta().generation != self.generation())
+    }
+
+    pub fn events(&self) -> Recorder<'_> {
+        Recorder::new(&self.cluster, self.component)
+    }
+
+    /// Creates an object in the same namespace.
+    pub fn create<'a>(&'a self, resource: &'a str, mut object: Value) -> BoxFuture<'a, Result<Arc<Object>>> {
+        defaults::put(&mut object, "metadata.namespace", self.object.namespace());
+        Box::pin(self.client.create(resource, object))
+    }
+
+    /// Creates an object that this one controls.
+    pub fn create_member<'a>(&'a self, resource: &'a str, mut object: Value) -> BoxFuture<'a, Result<Arc<Object>>> {
+        defaults::put(&mut object, "metadata.ownerReferences", json!([self.reference()]));
+        self.create(resource, object)
+    }
+
+    /// Changes the newest revision of an object. Gives nothing if it is gone.
+    pub fn update<'a>(
+        &'a self,
+        object: &'a Object,
+        subresource: &'a str,
+        change: &'a (dyn Fn(&mut Value) + Sync),
+    ) -> BoxFuture<'a, Result<Option<Arc<Object>>>> {
+        let change = move |newest: &mut Value| {
+            change(newest);
+            Ok(())
+        };
+        Box::pin(async move { Ok(self.client.update(object, subresource, change).await.optional()?.flatten()) })
+    }
+
+    /// As [`Self::update`], but a conflict if the object has changed since it was read.
+    pub async fn revise(
+        &self,
+        object: &Object,
+        subresource: &str,
+        change: &(dyn Fn(&mut Value) + Sync),
+    ) -> Result<Option<Arc<Object>>> {
+        let change = |newest: &mut Value| {
+            change(newest);
+            defaults::put(newest, "metadata.resourceVersion", object.revision().to_string());
+        };
+        self.update(object, subresource, &change).await
+    }
+
+    /// Deletes an object, unless it is gone already.
+    pub fn delete<'a>(&'a self, object: &'a Object, propagation: Option<Propagation>) -> BoxFuture<'a, Result<()>> {
+        let options = DeleteOptions { propagation, ..DeleteOptions::only(object) };
+        Box::pin(async move { self.client.delete(object.key(), &options).await.optional().map(drop) })
+    }
+
+    pub async fn save_status<S: Serialize + PartialEq>(&self, old: &S, new: &S) -> Result<()> {
+        if old != new {
+            let status = serde_json::to_value(new)?;
+            self.revise(&self.object, "status", &|object| defaults::put(object, "status", status.clone())).await?;
+        }
+        Ok(())
+    }
+
+    /// Runs writes in batches that double, so that they share the log's syncs, and yet a refusal that would meet them
+    /// all costs only one. It stops at a failure, or once this look is out of date.
+    async fn slow_start<T>(&self, writes: Vec<impl Future<Output = Result<T>>>) -> (Vec<T>, Result<()>) {
+        let (mut writes, mut done, mut outcome) = (writes.into_iter().take(MOST_WRITES), Vec::new(), Ok(()));
+        while writes.len() > 0 && outcome.is_ok() && (done.is_empty() || !self.is_overtaken()) {
+            for result in join_all(writes.by_ref().take((done.len() + 1).min(LARGEST_BATCH))).await {
+                outcome = outcome.and(result.map(|value| done.push(value)));
+            }
+        }
+        (done, outcome)
+    }
+
+    /// Does up to [`MOST_WRITES`] writes, in growing batches.
+    pub async fn batch<T>(&self, writes: Vec<impl Future<Output = Result<T>>>) -> Result<()> {
+        self.slow_start(writes).await.1
+    }
+
+    /// As [`Self::batch`], with Events: the message that each write gives, and `preface` before a failure's.
+    pub async fn perform(
+        &self,
+        action: Action,
+        preface: &str,
+        writes: Vec<impl Future<Output = Result<String>>>,
+    ) -> Result<()> {
+        let (messages, outcome) = self.slow_start(writes).await;
+        self.events().record(&self.object, Severity::Normal, action.success(), messages).await;
+        if let Err(refusal) = &outcome {
+            self.events().warning(&self.object, action.failure(), format!("{preface}{refusal}")).await;
+        }
+        outcome
+    }
+
+    /// Creates a pod for each item. Each is built only when its turn comes.
+    pub async fn create_pods<T: Send>(&self, items: Vec<T>, build: &(dyn Fn(T) -> Value + Sync)) -> Result<()> {
+        let create = |item| async move {
+            let pod = self.create_member(PODS, build(item)).await?;
+            Ok(format!("Created pod: {}", pod.name()))
+        };
+        self.perform(Action::Create, "Error creating: ", items.into_iter().map(create).collect()).await
+    }
+
+    pub async fn delete_pods(&self, pods: &[&Pod]) -> Result<()> {
+        let deletions = pods.iter().take(MOST_WRITES).map(|pod| async move {
+            self.delete(&pod.object, None).await.map(|()| format!("Deleted pod: {}", pod.name()))
+        });
+        let deletions: Vec<_> = deletions.collect();
+        self.perform(Action::Delete, "Error deleting: ", deletions).await
+    }
+}
