@@ -15,12 +15,12 @@ use crate::kinds::defaults::{
 };
 
 pub fn create(pod: &mut Value, now: Timestamp) {
-    let metadata = pod["metadata"].clone();
+    let [labels, annotations] = ["labels", "annotations"].map(|field| pod["metadata"][field].clone());
     let Some(spec) = get_mut(pod, "spec") else { return };
     gated::drop_from_spec(spec);
     defaults::mirror_service_account(spec);
-    add_label_keys_to_selectors(spec, &metadata["labels"]);
-    copy_app_armor_annotations(spec, &metadata["annotations"]);
+    add_label_keys_to_selectors(spec, &labels);
+    copy_app_armor_annotations(spec, &annotations);
 
     let qos_class = resources::qos_class(&PodSpec::deserialize(&*spec).unwrap_or_default());
     let mut status = json!({"phase": "Pending", "qosClass": qos_class});

@@ -50,8 +50,9 @@ impl Kind for DaemonSets {
     fn set_defaults(object: &mut Value) {
         set(object, "spec.revisionHistoryLimit", 10);
         set_if_zero(object, "spec.updateStrategy.type", "RollingUpdate");
-        if text(object, "spec.updateStrategy.type") == "RollingUpdate" {
-            set(object, "spec.updateStrategy.rollingUpdate.maxUnavailable", 1);
+        let rolls = text(object, "spec.updateStrategy.type") == "RollingUpdate";
+        if rolls || get(object, "spec.updateStrategy.rollingUpdate").is_some() {
+            set(object, "spec.updateStrategy.rollingUpdate.maxUnavailable", i32::from(rolls));
             set(object, "spec.updateStrategy.rollingUpdate.maxSurge", 0);
         }
         Template::set_defaults(object, TEMPLATE);

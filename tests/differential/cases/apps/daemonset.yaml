@@ -19,6 +19,7 @@ create:
   - metadata.annotations: {deprecated.daemonset.template.generation: "7"}
   - {spec.revisionHistoryLimit: -1, spec.minReadySeconds: -1}
   - spec.updateStrategy.type: OnDelete
+  - spec.updateStrategy: {type: OnDelete, rollingUpdate: {}}
   - spec.updateStrategy.type: x
   - spec.updateStrategy.rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
   - spec.updateStrategy.rollingUpdate: {maxSurge: 101%, maxUnavailable: -1}
