@@ -8,4 +8,4 @@ update:
   - data.spec.a: c
 table:
   - {}
-  - metadata.ownerReferences: [{apiVersion: apps/v1, kind: DaemonSet, name: a, uid: a, controller: true}]
+  - metadata.ownerReferences: [{apiVersion: example.com/v1, kind: Database, name: a, uid: a, controller: true}]
