@@ -6,6 +6,7 @@ mod catalog;
 mod client;
 mod cluster;
 mod components;
+pub mod custom;
 mod discovery;
 mod filter;
 pub mod health;
@@ -69,10 +70,12 @@ pub async fn serve(request: Authorized) -> Result<Response> {
         return serve_path(&request).await;
     };
     let resource = request.cluster.catalog().route(target)?;
-    let Some(warning) = resource.deprecation() else { return serve_resource(request, resource).await };
+    let Some(warning) = resource.deprecation().map(String::from) else {
+        return serve_resource(request, resource).await;
+    };
     let mut response =
         Box::pin(serve_resource(request, resource)).await.unwrap_or_else(|status| reply::failure(&status));
-    reply::add_warnings(&mut response, &[warning.to_owned()]);
+    reply::add_warnings(&mut response, &[warning]);
     Ok(response)
 }
 
@@ -87,8 +90,8 @@ async fn serve_resource(request: Authorized, resource: Arc<Resource>) -> Result<
     }
     match verb {
         _ if resource.storage == components::RESOURCE => components::serve(&request, &resource),
-        Verb::Get => list::get(&request, &resource),
-        Verb::List => list::list(&request, &resource),
+        Verb::Get => list::get(&request, &resource).await,
+        Verb::List => Box::pin(list::list(&request, &resource)).await,
         Verb::Watch => watch::serve(request, resource),
         Verb::Create if !resource.is_stored() => Box::pin(reviews::serve(request, resource)).await,
         _ => Box::pin(verbs::write(request, resource)).await,

@@ -3,6 +3,7 @@
 mod certificates;
 mod deployment;
 mod event_expiry;
+mod definitions;
 pub mod events;
 mod finalizers;
 mod garbage;
@@ -31,6 +32,7 @@ const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 /// Starts every controller. They end when the token is cancelled.
 pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
     let system: Vec<Arc<dyn Follower>> = vec![
+        Runner::start(definitions::Definitions, stopping),
         Runner::start(namespace_defaults::NamespaceDefaults, stopping),
         Runner::start(namespace::NamespaceDeletion, stopping),
         Runner::start(garbage::GarbageCollector, stopping),

@@ -10,8 +10,10 @@ pub mod claim;
 mod component_status;
 pub mod conditions;
 mod config_map;
+pub mod custom;
 mod decode;
 pub mod defaults;
+pub mod definition;
 mod devices;
 mod endpoints;
 pub mod event;
@@ -71,6 +73,7 @@ static KINDS: &[(&str, &str, &str, &dyn Strategy)] = &[
     ("admissionregistration.k8s.io", "v1", "ValidatingAdmissionPolicy", &admission::Policies),
     ("admissionregistration.k8s.io", "v1", "ValidatingAdmissionPolicyBinding", &admission::PolicyBindings),
     ("admissionregistration.k8s.io", "v1", "ValidatingWebhookConfiguration", &admission::Webhooks::<false>),
+    ("apiextensions.k8s.io", "v1", "CustomResourceDefinition", &definition::Definitions),
     ("apiregistration.k8s.io", "v1", "APIService", &api_service::ApiServices),
     ("apps", "v1", "ControllerRevision", &workload::controller_revision::ControllerRevisions),
     ("apps", "v1", "DaemonSet", &workload::daemon_set::DaemonSets),

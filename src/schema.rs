@@ -3,12 +3,15 @@
 pub mod catalog;
 pub mod decode;
 pub mod field;
+pub mod formats;
 pub mod jsonpath;
 pub mod managed;
 pub mod names;
 pub mod openapi;
 pub mod patch;
+pub mod pattern;
 pub mod protobuf;
 pub mod quantity;
 pub mod selector;
+pub mod structural;
 pub mod types;

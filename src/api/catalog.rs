@@ -4,19 +4,43 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use super::discovery::Discovery;
+use super::discovery::{Discovery, GroupDiscovery};
 use super::openapi::OpenApi;
+use super::prebuilt::Prebuilt;
 use super::request::Target;
 use super::resource::Resource;
 use crate::schema::catalog::{self, split_api_version};
 use crate::status::{Result, Status};
 
 pub struct Catalog {
-    /// In the order of discovery: a group's versions stand together, the preferred one first.
+    /// In the order of discovery.
+    groups: Vec<Arc<Group>>,
     resources: Vec<Arc<Resource>>,
     by_plural: HashMap<String, Vec<Arc<Resource>>>,
+    stored: HashMap<String, Arc<Resource>>,
     discovery: OnceLock<Discovery>,
     pub(super) openapi: OpenApi,
+}
+
+/// The resources of one API group, and the documents that depend on them alone.
+pub(super) struct Group {
+    pub name: String,
+    /// A version's resources stand together, the preferred version first.
+    pub resources: Vec<Arc<Resource>>,
+    /// The storage versions of its custom resources, served or not.
+    defined: Vec<Arc<Resource>>,
+    pub discovery: OnceLock<GroupDiscovery>,
+    pub openapi: OnceLock<Vec<(String, Prebuilt)>>,
+}
+
+impl Group {
+    pub fn new(name: String, resources: Vec<Arc<Resource>>, defined: Vec<Arc<Resource>>) -> Self {
+        Self { name, resources, defined, discovery: OnceLock::new(), openapi: OnceLock::new() }
+    }
+
+    pub fn versions(&self) -> impl Iterator<Item = &[Arc<Resource>]> {
+        self.resources.chunk_by(|one, other| one.version == other.version)
+    }
 }
 
 impl Catalog {
@@ -33,12 +57,32 @@ impl Catalog {
         &BUILTIN
     }
 
+    /// A group's resources must stand together.
     pub fn new(resources: Vec<Arc<Resource>>) -> Self {
+        let groups = resources.chunk_by(|one, other| one.group == other.group);
+        Self::of_groups(
+            groups.map(|own| Arc::new(Group::new(own[0].group.clone(), own.to_vec(), Vec::new()))).collect(),
+        )
+    }
+
+    pub(super) fn of_groups(groups: Vec<Arc<Group>>) -> Self {
+        let resources: Vec<_> = groups.iter().flat_map(|group| group.resources.iter().cloned()).collect();
         let mut by_plural: HashMap<_, Vec<_>> = HashMap::new();
         for resource in &resources {
             by_plural.entry(resource.info.plural.clone()).or_default().push(resource.clone());
         }
-        Self { openapi: OpenApi::default(), resources, by_plural, discovery: OnceLock::new() }
+        let builtin = resources.iter().filter(|resource| resource.defined.is_none() && resource.is_stored_form());
+        let stored = builtin.chain(groups.iter().flat_map(|group| &group.defined));
+        let stored = stored.map(|resource| (resource.storage.clone(), resource.clone())).collect();
+        Self { openapi: OpenApi::default(), groups, resources, by_plural, stored, discovery: OnceLock::new() }
+    }
+
+    pub(super) fn groups(&self) -> &[Arc<Group>] {
+        &self.groups
+    }
+
+    pub(super) fn group(&self, name: &str) -> Option<&Arc<Group>> {
+        self.groups.iter().find(|group| group.name == name)
     }
 
     pub fn resources(&self) -> &[Arc<Resource>] {
@@ -47,7 +91,7 @@ impl Catalog {
 
     /// The resources of each group version.
     pub(super) fn versions(&self) -> impl Iterator<Item = &[Arc<Resource>]> {
-        self.resources.chunk_by(|one, other| one.api_version == other.api_version)
+        self.groups.iter().flat_map(|group| group.versions())
     }
 
     pub fn find(&self, group: &str, version: &str, plural: &str) -> Option<&Arc<Resource>> {
@@ -56,8 +100,7 @@ impl Catalog {
 
     /// The resource whose objects the store holds under this name, in the form that it holds them.
     pub fn stored(&self, storage: &str) -> Option<&Arc<Resource>> {
-        let candidates = self.by_plural.get(storage.split('.').next()?)?;
-        candidates.iter().find(|resource| resource.storage == storage && resource.is_stored_form())
+        self.stored.get(storage)
     }
 
     /// The resource of a kind, in any version of the group that `api_version` names.

@@ -55,12 +55,6 @@ pub struct Cluster {
     pub closed: CancellationToken,
 }
 
-impl Cluster {
-    pub fn catalog(&self) -> Arc<Catalog> {
-        self.base_catalog.clone()
-    }
-}
-
 /// What stands behind a tenant's API: a host cluster, nothing, or for the management API the tenants themselves.
 pub trait Backend: Send + Sync {
     /// Whether writes to this stored resource go through [`Self::write`].

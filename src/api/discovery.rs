@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::catalog::Group;
 use super::media::MediaRange;
 use super::prebuilt::Prebuilt;
 use super::reply::{self, Response};
@@ -22,29 +23,43 @@ pub struct Discovery {
     aggregated_groups: Prebuilt,
 }
 
+/// One group's own documents, and its entries, as JSON, in the lists of all groups.
+pub struct GroupDiscovery {
+    legacy: Vec<(String, Prebuilt)>,
+    entry: String,
+    aggregated_entry: String,
+}
+
+impl GroupDiscovery {
+    fn of(group: &Group) -> Self {
+        let versions: Vec<Version> = group.versions().collect();
+        let lists = versions.iter().map(|version| (format!("/{}", path_of(&version[0])), resource_list(version)));
+        let own = (!group.name.is_empty())
+            .then(|| (format!("/apis/{}", group.name), typed("APIGroup", api_group(&versions))));
+        Self {
+            legacy: lists.chain(own).map(|(path, document)| (path, Prebuilt::json(&document))).collect(),
+            entry: api_group(&versions).to_string(),
+            aggregated_entry: aggregated_group(&versions).to_string(),
+        }
+    }
+}
+
 impl Discovery {
     pub fn of(catalog: &Catalog) -> Self {
-        let versions: Vec<Version> = catalog.versions().collect();
-        let groups = versions.chunk_by(|one, other| one[0].group == other[0].group);
-        let (core, named): (Vec<_>, Vec<_>) = groups.partition(|group| group[0][0].group.is_empty());
-        let mut legacy = BTreeMap::new();
-        for version in &versions {
-            legacy.insert(format!("/{}", path_of(&version[0])), resource_list(version));
+        let (mut legacy, mut core, mut named) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for group in catalog.groups().iter().filter(|group| !group.resources.is_empty()) {
+            let documents = group.discovery.get_or_init(|| GroupDiscovery::of(group));
+            legacy.extend(documents.legacy.iter().cloned());
+            if group.name.is_empty() { &mut core } else { &mut named }.push(documents);
         }
-        for group in &named {
-            legacy.insert(format!("/apis/{}", group[0][0].group), typed("APIGroup", api_group(group)));
-        }
-        let groups: Vec<_> = named.iter().map(|group| api_group(group)).collect();
-        legacy.insert("/apis".to_owned(), typed("APIGroupList", json!({"groups": groups})));
+        let entries: Vec<_> = named.iter().map(|group| group.entry.as_str()).collect();
+        let list = format!(r#"{{"kind":"APIGroupList","apiVersion":"v1","groups":[{}]}}"#, entries.join(","));
+        legacy.insert("/apis".to_owned(), Prebuilt::new(reply::JSON, list.into_bytes()));
         let others = ["/api", "/openapi/v2", "/openapi/v3"].into_iter().chain(health::PATHS);
         let mut paths: Vec<_> = legacy.keys().cloned().chain(others.map(String::from)).collect();
         paths.sort();
-        legacy.insert(String::new(), json!({"paths": paths}));
-        Self {
-            legacy: legacy.into_iter().map(|(path, document)| (path, Prebuilt::json(&document))).collect(),
-            aggregated_core: aggregated(&core),
-            aggregated_groups: aggregated(&named),
-        }
+        legacy.insert(String::new(), Prebuilt::json(&json!({"paths": paths})));
+        Self { legacy, aggregated_core: aggregated(&core), aggregated_groups: aggregated(&named) }
     }
 
     pub fn serve(&self, path: &str, request: &Authorized) -> Option<Response> {
@@ -124,18 +139,19 @@ fn resource_list(version: Version) -> Value {
     if version[0].group.is_empty() { list } else { typed("APIResourceList", list) }
 }
 
-fn aggregated(groups: &[&[Version]]) -> Prebuilt {
+fn aggregated(groups: &[&GroupDiscovery]) -> Prebuilt {
+    let items: Vec<_> = groups.iter().map(|group| group.aggregated_entry.as_str()).collect();
+    let head = r#""kind":"APIGroupDiscoveryList","apiVersion":"apidiscovery.k8s.io/v2","metadata":{}"#;
+    Prebuilt::new(AGGREGATED, format!(r#"{{{head},"items":[{}]}}"#, items.join(",")).into_bytes())
+}
+
+fn aggregated_group(versions: &[Version]) -> Value {
     let version = |version: &Version| {
         let resources: Vec<_> = version.iter().map(|resource| aggregated_resource(resource)).collect();
         json!({"version": version[0].version, "resources": resources, "freshness": "Current"})
     };
-    let group = |versions: &&[Version]| {
-        let metadata = without_empty(json!({"name": versions[0][0].group}), &["name"]);
-        json!({"metadata": metadata, "versions": versions.iter().map(version).collect::<Vec<_>>()})
-    };
-    let items: Vec<_> = groups.iter().map(group).collect();
-    let list = json!({"kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items});
-    Prebuilt::new(AGGREGATED, list.to_string().into_bytes())
+    let metadata = without_empty(json!({"name": versions[0][0].group}), &["name"]);
+    json!({"metadata": metadata, "versions": versions.iter().map(version).collect::<Vec<_>>()})
 }
 
 fn aggregated_resource(resource: &Resource) -> Value {

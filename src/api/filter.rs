@@ -56,15 +56,24 @@ impl Filter {
         self.labels.is_empty() && self.fields.0.is_empty()
     }
 
+    /// Whether it selects by a field that a custom object has only once it is loaded.
+    pub fn needs_loaded(&self) -> bool {
+        self.resource.defined.is_some() && self.fields.0.iter().any(|term| !term.field.starts_with("metadata."))
+    }
+
+    /// Whether the object matches, as far as its namespace and labels tell.
+    pub fn matches_metadata(&self, object: &Object) -> bool {
+        (self.namespace.is_empty() || object.namespace() == self.namespace)
+            && self.labels.matches(&object.meta().labels)
+    }
+
     pub fn matches(&self, object: &Object) -> bool {
         let has = |term: &FieldTerm| match term.field.as_str() {
             "metadata.name" => object.name() == term.value,
             "metadata.namespace" => object.namespace() == term.value,
             other => selectable(&self.resource, other).is_some_and(|field| value_of(object, field) == term.value),
         };
-        (self.namespace.is_empty() || object.namespace() == self.namespace)
-            && self.labels.matches(&object.meta().labels)
-            && self.fields.0.iter().all(|term| has(term) == term.equal)
+        self.matches_metadata(object) && self.fields.0.iter().all(|term| has(term) == term.equal)
     }
 }
 

@@ -16,10 +16,11 @@ use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::store::{Object, Range, Revision, Snapshot, Store};
 
-pub fn get(request: &Authorized, resource: &Arc<Resource>) -> Result<Response> {
+pub async fn get(request: &Authorized, resource: &Arc<Resource>) -> Result<Response> {
     let presenter = Presenter::new(request, resource)?;
     require_reached(&request.cluster.store, revision(&request.info.query)?)?;
-    presenter.object(StatusCode::OK, &*find(request, resource, &request.target().name)?)
+    let object = find(request, resource, &request.target().name)?;
+    presenter.object(StatusCode::OK, &*resource.load_one(&request.cluster, object).await?)
 }
 
 /// An object in the request's namespace.
@@ -28,9 +29,9 @@ pub fn find(request: &Authorized, resource: &Resource, name: &str) -> Result<Arc
     object.ok_or_else(|| Status::not_found(resource.subject(name)))
 }
 
-pub fn list(request: &Authorized, resource: &Arc<Resource>) -> Result<Response> {
+pub async fn list(request: &Authorized, resource: &Arc<Resource>) -> Result<Response> {
     let presenter = Presenter::new(request, resource)?;
-    let (objects, metadata) = select(request, resource)?;
+    let (objects, metadata) = select(request, resource).await?;
     presenter.list(&objects, &metadata)
 }
 
@@ -53,8 +54,8 @@ impl Continuation {
     }
 }
 
-/// One page of the objects that the request selects.
-pub fn select(request: &Authorized, resource: &Arc<Resource>) -> Result<(Vec<Arc<Object>>, ListMeta)> {
+/// One page of the objects that the request selects, in its version.
+pub async fn select(request: &Authorized, resource: &Arc<Resource>) -> Result<(Vec<Arc<Object>>, ListMeta)> {
     let (store, query) = (&request.cluster.store, &request.info.query);
     let filter = Filter::new(resource, request.target(), query)?;
     let limit = query.integer("limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0);
@@ -77,10 +78,14 @@ pub fn select(request: &Authorized, resource: &Arc<Resource>) -> Result<(Vec<Arc
     require_reached(store, wanted.or(at))?;
     let after = continuation.as_ref().map_or("", |continuation| &continuation.after);
     let range = Range { resource: &resource.storage, namespace: &filter.namespace, after, at };
-    let Ok(Snapshot { objects, revision }) = store.snapshot(&range) else {
+    let Ok(Snapshot { mut objects, revision }) = store.snapshot(&range) else {
         return Err(expired(continuation)?);
     };
     let total = objects.len();
+    if filter.needs_loaded() {
+        objects.retain(|object| filter.matches_metadata(object));
+        objects = resource.load(&request.cluster, objects).await?;
+    }
     let mut matching = objects.into_iter().filter(|object| filter.matches(object));
     let page: Vec<_> = matching.by_ref().take(limit.unwrap_or(usize::MAX)).collect();
     let mut metadata = ListMeta { resource_version: revision.to_string(), ..ListMeta::default() };
@@ -89,7 +94,7 @@ pub fn select(request: &Authorized, resource: &Arc<Resource>) -> Result<(Vec<Arc
             Some(Continuation { rv: Some(revision.0), after: last.key().path().to_owned() }.encode()?);
         metadata.remaining_item_count = filter.is_open().then_some(total - page.len());
     }
-    Ok((page, metadata))
+    Ok((if filter.needs_loaded() { page } else { resource.load(&request.cluster, page).await? }, metadata))
 }
 
 fn expired(continuation: Option<Continuation>) -> Result<Status> {

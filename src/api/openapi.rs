@@ -1,4 +1,5 @@
-//! Serves `/openapi/v2` and `/openapi/v3`. The documents are built once a catalog, off the request threads.
+//! Serves `/openapi/v2` and `/openapi/v3`. The documents are built off the request threads: v2 once a catalog, and
+//! v3 once a group.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -8,6 +9,7 @@ use http::header::LOCATION;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
+use super::catalog::Group;
 use super::discovery::path_of;
 use super::media::{self, MediaRange};
 use super::prebuilt::Prebuilt;
@@ -45,7 +47,7 @@ impl OpenApi {
     fn v3(&self, catalog: &Catalog) -> &V3 {
         self.v3.get_or_init(|| {
             let documents: BTreeMap<_, _> =
-                catalog.versions().filter_map(|version| Some((path_of(&version[0]), v3_document(version)?))).collect();
+                catalog.groups().iter().flat_map(|group| v3_documents(group)).cloned().collect();
             let entry = |(path, document): (&String, &Prebuilt)| {
                 (path.clone(), json!({"serverRelativeURL": url(path, document)}))
             };
@@ -83,6 +85,11 @@ fn custom(version: &[Arc<Resource>]) -> Vec<CustomResource<'_>> {
         })
     });
     described.collect()
+}
+
+fn v3_documents(group: &Group) -> &[(String, Prebuilt)] {
+    let build = || group.versions().filter_map(|version| Some((path_of(&version[0]), v3_document(version)?))).collect();
+    group.openapi.get_or_init(build)
 }
 
 fn v3_document(version: &[Arc<Resource>]) -> Option<Prebuilt> {

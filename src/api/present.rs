@@ -201,7 +201,7 @@ impl Presenter {
     }
 
     fn table(&self, version: &str, objects: impl Iterator<Item = Value>, metadata: Value, with_columns: bool) -> Value {
-        let (strategy, now) = (self.resource.strategy, Timestamp::now());
+        let (strategy, now) = (&self.resource.strategy, Timestamp::now());
         let row = |object: Value| {
             let mut row = json!({"cells": strategy.cells(&object, now)});
             if let Some(conditions) = strategy.row_conditions(&object) {

@@ -1,9 +1,11 @@
 //! One version of one resource, and all that the shared machinery needs to know about it.
 
+use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::{Value, json};
 
+use super::custom::Defined;
 use super::request::{Target, Verb};
 use crate::kinds::{self, Strategy};
 use crate::schema::catalog::{ResourceInfo, SubresourceInfo};
@@ -19,6 +21,23 @@ struct Twin {
     from_stored: fn(Value) -> Value,
 }
 
+/// The strategy of a built-in kind, or of one version of a definition.
+pub enum AnyStrategy {
+    Fixed(&'static dyn Strategy),
+    Defined(Arc<kinds::custom::Version>),
+}
+
+impl Deref for AnyStrategy {
+    type Target = dyn Strategy;
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Fixed(strategy) => *strategy,
+            Self::Defined(version) => &**version,
+        }
+    }
+}
+
 pub struct Resource {
     pub group: String,
     pub version: String,
@@ -30,7 +49,9 @@ pub struct Resource {
     pub schema: Schema,
     /// The OpenAPI schema of a resource that is not one of Kubernetes' own.
     pub custom_schema: Option<Arc<Value>>,
-    pub strategy: &'static dyn Strategy,
+    /// Present if it comes from a CustomResourceDefinition.
+    pub defined: Option<Defined>,
+    pub strategy: AnyStrategy,
     twin: Option<Twin>,
     empty_status: OnceLock<Option<Value>>,
 }
@@ -65,6 +86,17 @@ impl Resource {
         Self { custom_schema: Some(Arc::new(schema)), ..resource }
     }
 
+    pub(super) fn defined(group: &str, version: &str, info: ResourceInfo, list_kind: &str, defined: Defined) -> Self {
+        let resource = Self::new(group, version, info, defined.version.schema.clone(), kinds::PLAIN);
+        Self {
+            list_kind: list_kind.to_owned(),
+            custom_schema: Some(defined.version.open_api.clone()),
+            strategy: AnyStrategy::Defined(defined.version.clone()),
+            defined: Some(defined),
+            ..resource
+        }
+    }
+
     fn new(group: &str, version: &str, info: ResourceInfo, schema: Schema, strategy: &'static dyn Strategy) -> Self {
         let (api_version, storage) = match group {
             "" => (version.to_owned(), info.plural.clone()),
@@ -79,7 +111,8 @@ impl Resource {
             storage,
             schema,
             custom_schema: None,
-            strategy,
+            defined: None,
+            strategy: AnyStrategy::Fixed(strategy),
             twin: None,
             empty_status: OnceLock::new(),
         }
@@ -102,11 +135,11 @@ impl Resource {
     }
 
     /// The warning that every request for this resource draws.
-    pub fn deprecation(&self) -> Option<&'static str> {
+    pub fn deprecation(&self) -> Option<&str> {
         match self.storage.as_str() {
             "componentstatuses" => Some("v1 ComponentStatus is deprecated in v1.19+"),
             "endpoints" => Some("v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice"),
-            _ => None,
+            _ => self.defined.as_ref()?.deprecation.as_deref(),
         }
     }
 
@@ -134,7 +167,7 @@ impl Resource {
         path_fits && verbs.iter().any(|own| own == verb.as_str())
     }
 
-    /// Whether clients of this version get the stored bytes as they are.
+    /// False for a second API over a built-in kind. (Custom objects change their version in [`Self::load`].)
     pub fn is_stored_form(&self) -> bool {
         self.twin.is_none()
     }

@@ -53,7 +53,7 @@ impl Special {
         let form = resource.payload_of(&target.subresource).map_or_else(|| resource.clone(), Arc::new);
         let mut received = Received::new(request, resource, form).await?;
         let result = match self {
-            Self::Scale if received.info.verb == Verb::Get => scale::get(&received),
+            Self::Scale if received.info.verb == Verb::Get => scale::get(&received).await,
             Self::Scale => scale::update(&received).await,
             _ => self.create(&mut received).await,
         };

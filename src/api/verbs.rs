@@ -11,7 +11,8 @@ use super::present::Presenter;
 use super::reply::{self, Response};
 use super::request::{RequestInfo, Verb};
 use super::write::{Call, DeleteOptions, Deleted, Edit, Options, Origin, Written};
-use super::{Authorized, Resource, body, list};
+use super::{Authorized, Resource, body, custom, list};
+use crate::kinds::definition::DEFINITIONS;
 use crate::schema::decode::{self, Document};
 use crate::schema::patch::Patch;
 use crate::status::{Optional, Result, Status};
@@ -121,8 +122,8 @@ impl Received {
 }
 
 pub async fn write(request: Authorized, resource: Arc<Resource>) -> Result<Response> {
-    let selected =
-        (request.info.verb == Verb::DeleteCollection).then(|| list::select(&request, &resource)).transpose()?;
+    let is_collection = request.info.verb == Verb::DeleteCollection;
+    let selected = if is_collection { Some(list::select(&request, &resource).await?) } else { None };
     let mut received = Received::new(request, resource.clone(), resource).await?;
     let result = match (received.info.verb, selected) {
         (_, Some((objects, metadata))) => {
@@ -140,12 +141,26 @@ pub async fn write(request: Authorized, resource: Arc<Resource>) -> Result<Respo
 }
 
 async fn create(received: &Received) -> Result<Response> {
-    received.show(StatusCode::CREATED, received.call.create(received.object()?).await?)
+    let written = received.call.create(received.object()?).await?;
+    establish_definition(&received.call, &written).await;
+    received.show(StatusCode::CREATED, written)
 }
 
 async fn update(received: &Received) -> Result<Response> {
     let (written, created) = received.call.update(&received.edit()?).await?;
+    establish_definition(&received.call, &written).await;
     received.show(if created { StatusCode::CREATED } else { StatusCode::OK }, written)
+}
+
+/// A definition is served by the time its write is answered. Should this step fail, a controller repeats it.
+async fn establish_definition(call: &Call, written: &Written) {
+    if let Written::Stored(object) = written
+        && call.resource.storage == DEFINITIONS
+        && !call.options.dry_run
+        && let Err(status) = Box::pin(custom::establish(&call.cluster, object.name())).await
+    {
+        tracing::debug!(definition = object.name(), "not established yet: {status}");
+    }
 }
 
 async fn delete(received: &mut Received) -> Result<Response> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
+use futures::future::OptionFuture;
 use http::{HeaderValue, StatusCode};
 use serde_json::json;
 use tokio::sync::watch;
@@ -18,6 +19,7 @@ use super::media::{self, Format};
 use super::present::Presenter;
 use super::reply::{self, Response};
 use super::{Authorized, Cluster, Resource, list};
+use crate::kinds::definition::DEFINITIONS;
 use crate::status::{Result, Status};
 use crate::store::{Compacted, Event, Object, Range, Revision};
 
@@ -29,6 +31,8 @@ const MAX_SECONDS: u64 = 365 * 24 * 3600;
 /// A chunk is sent once it has this many bytes, which bounds the memory of a stalled watcher.
 const CHUNK_BYTES: usize = 64 << 10;
 const EVENTS_A_READ: usize = 256;
+/// Fewer, since those that do not fit in the chunk have been converted in vain.
+const CUSTOM_EVENTS_A_READ: usize = 32;
 
 pub fn serve(request: Authorized, resource: Arc<Resource>) -> Result<Response> {
     let over_websocket = websocket::is_requested(&request.http);
@@ -63,6 +67,8 @@ struct Watcher {
     filter: Filter,
     presenter: Presenter,
     signal: watch::Receiver<()>,
+    /// For a custom resource, whose watches end when its definition changes or goes.
+    definitions: Option<watch::Receiver<()>>,
     phase: Phase,
     /// The client has been told everything up to here.
     position: Revision,
@@ -95,6 +101,7 @@ impl Watcher {
         let now = Instant::now();
         Ok(Self {
             cluster: request.cluster.clone(),
+            definitions: resource.defined.as_ref().map(|_| store.subscribe(DEFINITIONS)),
             resource,
             filter,
             presenter,
@@ -122,12 +129,13 @@ impl Watcher {
 
     async fn step(&mut self, out: &mut Vec<u8>) -> Result<()> {
         if matches!(self.phase, Phase::Initial { .. }) {
-            return self.send_initial(out);
+            return self.send_initial(out).await;
         }
         let now = Instant::now();
         self.signal.mark_unchanged();
-        let over = now >= self.ends || self.cluster.closed.is_cancelled();
-        let caught_up = self.send_events(out)?;
+        let (ended, redefined) = (now >= self.ends || self.cluster.closed.is_cancelled(), self.is_redefined());
+        let caught_up = self.send_events(out).await?;
+        let over = ended || (redefined && caught_up);
         if over && (out.is_empty() || self.chunk_bytes > 1) {
             self.phase = Phase::Ended;
         } else if !out.is_empty() {
@@ -140,6 +148,7 @@ impl Watcher {
         if caught_up && !over {
             tokio::select! {
                 _ = self.signal.changed() => {}
+                Some(_) = OptionFuture::from(self.definitions.as_mut().map(watch::Receiver::changed)) => {}
                 () = sleep_until(self.next_bookmark.map_or(self.ends, |due| due.min(self.ends))) => {}
                 () = self.cluster.closed.cancelled() => {}
             }
@@ -147,8 +156,19 @@ impl Watcher {
         Ok(())
     }
 
-    fn send_initial(&mut self, out: &mut Vec<u8>) -> Result<()> {
+    fn is_redefined(&mut self) -> bool {
+        let Some(definitions) = &mut self.definitions else { return false };
+        definitions.mark_unchanged();
+        let Resource { group, version, info, .. } = &*self.resource;
+        self.cluster.catalog().find(group, version, &info.plural).is_none_or(|now| !Arc::ptr_eq(now, &self.resource))
+    }
+
+    async fn send_initial(&mut self, out: &mut Vec<u8>) -> Result<()> {
         let Phase::Initial { objects, mark_end } = &mut self.phase else { return Ok(()) };
+        if self.resource.defined.is_some() && !self.sent_any {
+            let candidates = objects.filter(|object| self.filter.matches_metadata(object)).collect();
+            *objects = self.resource.load(&self.cluster, candidates).await?.into_iter();
+        }
         for object in objects.filter(|object| self.filter.matches(object)) {
             self.presenter.event("ADDED", &object, !std::mem::replace(&mut self.sent_any, true), out)?;
             if out.len() >= self.chunk_bytes {
@@ -165,31 +185,52 @@ impl Watcher {
     }
 
     /// Returns whether there are no more for now.
-    fn send_events(&mut self, out: &mut Vec<u8>) -> Result<bool> {
-        let read = self.cluster.store.events(&self.resource.storage, self.position, EVENTS_A_READ);
+    async fn send_events(&mut self, out: &mut Vec<u8>) -> Result<bool> {
+        let most = if self.resource.defined.is_some() { CUSTOM_EVENTS_A_READ } else { EVENTS_A_READ };
+        let read = self.cluster.store.events(&self.resource.storage, self.position, most);
         let (events, reached) = read.map_err(|compacted| too_old(self.position, &compacted))?;
+        let mut loaded =
+            if self.resource.defined.is_some() { Box::pin(self.load(&events)).await? } else { Vec::new() }.into_iter();
         for event in &events {
-            self.send(event, out)?;
+            match loaded.next() {
+                Some([old, new]) => self.send(event.revision, [&old, &new], out)?,
+                None => self.send(event.revision, [&event.old, &event.new], out)?,
+            }
             self.position = event.revision;
             if out.len() >= self.chunk_bytes {
                 return Ok(false);
             }
         }
         self.position = reached;
-        Ok(events.len() < EVENTS_A_READ)
+        Ok(events.len() < most)
+    }
+
+    /// The old and the new object of each event, in the watcher's version where it will see or select by them.
+    async fn load(&self, events: &[Arc<Event>]) -> Result<Vec<[Option<Arc<Object>>; 2]>> {
+        let candidate =
+            |object: &Option<Arc<Object>>| object.clone().filter(|object| self.filter.matches_metadata(object));
+        let mut pairs: Vec<_> = events.iter().map(|event| [&event.old, &event.new].map(candidate)).collect();
+        let mut needed = Vec::new();
+        for [old, new] in &mut pairs {
+            needed.extend(old.as_mut().filter(|_| new.is_none() || self.filter.needs_loaded()));
+            needed.extend(new);
+        }
+        let loaded =
+            self.resource.load(&self.cluster, needed.iter().map(|object| Arc::clone(object)).collect()).await?;
+        needed.into_iter().zip(loaded).for_each(|(place, object)| *place = object);
+        Ok(pairs)
     }
 
     /// To a watcher, an object that enters its selector is added, and one that leaves it is deleted.
-    fn send(&mut self, event: &Event, out: &mut Vec<u8>) -> Result<()> {
-        let [old, new] =
-            [&event.old, &event.new].map(|object| object.as_ref().filter(|object| self.filter.matches(object)));
+    fn send(&mut self, revision: Revision, change: [&Option<Arc<Object>>; 2], out: &mut Vec<u8>) -> Result<()> {
+        let [old, new] = change.map(|object| object.as_ref().filter(|object| self.filter.matches(object)));
         let first = !self.sent_any;
         self.sent_any |= old.or(new).is_some();
         match (old, new) {
             (None, None) => Ok(()),
             (None, Some(new)) => self.presenter.event("ADDED", new, first, out),
             (Some(_), Some(new)) => self.presenter.event("MODIFIED", new, first, out),
-            (Some(old), None) => self.presenter.event("DELETED", &old.at(event.revision), first, out),
+            (Some(old), None) => self.presenter.event("DELETED", &old.at(revision), first, out),
         }
     }
 }

@@ -51,7 +51,7 @@ pub struct Call {
     pub warnings: Arc<Warnings>,
 }
 
-/// An object after a write, in its stored form.
+/// An object after a write: in its stored form, or if it is a custom one in the version of the request.
 pub enum Written {
     Stored(Arc<Object>),
     /// After a dry run, or a write that removed the object.
@@ -125,6 +125,16 @@ impl Call {
 
     pub fn current(&self) -> Result<Arc<Object>> {
         self.cluster.store.get(&self.key).ok_or_else(|| Status::not_found(self.subject()))
+    }
+
+    /// A stored object as a value, in the request's version if it is a custom one.
+    pub async fn load(&self, object: &Arc<Object>) -> Result<Value> {
+        Ok(self.resource.load_one(&self.cluster, object.clone()).await?.view()?)
+    }
+
+    /// The result of a write that changes nothing.
+    async fn unchanged(&self, current: &Arc<Object>) -> Result<Written> {
+        self.resource.load_one(&self.cluster, current.clone()).await.map(Written::Stored)
     }
 
     fn stored_subresource(&self) -> Option<Subresource> {
@@ -229,7 +239,23 @@ impl Call {
     }
 
     /// Returns nothing if the stored object is no longer `old`, so that the caller starts again.
-    async fn commit(&self, key: &Key, old: Option<&Arc<Object>>, effect: Effect) -> Result<Option<Written>> {
+    async fn commit(&self, key: &Key, old: Option<&Arc<Object>>, mut effect: Effect) -> Result<Option<Written>> {
+        if let Effect::Put(new) = &mut effect {
+            self.resource.to_storage(&self.cluster, new).await?;
+        }
+        Ok(match self.commit_stored(key, old, effect).await? {
+            Some(Written::Stored(object)) => {
+                Some(Written::Stored(self.resource.load_one(&self.cluster, object).await?))
+            }
+            Some(Written::Unsaved(mut object)) => {
+                self.resource.load_unsaved(&self.cluster, &mut object).await?;
+                Some(Written::Unsaved(object))
+            }
+            None => None,
+        })
+    }
+
+    async fn commit_stored(&self, key: &Key, old: Option<&Arc<Object>>, effect: Effect) -> Result<Option<Written>> {
         let lock = self.cluster.store.lock(key).await?;
         if lock.current().map(|current| current.revision()) != old.map(|old| old.revision()) {
             return Ok(None);

@@ -7,7 +7,7 @@ mod policy;
 mod webhooks;
 
 pub use binding::PolicyBindings;
-pub(super) use client::check_service;
+pub(super) use client::{check as check_client, check_service};
 pub use policy::Policies;
 pub use webhooks::Webhooks;
 

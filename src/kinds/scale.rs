@@ -60,11 +60,6 @@ pub fn read(object: &Value) -> Value {
     scale
 }
 
-/// Changes the object as a write of its Scale asks.
-pub fn write(object: &mut Value, replicas: i64) {
-    put(object, "spec.replicas", replicas);
-}
-
 /// A ReplicationController's selector is a plain map of labels, which no other selector can be read as.
 fn selector(selector: &Value) -> Option<Selector> {
     match BTreeMap::deserialize(selector) {
@@ -81,7 +76,7 @@ mod tests {
     fn both_kinds_of_selector_are_shown() {
         for selector in [json!({"app": "web"}), json!({"matchLabels": {"app": "web"}})] {
             let mut object = json!({"metadata": {"name": "a", "labels": {}}, "spec": {"selector": selector}});
-            write(&mut object, 3);
+            put(&mut object, "spec.replicas", 3);
             let scale = read(&object);
             assert_eq!((&scale["metadata"], &scale["spec"]), (&json!({"name": "a"}), &json!({"replicas": 3})));
             assert_eq!(scale["status"], json!({"replicas": 0, "selector": "app=web"}));

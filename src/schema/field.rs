@@ -122,6 +122,12 @@ impl Report {
         }
     }
 
+    /// Takes over what another report holds.
+    pub fn absorb(&mut self, other: Self) {
+        other.errors.into_iter().for_each(|error| self.add(error.fault, &error.path, error.value, error.detail));
+        self.warnings.extend(other.warnings);
+    }
+
     /// Whether further errors would be dropped, so that a costly search for them can stop.
     pub fn is_full(&self) -> bool {
         self.bytes > MAX_ERROR_BYTES

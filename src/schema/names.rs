@@ -32,6 +32,13 @@ pub fn dns_1035_label(text: &str) -> Vec<String> {
     faults
 }
 
+pub fn kind(text: &str) -> Vec<String> {
+    let faults = dns_1035_label(&text.to_lowercase());
+    Vec::from_iter(
+        (!faults.is_empty()).then(|| format!("may have mixed case, but should otherwise match: {}", faults.join(","))),
+    )
+}
+
 /// RFC 1123 labels joined by dots, such as `example.com`.
 pub fn dns_subdomain(text: &str) -> Vec<String> {
     let mut faults = at_most(253, text);

@@ -174,6 +174,11 @@ impl Object {
         self.with_json(self.json_at(revision), self.meta.clone(), revision)
     }
 
+    /// The same revision in another form, such as another version of its kind.
+    pub fn showing(&self, value: &Value) -> serde_json::Result<Self> {
+        Ok(Self::draft(self.key.clone(), value)?.into_revision(self.revision))
+    }
+
     pub(super) fn into_revision(self, revision: Revision) -> Self {
         Self { json: self.json_at(revision), revision, ..self }
     }
@@ -219,6 +224,12 @@ impl Object {
     /// The JSON after `kind` and `apiVersion`. With a `{` before it, this is an item of a built-in list.
     pub fn json_after_type(&self) -> &[u8] {
         &self.json[self.body..]
+    }
+
+    pub fn is_of_version(&self, api_version: &str) -> bool {
+        let head =
+            self.json[..self.body].strip_suffix(b"\",").and_then(|head| head.strip_suffix(api_version.as_bytes()));
+        head.is_some_and(|head| head.ends_with(b"\""))
     }
 
     /// Parses the object into a `Value` or a typed view.

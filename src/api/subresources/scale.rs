@@ -11,39 +11,61 @@ use crate::api::write::Edit;
 use crate::kinds::{self, defaults};
 use crate::schema::field::Report;
 use crate::schema::managed;
-use crate::status::Result;
+use crate::status::{Result, Status};
 
-const REPLICAS: &[&str] = &["spec", "replicas"];
+/// Where the objects of a resource keep their count.
+#[derive(Clone, Copy)]
+struct Layout<'a>(Option<&'a kinds::custom::Scale>);
 
-pub fn get(received: &Received) -> Result<Response> {
-    received.presenter.value(StatusCode::OK, kinds::scale::read(&received.call.current()?.view()?))
+impl<'a> Layout<'a> {
+    fn of(received: &'a Received) -> Self {
+        Self(received.call.resource.defined.as_ref().and_then(|defined| defined.version.scale.as_ref()))
+    }
+
+    fn field(self) -> &'a str {
+        self.0.map_or("spec.replicas", |custom| &custom.wanted)
+    }
+
+    fn read(self, object: &Value) -> Value {
+        self.0.map_or_else(|| kinds::scale::read(object), |custom| custom.read(object))
+    }
+}
+
+pub async fn get(received: &Received) -> Result<Response> {
+    let (layout, object) = (Layout::of(received), received.call.load(&received.call.current()?).await?);
+    if layout.0.is_some() && defaults::get(&object, layout.field()).is_none() {
+        return Err(Status::internal(format_args!("the spec replicas field \".{}\" does not exist", layout.field())));
+    }
+    received.presenter.value(StatusCode::OK, layout.read(&object))
 }
 
 pub async fn update(received: &Received) -> Result<Response> {
     let (call, form, edit) = (&received.call, &received.form, received.edit()?);
+    let layout = Layout::of(received);
+    let steps: Vec<_> = layout.field().split('.').collect();
     loop {
         let (current, now) = (call.current()?, Timestamp::now());
-        let old: Value = current.view()?;
-        let mut old_scale = kinds::scale::read(&old);
-        if let Some(managers) = managed::to_scale(&old, REPLICAS) {
+        let old = call.load(&current).await?;
+        let mut old_scale = layout.read(&old);
+        if let Some(managers) = managed::to_scale(&old, &steps) {
             defaults::put(&mut old_scale, "metadata.managedFields", managers);
         }
         let mut scale = call.resolve(form, &edit, Some(&old_scale), now)?;
         let attributes = call.attributes(Operation::Update, &call.key, Some(&old_scale));
         call.mutate(form, &attributes, &mut scale).await?;
         call.check_uid(&scale, &current)?;
-        call.check_revision(&scale, &current, matches!(edit, Edit::Replace(_)))?;
+        call.check_revision(&scale, &current, matches!(edit, Edit::Replace(_)) && layout.0.is_none())?;
         let replicas = defaults::get(&scale, "spec.replicas").and_then(Value::as_i64).unwrap_or(0);
         let mut report = Report::default();
         form.strategy.validate(&scale, None, &kinds::Write { subresource: None, user: &call.user, now }, &mut report);
         call.conclude(form, current.name(), report)?;
         let mut new = old.clone();
-        kinds::scale::write(&mut new, replicas);
-        managed::from_scale(&mut new, &scale, REPLICAS);
+        defaults::put(&mut new, layout.field(), replicas);
+        managed::from_scale(&mut new, &scale, &steps);
         let new = call.finish_update(new, &old, now)?;
         admission::validate(&attributes, Some(&scale)).await?;
         if let Some(written) = call.save(&current, &old, new).await? {
-            return received.presenter.value(StatusCode::OK, kinds::scale::read(&written.into_value()?));
+            return received.presenter.value(StatusCode::OK, layout.read(&written.into_value()?));
         }
     }
 }

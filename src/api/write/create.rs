@@ -7,6 +7,7 @@ use uuid::Uuid;
 use super::{Call, Effect, Origin, Written};
 use crate::admission::{self, Operation};
 use crate::api::Resource;
+use crate::api::custom::definition_key;
 use crate::kinds::defaults;
 use crate::schema::managed;
 use crate::schema::names::random_suffix;
@@ -39,6 +40,7 @@ impl Call {
 
         if checked {
             let key = self.key_of(&object);
+            self.require_definition(&key)?;
             self.mutate(resource, &self.attributes(Operation::Create, &key, None), &mut object).await?;
         }
         let mut object = resource.to_stored(object);
@@ -67,6 +69,16 @@ impl Call {
         }
         let written = self.commit(&key, None, Effect::Put(object)).await?;
         Ok((key, written))
+    }
+
+    fn require_definition(&self, key: &Key) -> Result<()> {
+        let is_going =
+            || self.cluster.store.peek(&definition_key(key.resource())).is_none_or(|own| own.meta().is_deleting());
+        if self.resource.defined.is_some() && is_going() {
+            let why = "create not allowed while custom resource definition is terminating";
+            return Err(Status::forbidden(self.resource.subject(key.name()), why));
+        }
+        Ok(())
     }
 
     fn key_of(&self, object: &Value) -> Key {

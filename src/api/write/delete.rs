@@ -12,6 +12,7 @@ use crate::admission::{self, Operation};
 use crate::api::Resource;
 use crate::api::list::invalid_options;
 use crate::api::request::Query;
+use crate::kinds::definition::{self, DEFINITIONS};
 use crate::kinds::{Propagation, defaults};
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
@@ -137,7 +138,7 @@ impl Call {
     }
 
     async fn try_delete(&self, options: &DeleteOptions, current: &Arc<Object>) -> Result<Option<Deleted>> {
-        let old: Value = current.view()?;
+        let old = self.load(current).await?;
         if self.origin == Origin::Tenant {
             admission::validate(&self.attributes(Operation::Delete, &self.key, Some(&self.served(&old))), None).await?;
         }
@@ -158,9 +159,13 @@ impl Call {
             defaults::put(&mut marked, "status.phase", "Terminating");
             defaults::copy(&mut marked, "metadata.deletionGracePeriodSeconds", &old);
         }
+        if self.resource.storage == DEFINITIONS && !current.meta().is_deleting() {
+            marked = old.clone();
+            definition::status::begin_deletion(&mut marked, Timestamp::now());
+        }
         let gone = is_released(&self.resource, &marked);
         let effect = match (gone, marked == old) {
-            (false, true) => return Ok(Some(Deleted { object: Written::Stored(current.clone()), gone })),
+            (false, true) => return Ok(Some(Deleted { object: self.unchanged(current).await?, gone })),
             (false, false) => Effect::Put(marked),
             (true, false) if is_pod => Effect::PutAndRemove(marked),
             (true, _) => Effect::Remove,

@@ -60,7 +60,7 @@ impl Call {
     }
 
     async fn try_update(&self, edit: &Edit<'_>, current: &Arc<Object>, now: Timestamp) -> Result<Option<Written>> {
-        let old: Value = current.view()?;
+        let old = self.load(current).await?;
         let old_served = self.served(&old);
         if let Edit::Replace(object) = edit {
             self.check_uid(object, current)?;
@@ -106,7 +106,7 @@ impl Call {
 
     /// Restores what this write may not change, counts the generation, and validates. Both objects are in stored form.
     pub fn finish_update(&self, mut new: Value, old: &Value, now: Timestamp) -> Result<Value> {
-        let (strategy, write) = (self.resource.strategy, self.write(now));
+        let (strategy, write) = (&self.resource.strategy, self.write(now));
         for field in
             ["metadata.resourceVersion", "metadata.generation", "metadata.creationTimestamp", "metadata.selfLink"]
         {
@@ -142,8 +142,8 @@ impl Call {
             let removed = self.commit(&self.key, Some(current), Effect::Remove).await?;
             return Ok(removed.map(|_| Written::Unsaved(new)));
         }
-        if managed::same_but_for_times(&new, old) {
-            return Ok(Some(Written::Stored(current.clone())));
+        if managed::same_but_for_times(&new, old) && !self.resource.is_outdated(current)? {
+            return self.unchanged(current).await.map(Some);
         }
         self.commit(&self.key, Some(current), Effect::Put(new)).await
     }

@@ -130,11 +130,7 @@ fn check_param_kind(kind: &ParamKind, report: &mut Report) {
             }
         }
     }
-    let (kind, path) = (kind.kind.text(), Path::new("spec.paramKind.kind"));
-    let faults = names::dns_1035_label(&kind.to_lowercase());
-    if report.require(&path, kind) && !faults.is_empty() {
-        report.invalid(&path, kind, format!("may have mixed case, but should otherwise match: {}", faults.join(",")));
-    }
+    report.check_required(&Path::new("spec.paramKind.kind"), kind.kind.text(), names::kind);
 }
 
 /// Reports a text that is blank, and returns whether it is not.

@@ -1,0 +1,95 @@
+//! The resources that a tenant's CustomResourceDefinitions add to its catalog.
+//!
+//! A definition, a group of them and a whole catalog are each built once for all the tenants that have the same ones.
+
+mod compiled;
+mod convert;
+mod establish;
+mod shared;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
+
+pub use self::compiled::Defined;
+use self::compiled::{Compiled, Summary};
+pub use self::establish::{establish, group_of, is_settled};
+use self::shared::{Digest, Shared};
+use super::catalog::Group;
+use super::{Catalog, Cluster};
+use crate::kinds::custom::preference;
+use crate::kinds::definition::{DEFINITIONS, is_reserved};
+use crate::store::{Key, Object};
+
+static GROUPS: LazyLock<Shared<Group>> = LazyLock::new(Shared::default);
+static CATALOGS: LazyLock<Shared<Catalog>> = LazyLock::new(Shared::default);
+
+struct Extended(Arc<Catalog>);
+
+/// Hangs on a definition, so that its group's documents outlive the catalogs that changes to other groups replace.
+#[derive(Default)]
+struct Membership(Mutex<Option<Arc<Group>>>);
+
+/// The key of the definition of a custom resource, given the resource's name in the store.
+pub fn definition_key(storage: &str) -> Key {
+    Key::new(DEFINITIONS, "", storage)
+}
+
+impl Cluster {
+    pub fn catalog(&self) -> Arc<Catalog> {
+        let build = || Extended(extend(&self.base_catalog, &self.store.peek_all(DEFINITIONS, "")));
+        self.store.derived(&[DEFINITIONS], build).0.clone()
+    }
+
+    /// Whether a name in the store is one that a definition may have: not a built-in resource's, nor a private record's.
+    pub fn is_custom(&self, storage: &str) -> bool {
+        storage.split_once('.').is_some_and(|(_, group)| group.contains('.') && !is_reserved(group))
+            && !is_builtin(&self.base_catalog, storage)
+    }
+}
+
+fn is_builtin(base: &Catalog, name: &str) -> bool {
+    let (plural, group) = name.split_once('.').unwrap_or((name, ""));
+    base.group(group).is_some_and(|group| group.resources.iter().any(|resource| resource.info.plural == plural))
+}
+
+fn extend(base: &Arc<Catalog>, definitions: &[Arc<Object>]) -> Arc<Catalog> {
+    let mut by_group: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for definition in definitions {
+        let Some(compiled) = Summary::of(definition).compiled.clone() else { continue };
+        // A tenant can write a definition's status, so being established proves nothing.
+        if !is_reserved(&compiled.stored.group) && !is_builtin(base, &compiled.stored.storage) {
+            by_group.entry(compiled.stored.group.clone()).or_default().push((definition, compiled));
+        }
+    }
+    if by_group.is_empty() {
+        return base.clone();
+    }
+    let (mut groups, mut digests) = (base.groups().to_vec(), Vec::new());
+    for (name, members) in by_group {
+        let digest = Digest::of(members.iter().map(|(_, compiled)| compiled.digest));
+        let builtin = base.groups().iter().position(|group| group.name == name);
+        let build = || group(name, builtin.map(|at| &*groups[at]), members.iter().map(|(_, compiled)| &**compiled));
+        let group = GROUPS.get(digest, build);
+        for (definition, _) in &members {
+            *definition.memo(|_| Membership::default()).0.lock() = Some(group.clone());
+        }
+        match builtin {
+            Some(at) => groups[at] = group,
+            None => groups.push(group),
+        }
+        digests.push(digest);
+    }
+    CATALOGS.get(Digest::of(digests), || Catalog::of_groups(groups))
+}
+
+/// Definitions may add versions to a built-in group, but no resources to its built-in versions.
+fn group<'a>(name: String, builtin: Option<&Group>, members: impl Iterator<Item = &'a Compiled> + Clone) -> Group {
+    let builtin = builtin.map_or(&[][..], |group| &group.resources);
+    let served = members.clone().flat_map(|compiled| &compiled.served);
+    let mut added: Vec<_> =
+        served.filter(|new| builtin.iter().all(|own| own.version != new.version)).cloned().collect();
+    added.sort_by(|one, other| preference(&one.version).cmp(&preference(&other.version)));
+    Group::new(name, [builtin, &added].concat(), members.map(|compiled| compiled.stored.clone()).collect())
+}

@@ -1,0 +1,57 @@
+//! Values that are built once for everyone who asks with the same content, and freed with their last user.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use aws_lc_rs::digest::{Context, SHA256};
+use parking_lot::Mutex;
+
+/// A cryptographic hash, so that no tenant can make its content pass for another's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Digest([u8; 32]);
+
+impl Digest {
+    pub fn of(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        let (mut context, mut digest) = (Context::new(&SHA256), Self::default());
+        parts.into_iter().for_each(|part| context.update(part.as_ref()));
+        digest.0.copy_from_slice(context.finish().as_ref());
+        digest
+    }
+}
+
+impl AsRef<[u8]> for Digest {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+pub struct Shared<T>(Mutex<HashMap<Digest, Weak<T>>>);
+
+impl<T> Default for Shared<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> Shared<T> {
+    pub fn get(&self, digest: Digest, build: impl FnOnce() -> T) -> Arc<T> {
+        self.find(digest).unwrap_or_else(|| self.keep(digest, build()))
+    }
+
+    pub fn find(&self, digest: Digest) -> Option<Arc<T>> {
+        self.0.lock().get(&digest)?.upgrade()
+    }
+
+    /// Of two that were built at the same time, the first is kept.
+    pub fn keep(&self, digest: Digest, value: T) -> Arc<T> {
+        let mut known = self.0.lock();
+        if known.len() == known.capacity() {
+            known.retain(|_, value| value.strong_count() > 0);
+        }
+        known.get(&digest).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let value = Arc::new(value);
+            known.insert(digest, Arc::downgrade(&value));
+            value
+        })
+    }
+}
