@@ -20,6 +20,7 @@ pub struct Document {
     #[serde(rename = "as")]
     pub identity: Vec<String>,
     pub mask: Vec<String>,
+    pub definitions: Vec<Value>,
     pub setup: Vec<Value>,
     pub base: Option<Value>,
     pub create: Vec<Variant>,

@@ -5,6 +5,8 @@ use lodger_harness::Client;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::template::plain;
+
 #[derive(Deserialize)]
 pub struct Resource {
     #[serde(skip)]
@@ -33,6 +35,21 @@ impl Catalog {
             }
         }
         Ok(Self(resources))
+    }
+
+    /// What these CustomResourceDefinitions add.
+    pub fn defined_by(definitions: &[Value]) -> Self {
+        let resources = definitions.iter().map(|definition| &definition["spec"]).flat_map(|spec| {
+            let versions = spec["versions"].as_array().into_iter().flatten();
+            versions.filter(|version| version["served"] == true).map(|version| Resource {
+                api_version: format!("{}/{}", plain(&spec["group"]), plain(&version["name"])),
+                name: plain(&spec["names"]["plural"]),
+                kind: plain(&spec["names"]["kind"]),
+                namespaced: spec["scope"] == "Namespaced",
+                verbs: Vec::new(),
+            })
+        });
+        Self(resources.collect())
     }
 
     /// The path of the collection that `object` belongs in: in its own namespace, or else in `namespace`.

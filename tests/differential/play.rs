@@ -6,11 +6,11 @@ mod variant;
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
-use lodger_harness::{Client, Kubeconfig, Request, Stream};
+use lodger_harness::{Client, Kubeconfig, Request, Stream, eventually};
 use serde_json::{Value, json};
 
 use crate::case::{Case, Document};
-use crate::catalog::Catalog;
+use crate::catalog::{self, Catalog, Resource};
 use crate::mask::Masks;
 use crate::template::{Scope, plain};
 use crate::wire::{self, Reply};
@@ -21,6 +21,7 @@ pub fn play(document: &Document, server: &Kubeconfig, catalog: &Catalog) -> Vec<
     let mut player = Player {
         document,
         catalog,
+        defined: Catalog(Vec::new()),
         client: server.client(),
         namespace: format!("ns-{id}"),
         masks: Masks::new(&id, &document.source),
@@ -43,6 +44,8 @@ pub fn play(document: &Document, server: &Kubeconfig, catalog: &Catalog) -> Vec<
 struct Player<'a> {
     document: &'a Document,
     catalog: &'a Catalog,
+    /// The document's own custom resources.
+    defined: Catalog,
     client: Client,
     namespace: String,
     scope: Scope,
@@ -68,6 +71,7 @@ impl Player<'_> {
         for (name, value) in &self.document.vars {
             self.scope.define(name, self.scope.fill(value)?);
         }
+        self.define()?;
         if let Some(base) = &self.document.base {
             let mut named = json!({"metadata": {"name": format!("sample-{id}")}});
             self.scope
@@ -87,6 +91,19 @@ impl Player<'_> {
         Ok(())
     }
 
+    /// Creates the document's CustomResourceDefinitions, and waits until they are served.
+    fn define(&mut self) -> Result<()> {
+        let definitions = self.document.definitions.iter().map(|definition| self.scope.fill(definition));
+        let definitions = definitions.collect::<Result<Vec<_>>>()?;
+        definitions.iter().try_for_each(|definition| self.create(definition).map(drop))?;
+        self.defined = Catalog::defined_by(&definitions);
+        for Resource { api_version, name, .. } in &self.defined.0 {
+            let path = format!("{}/{name}", catalog::root(api_version));
+            eventually(&format!("{path} is served"), || self.client.get(&path).code != 404);
+        }
+        Ok(())
+    }
+
     fn play(&mut self, name: &str, case: &Case) -> Result<Reply> {
         let (mut reply, mask, sort) = match case {
             Case::Variant(trial, variant) => (self.try_variant(*trial, variant)?, &[][..], &[][..]),
@@ -97,7 +114,8 @@ impl Player<'_> {
     }
 
     fn collection_of(&self, object: &Value) -> Result<String> {
-        self.catalog.collection(object, &self.namespace).with_context(|| format!("no resource holds {object}"))
+        let found = [&self.defined, self.catalog].into_iter().find_map(|own| own.collection(object, &self.namespace));
+        found.with_context(|| format!("no resource holds {object}"))
     }
 
     /// Creates what a case needs, with its status if it has one, and returns it as stored.
