@@ -1,9 +1,9 @@
 //! Controllers. Each runs once for all tenants, woken by their changes, and writes through the ordinary write path.
 
 mod certificates;
+mod definitions;
 mod deployment;
 mod event_expiry;
-mod definitions;
 pub mod events;
 mod finalizers;
 mod garbage;

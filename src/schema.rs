@@ -1,6 +1,7 @@
 //! What Kubernetes objects are made of, and the operations on them that need no I/O and know no tenant.
 
 pub mod catalog;
+pub mod cel;
 pub mod decode;
 pub mod field;
 pub mod formats;

@@ -103,6 +103,7 @@ impl Strategy for Version {
         if let Some(repeats) = repeats(object).filter(|_| old.and_then(repeats).is_none()) {
             report.absorb(repeats);
         }
+        self.root.run_rules(object, old, &Path::default(), report);
     }
 
     fn selectable_fields(&self) -> &[SelectableField] {

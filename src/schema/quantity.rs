@@ -68,6 +68,10 @@ impl Quantity {
         self.format
     }
 
+    pub fn approximate(self) -> f64 {
+        format!("{}e{}", self.digits, self.exponent).parse().unwrap_or(f64::NAN)
+    }
+
     pub fn is_zero(self) -> bool {
         self.digits == 0
     }

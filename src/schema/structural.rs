@@ -5,6 +5,7 @@ mod defaults;
 mod field_path;
 mod keywords;
 mod lists;
+mod rules;
 mod shape;
 mod validate;
 
@@ -17,6 +18,8 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 pub use self::field_path::FieldPath;
+use self::rules::Rule;
+pub(super) use self::validate::go_float;
 use super::field::Path;
 use super::pattern;
 
@@ -60,7 +63,10 @@ pub struct Node {
     #[serde(rename = "x-kubernetes-map-type")]
     map_type: Option<String>,
     #[serde(rename = "x-kubernetes-validations")]
-    rules: Vec<Value>,
+    rules: Vec<Rule>,
+    /// Whether it or anything within it has any.
+    #[serde(skip)]
+    has_rules: bool,
     #[serde(skip)]
     pub properties: BTreeMap<String, Box<Self>>,
     #[serde(skip)]
@@ -141,6 +147,8 @@ impl Node {
             }
             node.junctions.push((junction, branches));
         }
+        let mut within = node.properties.values().chain(&node.items).map(AsRef::as_ref).chain(node.values());
+        node.has_rules = !node.rules.is_empty() || within.any(|child| child.has_rules);
         Ok(node)
     }
 

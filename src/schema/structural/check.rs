@@ -31,6 +31,9 @@ impl Node {
         if report.errors.len() == before {
             self.check_defaults(path, report);
         }
+        if report.errors.len() == before {
+            self.check_rules(path, None, report);
+        }
     }
 
     /// Why the schema cannot even be read as a structural one.
@@ -68,7 +71,12 @@ impl Node {
             if self.has_unknown_fields(default) {
                 report.invalid(&path, default, "must not have unknown fields");
             }
-            self.validate(default, None, &path, report);
+            let mut faults = Report::default();
+            self.validate(default, None, &path, &mut faults);
+            if faults.errors.is_empty() {
+                self.run_rules(default, None, &path, &mut faults);
+            }
+            report.absorb(faults);
         }
         self.children(path).for_each(|(path, child)| child.check_defaults(&path, report));
     }
