@@ -1,12 +1,19 @@
 //! Controllers. Each runs once for all tenants, woken by their changes, and writes through the ordinary write path.
 
+mod autoscaler;
 mod certificates;
+mod cron_job;
+mod daemon_set;
 mod definitions;
 mod deployment;
+mod disruption;
+mod endpoints;
+mod ephemeral;
 mod event_expiry;
 pub mod events;
 mod finalizers;
 mod garbage;
+mod job;
 mod namespace;
 mod namespace_defaults;
 mod queue;
@@ -14,9 +21,10 @@ mod quota;
 mod replica_set;
 mod role_aggregation;
 mod runner;
+mod stateful_set;
 mod storage_protection;
 mod token_secret;
-pub mod workload;
+mod workload;
 
 use std::sync::Arc;
 

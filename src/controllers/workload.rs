@@ -5,6 +5,7 @@ pub mod condition;
 pub mod history;
 pub mod members;
 pub mod pod;
+pub mod scale;
 pub mod template;
 pub mod time;
 mod work;
@@ -17,7 +18,10 @@ use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 pub use self::work::{Action, MOST_WRITES, Work};
-use super::{Controller, Next, Runner, deployment, replica_set};
+use super::{
+    Controller, Next, Runner, autoscaler, cron_job, daemon_set, deployment, disruption, endpoints, ephemeral, job,
+    replica_set, stateful_set,
+};
 use crate::api::{Cluster, Controllers, Follower};
 use crate::status::Result;
 use crate::store::{Event, Key, Object, Revision};
@@ -31,6 +35,17 @@ pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
         Runner::start(Builtin(replica_set::Replicas::<true>), stopping),
         Runner::start(Builtin(replica_set::Replicas::<false>), stopping),
         Runner::start(Builtin(deployment::Deployments), stopping),
+        Runner::start(Builtin(stateful_set::StatefulSets), stopping),
+        Runner::start(Builtin(daemon_set::DaemonSets), stopping),
+        Runner::start(Builtin(job::Jobs), stopping),
+        Runner::start(Builtin(job::StrayPods), stopping),
+        Runner::start(Builtin(job::FinishedJobs), stopping),
+        Runner::start(Builtin(cron_job::CronJobs), stopping),
+        Runner::start(Builtin(endpoints::Services), stopping),
+        Runner::start(Builtin(endpoints::Mirroring), stopping),
+        Runner::start(Builtin(disruption::Budgets), stopping),
+        Runner::start(Builtin(ephemeral::EphemeralVolumes), stopping),
+        Runner::start(Builtin(autoscaler::Autoscalers::default()), stopping),
     ]
 }
 

@@ -113,8 +113,17 @@ fn claim(owner: &Object, selection: &Selection, object: &Object) -> Claim {
 impl Work {
     /// The objects that this one controls and selects.
     pub fn members(&self, resource: &str) -> Vec<Arc<Object>> {
+        self.having(resource, Claim::Keep)
+    }
+
+    /// The objects that this one could adopt.
+    pub fn orphans(&self, resource: &str) -> Vec<Arc<Object>> {
+        self.having(resource, Claim::Adopt)
+    }
+
+    fn having(&self, resource: &str, wanted: Claim) -> Vec<Arc<Object>> {
         let (selection, mut objects) = (Selection::of(&self.object), self.list(resource));
-        objects.retain(|object| claim(&self.object, &selection, object) == Claim::Keep);
+        objects.retain(|object| claim(&self.object, &selection, object) == wanted);
         objects
     }
 
@@ -157,9 +166,7 @@ impl Work {
             return Ok(());
         }
         let change = |member: &mut Value| {
-            if let Some(Value::Array(owners)) = defaults::get_mut(member, "metadata.ownerReferences") {
-                owners.retain(|owner| owner["uid"] != self.object.uid());
-            }
+            defaults::retain(member, "metadata.ownerReferences", |owner| owner["uid"] != self.object.uid());
             if claim == Claim::Adopt {
                 defaults::push(member, "metadata.ownerReferences", self.reference());
             }

@@ -8,11 +8,12 @@ use compact_str::CompactString;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::View;
 use super::condition::Conditions;
 use super::time::after;
+use super::{Kind, PODS, View};
 use crate::store::Object;
 
+pub const POD: Kind = Kind { resource: PODS, api_version: "v1", name: "Pod" };
 /// A pod that has ended is replaced in its place no sooner than this after its creation, so that one that a node
 /// rejects at once does not come and go at full speed.
 const SHORTEST_LIFE_SECONDS: i64 = 2;
@@ -187,7 +188,7 @@ impl Pod {
                 _ => assert!(*word == "pending" || word.contains('='), "{word}"),
             }
         }
-        Self::new(Object::sample(super::PODS, &pod))
+        Self::new(Object::sample(PODS, &pod))
     }
 
     pub fn names<'a>(pods: impl IntoIterator<Item = &'a Self>) -> String {

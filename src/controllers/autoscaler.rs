@@ -1,0 +1,251 @@
+//! HorizontalPodAutoscalers: the size of a workload, from what its pods use.
+
+mod pace;
+mod usage;
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::sync::{Arc, Weak};
+
+use jiff::Timestamp;
+use k8s_openapi::api::autoscaling::v2::{CrossVersionObjectReference, MetricSpec, MetricStatus};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use self::pace::{Behavior, Memory};
+use self::usage::{Metric, Sample};
+use super::Next;
+use super::workload::condition::{Condition, Conditions};
+use super::workload::pod::Pod;
+use super::workload::scale::Scalable;
+use super::workload::time::{after, next_at};
+use super::workload::{Kind, PODS, Unread, View, Work, Workload};
+use crate::api::Cluster;
+use crate::kinds::optional::OptionalText;
+use crate::schema::selector::Selector;
+use crate::status::Result;
+use crate::store::{Key, Object};
+
+const PERIOD_SECONDS: i64 = 15;
+const ABLE: &str = "AbleToScale";
+const ACTIVE: &str = "ScalingActive";
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    scale_target_ref: CrossVersionObjectReference,
+    min_replicas: i64,
+    max_replicas: i64,
+    metrics: Vec<MetricSpec>,
+    behavior: Option<Behavior>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    current_replicas: i64,
+    desired_replicas: i64,
+    last_scale_time: Option<Timestamp>,
+    current_metrics: Option<Vec<MetricStatus>>,
+    conditions: Conditions,
+}
+
+/// What an autoscaler's status has no room for. After a restart it starts afresh, and so waits before it scales down.
+struct Record {
+    cluster: Weak<Cluster>,
+    /// The UID and the spec that were last looked at, and when the next look is due.
+    seen: (String, Value),
+    due: Timestamp,
+    memory: Memory,
+}
+
+#[derive(Default)]
+pub struct Autoscalers {
+    records: Mutex<HashMap<(Uuid, Key), Record>>,
+}
+
+impl Workload for Autoscalers {
+    const COMPONENT: &'static str = "horizontal-pod-autoscaler";
+    const KIND: Kind = Kind {
+        resource: "horizontalpodautoscalers.autoscaling",
+        api_version: "autoscaling/v2",
+        name: "HorizontalPodAutoscaler",
+    };
+
+    async fn sync(&self, work: &Work) -> Result<Next> {
+        let (id, seen) = (
+            (work.cluster.uid, work.object.key().clone()),
+            (work.object.uid().to_owned(), work.object.view::<View<Value, Unread>>()?.spec),
+        );
+        let memory = match self.records.lock().get(&id) {
+            // Its own status has woken it.
+            Some(record) if record.seen == seen && record.due > work.now => return Ok(next_at([record.due])),
+            Some(record) if record.seen.0 == seen.0 => record.memory.clone(),
+            _ => Memory::default(),
+        };
+        let View::<Spec, Status> { spec, status: old, .. } = work.object.view()?;
+        let mut autoscaler = Autoscaler { work, spec, status: old.clone(), memory };
+        autoscaler.run().await;
+        let Autoscaler { status, memory, .. } = autoscaler;
+        let saved = work.save_status(&old, &status).await;
+        let due = after(work.now, if saved.is_ok() { PERIOD_SECONDS } else { 0 });
+        let mut records = self.records.lock();
+        if records.insert(id, Record { cluster: Arc::downgrade(&work.cluster), seen, due, memory }).is_none() {
+            // A tenant that is deleted takes its autoscalers with it, and no event says so.
+            records.retain(|_, record| record.cluster.strong_count() > 0);
+        }
+        saved.map(|()| next_at([due]))
+    }
+
+    async fn gone(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<()> {
+        self.records.lock().remove(&(cluster.uid, key.clone()));
+        Ok(())
+    }
+}
+
+struct Autoscaler<'a> {
+    work: &'a Work,
+    spec: Spec,
+    status: Status,
+    memory: Memory,
+}
+
+/// A size, and why.
+type Choice = (i64, String);
+
+impl Autoscaler<'_> {
+    fn note(&mut self, condition: &str, holds: bool, reason: &str, message: impl Display) {
+        self.status.conditions.set(Condition::new(condition, holds, reason, message, self.work.now));
+    }
+
+    async fn complain(&mut self, condition: &str, reason: &str, preface: &str, why: String) {
+        self.note(condition, false, reason, format!("{preface}{why}"));
+        self.work.events().warning(&self.work.object, reason, why).await;
+    }
+
+    async fn run(&mut self) {
+        let work = self.work;
+        let target = match target(work, &self.spec) {
+            Ok(target) => target,
+            Err(why) => {
+                let preface = "the HPA controller was unable to get the target's current scale: ";
+                return self.complain(ABLE, "FailedGetScale", preface, why.to_string()).await;
+            }
+        };
+        self.note(ABLE, true, "SucceededGetScale", "the HPA controller was able to get the target's current scale");
+        self.status.current_replicas = target.replicas;
+        let Some((size, why)) = self.choose(&target).await else { return };
+        if size != target.replicas {
+            if let Err(refusal) = target.resize(work, size).await {
+                let preface = "the HPA controller was unable to update the target scale: ";
+                return self.complain(ABLE, "FailedUpdateScale", preface, refusal.to_string()).await;
+            }
+            self.note(
+                ABLE,
+                true,
+                "SucceededRescale",
+                format!("the HPA controller was able to update the target scale to {size}"),
+            );
+            self.memory.scaled(size - target.replicas, work.now);
+            self.status.last_scale_time = Some(work.now);
+            work.events().normal(&work.object, "SuccessfulRescale", format!("New size: {size}; reason: {why}")).await;
+        }
+        self.status.desired_replicas = size;
+    }
+
+    async fn choose(&mut self, target: &Scalable) -> Option<Choice> {
+        let (size, least, most) = (target.replicas, self.spec.min_replicas, self.spec.max_replicas);
+        if size == 0 {
+            self.note(
+                ACTIVE,
+                false,
+                "ScalingDisabled",
+                "scaling is disabled since the replica count of the target is zero",
+            );
+            return Some((0, String::new()));
+        } else if size > most {
+            return Some((most, "Current number of replicas above Spec.MaxReplicas".into()));
+        } else if size < least {
+            return Some((least, "Current number of replicas below Spec.MinReplicas".into()));
+        }
+        let (wanted, metric) = self.measure(target).await?;
+        self.note(
+            ACTIVE,
+            true,
+            "ValidMetricFound",
+            format!("the HPA was able to successfully calculate a replica count from {metric}"),
+        );
+        let behavior = self.spec.behavior.as_ref();
+        let steady = self.memory.stabilize(behavior, size, wanted, self.work.now);
+        let (allowed, limit) = self.memory.limit(behavior, size, steady, least..=most, self.work.now);
+        let (reason, message) = pace::describe_stabilization(wanted, steady);
+        self.note(ABLE, true, reason, message);
+        let (reason, message) =
+            limit.unwrap_or(("DesiredWithinRange", "the desired count is within the acceptable range"));
+        self.note("ScalingLimited", limit.is_some(), reason, message);
+        Some((
+            allowed,
+            if allowed > size { format!("{metric} above target") } else { "All metrics below target".into() },
+        ))
+    }
+
+    /// The target's pods, unless it is unclear whose they are.
+    async fn pods(&mut self, target: &Scalable) -> Option<Vec<Pod>> {
+        let work = self.work;
+        let Some(selector) = target.selector.parse::<Selector>().ok().filter(|selector| !selector.is_empty()) else {
+            self.complain(ACTIVE, "InvalidSelector", "", "the HPA target's scale is missing a selector".into()).await;
+            return None;
+        };
+        let own = &self.spec.scale_target_ref;
+        let is_rival = |other: &&Arc<Object>| {
+            let other =
+                other.memo(|other| other.view::<View<Spec, Unread>>().unwrap_or_default().spec.scale_target_ref);
+            (&other.kind, &other.name) == (&own.kind, &own.name)
+        };
+        let rivals: Vec<_> =
+            work.list(work.kind.resource).iter().filter(is_rival).map(|it| it.name().to_owned()).collect();
+        if rivals.len() > 1 {
+            let why = format!("pods by selector {selector} are controlled by multiple HPAs: {}", rivals.join(", "));
+            self.complain(ACTIVE, "AmbiguousSelector", "", why).await;
+            return None;
+        }
+        Some(work.list(PODS).into_iter().filter(|pod| selector.matches(&pod.meta().labels)).map(Pod::new).collect())
+    }
+
+    /// The largest size that any metric asks for. While one cannot be read, the others may only scale up.
+    async fn measure(&mut self, target: &Scalable) -> Option<Choice> {
+        let (work, pods) = (self.work, self.pods(target).await?);
+        let readings = work.cluster.backend.pod_metrics(&work.cluster, work.object.namespace()).await;
+        let samples = readings.map(|readings| Sample::all(&pods, &readings));
+        let (mut choices, mut statuses, mut failure) = (Vec::new(), Vec::new(), None);
+        for spec in &self.spec.metrics {
+            let measured = Metric::of(spec).and_then(|metric| {
+                let samples = samples.as_ref().map_err(|why| why.to_string());
+                let measured = samples.and_then(|samples| metric.measure(samples, target.replicas, work.now));
+                Ok((measured.map_err(|why| metric.describe_failure(&why))?, metric.to_string()))
+            });
+            match measured {
+                Ok(((size, status), name)) => {
+                    choices.push((size, name));
+                    statuses.push(status);
+                }
+                Err(why) => {
+                    failure.get_or_insert((format!("FailedGet{}Metric", spec.type_), why));
+                    statuses.push(MetricStatus::default());
+                }
+            }
+        }
+        self.status.current_metrics = Some(statuses);
+        let largest = choices.into_iter().max_by_key(|(size, _)| *size);
+        let Some((reason, why)) = failure else { return largest };
+        self.complain(ACTIVE, &reason, "the HPA was unable to compute the replica count: ", why).await;
+        largest.filter(|(size, _)| *size >= target.replicas)
+    }
+}
+
+fn target(work: &Work, spec: &Spec) -> Result<Scalable> {
+    let CrossVersionObjectReference { api_version, kind, name } = &spec.scale_target_ref;
+    Scalable::find(work, api_version.text(), kind, name)
+}

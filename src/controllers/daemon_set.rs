@@ -1,0 +1,132 @@
+//! DaemonSets: a pod on each of the tenant's nodes that suits it.
+
+mod placement;
+mod plan;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::placement::{Fit, Placement};
+use self::plan::{Rules, Site};
+use super::Next;
+use super::workload::condition::Conditions;
+use super::workload::history::{History, REVISION_LABEL, REVISIONS};
+use super::workload::pod::Pod;
+use super::workload::template::{self, label};
+use super::workload::time::next_at;
+use super::workload::{Kind, NODES, PODS, View, Wake, Work, Workload, count};
+use crate::api::Cluster;
+use crate::kinds::workload::portion::Rollout;
+use crate::status::Result;
+use crate::store::{Event, Object};
+
+const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    template: Value,
+    update_strategy: Rollout,
+    min_ready_seconds: i64,
+    revision_history_limit: i64,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    observed_generation: i64,
+    desired_number_scheduled: i64,
+    current_number_scheduled: i64,
+    updated_number_scheduled: i64,
+    number_misscheduled: i64,
+    number_ready: i64,
+    number_available: i64,
+    number_unavailable: i64,
+    collision_count: Option<i64>,
+    conditions: Conditions,
+}
+
+pub struct DaemonSets;
+
+impl Workload for DaemonSets {
+    const COMPONENT: &'static str = "daemonset-controller";
+    const KIND: Kind = Kind { resource: "daemonsets.apps", api_version: "apps/v1", name: "DaemonSet" };
+
+    fn related(cluster: &Cluster, event: &Event, wake: Wake) {
+        match event.key.resource() {
+            PODS | REVISIONS => Self::KIND.wake_claimants(cluster, event, wake),
+            NODES => Self::KIND.wake_all(cluster, wake),
+            _ => {}
+        }
+    }
+
+    async fn sync(&self, work: &Work) -> Result<Next> {
+        if work.is_deleting() {
+            return Ok(Next::Never);
+        }
+        let View::<Spec, Status> { metadata, spec, status: old } = work.object.view()?;
+        let history = History::record(work, &spec.template, REVISION_LABEL, old.collision_count.unwrap_or(0)).await?;
+        let hash = hash_of(&history.latest.object).unwrap_or_default();
+        let (pods, nodes) = (work.claim_pods(&|_| true).await?, work.cluster.store.peek_all(NODES, ""));
+        let placement = Placement::new(&spec.template)?;
+        let mut sites: BTreeMap<_, _> =
+            nodes.iter().map(|node| (node.name().to_owned(), Site::new(placement.fit(node)))).collect();
+        for pod in &pods {
+            sites.entry(placement::node_of(pod)).or_insert_with(|| Site::new(Fit::Absent)).pods.push(pod);
+        }
+        let rules =
+            Rules { strategy: &spec.update_strategy, min_ready_seconds: spec.min_ready_seconds, hash, now: work.now };
+
+        let status = Status {
+            observed_generation: work.generation(),
+            collision_count: Some(history.collisions).filter(|collisions| *collisions > 0),
+            conditions: old.conditions.clone(),
+            ..tally(&rules, &sites)
+        };
+        work.save_status(&old, &status).await?;
+        let is_news = old.desired_number_scheduled > 0 || old.observed_generation != status.observed_generation;
+        if status.desired_number_scheduled == 0 && is_news {
+            work.events()
+                .warning(&work.object, "NoNodes", placement::explain(sites.values().map(|site| site.fit)))
+                .await;
+        }
+
+        let plan = rules.plan(&sites);
+        work.delete_pods(&plan.delete).await?;
+        let build = |node: &str| {
+            let mut pod = template::pod(&spec.template, work.name());
+            label(&mut pod, REVISION_LABEL, hash);
+            label(&mut pod, "pod-template-generation", metadata.number(TEMPLATE_GENERATION).unwrap_or(1));
+            placement.pin(&mut pod, node);
+            pod
+        };
+        work.create_pods(plan.create, &build).await?;
+        history.trim(work, spec.revision_history_limit, (&pods, ""), hash_of).await?;
+        let due = |pod: &Pod| pod.rests_until(work.now).or(pod.matures(spec.min_ready_seconds, work.now));
+        Ok(next_at(pods.iter().filter_map(due)))
+    }
+}
+
+fn hash_of(revision: &Object) -> Option<&str> {
+    revision.meta().labels.get(REVISION_LABEL)
+}
+
+/// Counts nodes, each by its oldest pod.
+fn tally(rules: &Rules, sites: &BTreeMap<String, Site>) -> Status {
+    let wanted = || sites.values().filter(|site| site.fit == Fit::Wanted);
+    let pods = || wanted().filter_map(|site| site.live().first().copied());
+    let number_available = count(pods().filter(|pod| rules.is_available(pod)));
+    let is_misplaced = |site: &&Site| !matches!(site.fit, Fit::Wanted | Fit::Absent) && !site.live().is_empty();
+    Status {
+        desired_number_scheduled: count(wanted()),
+        current_number_scheduled: count(pods()),
+        updated_number_scheduled: count(pods().filter(|pod| rules.is_updated(pod))),
+        number_misscheduled: count(sites.values().filter(is_misplaced)),
+        number_ready: count(pods().filter(|pod| pod.is_ready())),
+        number_available,
+        number_unavailable: count(wanted()) - number_available,
+        ..Status::default()
+    }
+}

@@ -1,0 +1,194 @@
+//! Which nodes suit a DaemonSet's pod, and how a pod is tied to one.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{Affinity, NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::controllers::workload::pod::Pod;
+use crate::controllers::workload::{Unread, View};
+use crate::kinds::defaults::put;
+use crate::kinds::optional::{OptionalList, OptionalText};
+use crate::status::Result;
+use crate::store::Object;
+
+/// The troubles of a node through which its daemons keep running. The last is only for those on the node's network.
+const TOLERATED: [(&str, &str); 7] = [
+    ("not-ready", "NoExecute"),
+    ("unreachable", "NoExecute"),
+    ("disk-pressure", "NoSchedule"),
+    ("memory-pressure", "NoSchedule"),
+    ("pid-pressure", "NoSchedule"),
+    ("unschedulable", "NoSchedule"),
+    ("network-unavailable", "NoSchedule"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    Wanted,
+    /// A taint keeps a new pod away, but one that is there may stay.
+    Closed,
+    /// A taint drives the pod away.
+    Tainted,
+    Unselected,
+    /// There is no such node.
+    Absent,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Placement {
+    node_name: String,
+    node_selector: BTreeMap<String, String>,
+    affinity: Affinity,
+    tolerations: Vec<Toleration>,
+    host_network: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Taints {
+    taints: Vec<Taint>,
+}
+
+impl Placement {
+    pub fn new(template: &Value) -> Result<Self> {
+        let mut placement = Self::deserialize(&template["spec"])?;
+        for (trouble, effect) in &TOLERATED[..TOLERATED.len() - usize::from(!placement.host_network)] {
+            let toleration = Toleration {
+                key: Some(format!("node.kubernetes.io/{trouble}")),
+                operator: Some("Exists".into()),
+                effect: Some((*effect).into()),
+                ..Toleration::default()
+            };
+            placement.tolerations.retain(|own| Toleration { toleration_seconds: None, ..own.clone() } != toleration);
+            placement.tolerations.push(toleration);
+        }
+        Ok(placement)
+    }
+
+    fn terms(&self) -> Option<&[NodeSelectorTerm]> {
+        let required =
+            self.affinity.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()?;
+        Some(&required.node_selector_terms)
+    }
+
+    pub fn fit(&self, node: &Object) -> Fit {
+        let is_selected = (self.node_name.is_empty() || self.node_name == node.name())
+            && self.node_selector.iter().all(|(key, value)| node.meta().labels.get(key) == Some(value))
+            && self.terms().is_none_or(|terms| terms.iter().any(|term| selects(term, node)));
+        let taints = node.memo(|node| node.view::<View<Taints, Unread>>().unwrap_or_default().spec);
+        let repels = |effect| {
+            let is_tolerated = |taint| self.tolerations.iter().any(|toleration| tolerates(toleration, taint));
+            taints.taints.iter().any(|taint| taint.effect == effect && !is_tolerated(taint))
+        };
+        match is_selected {
+            false => Fit::Unselected,
+            true if repels("NoExecute") => Fit::Tainted,
+            true if repels("NoSchedule") => Fit::Closed,
+            true => Fit::Wanted,
+        }
+    }
+
+    /// Leaves the scheduler one node to choose.
+    pub fn pin(&self, pod: &mut Value, node: &str) {
+        let terms = json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]);
+        put(pod, "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms", terms);
+        put(pod, "spec.tolerations", json!(self.tolerations));
+    }
+}
+
+/// The node that a pod is on, or is pinned to. Empty if there is none.
+pub fn node_of(pod: &Pod) -> String {
+    if !pod.node.is_empty() {
+        return pod.node.to_string();
+    }
+    struct Pinned(String);
+    let pinned = pod.object.memo(|pod| {
+        let spec = pod.view::<View<Placement, Unread>>().unwrap_or_default().spec;
+        let mut fields = spec.terms().unwrap_or_default().iter().flat_map(|term| term.match_fields.items());
+        let name = fields.find(|field| field.operator == "In").and_then(|field| field.values.items().first());
+        Pinned(name.cloned().unwrap_or_default())
+    });
+    pinned.0.clone()
+}
+
+/// Why no node is wanted.
+pub fn explain(fits: impl Iterator<Item = Fit> + Clone) -> String {
+    let nodes = fits.filter(|fit| *fit != Fit::Absent);
+    match (nodes.clone().count(), nodes.filter(|fit| *fit == Fit::Unselected).count()) {
+        (0, _) => "No pods were created, because this cluster shows no nodes. It shows a host's nodes only, and by \
+                   default only those that run its other pods."
+            .into(),
+        (all, unselected) => format!(
+            "None of the {all} nodes is suitable: {unselected} do not match the pod's node selector or affinity, and {} \
+             have a taint that it does not tolerate.",
+            all - unselected
+        ),
+    }
+}
+
+fn selects(term: &NodeSelectorTerm, node: &Object) -> bool {
+    let (labels, fields) = (term.match_expressions.items(), term.match_fields.items());
+    !(labels.is_empty() && fields.is_empty())
+        && labels.iter().all(|requirement| holds(requirement, node.meta().labels.get(&requirement.key)))
+        && fields.iter().all(|requirement| holds(requirement, Some(node.name())))
+}
+
+fn holds(requirement: &NodeSelectorRequirement, value: Option<&str>) -> bool {
+    let values = requirement.values.items();
+    let is_listed = values.iter().any(|listed| Some(listed.as_str()) == value);
+    let order = || Some(value?.parse::<i64>().ok()?.cmp(&values.first()?.parse().ok()?));
+    match requirement.operator.as_str() {
+        "In" => is_listed,
+        "NotIn" => !is_listed,
+        "Exists" => value.is_some(),
+        "DoesNotExist" => value.is_none(),
+        "Gt" => order().is_some_and(|order| order.is_gt()),
+        "Lt" => order().is_some_and(|order| order.is_lt()),
+        _ => false,
+    }
+}
+
+fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    toleration.effect.given().is_none_or(|effect| effect == taint.effect)
+        && toleration.key.given().is_none_or(|key| key == taint.key)
+        && (toleration.operator.text() == "Exists" || toleration.value.text() == taint.value.text())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn selectors_affinity_and_taints_decide() {
+        let affinity = |terms: Value| {
+            let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
+            json!({"affinity": {"nodeAffinity": required}})
+        };
+        let term =
+            |operator, value| json!({"matchExpressions": [{"key": "cores", "operator": operator, "values": [value]}]});
+        let taint = |key, effect| json!([{"key": key, "value": "a", "effect": effect}]);
+        let none = || json!([]);
+        for (spec, taints, expected) in [
+            (json!({"nodeSelector": {"cores": "8"}}), none(), Fit::Wanted),
+            (json!({"nodeSelector": {"cores": "4"}}), none(), Fit::Unselected),
+            (json!({"nodeName": "other"}), none(), Fit::Unselected),
+            (affinity(json!([term("Lt", "8"), term("Gt", "7")])), none(), Fit::Wanted),
+            (affinity(json!([term("NotIn", "8"), {}])), none(), Fit::Unselected),
+            (json!({}), taint("team", "NoSchedule"), Fit::Closed),
+            (json!({}), taint("team", "NoExecute"), Fit::Tainted),
+            (json!({}), taint("team", "PreferNoSchedule"), Fit::Wanted),
+            (json!({"tolerations": [{"key": "team", "value": "b"}]}), taint("team", "NoExecute"), Fit::Tainted),
+            (json!({"tolerations": [{"operator": "Exists"}]}), taint("team", "NoExecute"), Fit::Wanted),
+            (json!({}), taint("node.kubernetes.io/unschedulable", "NoSchedule"), Fit::Wanted),
+            (json!({}), taint("node.kubernetes.io/network-unavailable", "NoSchedule"), Fit::Closed),
+            (json!({"hostNetwork": true}), taint("node.kubernetes.io/network-unavailable", "NoSchedule"), Fit::Wanted),
+        ] {
+            let node = json!({"metadata": {"name": "n", "labels": {"cores": "8"}}, "spec": {"taints": taints}});
+            let fit = Placement::new(&json!({"spec": spec})).unwrap().fit(&Object::sample("nodes", &node));
+            assert_eq!(fit, expected, "{spec} {taints}");
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Who stands behind a Service: its Endpoints and EndpointSlices, from the pods that it selects.
+
+mod backend;
+mod legacy;
+mod mirroring;
+mod slices;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ServiceSpec;
+
+use self::backend::Backend;
+pub use self::mirroring::Mirroring;
+use self::slices::{Group, SLICES, Slices};
+use super::workload::members::Selection;
+use super::workload::pod::Pod;
+use super::workload::{Kind, NODES, PODS, Unread, View, Wake, Work, Workload, is_default};
+use super::{Next, system_client};
+use crate::api::{Cluster, DeleteOptions};
+use crate::kinds::optional::{OptionalList, OptionalText};
+use crate::status::{Optional, Result};
+use crate::store::{Event, Key, Object};
+
+const SERVICE: Kind = Kind { resource: "services", api_version: "v1", name: "Service" };
+const ENDPOINTS: Kind = Kind { resource: "endpoints", api_version: "v1", name: "Endpoints" };
+const ZONE: &str = "topology.kubernetes.io/zone";
+const SLICING: Slices = Slices { manager: "endpointslice-controller.k8s.io", capacity: 100 };
+
+type Labels = BTreeMap<String, String>;
+
+fn labels_of(object: &Object) -> Labels {
+    object.meta().labels.iter().map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+pub struct Services;
+
+impl Workload for Services {
+    const COMPONENT: &'static str = "endpoint-controller";
+    const KIND: Kind = SERVICE;
+
+    fn related(cluster: &Cluster, event: &Event, wake: Wake) {
+        match event.key.resource() {
+            // A new pod has no address yet, unless it was made with its status.
+            PODS if event.old.is_some() => SERVICE.wake_selectors(cluster, event, wake),
+            SLICES => SERVICE.wake_controller(event, wake),
+            NODES => {
+                let [old, new] = [&event.old, &event.new].map(|node| node.as_ref()?.meta().labels.get(ZONE));
+                if old != new {
+                    SERVICE.wake_all(cluster, wake);
+                }
+            }
+            resource if resource == ENDPOINTS.resource => {
+                let service = Key::new(SERVICE.resource, event.key.namespace(), event.key.name());
+                if cluster.store.peek(&service).is_some() || event.new.as_deref().is_some_and(legacy::is_managed) {
+                    wake(service);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn left_behind(cluster: &Cluster, wake: Wake) {
+        for endpoints in cluster.store.peek_all(ENDPOINTS.resource, "").iter().filter(|it| legacy::is_managed(it)) {
+            wake(Key::new(SERVICE.resource, endpoints.namespace(), endpoints.name()));
+        }
+    }
+
+    async fn sync(&self, work: &Work) -> Result<Next> {
+        let (spec, selection) = (work.object.view::<View<ServiceSpec, Unread>>()?.spec, Selection::of(&work.object));
+        let mut labels = labels_of(&work.object);
+        if !selection.exists() || spec.type_.text() == "ExternalName" {
+            return SLICING.reconcile(work, labels, BTreeMap::new()).await.map(|()| Next::Never);
+        }
+        const HEADLESS: &str = "service.kubernetes.io/headless";
+        match spec.cluster_ip.text() {
+            "None" | "" => labels.insert(HEADLESS.into(), String::new()),
+            _ => labels.remove(HEADLESS),
+        };
+        let pods = work.list(PODS).into_iter().filter(|pod| selection.matches(pod)).map(Pod::new);
+        let backends: Vec<_> = pods.filter(|pod| !pod.has_ended()).map(Backend::new).collect();
+        let zone =
+            |node: &str| Some(work.cluster.store.peek(&Key::new(NODES, "", node))?.meta().labels.get(ZONE)?.into());
+        let groups = groups(work.name(), &spec, &backends, &zone);
+        let (sliced, listed) = futures::join!(
+            SLICING.reconcile(work, labels.clone(), groups.clone()),
+            legacy::reconcile(work, &spec, labels, &groups)
+        );
+        for (reason, outcome) in [("FailedToUpdateEndpointSlices", &sliced), ("FailedToUpdateEndpoint", &listed)] {
+            if let Some(refusal) = outcome.as_ref().err().filter(|refusal| !refusal.is_conflict()) {
+                work.events().warning(&work.object, reason, refusal).await;
+            }
+        }
+        sliced.and(listed).map(|()| Next::Never)
+    }
+
+    /// Slices have an owner, and go with it. Endpoints have none.
+    async fn gone(&self, cluster: &Arc<Cluster>, service: &Key) -> Result<()> {
+        let endpoints = cluster.store.get(&Key::new(ENDPOINTS.resource, service.namespace(), service.name()));
+        if let Some(endpoints) = endpoints.filter(|endpoints| !is_default(endpoints)) {
+            system_client(cluster).delete(endpoints.key(), &DeleteOptions::only(&endpoints)).await.optional()?;
+        }
+        Ok(())
+    }
+}
+
+fn families(spec: &ServiceSpec) -> Vec<&str> {
+    match spec.ip_families.items() {
+        [] => vec!["IPv4"],
+        families => families.iter().map(String::as_str).collect(),
+    }
+}
+
+/// A Service's endpoints, by their address family and ports. A family that has none gets one empty group, so that
+/// clients can tell "no endpoints" from "not known yet".
+fn groups(
+    service: &str,
+    spec: &ServiceSpec,
+    backends: &[Backend],
+    zone: &dyn Fn(&str) -> Option<String>,
+) -> slices::Groups {
+    let mut groups = slices::Groups::new();
+    for family in families(spec) {
+        let before = groups.len();
+        for backend in backends {
+            if let Some(endpoint) = backend.endpoint(service, spec, family, zone) {
+                groups.entry(Group { family: family.into(), ports: backend.ports(spec) }).or_default().push(endpoint);
+            }
+        }
+        if groups.len() == before {
+            groups.insert(Group { family: family.into(), ports: Vec::new() }, Vec::new());
+        }
+    }
+    groups
+}

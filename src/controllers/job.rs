@@ -1,0 +1,138 @@
+//! Jobs: pods that run to an end, each counted exactly once.
+//!
+//! A pod carries a finalizer until it has been counted. One that ends is first listed in the Job's status, then loses
+//! its finalizer, and only then moves from the list to a counter. A crash between any two steps loses nothing.
+
+mod cleanup;
+mod indexes;
+mod ledger;
+mod plan;
+mod run;
+mod spec;
+mod verdict;
+
+use serde_json::{Value, json};
+
+pub use self::cleanup::{FinishedJobs, StrayPods};
+use self::ledger::Ledger;
+use self::plan::{Plan, Start};
+use self::run::{FAILURES, IGNORED_FAILURES, INDEX, Run};
+pub use self::spec::Progress;
+use self::spec::{Spec, Status};
+use super::workload::pod::Pod;
+use super::workload::template::{self, annotate};
+use super::workload::time::next_at;
+use super::workload::{Kind, MOST_WRITES, PODS, View, Wake, Work, Workload};
+use super::{Next, finalizers, system_client};
+use crate::api::Cluster;
+use crate::kinds::defaults::{self, put};
+use crate::status::Result;
+use crate::store::{Event, Object};
+
+pub const JOB: Kind = Kind { resource: "jobs.batch", api_version: "batch/v1", name: "Job" };
+const TRACKING: &str = "batch.kubernetes.io/job-tracking";
+/// The server adds five characters, and a pod's name must fit in a host name.
+const MAX_PREFIX_BYTES: usize = 58;
+
+pub struct Jobs;
+
+impl Workload for Jobs {
+    const COMPONENT: &'static str = "job-controller";
+    const KIND: Kind = JOB;
+
+    fn related(cluster: &Cluster, event: &Event, wake: Wake) {
+        if event.key.resource() == PODS {
+            JOB.wake_claimants(cluster, event, wake);
+        }
+    }
+
+    async fn sync(&self, work: &Work) -> Result<Next> {
+        let progress = Progress::of(&work.object);
+        if progress.is_managed_elsewhere || progress.end.is_some() {
+            return Ok(Next::Never);
+        }
+        let View::<Spec, Status> { spec, status: old, .. } = work.object.view()?;
+        let runs: Vec<_> = claim(work).await?.into_iter().map(Run::new).collect();
+        let ledger = Ledger::new(&spec, &old, &runs, work.is_deleting(), work.now);
+        work.save_status(&old, &ledger.status).await?;
+        announce(work, &old, &ledger.status).await;
+
+        let plan = if work.is_deleting() { Plan::default() } else { plan::plan(&spec, &ledger, &runs, work.now) };
+        // A pod that is stopped loses its finalizer first, so that it does not count as a failure.
+        let released = plan.stop.iter().filter(|run| run.is_tracked()).chain(&ledger.settled);
+        let releases: Vec<_> = released.take(MOST_WRITES).map(|run| release(work, &run.pod.object)).collect();
+        work.batch(releases).await?;
+        let stopped: Vec<_> = plan.stop.iter().map(|run| &run.pod).collect();
+        work.delete_pods(&stopped).await?;
+        work.create_pods(plan.start, &|start| pod(work.name(), &spec, start)).await?;
+        let deadline = spec.deadline(&ledger.status).filter(|_| ledger.status.verdict().is_none());
+        Ok(next_at(plan.retry.into_iter().chain(deadline)))
+    }
+}
+
+/// The Job's pods. An orphan that it adopts is tracked from then on.
+async fn claim(work: &Work) -> Result<Vec<Pod>> {
+    let orphans = work.orphans(PODS);
+    let marks = orphans.iter().filter(|pod| !is_tracked(pod)).map(|pod| async move {
+        work.revise(pod, "", &|stored| defaults::push(stored, "metadata.finalizers", TRACKING)).await
+    });
+    let marks: Vec<_> = marks.collect();
+    let is_all = marks.len() <= MOST_WRITES;
+    work.batch(marks).await?;
+    if !is_all {
+        return Err(crate::status::Status::unavailable("there is more to adopt"));
+    }
+    work.claim_pods(&|pod| is_tracked(&pod.object)).await
+}
+
+fn is_tracked(pod: &Object) -> bool {
+    finalizers::has(pod.meta(), TRACKING)
+}
+
+async fn release(work: &Work, pod: &Object) -> Result<()> {
+    Box::pin(finalizers::remove(&system_client(&work.cluster), pod, TRACKING)).await
+}
+
+async fn announce(work: &Work, old: &Status, new: &Status) {
+    let (events, job) = (work.events(), &work.object);
+    match [old, new].map(|status| status.conditions.holding("Suspended").is_some()) {
+        [false, true] => events.normal(job, "Suspended", "Job suspended").await,
+        [true, false] => events.normal(job, "Resumed", "Job resumed").await,
+        _ => {}
+    }
+    if new.conditions.holding("Complete").is_some() {
+        events.normal(job, "Completed", "Job completed").await;
+    } else if let Some(failed) = new.conditions.holding("Failed") {
+        events.warning(job, &failed.reason, &failed.message).await;
+    }
+}
+
+fn pod(job: &str, spec: &Spec, start: Start) -> Value {
+    let mut pod = template::pod(&spec.template, job);
+    defaults::push(&mut pod, "metadata.finalizers", TRACKING);
+    let Some(index) = start.index else { return pod };
+    let suffix = format!("-{index}-");
+    let prefix = job[..job.floor_char_boundary(MAX_PREFIX_BYTES - suffix.len())].trim_end_matches('.');
+    put(&mut pod, "metadata.generateName", [prefix, &suffix].concat());
+    put(&mut pod, "spec.hostname", format!("{job}-{index}"));
+    template::label(&mut pod, INDEX, index);
+    annotate(&mut pod, INDEX, index);
+    if spec.backoff_limit_per_index.is_some() {
+        annotate(&mut pod, FAILURES, start.failures);
+        if start.ignored_failures > 0 {
+            annotate(&mut pod, IGNORED_FAILURES, start.ignored_failures);
+        }
+    }
+    let source = json!({"fieldRef": {"fieldPath": format!("metadata.labels['{INDEX}']")}});
+    for containers in ["spec.initContainers", "spec.containers"] {
+        for container in defaults::each(&mut pod, containers) {
+            if defaults::each(container, "env").all(|variable| variable["name"] != "JOB_COMPLETION_INDEX") {
+                defaults::push(container, "env", json!({"name": "JOB_COMPLETION_INDEX", "valueFrom": source}));
+            }
+        }
+    }
+    pod
+}
+
+#[cfg(test)]
+mod tests;

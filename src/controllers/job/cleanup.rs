@@ -1,0 +1,74 @@
+//! What is left when a Job is over: finalizers that nobody would remove, and the Job itself.
+
+use super::{JOB, Progress, is_tracked, release};
+use crate::api::{Cluster, DeleteOptions, Preconditions};
+use crate::controllers::workload::members::Selection;
+use crate::controllers::workload::pod::POD;
+use crate::controllers::workload::time::next_at;
+use crate::controllers::workload::{Kind, PODS, Wake, Work, Workload};
+use crate::controllers::{Next, system_client};
+use crate::kinds::Propagation;
+use crate::status::{Optional, Result};
+use crate::store::{Event, Object};
+
+/// Takes the finalizer from pods that no Job is going to count.
+pub struct StrayPods;
+
+impl Workload for StrayPods {
+    const COMPONENT: &'static str = "job-controller";
+    const KIND: Kind = POD;
+
+    fn concerns(pod: &Object) -> bool {
+        is_tracked(pod)
+    }
+
+    fn related(cluster: &Cluster, event: &Event, wake: Wake) {
+        if event.key.resource() == JOB.resource && event.new.as_ref().is_none_or(|job| job.meta().is_deleting()) {
+            let pods = cluster.store.peek_all(PODS, event.key.namespace());
+            let is_left = |pod: &Object| is_tracked(pod) && JOB.controller_of(pod).is_none_or(|job| job == event.key);
+            pods.iter().filter(|pod| is_left(pod)).for_each(|pod| wake(pod.key().clone()));
+        }
+    }
+
+    async fn sync(&self, work: &Work) -> Result<Next> {
+        let pod = &work.object;
+        let counts = |job: &Object| {
+            let progress = Progress::of(job);
+            progress.is_managed_elsewhere || progress.end.is_none()
+        };
+        let is_wanted = match pod.meta().controller() {
+            Some(owner) => {
+                work.get(JOB.resource, &owner.name).is_some_and(|job| job.uid() == owner.uid && counts(&job))
+            }
+            None => {
+                let adopts = |job: &Object| !job.meta().is_deleting() && counts(job) && Selection::of(job).matches(pod);
+                !work.is_deleting() && work.list(JOB.resource).iter().any(|job| adopts(job))
+            }
+        };
+        if !is_wanted {
+            release(work, pod).await?;
+        }
+        Ok(Next::Never)
+    }
+}
+
+/// Deletes Jobs whose `ttlSecondsAfterFinished` has passed.
+pub struct FinishedJobs;
+
+impl Workload for FinishedJobs {
+    const COMPONENT: &'static str = "ttl-after-finished-controller";
+    const KIND: Kind = JOB;
+
+    async fn sync(&self, work: &Work) -> Result<Next> {
+        let job = &work.object;
+        let expires = Progress::of(job).expires.filter(|_| !work.is_deleting());
+        if expires.is_none_or(|expires| expires > work.now) {
+            return Ok(next_at(expires));
+        }
+        // Its time to live may be being extended.
+        let preconditions = Preconditions { uid: None, resource_version: Some(job.revision().to_string()) };
+        let options = DeleteOptions { preconditions, propagation: Some(Propagation::Foreground), grace_seconds: None };
+        system_client(&work.cluster).delete(job.key(), &options).await.optional()?;
+        Ok(Next::Never)
+    }
+}

@@ -1,0 +1,185 @@
+//! A StatefulSet's volume claims. The retention policy only chooses their owner; the garbage collector does the rest.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Spec, StatefulSet};
+use crate::controllers::workload::pod::{POD, Phase, Pod};
+use crate::controllers::workload::{CLAIMS, MOST_WRITES, template};
+use crate::kinds::defaults::{self, put, text};
+use crate::kinds::optional::OptionalMap;
+use crate::status::{Result, Status};
+use crate::store::{Object, Owner};
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+enum Fate {
+    #[default]
+    Retain,
+    Delete,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Retention {
+    when_deleted: Fate,
+    when_scaled: Fate,
+}
+
+/// With what a claim is deleted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Keeper {
+    Set,
+    Pod,
+}
+
+impl Retention {
+    fn keeper(&self, is_surplus: bool) -> Option<Keeper> {
+        match (self.when_scaled, self.when_deleted) {
+            (Fate::Delete, _) if is_surplus => Some(Keeper::Pod),
+            (_, Fate::Delete) => Some(Keeper::Set),
+            _ => None,
+        }
+    }
+}
+
+impl Spec {
+    /// Each template, with the name of a pod's claim from it.
+    fn claims<'a>(&'a self, pod: &'a str) -> impl Iterator<Item = (&'a Value, String)> {
+        self.volume_claim_templates.iter().map(move |claim| (claim, format!("{}-{pod}", text(claim, "metadata.name"))))
+    }
+}
+
+impl StatefulSet<'_> {
+    /// A claim takes the place of a volume of the same name.
+    pub(super) fn mount_claims(&self, pod: &mut Value, name: &str) {
+        let volume = |(template, claim): (&Value, String)| json!({"name": text(template, "metadata.name"), "persistentVolumeClaim": {"claimName": claim}});
+        let mut volumes: Vec<_> = self.spec.claims(name).map(volume).collect();
+        for own in defaults::each(pod, "spec.volumes") {
+            if volumes.iter().all(|volume| volume["name"] != own["name"]) {
+                volumes.push(own.take());
+            }
+        }
+        put(pod, "spec.volumes", volumes);
+    }
+
+    pub(super) async fn create_claims(&self, pod: &str) -> Result<()> {
+        let work = self.work;
+        let claims: Vec<_> = self.spec.claims(pod).collect();
+        for (template, name) in claims {
+            if let Some(existing) = work.get(CLAIMS, &name) {
+                // One that an earlier pod of this name owns is about to be collected.
+                let is_doomed = POD.controller_of(&existing).is_some_and(|owner| owner.name() == pod)
+                    && work.get(POD.resource, pod).is_none();
+                if is_doomed || existing.meta().is_deleting() {
+                    return Err(Status::unavailable(format_args!("pvc {name} is being deleted")));
+                }
+                continue;
+            }
+            let mut claim = template::instance(template);
+            put(&mut claim, "metadata.name", name.as_str());
+            defaults::copy(&mut claim, "metadata.finalizers", template);
+            self.spec
+                .selector
+                .match_labels
+                .entries()
+                .iter()
+                .for_each(|(key, value)| template::label(&mut claim, key, value));
+            if self.spec.persistent_volume_claim_retention_policy.keeper(false).is_some() {
+                defaults::push(&mut claim, "metadata.ownerReferences", work.reference());
+            }
+            if let Err(mut refusal) = work.create(CLAIMS, claim).await {
+                refusal.message = format!("failed to create PVC {name}: {refusal}");
+                return Err(refusal);
+            }
+            let message = format!("create Claim {name} Pod {pod} in StatefulSet {} success", work.name());
+            work.events().normal(&work.object, "SuccessfulCreate", message).await;
+        }
+        Ok(())
+    }
+
+    /// Gives the claims of the pods that exist the owner that the policy asks for, and a waiting pod those that it lacks.
+    pub(super) async fn tend_claims(&self) -> Result<()> {
+        let (mut transfers, mut lacking) = (Vec::new(), Vec::new());
+        for (ordinal, pod) in &self.pods {
+            let is_surplus = !self.spec.ordinals().contains(ordinal);
+            let keeper = self.spec.persistent_volume_claim_retention_policy.keeper(is_surplus);
+            let claims: Vec<_> = self.spec.claims(pod.name()).map(|(_, name)| self.work.get(CLAIMS, &name)).collect();
+            if claims.iter().any(Option::is_none) && pod.phase == Phase::Pending && !pod.is_deleting() && !is_surplus {
+                lacking.push(Box::pin(self.create_claims(pod.name())));
+            }
+            for claim in claims.into_iter().flatten() {
+                if let Some(keeper) = new_keeper(&claim.meta().owner_references, &self.work.object, &pod.object, keeper)
+                {
+                    transfers.push(self.transfer(claim, pod, keeper));
+                }
+            }
+        }
+        let is_all = transfers.len() <= MOST_WRITES;
+        self.work.batch(transfers).await?;
+        if !is_all {
+            return Err(Status::unavailable("more claims need a new owner"));
+        }
+        self.work.batch(lacking).await
+    }
+
+    async fn transfer(&self, claim: Arc<Object>, pod: &Pod, keeper: Option<Keeper>) -> Result<()> {
+        let change = |stored: &mut Value| {
+            let is_other =
+                |owner: &Value| !is_ours(text(owner, "kind"), text(owner, "name"), &self.work.object, &pod.object);
+            defaults::retain(stored, "metadata.ownerReferences", is_other);
+            match keeper {
+                Some(Keeper::Set) => defaults::push(stored, "metadata.ownerReferences", self.work.reference()),
+                Some(Keeper::Pod) => defaults::push(stored, "metadata.ownerReferences", POD.reference(&pod.object)),
+                None => {}
+            }
+        };
+        self.work.revise(&claim, "", &change).await.map(drop)
+    }
+}
+
+fn is_ours(kind: &str, name: &str, set: &Object, pod: &Object) -> bool {
+    (kind, name) == ("StatefulSet", set.name()) || (kind, name) == (POD.name, pod.name())
+}
+
+/// The keeper that a claim should be given, unless its owners are right already. A claim that something else controls
+/// is outside the policy.
+fn new_keeper(owners: &[Owner], set: &Object, pod: &Object, wanted: Option<Keeper>) -> Option<Option<Keeper>> {
+    let (ours, others): (Vec<_>, Vec<_>) = owners.iter().partition(|owner| is_ours(&owner.kind, &owner.name, set, pod));
+    let keeper = wanted.filter(|_| others.iter().all(|owner| !owner.controller));
+    let uid = keeper.map(|keeper| if keeper == Keeper::Set { set.uid() } else { pod.uid() });
+    (!ours.iter().map(|owner| owner.uid.as_str()).eq(uid)).then_some(keeper)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_policy_chooses_the_owner() {
+        let object = |name| Object::sample("", &json!({"metadata": {"name": name, "uid": name}}));
+        let owner = |kind: &str, name: &str| Owner {
+            kind: kind.into(),
+            name: name.into(),
+            uid: name.into(),
+            controller: true,
+            ..Owner::default()
+        };
+        let (set, pod, other) = ([owner("StatefulSet", "web")], [owner("Pod", "web-0")], [owner("Backup", "web")]);
+        let (keep, delete) = (Fate::Retain, Fate::Delete);
+        for (when_deleted, when_scaled, is_surplus, owners, expected) in [
+            (keep, keep, true, &[][..], None),
+            (keep, keep, false, &set, Some(None)),
+            (delete, keep, true, &[], Some(Some(Keeper::Set))),
+            (delete, keep, false, &set, None),
+            (keep, delete, false, &[], None),
+            (keep, delete, false, &pod, Some(None)),
+            (delete, delete, true, &set, Some(Some(Keeper::Pod))),
+            (delete, delete, true, &other, None),
+        ] {
+            let wanted = Retention { when_deleted, when_scaled }.keeper(is_surplus);
+            assert_eq!(new_keeper(owners, &object("web"), &object("web-0"), wanted), expected, "{owners:?}");
+        }
+    }
+}
