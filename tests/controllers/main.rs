@@ -3,8 +3,19 @@
 
 mod access;
 mod always_pull;
+mod autoscalers;
+mod budgets;
+mod crashes;
+mod daemon_sets;
+mod deployments;
+mod endpoints;
+mod ephemeral;
 mod garbage;
+mod jobs;
+mod kubelet;
 mod namespaces;
 mod quota;
+mod replica_sets;
 mod stage;
+mod stateful_sets;
 mod storage;

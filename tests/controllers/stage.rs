@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_lodger");
 
-static LODGER: LazyLock<Lodger> = LazyLock::new(|| Lodger::start(BINARY, &[]));
+pub static LODGER: LazyLock<Lodger> = LazyLock::new(|| Lodger::start(BINARY, &[]));
 
 /// Plays a scenario on both at once, and compares what it returns. Where there is no real cluster to be had, the
 /// scenario's own assertions still run on Lodger.
@@ -53,6 +53,11 @@ impl Stage {
         stage.cluster_wide("v1/namespaces").create(namespace, json!({}));
         stage.here("v1/serviceaccounts").await_that("default", |_| true);
         stage
+    }
+
+    /// For a promise that Lodger keeps more strictly than a real cluster does.
+    pub fn is_lodger(&self) -> bool {
+        self.admin.server() == LODGER.admin().server()
     }
 
     /// A resource in the stage's namespace, named like `v1/pods` or `apps/v1/deployments`.
