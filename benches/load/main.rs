@@ -2,6 +2,7 @@
 
 mod driver;
 mod report;
+mod rollouts;
 mod workloads;
 
 use std::time::Duration;

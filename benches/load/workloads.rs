@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::driver::{self, Load};
 use crate::report::Unit;
+use crate::rollouts::{alone, beside_crashes, beside_refusals, replicas};
 
 pub struct Workload {
     pub name: &'static str,
@@ -33,6 +34,25 @@ pub const WORKLOADS: &[Workload] = &[
     Workload { name: "create", title: "Durable create of one", unit: Unit::PerSecond, prepare: create },
     Workload { name: "apply", title: "Server-side apply of a Deployment", unit: Unit::PerSecond, prepare: apply },
     Workload { name: "tenant", title: "A new cluster's first answer", unit: Unit::Milliseconds, prepare: new_cluster },
+    Workload {
+        name: "replicas",
+        title: "Create a Deployment's 1,000 pods",
+        unit: Unit::Milliseconds,
+        prepare: replicas,
+    },
+    Workload { name: "rollout", title: "Roll out 10 pods", unit: Unit::Milliseconds, prepare: alone },
+    Workload {
+        name: "refused",
+        title: "The same beside 5,000 refused pods",
+        unit: Unit::Milliseconds,
+        prepare: beside_refusals,
+    },
+    Workload {
+        name: "crashing",
+        title: "The same beside 5,000 crashing pods",
+        unit: Unit::Milliseconds,
+        prepare: beside_crashes,
+    },
 ];
 
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";

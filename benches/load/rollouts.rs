@@ -1,0 +1,220 @@
+//! The work of the controllers, against a kube-controller-manager whose client limit is lifted. The driver plays the
+//! kubelet.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use lodger_harness::{Client, Daemon, Kubeconfig, Request, Stream, eventually};
+use serde_json::{Value, json};
+
+use crate::workloads::{Servers, Sides};
+
+const MANY: usize = 1000;
+const FEW: usize = 10;
+/// The noisy neighbour has this many Deployments, and 5,000 pods in all.
+const NOISY: (usize, usize) = (100, 50);
+const NOISY_KUBELETS: usize = 4;
+
+/// A tenant of Lodger, or a namespace of the peer.
+struct Team {
+    administrator: Kubeconfig,
+    client: Client,
+    namespace: &'static str,
+}
+
+impl Team {
+    fn new(administrator: Kubeconfig, namespace: &'static str) -> Self {
+        let team = Self { client: administrator.client(), administrator, namespace };
+        team.client.post("/api/v1/namespaces", &json!({"metadata": {"name": namespace}})).ok();
+        eventually("pods can be made", || team.client.get(&team.path("serviceaccounts/default")).is_success());
+        team
+    }
+
+    fn path(&self, rest: &str) -> String {
+        let group = if rest.starts_with("deployments") { "apis/apps" } else { "api" };
+        format!("/{group}/v1/namespaces/{}/{rest}", self.namespace)
+    }
+
+    fn deploy(&self, name: &str, replicas: usize) {
+        let labels = json!({"app": name});
+        let template =
+            json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "web", "image": "web:0"}]}});
+        let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
+        self.client.post(&self.path("deployments"), &json!({"metadata": {"name": name}, "spec": spec})).ok();
+    }
+
+    fn watch_pods(&self) -> Result<Stream> {
+        let list = self.client.get(&self.path("pods?limit=1")).ok();
+        let revision = list["metadata"]["resourceVersion"].as_str().context("a list has no revision")?;
+        Ok(self.client.stream(&self.path(&format!("pods?watch=1&resourceVersion={revision}"))))
+    }
+
+    fn report(&self, client: &Client, pod: &str, is_ready: bool) -> Result<()> {
+        let status = if is_ready { "True" } else { "False" };
+        let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": jiff::Timestamp::now()});
+        let status = json!({"status": {"phase": "Running", "conditions": [ready]}});
+        let response = client.patch(&self.path(&format!("pods/{pod}/status")), &status);
+        ensure!(response.is_success(), "{}", response.text());
+        Ok(())
+    }
+
+    /// Starts each pod that appears, until so many have been added and so many deleted.
+    fn follow(&self, mut watch: Stream, [mut added, mut deleted]: [usize; 2]) -> Result<()> {
+        while added + deleted > 0 {
+            let event = watch.event();
+            if event["type"] == "ADDED" {
+                added = added.checked_sub(1).context("there are too many pods")?;
+                self.report(&self.client, name(&event["object"])?, true)?;
+            } else if event["type"] == "DELETED" {
+                deleted = deleted.checked_sub(1).context("too many pods were deleted")?;
+            }
+        }
+        Ok(())
+    }
+
+    /// From the change of image until the last old pod has gone, in milliseconds.
+    fn roll(&self, version: usize) -> Result<f64> {
+        let change = json!({"spec": {"template": {"spec": {"containers": [{"name": "web", "image": format!("web:{version}")}]}}}});
+        let (watch, start) = (self.watch_pods()?, Instant::now());
+        self.client.patch(&self.path("deployments/web"), &change).ok();
+        self.follow(watch, [FEW, FEW])?;
+        Ok(start.elapsed().as_secs_f64() * 1000.0)
+    }
+
+    fn pod_names(&self) -> Result<Vec<String>> {
+        let list = self.client.get(&self.path("pods")).ok();
+        list["items"].as_array().into_iter().flatten().map(|pod| name(pod).map(String::from)).collect()
+    }
+}
+
+fn name(object: &Value) -> Result<&str> {
+    object["metadata"]["name"].as_str().context("an object has no name")
+}
+
+impl Servers<'_> {
+    /// For Lodger nothing, and for the peer the controller-manager that must run as long as the side does.
+    fn managers(&self) -> [Option<Daemon>; 2] {
+        [None, Some(self.administrators[1].controller_manager(&["--kube-api-qps=1000000", "--kube-api-burst=1000000"]))]
+    }
+
+    fn team(&self, side: usize, name: &'static str) -> Team {
+        Team::new(if side == 0 { self.lodger.tenant(name) } else { self.administrators[1].clone() }, name)
+    }
+
+    /// `prepare` gives what takes one sample, from the number of its round. The peer's controllers are paused between
+    /// its samples, so that their retries take nothing from Lodger's.
+    fn with_controllers<'a, S>(&'a self, prepare: impl Fn(usize) -> Result<S>) -> Result<Sides<'a>>
+    where
+        S: FnMut(usize) -> Result<f64> + 'a,
+    {
+        let side = |side, mut manager: Option<Daemon>| -> Result<Box<dyn FnMut() -> Result<f64> + 'a>> {
+            let (mut sample, mut round) = (prepare(side)?, 0);
+            manager.iter_mut().for_each(Daemon::pause);
+            Ok(Box::new(move || {
+                manager.iter_mut().for_each(Daemon::resume);
+                round += 1;
+                let figure = sample(round);
+                manager.iter_mut().for_each(Daemon::pause);
+                figure
+            }))
+        };
+        let [ours, peer] = self.managers();
+        Ok([side(0, ours)?, side(1, peer)?])
+    }
+
+    /// Times a small rollout while each of the neighbour's kubelets keeps calling what `disturb` gave.
+    fn rollouts<'a, N>(&'a self, disturb: fn(&Team) -> Result<Option<N>>) -> Result<Sides<'a>>
+    where
+        N: Fn(&Team, &Client, usize) -> Result<()> + Sync + 'a,
+    {
+        self.with_controllers(|side| {
+            let (team, neighbour) = (self.team(side, "quiet"), self.team(side, "noisy"));
+            let watch = team.watch_pods()?;
+            team.deploy("web", FEW);
+            team.follow(watch, [FEW, 0])?;
+            let noise = disturb(&neighbour)?;
+            Ok(move |round| {
+                let is_over = AtomicBool::new(false);
+                std::thread::scope(|scope| {
+                    let (is_over, neighbour) = (&is_over, &neighbour);
+                    let kubelets = noise.iter().flat_map(|noise| (0..NOISY_KUBELETS).map(move |first| (noise, first)));
+                    let kubelets = kubelets.map(|(noise, first)| {
+                        scope.spawn(move || {
+                            let (client, start) = (neighbour.administrator.client(), Instant::now());
+                            let turns = (round * 1_000_003 + first..).step_by(NOISY_KUBELETS);
+                            let goes_on = |_: &usize| {
+                                !is_over.load(Ordering::Relaxed) && start.elapsed() < lodger_harness::PATIENCE
+                            };
+                            turns.take_while(goes_on).try_for_each(|turn| noise(neighbour, &client, turn))
+                        })
+                    });
+                    let kubelets: Vec<_> = kubelets.collect();
+                    let figure = team.roll(round);
+                    is_over.store(true, Ordering::Relaxed);
+                    kubelets
+                        .into_iter()
+                        .try_for_each(|kubelet| kubelet.join().ok().context("the neighbour failed")?)?;
+                    figure
+                })
+            })
+        })
+    }
+}
+
+/// From creating a Deployment until a watch has shown all of its pods.
+pub fn replicas<'a>(servers: &'a Servers) -> Result<Sides<'a>> {
+    servers.with_controllers(|side| {
+        let team = servers.team(side, "many");
+        Ok(move |round| {
+            let (name, mut watch, mut seen) = (format!("web-{round}"), team.watch_pods()?, HashSet::new());
+            let start = Instant::now();
+            team.deploy(&name, MANY);
+            while seen.len() < MANY {
+                seen.insert(self::name(&watch.event()["object"])?.to_owned());
+            }
+            let figure = start.elapsed().as_secs_f64() * 1000.0;
+            team.client.send(Request::new("DELETE", &team.path(&format!("deployments/{name}")))).ok();
+            eventually("the pods are gone", || team.pod_names().is_ok_and(|pods| pods.is_empty()));
+            Ok(figure)
+        })
+    })
+}
+
+pub fn alone<'a>(servers: &'a Servers) -> Result<Sides<'a>> {
+    servers.rollouts(|_| Ok(None::<fn(&Team, &Client, usize) -> Result<()>>))
+}
+
+/// A quota refuses all of the neighbour's pods. It keeps resizing its Deployments, which cuts their back-off short.
+pub fn beside_refusals<'a>(servers: &'a Servers) -> Result<Sides<'a>> {
+    servers.rollouts(|neighbour| {
+        let quota = json!({"metadata": {"name": "none"}, "spec": {"hard": {"pods": "0"}}});
+        neighbour.client.post(&neighbour.path("resourcequotas"), &quota).ok();
+        let is_counted =
+            || neighbour.client.get(&neighbour.path("resourcequotas/none")).ok()["status"]["used"].is_object();
+        eventually("the quota is in force", is_counted);
+        (0..NOISY.0).for_each(|number| neighbour.deploy(&format!("web-{number}"), NOISY.1));
+        Ok(Some(|neighbour: &Team, client: &Client, turn: usize| {
+            let (path, size) =
+                (neighbour.path(&format!("deployments/web-{}", turn % NOISY.0)), NOISY.1 + turn / NOISY.0 % 2);
+            client.patch(&path, &json!({"spec": {"replicas": size}})).ok();
+            Ok(())
+        }))
+    })
+}
+
+/// The neighbour's pods become ready and unready as fast as the server takes the reports.
+pub fn beside_crashes<'a>(servers: &'a Servers) -> Result<Sides<'a>> {
+    servers.rollouts(|neighbour| {
+        let mut watch = neighbour.watch_pods()?;
+        (0..NOISY.0).for_each(|number| neighbour.deploy(&format!("web-{number}"), NOISY.1));
+        let pods = (0..NOISY.0 * NOISY.1).map(|_| name(&watch.event()["object"]).map(String::from));
+        let pods = pods.collect::<Result<Vec<_>>>()?;
+        Ok(Some(move |neighbour: &Team, client: &Client, turn: usize| {
+            [true, false]
+                .into_iter()
+                .try_for_each(|is_ready| neighbour.report(client, &pods[turn % pods.len()], is_ready))
+        }))
+    })
+}
