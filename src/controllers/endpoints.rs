@@ -41,7 +41,7 @@ impl Workload for Services {
 
     fn related(cluster: &Cluster, event: &Event, wake: Wake) {
         match event.key.resource() {
-            // A new pod has no address yet, unless it was made with its status.
+            // A new pod has no address yet.
             PODS if event.old.is_some() => SERVICE.wake_selectors(cluster, event, wake),
             SLICES => SERVICE.wake_controller(event, wake),
             NODES => {

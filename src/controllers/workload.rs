@@ -92,6 +92,8 @@ fn is_on(cluster: &Cluster) -> bool {
 
 impl<W: Workload> Controller for Builtin<W> {
     const NAME: &'static str = W::COMPONENT;
+    /// A call may wait on a tenant's webhook, so it takes many such tenants to keep all of them busy.
+    const WORKERS: (usize, usize) = (256, 8);
 
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
         // The settings are read last, because most events name nothing.

@@ -49,7 +49,8 @@ fn limits_and_policies_end_a_job() {
         (spec["completionMode"], spec["completions"], spec["parallelism"]) = (json!("Indexed"), json!(3), json!(3));
         spec
     };
-    let cases: [(Value, fn(&Value) -> Option<i32>, &str); 6] = [
+    type ExitCode = fn(&Value) -> Option<i32>;
+    let cases: [(Value, ExitCode, &str); 6] = [
         (json!({"backoffLimit": 1}), |_| Some(1), "BackoffLimitExceeded"),
         (json!({"activeDeadlineSeconds": 1}), |_| None, "DeadlineExceeded"),
         (json!({"podFailurePolicy": rule("FailJob", 7)}), |_| Some(7), "PodFailurePolicy"),
@@ -120,6 +121,8 @@ fn a_cron_job_catches_up_once_and_follows_its_concurrency_policy() {
         let annotations = jobs.get(&first).unwrap()["metadata"]["annotations"].clone();
 
         crons.patch("leap", json!({"spec": {"schedule": "1 0 29 2 *"}}));
+        // A stock controller-manager answers a change of schedule only at the next time, or the next change.
+        crons.patch("leap", json!({"metadata": {"labels": {"look": "again"}}}));
         let refusal = stage.await_event("CronJob", "JobAlreadyActive");
         assert_eq!(jobs.list().len(), 1);
         crons.patch("leap", json!({"spec": {"concurrencyPolicy": "Replace"}}));
