@@ -12,6 +12,7 @@ mod filter;
 pub mod health;
 mod list;
 mod media;
+pub mod metrics;
 mod openapi;
 mod prebuilt;
 mod present;
@@ -90,6 +91,7 @@ async fn serve_resource(request: Authorized, resource: Arc<Resource>) -> Result<
     }
     match verb {
         _ if resource.storage == components::RESOURCE => components::serve(&request, &resource),
+        _ if metrics::is_one(&resource) => Box::pin(metrics::serve(request, resource)).await,
         Verb::Get => list::get(&request, &resource).await,
         Verb::List => Box::pin(list::list(&request, &resource)).await,
         Verb::Watch => watch::serve(request, resource),
@@ -100,6 +102,9 @@ async fn serve_resource(request: Authorized, resource: Arc<Resource>) -> Result<
 
 async fn serve_path(request: &Authorized) -> Result<Response> {
     let path = request.info.path.trim_end_matches('/');
+    if path.starts_with("/host/") {
+        return request.cluster.backend.serve_host(&request.info).await;
+    }
     if ![Method::GET, Method::HEAD].contains(request.http.method()) {
         return Err(Status::method_not_allowed(format_args!("{} is not allowed on {path:?}", request.http.method())));
     }

@@ -1,6 +1,7 @@
 //! The command line. `serve` runs the library's server; the other commands are clients of its management API.
 
 mod connect;
+mod host;
 mod management;
 mod output;
 mod serve;
@@ -35,6 +36,9 @@ enum Command {
     #[command(subcommand, visible_alias = "tenants", after_help = tenant::EXAMPLES)]
     Tenant(tenant::Command),
     Connect(connect::Connect),
+    /// Set up, check and tidy the host cluster
+    #[command(subcommand, after_help = host::EXAMPLES)]
+    Host(host::Command),
     /// Print a shell's completion script
     #[command(visible_alias = "completion", after_help = "Examples:\n  source <(lodger completions bash)")]
     Completions {
@@ -66,6 +70,7 @@ async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<ExitCod
         Command::Serve(serve) => serve.run(target).await?,
         Command::Tenant(command) => command.run(&target.connect().await?).await?,
         Command::Connect(connect) => return connect.run(&target.connect().await?).await,
+        Command::Host(command) => command.run(target).await?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "lodger", &mut script);

@@ -7,6 +7,7 @@ use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::host::settings::HostSettings;
 use crate::schema::{decode, names};
 use crate::server::Error;
 
@@ -27,6 +28,7 @@ pub struct Config {
     pub host_namespace: Option<String>,
     /// The IP at which pods reach the gateway. It listens there too.
     pub advertise_address: Option<IpAddr>,
+    pub host: HostSettings,
     pub tls: Tls,
 }
 
@@ -50,6 +52,7 @@ impl Default for Config {
             host_kubeconfig: None,
             host_namespace: None,
             advertise_address: None,
+            host: HostSettings::default(),
             tls: Tls::default(),
         }
     }
@@ -115,7 +118,7 @@ impl Config {
                 "tls.names: {name:?} is neither a lower-case host name nor an IP"
             );
         }
-        Ok(())
+        self.host.check()
     }
 }
 

@@ -25,6 +25,7 @@ mod config;
 #[doc(hidden)]
 pub mod controllers;
 mod gateway;
+mod host;
 #[doc(hidden)]
 pub mod kinds;
 mod kubeconfig;
@@ -40,4 +41,5 @@ mod tenant;
 pub mod user;
 
 pub use self::config::{Config, Tls};
+pub use self::host::settings as host_settings;
 pub use self::server::{Error, Server};

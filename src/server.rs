@@ -15,10 +15,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::files::{ADMIN_KUBECONFIG, DEFAULT_KUBECONFIG};
 use self::listeners::Listeners;
-use crate::api::{Catalog, Client, Cluster, Installation, Origin, Standalone};
+use crate::api::{Catalog, Client, Cluster, Installation, Origin, Standalone, metrics};
 use crate::auth::pki::Authority;
 use crate::config::{Config, Tls};
 use crate::gateway::{self, Gateway};
+use crate::host::{Connection, Host, Started};
 use crate::store::Key;
 use crate::store::log::{DataFolder, Log};
 use crate::tenant::{Foundation, InstallationStore, Issue, Registry, TENANTS};
@@ -82,6 +83,14 @@ impl Server {
         let authority = own_authority.unwrap_or_else(|| installation.record.authority.clone());
         let stopping = CancellationToken::new();
         let stop = stopping.clone().drop_guard();
+        let (host, backend, host_followers, catalog) =
+            match start_host(&config, &mut installation, listeners.for_pods, &stopping).await? {
+                None => (None, Arc::new(Standalone) as _, Vec::new(), Catalog::builtin().clone()),
+                Some(Started { host, backend, followers }) => {
+                    let resources = Catalog::builtin().resources().iter().cloned().chain(metrics::resources());
+                    (Some(host), backend, followers, Arc::new(Catalog::new(resources.collect())))
+                }
+            };
         let foundation = Foundation {
             log: log.clone(),
             installation: Arc::new(Installation {
@@ -89,12 +98,17 @@ impl Server {
                 address: listeners.for_pods,
             }),
             url: format!("https://{}", listeners.for_clients),
-            backend: Arc::new(Standalone),
-            host_addresses: None,
-            followers: controllers::start(&stopping),
+            backend,
+            catalog: catalog.clone(),
+            host: host.clone(),
+            controllers: controllers::start(&stopping),
+            host_followers,
             stopping: stopping.clone(),
         };
-        let tls = gateway::server_config(authority, listeners.names(&config.tls, foundation.host_addresses))?;
+        let names = listeners.names(&config.tls);
+        let service = move || Some(host.as_ref()?.addresses()?.api.to_string());
+        let names = move || names.iter().cloned().chain(service()).collect();
+        let tls = gateway::server_config(authority, Box::new(names))?;
         let registry = Registry::start(foundation, &installation.record.management).await.with_context(unreadable)?;
         let gateway = Gateway::new(tls, registry.clone(), stopping);
         let server = Self { registry, gateway, log, stop, folder, temporary: None };
@@ -107,7 +121,7 @@ impl Server {
         }
         files::write(&server.folder, &server.registry, server.tenant(DEFAULT_TENANT).await?.as_deref())?;
         listeners.sockets.into_iter().for_each(|listener| server.gateway.listen(listener));
-        std::thread::Builder::new().name("lodger-openapi".into()).spawn(|| Catalog::builtin().prebuild())?;
+        std::thread::Builder::new().name("lodger-openapi".into()).spawn(move || catalog.prebuild())?;
         Ok(server)
     }
 
@@ -156,6 +170,30 @@ impl Server {
         let tenant = client.create(TENANTS, json!({"metadata": {"name": name}})).await?;
         Ok(self.registry.cluster_of(&tenant).await?)
     }
+}
+
+async fn start_host(
+    config: &Config,
+    installation: &mut InstallationStore,
+    gateway: SocketAddr,
+    stopping: &CancellationToken,
+) -> anyhow::Result<Option<Started>> {
+    let Some(kubeconfig) = &config.host_kubeconfig else { return Ok(None) };
+    let record = &mut installation.record;
+    let connection = Connection {
+        kubeconfig,
+        namespace: config.host_namespace.as_deref(),
+        settings: &config.host,
+        installation: record.management.uid,
+        gateway,
+        known_addresses: record.host_addresses,
+    };
+    let started = Host::start(connection, stopping).await?;
+    let addresses = started.host.addresses();
+    if std::mem::replace(&mut record.host_addresses, addresses) != addresses {
+        installation.save().await?;
+    }
+    Ok(Some(started))
 }
 
 fn operators_authority(tls: &Tls) -> anyhow::Result<Option<Authority>> {

@@ -1,5 +1,6 @@
 //! The tenants: their records, their life from creation to removal, and the management API that serves them.
 
+mod host_condition;
 mod installation;
 mod kind;
 mod lifecycle;

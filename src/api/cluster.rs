@@ -10,7 +10,9 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use super::catalog::nothing_at;
 use super::reply::Response;
+use super::request::RequestInfo;
 use super::{Authorized, Catalog, Staged};
 use crate::auth::keys::TenantKeys;
 use crate::status::{Result, Status};
@@ -77,6 +79,16 @@ pub trait Backend: Send + Sync {
         Box::pin(std::future::ready(Err(Status::unavailable("no metrics: this Lodger has no host"))))
     }
 
+    /// The NodeMetrics of the nodes that the tenant sees.
+    fn node_metrics<'a>(&'a self, cluster: &'a Arc<Cluster>) -> BoxFuture<'a, Result<Vec<Value>>> {
+        self.pod_metrics(cluster, "")
+    }
+
+    /// Answers a path under `/host/`, which only the management API has.
+    fn serve_host<'a>(&'a self, request: &'a RequestInfo) -> BoxFuture<'a, Result<Response>> {
+        Box::pin(std::future::ready(Err(nothing_at(format_args!("nothing is served at {:?}", request.path)))))
+    }
+
     /// Whether a pod may be running even though it shows no node yet, so that deleting it has to wait.
     fn runs_pods(&self) -> bool {
         false
@@ -85,6 +97,9 @@ pub trait Backend: Send + Sync {
 
 /// Works for all tenants, woken by their changes. One task calls all followers, so they only queue work.
 pub trait Follower: Send + Sync {
+    /// A tenant was loaded that has only the default objects.
+    fn created(&self, _cluster: &Arc<Cluster>) {}
+
     /// A tenant was loaded with objects of its own, or its settings changed: anything in it may need work.
     fn opened(&self, cluster: &Arc<Cluster>);
 

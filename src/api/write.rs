@@ -79,8 +79,8 @@ pub struct Staged {
     pub deadline: Option<tokio::time::Instant>,
     /// Further changes for the same commit.
     pub also: Vec<Change>,
-    /// Further locks to keep until the commit is over.
-    pub held: Vec<KeyLock>,
+    /// Locks and the like, to keep until the commit is over.
+    pub held: Vec<Box<dyn Send + Sync>>,
 }
 
 /// What a write does to the stored object.
@@ -290,7 +290,7 @@ impl Call {
         let attributes = self.attributes(operation, key, None);
         let reserved = admission::quota::reserve(&self.cluster.store, &attributes, new, staged.old.as_deref()).await?;
         staged.also.extend(reserved.changes);
-        staged.held.extend(reserved.locks);
+        staged.held.push(Box::new(reserved.locks));
         Ok(())
     }
 }

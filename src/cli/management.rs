@@ -86,8 +86,16 @@ impl Management {
         answer["status"]["kubeconfig"].as_str().map(String::from).context("the server's answer holds no kubeconfig")
     }
 
+    pub async fn call(&self, method: Method, path: &str) -> Answer {
+        self.exchange(method, path, JSON, None).await
+    }
+
     async fn send(&self, method: Method, rest: &str, accept: &str, body: Option<&Value>) -> Answer {
-        let request = Request::builder().method(method).uri(format!("/apis/{API_VERSION}/tenants{rest}"));
+        self.exchange(method, &format!("/apis/{API_VERSION}/tenants{rest}"), accept, body).await
+    }
+
+    async fn exchange(&self, method: Method, path: &str, accept: &str, body: Option<&Value>) -> Answer {
+        let request = Request::builder().method(method).uri(path);
         let body = body.map(Value::to_string).unwrap_or_default().into_bytes();
         let request = request.header(ACCEPT, accept).header(CONTENT_TYPE, JSON).body(body.into())?;
         let exchange = async {

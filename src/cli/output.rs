@@ -50,13 +50,17 @@ pub fn table(table: &Value) -> serde_json::Result<String> {
         cells: Vec<Value>,
     }
     let Table { column_definitions, rows } = Table::deserialize(table)?;
-    let mut lines = vec![String::new(); rows.len() + 1];
-    for (at, column) in column_definitions.iter().enumerate().filter(|(_, column)| column.priority == 0) {
-        let text = |cell: &Value| cell.as_str().map_or_else(|| cell.to_string(), String::from);
-        let cells = rows.iter().map(|row| row.cells.get(at).map(text).unwrap_or_default());
-        let cells: Vec<_> = [column.name.to_uppercase()].into_iter().chain(cells).collect();
-        let width = cells.iter().map(String::len).max().unwrap_or(0) + 3;
-        lines.iter_mut().zip(cells).for_each(|(line, cell)| line.push_str(&format!("{cell:width$}")));
-    }
-    Ok(lines.iter().map(|line| line.trim_end()).collect::<Vec<_>>().join("\n"))
+    let shown: Vec<_> = column_definitions.iter().enumerate().filter(|(_, column)| column.priority == 0).collect();
+    let text = |cell: &Value| cell.as_str().map_or_else(|| cell.to_string(), String::from);
+    let cells = |row: &Row| shown.iter().map(|(at, _)| row.cells.get(*at).map(text).unwrap_or_default()).collect();
+    let head = shown.iter().map(|(_, column)| column.name.to_uppercase()).collect();
+    Ok(aligned(&[head].into_iter().chain(rows.iter().map(cells)).collect::<Vec<_>>()))
+}
+
+pub fn aligned(rows: &[Vec<String>]) -> String {
+    let width = |at: usize| rows.iter().filter_map(|row| row.get(at)).map(String::len).max().unwrap_or(0) + 3;
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line =
+        |row: &Vec<String>| row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
 }

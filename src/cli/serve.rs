@@ -8,6 +8,7 @@ use anyhow::ensure;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+use super::host::HostFlags;
 use super::management::Target;
 use crate::server::{ADMIN_KUBECONFIG, DEFAULT_KUBECONFIG};
 use crate::{Config, Server};
@@ -22,18 +23,11 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Serve {
-    /// A YAML file of settings; flags win over it
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
     /// Where to accept connections [default: 127.0.0.1:8443]
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
-    /// The cluster that runs tenants' pods; with none, pods stay Pending
-    #[arg(long, value_name = "FILE")]
-    host_kubeconfig: Option<PathBuf>,
-    /// One existing host namespace for all tenants; without it, each gets its own
-    #[arg(long, value_name = "NAME")]
-    host_namespace: Option<String>,
+    #[command(flatten)]
+    host: HostFlags,
     /// The IP at which pods reach the gateway; it listens there too
     #[arg(long, value_name = "IP")]
     advertise_address: Option<IpAddr>,
@@ -45,11 +39,9 @@ impl Serve {
             target.kubeconfig.is_none(),
             "serve takes no --kubeconfig; to name a host cluster, use --host-kubeconfig"
         );
-        let mut config = self.config.map(Config::read).transpose()?.unwrap_or_default();
+        let mut config = self.host.into_config()?;
         config.data_dir = target.data_dir.unwrap_or(config.data_dir);
         config.listen = self.listen.unwrap_or(config.listen);
-        config.host_kubeconfig = self.host_kubeconfig.or(config.host_kubeconfig);
-        config.host_namespace = self.host_namespace.or(config.host_namespace);
         config.advertise_address = self.advertise_address.or(config.advertise_address);
         start_logging()?;
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

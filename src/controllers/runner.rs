@@ -31,7 +31,10 @@ pub trait Controller: Send + Sync + 'static {
     /// Names the keys that an event bears on. It sees every event of every tenant, on one task, so it must be quick.
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key));
 
-    /// Names every key of a tenant that has just been loaded.
+    /// Names the keys of a tenant that has only the default objects, which for nearly all controllers is none.
+    fn created(&self, _cluster: &Cluster, _wake: &mut dyn FnMut(Key)) {}
+
+    /// Names every key of any other tenant that has just been loaded.
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key));
 
     /// Does what a key needs, whose object may be gone. After an error it is called again, later each time.
@@ -97,6 +100,10 @@ impl<C: Controller> Runner<C> {
 }
 
 impl<C: Controller> Follower for Runner<C> {
+    fn created(&self, cluster: &Arc<Cluster>) {
+        self.controller.created(cluster, &mut |key| self.wake(cluster, key));
+    }
+
     fn opened(&self, cluster: &Arc<Cluster>) {
         self.controller.opened(cluster, &mut |key| self.wake(cluster, key));
     }

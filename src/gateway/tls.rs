@@ -19,8 +19,10 @@ use crate::auth::pki::{Authority, DAY, certificates_in};
 const LIFETIME: Duration = DAY.saturating_mul(90);
 const RENEW_AFTER: Duration = DAY.saturating_mul(60);
 
-/// `names` are the host names and IPs by which clients reach the gateway.
-pub fn server_config(authority: Authority, names: Vec<String>) -> anyhow::Result<Arc<ServerConfig>> {
+/// Gives the host names and IPs by which clients now reach the gateway.
+pub type Names = Box<dyn Fn() -> Vec<String> + Send + Sync>;
+
+pub fn server_config(authority: Authority, names: Names) -> anyhow::Result<Arc<ServerConfig>> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let issuer = Issuer { authority, names, provider: provider.clone() };
     let current = Mutex::new(issuer.issue()?);
@@ -32,40 +34,50 @@ pub fn server_config(authority: Authority, names: Vec<String>) -> anyhow::Result
     Ok(Arc::new(config))
 }
 
-#[derive(Debug)]
 struct Issuer {
     authority: Authority,
-    names: Vec<String>,
+    names: Names,
     provider: Arc<CryptoProvider>,
 }
 
+struct Serving {
+    key: Arc<CertifiedKey>,
+    names: Vec<String>,
+    renew: Timestamp,
+}
+
 impl Issuer {
-    /// A certificate, and when to replace it.
-    fn issue(&self) -> anyhow::Result<(Arc<CertifiedKey>, Timestamp)> {
-        let issued = self.authority.issue_serving(&self.names, LIFETIME)?;
+    fn issue(&self) -> anyhow::Result<Serving> {
+        let names = (self.names)();
+        let issued = self.authority.issue_serving(&names, LIFETIME)?;
         let chain = certificates_in(&[&issued.certificate, self.authority.certificate()].concat())?;
         let key = CertifiedKey::from_der(chain, PrivateKeyDer::from_pem_slice(issued.key.as_bytes())?, &self.provider)?;
-        Ok((Arc::new(key), Timestamp::now().checked_add(RENEW_AFTER)?))
+        Ok(Serving { key: Arc::new(key), names, renew: Timestamp::now().checked_add(RENEW_AFTER)? })
     }
 }
 
-/// Replaces the certificate during the first handshake after it has grown old.
-#[derive(Debug)]
+/// Replaces the certificate during the first handshake after it has grown old, or its names have changed.
 struct Renewing {
     issuer: Issuer,
-    current: Mutex<(Arc<CertifiedKey>, Timestamp)>,
+    current: Mutex<Serving>,
+}
+
+impl std::fmt::Debug for Renewing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Renewing").finish_non_exhaustive()
+    }
 }
 
 impl ResolvesServerCert for Renewing {
     fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
         let mut current = self.current.lock();
-        if Timestamp::now() > current.1 {
+        if Timestamp::now() > current.renew || current.names != (self.issuer.names)() {
             match self.issuer.issue() {
                 Ok(renewed) => *current = renewed,
                 Err(error) => tracing::error!("cannot renew the serving certificate: {error}"),
             }
         }
-        Some(current.0.clone())
+        Some(current.key.clone())
     }
 }
 

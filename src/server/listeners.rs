@@ -6,7 +6,6 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use anyhow::anyhow;
 use tokio::net::TcpListener;
 
-use crate::api::base::ServiceAddresses;
 use crate::config::{Config, Tls};
 
 const NAMES: [&str; 5] =
@@ -37,9 +36,9 @@ impl Listeners {
     }
 
     /// What the serving certificate is valid for.
-    pub fn names(&self, tls: &Tls, on_host: Option<ServiceAddresses>) -> Vec<String> {
+    pub fn names(&self, tls: &Tls) -> Vec<String> {
         let own = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into(), self.for_clients.ip(), self.for_pods.ip()];
-        let addresses = own.into_iter().chain(on_host.map(|services| services.api)).map(|address| address.to_string());
+        let addresses = own.map(|address| address.to_string());
         let mut names: Vec<_> = NAMES.map(String::from).into_iter().chain(addresses).chain(tls.names.clone()).collect();
         names.sort();
         names.dedup();

@@ -10,10 +10,12 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::host_condition;
 use super::kind::{self, API_VERSION, TENANTS};
 use super::record::TenantRecord;
 use super::registry::Registry;
 use crate::api::reply::{self, Response};
+use crate::api::request::{RequestInfo, Verb};
 use crate::api::{Authorized, Backend, Catalog, Cluster, Staged, body};
 use crate::auth::pki::DAY;
 use crate::auth::token::Claims;
@@ -61,7 +63,33 @@ impl Issue {
 
 pub struct Management(pub Weak<Registry>);
 
+impl Management {
+    fn registry(&self) -> Result<Arc<Registry>> {
+        self.0.upgrade().ok_or_else(|| Status::unavailable("the server is shutting down"))
+    }
+}
+
 impl Backend for Management {
+    fn serve_host<'a>(&'a self, request: &'a RequestInfo) -> BoxFuture<'a, Result<Response>> {
+        async move {
+            let host = self.registry()?.foundation.host.clone();
+            let host =
+                host.ok_or_else(|| Status::bad_request("this Lodger has no host; start it with --host-kubeconfig"))?;
+            let objects = match (request.verb, request.path.as_str()) {
+                (Verb::Get, "/host/objects") => host.whois(request.query.text("name"))?,
+                (Verb::Get, "/host/leftovers") => host.leftovers(None).await?,
+                (Verb::Delete, "/host/leftovers") => {
+                    let installation = request.query.text("installation").parse();
+                    host.leftovers(Some(installation.map_err(|_| Status::bad_request("installation must be a UUID"))?))
+                        .await?
+                }
+                (_, path) => return Err(Status::method_not_allowed(format_args!("that cannot be done with {path:?}"))),
+            };
+            Ok(reply::ok(reply::JSON, json!({"items": objects}).to_string()))
+        }
+        .boxed()
+    }
+
     fn handles(&self, resource: &str) -> bool {
         resource == TENANTS
     }
@@ -74,6 +102,9 @@ impl Backend for Management {
             staged.also.push(Change::put_record(&cluster.store.lock(&TenantRecord::key(uid)).await?, &record)?);
             let ready = json!({"type": "Ready", "status": "True", "reason": "Serving", "message": ""});
             conditions::set(tenant, ready, Timestamp::now());
+            if let Some(host) = &self.registry()?.foundation.host {
+                host_condition::note(tenant, host.trouble().borrow().as_deref());
+            }
             Ok(())
         }
         .boxed()
@@ -86,7 +117,7 @@ impl Backend for Management {
             spec: Issue,
         }
         async move {
-            let registry = self.0.upgrade().ok_or_else(|| Status::unavailable("the server is shutting down"))?;
+            let registry = self.registry()?;
             let (head, bytes) = body::read(request.http).await?;
             let asked = if bytes.is_empty() { json!({}) } else { body::parse(&head.headers, &bytes, false)?.value };
             let KubeconfigRequest { spec } = Deserialize::deserialize(asked).map_err(Status::bad_request)?;

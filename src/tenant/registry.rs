@@ -11,12 +11,14 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use super::host_condition;
 use super::kind::TENANTS;
 use super::management::{self, Management};
 use super::record::{RECORDS, TenantRecord};
-use crate::api::base::{self, ServiceAddresses};
+use crate::api::base;
 use crate::api::{Backend, Catalog, Cluster, Follower, Installation, Settings};
 use crate::auth::keys::KeyId;
+use crate::host::Host;
 use crate::status::{Result, Status, Subject};
 use crate::store::log::Log;
 use crate::store::{Base, CommitError, Event, HistoryLimit, Key, Layer, Object, Revision, Store};
@@ -33,12 +35,17 @@ pub struct Foundation {
     /// The gateway, as kubeconfigs name it.
     pub url: String,
     pub backend: Arc<dyn Backend>,
-    pub host_addresses: Option<ServiceAddresses>,
-    pub followers: Vec<Arc<dyn Follower>>,
+    /// What every tenant serves.
+    pub catalog: Arc<Catalog>,
+    pub host: Option<Arc<Host>>,
+    pub controllers: Vec<Arc<dyn Follower>>,
+    /// These are not told of the management API, which has nothing on the host.
+    pub host_followers: Vec<Arc<dyn Follower>>,
     pub stopping: CancellationToken,
 }
 
 enum News {
+    Created(Arc<Cluster>),
     Opened(Arc<Cluster>),
     Changed(Arc<Cluster>, Arc<Event>),
 }
@@ -58,7 +65,8 @@ impl Registry {
     /// Loads every tenant, and starts the one task that tells the followers of their changes.
     pub async fn start(foundation: Foundation, management: &TenantRecord) -> anyhow::Result<Arc<Self>> {
         let layer = |catalog: &Catalog| {
-            base::shared(catalog, &foundation.installation, foundation.host_addresses).map(Arc::new)
+            base::shared(catalog, &foundation.installation, foundation.host.as_ref().and_then(|host| host.addresses()))
+                .map(Arc::new)
         };
         let (catalog, base) = (management::catalog(), layer(Catalog::builtin())?);
         let store = open_store(&foundation, management, vec![layer(&catalog)?]).await?;
@@ -89,6 +97,10 @@ impl Registry {
             registry.reconcile(tenant);
         }
         tokio::spawn(registry.foundation.stopping.clone().run_until_cancelled_owned(registry.clone().run(inbox)));
+        if let Some(host) = &registry.foundation.host {
+            let following = host_condition::follow(registry.clone(), host.trouble());
+            tokio::spawn(registry.foundation.stopping.clone().run_until_cancelled_owned(following));
+        }
         Ok(registry)
     }
 
@@ -160,9 +172,8 @@ impl Registry {
                 let _ = news.send(News::Changed(cluster, event.clone()));
             }
         }));
-        if cluster.store.revision() > Revision::BASE {
-            let _ = self.news.send(News::Opened(cluster.clone()));
-        }
+        let news = if cluster.store.revision() > Revision::BASE { News::Opened } else { News::Created };
+        let _ = self.news.send(news(cluster.clone()));
         for key in cluster.keys.ids() {
             self.by_key.insert(key.clone(), cluster.clone());
         }
@@ -181,22 +192,27 @@ impl Registry {
     }
 
     async fn run(self: Arc<Self>, mut inbox: mpsc::UnboundedReceiver<News>) {
-        let followers = &self.foundation.followers;
         let mut compaction = tokio::time::interval(COMPACTION_INTERVAL);
         loop {
             tokio::select! {
                 _ = compaction.tick() => self.compact(),
                 Some(news) = inbox.recv() => match news {
-                    News::Opened(cluster) => followers.iter().for_each(|follower| follower.opened(&cluster)),
+                    News::Created(cluster) => self.followers(&cluster).for_each(|follower| follower.created(&cluster)),
+                    News::Opened(cluster) => self.followers(&cluster).for_each(|follower| follower.opened(&cluster)),
                     News::Changed(cluster, event) => {
                         if Arc::ptr_eq(&cluster, &self.management) && event.key.resource() == TENANTS {
                             event.object().into_iter().for_each(|tenant| self.reconcile(tenant));
                         }
-                        followers.iter().for_each(|follower| follower.changed(&cluster, &event));
+                        self.followers(&cluster).for_each(|follower| follower.changed(&cluster, &event));
                     }
                 },
             }
         }
+    }
+
+    fn followers(&self, cluster: &Arc<Cluster>) -> impl Iterator<Item = &Arc<dyn Follower>> {
+        let is_tenant = !Arc::ptr_eq(cluster, &self.management);
+        self.foundation.controllers.iter().chain(self.foundation.host_followers.iter().filter(move |_| is_tenant))
     }
 
     fn compact(&self) {
@@ -225,7 +241,7 @@ fn new_cluster(foundation: &Foundation, record: TenantRecord, store: Arc<Store>)
         keys: record.keys,
         settings: ArcSwap::default(),
         installation: foundation.installation.clone(),
-        base_catalog: Catalog::builtin().clone(),
+        base_catalog: foundation.catalog.clone(),
         backend: foundation.backend.clone(),
         closed: foundation.stopping.child_token(),
     }

@@ -1,0 +1,149 @@
+//! `lodger host`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use http::Method;
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::management::Target;
+use super::output::{self, Output};
+use crate::Config;
+use crate::host::{self, HostObject, Rights};
+use crate::schema::decode;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  lodger host rbac --host-namespace tenants --service-account tenants/lodger | kubectl apply -f -
+  lodger host check --host-kubeconfig host.yaml --host-namespace tenants
+  lodger host whois web-x-default-x-acme-yx3hd6mcwr2kq7ae
+  lodger host prune";
+
+/// The flags that say what the host is.
+#[derive(clap::Args)]
+pub struct HostFlags {
+    /// A YAML file of settings; flags win over it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The cluster that runs tenants' pods; with none, pods stay Pending
+    #[arg(long, value_name = "FILE")]
+    host_kubeconfig: Option<PathBuf>,
+    /// One existing host namespace for all tenants; without it, each gets its own
+    #[arg(long, value_name = "NAME")]
+    host_namespace: Option<String>,
+}
+
+impl HostFlags {
+    pub fn into_config(self) -> anyhow::Result<Config> {
+        let mut config = self.config.map(Config::read).transpose()?.unwrap_or_default();
+        config.host_kubeconfig = self.host_kubeconfig.or(config.host_kubeconfig);
+        config.host_namespace = self.host_namespace.or(config.host_namespace);
+        Ok(config)
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print the least roles that a configuration needs on the host
+    #[command(after_help = "Examples:\n  lodger host rbac --host-namespace tenants --service-account tenants/lodger")]
+    Rbac {
+        #[command(flatten)]
+        flags: HostFlags,
+        /// Also print the bindings for this service account
+        #[arg(long, value_name = "NAMESPACE/NAME")]
+        service_account: Option<String>,
+    },
+    /// Name each right that the host's credential lacks, and a host version that is not supported
+    #[command(after_help = "Examples:\n  lodger host check --host-kubeconfig host.yaml --host-namespace tenants")]
+    Check(HostFlags),
+    /// Say whose a host object is
+    #[command(after_help = "Examples:\n  lodger host whois web-x-default-x-acme-yx3hd6mcwr2kq7ae")]
+    Whois {
+        /// Its name on the host, or KIND/NAME
+        name: String,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// List the host objects that a Lodger made and that this one has no record of
+    #[command(
+        after_help = "Examples:\n  lodger host prune\n  lodger host prune --delete 0b1e6c1c-5a0e-4c0b-9d57-1f6f3b3c2a10"
+    )]
+    Prune {
+        /// Delete those of this installation, which must not be running elsewhere
+        #[arg(long, value_name = "INSTALLATION")]
+        delete: Option<Uuid>,
+        #[command(flatten)]
+        output: Output,
+    },
+}
+
+fn rights_of(config: &Config) -> anyhow::Result<Rights> {
+    config.host.check()?;
+    Ok(Rights::needed(config.host_namespace.as_deref(), &config.host))
+}
+
+impl Command {
+    pub async fn run(self, target: Target) -> anyhow::Result<()> {
+        match self {
+            Self::Rbac { flags, service_account } => {
+                let account = service_account
+                    .as_ref()
+                    .map(|account| account.split_once('/').context("--service-account must be NAMESPACE/NAME"));
+                let documents: Vec<_> = rights_of(&flags.into_config()?)?
+                    .manifests(account.transpose()?)
+                    .iter()
+                    .map(decode::to_yaml)
+                    .collect();
+                Ok(write!(std::io::stdout(), "{}", documents.join("---\n"))?)
+            }
+            Self::Check(flags) => {
+                let config = flags.into_config()?;
+                let kubeconfig = config.host_kubeconfig.as_ref().context("name the host with --host-kubeconfig")?;
+                let problems = host::check(kubeconfig, &rights_of(&config)?).await?;
+                problems.iter().try_for_each(|problem| writeln!(std::io::stdout(), "{problem}"))?;
+                ensure!(problems.is_empty(), "the host is not fit; `lodger host rbac` prints the roles that it needs");
+                Ok(writeln!(std::io::stdout(), "The host is fit.")?)
+            }
+            Self::Whois { name, output } => {
+                let query = form_urlencoded::Serializer::new(String::new())
+                    .append_pair("name", name.rsplit('/').next().unwrap_or(&name))
+                    .finish();
+                let found = target.connect().await?.call(Method::GET, &format!("/host/objects?{query}")).await??;
+                ensure!(
+                    found["items"] != Value::Array(Vec::new()),
+                    "no tenant of this Lodger has a host object {name:?}; see `lodger host prune`"
+                );
+                print(&found, &output, None)
+            }
+            Self::Prune { delete, output } => {
+                let (method, query) =
+                    delete.map_or((Method::GET, String::new()), |id| (Method::DELETE, format!("?installation={id}")));
+                let found = target.connect().await?.call(method, &format!("/host/leftovers{query}")).await??;
+                print(&found, &output, Some(delete))
+            }
+        }
+    }
+}
+
+/// For leftovers, `deleted` holds the installation whose objects were deleted, if any were.
+fn print(list: &Value, output: &Output, deleted: Option<Option<Uuid>>) -> anyhow::Result<()> {
+    let objects: Vec<HostObject> = serde::Deserialize::deserialize(&list["items"])?;
+    let mut rows =
+        vec![["KIND", "ON THE HOST", "TENANT", "NAMESPACE", "NAME", "INSTALLATION", ""].map(String::from).to_vec()];
+    for HostObject { kind, host_namespace, host_name, installation, tenant, namespace, name } in objects {
+        let fate = if deleted.flatten().is_some_and(|id| id.to_string() == installation) { "deleted" } else { "" };
+        let place = format!("{host_namespace}/{host_name}").trim_start_matches('/').to_owned();
+        rows.push(vec![kind, place, tenant, namespace, name, installation, fate.to_owned()]);
+    }
+    let text = match (rows.len(), deleted) {
+        (1, _) => "There are no leftovers.".to_owned(),
+        (_, Some(None)) => format!(
+            "{}\n\nTo delete those of an installation that is gone: lodger host prune --delete INSTALLATION",
+            output::aligned(&rows)
+        ),
+        _ => output::aligned(&rows),
+    };
+    Ok(output.print(list, &text)?)
+}

@@ -1,0 +1,261 @@
+//! The host cluster, where tenants' pods run.
+//!
+//! Writes go down inside the request ([`through`]). One watch a resource brings back what happens there ([`cache`],
+//! [`mirror`]), and one reconciler finishes deletions and repairs drift ([`reconcile`]). Each host object is explained
+//! by a [`record`] in its tenant's store.
+
+mod cache;
+mod client;
+mod copies;
+mod directory;
+mod dns;
+mod door;
+mod home;
+mod inspect;
+mod kind;
+mod metrics;
+mod mirror;
+mod names;
+mod reconcile;
+mod record;
+mod rights;
+pub mod settings;
+mod streams;
+mod through;
+mod tokens;
+mod translate;
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+use std::sync::{Arc, OnceLock, Weak};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use serde_json::Value;
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use self::cache::{Cache, Scope, Sighting};
+use self::client::HostClient;
+use self::directory::Directory;
+pub use self::inspect::{HostObject, check};
+use self::kind::{Api, Kind};
+use self::mirror::{Events, Reflections};
+use self::names::Tenant;
+use self::reconcile::Reconciler;
+pub use self::rights::Rights;
+use self::settings::HostSettings;
+use self::translate::{Context, HostFacts};
+use crate::api::base::ServiceAddresses;
+use crate::api::reply::Response;
+use crate::api::{Authorized, Backend, Cluster, Follower, Staged};
+use crate::controllers::Runner;
+use crate::status::{Result, Status};
+use crate::store::Object;
+
+/// How to reach a host, and how its pods reach the gateway.
+pub struct Connection<'a> {
+    pub kubeconfig: &'a Path,
+    /// The one namespace for all tenants, if there is one.
+    pub namespace: Option<&'a str>,
+    pub settings: &'a HostSettings,
+    pub installation: Uuid,
+    pub gateway: SocketAddr,
+    /// Those of the last start.
+    pub known_addresses: Option<ServiceAddresses>,
+}
+
+pub struct Host {
+    client: HostClient,
+    installation: Uuid,
+    shared_namespace: Option<String>,
+    settings: HostSettings,
+    gateway: SocketAddr,
+    dns: SocketAddr,
+    /// The cluster IPs by which pods reach the gateway, or why they have none yet.
+    addresses: watch::Sender<Result<ServiceAddresses, String>>,
+    /// What the last check found wrong with the host's version or the credential's rights.
+    trouble: watch::Sender<Option<String>>,
+    /// Lodger's own objects, by resource, and the host's events.
+    caches: Vec<Arc<Cache>>,
+    /// What the operator shows to tenants.
+    shown: Vec<mirror::Shown>,
+    directory: Directory,
+    reconciler: OnceLock<Weak<Runner<Reconciler>>>,
+}
+
+/// A host, with the controllers that serve it.
+pub struct Started {
+    pub host: Arc<Host>,
+    pub backend: Arc<dyn Backend>,
+    pub followers: Vec<Arc<dyn Follower>>,
+}
+
+impl Host {
+    /// Only a first start needs the host to be up.
+    pub async fn start(connection: Connection<'_>, stopping: &CancellationToken) -> anyhow::Result<Started> {
+        let Connection { kubeconfig, namespace, settings, installation, gateway, known_addresses } = connection;
+        let client = HostClient::open(kubeconfig).await?;
+        let sockets = dns::Sockets::bind(gateway, settings.dns_port).await?;
+        let (sightings, seen) = mpsc::unbounded_channel();
+        let cache = |api, selectors| {
+            Cache::new(Scope { api, namespace: namespace.unwrap_or_default().to_owned(), selectors }, sightings.clone())
+        };
+        let ours = vec![("labelSelector", format!("{}={installation}", names::INSTALLATION_LABEL))];
+        let host = Arc::new(Self {
+            client,
+            installation,
+            shared_namespace: namespace.map(String::from),
+            settings: settings.clone(),
+            gateway,
+            dns: sockets.address,
+            addresses: watch::Sender::new(known_addresses.ok_or_else(String::new)),
+            caches: Api::COPIED
+                .map(|api| cache(api, ours.clone()))
+                .into_iter()
+                .chain([cache(Api::EVENTS, Vec::new())])
+                .collect(),
+            shown: mirror::Shown::all(settings, &sightings),
+            trouble: watch::Sender::new(None),
+            directory: Directory::default(),
+            reconciler: OnceLock::new(),
+        });
+        host.open_door_at_start(kubeconfig).await?;
+        let runners = Runners {
+            reconciler: Runner::start(Reconciler(host.clone()), stopping),
+            reflections: Runner::start(Reflections(host.clone()), stopping),
+            events: Runner::start(Events(host.clone()), stopping),
+        };
+        let _ = host.reconciler.set(Arc::downgrade(&runners.reconciler));
+        let followers: Vec<Arc<dyn Follower>> =
+            vec![host.clone(), runners.reconciler.clone(), runners.reflections.clone()];
+        let caches = host.caches.iter().chain(host.shown.iter().map(|shown| &shown.cache));
+        let watches = caches.map(|cache| cache.clone().follow(host.client.clone()).boxed());
+        let others = [
+            host.clone().keep_door_open().boxed(),
+            host.clone().keep_checking().boxed(),
+            sockets.serve(host.clone()).boxed(),
+            runners.dispatch(host.clone(), seen).boxed(),
+        ];
+        for task in watches.chain(others) {
+            tokio::spawn(stopping.clone().run_until_cancelled_owned(task));
+        }
+        Ok(Started { backend: Arc::new(WriteThrough(host.clone())), host, followers })
+    }
+
+    pub fn addresses(&self) -> Option<ServiceAddresses> {
+        self.addresses.borrow().as_ref().ok().copied()
+    }
+
+    pub fn trouble(&self) -> watch::Receiver<Option<String>> {
+        self.trouble.subscribe()
+    }
+
+    fn cache(&self, api: Api) -> Result<&Arc<Cache>> {
+        let cache = self.caches.iter().find(|cache| cache.scope.api == api);
+        cache.ok_or_else(|| Status::internal(format_args!("the host's {} are not watched", api.plural())))
+    }
+
+    fn context<'a>(&'a self, cluster: &'a Cluster, home: &'a str, namespace: &'a str) -> Result<Context<'a>> {
+        let services = self.addresses.borrow().clone().map_err(|why| Status::unavailable(why).retry_after(5))?;
+        let (installation, store, settings, dns) = (self.installation, &*cluster.store, &self.settings, self.dns);
+        Ok(Context {
+            installation,
+            tenant: tenant_of(cluster),
+            store,
+            namespace,
+            home,
+            settings,
+            services,
+            dns,
+            host: self,
+        })
+    }
+}
+
+fn tenant_of(cluster: &Cluster) -> Tenant<'_> {
+    Tenant { name: &cluster.name, uid: cluster.uid }
+}
+
+impl HostFacts for Host {
+    fn shows(&self, resource: &str, name: &str) -> bool {
+        self.shown.iter().any(|shown| shown.cache.scope.api.storage == resource && shown.cache.get("", name).is_some())
+    }
+
+    fn has_pod_at(&self, tenant: Uuid, address: IpAddr) -> bool {
+        self.directory.resident(address).is_some_and(|(cluster, _)| cluster.uid == tenant)
+    }
+}
+
+struct Runners {
+    reconciler: Arc<Runner<Reconciler>>,
+    reflections: Arc<Runner<Reflections>>,
+    events: Arc<Runner<Events>>,
+}
+
+impl Runners {
+    /// Wakes whatever a change on the host bears on.
+    async fn dispatch(self, host: Arc<Host>, mut seen: mpsc::UnboundedReceiver<Sighting>) {
+        let mut addresses = host.addresses.subscribe();
+        loop {
+            let Sighting { cache, place: (namespace, name) } = tokio::select! {
+                Some(sighting) = seen.recv() => sighting,
+                Ok(()) = addresses.changed() => {
+                    host.directory.tenants().iter().for_each(|cluster| self.reflections.opened(cluster));
+                    continue;
+                }
+                else => return,
+            };
+            let api = cache.scope.api;
+            if let Some(shown) = host.shown.iter().find(|shown| Arc::ptr_eq(&shown.cache, &cache)) {
+                for cluster in host.directory.tenants().iter().filter(|cluster| shown.is_for(cluster)) {
+                    self.reflections.wake(cluster, shown.key_of(&name));
+                }
+            } else if api == Api::EVENTS {
+                if let Some((cluster, _)) = cache.get(&namespace, &name).and_then(|event| host.subject_of(&event)) {
+                    self.events.wake(&cluster, crate::store::Key::new(api.storage, &namespace, &name));
+                }
+            } else {
+                if api == Api::PODS {
+                    host.directory.note_pod(&name, cache.get(&namespace, &name).as_ref());
+                }
+                if let Some((cluster, source)) = host.directory.owner(api, &name) {
+                    self.reconciler.wake(&cluster, source.record_key());
+                }
+            }
+        }
+    }
+}
+
+struct WriteThrough(Arc<Host>);
+
+impl Backend for WriteThrough {
+    fn handles(&self, resource: &str) -> bool {
+        resource == "endpoints" || Kind::of(resource).is_some()
+    }
+
+    fn write<'a>(&'a self, cluster: &'a Arc<Cluster>, staged: &'a mut Staged) -> BoxFuture<'a, Result<()>> {
+        self.0.write_through(cluster, staged).boxed()
+    }
+
+    fn connect(&self, request: Authorized, object: Arc<Object>) -> BoxFuture<'_, Result<Response>> {
+        self.0.stream(request, object).boxed()
+    }
+
+    fn clear<'a>(&'a self, cluster: &'a Arc<Cluster>) -> BoxFuture<'a, Result<()>> {
+        self.0.clear(cluster).boxed()
+    }
+
+    fn pod_metrics<'a>(&'a self, cluster: &'a Arc<Cluster>, namespace: &'a str) -> BoxFuture<'a, Result<Vec<Value>>> {
+        self.0.pod_metrics(cluster, namespace).boxed()
+    }
+
+    fn node_metrics<'a>(&'a self, cluster: &'a Arc<Cluster>) -> BoxFuture<'a, Result<Vec<Value>>> {
+        self.0.node_metrics(cluster).boxed()
+    }
+
+    fn runs_pods(&self) -> bool {
+        true
+    }
+}

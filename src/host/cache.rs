@@ -1,0 +1,251 @@
+//! The host's objects of one resource, kept up to date by one watch for all tenants.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
+use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::io::StreamReader;
+
+use super::client::{Answer, CALL_TIME, HostClient, HostError, succeeded};
+use super::kind::Api;
+use crate::kinds::defaults;
+
+const PAGE_SIZE: usize = 500;
+const WATCH_TIME: Duration = Duration::from_secs(300);
+/// The host sends a bookmark every minute, so a watch that is silent for this long is dead.
+const SILENCE: Duration = Duration::from_secs(150);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const SLOWEST_RETRY: Duration = Duration::from_secs(2);
+/// A missing right will not be there in a moment.
+const REFUSED_RETRY: Duration = Duration::from_secs(10);
+/// How long the last state of a deleted object is kept, for a pod's final status.
+const LAST_STATE_TIME: Duration = Duration::from_secs(60);
+
+/// The namespace and the name of a host object.
+pub type Place = (String, String);
+
+/// An object has changed or gone.
+pub struct Sighting {
+    pub cache: Arc<Cache>,
+    pub place: Place,
+}
+
+/// What to watch.
+#[derive(Clone)]
+pub struct Scope {
+    pub api: Api,
+    /// Empty for the whole cluster.
+    pub namespace: String,
+    /// Selectors, as pairs of a query.
+    pub selectors: Vec<(&'static str, String)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    Starting,
+    Listed,
+    /// The last attempt failed, so an object may be missing or out of date.
+    Broken,
+}
+
+struct Entry {
+    revision: u64,
+    json: Box<str>,
+    deleted: bool,
+}
+
+#[derive(Default)]
+struct Contents {
+    entries: HashMap<Place, Entry>,
+    deletions: VecDeque<(Instant, Place)>,
+    /// The watch has told everything up to this revision.
+    position: u64,
+}
+
+pub struct Cache {
+    pub scope: Scope,
+    contents: Mutex<Contents>,
+    standing: watch::Sender<Standing>,
+    sightings: mpsc::UnboundedSender<Sighting>,
+}
+
+fn revision_of(object: &Value) -> u64 {
+    defaults::text(object, "metadata.resourceVersion").parse().unwrap_or(0)
+}
+
+fn place_of(object: &Value) -> Place {
+    (defaults::text(object, "metadata.namespace").to_owned(), defaults::text(object, "metadata.name").to_owned())
+}
+
+impl Cache {
+    pub fn new(scope: Scope, sightings: mpsc::UnboundedSender<Sighting>) -> Arc<Self> {
+        Arc::new(Self {
+            scope,
+            contents: Mutex::default(),
+            standing: watch::Sender::new(Standing::Starting),
+            sightings,
+        })
+    }
+
+    pub fn get(&self, namespace: &str, name: &str) -> Option<Value> {
+        self.entry(namespace, name, false)
+    }
+
+    /// An object that was deleted a moment ago.
+    pub fn last_state(&self, namespace: &str, name: &str) -> Option<Value> {
+        self.entry(namespace, name, true)
+    }
+
+    fn entry(&self, namespace: &str, name: &str, deleted: bool) -> Option<Value> {
+        let contents = self.contents.lock();
+        let entry =
+            contents.entries.get(&(namespace.to_owned(), name.to_owned())).filter(|entry| entry.deleted == deleted)?;
+        serde_json::from_str(&entry.json).ok()
+    }
+
+    pub fn places(&self) -> Vec<Place> {
+        self.contents
+            .lock()
+            .entries
+            .iter()
+            .filter(|(_, entry)| !entry.deleted)
+            .map(|(place, _)| place.clone())
+            .collect()
+    }
+
+    /// Waits for the first attempt to list, and says whether the cache is being kept up to date.
+    pub async fn is_current(&self) -> bool {
+        let mut standing = self.standing.subscribe();
+        standing
+            .wait_for(|standing| *standing != Standing::Starting)
+            .await
+            .is_ok_and(|standing| *standing == Standing::Listed)
+    }
+
+    /// Takes in the host's reply to a write, which may be ahead of the watch.
+    pub fn note(self: &Arc<Self>, object: &Value) {
+        self.put(object.clone(), false, false);
+    }
+
+    fn put(self: &Arc<Self>, mut object: Value, deleted: bool, watched: bool) {
+        defaults::remove(&mut object, "metadata.managedFields");
+        let (place, revision, json) = (place_of(&object), revision_of(&object), object.to_string().into());
+        let mut contents = self.contents.lock();
+        let is_known = contents.entries.get(&place).is_some_and(|entry| entry.revision >= revision);
+        if is_known || (!watched && revision <= contents.position) {
+            return;
+        }
+        contents.entries.insert(place.clone(), Entry { revision, json, deleted });
+        contents.deletions.extend(deleted.then(|| (Instant::now(), place.clone())));
+        let _ = self.sightings.send(Sighting { cache: self.clone(), place });
+    }
+
+    fn advance(&self, position: u64) {
+        let mut contents = self.contents.lock();
+        contents.position = position;
+        while let Some((_, place)) = contents.deletions.pop_front_if(|(at, _)| at.elapsed() > LAST_STATE_TIME) {
+            if contents.entries.get(&place).is_some_and(|entry| entry.deleted) {
+                contents.entries.remove(&place);
+            }
+        }
+    }
+
+    /// Lists and watches for as long as it is polled.
+    pub async fn follow(self: Arc<Self>, client: HostClient) {
+        let mut wait = FIRST_RETRY;
+        loop {
+            let Err(error) = self.list_and_watch(&client).await;
+            if self.standing.send_replace(Standing::Broken) != Standing::Broken {
+                wait = FIRST_RETRY;
+                if error.code() != Some(410) {
+                    tracing::warn!("cannot follow the host's {}: {error}", self.scope.api.plural());
+                }
+            }
+            tokio::time::sleep(if error.code() == Some(403) { REFUSED_RETRY } else { wait }).await;
+            wait = (wait * 2).min(SLOWEST_RETRY);
+        }
+    }
+
+    async fn list_and_watch(self: &Arc<Self>, client: &HostClient) -> Answer<std::convert::Infallible> {
+        self.list(client).await?;
+        self.standing.send_replace(Standing::Listed);
+        loop {
+            self.watch(client).await?;
+            tokio::time::sleep(FIRST_RETRY).await;
+        }
+    }
+
+    fn url(&self, options: &[(&str, String)]) -> String {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query.extend_pairs(&self.scope.selectors).extend_pairs(options);
+        format!("{}?{}", self.scope.api.path(&self.scope.namespace, ""), query.finish())
+    }
+
+    async fn list(self: &Arc<Self>, client: &HostClient) -> Answer<()> {
+        let (mut listed, mut token) = (std::collections::HashSet::new(), String::new());
+        let position = loop {
+            let page = client.get(&self.url(&[("limit", PAGE_SIZE.to_string()), ("continue", token)])).await?;
+            let mut page = page.ok_or_else(|| HostError::Unavailable("it does not serve them".to_owned()))?;
+            for object in defaults::each(&mut page, "items") {
+                listed.insert(place_of(object));
+                self.put(object.take(), false, true);
+            }
+            token = defaults::text(&page, "metadata.continue").to_owned();
+            if token.is_empty() {
+                break revision_of(&page);
+            }
+        };
+        let mut contents = self.contents.lock();
+        contents.position = position;
+        for (place, _) in contents
+            .entries
+            .extract_if(|place, entry| !entry.deleted && entry.revision <= position && !listed.contains(place))
+        {
+            let _ = self.sightings.send(Sighting { cache: self.clone(), place });
+        }
+        Ok(())
+    }
+
+    async fn watch(self: &Arc<Self>, client: &HostClient) -> Answer<()> {
+        #[derive(Deserialize)]
+        struct Event {
+            r#type: String,
+            object: Value,
+        }
+        let broken = |error: &dyn std::fmt::Display| HostError::Unknown(error.to_string());
+        let from = self.contents.lock().position.to_string();
+        let options = [
+            ("watch", "true".into()),
+            ("allowWatchBookmarks", "true".into()),
+            ("resourceVersion", from),
+            ("timeoutSeconds", WATCH_TIME.as_secs().to_string()),
+        ];
+        let request = http::Request::get(self.url(&options)).body(Vec::new().into()).map_err(|error| broken(&error))?;
+        let response =
+            tokio::time::timeout(CALL_TIME, client.send(request)).await.map_err(|error| broken(&error))??;
+        let chunks = succeeded(response).await?.into_body().into_data_stream().map_err(std::io::Error::other);
+        let mut lines = FramedRead::new(StreamReader::new(chunks), LinesCodec::new());
+        while let Some(line) = tokio::time::timeout(SILENCE, lines.next()).await.map_err(|error| broken(&error))? {
+            let Event { r#type, object } =
+                serde_json::from_str(&line.map_err(|error| broken(&error))?).map_err(|error| broken(&error))?;
+            let revision = revision_of(&object);
+            match r#type.as_str() {
+                "ERROR" => {
+                    return Err(HostError::Refused(Deserialize::deserialize(object).map_err(|error| broken(&error))?));
+                }
+                "BOOKMARK" => {}
+                change => self.put(object, change == "DELETED", true),
+            }
+            self.advance(revision);
+        }
+        Ok(())
+    }
+}

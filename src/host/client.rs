@@ -1,0 +1,150 @@
+//! Calls to the host's API server. Objects stay JSON, so that no field is lost, and nothing is ever retried here.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http::{Method, Request};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use serde_json::{Value, json};
+
+use crate::api::reply::JSON;
+use crate::kubeconfig;
+use crate::status::Status;
+
+pub const MERGE_PATCH: &str = "application/merge-patch+json";
+pub const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
+
+/// The longest that any one call may take.
+pub const CALL_TIME: Duration = Duration::from_secs(30);
+const AGENT: &str = concat!("lodger/", env!("CARGO_PKG_VERSION"));
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum HostError {
+    /// The host has answered, and has done nothing.
+    #[error("{0}")]
+    Refused(Status),
+    /// The request did not reach the host, or the host turned it away unread.
+    #[error("the host cluster is unavailable: {0}")]
+    Unavailable(String),
+    /// The host may or may not have done it.
+    #[error("the host cluster did not complete the request: {0}")]
+    Unknown(String),
+}
+
+impl HostError {
+    pub fn code(&self) -> Option<u16> {
+        if let Self::Refused(status) = self { Some(status.code) } else { None }
+    }
+}
+
+impl From<HostError> for Status {
+    fn from(error: HostError) -> Self {
+        match error {
+            HostError::Refused(status) => status,
+            other => Self::unavailable(other).retry_after(1),
+        }
+    }
+}
+
+pub type Answer<T = Value> = Result<T, HostError>;
+
+#[derive(Clone)]
+pub struct HostClient(kube::Client);
+
+impl HostClient {
+    pub async fn open(kubeconfig: &Path) -> anyhow::Result<Self> {
+        let mut config = kubeconfig::read(kubeconfig).await?;
+        // A create must not be sent twice, and a quiet stream is not a dead one.
+        (config.default_retry, config.read_timeout, config.write_timeout) = (false, None, None);
+        config.headers.push((USER_AGENT, AGENT.parse()?));
+        let client = kube::Client::try_from(config);
+        client.map(Self).with_context(|| format!("cannot use the kubeconfig {}", kubeconfig.display()))
+    }
+
+    /// Gives nothing if there is no such object.
+    pub async fn get(&self, path: &str) -> Answer<Option<Value>> {
+        found(self.call(Method::GET, path, JSON, None).await)
+    }
+
+    pub async fn create(&self, collection: &str, object: &Value, dry_run: bool) -> Answer {
+        self.call(Method::POST, &with_options(collection, dry_run), JSON, Some(object)).await
+    }
+
+    pub async fn patch(&self, path: &str, content_type: &str, patch: &Value, dry_run: bool) -> Answer {
+        self.call(Method::PATCH, &with_options(path, dry_run), content_type, Some(patch)).await
+    }
+
+    /// Deletes the object with this UID, if it is still there.
+    pub async fn delete(&self, path: &str, uid: &str, grace_seconds: Option<i64>) -> Answer<()> {
+        let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_seconds, "propagationPolicy": "Background"});
+        found(self.call(Method::DELETE, path, JSON, Some(&options)).await).map(drop)
+    }
+
+    pub async fn call(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Answer {
+        let request =
+            Request::builder().method(method).uri(path).header(ACCEPT, JSON).header(CONTENT_TYPE, content_type);
+        let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes().into());
+        let exchange = async {
+            let response = self.send(request.map_err(|error| HostError::Unavailable(error.to_string()))?).await?;
+            let bytes = read(succeeded(response).await?).await?;
+            serde_json::from_slice(&bytes)
+                .map_err(|error| HostError::Unknown(format!("its answer is not JSON: {error}")))
+        };
+        tokio::time::timeout(CALL_TIME, exchange)
+            .await
+            .unwrap_or_else(|_| Err(HostError::Unknown("it timed out".to_owned())))
+    }
+
+    /// Sends a request as it is, and returns when the head of the reply has come.
+    pub async fn send(&self, request: Request<Body>) -> Answer<http::Response<Body>> {
+        self.0.send(request).await.map_err(|error| {
+            let error = anyhow::Error::from(error);
+            let cause = error.root_cause();
+            let never_sent = [ErrorKind::ConnectionRefused, ErrorKind::HostUnreachable, ErrorKind::NetworkUnreachable];
+            match cause.downcast_ref::<std::io::Error>() {
+                Some(io) if never_sent.contains(&io.kind()) => HostError::Unavailable(cause.to_string()),
+                _ => HostError::Unknown(cause.to_string()),
+            }
+        })
+    }
+}
+
+fn with_options(path: &str, dry_run: bool) -> String {
+    // Strict, so that an older host refuses a field that it does not know rather than dropping it.
+    format!("{path}?fieldValidation=Strict{}", if dry_run { "&dryRun=All" } else { "" })
+}
+
+fn found(answer: Answer) -> Answer<Option<Value>> {
+    match answer {
+        Err(error) if error.code() == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub async fn read(response: http::Response<Body>) -> Answer<bytes::Bytes> {
+    let collected = response.into_body().collect().await;
+    Ok(collected.map_err(|error| HostError::Unknown(error.to_string()))?.to_bytes())
+}
+
+/// Turns a failure's `Status` into an error.
+pub async fn succeeded(response: http::Response<Body>) -> Answer<http::Response<Body>> {
+    let code = response.status();
+    if code.is_success() || code.is_informational() {
+        return Ok(response);
+    }
+    let bytes = read(response).await?;
+    let status = serde_json::from_slice::<Status>(&bytes).ok().filter(|status| status.code == code.as_u16());
+    let status = status.unwrap_or_else(|| {
+        Status::new(code.as_u16(), "", format_args!("{code}: {}", String::from_utf8_lossy(&bytes).trim()))
+    });
+    Err(match status.code {
+        401 => HostError::Unavailable("it does not accept Lodger's credential".to_owned()),
+        429 => HostError::Unavailable(status.message.clone()),
+        400..500 => HostError::Refused(status),
+        _ => HostError::Unknown(status.message.clone()),
+    })
+}

@@ -1,0 +1,240 @@
+//! Creating, changing and removing one host object. Callers hold the lock of its record.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use super::client::{HostError, MERGE_PATCH, STRATEGIC_PATCH};
+use super::directory::Interpreter;
+use super::kind::Kind;
+use super::record::{Record, Source};
+use super::translate::{self, Context};
+use super::{Host, names, tenant_of};
+use crate::api::Cluster;
+use crate::kinds::defaults;
+use crate::schema::field::Report;
+use crate::status::{Result, Status};
+use crate::store::{Change, KeyLock};
+
+/// The host gives up on a request after a minute, so a create that has not shown by then never will.
+const LATE_CREATE_TIME: SignedDuration = SignedDuration::from_secs(65);
+/// For what the host is about to do: give a new namespace its service account, or finish deleting a namesake.
+const BRIEF_WAIT: Duration = Duration::from_millis(50);
+const BRIEF_WAITS: usize = 100;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Removal {
+    Done,
+    /// The host has been asked, and its watch will tell.
+    Asked,
+    /// Nothing is there, but a create may still arrive for this long.
+    Uncertain(Duration),
+}
+
+/// One host object, and whose it is.
+#[derive(Clone, Copy)]
+pub struct Copy<'a> {
+    pub host: &'a Host,
+    pub cluster: &'a Arc<Cluster>,
+    pub home: &'a str,
+    pub source: &'a Source,
+}
+
+impl<'a> Copy<'a> {
+    pub fn context(&self) -> Result<Context<'a>> {
+        self.host.context(self.cluster, self.home, &self.source.namespace)
+    }
+
+    pub fn interpreter(&self) -> Interpreter<'a> {
+        Interpreter { host: self.host, cluster: self.cluster, home: self.home, source: self.source }
+    }
+
+    pub fn host_name(&self) -> String {
+        self.source.host_name(tenant_of(self.cluster)).to_string()
+    }
+
+    pub fn path(&self) -> String {
+        self.source.kind.api().path(self.home, &self.host_name())
+    }
+
+    fn failure(&self, error: HostError) -> Status {
+        self.interpreter().status(error.into())
+    }
+
+    /// The object as the host has it. The cache is trusted for what it holds, but only the host can say that
+    /// something is not there.
+    pub async fn live(&self) -> Result<Option<Value>> {
+        let cache = self.host.cache(self.source.kind.api())?;
+        match cache.is_current().await.then(|| cache.get(self.home, &self.host_name())).flatten() {
+            Some(cached) => Ok(Some(cached)),
+            None => self.fetch().await,
+        }
+    }
+
+    async fn fetch(&self) -> Result<Option<Value>> {
+        self.host.client.get(&self.path()).await.map_err(|error| self.failure(error))
+    }
+
+    fn note(&self, object: Value, dry_run: bool) -> Result<Value> {
+        if !dry_run {
+            self.host.cache(self.source.kind.api())?.note(&object);
+        }
+        Ok(object)
+    }
+
+    /// Commits the intent to create the object.
+    pub async fn intend(&self, lock: &KeyLock) -> Result<()> {
+        self.record(lock, &Record::intent(self.source)).await
+    }
+
+    pub async fn record(&self, lock: &KeyLock, record: &Record) -> Result<()> {
+        self.host.pin_home(self.cluster).await?;
+        self.host.directory.add(self.cluster, self.source);
+        self.cluster.store.commit(vec![Change::put_record(lock, record)?]).await?;
+        // Removing a tenant closes it and then reads its records, so it has either seen this one or been seen here.
+        if self.cluster.closed.is_cancelled() {
+            return Err(Status::unavailable("the tenant is closed").retry_after(1));
+        }
+        Ok(())
+    }
+
+    /// Creates the object after its intent. The caller settles the intent, unless the host has clearly not done it.
+    pub async fn create(&self, lock: &KeyLock, wanted: &Value, dry_run: bool) -> Result<Value> {
+        if !dry_run {
+            self.intend(lock).await?;
+        }
+        let collection = self.source.kind.api().path(self.home, "");
+        let mut waits = 0;
+        let refusal = loop {
+            waits += 1;
+            let status = match self.host.client.create(&collection, wanted, dry_run).await {
+                Ok(created) => return self.note(created, dry_run),
+                Err(unknown @ HostError::Unknown(_)) => return Err(self.failure(unknown)),
+                Err(error) => Status::from(error),
+            };
+            let lacks_home =
+                status.is_not_found() && status.details.as_ref().is_some_and(|details| details.kind == "namespaces");
+            if lacks_home && waits < BRIEF_WAITS {
+                match self.host.make_home(self.cluster, self.home).await {
+                    Ok(()) => continue,
+                    Err(status) => break status,
+                }
+            }
+            if !status.message.contains(r#"serviceaccount "default" not found"#) || waits >= BRIEF_WAITS {
+                break self.interpreter().status(status);
+            }
+            tokio::time::sleep(BRIEF_WAIT).await;
+        };
+        if !dry_run {
+            self.settle(lock).await?;
+        }
+        // The name is free in the tenant. What holds it on the host is an earlier attempt, which is being rolled back.
+        Err(if refusal.is_already_exists() { Status::unavailable(refusal).retry_after(1) } else { refusal })
+    }
+
+    pub async fn settle(&self, lock: &KeyLock) -> Result<()> {
+        self.cluster.store.commit(vec![Change::put_record(lock, &Record::settled(self.source))?]).await?;
+        Ok(())
+    }
+
+    /// Makes the host hold `wanted`, and says whether that took a create, whose intent the caller settles.
+    pub async fn put(&self, lock: &KeyLock, wanted: &Value, dry_run: bool) -> Result<(Value, bool)> {
+        let mut live = if lock.current().is_some() { self.live().await? } else { None };
+        let source_of = |object: &Value| object["metadata"]["annotations"].get(names::UID_ANNOTATION).cloned();
+        let is_namesake =
+            |live: &Value| source_of(live).is_some_and(|uid| Some(uid) != source_of(wanted)) || is_deleting(live);
+        if let Some(namesake) = live.take_if(|live| is_namesake(live)) {
+            if dry_run {
+                return Ok((wanted.clone(), false));
+            }
+            self.replace(&namesake).await?;
+        }
+        let Some(live) = live else { return Ok((self.create(lock, wanted, dry_run).await?, !dry_run)) };
+        match translate::merge_patch(self.source.kind, &live, wanted) {
+            None => Ok((live, false)),
+            Some(patch) => Ok((self.patch("", MERGE_PATCH, &patch, dry_run).await?, false)),
+        }
+    }
+
+    /// Removes the copy of an earlier object of the same name.
+    async fn replace(&self, namesake: &Value) -> Result<()> {
+        self.delete(namesake, None).await?;
+        for _ in 0..BRIEF_WAITS {
+            if self.fetch().await?.is_none() {
+                return Ok(());
+            }
+            tokio::time::sleep(BRIEF_WAIT).await;
+        }
+        Err(Status::unavailable(format_args!("the host is still deleting an earlier {:?}", self.source.name))
+            .retry_after(1))
+    }
+
+    async fn patch(&self, subresource: &str, content_type: &str, patch: &Value, dry_run: bool) -> Result<Value> {
+        let path = format!("{}/{subresource}", self.path());
+        match self.host.client.patch(path.trim_end_matches('/'), content_type, patch, dry_run).await {
+            Ok(patched) => self.note(patched, dry_run),
+            Err(error) if matches!(error.code(), Some(404 | 409)) => {
+                Err(Status::unavailable(self.failure(error)).retry_after(1))
+            }
+            Err(error) => Err(self.failure(error)),
+        }
+    }
+
+    /// Sends whatever has changed in a pod, and returns the host's pod after that.
+    pub async fn update_pod(&self, pod: &Value, mut live: Value, dry_run: bool) -> Result<Value> {
+        let mut report = Report::default();
+        let changes = translate::pod::changes(&self.context()?, self.source, pod, &live, &mut report);
+        translate::conclude(self.source, &report)?;
+        for change in changes {
+            live = self.patch(change.subresource, STRATEGIC_PATCH, &change.patch, dry_run).await?;
+        }
+        Ok(live)
+    }
+
+    /// Asks the host to delete an object, unless it has been asked with as short a grace period.
+    pub async fn delete(&self, live: &Value, grace_seconds: Option<i64>) -> Result<()> {
+        let granted = defaults::get(live, "metadata.deletionGracePeriodSeconds").and_then(Value::as_i64).unwrap_or(0);
+        if is_deleting(live) && grace_seconds.is_none_or(|asked| asked >= granted) {
+            return Ok(());
+        }
+        let deleted = self.host.client.delete(&self.path(), defaults::text(live, "metadata.uid"), grace_seconds).await;
+        deleted.map_err(|error| self.failure(error))
+    }
+}
+
+pub fn is_deleting(object: &Value) -> bool {
+    defaults::get(object, "metadata.deletionTimestamp").is_some()
+}
+
+impl Host {
+    /// Removes a copy that is no longer wanted, and then its record.
+    pub(super) async fn remove_copy(
+        &self,
+        cluster: &Arc<Cluster>,
+        home: &str,
+        lock: &KeyLock,
+        record: &Record,
+    ) -> Result<Removal> {
+        let copy = Copy { host: self, cluster, home, source: &record.source };
+        if let Some(live) = copy.live().await? {
+            if record.unsettled_since.is_some() {
+                copy.settle(lock).await?;
+            }
+            // The tenant's pod is gone, so its grace period is over or was waived.
+            copy.delete(&live, (record.source.kind == Kind::Pod).then_some(0)).await?;
+            if copy.fetch().await?.is_some() {
+                return Ok(Removal::Asked);
+            }
+        } else if let Some(left) =
+            record.unsettled_since.map(|since| LATE_CREATE_TIME - Timestamp::now().duration_since(since))
+            && left.is_positive()
+        {
+            return Ok(Removal::Uncertain(left.unsigned_abs()));
+        }
+        cluster.store.commit(vec![Change::delete(lock)]).await?;
+        self.directory.remove(cluster, &record.source);
+        Ok(Removal::Done)
+    }
+}

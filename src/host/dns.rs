@@ -1,0 +1,192 @@
+//! The name server of all tenants' pods. A query has no credential: its tenant is that of the live pod to which the
+//! host gave its source address.
+
+mod upstream;
+mod zone;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::Context;
+use hickory_proto::op::{Message, OpCode, ResponseCode};
+use hickory_proto::rr::RData;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use self::upstream::Upstreams;
+use self::zone::{Found, Zone};
+use super::Host;
+use super::record::Source;
+use crate::api::Cluster;
+
+/// Unless the operator names a port, it is this far above the gateway's.
+const PORT_OFFSET: u16 = 10;
+/// A pod can ask before the kubelet has reported its address. Resolvers try again after five seconds.
+const HOLD_TIME: Duration = Duration::from_millis(4500);
+const IDLE_TIME: Duration = Duration::from_secs(10);
+/// Queries and connections at once from known pods, and as many again from others. More are dropped.
+const MOST_AT_ONCE: usize = 2048;
+const MAX_DATAGRAM_BYTES: usize = 4096;
+const MAX_ALIASES: usize = 8;
+
+pub struct Sockets {
+    udp: UdpSocket,
+    tcp: TcpListener,
+    pub address: SocketAddr,
+}
+
+struct Server {
+    host: Arc<Host>,
+    upstreams: Upstreams,
+    udp: UdpSocket,
+    warned_of_nat: AtomicBool,
+}
+
+impl Sockets {
+    pub async fn bind(gateway: SocketAddr, port: Option<u16>) -> anyhow::Result<Self> {
+        let bind = async |port| {
+            let tcp = TcpListener::bind((gateway.ip(), port)).await?;
+            let address = tcp.local_addr()?;
+            std::io::Result::Ok(Self { udp: UdpSocket::bind(address).await?, tcp, address })
+        };
+        let bound = match bind(port.unwrap_or(gateway.port().wrapping_add(PORT_OFFSET))).await {
+            Err(_) if port.is_none() => bind(0).await,
+            other => other,
+        };
+        bound.with_context(|| format!("cannot serve DNS on {}; set host.dnsPort to a free port", gateway.ip()))
+    }
+
+    pub async fn serve(self, host: Arc<Host>) {
+        let server = Arc::new(Server {
+            upstreams: Upstreams::new(&host.settings.dns_upstreams),
+            host,
+            udp: self.udp,
+            warned_of_nat: AtomicBool::new(false),
+        });
+        let room = [(); 2].map(|()| Arc::new(Semaphore::new(MOST_AT_ONCE)));
+        let admit = |from: SocketAddr| {
+            room[usize::from(server.host.directory.resident(from.ip()).is_some())].clone().try_acquire_owned().ok()
+        };
+        let (mut buffer, mut tasks) = (vec![0; MAX_DATAGRAM_BYTES], JoinSet::new());
+        loop {
+            tokio::select! {
+                Ok((length, from)) = server.udp.recv_from(&mut buffer) => if let Some(permit) = admit(from) {
+                    let (server, query) = (server.clone(), buffer[..length].to_vec());
+                    tasks.spawn(async move { (server.datagram(&query, from).await, permit).0 });
+                },
+                Ok((stream, from)) = self.tcp.accept() => if let Some(permit) = admit(from) {
+                    let server = server.clone();
+                    tasks.spawn(async move { (server.connection(stream, from.ip()).await, permit).0 });
+                },
+                Some(_) = tasks.join_next() => {}
+                else => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
+        }
+    }
+}
+
+impl Server {
+    async fn datagram(&self, query: &[u8], from: SocketAddr) -> Option<()> {
+        let query = Message::from_vec(query).ok()?;
+        let reply = self.answer(&query, from.ip()).await?;
+        let whole = reply.to_vec().ok()?;
+        let bytes = if whole.len() > query.max_payload().into() { reply.truncate().to_vec().ok()? } else { whole };
+        self.udp.send_to(&bytes, from).await.ok().map(drop)
+    }
+
+    async fn connection(&self, mut stream: TcpStream, from: IpAddr) -> Option<()> {
+        loop {
+            let query = tokio::time::timeout(IDLE_TIME, read_message(&mut stream)).await.ok()??;
+            let reply = self.answer(&query, from).await?;
+            tokio::time::timeout(IDLE_TIME, write_message(&mut stream, &reply)).await.ok()??;
+        }
+    }
+
+    /// A stranger gets no answer at all, as "no such name" would be remembered.
+    async fn asker(&self, address: IpAddr) -> Option<(Arc<Cluster>, Source)> {
+        let known = async {
+            loop {
+                let arrival = self.host.directory.arrival.notified();
+                match self.host.directory.resident(address.to_canonical()) {
+                    Some(asker) => return asker,
+                    None => arrival.await,
+                }
+            }
+        };
+        let asker = tokio::time::timeout(HOLD_TIME, known).await.ok();
+        if asker.is_none() && self.host.directory.is_node(address) && !self.warned_of_nat.swap(true, Ordering::Relaxed)
+        {
+            tracing::warn!(
+                "DNS queries come from the node {address} and not from a pod, so they cannot be answered; exempt \
+                 --advertise-address from the host's source NAT (masquerading)"
+            );
+        }
+        asker
+    }
+
+    async fn answer(&self, query: &Message, from: IpAddr) -> Option<Message> {
+        let (cluster, pod) = self.asker(from).await?;
+        let mut reply = Message::response(query.metadata.id, query.metadata.op_code);
+        (reply.metadata.recursion_desired, reply.metadata.recursion_available) =
+            (query.metadata.recursion_desired, true);
+        reply.queries.clone_from(&query.queries);
+        let (OpCode::Query, [question]) = (query.metadata.op_code, query.queries.as_slice()) else {
+            reply.metadata.response_code = ResponseCode::NotImp;
+            return Some(reply);
+        };
+        let zone = Zone { store: &cluster.store, asker: &pod, asker_address: from.to_canonical() };
+        let mut question = question.clone();
+        for _ in 0..MAX_ALIASES {
+            let (records, extra) = match zone.find(&question) {
+                Found::Records { answers, additional } => (answers, additional),
+                Found::NoSuchName => {
+                    reply.metadata.response_code = ResponseCode::NXDomain;
+                    Default::default()
+                }
+                Found::Elsewhere => {
+                    let outside = self.upstreams.ask(question).await;
+                    reply.metadata.response_code =
+                        outside.as_ref().map_or(ResponseCode::ServFail, |outside| outside.metadata.response_code);
+                    if let Some(outside) = outside {
+                        reply.answers.extend(outside.answers);
+                        reply.authorities = outside.authorities;
+                    }
+                    return Some(reply);
+                }
+            };
+            reply.metadata.authoritative = true;
+            let alias = match records.as_slice() {
+                [only]
+                    if only.record_type() != question.query_type
+                        && let RData::CNAME(alias) = &only.data =>
+                {
+                    Some(alias.0.clone())
+                }
+                _ => None,
+            };
+            reply.authorities.extend(records.is_empty().then(zone::authority).flatten());
+            reply.answers.extend(records);
+            reply.additionals = extra;
+            match alias {
+                Some(alias) => question.name = alias,
+                None => break,
+            }
+        }
+        Some(reply)
+    }
+}
+
+async fn read_message(stream: &mut TcpStream) -> Option<Message> {
+    let mut bytes = vec![0; stream.read_u16().await.ok()?.into()];
+    stream.read_exact(&mut bytes).await.ok()?;
+    Message::from_vec(&bytes).ok()
+}
+
+async fn write_message(stream: &mut TcpStream, message: &Message) -> Option<()> {
+    let bytes = message.to_vec().ok()?;
+    stream.write_all(&[&u16::try_from(bytes.len()).ok()?.to_be_bytes(), bytes.as_slice()].concat()).await.ok()
+}

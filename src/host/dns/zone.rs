@@ -1,0 +1,233 @@
+//! One tenant's `cluster.local`, read from its store, as Kubernetes' DNS specification lays it out.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use hickory_proto::op::Query;
+use hickory_proto::rr::rdata::{CNAME, PTR, SOA, SRV};
+use hickory_proto::rr::{Name, RData, Record, RecordType};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+
+use crate::host::kind::Api;
+use crate::host::record::Source;
+use crate::host::translate::SERVICE_NAME_LABEL;
+use crate::host::translate::pod::needs_own_name;
+use crate::kinds::optional::{OptionalList, OptionalText};
+use crate::kinds::service::Service;
+use crate::store::{Key, Object, Store};
+
+const TTL: u32 = 5;
+
+pub enum Found {
+    /// The name exists, though perhaps with no record of that type.
+    Records {
+        answers: Vec<Record>,
+        additional: Vec<Record>,
+    },
+    NoSuchName,
+    /// Not the cluster's.
+    Elsewhere,
+}
+
+pub struct Zone<'a> {
+    pub store: &'a Store,
+    pub asker: &'a Source,
+    pub asker_address: IpAddr,
+}
+
+#[derive(Clone)]
+struct Port {
+    name: String,
+    protocol: String,
+    number: i32,
+}
+
+/// Something that has a name and answers on ports: a Service with a cluster IP, or one endpoint of a headless one.
+#[derive(Clone)]
+struct Target {
+    /// Its label before the Service's, which a Service itself does not have.
+    hostname: Option<String>,
+    address: IpAddr,
+    ports: Vec<Port>,
+}
+
+#[derive(Default)]
+struct ServiceFacts {
+    alias: Option<String>,
+    targets: Vec<Target>,
+}
+
+/// The ready endpoints of a slice.
+struct SliceFacts(Vec<Target>);
+
+fn service_facts(service: &Object) -> Arc<ServiceFacts> {
+    service.memo(|service| {
+        let Ok(Service { spec, .. }) = service.view() else { return ServiceFacts::default() };
+        let port = |port: &k8s_openapi::api::core::v1::ServicePort| Port {
+            name: port.name.text().to_owned(),
+            protocol: port.protocol.text().to_lowercase(),
+            number: port.port,
+        };
+        let ports: Vec<_> = spec.ports.items().iter().map(port).collect();
+        let addresses = spec.cluster_ips.items().iter().filter_map(|address| address.parse().ok());
+        let targets = addresses.map(|address| Target { hostname: None, address, ports: ports.clone() }).collect();
+        ServiceFacts { alias: spec.external_name.filter(|_| spec.type_.text() == "ExternalName"), targets }
+    })
+}
+
+fn slice_facts(slice: &Object) -> Arc<SliceFacts> {
+    slice.memo(|slice| {
+        let slice: EndpointSlice = slice.view().unwrap_or_default();
+        let ports = slice.ports.items().iter().filter_map(|port| {
+            Some(Port {
+                name: port.name.text().to_owned(),
+                protocol: port.protocol.text().to_lowercase(),
+                number: port.port?,
+            })
+        });
+        let ports: Vec<_> = ports.collect();
+        let ready = slice
+            .endpoints
+            .iter()
+            .filter(|endpoint| endpoint.conditions.as_ref().and_then(|conditions| conditions.ready) != Some(false));
+        let targets = ready.filter_map(|endpoint| {
+            let address = endpoint.addresses.first()?;
+            let hostname = endpoint.hostname.clone().unwrap_or_else(|| address.replace(['.', ':'], "-"));
+            Some(Target { hostname: Some(hostname), address: address.parse().ok()?, ports: ports.clone() })
+        });
+        SliceFacts(targets.collect())
+    })
+}
+
+fn name_of(hostname: Option<&str>, service: &str, namespace: &str) -> Option<Name> {
+    Name::from_ascii(
+        hostname.into_iter().chain([service, namespace, "svc.cluster.local."]).collect::<Vec<_>>().join("."),
+    )
+    .ok()
+}
+
+/// The record that a negative answer carries, which says how long it may be remembered.
+pub fn authority() -> Option<Record> {
+    let [zone, server, mailbox] =
+        ["", "ns.dns.", "hostmaster."].map(|prefix| Name::from_ascii(format!("{prefix}cluster.local.")).ok());
+    Some(Record::from_rdata(zone?, TTL, RData::SOA(SOA::new(server?, mailbox?, 1, 7200, 1800, 86400, TTL))))
+}
+
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(v4) => {
+            v4.is_private() || v4.is_link_local() || (v4.octets()[0] == 100 && v4.octets()[1] & 0xc0 == 64)
+        }
+        IpAddr::V6(v6) => v6.is_unique_local() || v6.is_unicast_link_local(),
+    }
+}
+
+impl Zone<'_> {
+    pub fn find(&self, question: &Query) -> Found {
+        let text = question.name.to_ascii().to_lowercase();
+        let labels: Vec<_> = text.trim_end_matches('.').split('.').collect();
+        let mut additional = Vec::new();
+        let data = match labels.as_slice() {
+            [within @ .., "cluster", "local"] => self.within_cluster(within, &mut additional),
+            [.., "arpa"] if let Ok(range) = question.name.parse_arpa_name() => match self.names_at(range.addr()) {
+                // An upstream that is the host's name server would tell of other tenants' addresses.
+                names if names.is_empty() && !is_private(range.addr()) => return Found::Elsewhere,
+                names => Some(names).filter(|names| !names.is_empty()),
+            },
+            _ => return Found::Elsewhere,
+        };
+        let Some(mut data) = data else { return Found::NoSuchName };
+        data.retain(|data| [RecordType::CNAME, question.query_type].contains(&data.record_type()));
+        if question.query_type != RecordType::SRV {
+            additional.clear();
+        }
+        Found::Records {
+            answers: data.into_iter().map(|data| Record::from_rdata(question.name.clone(), TTL, data)).collect(),
+            additional,
+        }
+    }
+
+    /// All of a name's records, if it exists.
+    fn within_cluster(&self, labels: &[&str], additional: &mut Vec<Record>) -> Option<Vec<RData>> {
+        let has_namespace = |namespace| self.store.peek(&Key::new("namespaces", "", namespace)).is_some();
+        let (before, service, namespace) = match labels {
+            [] | ["svc" | "pod"] => return Some(Vec::new()),
+            [namespace, "svc" | "pod"] => return has_namespace(namespace).then(Vec::new),
+            [dashed, namespace, "pod"] if has_namespace(namespace) => {
+                let address: IpAddr =
+                    dashed.replace('-', ".").parse().or_else(|_| dashed.replace('-', ":").parse()).ok()?;
+                return Some(vec![address.into()]);
+            }
+            [before @ .., service, namespace, "svc"] => (before, *service, *namespace),
+            _ => return None,
+        };
+        match (before, self.own_name().filter(|_| namespace == self.asker.namespace)) {
+            ([], Some((hostname, subdomain))) if service == hostname => {
+                return Some(vec![RData::CNAME(CNAME(name_of(Some(&hostname), &subdomain, namespace)?))]);
+            }
+            ([label], Some((hostname, subdomain))) if (*label, service) == (&hostname, &subdomain) => {
+                return Some(vec![self.asker_address.into()]);
+            }
+            _ => {}
+        }
+        let object = self.store.peek(&Key::new(Api::SERVICES.storage, namespace, service))?;
+        if let Some(alias) = &service_facts(&object).alias {
+            let alias = Name::from_ascii(format!("{}.", alias.trim_end_matches('.'))).ok()?;
+            return before.is_empty().then(|| vec![RData::CNAME(CNAME(alias))]);
+        }
+        let mut data = Vec::new();
+        for target in self.targets(&object, before.len() == 1) {
+            let has_address = before.is_empty() || before == target.hostname.as_slice();
+            let is_asked = |port: &&Port| match before {
+                [name, protocol] => {
+                    name.strip_prefix('_') == Some(&port.name) && protocol.strip_prefix('_') == Some(&port.protocol)
+                }
+                _ => has_address,
+            };
+            let name = name_of(target.hostname.as_deref(), service, namespace)?;
+            let ports: Vec<_> =
+                target.ports.iter().filter(is_asked).filter_map(|port| u16::try_from(port.number).ok()).collect();
+            data.extend(has_address.then(|| target.address.into()));
+            data.extend(ports.iter().map(|port| RData::SRV(SRV::new(0, 100, *port, name.clone()))));
+            additional.extend(ports.first().map(|_| Record::from_rdata(name, TTL, target.address.into())));
+        }
+        Some(data).filter(|data| !data.is_empty())
+    }
+
+    /// What a Service's name stands for. One with a cluster IP stands for its endpoints only when one is asked for.
+    fn targets(&self, service: &Object, of_endpoints: bool) -> Vec<Target> {
+        let own = &service_facts(service).targets;
+        if !own.is_empty() && !of_endpoints {
+            return own.clone();
+        }
+        let slices = self.store.peek_all(Api::SLICES.storage, service.namespace());
+        let slices = slices.iter().filter(|slice| slice.meta().labels.get(SERVICE_NAME_LABEL) == Some(service.name()));
+        slices.flat_map(|slice| slice_facts(slice).0.clone()).collect()
+    }
+
+    /// The asking pod's host name and subdomain, if its hosts file leaves them to us.
+    fn own_name(&self) -> Option<(String, String)> {
+        struct OwnName(Option<(String, String)>);
+        let parse = |pod: &Object| {
+            needs_own_name(&pod.view().ok()?).map(|(hostname, subdomain)| (hostname, subdomain.to_owned()))
+        };
+        self.store.peek(&self.asker.key())?.memo(|pod| OwnName(parse(pod))).0.clone()
+    }
+
+    fn names_at(&self, address: IpAddr) -> Vec<RData> {
+        if let Some((hostname, subdomain)) = self.own_name().filter(|_| address == self.asker_address) {
+            return name_of(Some(&hostname), &subdomain, &self.asker.namespace)
+                .map(|name| RData::PTR(PTR(name)))
+                .into_iter()
+                .collect();
+        }
+        let mut names = Vec::new();
+        for service in self.store.peek_all(Api::SERVICES.storage, "") {
+            let there = self.targets(&service, false).into_iter().filter(|target| target.address == address);
+            names.extend(
+                there.filter_map(|target| name_of(target.hostname.as_deref(), service.name(), service.namespace())),
+            );
+        }
+        names.into_iter().map(|name| RData::PTR(PTR(name))).collect()
+    }
+}

@@ -1,0 +1,143 @@
+//! The two Services on the host by which pods reach the gateway: one for the API, one for DNS.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use serde_json::{Value, json};
+
+use super::client::{Answer, HostError, MERGE_PATCH};
+use super::kind::Api;
+use super::translate::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL};
+use super::{Host, names};
+use crate::api::base::ServiceAddresses;
+use crate::kinds::defaults;
+
+/// Where they are when each tenant has a namespace of its own.
+const SYSTEM_NAMESPACE: &str = "lodger-system";
+const CHECK_INTERVAL: Duration = Duration::from_secs(60);
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+/// How long a start waits for a host whose addresses are known already.
+const PATIENCE_AT_START: Duration = Duration::from_secs(3);
+
+/// A port's name, its protocol, and its number on the Service.
+type Port = (&'static str, &'static str, u16);
+
+pub const PURPOSES: [&str; 2] = ["api", "dns"];
+
+pub fn name(purpose: &str, installation: uuid::Uuid) -> String {
+    format!("lodger-{purpose}-{}", &installation.simple().to_string()[..8])
+}
+
+impl Host {
+    fn door_namespace(&self) -> &str {
+        self.shared_namespace.as_deref().unwrap_or(SYSTEM_NAMESPACE)
+    }
+
+    /// A host that has never been reached is a mistake to be told of at once. A missing right is not: it can be
+    /// granted while Lodger runs.
+    pub(super) async fn open_door_at_start(&self, kubeconfig: &Path) -> anyhow::Result<()> {
+        if self.addresses.borrow().is_ok() {
+            let _ = tokio::time::timeout(PATIENCE_AT_START, self.open_door()).await;
+            return Ok(());
+        }
+        match self.open_door().await {
+            Err(error) if error.code() == Some(404) => Err(anyhow!(
+                "the host has no namespace {:?}; create it, or choose another --host-namespace",
+                self.door_namespace()
+            )),
+            Err(error) if error.code().is_none() => {
+                Err(anyhow!("{error}; check that `kubectl --kubeconfig {} get --raw /api` works", kubeconfig.display()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn keep_door_open(self: Arc<Self>) {
+        loop {
+            let is_open = self.open_door().await.is_ok();
+            tokio::time::sleep(if is_open { CHECK_INTERVAL } else { RETRY_INTERVAL }).await;
+        }
+    }
+
+    async fn open_door(&self) -> Answer<()> {
+        let known = self.addresses.borrow().clone();
+        let both = async {
+            let api = self
+                .service(
+                    PURPOSES[0],
+                    known.as_ref().ok().map(|known| known.api),
+                    &[("https", "TCP", 443)],
+                    self.gateway.port(),
+                )
+                .await?;
+            let ports = [("dns", "UDP", 53), ("dns-tcp", "TCP", 53)];
+            let dns =
+                self.service(PURPOSES[1], known.as_ref().ok().map(|known| known.dns), &ports, self.dns.port()).await?;
+            Answer::Ok(ServiceAddresses { api, dns })
+        };
+        let opened = both.await;
+        let now = opened
+            .clone()
+            .map_err(|error| format!("pods cannot reach Lodger, as its Services on the host cannot be made: {error}"));
+        if now != known && (now.is_ok() || known.is_err()) {
+            if let Err(why) = &now {
+                tracing::warn!("{why}");
+            }
+            self.addresses.send_modify(|addresses| *addresses = now);
+        }
+        opened.map(drop)
+    }
+
+    /// Makes a Service and its endpoint, and returns its address. Running pods have the `known` one, so it is kept.
+    async fn service(&self, purpose: &str, known: Option<IpAddr>, ports: &[Port], target: u16) -> Answer<IpAddr> {
+        let name = name(purpose, self.installation);
+        let labels = json!({names::INSTALLATION_LABEL: self.installation, "lodger.dev/gateway": purpose});
+        let list = |port: &dyn Fn(&Port) -> Value| ports.iter().map(port).collect::<Value>();
+        let spec = json!({"ports": list(&|(name, protocol, port)| json!({"name": name, "protocol": protocol, "port": port, "targetPort": target}))});
+        let service =
+            json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "labels": labels}, "spec": spec});
+        let mut at_known = service.clone();
+        defaults::put(&mut at_known, "spec.clusterIP", json!(known));
+        let live = match self.ensure(Api::SERVICES, &name, &service, &at_known).await {
+            Err(error) if error.code() == Some(422) => self.ensure(Api::SERVICES, &name, &service, &service).await,
+            other => other,
+        }?;
+        let address = self.gateway.ip();
+        let mut slice = json!({
+            "apiVersion": Api::SLICES.api_version(), "kind": Api::SLICES.kind, "metadata": {"name": name, "labels": labels},
+            "addressType": if address.is_ipv4() { "IPv4" } else { "IPv6" },
+            "endpoints": [{"addresses": [address], "conditions": {"ready": true}}],
+            "ports": list(&|(name, protocol, _)| json!({"name": name, "protocol": protocol, "port": target})),
+        });
+        defaults::merge(
+            &mut slice,
+            "metadata.labels",
+            [(SERVICE_NAME_LABEL.to_owned(), json!(name)), (MANAGED_BY_LABEL.to_owned(), json!("lodger.dev"))],
+        );
+        self.ensure(Api::SLICES, &name, &slice, &slice).await?;
+        defaults::text(&live, "spec.clusterIP")
+            .parse()
+            .map_err(|_| HostError::Unknown(format!("its Service {name} has no cluster IP")))
+    }
+
+    async fn ensure(&self, api: Api, name: &str, patch: &Value, whole: &Value) -> Answer {
+        let namespace = self.door_namespace();
+        match self.client.patch(&api.path(namespace, name), MERGE_PATCH, patch, false).await {
+            Err(error) if error.code() == Some(404) => {}
+            other => return other,
+        }
+        match self.client.create(&api.path(namespace, ""), whole, false).await {
+            Err(error) if error.code() == Some(404) && self.shared_namespace.is_none() => {
+                let system = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
+                match self.client.create(&Api::NAMESPACES.path("", ""), &system, false).await {
+                    Err(error) if error.code() != Some(409) => Err(error),
+                    _ => self.client.create(&api.path(namespace, ""), whole, false).await,
+                }
+            }
+            other => other,
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The host namespace in which a tenant's copies live, and clearing all of them away.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+use serde_json::json;
+
+use super::copies::Removal;
+use super::kind::Api;
+use super::record::{COPIES, Home, Record};
+use super::{Host, names, tenant_of};
+use crate::api::Cluster;
+use crate::kinds::defaults;
+use crate::status::{Result, Status};
+use crate::store::Change;
+
+const REMOVALS_AT_ONCE: usize = 16;
+
+impl Host {
+    fn wanted_home(&self, cluster: &Cluster) -> Home {
+        match &self.shared_namespace {
+            Some(shared) => Home { namespace: shared.clone(), own: false },
+            None => Home { namespace: tenant_of(cluster).namespace().to_string(), own: true },
+        }
+    }
+
+    /// Where the tenant's copies are, or will be.
+    pub(super) fn home(&self, cluster: &Cluster) -> Result<String> {
+        let wanted = self.wanted_home(cluster).namespace;
+        let pinned = cluster.store.get(&Home::key()).map(|home| home.record::<Home>()).transpose()?;
+        match pinned.map(|home| home.namespace) {
+            Some(pinned) if pinned != wanted && !cluster.store.list(COPIES, "").is_empty() => {
+                Err(Status::unavailable(format_args!(
+                    "this tenant has objects in the host namespace {pinned}; start Lodger with the --host-namespace that it had then"
+                )))
+            }
+            _ => Ok(wanted),
+        }
+    }
+
+    /// Records the namespace, before anything is made in it.
+    pub(super) async fn pin_home(&self, cluster: &Cluster) -> Result<()> {
+        let wanted = self.wanted_home(cluster);
+        let pinned = cluster.store.get(&Home::key()).map(|home| home.record::<Home>()).transpose()?;
+        if pinned.is_none_or(|pinned| pinned.namespace != wanted.namespace) {
+            let lock = cluster.store.lock(&Home::key()).await?;
+            cluster.store.commit(vec![Change::put_record(&lock, &wanted)?]).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes the tenant's own namespace, once the host has said that it is missing.
+    pub(super) async fn make_home(&self, cluster: &Cluster, home: &str) -> Result<()> {
+        if self.shared_namespace.is_some() {
+            return Err(
+                Status::unavailable(format_args!("the host namespace {home} does not exist; create it")).retry_after(5)
+            );
+        }
+        self.pin_home(cluster).await?;
+        // Removing the tenant looks for the namespace under this lock.
+        let _lock = cluster.store.lock(&Home::key()).await?;
+        if cluster.closed.is_cancelled() {
+            return Err(Status::unavailable("the tenant is closed"));
+        }
+        let labels = json!({names::INSTALLATION_LABEL: self.installation, names::TENANT_LABEL: cluster.name, names::TENANT_UID_LABEL: cluster.uid});
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home, "labels": labels}});
+        match self.client.create(&Api::NAMESPACES.path("", ""), &namespace, false).await {
+            Err(error) if error.code() != Some(409) => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails for as long as anything of a deleted tenant is left on the host.
+    pub(super) async fn clear(&self, cluster: &Arc<Cluster>) -> Result<()> {
+        let home = self.home(cluster)?;
+        let removals = futures::stream::iter(cluster.store.list(COPIES, "")).map(|record| {
+            let home = &home;
+            async move {
+                let lock = cluster.store.lock(record.key()).await?;
+                let Some(record) = lock.current() else { return Ok(Removal::Done) };
+                self.remove_copy(cluster, home, &lock, &record.record::<Record>()?).await
+            }
+        });
+        let outcomes: Vec<_> = removals.buffer_unordered(REMOVALS_AT_ONCE).try_collect().await?;
+        let left = outcomes.iter().filter(|outcome| **outcome != Removal::Done).count();
+        if left > 0 {
+            return Err(Status::unavailable(format_args!("waiting for the host to remove {left} of its objects")));
+        }
+        let lock = cluster.store.lock(&Home::key()).await?;
+        if let Some(Home { namespace, own: true }) = lock.current().map(|home| home.record()).transpose()? {
+            let path = Api::NAMESPACES.path("", &namespace);
+            if let Some(live) = self.client.get(&path).await? {
+                if defaults::get(&live, "metadata.deletionTimestamp").is_none() {
+                    self.client.delete(&path, defaults::text(&live, "metadata.uid"), None).await?;
+                }
+                return Err(Status::unavailable(format_args!(
+                    "waiting for the host to remove the namespace {namespace}"
+                )));
+            }
+        }
+        self.directory.forget_tenant(cluster);
+        Ok(())
+    }
+}

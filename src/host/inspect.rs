@@ -1,0 +1,138 @@
+//! What the operator asks about the host: whether it is fit, whose an object is, and what has been left behind.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::client::HostClient;
+use super::kind::Api;
+use super::names::{self, Tenant};
+use super::record::Source;
+use super::rights::Rights;
+use super::{Host, door};
+use crate::kinds::defaults;
+use crate::status::Result;
+
+const RECHECK_INTERVAL: Duration = Duration::from_secs(600);
+const RECHECK_IN_TROUBLE: Duration = Duration::from_secs(10);
+
+/// Checks a host with no server running. Gives what is wrong, a line each.
+pub async fn check(kubeconfig: &Path, rights: &Rights) -> anyhow::Result<Vec<String>> {
+    Ok(rights.check(&HostClient::open(kubeconfig).await?).await?)
+}
+
+/// A host object that Lodger made.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostObject {
+    pub kind: String,
+    pub host_namespace: String,
+    pub host_name: String,
+    pub installation: String,
+    pub tenant: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Host {
+    /// Keeps [`Host::trouble`] true. An outage is not reported here: it shows in the requests that it fails.
+    pub(super) async fn keep_checking(self: Arc<Self>) {
+        let rights = Rights::needed(self.shared_namespace.as_deref(), &self.settings);
+        loop {
+            let checked = rights.check(&self.client).await;
+            if let Ok(problems) = &checked {
+                let trouble = (!problems.is_empty()).then(|| problems.join("; "));
+                if self.trouble.send_if_modified(|known| std::mem::replace(known, trouble) != *known) {
+                    problems.iter().for_each(|problem| {
+                        tracing::warn!("{problem}; see `lodger host rbac` and `lodger host check`")
+                    });
+                }
+            }
+            tokio::time::sleep(if checked.is_ok_and(|problems| problems.is_empty()) {
+                RECHECK_INTERVAL
+            } else {
+                RECHECK_IN_TROUBLE
+            })
+            .await;
+        }
+    }
+
+    /// Every copy that has this name on the host.
+    pub fn whois(&self, host_name: &str) -> Result<Vec<HostObject>> {
+        let owners = Api::COPIED.into_iter().filter_map(|api| Some((api, self.directory.owner(api, host_name)?)));
+        let describe = |(api, (cluster, Source { namespace, name, .. })): (Api, (Arc<crate::api::Cluster>, _))| {
+            Ok(HostObject {
+                kind: api.kind.to_owned(),
+                host_namespace: self.home(&cluster)?,
+                host_name: host_name.to_owned(),
+                installation: self.installation.to_string(),
+                tenant: cluster.name.clone(),
+                namespace,
+                name,
+            })
+        };
+        owners.map(describe).collect()
+    }
+
+    /// The objects that some Lodger made and that no record here explains. Those of the installation `remove` are
+    /// deleted; any other's may well be in use.
+    pub async fn leftovers(&self, remove: Option<Uuid>) -> Result<Vec<HostObject>> {
+        let namespace = self.shared_namespace.as_deref().unwrap_or_default();
+        let mut found = Vec::new();
+        for api in Api::COPIED.into_iter().chain(namespace.is_empty().then_some(Api::NAMESPACES)) {
+            let list = self
+                .client
+                .get(&format!("{}?labelSelector={}", api.path(namespace, ""), names::INSTALLATION_LABEL))
+                .await?;
+            for object in defaults::each(&mut list.unwrap_or_default(), "items") {
+                let Some(leftover) = self.leftover(api, object) else { continue };
+                if remove.is_some_and(|installation| installation.to_string() == leftover.installation) {
+                    let path = api.path(&leftover.host_namespace, &leftover.host_name);
+                    self.client.delete(&path, defaults::text(object, "metadata.uid"), None).await?;
+                }
+                found.push(leftover);
+            }
+        }
+        Ok(found)
+    }
+
+    /// Host controllers copy labels to objects of their own, so an object counts only if its name is the one that
+    /// Lodger would have given it.
+    fn leftover(&self, api: Api, object: &Value) -> Option<HostObject> {
+        let metadata = &object["metadata"];
+        let entry = |map: &str, key: &str| metadata[map][key].as_str().unwrap_or_default();
+        let (host_name, name) = (defaults::text(metadata, "name"), entry("annotations", names::NAME_ANNOTATION));
+        let (installation, namespace) =
+            (entry("labels", names::INSTALLATION_LABEL).parse().ok()?, entry("labels", names::NAMESPACE_LABEL));
+        let tenant_name = entry("labels", names::TENANT_LABEL);
+        let is_leftover =
+            match entry("labels", names::TENANT_UID_LABEL).parse().map(|uid| Tenant { name: tenant_name, uid }) {
+                Err(_) => {
+                    installation != self.installation
+                        && door::PURPOSES.iter().any(|purpose| door::name(purpose, installation) == host_name)
+                }
+                Ok(tenant) if api == Api::NAMESPACES => {
+                    tenant.namespace().as_str() == host_name && !self.directory.knows(tenant.uid)
+                }
+                Ok(tenant) => {
+                    let is_named = ["", entry("annotations", names::UID_ANNOTATION)]
+                        .iter()
+                        .any(|uid| tenant.object(namespace, name, uid).as_str() == host_name);
+                    is_named && self.directory.owner(api, host_name).is_none()
+                }
+            };
+        is_leftover.then(|| HostObject {
+            kind: api.kind.to_owned(),
+            host_namespace: defaults::text(metadata, "namespace").to_owned(),
+            host_name: host_name.to_owned(),
+            installation: installation.to_string(),
+            tenant: tenant_name.to_owned(),
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        })
+    }
+}

@@ -1,0 +1,101 @@
+//! What a tenant's pods and nodes use, from the host's `metrics.k8s.io`.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::kind::Api;
+use super::settings::NodeView;
+use super::translate::{HostFacts, values_at};
+use super::{Host, names};
+use crate::api::Cluster;
+use crate::kinds::defaults;
+use crate::schema::quantity::Quantity;
+use crate::status::{Result, Status};
+use crate::store::{Key, Object};
+
+const METRICS: &str = "/apis/metrics.k8s.io/v1beta1";
+
+/// One of the host's samples, as that of a tenant's object.
+fn sample_of(object: &Object, kind: &str, sample: &Value) -> Value {
+    let labels: BTreeMap<_, _> = object.meta().labels.iter().collect();
+    let mut own = json!({"apiVersion": "metrics.k8s.io/v1beta1", "kind": kind, "metadata": {"name": object.name(), "labels": labels}});
+    if !object.namespace().is_empty() {
+        defaults::put(&mut own, "metadata.namespace", object.namespace());
+    }
+    for field in ["metadata.creationTimestamp", "timestamp", "window", "usage"] {
+        defaults::copy(&mut own, field, sample);
+    }
+    own
+}
+
+impl Host {
+    async fn samples(&self, path: &str) -> Result<Vec<Value>> {
+        let unavailable =
+            |why: &dyn std::fmt::Display| Status::unavailable(format_args!("the host cluster gives no metrics: {why}"));
+        let list = self.client.get(&format!("{METRICS}{path}")).await.map_err(|error| match error.code() {
+            Some(403) => unavailable(&"Lodger may not read them"),
+            _ => unavailable(&error),
+        })?;
+        let mut list = list.ok_or_else(|| unavailable(&"it has no metrics-server"))?;
+        Ok(defaults::each(&mut list, "items").map(Value::take).collect())
+    }
+
+    /// Each of the tenant's pods that has a sample, with that sample. An empty namespace is all.
+    async fn measured_pods(&self, cluster: &Cluster, namespace: &str) -> Result<Vec<(Value, Value)>> {
+        let path = format!(
+            "/namespaces/{}/pods?labelSelector={}%3D{}",
+            self.home(cluster)?,
+            names::TENANT_UID_LABEL,
+            cluster.uid
+        );
+        let own = |sample: Value| {
+            let (owner, source) = self.directory.owner(Api::PODS, defaults::text(&sample, "metadata.name"))?;
+            let is_asked = owner.uid == cluster.uid && ["", &source.namespace].contains(&namespace);
+            let object = cluster.store.get(&source.key()).filter(|pod| is_asked && pod.uid() == source.uid)?;
+            let (pod, mut own): (Value, _) = (object.view().ok()?, sample_of(&object, "PodMetrics", &sample));
+            let names = [values_at(&pod, "spec.containers.name"), values_at(&pod, "spec.initContainers.name")].concat();
+            own["containers"] = values_at(&sample, "containers")
+                .into_iter()
+                .filter(|container| names.contains(&&container["name"]))
+                .cloned()
+                .collect();
+            Some((pod, own))
+        };
+        Ok(self.samples(&path).await?.into_iter().filter_map(own).collect())
+    }
+
+    pub(super) async fn pod_metrics(&self, cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
+        Ok(self.measured_pods(cluster, namespace).await?.into_iter().map(|(_, sample)| sample).collect())
+    }
+
+    /// A real node has the host's figure. A stand-in has the sum of the tenant's own pods there.
+    pub(super) async fn node_metrics(&self, cluster: &Cluster) -> Result<Vec<Value>> {
+        let mut by_node: BTreeMap<String, Value> = BTreeMap::new();
+        for (pod, sample) in self.measured_pods(cluster, "").await? {
+            let total =
+                by_node.entry(defaults::text(&pod, "spec.nodeName").to_owned()).or_insert_with(|| sample.clone());
+            for field in ["usage.cpu", "usage.memory"] {
+                let amounts = values_at(&sample, "containers")
+                    .into_iter()
+                    .chain([&*total])
+                    .filter_map(|holder| defaults::text(holder, field).parse::<Quantity>().ok());
+                if let Some(sum) = amounts.reduce(|sum, amount| sum + amount) {
+                    defaults::put(total, field, sum.to_string());
+                }
+            }
+        }
+        if self.settings.nodes != NodeView::StandIns {
+            let real = self
+                .samples("/nodes")
+                .await?
+                .into_iter()
+                .map(|sample| (defaults::text(&sample, "metadata.name").to_owned(), sample));
+            by_node.extend(real.filter(|(name, _)| self.shows(Api::NODES.storage, name)));
+        }
+        let visible = by_node
+            .iter()
+            .filter_map(|(name, sample)| Some((cluster.store.get(&Key::new(Api::NODES.storage, "", name))?, sample)));
+        Ok(visible.map(|(node, sample)| sample_of(&node, "NodeMetrics", sample)).collect())
+    }
+}

@@ -1,0 +1,38 @@
+//! What comes back from the host into tenants' stores. These writes skip the tenant's admission and limits.
+
+mod events;
+mod pods;
+mod reflections;
+mod stand_ins;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+pub use self::events::Events;
+pub use self::pods::{HOST_CONDITIONS, has_ended, pod, pod_gone};
+pub use self::reflections::{Reflections, Shown, is_reflection};
+use super::copies::Copy;
+use crate::api::{Client, Cluster, Origin};
+use crate::kinds::defaults;
+use crate::status::{Optional, Result};
+use crate::store::Object;
+
+fn client(cluster: &Arc<Cluster>) -> Client {
+    Client::new(cluster, "lodger", Origin::Host)
+}
+
+/// Copies up the fields of a Service, a claim or an Ingress that the host sets.
+pub async fn reported(copy: Copy<'_>, object: &Object, live: &Value) -> Result<()> {
+    let fields = copy.source.kind.reported();
+    if fields.is_empty() {
+        return Ok(());
+    }
+    let mut live = live.clone();
+    copy.interpreter().messages(&mut live);
+    let take_over = |own: &mut Value| {
+        fields.iter().for_each(|field| defaults::copy(own, field, &live));
+        Ok(())
+    };
+    client(copy.cluster).update(object, "status", take_over).await.optional().map(drop)
+}

@@ -1,0 +1,175 @@
+//! A pod's status and its end.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::api::{Client, DeleteOptions, Origin};
+use crate::host::copies::{Copy, is_deleting};
+use crate::host::translate::pod::HOSTS_VOLUME;
+use crate::host::translate::values_at;
+use crate::kinds::{conditions, defaults};
+use crate::status::{Optional, Result};
+use crate::store::Object;
+
+/// The conditions that only the host's scheduler and kubelet set.
+pub const HOST_CONDITIONS: [&str; 7] = [
+    "PodScheduled",
+    "PodReadyToStartContainers",
+    "Initialized",
+    "ContainersReady",
+    "Ready",
+    "PodResizePending",
+    "PodResizeInProgress",
+];
+
+const STATUS_LISTS: [(&str, &str); 3] = [
+    ("status.initContainerStatuses", "spec.initContainers.name"),
+    ("status.containerStatuses", "spec.containers.name"),
+    ("status.ephemeralContainerStatuses", "spec.ephemeralContainers.name"),
+];
+
+pub fn has_ended(pod: &Value) -> bool {
+    matches!(defaults::text(pod, "status.phase"), "Succeeded" | "Failed")
+}
+
+fn kubelet(copy: Copy) -> Client {
+    Client::new(copy.cluster, "kubelet", Origin::Host)
+}
+
+/// Shows the tenant the host's pod, and starts deleting the tenant's if the host has, as a drain does.
+pub async fn pod(copy: Copy<'_>, object: &Object, live: &Value) -> Result<()> {
+    let mut live = live.clone();
+    copy.interpreter().messages(&mut live["status"]);
+    let report = |pod: &mut Value| {
+        take_status(pod, &live);
+        Ok(())
+    };
+    kubelet(copy).update(object, "status", report).await.optional()?;
+    if is_deleting(&live) && !object.meta().is_deleting() {
+        delete(copy, object, defaults::get(&live, "metadata.deletionGracePeriodSeconds").and_then(Value::as_i64))
+            .await?;
+    }
+    Ok(())
+}
+
+/// Gives a pod that has left the host a final phase, and then deletes it.
+pub async fn pod_gone(copy: Copy<'_>, object: &Object, last: Option<&Value>) -> Result<()> {
+    let mut last = last.filter(|last| has_ended(last)).cloned();
+    last.iter_mut().for_each(|last| copy.interpreter().messages(&mut last["status"]));
+    let report = |pod: &mut Value| {
+        match &last {
+            Some(last) => take_status(pod, last),
+            None if !has_ended(pod) => fail(pod, Timestamp::now()),
+            None => {}
+        }
+        Ok(())
+    };
+    kubelet(copy).update(object, "status", report).await.optional()?;
+    delete(copy, object, Some(0)).await
+}
+
+async fn delete(copy: Copy<'_>, object: &Object, grace_seconds: Option<i64>) -> Result<()> {
+    match kubelet(copy).delete(object.key(), &DeleteOptions { grace_seconds, ..DeleteOptions::only(object) }).await {
+        Err(status) if !status.is_not_found() && !status.is_conflict() => Err(status),
+        _ => Ok(()),
+    }
+}
+
+/// Replaces the status with the host's, less what the host's admission added and plus the tenant's own conditions.
+fn take_status(pod: &mut Value, live: &Value) {
+    let mut new = json!({"status": live["status"]});
+    for (statuses, containers) in STATUS_LISTS {
+        let own = values_at(pod, containers);
+        if let Some(Value::Array(statuses)) = defaults::get_mut(&mut new, statuses) {
+            statuses.retain(|status| own.contains(&&status["name"]));
+        }
+        for status in defaults::each(&mut new, statuses) {
+            if let Some(Value::Array(mounts)) = status.get_mut("volumeMounts") {
+                mounts.retain(|mount| mount["name"] != HOSTS_VOLUME);
+            }
+        }
+    }
+    let is_hosts = |condition: &Value| {
+        let condition_type = defaults::text(condition, "type");
+        HOST_CONDITIONS.contains(&condition_type)
+            || (condition_type == "DisruptionTarget" && conditions::find(live, condition_type).is_some())
+    };
+    // Until the host has looked at the pod, the tenant's own word that it is gated stands.
+    let is_unreported =
+        |condition: &Value| condition["type"] == "PodScheduled" && conditions::find(live, "PodScheduled").is_none();
+    let own = values_at(pod, "status.conditions")
+        .into_iter()
+        .filter(|condition| !is_hosts(condition) || is_unreported(condition));
+    let hosts = values_at(live, "status.conditions").into_iter().filter(|condition| is_hosts(condition));
+    defaults::put(&mut new, "status.conditions", own.chain(hosts).cloned().collect::<Value>());
+    // The two pods count their generations apart: what has seen the host's newest has seen the tenant's.
+    let behind = |seen: &Value| live["metadata"]["generation"].as_i64().unwrap_or(0) - seen.as_i64().unwrap_or(0);
+    let generation = pod["metadata"]["generation"].as_i64().unwrap_or(1);
+    defaults::walk(&mut new, "status.observedGeneration", &mut |seen| {
+        *seen = (generation - behind(seen)).max(1).into()
+    });
+    for condition in defaults::each(&mut new, "status.conditions").filter(|condition| is_hosts(condition)) {
+        defaults::walk(condition, "observedGeneration", &mut |seen| *seen = (generation - behind(seen)).max(1).into());
+    }
+    defaults::copy(&mut new, "status.qosClass", pod);
+    defaults::copy(pod, "status", &new);
+    if let Some(node) = defaults::get(live, "spec.nodeName") {
+        defaults::put(pod, "spec.nodeName", node.clone());
+    }
+}
+
+fn fail(pod: &mut Value, now: Timestamp) {
+    const MESSAGE: &str = "The pod is no longer on the host cluster";
+    defaults::put(pod, "status.phase", "Failed");
+    if !is_deleting(pod) {
+        defaults::put(pod, "status.reason", "RemovedFromHost");
+        defaults::put(pod, "status.message", MESSAGE);
+        conditions::set(
+            pod,
+            json!({"type": "DisruptionTarget", "status": "True", "reason": "RemovedFromHost", "message": MESSAGE}),
+            now,
+        );
+    }
+    for condition_type in ["Ready", "ContainersReady"] {
+        conditions::set(pod, json!({"type": condition_type, "status": "False", "reason": "PodFailed"}), now);
+    }
+    for (statuses, _) in STATUS_LISTS {
+        for status in defaults::each(pod, statuses).filter(|status| status["state"].get("terminated").is_none()) {
+            let ended = json!({"exitCode": 137, "reason": "ContainerStatusUnknown", "message": MESSAGE});
+            defaults::put(status, "state", json!({"terminated": ended}));
+            defaults::put(status, "ready", false);
+            defaults::put(status, "started", false);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tenant_sees_its_own_containers_and_conditions_only() {
+        let condition = |name: &str, status: &str| json!({"type": name, "status": status});
+        let mut pod = json!({
+            "metadata": {"generation": 2},
+            "spec": {"containers": [{"name": "web"}]},
+            "status": {"qosClass": "BestEffort", "podIP": "6.6.6.6", "conditions": [condition("a/gate", "True"), condition("Ready", "True")]},
+        });
+        let live = json!({
+            "metadata": {"generation": 5},
+            "spec": {"nodeName": "n"},
+            "status": {
+                "qosClass": "Burstable", "podIP": "10.0.0.1", "observedGeneration": 5,
+                "conditions": [condition("Ready", "False"), condition("mesh/ready", "True")],
+                "containerStatuses": [{"name": "sidecar"}, {"name": "web"}],
+            },
+        });
+        take_status(&mut pod, &live);
+        let expected = json!({
+            "qosClass": "BestEffort", "podIP": "10.0.0.1", "observedGeneration": 2,
+            "conditions": [condition("a/gate", "True"), condition("Ready", "False")],
+            "containerStatuses": [{"name": "web"}],
+        });
+        assert_eq!((&pod["status"], &pod["spec"]["nodeName"]), (&expected, &json!("n")));
+    }
+}

@@ -1,0 +1,177 @@
+//! The one reconciler. For each record it makes the host object what the tenant's calls for, or removes both; and it
+//! hands what the host reports to the mirror.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::copies::{Copy, Removal};
+use super::kind::{Api, Kind};
+use super::record::{COPIES, Record, Source};
+use super::{Host, mirror, translate};
+use crate::api::Cluster;
+use crate::controllers::{Controller, Next};
+use crate::kinds::defaults;
+use crate::status::Result;
+use crate::store::{Event, Key, KeyLock, Object, Store};
+
+pub struct Reconciler(pub Arc<Host>);
+
+/// What an object's copy names.
+struct Dependencies(Vec<Source>);
+
+fn dependencies(object: &Object) -> Arc<Dependencies> {
+    object.memo(|object| {
+        let named = Kind::of(object.key().resource()).zip(object.view().ok());
+        Dependencies(named.map_or_else(Vec::new, |(kind, object)| translate::dependencies(kind, &object)))
+    })
+}
+
+fn has_users(store: &Store, source: &Source) -> bool {
+    let mut users =
+        [Api::PODS, Api::INGRESSES].into_iter().flat_map(|api| store.peek_all(api.storage, &source.namespace));
+    users.any(|user| dependencies(&user).0.contains(source))
+}
+
+impl Controller for Reconciler {
+    const NAME: &'static str = "host";
+    const WORKERS: (usize, usize) = (64, 16);
+
+    fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
+        let (store, resource) = (&cluster.store, event.key.resource());
+        let mut wake_recorded = |source: &Source| {
+            let key = source.record_key();
+            if store.peek(&key).is_some() {
+                wake(key);
+            }
+        };
+        let mut wake_all = |kind: Kind, namespace: &str| {
+            store.peek_all(kind.source(), namespace).iter().for_each(|object| wake_recorded(&Source::of(kind, object)));
+        };
+        match (resource, &event.old, &event.new) {
+            // Pods carry their namespace's labels, and a backend may be an alias for another Service.
+            ("namespaces", Some(old), Some(new)) if old.meta().labels != new.meta().labels => {
+                wake_all(Kind::Pod, new.name())
+            }
+            ("services", ..) => wake_all(Kind::Ingress, ""),
+            _ => {}
+        }
+        let (Some(kind), Some(object)) = (Kind::of(resource), event.object()) else { return };
+        wake_recorded(&Source::of(kind, object));
+        if let Some(old) =
+            event.old.as_ref().filter(|_| kind == Kind::Ingress || (kind == Kind::Pod && event.new.is_none()))
+        {
+            dependencies(old).0.iter().chain([&Source::of(Kind::Tokens, old)]).for_each(wake_recorded);
+        }
+    }
+
+    fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
+        cluster.store.list(COPIES, "").iter().for_each(|record| wake(record.key().clone()));
+    }
+
+    async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
+        self.0.reconcile(cluster, key).await
+    }
+}
+
+impl Host {
+    pub(super) fn wake(&self, cluster: &Arc<Cluster>, record: Key) {
+        if let Some(reconciler) = self.reconciler.get().and_then(std::sync::Weak::upgrade) {
+            reconciler.wake(cluster, record);
+        }
+    }
+
+    pub(super) async fn reconcile(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
+        // A write in flight holds this lock until its commit, so an intent that is seen here is unfinished for good.
+        let lock = cluster.store.lock(key).await?;
+        let Some(record) = lock.current().map(|record| record.record::<Record>()).transpose()? else {
+            return Ok(Next::Never);
+        };
+        let (source, home) = (&record.source, self.home(cluster)?);
+        let copy = Copy { host: self, cluster, home: &home, source };
+        let pinned = self.directory.pins.contains_key(&(cluster.uid, key.clone()));
+        let object =
+            cluster.store.get(&source.key()).filter(|object| !source.kind.is_per_uid() || object.uid() == source.uid);
+        let value: Option<Value> = object.as_ref().map(|object| object.view()).transpose()?;
+        let is_needed = match source.kind {
+            Kind::ConfigMap | Kind::Secret => pinned || has_users(&cluster.store, source),
+            Kind::Tokens => pinned || object.is_some(),
+            kind => value.as_ref().is_some_and(|value| translate::goes_to_host(kind, value)),
+        };
+        if !is_needed {
+            return Ok(match self.remove_copy(cluster, &home, &lock, &record).await? {
+                Removal::Uncertain(wait) => Next::After(wait),
+                Removal::Done | Removal::Asked => Next::Never,
+            });
+        }
+        let (Some(object), Some(value)) = (object, value) else {
+            // Its users wait for it to come, or to come back.
+            if source.kind.is_on_demand()
+                && let Some(live) = copy.live().await?
+            {
+                copy.delete(&live, None).await?;
+            }
+            return Ok(Next::Never);
+        };
+        match source.kind {
+            Kind::Tokens if mirror::has_ended(&value) => Ok(Next::Never),
+            Kind::Tokens => copy.issue_tokens(&lock, &value).await.map(Next::After),
+            Kind::Pod => copy.follow_pod(lock, &object, &value).await.map(|()| Next::Never),
+            _ => {
+                let live = copy.bring_up_to_date(&lock, &value).await;
+                // Mirroring writes the tenant's object, whose lock comes before this one.
+                drop(lock);
+                match live {
+                    Ok(Some(live)) => mirror::reported(copy, &object, &live).await.map(|()| Next::Never),
+                    Ok(None) => Ok(Next::Never),
+                    Err(status) => Err(status),
+                }
+            }
+        }
+    }
+}
+
+impl Copy<'_> {
+    /// Makes the host object a translation of the tenant's, and returns it.
+    pub async fn bring_up_to_date(&self, lock: &KeyLock, object: &Value) -> Result<Option<Value>> {
+        let wanted = match translate::translate(&self.context()?, self.source, object) {
+            Ok(Some(wanted)) => wanted,
+            Ok(None) => return Ok(None),
+            Err(no_longer_allowed) => {
+                // A hand-written endpoint's pod has gone, and its address may be given to someone else's.
+                if self.source.kind == Kind::EndpointSlice
+                    && self.host.cache(Api::PODS)?.is_current().await
+                    && let Some(live) = self.live().await?
+                {
+                    self.delete(&live, None).await?;
+                }
+                return Err(no_longer_allowed);
+            }
+        };
+        let (live, _) = self.put(lock, &wanted, false).await?;
+        if lock
+            .current()
+            .map(|record| record.record::<Record>())
+            .transpose()?
+            .is_some_and(|record| record.unsettled_since.is_some())
+        {
+            self.settle(lock).await?;
+        }
+        Ok(Some(live))
+    }
+
+    /// A pod is never made again: if it is not on the host, it has ended.
+    async fn follow_pod(&self, lock: KeyLock, object: &Object, pod: &Value) -> Result<()> {
+        let Some(live) = self.live().await? else {
+            drop(lock);
+            let last = self.host.cache(Api::PODS)?.last_state(self.home, &self.host_name());
+            return mirror::pod_gone(*self, object, last.as_ref()).await;
+        };
+        let sent = match defaults::get(pod, "metadata.deletionGracePeriodSeconds").and_then(Value::as_i64) {
+            Some(grace) => self.delete(&live, Some(grace)).await,
+            None => self.update_pod(pod, live.clone(), false).await.map(drop),
+        };
+        drop(lock);
+        mirror::pod(*self, object, &live).await.and(sent)
+    }
+}

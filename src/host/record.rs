@@ -1,0 +1,79 @@
+//! The record that explains a host object. It is committed before the object is created and removed after the object is
+//! gone, and Lodger deletes nothing on the host that has none.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::kind::Kind;
+use super::names::{HostName, Tenant};
+use crate::store::{Key, Object};
+
+pub const COPIES: &str = "hostcopies.lodger.dev";
+
+/// Which of a tenant's objects a host object stands for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Source {
+    pub kind: Kind,
+    pub namespace: String,
+    pub name: String,
+    /// Empty unless the kind is copied per UID.
+    pub uid: String,
+}
+
+impl Source {
+    pub fn new(kind: Kind, namespace: &str, name: &str, uid: &str) -> Self {
+        let uid = if kind.is_per_uid() { uid } else { "" };
+        Self { kind, namespace: namespace.to_owned(), name: name.to_owned(), uid: uid.to_owned() }
+    }
+
+    pub fn of(kind: Kind, object: &Object) -> Self {
+        Self::new(kind, object.namespace(), object.name(), object.uid())
+    }
+
+    /// The key of its record, whose lock every change to the host object is made under.
+    pub fn record_key(&self) -> Key {
+        Key::new(COPIES, &self.namespace, &format!("{:?}:{}:{}", self.kind, self.name, self.uid))
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(self.kind.source(), &self.namespace, &self.name)
+    }
+
+    pub fn host_name(&self, tenant: Tenant) -> HostName {
+        tenant.object(&self.namespace, &self.name, &self.uid)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    #[serde(flatten)]
+    pub source: Source,
+    /// When a create was sent whose outcome has not been recorded: the intent. The host may yet carry it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsettled_since: Option<Timestamp>,
+}
+
+impl Record {
+    pub fn intent(source: &Source) -> Self {
+        Self { source: source.clone(), unsettled_since: Some(Timestamp::now()) }
+    }
+
+    pub fn settled(source: &Source) -> Self {
+        Self { source: source.clone(), unsettled_since: None }
+    }
+}
+
+/// The host namespace of a tenant, which is fixed on first use.
+#[derive(Serialize, Deserialize)]
+pub struct Home {
+    pub namespace: String,
+    /// Whether Lodger makes it for the tenant, and so removes it.
+    pub own: bool,
+}
+
+impl Home {
+    pub fn key() -> Key {
+        Key::new("hosthomes.lodger.dev", "", "home")
+    }
+}

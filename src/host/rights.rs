@@ -1,0 +1,160 @@
+//! The rights on the host that a configuration needs: one table, for printing roles and for checking a credential.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::ops::RangeInclusive;
+
+use futures::{StreamExt, TryStreamExt};
+use serde_json::{Value, json};
+
+use super::client::{Answer, HostClient};
+use super::kind::Api;
+use super::mirror::Shown;
+use super::settings::{HostSettings, NodeView};
+use crate::kinds::defaults;
+
+const SUPPORTED_MINORS: RangeInclusive<u32> = 31..=34;
+const ROLE_NAME: &str = "lodger-gateway";
+const REVIEWS_AT_ONCE: usize = 8;
+const ANY_METHOD: &[&str] = &["get", "create", "update", "patch", "delete"];
+
+#[derive(Clone, Debug)]
+struct Right {
+    /// Empty for the whole cluster.
+    namespace: String,
+    group: &'static str,
+    /// With its subresource, if any.
+    resource: &'static str,
+    /// Empty for all.
+    name: String,
+    verbs: &'static [&'static str],
+}
+
+/// What it is a right to, without its verbs.
+impl Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str([self.resource, self.group].join(".").trim_end_matches('.'))?;
+        if !self.name.is_empty() {
+            write!(f, " {:?}", self.name)?;
+        }
+        if self.namespace.is_empty() {
+            write!(f, " at the cluster scope")
+        } else {
+            write!(f, " in the namespace {}", self.namespace)
+        }
+    }
+}
+
+pub struct Rights(Vec<Right>);
+
+impl Rights {
+    pub fn needed(shared_namespace: Option<&str>, settings: &HostSettings) -> Self {
+        let at = |namespace: &str, group, resource, verbs| Right {
+            namespace: namespace.to_owned(),
+            group,
+            resource,
+            name: String::new(),
+            verbs,
+        };
+        let here = shared_namespace.unwrap_or_default();
+        let mut rights =
+            Vec::from(Api::COPIED.map(|api| {
+                at(here, api.group(), api.plural(), &["get", "list", "watch", "create", "patch", "delete"])
+            }));
+        rights.extend(
+            ["pods/status", "pods/resize", "pods/ephemeralcontainers"]
+                .map(|resource| at(here, "", resource, &["patch"])),
+        );
+        rights.extend(
+            ["pods/exec", "pods/attach", "pods/portforward"].map(|resource| at(here, "", resource, &["get", "create"])),
+        );
+        rights.extend(["pods/proxy", "services/proxy"].map(|resource| at(here, "", resource, ANY_METHOD)));
+        rights.push(at(here, "", "pods/log", &["get"]));
+        rights.push(at(here, "", Api::EVENTS.plural(), &["list", "watch"]));
+        rights.push(at(here, "metrics.k8s.io", "pods", &["list"]));
+        if shared_namespace.is_none() {
+            rights.push(at("", "", Api::NAMESPACES.plural(), &["get", "create", "delete"]));
+            rights.push(at("", "", Api::VOLUMES.plural(), &["get"]));
+        }
+        if settings.nodes != NodeView::StandIns {
+            rights.push(at("", "metrics.k8s.io", "nodes", &["list"]));
+        }
+        for (scope, share) in Shown::scopes(settings) {
+            let name = share.map(|share| share.from.name).unwrap_or_default();
+            rights.push(Right {
+                name,
+                ..at(&scope.namespace, scope.api.group(), scope.api.plural(), &["list", "watch"])
+            });
+        }
+        Self(rights)
+    }
+
+    /// A role for each scope, and with an account's namespace and name the bindings too.
+    pub fn manifests(&self, account: Option<(&str, &str)>) -> Vec<Value> {
+        let mut scopes: BTreeMap<&str, Vec<Value>> = BTreeMap::new();
+        for Right { namespace, group, resource, name, verbs } in &self.0 {
+            let rules = scopes.entry(namespace).or_default();
+            let mut rule = json!({"apiGroups": [group], "verbs": verbs});
+            if !name.is_empty() {
+                rule["resourceNames"] = json!([name]);
+            }
+            let is_alike = |other: &&mut Value| {
+                ["apiGroups", "verbs", "resourceNames"].iter().all(|field| other[field] == rule[field])
+            };
+            match rules.iter_mut().find(is_alike) {
+                Some(alike) => defaults::push(alike, "resources", *resource),
+                None => {
+                    rule["resources"] = json!([resource]);
+                    rules.push(rule);
+                }
+            }
+        }
+        let mut manifests = Vec::new();
+        for (namespace, rules) in scopes {
+            let (api_version, group) = ("rbac.authorization.k8s.io/v1", "rbac.authorization.k8s.io");
+            let (kind, metadata) = match namespace {
+                "" => ("ClusterRole", json!({"name": ROLE_NAME})),
+                _ => ("Role", json!({"name": ROLE_NAME, "namespace": namespace})),
+            };
+            manifests.push(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}));
+            manifests.extend(account.map(|(namespace, name)| {
+                json!({
+                    "apiVersion": api_version, "kind": format!("{kind}Binding"), "metadata": metadata,
+                    "roleRef": {"apiGroup": group, "kind": kind, "name": ROLE_NAME},
+                    "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": name}],
+                })
+            }));
+        }
+        manifests
+    }
+
+    /// What is wrong with the host or the credential, a line each.
+    pub(super) async fn check(&self, client: &HostClient) -> Answer<Vec<String>> {
+        let version = client.get("/version").await?.unwrap_or_default();
+        let minor = defaults::text(&version, "minor").trim_end_matches('+').parse().ok();
+        let mut problems = Vec::new();
+        if !minor.is_some_and(|minor| SUPPORTED_MINORS.contains(&minor)) {
+            let (version, (oldest, newest)) = (defaults::text(&version, "gitVersion"), SUPPORTED_MINORS.into_inner());
+            problems.push(format!("the host is Kubernetes {version}, and Lodger supports 1.{oldest} to 1.{newest}"));
+        }
+        let checks = futures::stream::iter(self.0.clone()).map(|right| missing(client, right));
+        let lacking: Vec<_> = checks.buffered(REVIEWS_AT_ONCE).try_collect().await?;
+        problems.extend(lacking.into_iter().flatten());
+        Ok(problems)
+    }
+}
+
+async fn missing(client: &HostClient, right: Right) -> Answer<Option<String>> {
+    let (resource, subresource) = right.resource.split_once('/').unwrap_or((right.resource, ""));
+    let mut lacking = Vec::new();
+    for verb in right.verbs {
+        let attributes = json!({
+            "namespace": right.namespace, "verb": verb, "group": right.group, "resource": resource,
+            "subresource": subresource, "name": right.name,
+        });
+        let review = json!({"spec": {"resourceAttributes": attributes}});
+        let answer = client.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review, false).await?;
+        lacking.extend((answer["status"]["allowed"] != true).then_some(*verb));
+    }
+    Ok((!lacking.is_empty()).then(|| format!("the credential lacks {} on {right}", lacking.join(", "))))
+}

@@ -1,0 +1,130 @@
+//! The `host:` section of the config file.
+
+use std::net::SocketAddr;
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+/// What tenants may do on the host, and what they see of it.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct HostSettings {
+    /// The Pod Security level that every tenant's pods must meet.
+    pub pod_security: PodSecurity,
+    /// Volume types, such as `nfs` or `csi`, that pods may use beside those that stay within the pod and the tenant.
+    pub volume_types: Vec<String>,
+    /// Where hand-written endpoints may point, beside the tenant's own pods.
+    pub endpoint_ranges: Vec<IpNet>,
+    /// The port, on the advertised address, on which pods' DNS queries arrive.
+    pub dns_port: Option<u16>,
+    /// Where names outside the cluster are looked up. The default is this machine's name servers.
+    pub dns_upstreams: Vec<SocketAddr>,
+    pub service_accounts: Vec<AccountMapping>,
+    pub shares: Vec<Share>,
+    pub nodes: NodeView,
+    /// With `nodes: Selected`, the label selector of the nodes that every tenant sees.
+    pub node_selector: String,
+    /// The kinds of class that tenants see the host's objects of.
+    pub classes: Vec<Class>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum PodSecurity {
+    Privileged,
+    #[default]
+    Baseline,
+    Restricted,
+}
+
+/// Runs the pods of one tenant's service account under one of the host's, for cloud identity.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct AccountMapping {
+    pub tenant: String,
+    pub namespace: String,
+    pub name: String,
+    /// In the tenant's host namespace.
+    pub host_name: String,
+}
+
+/// One of the host's objects, shown inside tenants.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Share {
+    pub kind: SharedKind,
+    pub from: Place,
+    pub to: Place,
+    /// Their names. With none, all tenants.
+    #[serde(default)]
+    pub tenants: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[non_exhaustive]
+pub enum SharedKind {
+    ConfigMap,
+    Secret,
+    Service,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Place {
+    pub namespace: String,
+    pub name: String,
+}
+
+/// Which nodes a tenant sees, and in what detail.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[non_exhaustive]
+pub enum NodeView {
+    /// A stand-in for each node that its pods are on. This needs no right to nodes.
+    #[default]
+    StandIns,
+    /// The real nodes that match `nodeSelector`, and stand-ins for any others that its pods are on.
+    Selected,
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[non_exhaustive]
+pub enum Class {
+    #[serde(rename = "IngressClass")]
+    Ingress,
+    #[serde(rename = "PriorityClass")]
+    Priority,
+    #[serde(rename = "RuntimeClass")]
+    Runtime,
+    #[serde(rename = "StorageClass")]
+    Storage,
+}
+
+impl HostSettings {
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
+        use anyhow::{Context, ensure};
+
+        use crate::schema::names::{dns_label, dns_subdomain};
+
+        let selects = !self.node_selector.is_empty();
+        ensure!(
+            selects == (self.nodes == NodeView::Selected),
+            "host.nodeSelector goes with `host.nodes: Selected`; set both or neither"
+        );
+        self.node_selector.parse::<crate::schema::selector::Selector>().context("mend host.nodeSelector")?;
+        let optional = super::translate::optional_volume_types();
+        if let Some(unknown) = self.volume_types.iter().find(|name| !optional.contains(&name.as_str())) {
+            anyhow::bail!("host.volumeTypes: {unknown:?} is not one of {}", optional.join(", "));
+        }
+        for Place { namespace, name } in self.shares.iter().flat_map(|share| [&share.from, &share.to]) {
+            let is_valid = dns_label(namespace).is_empty() && dns_subdomain(name).is_empty();
+            ensure!(is_valid, "host.shares: {namespace:?} and {name:?} are not the names of a namespace and an object");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,220 @@
+//! Logs, exec, attach, port-forward and proxies: the path is rewritten, and the rest is passed on as bytes.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
+use http::{HeaderMap, HeaderValue, StatusCode};
+use http_body_util::BodyExt;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+
+use super::Host;
+use super::client::{read, succeeded};
+use super::copies::Copy;
+use super::kind::Kind;
+use super::record::Source;
+use super::translate::pod::CONTAINER_LISTS;
+use super::translate::values_at;
+use crate::api::reply::{self, BoxError, Response};
+use crate::api::request::Target;
+use crate::api::{Authorized, body};
+use crate::status::{Result, Status, Subject};
+use crate::store::Object;
+
+const TUNNEL_BUFFER_BYTES: usize = 64 << 10;
+/// The host's API server puts its own path before the links in a page. Pages up to this size get the tenant's instead.
+const MAX_REWRITTEN_PAGE: u64 = 1 << 20;
+
+impl Host {
+    pub(super) async fn stream(&self, mut request: Authorized, object: Arc<Object>) -> Result<Response> {
+        let (cluster, target) = (request.cluster.clone(), request.target().clone());
+        let Some(kind) = Kind::of(object.key().resource()) else {
+            let subject = Subject { group: "", kind: &target.resource, name: object.name() };
+            return Err(Status::forbidden(subject, "tenants have no access to the kubelets of the shared host"));
+        };
+        let (source, home) = (Source::of(kind, &object), self.home(&cluster)?);
+        if cluster.store.peek(&source.record_key()).is_none() {
+            return Err(Status::bad_request(format_args!("{:?} is not on the host cluster", object.name())));
+        }
+        let copy = Copy { host: self, cluster: &cluster, home: &home, source: &source };
+        let is_proxy = target.subresource == "proxy";
+        let prefix = format!(
+            "{}/{}/{}",
+            kind.api().path(&home, ""),
+            host_address(&target, &object, &copy.host_name())?,
+            target.subresource
+        );
+        let query = request.http.uri().query().unwrap_or_default();
+        let query = if is_proxy || target.subresource == "portforward" {
+            query.to_owned()
+        } else {
+            with_container(query, &object.view()?)?
+        };
+        let url = format!("{prefix}{}?{query}", checked(&target.rest)?);
+        let from_client = hyper::upgrade::on(&mut request.http);
+        let (head, bytes) = body::read(request.http).await?;
+        let mut outgoing = http::Request::new(bytes.into());
+        *outgoing.method_mut() = head.method;
+        *outgoing.uri_mut() = url.trim_end_matches('?').parse().map_err(Status::bad_request)?;
+        *outgoing.headers_mut() = passed_on(&head.headers);
+        let failure = |error| copy.interpreter().status(Status::from(error));
+        let mut response = self.client.send(outgoing).await.map_err(failure)?;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let tunnel = tunnel(from_client, hyper::upgrade::on(&mut response));
+            tokio::spawn(cluster.closed.clone().run_until_cancelled_owned(tunnel));
+            return Ok(response.map(|_| reply::full("")));
+        }
+        if !is_proxy {
+            response = succeeded(response).await.map_err(|error| match error {
+                // It is the kubelet that has failed, such as for a container that is gone; sending it again will not help.
+                super::client::HostError::Unknown(why) => copy.interpreter().status(Status::internal(why)),
+                other => failure(other),
+            })?;
+        }
+        let own_prefix = request.info.path.strip_suffix(target.rest.as_str()).unwrap_or(&request.info.path);
+        relay(response, copy, |text| text.replace(&prefix, own_prefix)).await
+    }
+}
+
+/// The host's name in place of the tenant's within `[scheme:]name[:port]`.
+fn host_address(target: &Target, object: &Object, host_name: &str) -> Result<String> {
+    let mut parts: Vec<_> = target.name.split(':').collect();
+    if parts.iter().any(|part| !part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))) {
+        return Err(Status::bad_request(format_args!("invalid request {:?} for {:?}", target.name, object.name())));
+    }
+    let at = usize::from(parts.len() == 3);
+    parts[at] = host_name;
+    Ok(parts.join(":"))
+}
+
+/// A dot segment could lead from the pod to any path of the host, under Lodger's credential.
+fn checked(rest: &str) -> Result<&str> {
+    if percent_decode_str(rest).decode_utf8_lossy().split(['/', '\\']).any(|segment| segment == "..") {
+        return Err(Status::bad_request("a proxied path may not contain `..`"));
+    }
+    Ok(rest)
+}
+
+/// Names exactly one container, of the tenant's own: the host's admission may have added others.
+fn with_container(query: &str, pod: &Value) -> Result<String> {
+    let names =
+        |list: &str| values_at(&pod["spec"][list], "name").into_iter().filter_map(Value::as_str).collect::<Vec<_>>();
+    let (asked, others): (Vec<_>, Vec<_>) =
+        form_urlencoded::parse(query.as_bytes()).partition(|(key, _)| key == "container");
+    let (name, all) = (pod["metadata"]["name"].as_str().unwrap_or_default(), CONTAINER_LISTS.map(names).concat());
+    let container = match (asked.first().map_or("", |(_, asked)| asked), names("containers").as_slice()) {
+        ("", [only]) => only,
+        ("", _) => {
+            return Err(Status::bad_request(format_args!(
+                "a container name must be specified for pod {name}, choose one of: [{}]",
+                all.join(" ")
+            )));
+        }
+        (asked, _) if all.contains(&asked) => asked,
+        (asked, _) => return Err(Status::bad_request(format_args!("container {asked} is not valid for pod {name}"))),
+    };
+    Ok(form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(others)
+        .append_pair("container", container)
+        .finish())
+}
+
+/// The headers that go from one side to the other. None that says who is asking does.
+fn passed_on(headers: &HeaderMap) -> HeaderMap {
+    const PER_HOP: [&str; 9] = [
+        "authorization",
+        "connection",
+        "content-length",
+        "host",
+        "keep-alive",
+        "proxy-authorization",
+        "te",
+        "trailer",
+        "transfer-encoding",
+    ];
+    const PREFIXES: [&str; 4] = ["impersonate-", "x-remote-", "x-kubernetes-", "audit-"];
+    let is_passed = |name: &str| !PER_HOP.contains(&name) && !PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    let mut passed: HeaderMap = headers
+        .iter()
+        .filter(|(name, _)| is_passed(name.as_str()))
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect();
+    if passed.contains_key(http::header::UPGRADE) {
+        passed.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    }
+    passed
+}
+
+async fn relay(
+    response: http::Response<kube::client::Body>,
+    copy: Copy<'_>,
+    own_paths: impl Fn(&str) -> String,
+) -> Result<Response> {
+    let (code, received) = (response.status(), response.headers().clone());
+    let mut headers = passed_on(&received);
+    let text = |name| received.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    if let Ok(location) = own_paths(text(LOCATION)).parse::<HeaderValue>()
+        && !location.is_empty()
+    {
+        headers.insert(LOCATION, location);
+    }
+    headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+    let is_small = text(CONTENT_LENGTH).parse().is_ok_and(|length: u64| length <= MAX_REWRITTEN_PAGE);
+    let (is_page, is_failure) =
+        (text(CONTENT_TYPE).starts_with("text/html"), code.as_u16() >= 400 && text(CONTENT_TYPE) == reply::JSON);
+    let body = if is_small && (is_page || is_failure) {
+        let bytes = read(response).await?;
+        match str::from_utf8(&bytes) {
+            Ok(page) if is_page => reply::full(own_paths(page)),
+            Ok(failure) => reply::full(copy.interpreter().text(failure)),
+            Err(_) => reply::full(bytes),
+        }
+    } else {
+        let chunks = response.into_body().into_data_stream().map_err(BoxError::from);
+        reply::streamed(chunks.take_until(copy.cluster.closed.clone().cancelled_owned()))
+    };
+    let mut relayed = Response::new(body);
+    (*relayed.status_mut(), *relayed.headers_mut()) = (code, headers);
+    Ok(relayed)
+}
+
+async fn tunnel(client: OnUpgrade, host: OnUpgrade) {
+    let carry = async {
+        let (mut client, mut host) = (TokioIo::new(client.await?), TokioIo::new(host.await?));
+        tokio::io::copy_bidirectional_with_sizes(&mut client, &mut host, TUNNEL_BUFFER_BYTES, TUNNEL_BUFFER_BYTES)
+            .await?;
+        Ok::<_, BoxError>(())
+    };
+    if let Err(error) = carry.await {
+        tracing::debug!("a tunnel ended: {error}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_tenants_own_containers_can_be_named() {
+        let pod = json!({"metadata": {"name": "web"}, "spec": {"containers": [{"name": "a"}], "initContainers": [{"name": "b"}]}});
+        assert_eq!(with_container("follow=1", &pod).unwrap(), "follow=1&container=a");
+        assert_eq!(with_container("container=b&container=sidecar", &pod).unwrap(), "container=b");
+        assert_eq!(
+            with_container("container=sidecar", &pod).unwrap_err().message,
+            "container sidecar is not valid for pod web"
+        );
+    }
+
+    #[test]
+    fn a_proxied_path_cannot_climb() {
+        for rest in ["/../x", "/a/%2e%2E/x", "/a%2f..%2fx", "/.."] {
+            assert!(checked(rest).is_err(), "{rest}");
+        }
+        assert!(checked("/a..b/./c").is_ok());
+    }
+}

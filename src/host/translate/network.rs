@@ -1,0 +1,113 @@
+//! Services, hand-written endpoints and NetworkPolicies.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+use super::{Context, pass_spec, refuse, selectors, values_at};
+use crate::host::kind::Kind;
+use crate::host::names;
+use crate::kinds::defaults;
+use crate::schema::field::{Path, Report};
+
+pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
+pub const MANAGED_BY_LABEL: &str = "endpointslice.kubernetes.io/managed-by";
+/// Its slices follow from a selector, from which the host makes its own.
+const SLICE_CONTROLLER: &str = "endpointslice-controller.k8s.io";
+
+pub fn service(context: &Context, service: &Value, copy: &mut Value, report: &mut Report) {
+    let owned = Kind::Service.owned().iter().filter_map(|field| field.strip_prefix("spec."));
+    let passed: Vec<_> = owned.chain(["clusterIP", "clusterIPs", "ipFamilies", "loadBalancerClass"]).collect();
+    pass_spec(service, copy, &passed, &["externalName"], report);
+    if let Some(selector) = defaults::get_mut(copy, "spec.selector") {
+        *selector = selectors::labels(Some(selector), names::own_key).chain(context.namespace_scope()).collect();
+    }
+}
+
+fn label<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    defaults::get(object, "metadata.labels")?.get(key)?.as_str()
+}
+
+pub fn is_hand_written(slice: &Value) -> bool {
+    label(slice, MANAGED_BY_LABEL) != Some(SLICE_CONTROLLER)
+        && label(slice, SERVICE_NAME_LABEL).is_some()
+        && slice["addressType"] != "FQDN"
+}
+
+pub fn endpoint_slice(context: &Context, slice: &Value, copy: &mut Value, report: &mut Report) {
+    let service = context.name(label(slice, SERVICE_NAME_LABEL).unwrap_or_default());
+    defaults::merge(
+        copy,
+        "metadata.labels",
+        [(SERVICE_NAME_LABEL.to_owned(), service), (MANAGED_BY_LABEL.to_owned(), json!("lodger.dev"))],
+    );
+    defaults::copy(copy, "addressType", slice);
+    defaults::copy(copy, "ports", slice);
+    for (at, endpoint) in values_at(slice, "endpoints").into_iter().enumerate() {
+        let addresses = values_at(endpoint, "addresses");
+        if addresses.iter().all(|address| context.may_point_at(address)) {
+            defaults::push(copy, "endpoints", json!({"addresses": addresses, "conditions": endpoint["conditions"]}));
+        } else {
+            refuse(report, &Path::new("endpoints").index(at).child("addresses"), FOREIGN_ADDRESS);
+        }
+    }
+}
+
+const FOREIGN_ADDRESS: &str =
+    "an endpoint must be one of the tenant's pods, or lie in the operator's host.endpointRanges";
+
+impl Context<'_> {
+    fn may_point_at(&self, address: &Value) -> bool {
+        address.as_str().and_then(|text| text.parse::<IpAddr>().ok()).is_some_and(|address| {
+            self.settings.endpoint_ranges.iter().any(|range| range.contains(&address))
+                || self.host.has_pod_at(self.tenant.uid, address)
+        })
+    }
+
+    /// Endpoints reach the host as the slices that mirror them, so their author would not see a refusal of those.
+    pub fn check_endpoints(&self, endpoints: &Value, report: &mut Report) {
+        for (at, subset) in values_at(endpoints, "subsets").into_iter().enumerate() {
+            for list in ["addresses", "notReadyAddresses"] {
+                for (index, _) in
+                    values_at(subset, list).iter().enumerate().filter(|(_, address)| !self.may_point_at(&address["ip"]))
+                {
+                    refuse(
+                        report,
+                        &Path::new("subsets").index(at).child(list).index(index).child("ip"),
+                        FOREIGN_ADDRESS,
+                    );
+                }
+            }
+        }
+    }
+}
+
+pub fn policy(context: &Context, policy: &Value, copy: &mut Value, report: &mut Report) {
+    pass_spec(policy, copy, &["ingress", "egress", "policyTypes"], &["podSelector"], report);
+    defaults::put(copy, "spec.podSelector", context.pods_here(&policy["spec"]["podSelector"]));
+    for peers in ["spec.ingress.from", "spec.egress.to"] {
+        defaults::walk(copy, peers, &mut |peer| {
+            if peer.get("ipBlock").is_none() {
+                *peer = json!({"podSelector": context.pods_in(&peer["podSelector"], Vec::new(), peer.get("namespaceSelector"))});
+            }
+        });
+    }
+    // A policy sees a query after the DNS Service's address has become the gateway's, on another port.
+    if values_at(policy, "spec.egress").into_iter().any(allows_dns) {
+        let ports = ["UDP", "TCP"].map(|protocol| json!({"protocol": protocol, "port": context.dns.port()}));
+        let gateway = json!({"ipBlock": {"cidr": ipnet::IpNet::from(context.dns.ip())}});
+        defaults::push(copy, "spec.egress", json!({"to": [gateway], "ports": ports}));
+    }
+}
+
+fn allows_dns(rule: &Value) -> bool {
+    let covers = |port: &&Value| match &port["port"] {
+        Value::Null => true,
+        Value::String(name) => name.starts_with("dns"),
+        first => (first.as_i64()..=port["endPort"].as_i64().or(first.as_i64())).contains(&Some(53)),
+    };
+    let (ports, peers) = (values_at(rule, "ports"), values_at(rule, "to"));
+    // Without ports, only a rule that reaches beyond the pod's own namespace can be meant for the name server.
+    let reaches_out = peers.is_empty() || peers.iter().any(|peer| peer.get("namespaceSelector").is_some());
+    if ports.is_empty() { reaches_out } else { ports.iter().any(covers) }
+}

@@ -1,0 +1,137 @@
+//! Pods. [`fields`] says what becomes of every field; the other modules do the translating.
+
+mod changes;
+mod environment;
+pub(super) mod fields;
+mod identity;
+mod placement;
+
+use serde_json::{Value, json};
+
+pub use self::changes::changes;
+pub use self::fields::optional_volume_types;
+pub use self::identity::{HOSTS_VOLUME, TokenWish, needs_own_name, token_wishes};
+use super::{Context, refuse, selectors, values_at};
+use crate::admission::pod_security::{Level, Standard, Version};
+use crate::host::kind::Kind;
+use crate::host::names;
+use crate::host::settings::PodSecurity;
+use crate::kinds::defaults;
+use crate::kinds::pod::{Pod, containers};
+use crate::schema::field::{Path, Report};
+use crate::status::{Result, Status, Subject};
+use crate::store::Key;
+
+pub const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
+
+/// Where a container names another object.
+const CONTAINER_REFERENCES: [(&str, Kind); 4] = [
+    ("env.valueFrom.configMapKeyRef.name", Kind::ConfigMap),
+    ("env.valueFrom.secretKeyRef.name", Kind::Secret),
+    ("envFrom.configMapRef.name", Kind::ConfigMap),
+    ("envFrom.secretRef.name", Kind::Secret),
+];
+
+/// Where the rest of a spec does.
+const SPEC_REFERENCES: [(&str, Kind); 15] = [
+    ("imagePullSecrets.name", Kind::Secret),
+    ("volumes.azureFile.secretName", Kind::Secret),
+    ("volumes.cephfs.secretRef.name", Kind::Secret),
+    ("volumes.cinder.secretRef.name", Kind::Secret),
+    ("volumes.configMap.name", Kind::ConfigMap),
+    ("volumes.csi.nodePublishSecretRef.name", Kind::Secret),
+    ("volumes.flexVolume.secretRef.name", Kind::Secret),
+    ("volumes.iscsi.secretRef.name", Kind::Secret),
+    ("volumes.persistentVolumeClaim.claimName", Kind::Claim),
+    ("volumes.projected.sources.configMap.name", Kind::ConfigMap),
+    ("volumes.projected.sources.secret.name", Kind::Secret),
+    ("volumes.rbd.secretRef.name", Kind::Secret),
+    ("volumes.scaleIO.secretRef.name", Kind::Secret),
+    ("volumes.secret.secretName", Kind::Secret),
+    ("volumes.storageos.secretRef.name", Kind::Secret),
+];
+
+pub fn references(pod: &Value) -> Vec<(Kind, String)> {
+    let spec = &pod["spec"];
+    let containers = CONTAINER_LISTS.iter().flat_map(|list| values_at(spec, list));
+    let places = containers.flat_map(|container| CONTAINER_REFERENCES.map(|reference| (container, reference)));
+    let places = places.chain(SPEC_REFERENCES.map(|reference| (spec, reference)));
+    let names =
+        places.flat_map(|(holder, (path, kind))| values_at(holder, path).into_iter().map(move |name| (kind, name)));
+    names.filter_map(|(kind, name)| Some((kind, name.as_str()?.to_owned()))).collect()
+}
+
+pub fn translate(context: &Context, pod: &Value, copy: &mut Value, report: &mut Report) {
+    fields::check(context, &pod["spec"], report);
+    write_metadata(context, pod, copy);
+    let mut spec = pod["spec"].clone();
+    for (path, _) in SPEC_REFERENCES {
+        context.rename(&mut spec, path);
+    }
+    let links = environment::service_links(context, pod);
+    containers::change_all(&mut spec, |container| translate_container(context, pod, container, &links));
+    for volume in defaults::each(&mut spec, "volumes") {
+        // The tenant's controller makes the claim, under a name that follows from the pod's.
+        if defaults::remove(volume, "ephemeral").is_some() {
+            let claim = format!("{}-{}", defaults::text(pod, "metadata.name"), defaults::text(volume, "name"));
+            defaults::put(volume, "persistentVolumeClaim.claimName", context.name(&claim));
+        }
+    }
+    environment::redirect_volumes(&mut spec);
+    identity::translate(context, pod, &mut spec);
+    placement::translate(context, &mut spec, report);
+    if spec["setHostnameAsFQDN"] == true && spec.get("subdomain").is_some() {
+        refuse(
+            report,
+            &Path::new("spec.setHostnameAsFQDN"),
+            "the kubelet would build the name from the host's namespace",
+        );
+    }
+    for local in ["subdomain", "setHostnameAsFQDN"] {
+        defaults::remove(&mut spec, local);
+    }
+    defaults::put(copy, "spec", spec);
+}
+
+/// The labels and annotations, which are all that most reconciles have to compare.
+fn write_metadata(context: &Context, pod: &Value, copy: &mut Value) {
+    defaults::merge(copy, "metadata.labels", selectors::labels(defaults::get(pod, "metadata.labels"), names::own_key));
+    if let Some(namespace) = context.store.peek(&Key::new("namespaces", "", context.namespace)) {
+        let labels = namespace.meta().labels.iter().map(|(key, value)| (names::namespace_key(key), json!(value)));
+        defaults::merge(copy, "metadata.labels", labels);
+    }
+    let annotations = environment::field_annotations(pod).into_iter().chain(identity::hosts_annotation(pod));
+    defaults::merge(copy, "metadata.annotations", annotations.chain([changes::digests(pod)]));
+}
+
+fn translate_container(context: &Context, pod: &Value, container: &mut Value, links: &[(String, String)]) {
+    environment::translate(context, container, links);
+    for (path, _) in CONTAINER_REFERENCES {
+        context.rename(container, path);
+    }
+    // With raw sockets a pod could forge the source address by which DNS tells tenants apart.
+    let dropped = values_at(container, "securityContext.capabilities.drop");
+    if defaults::text(pod, "spec.os.name") != "windows"
+        && !dropped.iter().any(|name| *name == "ALL" || *name == "NET_RAW")
+    {
+        defaults::push(container, "securityContext.capabilities.drop", "NET_RAW");
+    }
+}
+
+/// Holds a pod to the operator's Pod Security level, which the tenant's own namespace labels cannot lower.
+pub fn check_security(context: &Context, pod: &Value) -> Result<()> {
+    let level = match context.settings.pod_security {
+        PodSecurity::Privileged => Level::Privileged,
+        PodSecurity::Baseline => Level::Baseline,
+        PodSecurity::Restricted => Level::Restricted,
+    };
+    let standard = Standard { level, version: Version::Latest };
+    let Pod { metadata, spec, .. } = serde::Deserialize::deserialize(pod)?;
+    match standard.judge(&metadata, &spec) {
+        None => Ok(()),
+        Some(violations) => Err(Status::forbidden(
+            Subject { group: "", kind: "pods", name: defaults::text(pod, "metadata.name") },
+            format_args!("violates PodSecurity \"{standard}\", which the shared host requires: {violations}"),
+        )),
+    }
+}

@@ -1,0 +1,145 @@
+//! The patches that bring a running host pod in line with the tenant's.
+//!
+//! The host's admission may have changed any part of the spec, so comparing the two would undo its work. Instead the
+//! host pod carries a digest of each part as the tenant last had it, and a part is sent when its digest differs.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::super::{Context, merge_patch, values_at};
+use super::{environment, fields, translate_container, write_metadata};
+use crate::host::kind::Kind;
+use crate::host::names;
+use crate::host::record::Source;
+use crate::kinds::{conditions, defaults};
+use crate::schema::field::Report;
+
+const DIGESTS_ANNOTATION: &str = "lodger.dev/sent";
+const LISTS: [&str; 2] = ["initContainers", "containers"];
+const SPEC_PARTS: [&str; 4] = ["activeDeadlineSeconds", "tolerations", "nodeSelector", "affinity.nodeAffinity"];
+
+/// A strategic merge patch.
+#[derive(Debug, PartialEq)]
+pub struct Change {
+    /// Empty for the pod itself.
+    pub subresource: &'static str,
+    pub patch: Value,
+}
+
+fn part_digests(pod: &Value) -> BTreeMap<String, String> {
+    let digest = |holder: &Value, field| {
+        names::hash(&[&defaults::get(holder, field).unwrap_or(&Value::Null).to_string()])[..8].to_owned()
+    };
+    let containers = LISTS.iter().flat_map(|list| values_at(&pod["spec"], list));
+    let of_containers = containers.flat_map(|container| {
+        ["image", "resources"]
+            .map(|field| (format!("{}/{field}", defaults::text(container, "name")), digest(container, field)))
+    });
+    of_containers.chain(SPEC_PARTS.map(|field| (field.to_owned(), digest(&pod["spec"], field)))).collect()
+}
+
+pub fn digests(pod: &Value) -> (String, Value) {
+    (DIGESTS_ANNOTATION.to_owned(), json!(part_digests(pod)).to_string().into())
+}
+
+/// In the order in which to send them. Sending any again does no harm.
+pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, report: &mut Report) -> Vec<Change> {
+    let sent =
+        live["metadata"]["annotations"][DIGESTS_ANNOTATION].as_str().and_then(|sent| serde_json::from_str(sent).ok());
+    let (sent, now): (BTreeMap<String, String>, _) = (sent.unwrap_or_default(), part_digests(pod));
+    let has_changed = |part: &str| sent.get(part) != now.get(part);
+    let changed_containers = |field: &str| {
+        let mut patch = json!({});
+        for (list, container) in LISTS
+            .iter()
+            .flat_map(|list| values_at(&pod["spec"], list).into_iter().map(move |container| (list, container)))
+        {
+            if has_changed(&format!("{}/{field}", defaults::text(container, "name"))) {
+                defaults::push(
+                    &mut patch,
+                    &format!("spec.{list}"),
+                    json!({"name": container["name"], field: container[field]}),
+                );
+            }
+        }
+        patch
+    };
+    let mut wanted = context.shell(source, &source.uid);
+    write_metadata(context, pod, &mut wanted);
+    let mut main = changed_containers("image");
+    if let Some(metadata) = merge_patch(Kind::Pod, live, &wanted) {
+        defaults::copy(&mut main, "metadata", &metadata);
+    }
+    for field in SPEC_PARTS.into_iter().filter(|field| has_changed(field)) {
+        let path = format!("spec.{field}");
+        match defaults::get(pod, &path) {
+            Some(own) if field == "tolerations" => defaults::put(&mut main, &path, joined_tolerations(live, own)),
+            Some(own) => defaults::put(&mut main, &path, own.clone()),
+            None => {}
+        }
+    }
+    let kept: Vec<_> = values_at(pod, "spec.schedulingGates.name")
+        .iter()
+        .filter_map(|gate| gate.as_str())
+        .map(names::own_key)
+        .collect();
+    for gate in values_at(live, "spec.schedulingGates.name").iter().filter_map(|gate| gate.as_str()) {
+        if names::is_ours(gate) && !kept.iter().any(|kept| kept == gate) {
+            defaults::push(&mut main, "spec.schedulingGates", json!({"name": gate, "$patch": "delete"}));
+        }
+    }
+    let all = [
+        ("resize", changed_containers("resources")),
+        ("", main),
+        ("ephemeralcontainers", new_ephemeral_containers(context, pod, live, report)),
+        ("status", readiness_gates(pod, live)),
+    ];
+    let needed = all.into_iter().filter(|(_, patch)| *patch != json!({}));
+    needed
+        .map(|(subresource, mut patch)| {
+            defaults::copy(&mut patch, "metadata.uid", live);
+            Change { subresource, patch }
+        })
+        .collect()
+}
+
+/// A toleration can be added, or its seconds changed, but none removed; so the host's own stay.
+fn joined_tolerations(live: &Value, own: &Value) -> Vec<Value> {
+    let own = values_at(own, "");
+    let is_same = |one: &Value, other: &Value| {
+        ["key", "operator", "value", "effect"].iter().all(|field| one[field] == other[field])
+    };
+    let hosts =
+        values_at(live, "spec.tolerations").into_iter().filter(|hosts| !own.iter().any(|own| is_same(own, hosts)));
+    own.iter().copied().chain(hosts).cloned().collect()
+}
+
+fn new_ephemeral_containers(context: &Context, pod: &Value, live: &Value, report: &mut Report) -> Value {
+    let (mut patch, present) = (json!({}), values_at(live, "spec.ephemeralContainers.name"));
+    for container in values_at(pod, "spec.ephemeralContainers")
+        .into_iter()
+        .filter(|container| !present.contains(&&container["name"]))
+    {
+        fields::check(context, &json!({"ephemeralContainers": [container]}), report);
+        let mut container = container.clone();
+        translate_container(context, pod, &mut container, &environment::service_links(context, pod));
+        defaults::push(&mut patch, "spec.ephemeralContainers", container);
+    }
+    patch
+}
+
+/// The only part of a tenant's status that reaches the host.
+fn readiness_gates(pod: &Value, live: &Value) -> Value {
+    let mut patch = json!({});
+    // A gate with one of the kubelet's own types would let a tenant write the host's.
+    let gates = values_at(pod, "spec.readinessGates.conditionType").into_iter().filter_map(Value::as_str);
+    for gate in gates.filter(|gate| !crate::host::mirror::HOST_CONDITIONS.contains(gate)) {
+        let status =
+            |pod| conditions::find(pod, gate).map_or("Unknown", |condition| defaults::text(condition, "status"));
+        if status(pod) != status(live) {
+            defaults::push(&mut patch, "status.conditions", json!({"type": gate, "status": status(pod)}));
+        }
+    }
+    patch
+}

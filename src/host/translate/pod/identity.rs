@@ -1,0 +1,157 @@
+//! Who a pod is: its host name, its name server, and its service account.
+
+use k8s_openapi::api::core::v1::{HostAlias, PodDNSConfig, PodDNSConfigOption};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::super::{Context, values_at};
+use super::environment::reading;
+use crate::host::names;
+use crate::kinds::defaults;
+use crate::kinds::optional::OptionalList;
+
+const HOSTS_ANNOTATION: &str = "lodger.dev/hosts";
+pub const HOSTS_VOLUME: &str = "lodger-hosts";
+const HOSTS_FILE: &str = "/etc/hosts";
+const MAX_NAMESERVERS: usize = 3;
+const TOKENS: &str = "volumes.projected.sources.serviceAccountToken";
+
+/// A token that a pod's volumes ask for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TokenWish {
+    pub audience: String,
+    pub expiration_seconds: u64,
+}
+
+impl TokenWish {
+    /// Its key in the pod's Secret of tokens.
+    pub fn key(&self) -> String {
+        names::hash(&[&self.audience, &self.expiration_seconds.to_string()])
+    }
+}
+
+pub fn token_wishes(pod: &Value) -> Vec<TokenWish> {
+    let mut wishes: Vec<_> =
+        values_at(&pod["spec"], TOKENS).into_iter().filter_map(|wish| TokenWish::deserialize(wish).ok()).collect();
+    wishes.sort();
+    wishes.dedup();
+    wishes
+}
+
+pub fn translate(context: &Context, pod: &Value, spec: &mut Value) {
+    if spec["hostNetwork"] != true {
+        defaults::put(spec, "hostname", hostname(pod));
+    }
+    defaults::put(spec, "enableServiceLinks", false);
+    translate_account(context, pod, spec);
+    if uses_cluster_dns(pod) {
+        let own = PodDNSConfig::deserialize(&spec["dnsConfig"]).unwrap_or_default();
+        defaults::put(spec, "dnsConfig", json!(dns_config(context, own)));
+        defaults::put(spec, "dnsPolicy", "None");
+    } else if spec["dnsPolicy"] != "None" {
+        defaults::put(spec, "dnsPolicy", "Default");
+    }
+    if needs_own_name(pod).is_some() {
+        mount_hosts(spec);
+    }
+}
+
+/// The host takes only a DNS label, so the dots in a pod's name become hyphens.
+fn hostname(pod: &Value) -> String {
+    let name = defaults::get(pod, "spec.hostname")
+        .and_then(Value::as_str)
+        .unwrap_or_else(|| defaults::text(pod, "metadata.name"));
+    name[..name.floor_char_boundary(63)].replace('.', "-").trim_end_matches('-').to_owned()
+}
+
+/// A pod on the node's network has the node's address, which names no tenant.
+fn uses_cluster_dns(pod: &Value) -> bool {
+    defaults::text(pod, "spec.dnsPolicy").starts_with("ClusterFirst") && pod["spec"]["hostNetwork"] != true
+}
+
+fn translate_account(context: &Context, pod: &Value, spec: &mut Value) {
+    let account = defaults::text(pod, "spec.serviceAccountName");
+    let mut mappings = context.settings.service_accounts.iter();
+    let mapped = mappings.find(|to| {
+        (to.tenant.as_str(), to.namespace.as_str(), to.name.as_str())
+            == (context.tenant.name, context.namespace, account)
+    });
+    for field in ["serviceAccount", "serviceAccountName"] {
+        defaults::remove(spec, field);
+    }
+    if let Some(mapped) = mapped {
+        defaults::put(spec, "serviceAccountName", mapped.host_name.as_str());
+    }
+    defaults::put(spec, "automountServiceAccountToken", false);
+    let secret = context.tenant.object(
+        context.namespace,
+        defaults::text(pod, "metadata.name"),
+        defaults::text(pod, "metadata.uid"),
+    );
+    defaults::walk(spec, "volumes.projected.sources", &mut |source| {
+        if let Some(token) = defaults::remove(source, "serviceAccountToken") {
+            let key = TokenWish::deserialize(&token).unwrap_or_default().key();
+            defaults::put(source, "secret", json!({"name": secret, "items": [{"key": key, "path": token["path"]}]}));
+        }
+    });
+}
+
+fn dns_config(context: &Context, own: PodDNSConfig) -> PodDNSConfig {
+    let joined = |first: Vec<String>, then: &[String]| {
+        let rest: Vec<_> = then.iter().filter(|item| !first.contains(item)).cloned().collect();
+        [first, rest].concat()
+    };
+    let mut nameservers = joined(vec![context.services.dns.to_string()], own.nameservers.items());
+    nameservers.truncate(MAX_NAMESERVERS);
+    let domains = vec![
+        format!("{}.svc.cluster.local", context.namespace),
+        "svc.cluster.local".to_owned(),
+        "cluster.local".to_owned(),
+    ];
+    let mut options = own.options.unwrap_or_default();
+    if !options.iter().any(|option| option.name.as_deref() == Some("ndots")) {
+        options.insert(0, PodDNSConfigOption { name: Some("ndots".to_owned()), value: Some("5".to_owned()) });
+    }
+    PodDNSConfig {
+        nameservers: Some(nameservers),
+        searches: Some(joined(domains, own.searches.items())),
+        options: Some(options),
+    }
+}
+
+/// The host name and the subdomain of a pod that has a fully qualified name.
+///
+/// The kubelet would build that name from the host's namespace, and a hosts file of ours is fixed before the pod has an
+/// address. So the file leaves the pod out, and the name server tells the pod its own name.
+pub fn needs_own_name(pod: &Value) -> Option<(String, &str)> {
+    let subdomain = defaults::text(pod, "spec.subdomain");
+    (!subdomain.is_empty() && uses_cluster_dns(pod)).then(|| (hostname(pod), subdomain))
+}
+
+pub fn hosts_annotation(pod: &Value) -> Option<(String, Value)> {
+    needs_own_name(pod)?;
+    let aliases = values_at(pod, "spec.hostAliases").into_iter().filter_map(|alias| HostAlias::deserialize(alias).ok());
+    let aliases: String =
+        aliases.map(|alias| format!("{}\t{}\n", alias.ip, alias.hostnames.items().join("\t"))).collect();
+    let file = format!(
+        "# Kubernetes-managed hosts file.\n127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n{aliases}"
+    );
+    Some((HOSTS_ANNOTATION.to_owned(), file.into()))
+}
+
+fn mount_hosts(spec: &mut Value) {
+    let item = json!({"path": "hosts", "fieldRef": {"fieldPath": reading(HOSTS_ANNOTATION)}});
+    defaults::push(spec, "volumes", json!({"name": HOSTS_VOLUME, "downwardAPI": {"items": [item]}}));
+    for list in ["initContainers", "containers"] {
+        for container in defaults::each(spec, list) {
+            if !values_at(container, "volumeMounts.mountPath").contains(&&json!(HOSTS_FILE)) {
+                defaults::push(
+                    container,
+                    "volumeMounts",
+                    json!({"name": HOSTS_VOLUME, "mountPath": HOSTS_FILE, "subPath": "hosts"}),
+                );
+            }
+        }
+    }
+}

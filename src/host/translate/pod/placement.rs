@@ -1,0 +1,65 @@
+//! Where and how a pod is scheduled.
+
+use serde_json::{Value, json};
+
+use super::super::{Context, refuse, values_at};
+use crate::host::kind::Api;
+use crate::host::names;
+use crate::kinds::defaults;
+use crate::schema::field::{Path, Report};
+
+const NODE_TERMS: &str = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
+
+pub fn translate(context: &Context, spec: &mut Value, report: &mut Report) {
+    // The host's admission works these out from its own classes, and refuses a pod that disagrees.
+    for computed in ["priority", "preemptionPolicy", "overhead"] {
+        defaults::remove(spec, computed);
+    }
+    let is_hosts = |spec: &Value, api: Api, field| context.host.shows(api.storage, defaults::text(spec, field));
+    if !is_hosts(spec, Api::PRIORITY_CLASSES, "priorityClassName") {
+        defaults::remove(spec, "priorityClassName");
+    }
+    if spec.get("runtimeClassName").is_some() && !is_hosts(spec, Api::RUNTIME_CLASSES, "runtimeClassName") {
+        refuse(
+            report,
+            &Path::new("spec.runtimeClassName"),
+            "it is not one of the host's runtime classes that tenants see",
+        );
+    }
+    if defaults::remove(spec, "schedulerName").is_some_and(|scheduler| scheduler != "default-scheduler") {
+        refuse(report, &Path::new("spec.schedulerName"), "the host's scheduler places all pods");
+    }
+    defaults::walk(spec, "schedulingGates.name", &mut |gate| {
+        *gate = names::own_key(gate.as_str().unwrap_or_default()).into()
+    });
+    pin_to_node(spec);
+    for kind in ["podAffinity", "podAntiAffinity"] {
+        for terms in [
+            "requiredDuringSchedulingIgnoredDuringExecution",
+            "preferredDuringSchedulingIgnoredDuringExecution.podAffinityTerm",
+        ] {
+            defaults::walk(spec, &format!("affinity.{kind}.{terms}"), &mut |term| confine(context, term));
+        }
+    }
+    defaults::walk(spec, "topologySpreadConstraints", &mut |term| confine(context, term));
+}
+
+/// A node's name would pass by the host's scheduler, and with it taints and free room.
+fn pin_to_node(spec: &mut Value) {
+    let Some(node) = defaults::remove(spec, "nodeName") else { return };
+    defaults::set_if_zero(spec, NODE_TERMS, json!([{}]));
+    for term in defaults::each(spec, NODE_TERMS) {
+        defaults::push(term, "matchFields", json!({"key": "metadata.name", "operator": "In", "values": [node]}));
+    }
+}
+
+/// The label keys were merged into the selector when the pod was admitted to the tenant.
+fn confine(context: &Context, term: &mut Value) {
+    let [pods, named, selected, ..] =
+        ["labelSelector", "namespaces", "namespaceSelector", "matchLabelKeys", "mismatchLabelKeys"]
+            .map(|field| defaults::remove(term, field));
+    if let Some(pods) = pods {
+        let named = named.iter().flat_map(|named| values_at(named, "")).cloned().collect();
+        defaults::put(term, "labelSelector", context.pods_in(&pods, named, selected.as_ref()));
+    }
+}

@@ -1,0 +1,165 @@
+//! The translation, on objects as the write path hands them over.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::pod::fields::{Fate, POD_SPEC, fate};
+use super::*;
+use crate::schema::types::{Shape, Type};
+use crate::store::log::EmbeddedLog;
+use crate::store::{Base, HistoryLimit};
+
+const ACME: Tenant = Tenant { name: "acme", uid: Uuid::from_u128(1) };
+
+struct BareHost;
+
+impl HostFacts for BareHost {
+    fn shows(&self, _: &str, _: &str) -> bool {
+        false
+    }
+
+    fn has_pod_at(&self, _: Uuid, _: IpAddr) -> bool {
+        false
+    }
+}
+
+async fn translated(kind: Kind, mut object: Value) -> Result<Value> {
+    let log =
+        EmbeddedLog::start(Box::new(|builder| builder.create_with_backend(redb::backends::InMemoryBackend::new())));
+    let base = Base::new(ACME.uid, jiff::Timestamp::UNIX_EPOCH, Vec::new());
+    let store = Store::open(Arc::new(log.unwrap()), base, HistoryLimit::default()).await.unwrap();
+    let mut settings = HostSettings::default();
+    settings.volume_types.extend(optional_volume_types().into_iter().map(String::from));
+    let address = IpAddr::from([10, 96, 0, 5]);
+    let context = Context {
+        installation: Uuid::nil(),
+        tenant: ACME,
+        store: &store,
+        namespace: "shop",
+        home: "tenants",
+        settings: &settings,
+        services: ServiceAddresses { api: address, dns: address },
+        dns: (address, 8453).into(),
+        host: &BareHost,
+    };
+    json_patch::merge(&mut object, &json!({"metadata": {"name": "web", "namespace": "shop", "uid": "u"}}));
+    Ok(translate(&context, &Source::new(kind, "shop", "web", "u"), &object)?.unwrap())
+}
+
+/// Calls `visit` with the path, the holder's type and the name of each field, going into those for which it says so.
+fn walk(ty: &Type, path: &str, visit: &mut dyn FnMut(&str, &str, &str) -> bool) {
+    match ty.shape() {
+        Shape::List(list) => walk(&list.item, &format!("{path}[]"), visit),
+        Shape::Struct(holder) => {
+            for field in &holder.fields {
+                let path = format!("{path}.{}", field.name);
+                if visit(&path, holder.name, &field.name) {
+                    walk(&field.ty, &path, visit);
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+#[test]
+fn every_field_of_a_pod_spec_is_classed() {
+    let (mut unclassed, mut classed) = (BTreeSet::new(), 0);
+    walk(Type::named(POD_SPEC).unwrap(), "spec", &mut |_, holder, field| {
+        unclassed.extend(fate(holder, field).is_none().then(|| format!("{holder}.{field}")));
+        classed += 1;
+        fate(holder, field) == Some(Fate::Passed)
+    });
+    assert_eq!(unclassed, BTreeSet::new());
+    assert!(classed > 500, "the walk saw only {classed} fields");
+}
+
+#[tokio::test]
+async fn every_name_of_another_object_in_a_pod_is_translated_and_known_as_a_reference() {
+    let mut places = Vec::new();
+    walk(Type::named(POD_SPEC).unwrap(), "spec", &mut |path, holder, field| {
+        let holds_a_name = ["ConfigMap", "Secret", "LocalObjectReference"].iter().any(|word| holder.contains(word));
+        let is_reference = ["secretName", "claimName"].contains(&field) || (field == "name" && holds_a_name);
+        places.extend(is_reference.then(|| path.to_owned()));
+        field != "ephemeral" && fate(holder, field) != Some(Fate::Refused)
+    });
+    assert_eq!(places.len(), 27, "{places:#?}");
+    for place in places {
+        let nest = |inner: Value, step: &str| {
+            step.strip_suffix("[]").map_or_else(|| json!({step: inner}), |list| json!({list: [inner]}))
+        };
+        let pod = place.rsplit('.').fold(json!("named"), nest);
+        assert_eq!(pod::references(&pod).len(), 1, "{place}");
+        let copy = translated(Kind::Pod, pod).await.unwrap();
+        assert_eq!(values_at(&copy, &place.replace("[]", "")), [ACME.object("shop", "named", "").as_str()], "{place}");
+    }
+}
+
+#[tokio::test]
+async fn affinity_is_confined_to_the_tenant() {
+    let tenant = json!({names::TENANT_UID_LABEL: ACME.uid, names::own_key("app"): "db"});
+    let with = |key: String, value: &str| {
+        let mut labels = tenant.clone();
+        labels[key] = json!(value);
+        json!({"matchLabels": labels})
+    };
+    let among = json!([{"key": names::NAMESPACE_LABEL, "operator": "In", "values": ["a", "b"]}]);
+    for (mut term, expected) in [
+        (json!({"matchLabelKeys": ["hash"]}), with(names::NAMESPACE_LABEL.to_owned(), "shop")),
+        (json!({"namespaceSelector": {}}), json!({"matchLabels": tenant})),
+        (json!({"namespaceSelector": {"matchLabels": {"team": "x"}}}), with(names::namespace_key("team"), "x")),
+        (json!({"namespaces": ["a", "b"]}), json!({"matchLabels": tenant, "matchExpressions": among})),
+    ] {
+        term["labelSelector"] = json!({"matchLabels": {"app": "db"}});
+        let affinity =
+            json!({"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"podAffinityTerm": term}]}});
+        let copy = translated(Kind::Pod, json!({"spec": {"affinity": affinity}})).await.unwrap();
+        let sent = values_at(
+            &copy,
+            "spec.affinity.podAffinity.preferredDuringSchedulingIgnoredDuringExecution.podAffinityTerm",
+        );
+        assert_eq!(sent, [&json!({"labelSelector": expected})]);
+    }
+}
+
+#[tokio::test]
+async fn a_tenant_cannot_forge_the_labels_that_say_whose_a_pod_is() {
+    let forged = json!({"metadata": {"labels": {names::TENANT_UID_LABEL: "other", "app": "web"}}, "spec": {}});
+    let labels = translated(Kind::Pod, forged).await.unwrap()["metadata"]["labels"].take();
+    let expected = json!({
+        "lodger.dev/installation": Uuid::nil(), "lodger.dev/tenant": "acme", "lodger.dev/tenant-uid": ACME.uid,
+        "lodger.dev/namespace": "shop", names::own_key(names::TENANT_UID_LABEL): "other", names::own_key("app"): "web",
+    });
+    assert_eq!(labels, expected);
+}
+
+#[tokio::test]
+async fn an_ingress_annotation_cannot_name_what_is_not_its_namespaces() {
+    for (key, value) in
+        [("auth-secret", "other/users"), ("configuration-snippet", "x"), ("auth-url", "http://auth.test")]
+    {
+        let ingress = json!({"metadata": {"annotations": {format!("nginx.ingress.kubernetes.io/{key}"): value}}});
+        assert!(translated(Kind::Ingress, ingress).await.unwrap_err().message.contains(key));
+    }
+}
+
+#[tokio::test]
+async fn a_budget_goes_down_as_a_whole_number() {
+    let budget = json!({"spec": {"maxUnavailable": "50%"}, "status": {"desiredHealthy": 3}});
+    assert_eq!(translated(Kind::Budget, budget).await.unwrap()["spec"], json!({"minAvailable": 3}));
+}
+
+#[test]
+fn a_patch_restores_what_is_ours_and_leaves_the_rest() {
+    let wanted = json!({"metadata": {"labels": {"lodger.dev/tenant": "acme"}}, "data": {"a": "1", "b": "2"}});
+    let labels = json!({"lodger.dev/tenant": "acme", "label.lodger.dev/old": "x", "mesh": "on"});
+    let live = json!({"metadata": {"uid": "u", "labels": labels}, "data": {"a": "1", "c": "3"}, "immutable": false});
+    let expected =
+        json!({"metadata": {"uid": "u", "labels": {"label.lodger.dev/old": null}}, "data": {"b": "2", "c": null}});
+    assert_eq!(merge_patch(Kind::ConfigMap, &live, &wanted), Some(expected));
+    assert_eq!(merge_patch(Kind::ConfigMap, &wanted, &wanted), None);
+}

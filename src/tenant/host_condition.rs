@@ -1,0 +1,54 @@
+//! Shows on every Tenant what is wrong with the host, while anything is.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::kind::TENANTS;
+use super::registry::Registry;
+use crate::api::{Client, Origin};
+use crate::kinds::conditions;
+
+const HOST_READY: &str = "HostReady";
+const WRITES_AT_ONCE: usize = 64;
+
+/// A Tenant whose host has never been in trouble has no such condition, so that a start does not write to them all.
+pub fn note(tenant: &mut Value, trouble: Option<&str>) {
+    let condition = match trouble {
+        Some(trouble) => json!({"type": HOST_READY, "status": "False", "reason": "HostUnfit", "message": trouble}),
+        None if conditions::find(tenant, HOST_READY).is_none() => return,
+        None => json!({"type": HOST_READY, "status": "True", "reason": "HostFit", "message": ""}),
+    };
+    conditions::set(tenant, condition, Timestamp::now());
+}
+
+pub async fn follow(registry: Arc<Registry>, mut checks: watch::Receiver<Option<String>>) {
+    let client = Client::new(registry.management(), "lodger", Origin::Tenant);
+    loop {
+        let trouble = checks.borrow_and_update().clone();
+        let tenants = futures::stream::iter(registry.management().store.list(TENANTS, ""));
+        let update = |tenant: Arc<crate::store::Object>| {
+            let (client, trouble) = (&client, trouble.as_deref());
+            async move {
+                let has_condition =
+                    || tenant.view().is_ok_and(|tenant| conditions::find(&tenant, HOST_READY).is_some());
+                let write = |tenant: &mut Value| {
+                    note(tenant, trouble);
+                    Ok(())
+                };
+                if (trouble.is_some() || has_condition())
+                    && let Err(status) = client.update(&tenant, "status", write).await
+                {
+                    tracing::debug!(tenant = tenant.name(), "cannot note the host's condition: {status}");
+                }
+            }
+        };
+        tenants.for_each_concurrent(WRITES_AT_ONCE, update).await;
+        if checks.changed().await.is_err() {
+            return;
+        }
+    }
+}

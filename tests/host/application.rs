@@ -1,0 +1,205 @@
+//! Whole applications.
+
+use lodger_harness::{BUSYBOX, NODE_NAME, Run, Scratch, eventually};
+use serde_json::{Value, json};
+
+use crate::networking::fetch;
+use crate::world::{Mode, Tenant, WEB, World, claim_spec, object, pod, service, static_volume};
+
+const ALL_COPIES: &str = "pods,services,pvc,ingresses,secrets,configmaps";
+
+fn two_tiers(class: &str) -> Vec<Value> {
+    let storage = json!({"hostname": "db-0", "subdomain": "db", "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]});
+    let serving = json!({"command": ["sh", "-c", "trap exit TERM; httpd -p 8080 -h /data; sleep 9999 & wait"], "volumeMounts": [{"name": "data", "mountPath": "/data"}]});
+    let backend = json!({"service": {"name": "alias", "port": {"number": 80}}});
+    let ingress = json!({
+        "metadata": {"annotations": {"nginx.ingress.kubernetes.io/auth-secret": "users"}},
+        "spec": {"tls": [{"secretName": "certificate"}], "rules": [{"http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}}]},
+    });
+    vec![
+        object("v1", "PersistentVolumeClaim", "data", json!({"spec": claim_spec(class)})),
+        service("db", "db", json!({"clusterIP": "None"})),
+        pod("db", storage, serving),
+        pod("front", json!({}), json!({})),
+        service("front", "front", json!({})),
+        object(
+            "v1",
+            "Service",
+            "alias",
+            json!({"spec": {"type": "ExternalName", "externalName": "front.default.svc.cluster.local"}}),
+        ),
+        object(
+            "v1",
+            "Secret",
+            "certificate",
+            json!({"type": "kubernetes.io/tls", "stringData": {"tls.crt": "", "tls.key": ""}}),
+        ),
+        object("v1", "Secret", "users", json!({"stringData": {"auth": ""}})),
+        object("networking.k8s.io/v1", "Ingress", "front", ingress),
+    ]
+}
+
+/// Calls the API as an in-cluster client of the pod would: from its network, by the name and with the files that it has.
+fn call_api_from(tenant: &Tenant, pod: &str, path: &str) -> Value {
+    let scratch = Scratch::new("in-cluster");
+    let file = |name: &str| tenant.shell(pod, &format!("cat /var/run/secrets/kubernetes.io/serviceaccount/{name}"));
+    let address = tenant.shell(pod, "echo $KUBERNETES_SERVICE_HOST:$KUBERNETES_SERVICE_PORT");
+    let resolved = tenant.shell(pod, "nslookup -type=a kubernetes.default.svc.cluster.local");
+    assert!(resolved.contains(address.trim_end_matches(":443")), "{resolved}");
+    let marker = format!("sleep 9{}", tenant.name.bytes().map(u32::from).sum::<u32>());
+    let _inside = tenant.kubectl(&format!("exec {pod} -- {marker}")).spawn();
+    let process = eventually("a process runs in the pod", || Run::new("pgrep", "-fx").arg(&marker).try_run());
+    let kubectl = lodger_harness::tools::path("kubectl");
+    let flags = format!(
+        "--server https://{address} --certificate-authority {} --token {}",
+        scratch.write("ca", file("ca.crt") + "\n"),
+        file("token")
+    );
+    let call = |more: &str| {
+        Run::new(
+            "nsenter",
+            &format!(
+                "--net -t {} {} --kubeconfig /dev/null {flags} {more} get --raw {path}",
+                process.trim(),
+                kubectl.display()
+            ),
+        )
+    };
+    call("--tls-server-name kubernetes.default.svc").run();
+    call("").json()
+}
+
+#[test]
+fn two_tenants_run_the_same_application_in_one_namespace_and_neither_sees_the_other() {
+    let Some(world) = World::shared(Mode::Shared) else { return };
+    let tenants = ["red", "blue"].map(|name| {
+        static_volume(world.host, name, "two-tier");
+        let tenant = world.tenant(name);
+        tenant.kubectl("create rolebinding view --clusterrole view --serviceaccount default:default").run();
+        tenant.kubectl(&format!("create configmap only-{name}")).run();
+        tenant.apply(&two_tiers("two-tier")).run();
+        tenant
+    });
+    for tenant in &tenants {
+        ["db", "front"].into_iter().for_each(|pod| tenant.await_ready(pod));
+        tenant.shell("db", &format!("echo {} >/data/index.html", tenant.name));
+    }
+    for tenant in &tenants {
+        assert_eq!(fetch(tenant, "front", "db-0.db:8080"), tenant.name);
+        assert_eq!(tenant.shell("front", "nslookup -type=a db.default.svc.cluster.local | grep -c 10.244"), "1");
+        let maps = call_api_from(tenant, "front", "/api/v1/namespaces/default/configmaps");
+        let names: Vec<_> =
+            maps["items"].as_array().unwrap().iter().map(|map| map["metadata"]["name"].clone()).collect();
+        assert_eq!(names, ["kube-root-ca.crt".to_owned(), format!("only-{}", tenant.name)]);
+
+        let (ingress, name_of) = (tenant.copy_of("ingresses", "front"), |resource, name| {
+            tenant.copy_of(resource, name)["metadata"]["name"].take()
+        });
+        assert_eq!(
+            ingress["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]["name"],
+            name_of("services", "front")
+        );
+        assert_eq!(ingress["spec"]["tls"][0]["secretName"], name_of("secrets", "certificate"));
+        let users = format!("tenants/{}", name_of("secrets", "users").as_str().unwrap());
+        assert_eq!(ingress["metadata"]["annotations"]["nginx.ingress.kubernetes.io/auth-secret"], users);
+        let published = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.9"}]}}});
+        tenant.on_copy(&ingress, "patch {} --subresource status -p").arg(published.to_string()).run();
+        eventually("its address shows", || tenant.kubectl("get ingress").run().contains("192.0.2.9"));
+
+        let volumes = eventually("the claim's volume shows", || {
+            Some(tenant.kubectl("get pv --no-headers").run()).filter(|volumes| !volumes.is_empty())
+        });
+        assert!(
+            volumes.lines().count() == 1 && volumes.contains("Bound") && volumes.contains("default/data"),
+            "{volumes}"
+        );
+        assert_eq!(tenant.kubectl("get nodes -o name").run(), format!("node/{NODE_NAME}\n"));
+    }
+}
+
+#[test]
+fn a_stateful_set_and_a_deployment_roll_and_leave_nothing_behind() {
+    let Some(world) = World::shared(Mode::NamespaceEach) else { return };
+    let tenant = world.tenant("workloads");
+    for volume in ["first", "second", "scratch"] {
+        static_volume(world.host, volume, "stateful");
+    }
+    let workload = |kind: &str, name: &str, mut spec: Value, pod_spec: Value, container: Value| {
+        let template = pod(name, pod_spec, container);
+        json_patch::merge(
+            &mut spec,
+            &json!({"selector": {"matchLabels": {"app": name}}, "template": {"metadata": {"labels": {"app": name}}, "spec": template["spec"]}}),
+        );
+        object("apps/v1", kind, name, json!({"spec": spec}))
+    };
+    let claims = json!([{"metadata": {"name": "data"}, "spec": claim_spec("stateful")}]);
+    let set = json!({"replicas": 2, "serviceName": "db", "volumeClaimTemplates": claims, "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}});
+    let finds_db = json!({"readinessProbe": {"exec": {"command": ["wget", "-qO-", "db-1.db:8080"]}, "periodSeconds": 1, "timeoutSeconds": 10}});
+    let scratch = json!({"volumes": [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim_spec("stateful")}}}]});
+    tenant
+        .apply(&[
+            service("db", "db", json!({"clusterIP": "None"})),
+            workload(
+                "StatefulSet",
+                "db",
+                set,
+                json!({}),
+                json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]}),
+            ),
+            workload("Deployment", "front", json!({}), json!({}), finds_db),
+            workload("DaemonSet", "agent", json!({}), json!({}), json!({})),
+            pod("once", scratch, json!({"volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}]})),
+        ])
+        .run();
+    let await_rollouts = || {
+        ["statefulset/db", "deployment/front"]
+            .map(|name| tenant.kubectl(&format!("rollout status {name} --timeout=180s")).run())
+    };
+    await_rollouts();
+    tenant.await_ready("once");
+    tenant.shell("db-1", "echo kept >/data/file");
+    eventually("the volumes show their true policy", || tenant.kubectl("get pv").run().matches("Retain").count() == 3);
+    eventually("the DaemonSet has its pod", || {
+        tenant.kubectl("get daemonset agent -o json").json()["status"]["numberReady"] == 1
+    });
+
+    tenant.kubectl("set env statefulset/db deployment/front VERSION=2").run();
+    await_rollouts();
+    assert_eq!(tenant.shell("db-1", "echo $VERSION $(cat /data/file)"), "2 kept");
+
+    tenant.kubectl("delete statefulset/db deployment/front service/db pod/once").run();
+    eventually("the host is clean, though the DaemonSet remains", || tenant.on_host(ALL_COPIES).is_empty());
+    eventually("no node or volume shows", || tenant.kubectl("get nodes,pv -o name").run().is_empty());
+}
+
+#[test]
+fn top_and_autoscaling_work_from_the_hosts_metrics() {
+    let Some(world) = World::shared(Mode::Shared) else { return };
+    let (tenant, other) = (world.tenant("measured"), world.tenant("unmeasured"));
+    assert!(tenant.kubectl("top pods").fails().contains("no metrics"));
+    let _server = crate::servers::metrics_server(world.host);
+    let container = json!({"name": "main", "image": BUSYBOX, "command": ["sh", "-c", WEB], "resources": {"requests": {"memory": "8Mi"}}});
+    let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [container]}});
+    let target = json!({"name": "memory", "target": {"type": "AverageValue", "averageValue": "1Ki"}});
+    let scaler = json!({
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "maxReplicas": 2,
+        "metrics": [{"type": "Resource", "resource": target}],
+    });
+    tenant
+        .apply(&[object(
+            "apps/v1",
+            "Deployment",
+            "web",
+            json!({"spec": {"selector": {"matchLabels": {"app": "web"}}, "template": template}}),
+        )])
+        .run();
+    let top = eventually("the pod is measured", || tenant.kubectl("top pods --no-headers").try_run());
+    assert!(top.starts_with("web-") && !top.contains("-x-"), "{top}");
+    assert!(
+        eventually("its node is measured", || tenant.kubectl("top nodes --no-headers").try_run())
+            .starts_with(NODE_NAME)
+    );
+    assert_eq!(other.api.client().get("/apis/metrics.k8s.io/v1beta1/pods").ok()["items"], json!([]));
+    tenant.apply(&[object("autoscaling/v2", "HorizontalPodAutoscaler", "web", json!({"spec": scaler}))]).run();
+    eventually("it scales up", || tenant.kubectl("get deployment web -o json").json()["spec"]["replicas"] == 2);
+}

@@ -1,0 +1,12 @@
+//! Tenants on a real host with a real node.
+
+mod application;
+mod faults;
+mod identity;
+mod networking;
+mod pods;
+mod repair;
+mod servers;
+mod setup;
+mod world;
+mod write_through;

@@ -1,0 +1,179 @@
+//! Services, endpoints, DNS, Ingresses and policies.
+
+use std::net::{IpAddr, UdpSocket};
+
+use hickory_proto::op::Message;
+use hickory_proto::rr::Record;
+use lodger_harness::{Cluster, Level, NODE_IP, eventually};
+use serde_json::{Value, json};
+
+use crate::world::{Mode, Tenant, World, in_both_modes, object, plain_pod, pod, service};
+
+pub fn fetch(tenant: &Tenant, from: &str, url: &str) -> String {
+    eventually(url, || tenant.try_shell(from, &format!("wget -qO- -T3 {url}")))
+}
+
+in_both_modes!(the_address_in_the_reply_is_the_one_that_works);
+fn the_address_in_the_reply_is_the_one_that_works(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
+    let tenant = world.tenant("services");
+    tenant.run(&[plain_pod("web"), plain_pod("client")]);
+    let apply = |service: Value| tenant.kubectl("apply --server-side -o json -f -").stdin(service.to_string()).json();
+    let address = apply(service("web", "web", json!({})))["spec"]["clusterIP"].take();
+    assert_eq!(fetch(&tenant, "client", address.as_str().unwrap()), "web");
+
+    let balanced = apply(service("web", "web", json!({"type": "LoadBalancer"})))["spec"].take();
+    assert_eq!(balanced["clusterIP"], address);
+    assert_eq!(fetch(&tenant, "client", &format!("{NODE_IP}:{}", balanced["ports"][0]["nodePort"])), "web");
+    let given = json!({"status": {"loadBalancer": {"ingress": [{"hostname": "lb.test"}]}}});
+    tenant.on_copy(&tenant.copy_of("services", "web"), "patch {} --subresource status -p").arg(given.to_string()).run();
+    eventually("the status comes up", || tenant.get("services", "web")["status"] == given["status"]);
+    assert_eq!(tenant.kubectl("get --raw /api/v1/namespaces/default/services/web:http/proxy/").run(), "web\n");
+
+    tenant
+        .apply(&[object(
+            "v1",
+            "Service",
+            "web",
+            json!({"spec": {"type": "ExternalName", "externalName": "example.test"}}),
+        )])
+        .run();
+    eventually("an ExternalName leaves the host", || tenant.on_host("services").is_empty());
+}
+
+#[test]
+fn hand_written_endpoints_reach_only_what_is_allowed() {
+    let Some(world) = World::shared(Mode::Shared) else { return };
+    let (tenant, other) = (world.tenant("endpoints"), world.tenant("bystander"));
+    tenant.run(&[plain_pod("web"), plain_pod("client"), service("manual", "", json!({"selector": null}))]);
+    other.run(&[plain_pod("web")]);
+    let pointing_at = |tenant: &Tenant| {
+        let subsets = json!([{"addresses": [{"ip": tenant.get("pods", "web")["status"]["podIP"]}], "ports": [{"name": "http", "port": 8080}]}]);
+        object("v1", "Endpoints", "manual", json!({"subsets": subsets}))
+    };
+    assert!(tenant.apply(&[pointing_at(&other)]).fails().contains("subsets[0].addresses[0].ip: Forbidden"));
+    tenant.apply(&[pointing_at(&tenant)]).run();
+    assert_eq!(fetch(&tenant, "client", "manual"), "web");
+    tenant.kubectl("delete pod web").run();
+    eventually("the address is withdrawn with its pod", || {
+        tenant
+            .on_host("endpointslices")
+            .iter()
+            .all(|slice| slice["metadata"]["labels"]["endpointslice.kubernetes.io/managed-by"] != "lodger.dev")
+    });
+}
+
+/// A name server on loopback that gives one address for every name.
+fn upstream(answer: IpAddr) -> std::net::SocketAddr {
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let address = socket.local_addr().unwrap();
+    std::thread::spawn(move || {
+        let mut buffer = [0; 512];
+        while let Ok((length, from)) = socket.recv_from(&mut buffer) {
+            let mut reply = Message::from_vec(&buffer[..length]).unwrap().into_response();
+            reply.answers.push(Record::from_rdata(reply.queries[0].name.clone(), 30, answer.into()));
+            socket.send_to(&reply.to_vec().unwrap(), from).unwrap();
+        }
+    });
+    address
+}
+
+#[test]
+fn pods_resolve_their_tenants_names_and_no_others() {
+    let Some(_inside) = Cluster::shared(Level::Node) else { return };
+    let settings = json!({"dnsUpstreams": [upstream("192.0.2.7".parse().unwrap())]});
+    let Some(world) = World::own("dns", Mode::Shared, &settings) else { return };
+    let (tenant, other) = (world.tenant("resolving"), world.tenant("hidden"));
+    other.apply(&[service("secret", "web", json!({}))]).run();
+    let alias = |name: &str, target: &str| {
+        object("v1", "Service", name, json!({"spec": {"type": "ExternalName", "externalName": target}}))
+    };
+    let own_dns = json!({"hostname": "one", "subdomain": "peers", "dnsConfig": {"searches": ["corp.test"], "options": [{"name": "ndots", "value": "4"}]}});
+    // Its very first act is a lookup, before the kubelet has reported its address.
+    let eager = json!({"command": ["sh", "-c", "nslookup -type=a kubernetes.default.svc.cluster.local"]});
+    tenant.run(&[
+        service("web", "web", json!({})),
+        service("peers", "web", json!({"clusterIP": "None"})),
+        alias("inner", "web.default.svc.cluster.local"),
+        alias("outer", "example.test"),
+        pod("web", own_dns, json!({})),
+    ]);
+    tenant.apply(&[pod("eager", json!({"restartPolicy": "Never"}), eager)]).run();
+    let phase = eventually("it ends", || {
+        Some(tenant.get("pods", "eager")["status"]["phase"].take())
+            .filter(|phase| phase == "Succeeded" || phase == "Failed")
+    });
+    assert_eq!(phase, "Succeeded", "{}", tenant.kubectl("logs eager").run());
+
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let address_of = |tenant: &Tenant, name| text(&tenant.get("services", name)["spec"]["clusterIP"]);
+    let (service_address, pod_address) =
+        (address_of(&tenant, "web"), text(&tenant.get("pods", "web")["status"]["podIP"]));
+    let lookup = |question: &str| tenant.shell("web", &format!("nslookup -type={question} 2>&1; true"));
+    eventually("the headless Service has its endpoint", || {
+        lookup("a peers.default.svc.cluster.local").contains(&pod_address)
+    });
+    for (question, expected) in [
+        ("a web.default.svc.cluster.local".to_owned(), service_address.as_str()),
+        ("a one.peers.default.svc.cluster.local".to_owned(), &pod_address),
+        ("a 10-1-2-3.default.pod.cluster.local".to_owned(), "10.1.2.3"),
+        ("aaaa fd00--1.default.pod.cluster.local".to_owned(), "fd00::1"),
+        ("srv _http._tcp.peers.default.svc.cluster.local".to_owned(), "8080 one.peers.default.svc.cluster.local"),
+        (format!("ptr {service_address}"), "web.default.svc.cluster.local"),
+        ("a inner.default.svc.cluster.local".to_owned(), &service_address),
+        ("a outer.default.svc.cluster.local".to_owned(), "192.0.2.7"),
+        ("a elsewhere.test".to_owned(), "192.0.2.7"),
+        ("a secret.default.svc.cluster.local".to_owned(), "NXDOMAIN"),
+        (format!("ptr {}", address_of(&other, "secret")), "NXDOMAIN"),
+    ] {
+        let answer = lookup(&question);
+        assert!(answer.contains(expected), "{question}: {answer}");
+    }
+    assert_eq!(
+        tenant.shell("web", "hostname -f; hostname -i"),
+        format!("one.peers.default.svc.cluster.local\n{pod_address}")
+    );
+    let resolver = tenant.shell("web", "cat /etc/resolv.conf");
+    assert!(resolver.contains("cluster.local corp.test") && resolver.contains("ndots:4"), "{resolver}");
+
+    let mut query = Message::query();
+    query.add_query(hickory_proto::op::Query::query(
+        "web.default.svc.cluster.local.".parse().unwrap(),
+        hickory_proto::rr::RecordType::A,
+    ));
+    let bytes = query.to_vec().unwrap();
+    let escaped: String = [0, bytes.len() as u8].iter().chain(&bytes).map(|byte| format!("\\x{byte:02x}")).collect();
+    let server =
+        text(&tenant.api.client().get("/api/v1/namespaces/kube-system/services/kube-dns").ok()["spec"]["clusterIP"]);
+    let over_tcp = tenant.shell("web", &format!("printf '{escaped}' | nc {server} 53 | tail -c4 | od -An -tu1"));
+    assert_eq!(over_tcp.split_whitespace().collect::<Vec<_>>().join("."), service_address);
+}
+
+#[test]
+fn a_policy_goes_down_confined_to_its_tenant() {
+    let Some(world) = World::shared(Mode::Shared) else { return };
+    let (tenant, other) = (world.tenant("policy"), world.tenant("unselected"));
+    let spec = json!({"podSelector": {}, "ingress": [{"from": [{"namespaceSelector": {}}]}], "egress": [{"ports": [{"port": 53, "protocol": "UDP"}]}]});
+    tenant
+        .apply(&[plain_pod("web"), object("networking.k8s.io/v1", "NetworkPolicy", "tight", json!({"spec": spec}))])
+        .run();
+    other.apply(&[plain_pod("web")]).run();
+    let spec = tenant.copy_of("networkpolicies", "tight")["spec"].take();
+    for selector in [&spec["podSelector"], &spec["ingress"][0]["from"][0]["podSelector"]] {
+        let terms: Vec<_> = selector["matchLabels"]
+            .as_object()
+            .unwrap()
+            .iter()
+            .map(|(key, value)| format!("{key}={}", value.as_str().unwrap()))
+            .collect();
+        let selected = world.host.admin().kubectl(&format!("get pods -A -o name -l {}", terms.join(","))).run();
+        assert!(selected.lines().count() == 1 && selected.contains("-x-policy-"), "{selected}");
+    }
+    // The test node enforces no policy, so this checks the rule against the endpoint that queries really go to.
+    let door =
+        world.host.admin().kubectl("get endpointslices -n tenants -l lodger.dev/gateway=dns -o json").json()["items"]
+            [0]
+        .take();
+    assert_eq!(spec["egress"][1]["to"], json!([{"ipBlock": {"cidr": format!("{NODE_IP}/32")}}]));
+    assert_eq!(spec["egress"][1]["ports"][0]["port"], door["ports"][0]["port"]);
+}
