@@ -5,6 +5,7 @@
 
 mod embedded;
 mod folder;
+mod receipt;
 mod record;
 
 use bytes::Bytes;

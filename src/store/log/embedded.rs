@@ -11,11 +11,14 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTran
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
+use super::receipt::{RECEIPT_FILE, Receipt};
 use super::{Batch, Done, Epoch, Loaded, Log, LogError, Record};
 use crate::store::Revision;
 
 const RECORDS: TableDefinition<(u128, u64), &[u8]> = TableDefinition::new("records");
 const FLOORS: TableDefinition<u128, u64> = TableDefinition::new("floors");
+/// How many commits the log has had.
+const COMMITS: TableDefinition<(), u64> = TableDefinition::new("commits");
 
 /// Readers are served from memory, so the cache only has to hold the pages that one commit touches.
 const CACHE_BYTES: usize = 8 << 20;
@@ -40,7 +43,13 @@ pub struct EmbeddedLog {
 impl EmbeddedLog {
     /// Opens and checks the database, which blocks, and starts the writing thread.
     pub fn start(opener: Opener) -> Result<Self, LogError> {
-        let mut writer = Writer { opener, database: None, last_failure: None, epochs: HashMap::new(), last_epoch: 0 };
+        Self::start_against(Receipt::default(), opener)
+    }
+
+    /// As [`Self::start`], and refuses a database that lacks commits for which there is a receipt.
+    pub(super) fn start_against(receipt: Receipt, opener: Opener) -> Result<Self, LogError> {
+        let mut writer =
+            Writer { opener, receipt, database: None, last_failure: None, epochs: HashMap::new(), last_epoch: 0 };
         writer.transact(|transaction| {
             transaction.open_table(RECORDS)?;
             transaction.open_table(FLOORS)?;
@@ -84,6 +93,7 @@ impl Log for EmbeddedLog {
 
 struct Writer {
     opener: Opener,
+    receipt: Receipt,
     database: Option<Database>,
     last_failure: Option<(Instant, LogError)>,
     /// The data folder admits one process, so epochs need not outlive it.
@@ -166,11 +176,16 @@ impl Writer {
     }
 
     fn transact(&mut self, work: impl FnOnce(&WriteTransaction) -> Result<(), redb::Error>) -> Result<(), LogError> {
-        self.with_database(|database| {
+        let acknowledged = self.receipt.commit();
+        let commit = self.with_database(|database| {
             let transaction = database.begin_write()?;
+            let commit = count_commit(&transaction, acknowledged)?;
             work(&transaction)?;
-            Ok(transaction.commit()?)
-        })
+            transaction.commit()?;
+            Ok(commit)
+        })?;
+        self.receipt.record(commit);
+        Ok(())
     }
 
     fn with_database<T>(&mut self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, LogError> {
@@ -188,8 +203,26 @@ impl Writer {
         });
         let result = result.map_err(classify);
         self.last_failure = result.as_ref().err().map(|cause| (Instant::now(), cause.clone()));
-        result.inspect_err(|cause| tracing::error!("{cause}"))
+        // Until the log has started, its caller reports the failure.
+        result.inspect_err(|cause| {
+            if self.last_epoch > 0 {
+                tracing::error!("{cause}");
+            }
+        })
     }
+}
+
+/// Numbers a commit, unless the log has lost some that were acknowledged.
+fn count_commit(transaction: &WriteTransaction, acknowledged: u64) -> Result<u64, redb::Error> {
+    let mut commits = transaction.open_table(COMMITS)?;
+    let held = commits.get(())?.map_or(0, |count| count.value());
+    if held < acknowledged {
+        return Err(redb::Error::Corrupted(format!(
+            "it holds {held} of {acknowledged} acknowledged commits; to accept that loss, remove the file `{RECEIPT_FILE}`"
+        )));
+    }
+    commits.insert((), held + 1)?;
+    Ok(held + 1)
 }
 
 fn write<'a>(transaction: &WriteTransaction, batches: impl Iterator<Item = &'a Batch>) -> Result<(), redb::Error> {

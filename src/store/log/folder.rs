@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use super::receipt::{RECEIPT_FILE, Receipt};
 use super::{EmbeddedLog, LogError};
 
 /// The layout that this version reads and writes.
@@ -48,7 +49,8 @@ impl DataFolder {
             folder.create_log().map_err(unusable)?;
         }
         let file = path.join(LOG_FILE);
-        let log = EmbeddedLog::start(Box::new(move |builder| builder.open(&file))).map_err(|error| match error {
+        let log = EmbeddedLog::start_against(Receipt::open(path), Box::new(move |builder| builder.open(&file)));
+        let log = log.map_err(|error| match error {
             LogError::Damaged(detail) => folder.damaged(format!("{LOG_FILE}: {detail}")),
             other => FolderError::Unusable(path.to_owned(), other.to_string()),
         })?;
@@ -76,6 +78,9 @@ impl DataFolder {
                 return Err(FolderError::Unusable(self.path.clone(), error.to_string()));
             }
             Err(_) if has_log => return Err(self.damaged(format!("its file `{FORMAT_FILE}` is missing"))),
+            Err(_) if self.path.join(RECEIPT_FILE).exists() => {
+                return Err(self.damaged(format!("{LOG_FILE} and its file `{FORMAT_FILE}` are missing")));
+            }
             Err(_) => return Ok(true),
         };
         match format {
@@ -101,3 +106,6 @@ impl DataFolder {
         FolderError::Damaged(self.path.clone(), detail)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,62 @@
+//! Damage to any page of the log is either harmless or reported.
+
+use bytes::Bytes;
+use uuid::Uuid;
+
+use super::*;
+use crate::store::log::{Batch, Log, Record};
+use crate::store::{Key, Revision};
+
+const PAGE: usize = 4096;
+
+async fn append(log: &EmbeddedLog, record: Record) {
+    let epoch = log.load(Uuid::max(), record.revision).await.unwrap().epoch;
+    let (done, outcome) = tokio::sync::oneshot::channel();
+    let batch = Batch { tenant: Uuid::max(), epoch, records: vec![record], compaction: None };
+    log.append(batch, Box::new(move |result| drop(done.send(result))));
+    outcome.await.unwrap().unwrap();
+}
+
+fn image(folder: &Path) -> [(&'static str, Vec<u8>); 3] {
+    [LOG_FILE, FORMAT_FILE, RECEIPT_FILE].map(|name| (name, fs::read(folder.join(name)).unwrap()))
+}
+
+#[tokio::test]
+async fn no_damage_is_silently_rolled_back() {
+    let original = tempfile::tempdir().unwrap();
+    let (_folder, log) = DataFolder::open(original.path()).unwrap();
+    let record = |n| Record {
+        revision: Revision(n),
+        key: Key::new("things", "", &n.to_string()),
+        json: Some(Bytes::from(vec![b'x'; 1500])),
+    };
+    let records: Vec<_> = (1..=6).map(record).collect();
+    for record in &records {
+        append(&log, record.clone()).await;
+    }
+    let killed = image(original.path());
+    log.close().await;
+    for image in [killed, image(original.path())] {
+        let bytes = &image[0].1;
+        let used_pages = (PAGE..bytes.len()).step_by(PAGE).filter(|at| bytes[*at] != 0);
+        // In the first page: the flags, then the layout, then each of the two commit slots.
+        let places = [9, 13, 80, 208].into_iter().chain(used_pages.flat_map(|at| [at, at + 20]));
+        let mut refused = 0;
+        for at in places {
+            let (copy, mut image) = (tempfile::tempdir().unwrap(), image.clone());
+            image[0].1[at] ^= 1;
+            image.iter().for_each(|(name, bytes)| fs::write(copy.path().join(name), bytes).unwrap());
+            match DataFolder::open(copy.path()) {
+                Ok((_folder, log)) => {
+                    assert!(log.load(Uuid::max(), Revision::ZERO).await.unwrap().records == records, "byte {at}");
+                    log.close().await;
+                }
+                Err(error) => {
+                    assert!(matches!(error, FolderError::Damaged(..)), "byte {at}: {error}");
+                    refused += 1;
+                }
+            }
+        }
+        assert!(refused > 0);
+    }
+}
