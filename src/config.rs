@@ -68,14 +68,14 @@ impl Config {
     }
 
     fn parse(bytes: &[u8], folder: &Path) -> anyhow::Result<Self> {
-        let document = decode::yaml(bytes)?;
+        let mut documents = decode::yaml_stream(bytes)?;
+        ensure!(documents.len() <= 1, "it holds several YAML documents; remove the `---` between them");
+        let Some(document) = documents.pop() else { return Ok(Self::default()) };
         if let Some(duplicate) = document.duplicates.first() {
             bail!("{duplicate}");
         }
-        let mut settings = match document.value {
-            Value::Null => return Ok(Self::default()),
-            Value::Object(settings) => settings,
-            _ => bail!("it must be a mapping of keys to values, such as `listen: 127.0.0.1:8443`"),
+        let Value::Object(mut settings) = document.value else {
+            bail!("it must be a mapping of keys to values, such as `listen: 127.0.0.1:8443`");
         };
         settings.retain(|_, value| !value.is_null());
         // One key at a time first, as serde's message for a bad value does not name its key.
@@ -149,6 +149,7 @@ mod tests {
             ("tls: {name: a}", "unknown field `name`"),
             ("listen: 1.1.1.1:1\nlisten: 1.1.1.1:2", "listen"),
             ("- a", "must be a mapping"),
+            ("dataDir: a\n---\nlisten: 1.1.1.1:1", "several YAML documents"),
         ] {
             let error = parse(text).unwrap_err();
             assert!(error.contains(expected), "{error}");
