@@ -53,6 +53,7 @@ pub fn shared(
         .map(|(name, protocol)| json!({"name": name, "protocol": protocol, "port": 53, "targetPort": 53}));
     objects.push(service(json!({"name": "kube-dns", "namespace": "kube-system", "labels": labels}), dns, json!(ports)));
     objects.extend(api_endpoints(installation));
+    objects.push(token_tracking());
     if on_host.is_none() {
         objects.extend(local_addresses());
     }
@@ -82,6 +83,13 @@ pub fn root_ca(installation: &Installation, namespace: &str) -> Value {
         "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": ROOT_CA, "namespace": namespace, "annotations": annotations},
         "data": {"ca.crt": installation.ca_bundle},
     })
+}
+
+/// A stock controller-manager reads this, and removes old tokens that show no use since its date. Lodger does not
+/// record their use, so the date never comes.
+fn token_tracking() -> Value {
+    let metadata = json!({"name": "kube-apiserver-legacy-service-account-token-tracking", "namespace": "kube-system"});
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"since": "2999-01-01"}})
 }
 
 fn layer(catalog: &Catalog, objects: Vec<Value>) -> serde_json::Result<Layer> {
