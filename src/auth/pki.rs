@@ -1,5 +1,7 @@
 //! Certificate authorities, and the serving and client certificates that they issue.
 
+mod issuer;
+
 use std::time::Duration;
 
 use base64::Engine;
@@ -8,8 +10,8 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod,
     KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber, SigningKey,
 };
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
@@ -55,12 +57,16 @@ impl Authority {
 
     /// An operator's own authority.
     pub fn from_pem(certificates: &str, key: &str) -> Result<Self, PkiError> {
-        let key = KeyPair::from_pem(key).map_err(|_| PkiError::Unusable("the key is not an unencrypted PEM key"))?;
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).ok().and_then(|der| KeyPair::try_from(&der).ok());
+        let key = key.ok_or(PkiError::Unusable("the key is not an unencrypted RSA, ECDSA or Ed25519 key in PEM"))?;
         let chain = certificates_in(certificates)?;
         let parsed = chain.first().and_then(|der| x509_parser::parse_x509_certificate(der).ok());
         let (_, own) = parsed.ok_or(PkiError::Unusable("the file holds no PEM certificate"))?;
+        let signs_certificates =
+            own.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
         for (holds, fault) in [
             (own.is_ca(), "the first certificate is not a CA's"),
+            (signs_certificates, "the first certificate's key usage lacks keyCertSign"),
             (own.validity().is_valid(), "the first certificate has expired or is not yet valid"),
             (own.public_key().subject_public_key.data == key.der_bytes(), "the key is not the first certificate's"),
         ] {
@@ -84,8 +90,11 @@ impl Authority {
         let key = new_pair()?;
         let mut params = leaf_params("lodger", lifetime, ExtendedKeyUsagePurpose::ServerAuth);
         params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
-        let issuer = Issuer::from_ca_cert_pem(&self.certificate, self.key.pair()?)?;
-        Ok(Issued { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
+        let (own_key, chain) = (self.key.pair()?, certificates_in(&self.certificate)?);
+        let draft = params.signed_by(&key, &Issuer::from_ca_cert_pem(&self.certificate, &own_key)?)?;
+        let certificate = chain.first().and_then(|own| issuer::named_exactly(draft.der(), own, &own_key));
+        let certificate = certificate.ok_or(PkiError::Unusable("the CA cannot sign a certificate"))?;
+        Ok(Issued { certificate: pem(&certificate), key: key.serialize_pem() })
     }
 
     pub fn issue_client(&self, user: &str, groups: &[String], lifetime: Duration) -> Result<Issued, PkiError> {
