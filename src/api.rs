@@ -38,6 +38,7 @@ use self::reply::Response;
 use self::request::{RequestInfo, Target, Verb};
 pub use self::resource::Resource;
 pub use self::standalone::Standalone;
+pub use self::watch::STALL_TIME;
 pub use self::write::{DeleteOptions, Origin, Preconditions, Staged};
 use crate::auth::rbac;
 use crate::status::{Result, Status};

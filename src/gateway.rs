@@ -4,6 +4,7 @@ mod connection;
 mod deadline;
 mod identity;
 mod impersonation;
+mod stall;
 mod step;
 mod tls;
 

@@ -154,6 +154,11 @@ impl Server {
         drop((self.folder, self.temporary));
     }
 
+    #[cfg(test)]
+    pub(crate) fn gateway(&self) -> &Arc<Gateway> {
+        &self.gateway
+    }
+
     async fn client_config(&self, cluster: &Cluster) -> anyhow::Result<kube::Config> {
         kubeconfig::parse(&Issue::default().kubeconfig(cluster, self.url())?).await
     }

@@ -1,5 +1,5 @@
 //! Watches. Each is a cursor into the tenant's history, read when the client has room for more: a watcher that does not
-//! read holds no queue and delays nobody, and once history has passed it by, its stream ends with a 410.
+//! read holds no queue and delays nobody. It is closed after [`STALL_TIME`], and gets a 410 if history passes it by.
 
 mod websocket;
 
@@ -23,6 +23,8 @@ use crate::kinds::definition::DEFINITIONS;
 use crate::status::{Result, Status};
 use crate::store::{Compacted, Event, Object, Range, Revision};
 
+/// How long a watch waits for its client to make room for more.
+pub const STALL_TIME: Duration = Duration::from_secs(60);
 /// Well below the idle timeouts of common proxies, which begin at 50 seconds.
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(25);
 /// A watch with no `timeoutSeconds` ends somewhere in this range of seconds, so that clients do not return together.

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use rustls::ServerConfig;
@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::identity::{Authenticator, Peer};
+use super::stall::{StreamExecutor, unless_stalled};
 use crate::api::reply::BoxError;
 use crate::tenant::Registry;
 
@@ -31,7 +32,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Gateway {
     tls: TlsAcceptor,
-    http: Builder<TokioExecutor>,
+    http: Builder<StreamExecutor>,
     authenticator: Arc<Authenticator>,
     stopping: CancellationToken,
     connections: TaskTracker,
@@ -39,7 +40,7 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(tls: Arc<ServerConfig>, registry: Arc<Registry>, stopping: CancellationToken) -> Arc<Self> {
-        let mut http = Builder::new(TokioExecutor::new());
+        let mut http = Builder::new(StreamExecutor);
         http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME);
         http.http2()
             .timer(TokioTimer::new())
@@ -102,10 +103,13 @@ impl Gateway {
         let over = own_tenant.map_or_else(|| self.stopping.clone(), |cluster| cluster.closed.clone());
         let service = TowerToHyperService::new(super::stack(self.authenticator.clone(), Arc::new(peer)));
         let mut connection = pin!(self.http.serve_connection_with_upgrades(TokioIo::new(stream), service));
-        if let Some(ended) = over.run_until_cancelled(connection.as_mut()).await {
-            return ended;
+        if let Some(ended) = over.run_until_cancelled(unless_stalled(connection.as_mut())).await {
+            return ended.unwrap_or(Ok(()));
         }
         connection.as_mut().graceful_shutdown();
         tokio::time::timeout(PING_TIMEOUT, connection).await?
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,14 +1,16 @@
 //! Ends an ordinary request that takes too long. The deadline covers the time until the reply's head, so it never
-//! touches an upgraded connection; long-running requests have none.
+//! touches an upgraded connection; long-running requests have none, but a watch ends if its client stops reading.
 
 use std::task::{Context, Poll};
 
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use tower::{Layer, Service};
 
 use super::identity::Identified;
+use super::stall;
 use crate::api::reply::Response;
+use crate::api::request::Verb;
 use crate::status::{Result, Status};
 
 pub struct DeadlineLayer;
@@ -37,6 +39,13 @@ where
     }
 
     fn call(&mut self, identified: Identified) -> Self::Future {
+        if identified.request.info.verb == Verb::Watch {
+            let guard = |response: Response| match response.status() {
+                http::StatusCode::OK => response.map(stall::watched),
+                _ => response,
+            };
+            return self.0.call(identified).map_ok(guard).boxed();
+        }
         let Some(deadline) = identified.request.info.deadline else { return self.0.call(identified).boxed() };
         let (cluster, http) = (identified.cluster.clone(), &identified.request.http);
         let (method, uri) = (http.method().clone(), http.uri().clone());

@@ -5,12 +5,13 @@ use http::header::{SEC_WEBSOCKET_PROTOCOL, UPGRADE};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
-use super::Watcher;
+use super::{STALL_TIME, Watcher};
 use crate::api::media::Format;
 use crate::api::reply::{self, BoxError, Response};
 use crate::status::{Result, Status};
@@ -46,15 +47,17 @@ async fn relay(upgrade: OnUpgrade, mut watcher: Watcher) -> Result<(), BoxError>
     let mut socket = WebSocketStream::from_raw_socket(TokioIo::new(upgrade.await?), Role::Server, Some(config)).await;
     let binary = watcher.presenter.format() == Format::Protobuf;
     loop {
-        tokio::select! {
+        let message = tokio::select! {
             event = watcher.next() => match event {
-                Some(frame) if binary => socket.send(Message::Binary(frame.slice(FRAME_LENGTH_BYTES..))).await?,
-                Some(line) => socket.send(Message::Text(line.try_into()?)).await?,
-                None => return Ok(socket.close(None).await?),
+                Some(frame) if binary => Message::Binary(frame.slice(FRAME_LENGTH_BYTES..)),
+                Some(line) => Message::Text(line.try_into()?),
+                None => return Ok(timeout(STALL_TIME, socket.close(None)).await??),
             },
-            heard = socket.next() => if heard.transpose()?.is_none() {
-                return Ok(());
+            heard = socket.next() => match heard.transpose()? {
+                Some(_) => continue,
+                None => return Ok(()),
             },
-        }
+        };
+        timeout(STALL_TIME, socket.send(message)).await??;
     }
 }

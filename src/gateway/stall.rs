@@ -1,0 +1,62 @@
+//! Closes a watch whose client has stopped reading.
+//!
+//! hyper asks a body for more only when the client has room, so a stalled body never runs and cannot end itself.
+//! Instead it notes when it last handed over a chunk, and the task that carries it gives up: an HTTP/2 stream's task,
+//! which resets that stream alone, or an HTTP/1.1 connection's.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::Poll;
+
+use futures::StreamExt;
+use http_body_util::BodyExt;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use crate::api::STALL_TIME;
+use crate::api::reply::{self, Body};
+
+tokio::task_local! {
+    /// When this task's watch handed over a chunk, if it has not been asked for another since.
+    static HANDED_OVER: Cell<Option<Instant>>;
+}
+
+/// Makes a body subject to [`unless_stalled`].
+pub fn watched(body: Body) -> Body {
+    let mut chunks = body.into_data_stream();
+    reply::streamed(futures::stream::poll_fn(move |context| {
+        let polled = chunks.poll_next_unpin(context);
+        let _ = HANDED_OVER.try_with(|since| since.set(matches!(polled, Poll::Ready(Some(_))).then(Instant::now)));
+        polled
+    }))
+}
+
+/// Runs `serving` to its end, or drops it once a [`watched`] body in it has stalled.
+pub fn unless_stalled<F: Future>(serving: F) -> impl Future<Output = Option<F::Output>> {
+    HANDED_OVER.scope(Cell::new(None), async move {
+        let (mut serving, mut timer) = (pin!(serving), None::<Pin<Box<Sleep>>>);
+        poll_fn(|context| {
+            if let Poll::Ready(output) = serving.as_mut().poll(context) {
+                return Poll::Ready(Some(output));
+            }
+            let Some(limit) = HANDED_OVER.with(Cell::get).map(|since| since + STALL_TIME) else { return Poll::Pending };
+            let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(limit)));
+            timer.as_mut().reset(limit);
+            timer.as_mut().poll(context).map(|()| {
+                tracing::debug!("closing a watch whose client has stopped reading");
+                None
+            })
+        })
+        .await
+    })
+}
+
+/// Runs each HTTP/2 stream under [`unless_stalled`].
+#[derive(Clone, Copy)]
+pub struct StreamExecutor;
+
+impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
+    fn execute(&self, stream: F) {
+        tokio::spawn(unless_stalled(stream));
+    }
+}
