@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde_json::json;
 
 use crate::auth::pki::Issued;
@@ -41,7 +41,9 @@ pub async fn read(path: &Path) -> anyhow::Result<kube::Config> {
     std::fs::File::open(path).with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
     let unusable =
         || format!("{} is not a usable kubeconfig (see `kubectl config view --kubeconfig` of it)", path.display());
-    resolve(Kubeconfig::read_from(path).with_context(unusable)?).await.with_context(unusable)
+    // The parser goes on to quote the lines around a mistake, and they may hold a key.
+    let first_line = |error: KubeconfigError| anyhow!("{}", error.to_string().lines().next().unwrap_or_default());
+    resolve(Kubeconfig::read_from(path).map_err(first_line).with_context(unusable)?).await.with_context(unusable)
 }
 
 pub async fn parse(text: &str) -> anyhow::Result<kube::Config> {

@@ -106,13 +106,24 @@ impl Management {
             .await
             .unwrap_or_else(|_| Err(anyhow!("no answer")))
             .map_err(|error| {
-                anyhow!("cannot reach Lodger at {}: {}; is `lodger serve` running?", self.url, error.root_cause())
+                let cause = error.root_cause().to_string();
+                let cure = if cause.contains("certificate") {
+                    "use a current kubeconfig of the server at that address"
+                } else {
+                    "is `lodger serve` running?"
+                };
+                anyhow!("cannot reach Lodger at {}: {cause}; {cure}", self.url)
             })?;
         if code.is_success() {
             return Ok(Ok(
                 serde_json::from_slice(&bytes).with_context(|| format!("{} did not answer in JSON", self.url))?
             ));
         }
+        ensure!(
+            code != 401,
+            "{} does not accept that kubeconfig's credential; use {ADMIN_KUBECONFIG} from its data folder",
+            self.url
+        );
         let status = serde_json::from_slice::<Status>(&bytes).ok();
         let no_tenants_here =
             status.as_ref().is_none_or(|status| status.details.as_ref().is_none_or(|details| details.kind.is_empty()));

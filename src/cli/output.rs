@@ -23,12 +23,21 @@ pub struct Output {
 impl Output {
     /// Prints an object in the chosen format, or with none a line for people.
     pub fn print(&self, object: &Value, otherwise: &str) -> io::Result<()> {
-        let text = match self.format {
-            Some(Format::Json) => format!("{object:#}"),
-            Some(Format::Yaml) => decode::to_yaml(object),
-            None => otherwise.to_owned(),
-        };
-        writeln!(io::stdout(), "{}", text.trim_end())
+        self.tell(otherwise).and_then(|()| self.show(object))
+    }
+
+    /// Prints text for people, unless a format was chosen.
+    pub fn tell(&self, text: &str) -> io::Result<()> {
+        if self.format.is_some() { Ok(()) } else { writeln!(io::stdout(), "{}", text.trim_end()) }
+    }
+
+    /// Prints an object, if a format was chosen.
+    pub fn show(&self, object: &Value) -> io::Result<()> {
+        match self.format {
+            Some(Format::Json) => writeln!(io::stdout(), "{object:#}"),
+            Some(Format::Yaml) => writeln!(io::stdout(), "{}", decode::to_yaml(object).trim_end()),
+            None => Ok(()),
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -44,16 +45,26 @@ impl Serve {
         config.listen = self.listen.unwrap_or(config.listen);
         config.advertise_address = self.advertise_address.or(config.advertise_address);
         start_logging()?;
+        allow_many_connections();
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let server = Server::start(config.clone()).await?;
+        let has_default = server.kubeconfig("default").await.is_ok();
         // Nobody may be reading, which is no reason to stop serving.
-        let _ = std::io::stdout().write_all(greeting(&server, &config).as_bytes());
+        let _ = std::io::stdout().write_all(greeting(&server, &config, has_default).as_bytes());
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
         server.stop().await;
         Ok(())
+    }
+}
+
+/// Shells start programs with room for 1,024 open files, and each connection is one.
+fn allow_many_connections() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!("cannot raise the limit on open files: {error}");
     }
 }
 
@@ -71,7 +82,7 @@ fn start_logging() -> anyhow::Result<()> {
     Ok(())
 }
 
-fn greeting(server: &Server, config: &Config) -> String {
+fn greeting(server: &Server, config: &Config, has_default: bool) -> String {
     let quoted = |path: PathBuf| match path.display().to_string() {
         plain if plain.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) => plain,
         other => format!("'{}'", other.replace('\'', r"'\''")),
@@ -84,10 +95,12 @@ fn greeting(server: &Server, config: &Config) -> String {
     } else {
         "There is no host, so pods stay Pending."
     };
+    let default =
+        has_default.then(|| format!("Use the tenant \"default\":  kubectl --kubeconfig {tenant} get namespaces\n"));
+    let default = default.unwrap_or_default();
     format!(
-        "Lodger is listening on {}\n{pods}\n\n\
-         Use the tenant \"default\":  kubectl --kubeconfig {tenant} get namespaces\n\
-         Make another:              lodger{flag} tenant create NAME\n\
+        "Lodger is listening on {}\n{pods}\n\n{default}\
+         Make a tenant:             lodger{flag} tenant create NAME\n\
          Manage them with kubectl:  kubectl --kubeconfig {admin} get tenants\n",
         server.url()
     )

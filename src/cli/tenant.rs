@@ -47,6 +47,7 @@ pub enum Command {
     /// List the tenants, or show one
     #[command(visible_alias = "get", after_help = "Examples:\n  lodger tenant list\n  lodger tenant list acme -o yaml")]
     List {
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
         name: Option<String>,
         #[command(flatten)]
         output: Output,
@@ -84,10 +85,12 @@ impl Command {
     pub async fn run(self, api: &Management) -> anyhow::Result<()> {
         match self {
             Self::Create { name, file, if_not_exists, output } => {
-                let (mut created, mut lines) = (Vec::new(), Vec::new());
+                let (mut created, mut told) = (Vec::new(), Ok(()));
                 for manifest in manifests(name, file.as_deref())? {
                     let (tenant, what) = create(api, &manifest, if_not_exists).await?;
-                    lines.push(format!("tenant/{} {what}", defaults::text(&tenant, "metadata.name")));
+                    // At once, so that a later failure does not hide it. A closed pipe must not stop the rest.
+                    told =
+                        told.and(output.tell(&format!("tenant/{} {what}", defaults::text(&tenant, "metadata.name"))));
                     created.push(tenant);
                 }
                 let shown = if let [one] = created.as_slice() {
@@ -95,7 +98,7 @@ impl Command {
                 } else {
                     json!({"apiVersion": "v1", "kind": "List", "items": created})
                 };
-                Ok(output.print(&shown, &lines.join("\n"))?)
+                Ok(told.and(output.show(&shown))?)
             }
             Self::List { name, output } => {
                 let list = api.list(name.as_deref(), output.format.is_none()).await??;

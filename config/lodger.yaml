@@ -1,0 +1,20 @@
+# Settings for `lodger serve --config`. Every key is optional, flags win, and paths are relative to this file.
+
+listen: 127.0.0.1:8443
+
+# Every tenant's objects and keys. The default is .lodger in the working folder.
+# dataDir: /var/lib/lodger
+
+# The cluster that runs tenants' pods, and the IP at which those pods reach Lodger. With no host, pods stay Pending.
+# hostKubeconfig: host.yaml
+# advertiseAddress: 10.200.0.1
+
+# One existing host namespace for all tenants. Without it, each tenant gets its own.
+# hostNamespace: lodger
+
+tls:
+  # Further names and IPs for the serving certificate.
+  names: [lodger.example.com]
+  # Your own CA: see certs/README.md.
+  # caCertFile: ../certs/ca.crt
+  # caKeyFile: ../certs/ca.key
