@@ -13,7 +13,9 @@ const PERMANENT: [&str; 3] = ["default", "kube-system", "kube-public"];
 
 pub fn check_write(attributes: &Attributes, object: &Value) -> Result<()> {
     let name = attributes.key.namespace();
-    if name.is_empty() {
+    // What outlived its namespace can still be rid of its finalizers.
+    let is_leaving = attributes.old.is_some_and(|old| old.pointer("/metadata/deletionTimestamp").is_some());
+    if name.is_empty() || is_leaving {
         return Ok(());
     }
     let namespace = attributes.store.peek(&Key::new("namespaces", "", name));

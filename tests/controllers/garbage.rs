@@ -8,7 +8,7 @@ use crate::stage::{Stage, held, is_deleting, on_both, on_lodger};
 const MAPS: &str = "v1/configmaps";
 const ROLES: &str = "rbac.authorization.k8s.io/v1/clusterroles";
 
-fn owned_by(owners: &[&Value]) -> Value {
+pub fn owned_by(owners: &[&Value]) -> Value {
     let reference = |owner: &&Value| {
         let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
         json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "blockOwnerDeletion": true})

@@ -4,6 +4,7 @@ use lodger_harness::{Lodger, eventually};
 use serde_json::{Value, json};
 
 use crate::stage::{BINARY, Stage, held, is_deleting, on_both, on_lodger, pod};
+use crate::storage::claim;
 
 const ROOT_CA: &str = "kube-root-ca.crt";
 
@@ -59,11 +60,16 @@ fn what_is_found_in_a_namespace_that_is_gone_is_swept() {
     let (namespaces, secrets) = (stage.cluster_wide("v1/namespaces"), stage.here("v1/secrets"));
     stage.here("v1/pods").create("held", held(pod(json!({}), json!({}))));
     secrets.create("left", json!({}));
+    stage.here("v1/persistentvolumeclaims").create("left", claim());
     namespaces.delete(&stage.namespace);
     let emptied = json!({"metadata": {"name": stage.namespace}, "spec": {"finalizers": []}});
     stage.client.put(&format!("{}/{}/finalize", namespaces.path, stage.namespace), &emptied).ok();
     namespaces.await_gone(&stage.namespace);
-    secrets.await_gone("left");
+    ["v1/secrets", "v1/persistentvolumeclaims"]
+        .into_iter()
+        .for_each(|resource| stage.here(resource).await_gone("left"));
+    stage.here("v1/pods").release("held");
+    stage.here("v1/pods").await_gone("held");
 }
 
 #[test]

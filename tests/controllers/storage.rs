@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::stage::{Collection, is_deleting, on_both, pod};
 
-fn claim() -> Value {
+pub fn claim() -> Value {
     let resources = json!({"requests": {"storage": "1Gi"}});
     json!({"spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": "none", "resources": resources}})
 }
