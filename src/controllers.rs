@@ -35,7 +35,6 @@ use crate::api::{Client, Cluster, Follower, Origin};
 
 /// How many writes one pass of a controller has in flight, so that they share the log's syncs.
 const WRITES_AT_ONCE: usize = 64;
-const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 
 /// Starts every controller. They end when the token is cancelled.
 pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {

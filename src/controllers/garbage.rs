@@ -13,9 +13,10 @@ use serde_json::Value;
 use self::index::Index;
 use self::verdict::{Departure, FOREGROUND, ORPHAN, Standing, Verdict};
 use super::events::Recorder;
-use super::{Controller, DEFINITIONS, Next, WRITES_AT_ONCE, finalizers, system_client};
+use super::{Controller, Next, WRITES_AT_ONCE, finalizers, system_client};
 use crate::api::{Client, Cluster, DeleteOptions};
 use crate::kinds::defaults;
+use crate::kinds::definition::DEFINITIONS;
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Meta, Object, Owner};
 

@@ -27,18 +27,18 @@ impl Controller for NamespaceDeletion {
     const NAME: &'static str = "namespace";
 
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
-        let name = match (&event.old, &event.new) {
-            _ if event.key.resource() == NAMESPACES => event.key.name(),
-            (Some(old), Some(new)) if old.meta().finalizers == new.meta().finalizers => return,
-            _ => event.key.namespace(),
-        };
-        wake_if_going(cluster, name, wake);
+        let holds_as_before = |(old, new): (&Object, &Object)| old.meta().finalizers == new.meta().finalizers;
+        if event.key.resource() == NAMESPACES
+            || !event.old.as_deref().zip(event.new.as_deref()).is_some_and(holds_as_before)
+        {
+            wake_if_going(cluster, namespace_of(&event.key), wake);
+        }
     }
 
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
-        let (namespaces, content) = (cluster.store.peek_all(NAMESPACES, ""), content(cluster, ""));
-        let mut names: BTreeSet<_> = content.iter().map(|object| object.namespace()).collect();
-        names.extend(namespaces.iter().map(|namespace| namespace.name()));
+        // It goes by the store, so that loading a tenant does not build its catalog.
+        let all: Vec<_> = cluster.store.resources().iter().flat_map(|own| cluster.store.peek_all(own, "")).collect();
+        let names: BTreeSet<_> = all.iter().map(|object| namespace_of(object.key())).chain([NODE_LEASES]).collect();
         names.into_iter().for_each(|name| wake_if_going(cluster, name, wake));
     }
 
@@ -65,6 +65,10 @@ impl Controller for NamespaceDeletion {
     }
 }
 
+fn namespace_of(key: &Key) -> &str {
+    if key.resource() == NAMESPACES { key.name() } else { key.namespace() }
+}
+
 /// A namespace that is gone counts too: a create that passed admission just before may have committed just after.
 fn wake_if_going(cluster: &Cluster, name: &str, wake: &mut dyn FnMut(Key)) {
     let key = Key::new(NAMESPACES, "", name);
@@ -73,16 +77,12 @@ fn wake_if_going(cluster: &Cluster, name: &str, wake: &mut dyn FnMut(Key)) {
     }
 }
 
-/// What the API serves in a namespace or, given `""`, in all.
+/// What the API serves in a namespace.
 fn content(cluster: &Cluster, namespace: &str) -> Vec<Arc<Object>> {
     let catalog = cluster.catalog();
     let namespaced = catalog.resources().iter().filter(|resource| resource.info.namespaced && resource.is_stored());
     let resources: BTreeSet<_> = namespaced.map(|resource| resource.storage.as_str()).collect();
-    let list = |resource| match namespace {
-        "" => cluster.store.peek_all(resource, ""),
-        _ => cluster.store.list(resource, namespace),
-    };
-    resources.into_iter().flat_map(list).collect()
+    resources.into_iter().flat_map(|resource| cluster.store.list(resource, namespace)).collect()
 }
 
 /// Pods go first, so that none outlives the network policies and secrets that it was started with.

@@ -54,11 +54,9 @@ async fn keep_account(cluster: &Arc<Cluster>, namespace: &str) -> Result<()> {
 }
 
 async fn keep_bundle(cluster: &Arc<Cluster>, namespace: &str) -> Result<()> {
-    if cluster.catalog().stored(CONFIG_MAPS).is_none() {
-        return Ok(());
-    }
     let (client, wanted) = (system_client(cluster), root_ca(&cluster.installation, namespace));
     match cluster.store.get(&Key::new(CONFIG_MAPS, namespace, ROOT_CA)) {
+        None if cluster.catalog().stored(CONFIG_MAPS).is_none() => {}
         None => drop(client.create(CONFIG_MAPS, wanted).await?),
         Some(found) if holds(&found.view()?, &cluster.installation.ca_bundle) => {}
         Some(found) => {

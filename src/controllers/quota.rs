@@ -8,10 +8,11 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{Controller, DEFINITIONS, Next, system_client};
+use super::{Controller, Next, system_client};
 use crate::admission::quota::{Amounts, Budget, QUOTAS, Usage, is_measured, resource_of};
 use crate::api::Cluster;
 use crate::kinds::defaults;
+use crate::kinds::definition::DEFINITIONS;
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key};
 

@@ -6,6 +6,7 @@ mod always_pull;
 mod autoscalers;
 mod budgets;
 mod crashes;
+mod custom_resources;
 mod daemon_sets;
 mod deployments;
 mod endpoints;
