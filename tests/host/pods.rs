@@ -107,7 +107,7 @@ fn a_running_pod_follows_changes_to_its_spec() {
         })
     };
     says("SchedulingGated");
-    // The test node has no cgroup for each pod, and its kubelet crashes if a running one is resized.
+    // The test node cannot resize a pod that is running.
     let resize = json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "20m"}}}]}});
     tenant.kubectl("patch pod web --subresource resize -p").arg(resize.to_string()).run();
     assert_eq!(tenant.copy_of("pods", "web")["spec"]["containers"][0]["resources"]["requests"]["cpu"], "20m");

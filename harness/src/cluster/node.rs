@@ -179,6 +179,8 @@ fn kubelet_config(scratch: &Scratch, pki: &Pki) -> String {
         "syncFrequency": "5s",
         // The machine is not the kubelet's own: it must not reserve, evict or collect on the machine's account.
         "cgroupsPerQOS": false,
+        // With no cgroup for each pod, the kubelet crashes when it tries to resize one.
+        "featureGates": {"InPlacePodVerticalScaling": false},
         "enforceNodeAllocatable": [],
         "evictionHard": {"memory.available": "1Mi"},
         "imageGCHighThresholdPercent": 100,
