@@ -1,5 +1,7 @@
 //! Tenants on a real host with a real node.
 
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
 mod application;
 mod faults;
 mod identity;
