@@ -1,7 +1,7 @@
 //! What makes each kind different from the others: one [`Strategy`] a kind. No I/O and no tenants.
 
 pub mod address;
-mod admission;
+pub mod admission;
 mod api_service;
 pub mod autoscaler;
 pub mod certificate_request;

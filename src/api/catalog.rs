@@ -117,6 +117,10 @@ impl Catalog {
             .ok_or_else(|| missing(&format_args!("there is no resource {plural:?}")))?;
         let has_rest = !matches!(target.rest.as_str(), "" | "/") && subresource != "proxy";
         if !subresource.is_empty() && (resource.subresource(subresource).is_none() || has_rest) {
+            // Clients take this answer as the sign that a definition has no `status` subresource.
+            if resource.defined.is_some() {
+                return Err(Status::not_found(resource.subject(&target.name)));
+            }
             return Err(missing(&format_args!("there is no subresource \"{plural}/{subresource}{}\"", target.rest)));
         }
         match (resource.info.namespaced, target.namespace.is_empty()) {

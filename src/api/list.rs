@@ -89,6 +89,8 @@ pub async fn select(request: &Authorized, resource: &Arc<Resource>) -> Result<(V
     let mut matching = objects.into_iter().filter(|object| filter.matches(object));
     let page: Vec<_> = matching.by_ref().take(limit.unwrap_or(usize::MAX)).collect();
     let mut metadata = ListMeta { resource_version: revision.to_string(), ..ListMeta::default() };
+    // A list of custom objects always has the field.
+    metadata.continue_token = resource.defined.as_ref().map(|_| String::new());
     if let Some(last) = page.last().filter(|_| matching.next().is_some()) {
         metadata.continue_token =
             Some(Continuation { rv: Some(revision.0), after: last.key().path().to_owned() }.encode()?);

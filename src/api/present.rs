@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::media::{self, Format, Shape};
 use super::reply::{self, Response};
 use super::{Authorized, Resource};
+use crate::kinds::defaults;
 use crate::schema::{decode, protobuf};
 use crate::status::{Result, Status};
 use crate::store::Object;
@@ -25,6 +26,17 @@ pub struct ListMeta {
     pub continue_token: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remaining_item_count: Option<usize>,
+}
+
+impl ListMeta {
+    /// As tables and lists of metadata show it.
+    fn without_blanks(&self) -> Value {
+        let mut shown = json!(self);
+        if self.continue_token.as_deref() == Some("") {
+            defaults::remove(&mut shown, "continue");
+        }
+        shown
+    }
 }
 
 /// What a table's rows carry beside their cells.
@@ -104,6 +116,7 @@ impl Presenter {
     pub fn list_values(&self, objects: Vec<Value>, metadata: &ListMeta) -> Result<Response> {
         let resource = &self.resource;
         let list = |api_version: &str, kind: &str, items: Vec<Value>| {
+            let metadata = if self.shape == Shape::Whole { json!(metadata) } else { metadata.without_blanks() };
             let mut list = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata});
             list["items"] = items.into();
             list
@@ -118,9 +131,9 @@ impl Presenter {
         let objects = objects.into_iter();
         let shown = match self.shape {
             Shape::Whole => list(&resource.api_version, &resource.list_kind, objects.map(item).collect()),
-            Shape::Table(version) => self.table(version, objects, json!(metadata), true),
+            Shape::Table(version) => self.table(version, objects, metadata.without_blanks(), true),
             Shape::MetadataList(version) if objects.len() == 0 => {
-                json!({"apiVersion": version, "kind": "PartialObjectMetadataList", "metadata": metadata, "items": null})
+                json!({"apiVersion": version, "kind": "PartialObjectMetadataList", "metadata": metadata.without_blanks(), "items": null})
             }
             Shape::MetadataList(version) => {
                 list(version, "PartialObjectMetadataList", objects.map(|object| metadata_of(version, object)).collect())

@@ -1,7 +1,8 @@
-//! The kinds of `admissionregistration.k8s.io`. Their CEL expressions are not compiled here.
+//! The kinds of `admissionregistration.k8s.io`.
 
 mod binding;
 mod client;
+pub mod expressions;
 mod matching;
 mod policy;
 mod webhooks;

@@ -67,7 +67,7 @@ impl Version {
 
 impl Strategy for Version {
     fn policy(&self) -> Policy {
-        Policy { finalizer_names: FinalizerNames::Advised, requires_revision: true, ..Policy::DEFAULT }
+        Policy { finalizer_names: FinalizerNames::Custom, requires_revision: true, ..Policy::DEFAULT }
     }
 
     fn set_defaults(&self, object: &mut Value) {

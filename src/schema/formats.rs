@@ -7,8 +7,6 @@ use base64::prelude::BASE64_STANDARD;
 use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
 
-use super::names;
-
 /// The test for a format, unless Kubernetes ignores that format.
 pub fn named(format: &str) -> Option<fn(&str) -> bool> {
     if format.is_empty() {
@@ -41,8 +39,6 @@ pub fn named(format: &str) -> Option<fn(&str) -> bool> {
         "date" => |text| date(text).is_some(),
         "duration" => |text| duration(text).is_some(),
         "datetime" => |text| date_time(text).is_some(),
-        "k8sshortname" => |text| names::dns_label(text).is_empty(),
-        "k8slongname" => |text| names::dns_subdomain(text).is_empty(),
         _ => return None,
     })
 }

@@ -143,6 +143,9 @@ fn check_type<'a>(form: &'a Resource, object: &mut Value) -> Result<(&'a str, &'
     if !object.is_object() {
         return Err(Status::bad_request(format_args!("the body must be an object of the kind {expected}")));
     }
+    if form.defined.is_some() && defaults::text(object, "kind") != expected {
+        return Err(wrong_custom_kind(form, object));
+    }
     defaults::set_if_zero(object, "kind", expected.as_str());
     defaults::set_if_zero(object, "apiVersion", form.api_version.as_str());
     defaults::set(object, "metadata", serde_json::Map::new());
@@ -160,6 +163,17 @@ fn check_type<'a>(form: &'a Resource, object: &mut Value) -> Result<(&'a str, &'
         )));
     }
     Ok((expected, &form.version))
+}
+
+/// A custom object must state its kind.
+fn wrong_custom_kind(form: &Resource, object: &Value) -> Status {
+    let (kind, expected, mut report) = (defaults::text(object, "kind"), &form.info.kind, Report::default());
+    if kind.is_empty() {
+        let why = "Object 'Kind' is missing";
+        return Status::bad_request(format_args!("the object provided is unrecognized (must be of type {expected}): {why}"));
+    }
+    report.invalid(&Path::new("kind"), kind, format!("must be {expected}"));
+    Status::invalid(Subject { group: &form.group, kind, name: defaults::text(object, "metadata.name") }, &report.errors)
 }
 
 fn invalid_patch(patch: &Value, why: String) -> Status {

@@ -6,6 +6,7 @@ use k8s_openapi::api::admissionregistration::v1::{MatchCondition, MatchResources
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::{Value, json};
 
+use super::expressions::{Environment, Purpose};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::{defaults, metadata, names};
 use crate::schema::field::{Path, Report};
@@ -94,11 +95,12 @@ fn check_resource_names(resources: &[String], list: &Path, report: &mut Report) 
     }
 }
 
-pub fn check_conditions(conditions: &[MatchCondition], path: &Path, report: &mut Report) {
+pub fn check_conditions(conditions: &[MatchCondition], environment: &Environment, path: &Path, report: &mut Report) {
     report.max_items(path, conditions.len(), 64);
     let mut seen = HashSet::new();
     for (path, condition) in conditions.at(path) {
         report.require(&path.child("expression"), condition.expression.trim());
+        environment.check(&condition.expression, Purpose::Condition, &path.child("expression"), report);
         report.check_required(&path.child("name"), &condition.name, names::qualified_name);
         if !condition.name.is_empty() {
             report.unique(&path.child("name"), &condition.name, &mut seen);

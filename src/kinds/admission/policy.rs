@@ -8,6 +8,7 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use serde_json::Value;
 
+use super::expressions::{Environment, Purpose};
 use super::{FAILURE_POLICIES, matching};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::table::{self, AGE, NAME, cells};
@@ -101,15 +102,16 @@ fn check_spec(spec: &ValidatingAdmissionPolicySpec, name: &str, report: &mut Rep
     } else {
         report.required(&constraints, "");
     }
-    matching::check_conditions(spec.match_conditions.items(), &path.child("matchConditions"), report);
-    spec.variables.at(&path.child("variables")).for_each(|(path, variable)| check_variable(variable, &path, report));
+    let mut environment = Environment::of_policy(spec.param_kind.is_some());
+    matching::check_conditions(spec.match_conditions.items(), &environment, &path.child("matchConditions"), report);
+    spec.variables.at(&path.child("variables")).for_each(|(path, variable)| check_variable(variable, &mut environment, &path, report));
     if spec.validations.items().is_empty() && spec.audit_annotations.items().is_empty() {
         for field in ["validations", "auditAnnotations"] {
             report.required(&path.child(field), "validations or auditAnnotations must contain at least one item");
         }
     }
-    spec.validations.at(&path.child("validations")).for_each(|(path, rule)| check_validation(rule, &path, report));
-    check_audit_annotations(spec.audit_annotations.items(), name, report);
+    spec.validations.at(&path.child("validations")).for_each(|(path, rule)| check_validation(rule, &environment, &path, report));
+    check_audit_annotations(spec.audit_annotations.items(), name, &environment, report);
 }
 
 fn check_param_kind(kind: &ParamKind, report: &mut Report) {
@@ -142,16 +144,20 @@ fn require(field: &str, text: &str, parent: &Path, report: &mut Report) -> bool 
     !is_blank
 }
 
-fn check_variable(Variable { name, expression }: &Variable, path: &Path, report: &mut Report) {
+fn check_variable(Variable { name, expression }: &Variable, environment: &mut Environment, path: &Path, report: &mut Report) {
     let is_identifier = names::c_identifier(name).is_empty() && !CEL_KEYWORDS.contains(&name.as_str());
     if require("name", name, path, report) && !is_identifier {
         report.invalid(&path.child("name"), name, "must be a valid CEL identifier");
     }
-    require("expression", expression, path, report);
+    if require("expression", expression, path, report) && let Err(fault) = environment.define(name, expression) {
+        report.invalid(&path.child("expression"), expression, fault);
+    }
 }
 
-fn check_validation(rule: &Validation, path: &Path, report: &mut Report) {
+fn check_validation(rule: &Validation, environment: &Environment, path: &Path, report: &mut Report) {
     require("expression", &rule.expression, path, report);
+    environment.check(&rule.expression, Purpose::Condition, &path.child("expression"), report);
+    environment.check(rule.message_expression.text(), Purpose::Message, &path.child("messageExpression"), report);
     for (field, text) in [("messageExpression", &rule.message_expression), ("message", &rule.message)] {
         if text.given().is_some_and(|text| text.trim().is_empty()) {
             report.invalid(&path.child(field), text, "must be non-empty if specified");
@@ -163,7 +169,7 @@ fn check_validation(rule: &Validation, path: &Path, report: &mut Report) {
     report.one_of_present(&path.child("reason"), &rule.reason, &["Forbidden", "Invalid", "RequestEntityTooLarge"]);
 }
 
-fn check_audit_annotations(annotations: &[AuditAnnotation], policy: &str, report: &mut Report) {
+fn check_audit_annotations(annotations: &[AuditAnnotation], policy: &str, environment: &Environment, report: &mut Report) {
     let (path, mut seen) = (Path::new("spec.auditAnnotations"), HashSet::new());
     if annotations.len() > MAX_AUDIT_ANNOTATIONS {
         report.invalid(&path, annotations, format!("must not have more than {MAX_AUDIT_ANNOTATIONS} auditAnnotations"));
@@ -178,6 +184,8 @@ fn check_audit_annotations(annotations: &[AuditAnnotation], policy: &str, report
         if value_expression.trim().len() > MAX_AUDIT_EXPRESSION_BYTES {
             let rule = format!("must not exceed {MAX_AUDIT_EXPRESSION_BYTES} bytes in length");
             report.required(&path.child("valueExpression"), rule);
+        } else {
+            environment.check(value_expression, Purpose::AuditAnnotation, &path.child("valueExpression"), report);
         }
         report.unique(&path.child("key"), key, &mut seen);
     }

@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::expressions::Environment;
 use super::{FAILURE_POLICIES, client, matching};
 use crate::kinds::optional::OptionalList;
 use crate::kinds::table::{self, AGE, NAME, cells};
@@ -98,7 +99,7 @@ fn check_webhook(webhook: &Webhook, path: &Path, report: &mut Report) {
     }
     report.one_of_present(&path.child("reinvocationPolicy"), &webhook.reinvocation_policy, &["IfNeeded", "Never"]);
     client::check(&webhook.client_config, &path.child("clientConfig"), report);
-    matching::check_conditions(webhook.match_conditions.items(), &path.child("matchConditions"), report);
+    matching::check_conditions(webhook.match_conditions.items(), &Environment::of_webhook(), &path.child("matchConditions"), report);
     check_versions(webhook.admission_review_versions.items(), &path.child("admissionReviewVersions"), report);
 }
 

@@ -16,6 +16,8 @@ pub enum FinalizerNames {
     Qualified,
     /// It draws a warning when it is added, as for custom resources.
     Advised,
+    /// The same, in the words that custom resources use.
+    Custom,
     Any,
 }
 
@@ -159,13 +161,15 @@ fn finalizers(new: &Metadata, old: Option<&Metadata>, rule: FinalizerNames, repo
         report.check(&path, name, names::qualified_name);
         match rule {
             FinalizerNames::Qualified => report.check(&path.index(index), name, finalizer_domain),
-            FinalizerNames::Advised if lacks_domain(name) && !earlier.contains(name) => {
+            FinalizerNames::Advised | FinalizerNames::Custom if lacks_domain(name) && !earlier.contains(name) => {
+                let is_bare = matches!(rule, FinalizerNames::Custom) && !name.contains('.');
                 report.warn(format!(
-                    "{path}: {name:?}: prefer a domain-qualified finalizer name including a path (/) to avoid \
-                     accidental conflicts with other finalizer writers"
+                    "{path}: {name:?}: prefer a domain-qualified finalizer name{} to avoid accidental conflicts with \
+                     other finalizer writers",
+                    if is_bare { "" } else { " including a path (/)" }
                 ));
             }
-            FinalizerNames::Advised | FinalizerNames::Any => {}
+            _ => {}
         }
     }
     if finalizers.contains(&"orphan") && finalizers.contains(&"foregroundDeletion") {

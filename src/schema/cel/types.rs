@@ -24,7 +24,7 @@ pub enum Type<'s> {
 }
 
 /// An object whose fields the caller declares.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Record<'s> {
     pub name: &'static str,
     pub fields: BTreeMap<String, Type<'s>>,
@@ -38,7 +38,7 @@ impl<'s> Type<'s> {
     pub const AUTHORIZER: Self = Self::Named("kubernetes.authorization.Authorizer");
     pub const RESOURCE_CHECK: Self = Self::Named("kubernetes.authorization.ResourceCheck");
     pub(super) const DURATION: Self = Self::Named("duration");
-    pub(super) const TIMESTAMP: Self = Self::Named("timestamp");
+    pub const TIMESTAMP: Self = Self::Named("timestamp");
     pub(super) const UNKNOWN: Self = Self::Parameter(0);
 
     pub fn list(item: Self) -> Self {

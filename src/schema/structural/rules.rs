@@ -13,6 +13,8 @@ use crate::schema::cel::{self, Budget, CompileError, Error, Program, Type, Value
 use crate::schema::field::{Fault, Path, Report};
 
 const MAX_MESSAGE_BYTES: usize = 5 * 1024;
+/// Each costs a comparison of what may be the whole object.
+const MAX_WARNINGS: usize = 1000;
 const STOPPING: &str = "no further validation rules will be run";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -199,5 +201,3 @@ impl Run<'_> {
     }
 }
 
-/// Each costs a comparison of what may be the whole object.
-const MAX_WARNINGS: usize = 1000;

@@ -97,10 +97,6 @@ impl Check<'_> {
 
     fn number(&mut self, node: &Node, number: &Number, name: &Path) {
         let value = number.as_f64().unwrap_or_default();
-        if node.kind == "integer" && !number.is_i64() {
-            let rule = format!("Checked value must be of type integer (default format) in {}", name.as_str());
-            self.report.invalid(self.base, "", rule);
-        }
         let shown =
             |bound: f64| if number.is_i64() && bound.fract() == 0.0 { bound.to_string() } else { go_float(bound) };
         match node.multiple_of {

@@ -1,0 +1,125 @@
+//! What the CEL expressions of webhooks and admission policies can refer to, and what they must give.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::schema::cel::{Program, Record, Type};
+use crate::schema::field::{Path, Report};
+
+/// The place of an expression.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// A match condition or a validation.
+    Condition,
+    Message,
+    AuditAnnotation,
+    Variable,
+}
+
+/// The declarations of one webhook's or one policy's expressions.
+pub struct Environment {
+    has_params: bool,
+    /// Absent for a webhook, which can have none.
+    variables: Option<Arc<Record<'static>>>,
+}
+
+impl Environment {
+    pub fn of_webhook() -> Self {
+        Self { has_params: false, variables: None }
+    }
+
+    pub fn of_policy(has_params: bool) -> Self {
+        Self { has_params, variables: Some(Arc::new(Record { name: "kubernetes.variables", fields: BTreeMap::new() })) }
+    }
+
+    pub fn compile(&self, source: &str, purpose: Purpose) -> Result<Program, String> {
+        self.compile_typed(source, purpose).map(|(program, _)| program)
+    }
+
+    /// Compiles one of a policy's variables, which the expressions after it can then use.
+    pub fn define(&mut self, name: &str, source: &str) -> Result<Program, String> {
+        let compiled = self.compile_typed(source, Purpose::Variable);
+        // A type that held the variables themselves would chain each to the one before.
+        let own = compiled.as_ref().ok().filter(|(program, _)| !program.result_type().contains("kubernetes.variables"));
+        let own = own.map_or(Type::Dyn, |(_, own)| own.clone());
+        if let Some(variables) = &mut self.variables {
+            Arc::make_mut(variables).fields.insert(name.to_owned(), own);
+        }
+        compiled.map(|(program, _)| program)
+    }
+
+    fn compile_typed(&self, source: &str, purpose: Purpose) -> Result<(Program, Type<'static>), String> {
+        let mut declared =
+            vec![("object", Type::Dyn), ("oldObject", Type::Dyn), ("request", request()), ("namespaceObject", namespace())];
+        declared.extend(self.has_params.then_some(("params", Type::Dyn)));
+        declared.extend(self.variables.clone().map(|variables| ("variables", Type::Record(variables))));
+        if purpose != Purpose::Message {
+            declared.extend([("authorizer", Type::AUTHORIZER), ("authorizer.requestResource", Type::RESOURCE_CHECK)]);
+        }
+        let (program, own) = Program::compile_typed(source.trim(), &declared).map_err(|error| error.to_string())?;
+        let wanted = match (purpose, program.result_type()) {
+            (Purpose::Variable, _)
+            | (Purpose::Condition, "bool")
+            | (Purpose::Message, "string")
+            | (Purpose::AuditAnnotation, "string" | "null") => return Ok((program, own)),
+            (Purpose::Condition, _) => "bool",
+            (Purpose::Message, _) => "string",
+            (Purpose::AuditAnnotation, _) => "one of [string null_type]",
+        };
+        Err(format!("must evaluate to {wanted} but got {own}"))
+    }
+
+    /// Reports an expression that does not compile. A blank one is left to the check for that.
+    pub(super) fn check(&self, source: &str, purpose: Purpose, path: &Path, report: &mut Report) {
+        if !source.trim().is_empty()
+            && !report.is_full()
+            && let Err(fault) = self.compile(source, purpose)
+        {
+            report.invalid(path, source.trim(), fault);
+        }
+    }
+}
+
+/// An object with some fields that are strings, and others.
+fn record(name: &'static str, texts: &'static str, others: Vec<(&'static str, Type<'static>)>) -> Type<'static> {
+    Type::record(name, texts.split_whitespace().map(|field| (field, Type::STRING)).chain(others))
+}
+
+fn texts() -> Type<'static> {
+    Type::list(Type::STRING)
+}
+
+fn request() -> Type<'static> {
+    let kind = record("kubernetes.GroupVersionKind", "group version kind", vec![]);
+    let resource = record("kubernetes.GroupVersionResource", "group version resource", vec![]);
+    let user = record("kubernetes.UserInfo", "username uid", vec![("groups", texts()), ("extra", Type::map(Type::STRING, texts()))]);
+    let others = vec![
+        ("kind", kind.clone()),
+        ("requestKind", kind),
+        ("resource", resource.clone()),
+        ("requestResource", resource),
+        ("userInfo", user),
+        ("dryRun", Type::BOOL),
+        ("options", Type::Dyn),
+    ];
+    record("kubernetes.AdmissionRequest", "subResource requestSubResource name namespace operation", others)
+}
+
+fn namespace() -> Type<'static> {
+    let words = Type::map(Type::STRING, Type::STRING);
+    let others = vec![
+        ("labels", words.clone()),
+        ("annotations", words),
+        ("finalizers", texts()),
+        ("generation", Type::INT),
+        ("deletionGracePeriodSeconds", Type::INT),
+        ("creationTimestamp", Type::TIMESTAMP),
+        ("deletionTimestamp", Type::TIMESTAMP),
+    ];
+    let metadata = record("kubernetes.NamespaceMetadata", "name generateName namespace UID resourceVersion", others);
+    let condition =
+        record("kubernetes.NamespaceCondition", "type status reason message", vec![("lastTransitionTime", Type::TIMESTAMP)]);
+    let status = record("kubernetes.NamespaceStatus", "phase", vec![("conditions", Type::list(condition))]);
+    let spec = record("kubernetes.NamespaceSpec", "", vec![("finalizers", texts())]);
+    record("kubernetes.Namespace", "", vec![("metadata", metadata), ("spec", spec), ("status", status)])
+}
