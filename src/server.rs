@@ -212,3 +212,6 @@ fn operators_authority(tls: &Tls) -> anyhow::Result<Option<Authority>> {
         .map(Some)
         .with_context(|| format!("mend tls.caCertFile {} or tls.caKeyFile {}", certificate.display(), key.display()))
 }
+
+#[cfg(test)]
+mod tests;

@@ -103,6 +103,11 @@ impl Catalog {
         self.stored.get(storage)
     }
 
+    /// One for each name in the store, even a custom resource that is served in no version.
+    pub fn all_stored(&self) -> impl Iterator<Item = &Arc<Resource>> {
+        self.stored.values().filter(|resource| resource.is_stored())
+    }
+
     /// The resource of a kind, in any version of the group that `api_version` names.
     pub fn of_kind(&self, api_version: &str, kind: &str) -> Option<&Arc<Resource>> {
         let (group, _) = split_api_version(api_version);

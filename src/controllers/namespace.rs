@@ -77,10 +77,10 @@ fn wake_if_going(cluster: &Cluster, name: &str, wake: &mut dyn FnMut(Key)) {
     }
 }
 
-/// What the API serves in a namespace.
+/// What the API keeps in a namespace.
 fn content(cluster: &Cluster, namespace: &str) -> Vec<Arc<Object>> {
     let catalog = cluster.catalog();
-    let namespaced = catalog.resources().iter().filter(|resource| resource.info.namespaced && resource.is_stored());
+    let namespaced = catalog.all_stored().filter(|resource| resource.info.namespaced);
     let resources: BTreeSet<_> = namespaced.map(|resource| resource.storage.as_str()).collect();
     resources.into_iter().flat_map(|resource| cluster.store.list(resource, namespace)).collect()
 }

@@ -63,6 +63,8 @@ pub struct Program {
     root: syntax::Expr,
     result_type: String,
     used: Vec<String>,
+    /// The memory that its regular expressions take.
+    pub pattern_bytes: usize,
 }
 
 impl Program {
@@ -72,9 +74,9 @@ impl Program {
 
     /// Also gives the type of the result, with which to declare a variable that it computes.
     pub fn compile_typed<'s>(source: &str, variables: &[(&str, Type<'s>)]) -> Result<(Self, Type<'s>), CompileError> {
-        let root = syntax::parse(source)?;
+        let (root, pattern_bytes) = syntax::parse(source)?;
         let (result, used) = check::check(&root, variables).map_err(|faults| syntax::describe(source, &faults))?;
-        Ok((Self { root, result_type: result.to_string(), used }, result))
+        Ok((Self { root, result_type: result.to_string(), used, pattern_bytes }, result))
     }
 
     /// The name of the result's type, such as `bool`, `string` or `dyn`.

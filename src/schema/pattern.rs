@@ -1,21 +1,52 @@
 //! Regular expressions in Go's dialect, which is what schemas and CEL rules are written in.
 
+use std::cell::Cell;
 use std::iter::Peekable;
 use std::str::Chars;
 
 use regex::{Regex, RegexBuilder};
 
-/// The most memory that one compiled expression, and each of its caches, may take.
-const MAX_COMPILED_BYTES: usize = 4 << 20;
+/// The sizes that a compiled expression is counted as. Short sources can compile to the largest.
+const SIZES: [usize; 5] = [16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20];
 const MAX_NESTING: u32 = 64;
 
+/// The memory that a series of expressions may still take.
+#[derive(Debug)]
+pub struct Allowance(Cell<usize>);
+
+impl Allowance {
+    pub fn new(bytes: usize) -> Self {
+        Self(Cell::new(bytes))
+    }
+
+    pub fn left(&self) -> usize {
+        self.0.get()
+    }
+
+    /// Returns whether there was that much.
+    pub fn take(&self, bytes: usize) -> bool {
+        self.0.replace(self.left().saturating_sub(bytes)) >= bytes
+    }
+
+    pub fn compile(&self, pattern: &str) -> Result<Regex, String> {
+        let mut builder = RegexBuilder::new(&translate(pattern));
+        for size in SIZES.into_iter().take_while(|size| self.take(*size)) {
+            match builder.octal(true).size_limit(size).dfa_size_limit(size).nest_limit(MAX_NESTING).build() {
+                Ok(regex) => return Ok(regex),
+                Err(regex::Error::CompiledTooBig(_)) => {}
+                Err(error) => {
+                    let error = error.to_string();
+                    let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+                    return Err(format!("error parsing regexp: {cause}: `{pattern}`"));
+                }
+            }
+        }
+        Err("it is too large, alone or with the other regular expressions".to_owned())
+    }
+}
+
 pub fn compile(pattern: &str) -> Result<Regex, String> {
-    let mut builder = RegexBuilder::new(&translate(pattern));
-    builder.octal(true).size_limit(MAX_COMPILED_BYTES).nest_limit(MAX_NESTING).build().map_err(|error| {
-        let error = error.to_string();
-        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("error parsing regexp: {cause}: `{pattern}`")
-    })
+    Allowance::new(usize::MAX).compile(pattern)
 }
 
 /// In Go the short classes are ASCII, a stray brace is a literal, and classes neither nest nor have operators.
@@ -145,6 +176,12 @@ mod tests {
             let regex = compile(pattern).unwrap();
             assert!(regex.is_match(matching) && !regex.is_match(other), "{pattern}");
         }
+    }
+
+    #[test]
+    fn an_allowance_runs_out() {
+        let allowance = Allowance::new(40 << 10);
+        assert_eq!(["a+", "b+", "c+"].map(|pattern| allowance.compile(pattern).is_ok()), [true, true, false]);
     }
 
     #[test]

@@ -170,7 +170,9 @@ fn wrong_custom_kind(form: &Resource, object: &Value) -> Status {
     let (kind, expected, mut report) = (defaults::text(object, "kind"), &form.info.kind, Report::default());
     if kind.is_empty() {
         let why = "Object 'Kind' is missing";
-        return Status::bad_request(format_args!("the object provided is unrecognized (must be of type {expected}): {why}"));
+        return Status::bad_request(format_args!(
+            "the object provided is unrecognized (must be of type {expected}): {why}"
+        ));
     }
     report.invalid(&Path::new("kind"), kind, format!("must be {expected}"));
     Status::invalid(Subject { group: &form.group, kind, name: defaults::text(object, "metadata.name") }, &report.errors)

@@ -49,8 +49,12 @@ impl Environment {
     }
 
     fn compile_typed(&self, source: &str, purpose: Purpose) -> Result<(Program, Type<'static>), String> {
-        let mut declared =
-            vec![("object", Type::Dyn), ("oldObject", Type::Dyn), ("request", request()), ("namespaceObject", namespace())];
+        let mut declared = vec![
+            ("object", Type::Dyn),
+            ("oldObject", Type::Dyn),
+            ("request", request()),
+            ("namespaceObject", namespace()),
+        ];
         declared.extend(self.has_params.then_some(("params", Type::Dyn)));
         declared.extend(self.variables.clone().map(|variables| ("variables", Type::Record(variables))));
         if purpose != Purpose::Message {
@@ -92,7 +96,11 @@ fn texts() -> Type<'static> {
 fn request() -> Type<'static> {
     let kind = record("kubernetes.GroupVersionKind", "group version kind", vec![]);
     let resource = record("kubernetes.GroupVersionResource", "group version resource", vec![]);
-    let user = record("kubernetes.UserInfo", "username uid", vec![("groups", texts()), ("extra", Type::map(Type::STRING, texts()))]);
+    let user = record(
+        "kubernetes.UserInfo",
+        "username uid",
+        vec![("groups", texts()), ("extra", Type::map(Type::STRING, texts()))],
+    );
     let others = vec![
         ("kind", kind.clone()),
         ("requestKind", kind),
@@ -117,8 +125,11 @@ fn namespace() -> Type<'static> {
         ("deletionTimestamp", Type::TIMESTAMP),
     ];
     let metadata = record("kubernetes.NamespaceMetadata", "name generateName namespace UID resourceVersion", others);
-    let condition =
-        record("kubernetes.NamespaceCondition", "type status reason message", vec![("lastTransitionTime", Type::TIMESTAMP)]);
+    let condition = record(
+        "kubernetes.NamespaceCondition",
+        "type status reason message",
+        vec![("lastTransitionTime", Type::TIMESTAMP)],
+    );
     let status = record("kubernetes.NamespaceStatus", "phase", vec![("conditions", Type::list(condition))]);
     let spec = record("kubernetes.NamespaceSpec", "", vec![("finalizers", texts())]);
     record("kubernetes.Namespace", "", vec![("metadata", metadata), ("spec", spec), ("status", status)])

@@ -104,13 +104,17 @@ fn check_spec(spec: &ValidatingAdmissionPolicySpec, name: &str, report: &mut Rep
     }
     let mut environment = Environment::of_policy(spec.param_kind.is_some());
     matching::check_conditions(spec.match_conditions.items(), &environment, &path.child("matchConditions"), report);
-    spec.variables.at(&path.child("variables")).for_each(|(path, variable)| check_variable(variable, &mut environment, &path, report));
+    spec.variables
+        .at(&path.child("variables"))
+        .for_each(|(path, variable)| check_variable(variable, &mut environment, &path, report));
     if spec.validations.items().is_empty() && spec.audit_annotations.items().is_empty() {
         for field in ["validations", "auditAnnotations"] {
             report.required(&path.child(field), "validations or auditAnnotations must contain at least one item");
         }
     }
-    spec.validations.at(&path.child("validations")).for_each(|(path, rule)| check_validation(rule, &environment, &path, report));
+    spec.validations
+        .at(&path.child("validations"))
+        .for_each(|(path, rule)| check_validation(rule, &environment, &path, report));
     check_audit_annotations(spec.audit_annotations.items(), name, &environment, report);
 }
 
@@ -144,12 +148,19 @@ fn require(field: &str, text: &str, parent: &Path, report: &mut Report) -> bool 
     !is_blank
 }
 
-fn check_variable(Variable { name, expression }: &Variable, environment: &mut Environment, path: &Path, report: &mut Report) {
+fn check_variable(
+    Variable { name, expression }: &Variable,
+    environment: &mut Environment,
+    path: &Path,
+    report: &mut Report,
+) {
     let is_identifier = names::c_identifier(name).is_empty() && !CEL_KEYWORDS.contains(&name.as_str());
     if require("name", name, path, report) && !is_identifier {
         report.invalid(&path.child("name"), name, "must be a valid CEL identifier");
     }
-    if require("expression", expression, path, report) && let Err(fault) = environment.define(name, expression) {
+    if require("expression", expression, path, report)
+        && let Err(fault) = environment.define(name, expression)
+    {
         report.invalid(&path.child("expression"), expression, fault);
     }
 }
@@ -169,7 +180,12 @@ fn check_validation(rule: &Validation, environment: &Environment, path: &Path, r
     report.one_of_present(&path.child("reason"), &rule.reason, &["Forbidden", "Invalid", "RequestEntityTooLarge"]);
 }
 
-fn check_audit_annotations(annotations: &[AuditAnnotation], policy: &str, environment: &Environment, report: &mut Report) {
+fn check_audit_annotations(
+    annotations: &[AuditAnnotation],
+    policy: &str,
+    environment: &Environment,
+    report: &mut Report,
+) {
     let (path, mut seen) = (Path::new("spec.auditAnnotations"), HashSet::new());
     if annotations.len() > MAX_AUDIT_ANNOTATIONS {
         report.invalid(&path, annotations, format!("must not have more than {MAX_AUDIT_ANNOTATIONS} auditAnnotations"));

@@ -99,7 +99,12 @@ fn check_webhook(webhook: &Webhook, path: &Path, report: &mut Report) {
     }
     report.one_of_present(&path.child("reinvocationPolicy"), &webhook.reinvocation_policy, &["IfNeeded", "Never"]);
     client::check(&webhook.client_config, &path.child("clientConfig"), report);
-    matching::check_conditions(webhook.match_conditions.items(), &Environment::of_webhook(), &path.child("matchConditions"), report);
+    matching::check_conditions(
+        webhook.match_conditions.items(),
+        &Environment::of_webhook(),
+        &path.child("matchConditions"),
+        report,
+    );
     check_versions(webhook.admission_review_versions.items(), &path.child("admissionReviewVersions"), report);
 }
 

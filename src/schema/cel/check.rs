@@ -171,7 +171,7 @@ impl<'c, 's> Checker<'c, 's> {
         }
         match gather {
             Gather::All | Gather::Exists | Gather::ExistsOne => Type::BOOL,
-            Gather::Filter | Gather::SortBy => Type::list(first),
+            Gather::Filter => Type::list(first),
             Gather::List => Type::list(found),
             Gather::Values => Type::map(first, found),
             Gather::Entries => self.expect(body.at, &Type::map(Type::UNKNOWN, Type::UNKNOWN), &found),

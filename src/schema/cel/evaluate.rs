@@ -193,7 +193,6 @@ fn gather<'a>(gather: Gather, mut rounds: Vec<Pair<'a>>, meter: &Meter) -> Resul
         Gather::All | Gather::Exists | Gather::ExistsOne => (rounds.len() == 1).into(),
         Gather::Filter => Value::list(rounds.into_iter().map(|(item, _)| item)),
         Gather::List => Value::list(rounds.into_iter().map(|(_, value)| value)),
-        Gather::SortBy => library::sorted(rounds, meter)?,
         Gather::OptMap => Value::optional(rounds.pop().map(|(_, value)| value)),
         Gather::OptFlatMap => rounds.pop().map_or(Value::Optional(None), |(_, optional)| optional),
         Gather::Values => distinct_entries(rounds.into_iter().map(Ok), meter)?,

@@ -16,7 +16,6 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 pub use self::conversions::shown;
-pub use self::lists::sorted;
 pub use self::network::Url;
 pub use self::operators::{index, member};
 pub use self::semver::Semver;

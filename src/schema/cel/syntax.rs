@@ -6,7 +6,7 @@ use cel::common::ast::{self, EntryExpr, IdedExpr, LiteralValue, SourceInfo, oper
 use regex::Regex;
 
 use super::{CompileError, library};
-use crate::schema::pattern;
+use crate::schema::pattern::Allowance;
 
 const MAX_SOURCE_BYTES: usize = 100_000;
 const MAX_NESTING: u16 = 64;
@@ -14,6 +14,7 @@ const MAX_NESTING: u16 = 64;
 const MAX_DEPTH: usize = 100;
 /// The parser's frames are large, so it gets a stack of its own.
 const PARSER_STACK_BYTES: usize = 64 << 20;
+const MAX_PATTERN_BYTES: usize = 8 << 20;
 const MAX_FAULTS_SHOWN: usize = 10;
 
 #[derive(Debug)]
@@ -81,7 +82,6 @@ pub enum Gather {
     List,
     Values,
     Entries,
-    SortBy,
     OptMap,
     OptFlatMap,
 }
@@ -89,7 +89,8 @@ pub enum Gather {
 /// An offset in the source, and what is wrong there.
 pub type Fault = (usize, String);
 
-pub fn parse(source: &str) -> Result<Expr, CompileError> {
+/// Also gives the memory that its regular expressions take.
+pub fn parse(source: &str) -> Result<(Expr, usize), CompileError> {
     if source.len() > MAX_SOURCE_BYTES {
         return Err(CompileError(format!("the expression is longer than {MAX_SOURCE_BYTES} bytes")));
     }
@@ -102,7 +103,9 @@ pub fn parse(source: &str) -> Result<Expr, CompileError> {
             };
             describe(source, &Vec::from_iter(faults.errors.into_iter().map(|fault| (offset(fault.pos), fault.msg))))
         })?;
-        Lowering { places: &places, depth: 0 }.expr(tree).map_err(|fault| describe(source, &[fault]))
+        let patterns = Allowance::new(MAX_PATTERN_BYTES);
+        let root = Lowering { places: &places, patterns: &patterns, depth: 0 }.expr(tree);
+        Ok((root.map_err(|fault| describe(source, &[fault]))?, MAX_PATTERN_BYTES - patterns.left()))
     };
     std::thread::scope(|scope| {
         let parser = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, work);
@@ -125,6 +128,7 @@ pub fn describe(source: &str, faults: &[Fault]) -> CompileError {
 #[derive(Clone, Copy)]
 struct Lowering<'a> {
     places: &'a SourceInfo,
+    patterns: &'a Allowance,
     depth: usize,
 }
 
@@ -167,6 +171,7 @@ impl Lowering<'_> {
                 let arguments = call.target.map(|target| *target).into_iter().chain(call.args);
                 call_or_macro(
                     at,
+                    self.patterns,
                     call.func_name,
                     is_method,
                     arguments.map(|tree| inner.expr(tree)).collect::<Result<_, _>>()?,
@@ -195,7 +200,13 @@ fn literal(value: LiteralValue) -> Literal {
     }
 }
 
-fn call_or_macro(at: usize, mut name: String, mut is_method: bool, mut arguments: Vec<Expr>) -> Result<Form, Fault> {
+fn call_or_macro(
+    at: usize,
+    patterns: &Allowance,
+    mut name: String,
+    mut is_method: bool,
+    mut arguments: Vec<Expr>,
+) -> Result<Form, Fault> {
     if let Some((gather, variables)) = loop_of(&name, arguments.len()).filter(|_| is_method) {
         return looping(at, gather, variables, arguments);
     }
@@ -212,7 +223,7 @@ fn call_or_macro(at: usize, mut name: String, mut is_method: bool, mut arguments
         }
         ("matches" | "find" | "findAll", [_, Expr { at, form: Form::Literal(literal) }, ..]) => {
             if let Literal::String(source) = literal {
-                let regex = pattern::compile(source).map_err(|_| (*at, format!("invalid {name} argument")))?;
+                let regex = patterns.compile(source).map_err(|_| (*at, format!("invalid {name} argument")))?;
                 *literal = Literal::Pattern(std::mem::take(source), Arc::new(regex));
             }
         }
@@ -232,10 +243,9 @@ fn loop_of(name: &str, arguments: usize) -> Option<(Gather, usize)> {
     Some(match (name, arguments) {
         ("all", 3 | 4) => (Gather::All, arguments - 2),
         ("exists", 3 | 4) => (Gather::Exists, arguments - 2),
-        ("exists_one" | "existsOne", 3 | 4) => (Gather::ExistsOne, arguments - 2),
+        ("exists_one", 3 | 4) | ("existsOne", 4) => (Gather::ExistsOne, arguments - 2),
         ("filter", 3) => (Gather::Filter, 1),
         ("map", 3 | 4) => (Gather::List, 1),
-        ("sortBy", 3) => (Gather::SortBy, 1),
         ("optMap", 3) => (Gather::OptMap, 1),
         ("optFlatMap", 3) => (Gather::OptFlatMap, 1),
         ("transformList", 4 | 5) => (Gather::List, 2),

@@ -26,9 +26,8 @@ fn costly_expressions_are_stopped() {
         "object.numbers.all(a, object.numbers.all(b, object.numbers.all(c, true))) || true",
         "object.text.replace('a', object.text) == ''",
         "object.numbers.map(n, object.text).join() == ''",
-        "lists.range(9000000000000).size() == 0",
         "object.numbers.exists(n, 'a'.matches('b' + string(n)))",
-        &format!("[[1]]{}.flatten(99).size() == 0", ".map(a, [a, a])".repeat(30)),
+        &format!("[[1]]{}.all(a, a == a)", ".map(a, [a, a])".repeat(30)),
         &format!("['aa']{}.size() == 0", ".map(a, a + a)".repeat(40)),
     ] {
         assert_eq!(run(source), Err(Error::TooCostly), "{source}");
@@ -37,7 +36,7 @@ fn costly_expressions_are_stopped() {
 
 #[test]
 fn a_budget_spans_evaluations() {
-    let (program, budget) = (Program::compile("lists.range(100).size() > 0", &[]).unwrap(), Budget::new(250));
+    let (program, budget) = (Program::compile("[1, 2, 3].all(n, n > 0)", &[]).unwrap(), Budget::new(35));
     let outcomes = [(); 3].map(|()| program.evaluate(&[], &budget).err());
     assert_eq!(outcomes, [None, None, Some(Error::OutOfBudget)]);
 }
@@ -136,9 +135,7 @@ const CALLS: &[&str] = &[
     "$.replace($,$,$)",
     "$.findAll($,$)",
     "$.format([$,$])",
-    "$.slice($,$)",
-    "$.flatten($)",
-    "[$,$].sort()",
+    "[$,$].max()",
     "[$,$].sum()",
     "$.getHours($)",
     "$.add($)",

@@ -4,7 +4,10 @@ use serde_json::Value;
 
 use super::{Additional, Node, keywords, shape};
 use crate::schema::field::{Fault, Path, Report};
+use crate::schema::pattern::Allowance;
 
+/// For all the regular expressions of a schema and its rules.
+const MAX_PATTERN_BYTES: usize = 64 << 20;
 const ALLOWED_BESIDE_STATUS: &str = "[Description Type Format Title Maximum ExclusiveMaximum Minimum ExclusiveMinimum \
     MaxLength MinLength Pattern MaxItems MinItems UniqueItems MultipleOf Required Items Properties ExternalDocs Example \
     XPreserveUnknownFields XValidations]";
@@ -26,26 +29,36 @@ impl Node {
             }
             return;
         }
-        let before = report.errors.len();
+        let (before, patterns) = (report.errors.len(), Allowance::new(MAX_PATTERN_BYTES));
+        self.compile_patterns(&patterns);
         shape::check_root(self, path, report);
+        if report.errors.len() == before {
+            self.check_rules(path, None, &patterns, report);
+        }
         if report.errors.len() == before {
             self.check_defaults(path, report);
         }
-        if report.errors.len() == before {
-            self.check_rules(path, None, report);
+    }
+
+    fn compile_patterns(&self, allowance: &Allowance) {
+        if !self.pattern.is_empty() {
+            self.regex.get_or_init(|| allowance.compile(&self.pattern));
         }
+        self.within().for_each(|node| node.compile_patterns(allowance));
+    }
+
+    /// Its children and its branches.
+    fn within(&self) -> impl Iterator<Item = &Self> {
+        let children = self.properties.values().chain(&self.items).map(AsRef::as_ref).chain(self.values());
+        children.chain(self.junctions.iter().flat_map(|(_, branches)| branches))
     }
 
     /// Why the schema cannot even be read as a structural one.
     fn obstacle(&self) -> Option<String> {
-        let top = Path::default();
         match self.unsupported.first() {
             Some(keyword) => Some(format!("OpenAPIV3Schema '{}' is not supported", keyword.trim_start_matches('$'))),
             None if self.preserves_unknown == Some(false) => Some("preserving unknown fields cannot be false".into()),
-            None => {
-                let branches = self.branches(&top).map(|(.., branch)| branch);
-                self.children(&top).map(|(_, child)| child).chain(branches).find_map(Self::obstacle)
-            }
+            None => self.within().find_map(Self::obstacle),
         }
     }
 

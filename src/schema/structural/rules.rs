@@ -159,7 +159,7 @@ impl Run<'_> {
 
     /// Reports a broken rule. If what breaks it has not changed, that is only a warning.
     fn refuse(&mut self, rule: &Rule, subject: Subject, is_transition: bool, path: &Path) -> ControlFlow<()> {
-        let Subject { node, value, anchor, .. } = subject;
+        let Subject { node, anchor, .. } = subject;
         let program = rule.programs(node).message.as_ref().and_then(|program| program.as_ref().ok());
         let computed = program.map(|program| self.evaluate(program, rule, subject));
         if let Some(Err(error)) = computed.as_ref().filter(|result| result.as_ref().is_err_and(Error::is_fatal)) {
@@ -179,7 +179,7 @@ impl Run<'_> {
             };
         let field = node.resolve(&rule.field_path, true).ok().filter(|field| !field.keys.is_empty());
         let path = &field.map_or_else(|| path.clone(), |field| path.child(field.shown.as_str()));
-        let shown = (!value.is_object() && !value.is_array()).then(|| value.to_string());
+        let shown = Some(format!("{:?}", node.kind));
         let mut faults = Report::default();
         match rule.reason.as_deref() {
             Some("FieldValueForbidden") => faults.forbidden(path, message),
@@ -200,4 +200,3 @@ impl Run<'_> {
         Break(())
     }
 }
-

@@ -1,15 +1,22 @@
 //! Whether a schema may have its rules.
 
-use super::Rule;
+use super::{Programs, Rule};
 use crate::schema::field::{Path, Report};
+use crate::schema::pattern::Allowance;
 use crate::schema::structural::Node;
 
 const REASONS: &[&str] = &["FieldValueDuplicate", "FieldValueForbidden", "FieldValueInvalid", "FieldValueRequired"];
 
 impl Node {
     /// `unpaired` is the outermost list around this node whose items have no predecessors.
-    pub(in crate::schema::structural) fn check_rules(&self, path: &Path, unpaired: Option<&Path>, report: &mut Report) {
-        if !self.has_rules || report.is_full() {
+    pub(in crate::schema::structural) fn check_rules(
+        &self,
+        path: &Path,
+        unpaired: Option<&Path>,
+        patterns: &Allowance,
+        report: &mut Report,
+    ) {
+        if !self.has_rules || report.is_full() || (patterns.left() == 0 && !report.errors.is_empty()) {
             return;
         }
         let (list, before) = (path.child("x-kubernetes-validations"), report.errors.len());
@@ -17,10 +24,15 @@ impl Node {
         if report.errors.len() == before {
             for (index, rule) in self.rules.iter().enumerate() {
                 rule.check_programs(self, &list.index(index), unpaired, report);
+                let Programs { rule, message } = rule.programs(self);
+                let programs = std::iter::once(rule).chain(message).flatten();
+                if !patterns.take(programs.map(|program| program.pattern_bytes).sum()) {
+                    return report.forbidden(&list, "the regular expressions of this schema take too much memory");
+                }
             }
         }
         let unpaired = unpaired.or((self.items.is_some() && !self.is_list_of("map")).then_some(path));
-        self.children(path).for_each(|(path, child)| child.check_rules(&path, unpaired, report));
+        self.children(path).for_each(|(path, child)| child.check_rules(&path, unpaired, patterns, report));
     }
 }
 

@@ -18,6 +18,14 @@ create:
   - spec.auditAnnotations: [{}, {key: a, valueExpression: "'a'"}, {key: a, valueExpression: "${a*5121}"}]
   - spec.matchConditions: [{}]
   - spec.validations.0.expression: not CEL
+  - spec.validations: [{expression: object.spec.paused}, {expression: params.a == 1}, {expression: "request.user == ''"}]
+  - spec.validations: [{expression: "true", messageExpression: "1"}, {expression: "true", messageExpression: "authorizer.path('/').check('get').reason()"}]
+  - spec.variables: [{name: early, expression: variables.late}, {name: late, expression: "1"}, {name: odd, expression: "variables.late + 'a'"}]
+  - spec.auditAnnotations: [{key: a, valueExpression: "1"}, {key: b, valueExpression: "null"}]
+  - spec.paramKind: {apiVersion: v1, kind: ConfigMap}
+    spec.matchConditions: [{name: a, expression: "!authorizer.group('').resource('pods').namespace(request.namespace).check('get').allowed()"}]
+    spec.variables: [{name: most, expression: int(params.data.most)}]
+    spec.validations: [{expression: "object.spec.replicas <= variables.most || 'a' in namespaceObject.metadata.labels"}]
   - spec.auditAnnotations: [{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}]
   - spec.matchConditions: [{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}]
   - {metadata.name: null, spec.auditAnnotations: [{key: a, valueExpression: "'a'"}]}

@@ -1,0 +1,79 @@
+//! What tenants of one server share, and what they must not reach.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::Server;
+use crate::api::custom::establish;
+use crate::api::{Catalog, Client, Cluster, Origin, Resource};
+use crate::kinds::definition::DEFINITIONS;
+
+fn definition(plural: &str, group: &str, version: &str, longest: u32) -> Value {
+    let rules = [json!({"rule": format!("self.size() <= {longest}")})];
+    let schema =
+        json!({"type": "object", "properties": {"tail": {"type": "string", "x-kubernetes-validations": rules}}});
+    json!({
+        "metadata": {"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved"}},
+        "spec": {
+            "group": group, "scope": "Cluster", "names": {"plural": plural, "kind": "Kite"},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+        },
+    })
+}
+
+async fn install(cluster: &Arc<Cluster>, definition: Value) -> Arc<Resource> {
+    let created = Client::new(cluster, "test", Origin::Tenant).create(DEFINITIONS, definition).await.unwrap();
+    establish(cluster, created.name()).await.unwrap();
+    cluster.catalog().stored(created.name()).unwrap().clone()
+}
+
+#[tokio::test]
+async fn a_hundred_tenants_share_one_compiled_definition_and_free_it() {
+    let server = Server::temporary().await.unwrap();
+    let mut installed = Vec::new();
+    for index in 0..100 {
+        let cluster = server.add_tenant(&format!("team-{index}")).await.unwrap();
+        assert!(Arc::ptr_eq(&cluster.catalog(), Catalog::builtin()));
+        installed
+            .push((install(&cluster, definition("kites", "shared.example.com", "v1", 3)).await, cluster.catalog()));
+    }
+    let (first, catalog) = installed.swap_remove(0);
+    assert!(installed.iter().all(|(resource, own)| Arc::ptr_eq(resource, &first) && Arc::ptr_eq(own, &catalog)));
+
+    let other = server.add_tenant("other").await.unwrap();
+    assert!(!Arc::ptr_eq(&install(&other, definition("kites", "shared.example.com", "v1", 2)).await, &first));
+    let kite = json!({"kind": "Kite", "metadata": {"name": "a"}, "tail": "abc"});
+    let refusal = Client::new(&other, "test", Origin::Tenant).create(&first.storage, kite).await.unwrap_err();
+    assert!(refusal.message.contains("failed rule: self.size() <= 2"), "{refusal}");
+
+    let compiled = Arc::downgrade(&first);
+    drop((installed, first, catalog, other));
+    server.stop().await;
+    let freed = async {
+        while compiled.strong_count() > 0 {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(lodger_harness::PATIENCE, freed).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_definition_cannot_take_a_builtin_resource_or_a_private_record_even_with_a_forged_status() {
+    let server = Server::temporary().await.unwrap();
+    let cluster = server.add_tenant("forger").await.unwrap();
+    let unchecked = Client::new(&cluster, "test", Origin::Host);
+    for (plural, group) in
+        [("roles", "rbac.authorization.k8s.io"), ("events", "events.k8s.io"), ("names", "lodger.dev")]
+    {
+        let mut forged = definition(plural, group, "v9", 1);
+        forged["status"] = json!({"acceptedNames": forged["spec"]["names"], "conditions": [{"type": "Established", "status": "True"}]});
+        let name = unchecked.create(DEFINITIONS, forged).await.unwrap().name().to_owned();
+        let catalog = cluster.catalog();
+        assert!(catalog.find(group, "v9", plural).is_none() && !cluster.is_custom(&name), "{name}");
+        assert!(catalog.stored(&name).is_none_or(|resource| resource.defined.is_none()), "{name}");
+    }
+    let added = install(&cluster, definition("kites", "rbac.authorization.k8s.io", "v9", 1)).await;
+    assert!(cluster.catalog().find(&added.group, "v9", "kites").is_some());
+    assert!(cluster.catalog().find(&added.group, "v1", "roles").is_some());
+}
