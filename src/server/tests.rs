@@ -73,7 +73,7 @@ async fn a_definition_cannot_take_a_builtin_resource_or_a_private_record_even_wi
         assert!(catalog.find(group, "v9", plural).is_none() && !cluster.is_custom(&name), "{name}");
         assert!(catalog.stored(&name).is_none_or(|resource| resource.defined.is_none()), "{name}");
     }
-    let added = install(&cluster, definition("kites", "rbac.authorization.k8s.io", "v9", 1)).await;
+    let added = install(&cluster, definition("kites", "storage.k8s.io", "v9", 1)).await;
     assert!(cluster.catalog().find(&added.group, "v9", "kites").is_some());
-    assert!(cluster.catalog().find(&added.group, "v1", "roles").is_some());
+    assert!(cluster.catalog().find(&added.group, "v1", "storageclasses").is_some());
 }
