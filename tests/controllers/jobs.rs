@@ -106,6 +106,16 @@ fn the_pods_of_a_deleted_job_lose_their_finalizers() {
 }
 
 #[test]
+fn a_job_that_another_manages_is_left_alone() {
+    on_both(|stage| {
+        stage.here(JOBS).create("theirs", job(json!({"managedBy": "example.com/queue"})));
+        stage.here(JOBS).create("work", job(json!({})));
+        finish(stage, "work", |_| Some(0));
+        assert_eq!((stage.here(JOBS).get("theirs").unwrap()["status"].clone(), stage.pods().len()), (json!({}), 1));
+    });
+}
+
+#[test]
 fn a_cron_job_catches_up_once_and_follows_its_concurrency_policy() {
     on_both(|stage| {
         let (crons, jobs) = (stage.here("batch/v1/cronjobs"), stage.here(JOBS));

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::admission::{self, Operation};
+use crate::api::Resource;
 use crate::api::reply::Response;
 use crate::api::verbs::Received;
 use crate::api::write::Edit;
@@ -13,40 +14,40 @@ use crate::schema::field::Report;
 use crate::schema::managed;
 use crate::status::{Result, Status};
 
-/// Where the objects of a resource keep their count.
-#[derive(Clone, Copy)]
-struct Layout<'a>(Option<&'a kinds::custom::Scale>);
-
-impl<'a> Layout<'a> {
-    fn of(received: &'a Received) -> Self {
-        Self(received.call.resource.defined.as_ref().and_then(|defined| defined.version.scale.as_ref()))
+impl Resource {
+    fn custom_scale(&self) -> Option<&kinds::custom::Scale> {
+        self.defined.as_ref()?.version.scale.as_ref()
     }
 
-    fn field(self) -> &'a str {
-        self.0.map_or("spec.replicas", |custom| &custom.wanted)
+    /// Where its objects keep their count.
+    pub fn replicas_field(&self) -> &str {
+        self.custom_scale().map_or("spec.replicas", |custom| &custom.wanted)
     }
 
-    fn read(self, object: &Value) -> Value {
-        self.0.map_or_else(|| kinds::scale::read(object), |custom| custom.read(object))
+    pub fn scale_of(&self, object: &Value) -> Value {
+        self.custom_scale().map_or_else(|| kinds::scale::read(object), |custom| custom.read(object))
     }
 }
 
 pub async fn get(received: &Received) -> Result<Response> {
-    let (layout, object) = (Layout::of(received), received.call.load(&received.call.current()?).await?);
-    if layout.0.is_some() && defaults::get(&object, layout.field()).is_none() {
-        return Err(Status::internal(format_args!("the spec replicas field \".{}\" does not exist", layout.field())));
+    let (resource, object) = (&received.call.resource, received.call.load(&received.call.current()?).await?);
+    if resource.custom_scale().is_some() && defaults::get(&object, resource.replicas_field()).is_none() {
+        return Err(Status::internal(format_args!(
+            "the spec replicas field \".{}\" does not exist",
+            resource.replicas_field()
+        )));
     }
-    received.presenter.value(StatusCode::OK, layout.read(&object))
+    received.presenter.value(StatusCode::OK, resource.scale_of(&object))
 }
 
 pub async fn update(received: &Received) -> Result<Response> {
     let (call, form, edit) = (&received.call, &received.form, received.edit()?);
-    let layout = Layout::of(received);
-    let steps: Vec<_> = layout.field().split('.').collect();
+    let resource = &received.call.resource;
+    let steps: Vec<_> = resource.replicas_field().split('.').collect();
     loop {
         let (current, now) = (call.current()?, Timestamp::now());
         let old = call.load(&current).await?;
-        let mut old_scale = layout.read(&old);
+        let mut old_scale = resource.scale_of(&old);
         if let Some(managers) = managed::to_scale(&old, &steps) {
             defaults::put(&mut old_scale, "metadata.managedFields", managers);
         }
@@ -54,18 +55,18 @@ pub async fn update(received: &Received) -> Result<Response> {
         let attributes = call.attributes(Operation::Update, &call.key, Some(&old_scale));
         call.mutate(form, &attributes, &mut scale).await?;
         call.check_uid(&scale, &current)?;
-        call.check_revision(&scale, &current, matches!(edit, Edit::Replace(_)) && layout.0.is_none())?;
+        call.check_revision(&scale, &current, matches!(edit, Edit::Replace(_)) && resource.custom_scale().is_none())?;
         let replicas = defaults::get(&scale, "spec.replicas").and_then(Value::as_i64).unwrap_or(0);
         let mut report = Report::default();
         form.strategy.validate(&scale, None, &kinds::Write { subresource: None, user: &call.user, now }, &mut report);
         call.conclude(form, current.name(), report)?;
         let mut new = old.clone();
-        defaults::put(&mut new, layout.field(), replicas);
+        defaults::put(&mut new, resource.replicas_field(), replicas);
         managed::from_scale(&mut new, &scale, &steps);
         let new = call.finish_update(new, &old, now)?;
         admission::validate(&attributes, Some(&scale)).await?;
         if let Some(written) = call.save(&current, &old, new).await? {
-            return received.presenter.value(StatusCode::OK, layout.read(&written.into_value()?));
+            return received.presenter.value(StatusCode::OK, resource.scale_of(&written.into_value()?));
         }
     }
 }

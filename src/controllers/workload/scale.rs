@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Work;
+use crate::api::Resource;
 use crate::kinds::defaults::{self, put};
-use crate::kinds::scale;
 use crate::status::{Result, Status};
 use crate::store::Object;
 
@@ -15,24 +15,26 @@ pub struct Scalable {
     pub replicas: i64,
     /// As text. Empty if it has none.
     pub selector: String,
+    resource: Arc<Resource>,
 }
 
 impl Scalable {
     /// Looks in the namespace of `work`.
     pub fn find(work: &Work, api_version: &str, kind: &str, name: &str) -> Result<Self> {
         let catalog = work.cluster.catalog();
-        let resource = catalog.of_kind(api_version, kind).filter(|resource| resource.subresource("scale").is_some());
+        let resource = catalog.of_kind(api_version, kind).and_then(|any_version| catalog.stored(&any_version.storage));
+        let resource = resource.filter(|resource| resource.subresource("scale").is_some());
         let resource = resource.ok_or_else(|| {
             Status::bad_request(format_args!("no kind {kind:?} with a scale subresource in {api_version:?}"))
         })?;
         let object = work.get(&resource.storage, name).ok_or_else(|| Status::not_found(resource.subject(name)))?;
-        let scale = scale::read(&object.view()?);
-        let number = |field| defaults::get(&scale, field).and_then(Value::as_i64).unwrap_or(0);
+        let scale = resource.scale_of(&object.view()?);
+        let replicas = defaults::get(&scale, "spec.replicas").and_then(Value::as_i64).unwrap_or(0);
         let selector = defaults::text(&scale, "status.selector").into();
-        Ok(Self { object, replicas: number("spec.replicas"), selector })
+        Ok(Self { object, replicas, selector, resource: resource.clone() })
     }
 
     pub async fn resize(&self, work: &Work, replicas: i64) -> Result<()> {
-        work.update(&self.object, "", &|object| put(object, "spec.replicas", replicas)).await.map(drop)
+        work.update(&self.object, "", &|object| put(object, self.resource.replicas_field(), replicas)).await.map(drop)
     }
 }
