@@ -45,10 +45,13 @@ impl Team {
         self.client.post(&self.path("deployments"), &json!({"metadata": {"name": name}, "spec": spec})).ok();
     }
 
-    fn watch_pods(&self) -> Result<Stream> {
-        let list = self.client.get(&self.path("pods?limit=1")).ok();
-        let revision = list["metadata"]["resourceVersion"].as_str().context("a list has no revision")?;
-        Ok(self.client.stream(&self.path(&format!("pods?watch=1&resourceVersion={revision}"))))
+    fn watch_pods(&self) -> Result<PodWatch<'_>> {
+        let revision = revision(&self.client.get(&self.path("pods?limit=1")).ok())?;
+        Ok(PodWatch { stream: self.watch_from(&revision), team: self, revision })
+    }
+
+    fn watch_from(&self, revision: &str) -> Stream {
+        self.client.stream(&self.path(&format!("pods?watch=1&resourceVersion={revision}")))
     }
 
     fn report(&self, client: &Client, pod: &str, is_ready: bool) -> Result<()> {
@@ -61,9 +64,9 @@ impl Team {
     }
 
     /// Starts each pod that appears, until so many have been added and so many deleted.
-    fn follow(&self, mut watch: Stream, [mut added, mut deleted]: [usize; 2]) -> Result<()> {
+    fn follow(&self, mut watch: PodWatch, [mut added, mut deleted]: [usize; 2]) -> Result<()> {
         while added + deleted > 0 {
-            let event = watch.event();
+            let event = watch.event()?;
             if event["type"] == "ADDED" {
                 added = added.checked_sub(1).context("there are too many pods")?;
                 self.report(&self.client, name(&event["object"])?, true)?;
@@ -87,6 +90,33 @@ impl Team {
         let list = self.client.get(&self.path("pods")).ok();
         list["items"].as_array().into_iter().flatten().map(|pod| name(pod).map(String::from)).collect()
     }
+}
+
+/// A watch that goes on where it was cut off, as kube-apiserver does to a reader that falls behind.
+struct PodWatch<'a> {
+    team: &'a Team,
+    stream: Stream,
+    revision: String,
+}
+
+impl PodWatch<'_> {
+    fn event(&mut self) -> Result<Value> {
+        loop {
+            match self.stream.try_line()? {
+                None => self.stream = self.team.watch_from(&self.revision),
+                Some(line) => {
+                    let event: Value = serde_json::from_str(&line)?;
+                    ensure!(event["type"] != "ERROR", "a watch failed: {line}");
+                    self.revision = revision(&event["object"])?;
+                    return Ok(event);
+                }
+            }
+        }
+    }
+}
+
+fn revision(object: &Value) -> Result<String> {
+    object["metadata"]["resourceVersion"].as_str().map(String::from).context("an object has no revision")
 }
 
 fn name(object: &Value) -> Result<&str> {
@@ -172,7 +202,7 @@ pub fn replicas<'a>(servers: &'a Servers) -> Result<Sides<'a>> {
             let start = Instant::now();
             team.deploy(&name, MANY);
             while seen.len() < MANY {
-                seen.insert(self::name(&watch.event()["object"])?.to_owned());
+                seen.insert(self::name(&watch.event()?["object"])?.to_owned());
             }
             let figure = start.elapsed().as_secs_f64() * 1000.0;
             team.client.send(Request::new("DELETE", &team.path(&format!("deployments/{name}")))).ok();
@@ -209,7 +239,7 @@ pub fn beside_crashes<'a>(servers: &'a Servers) -> Result<Sides<'a>> {
     servers.rollouts(|neighbour| {
         let mut watch = neighbour.watch_pods()?;
         (0..NOISY.0).for_each(|number| neighbour.deploy(&format!("web-{number}"), NOISY.1));
-        let pods = (0..NOISY.0 * NOISY.1).map(|_| name(&watch.event()["object"]).map(String::from));
+        let pods = (0..NOISY.0 * NOISY.1).map(|_| name(&watch.event()?["object"]).map(String::from));
         let pods = pods.collect::<Result<Vec<_>>>()?;
         Ok(Some(move |neighbour: &Team, client: &Client, turn: usize| {
             [true, false]

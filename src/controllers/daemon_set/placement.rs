@@ -118,9 +118,11 @@ pub fn node_of(pod: &Pod) -> String {
 pub fn explain(fits: impl Iterator<Item = Fit> + Clone) -> String {
     let nodes = fits.filter(|fit| *fit != Fit::Absent);
     match (nodes.clone().count(), nodes.filter(|fit| *fit == Fit::Unselected).count()) {
-        (0, _) => "No pods were created, because this cluster shows no nodes. It shows a host's nodes only, and by \
-                   default only those that run its other pods."
-            .into(),
+        (0, _) => {
+            "No pods were created, because this cluster shows no nodes. With a host, it shows those that run its \
+                   other pods, and any that the setting host.nodes adds."
+                .into()
+        }
         (all, unselected) => format!(
             "None of the {all} nodes is suitable: {unselected} do not match the pod's node selector or affinity, and {} \
              have a taint that it does not tolerate.",

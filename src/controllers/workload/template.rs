@@ -10,6 +10,7 @@ pub const HASH_LABEL: &str = "pod-template-hash";
 /// With no vowels, a hash spells nothing.
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const HASH_LENGTH: usize = 10;
+const MAX_NAME_BYTES: usize = 253;
 
 /// Equal for equal templates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,7 +48,7 @@ fn number(bytes: &[u8]) -> u128 {
 
 /// `{owner}-{hash}`, cut to fit a name.
 pub fn hashed_name(owner: &str, hash: &str) -> String {
-    format!("{}-{hash}", owner[..owner.floor_char_boundary(252 - HASH_LENGTH)].trim_end_matches('.'))
+    format!("{}-{hash}", owner[..owner.floor_char_boundary(MAX_NAME_BYTES - 1 - HASH_LENGTH)].trim_end_matches('.'))
 }
 
 /// An object with a template's labels, annotations and spec.
@@ -63,7 +64,11 @@ pub fn instance(template: &Value) -> Value {
 pub fn pod(template: &Value, owner: &str) -> Value {
     let mut pod = instance(template);
     copy(&mut pod, "metadata.finalizers", template);
-    put(&mut pod, "metadata.generateName", format!("{owner}-"));
+    put(
+        &mut pod,
+        "metadata.generateName",
+        if owner.len() < MAX_NAME_BYTES { format!("{owner}-") } else { owner.into() },
+    );
     pod
 }
 
