@@ -32,6 +32,11 @@ impl Team {
         team
     }
 
+    /// A server closes a connection that was idle for long, as this one may have been during the other side's turn.
+    fn reconnect(&mut self) {
+        self.client = self.administrator.client();
+    }
+
     fn path(&self, rest: &str) -> String {
         let group = if rest.starts_with("deployments") { "apis/apps" } else { "api" };
         format!("/{group}/v1/namespaces/{}/{rest}", self.namespace)
@@ -160,12 +165,13 @@ impl Servers<'_> {
         N: Fn(&Team, &Client, usize) -> Result<()> + Sync + 'a,
     {
         self.with_controllers(|side| {
-            let (team, neighbour) = (self.team(side, "quiet"), self.team(side, "noisy"));
+            let (mut team, neighbour) = (self.team(side, "quiet"), self.team(side, "noisy"));
             let watch = team.watch_pods()?;
             team.deploy("web", FEW);
             team.follow(watch, [FEW, 0])?;
             let noise = disturb(&neighbour)?;
             Ok(move |round| {
+                team.reconnect();
                 let is_over = AtomicBool::new(false);
                 std::thread::scope(|scope| {
                     let (is_over, neighbour) = (&is_over, &neighbour);
@@ -196,8 +202,9 @@ impl Servers<'_> {
 /// From creating a Deployment until a watch has shown all of its pods.
 pub fn replicas<'a>(servers: &'a Servers) -> Result<Sides<'a>> {
     servers.with_controllers(|side| {
-        let team = servers.team(side, "many");
+        let mut team = servers.team(side, "many");
         Ok(move |round| {
+            team.reconnect();
             let (name, mut watch, mut seen) = (format!("web-{round}"), team.watch_pods()?, HashSet::new());
             let start = Instant::now();
             team.deploy(&name, MANY);
