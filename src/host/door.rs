@@ -17,6 +17,7 @@ use crate::kinds::defaults;
 
 /// Where they are when each tenant has a namespace of its own.
 const SYSTEM_NAMESPACE: &str = "lodger-system";
+const SHUT: &str = "pods cannot reach Lodger, as its Services on the host cannot be made";
 const CHECK_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a start waits for a host whose addresses are known already.
@@ -51,7 +52,11 @@ impl Host {
             Err(error) if error.code().is_none() => {
                 Err(anyhow!("{error}; check that `kubectl --kubeconfig {} get --raw /api` works", kubeconfig.display()))
             }
-            _ => Ok(()),
+            Err(error) => {
+                tracing::warn!("{SHUT}: {error}");
+                Ok(())
+            }
+            Ok(()) => Ok(()),
         }
     }
 
@@ -79,13 +84,8 @@ impl Host {
             Answer::Ok(ServiceAddresses { api, dns })
         };
         let opened = both.await;
-        let now = opened
-            .clone()
-            .map_err(|error| format!("pods cannot reach Lodger, as its Services on the host cannot be made: {error}"));
+        let now = opened.clone().map_err(|error| format!("{SHUT}: {error}"));
         if now != known && (now.is_ok() || known.is_err()) {
-            if let Err(why) = &now {
-                tracing::warn!("{why}");
-            }
             self.addresses.send_modify(|addresses| *addresses = now);
         }
         opened.map(drop)

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::world::{Mode, Tenant, World, in_both_modes, object, plain_pod, pod, service};
 
 pub fn fetch(tenant: &Tenant, from: &str, url: &str) -> String {
-    eventually(url, || tenant.try_shell(from, &format!("wget -qO- -T3 {url}")))
+    eventually(url, || tenant.try_shell(from, &format!("timeout 5 wget -qO- {url}")))
 }
 
 in_both_modes!(the_address_in_the_reply_is_the_one_that_works);
@@ -113,18 +113,19 @@ fn pods_resolve_their_tenants_names_and_no_others() {
     eventually("the headless Service has its endpoint", || {
         lookup("a peers.default.svc.cluster.local").contains(&pod_address)
     });
+    let reverse = |address: &str| format!("ptr {}.in-addr.arpa", address.rsplit('.').collect::<Vec<_>>().join("."));
     for (question, expected) in [
         ("a web.default.svc.cluster.local".to_owned(), service_address.as_str()),
         ("a one.peers.default.svc.cluster.local".to_owned(), &pod_address),
         ("a 10-1-2-3.default.pod.cluster.local".to_owned(), "10.1.2.3"),
         ("aaaa fd00--1.default.pod.cluster.local".to_owned(), "fd00::1"),
         ("srv _http._tcp.peers.default.svc.cluster.local".to_owned(), "8080 one.peers.default.svc.cluster.local"),
-        (format!("ptr {service_address}"), "web.default.svc.cluster.local"),
+        (reverse(&service_address), "web.default.svc.cluster.local"),
         ("a inner.default.svc.cluster.local".to_owned(), &service_address),
         ("a outer.default.svc.cluster.local".to_owned(), "192.0.2.7"),
         ("a elsewhere.test".to_owned(), "192.0.2.7"),
         ("a secret.default.svc.cluster.local".to_owned(), "NXDOMAIN"),
-        (format!("ptr {}", address_of(&other, "secret")), "NXDOMAIN"),
+        (reverse(&address_of(&other, "secret")), "NXDOMAIN"),
     ] {
         let answer = lookup(&question);
         assert!(answer.contains(expected), "{question}: {answer}");
