@@ -12,6 +12,15 @@ listen: 127.0.0.1:8443
 # One existing host namespace for all tenants. Without it, each tenant gets its own.
 # hostNamespace: lodger
 
+# What tenants may use and see of the host: see docs/host.md.
+host:
+  podSecurity: baseline
+  # volumeTypes: [csi]
+  # endpointRanges: [10.20.0.0/16]
+  # classes: [StorageClass, IngressClass]
+  # shares:
+  #   - {kind: Secret, from: {namespace: platform, name: registry}, to: {namespace: default, name: registry}}
+
 tls:
   # Further names and IPs for the serving certificate.
   names: [lodger.example.com]

@@ -217,11 +217,12 @@ impl Runners {
                     self.events.wake(&cluster, crate::store::Key::new(api.storage, &namespace, &name));
                 }
             } else {
-                if api == Api::PODS {
-                    host.directory.note_pod(&name, cache.get(&namespace, &name).as_ref());
-                }
-                if let Some((cluster, source)) = host.directory.owner(api, &name) {
-                    self.reconciler.wake(&cluster, source.record_key());
+                let released =
+                    api == Api::PODS && host.directory.note_pod(&name, cache.get(&namespace, &name).as_ref());
+                let Some((cluster, source)) = host.directory.owner(api, &name) else { continue };
+                self.reconciler.wake(&cluster, source.record_key());
+                if released {
+                    reconcile::wake_slices(&cluster.store, &mut |key| self.reconciler.wake(&cluster, key));
                 }
             }
         }
@@ -253,6 +254,10 @@ impl Backend for WriteThrough {
 
     fn node_metrics<'a>(&'a self, cluster: &'a Arc<Cluster>) -> BoxFuture<'a, Result<Vec<Value>>> {
         self.0.node_metrics(cluster).boxed()
+    }
+
+    fn may_be_running(&self, cluster: &Cluster, pod: &Object) -> bool {
+        cluster.store.peek(&record::Source::of(Kind::Pod, pod).record_key()).is_some()
     }
 
     fn runs_pods(&self) -> bool {

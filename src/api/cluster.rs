@@ -89,8 +89,13 @@ pub trait Backend: Send + Sync {
         Box::pin(std::future::ready(Err(nothing_at(format_args!("nothing is served at {:?}", request.path)))))
     }
 
-    /// Whether a pod may be running even though it shows no node yet, so that deleting it has to wait.
+    /// Whether there is a host.
     fn runs_pods(&self) -> bool {
+        false
+    }
+
+    /// Whether a pod may be running even though it shows no node yet, so that deleting it has to wait.
+    fn may_be_running(&self, _cluster: &Cluster, _pod: &Object) -> bool {
         false
     }
 }

@@ -118,9 +118,10 @@ fn with_options(path: &str, dry_run: bool) -> String {
     format!("{path}?fieldValidation=Strict{}", if dry_run { "&dryRun=All" } else { "" })
 }
 
+/// Only the API server's own word counts. A proxy before it can answer 404 for every object.
 fn found(answer: Answer) -> Answer<Option<Value>> {
     match answer {
-        Err(error) if error.code() == Some(404) => Ok(None),
+        Err(HostError::Refused(status)) if status.reason == "NotFound" => Ok(None),
         other => other.map(Some),
     }
 }

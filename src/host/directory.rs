@@ -74,7 +74,8 @@ impl Directory {
         self.addresses.lock().nodes.contains(&address)
     }
 
-    pub fn note_pod(&self, host_name: &str, pod: Option<&Value>) {
+    /// Returns whether the pod has let go of an address.
+    pub fn note_pod(&self, host_name: &str, pod: Option<&Value>) -> bool {
         let has_own_address = |pod: &&Value| {
             pod["spec"]["hostNetwork"] != true && !matches!(defaults::text(pod, "status.phase"), "Succeeded" | "Failed")
         };
@@ -93,9 +94,11 @@ impl Directory {
             addresses.pod_at.insert(*given, host_name.to_owned());
             self.arrival.notify_waiters();
         }
+        let has_released = before.iter().any(|address| !now.contains(address));
         if !now.is_empty() {
             addresses.of_pod.insert(host_name.to_owned(), now);
         }
+        has_released
     }
 }
 

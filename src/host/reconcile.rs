@@ -33,35 +33,51 @@ fn has_users(store: &Store, source: &Source) -> bool {
     users.any(|user| dependencies(&user).0.contains(source))
 }
 
+fn wake_recorded(store: &Store, source: &Source, wake: &mut dyn FnMut(Key)) {
+    let key = source.record_key();
+    if store.peek(&key).is_some() {
+        wake(key);
+    }
+}
+
+fn wake_all(store: &Store, kind: Kind, namespace: &str, wake: &mut dyn FnMut(Key)) {
+    for object in store.peek_all(kind.source(), namespace) {
+        wake_recorded(store, &Source::of(kind, &object), wake);
+    }
+}
+
+/// A hand-written endpoint may point at a pod only for as long as the pod has the address.
+pub fn wake_slices(store: &Store, wake: &mut dyn FnMut(Key)) {
+    wake_all(store, Kind::EndpointSlice, "", wake);
+}
+
 impl Controller for Reconciler {
     const NAME: &'static str = "host";
     const WORKERS: (usize, usize) = (64, 16);
 
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
         let (store, resource) = (&cluster.store, event.key.resource());
-        let mut wake_recorded = |source: &Source| {
-            let key = source.record_key();
-            if store.peek(&key).is_some() {
-                wake(key);
-            }
-        };
-        let mut wake_all = |kind: Kind, namespace: &str| {
-            store.peek_all(kind.source(), namespace).iter().for_each(|object| wake_recorded(&Source::of(kind, object)));
-        };
         match (resource, &event.old, &event.new) {
             // Pods carry their namespace's labels, and a backend may be an alias for another Service.
             ("namespaces", Some(old), Some(new)) if old.meta().labels != new.meta().labels => {
-                wake_all(Kind::Pod, new.name())
+                wake_all(store, Kind::Pod, new.name(), wake)
             }
-            ("services", ..) => wake_all(Kind::Ingress, ""),
+            ("services", ..) => wake_all(store, Kind::Ingress, "", wake),
             _ => {}
         }
         let (Some(kind), Some(object)) = (Kind::of(resource), event.object()) else { return };
-        wake_recorded(&Source::of(kind, object));
+        wake_recorded(store, &Source::of(kind, object), wake);
+        if kind == Kind::Pod && event.new.is_none() {
+            wake_slices(store, wake);
+        }
         if let Some(old) =
             event.old.as_ref().filter(|_| kind == Kind::Ingress || (kind == Kind::Pod && event.new.is_none()))
         {
-            dependencies(old).0.iter().chain([&Source::of(Kind::Tokens, old)]).for_each(wake_recorded);
+            dependencies(old)
+                .0
+                .iter()
+                .chain([&Source::of(Kind::Tokens, old)])
+                .for_each(|needed| wake_recorded(store, needed, wake));
         }
     }
 

@@ -45,9 +45,9 @@ fn names_labels_and_variables_are_the_tenants(mode: Mode) {
     eventually("the file follows", || tenant.shell("web", "cat /self/labels") == "app=\"web\"\ntier=\"front\"");
 }
 
-#[test]
-fn tokens_are_the_tenants_bound_to_the_pod_and_renewed() {
-    let Some(world) = World::shared(Mode::Shared) else { return };
+in_both_modes!(tokens_are_the_tenants_bound_to_the_pod_and_renewed);
+fn tokens_are_the_tenants_bound_to_the_pod_and_renewed(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
     let tenant = world.tenant("tokens");
     let wish = json!({"serviceAccountToken": {"audience": "vault", "expirationSeconds": 600, "path": "token"}});
     let volumes = json!({"volumes": [{"name": "vault", "projected": {"sources": [wish]}}]});

@@ -41,9 +41,9 @@ fn the_address_in_the_reply_is_the_one_that_works(mode: Mode) {
     eventually("an ExternalName leaves the host", || tenant.on_host("services").is_empty());
 }
 
-#[test]
-fn hand_written_endpoints_reach_only_what_is_allowed() {
-    let Some(world) = World::shared(Mode::Shared) else { return };
+in_both_modes!(hand_written_endpoints_reach_only_what_is_allowed);
+fn hand_written_endpoints_reach_only_what_is_allowed(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
     let (tenant, other) = (world.tenant("endpoints"), world.tenant("bystander"));
     tenant.run(&[plain_pod("web"), plain_pod("client"), service("manual", "", json!({"selector": null}))]);
     other.run(&[plain_pod("web")]);

@@ -71,9 +71,9 @@ fn kubectl_runs_a_pod_and_reaches_into_it(mode: Mode) {
     eventually("its node goes", || acme.kubectl("get nodes -o name").run().is_empty());
 }
 
-#[test]
-fn attach_carries_input_and_output() {
-    let Some(world) = World::shared(Mode::Shared) else { return };
+in_both_modes!(attach_carries_input_and_output);
+fn attach_carries_input_and_output(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
     let tenant = world.tenant("attach");
     tenant.run(&[pod("cat", json!({"terminationGracePeriodSeconds": 1}), json!({"command": ["cat"], "stdin": true}))]);
     let mut attached = tenant.kubectl("attach -iq cat").spawn();
@@ -93,9 +93,9 @@ fn deleting_a_tenant_ends_its_streams_and_clears_the_host(mode: Mode) {
     assert_eq!(tenant.copied("pods,services,configmaps,secrets,namespaces"), [""; 0]);
 }
 
-#[test]
-fn a_running_pod_follows_changes_to_its_spec() {
-    let Some(world) = World::shared(Mode::Shared) else { return };
+in_both_modes!(a_running_pod_follows_changes_to_its_spec);
+fn a_running_pod_follows_changes_to_its_spec(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
     let tenant = world.tenant("changes");
     let gated = json!({"schedulingGates": [{"name": "example.com/wait"}], "readinessGates": [{"conditionType": "example.com/ok"}]});
     tenant.apply(&[pod("web", gated, json!({"resources": {"requests": {"cpu": "10m"}}}))]).run();
@@ -130,9 +130,9 @@ fn a_running_pod_follows_changes_to_its_spec() {
     says(r#""restartCount":1"#);
 }
 
-#[test]
-fn a_deleted_pod_gets_its_grace_period_and_an_eviction_its_budget() {
-    let Some(world) = World::shared(Mode::Shared) else { return };
+in_both_modes!(a_deleted_pod_gets_its_grace_period_and_an_eviction_its_budget);
+fn a_deleted_pod_gets_its_grace_period_and_an_eviction_its_budget(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
     let tenant = world.tenant("grace");
     let lingers = "trap 'echo stopping; while [ ! -e /tmp/go ]; do sleep 0.1; done; exit 0' TERM; sleep 9999 & wait";
     let budget =
@@ -159,9 +159,9 @@ fn a_deleted_pod_gets_its_grace_period_and_an_eviction_its_budget() {
     assert_eq!(deleted["object"]["status"]["phase"], "Succeeded");
 }
 
-#[test]
-fn the_host_evicts_a_tenants_pod_within_its_budget() {
-    let Some(world) = World::shared(Mode::NamespaceEach) else { return };
+in_both_modes!(the_host_evicts_a_tenants_pod_within_its_budget);
+fn the_host_evicts_a_tenants_pod_within_its_budget(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
     let tenant = world.tenant("drained");
     let budget = object(
         "policy/v1",
@@ -172,7 +172,6 @@ fn the_host_evicts_a_tenants_pod_within_its_budget() {
     tenant.run(&[plain_pod("web"), budget]);
     let copy = tenant.copy_of("pods", "web");
     let [namespace, name] = ["namespace", "name"].map(|field| copy["metadata"][field].as_str().unwrap());
-    // What `kubectl drain` sends for each pod. A real drain would cordon the node under the other tests.
     let evict = || {
         world
             .host
@@ -186,13 +185,19 @@ fn the_host_evicts_a_tenants_pod_within_its_budget() {
     };
     assert_eq!(evict(), 429);
     tenant.kubectl("patch pdb web -p").arg(r#"{"spec": {"minAvailable": 0}}"#).run();
-    eventually("the budget allows it", || evict() == 201);
+    let drained = world
+        .host
+        .admin()
+        .kubectl(&format!("drain {NODE_NAME} --force --timeout=180s --pod-selector {}", tenant.selector))
+        .output();
+    world.host.admin().kubectl(&format!("uncordon {NODE_NAME}")).run();
+    assert!(drained.stdout.contains(&format!("pod/{name} evicted")), "{}", drained.stderr);
     tenant.kubectl("wait --for=delete pod/web --timeout=180s").run();
 }
 
-#[test]
-fn affinity_sees_only_the_tenants_pods() {
-    let Some(world) = World::shared(Mode::Shared) else { return };
+in_both_modes!(affinity_sees_only_the_tenants_pods);
+fn affinity_sees_only_the_tenants_pods(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
     let term = json!([{"labelSelector": {"matchLabels": {"app": "first"}}, "namespaceSelector": {}, "topologyKey": "kubernetes.io/hostname"}]);
     let shy = pod(
         "shy",

@@ -1,9 +1,9 @@
 //! Drift on the host, and what is left when a data folder is lost.
 
-use lodger_harness::eventually;
+use lodger_harness::{Cluster, Level, Lodger, NODE_IP, eventually};
 use serde_json::{Value, json};
 
-use crate::world::{Mode, World, in_both_modes, object, plain_pod, pod, service, start};
+use crate::world::{BINARY, Mode, World, in_both_modes, least_rights, object, plain_pod, pod, service, start};
 
 in_both_modes!(edits_and_deletions_by_hand_are_undone);
 fn edits_and_deletions_by_hand_are_undone(mode: Mode) {
@@ -56,6 +56,18 @@ fn a_pod_that_vanishes_fails_and_is_not_started_again() {
     eventually("the host is clean", || {
         world.host.admin().kubectl("-n vanishing get pods,secrets -o name").run().is_empty()
     });
+}
+
+#[test]
+fn a_pod_from_before_there_was_a_host_can_be_deleted() {
+    let Some(host) = Cluster::shared(Level::Node) else { return };
+    let mut lodger = Lodger::start(BINARY, &[]);
+    let api = lodger.tenant("acme");
+    api.client().post("/api/v1/namespaces/default/pods", &plain_pod("web")).ok();
+    let flags = least_rights(host, "latecomer", Mode::Shared, &json!({}));
+    lodger.restart_with(&flags.iter().map(String::as_str).chain(["--advertise-address", NODE_IP]).collect::<Vec<_>>());
+    api.client().delete("/api/v1/namespaces/default/pods/web").ok();
+    assert_eq!(api.client().get("/api/v1/namespaces/default/pods/web").code, 404);
 }
 
 #[test]

@@ -42,19 +42,26 @@ pub struct World {
     pub host_flags: Vec<String>,
 }
 
+/// The path of a new file that lasts as long as the tests.
+fn keep(content: impl AsRef<[u8]>) -> String {
+    let path = format!("{}/file", Scratch::of_process().subfolder());
+    std::fs::write(&path, content).unwrap();
+    path
+}
+
 /// The flags for a Lodger whose credential has exactly the rights that `lodger host rbac` prints for them.
 pub fn least_rights(host: &Cluster, name: &str, mode: Mode, settings: &Value) -> Vec<String> {
     let admin = host.admin();
     admin.client().post("/api/v1/namespaces", &json!({"metadata": {"name": name}})).ok();
     let account = admin.service_account(name, "lodger", json!([]));
-    let config = Scratch::of_process().write(&format!("{name}.yaml"), json!({"host": settings}).to_string());
+    let config = keep(json!({"host": settings}).to_string());
     let mut flags = vec!["--config".to_owned(), config];
     if mode == Mode::Shared {
         flags.extend(["--host-namespace".to_owned(), name.to_owned()]);
     }
     let rbac = Run::new(BINARY, &format!("host rbac --service-account {name}/lodger {}", flags.join(" "))).run();
     admin.kubectl("apply -f -").stdin(rbac.replace("name: lodger-gateway", &format!("name: {name}-gateway"))).run();
-    let kept = Scratch::of_process().write(&format!("{name}.kubeconfig"), std::fs::read(account.path()).unwrap());
+    let kept = keep(std::fs::read(account.path()).unwrap());
     flags.extend(["--host-kubeconfig".to_owned(), kept]);
     eventually("the rights are in force", || account.kubectl("auth can-i watch events -n").arg(name).try_run());
     flags

@@ -3,7 +3,7 @@
 use lodger_harness::{Cluster, Level, Request, eventually};
 use serde_json::{Value, json};
 
-use crate::world::{Mode, World, object, plain_pod, pod, service};
+use crate::world::{Mode, World, in_both_modes, object, plain_pod, pod, service};
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
 
@@ -42,9 +42,9 @@ fn a_refusal_is_the_reply_in_the_tenants_names_and_leaves_nothing() {
     assert!(tenant.on_host("services").is_empty());
 }
 
-#[test]
-fn what_could_reach_outside_the_tenant_is_refused_by_name() {
-    let Some(world) = World::shared(Mode::Shared) else { return };
+in_both_modes!(what_could_reach_outside_the_tenant_is_refused_by_name);
+fn what_could_reach_outside_the_tenant_is_refused_by_name(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
     let tenant = world.tenant("confined");
     let with_spec = |spec: Value| pod("web", spec, json!({}));
     let volume = |source: Value| with_spec(json!({"volumes": [object_with_name(source)]}));

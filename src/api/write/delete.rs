@@ -143,7 +143,11 @@ impl Call {
             admission::validate(&self.attributes(Operation::Delete, &self.key, Some(&self.served(&old))), None).await?;
         }
         let is_pod = self.resource.storage == "pods";
-        let grace = if is_pod { pod_grace(&old, options.grace_seconds, self.cluster.backend.runs_pods()) } else { 0 };
+        let grace = if is_pod {
+            pod_grace(&old, options.grace_seconds, self.cluster.backend.may_be_running(&self.cluster, current))
+        } else {
+            0
+        };
         let mut marked = old.clone();
         mark(&mut marked, current, grace, Timestamp::now());
         // An Event cannot be an owner, so it has no dependents to wait for.
