@@ -27,7 +27,7 @@ const BRIEF_WAITS: usize = 100;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Removal {
     Done,
-    /// The host has been asked, and its watch will tell.
+    /// The host has been asked.
     Asked,
     /// Nothing is there, but a create may still arrive for this long.
     Uncertain(Duration),
@@ -73,8 +73,10 @@ impl<'a> Copy<'a> {
         }
     }
 
+    /// The cache is told, or an object that went before its next list would go unnoticed.
     async fn fetch(&self) -> Result<Option<Value>> {
-        self.host.client.get(&self.path()).await.map_err(|error| self.failure(error))
+        let fetched = self.host.client.get(&self.path()).await.map_err(|error| self.failure(error))?;
+        fetched.map(|object| self.note(object, false)).transpose()
     }
 
     fn note(&self, object: Value, dry_run: bool) -> Result<Value> {

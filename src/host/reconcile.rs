@@ -2,6 +2,7 @@
 //! hands what the host reports to the mirror.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -14,6 +15,9 @@ use crate::controllers::{Controller, Next};
 use crate::kinds::defaults;
 use crate::status::Result;
 use crate::store::{Event, Key, KeyLock, Object, Store};
+
+/// The watch tells of a deletion sooner, unless it is broken or the object has lost its labels.
+const AWAIT_DELETION: Next = Next::After(Duration::from_secs(5));
 
 pub struct Reconciler(pub Arc<Host>);
 
@@ -117,7 +121,8 @@ impl Host {
         if !is_needed {
             return Ok(match self.remove_copy(cluster, &home, &lock, &record).await? {
                 Removal::Uncertain(wait) => Next::After(wait),
-                Removal::Done | Removal::Asked => Next::Never,
+                Removal::Asked => AWAIT_DELETION,
+                Removal::Done => Next::Never,
             });
         }
         let (Some(object), Some(value)) = (object, value) else {
@@ -132,7 +137,10 @@ impl Host {
         match source.kind {
             Kind::Tokens if mirror::has_ended(&value) => Ok(Next::Never),
             Kind::Tokens => copy.issue_tokens(&lock, &value).await.map(Next::After),
-            Kind::Pod => copy.follow_pod(lock, &object, &value).await.map(|()| Next::Never),
+            Kind::Pod => {
+                copy.follow_pod(lock, &object, &value).await?;
+                Ok(if object.meta().is_deleting() { AWAIT_DELETION } else { Next::Never })
+            }
             _ => {
                 let live = copy.bring_up_to_date(&lock, &value).await;
                 // Mirroring writes the tenant's object, whose lock comes before this one.
