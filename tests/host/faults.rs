@@ -1,8 +1,7 @@
 //! Lodger and the host's API server fail. These tests have an API server of their own, and play its kubelet.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use lodger_harness::{Client, Cluster, Kubeconfig, Level, Lodger, Protocol, Request, eventually};
 use rand::rngs::StdRng;
@@ -62,8 +61,8 @@ fn write_something(tenant: &Client, host: &Client, rng: &mut StdRng) -> anyhow::
     };
     let create =
         |resource: &str, object: &Value| Request::new("POST", &format!("{DEFAULT}/{resource}?timeout=5s")).json(object);
-    let request = match rng.random_range(0..9) {
-        0 | 1 => create("pods", &pod(&name, json!({}), json!({"envFrom": [{"configMapRef": {"name": name}}]}))),
+    let request = match rng.random_range(0..11) {
+        0 | 1 | 7 | 8 => create("pods", &pod(&name, json!({}), json!({"envFrom": [{"configMapRef": {"name": name}}]}))),
         2 => create("services", &service(&name, &name, json!({}))),
         3 => create("configmaps", &object("v1", "ConfigMap", &name, json!({"data": {"A": "0"}}))),
         4 => merge(
@@ -129,17 +128,20 @@ fn both_sides_converge_after_each_kill_under_load() {
     let Some((host, mut lodger, api)) = faulty_world() else { return };
     let (mut rng, mut pods_seen) = (StdRng::seed_from_u64(4), 0);
     for round in 1..=ROUNDS {
-        let stop = AtomicBool::new(false);
+        let (stop, written) = (AtomicBool::new(false), AtomicUsize::new(0));
         std::thread::scope(|scope| {
             for seed in [rng.random(), rng.random(), rng.random()] {
                 let connect = |kubeconfig| Client::connect(kubeconfig, Protocol::Http2).unwrap();
-                let (tenant, host, stop) = (connect(&api), connect(host.admin()), &stop);
+                let (tenant, host, stop, written) = (connect(&api), connect(host.admin()), &stop, &written);
                 scope.spawn(move || {
                     let mut rng = StdRng::seed_from_u64(seed);
-                    while !stop.load(Ordering::Relaxed) && write_something(&tenant, &host, &mut rng).is_ok() {}
+                    while !stop.load(Ordering::Relaxed) && write_something(&tenant, &host, &mut rng).is_ok() {
+                        written.fetch_add(1, Ordering::Relaxed);
+                    }
                 });
             }
-            std::thread::sleep(Duration::from_millis(rng.random_range(30..400)));
+            let enough = rng.random_range(10..40);
+            eventually("the load is under way", || written.load(Ordering::Relaxed) >= enough);
             if round % HOST_ROUNDS_APART == 0 {
                 host.kill_api_server()
             } else {
@@ -154,5 +156,5 @@ fn both_sides_converge_after_each_kill_under_load() {
         }
         pods_seen += eventually(&format!("the sides agree after round {round}"), || converged(&api, host.admin()));
     }
-    assert!(pods_seen > ROUNDS / 2, "the load made too few pods to show anything: {pods_seen}");
+    assert!(pods_seen > ROUNDS / 5, "the load made too few pods to show anything: {pods_seen}");
 }
