@@ -1,5 +1,6 @@
 //! The Kubernetes API of one tenant: routing, reads, the write path, discovery and OpenAPI.
 
+pub mod aggregation;
 pub mod base;
 pub mod body;
 mod catalog;
@@ -8,14 +9,18 @@ mod cluster;
 mod components;
 pub mod custom;
 mod discovery;
+pub mod doctor;
+mod extension;
 mod filter;
 pub mod health;
 mod list;
 mod media;
 pub mod metrics;
 mod openapi;
+pub mod peer;
 mod prebuilt;
 mod present;
+pub mod relay;
 pub mod reply;
 pub mod request;
 mod resource;
@@ -31,9 +36,11 @@ use std::sync::Arc;
 use http::Method;
 use hyper::body::Incoming;
 
+use self::aggregation::Remotes;
 pub use self::catalog::Catalog;
 pub use self::client::Client;
 pub use self::cluster::{Backend, Cluster, Controllers, Follower, Installation, Settings};
+use self::doctor::Journal;
 use self::reply::Response;
 use self::request::{RequestInfo, Target, Verb};
 pub use self::resource::Resource;
@@ -62,7 +69,8 @@ impl Authorized {
         info: RequestInfo,
         http: http::Request<Incoming>,
     ) -> Result<Self> {
-        rbac::require(&cluster.store, &user, &info.access(http.method()))?;
+        rbac::require(&cluster.store, &user, &info.access(http.method()))
+            .inspect_err(|_| Journal::note_request(&cluster, &user, &info))?;
         Ok(Self { cluster, user, info, http, _proof: Checked })
     }
 }
@@ -71,7 +79,12 @@ pub async fn serve(request: Authorized) -> Result<Response> {
     let Some(target) = &request.info.target else {
         return serve_path(&request).await;
     };
-    let resource = request.cluster.catalog().route(target)?;
+    if !target.group.is_empty()
+        && let Some(remote) = Remotes::of(&request.cluster).find(&target.group, &target.version)
+    {
+        return Box::pin(aggregation::forward(request, remote)).await;
+    }
+    let resource = request.cluster.catalog().route(target).inspect_err(|_| request.note_failure())?;
     let Some(warning) = resource.deprecation().map(String::from) else {
         return serve_resource(request, resource).await;
     };
@@ -112,12 +125,18 @@ async fn serve_path(request: &Authorized) -> Result<Response> {
     if let Some(response) = health::serve(&request.info) {
         return Ok(response);
     }
+    if let Some(response) = aggregation::serve_path(path, request)? {
+        return Ok(response);
+    }
     let catalog = request.cluster.catalog();
     let found = match path.strip_prefix("/openapi/") {
         Some(rest) => openapi::serve(catalog, rest, request).await?,
         None => catalog.discovery().serve(path, request),
     };
-    found.ok_or_else(|| catalog::nothing_at(format_args!("nothing is served at {:?}", request.info.path)))
+    found.ok_or_else(|| {
+        request.note_failure();
+        catalog::nothing_at(format_args!("nothing is served at {:?}", request.info.path))
+    })
 }
 
 impl Authorized {
@@ -125,5 +144,9 @@ impl Authorized {
     pub fn target(&self) -> &Target {
         static NONE: Target = Target::NONE;
         self.info.target.as_ref().unwrap_or(&NONE)
+    }
+
+    fn note_failure(&self) {
+        Journal::note_request(&self.cluster, &self.user, &self.info);
     }
 }

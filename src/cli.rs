@@ -1,6 +1,7 @@
 //! The command line. `serve` runs the library's server; the other commands are clients of its management API.
 
 mod connect;
+mod doctor;
 mod host;
 mod management;
 mod output;
@@ -36,6 +37,7 @@ enum Command {
     #[command(subcommand, visible_alias = "tenants", after_help = tenant::EXAMPLES)]
     Tenant(tenant::Command),
     Connect(connect::Connect),
+    Doctor(doctor::Doctor),
     /// Set up, check and tidy the host cluster
     #[command(subcommand, after_help = host::EXAMPLES)]
     Host(host::Command),
@@ -70,6 +72,7 @@ async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<ExitCod
         Command::Serve(serve) => serve.run(target).await?,
         Command::Tenant(command) => command.run(&target.connect().await?).await?,
         Command::Connect(connect) => return connect.run(&target.connect().await?).await,
+        Command::Doctor(doctor) => return doctor.run(&target.connect().await?).await,
         Command::Host(command) => command.run(target).await?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -4,10 +4,12 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::host::settings::HostSettings;
+use crate::outbound::Guard;
 use crate::schema::{decode, names};
 use crate::server::Error;
 
@@ -28,6 +30,8 @@ pub struct Config {
     pub host_namespace: Option<String>,
     /// The IP at which pods reach the gateway. It listens there too.
     pub advertise_address: Option<IpAddr>,
+    /// Where tenants may point beside their own pods, with hand-written endpoints, webhooks and aggregated APIs.
+    pub endpoint_ranges: Vec<IpNet>,
     pub host: HostSettings,
     pub tls: Tls,
 }
@@ -52,6 +56,7 @@ impl Default for Config {
             host_kubeconfig: None,
             host_namespace: None,
             advertise_address: None,
+            endpoint_ranges: Vec::new(),
             host: HostSettings::default(),
             tls: Tls::default(),
         }
@@ -89,6 +94,12 @@ impl Config {
             *path = folder.join(&path);
         }
         Ok(config)
+    }
+
+    /// Loopback is allowed where only this machine's users can be tenants, for a webhook under development.
+    pub(crate) fn guard(&self) -> Guard {
+        let is_local = self.listen.ip().is_loopback() && self.advertise_address.is_none_or(|own| own.is_loopback());
+        Guard { ranges: self.endpoint_ranges.clone(), loopback: is_local && self.host_kubeconfig.is_none() }
     }
 
     pub(crate) fn check(&self) -> anyhow::Result<()> {

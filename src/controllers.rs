@@ -1,5 +1,6 @@
 //! Controllers. Each runs once for all tenants, woken by their changes, and writes through the ordinary write path.
 
+mod api_services;
 mod autoscaler;
 mod certificates;
 mod cron_job;
@@ -40,6 +41,7 @@ const WRITES_AT_ONCE: usize = 64;
 pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
     let system: Vec<Arc<dyn Follower>> = vec![
         Runner::start(definitions::Definitions, stopping),
+        Runner::start(api_services::ApiServices, stopping),
         Runner::start(namespace_defaults::NamespaceDefaults, stopping),
         Runner::start(namespace::NamespaceDeletion, stopping),
         Runner::start(garbage::GarbageCollector, stopping),

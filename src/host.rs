@@ -19,6 +19,7 @@ mod names;
 mod reconcile;
 mod record;
 mod rights;
+mod services;
 pub mod settings;
 mod streams;
 mod through;
@@ -258,6 +259,15 @@ impl Backend for WriteThrough {
 
     fn may_be_running(&self, cluster: &Cluster, pod: &Object) -> bool {
         cluster.store.peek(&record::Source::of(Kind::Pod, pod).record_key()).is_some()
+    }
+
+    fn service_address<'a>(
+        &'a self,
+        cluster: &'a Arc<Cluster>,
+        service: &'a Object,
+        port: u16,
+    ) -> BoxFuture<'a, Result<Option<SocketAddr>>> {
+        self.0.service_address(cluster, service, port).boxed()
     }
 
     fn runs_pods(&self) -> bool {

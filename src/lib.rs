@@ -30,6 +30,8 @@ mod host;
 pub mod kinds;
 mod kubeconfig;
 #[doc(hidden)]
+pub mod outbound;
+#[doc(hidden)]
 pub mod schema;
 mod server;
 #[doc(hidden)]

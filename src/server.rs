@@ -20,6 +20,7 @@ use crate::auth::pki::Authority;
 use crate::config::{Config, Tls};
 use crate::gateway::{self, Gateway};
 use crate::host::{Connection, Host, Started};
+use crate::outbound::Dialer;
 use crate::store::Key;
 use crate::store::log::{DataFolder, Log};
 use crate::tenant::{Foundation, InstallationStore, Issue, Registry, TENANTS};
@@ -96,6 +97,7 @@ impl Server {
             installation: Arc::new(Installation {
                 ca_bundle: authority.certificate().to_owned(),
                 address: listeners.for_pods,
+                dialer: Dialer::new(config.guard()),
             }),
             url: format!("https://{}", listeners.for_clients),
             backend,
@@ -185,10 +187,12 @@ async fn start_host(
 ) -> anyhow::Result<Option<Started>> {
     let Some(kubeconfig) = &config.host_kubeconfig else { return Ok(None) };
     let record = &mut installation.record;
+    let mut settings = config.host.clone();
+    settings.endpoint_ranges.clone_from(&config.endpoint_ranges);
     let connection = Connection {
         kubeconfig,
         namespace: config.host_namespace.as_deref(),
-        settings: &config.host,
+        settings: &settings,
         installation: record.management.uid,
         gateway,
         known_addresses: record.host_addresses,

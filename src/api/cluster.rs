@@ -15,6 +15,7 @@ use super::reply::Response;
 use super::request::RequestInfo;
 use super::{Authorized, Catalog, Staged};
 use crate::auth::keys::TenantKeys;
+use crate::outbound::Dialer;
 use crate::status::{Result, Status};
 use crate::store::{Event, Object, Store};
 
@@ -25,6 +26,7 @@ pub struct Installation {
     pub ca_bundle: String,
     /// Where pods, or with no host any client, reach the gateway.
     pub address: SocketAddr,
+    pub dialer: Dialer,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +89,16 @@ pub trait Backend: Send + Sync {
     /// Answers a path under `/host/`, which only the management API has.
     fn serve_host<'a>(&'a self, request: &'a RequestInfo) -> BoxFuture<'a, Result<Response>> {
         Box::pin(std::future::ready(Err(nothing_at(format_args!("nothing is served at {:?}", request.path)))))
+    }
+
+    /// Where the backend itself says that a port of a Service with a selector leads to the tenant's pods.
+    fn service_address<'a>(
+        &'a self,
+        _cluster: &'a Arc<Cluster>,
+        _service: &'a Object,
+        _port: u16,
+    ) -> BoxFuture<'a, Result<Option<SocketAddr>>> {
+        Box::pin(std::future::ready(Ok(None)))
     }
 
     /// Whether there is a host.

@@ -6,6 +6,7 @@ mod compiled;
 mod convert;
 mod establish;
 mod shared;
+mod webhook;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};

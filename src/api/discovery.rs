@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::aggregation::{self, Listing};
 use super::catalog::Group;
 use super::media::MediaRange;
 use super::prebuilt::Prebuilt;
@@ -72,9 +73,13 @@ impl Discovery {
             };
             MediaRange::accepted(headers).iter().find_map(form) == Some(true)
         };
+        let extended = |listing, local| {
+            aggregation::extend(&request.cluster, listing, local).as_ref().unwrap_or(local).serve(headers)
+        };
         Some(match path {
             "/api" if wants_aggregated() => self.aggregated_core.serve(headers),
-            "/apis" if wants_aggregated() => self.aggregated_groups.serve(headers),
+            "/apis" if wants_aggregated() => extended(Listing::AggregatedGroups, &self.aggregated_groups),
+            "/apis" => extended(Listing::Groups, self.legacy.get(path)?),
             "/api" => {
                 let address = json!({"clientCIDR": "0.0.0.0/0", "serverAddress": request.cluster.installation.address});
                 let versions =
@@ -97,7 +102,7 @@ fn typed(kind: &str, mut document: Value) -> Value {
     document
 }
 
-fn without_empty(mut entry: Value, optional: &[&str]) -> Value {
+pub fn without_empty(mut entry: Value, optional: &[&str]) -> Value {
     if let Some(fields) = entry.as_object_mut() {
         fields.retain(|field, value| !optional.contains(&field.as_str()) || (value != "" && *value != json!([])));
     }

@@ -9,6 +9,7 @@ use http::header::LOCATION;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
+use super::aggregation::{self, Listing};
 use super::catalog::Group;
 use super::discovery::path_of;
 use super::media::{self, MediaRange};
@@ -130,7 +131,8 @@ pub async fn serve(catalog: Arc<Catalog>, path: &str, request: &Authorized) -> R
     }
     let V3 { index, documents } = catalog.openapi.v3(&catalog);
     if path == "v3" {
-        return Ok(Some(index.serve(headers)));
+        let extended = aggregation::extend(&request.cluster, Listing::OpenApi, index);
+        return Ok(Some(extended.as_ref().unwrap_or(index).serve(headers)));
     }
     let Some((path, document)) = path.strip_prefix("v3/").and_then(|path| documents.get_key_value(path)) else {
         return Ok(None);

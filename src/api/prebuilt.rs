@@ -38,6 +38,13 @@ impl Prebuilt {
         Self { content_type, plain: plain.into_boxed_slice().into(), gzipped, hash }
     }
 
+    /// A changed copy of a JSON document.
+    pub fn edited(&self, edit: impl FnOnce(&mut serde_json::Value)) -> Option<Self> {
+        let mut document = serde_json::from_slice(&self.plain).ok()?;
+        edit(&mut document);
+        Some(Self::new(self.content_type, document.to_string().into_bytes()))
+    }
+
     pub fn serve(&self, request: &HeaderMap) -> Response {
         let entries = |name| {
             request.get_all(name).iter().filter_map(|value| value.to_str().ok()).flat_map(|text| text.split(','))

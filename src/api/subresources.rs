@@ -10,11 +10,12 @@ use std::sync::Arc;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::reply::Response;
+use super::extension::admit_connection;
+use super::reply::{self, Response};
 use super::request::{Target, Verb};
 use super::verbs::{Received, success};
 use super::{Authorized, Resource, list};
-use crate::admission::{self, Operation};
+use crate::admission::Operation;
 use crate::kinds::defaults;
 use crate::status::{Result, Status};
 
@@ -35,22 +36,25 @@ impl Special {
             "eviction" => Some(Self::Eviction),
             "binding" => Some(Self::Binding),
             "token" => Some(Self::Token),
-            "log" | "exec" | "attach" | "portforward" | "proxy" | "kubeconfig" => Some(Self::Connection),
+            "log" | "exec" | "attach" | "portforward" | "proxy" | "kubeconfig" | "diagnosis" => Some(Self::Connection),
             "" if resource.storage == "bindings" => Some(Self::Binding),
             _ => None,
         }
     }
 
-    pub async fn serve(self, request: Authorized, resource: Arc<Resource>) -> Result<Response> {
-        let target = request.target();
+    pub async fn serve(self, mut request: Authorized, resource: Arc<Resource>) -> Result<Response> {
         if matches!(self, Self::Connection) {
+            let warnings = admit_connection(&mut request, &resource).await?;
+            let target = request.target();
             // A proxy's name is `[scheme:]name[:port]`.
             let parts: Vec<_> = target.name.split(':').collect();
             let name = if target.subresource == "proxy" { parts[usize::from(parts.len() == 3)] } else { &target.name };
             let object = list::find(&request, &resource, name)?;
-            return request.cluster.backend.clone().connect(request, object).await;
+            let mut response = request.cluster.backend.clone().connect(request, object).await?;
+            reply::add_warnings(&mut response, &warnings);
+            return Ok(response);
         }
-        let form = resource.payload_of(&target.subresource).map_or_else(|| resource.clone(), Arc::new);
+        let form = resource.payload_of(&request.target().subresource).map_or_else(|| resource.clone(), Arc::new);
         let mut received = Received::new(request, resource, form).await?;
         let result = match self {
             Self::Scale if received.info.verb == Verb::Get => scale::get(&received).await,
@@ -78,11 +82,9 @@ impl Special {
             );
         }
         let attributes = call.attributes(Operation::Create, &call.key, None);
-        // Pods can be evicted from a namespace that is going, as they can be deleted.
-        if !matches!(self, Self::Eviction) {
-            call.mutate(&received.form, &attributes, &mut payload).await?;
-        }
-        admission::validate(&attributes, Some(&payload)).await?;
+        call.mutate(&received.form, &attributes, &mut payload).await?;
+        call.admit(&received.form, &attributes, &payload).await?;
+        call.options.admitted = true;
         let done = || success(json!({"code": 201}));
         let reply: Value = match self {
             Self::Token => token::issue(call, &received.form, payload)?,

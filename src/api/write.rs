@@ -3,6 +3,7 @@
 //! An object is decoded, patched, defaulted, mutated and validated with no lock held. Then its key is locked, its
 //! revision checked again, the backend called, and the change committed.
 
+mod admit;
 mod create;
 mod delete;
 mod edit;
@@ -10,7 +11,6 @@ mod options;
 mod update;
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use compact_str::CompactString;
@@ -183,32 +183,6 @@ impl Call {
             always_pull_images: self.cluster.settings.load().always_pull_images,
             warnings: &self.warnings,
         }
-    }
-
-    /// Mutating admission, on an object of the kind `form`.
-    pub async fn mutate(&self, form: &Resource, attributes: &Attributes<'_>, object: &mut Value) -> Result<()> {
-        if admission::mutate(attributes, object).await? {
-            edit::settle(form, object).map_err(Status::internal)?;
-        }
-        self.drop_repeated_owners(object);
-        Ok(())
-    }
-
-    fn drop_repeated_owners(&self, object: &mut Value) {
-        let Some(Value::Array(owners)) = defaults::get_mut(object, "metadata.ownerReferences") else { return };
-        let (mut seen, mut repeated) = (HashSet::new(), Vec::new());
-        owners.retain(|owner| {
-            let is_new = seen.insert(owner.to_string());
-            repeated.extend((!is_new).then(|| defaults::text(owner, "uid").to_owned()));
-            is_new
-        });
-        self.warnings.add((!repeated.is_empty()).then(|| {
-            format!(
-                ".metadata.ownerReferences contains duplicate entries; API server dedups owner references in 1.20+, and \
-                 may reject such requests as early as 1.24; please fix your requests; duplicate UID(s) observed: {}",
-                repeated.join(", ")
-            )
-        }));
     }
 
     /// The checks of all kinds and of this one, on stored forms.

@@ -80,6 +80,10 @@ impl Management {
         self.send(Method::DELETE, &path_of(name), JSON, None).await
     }
 
+    pub async fn diagnosis(&self, name: &str) -> Answer {
+        self.send(Method::GET, &format!("{}/diagnosis", path_of(name)), JSON, None).await
+    }
+
     pub async fn kubeconfig(&self, name: &str, token: bool) -> anyhow::Result<String> {
         let request = json!({"apiVersion": API_VERSION, "kind": "KubeconfigRequest", "spec": {"token": token}});
         let answer = self.send(Method::POST, &format!("{}/kubeconfig", path_of(name)), JSON, Some(&request)).await??;

@@ -116,7 +116,11 @@ mod tests {
             store: Store::open(Arc::new(log.unwrap()), base, HistoryLimit::default()).await.unwrap(),
             keys: TenantKeys::generate().unwrap(),
             settings: Default::default(),
-            installation: Arc::new(Installation { ca_bundle: String::new(), address: ([127, 0, 0, 1], 443).into() }),
+            installation: Arc::new(Installation {
+                ca_bundle: String::new(),
+                address: ([127, 0, 0, 1], 443).into(),
+                dialer: Default::default(),
+            }),
             base_catalog: Catalog::builtin().clone(),
             backend: Arc::new(Standalone),
             closed: Default::default(),

@@ -14,8 +14,9 @@ pub struct HostSettings {
     pub pod_security: PodSecurity,
     /// Volume types, such as `nfs` or `csi`, that pods may use beside those that stay within the pod and the tenant.
     pub volume_types: Vec<String>,
-    /// Where hand-written endpoints may point, beside the tenant's own pods.
-    pub endpoint_ranges: Vec<IpNet>,
+    /// A copy of the config's top-level `endpointRanges`.
+    #[serde(skip)]
+    pub(crate) endpoint_ranges: Vec<IpNet>,
     /// The port, on the advertised address, on which pods' DNS queries arrive.
     pub dns_port: Option<u16>,
     /// Where names outside the cluster are looked up. The default is this machine's name servers.

@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
-use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
+use http::{HeaderValue, StatusCode};
 use http_body_util::BodyExt;
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
@@ -18,13 +16,13 @@ use super::kind::Kind;
 use super::record::Source;
 use super::translate::pod::CONTAINER_LISTS;
 use super::translate::values_at;
+use crate::api::relay::{passed_on, tunnel};
 use crate::api::reply::{self, BoxError, Response};
 use crate::api::request::Target;
 use crate::api::{Authorized, body};
 use crate::status::{Result, Status, Subject};
 use crate::store::Object;
 
-const TUNNEL_BUFFER_BYTES: usize = 64 << 10;
 /// The host's API server puts its own path before the links in a page. Pages up to this size get the tenant's instead.
 const MAX_REWRITTEN_PAGE: u64 = 1 << 20;
 
@@ -122,32 +120,6 @@ fn with_container(query: &str, pod: &Value) -> Result<String> {
         .finish())
 }
 
-/// The headers that go from one side to the other. None that says who is asking does.
-fn passed_on(headers: &HeaderMap) -> HeaderMap {
-    const PER_HOP: [&str; 9] = [
-        "authorization",
-        "connection",
-        "content-length",
-        "host",
-        "keep-alive",
-        "proxy-authorization",
-        "te",
-        "trailer",
-        "transfer-encoding",
-    ];
-    const PREFIXES: [&str; 4] = ["impersonate-", "x-remote-", "x-kubernetes-", "audit-"];
-    let is_passed = |name: &str| !PER_HOP.contains(&name) && !PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-    let mut passed: HeaderMap = headers
-        .iter()
-        .filter(|(name, _)| is_passed(name.as_str()))
-        .map(|(name, value)| (name.clone(), value.clone()))
-        .collect();
-    if passed.contains_key(http::header::UPGRADE) {
-        passed.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-    }
-    passed
-}
-
 async fn relay(
     response: http::Response<kube::client::Body>,
     copy: Copy<'_>,
@@ -179,18 +151,6 @@ async fn relay(
     let mut relayed = Response::new(body);
     (*relayed.status_mut(), *relayed.headers_mut()) = (code, headers);
     Ok(relayed)
-}
-
-async fn tunnel(client: OnUpgrade, host: OnUpgrade) {
-    let carry = async {
-        let (mut client, mut host) = (TokioIo::new(client.await?), TokioIo::new(host.await?));
-        tokio::io::copy_bidirectional_with_sizes(&mut client, &mut host, TUNNEL_BUFFER_BYTES, TUNNEL_BUFFER_BYTES)
-            .await?;
-        Ok::<_, BoxError>(())
-    };
-    if let Err(error) = carry.await {
-        tracing::debug!("a tunnel ended: {error}");
-    }
 }
 
 #[cfg(test)]

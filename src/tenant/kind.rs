@@ -39,6 +39,7 @@ pub fn resource() -> Arc<Resource> {
         categories: Vec::new(),
         storage_version_hash: String::new(),
         subresources: vec![
+            subresource("diagnosis", "Diagnosis", "get"),
             subresource("kubeconfig", "KubeconfigRequest", "create"),
             subresource("status", "Tenant", "get patch update"),
         ],

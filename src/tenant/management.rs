@@ -16,7 +16,7 @@ use super::record::TenantRecord;
 use super::registry::Registry;
 use crate::api::reply::{self, Response};
 use crate::api::request::{RequestInfo, Verb};
-use crate::api::{Authorized, Backend, Catalog, Cluster, Staged, body};
+use crate::api::{Authorized, Backend, Catalog, Cluster, Staged, body, doctor};
 use crate::auth::pki::DAY;
 use crate::auth::token::Claims;
 use crate::kinds::{conditions, defaults};
@@ -118,6 +118,13 @@ impl Backend for Management {
         }
         async move {
             let registry = self.registry()?;
+            if request.target().subresource == "diagnosis" {
+                let findings = doctor::diagnose(&*registry.cluster_of(&tenant).await?);
+                let diagnosis = json!({
+                    "apiVersion": API_VERSION, "kind": "Diagnosis", "metadata": {"name": tenant.name()}, "findings": findings,
+                });
+                return Ok(reply::ok(reply::JSON, diagnosis.to_string()));
+            }
             let (head, bytes) = body::read(request.http).await?;
             let asked = if bytes.is_empty() { json!({}) } else { body::parse(&head.headers, &bytes, false)?.value };
             let KubeconfigRequest { spec } = Deserialize::deserialize(asked).map_err(Status::bad_request)?;

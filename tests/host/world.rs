@@ -54,7 +54,7 @@ pub fn least_rights(host: &Cluster, name: &str, mode: Mode, settings: &Value) ->
     let admin = host.admin();
     admin.client().post("/api/v1/namespaces", &json!({"metadata": {"name": name}})).ok();
     let account = admin.service_account(name, "lodger", json!([]));
-    let config = keep(json!({"host": settings}).to_string());
+    let config = keep(json!({"host": settings, "endpointRanges": ["10.200.0.0/24"]}).to_string());
     let mut flags = vec!["--config".to_owned(), config];
     if mode == Mode::Shared {
         flags.extend(["--host-namespace".to_owned(), name.to_owned()]);
@@ -84,9 +84,7 @@ impl World {
         static WORLDS: [OnceLock<Option<World>>; 2] = [const { OnceLock::new() }; 2];
         Cluster::shared(Level::Node)?;
         let name = if mode == Mode::Shared { "tenants" } else { "gateway" };
-        WORLDS[mode as usize]
-            .get_or_init(|| Self::own(name, mode, &json!({"endpointRanges": ["10.200.0.0/24"]})))
-            .as_ref()
+        WORLDS[mode as usize].get_or_init(|| Self::own(name, mode, &json!({}))).as_ref()
     }
 
     pub fn tenant(&self, name: &str) -> Tenant<'_> {

@@ -50,6 +50,8 @@ pub struct Defined {
 pub(super) struct Family {
     pub digest: Digest,
     pub versions: Vec<Arc<Version>>,
+    /// That of the definition.
+    pub name: String,
     pub stored: Arc<Version>,
     /// Absent if the versions differ only in `apiVersion`.
     pub webhook: Option<WebhookConversion>,
@@ -95,7 +97,8 @@ impl Compiled {
         let storage = spec.versions().iter().position(|version| version.storage);
         let storage = storage.ok_or_else(|| serde::de::Error::custom("it has no storage version"))?;
         let webhook = spec.conversion.webhook.clone().filter(|_| spec.conversion.strategy == "Webhook");
-        let family = Arc::new(Family { digest, stored: versions[storage].clone(), versions, webhook });
+        let name = format!("{}.{}", spec.names.plural, spec.group);
+        let family = Arc::new(Family { digest, name, stored: versions[storage].clone(), versions, webhook });
         let resource = |(declared, version): (&VersionSpec, &Arc<Version>)| {
             let deprecation = declared.deprecated.then(|| deprecation(spec, declared));
             let defined = Defined { version: version.clone(), deprecation, family: family.clone() };

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::compiled::Family;
+use super::compiled::{Defined, Family};
 use super::shared::Digest;
+use super::webhook;
 use crate::api::{Cluster, Resource};
 use crate::kinds::custom::Version;
 use crate::kinds::{Strategy, defaults};
@@ -20,7 +21,7 @@ struct Conforms(Mutex<Digest>);
 
 impl Resource {
     /// Stored objects as this version shows them, in the same order. Those that need no change are not copied.
-    pub async fn load(&self, cluster: &Cluster, mut objects: Vec<Arc<Object>>) -> Result<Vec<Arc<Object>>> {
+    pub async fn load(&self, cluster: &Arc<Cluster>, mut objects: Vec<Arc<Object>>) -> Result<Vec<Arc<Object>>> {
         let Some(defined) = &self.defined else { return Ok(objects) };
         let (family, version) = (&defined.family, &defined.version);
         let (mut places, mut changed) = (Vec::new(), Vec::new());
@@ -38,7 +39,7 @@ impl Resource {
         Ok(objects)
     }
 
-    pub async fn load_one(&self, cluster: &Cluster, object: Arc<Object>) -> Result<Arc<Object>> {
+    pub async fn load_one(&self, cluster: &Arc<Cluster>, object: Arc<Object>) -> Result<Arc<Object>> {
         if self.defined.is_none() {
             return Ok(object);
         }
@@ -47,16 +48,25 @@ impl Resource {
     }
 
     /// Turns an object of this version into what the store holds.
-    pub(in crate::api) async fn to_storage(&self, cluster: &Cluster, object: &mut Value) -> Result<()> {
+    pub(in crate::api) async fn to_storage(&self, cluster: &Arc<Cluster>, object: &mut Value) -> Result<()> {
         let Some(defined) = &self.defined else { return Ok(()) };
         Box::pin(defined.family.convert(cluster, std::slice::from_mut(object), &defined.family.stored)).await
     }
 
     /// Turns what [`Self::to_storage`] gave, and a dry run did not store, into what a read would give.
-    pub(in crate::api) async fn load_unsaved(&self, cluster: &Cluster, object: &mut Value) -> Result<()> {
+    pub(in crate::api) async fn load_unsaved(&self, cluster: &Arc<Cluster>, object: &mut Value) -> Result<()> {
         let Some(defined) = &self.defined else { return Ok(()) };
         defined.family.stored.set_defaults(object);
         Box::pin(defined.family.convert(cluster, std::slice::from_mut(object), &defined.version)).await
+    }
+
+    /// Turns an object of this version into one of another version of the same resource.
+    pub(in crate::api) async fn convert(&self, cluster: &Arc<Cluster>, object: &mut Value, to: &Self) -> Result<()> {
+        if let Some(Defined { family, version, .. }) = &to.defined {
+            return family.convert(cluster, std::slice::from_mut(object), version).await;
+        }
+        *object = to.to_served(self.to_stored(object.take()));
+        Ok(())
     }
 
     /// Whether a write that changes nothing must store the object all the same, which is how objects are migrated.
@@ -86,16 +96,11 @@ impl Family {
     }
 
     /// Converts those of the objects that are of another version, all in one step.
-    async fn convert(&self, _cluster: &Cluster, objects: &mut [Value], to: &Version) -> Result<()> {
+    async fn convert(&self, cluster: &Arc<Cluster>, objects: &mut [Value], to: &Version) -> Result<()> {
         let mut foreign: Vec<_> = objects.iter_mut().filter(|object| object["apiVersion"] != *to.api_version).collect();
         match &self.webhook {
-            Some(_) if !foreign.is_empty() => {
-                return Err(Status::internal(format_args!(
-                    "no conversion webhook can be called for {}",
-                    to.api_version
-                )));
-            }
-            _ => foreign.iter_mut().for_each(|object| defaults::put(object, "apiVersion", to.api_version.as_str())),
+            Some(hook) => webhook::convert(cluster, &self.name, hook, &mut foreign, &to.api_version).await?,
+            None => foreign.iter_mut().for_each(|object| defaults::put(object, "apiVersion", to.api_version.as_str())),
         }
         foreign.into_iter().try_for_each(|object| to.prune(object).map_err(Status::internal))
     }

@@ -4,7 +4,7 @@ use http::StatusCode;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::admission::{self, Operation};
+use crate::admission::Operation;
 use crate::api::Resource;
 use crate::api::reply::Response;
 use crate::api::verbs::Received;
@@ -64,7 +64,7 @@ pub async fn update(received: &Received) -> Result<Response> {
         defaults::put(&mut new, resource.replicas_field(), replicas);
         managed::from_scale(&mut new, &scale, &steps);
         let new = call.finish_update(new, &old, now)?;
-        admission::validate(&attributes, Some(&scale)).await?;
+        call.admit(form, &attributes, &scale).await?;
         if let Some(written) = call.save(&current, &old, new).await? {
             return received.presenter.value(StatusCode::OK, resource.scale_of(&written.into_value()?));
         }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::{Call, Effect, Origin, Written};
-use crate::admission::{self, Operation};
+use crate::admission::Operation;
 use crate::api::Resource;
 use crate::api::custom::definition_key;
 use crate::kinds::defaults;
@@ -61,7 +61,7 @@ impl Call {
             }
             resource.strategy.prepare(&mut object, None, &self.write(now));
             self.validate(&object, None, now)?;
-            admission::validate(&self.attributes(Operation::Create, &key, None), Some(&self.served(&object))).await?;
+            self.admit(resource, &self.attributes(Operation::Create, &key, None), &self.served(&object)).await?;
         }
         let revision = defaults::remove(&mut object, "metadata.resourceVersion");
         if revision.is_some_and(|revision| revision.as_str().and_then(|text| text.parse::<u64>().ok()) > Some(0)) {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::options::check_dry_run;
 use super::{Call, Effect, Origin, Written};
-use crate::admission::{self, Operation};
+use crate::admission::Operation;
 use crate::api::Resource;
 use crate::api::list::invalid_options;
 use crate::api::request::Query;
@@ -63,6 +63,20 @@ impl DeleteOptions {
         let mut options = Self::only(object);
         options.preconditions.resource_version = Some(object.revision().to_string());
         options
+    }
+
+    /// Adds them to the `DeleteOptions` that webhooks and policies are shown.
+    pub(in crate::api) fn describe(&self, shown: &mut Value) {
+        let Preconditions { uid, resource_version } = self.preconditions.clone();
+        let fields = [
+            ("gracePeriodSeconds", self.grace_seconds.map(Value::from)),
+            ("propagationPolicy", self.propagation.map(|policy| format!("{policy:?}").into())),
+            ("preconditions.uid", uid.map(Value::from)),
+            ("preconditions.resourceVersion", resource_version.map(Value::from)),
+        ];
+        for (field, value) in fields {
+            value.into_iter().for_each(|value| defaults::put(shown, field, value));
+        }
     }
 
     /// The options in a body, or with none in the query, and whether they ask for a dry run.
@@ -140,7 +154,8 @@ impl Call {
     async fn try_delete(&self, options: &DeleteOptions, current: &Arc<Object>) -> Result<Option<Deleted>> {
         let old = self.load(current).await?;
         if self.origin == Origin::Tenant {
-            admission::validate(&self.attributes(Operation::Delete, &self.key, Some(&self.served(&old))), None).await?;
+            self.admit_deletion(&self.attributes(Operation::Delete, &self.key, Some(&self.served(&old))), options)
+                .await?;
         }
         let is_pod = self.resource.storage == "pods";
         let grace = if is_pod {

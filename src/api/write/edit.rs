@@ -53,6 +53,13 @@ impl Call {
         Ok(value)
     }
 
+    /// Checks and normalizes what a webhook has made of an object.
+    pub fn resettle(&self, form: &Resource, object: &mut Value) -> Result<()> {
+        check_type(form, object).map_err(Status::internal)?;
+        settle(form, object).map_err(Status::internal)?;
+        self.check_namespace(object)
+    }
+
     /// Warns of unknown and repeated fields, or under `fieldValidation=Strict` complains.
     fn check_fields(&self, complaints: Vec<String>) -> Result<(), String> {
         match self.options.field_validation {

@@ -3,6 +3,7 @@
 use compact_str::CompactString;
 use http::HeaderMap;
 use http::header::USER_AGENT;
+use serde_json::{Value, json};
 
 use crate::api::list::invalid_options;
 use crate::api::request::{Query, Verb};
@@ -24,7 +25,11 @@ pub enum FieldValidation {
 pub struct Options {
     pub dry_run: bool,
     pub manager: CompactString,
+    /// Whether the request named it, rather than its `User-Agent`.
+    pub names_manager: bool,
     pub field_validation: FieldValidation,
+    /// A step of a request that webhooks and policies have seen already, such as the deletion in an eviction.
+    pub admitted: bool,
     pub force: bool,
     /// When the client stops waiting.
     pub deadline: Option<tokio::time::Instant>,
@@ -62,8 +67,24 @@ impl Options {
             _ => "CreateOptions",
         };
         invalid_options(kind, &report)?;
-        let manager = if manager.is_empty() { program_of(headers) } else { manager.into() };
-        Ok(Self { dry_run, manager, field_validation, force: query.flag("force"), deadline: None })
+        let names_manager = !manager.is_empty();
+        let manager = if names_manager { manager.into() } else { program_of(headers) };
+        Ok(Self { dry_run, manager, names_manager, field_validation, force: query.flag("force"), ..Self::default() })
+    }
+
+    /// As webhooks and policies are shown them.
+    pub fn to_value(&self, kind: &str) -> Value {
+        let mut shown = json!({"apiVersion": "meta.k8s.io/v1", "kind": kind});
+        if self.dry_run {
+            shown["dryRun"] = json!(["All"]);
+        }
+        if self.names_manager {
+            shown["fieldManager"] = json!(self.manager);
+        }
+        if self.field_validation != FieldValidation::default() {
+            shown["fieldValidation"] = json!(format!("{:?}", self.field_validation));
+        }
+        shown
     }
 }
 

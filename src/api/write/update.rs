@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::create::drop_server_fields;
 use super::delete::is_released;
 use super::{Call, Edit, Effect, Origin, Written};
-use crate::admission::{self, Operation};
+use crate::admission::Operation;
 use crate::auth::rbac::{self, Access};
 use crate::kinds::{Subresource, defaults};
 use crate::schema::field::{Path, Report};
@@ -73,7 +73,7 @@ impl Call {
         self.mutate(&self.resource, &attributes, &mut new).await?;
         self.check_revision(&new, current, matches!(edit, Edit::Replace(_)))?;
         let new = self.finish_update(self.resource.to_stored(new), &old, now)?;
-        admission::validate(&attributes, Some(&self.served(&new))).await?;
+        self.admit(&self.resource, &attributes, &self.served(&new)).await?;
         self.save(current, &old, new).await
     }
 

@@ -53,8 +53,7 @@ pub fn endpoint_slice(context: &Context, slice: &Value, copy: &mut Value, report
     }
 }
 
-const FOREIGN_ADDRESS: &str =
-    "an endpoint must be one of the tenant's pods, or lie in the operator's host.endpointRanges";
+const FOREIGN_ADDRESS: &str = "an endpoint must be one of the tenant's pods, or lie in the operator's endpointRanges";
 
 impl Context<'_> {
     fn may_point_at(&self, address: &Value) -> bool {

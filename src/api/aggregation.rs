@@ -1,0 +1,147 @@
+//! Aggregated APIs: group versions that an APIService hands to a server of the tenant's.
+//!
+//! Only requests for such an API's own resources wait for its server. Discovery and OpenAPI are answered from what the
+//! last [`probe`] learned.
+
+mod listing;
+mod probe;
+mod proxy;
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+pub(super) use self::listing::{Listing, extend};
+use self::probe::Learned;
+pub use self::probe::{Availability, forget, probe};
+pub(super) use self::proxy::forward;
+use super::peer::{Peer, ServiceReference};
+use super::prebuilt::Prebuilt;
+use super::reply::Response;
+use super::{Authorized, Catalog, Cluster};
+use crate::kinds::custom::preference;
+use crate::kinds::{conditions, defaults};
+use crate::status::{Result, Status};
+use crate::store::Object;
+
+pub const API_SERVICES: &str = "apiservices.apiregistration.k8s.io";
+
+/// An APIService that names a Service.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Remote {
+    group: String,
+    version: String,
+    group_priority_minimum: i32,
+    version_priority: i32,
+    #[serde(flatten)]
+    peer: Peer,
+    /// Why it is not available, as its condition says.
+    #[serde(skip)]
+    pub trouble: Option<String>,
+}
+
+impl Remote {
+    /// Kubernetes' own APIs stay where they are, so that no tenant can lock itself out.
+    fn read(object: &Object) -> Option<Arc<Self>> {
+        let object: serde_json::Value = object.view().ok()?;
+        let mut remote = Self::deserialize(&object["spec"]).ok()?;
+        if !conditions::is_true(&object, "Available") {
+            let condition = conditions::find(&object, "Available");
+            remote.trouble = Some(condition.map_or("not checked yet", |own| defaults::text(own, "message")).to_owned());
+        }
+        let is_builtin = Catalog::builtin().versions().any(|own| remote.is(&own[0].group, &own[0].version));
+        (remote.service().is_some() && !is_builtin).then(|| Arc::new(remote))
+    }
+
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.version, self.group)
+    }
+
+    pub fn service(&self) -> Option<&ServiceReference> {
+        self.peer.service.as_ref()
+    }
+
+    fn is(&self, group: &str, version: &str) -> bool {
+        self.group == group && self.version == version
+    }
+
+    /// `apis/GROUP/VERSION`.
+    fn path(&self) -> String {
+        format!("apis/{}/{}", self.group, self.version)
+    }
+
+    fn require_available(&self) -> Result<()> {
+        self.trouble.as_ref().map_or(Ok(()), |why| Err(self.unavailable(why)))
+    }
+
+    /// Clients match the first words.
+    fn unavailable(&self, why: impl std::fmt::Display) -> Status {
+        let name = self.name();
+        Status::unavailable(format_args!(
+            "the server is currently unable to handle the request: APIService {name}: {why}"
+        ))
+    }
+}
+
+/// In the order of discovery.
+pub struct Remotes(pub Vec<Arc<Remote>>);
+
+impl Remotes {
+    pub fn of(cluster: &Cluster) -> Arc<Self> {
+        cluster.store.derived(&[API_SERVICES], || {
+            let objects = cluster.store.peek_all(API_SERVICES, "");
+            let mut all: Vec<_> = objects.iter().filter_map(|object| (*object.memo(Remote::read)).clone()).collect();
+            all.sort_by(|one, other| preference(&one.version).cmp(&preference(&other.version)));
+            all.sort_by_key(|own| {
+                (Reverse(own.group_priority_minimum), own.group.clone(), Reverse(own.version_priority))
+            });
+            Self(all)
+        })
+    }
+
+    pub fn find(&self, group: &str, version: &str) -> Option<Arc<Remote>> {
+        self.0.iter().find(|remote| remote.is(group, version)).cloned()
+    }
+}
+
+/// Made for a tenant when it first has an aggregated API.
+#[derive(Default)]
+struct Cache {
+    /// By the APIService's name.
+    learned: HashMap<String, Arc<Learned>>,
+    listings: HashMap<Listing, listing::Extended>,
+}
+
+impl Cache {
+    fn of(cluster: &Cluster) -> Arc<Mutex<Self>> {
+        cluster.store.derived(&[], Mutex::default)
+    }
+}
+
+fn learned(cluster: &Cluster, remote: &Remote) -> Option<Arc<Learned>> {
+    Cache::of(cluster).lock().learned.get(&remote.name()).cloned()
+}
+
+/// Answers a path that names no resource, if it is about an aggregated API alone.
+pub(super) fn serve_path(path: &str, request: &Authorized) -> Result<Option<Response>> {
+    let (cluster, headers) = (&request.cluster, request.http.headers());
+    let (is_openapi, path) = path.strip_prefix("/openapi/v3").map_or((false, path), |rest| (true, rest));
+    let Some(path) = path.strip_prefix("/apis/") else { return Ok(None) };
+    let remotes = Remotes::of(cluster);
+    let Some((group, version)) = path.split_once('/') else {
+        let is_aggregated = !is_openapi && remotes.0.iter().any(|remote| remote.group == path);
+        return Ok(is_aggregated.then(|| listing::group(cluster, &remotes, path).serve(headers)));
+    };
+    let Some(remote) = remotes.find(group, version) else { return Ok(None) };
+    let learned = learned(cluster, &remote);
+    if is_openapi {
+        return Ok(learned.and_then(|learned| Some(learned.openapi.as_ref()?.serve(headers))));
+    }
+    remote.require_available()?;
+    let resources: &Prebuilt = &learned.as_ref().ok_or_else(|| remote.unavailable("not checked yet"))?.resources;
+    Ok(Some(resources.serve(headers)))
+}

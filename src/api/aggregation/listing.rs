@@ -1,0 +1,136 @@
+//! Adds aggregated APIs to the documents that list all APIs.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
+use serde_json::{Value, json};
+
+use super::probe::Learned;
+use super::{Cache, Remote, Remotes};
+use crate::api::Cluster;
+use crate::api::discovery::without_empty;
+use crate::api::prebuilt::Prebuilt;
+use crate::kinds::defaults;
+use crate::kinds::optional::{OptionalList, OptionalText};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Listing {
+    Groups,
+    AggregatedGroups,
+    OpenApi,
+}
+
+/// A listing, and what it was made from.
+pub(super) struct Extended {
+    local_hash: String,
+    remotes: Weak<Remotes>,
+    document: Prebuilt,
+}
+
+/// Nothing if the tenant has no aggregated API.
+pub fn extend(cluster: &Cluster, listing: Listing, local: &Prebuilt) -> Option<Prebuilt> {
+    let remotes = Some(Remotes::of(cluster)).filter(|remotes| !remotes.0.is_empty())?;
+    let cache = Cache::of(cluster);
+    let mut cache = cache.lock();
+    let is_current = |own: &&Extended| own.local_hash == local.hash && own.remotes.as_ptr() == Arc::as_ptr(&remotes);
+    if let Some(extended) = cache.listings.get(&listing).filter(is_current) {
+        return Some(extended.document.clone());
+    }
+    let document = local.edited(|document| {
+        for remote in &remotes.0 {
+            let learned = cache.learned.get(&remote.name()).map(Arc::as_ref);
+            match listing {
+                Listing::Groups => add_version(group_in(&mut document["groups"], "name", remote), remote),
+                Listing::AggregatedGroups => {
+                    add_resources(group_in(&mut document["items"], "metadata.name", remote), remote, learned);
+                }
+                Listing::OpenApi => add_document(document, remote, learned),
+            }
+        }
+    })?;
+    let (local_hash, remotes) = (local.hash.clone(), Arc::downgrade(&remotes));
+    cache.listings.insert(listing, Extended { local_hash, remotes, document: document.clone() });
+    Some(document)
+}
+
+/// `/apis/GROUP`, for a group with at least one aggregated version.
+pub(super) fn group(cluster: &Cluster, remotes: &Remotes, name: &str) -> Prebuilt {
+    let catalog = cluster.catalog();
+    let local = catalog.versions().filter(|version| version[0].group == name);
+    let local: Vec<_> = local.map(|version| version_entry(name, &version[0].version)).collect();
+    let mut group = json!({"kind": "APIGroup", "apiVersion": "v1", "name": name, "versions": local});
+    remotes.0.iter().filter(|remote| remote.group == name).for_each(|remote| add_version(&mut group, remote));
+    Prebuilt::json(&group)
+}
+
+/// The group's entry in a list, which is added if it is missing.
+fn group_in<'a>(groups: &'a mut Value, name_field: &str, remote: &Remote) -> &'a mut Value {
+    let Value::Array(groups) = groups else { return groups };
+    let at = groups.iter().position(|group| defaults::text(group, name_field) == remote.group).unwrap_or_else(|| {
+        let mut group = json!({});
+        defaults::put(&mut group, name_field, remote.group.as_str());
+        groups.push(group);
+        groups.len() - 1
+    });
+    &mut groups[at]
+}
+
+fn version_entry(group: &str, version: &str) -> Value {
+    json!({"groupVersion": format!("{group}/{version}"), "version": version})
+}
+
+/// An aggregated version takes the place of a local one of its name.
+fn put_version(group: &mut Value, entry: Value) {
+    let existing = defaults::each(group, "versions").find(|own| own["version"] == entry["version"]);
+    match existing {
+        Some(own) => *own = entry,
+        None => defaults::push(group, "versions", entry),
+    }
+}
+
+fn add_version(group: &mut Value, remote: &Remote) {
+    put_version(group, version_entry(&remote.group, &remote.version));
+    let preferred = group["versions"][0].clone();
+    defaults::put(group, "preferredVersion", preferred);
+}
+
+fn add_resources(group: &mut Value, remote: &Remote, learned: Option<&Learned>) {
+    let freshness = if learned.is_some() && remote.trouble.is_none() { "Current" } else { "Stale" };
+    let resources = learned.map_or(&[][..], |learned| &learned.entries);
+    let entry = json!({"version": remote.version, "resources": resources, "freshness": freshness});
+    put_version(group, without_empty(entry, &["resources"]));
+}
+
+fn add_document(index: &mut Value, remote: &Remote, learned: Option<&Learned>) {
+    if let Some(document) = learned.and_then(|learned| learned.openapi.as_ref()) {
+        let entry = json!({"serverRelativeURL": format!("/openapi/v3/{}?hash={}", remote.path(), document.hash)});
+        defaults::merge(index, "paths", [(remote.path(), entry)]);
+    }
+}
+
+/// A list of resources in the form of aggregated discovery, where subresources stand under their resource.
+pub(super) fn entries(listed: &[APIResource]) -> Vec<Value> {
+    let kind = |own: &APIResource| json!({"group": own.group.text(), "version": own.version.text(), "kind": own.kind});
+    let mut entries = BTreeMap::new();
+    for own in listed {
+        let (name, subresource) = own.name.split_once('/').unwrap_or((&own.name, ""));
+        let entry = entries.entry(name).or_insert_with(|| {
+            let scope = if own.namespaced { "Namespaced" } else { "Cluster" };
+            let no_kind = json!({"group": "", "version": "", "kind": ""});
+            json!({"resource": name, "responseKind": no_kind, "scope": scope, "singularResource": "", "verbs": []})
+        });
+        if subresource.is_empty() {
+            let singular =
+                if own.singular_name.is_empty() { own.kind.to_lowercase() } else { own.singular_name.clone() };
+            (entry["responseKind"], entry["singularResource"]) = (kind(own), json!(singular));
+            (entry["shortNames"], entry["categories"]) =
+                (json!(own.short_names.items()), json!(own.categories.items()));
+            entry["verbs"] = json!(own.verbs);
+        } else {
+            let subresource = json!({"subresource": subresource, "responseKind": kind(own), "verbs": own.verbs});
+            defaults::push(entry, "subresources", subresource);
+        }
+    }
+    entries.into_values().map(|entry| without_empty(entry, &["shortNames", "categories"])).collect()
+}

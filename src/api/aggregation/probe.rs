@@ -1,0 +1,113 @@
+//! Asks an aggregated API whether it is there, and what it serves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
+use http::{HeaderValue, StatusCode};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Cache, Remote, learned, listing, proxy};
+use crate::api::peer::{self, Error};
+use crate::api::prebuilt::Prebuilt;
+use crate::api::{Cluster, reply};
+use crate::kinds::optional::OptionalList;
+use crate::outbound;
+use crate::user::{self, User};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_DISCOVERY_BYTES: usize = 2 << 20;
+const MAX_OPENAPI_BYTES: usize = 8 << 20;
+
+/// What an aggregated API last said of itself.
+pub(super) struct Learned {
+    pub resources: Prebuilt,
+    /// The same in the form of aggregated discovery.
+    pub entries: Vec<Value>,
+    pub openapi: Option<Prebuilt>,
+    openapi_tag: Option<HeaderValue>,
+}
+
+/// The content of the `Available` condition.
+pub struct Availability {
+    pub is_available: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+pub async fn probe(cluster: &Arc<Cluster>, remote: &Remote) -> Availability {
+    let Err(error) = learn(cluster, remote).await else {
+        return Availability { is_available: true, reason: "Passed", message: "all checks passed".to_owned() };
+    };
+    let service =
+        remote.service().map(|own| format!("service/{} in {:?}", own.name, own.namespace)).unwrap_or_default();
+    let (reason, message) = match error {
+        Error::NoService(_) => ("ServiceNotFound", format!("{service} is not present")),
+        Error::NoPort(_, port) => ("ServicePortError", format!("{service} is not listening on port {port}")),
+        Error::NoEndpoints(_) => ("MissingEndpoints", format!("endpointslices for {service} have no addresses")),
+        _ => (
+            "FailedDiscoveryCheck",
+            format!("failing or missing response from {}/{}: {error}", remote.peer, remote.path()),
+        ),
+    };
+    Availability { is_available: false, reason, message }
+}
+
+/// Drops what was learned of an APIService that is gone.
+pub fn forget(cluster: &Cluster, name: &str) {
+    if let Some(cache) = cluster.store.derived_if_built::<parking_lot::Mutex<Cache>>() {
+        let mut cache = cache.lock();
+        cache.learned.remove(name);
+        cache.listings.clear();
+    }
+}
+
+async fn learn(cluster: &Arc<Cluster>, remote: &Remote) -> Result<(), Error> {
+    #[derive(Deserialize)]
+    struct List {
+        resources: Option<Vec<APIResource>>,
+    }
+    let known = learned(cluster, remote);
+    let list = peer::succeeded(get(cluster, remote, "", None, MAX_DISCOVERY_BYTES).await?)?.into_body();
+    let parsed: List = serde_json::from_slice(&list)
+        .map_err(|error| Error::other(format_args!("not a list of resources: {error}")))?;
+    let tag = known.as_ref().and_then(|known| known.openapi_tag.clone());
+    let (openapi, openapi_tag) = match get(cluster, remote, "/openapi/v3", tag.clone(), MAX_OPENAPI_BYTES).await {
+        Ok(response) if response.status() == StatusCode::OK => {
+            let tag = response.headers().get(ETAG).cloned();
+            let build = move || Prebuilt::new(reply::JSON, response.into_body().into());
+            (Some(tokio::task::spawn_blocking(build).await.map_err(Error::other)?), tag)
+        }
+        Ok(response) if response.status() == StatusCode::NOT_FOUND => (None, None),
+        _ => (known.as_ref().and_then(|known| known.openapi.clone()), tag),
+    };
+    let entries = listing::entries(parsed.resources.items());
+    let new = Learned { resources: Prebuilt::new(reply::JSON, list.into()), entries, openapi, openapi_tag };
+    let hashes = |own: &Learned| (own.resources.hash.clone(), own.openapi.as_ref().map(|own| own.hash.clone()));
+    let cache = Cache::of(cluster);
+    let mut cache = cache.lock();
+    if known.is_none_or(|known| hashes(&known) != hashes(&new)) {
+        cache.listings.clear();
+    }
+    cache.learned.insert(remote.name(), Arc::new(new));
+    Ok(())
+}
+
+async fn get(
+    cluster: &Arc<Cluster>,
+    remote: &Remote,
+    prefix: &str,
+    known: Option<HeaderValue>,
+    most_bytes: usize,
+) -> Result<http::Response<Bytes>, Error> {
+    let request = http::Request::get(format!("{prefix}/{}", remote.path())).header(ACCEPT, reply::JSON);
+    let mut request = request.body(Bytes::new()).map_err(Error::other)?;
+    request.headers_mut().extend(known.map(|tag| (IF_NONE_MATCH, tag)));
+    let user =
+        User { name: "system:kube-aggregator".to_owned(), groups: vec![user::MASTERS.to_owned()], ..User::default() };
+    let exchange = async { Ok(outbound::read(proxy::send(cluster, remote, &user, request).await?, most_bytes).await?) };
+    tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(|_| Err(Error::other("context deadline exceeded")))
+}

@@ -1,0 +1,143 @@
+//! HTTPS calls to servers that tenants name: webhooks and aggregated APIs.
+//!
+//! The gateway can reach more than a tenant may, so an address that a tenant chose is dialled only if the [`Guard`]
+//! allows it. Calls are HTTP/1.1, use no proxy, and follow no redirect.
+
+mod guard;
+mod pool;
+mod tls;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::HOST;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use uuid::Uuid;
+
+pub use self::guard::Guard;
+use self::pool::{Pool, Sender};
+pub use self::tls::Trust;
+use crate::auth::pki::Authority;
+
+const CONNECT_TIME: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0} is outside the addresses that tenants may have Lodger call; its operator sets them in endpointRanges")]
+    Forbidden(String),
+    #[error("dial tcp {0}: {1}")]
+    Dial(String, io::Error),
+    #[error("unable to load root certificates: unable to parse bytes as PEM block")]
+    Bundle,
+    #[error("tls: {0}")]
+    Tls(String),
+    #[error("the reply is longer than {0} bytes")]
+    TooLong(usize),
+    #[error("{0}")]
+    Http(String),
+}
+
+impl Error {
+    fn tls(cause: impl ToString) -> Self {
+        Self::Tls(cause.to_string())
+    }
+
+    fn http(cause: impl ToString) -> Self {
+        Self::Http(cause.to_string())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Address {
+    /// What the host gave to one of the tenant's Services.
+    Assigned(SocketAddr),
+    /// A host name or an IP that the tenant wrote, and a port.
+    Chosen(String, u16),
+}
+
+/// One server, as one tenant calls it. Only calls on equal routes share connections.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Route {
+    pub tenant: Uuid,
+    pub address: Address,
+    /// What its certificate must name.
+    pub server_name: String,
+    /// The `Host` header.
+    pub authority: String,
+    pub trust: Trust,
+}
+
+#[derive(Debug, Default)]
+pub struct Dialer {
+    guard: Guard,
+    pool: Arc<Pool>,
+}
+
+impl Dialer {
+    pub fn new(guard: Guard) -> Self {
+        Self { guard, pool: Arc::default() }
+    }
+
+    /// Returns at the reply's head. With `front_proxy`, it shows a client certificate from that authority.
+    pub async fn send(
+        &self,
+        route: Route,
+        front_proxy: Option<&Authority>,
+        request: http::Request<Bytes>,
+    ) -> Result<http::Response<Incoming>, Error> {
+        let mut request = request.map(Full::new);
+        request.headers_mut().insert(HOST, route.authority.parse().map_err(Error::http)?);
+        let key = (route, front_proxy.is_some());
+        while let Some(mut sender) = self.pool.take(&key) {
+            match sender.try_send_request(request).await {
+                Ok(response) => {
+                    self.pool.give_back(key, sender);
+                    return Ok(response);
+                }
+                // Only a request that never left may be sent again.
+                Err(mut failure) => request = failure.take_message().ok_or_else(|| Error::http(failure.error()))?,
+            }
+        }
+        let connecting = tokio::time::timeout(CONNECT_TIME, self.connect(&key.0, front_proxy));
+        let timed_out = |_| Error::Dial(key.0.authority.clone(), io::ErrorKind::TimedOut.into());
+        let mut sender = connecting.await.map_err(timed_out)??;
+        let response = sender.send_request(request).await.map_err(Error::http)?;
+        self.pool.give_back(key, sender);
+        Ok(response)
+    }
+
+    async fn connect(&self, route: &Route, front_proxy: Option<&Authority>) -> Result<Sender, Error> {
+        let config = tls::client_config(&route.trust, front_proxy)?;
+        let name = ServerName::try_from(route.server_name.clone()).map_err(Error::tls)?;
+        let addresses = match &route.address {
+            Address::Assigned(address) => vec![*address],
+            Address::Chosen(host, port) => self.guard.resolve(host, *port).await?,
+        };
+        let failed = |error| Error::Dial(route.authority.clone(), error);
+        let stream = TcpStream::connect(addresses.as_slice()).await.map_err(failed)?;
+        stream.set_nodelay(true).map_err(failed)?;
+        let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(Error::tls)?;
+        let (sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(Error::http)?;
+        tokio::spawn(connection.with_upgrades());
+        Ok(sender)
+    }
+}
+
+/// Reads a reply to its end.
+pub async fn read(response: http::Response<Incoming>, most_bytes: usize) -> Result<http::Response<Bytes>, Error> {
+    let (head, body) = response.into_parts();
+    match Limited::new(body, most_bytes).collect().await {
+        Ok(body) => Ok(http::Response::from_parts(head, body.to_bytes())),
+        Err(error) if error.is::<LengthLimitError>() => Err(Error::TooLong(most_bytes)),
+        Err(error) => Err(Error::http(error)),
+    }
+}

@@ -1,0 +1,90 @@
+//! Connections between calls. They close soon, and a pool with none has no timer.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Route;
+
+/// Shorter than servers commonly keep theirs, so that they seldom close one under a request.
+const IDLE_TIME: Duration = Duration::from_secs(20);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+const MAX_IDLE_PER_ROUTE: usize = 32;
+
+pub type Sender = hyper::client::conn::http1::SendRequest<Full<Bytes>>;
+/// A route, and whether a client certificate was shown on it.
+type Key = (Route, bool);
+
+/// Only the sweeper removes keys, and it runs just while there are any.
+#[derive(Debug, Default)]
+pub struct Pool(Mutex<HashMap<Key, Vec<(Sender, Instant)>>>);
+
+impl Pool {
+    pub fn take(&self, key: &Key) -> Option<Sender> {
+        self.0.lock().get_mut(key)?.pop().map(|(sender, _)| sender)
+    }
+
+    /// Keeps the connection, once its reply has been read to the end.
+    pub fn give_back(self: &Arc<Self>, key: Key, mut sender: Sender) {
+        let pool = self.clone();
+        tokio::spawn(async move {
+            if sender.ready().await.is_ok() && pool.keep(key, sender) {
+                while pool.sweep() {
+                    tokio::time::sleep(SWEEP_INTERVAL).await;
+                }
+            }
+        });
+    }
+
+    /// Returns whether the pool was empty.
+    fn keep(&self, key: Key, sender: Sender) -> bool {
+        let mut routes = self.0.lock();
+        let was_empty = routes.is_empty();
+        let idle = routes.entry(key).or_default();
+        if idle.len() < MAX_IDLE_PER_ROUTE {
+            idle.push((sender, Instant::now()));
+        }
+        was_empty
+    }
+
+    /// Returns whether anything is left.
+    fn sweep(&self) -> bool {
+        let mut routes = self.0.lock();
+        routes.retain(|_, idle| {
+            idle.retain(|(sender, since)| !sender.is_closed() && since.elapsed() < IDLE_TIME);
+            !idle.is_empty()
+        });
+        !routes.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hyper_util::rt::TokioIo;
+
+    use super::*;
+    use crate::outbound::{Address, Trust};
+
+    #[tokio::test(start_paused = true)]
+    async fn an_idle_connection_is_closed_and_leaves_no_task() {
+        let (near, _far) = tokio::io::duplex(64);
+        let (sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(near)).await.unwrap();
+        let route = Route {
+            tenant: uuid::Uuid::nil(),
+            address: Address::Chosen(String::new(), 0),
+            server_name: String::new(),
+            authority: String::new(),
+            trust: Trust::Anyone,
+        };
+        let (pool, start) = (Arc::new(Pool::default()), Instant::now());
+        pool.give_back((route, false), sender);
+        connection.await.unwrap();
+        assert!((IDLE_TIME..=IDLE_TIME + SWEEP_INTERVAL).contains(&start.elapsed()));
+        assert_eq!((pool.0.lock().len(), Arc::strong_count(&pool)), (0, 1));
+    }
+}
