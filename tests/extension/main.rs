@@ -1,0 +1,13 @@
+//! Webhooks, policies and aggregated APIs. Lodger and a real kube-apiserver call the same servers, which the tests
+//! run themselves, and what the clients and those servers see is compared.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
+
+mod aggregation;
+mod conversion;
+mod doctor;
+mod guard;
+mod policies;
+mod server;
+mod side;
+mod webhooks;
