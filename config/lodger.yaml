@@ -12,11 +12,13 @@ listen: 127.0.0.1:8443
 # One existing host namespace for all tenants. Without it, each tenant gets its own.
 # hostNamespace: lodger
 
+# Where tenants' webhooks and hand-written endpoints may point, beside their own pods.
+# endpointRanges: [192.0.2.0/24]
+
 # What tenants may use and see of the host: see docs/host.md.
 host:
   podSecurity: baseline
   # volumeTypes: [csi]
-  # endpointRanges: [10.20.0.0/16]
   # classes: [StorageClass, IngressClass]
   # shares:
   #   - {kind: Secret, from: {namespace: platform, name: registry}, to: {namespace: default, name: registry}}
