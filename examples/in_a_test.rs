@@ -8,7 +8,8 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// The code under test.
 async fn publish_version(client: kube::Client, version: &str) -> kube::Result<ConfigMap> {
-    let wanted = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"version": version}});
+    let wanted =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "release"}, "data": {"version": version}});
     Api::default_namespaced(client).patch("release", &PatchParams::apply("publisher"), &Patch::Apply(wanted)).await
 }
 

@@ -14,7 +14,7 @@ pub fn merge_patch(kind: Kind, live: &Value, wanted: &Value) -> Option<Value> {
     for field in ["metadata.labels", "metadata.annotations"] {
         let (wanted, mut live) = (at(wanted, field), at(live, field).as_object().cloned().unwrap_or_default());
         live.retain(|key, _| is_ours(key) || wanted.get(key).is_some());
-        if let Some(change) = difference(&live.into(), wanted) {
+        if let Some(change) = difference(&live.into(), wanted).filter(|change| !change.is_null()) {
             defaults::put(&mut patch, field, change);
         }
     }
