@@ -23,7 +23,6 @@ fn generated_patches_of_a_deployment_agree() {
 }
 
 #[test]
-#[ignore = "Lodger does not serve custom resources yet"]
 fn generated_patches_of_a_custom_resource_agree() {
     let definition = include_str!("patches/widget-definition.yaml");
     agree("patches.test.dev/v1", "Widget", include_str!("patches/widget.yaml"), Some(definition));

@@ -35,6 +35,9 @@ impl Write {
         let verb =
             if exists { *dice.pick(&[Apply, Apply, Force, Force, Json, Merge, Strategic, Replace]) } else { Apply };
         let subresource = if exists { *dice.pick(&["", "", "", "", "", "status", "scale"]) } else { "" };
+        // kube-apiserver fails an apply to the scale of a custom resource with a 500.
+        let is_unanswerable = subresource == "scale" && live["kind"] == "Widget" && matches!(verb, Apply | Force);
+        let verb = if is_unanswerable { Merge } else { verb };
         let name = &live["metadata"]["name"];
         let (mut body, api_version, kind) = if subresource == "scale" {
             (json!({"spec": {"replicas": dice.pick(&[1, 2, 3])}}), json!("autoscaling/v1"), json!("Scale"))
