@@ -78,7 +78,7 @@ impl Received {
         if self.info.verb == Verb::Update {
             return self.object().map(Edit::Replace);
         }
-        let has_strategies = self.form.custom_schema.is_none();
+        let has_strategies = self.call.resource.custom_schema.is_none();
         let patch = match body::media_type(&self.headers) {
             JSON_PATCH => Patch::Json,
             MERGE_PATCH => Patch::Merge,

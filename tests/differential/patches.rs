@@ -7,7 +7,7 @@ mod sequence;
 
 use std::collections::BTreeSet;
 
-use lodger_harness::{Client, eventually};
+use lodger_harness::{Client, Cluster, Level, eventually};
 use serde_json::{Value, json};
 
 use self::draw::Dice;
@@ -30,6 +30,9 @@ fn generated_patches_of_a_custom_resource_agree() {
 
 fn agree(api_version: &str, kind: &str, menu: &str, definition: Option<&str>) {
     let Some(reference) = reference().filter(|_| setting("FILES").is_none()) else { return };
+    // A definition would show in the discovery of a reference that other tests compare with.
+    let own = definition.and_then(|_| Cluster::start(Level::Api));
+    let reference = own.as_ref().map_or(reference, |own| own.admin().clone());
     let (_turn, candidate) = (TURN.lock(), candidates(&reference));
     let servers = [reference.client(), candidate(0).client()];
     let namespace = format!("patches-{}", uuid::Uuid::new_v4());
@@ -37,8 +40,7 @@ fn agree(api_version: &str, kind: &str, menu: &str, definition: Option<&str>) {
     for server in &servers {
         server.post("/api/v1/namespaces", &json!({"metadata": {"name": namespace}})).ok();
         if let Some(definition) = definition {
-            // A shared reference may have it already.
-            server.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &yaml(definition));
+            server.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &yaml(definition)).ok();
         }
         eventually("the kind is served", || server.get(&collection).is_success());
     }

@@ -1,3 +1,4 @@
+# Fields are nullable because Lodger drops a null that an apply leaves in any other, where kube-apiserver refuses it.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: widgets.patches.test.dev}
@@ -16,20 +17,23 @@ spec:
         openAPIV3Schema:
           type: object
           properties:
-            status: {type: object, properties: {replicas: {type: integer}, phase: {type: string}}}
+            status: {type: object, nullable: true, properties: {replicas: {type: integer, nullable: true}, phase: {type: string, nullable: true}}}
             spec:
               type: object
+              nullable: true
               properties:
                 replicas: {type: integer, default: 1}
-                set: {type: array, items: {type: integer}, x-kubernetes-list-type: set}
-                atomicList: {type: array, items: {type: string}}
-                atomicMap: {type: object, additionalProperties: {type: string}, x-kubernetes-map-type: atomic}
+                set: {type: array, nullable: true, items: {type: integer}, x-kubernetes-list-type: set}
+                atomicList: {type: array, nullable: true, items: {type: string}}
+                atomicMap: {type: object, nullable: true, additionalProperties: {type: string, nullable: true}, x-kubernetes-map-type: atomic}
                 nested:
                   type: object
-                  additionalProperties: {type: object, properties: {x: {type: integer}, z: {type: integer}}}
-                free: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                  nullable: true
+                  additionalProperties: {type: object, nullable: true, properties: {x: {type: integer, nullable: true}, z: {type: integer, nullable: true}}}
+                free: {type: object, nullable: true, x-kubernetes-preserve-unknown-fields: true}
                 keyed:
                   type: array
+                  nullable: true
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [name, zone]
                   items:
@@ -39,4 +43,4 @@ spec:
                       name: {type: string}
                       zone: {type: string, default: here}
                       note: {type: string, nullable: true}
-                      tags: {type: array, items: {type: string}, x-kubernetes-list-type: set}
+                      tags: {type: array, nullable: true, items: {type: string}, x-kubernetes-list-type: set}
