@@ -7,6 +7,7 @@ mod lifecycle;
 mod management;
 mod record;
 mod registry;
+mod spec;
 
 pub use self::installation::InstallationStore;
 pub use self::kind::{API_VERSION, TENANTS};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use futures::future::BoxFuture;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
@@ -29,7 +30,7 @@ pub struct Installation {
     pub dialer: Dialer,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Controllers {
     #[default]
     Builtin,
@@ -37,11 +38,13 @@ pub enum Controllers {
     External,
 }
 
-/// A Tenant's `spec`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The part of a Tenant's `spec` that its API server acts on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Settings {
+    /// External turns the workload controllers off, for those who bring their own or want none.
     pub controllers: Controllers,
+    /// Sets the imagePullPolicy of every container to Always.
     pub always_pull_images: bool,
 }
 

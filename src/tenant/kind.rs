@@ -7,10 +7,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::spec::TenantSpec;
 use crate::api::Resource;
 use crate::kinds::{Column, Kind, Policy, Write, defaults, metadata, names, table};
 use crate::schema::catalog::{ResourceInfo, SubresourceInfo};
-use crate::schema::field::{Fault, Path, Report};
+use crate::schema::field::{Path, Report};
 
 pub const API_VERSION: &str = "lodger.dev/v1alpha1";
 pub const TENANTS: &str = "tenants.lodger.dev";
@@ -18,7 +19,6 @@ pub const TENANTS: &str = "tenants.lodger.dev";
 pub const FINALIZER: &str = "lodger.dev/remove-tenant";
 const GROUP: &str = "lodger.dev";
 const VERSION: &str = "v1alpha1";
-const CONTROLLERS: [&str; 2] = ["Builtin", "External"];
 
 pub fn resource() -> Arc<Resource> {
     let words = |text: &str| text.split(' ').map(String::from).collect();
@@ -55,13 +55,7 @@ fn schema() -> Value {
         "observedGeneration": {"type": "integer", "format": "int64"},
     }});
     json!({"type": "object", "description": "A Kubernetes cluster of its own, served by Lodger.", "properties": {
-        "spec": {"type": "object", "description": "How the tenant's cluster behaves.", "properties": {
-            "controllers": {
-                "type": "string", "enum": CONTROLLERS, "default": "Builtin",
-                "description": "External turns the workload controllers off, for those who bring their own or want none.",
-            },
-            "alwaysPullImages": {"type": "boolean", "description": "Sets the imagePullPolicy of every container to Always."},
-        }},
+        "spec": TenantSpec::schema(),
         "status": {"type": "object", "description": "How the tenant is doing.", "properties": {
             "conditions": {
                 "type": "array", "items": condition, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"],
@@ -71,7 +65,6 @@ fn schema() -> Value {
     }})
 }
 
-/// A custom schema leaves types unchecked, so `spec` is checked here.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Tenant {
@@ -101,7 +94,7 @@ impl Kind for Tenants {
     ];
 
     fn set_defaults(tenant: &mut Value) {
-        defaults::set(tenant, "spec.controllers", CONTROLLERS[0]);
+        defaults::set(tenant, "spec.controllers", "Builtin");
     }
 
     /// Replacing a Tenant with a manifest must not lose the finalizer. Once it is being deleted, anyone may.
@@ -113,21 +106,7 @@ impl Kind for Tenants {
     }
 
     fn validate(tenant: &Tenant, _: Option<&Tenant>, _: &Write, report: &mut Report) {
-        let (spec, path) = (&tenant.spec, Path::new("spec"));
-        if !spec.is_object() {
-            return report.add(Fault::TypeInvalid, &path, Some(spec.to_string()), "must be an object");
-        }
-        if !CONTROLLERS.iter().any(|known| spec["controllers"] == *known) {
-            report.not_supported(&path.child("controllers"), &spec["controllers"], &CONTROLLERS);
-        }
-        if let Some(other) = spec.get("alwaysPullImages").filter(|value| !value.is_boolean()) {
-            report.add(
-                Fault::TypeInvalid,
-                &path.child("alwaysPullImages"),
-                Some(other.to_string()),
-                "must be true or false",
-            );
-        }
+        TenantSpec::read(&tenant.spec, &Path::new("spec"), report);
         metadata::conditions(&tenant.status.conditions, &Path::new("status.conditions"), report);
     }
 

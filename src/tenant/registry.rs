@@ -15,8 +15,9 @@ use super::host_condition;
 use super::kind::TENANTS;
 use super::management::{self, Management};
 use super::record::{RECORDS, TenantRecord};
+use super::spec::TenantSpec;
 use crate::api::base;
-use crate::api::{Backend, Catalog, Cluster, Follower, Installation, Settings};
+use crate::api::{Backend, Catalog, Cluster, Follower, Installation};
 use crate::auth::keys::KeyId;
 use crate::host::Host;
 use crate::status::{Result, Status, Subject};
@@ -133,7 +134,7 @@ impl Registry {
     pub(super) async fn open(&self, uid: Uuid) -> Result<Option<(Arc<Cluster>, bool)>> {
         #[derive(Deserialize)]
         struct Tenant {
-            spec: Settings,
+            spec: TenantSpec,
         }
         let lock = self.management.store.lock(&TenantRecord::key(uid)).await?;
         let Some(record) = lock.current() else { return Ok(None) };
@@ -151,7 +152,7 @@ impl Registry {
         let tenant = self.management.store.get(&Key::new(TENANTS, "", &cluster.name));
         let tenant = tenant.filter(|tenant| tenant.uid() == lock.key().name() && !tenant.meta().is_deleting());
         if let Some(tenant) = &tenant {
-            let settings = Arc::new(tenant.view::<Tenant>()?.spec);
+            let settings = Arc::new(tenant.view::<Tenant>()?.spec.settings);
             if cluster.settings.swap(settings.clone()) != settings && known.is_some() {
                 let _ = self.news.send(News::Opened(cluster.clone()));
             }

@@ -1,0 +1,115 @@
+//! A Tenant's `spec`. Its OpenAPI schema and its type checks both come from the one type.
+
+use std::sync::LazyLock;
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::api::Settings;
+use crate::schema::field::{Path, Report};
+use crate::schema::structural::Node;
+
+/// How the tenant's cluster behaves.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TenantSpec {
+    #[serde(flatten)]
+    pub settings: Settings,
+}
+
+static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
+    let mut settings = SchemaSettings::openapi3();
+    (settings.inline_subschemas, settings.meta_schema) = (true, None);
+    let mut schema = settings.into_generator().into_root_schema_for::<TenantSpec>().to_value();
+    make_structural(&mut schema);
+    schema
+});
+
+impl TenantSpec {
+    pub fn schema() -> &'static Value {
+        &SCHEMA
+    }
+
+    /// Gives the spec if its fields have the right types, and otherwise reports those that do not.
+    pub fn read(spec: &Value, path: &Path, report: &mut Report) -> Option<Self> {
+        static ROOT: LazyLock<Option<Box<Node>>> = LazyLock::new(|| Node::root(&SCHEMA).ok());
+        let before = report.errors.len();
+        ROOT.iter().for_each(|root| root.validate(spec, None, path, report));
+        if report.errors.len() > before {
+            return None;
+        }
+        Self::deserialize(spec).inspect_err(|error| report.invalid(path, "object", error.to_string())).ok()
+    }
+}
+
+/// Rewrites what schemars says into what Kubernetes' clients understand.
+fn make_structural(schema: &mut Value) {
+    let Some(node) = schema.as_object_mut() else { return };
+    for keyword in ["allOf", "anyOf", "oneOf"] {
+        if let Some(Value::Array(choices)) = node.remove(keyword) {
+            choices.into_iter().for_each(|choice| absorb(node, choice));
+        }
+    }
+    node.retain(|keyword, value| match keyword.as_str() {
+        "title" | "default" | "nullable" => false,
+        "additionalProperties" => value.is_object(),
+        "format" => !value.as_str().is_some_and(|format| format.starts_with("uint")),
+        _ => true,
+    });
+    if let Some(Value::Array(values)) = node.get_mut("enum") {
+        values.retain(|value| !value.is_null());
+    }
+    for (keyword, value) in node {
+        match (keyword.as_str(), value) {
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(make_structural),
+            ("items" | "additionalProperties", inner) => make_structural(inner),
+            _ => {}
+        }
+    }
+}
+
+/// Makes one schema of an enum's variants, or of an optional value and its `null`.
+fn absorb(node: &mut Map<String, Value>, mut choice: Value) {
+    make_structural(&mut choice);
+    let Value::Object(choice) = choice else { return };
+    for (keyword, value) in choice {
+        match (node.get_mut(&keyword), value) {
+            (_, Value::Array(more)) if more.is_empty() => {}
+            (Some(Value::Array(known)), Value::Array(more)) if keyword == "enum" => known.extend(more),
+            (Some(_), _) => {}
+            (None, value) => drop(node.insert(keyword, value)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_wrong_type_is_reported_at_its_field() {
+        let mut report = Report::default();
+        let spec = json!({"controllers": "None", "alwaysPullImages": "yes"});
+        assert!(TenantSpec::read(&spec, &Path::new("spec"), &mut report).is_none());
+        let errors: Vec<_> = report.errors.iter().map(|error| error.message()).collect();
+        assert!(errors.iter().any(|error| error.contains(r#""Builtin", "External""#)), "{errors:?}");
+        assert!(errors.iter().any(|error| error.contains("must be of type boolean")), "{errors:?}");
+    }
+
+    #[test]
+    fn every_field_has_a_type_and_a_description() {
+        fn check(path: &str, node: &Value) {
+            assert!(node["type"].is_string() || node["x-kubernetes-int-or-string"] == true, "{path}: {node}");
+            for (name, field) in node["properties"].as_object().into_iter().flatten() {
+                assert!(field["description"].is_string(), "{path}.{name} has no description");
+                check(&format!("{path}.{name}"), field);
+            }
+            node.get("items").into_iter().for_each(|items| check(path, items));
+        }
+        check("spec", TenantSpec::schema());
+    }
+}
