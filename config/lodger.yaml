@@ -23,6 +23,10 @@ host:
   # shares:
   #   - {kind: Secret, from: {namespace: platform, name: registry}, to: {namespace: default, name: registry}}
 
+# Encrypts Secrets and private keys at rest: see docs/storage.md.
+# encryption:
+#   keyFile: /etc/lodger/storage.key
+
 tls:
   # Further names and IPs for the serving certificate.
   names: [lodger.example.com]

@@ -12,6 +12,7 @@ use crate::host::settings::HostSettings;
 use crate::outbound::Guard;
 use crate::schema::{decode, names};
 use crate::server::Error;
+use crate::store::log::Encryption;
 
 pub const DEFAULT_DATA_DIR: &str = ".lodger";
 
@@ -34,6 +35,7 @@ pub struct Config {
     pub endpoint_ranges: Vec<IpNet>,
     pub host: HostSettings,
     pub tls: Tls,
+    pub encryption: Encryption,
 }
 
 /// The gateway's serving certificate.
@@ -59,6 +61,7 @@ impl Default for Config {
             endpoint_ranges: Vec::new(),
             host: HostSettings::default(),
             tls: Tls::default(),
+            encryption: Encryption::default(),
         }
     }
 }
@@ -91,6 +94,9 @@ impl Config {
         let mut config = Self::deserialize(Value::Object(settings))?;
         let optional = [&mut config.host_kubeconfig, &mut config.tls.ca_cert_file, &mut config.tls.ca_key_file];
         for path in optional.into_iter().flatten().chain(names_data_dir.then_some(&mut config.data_dir)) {
+            *path = folder.join(&path);
+        }
+        for path in config.encryption.key_file.iter_mut().chain(&mut config.encryption.old_key_files) {
             *path = folder.join(&path);
         }
         Ok(config)

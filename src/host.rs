@@ -15,7 +15,7 @@ mod inspect;
 mod kind;
 mod metrics;
 mod mirror;
-mod names;
+pub mod names;
 mod reconcile;
 mod record;
 mod rights;

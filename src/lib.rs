@@ -43,5 +43,8 @@ mod tenant;
 pub mod user;
 
 pub use self::config::{Config, Tls};
+#[doc(hidden)]
+pub use self::host::names as host_names;
 pub use self::host::settings as host_settings;
 pub use self::server::{Error, Server};
+pub use self::store::log::Encryption;

@@ -75,9 +75,10 @@ impl Server {
     async fn assemble(config: Config) -> anyhow::Result<Self> {
         config.check()?;
         let own_authority = operators_authority(&config.tls)?;
+        let sealed = config.encryption.prepare()?;
         let data_dir = config.data_dir.clone();
         let (folder, log) = tokio::task::spawn_blocking(move || DataFolder::open(&data_dir)).await??;
-        let log: Arc<dyn Log> = Arc::new(log);
+        let log: Arc<dyn Log> = Arc::new(sealed(Arc::new(log)));
         let listeners = Listeners::bind(&config).await?;
         let unreadable = || format!("cannot load the data folder {}", config.data_dir.display());
         let mut installation = InstallationStore::open(log.clone()).await.with_context(unreadable)?;
@@ -112,6 +113,7 @@ impl Server {
         let names = move || names.iter().cloned().chain(service()).collect();
         let tls = gateway::server_config(authority, Box::new(names))?;
         let registry = Registry::start(foundation, &installation.record.management).await.with_context(unreadable)?;
+        log.scrub().await.context("cannot erase what was stored under an earlier key")?;
         let gateway = Gateway::new(tls, registry.clone(), stopping);
         let server = Self { registry, gateway, log, stop, folder, temporary: None };
         if !installation.record.made_default_tenant {

@@ -6,6 +6,7 @@
 
 mod base;
 mod commit;
+pub mod etcd;
 mod locks;
 pub mod log;
 mod object;

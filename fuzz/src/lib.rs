@@ -1,14 +1,20 @@
 //! What each fuzz target does with its input. Each returns whether the parser accepted it.
 
+use lodger::api::request::RequestInfo;
+use lodger::host_names::{self, Tenant};
 use lodger::schema::catalog::split_api_version;
 use lodger::schema::decode::{self, normalize};
 use lodger::schema::jsonpath::JsonPath;
+use lodger::schema::names::{dns_label, qualified_name};
 use lodger::schema::patch::Patch;
 use lodger::schema::protobuf;
 use lodger::schema::quantity::Quantity;
 use lodger::schema::selector::{FieldSelector, Selector};
 use lodger::schema::types::Schema;
+use lodger::store::log::Record;
+use lodger::store::{Object, Revision};
 use serde_json::Value;
+use uuid::Uuid;
 
 /// Makes a program of one of the functions here: a fuzzer under cargo-fuzz, and otherwise one that replays files.
 #[macro_export]
@@ -73,6 +79,50 @@ pub fn jsonpath(input: &[u8]) -> bool {
     text_and_value(input).is_some_and(|(path, value)| JsonPath::parse(path).map(|path| path.find(&value).len()).is_ok())
 }
 
+pub fn request(input: &[u8]) -> bool {
+    let Some((method, uri)) = str::from_utf8(input).ok().and_then(|line| line.split_once(' ')) else { return false };
+    let (Ok(method), Ok(uri)) = (method.parse::<http::Method>(), uri.parse()) else { return false };
+    let Ok(info) = RequestInfo::parse(&method, &uri) else { return false };
+    let access = info.access(&method);
+    assert_eq!(access.path.is_some(), info.target.is_none());
+    let Some(target) = &info.target else { return true };
+    for part in [&target.group, &target.version, &target.namespace, &target.resource, &target.name, &target.subresource]
+    {
+        assert!(!part.contains(['/', '%']) && !matches!(part.as_str(), "." | ".."), "{part:?} hides a path");
+    }
+    assert!(target.namespace.is_empty() || access.namespace == target.namespace);
+    assert!(target.name.is_empty() || access.name == target.name);
+    true
+}
+
+/// The checksum is put in front of the input, or a fuzzer would never get past it.
+pub fn record(input: &[u8]) -> bool {
+    let bytes = [&crc32fast::hash(input).to_be_bytes(), input].concat();
+    let Some(record) = Record::decode(Revision(2), &bytes) else { return false };
+    let mut again = Vec::new();
+    assert_eq!(record.encode(&mut again), Some(()));
+    assert_eq!(again, bytes);
+    let Some(json) = record.json else { return true };
+    Object::parse(record.key, record.revision, json).is_ok()
+}
+
+/// Two lines, each a tenant, a namespace, a name and a UID, with a space between them.
+pub fn host_name(input: &[u8]) -> bool {
+    let Some((one, other)) = str::from_utf8(input).ok().and_then(|text| text.split_once('\n')) else { return false };
+    let translate = |line: &str| {
+        let [tenant, namespace, name, uid] = *line.split(' ').collect::<Vec<_>>() else { return None };
+        let tenant = Tenant { name: tenant, uid: Uuid::new_v5(&Uuid::nil(), tenant.as_bytes()) };
+        let (object, label) = (tenant.object(namespace, name, uid), host_names::own_key(line));
+        assert!(dns_label(object.as_str()).is_empty() && dns_label(tenant.namespace().as_str()).is_empty(), "{object}");
+        assert!(qualified_name(&label).is_empty() && host_names::is_ours(&label), "{label}");
+        Some((object, label))
+    };
+    let (Some(first), Some(second)) = (translate(one), translate(other)) else { return false };
+    assert_eq!(first.0 == second.0, one == other);
+    assert_eq!(first.1 == second.1, one == other);
+    true
+}
+
 fn text_and_value(input: &[u8]) -> Option<(&str, Value)> {
     let (text, value) = str::from_utf8(input).ok()?.split_once('\n')?;
     Some((text, decode::json(value.as_bytes()).ok()?.value))
@@ -113,6 +163,16 @@ mod tests {
             (json as fn(&[u8]) -> bool, POD.into()),
             (yaml, decode::to_yaml(&pod).into_bytes()),
             (protobuf, protobuf::encode(&pod).unwrap()),
+            (request, "GET /apis/apps/v1/namespaces/a/deployments/b%3Ac/scale?timeout=1s&watch=1".into()),
+            (
+                record,
+                format!(
+                    "\0\x04pods\0\x03a/b{}",
+                    POD.replace("\"creationTimestamp\"", "\"resourceVersion\":\"2\",\"creationTimestamp\"")
+                )
+                .into(),
+            ),
+            (host_name, "acme c a-x-b 1\nacme b-x-c a 1".into()),
             (quantity, "-12.50e3".into()),
             (selector, "a=b,c notin (d,e),!f,g>1".into()),
             (patch, format!("{POD}\n{change}").into()),

@@ -96,7 +96,8 @@ impl From<CommitError> for Status {
         match error {
             CommitError::TooLarge(_) => Self::too_large(error),
             CommitError::Log(LogError::Full) => Self::new(507, "InsufficientStorage", error),
-            CommitError::Destroyed | CommitError::Log(LogError::Closed | LogError::Fenced) => {
+            CommitError::Destroyed
+            | CommitError::Log(LogError::Closed | LogError::Fenced | LogError::NotOwner | LogError::Unavailable(_)) => {
                 Self::unavailable(error).retry_after(1)
             }
             CommitError::Malformed(_) | CommitError::Log(_) => Self::internal(error),

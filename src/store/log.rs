@@ -7,6 +7,8 @@ mod embedded;
 mod folder;
 mod receipt;
 mod record;
+mod sealed;
+mod shared;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -14,6 +16,8 @@ use uuid::Uuid;
 
 pub use self::embedded::EmbeddedLog;
 pub use self::folder::{DataFolder, FolderError};
+pub use self::sealed::{Encryption, SealedLog};
+pub use self::shared::SharedLog;
 use super::{Key, Revision};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +31,10 @@ pub struct Record {
 /// Proof of owning a tenant. Loading the tenant again ends it, and so does a failed append.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Epoch(pub u64);
+
+impl Epoch {
+    pub const NONE: Self = Self(0);
+}
 
 #[derive(Clone, Debug)]
 pub struct Compaction {
@@ -54,7 +62,7 @@ pub struct Loaded {
 /// After any of these from an append, its outcome is unknown until the tenant is loaded again.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LogError {
-    #[error("the server's disk is full; writes resume when there is room")]
+    #[error("the server's storage is full; writes resume when there is room")]
     Full,
     #[error("the log could not be written: {0}")]
     Failed(String),
@@ -62,6 +70,12 @@ pub enum LogError {
     Fenced,
     #[error("the log is damaged: {0}")]
     Damaged(String),
+    #[error("{0}")]
+    Sealed(String),
+    #[error("the tenant is moving to another replica")]
+    NotOwner,
+    #[error("etcd is unavailable: {0}")]
+    Unavailable(String),
     #[error("the server is shutting down")]
     Closed,
 }
@@ -72,12 +86,21 @@ pub trait Log: Send + Sync {
     /// Starts a new epoch, and returns the tenant's records after a revision. Earlier appends are settled first.
     fn load(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>>;
 
-    /// Queues a batch. `done` is called once it is durable, in the order of the tenant's appends, and never from within
+    /// Returns the tenant's records after a revision, whoever owns it. No append is accepted under the epoch.
+    fn peek(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>>;
+
+    /// Queues a batch. A record with the revision of one that the log holds replaces it. `done` is called once it is durable, in the order of the tenant's appends, and never from within
     /// this call. A log that has been closed drops it uncalled.
     fn append(&self, batch: Batch, done: Done);
 
     /// Removes all of a tenant, and ends its epoch.
     fn remove(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>>;
+
+    /// Settles the tenant's appends and ends its epoch, so that another replica can load it.
+    fn release(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>>;
+
+    /// Erases what is left in storage of records that were replaced, as far as the storage allows.
+    fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>>;
 
     /// Settles what is queued and lets go of the storage.
     fn close(&self) -> BoxFuture<'static, ()>;

@@ -159,7 +159,7 @@ impl Object {
     }
 
     /// Reads back what [`Self::json`] gave.
-    pub(super) fn parse(key: Key, revision: Revision, json: Bytes) -> serde_json::Result<Self> {
+    pub fn parse(key: Key, revision: Revision, json: Bytes) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         struct Head {
             metadata: Meta,

@@ -88,7 +88,7 @@ fn a_full_disk_fails_writes_until_there_is_room() {
         acknowledged.extend(write_until_failure(&tenant.client(), 50_000, &AtomicUsize::new(0)));
         let refusal = tenant.client().post(SECRETS, &large).json();
         assert_eq!(refusal["code"], 507);
-        assert_contains(refusal["message"].as_str().unwrap(), &["disk is full"]);
+        assert_contains(refusal["message"].as_str().unwrap(), &["storage is full"]);
         assert_kept(&acknowledged, &tenant.client());
         if stop_cleanly {
             assert!(server.terminate().success());

@@ -9,6 +9,7 @@ mod credentials;
 mod damage;
 mod discovery;
 mod durability;
+mod encryption;
 mod helm;
 mod k9s;
 mod kubectl;

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
@@ -19,6 +21,8 @@ const RECORDS: TableDefinition<(u128, u64), &[u8]> = TableDefinition::new("recor
 const FLOORS: TableDefinition<u128, u64> = TableDefinition::new("floors");
 /// How many commits the log has had.
 const COMMITS: TableDefinition<(), u64> = TableDefinition::new("commits");
+/// Has an entry from when a record is replaced until the file is scrubbed.
+const REPLACED: TableDefinition<(), ()> = TableDefinition::new("replaced");
 
 /// Readers are served from memory, so the cache only has to hold the pages that one commit touches.
 const CACHE_BYTES: usize = 8 << 20;
@@ -32,6 +36,9 @@ pub type Opener = Box<dyn FnMut(&redb::Builder) -> Result<Database, redb::Databa
 enum Job {
     Append(Batch, Done),
     Load(Uuid, Revision, oneshot::Sender<Result<Loaded, LogError>>),
+    Peek(Uuid, Revision, oneshot::Sender<Result<Loaded, LogError>>),
+    Release(Uuid, oneshot::Sender<Result<(), LogError>>),
+    Scrub(oneshot::Sender<Result<(), LogError>>),
     Remove(Uuid, oneshot::Sender<Result<(), LogError>>),
     Close(oneshot::Sender<()>),
 }
@@ -43,16 +50,17 @@ pub struct EmbeddedLog {
 impl EmbeddedLog {
     /// Opens and checks the database, which blocks, and starts the writing thread.
     pub fn start(opener: Opener) -> Result<Self, LogError> {
-        Self::start_against(Receipt::default(), opener)
+        Self::start_against(None, Receipt::default(), opener)
     }
 
     /// As [`Self::start`], and refuses a database that lacks commits for which there is a receipt.
-    pub(super) fn start_against(receipt: Receipt, opener: Opener) -> Result<Self, LogError> {
+    pub(super) fn start_against(file: Option<PathBuf>, receipt: Receipt, opener: Opener) -> Result<Self, LogError> {
         let mut writer =
-            Writer { opener, receipt, database: None, last_failure: None, epochs: HashMap::new(), last_epoch: 0 };
+            Writer { opener, file, receipt, database: None, last_failure: None, epochs: HashMap::new(), last_epoch: 0 };
         writer.transact(|transaction| {
             transaction.open_table(RECORDS)?;
             transaction.open_table(FLOORS)?;
+            transaction.open_table(REPLACED)?;
             Ok(())
         })?;
         let (jobs, queue) = mpsc::channel();
@@ -76,6 +84,18 @@ impl Log for EmbeddedLog {
         self.ask(|reply| Job::Load(tenant, after, reply))
     }
 
+    fn peek(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
+        self.ask(|reply| Job::Peek(tenant, after, reply))
+    }
+
+    fn release(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
+        self.ask(|reply| Job::Release(tenant, reply))
+    }
+
+    fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>> {
+        self.ask(Job::Scrub)
+    }
+
     fn append(&self, batch: Batch, done: Done) {
         let _ = self.jobs.send(Job::Append(batch, done));
     }
@@ -93,6 +113,7 @@ impl Log for EmbeddedLog {
 
 struct Writer {
     opener: Opener,
+    file: Option<PathBuf>,
     receipt: Receipt,
     database: Option<Database>,
     last_failure: Option<(Instant, LogError)>,
@@ -118,6 +139,12 @@ impl Writer {
                 None => {}
                 Some(Job::Append(batch, done)) => appends.push((batch, done)),
                 Some(Job::Load(tenant, after, reply)) => drop(reply.send(self.load(tenant, after))),
+                Some(Job::Peek(tenant, after, reply)) => drop(reply.send(self.read(tenant, after))),
+                Some(Job::Release(tenant, reply)) => {
+                    self.epochs.remove(&tenant);
+                    let _ = reply.send(Ok(()));
+                }
+                Some(Job::Scrub(reply)) => drop(reply.send(self.scrub())),
                 Some(Job::Remove(tenant, reply)) => drop(reply.send(self.remove(tenant))),
                 Some(Job::Close(reply)) => {
                     drop(self);
@@ -147,6 +174,13 @@ impl Writer {
     }
 
     fn load(&mut self, tenant: Uuid, after: Revision) -> Result<Loaded, LogError> {
+        let loaded = self.read(tenant, after)?;
+        self.last_epoch += 1;
+        self.epochs.insert(tenant, Epoch(self.last_epoch));
+        Ok(Loaded { epoch: Epoch(self.last_epoch), ..loaded })
+    }
+
+    fn read(&mut self, tenant: Uuid, after: Revision) -> Result<Loaded, LogError> {
         let id = tenant.as_u128();
         let (floor, records) = self.with_database(|database| {
             let transaction = database.begin_read()?;
@@ -160,9 +194,35 @@ impl Writer {
             });
             Ok((Revision(floor), records.collect::<Result<_, _>>()?))
         })?;
-        self.last_epoch += 1;
-        self.epochs.insert(tenant, Epoch(self.last_epoch));
-        Ok(Loaded { epoch: Epoch(self.last_epoch), floor, records })
+        Ok(Loaded { epoch: Epoch::NONE, floor, records })
+    }
+
+    /// Free pages keep what they held, so the records are copied to a new file.
+    fn scrub(&mut self) -> Result<(), LogError> {
+        let Some(file) = self.file.clone() else { return Ok(()) };
+        let copied = self.with_database(|database| {
+            let source = database.begin_read()?;
+            if source.open_table(REPLACED)?.get(())?.is_none() {
+                return Ok(false);
+            }
+            let copy = file.with_extension("redb.copy");
+            std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&copy)?;
+            let target = redb::Builder::new().set_cache_size(CACHE_BYTES).create(&copy)?;
+            let transaction = target.begin_write()?;
+            copy_table(&source, &transaction, RECORDS)?;
+            copy_table(&source, &transaction, FLOORS)?;
+            copy_table(&source, &transaction, COMMITS)?;
+            transaction.open_table(REPLACED)?;
+            transaction.commit()?;
+            target.close()?;
+            std::fs::rename(&copy, &file)?;
+            file.parent().map(|folder| std::fs::File::open(folder)?.sync_all()).transpose()?;
+            Ok(true)
+        })?;
+        if copied {
+            self.database = None;
+        }
+        Ok(())
     }
 
     fn remove(&mut self, tenant: Uuid) -> Result<(), LogError> {
@@ -212,6 +272,19 @@ impl Writer {
     }
 }
 
+fn copy_table<K: redb::Key, V: redb::Value>(
+    source: &ReadTransaction,
+    target: &WriteTransaction,
+    table: TableDefinition<K, V>,
+) -> Result<(), redb::Error> {
+    let mut copy = target.open_table(table)?;
+    for entry in source.open_table(table)?.iter()? {
+        let (key, value) = entry?;
+        copy.insert(key.value(), value.value())?;
+    }
+    Ok(())
+}
+
 /// Numbers a commit, unless the log has lost some that were acknowledged.
 fn count_commit(transaction: &WriteTransaction, acknowledged: u64) -> Result<u64, redb::Error> {
     let mut commits = transaction.open_table(COMMITS)?;
@@ -232,7 +305,9 @@ fn write<'a>(transaction: &WriteTransaction, batches: impl Iterator<Item = &'a B
         let id = batch.tenant.as_u128();
         for record in &batch.records {
             record.encode(&mut bytes).ok_or(redb::Error::ValueTooLarge(record.key.path().len()))?;
-            records.insert((id, record.revision.0), bytes.as_slice())?;
+            if records.insert((id, record.revision.0), bytes.as_slice())?.is_some() {
+                transaction.open_table(REPLACED)?.insert((), ())?;
+            }
         }
         if let Some(compaction) = &batch.compaction {
             for revision in &compaction.obsolete {

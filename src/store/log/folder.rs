@@ -49,7 +49,11 @@ impl DataFolder {
             folder.create_log().map_err(unusable)?;
         }
         let file = path.join(LOG_FILE);
-        let log = EmbeddedLog::start_against(Receipt::open(path), Box::new(move |builder| builder.open(&file)));
+        let log = EmbeddedLog::start_against(
+            Some(file.clone()),
+            Receipt::open(path),
+            Box::new(move |builder| builder.open(&file)),
+        );
         let log = log.map_err(|error| match error {
             LogError::Damaged(detail) => folder.damaged(format!("{LOG_FILE}: {detail}")),
             other => FolderError::Unusable(path.to_owned(), other.to_string()),

@@ -1,0 +1,3 @@
+#![cfg_attr(fuzzing, no_main)]
+
+lodger_fuzz::target!(host_name);

@@ -1,0 +1,164 @@
+//! A client for the etcd that replicas share. It asks one member at a time, and turns to the next when that one fails.
+
+mod layout;
+mod lease;
+mod settings;
+pub mod wire;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use futures::{StreamExt, stream};
+use http::uri::PathAndQuery;
+use prost::Message;
+use tonic::client::Grpc;
+use tonic::metadata::MetadataValue;
+use tonic::transport::Channel;
+use tonic::{Code, Request, Status, Streaming};
+use tonic_prost::ProstCodec;
+
+use self::layout::FORMAT;
+pub use self::layout::Layout;
+pub use self::lease::Lease;
+pub use self::settings::EtcdSettings;
+use self::wire::{Condition, Entries, Granted, Ignored, Number, Operation, Outcome, Range, Transaction, Watch};
+use super::log::LogError;
+
+const CALL_TIME: Duration = Duration::from_secs(5);
+/// Short, so that a member that hangs does not use up the lease.
+const RENEWAL_TIME: Duration = Duration::from_millis(1500);
+
+pub struct Etcd {
+    pub layout: Layout,
+    members: Vec<Channel>,
+    current: AtomicUsize,
+    lease_seconds: u16,
+}
+
+impl Etcd {
+    /// Reaches a member, and marks the prefix with this version's format or checks the one that it has.
+    pub async fn connect(settings: &EtcdSettings) -> anyhow::Result<Arc<Self>> {
+        let members = settings.endpoints.iter().map(|url| settings.channel(url)).collect::<Result<Vec<_>, _>>()?;
+        ensure!(!members.is_empty(), "etcd has no endpoints");
+        let layout = Layout(settings.prefix.clone());
+        let etcd = Self { layout, members, current: AtomicUsize::new(0), lease_seconds: settings.lease_seconds };
+        let key = etcd.layout.format();
+        let mark = Operation::put(key.clone(), FORMAT.to_string());
+        let mark = Transaction {
+            otherwise: vec![Operation::read(Range::one(key.clone()))],
+            ..Transaction::only_if(Condition::changed_at(key.clone(), 0), vec![mark])
+        };
+        let mut marked = etcd.transact(mark.clone()).await;
+        for _ in 1..etcd.members.len() {
+            if marked.is_err() {
+                marked = etcd.transact(mark.clone()).await;
+            }
+        }
+        let marked = marked.with_context(|| format!("cannot use etcd at {}", settings.endpoints.join(", ")))?;
+        for found in marked.entries(0).iter().map(|entry| String::from_utf8_lossy(&entry.value)) {
+            ensure!(
+                found == FORMAT.to_string(),
+                "{key} in etcd says {found:?} and this Lodger reads format {FORMAT}; use a newer Lodger, or another etcd.prefix"
+            );
+        }
+        Ok(Arc::new(etcd))
+    }
+
+    pub async fn read(&self, range: Range) -> Result<Entries, LogError> {
+        self.call("/etcdserverpb.KV/Range", range, CALL_TIME).await
+    }
+
+    /// After an error, the outcome is unknown.
+    pub async fn transact(&self, transaction: Transaction) -> Result<Outcome, LogError> {
+        self.call("/etcdserverpb.KV/Txn", transaction, CALL_TIME).await
+    }
+
+    /// Has etcd forget its own history before a revision.
+    pub async fn compact(&self, revision: i64) -> Result<(), LogError> {
+        self.call("/etcdserverpb.KV/Compact", Number { value: revision }, CALL_TIME).await.map(|Ignored {}| ())
+    }
+
+    /// Calls `changed` when any of the ranges may have changed, until the watch breaks. It can miss changes.
+    pub async fn watch(&self, ranges: Vec<Range>, changed: impl Fn()) -> Result<(), LogError> {
+        let watches = stream::iter(ranges).map(|range| Watch { range }).chain(stream::pending());
+        let mut replies: Streaming<Ignored> =
+            self.on_a_member(CALL_TIME, |member| open(member, "/etcdserverpb.Watch/Watch", watches)).await?;
+        while replies.message().await.map_err(|status| classify(&status))?.is_some() {
+            changed();
+        }
+        Ok(())
+    }
+
+    async fn grant(&self) -> Result<Granted, LogError> {
+        self.call("/etcdserverpb.Lease/LeaseGrant", Number { value: self.lease_seconds.into() }, CALL_TIME).await
+    }
+
+    /// Returns the seconds that the lease now has.
+    async fn renew(&self, lease: i64) -> Result<i64, LogError> {
+        let renewed = self.call("/etcdserverpb.Lease/LeaseKeepAlive", Number { value: lease }, RENEWAL_TIME).await;
+        renewed.map(|Granted { seconds, .. }| seconds)
+    }
+
+    async fn revoke(&self, lease: i64) -> Result<(), LogError> {
+        self.call("/etcdserverpb.Lease/LeaseRevoke", Number { value: lease }, CALL_TIME).await.map(|Ignored {}| ())
+    }
+
+    async fn call<Reply: Message + Default + 'static>(
+        &self,
+        method: &'static str,
+        message: impl Message + 'static,
+        time: Duration,
+    ) -> Result<Reply, LogError> {
+        self.on_a_member(time, |member| async move {
+            let mut replies = open(member, method, stream::iter([message])).await?;
+            let reply = replies.message().await?.ok_or_else(|| Status::unavailable("it sent no reply"))?;
+            // Dropping a stream before its end would reset it.
+            replies.trailers().await?;
+            Ok(reply)
+        })
+        .await
+    }
+
+    async fn on_a_member<T, F: Future<Output = Result<T, Status>>>(
+        &self,
+        time: Duration,
+        call: impl FnOnce(Channel) -> F,
+    ) -> Result<T, LogError> {
+        let turn = self.current.load(Ordering::Relaxed);
+        let answer = tokio::time::timeout(time, call(self.members[turn % self.members.len()].clone())).await;
+        let answer = answer.unwrap_or_else(|_| Err(Status::unavailable(format!("no answer in {time:?}"))));
+        answer.map_err(|status| classify(&status)).inspect_err(|error| {
+            if matches!(error, LogError::Unavailable(_)) {
+                let _ = self.current.compare_exchange(turn, turn + 1, Ordering::Relaxed, Ordering::Relaxed);
+            }
+        })
+    }
+}
+
+async fn open<Sent: Message + 'static, Reply: Message + Default + 'static>(
+    member: Channel,
+    method: &'static str,
+    messages: impl futures::Stream<Item = Sent> + Send + 'static,
+) -> Result<Streaming<Reply>, Status> {
+    let mut grpc = Grpc::new(member).max_decoding_message_size(usize::MAX);
+    grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+    let mut request = Request::new(messages);
+    // A member that is cut off from the others then fails at once.
+    request.metadata_mut().insert("hasleader", MetadataValue::from_static("true"));
+    Ok(grpc.streaming(request, PathAndQuery::from_static(method), ProstCodec::default()).await?.into_inner())
+}
+
+fn classify(status: &Status) -> LogError {
+    let innermost = std::iter::successors(std::error::Error::source(status), |cause| cause.source()).last();
+    let cause = innermost.map_or_else(|| status.message().to_owned(), ToString::to_string);
+    match status.code() {
+        Code::ResourceExhausted if cause.contains("space exceeded") => LogError::Full,
+        Code::NotFound if cause.contains("lease not found") => LogError::NotOwner,
+        Code::InvalidArgument | Code::OutOfRange | Code::PermissionDenied | Code::Unauthenticated => {
+            LogError::Failed(cause)
+        }
+        _ => LogError::Unavailable(cause),
+    }
+}

@@ -1,0 +1,44 @@
+//! Where things lie in etcd. This is a stored format, which docs/replicas.md describes.
+
+use uuid::Uuid;
+
+use super::wire::Range;
+use crate::store::Revision;
+
+pub const FORMAT: u32 = 1;
+
+/// The prefix of all keys, without a final slash.
+#[derive(Clone, Debug)]
+pub struct Layout(pub(super) String);
+
+impl Layout {
+    pub fn format(&self) -> String {
+        format!("{}/format", self.0)
+    }
+
+    pub fn replicas(&self) -> Range {
+        Range::under(&format!("{}/replicas", self.0))
+    }
+
+    pub fn replica(&self, lease: i64) -> String {
+        format!("{}/replicas/{lease:016x}", self.0)
+    }
+
+    /// Leased to the tenant's owner. The revision at which it was last written is the epoch.
+    pub fn owner(&self, tenant: Uuid) -> String {
+        format!("{}/owners/{tenant}", self.0)
+    }
+
+    pub fn head(&self, tenant: Uuid) -> String {
+        format!("{}/heads/{tenant}", self.0)
+    }
+
+    pub fn record(&self, tenant: Uuid, revision: Revision) -> String {
+        format!("{}/records/{tenant}/{:016x}", self.0, revision.0)
+    }
+
+    /// The records from one revision up to another, which is left out, with their tails.
+    pub fn records(&self, tenant: Uuid, revisions: std::ops::Range<u64>) -> Range {
+        Range::between(self.record(tenant, Revision(revisions.start)), self.record(tenant, Revision(revisions.end)))
+    }
+}

@@ -1,0 +1,206 @@
+//! The messages of etcd's v3 API that Lodger uses, with only the fields that it uses. They are written out because the
+//! crates that have them need `protoc` to build.
+
+use bytes::Bytes;
+use prost::{Message, Oneof};
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Header {
+    #[prost(int64, tag = "3")]
+    pub revision: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Entry {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(int64, tag = "3")]
+    pub mod_revision: i64,
+    #[prost(bytes = "bytes", tag = "5")]
+    pub value: Bytes,
+    #[prost(int64, tag = "6")]
+    pub lease: i64,
+}
+
+/// One key, or with an `end` all keys from it up to that one. It serves reads, deletions and watches alike.
+#[derive(Clone, PartialEq, Message)]
+pub struct Range {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub end: Bytes,
+    /// For reads only, as is `revision`.
+    #[prost(int64, tag = "3")]
+    pub limit: i64,
+    #[prost(int64, tag = "4")]
+    pub revision: i64,
+}
+
+impl Range {
+    pub fn one(key: impl Into<Bytes>) -> Self {
+        Self { key: key.into(), ..Self::default() }
+    }
+
+    pub fn between(first: impl Into<Bytes>, end: impl Into<Bytes>) -> Self {
+        Self { end: end.into(), ..Self::one(first) }
+    }
+
+    /// The keys that begin with `folder` and a slash.
+    pub fn under(folder: &str) -> Self {
+        Self::between(format!("{folder}/"), format!("{folder}0"))
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Entries {
+    #[prost(message, required, tag = "1")]
+    pub header: Header,
+    #[prost(message, repeated, tag = "2")]
+    pub entries: Vec<Entry>,
+    #[prost(bool, tag = "3")]
+    pub more: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Put {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: Bytes,
+    #[prost(int64, tag = "3")]
+    pub lease: i64,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+enum Action {
+    #[prost(message, tag = "1")]
+    Read(Range),
+    #[prost(message, tag = "2")]
+    Put(Put),
+    #[prost(message, tag = "3")]
+    Delete(Range),
+    #[prost(message, tag = "4")]
+    Nested(Transaction),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Operation {
+    #[prost(oneof = "Action", tags = "1, 2, 3, 4")]
+    action: Option<Action>,
+}
+
+impl Operation {
+    pub fn read(range: Range) -> Self {
+        Self { action: Some(Action::Read(range)) }
+    }
+
+    pub fn put(key: impl Into<Bytes>, value: impl Into<Bytes>) -> Self {
+        Self::put_leased(key, value, 0)
+    }
+
+    pub fn put_leased(key: impl Into<Bytes>, value: impl Into<Bytes>, lease: i64) -> Self {
+        Self { action: Some(Action::Put(Put { key: key.into(), value: value.into(), lease })) }
+    }
+
+    pub fn delete(range: Range) -> Self {
+        Self { action: Some(Action::Delete(range)) }
+    }
+
+    pub fn nested(transaction: Transaction) -> Self {
+        Self { action: Some(Action::Nested(transaction)) }
+    }
+}
+
+/// That a property of a key equals a number. A key that is absent has 0 for each.
+#[derive(Clone, PartialEq, Message)]
+pub struct Condition {
+    #[prost(int32, tag = "2")]
+    property: i32,
+    #[prost(bytes = "bytes", tag = "3")]
+    key: Bytes,
+    #[prost(int64, optional, tag = "6")]
+    mod_revision: Option<i64>,
+    #[prost(int64, optional, tag = "8")]
+    lease: Option<i64>,
+}
+
+impl Condition {
+    pub fn changed_at(key: impl Into<Bytes>, revision: i64) -> Self {
+        Self { property: 2, key: key.into(), mod_revision: Some(revision), lease: None }
+    }
+
+    pub fn leased_to(key: impl Into<Bytes>, lease: i64) -> Self {
+        Self { property: 4, key: key.into(), mod_revision: None, lease: Some(lease) }
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Transaction {
+    #[prost(message, repeated, tag = "1")]
+    pub when: Vec<Condition>,
+    #[prost(message, repeated, tag = "2")]
+    pub then: Vec<Operation>,
+    #[prost(message, repeated, tag = "3")]
+    pub otherwise: Vec<Operation>,
+}
+
+impl Transaction {
+    pub fn of(then: Vec<Operation>) -> Self {
+        Self { then, ..Self::default() }
+    }
+
+    pub fn only_if(condition: Condition, then: Vec<Operation>) -> Self {
+        Self { when: vec![condition], ..Self::of(then) }
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Answer {
+    #[prost(message, optional, tag = "1")]
+    pub read: Option<Entries>,
+    #[prost(message, optional, tag = "4")]
+    pub nested: Option<Outcome>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Outcome {
+    #[prost(message, required, tag = "1")]
+    pub header: Header,
+    #[prost(bool, tag = "2")]
+    pub succeeded: bool,
+    #[prost(message, repeated, tag = "3")]
+    pub answers: Vec<Answer>,
+}
+
+impl Outcome {
+    /// What the operation at this place read.
+    pub fn entries(&self, at: usize) -> &[Entry] {
+        self.answers.get(at).and_then(|answer| answer.read.as_ref()).map_or(&[], |read| &read.entries)
+    }
+}
+
+/// A lease's time to live when it is asked for, its ID to renew or end it, or the revision to compact to.
+#[derive(Clone, PartialEq, Message)]
+pub struct Number {
+    #[prost(int64, tag = "1")]
+    pub value: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Granted {
+    #[prost(int64, tag = "2")]
+    pub id: i64,
+    /// Zero once the lease has ended.
+    #[prost(int64, tag = "3")]
+    pub seconds: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Watch {
+    #[prost(message, required, tag = "1")]
+    pub range: Range,
+}
+
+/// Any reply of which only the arrival matters.
+#[derive(Clone, PartialEq, Message)]
+pub struct Ignored {}

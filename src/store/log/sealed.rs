@@ -1,0 +1,216 @@
+//! Encryption at rest: a log in front of another, which seals Secrets and the records that hold private keys.
+//!
+//! In place of its JSON, a sealed record has a zero byte, the scheme's number (1), the first eight bytes of the key's
+//! SHA-256, a random nonce, and the JSON under AES-256-GCM-SIV. The tenant, the revision and the object's key are
+//! authenticated with it, so it opens nowhere else.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use aws_lc_rs::digest;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use serde::Deserialize;
+use tokio::sync::oneshot;
+use uuid::Uuid;
+
+use super::{Batch, Done, Loaded, Log, LogError, Record};
+use crate::store::Revision;
+
+const SEALED_RESOURCES: [&str; 3] = ["secrets", "tenantrecords.lodger.dev", "installations.lodger.dev"];
+/// No JSON begins so.
+const MARK: [u8; 2] = [0, 1];
+
+/// The operator's keys. Each file holds 32 random bytes in base64.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Encryption {
+    /// Seals Secrets and private keys. With none, they are stored as they are.
+    pub key_file: Option<PathBuf>,
+    /// Only open what they sealed, which is then stored anew.
+    pub old_key_files: Vec<PathBuf>,
+}
+
+type KeyId = [u8; 8];
+
+struct Key {
+    id: KeyId,
+    cipher: LessSafeKey,
+}
+
+impl Key {
+    fn read(path: &Path) -> anyhow::Result<Self> {
+        let bytes = std::fs::read(path).with_context(|| format!("cannot read the key file {}", path.display()))?;
+        Self::parse(&String::from_utf8_lossy(&bytes)).with_context(|| {
+            format!("mend the key file {}; `head -c 32 /dev/urandom | base64` makes a key", path.display())
+        })
+    }
+
+    /// No error quotes the text.
+    fn parse(text: &str) -> anyhow::Result<Self> {
+        let lines = text.trim_start_matches('\u{feff}').lines();
+        let encoded: String = lines.filter_map(|line| line.split('#').next()).map(str::trim).collect();
+        let bytes = BASE64_STANDARD.decode(encoded).ok().context("it is not base64")?;
+        ensure!(bytes.len() == 32, "it holds {} bytes, not 32", bytes.len());
+        let id = *digest::digest(&digest::SHA256, &bytes).as_ref().first_chunk().context("no digest")?;
+        let cipher = UnboundKey::new(&AES_256_GCM_SIV, &bytes).ok().context("it is not an AES key")?;
+        Ok(Self { id, cipher: LessSafeKey::new(cipher) })
+    }
+}
+
+struct Keys {
+    current: Option<Key>,
+    old: Vec<Key>,
+}
+
+impl Keys {
+    fn for_record(&self, record: &Record) -> Option<&Key> {
+        self.current.as_ref().filter(|_| record.json.is_some() && SEALED_RESOURCES.contains(&record.key.resource()))
+    }
+
+    fn seal(&self, tenant: Uuid, record: &mut Record) {
+        let (Some(key), Some(json)) = (self.for_record(record), &record.json) else { return };
+        let (nonce, mut body): ([u8; NONCE_LEN], _) = (rand::random(), json.to_vec());
+        key.cipher
+            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), place(tenant, record), &mut body)
+            .expect("no object is too long for the cipher");
+        record.json = Some([&MARK[..], &key.id, &nonce, &body].concat().into());
+    }
+
+    /// Returns the key that had sealed it.
+    fn open(&self, tenant: Uuid, record: &mut Record) -> Result<Option<KeyId>, LogError> {
+        let Some(sealed) = record.json.as_deref().and_then(|json| json.strip_prefix(&MARK)) else { return Ok(None) };
+        let damaged = || LogError::Damaged(format!("the sealed record {} of {tenant} does not open", record.revision));
+        let (id, rest) = sealed.split_first_chunk::<8>().ok_or_else(damaged)?;
+        let (nonce, body) = rest.split_first_chunk().ok_or_else(damaged)?;
+        let key = self.current.iter().chain(&self.old).find(|key| key.id == *id).ok_or_else(|| {
+            LogError::Sealed(format!(
+                "the data is encrypted with a key that this Lodger was not given (the SHA-256 of its 32 bytes begins \
+                 {:016x}); name its file in encryption.keyFile or encryption.oldKeyFiles",
+                u64::from_be_bytes(*id)
+            ))
+        })?;
+        let mut body = body.to_vec();
+        let json = key.cipher.open_in_place(Nonce::assume_unique_for_key(*nonce), place(tenant, record), &mut body);
+        let length = json.map_err(|_| damaged())?.len();
+        body.truncate(length);
+        record.json = Some(body.into_boxed_slice().into());
+        Ok(Some(key.id))
+    }
+}
+
+fn place(tenant: Uuid, record: &Record) -> Aad<String> {
+    Aad::from(format!("{tenant}/{}/{}/{}", record.revision.0, record.key.resource(), record.key.path()))
+}
+
+#[derive(Clone)]
+pub struct SealedLog {
+    inner: Arc<dyn Log>,
+    keys: Arc<Keys>,
+}
+
+impl Encryption {
+    /// Reads the keys, and returns what puts them in front of a log.
+    pub(crate) fn prepare(&self) -> anyhow::Result<impl FnOnce(Arc<dyn Log>) -> SealedLog + use<>> {
+        let current = self.key_file.as_deref().map(Key::read).transpose()?;
+        let old = self.old_key_files.iter().map(|path| Key::read(path)).collect::<Result<_, _>>()?;
+        Ok(move |inner| SealedLog { inner, keys: Arc::new(Keys { current, old }) })
+    }
+}
+
+impl Log for SealedLog {
+    /// Also stores anew whatever is not under the current key, history included.
+    fn load(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
+        let log = self.clone();
+        async move {
+            let mut loaded = log.inner.load(tenant, after).await?;
+            let mut outdated = Vec::new();
+            for record in &mut loaded.records {
+                if log.keys.open(tenant, record)? != log.keys.for_record(record).map(|key| key.id) {
+                    outdated.push(record.clone());
+                }
+            }
+            if !outdated.is_empty() {
+                let (done, outcome) = oneshot::channel();
+                let batch = Batch { tenant, epoch: loaded.epoch, records: outdated, compaction: None };
+                log.append(batch, Box::new(move |result| drop(done.send(result))));
+                outcome.await.unwrap_or(Err(LogError::Closed))?;
+            }
+            Ok(loaded)
+        }
+        .boxed()
+    }
+
+    fn peek(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
+        let (keys, loading) = (self.keys.clone(), self.inner.peek(tenant, after));
+        async move {
+            let mut loaded = loading.await?;
+            loaded.records.iter_mut().try_for_each(|record| keys.open(tenant, record).map(drop))?;
+            Ok(loaded)
+        }
+        .boxed()
+    }
+
+    fn append(&self, mut batch: Batch, done: Done) {
+        batch.records.iter_mut().for_each(|record| self.keys.seal(batch.tenant, record));
+        self.inner.append(batch, done);
+    }
+
+    fn remove(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
+        self.inner.remove(tenant)
+    }
+
+    fn release(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
+        self.inner.release(tenant)
+    }
+
+    fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>> {
+        self.inner.scrub()
+    }
+
+    fn close(&self) -> BoxFuture<'static, ()> {
+        self.inner.close()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: &str = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
+
+    fn secret(name: &str) -> Record {
+        Record { revision: Revision(7), key: crate::store::Key::new("secrets", "a", name), json: Some("{}".into()) }
+    }
+
+    #[test]
+    fn a_sealed_record_opens_only_where_it_was_sealed() {
+        let (keys, tenant) = (Keys { current: Key::parse(KEY).ok(), old: Vec::new() }, Uuid::from_u128(1));
+        let mut sealed = secret("b");
+        keys.seal(tenant, &mut sealed);
+        assert!(sealed.json.as_ref().unwrap().starts_with(b"\0\x01\x63\x0d\xcd\x29\x66\xc4\x33\x66"));
+        for (tenant, mut moved) in [
+            (Uuid::from_u128(2), sealed.clone()),
+            (tenant, Record { revision: Revision(8), ..sealed.clone() }),
+            (tenant, Record { json: sealed.json.clone(), ..secret("c") }),
+            (tenant, Record { json: sealed.json.as_ref().map(|json| json.slice(..12)), ..secret("b") }),
+        ] {
+            assert!(matches!(keys.open(tenant, &mut moved), Err(LogError::Damaged(_))));
+        }
+        keys.open(tenant, &mut sealed).unwrap();
+        assert_eq!(sealed, secret("b"));
+    }
+
+    #[test]
+    fn a_key_file_from_windows_reads_like_a_clean_one_and_a_bad_one_is_not_quoted() {
+        let saved = Key::parse(&format!("\u{feff}# ours\r\n{KEY} # new\r\n\r\n")).unwrap();
+        assert_eq!(saved.id, Key::parse(KEY).unwrap().id);
+        assert_eq!(Key::parse("hunter2!").err().unwrap().to_string(), "it is not base64");
+        assert_eq!(Key::parse("aHVudGVy").err().unwrap().to_string(), "it holds 6 bytes, not 32");
+    }
+}

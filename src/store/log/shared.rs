@@ -1,0 +1,229 @@
+//! The log in an etcd that replicas share. Each write is conditional on the tenant's owner key being unchanged since
+//! the tenant was loaded. A tenant has one transaction in flight, and what queues up meanwhile goes into the next.
+
+mod plan;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use uuid::Uuid;
+
+use self::plan::Head;
+use super::{Batch, Done, Epoch, Loaded, Log, LogError};
+use crate::store::Revision;
+use crate::store::etcd::wire::{Condition, Operation, Range, Transaction};
+use crate::store::etcd::{Etcd, Lease};
+
+const ENTRIES_A_PAGE: i64 = 500;
+
+enum Job {
+    Append(Batch, Done),
+    Load(Revision, oneshot::Sender<Result<Loaded, LogError>>),
+    /// Gives the tenant up, after running these.
+    Leave(Vec<Operation>, oneshot::Sender<Result<(), LogError>>),
+}
+
+#[derive(Default)]
+struct Lane {
+    jobs: VecDeque<Job>,
+    is_running: bool,
+    owned: Option<(Epoch, Head)>,
+}
+
+#[derive(Clone)]
+pub struct SharedLog(Arc<Inner>);
+
+struct Inner {
+    etcd: Arc<Etcd>,
+    lease: Arc<ArcSwap<Lease>>,
+    runtime: tokio::runtime::Handle,
+    /// Absent once the log is closed.
+    lanes: Mutex<Option<HashMap<Uuid, Lane>>>,
+}
+
+impl SharedLog {
+    /// Tenants are loaded under whichever lease is current.
+    pub fn new(etcd: Arc<Etcd>, lease: Arc<ArcSwap<Lease>>) -> Self {
+        let lanes = Mutex::new(Some(HashMap::new()));
+        Self(Arc::new(Inner { etcd, lease, runtime: tokio::runtime::Handle::current(), lanes }))
+    }
+
+    fn queue(&self, tenant: Uuid, job: Job) {
+        let mut lanes = self.0.lanes.lock();
+        let Some(lane) = lanes.as_mut().map(|lanes| lanes.entry(tenant).or_default()) else { return };
+        lane.jobs.push_back(job);
+        if !std::mem::replace(&mut lane.is_running, true) {
+            self.0.runtime.spawn(self.0.clone().run(tenant, lane.owned));
+        }
+    }
+
+    fn ask<T: Send + 'static>(
+        &self,
+        tenant: Uuid,
+        job: impl FnOnce(oneshot::Sender<Result<T, LogError>>) -> Job,
+    ) -> BoxFuture<'static, Result<T, LogError>> {
+        let (reply, answer) = oneshot::channel();
+        self.queue(tenant, job(reply));
+        answer.map(|answer| answer.unwrap_or(Err(LogError::Closed))).boxed()
+    }
+}
+
+impl Log for SharedLog {
+    fn load(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
+        self.ask(tenant, |reply| Job::Load(after, reply))
+    }
+
+    fn peek(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
+        let log = self.0.clone();
+        async move { Ok(log.read(tenant, after, Epoch::NONE).await?.0) }.boxed()
+    }
+
+    fn append(&self, batch: Batch, done: Done) {
+        self.queue(batch.tenant, Job::Append(batch, done));
+    }
+
+    fn remove(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
+        let layout = &self.0.etcd.layout;
+        let all = [layout.records(tenant, 0..u64::MAX), Range::one(layout.head(tenant))].map(Operation::delete);
+        self.ask(tenant, |reply| Job::Leave(all.into(), reply))
+    }
+
+    fn release(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
+        self.ask(tenant, |reply| Job::Leave(Vec::new(), reply))
+    }
+
+    /// Only compacting and defragmenting etcd does that.
+    fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>> {
+        std::future::ready(Ok(())).boxed()
+    }
+
+    /// Tenants with nothing queued are given up with the lease, all at once.
+    fn close(&self) -> BoxFuture<'static, ()> {
+        let log = self.clone();
+        let lanes = self.0.lanes.lock();
+        let busy: Vec<_> = lanes.iter().flatten().filter(|(_, lane)| lane.is_running).map(|(uid, _)| *uid).collect();
+        async move {
+            join_all(busy.into_iter().map(|tenant| log.release(tenant))).await;
+            let abandoned = log.0.lanes.lock().take();
+            drop(abandoned);
+            log.0.lease.load_full().end(&log.0.etcd).await;
+        }
+        .boxed()
+    }
+}
+
+impl Inner {
+    async fn run(self: Arc<Self>, tenant: Uuid, mut owned: Option<(Epoch, Head)>) {
+        while let Some(jobs) = self.take_jobs(tenant, owned) {
+            let mut appends = Vec::new();
+            for job in jobs {
+                if !matches!(job, Job::Append(..)) {
+                    self.append(tenant, &mut owned, std::mem::take(&mut appends)).await;
+                }
+                match job {
+                    Job::Append(batch, done) => appends.push((batch, done)),
+                    Job::Load(after, reply) => {
+                        let loaded = self.load(tenant, after).await;
+                        owned = loaded.as_ref().ok().map(|(loaded, head)| (loaded.epoch, *head));
+                        let _ = reply.send(loaded.map(|(loaded, _)| loaded));
+                    }
+                    Job::Leave(last, reply) => {
+                        owned = None;
+                        let _ = reply.send(self.leave(tenant, last).await);
+                    }
+                }
+            }
+            self.append(tenant, &mut owned, appends).await;
+        }
+    }
+
+    /// With none left, the lane's task must end.
+    fn take_jobs(&self, tenant: Uuid, owned: Option<(Epoch, Head)>) -> Option<VecDeque<Job>> {
+        let mut lanes = self.lanes.lock();
+        let lanes = lanes.as_mut()?;
+        let lane = lanes.get_mut(&tenant)?;
+        if !lane.jobs.is_empty() {
+            return Some(std::mem::take(&mut lane.jobs));
+        }
+        (lane.is_running, lane.owned) = (false, owned);
+        if owned.is_none() {
+            lanes.remove(&tenant);
+        }
+        None
+    }
+
+    async fn append(&self, tenant: Uuid, owned: &mut Option<(Epoch, Head)>, appends: Vec<(Batch, Done)>) {
+        let (accepted, fenced): (Vec<_>, Vec<_>) =
+            appends.into_iter().partition(|(batch, _)| owned.is_some_and(|(epoch, _)| epoch == batch.epoch));
+        if let Some((epoch, head)) = owned.filter(|_| !accepted.is_empty()) {
+            let plan = plan::transactions(&self.etcd.layout, tenant, head, accepted.iter().map(|(batch, _)| batch));
+            let written = async {
+                let (transactions, head) = plan?;
+                for operations in transactions {
+                    self.fenced(tenant, epoch, operations).await?;
+                }
+                Ok::<_, LogError>(head)
+            };
+            let written = written.await;
+            *owned = written.as_ref().ok().map(|head| (epoch, *head));
+            accepted.into_iter().for_each(|(_, done)| done(written.clone().map(drop)));
+        }
+        fenced.into_iter().for_each(|(_, done)| done(Err(LogError::Fenced)));
+    }
+
+    async fn fenced(&self, tenant: Uuid, epoch: Epoch, operations: Vec<Operation>) -> Result<(), LogError> {
+        let still_ours = Condition::changed_at(self.etcd.layout.owner(tenant), epoch.0.cast_signed());
+        let outcome = self.etcd.transact(Transaction::only_if(still_ours, operations)).await?;
+        if outcome.succeeded { Ok(()) } else { Err(LogError::Fenced) }
+    }
+
+    /// Rewriting the owner key also defeats any transaction of an earlier epoch that is still on its way.
+    async fn load(&self, tenant: Uuid, after: Revision) -> Result<(Loaded, Head), LogError> {
+        let (key, lease) = (self.etcd.layout.owner(tenant), self.lease.load().id);
+        let claim = |condition| Transaction::only_if(condition, vec![Operation::put_leased(key.clone(), "", lease)]);
+        let outcome = self.etcd.transact(Transaction {
+            otherwise: vec![Operation::nested(claim(Condition::changed_at(key.clone(), 0)))],
+            ..claim(Condition::leased_to(key.clone(), lease))
+        });
+        let outcome = outcome.await?;
+        if !outcome.succeeded && !outcome.answers.iter().flat_map(|answer| &answer.nested).any(|free| free.succeeded) {
+            return Err(LogError::NotOwner);
+        }
+        let epoch = Epoch(outcome.header.revision.cast_unsigned());
+        let (loaded, head) = self.read(tenant, after, epoch).await?;
+        let unfinished = self.etcd.layout.records(tenant, head.last.0 + 1..u64::MAX);
+        self.fenced(tenant, epoch, vec![Operation::delete(unfinished)]).await?;
+        Ok((loaded, head))
+    }
+
+    async fn read(&self, tenant: Uuid, after: Revision, epoch: Epoch) -> Result<(Loaded, Head), LogError> {
+        let found = self.etcd.read(Range::one(self.etcd.layout.head(tenant))).await?;
+        let (head, mut entries) = (Head::read(&found.entries)?, Vec::new());
+        let all = self.etcd.layout.records(tenant, after.0 + 1..head.last.0 + 1);
+        let mut rest =
+            (head.last > after).then_some(Range { limit: ENTRIES_A_PAGE, revision: found.header.revision, ..all });
+        while let Some(range) = rest {
+            let page = self.etcd.read(range.clone()).await?;
+            let next = page.entries.last().filter(|_| page.more).map(|last| [&last.key[..], b"\0"].concat());
+            rest = next.map(|key| Range { key: key.into(), ..range });
+            entries.extend(page.entries);
+        }
+        Ok((Loaded { epoch, floor: head.floor, records: plan::records(&entries)? }, head))
+    }
+
+    /// Succeeds too if the tenant has no owner, as when an earlier try's reply was lost.
+    async fn leave(&self, tenant: Uuid, mut last: Vec<Operation>) -> Result<(), LogError> {
+        let (key, only_leaves) = (self.etcd.layout.owner(tenant), last.is_empty());
+        let if_free = Transaction::only_if(Condition::changed_at(key.clone(), 0), last.clone());
+        last.push(Operation::delete(Range::one(key.clone())));
+        let ours = Transaction::only_if(Condition::leased_to(key, self.lease.load().id), last);
+        let outcome = self.etcd.transact(Transaction { otherwise: vec![Operation::nested(if_free)], ..ours }).await?;
+        let was_free = outcome.answers.iter().flat_map(|answer| &answer.nested).any(|free| free.succeeded);
+        if outcome.succeeded || was_free || only_leaves { Ok(()) } else { Err(LogError::NotOwner) }
+    }
+}

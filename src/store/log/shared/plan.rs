@@ -1,0 +1,121 @@
+//! Turns a tenant's batches into transactions that etcd's default limits allow, and etcd's entries back into records.
+//!
+//! A commit can be larger than one transaction. So records count only up to the revision in the tenant's head, which is
+//! written after them, and removals come after the head has raised the floor.
+
+use bytes::{BufMut, Bytes};
+use prost::Message;
+use uuid::Uuid;
+
+use crate::store::Revision;
+use crate::store::etcd::Layout;
+use crate::store::etcd::wire::{Entry, Operation, Range};
+use crate::store::log::{Batch, LogError, Record};
+
+/// etcd takes 128 operations and 1.5 MiB in a request.
+const MAX_OPERATIONS: usize = 120;
+const MAX_TRANSACTION_BYTES: usize = 1200 << 10;
+/// The rest of a longer record is its tail, under a key of its own that ends in the record's checksum. A record can so
+/// be replaced in one step.
+const MAX_VALUE_BYTES: usize = 1 << 20;
+
+/// How far a tenant's log reaches, at both ends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Head {
+    pub last: Revision,
+    pub floor: Revision,
+}
+
+impl Head {
+    pub fn read(entries: &[Entry]) -> Result<Self, LogError> {
+        let Some(entry) = entries.first() else { return Ok(Self::default()) };
+        let ([last, floor], []) = entry.value.as_chunks() else { return Err(damaged(entry)) };
+        Ok(Self { last: Revision(u64::from_be_bytes(*last)), floor: Revision(u64::from_be_bytes(*floor)) })
+    }
+
+    fn bytes(self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(16);
+        bytes.put_u64(self.last.0);
+        bytes.put_u64(self.floor.0);
+        bytes
+    }
+}
+
+/// The transactions to run in order, and the head after them.
+pub fn transactions<'a>(
+    layout: &Layout,
+    tenant: Uuid,
+    mut head: Head,
+    batches: impl Iterator<Item = &'a Batch>,
+) -> Result<(Vec<Vec<Operation>>, Head), LogError> {
+    let (mut operations, mut obsolete) = (Vec::new(), Vec::<std::ops::Range<u64>>::new());
+    for batch in batches {
+        for record in &batch.records {
+            write(layout.record(tenant, record.revision), record, &mut operations)?;
+            head.last = head.last.max(record.revision);
+        }
+        let Some(compaction) = &batch.compaction else { continue };
+        head.floor = head.floor.max(compaction.floor);
+        // In the order given: a deletion must not go before the record that it hides.
+        for Revision(revision) in &compaction.obsolete {
+            match obsolete.last_mut() {
+                Some(run) if run.end == *revision => run.end += 1,
+                _ => obsolete.push(*revision..revision + 1),
+            }
+        }
+    }
+    operations.push(Operation::put(layout.head(tenant), head.bytes()));
+    operations.extend(obsolete.into_iter().map(|run| Operation::delete(layout.records(tenant, run))));
+    let (mut transactions, mut bytes) = (Vec::<Vec<_>>::new(), 0);
+    for operation in operations {
+        bytes += operation.encoded_len();
+        match transactions.last_mut() {
+            Some(open) if open.len() < MAX_OPERATIONS && bytes <= MAX_TRANSACTION_BYTES => open.push(operation),
+            _ => {
+                bytes = operation.encoded_len();
+                transactions.push(vec![operation]);
+            }
+        }
+    }
+    Ok((transactions, head))
+}
+
+fn write(key: String, record: &Record, operations: &mut Vec<Operation>) -> Result<(), LogError> {
+    let mut bytes = Vec::new();
+    record.encode(&mut bytes).ok_or_else(|| LogError::Failed("a key is too long".to_owned()))?;
+    let mut bytes = Bytes::from(bytes);
+    if bytes.len() <= MAX_VALUE_BYTES {
+        operations.push(Operation::put(key, bytes));
+        return Ok(());
+    }
+    let tail = format!("{key}{}", tail_suffix(&bytes));
+    operations.extend([
+        Operation::put(tail.clone(), bytes.split_off(MAX_VALUE_BYTES)),
+        Operation::put(key.clone(), bytes),
+        Operation::delete(Range::between(format!("{key}-"), tail.clone())),
+        Operation::delete(Range::between(format!("{tail}\0"), format!("{key}."))),
+    ]);
+    Ok(())
+}
+
+fn tail_suffix(record: &[u8]) -> String {
+    format!("-{:08x}", record.first_chunk().copied().map_or(0, u32::from_be_bytes))
+}
+
+/// `entries` are in the order of their keys.
+pub fn records(entries: &[Entry]) -> Result<Vec<Record>, LogError> {
+    let record = |group: &[Entry]| {
+        let (entry, tails) = group.split_first()?;
+        let revision = u64::from_str_radix(str::from_utf8(entry.key.last_chunk::<16>()?).ok()?, 16).ok()?;
+        match tails.iter().find(|tail| tail.key.ends_with(tail_suffix(&entry.value).as_bytes())) {
+            Some(tail) => Record::decode(Revision(revision), &[&entry.value[..], &tail.value].concat()),
+            None => Record::decode(Revision(revision), &entry.value),
+        }
+    };
+    let is_tail = |entry: &Entry| entry.key.last_chunk::<9>().is_some_and(|suffix| suffix[0] == b'-');
+    entries.chunk_by(|_, next| is_tail(next)).map(|group| record(group).ok_or_else(|| damaged(&group[0]))).collect()
+}
+
+fn damaged(entry: &Entry) -> LogError {
+    LogError::Damaged(format!("{} in etcd is unreadable", String::from_utf8_lossy(&entry.key)))
+}
