@@ -13,10 +13,13 @@ pub mod doctor;
 mod extension;
 mod filter;
 pub mod health;
+mod issuer;
 mod list;
 mod media;
 pub mod metrics;
+pub mod oidc;
 mod openapi;
+mod pass;
 pub mod peer;
 mod prebuilt;
 mod present;
@@ -25,6 +28,7 @@ pub mod reply;
 pub mod request;
 mod resource;
 mod reviews;
+pub mod routes;
 mod standalone;
 mod subresources;
 mod verbs;
@@ -33,7 +37,6 @@ mod write;
 
 use std::sync::Arc;
 
-use http::Method;
 use hyper::body::Incoming;
 
 use self::aggregation::Remotes;
@@ -41,13 +44,14 @@ pub use self::catalog::Catalog;
 pub use self::client::Client;
 pub use self::cluster::{Backend, Cluster, Controllers, Follower, Installation, Settings};
 use self::doctor::Journal;
+pub use self::pass::Pass;
 use self::reply::Response;
 use self::request::{RequestInfo, Target, Verb};
 pub use self::resource::Resource;
 pub use self::standalone::Standalone;
 pub use self::watch::STALL_TIME;
 pub use self::write::{DeleteOptions, Origin, Preconditions, Staged};
-use crate::auth::rbac;
+use crate::schema::selector::FieldTerm;
 use crate::status::{Result, Status};
 use crate::user::User;
 
@@ -57,6 +61,9 @@ pub struct Authorized {
     pub user: Arc<User>,
     pub info: RequestInfo,
     pub http: http::Request<Incoming>,
+    pub pass: Pass,
+    /// Set when the user may do this only to the objects that match.
+    confined_to: Option<FieldTerm>,
     _proof: Checked,
 }
 
@@ -66,18 +73,20 @@ impl Authorized {
     pub fn check(
         cluster: Arc<Cluster>,
         user: Arc<User>,
+        pass: Pass,
         info: RequestInfo,
         http: http::Request<Incoming>,
     ) -> Result<Self> {
-        rbac::require(&cluster.store, &user, &info.access(http.method()))
+        let confined_to = cluster
+            .authorize(&user, &info.access(http.method()))
             .inspect_err(|_| Journal::note_request(&cluster, &user, &info))?;
-        Ok(Self { cluster, user, info, http, _proof: Checked })
+        Ok(Self { cluster, user, info, http, pass, confined_to, _proof: Checked })
     }
 }
 
 pub async fn serve(request: Authorized) -> Result<Response> {
     let Some(target) = &request.info.target else {
-        return serve_path(&request).await;
+        return Box::pin(routes::serve(request)).await;
     };
     if !target.group.is_empty()
         && let Some(remote) = Remotes::of(&request.cluster).find(&target.group, &target.version)
@@ -112,31 +121,6 @@ async fn serve_resource(request: Authorized, resource: Arc<Resource>) -> Result<
         Verb::Create if !resource.is_stored() => Box::pin(reviews::serve(request, resource)).await,
         _ => Box::pin(verbs::write(request, resource)).await,
     }
-}
-
-async fn serve_path(request: &Authorized) -> Result<Response> {
-    let path = request.info.path.trim_end_matches('/');
-    if path.starts_with("/host/") {
-        return request.cluster.backend.serve_host(&request.info).await;
-    }
-    if ![Method::GET, Method::HEAD].contains(request.http.method()) {
-        return Err(Status::method_not_allowed(format_args!("{} is not allowed on {path:?}", request.http.method())));
-    }
-    if let Some(response) = health::serve(&request.info) {
-        return Ok(response);
-    }
-    if let Some(response) = aggregation::serve_path(path, request)? {
-        return Ok(response);
-    }
-    let catalog = request.cluster.catalog();
-    let found = match path.strip_prefix("/openapi/") {
-        Some(rest) => openapi::serve(catalog, rest, request).await?,
-        None => catalog.discovery().serve(path, request),
-    };
-    found.ok_or_else(|| {
-        request.note_failure();
-        catalog::nothing_at(format_args!("nothing is served at {:?}", request.info.path))
-    })
 }
 
 impl Authorized {

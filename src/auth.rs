@@ -3,6 +3,10 @@
 pub mod credential;
 pub mod escalation;
 pub mod keys;
+pub mod oidc;
 pub mod pki;
 pub mod rbac;
+pub mod revocation;
+pub mod rotation;
+pub mod serving;
 pub mod token;

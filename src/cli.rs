@@ -1,6 +1,9 @@
 //! The command line. `serve` runs the library's server; the other commands are clients of its management API.
 
+mod account;
+mod certs;
 mod connect;
+mod credential;
 mod doctor;
 mod host;
 mod management;
@@ -36,6 +39,12 @@ enum Command {
     /// Create, list and delete tenants, and get their kubeconfigs
     #[command(subcommand, visible_alias = "tenants", after_help = tenant::EXAMPLES)]
     Tenant(tenant::Command),
+    /// Let a CI system or a team create and use tenants of its own
+    #[command(subcommand, after_help = account::EXAMPLES)]
+    Account(account::Command),
+    /// Show when certificates expire, and rotate CAs and signing keys
+    #[command(subcommand, after_help = certs::EXAMPLES)]
+    Certs(certs::Command),
     Connect(connect::Connect),
     Doctor(doctor::Doctor),
     /// Set up, check and tidy the host cluster
@@ -71,6 +80,8 @@ async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<ExitCod
     match command {
         Command::Serve(serve) => serve.run(target).await?,
         Command::Tenant(command) => command.run(&target.connect().await?).await?,
+        Command::Account(command) => command.run(&target.connect().await?).await?,
+        Command::Certs(command) => command.run(&target.connect().await?).await?,
         Command::Connect(connect) => return connect.run(&target.connect().await?).await,
         Command::Doctor(doctor) => return doctor.run(&target.connect().await?).await,
         Command::Host(command) => command.run(target).await?,

@@ -8,11 +8,13 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::auth::serving::{ClientsTrust, Files, INNER_NAMES};
 use crate::host::settings::HostSettings;
 use crate::outbound::Guard;
 use crate::schema::{decode, names};
 use crate::server::Error;
 use crate::store::log::Encryption;
+use crate::tenant::Addresses;
 
 pub const DEFAULT_DATA_DIR: &str = ".lodger";
 
@@ -25,6 +27,10 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// Port 0 takes any free one.
     pub listen: SocketAddr,
+    /// Gives each tenant the host name `NAME.domain`.
+    pub domain: Option<String>,
+    /// Where clients reach the gateway, if that is not where it listens.
+    pub external_url: Option<String>,
     /// The cluster that runs tenants' pods. With none, pods stay Pending.
     pub host_kubeconfig: Option<PathBuf>,
     /// One existing host namespace for all tenants. With none, each gets its own.
@@ -48,6 +54,27 @@ pub struct Tls {
     /// A CA of your own to sign it, in PEM, followed by any CAs above it.
     pub ca_cert_file: Option<PathBuf>,
     pub ca_key_file: Option<PathBuf>,
+    /// A finished certificate of your own, in PEM with its chain, for clients that ask for one of its names.
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    /// What kubeconfigs trust at the domain and the external URL.
+    pub clients_trust: Option<ClientsTrust>,
+}
+
+impl Tls {
+    pub(crate) fn files(&self) -> Files {
+        Files {
+            authority: self.ca_cert_file.clone().zip(self.ca_key_file.clone()),
+            serving: self.cert_file.clone().zip(self.key_file.clone()),
+            clients_trust: self.clients_trust.clone(),
+        }
+    }
+
+    fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let trust = if let Some(ClientsTrust::File(path)) = &mut self.clients_trust { Some(path) } else { None };
+        let pairs = [&mut self.ca_cert_file, &mut self.ca_key_file, &mut self.cert_file, &mut self.key_file];
+        pairs.into_iter().flatten().chain(trust)
+    }
 }
 
 impl Default for Config {
@@ -55,6 +82,8 @@ impl Default for Config {
         Self {
             data_dir: DEFAULT_DATA_DIR.into(),
             listen: (Ipv4Addr::LOCALHOST, 8443).into(),
+            domain: None,
+            external_url: None,
             host_kubeconfig: None,
             host_namespace: None,
             advertise_address: None,
@@ -92,8 +121,8 @@ impl Config {
         }
         let names_data_dir = settings.contains_key("dataDir");
         let mut config = Self::deserialize(Value::Object(settings))?;
-        let optional = [&mut config.host_kubeconfig, &mut config.tls.ca_cert_file, &mut config.tls.ca_key_file];
-        for path in optional.into_iter().flatten().chain(names_data_dir.then_some(&mut config.data_dir)) {
+        let optional = config.host_kubeconfig.iter_mut().chain(config.tls.paths());
+        for path in optional.chain(names_data_dir.then_some(&mut config.data_dir)) {
             *path = folder.join(&path);
         }
         for path in config.encryption.key_file.iter_mut().chain(&mut config.encryption.old_key_files) {
@@ -104,8 +133,18 @@ impl Config {
 
     /// Loopback is allowed where only this machine's users can be tenants, for a webhook under development.
     pub(crate) fn guard(&self) -> Guard {
-        let is_local = self.listen.ip().is_loopback() && self.advertise_address.is_none_or(|own| own.is_loopback());
+        let is_published = self.domain.is_some() || self.external_url.is_some();
+        let is_local = self.listen.ip().is_loopback()
+            && !is_published
+            && self.advertise_address.is_none_or(|own| own.is_loopback());
         Guard { ranges: self.endpoint_ranges.clone(), loopback: is_local && self.host_kubeconfig.is_none() }
+    }
+
+    pub(crate) fn addresses(&self) -> anyhow::Result<Addresses> {
+        let addresses = Addresses::new(self.domain.as_deref(), self.external_url.as_deref())?;
+        let mut shared = self.tls.names.iter().map(String::as_str).chain(INNER_NAMES);
+        shared.try_for_each(|name| addresses.require_no_tenants(name))?;
+        Ok(addresses)
     }
 
     pub(crate) fn check(&self) -> anyhow::Result<()> {
@@ -127,6 +166,14 @@ impl Config {
         ensure!(
             self.tls.ca_cert_file.is_some() == self.tls.ca_key_file.is_some(),
             "tls.caCertFile and tls.caKeyFile go together; set both or neither"
+        );
+        ensure!(
+            self.tls.cert_file.is_some() == self.tls.key_file.is_some(),
+            "tls.certFile and tls.keyFile go together; set both or neither"
+        );
+        ensure!(
+            self.tls.clients_trust.is_none() || self.domain.is_some() || self.external_url.is_some(),
+            "tls.clientsTrust is for a public address; add --domain or --external-url"
         );
         for name in &self.tls.names {
             let is_name = names::dns_subdomain(name.strip_prefix("*.").unwrap_or(name)).is_empty();

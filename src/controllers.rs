@@ -12,6 +12,7 @@ mod endpoints;
 mod ephemeral;
 mod event_expiry;
 pub mod events;
+mod extension_trust;
 mod finalizers;
 mod garbage;
 mod job;
@@ -43,6 +44,7 @@ pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
         Runner::start(definitions::Definitions, stopping),
         Runner::start(api_services::ApiServices, stopping),
         Runner::start(namespace_defaults::NamespaceDefaults, stopping),
+        Runner::start(extension_trust::ExtensionTrust, stopping),
         Runner::start(namespace::NamespaceDeletion, stopping),
         Runner::start(garbage::GarbageCollector, stopping),
         Runner::start(quota::QuotaStatus, stopping),

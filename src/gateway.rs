@@ -1,5 +1,6 @@
 //! The front door: TLS, connections, and the steps that every request passes on its way to a tenant's API.
 
+mod authentication;
 mod connection;
 mod deadline;
 mod identity;
@@ -15,6 +16,7 @@ use futures::{FutureExt, TryFutureExt};
 use hyper::body::Incoming;
 use tower::{Service, ServiceBuilder};
 
+use self::authentication::AuthenticationLayer;
 pub use self::connection::Gateway;
 use self::deadline::DeadlineLayer;
 use self::identity::{Authenticator, Identified, Peer};
@@ -41,12 +43,12 @@ fn stack(
         .layer(StepLayer(|http: http::Request<Incoming>| {
             Ok(Parsed { info: RequestInfo::parse(http.method(), http.uri())?, http })
         }))
-        .layer(StepLayer(move |request| authenticator.identify(&peer, request)))
+        .layer(AuthenticationLayer(authenticator, peer))
         // After authentication, so that a timeout is logged with its tenant; before authorization, as upstream has it.
         .layer(DeadlineLayer)
         .layer(StepLayer(|request| Ok(impersonation::apply(request)?)))
-        .layer(StepLayer(|Identified { cluster, user, request }| {
-            Ok(Authorized::check(cluster, user, request.info, request.http)?)
+        .layer(StepLayer(|Identified { cluster, user, pass, request }| {
+            Ok(Authorized::check(cluster, user, pass, request.info, request.http)?)
         }))
         .service_fn(api::serve)
 }

@@ -1,5 +1,7 @@
 //! Writes the kubeconfigs that Lodger hands out, and reads those that it is given.
 
+mod merge;
+
 use std::net::IpAddr;
 use std::path::Path;
 
@@ -9,6 +11,7 @@ use base64::prelude::BASE64_STANDARD;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde_json::json;
 
+pub use self::merge::merge;
 use crate::auth::pki::Issued;
 use crate::schema::decode;
 
@@ -17,7 +20,7 @@ pub enum Login {
     Token(String),
 }
 
-/// A kubeconfig whose cluster, user and context all have one name.
+/// A kubeconfig whose cluster, user and context all have one name. With an empty bundle it trusts the system's roots.
 pub fn render(name: &str, server: &str, ca_bundle: &str, login: &Login) -> String {
     let encoded = |pem: &str| BASE64_STANDARD.encode(pem);
     let user = match login {
@@ -26,11 +29,15 @@ pub fn render(name: &str, server: &str, ca_bundle: &str, login: &Login) -> Strin
             json!({"client-certificate-data": encoded(certificate), "client-key-data": encoded(key)})
         }
     };
+    let mut cluster = json!({"server": server});
+    if !ca_bundle.is_empty() {
+        cluster["certificate-authority-data"] = encoded(ca_bundle).into();
+    }
     decode::to_yaml(&json!({
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": name,
-        "clusters": [{"name": name, "cluster": {"server": server, "certificate-authority-data": encoded(ca_bundle)}}],
+        "clusters": [{"name": name, "cluster": cluster}],
         "users": [{"name": name, "user": user}],
         "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
     }))

@@ -42,6 +42,7 @@ mod tenant;
 #[doc(hidden)]
 pub mod user;
 
+pub use self::auth::serving::ClientsTrust;
 pub use self::config::{Config, Tls};
 #[doc(hidden)]
 pub use self::host::names as host_names;

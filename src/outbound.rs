@@ -95,7 +95,7 @@ impl Dialer {
     ) -> Result<http::Response<Incoming>, Error> {
         let mut request = request.map(Full::new);
         request.headers_mut().insert(HOST, route.authority.parse().map_err(Error::http)?);
-        let key = (route, front_proxy.is_some());
+        let key = (route, front_proxy.map(|authority| authority.key_id().clone()));
         while let Some(mut sender) = self.pool.take(&key) {
             match sender.try_send_request(request).await {
                 Ok(response) => {

@@ -9,6 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use arc_swap::ArcSwap;
+use jiff::Timestamp;
 use serde_json::json;
 use tempfile::TempDir;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -16,14 +18,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 pub use self::files::{ADMIN_KUBECONFIG, DEFAULT_KUBECONFIG};
 use self::listeners::Listeners;
 use crate::api::{Catalog, Client, Cluster, Installation, Origin, Standalone, metrics};
-use crate::auth::pki::Authority;
-use crate::config::{Config, Tls};
+use crate::config::Config;
 use crate::gateway::{self, Gateway};
 use crate::host::{Connection, Host, Started};
 use crate::outbound::Dialer;
 use crate::store::Key;
 use crate::store::log::{DataFolder, Log};
-use crate::tenant::{Foundation, InstallationStore, Issue, Registry, TENANTS};
+use crate::tenant::{ADMIN, Certificates, Foundation, InstallationStore, Issue, Registry, TENANTS};
 use crate::{controllers, kubeconfig};
 
 const DEFAULT_TENANT: &str = "default";
@@ -54,7 +55,7 @@ pub struct Server {
     gateway: Arc<Gateway>,
     log: Arc<dyn Log>,
     stop: DropGuard,
-    folder: DataFolder,
+    folder: Arc<DataFolder>,
     temporary: Option<TempDir>,
 }
 
@@ -74,7 +75,7 @@ impl Server {
 
     async fn assemble(config: Config) -> anyhow::Result<Self> {
         config.check()?;
-        let own_authority = operators_authority(&config.tls)?;
+        let (addresses, supplied) = (config.addresses()?, config.tls.files().read()?);
         let sealed = config.encryption.prepare()?;
         let data_dir = config.data_dir.clone();
         let (folder, log) = tokio::task::spawn_blocking(move || DataFolder::open(&data_dir)).await??;
@@ -82,7 +83,6 @@ impl Server {
         let listeners = Listeners::bind(&config).await?;
         let unreadable = || format!("cannot load the data folder {}", config.data_dir.display());
         let mut installation = InstallationStore::open(log.clone()).await.with_context(unreadable)?;
-        let authority = own_authority.unwrap_or_else(|| installation.record.authority.clone());
         let stopping = CancellationToken::new();
         let stop = stopping.clone().drop_guard();
         let (host, backend, host_followers, catalog) =
@@ -93,29 +93,32 @@ impl Server {
                     (Some(host), backend, followers, Arc::new(Catalog::new(resources.collect())))
                 }
             };
+        let (names, serving_host) = ([listeners.names(&config.tls), addresses.names()].concat(), host.clone());
+        let service = move || Some(serving_host.as_ref()?.addresses()?.api.to_string());
+        let names = Box::new(move || names.iter().cloned().chain(service()).collect());
+        let certificates = Arc::new(Certificates::new(installation.clone(), config.tls.files(), supplied, names)?);
         let foundation = Foundation {
             log: log.clone(),
             installation: Arc::new(Installation {
-                ca_bundle: authority.certificate().to_owned(),
+                ca_bundle: ArcSwap::from_pointee(certificates.authorities()?.bundle(Timestamp::now())),
                 address: listeners.for_pods,
                 dialer: Dialer::new(config.guard()),
             }),
             url: format!("https://{}", listeners.for_clients),
+            addresses,
+            certificates: certificates.clone(),
             backend,
             catalog: catalog.clone(),
-            host: host.clone(),
+            host,
             controllers: controllers::start(&stopping),
             host_followers,
             stopping: stopping.clone(),
         };
-        let names = listeners.names(&config.tls);
-        let service = move || Some(host.as_ref()?.addresses()?.api.to_string());
-        let names = move || names.iter().cloned().chain(service()).collect();
-        let tls = gateway::server_config(authority, Box::new(names))?;
+        let tls = gateway::server_config(certificates.serving.clone())?;
         let registry = Registry::start(foundation, &installation.record.management).await.with_context(unreadable)?;
         log.scrub().await.context("cannot erase what was stored under an earlier key")?;
         let gateway = Gateway::new(tls, registry.clone(), stopping);
-        let server = Self { registry, gateway, log, stop, folder, temporary: None };
+        let server = Self { registry, gateway, log, stop, folder: Arc::new(folder), temporary: None };
         if !installation.record.made_default_tenant {
             if server.tenant(DEFAULT_TENANT).await?.is_none() {
                 server.add_tenant(DEFAULT_TENANT).await?;
@@ -123,7 +126,8 @@ impl Server {
             installation.record.made_default_tenant = true;
             installation.save().await?;
         }
-        files::write(&server.folder, &server.registry, server.tenant(DEFAULT_TENANT).await?.as_deref())?;
+        files::write(&server.folder, &server.registry)?;
+        certificates.listen(Box::new(files::rewriter(&server.folder)));
         listeners.sockets.into_iter().for_each(|listener| server.gateway.listen(listener));
         std::thread::Builder::new().name("lodger-openapi".into()).spawn(move || catalog.prebuild())?;
         Ok(server)
@@ -147,7 +151,7 @@ impl Server {
     /// A kubeconfig for a tenant's administrator, to give to kubectl or Helm.
     pub async fn kubeconfig(&self, tenant: &str) -> Result<String, Error> {
         let cluster = self.tenant(tenant).await?.with_context(|| format!("there is no tenant {tenant:?}"))?;
-        Ok(Issue::default().kubeconfig(&cluster, self.url()).map_err(anyhow::Error::from)?)
+        Ok(Issue::default().public_kubeconfig(&cluster, &self.registry).map_err(anyhow::Error::from)?)
     }
 
     /// Ends watches, lets other requests finish, and closes the data folder.
@@ -176,7 +180,7 @@ impl Server {
 
     async fn add_tenant(&self, name: &str) -> anyhow::Result<Arc<Cluster>> {
         let client = Client::new(self.registry.management(), "lodger", Origin::Tenant);
-        let tenant = client.create(TENANTS, json!({"metadata": {"name": name}})).await?;
+        let tenant = client.create(TENANTS, json!({"metadata": {"name": name}, "spec": {"owner": ADMIN}})).await?;
         Ok(self.registry.cluster_of(&tenant).await?)
     }
 }
@@ -205,18 +209,6 @@ async fn start_host(
         installation.save().await?;
     }
     Ok(Some(started))
-}
-
-fn operators_authority(tls: &Tls) -> anyhow::Result<Option<Authority>> {
-    let (Some(certificate), Some(key)) = (&tls.ca_cert_file, &tls.ca_key_file) else { return Ok(None) };
-    let read = |path: &std::path::Path| {
-        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-        anyhow::Ok(text.trim_start_matches('\u{feff}').to_owned())
-    };
-    let authority = Authority::from_pem(&read(certificate)?, &read(key)?);
-    authority
-        .map(Some)
-        .with_context(|| format!("mend tls.caCertFile {} or tls.caKeyFile {}", certificate.display(), key.display()))
 }
 
 #[cfg(test)]

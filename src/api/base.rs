@@ -2,10 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::standalone::{SERVICE_RANGE, address_object};
-use super::{Catalog, Installation};
+use super::{Catalog, Cluster, Controllers, Installation};
 use crate::auth::keys::TenantKeys;
 use crate::kinds::defaults;
 use crate::schema::catalog::default_objects;
@@ -15,6 +16,7 @@ use crate::store::{Key, Layer};
 pub const VERSION: u32 = 1;
 
 pub const ROOT_CA: &str = "kube-root-ca.crt";
+pub const EXTENSION_TRUST: &str = "extension-apiserver-authentication";
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
 
 /// The cluster IPs of `kubernetes` and `kube-dns`.
@@ -63,25 +65,36 @@ pub fn shared(
 /// The one default object that differs between tenants: it tells aggregated APIs whom to trust.
 pub fn own(keys: &TenantKeys) -> serde_json::Result<Layer> {
     let data = json!({
-        "client-ca-file": keys.client_ca.certificate(),
-        "requestheader-client-ca-file": keys.front_proxy_ca.certificate(),
         "requestheader-allowed-names": r#"["front-proxy-client"]"#,
         "requestheader-username-headers": r#"["X-Remote-User"]"#,
         "requestheader-group-headers": r#"["X-Remote-Group"]"#,
         "requestheader-extra-headers-prefix": r#"["X-Remote-Extra-"]"#,
     });
-    let metadata = json!({"name": "extension-apiserver-authentication", "namespace": "kube-system"});
-    layer(
-        Catalog::builtin(),
-        vec![json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})],
-    )
+    let metadata = json!({"name": EXTENSION_TRUST, "namespace": "kube-system"});
+    let mut config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+    defaults::merge(&mut config_map, "data", extension_authorities(keys, Timestamp::now()));
+    layer(Catalog::builtin(), vec![config_map])
+}
+
+/// The part of [`own`] that changes when keys are rotated.
+pub fn extension_authorities(keys: &TenantKeys, now: Timestamp) -> [(String, Value); 2] {
+    [("client-ca-file", &keys.client_ca), ("requestheader-client-ca-file", &keys.front_proxy_ca)]
+        .map(|(name, authorities)| (name.to_owned(), authorities.bundle(now).into()))
+}
+
+/// Whether pods may be left with this CA bundle. Under a stock controller manager it may have more in it, as that
+/// publishes its own and the two must not take turns.
+pub fn is_current_bundle(cluster: &Cluster, found: &str) -> bool {
+    let (bundle, is_shared) =
+        (cluster.installation.ca_bundle.load(), cluster.settings.load().controllers == Controllers::External);
+    found.trim() == bundle.trim() || (is_shared && found.contains(bundle.trim()))
 }
 
 pub fn root_ca(installation: &Installation, namespace: &str) -> Value {
     let annotations = json!({"kubernetes.io/description": "The CA bundle with which pods verify the API server."});
     json!({
         "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": ROOT_CA, "namespace": namespace, "annotations": annotations},
-        "data": {"ca.crt": installation.ca_bundle},
+        "data": {"ca.crt": installation.ca_bundle.load().as_str()},
     })
 }
 
@@ -92,7 +105,7 @@ fn token_tracking() -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"since": "2999-01-01"}})
 }
 
-fn layer(catalog: &Catalog, objects: Vec<Value>) -> serde_json::Result<Layer> {
+pub fn layer(catalog: &Catalog, objects: Vec<Value>) -> serde_json::Result<Layer> {
     let mut layer = Layer::default();
     for object in objects {
         let text = |field| defaults::text(&object, field);

@@ -15,16 +15,21 @@ use super::catalog::nothing_at;
 use super::reply::Response;
 use super::request::RequestInfo;
 use super::{Authorized, Catalog, Staged};
-use crate::auth::keys::TenantKeys;
+use crate::admission::Attributes;
+use crate::auth::keys::Keyring;
+use crate::auth::oidc::Oidc;
+use crate::auth::rbac::{self, Access};
 use crate::outbound::Dialer;
+use crate::schema::selector::FieldTerm;
 use crate::status::{Result, Status};
 use crate::store::{Event, Object, Store};
+use crate::user::User;
 
 /// What all tenants of one Lodger have in common.
 #[derive(Debug)]
 pub struct Installation {
     /// In PEM: what clients trust, and `kube-root-ca.crt` holds.
-    pub ca_bundle: String,
+    pub ca_bundle: ArcSwap<String>,
     /// Where pods, or with no host any client, reach the gateway.
     pub address: SocketAddr,
     pub dialer: Dialer,
@@ -46,13 +51,17 @@ pub struct Settings {
     pub controllers: Controllers,
     /// Sets the imagePullPolicy of every container to Always.
     pub always_pull_images: bool,
+    /// Lets users in with the ID tokens of an OpenID Connect provider. It needs the server to have a domain.
+    pub oidc: Option<Oidc>,
 }
 
 pub struct Cluster {
     pub name: String,
     pub uid: Uuid,
     pub store: Arc<Store>,
-    pub keys: TenantKeys,
+    pub keys: Keyring,
+    /// Its address, if it has a host name of its own.
+    pub own_url: Option<String>,
     pub settings: ArcSwap<Settings>,
     pub installation: Arc<Installation>,
     /// What it serves before it adds resources of its own.
@@ -60,6 +69,16 @@ pub struct Cluster {
     pub backend: Arc<dyn Backend>,
     /// Cancelled when the tenant is deleted or the server stops. Watches and tunnels end with it.
     pub closed: CancellationToken,
+}
+
+impl Cluster {
+    /// Fails unless the user may. Gives a term if that is so only for the objects that match it.
+    pub fn authorize(&self, user: &User, access: &Access) -> Result<Option<FieldTerm>> {
+        match rbac::require(&self.store, user, access) {
+            Ok(()) => Ok(None),
+            Err(refusal) => self.backend.allows_confined(self, user, access).map(Some).ok_or(refusal),
+        }
+    }
 }
 
 /// What stands behind a tenant's API: a host cluster, nothing, or for the management API the tenants themselves.
@@ -92,6 +111,22 @@ pub trait Backend: Send + Sync {
     /// Answers a path under `/host/`, which only the management API has.
     fn serve_host<'a>(&'a self, request: &'a RequestInfo) -> BoxFuture<'a, Result<Response>> {
         Box::pin(std::future::ready(Err(nothing_at(format_args!("nothing is served at {:?}", request.path)))))
+    }
+
+    /// Answers a path under `/installation/`, which only the management API has.
+    fn serve_installation(&self, request: Authorized) -> BoxFuture<'_, Result<Response>> {
+        Box::pin(std::future::ready(Err(nothing_at(format_args!("nothing is served at {:?}", request.info.path)))))
+    }
+
+    /// For an access that RBAC refuses: the objects, if any, on which the user has it all the same. Reads are held to
+    /// them; for writes that is left to [`Self::authorize_write`].
+    fn allows_confined(&self, _cluster: &Cluster, _user: &User, _access: &Access) -> Option<FieldTerm> {
+        None
+    }
+
+    /// Refuses a write that its user may not make, for what the object holds. A deletion has no `new`.
+    fn authorize_write(&self, _write: &Attributes, _new: Option<&Value>) -> Result<()> {
+        Ok(())
     }
 
     /// Where the backend itself says that a port of a Service with a selector leads to the tenant's pods.

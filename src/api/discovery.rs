@@ -10,7 +10,7 @@ use super::catalog::Group;
 use super::media::MediaRange;
 use super::prebuilt::Prebuilt;
 use super::reply::{self, Response};
-use super::{Authorized, Catalog, Resource, health};
+use super::{Authorized, Catalog, Resource, routes};
 use crate::schema::catalog::SubresourceInfo;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
@@ -56,9 +56,9 @@ impl Discovery {
         let entries: Vec<_> = named.iter().map(|group| group.entry.as_str()).collect();
         let list = format!(r#"{{"kind":"APIGroupList","apiVersion":"v1","groups":[{}]}}"#, entries.join(","));
         legacy.insert("/apis".to_owned(), Prebuilt::new(reply::JSON, list.into_bytes()));
-        let others = ["/api", "/openapi/v2", "/openapi/v3"].into_iter().chain(health::PATHS);
-        let mut paths: Vec<_> = legacy.keys().cloned().chain(others.map(String::from)).collect();
+        let mut paths: Vec<_> = legacy.keys().cloned().chain(routes::listed().map(String::from)).collect();
         paths.sort();
+        paths.dedup();
         legacy.insert(String::new(), Prebuilt::json(&json!({"paths": paths})));
         Self { legacy, aggregated_core: aggregated(&core), aggregated_groups: aggregated(&named) }
     }

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use compact_str::CompactString;
 use serde_json::Value;
 
-use super::Resource;
-use super::request::{Query, Target};
+use super::{Authorized, Resource};
 use crate::kinds::SelectableField;
 use crate::schema::selector::{FieldSelector, FieldTerm, Selector};
 use crate::status::{Result, Status};
@@ -26,7 +25,8 @@ pub struct Filter {
 struct FieldValues(parking_lot::Mutex<Vec<(Cow<'static, str>, CompactString)>>);
 
 impl Filter {
-    pub fn new(resource: &Arc<Resource>, target: &Target, query: &Query) -> Result<Self> {
+    pub fn new(resource: &Arc<Resource>, request: &Authorized) -> Result<Self> {
+        let (target, query) = (request.target(), &request.info.query);
         let labels = query.text("labelSelector").parse().map_err(Status::bad_request)?;
         let mut fields: FieldSelector = query.text("fieldSelector").parse().map_err(Status::bad_request)?;
         let has_own_fields = !resource.strategy.selectable_fields().is_empty();
@@ -48,6 +48,7 @@ impl Filter {
             }
             fields.0.push(FieldTerm { field: "metadata.name".to_owned(), value: target.name.to_string(), equal: true });
         }
+        fields.0.extend(request.confined_to.clone());
         Ok(Self { resource: resource.clone(), namespace: target.namespace.clone(), labels, fields })
     }
 
@@ -68,13 +69,17 @@ impl Filter {
     }
 
     pub fn matches(&self, object: &Object) -> bool {
-        let has = |term: &FieldTerm| match term.field.as_str() {
-            "metadata.name" => object.name() == term.value,
-            "metadata.namespace" => object.namespace() == term.value,
-            other => selectable(&self.resource, other).is_some_and(|field| value_of(object, field) == term.value),
-        };
-        self.matches_metadata(object) && self.fields.0.iter().all(|term| has(term) == term.equal)
+        self.matches_metadata(object) && self.fields.0.iter().all(|term| holds(&self.resource, term, object))
     }
+}
+
+pub fn holds(resource: &Resource, term: &FieldTerm, object: &Object) -> bool {
+    let is_equal = match term.field.as_str() {
+        "metadata.name" => object.name() == term.value,
+        "metadata.namespace" => object.namespace() == term.value,
+        other => selectable(resource, other).is_some_and(|field| value_of(object, field) == term.value),
+    };
+    is_equal == term.equal
 }
 
 fn selectable<'a>(resource: &'a Resource, label: &str) -> Option<&'a SelectableField> {

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::reply::{self, Response};
 use super::request::RequestInfo;
 
-pub const PATHS: [&str; 4] = ["/healthz", "/livez", "/readyz", "/version"];
+const CHECKS: [&str; 3] = ["/healthz", "/livez", "/readyz"];
 
 /// The Kubernetes release whose API this is.
 pub const KUBERNETES_VERSION: &str = "v1.34.3";
@@ -28,7 +28,7 @@ pub fn serve(info: &RequestInfo) -> Option<Response> {
         });
         return Some(reply::ok(reply::JSON, version.to_string()));
     }
-    let check = PATHS[..3].iter().find(|check| path.strip_suffix("/ping").unwrap_or(path) == **check)?;
+    let check = CHECKS.iter().find(|check| path.strip_suffix("/ping").unwrap_or(path) == **check)?;
     Some(match info.query.option("verbose") {
         Some(_) => reply::ok(reply::TEXT, format!("[+]ping ok\n{} check passed\n", &check[1..])),
         None => reply::ok(reply::TEXT, "ok"),

@@ -7,7 +7,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use super::filter::Filter;
+use super::filter::{self, Filter};
 use super::present::{ListMeta, Presenter};
 use super::reply::Response;
 use super::request::Query;
@@ -26,7 +26,9 @@ pub async fn get(request: &Authorized, resource: &Arc<Resource>) -> Result<Respo
 /// An object in the request's namespace.
 pub fn find(request: &Authorized, resource: &Resource, name: &str) -> Result<Arc<Object>> {
     let object = request.cluster.store.get(&resource.key(&request.target().namespace, name));
-    object.ok_or_else(|| Status::not_found(resource.subject(name)))
+    let is_allowed =
+        |object: &Arc<Object>| request.confined_to.iter().all(|term| filter::holds(resource, term, object));
+    object.filter(is_allowed).ok_or_else(|| Status::not_found(resource.subject(name)))
 }
 
 pub async fn list(request: &Authorized, resource: &Arc<Resource>) -> Result<Response> {
@@ -57,7 +59,7 @@ impl Continuation {
 /// One page of the objects that the request selects, in its version.
 pub async fn select(request: &Authorized, resource: &Arc<Resource>) -> Result<(Vec<Arc<Object>>, ListMeta)> {
     let (store, query) = (&request.cluster.store, &request.info.query);
-    let filter = Filter::new(resource, request.target(), query)?;
+    let filter = Filter::new(resource, request)?;
     let limit = query.integer("limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0);
     // An informer's first list asks for any revision and for pages, and kube-apiserver sends it all at once.
     let limit = limit.filter(|_| query.text("resourceVersion") != "0" || !query.text("continue").is_empty());

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::reply::Response;
 use super::verbs::Received;
 use super::write::Call;
-use super::{Authorized, Resource};
+use super::{Authorized, Resource, oidc};
 use crate::auth::rbac::{self, Access, Grants, Rule};
 use crate::auth::token::{Claims, ISSUER};
 use crate::kinds::defaults;
@@ -24,7 +24,7 @@ use crate::user::User;
 
 pub async fn serve(request: Authorized, resource: Arc<Resource>) -> Result<Response> {
     let received = Received::new(request, resource.clone(), resource).await?;
-    let answer = || {
+    let answer = async {
         let (call, mut review) = (&received.call, received.object()?);
         call.check_namespace(&mut review)?;
         call.note_manager(&call.resource, &mut review, Timestamp::now());
@@ -33,7 +33,7 @@ pub async fn serve(request: Authorized, resource: Arc<Resource>) -> Result<Respo
                 review["metadata"] = json!({"creationTimestamp": defaults::timestamp(Timestamp::now())});
                 json!({"userInfo": call.user})
             }
-            "TokenReview" => token(call, &TokenReviewSpec::deserialize(&review["spec"])?)?,
+            "TokenReview" => token(call, &TokenReviewSpec::deserialize(&review["spec"])?).await?,
             "SelfSubjectRulesReview" => {
                 let status = rules(call, defaults::text(&review, "spec.namespace"))?;
                 (review["metadata"], review["spec"]) = (json!({}), json!({}));
@@ -44,25 +44,32 @@ pub async fn serve(request: Authorized, resource: Arc<Resource>) -> Result<Respo
         review["status"] = status;
         received.presenter.value(StatusCode::CREATED, review)
     };
-    Ok(received.respond(answer()))
+    Ok(received.respond(answer.await))
 }
 
-fn token(call: &Call, spec: &TokenReviewSpec) -> Result<Value> {
+async fn token(call: &Call, spec: &TokenReviewSpec) -> Result<Value> {
     if spec.token.text().is_empty() {
         return Err(Status::bad_request("token is required for TokenReview in authentication"));
     }
     let refused = |why: &str| json!({"user": {}, "error": why});
-    let Some(claims) = Claims::verify(spec.token.text(), &call.cluster.keys.tokens) else {
-        return Ok(refused("invalid bearer token"));
-    };
+    let (keys, now) = (call.cluster.keys.load_full(), Timestamp::now());
     let wanted = spec.audiences.clone().unwrap_or_else(|| vec![ISSUER.to_owned()]);
+    let Some((claims, provenance)) = Claims::verify(spec.token.text(), &keys) else {
+        return Ok(match Box::pin(oidc::authenticate(&call.cluster, spec.token.text())).await {
+            Some(Ok((user, _))) if wanted.iter().any(|audience| audience == ISSUER) => {
+                json!({"authenticated": true, "user": user, "audiences": [ISSUER]})
+            }
+            Some(Err(why)) => refused(&format!("[invalid bearer token, oidc: {why}]")),
+            _ => refused("invalid bearer token"),
+        });
+    };
     let shared: Vec<_> = claims.aud.iter().filter(|audience| wanted.contains(audience)).collect();
     Ok(if shared.is_empty() {
         refused(&format!(
             "[invalid bearer token, token audiences {:?} is invalid for the target audiences {wanted:?}]",
             claims.aud
         ))
-    } else if !claims.hold(&call.cluster.store, Timestamp::now()) {
+    } else if !claims.hold(&call.cluster.store, now) || !keys.honour(&provenance, now) {
         refused("[invalid bearer token, service account token has been invalidated]")
     } else {
         json!({"authenticated": true, "user": claims.user(), "audiences": shared})
@@ -152,7 +159,11 @@ fn access(call: &Call, kind: &str, metadata: &Value, question: Question) -> Resu
         return Err(Status::invalid(Subject { kind: "", ..call.subject() }, &report.errors));
     }
     let named = User { name: question.user, uid: question.uid, groups: question.groups, extra: question.extra };
-    Ok(match rbac::explain(&call.cluster.store, if about_self { &call.user } else { &named }, &access) {
+    let (cluster, user): (_, &User) = (&call.cluster, if about_self { &call.user } else { &named });
+    Ok(match rbac::explain(&cluster.store, user, &access) {
+        (false, _) if cluster.backend.allows_confined(cluster, user, &access).is_some() => {
+            json!({"allowed": true, "reason": "allowed on the user's own"})
+        }
         (allowed, Some(reason)) => json!({"allowed": allowed, "reason": reason}),
         (allowed, None) => json!({"allowed": allowed}),
     })

@@ -36,7 +36,8 @@ impl Special {
             "eviction" => Some(Self::Eviction),
             "binding" => Some(Self::Binding),
             "token" => Some(Self::Token),
-            "log" | "exec" | "attach" | "portforward" | "proxy" | "kubeconfig" | "diagnosis" => Some(Self::Connection),
+            "log" | "exec" | "attach" | "portforward" | "proxy" => Some(Self::Connection),
+            "kubeconfig" | "diagnosis" | "revocation" | "rotation" => Some(Self::Connection),
             "" if resource.storage == "bindings" => Some(Self::Binding),
             _ => None,
         }

@@ -18,7 +18,7 @@ use super::filter::Filter;
 use super::media::{self, Format};
 use super::present::Presenter;
 use super::reply::{self, Response};
-use super::{Authorized, Cluster, Resource, list};
+use super::{Authorized, Cluster, Pass, Resource, list};
 use crate::kinds::definition::DEFINITIONS;
 use crate::status::{Result, Status};
 use crate::store::{Compacted, Event, Object, Range, Revision};
@@ -65,6 +65,7 @@ enum Phase {
 
 struct Watcher {
     cluster: Arc<Cluster>,
+    pass: Pass,
     resource: Arc<Resource>,
     filter: Filter,
     presenter: Presenter,
@@ -85,7 +86,7 @@ impl Watcher {
     fn start(request: &Authorized, resource: Arc<Resource>, chunk_bytes: usize) -> Result<Self> {
         let (store, query) = (&request.cluster.store, &request.info.query);
         let presenter = Presenter::new(request, &resource)?;
-        let filter = Filter::new(&resource, request.target(), query)?;
+        let filter = Filter::new(&resource, request)?;
         list::check_options(query, true)?;
         let (from, bookmarks) = (list::revision(query)?, query.flag("allowWatchBookmarks"));
         let seconds = query.integer("timeoutSeconds")?.and_then(|seconds| u64::try_from(seconds).ok());
@@ -103,6 +104,7 @@ impl Watcher {
         let now = Instant::now();
         Ok(Self {
             cluster: request.cluster.clone(),
+            pass: request.pass.clone(),
             definitions: resource.defined.as_ref().map(|_| store.subscribe(DEFINITIONS)),
             resource,
             filter,
@@ -130,6 +132,10 @@ impl Watcher {
     }
 
     async fn step(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        if self.pass.is_revoked() {
+            self.phase = Phase::Ended;
+            return Ok(());
+        }
         if matches!(self.phase, Phase::Initial { .. }) {
             return self.send_initial(out).await;
         }
@@ -152,7 +158,7 @@ impl Watcher {
                 _ = self.signal.changed() => {}
                 Some(_) = OptionFuture::from(self.definitions.as_mut().map(watch::Receiver::changed)) => {}
                 () = sleep_until(self.next_bookmark.map_or(self.ends, |due| due.min(self.ends))) => {}
-                () = self.cluster.closed.cancelled() => {}
+                () = self.pass.clone().ended() => {}
             }
         }
         Ok(())

@@ -8,7 +8,8 @@ use x509_parser::extensions::ParsedExtension;
 use x509_parser::parse_x509_certificate;
 
 use super::keys::{KeyId, TenantKeys};
-use super::pki::certificates_in;
+use super::pki::{certificates_in, generation_in};
+use super::revocation::{Provenance, Source};
 use super::token::{self, Claims};
 use crate::store::Store;
 use crate::user::User;
@@ -23,6 +24,7 @@ pub enum Credential<'a> {
 /// A credential with a good signature. That never changes, so this can be cached; [`Self::user`] checks the rest.
 pub struct Verified {
     user: Arc<User>,
+    pub provenance: Arc<Provenance>,
     terms: Terms,
 }
 
@@ -50,18 +52,20 @@ impl Credential<'_> {
 
     pub fn verify(self, keys: &TenantKeys) -> Option<Verified> {
         match self {
-            Self::Certificate(der) => verify_certificate(der, keys),
+            Self::Certificate(der) => verify_certificate(der, self.signer()?, keys),
             Self::Token(token) => {
-                let claims = Claims::verify(token, &keys.tokens)?;
+                let (claims, provenance) = Claims::verify(token, keys)?;
                 let for_the_api = claims.aud.iter().any(|audience| audience == token::ISSUER);
-                for_the_api.then(|| Verified { user: Arc::new(claims.user()), terms: Terms::Token(Box::new(claims)) })
+                let (user, provenance) = (Arc::new(claims.user()), Arc::new(provenance));
+                for_the_api.then(|| Verified { user, provenance, terms: Terms::Token(Box::new(claims)) })
             }
         }
     }
 }
 
-fn verify_certificate(der: &[u8], keys: &TenantKeys) -> Option<Verified> {
-    let authority = certificates_in(keys.client_ca.certificate()).ok()?;
+fn verify_certificate(der: &[u8], signer: KeyId, keys: &TenantKeys) -> Option<Verified> {
+    let authority = keys.client_ca.in_force(Timestamp::now()).find(|authority| *authority.key_id() == signer)?;
+    let authority = certificates_in(authority.certificate()).ok()?;
     let (_, authority) = parse_x509_certificate(authority.first()?).ok()?;
     let (_, certificate) = parse_x509_certificate(der).ok()?;
     certificate.verify_signature(Some(authority.public_key())).ok()?;
@@ -77,37 +81,40 @@ fn verify_certificate(der: &[u8], keys: &TenantKeys) -> Option<Verified> {
     user.note("credential-id", format!("X509SHA256={digest}"));
     let validity = certificate.validity();
     let (not_before, not_after) = (validity.not_before.timestamp(), validity.not_after.timestamp());
-    Some(Verified { user: Arc::new(user), terms: Terms::Certificate { not_before, not_after } })
+    let source = Source::Own { signer, generation: generation_in(certificate.raw_serial())? };
+    let provenance = Arc::new(Provenance { user: user.name.clone(), source });
+    Some(Verified { user: Arc::new(user), provenance, terms: Terms::Certificate { not_before, not_after } })
 }
 
 impl Verified {
     /// Who it stands for, if it is in force at that time.
-    pub fn user(&self, store: &Store, now: Timestamp) -> Option<&Arc<User>> {
+    pub fn user(&self, keys: &TenantKeys, store: &Store, now: Timestamp) -> Option<&Arc<User>> {
         let in_force = match &self.terms {
             Terms::Certificate { not_before, not_after } => (*not_before..=*not_after).contains(&now.as_second()),
             Terms::Token(claims) => claims.hold(store, now),
         };
-        in_force.then_some(&self.user)
+        (in_force && keys.honour(&self.provenance, now)).then_some(&self.user)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::auth::pki::{Authority, DAY};
+    use crate::auth::pki::{Authority, DAY, Holder};
 
     fn certificate(authority: &Authority, groups: &[String]) -> Vec<u8> {
-        certificates_in(&authority.issue_client("jo", groups, DAY).unwrap().certificate).unwrap()[0].to_vec()
+        let holder = Holder { user: "jo", groups, ..Holder::default() };
+        certificates_in(&authority.issue_client(holder, DAY).unwrap().certificate).unwrap()[0].to_vec()
     }
 
     #[test]
     fn credentials_carry_all_groups_and_open_only_the_tenant_that_signed_them() {
         let (own, other) = (TenantKeys::generate().unwrap(), TenantKeys::generate().unwrap());
         let groups = ["a", "b", "c", "dé"].map(String::from);
-        let der = certificate(&own.client_ca, &groups);
-        let token = Claims::for_user("jo", &groups, DAY).sign(&own.tokens).unwrap();
+        let der = certificate(own.client_ca.newest(), &groups);
+        let token = Claims::for_user("jo", &groups, DAY).sign(&own, token::ISSUER).unwrap();
         for (credential, signer) in
-            [Credential::Certificate(&der), Credential::Token(&token)].into_iter().zip(own.ids())
+            [Credential::Certificate(&der), Credential::Token(&token)].into_iter().zip(own.ids(Timestamp::now()))
         {
             assert_eq!(credential.signer().as_ref(), Some(signer));
             let user = credential.verify(&own).unwrap().user;
@@ -120,8 +127,8 @@ mod tests {
     #[test]
     fn certificates_made_for_other_purposes_open_nothing() {
         let keys = TenantKeys::generate().unwrap();
-        let serving = keys.client_ca.issue_serving(&["localhost".to_owned()], DAY).unwrap().certificate;
-        for der in [certificate(&keys.front_proxy_ca, &[]), certificates_in(&serving).unwrap()[0].to_vec()] {
+        let serving = keys.client_ca.newest().issue_serving(&["localhost".to_owned()], DAY).unwrap().certificate;
+        for der in [certificate(keys.front_proxy_ca.newest(), &[]), certificates_in(&serving).unwrap()[0].to_vec()] {
             assert!(Credential::Certificate(&der).verify(&keys).is_none());
         }
     }

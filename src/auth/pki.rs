@@ -16,9 +16,10 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use super::keys::{KeyId, PrivateKey, digest_of, new_pair};
+use super::revocation::Generation;
 
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-const AUTHORITY_LIFETIME: Duration = DAY.saturating_mul(3650);
+pub const AUTHORITY_LIFETIME: Duration = DAY.saturating_mul(3650);
 /// Certificates start this long ago, for clients whose clocks are behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
 
@@ -38,7 +39,15 @@ pub struct Issued {
     pub key: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Whom a client certificate is for.
+#[derive(Clone, Copy, Default)]
+pub struct Holder<'a> {
+    pub user: &'a str,
+    pub groups: &'a [String],
+    pub generation: Generation,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Authority {
     /// In PEM: the authority's own, then any above it.
     certificate: String,
@@ -48,7 +57,8 @@ pub struct Authority {
 impl Authority {
     pub fn generate(name: &str) -> Result<Self, PkiError> {
         let key = new_pair()?;
-        let mut params = params(name, AUTHORITY_LIFETIME);
+        // Some verifiers try only the first CA of a name, and during a rotation a bundle holds two.
+        let mut params = params(&format!("{name}-{:08x}", rand::random::<u32>()), AUTHORITY_LIFETIME);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
         params.key_identifier_method = KeyIdMethod::PreSpecified(digest_of(&key));
@@ -97,26 +107,26 @@ impl Authority {
         Ok(Issued { certificate: pem(&certificate), key: key.serialize_pem() })
     }
 
-    pub fn issue_client(&self, user: &str, groups: &[String], lifetime: Duration) -> Result<Issued, PkiError> {
+    pub fn issue_client(&self, holder: Holder, lifetime: Duration) -> Result<Issued, PkiError> {
         let key = new_pair()?;
-        Ok(Issued { certificate: self.certify_client(&key, user, groups, lifetime)?, key: key.serialize_pem() })
+        Ok(Issued { certificate: self.certify_client(&key, holder, lifetime)?, key: key.serialize_pem() })
     }
 
     /// A client certificate, in PEM, for a key that someone else holds.
     pub fn certify_client(
         &self,
         key: &impl PublicKeyData,
-        user: &str,
-        groups: &[String],
+        Holder { user, groups, generation }: Holder,
         lifetime: Duration,
     ) -> Result<String, PkiError> {
-        if groups.len() > STAND_IN_ARCS.len() {
+        if groups.len() > MAX_GROUPS {
             return Err(PkiError::Unusable("a certificate can carry at most 27 groups"));
         }
         if groups.iter().map(String::as_str).chain([user]).any(|name| name.contains(char::is_control)) {
             return Err(PkiError::Unusable("a user or group name has a control character"));
         }
         let mut params = leaf_params(user, lifetime, ExtendedKeyUsagePurpose::ClientAuth);
+        params.serial_number = Some(serial_number(generation));
         for (arc, group) in STAND_IN_ARCS.zip(groups) {
             params.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, arc.into()]), group.as_str());
         }
@@ -131,7 +141,16 @@ pub fn certificates_in(pem: &str) -> Result<Vec<CertificateDer<'static>>, PkiErr
     certificates.map_err(|_| PkiError::Unusable("a PEM certificate is malformed"))
 }
 
-fn pem(der: &[u8]) -> String {
+/// A client certificate's generation is in its serial number, after a byte that keeps the number's length fixed.
+fn serial_number(generation: Generation) -> SerialNumber {
+    [&[1][..], &generation.0.to_be_bytes(), &rand::random::<[u8; 15]>()].concat().into()
+}
+
+pub(super) fn generation_in(serial_number: &[u8]) -> Option<Generation> {
+    Some(Generation(u32::from_be_bytes(*serial_number.get(1..)?.first_chunk()?)))
+}
+
+pub(super) fn pem(der: &[u8]) -> String {
     let lines: String = der.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
     format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }
@@ -157,6 +176,7 @@ fn leaf_params(common_name: &str, lifetime: Duration, purpose: ExtendedKeyUsageP
 
 /// Unassigned attribute types 2.5.4.N that are one byte long, as that of `O` is.
 const STAND_IN_ARCS: std::ops::Range<u8> = 101..128;
+pub const MAX_GROUPS: usize = (STAND_IN_ARCS.end - STAND_IN_ARCS.start) as usize;
 const ORGANIZATION_ARC: u8 = 10;
 
 /// Groups are repeated `O` attributes, and rcgen keeps one attribute a type. So each group goes in under a stand-in

@@ -6,12 +6,13 @@ use jiff::Timestamp;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
 
-use super::keys::{KeyId, PrivateKey};
+use super::keys::{KeyId, TenantKeys};
 use super::pki::PkiError;
+use super::revocation::{Generation, Provenance, Source};
 use crate::store::{Key, Object, Store};
 use crate::user::User;
 
-/// Also the audience of tokens that are meant for the API itself.
+/// The audience of tokens that are meant for the API itself, and the issuer of a tenant that has no host name.
 pub const ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
 
 /// How long a token outlives the deletion time of what it is bound to, in seconds.
@@ -87,6 +88,8 @@ pub struct Claims {
     binding: Option<Binding>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     groups: Vec<String>,
+    #[serde(rename = "lodger.dev/generation", default, skip_serializing_if = "Generation::is_first")]
+    generation: Generation,
 }
 
 impl Claims {
@@ -112,22 +115,32 @@ impl Claims {
             jti: uuid::Uuid::new_v4().to_string(),
             binding: None,
             groups: Vec::new(),
+            generation: Generation::default(),
         }
     }
 
-    pub fn sign(&self, key: &PrivateKey) -> Result<String, PkiError> {
-        let mut header = Header::new(Algorithm::ES256);
+    pub fn sign(&self, keys: &TenantKeys, issuer: &str) -> Result<String, PkiError> {
+        let claims = Self { iss: issuer.to_owned(), generation: keys.revocations.generation(), ..self.clone() };
+        let (key, mut header) = (keys.tokens.newest(), Header::new(Algorithm::ES256));
         (header.kid, header.typ) = (Some(key.id().as_str().to_owned()), None);
-        Ok(jsonwebtoken::encode(&header, self, &EncodingKey::from_ec_der(key.pair()?.serialized_der()))?)
+        Ok(jsonwebtoken::encode(&header, &claims, &EncodingKey::from_ec_der(key.pair()?.serialized_der()))?)
     }
 
-    /// The claims of a token that this key signed, whether or not they still hold.
-    pub fn verify(token: &str, key: &PrivateKey) -> Option<Self> {
+    /// The claims of a token that one of these keys signed, whether or not they still hold.
+    pub fn verify(token: &str, keys: &TenantKeys) -> Option<(Self, Provenance)> {
+        let signer = signer(token)?;
+        let key = keys.tokens.in_force(Timestamp::now()).find(|key| *key.id() == signer)?;
         let mut validation = Validation::new(Algorithm::ES256);
         validation.required_spec_claims.clear();
         (validation.validate_exp, validation.validate_aud) = (false, false);
         let public = DecodingKey::from_ec_der(key.pair().ok()?.public_key_raw());
-        jsonwebtoken::decode(token, &public, &validation).ok().map(|token| token.claims)
+        let claims: Self = jsonwebtoken::decode(token, &public, &validation).ok()?.claims;
+        let provenance = claims.provenance(signer);
+        Some((claims, provenance))
+    }
+
+    fn provenance(&self, signer: KeyId) -> Provenance {
+        Provenance { user: self.sub.clone(), source: Source::Own { signer, generation: self.generation } }
     }
 
     /// Whether the token is unexpired and all that it is bound to still exists.
@@ -152,6 +165,15 @@ impl Claims {
         }
         user
     }
+}
+
+/// Whether a token that was handed out on Lodger's own accord needs replacing, as it is revoked or its key is retiring.
+/// Text that is no such token does not.
+pub fn is_outdated(token: &str, keys: &TenantKeys) -> bool {
+    let claims = jsonwebtoken::dangerous::insecure_decode_claims::<Claims>(token).ok();
+    claims.zip(signer(token)).is_some_and(|(claims, signer)| {
+        signer != *keys.tokens.newest().id() || keys.revocations.cover(&claims.provenance(signer))
+    })
 }
 
 /// The key that a token says signed it.

@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::management::Management;
+use crate::tenant::Issue;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,7 +37,8 @@ impl Connect {
     pub async fn run(mut self, api: &Management) -> anyhow::Result<ExitCode> {
         let folder = tempfile::Builder::new().prefix("lodger-").tempdir()?;
         let mut kubeconfig = tempfile::Builder::new().suffix(".kubeconfig").tempfile_in(&folder)?;
-        kubeconfig.write_all(api.kubeconfig(&self.name, self.token).await?.as_bytes())?;
+        let issue = Issue { token: self.token, ..Issue::default() };
+        kubeconfig.write_all(api.kubeconfig(Some(&self.name), &issue).await?.as_bytes())?;
         if self.command.is_empty() {
             eprintln!("Starting a shell in which kubectl talks to the tenant {:?}; `exit` leaves it.", self.name);
             self.command.push(std::env::var_os("SHELL").unwrap_or_else(|| "sh".into()));

@@ -8,6 +8,7 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};
 use http_body_util::BodyExt;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::api::reply::JSON;
@@ -15,7 +16,7 @@ use crate::config::DEFAULT_DATA_DIR;
 use crate::kubeconfig;
 use crate::server::ADMIN_KUBECONFIG;
 use crate::status::Status;
-use crate::tenant::API_VERSION;
+use crate::tenant::{API_VERSION, Issue};
 
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 /// Longer than the server's own deadline, so that its answer comes first.
@@ -84,9 +85,15 @@ impl Management {
         self.send(Method::GET, &format!("{}/diagnosis", path_of(name)), JSON, None).await
     }
 
-    pub async fn kubeconfig(&self, name: &str, token: bool) -> anyhow::Result<String> {
-        let request = json!({"apiVersion": API_VERSION, "kind": "KubeconfigRequest", "spec": {"token": token}});
-        let answer = self.send(Method::POST, &format!("{}/kubeconfig", path_of(name)), JSON, Some(&request)).await??;
+    /// Posts to a tenant's subresource, or with no tenant to the same for the management API itself.
+    pub async fn ask(&self, tenant: Option<&str>, action: &str, spec: &impl Serialize) -> anyhow::Result<Value> {
+        let owner =
+            tenant.map_or("/installation".into(), |name| format!("/apis/{API_VERSION}/tenants{}", path_of(name)));
+        Ok(self.exchange(Method::POST, &format!("{owner}/{action}"), JSON, Some(&json!({"spec": spec}))).await??)
+    }
+
+    pub async fn kubeconfig(&self, tenant: Option<&str>, issue: &Issue) -> anyhow::Result<String> {
+        let answer = self.ask(tenant, "kubeconfig", issue).await?;
         answer["status"]["kubeconfig"].as_str().map(String::from).context("the server's answer holds no kubeconfig")
     }
 

@@ -7,7 +7,10 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::{Level, Metadata};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
 
 use super::host::HostFlags;
 use super::management::Target;
@@ -27,6 +30,12 @@ pub struct Serve {
     /// Where to accept connections [default: 127.0.0.1:8443]
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
+    /// Give each tenant the host name NAME.DOMAIN, which OIDC and anonymous requests need
+    #[arg(long)]
+    domain: Option<String>,
+    /// The address that kubeconfigs name, if clients come through a load balancer or a proxy
+    #[arg(long, value_name = "URL")]
+    external_url: Option<String>,
     #[command(flatten)]
     host: HostFlags,
     /// The IP at which pods reach the gateway; it listens there too
@@ -44,6 +53,8 @@ impl Serve {
         config.data_dir = target.data_dir.unwrap_or(config.data_dir);
         config.listen = self.listen.unwrap_or(config.listen);
         config.advertise_address = self.advertise_address.or(config.advertise_address);
+        config.domain = self.domain.or(config.domain);
+        config.external_url = self.external_url.or(config.external_url);
         start_logging()?;
         allow_many_connections();
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -69,7 +80,7 @@ fn allow_many_connections() {
 }
 
 fn start_logging() -> anyhow::Result<()> {
-    let filter = std::env::var("LODGER_LOG").unwrap_or_else(|_| "error,lodger=info,kube_client=off".to_owned());
+    let filter = std::env::var("LODGER_LOG").unwrap_or_else(|_| "error,lodger=info".to_owned());
     let filter = EnvFilter::try_new(&filter)
         .map_err(|error| anyhow::anyhow!("LODGER_LOG={filter:?}: {error}; try `lodger=debug`"))?;
     let colours = std::io::stderr().is_terminal();
@@ -78,8 +89,16 @@ fn start_logging() -> anyhow::Result<()> {
         .with_writer(std::io::stderr)
         .with_ansi(colours)
         .log_internal_errors(false)
+        .finish()
+        .with(filter_fn(is_discreet))
         .init();
     Ok(())
+}
+
+/// Libraries log the frames and bodies that pass through them, Secrets included, so no filter turns that on.
+fn is_discreet(message: &Metadata) -> bool {
+    let library = message.target().split("::").next().unwrap_or_default();
+    library == "lodger" || (*message.level() == Level::ERROR && library != "kube_client")
 }
 
 fn greeting(server: &Server, config: &Config, has_default: bool) -> String {

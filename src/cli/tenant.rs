@@ -8,6 +8,7 @@ use anyhow::{Context, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
 
+use super::credential::{Terms, revoke};
 use super::management::Management;
 use super::output::{self, Output};
 use crate::kinds::{conditions, defaults};
@@ -66,16 +67,34 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Print a kubeconfig for a tenant's administrator
-    #[command(
-        after_help = "Examples:\n  lodger tenant kubeconfig acme > acme.kubeconfig\n  lodger tenant kubeconfig acme --token"
-    )]
+    /// Make a kubeconfig for a tenant's administrator, or for another of its users
+    #[command(after_help = "Examples:
+  lodger tenant kubeconfig acme > acme.kubeconfig
+  lodger tenant kubeconfig acme --merge
+  lodger tenant kubeconfig acme --user jo --group developers --ttl 8h")]
     Kubeconfig {
         #[arg(value_parser = NonEmptyStringValueParser::new())]
         name: String,
-        /// Use a bearer token in place of a client certificate, as a proxy that ends TLS needs
+        /// Who it stands for, with the rights that the tenant's RBAC gives [default: the administrator]
         #[arg(long)]
-        token: bool,
+        user: Option<String>,
+        /// A group of that user's; repeat it for more
+        #[arg(long = "group", value_name = "GROUP", requires = "user")]
+        groups: Vec<String>,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// Revoke the credentials that have been issued so far, and end their watches and tunnels
+    #[command(after_help = "Examples:\n  lodger tenant revoke acme --user jo\n  lodger tenant revoke acme --all")]
+    Revoke {
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        name: String,
+        /// Those of one user, named as `kubectl auth whoami` shows it
+        #[arg(long, required_unless_present = "all")]
+        user: Option<String>,
+        /// Everyone's, service accounts included; pods are given new tokens
+        #[arg(long, conflicts_with = "user")]
+        all: bool,
         #[command(flatten)]
         output: Output,
     },
@@ -117,10 +136,8 @@ impl Command {
                 }
                 Ok(output.print(&tenant, &format!("tenant/{name} deleted"))?)
             }
-            Self::Kubeconfig { name, token, output } => {
-                let kubeconfig = api.kubeconfig(&name, token).await?;
-                Ok(output.print(&decode::yaml(kubeconfig.as_bytes())?.value, &kubeconfig)?)
-            }
+            Self::Kubeconfig { name, user, groups, terms } => terms.issue(api, Some(&name), user, groups).await,
+            Self::Revoke { name, user, all, output } => revoke(api, Some(&name), user, all, &output).await,
         }
     }
 }

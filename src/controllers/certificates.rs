@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use super::{Controller, Next, system_client};
 use crate::api::{Cluster, DeleteOptions};
-use crate::auth::pki::{Authority, DAY};
+use crate::auth::keys::TenantKeys;
+use crate::auth::pki::DAY;
 use crate::kinds::certificate_request::{Applicant, CLIENT_SIGNER, REQUESTS, Request};
 use crate::kinds::optional::OptionalList;
 use crate::kinds::{conditions, defaults};
@@ -52,7 +53,7 @@ impl Controller for Certificates {
             Step::Keep(time) => return Ok(Next::After(time)),
             Step::Delete => drop(client.delete(key, &DeleteOptions::as_seen(&object)).await.optional()?),
             Step::Sign => {
-                let outcome = sign(&cluster.keys.client_ca, &request.spec);
+                let outcome = sign(&cluster.keys.load(), &request.spec);
                 let answer = |request: &mut Value| {
                     match &outcome {
                         Ok(pem) => defaults::set(request, "status.certificate", BASE64_STANDARD.encode(pem)),
@@ -86,7 +87,7 @@ fn next_step(Request { metadata, spec, status }: &Request, now: Timestamp) -> St
 }
 
 /// A certificate in PEM, or why there will be none.
-fn sign(authority: &Authority, spec: &CertificateSigningRequestSpec) -> Result<String, String> {
+fn sign(keys: &TenantKeys, spec: &CertificateSigningRequestSpec) -> Result<String, String> {
     let usages = spec.usages.items();
     let is_fit = |usage: &&String| matches!(usage.as_str(), CLIENT_AUTH | "digital signature" | "key encipherment");
     if let Some(unfit) = usages.iter().find(|usage| !is_fit(usage)) {
@@ -99,7 +100,8 @@ fn sign(authority: &Authority, spec: &CertificateSigningRequestSpec) -> Result<S
     let key = SubjectPublicKeyInfo::from_der(&applicant.public_key).map_err(|error| error.to_string())?;
     let asked = spec.expiration_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs().into()));
     let lifetime = asked.map_or(LONGEST_LIFETIME, |asked| asked.min(LONGEST_LIFETIME));
-    authority.certify_client(&key, &applicant.user, &applicant.groups, lifetime).map_err(|error| error.to_string())
+    let holder = keys.holder(&applicant.user, &applicant.groups);
+    keys.client_ca.newest().certify_client(&key, holder, lifetime).map_err(|error| error.to_string())
 }
 
 #[cfg(test)]

@@ -101,7 +101,7 @@ mod tests {
 
     use super::*;
     use crate::api::{Catalog, Installation, Standalone};
-    use crate::auth::keys::TenantKeys;
+    use crate::auth::keys::{Keyring, TenantKeys};
     use crate::store::log::EmbeddedLog;
     use crate::store::{Base, Change, HistoryLimit, Store};
 
@@ -114,10 +114,11 @@ mod tests {
             name: "test".into(),
             uid,
             store: Store::open(Arc::new(log.unwrap()), base, HistoryLimit::default()).await.unwrap(),
-            keys: TenantKeys::generate().unwrap(),
+            keys: Keyring::new(TenantKeys::generate().unwrap()),
+            own_url: None,
             settings: Default::default(),
             installation: Arc::new(Installation {
-                ca_bundle: String::new(),
+                ca_bundle: Default::default(),
                 address: ([127, 0, 0, 1], 443).into(),
                 dialer: Default::default(),
             }),

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::{Controller, Next, system_client};
 use crate::api::Cluster;
-use crate::api::base::{ROOT_CA, root_ca};
+use crate::api::base::{ROOT_CA, is_current_bundle, root_ca};
 use crate::kinds::defaults;
 use crate::status::Result;
-use crate::store::{Event, Key};
+use crate::store::{Event, Key, Object};
 
 const NAMESPACES: &str = "namespaces";
 const ACCOUNTS: &str = "serviceaccounts";
@@ -29,6 +29,14 @@ impl Controller for NamespaceDefaults {
             }
             CONFIG_MAPS if key.name() == ROOT_CA => wake(Key::new(NAMESPACES, "", key.namespace())),
             _ => {}
+        }
+    }
+
+    /// The default objects hold the bundle that the server started with.
+    fn created(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
+        let published = cluster.store.peek(&Key::new(CONFIG_MAPS, "default", ROOT_CA));
+        if published.is_some_and(|published| !is_current(cluster, &published)) {
+            self.opened(cluster, wake);
         }
     }
 
@@ -58,7 +66,7 @@ async fn keep_bundle(cluster: &Arc<Cluster>, namespace: &str) -> Result<()> {
     match cluster.store.get(&Key::new(CONFIG_MAPS, namespace, ROOT_CA)) {
         None if cluster.catalog().stored(CONFIG_MAPS).is_none() => {}
         None => drop(client.create(CONFIG_MAPS, wanted).await?),
-        Some(found) if holds(&found.view()?, &cluster.installation.ca_bundle) => {}
+        Some(found) if is_current(cluster, &found) => {}
         Some(found) => {
             let restore = |config_map: &mut Value| {
                 defaults::copy(config_map, "data", &wanted);
@@ -70,25 +78,7 @@ async fn keep_bundle(cluster: &Arc<Cluster>, namespace: &str) -> Result<()> {
     Ok(())
 }
 
-/// A bundle with more in it stays: a stock controller manager publishes its own, and the two must not take turns.
-fn holds(config_map: &Value, bundle: &str) -> bool {
-    config_map.pointer("/data/ca.crt").and_then(Value::as_str).is_some_and(|found| found.contains(bundle.trim()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_bundle_is_restored_only_when_it_lacks_the_ca() {
-        for (data, kept) in [
-            (json!({"ca.crt": "OURS\n"}), true),
-            (json!({"ca.crt": "THEIRS\nOURS"}), true),
-            (json!({"ca.crt": "THEIRS\n"}), false),
-            (json!({"other": "OURS\n"}), false),
-            (Value::Null, false),
-        ] {
-            assert_eq!(holds(&json!({"data": data}), "OURS\n"), kept, "{data}");
-        }
-    }
+fn is_current(cluster: &Cluster, config_map: &Object) -> bool {
+    let config_map: Value = config_map.view().unwrap_or_default();
+    config_map["data"]["ca.crt"].as_str().is_some_and(|found| is_current_bundle(cluster, found))
 }

@@ -11,12 +11,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Controller, Next, system_client};
+use crate::api::base::is_current_bundle;
 use crate::api::{Cluster, DeleteOptions};
-use crate::auth::token::{Binding, Claims, Reference};
+use crate::auth::token::{self, Binding, Claims, Reference};
 use crate::kinds::defaults;
 use crate::kinds::optional::OptionalMap;
 use crate::kinds::secret::{ACCOUNT_NAME, TOKEN_TYPE};
-use crate::status::{Optional, Result, Status};
+use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Object};
 
 const SECRETS: &str = "secrets";
@@ -30,12 +31,13 @@ const PATIENCE: Duration = Duration::from_secs(3);
 pub struct TokenSecrets;
 
 /// What a token Secret asks for.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Wish {
     account: String,
     /// Known once it has been filled in.
     account_uid: Option<String>,
-    has_token: bool,
+    token: String,
+    ca_bundle: String,
     is_complete: bool,
     made: Timestamp,
 }
@@ -59,14 +61,27 @@ impl Wish {
             let Secret { metadata, data, .. } = secret.view().ok()?;
             let annotation = |name| metadata.annotations.entries().get(name).filter(|text| !text.is_empty()).cloned();
             let has = |name: &str| data.entries().get(name).is_some_and(|value| !value.0.is_empty());
+            let text = |name: &str| {
+                data.entries().get(name).map_or_else(String::new, |value| String::from_utf8_lossy(&value.0).into())
+            };
             Some(Self {
                 account: annotation(ACCOUNT_NAME)?,
                 account_uid: annotation(ACCOUNT_UID),
-                has_token: has("token"),
+                token: text("token"),
+                ca_bundle: text("ca.crt"),
                 is_complete: ["token", "namespace", "ca.crt"].into_iter().all(has),
                 made: metadata.creation_timestamp?.0,
             })
         })
+    }
+
+    /// Without what a rotation or a revocation has made useless.
+    fn less_outdated(mut self, cluster: &Cluster) -> Self {
+        if token::is_outdated(&self.token, &cluster.keys.load()) {
+            self.token.clear();
+        }
+        self.is_complete &= !self.token.is_empty() && is_current_bundle(cluster, &self.ca_bundle);
+        self
     }
 
     /// `account_uid` is that of the account that has the name now.
@@ -122,8 +137,8 @@ impl Controller for TokenSecrets {
 }
 
 async fn tend(cluster: &Arc<Cluster>, secret: &Object) -> Result<Next> {
-    let wish = Wish::of(secret);
-    let Some(wish) = &*wish else { return Ok(Next::Never) };
+    let Some(wish) = Option::clone(&Wish::of(secret)) else { return Ok(Next::Never) };
+    let wish = &wish.less_outdated(cluster);
     let account = cluster.store.get(&Key::new(ACCOUNTS, secret.namespace(), &wish.account));
     match (wish.next_step(account.as_deref().map(Object::uid), Timestamp::now()), account) {
         (Step::Wait(time), _) => return Ok(Next::After(time)),
@@ -137,12 +152,13 @@ async fn tend(cluster: &Arc<Cluster>, secret: &Object) -> Result<Next> {
 }
 
 async fn fill(cluster: &Arc<Cluster>, secret: &Object, wish: &Wish, account: &Object) -> Result<()> {
-    let mut data =
-        vec![("ca.crt", cluster.installation.ca_bundle.clone()), ("namespace", secret.namespace().to_owned())];
-    if !wish.has_token {
+    let mut data = vec![
+        ("ca.crt", cluster.installation.ca_bundle.load().to_string()),
+        ("namespace", secret.namespace().to_owned()),
+    ];
+    if wish.token.is_empty() {
         let binding = Binding { secret: Some(Reference::to(secret)), ..Binding::to_account(account) };
-        let token = Claims::for_service_account(binding, Vec::new(), None).sign(&cluster.keys.tokens);
-        data.push(("token", token.map_err(Status::internal)?));
+        data.push(("token", cluster.sign(&Claims::for_service_account(binding, Vec::new(), None))?));
     }
     let fill = |newest: &mut Value| {
         // It fails if the Secret has changed, as it may name another account by now.

@@ -89,7 +89,8 @@ impl Gateway {
         SockRef::from(&socket).set_tcp_keepalive(&probes)?;
         let stream = tokio::time::timeout(HANDSHAKE_TIME, self.tls.accept(socket)).await??;
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let peer = self.authenticator.peer(certificate.map(AsRef::as_ref));
+        let mut peer = self.authenticator.peer(certificate.map(AsRef::as_ref));
+        peer.server_name = stream.get_ref().1.server_name().map(String::from);
         self.serve(stream, peer).await
     }
 
@@ -99,8 +100,7 @@ impl Gateway {
         peer: Peer,
     ) -> Result<(), BoxError> {
         // A connection without a certificate may be a proxy's, which carries many tenants.
-        let own_tenant = if let Peer::Signed(signed) = &peer { signed.cluster() } else { None };
-        let over = own_tenant.map_or_else(|| self.stopping.clone(), |cluster| cluster.closed.clone());
+        let over = peer.cluster().map_or_else(|| self.stopping.clone(), |cluster| cluster.closed.clone());
         let service = TowerToHyperService::new(super::stack(self.authenticator.clone(), Arc::new(peer)));
         let mut connection = pin!(self.http.serve_connection_with_upgrades(TokioIo::new(stream), service));
         if let Some(ended) = over.run_until_cancelled(unless_stalled(connection.as_mut())).await {

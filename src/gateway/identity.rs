@@ -1,18 +1,20 @@
-//! Finds a request's tenant and user. The key that signed the credential decides the tenant, and nothing else does.
+//! Finds a request's tenant and user. The key that signed the credential decides the tenant. A host name can only
+//! agree with that, or name the tenant of a request that has no credential of Lodger's.
 
 use std::sync::{Arc, Weak};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use dashmap::DashMap;
-use http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
+use http::header::{AUTHORIZATION, HOST, SEC_WEBSOCKET_PROTOCOL};
 use http::{HeaderMap, HeaderValue, Method};
 use jiff::Timestamp;
 
 use super::Parsed;
 use super::step::Stop;
-use crate::api::{Cluster, health};
+use crate::api::{Cluster, Pass, health, oidc};
 use crate::auth::credential::{Credential, Verified};
+use crate::auth::revocation::Provenance;
 use crate::status::Status;
 use crate::tenant::Registry;
 use crate::user::User;
@@ -25,32 +27,43 @@ const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 pub struct Identified {
     pub cluster: Arc<Cluster>,
     pub user: Arc<User>,
+    pub pass: Pass,
     pub request: Parsed,
 }
 
+struct Identity {
+    cluster: Arc<Cluster>,
+    user: Arc<User>,
+    credential: Option<Arc<Provenance>>,
+}
+
 /// A credential with a good signature, and the tenant that signed it.
-pub struct Signed {
+struct Signed {
     cluster: Weak<Cluster>,
     verified: Verified,
 }
 
 impl Signed {
-    pub fn cluster(&self) -> Option<Arc<Cluster>> {
-        self.cluster.upgrade()
-    }
-
-    fn in_force(&self, now: Timestamp) -> Option<(Arc<Cluster>, Arc<User>)> {
-        let cluster = self.cluster().filter(|cluster| !cluster.closed.is_cancelled())?;
-        let user = self.verified.user(&cluster.store, now)?.clone();
-        Some((cluster, user))
+    fn in_force(&self, now: Timestamp) -> Option<Identity> {
+        let cluster = self.cluster.upgrade().filter(|cluster| !cluster.closed.is_cancelled())?;
+        let user = self.verified.user(&cluster.keys.load(), &cluster.store, now)?.clone();
+        Some(Identity { cluster, user, credential: Some(self.verified.provenance.clone()) })
     }
 }
 
-/// The client certificate of a connection.
-pub enum Peer {
-    NoCertificate,
-    Unknown,
-    Signed(Signed),
+/// What a connection's handshake showed.
+pub struct Peer {
+    has_certificate: bool,
+    signed: Option<Signed>,
+    /// From SNI.
+    pub server_name: Option<String>,
+}
+
+impl Peer {
+    /// The tenant that signed its certificate.
+    pub fn cluster(&self) -> Option<Arc<Cluster>> {
+        self.signed.as_ref()?.cluster.upgrade()
+    }
 }
 
 pub struct Authenticator {
@@ -64,18 +77,17 @@ impl Authenticator {
     }
 
     pub fn peer(&self, certificate: Option<&[u8]>) -> Peer {
-        match certificate {
-            None => Peer::NoCertificate,
-            Some(der) => self.verify(Credential::Certificate(der)).map_or(Peer::Unknown, Peer::Signed),
-        }
+        let signed = certificate.and_then(|der| self.verify(Credential::Certificate(der)));
+        Peer { has_certificate: certificate.is_some(), signed, server_name: None }
     }
 
     fn verify(&self, credential: Credential) -> Option<Signed> {
         let cluster = self.registry.by_key(&credential.signer()?)?;
-        Some(Signed { verified: credential.verify(&cluster.keys)?, cluster: Arc::downgrade(&cluster) })
+        let verified = credential.verify(&cluster.keys.load())?;
+        Some(Signed { verified, cluster: Arc::downgrade(&cluster) })
     }
 
-    fn token(&self, token: &str, now: Timestamp) -> Option<(Arc<Cluster>, Arc<User>)> {
+    fn token(&self, token: &str, now: Timestamp) -> Option<Identity> {
         if let Some(signed) = self.tokens.get(token) {
             return signed.in_force(now);
         }
@@ -88,26 +100,64 @@ impl Authenticator {
         Some(identity)
     }
 
-    pub(super) fn identify(&self, peer: &Peer, mut request: Parsed) -> Result<Identified, Stop> {
+    pub(super) async fn identify(&self, peer: &Peer, mut request: Parsed) -> Result<Identified, Stop> {
         let now = Timestamp::now();
         let header = take_authorization(request.http.headers_mut());
         let token = header.as_ref().and_then(bearer_token);
-        let by_certificate = if let Peer::Signed(signed) = peer { signed.in_force(now) } else { None };
-        match (by_certificate, token.and_then(|token| self.token(token, now))) {
-            (Some((one, _)), Some((other, _))) if one.uid != other.uid => {
-                Err(Status::unauthorized("Unauthorized: the client certificate and the token are of different tenants")
-                    .into())
+        let named = self.named_tenant(peer, &request)?;
+        let by_certificate = peer.signed.as_ref().and_then(|signed| signed.in_force(now));
+        let identity = match (by_certificate, token.and_then(|token| self.token(token, now)), &named) {
+            (Some(one), Some(other), _) if one.cluster.uid != other.cluster.uid => {
+                return Err(refusal("the client certificate and the token are of different tenants").into());
             }
-            (Some((cluster, user)), _) | (_, Some((cluster, user))) => Ok(Identified { cluster, user, request }),
-            _ if token.is_some() || !matches!(peer, Peer::NoCertificate) => {
-                Err(Status::unauthorized("Unauthorized").into())
-            }
-            _ => Err(anonymous(&request)),
+            (Some(identity), ..) | (_, Some(identity), _) => identity,
+            _ if peer.has_certificate && token.is_none() => return Err(Status::unauthorized("Unauthorized").into()),
+            (.., Some(name)) => Box::pin(self.by_name(name, token)).await?,
+            _ if token.is_some() => return Err(Status::unauthorized("Unauthorized").into()),
+            _ => return Err(anonymous(&request)),
+        };
+        let Identity { cluster, user, credential } = identity;
+        // The management API has a name too, which a tenant may share.
+        if named.is_some_and(|name| name != cluster.name || cluster.own_url.is_none()) {
+            return Err(refusal("the credential is not of the tenant that the host name is for").into());
+        }
+        Ok(Identified { pass: Pass::new(cluster.clone(), credential), cluster, user, request })
+    }
+
+    /// The one tenant that SNI, the request's authority and its `Host` headers name, if any does.
+    fn named_tenant(&self, peer: &Peer, request: &Parsed) -> Result<Option<String>, Status> {
+        let addresses = self.registry.addresses();
+        if !addresses.has_domain() {
+            return Ok(None);
+        }
+        let headers = request.http.headers().get_all(HOST).iter().filter_map(|host| host.to_str().ok());
+        let hosts = peer.server_name.as_deref().into_iter().chain(request.http.uri().host()).chain(headers);
+        let mut names = hosts.filter_map(|host| addresses.tenant_in(host));
+        match names.next() {
+            Some(first) if names.any(|name| name != first) => Err(refusal("SNI and Host name different tenants")),
+            first => Ok(first),
+        }
+    }
+
+    /// For a request that only its host name ties to a tenant: it has an OIDC token, or is anonymous.
+    async fn by_name(&self, name: &str, token: Option<&str>) -> Result<Identity, Status> {
+        let cluster = self.registry.by_name(name).await.ok_or_else(|| Status::unauthorized("Unauthorized"))?;
+        let Some(token) = token else {
+            return Ok(Identity { cluster, user: Arc::new(User::anonymous()), credential: None });
+        };
+        match oidc::authenticate(&cluster, token).await {
+            Some(Ok((user, own))) => Ok(Identity { cluster, user: Arc::new(user), credential: Some(Arc::new(own)) }),
+            Some(Err(why)) => Err(refusal(&format!("the ID token is refused, as {why}"))),
+            None => Err(Status::unauthorized("Unauthorized")),
         }
     }
 }
 
-/// With no credential there is no tenant, so only what is the same for all can be answered.
+fn refusal(why: &str) -> Status {
+    Status::unauthorized(format_args!("Unauthorized: {why}"))
+}
+
+/// With no credential and no host name there is no tenant, so only what is the same for all can be answered.
 fn anonymous(request: &Parsed) -> Stop {
     match health::serve(&request.info).filter(|_| [Method::GET, Method::HEAD].contains(request.http.method())) {
         Some(response) => Stop::Answered(Box::new(response)),

@@ -1,83 +1,41 @@
-//! The gateway's TLS: one serving certificate for all tenants, and client certificates that are judged afterwards.
+//! The gateway's TLS: serving certificates that no tenant has a say in, and client certificates that are judged afterwards.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{CryptoProvider, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
 
-use crate::auth::pki::{Authority, DAY, certificates_in};
+use crate::auth::serving::Serving;
 
-const LIFETIME: Duration = DAY.saturating_mul(90);
-const RENEW_AFTER: Duration = DAY.saturating_mul(60);
-
-/// Gives the host names and IPs by which clients now reach the gateway.
-pub type Names = Box<dyn Fn() -> Vec<String> + Send + Sync>;
-
-pub fn server_config(authority: Authority, names: Names) -> anyhow::Result<Arc<ServerConfig>> {
+pub fn server_config(serving: Arc<Serving>) -> anyhow::Result<Arc<ServerConfig>> {
     let provider = Arc::new(aws_lc_rs::default_provider());
-    let issuer = Issuer { authority, names, provider: provider.clone() };
-    let current = Mutex::new(issuer.issue()?);
     let mut config = ServerConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(Arc::new(HoldsItsKey(provider)))
-        .with_cert_resolver(Arc::new(Renewing { issuer, current }));
+        .with_cert_resolver(Arc::new(ByName(serving)));
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config))
 }
 
-struct Issuer {
-    authority: Authority,
-    names: Names,
-    provider: Arc<CryptoProvider>,
-}
+/// Pods dial an IP and send no name, so they get Lodger's own certificate.
+struct ByName(Arc<Serving>);
 
-struct Serving {
-    key: Arc<CertifiedKey>,
-    names: Vec<String>,
-    renew: Timestamp,
-}
-
-impl Issuer {
-    fn issue(&self) -> anyhow::Result<Serving> {
-        let names = (self.names)();
-        let issued = self.authority.issue_serving(&names, LIFETIME)?;
-        let chain = certificates_in(&[&issued.certificate, self.authority.certificate()].concat())?;
-        let key = CertifiedKey::from_der(chain, PrivateKeyDer::from_pem_slice(issued.key.as_bytes())?, &self.provider)?;
-        Ok(Serving { key: Arc::new(key), names, renew: Timestamp::now().checked_add(RENEW_AFTER)? })
-    }
-}
-
-/// Replaces the certificate during the first handshake after it has grown old, or its names have changed.
-struct Renewing {
-    issuer: Issuer,
-    current: Mutex<Serving>,
-}
-
-impl std::fmt::Debug for Renewing {
+impl std::fmt::Debug for ByName {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Renewing").finish_non_exhaustive()
+        f.debug_struct("ByName").finish_non_exhaustive()
     }
 }
 
-impl ResolvesServerCert for Renewing {
-    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
-        let mut current = self.current.lock();
-        if Timestamp::now() > current.renew || current.names != (self.issuer.names)() {
-            match self.issuer.issue() {
-                Ok(renewed) => *current = renewed,
-                Err(error) => tracing::error!("cannot renew the serving certificate: {error}"),
-            }
-        }
-        Some(current.key.clone())
+impl ResolvesServerCert for ByName {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        let operators = hello.server_name().and_then(|host| self.0.operators_for(host));
+        Some(operators.unwrap_or_else(|| self.0.own(Timestamp::now())))
     }
 }
 

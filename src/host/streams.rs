@@ -19,7 +19,7 @@ use super::translate::values_at;
 use crate::api::relay::{passed_on, tunnel};
 use crate::api::reply::{self, BoxError, Response};
 use crate::api::request::Target;
-use crate::api::{Authorized, body};
+use crate::api::{Authorized, Pass, body};
 use crate::status::{Result, Status, Subject};
 use crate::store::Object;
 
@@ -62,7 +62,7 @@ impl Host {
         let mut response = self.client.send(outgoing).await.map_err(failure)?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let tunnel = tunnel(from_client, hyper::upgrade::on(&mut response));
-            tokio::spawn(cluster.closed.clone().run_until_cancelled_owned(tunnel));
+            tokio::spawn(request.pass.limit(tunnel));
             return Ok(response.map(|_| reply::full("")));
         }
         if !is_proxy {
@@ -73,7 +73,7 @@ impl Host {
             })?;
         }
         let own_prefix = request.info.path.strip_suffix(target.rest.as_str()).unwrap_or(&request.info.path);
-        relay(response, copy, |text| text.replace(&prefix, own_prefix)).await
+        relay(response, copy, request.pass, |text| text.replace(&prefix, own_prefix)).await
     }
 }
 
@@ -123,6 +123,7 @@ fn with_container(query: &str, pod: &Value) -> Result<String> {
 async fn relay(
     response: http::Response<kube::client::Body>,
     copy: Copy<'_>,
+    pass: Pass,
     own_paths: impl Fn(&str) -> String,
 ) -> Result<Response> {
     let (code, received) = (response.status(), response.headers().clone());
@@ -146,7 +147,7 @@ async fn relay(
         }
     } else {
         let chunks = response.into_body().into_data_stream().map_err(BoxError::from);
-        reply::streamed(chunks.take_until(copy.cluster.closed.clone().cancelled_owned()))
+        reply::streamed(chunks.take_until(pass.ended()))
     };
     let mut relayed = Response::new(body);
     (*relayed.status_mut(), *relayed.headers_mut()) = (code, headers);

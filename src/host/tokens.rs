@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::copies::Copy;
 use super::translate::pod::{TokenWish, token_wishes};
 use crate::auth::pki::DAY;
-use crate::auth::token::{Binding, Claims, Reference};
+use crate::auth::token::{self, Binding, Claims, Reference};
 use crate::kinds::defaults;
 use crate::status::{Result, Status, Subject};
 use crate::store::{Key, KeyLock};
@@ -31,7 +31,11 @@ impl Copy<'_> {
     pub async fn issue_tokens(&self, lock: &KeyLock, pod: &Value) -> Result<Duration> {
         let (wishes, now) = (token_wishes(pod), Timestamp::now());
         let live = if lock.current().is_some() { self.live().await? } else { None };
-        let is_whole = |live: &Value| wishes.iter().all(|wish| live["data"].get(wish.key()).is_some());
+        let is_good = |encoded: &Value| {
+            let token = BASE64_STANDARD.decode(encoded.as_str().unwrap_or_default()).unwrap_or_default();
+            !token::is_outdated(&String::from_utf8_lossy(&token), &self.cluster.keys.load())
+        };
+        let is_whole = |live: &Value| wishes.iter().all(|wish| live["data"].get(wish.key()).is_some_and(is_good));
         let due = live
             .filter(is_whole)
             .and_then(|live| live["metadata"]["annotations"][RENEW_ANNOTATION].as_str()?.parse::<Timestamp>().ok());
@@ -49,7 +53,7 @@ impl Copy<'_> {
             let audiences = Some(wish.audience.clone()).filter(|audience| !audience.is_empty());
             let claims =
                 Claims::for_service_account(binding.clone(), audiences.into_iter().collect(), Some(lifetime(wish)));
-            let token = claims.sign(&self.cluster.keys.tokens).map_err(Status::internal)?;
+            let token = self.cluster.sign(&claims)?;
             defaults::merge(&mut secret, "data", [(wish.key(), BASE64_STANDARD.encode(token).into())]);
         }
         let fresh_for = wishes.iter().map(|wish| lifetime(wish) / 2).fold(LONGEST_USE, Duration::min);

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Route;
+use crate::auth::keys::KeyId;
 
 /// Shorter than servers commonly keep theirs, so that they seldom close one under a request.
 const IDLE_TIME: Duration = Duration::from_secs(20);
@@ -17,8 +18,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_IDLE_PER_ROUTE: usize = 32;
 
 pub type Sender = hyper::client::conn::http1::SendRequest<Full<Bytes>>;
-/// A route, and whether a client certificate was shown on it.
-type Key = (Route, bool);
+/// A route, and the CA of any client certificate that was shown on it.
+type Key = (Route, Option<KeyId>);
 
 /// Only the sweeper removes keys, and it runs just while there are any.
 #[derive(Debug, Default)]
@@ -82,7 +83,7 @@ mod tests {
             trust: Trust::Anyone,
         };
         let (pool, start) = (Arc::new(Pool::default()), Instant::now());
-        pool.give_back((route, false), sender);
+        pool.give_back((route, None), sender);
         connection.await.unwrap();
         assert!((IDLE_TIME..=IDLE_TIME + SWEEP_INTERVAL).contains(&start.elapsed()));
         assert_eq!((pool.0.lock().len(), Arc::strong_count(&pool)), (0, 1));

@@ -1,11 +1,15 @@
 //! The files for people in the data folder: two kubeconfigs and the CA's certificate.
 
+use std::sync::Arc;
+
 use anyhow::Context;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::DEFAULT_TENANT;
 use crate::api::Cluster;
 use crate::auth::credential::Credential;
 use crate::auth::pki::{DAY, certificates_in};
@@ -18,23 +22,36 @@ pub const DEFAULT_KUBECONFIG: &str = "default.kubeconfig";
 const CA_FILE: &str = "ca.crt";
 
 /// Writes only what is missing or no longer works, so that people's edits last and a full disk does not stop a start.
-pub fn write(folder: &DataFolder, registry: &Registry, default_tenant: Option<&Cluster>) -> anyhow::Result<()> {
+pub fn write(folder: &DataFolder, registry: &Registry) -> anyhow::Result<()> {
     let read = |name| std::fs::read(folder.path().join(name)).unwrap_or_default();
     let save = |name, contents: &str| {
         folder
             .write(name, contents.as_bytes())
             .with_context(|| format!("cannot write {}", folder.path().join(name).display()))
     };
-    let ca_bundle = &registry.management().installation.ca_bundle;
+    let ca_bundle = registry.management().installation.ca_bundle.load_full();
     if read(CA_FILE) != ca_bundle.as_bytes() {
-        save(CA_FILE, ca_bundle)?;
+        save(CA_FILE, &ca_bundle)?;
     }
-    for (name, cluster) in [(ADMIN_KUBECONFIG, Some(&**registry.management())), (DEFAULT_KUBECONFIG, default_tenant)] {
+    for (name, cluster) in
+        [(ADMIN_KUBECONFIG, Some(registry.management().clone())), (DEFAULT_KUBECONFIG, registry.served(DEFAULT_TENANT))]
+    {
         if let Some(cluster) = cluster.filter(|cluster| still_opens(&read(name), cluster, registry.url()).is_none()) {
-            save(name, &Issue::default().kubeconfig(cluster, registry.url())?)?;
+            save(name, &Issue::default().kubeconfig(&cluster, registry.url())?)?;
         }
     }
     Ok(())
+}
+
+/// Keeps the files working while the server runs, and does not keep the folder from being freed.
+pub fn rewriter(folder: &Arc<DataFolder>) -> impl Fn(&Registry) + Send + Sync + use<> {
+    let folder = Mutex::new(Arc::downgrade(folder));
+    move |registry| {
+        let folder = folder.lock();
+        if let Some(Err(error)) = folder.upgrade().map(|folder| write(&folder, registry)) {
+            tracing::warn!("{error:#}");
+        }
+    }
 }
 
 /// Whether a kubeconfig of ours will open the cluster at this address for months to come.
@@ -43,13 +60,14 @@ fn still_opens(kubeconfig: &[u8], cluster: &Cluster, url: &str) -> Option<()> {
     let entries = |list: &str| kubeconfig.get(list).and_then(Value::as_array).into_iter().flatten();
     let pem =
         |entry: &Value, field| String::from_utf8(BASE64_STANDARD.decode(entry.pointer(field)?.as_str()?).ok()?).ok();
+    let (keys, ca_bundle) = (cluster.keys.load_full(), cluster.installation.ca_bundle.load_full());
     entries("clusters").find(|entry| {
         entry["cluster"]["server"] == url
-            && pem(entry, "/cluster/certificate-authority-data").as_ref() == Some(&cluster.installation.ca_bundle)
+            && pem(entry, "/cluster/certificate-authority-data").as_ref() == Some(&*ca_bundle)
     })?;
     let later = Timestamp::now().checked_add(DAY * 180).ok()?;
     entries("users").find_map(|entry| {
         let chain = certificates_in(&pem(entry, "/user/client-certificate-data")?).ok()?;
-        Credential::Certificate(chain.first()?).verify(&cluster.keys)?.user(&cluster.store, later).map(drop)
+        Credential::Certificate(chain.first()?).verify(&keys)?.user(&keys, &cluster.store, later).map(drop)
     })
 }

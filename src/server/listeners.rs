@@ -6,10 +6,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use anyhow::anyhow;
 use tokio::net::TcpListener;
 
+use crate::auth::serving::INNER_NAMES;
 use crate::config::{Config, Tls};
-
-const NAMES: [&str; 5] =
-    ["localhost", "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
 
 pub struct Listeners {
     pub sockets: Vec<TcpListener>,
@@ -39,7 +37,8 @@ impl Listeners {
     pub fn names(&self, tls: &Tls) -> Vec<String> {
         let own = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into(), self.for_clients.ip(), self.for_pods.ip()];
         let addresses = own.map(|address| address.to_string());
-        let mut names: Vec<_> = NAMES.map(String::from).into_iter().chain(addresses).chain(tls.names.clone()).collect();
+        let mut names: Vec<_> =
+            INNER_NAMES.map(String::from).into_iter().chain(addresses).chain(tls.names.clone()).collect();
         names.sort();
         names.dedup();
         names

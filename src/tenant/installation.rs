@@ -1,6 +1,7 @@
 //! The one record that is about the whole installation: its identity, its CA, and the management API's keys.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -8,15 +9,19 @@ use uuid::Uuid;
 
 use super::record::TenantRecord;
 use crate::api::base::ServiceAddresses;
-use crate::auth::pki::Authority;
+use crate::auth::pki::{Authority, PkiError};
+use crate::auth::rotation::Rotating;
+use crate::status::{Result, Status};
 use crate::store::log::Log;
 use crate::store::{Base, Change, HistoryLimit, Key, Store};
+
+const AUTHORITY_NAME: &str = "lodger-ca";
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InstallationRecord {
     /// Signs serving certificates, unless the operator brings a CA.
-    pub authority: Authority,
+    pub authority: Rotating<Authority>,
     /// Its UID is the installation's.
     pub management: TenantRecord,
     /// The tenant `default` is made once, and stays deleted if someone deletes it.
@@ -25,9 +30,17 @@ pub struct InstallationRecord {
     pub host_addresses: Option<ServiceAddresses>,
 }
 
+impl InstallationRecord {
+    pub(super) fn rotate_authority(&mut self, overlap: Duration, now: Timestamp) -> Result<(), PkiError> {
+        self.authority.rotate(Authority::generate(AUTHORITY_NAME)?, overlap, now)
+    }
+}
+
 /// Lies in the log under the nil UUID.
+#[derive(Clone)]
 pub struct InstallationStore {
     store: Arc<Store>,
+    /// As it was at the start, which alone may [`Self::save`] it.
     pub record: InstallationRecord,
 }
 
@@ -44,7 +57,7 @@ impl InstallationStore {
             return Ok(Self { record: stored.record()?, store });
         }
         let record = InstallationRecord {
-            authority: Authority::generate("lodger-ca")?,
+            authority: Rotating::new(Authority::generate(AUTHORITY_NAME)?),
             management: TenantRecord::generate("admin", Uuid::new_v4())?,
             made_default_tenant: false,
             host_addresses: None,
@@ -52,6 +65,18 @@ impl InstallationStore {
         let installation = Self { store, record };
         installation.save().await?;
         Ok(installation)
+    }
+
+    pub(super) fn current(&self) -> Result<InstallationRecord> {
+        Ok(self.store.get(&key()).ok_or_else(|| Status::internal("the installation has no record"))?.record()?)
+    }
+
+    pub(super) async fn change(&self, change: impl FnOnce(&mut InstallationRecord) -> Result<()>) -> Result<()> {
+        let lock = self.store.lock(&key()).await?;
+        let mut record = self.current()?;
+        change(&mut record)?;
+        self.store.commit(vec![Change::put_record(&lock, &record)?]).await?;
+        Ok(())
     }
 
     pub async fn save(&self) -> anyhow::Result<()> {

@@ -7,17 +7,20 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::ownership::OWNER;
 use super::spec::TenantSpec;
 use crate::api::Resource;
-use crate::kinds::{Column, Kind, Policy, Write, defaults, metadata, names, table};
+use crate::kinds::{Column, Kind, Policy, SelectableField, Write, defaults, metadata, names, table};
 use crate::schema::catalog::{ResourceInfo, SubresourceInfo};
 use crate::schema::field::{Path, Report};
+use crate::selectable;
+use crate::user::User;
 
 pub const API_VERSION: &str = "lodger.dev/v1alpha1";
 pub const TENANTS: &str = "tenants.lodger.dev";
 /// Keeps a deleted Tenant in sight until all of it is gone.
 pub const FINALIZER: &str = "lodger.dev/remove-tenant";
-const GROUP: &str = "lodger.dev";
+pub const GROUP: &str = "lodger.dev";
 const VERSION: &str = "v1alpha1";
 
 pub fn resource() -> Arc<Resource> {
@@ -41,6 +44,8 @@ pub fn resource() -> Arc<Resource> {
         subresources: vec![
             subresource("diagnosis", "Diagnosis", "get"),
             subresource("kubeconfig", "KubeconfigRequest", "create"),
+            subresource("revocation", "Revocation", "create"),
+            subresource("rotation", "Rotation", "create"),
             subresource("status", "Tenant", "get patch update"),
         ],
     };
@@ -79,6 +84,14 @@ struct TenantStatus {
     conditions: Vec<Condition>,
 }
 
+/// What a user gets who sets nothing.
+pub fn blank(user: &User) -> Value {
+    let mut tenant = json!({});
+    Tenants::set_defaults(&mut tenant);
+    Tenants::prepare(&mut tenant, None, &Write { subresource: None, user, now: Timestamp::now() });
+    tenant
+}
+
 struct Tenants;
 
 impl Kind for Tenants {
@@ -89,16 +102,19 @@ impl Kind for Tenants {
         table::NAME,
         Column::text("Status", "Ready, or the reason why not."),
         table::AGE,
+        Column::wide("Owner", "Whose it is."),
         Column::wide("Controllers", "Who runs the workload controllers."),
         Column::wide("Message", "What is wrong, if anything is."),
     ];
+    const FIELDS: &'static [SelectableField] = &[selectable!("spec.owner", "/spec/owner")];
 
     fn set_defaults(tenant: &mut Value) {
         defaults::set(tenant, "spec.controllers", "Builtin");
     }
 
-    /// Replacing a Tenant with a manifest must not lose the finalizer. Once it is being deleted, anyone may.
-    fn prepare(tenant: &mut Value, _: Option<&Value>, _: &Write) {
+    /// Replacing a Tenant with a manifest must not lose its owner, nor until it is being deleted the finalizer.
+    fn prepare(tenant: &mut Value, old: Option<&Value>, write: &Write) {
+        defaults::set_if_zero(tenant, OWNER, old.map_or(write.user.name.as_str(), |old| defaults::text(old, OWNER)));
         let is_deleting = defaults::get(tenant, "metadata.deletionTimestamp").is_some();
         if !is_deleting && !defaults::each(tenant, "metadata.finalizers").any(|finalizer| finalizer == FINALIZER) {
             defaults::push(tenant, "metadata.finalizers", FINALIZER);
@@ -106,7 +122,10 @@ impl Kind for Tenants {
     }
 
     fn validate(tenant: &Tenant, _: Option<&Tenant>, _: &Write, report: &mut Report) {
-        TenantSpec::read(&tenant.spec, &Path::new("spec"), report);
+        let spec = TenantSpec::read(&tenant.spec, &Path::new("spec"), report);
+        if let Some(oidc) = spec.as_ref().and_then(|spec| spec.settings.oidc.as_ref()) {
+            oidc.validate(&Path::new("spec.oidc"), report);
+        }
         metadata::conditions(&tenant.status.conditions, &Path::new("status.conditions"), report);
     }
 
@@ -122,6 +141,7 @@ impl Kind for Tenants {
             table::name(&tenant.metadata),
             status.into(),
             table::age(&tenant.metadata, now),
+            tenant.spec["owner"].clone(),
             tenant.spec["controllers"].clone(),
             message.into(),
         ]

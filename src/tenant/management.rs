@@ -1,32 +1,26 @@
 //! The management API: a cluster like any other, whose backend makes tenants' keys and hands out their kubeconfigs.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::StatusCode;
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::host_condition;
 use super::kind::{self, API_VERSION, TENANTS};
 use super::record::TenantRecord;
 use super::registry::Registry;
+use super::{credentials, host_condition, ownership};
+use crate::admission::Attributes;
 use crate::api::reply::{self, Response};
 use crate::api::request::{RequestInfo, Verb};
-use crate::api::{Authorized, Backend, Catalog, Cluster, Staged, body, doctor};
-use crate::auth::pki::DAY;
-use crate::auth::token::Claims;
+use crate::api::{Authorized, Backend, Catalog, Cluster, Staged, doctor};
+use crate::auth::rbac::Access;
 use crate::kinds::{conditions, defaults};
-use crate::kubeconfig::{self, Login};
+use crate::schema::selector::FieldTerm;
 use crate::status::{Result, Status};
 use crate::store::{Change, Object};
-use crate::user;
-
-const ADMIN: &str = "kubernetes-admin";
-const CREDENTIAL_LIFETIME: Duration = DAY.saturating_mul(365);
+use crate::user::User;
 
 /// Tenants, and what it takes to give other accounts rights over them.
 pub fn catalog() -> Arc<Catalog> {
@@ -37,28 +31,6 @@ pub fn catalog() -> Arc<Catalog> {
     let builtin =
         Catalog::builtin().resources().iter().filter(|resource| is_served(&resource.group, &resource.info.plural));
     Arc::new(Catalog::new(builtin.cloned().chain([kind::resource()]).collect()))
-}
-
-/// The `spec` of a KubeconfigRequest.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Issue {
-    /// A bearer token in place of a client certificate.
-    pub token: bool,
-}
-
-impl Issue {
-    /// A kubeconfig for the cluster's administrator, with a new credential.
-    pub fn kubeconfig(&self, cluster: &Cluster, server: &str) -> Result<String> {
-        let (keys, groups) = (&cluster.keys, [user::MASTERS.to_owned()]);
-        let login = if self.token {
-            Claims::for_user(ADMIN, &groups, CREDENTIAL_LIFETIME).sign(&keys.tokens).map(Login::Token)
-        } else {
-            keys.client_ca.issue_client(ADMIN, &groups, CREDENTIAL_LIFETIME).map(Login::Certificate)
-        };
-        let name = format!("lodger-{}", cluster.name);
-        Ok(kubeconfig::render(&name, server, &cluster.installation.ca_bundle, &login.map_err(Status::internal)?))
-    }
 }
 
 pub struct Management(pub Weak<Registry>);
@@ -90,6 +62,32 @@ impl Backend for Management {
         .boxed()
     }
 
+    fn serve_installation(&self, request: Authorized) -> BoxFuture<'_, Result<Response>> {
+        async move {
+            let action = request.info.path.trim_matches('/').trim_start_matches("installation/").to_owned();
+            credentials::serve(self.registry()?, request.cluster.clone(), &action, request).await
+        }
+        .boxed()
+    }
+
+    fn allows_confined(&self, cluster: &Cluster, user: &User, access: &Access) -> Option<FieldTerm> {
+        ownership::confine(&cluster.store, user, access)
+    }
+
+    fn authorize_write(&self, write: &Attributes, new: Option<&Value>) -> Result<()> {
+        if write.key.resource() != TENANTS {
+            return Ok(());
+        }
+        ownership::authorize_write(write, new)?;
+        let [old, new] = [write.old, new].map(|tenant| defaults::get(tenant?, "spec.oidc"));
+        if new.is_some() && new != old && !self.registry()?.addresses().has_domain() {
+            return Err(Status::bad_request(
+                "spec.oidc needs a host name to tell whose an ID token is; start the server with --domain",
+            ));
+        }
+        Ok(())
+    }
+
     fn handles(&self, resource: &str) -> bool {
         resource == TENANTS
     }
@@ -111,11 +109,6 @@ impl Backend for Management {
     }
 
     fn connect(&self, request: Authorized, tenant: Arc<Object>) -> BoxFuture<'_, Result<Response>> {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct KubeconfigRequest {
-            spec: Issue,
-        }
         async move {
             let registry = self.registry()?;
             if request.target().subresource == "diagnosis" {
@@ -125,15 +118,8 @@ impl Backend for Management {
                 });
                 return Ok(reply::ok(reply::JSON, diagnosis.to_string()));
             }
-            let (head, bytes) = body::read(request.http).await?;
-            let asked = if bytes.is_empty() { json!({}) } else { body::parse(&head.headers, &bytes, false)?.value };
-            let KubeconfigRequest { spec } = Deserialize::deserialize(asked).map_err(Status::bad_request)?;
-            let kubeconfig = spec.kubeconfig(&*registry.cluster_of(&tenant).await?, registry.url())?;
-            let answer = json!({
-                "apiVersion": API_VERSION, "kind": "KubeconfigRequest", "metadata": {"name": tenant.name()},
-                "spec": {"token": spec.token}, "status": {"kubeconfig": kubeconfig},
-            });
-            Ok(reply::with_body(StatusCode::CREATED, reply::JSON, reply::full(answer.to_string())))
+            let (cluster, action) = (registry.cluster_of(&tenant).await?, request.target().subresource.clone());
+            credentials::serve(registry, cluster, &action, request).await
         }
         .boxed()
     }

@@ -6,19 +6,22 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use dashmap::{DashMap, DashSet};
 use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
 use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::host_condition;
+use super::addresses::Addresses;
+use super::certificates::Certificates;
 use super::kind::TENANTS;
 use super::management::{self, Management};
 use super::record::{RECORDS, TenantRecord};
 use super::spec::TenantSpec;
+use super::{host_condition, ownership};
 use crate::api::base;
 use crate::api::{Backend, Catalog, Cluster, Follower, Installation};
-use crate::auth::keys::KeyId;
+use crate::auth::keys::{KeyId, Keyring, TenantKeys};
 use crate::host::Host;
 use crate::status::{Result, Status, Subject};
 use crate::store::log::Log;
@@ -33,8 +36,10 @@ const LOADS_AT_ONCE: usize = 64;
 pub struct Foundation {
     pub log: Arc<dyn Log>,
     pub installation: Arc<Installation>,
-    /// The gateway, as kubeconfigs name it.
+    /// Where the gateway listens.
     pub url: String,
+    pub addresses: Addresses,
+    pub certificates: Arc<Certificates>,
     pub backend: Arc<dyn Backend>,
     /// What every tenant serves.
     pub catalog: Arc<Catalog>,
@@ -70,12 +75,17 @@ impl Registry {
                 .map(Arc::new)
         };
         let (catalog, base) = (management::catalog(), layer(Catalog::builtin())?);
-        let store = open_store(&foundation, management, vec![layer(&catalog)?]).await?;
+        let owners = Arc::new(base::layer(&catalog, ownership::default_objects())?);
+        let store = open_store(&foundation, management, vec![layer(&catalog)?, owners]).await?;
         let (news, inbox) = mpsc::unbounded_channel();
         let registry = Arc::new_cyclic(|registry| {
             let cluster = new_cluster(&foundation, management.clone(), store);
-            let management =
-                Arc::new(Cluster { base_catalog: catalog, backend: Arc::new(Management(registry.clone())), ..cluster });
+            let management = Arc::new(Cluster {
+                base_catalog: catalog,
+                backend: Arc::new(Management(registry.clone())),
+                own_url: None,
+                ..cluster
+            });
             Self {
                 foundation,
                 management,
@@ -98,6 +108,9 @@ impl Registry {
             registry.reconcile(tenant);
         }
         tokio::spawn(registry.foundation.stopping.clone().run_until_cancelled_owned(registry.clone().run(inbox)));
+        tokio::spawn(
+            registry.foundation.stopping.clone().run_until_cancelled_owned(registry.clone().keep_certificates()),
+        );
         if let Some(host) = &registry.foundation.host {
             let following = host_condition::follow(registry.clone(), host.trouble());
             tokio::spawn(registry.foundation.stopping.clone().run_until_cancelled_owned(following));
@@ -111,6 +124,25 @@ impl Registry {
 
     pub fn url(&self) -> &str {
         &self.foundation.url
+    }
+
+    pub fn addresses(&self) -> &Addresses {
+        &self.foundation.addresses
+    }
+
+    /// The tenant that is being served under a name.
+    pub fn served(&self, name: &str) -> Option<Arc<Cluster>> {
+        let tenant = self.management.store.get(&Key::new(TENANTS, "", name))?;
+        let cluster = self.tenants.get(&tenant.uid().parse::<Uuid>().ok()?)?.clone();
+        (!tenant.meta().is_deleting() && !cluster.closed.is_cancelled()).then_some(cluster)
+    }
+
+    /// As [`Self::served`], but waits for a tenant that has only just been created.
+    pub async fn by_name(&self, name: &str) -> Option<Arc<Cluster>> {
+        match self.served(name) {
+            None => self.cluster_of(&*self.management.store.get(&Key::new(TENANTS, "", name))?).await.ok(),
+            served => served,
+        }
     }
 
     pub fn by_key(&self, key: &KeyId) -> Option<Arc<Cluster>> {
@@ -140,7 +172,10 @@ impl Registry {
         let Some(record) = lock.current() else { return Ok(None) };
         let known = self.tenants.get(&uid).map(|cluster| cluster.clone());
         let cluster = match &known {
-            Some(cluster) => cluster.clone(),
+            Some(cluster) => {
+                self.adopt_keys(cluster, record.record::<TenantRecord>()?.keys);
+                cluster.clone()
+            }
             None => {
                 let record: TenantRecord = record.record()?;
                 let store =
@@ -154,6 +189,7 @@ impl Registry {
         if let Some(tenant) = &tenant {
             let settings = Arc::new(tenant.view::<Tenant>()?.spec.settings);
             if cluster.settings.swap(settings.clone()) != settings && known.is_some() {
+                cluster.keys.recheck();
                 let _ = self.news.send(News::Opened(cluster.clone()));
             }
         }
@@ -175,17 +211,45 @@ impl Registry {
         }));
         let news = if cluster.store.revision() > Revision::BASE { News::Opened } else { News::Created };
         let _ = self.news.send(news(cluster.clone()));
-        for key in cluster.keys.ids() {
+        self.index_keys(cluster);
+    }
+
+    fn index_keys(&self, cluster: &Arc<Cluster>) {
+        for key in cluster.keys.load().ids(Timestamp::now()) {
             self.by_key.insert(key.clone(), cluster.clone());
+        }
+        if cluster.closed.is_cancelled() {
+            self.stop_serving(cluster);
+        }
+    }
+
+    /// Puts the keys and revocations of a tenant's record into force. Calls for one tenant must not overlap.
+    pub(super) fn adopt_keys(&self, cluster: &Arc<Cluster>, keys: TenantKeys) {
+        let old = cluster.keys.load_full();
+        if *old == keys {
+            return;
+        }
+        for gone in old.ids(Timestamp::MIN).filter(|id| !keys.ids(Timestamp::MIN).any(|kept| kept == *id)) {
+            self.by_key.remove(gone);
+        }
+        cluster.keys.replace(keys);
+        self.index_keys(cluster);
+        let _ = self.news.send(News::Opened(cluster.clone()));
+    }
+
+    /// Has the followers look at everything in every tenant again.
+    pub(super) fn review_all(&self) {
+        for cluster in self.tenants.iter().map(|cluster| cluster.clone()).chain([self.management.clone()]) {
+            let _ = self.news.send(News::Opened(cluster));
         }
     }
 
     /// From now on its credentials open nothing, and its streams end.
     pub(super) fn stop_serving(&self, cluster: &Cluster) {
-        for key in cluster.keys.ids() {
+        cluster.closed.cancel();
+        for key in cluster.keys.load().ids(Timestamp::MIN) {
             self.by_key.remove(key);
         }
-        cluster.closed.cancel();
     }
 
     pub(super) fn forget(&self, uid: Uuid) {
@@ -236,10 +300,11 @@ async fn open_store(foundation: &Foundation, record: &TenantRecord, layers: Vec<
 
 fn new_cluster(foundation: &Foundation, record: TenantRecord, store: Arc<Store>) -> Cluster {
     Cluster {
+        own_url: foundation.addresses.of_tenant(&record.name, &foundation.url),
         name: record.name,
         uid: record.uid,
         store,
-        keys: record.keys,
+        keys: Keyring::new(record.keys),
         settings: ArcSwap::default(),
         installation: foundation.installation.clone(),
         base_catalog: foundation.catalog.clone(),

@@ -15,6 +15,8 @@ use crate::schema::structural::Node;
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TenantSpec {
+    /// The user of the management API whose tenant this is. By default, whoever created it.
+    pub owner: String,
     #[serde(flatten)]
     pub settings: Settings,
 }

@@ -8,6 +8,7 @@ use http::header::LOCATION;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Remote;
@@ -21,7 +22,7 @@ const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').
 
 pub async fn forward(request: Authorized, remote: Arc<Remote>) -> Result<Response> {
     remote.require_available()?;
-    let Authorized { cluster, user, mut http, .. } = request;
+    let Authorized { cluster, user, mut http, pass, .. } = request;
     let from_client = hyper::upgrade::on(&mut http);
     let (head, bytes) = body::read(http).await?;
     let mut outgoing = http::Request::new(bytes);
@@ -37,11 +38,11 @@ pub async fn forward(request: Authorized, remote: Arc<Remote>) -> Result<Respons
     let headers = relay::passed_on(response.headers());
     let mut relayed = Response::new(if code == StatusCode::SWITCHING_PROTOCOLS {
         let tunnel = relay::tunnel(from_client, hyper::upgrade::on(&mut response));
-        tokio::spawn(cluster.closed.clone().run_until_cancelled_owned(tunnel));
+        tokio::spawn(pass.limit(tunnel));
         reply::full("")
     } else {
         let chunks = response.into_body().into_data_stream().map_err(BoxError::from);
-        reply::streamed(chunks.take_until(cluster.closed.clone().cancelled_owned()))
+        reply::streamed(chunks.take_until(pass.ended()))
     });
     (*relayed.status_mut(), *relayed.headers_mut()) = (code, headers);
     Ok(relayed)
@@ -55,7 +56,8 @@ pub(super) async fn send(
 ) -> Result<http::Response<Incoming>, Error> {
     identify(request.headers_mut(), user)?;
     let route = remote.peer.route(cluster).await?;
-    Ok(cluster.installation.dialer.send(route, Some(&cluster.keys.front_proxy_ca), request).await?)
+    let keys = cluster.keys.load_full();
+    Ok(cluster.installation.dialer.send(route, Some(keys.front_proxy_ca.oldest(Timestamp::now())), request).await?)
 }
 
 fn identify(headers: &mut HeaderMap, user: &User) -> Result<(), Error> {

@@ -45,7 +45,7 @@ pub(super) fn issue(call: &Call, form: &Resource, mut request: Value) -> Result<
     }
     let claims =
         Claims::for_service_account(binding, spec.audiences, Some(Duration::from_secs(seconds.unsigned_abs())));
-    let token = claims.sign(&call.cluster.keys.tokens).map_err(Status::internal)?;
+    let token = call.cluster.sign(&claims)?;
     let at = |second| Timestamp::from_second(second).map(defaults::timestamp).map_err(Status::internal);
     for (field, value) in [
         ("metadata.name", json!(account.name())),

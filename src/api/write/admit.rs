@@ -37,12 +37,14 @@ impl Call {
 
     /// Validating admission, on the finished object.
     pub async fn admit(&self, form: &Resource, attributes: &Attributes<'_>, object: &Value) -> Result<()> {
+        self.cluster.backend.authorize_write(attributes, Some(object))?;
         admission::validate(attributes, Some(object)).await?;
         let Some(extensions) = self.extensions() else { return Ok(()) };
         Box::pin(extensions.validate(&Review::of_write(self, form, attributes), object)).await
     }
 
     pub(super) async fn admit_deletion(&self, attributes: &Attributes<'_>, options: &DeleteOptions) -> Result<()> {
+        self.cluster.backend.authorize_write(attributes, None)?;
         admission::validate(attributes, None).await?;
         let Some(extensions) = self.extensions() else { return Ok(()) };
         let review = Review::of_deletion(self, attributes, options);

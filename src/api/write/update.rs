@@ -9,7 +9,7 @@ use super::create::drop_server_fields;
 use super::delete::is_released;
 use super::{Call, Edit, Effect, Origin, Written};
 use crate::admission::Operation;
-use crate::auth::rbac::{self, Access};
+use crate::auth::rbac::Access;
 use crate::kinds::{Subresource, defaults};
 use crate::schema::field::{Path, Report};
 use crate::schema::managed;
@@ -53,7 +53,7 @@ impl Call {
         let (group, resource) = (&self.resource.group, &self.resource.info.plural);
         let (namespace, name) = (self.key.namespace(), self.key.name());
         let access = Access { verb: "create", group, resource, namespace, name, ..Access::default() };
-        rbac::require(&self.cluster.store, &self.user, &access)?;
+        self.cluster.authorize(&self.user, &access)?;
         defaults::remove(&mut object, "metadata.resourceVersion");
         drop_server_fields(&mut object);
         Ok(self.insert(object, now).await?.1)

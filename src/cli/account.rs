@@ -1,0 +1,55 @@
+//! `lodger account`: users of the management API.
+
+use clap::builder::NonEmptyStringValueParser;
+
+use super::credential::{Terms, revoke};
+use super::management::Management;
+use super::output::Output;
+use crate::tenant::ACCOUNTS;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  lodger account kubeconfig ci --ttl 90d > ci.kubeconfig
+  lodger --kubeconfig ci.kubeconfig tenant create pr-123
+  lodger account revoke ci";
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a kubeconfig that can create tenants, and see, open and delete only those
+    #[command(after_help = "Examples:\n  lodger account kubeconfig ci --ttl 90d > ci.kubeconfig")]
+    Kubeconfig {
+        /// Its user is account:NAME
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        name: String,
+        /// A group for the management API's RBAC; repeat it for more
+        #[arg(long = "group", value_name = "GROUP", default_value = ACCOUNTS)]
+        groups: Vec<String>,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// Revoke the kubeconfigs that an account has been given; its tenants and their credentials stay
+    #[command(after_help = "Examples:\n  lodger account revoke ci\n  lodger account revoke --all")]
+    Revoke {
+        #[arg(required_unless_present = "all", value_parser = NonEmptyStringValueParser::new())]
+        name: Option<String>,
+        /// Every credential of the management API; admin.kubeconfig in the data folder is written anew
+        #[arg(long, conflicts_with = "name")]
+        all: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+}
+
+/// With the prefix, no account is taken for the administrator or a service account, and so for their tenants' owner.
+fn user_of(account: String) -> String {
+    if account.starts_with("account:") { account } else { format!("account:{account}") }
+}
+
+impl Command {
+    pub async fn run(self, api: &Management) -> anyhow::Result<()> {
+        match self {
+            Self::Kubeconfig { name, groups, terms } => terms.issue(api, None, Some(user_of(name)), groups).await,
+            Self::Revoke { name, all, output } => revoke(api, None, name.map(user_of), all, &output).await,
+        }
+    }
+}

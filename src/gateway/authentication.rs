@@ -1,0 +1,62 @@
+//! The layer that identifies a request, and gives it up if its credential is revoked before its reply has begun.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tower::{Layer, Service, ServiceExt};
+
+use super::Parsed;
+use super::identity::{Authenticator, Identified, Peer};
+use super::step::Stop;
+use crate::api::Pass;
+use crate::api::reply::Response;
+use crate::status::{Result, Status};
+
+#[derive(Clone)]
+pub struct AuthenticationLayer(pub Arc<Authenticator>, pub Arc<Peer>);
+
+impl<S> Layer<S> for AuthenticationLayer {
+    type Service = Authentication<S>;
+
+    fn layer(&self, inner: S) -> Authentication<S> {
+        Authentication(self.clone(), inner)
+    }
+}
+
+#[derive(Clone)]
+pub struct Authentication<S>(AuthenticationLayer, S);
+
+impl<S> Service<Parsed> for Authentication<S>
+where
+    S: Service<Identified, Response = Response, Error = Status, Future: Send> + Clone + Send + 'static,
+{
+    type Response = Response;
+    type Error = Status;
+    type Future = BoxFuture<'static, Result<Response>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Parsed) -> Self::Future {
+        let Self(AuthenticationLayer(authenticator, peer), inner) = self.clone();
+        async move {
+            let identified = match authenticator.identify(&peer, request).await {
+                Ok(identified) => identified,
+                Err(Stop::Answered(response)) => return Ok(*response),
+                Err(Stop::Refused(status)) => return Err(status),
+            };
+            // Otherwise a request for a token, sent before a revocation and finished after it, would get a good one.
+            // Paths that name no resource are left to themselves, as one of them may revoke its own caller.
+            let (pass, is_watched) = (identified.pass.clone(), identified.request.info.target.is_some());
+            tokio::select! {
+                biased;
+                response = inner.oneshot(identified) => response,
+                () = pass.revoked(), if is_watched => Err(Pass::refusal()),
+            }
+        }
+        .boxed()
+    }
+}
