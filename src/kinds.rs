@@ -22,7 +22,7 @@ mod lease;
 mod limit_range;
 pub mod metadata;
 pub mod namespace;
-mod networking;
+pub mod networking;
 mod node;
 pub mod node_selector;
 pub mod optional;

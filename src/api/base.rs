@@ -9,6 +9,7 @@ use super::standalone::{SERVICE_RANGE, address_object};
 use super::{Catalog, Cluster, Controllers, Installation};
 use crate::auth::keys::TenantKeys;
 use crate::kinds::defaults;
+use crate::kinds::networking::SERVICE_NAME_LABEL;
 use crate::schema::catalog::default_objects;
 use crate::store::{Key, Layer};
 
@@ -139,7 +140,7 @@ fn api_endpoints(installation: &Installation) -> [Value; 2] {
         }),
         json!({
             "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
-            "metadata": {"name": "kubernetes", "namespace": "default", "generation": 1, "labels": {"kubernetes.io/service-name": "kubernetes"}},
+            "metadata": {"name": "kubernetes", "namespace": "default", "generation": 1, "labels": {SERVICE_NAME_LABEL: "kubernetes"}},
             "addressType": family(address), "endpoints": [{"addresses": [address], "conditions": {"ready": true}}], "ports": ports,
         }),
     ]

@@ -16,12 +16,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Cluster, reply};
+use crate::kinds::networking::SERVICE_NAME_LABEL;
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::outbound::{self, Address, Route, Trust};
 use crate::store::Key;
 
 pub const ENDPOINT_SLICES: &str = "endpointslices.discovery.k8s.io";
-pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 const HTTPS_PORT: u16 = 443;
 
 #[derive(Debug, thiserror::Error)]

@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 
 use super::{Controller, Next};
 use crate::api::aggregation::{self, API_SERVICES, Availability, Remotes};
-use crate::api::peer::{ENDPOINT_SLICES, SERVICE_NAME_LABEL};
+use crate::api::peer::ENDPOINT_SLICES;
 use crate::api::{Client, Cluster, Origin};
 use crate::kinds::conditions;
+use crate::kinds::networking::SERVICE_NAME_LABEL;
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key};
 

@@ -18,6 +18,7 @@ use super::workload::pod::Pod;
 use super::workload::{Kind, NODES, PODS, Unread, View, Wake, Work, Workload, is_default};
 use super::{Next, system_client};
 use crate::api::{Cluster, DeleteOptions};
+use crate::kinds::networking::SLICE_CONTROLLER;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Object};
@@ -25,7 +26,7 @@ use crate::store::{Event, Key, Object};
 const SERVICE: Kind = Kind { resource: "services", api_version: "v1", name: "Service" };
 const ENDPOINTS: Kind = Kind { resource: "endpoints", api_version: "v1", name: "Endpoints" };
 const ZONE: &str = "topology.kubernetes.io/zone";
-const SLICING: Slices = Slices { manager: "endpointslice-controller.k8s.io", capacity: 100 };
+const SLICING: Slices = Slices { manager: SLICE_CONTROLLER, capacity: 100 };
 
 type Labels = BTreeMap<String, String>;
 

@@ -16,6 +16,7 @@ use super::translate::values_at;
 use super::{Host, names, tenant_of};
 use crate::api::{Cluster, Follower};
 use crate::kinds::defaults;
+use crate::kinds::pod::has_ended;
 use crate::status::Status;
 use crate::store::{Event, Key};
 
@@ -76,9 +77,7 @@ impl Directory {
 
     /// Returns whether the pod has let go of an address.
     pub fn note_pod(&self, host_name: &str, pod: Option<&Value>) -> bool {
-        let has_own_address = |pod: &&Value| {
-            pod["spec"]["hostNetwork"] != true && !matches!(defaults::text(pod, "status.phase"), "Succeeded" | "Failed")
-        };
+        let has_own_address = |pod: &&Value| pod["spec"]["hostNetwork"] != true && !has_ended(pod);
         let listed = pod.filter(has_own_address).into_iter().flat_map(|pod| values_at(pod, "status.podIPs.ip"));
         let now: Vec<IpAddr> = listed.filter_map(|address| address.as_str()?.parse().ok()).collect();
         let mut addresses = self.addresses.lock();

@@ -12,6 +12,8 @@ pub const TENANT_UID_LABEL: &str = "lodger.dev/tenant-uid";
 pub const NAMESPACE_LABEL: &str = "lodger.dev/namespace";
 pub const NAME_ANNOTATION: &str = "lodger.dev/name";
 pub const UID_ANNOTATION: &str = "lodger.dev/uid";
+/// What the EndpointSlices that Lodger makes say that they are managed by.
+pub const SLICE_MANAGER: &str = "lodger.dev";
 
 /// The longest DNS label, which is the strictest limit on any name or label.
 const MAX_BYTES: usize = 63;

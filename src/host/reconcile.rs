@@ -13,6 +13,7 @@ use super::{Host, mirror, translate};
 use crate::api::Cluster;
 use crate::controllers::{Controller, Next};
 use crate::kinds::defaults;
+use crate::kinds::pod::has_ended;
 use crate::status::Result;
 use crate::store::{Event, Key, KeyLock, Object, Store};
 
@@ -135,7 +136,7 @@ impl Host {
             return Ok(Next::Never);
         };
         match source.kind {
-            Kind::Tokens if mirror::has_ended(&value) => Ok(Next::Never),
+            Kind::Tokens if has_ended(&value) => Ok(Next::Never),
             Kind::Tokens => copy.issue_tokens(&lock, &value).await.map(Next::After),
             Kind::Pod => {
                 copy.follow_pod(lock, &object, &value).await?;

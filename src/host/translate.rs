@@ -18,7 +18,6 @@ use uuid::Uuid;
 
 pub use self::claim::check_volume_name;
 pub use self::difference::merge_patch;
-pub use self::network::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL};
 pub use self::pod::optional_volume_types;
 use super::kind::Kind;
 use super::names::{self, Tenant};

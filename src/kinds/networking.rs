@@ -6,7 +6,9 @@ mod ingress_class;
 mod network_policy;
 mod ranges;
 
-pub use endpoint_slice::EndpointSlices;
+pub use endpoint_slice::{
+    EndpointSlices, MANAGED_BY_LABEL, MIRRORING_CONTROLLER, SERVICE_NAME_LABEL, SLICE_CONTROLLER,
+};
 pub use ingress::Ingresses;
 pub use ingress_class::IngressClasses;
 pub use network_policy::NetworkPolicies;

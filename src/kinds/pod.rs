@@ -22,6 +22,15 @@ use crate::schema::field::{Path, Report};
 
 pub type Pod = Object<PodSpec, PodStatus>;
 
+/// Whether a pod in this phase will never run again.
+pub fn is_final(phase: &str) -> bool {
+    matches!(phase, "Succeeded" | "Failed")
+}
+
+pub fn has_ended(pod: &Value) -> bool {
+    pod["status"]["phase"].as_str().is_some_and(is_final)
+}
+
 pub struct Pods;
 
 impl Kind for Pods {

@@ -12,8 +12,8 @@ use serde_json::Value;
 use crate::admission::storage::CLAIMS;
 use crate::kinds::claim::{self, Claim};
 use crate::kinds::optional::{OptionalList, OptionalText};
-use crate::kinds::pod::Pod;
 use crate::kinds::pod::resources::{self, QosClass, Side};
+use crate::kinds::pod::{Pod, is_final};
 use crate::kinds::resource_name;
 use crate::schema::quantity::Quantity;
 use crate::store::Object;
@@ -121,7 +121,7 @@ impl Usage {
         self.scopes.extend(plain_scopes.map(|(scope, is_in)| (scope, Vec::from_iter(is_in.then(String::new)))));
         self.scopes.insert("PriorityClass", Vec::from_iter(spec.priority_class_name.given().map(String::from)));
         self.note_unstated(spec);
-        if matches!(status.phase.text(), "Succeeded" | "Failed") {
+        if is_final(status.phase.text()) {
             return;
         }
         let deletion = metadata.deletion_timestamp.as_ref().zip(metadata.deletion_grace_period_seconds);

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::api::Resource;
 use crate::api::request::Query;
 use crate::api::write::{Call, DeleteOptions, Edit};
+use crate::kinds::pod::has_ended;
 use crate::kinds::{conditions, defaults};
 use crate::schema::selector::Selector;
 use crate::status::{Result, Status};
@@ -31,8 +32,8 @@ pub(super) async fn evict(call: &Call, eviction: &Value) -> Result<()> {
     };
     let current = call.current()?;
     let pod: Value = current.view()?;
-    let disrupts = !current.meta().is_deleting()
-        && !matches!(defaults::text(&pod, "status.phase"), "Pending" | "Succeeded" | "Failed");
+    let disrupts =
+        !current.meta().is_deleting() && defaults::text(&pod, "status.phase") != "Pending" && !has_ended(&pod);
     if disrupts && let Some(budget) = budget_of(call, &current)? {
         let budgets = call
             .cluster

@@ -13,6 +13,7 @@ use crate::api::Resource;
 use crate::api::list::invalid_options;
 use crate::api::request::Query;
 use crate::kinds::definition::{self, DEFINITIONS};
+use crate::kinds::pod::has_ended;
 use crate::kinds::{Propagation, defaults};
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
@@ -223,9 +224,12 @@ fn pod_grace(pod: &Value, asked: Option<i64>, may_run_unseen: bool) -> i64 {
     if let Some(granted) = seconds("metadata.deletionGracePeriodSeconds") {
         return asked.map_or(granted, |asked| bounded(asked).min(granted));
     }
-    let ended = matches!(defaults::text(pod, "status.phase"), "Succeeded" | "Failed");
     let placed = may_run_unseen || !defaults::text(pod, "spec.nodeName").is_empty();
-    if ended || !placed { 0 } else { bounded(asked.or(seconds("spec.terminationGracePeriodSeconds")).unwrap_or(0)) }
+    if has_ended(pod) || !placed {
+        0
+    } else {
+        bounded(asked.or(seconds("spec.terminationGracePeriodSeconds")).unwrap_or(0))
+    }
 }
 
 fn mark(object: &mut Value, current: &Object, grace: i64, now: Timestamp) {

@@ -9,11 +9,12 @@ use crate::api::Cluster;
 use crate::controllers::Next;
 use crate::controllers::workload::members::Selection;
 use crate::controllers::workload::{Kind, Wake, Work, Workload, is_default};
+use crate::kinds::networking::MIRRORING_CONTROLLER;
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::status::Result;
 use crate::store::{Event, Key};
 
-const MIRRORS: Slices = Slices { manager: "endpointslicemirroring-controller.k8s.io", capacity: 1000 };
+const MIRRORS: Slices = Slices { manager: MIRRORING_CONTROLLER, capacity: 1000 };
 const SKIP: &str = "endpointslice.kubernetes.io/skip-mirror";
 const LEADER: &str = "control-plane.alpha.kubernetes.io/leader";
 

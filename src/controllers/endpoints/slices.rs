@@ -10,13 +10,12 @@ use serde_json::{Value, json};
 use super::{Labels, labels_of};
 use crate::controllers::workload::Work;
 use crate::kinds::defaults::put;
+use crate::kinds::networking::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL};
 use crate::kinds::optional::OptionalList;
 use crate::status::Result;
 use crate::store::Object;
 
 pub const SLICES: &str = "endpointslices.discovery.k8s.io";
-const SERVICE_NAME: &str = "kubernetes.io/service-name";
-const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -77,12 +76,13 @@ pub struct Slices {
 impl Slices {
     /// Makes the slices that `work`'s object controls hold `groups`.
     pub async fn reconcile(&self, work: &Work, mut labels: Labels, groups: Groups) -> Result<()> {
-        labels.extend([(SERVICE_NAME.into(), work.name().into()), (MANAGED_BY.into(), self.manager.into())]);
+        labels
+            .extend([(SERVICE_NAME_LABEL.into(), work.name().into()), (MANAGED_BY_LABEL.into(), self.manager.into())]);
         let mut slices = work.list(SLICES);
         slices.retain(|slice| {
             work.controls(slice)
                 && !slice.meta().is_deleting()
-                && slice.meta().labels.get(MANAGED_BY) == Some(self.manager)
+                && slice.meta().labels.get(MANAGED_BY_LABEL) == Some(self.manager)
         });
         let before = slices.iter().map(|slice| Content::read(slice)).collect::<Result<Vec<_>>>()?;
         let (after, added) = arrange(&before, groups, self.capacity);

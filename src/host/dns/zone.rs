@@ -10,8 +10,8 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 
 use crate::host::kind::Api;
 use crate::host::record::Source;
-use crate::host::translate::SERVICE_NAME_LABEL;
 use crate::host::translate::pod::needs_own_name;
+use crate::kinds::networking::SERVICE_NAME_LABEL;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::service::Service;
 use crate::store::{Key, Object, Store};

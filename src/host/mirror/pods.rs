@@ -7,6 +7,7 @@ use crate::api::{Client, DeleteOptions, Origin};
 use crate::host::copies::{Copy, is_deleting};
 use crate::host::translate::pod::HOSTS_VOLUME;
 use crate::host::translate::values_at;
+use crate::kinds::pod::has_ended;
 use crate::kinds::{conditions, defaults};
 use crate::status::{Optional, Result};
 use crate::store::Object;
@@ -27,10 +28,6 @@ const STATUS_LISTS: [(&str, &str); 3] = [
     ("status.containerStatuses", "spec.containers.name"),
     ("status.ephemeralContainerStatuses", "spec.ephemeralContainers.name"),
 ];
-
-pub fn has_ended(pod: &Value) -> bool {
-    matches!(defaults::text(pod, "status.phase"), "Succeeded" | "Failed")
-}
 
 fn kubelet(copy: Copy) -> Client {
     Client::new(copy.cluster, "kubelet", Origin::Host)

@@ -8,12 +8,8 @@ use super::{Context, pass_spec, refuse, selectors, values_at};
 use crate::host::kind::Kind;
 use crate::host::names;
 use crate::kinds::defaults;
+use crate::kinds::networking::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL, SLICE_CONTROLLER};
 use crate::schema::field::{Path, Report};
-
-pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
-pub const MANAGED_BY_LABEL: &str = "endpointslice.kubernetes.io/managed-by";
-/// Its slices follow from a selector, from which the host makes its own.
-const SLICE_CONTROLLER: &str = "endpointslice-controller.k8s.io";
 
 pub fn service(context: &Context, service: &Value, copy: &mut Value, report: &mut Report) {
     let owned = Kind::Service.owned().iter().filter_map(|field| field.strip_prefix("spec."));
@@ -22,12 +18,17 @@ pub fn service(context: &Context, service: &Value, copy: &mut Value, report: &mu
     if let Some(selector) = defaults::get_mut(copy, "spec.selector") {
         *selector = selectors::labels(Some(selector), names::own_key).chain(context.namespace_scope()).collect();
     }
+    // A tenant is an IPv4 cluster. A dual-stack host would add an address that the tenant's Service cannot hold.
+    if values_at(service, "spec.ipFamilies").len() == 1 {
+        defaults::put(copy, "spec.ipFamilyPolicy", "SingleStack");
+    }
 }
 
 fn label<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     defaults::get(object, "metadata.labels")?.get(key)?.as_str()
 }
 
+/// Any other follows from a selector, from which the host makes its own.
 pub fn is_hand_written(slice: &Value) -> bool {
     label(slice, MANAGED_BY_LABEL) != Some(SLICE_CONTROLLER)
         && label(slice, SERVICE_NAME_LABEL).is_some()
@@ -39,7 +40,7 @@ pub fn endpoint_slice(context: &Context, slice: &Value, copy: &mut Value, report
     defaults::merge(
         copy,
         "metadata.labels",
-        [(SERVICE_NAME_LABEL.to_owned(), service), (MANAGED_BY_LABEL.to_owned(), json!("lodger.dev"))],
+        [(SERVICE_NAME_LABEL.to_owned(), service), (MANAGED_BY_LABEL.to_owned(), json!(names::SLICE_MANAGER))],
     );
     defaults::copy(copy, "addressType", slice);
     defaults::copy(copy, "ports", slice);

@@ -12,7 +12,13 @@ use crate::kinds::table::{self, AGE, NAME, cells};
 use crate::kinds::{Column, Kind, Policy, Write, address, defaults, names};
 use crate::schema::field::{Path, Report};
 
-const OWN_CONTROLLERS: [&str; 2] = ["endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io"];
+pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
+pub const MANAGED_BY_LABEL: &str = "endpointslice.kubernetes.io/managed-by";
+/// Manages the slices that follow from a Service's selector.
+pub const SLICE_CONTROLLER: &str = "endpointslice-controller.k8s.io";
+/// Manages the slices that follow from hand-written Endpoints.
+pub const MIRRORING_CONTROLLER: &str = "endpointslicemirroring-controller.k8s.io";
+const OWN_CONTROLLERS: [&str; 2] = [SLICE_CONTROLLER, MIRRORING_CONTROLLER];
 
 pub struct EndpointSlices;
 
@@ -44,7 +50,7 @@ impl Kind for EndpointSlices {
         let address_type = slice.address_type.as_str();
         report.required_one_of(&Path::new("addressType"), address_type, &["FQDN", "IPv4", "IPv6"]);
         check_ports(slice.ports.items(), report);
-        let manager = slice.metadata.labels.entries().get("endpointslice.kubernetes.io/managed-by");
+        let manager = slice.metadata.labels.entries().get(MANAGED_BY_LABEL);
         let warns = manager.is_none_or(|manager| !OWN_CONTROLLERS.contains(&manager.as_str()));
         let path = Path::new("endpoints");
         let has_changed = old.is_none_or(|old| old.endpoints != slice.endpoints);

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
 use serde_json::{Value, json};
 
-use super::Pod;
 use super::containers::is_sidecar;
+use super::{Pod, is_final};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::{Column, table};
 
@@ -67,7 +67,7 @@ fn summary(pod: &Pod, of_containers: Option<String>, is_serving: bool) -> String
     let mut conditions = pod.status.conditions.items().iter();
     match of_containers.as_deref() {
         _ if is_deleted && reason == "NodeLost" => "Unknown",
-        _ if is_deleted && !matches!(phase, "Succeeded" | "Failed") => "Terminating",
+        _ if is_deleted && !is_final(phase) => "Terminating",
         Some("Completed") if is_serving && holds(pod, "Ready") => "Running",
         Some("Completed") if is_serving => "NotReady",
         Some(word) => word,
