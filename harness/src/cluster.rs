@@ -120,6 +120,11 @@ impl Cluster {
         self.api_server.lock().kill();
     }
 
+    /// Sends the API server SIGTERM and waits for its end. Not for a shared cluster.
+    pub fn terminate_api_server(&self) {
+        self.api_server.lock().terminate();
+    }
+
     /// Kills the API server if need be, starts it again on the same port, and waits until it is ready.
     pub fn restart_api_server(&self) {
         let mut api_server = self.api_server.lock();

@@ -2,6 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
 
 use serde_json::json;
 
@@ -36,6 +37,13 @@ impl Image {
     pub fn file(mut self, path: &str, content: impl Into<Vec<u8>>) -> Self {
         self.files.push((path.trim_start_matches('/').into(), content.into()));
         self
+    }
+
+    /// Its configuration and its one layer, a plain tar file, for a registry to serve.
+    pub fn blobs(&self) -> [Vec<u8>; 2] {
+        let archive = self.archive(Scratch::of_process());
+        ["config.json", "layer.tar"]
+            .map(|name| fs::read(Path::new(&archive).with_file_name(name)).expect("it lies beside the archive"))
     }
 
     /// Writes it in the format of `docker save`, and returns the archive's path.

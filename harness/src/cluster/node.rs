@@ -24,9 +24,18 @@ pub const NODE_NAME: &str = "node-1";
 const POD_RANGE: &str = "10.244.0.0/22";
 const CNI_PLUGINS: &str = "/usr/lib/cni";
 
-/// The first process, given the node's address. The folders are those whose paths the servers do not let us choose.
+/// The first process, given the node's address and its cgroup. The folders are those whose paths the servers do not let
+/// us choose.
 const INIT: &str = r#"
 for folder in /run /var/log /var/lib/kubelet /var/lib/cni; do mkdir -p $folder; mount -t tmpfs node $folder; done
+if [ -f /sys/fs/cgroup/cgroup.controllers ]; then
+  for controller in $(</sys/fs/cgroup/cgroup.controllers); do
+    echo "+$controller" >/sys/fs/cgroup/cgroup.subtree_control || true
+  done
+  mkdir "/sys/fs/cgroup/$2"
+else
+  for hierarchy in /sys/fs/cgroup/*/; do mkdir -p "$hierarchy$2"; done
+fi
 mount --make-rshared /
 ip link set lo up
 ip link add node0 up type bridge
@@ -37,15 +46,18 @@ echo the sandbox is ready
 sleep infinity & wait
 "#;
 
-/// A cgroup can be removed only once its last process has died.
+/// It runs in the folder after which the node's cgroup is named. A cgroup can be removed only once its last process has
+/// died.
 const REMOVE_CGROUPS: &str = r#"
-shopt -s nullglob
-for task in containerd-state/io.containerd.runtime.v2.task/k8s.io/*; do
-  for group in /sys/fs/cgroup{,/*}/k8s.io/"${task##*/}"; do
-    for _ in {1..50}; do [ -d "$group" ] && ! rmdir "$group" || break; sleep 0.1; done
-  done
+for group in /sys/fs/cgroup{,/*}/"${PWD##*/}"; do
+  for _ in {1..50}; do [ -d "$group" ] && ! find "$group" -depth -type d -exec rmdir {} + || break; sleep 0.1; done
 done
 "#;
+
+/// The cgroup under which all of a node's pods are. The kubelet removes what it does not know there, so no two share one.
+fn cgroup(scratch: &Scratch) -> String {
+    Path::new(&scratch.path("")).file_name().expect("a folder has a name").to_string_lossy().into_owned()
+}
 
 pub(super) fn can_run() -> bool {
     if !rustix::process::geteuid().is_root() {
@@ -83,6 +95,7 @@ impl Sandbox {
             INIT,
             "init",
             NODE_IP,
+            &cgroup(scratch),
         ]);
         let mut init = Daemon::start(command, scratch.path("sandbox.log"));
         init.await_that("the node's namespaces are set up", |init| init.log().contains("the sandbox is ready"));
@@ -178,9 +191,7 @@ fn kubelet_config(scratch: &Scratch, pki: &Pki) -> String {
         "maxPods": 250,
         "syncFrequency": "5s",
         // The machine is not the kubelet's own: it must not reserve, evict or collect on the machine's account.
-        "cgroupsPerQOS": false,
-        // With no cgroup for each pod, the kubelet crashes when it tries to resize one.
-        "featureGates": {"InPlacePodVerticalScaling": false},
+        "cgroupRoot": format!("/{}", cgroup(scratch)),
         "enforceNodeAllocatable": [],
         "evictionHard": {"memory.available": "1Mi"},
         "imageGCHighThresholdPercent": 100,
