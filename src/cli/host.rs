@@ -1,6 +1,7 @@
 //! `lodger host`.
 
 use std::io::Write;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
@@ -11,13 +12,13 @@ use uuid::Uuid;
 use super::management::Target;
 use super::output::{self, Output};
 use crate::Config;
-use crate::host::{self, HostObject, Rights};
+use crate::host::{self, HostObject, Probe, Rights};
 use crate::schema::decode;
 
 pub const EXAMPLES: &str = "\
 Examples:
   lodger host rbac --host-namespace tenants --service-account tenants/lodger | kubectl apply -f -
-  lodger host check --host-kubeconfig host.yaml --host-namespace tenants
+  lodger host check --host-kubeconfig host.yaml --host-namespace tenants --advertise-address 10.200.0.1
   lodger host whois web-x-default-x-acme-yx3hd6mcwr2kq7ae
   lodger host prune";
 
@@ -55,9 +56,20 @@ pub enum Command {
         #[arg(long, value_name = "NAMESPACE/NAME")]
         service_account: Option<String>,
     },
-    /// Name each right that the host's credential lacks, and a host version that is not supported
-    #[command(after_help = "Examples:\n  lodger host check --host-kubeconfig host.yaml --host-namespace tenants")]
-    Check(HostFlags),
+    /// Name each right that the host's credential lacks, a host version that is not supported, and source NAT
+    #[command(
+        after_help = "Examples:\n  lodger host check --host-kubeconfig host.yaml --host-namespace tenants --advertise-address 10.200.0.1"
+    )]
+    Check {
+        #[command(flatten)]
+        flags: HostFlags,
+        /// The IP of this machine at which pods reach the gateway; with it, a pod is run to test the way there
+        #[arg(long, value_name = "IP")]
+        advertise_address: Option<IpAddr>,
+        /// The image of that pod, which needs sh, and nslookup or getent
+        #[arg(long, value_name = "IMAGE", default_value = "busybox:1.37")]
+        probe_image: String,
+    },
     /// Say whose a host object is
     #[command(after_help = "Examples:\n  lodger host whois web-x-default-x-acme-yx3hd6mcwr2kq7ae")]
     Whois {
@@ -98,13 +110,10 @@ impl Command {
                     .collect();
                 Ok(write!(std::io::stdout(), "{}", documents.join("---\n"))?)
             }
-            Self::Check(flags) => {
-                let config = flags.into_config()?;
-                let kubeconfig = config.host_kubeconfig.as_ref().context("name the host with --host-kubeconfig")?;
-                let problems = host::check(kubeconfig, &rights_of(&config)?).await?;
-                problems.iter().try_for_each(|problem| writeln!(std::io::stdout(), "{problem}"))?;
-                ensure!(problems.is_empty(), "the host is not fit; `lodger host rbac` prints the roles that it needs");
-                Ok(writeln!(std::io::stdout(), "The host is fit.")?)
+            Self::Check { flags, advertise_address, probe_image } => {
+                let mut config = flags.into_config()?;
+                config.advertise_address = advertise_address.or(config.advertise_address);
+                check(&config, &probe_image).await
             }
             Self::Whois { name, output } => {
                 let query = form_urlencoded::Serializer::new(String::new())
@@ -125,6 +134,27 @@ impl Command {
             }
         }
     }
+}
+
+async fn check(config: &Config, image: &str) -> anyhow::Result<()> {
+    let kubeconfig = config.host_kubeconfig.as_ref().context("name the host with --host-kubeconfig")?;
+    if config.advertise_address.is_some() {
+        config.check()?;
+    }
+    let problems = host::check(kubeconfig, &rights_of(config)?).await?;
+    problems.iter().try_for_each(|problem| writeln!(std::io::stdout(), "{problem}"))?;
+    ensure!(problems.is_empty(), "the host is not fit; `lodger host rbac` prints the roles that it needs");
+    match config.advertise_address {
+        None => writeln!(std::io::stderr(), "Source NAT was not checked; that needs --advertise-address.")?,
+        Some(address) => {
+            let probe = Probe { kubeconfig, namespace: config.host_namespace.as_deref(), address, image };
+            if let Some(problem) = probe.run(tokio::signal::ctrl_c()).await.context("cannot check for source NAT")? {
+                writeln!(std::io::stdout(), "{problem}")?;
+                anyhow::bail!("the host is not fit");
+            }
+        }
+    }
+    Ok(writeln!(std::io::stdout(), "The host is fit.")?)
 }
 
 /// For leftovers, `deleted` holds the installation whose objects were deleted, if any were.

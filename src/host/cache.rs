@@ -165,8 +165,12 @@ impl Cache {
             let Err(error) = self.list_and_watch(&client).await;
             if self.standing.send_replace(Standing::Broken) != Standing::Broken {
                 wait = FIRST_RETRY;
-                if error.code() != Some(410) {
-                    tracing::warn!("cannot follow the host's {}: {error}", self.scope.api.plural());
+                let resource = self.scope.api.plural();
+                match error.code() {
+                    Some(410) => {
+                        tracing::info!("the watch of the host's {resource} has expired, so they are listed again")
+                    }
+                    _ => tracing::warn!("cannot follow the host's {resource}: {error}"),
                 }
             }
             tokio::time::sleep(if error.code() == Some(403) { REFUSED_RETRY } else { wait }).await;

@@ -39,6 +39,11 @@ impl HostError {
     pub fn code(&self) -> Option<u16> {
         if let Self::Refused(status) = self { Some(status.code) } else { None }
     }
+
+    /// Whether a pod was refused only because its namespace is too new to have its service account.
+    pub fn awaits_account(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.message.contains(r#"serviceaccount "default" not found"#))
+    }
 }
 
 impl From<HostError> for Status {

@@ -111,10 +111,10 @@ impl<'a> Copy<'a> {
         let mut waits = 0;
         let refusal = loop {
             waits += 1;
-            let status = match self.host.client.create(&collection, wanted, dry_run).await {
+            let (awaits_account, status) = match self.host.client.create(&collection, wanted, dry_run).await {
                 Ok(created) => return self.note(created, dry_run),
                 Err(unknown @ HostError::Unknown(_)) => return Err(self.failure(unknown)),
-                Err(error) => Status::from(error),
+                Err(error) => (error.awaits_account(), Status::from(error)),
             };
             let lacks_home =
                 status.is_not_found() && status.details.as_ref().is_some_and(|details| details.kind == "namespaces");
@@ -124,7 +124,7 @@ impl<'a> Copy<'a> {
                     Err(status) => break status,
                 }
             }
-            if !status.message.contains(r#"serviceaccount "default" not found"#) || waits >= BRIEF_WAITS {
+            if !awaits_account || waits >= BRIEF_WAITS {
                 break self.interpreter().status(status);
             }
             tokio::time::sleep(BRIEF_WAIT).await;
@@ -173,7 +173,7 @@ impl<'a> Copy<'a> {
             .retry_after(1))
     }
 
-    async fn patch(&self, subresource: &str, content_type: &str, patch: &Value, dry_run: bool) -> Result<Value> {
+    pub async fn patch(&self, subresource: &str, content_type: &str, patch: &Value, dry_run: bool) -> Result<Value> {
         let path = format!("{}/{subresource}", self.path());
         match self.host.client.patch(path.trim_end_matches('/'), content_type, patch, dry_run).await {
             Ok(patched) => self.note(patched, dry_run),

@@ -1,6 +1,6 @@
 //! The two Services on the host by which pods reach the gateway: one for the API, one for DNS.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::anyhow;
 use serde_json::{Value, json};
 
-use super::client::{Answer, HostError, MERGE_PATCH};
+use super::client::{Answer, HostClient, HostError, MERGE_PATCH};
 use super::kind::Api;
-use super::translate::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL};
 use super::{Host, names};
 use crate::api::base::ServiceAddresses;
 use crate::kinds::defaults;
+use crate::kinds::networking::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL};
 
 /// Where they are when each tenant has a namespace of its own.
 const SYSTEM_NAMESPACE: &str = "lodger-system";
@@ -24,7 +24,10 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 const PATIENCE_AT_START: Duration = Duration::from_secs(3);
 
 /// A port's name, its protocol, and its number on the Service.
-type Port = (&'static str, &'static str, u16);
+pub type Port = (&'static str, &'static str, u16);
+
+const API_PORTS: [Port; 1] = [("https", "TCP", 443)];
+pub const DNS_PORTS: [Port; 2] = [("dns", "UDP", 53), ("dns-tcp", "TCP", 53)];
 
 pub const PURPOSES: [&str; 2] = ["api", "dns"];
 
@@ -33,8 +36,8 @@ pub fn name(purpose: &str, installation: uuid::Uuid) -> String {
 }
 
 impl Host {
-    fn door_namespace(&self) -> &str {
-        self.shared_namespace.as_deref().unwrap_or(SYSTEM_NAMESPACE)
+    fn porch(&self) -> Porch<'_> {
+        Porch { client: &self.client, shared_namespace: self.shared_namespace.as_deref() }
     }
 
     /// A host that has never been reached is a mistake to be told of at once. A missing right is not: it can be
@@ -47,7 +50,7 @@ impl Host {
         match self.open_door().await {
             Err(error) if error.code() == Some(404) => Err(anyhow!(
                 "the host has no namespace {:?}; create it, or choose another --host-namespace",
-                self.door_namespace()
+                self.porch().namespace()
             )),
             Err(error) if error.code().is_none() => {
                 Err(anyhow!("{error}; check that `kubectl --kubeconfig {} get --raw /api` works", kubeconfig.display()))
@@ -69,18 +72,14 @@ impl Host {
 
     async fn open_door(&self) -> Answer<()> {
         let known = self.addresses.borrow().clone();
+        let [api, dns] = PURPOSES.map(|purpose| {
+            let labels = json!({names::INSTALLATION_LABEL: self.installation, "lodger.dev/gateway": purpose});
+            json!({"name": name(purpose, self.installation), "labels": labels})
+        });
         let both = async {
-            let api = self
-                .service(
-                    PURPOSES[0],
-                    known.as_ref().ok().map(|known| known.api),
-                    &[("https", "TCP", 443)],
-                    self.gateway.port(),
-                )
-                .await?;
-            let ports = [("dns", "UDP", 53), ("dns-tcp", "TCP", 53)];
-            let dns =
-                self.service(PURPOSES[1], known.as_ref().ok().map(|known| known.dns), &ports, self.dns.port()).await?;
+            let known = known.as_ref().ok();
+            let api = self.porch().lead_to(self.gateway, &api, known.map(|known| known.api), &API_PORTS).await?;
+            let dns = self.porch().lead_to(self.dns, &dns, known.map(|known| known.dns), &DNS_PORTS).await?;
             Answer::Ok(ServiceAddresses { api, dns })
         };
         let opened = both.await;
@@ -90,41 +89,59 @@ impl Host {
         }
         opened.map(drop)
     }
+}
+
+/// The host namespace of the Services that lead to Lodger.
+#[derive(Clone, Copy)]
+pub struct Porch<'a> {
+    pub client: &'a HostClient,
+    pub shared_namespace: Option<&'a str>,
+}
+
+impl<'a> Porch<'a> {
+    pub fn namespace(self) -> &'a str {
+        self.shared_namespace.unwrap_or(SYSTEM_NAMESPACE)
+    }
 
     /// Makes a Service and its endpoint, and returns its address. Running pods have the `known` one, so it is kept.
-    async fn service(&self, purpose: &str, known: Option<IpAddr>, ports: &[Port], target: u16) -> Answer<IpAddr> {
-        let name = name(purpose, self.installation);
-        let labels = json!({names::INSTALLATION_LABEL: self.installation, "lodger.dev/gateway": purpose});
+    pub async fn lead_to(
+        self,
+        target: SocketAddr,
+        metadata: &Value,
+        known: Option<IpAddr>,
+        ports: &[Port],
+    ) -> Answer<IpAddr> {
+        let (name, family) = (defaults::text(metadata, "name"), if target.is_ipv4() { "IPv4" } else { "IPv6" });
         let list = |port: &dyn Fn(&Port) -> Value| ports.iter().map(port).collect::<Value>();
-        let spec = json!({"ports": list(&|(name, protocol, port)| json!({"name": name, "protocol": protocol, "port": port, "targetPort": target}))});
-        let service =
-            json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "labels": labels}, "spec": spec});
+        let spec = json!({
+            "ipFamilies": [family],
+            "ports": list(&|(name, protocol, port)| json!({"name": name, "protocol": protocol, "port": port, "targetPort": target.port()})),
+        });
+        let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec});
         let mut at_known = service.clone();
         defaults::put(&mut at_known, "spec.clusterIP", json!(known));
-        let live = match self.ensure(Api::SERVICES, &name, &service, &at_known).await {
-            Err(error) if error.code() == Some(422) => self.ensure(Api::SERVICES, &name, &service, &service).await,
+        let live = match self.ensure(Api::SERVICES, name, &service, &at_known).await {
+            Err(error) if error.code() == Some(422) => self.ensure(Api::SERVICES, name, &service, &service).await,
             other => other,
         }?;
-        let address = self.gateway.ip();
         let mut slice = json!({
-            "apiVersion": Api::SLICES.api_version(), "kind": Api::SLICES.kind, "metadata": {"name": name, "labels": labels},
-            "addressType": if address.is_ipv4() { "IPv4" } else { "IPv6" },
-            "endpoints": [{"addresses": [address], "conditions": {"ready": true}}],
-            "ports": list(&|(name, protocol, _)| json!({"name": name, "protocol": protocol, "port": target})),
+            "apiVersion": Api::SLICES.api_version(), "kind": Api::SLICES.kind, "metadata": metadata, "addressType": family,
+            "endpoints": [{"addresses": [target.ip()], "conditions": {"ready": true}}],
+            "ports": list(&|(name, protocol, _)| json!({"name": name, "protocol": protocol, "port": target.port()})),
         });
         defaults::merge(
             &mut slice,
             "metadata.labels",
-            [(SERVICE_NAME_LABEL.to_owned(), json!(name)), (MANAGED_BY_LABEL.to_owned(), json!("lodger.dev"))],
+            [(SERVICE_NAME_LABEL.to_owned(), json!(name)), (MANAGED_BY_LABEL.to_owned(), json!(names::SLICE_MANAGER))],
         );
-        self.ensure(Api::SLICES, &name, &slice, &slice).await?;
+        self.ensure(Api::SLICES, name, &slice, &slice).await?;
         defaults::text(&live, "spec.clusterIP")
             .parse()
             .map_err(|_| HostError::Unknown(format!("its Service {name} has no cluster IP")))
     }
 
-    async fn ensure(&self, api: Api, name: &str, patch: &Value, whole: &Value) -> Answer {
-        let namespace = self.door_namespace();
+    async fn ensure(self, api: Api, name: &str, patch: &Value, whole: &Value) -> Answer {
+        let namespace = self.namespace();
         match self.client.patch(&api.path(namespace, name), MERGE_PATCH, patch, false).await {
             Err(error) if error.code() == Some(404) => {}
             other => return other,

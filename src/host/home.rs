@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::copies::Removal;
 use super::kind::Api;
@@ -68,6 +68,30 @@ impl Host {
             Err(error) if error.code() != Some(409) => Err(error.into()),
             _ => Ok(()),
         }
+    }
+
+    /// Has a pod say that something controls it, as `kubectl drain` leaves alone a pod that nothing would replace. The
+    /// owner is its own namespace, so the host's garbage collector can delete nothing that would not go anyway. The UID
+    /// is read each time, since an outdated one would have the pod collected.
+    pub(super) async fn mark_as_controlled(&self, cluster: &Cluster, home: &str, pod: &mut Value) -> Result<()> {
+        let mut namespace = self.read_home(home).await?;
+        if namespace.is_none() {
+            self.make_home(cluster, home).await?;
+            namespace = self.read_home(home).await?;
+        }
+        if let Some(namespace) = namespace {
+            let (kind, uid) = (Api::NAMESPACES.kind, &namespace["metadata"]["uid"]);
+            let owner = json!({"apiVersion": "v1", "kind": kind, "name": home, "uid": uid, "controller": true});
+            defaults::push(pod, "metadata.ownerReferences", owner);
+        }
+        Ok(())
+    }
+
+    async fn read_home(&self, home: &str) -> Result<Option<Value>> {
+        self.client.get(&Api::NAMESPACES.path("", home)).await.map_err(|error| match error.code() {
+            Some(403) => Status::unavailable("Lodger may not get its namespace on the host").retry_after(5),
+            _ => error.into(),
+        })
     }
 
     /// Fails for as long as anything of a deleted tenant is left on the host.

@@ -139,7 +139,7 @@ impl Host {
             Kind::Tokens if has_ended(&value) => Ok(Next::Never),
             Kind::Tokens => copy.issue_tokens(&lock, &value).await.map(Next::After),
             Kind::Pod => {
-                copy.follow_pod(lock, &object, &value).await?;
+                copy.follow_pod(lock, &record, &object, &value).await?;
                 Ok(if object.meta().is_deleting() { AWAIT_DELETION } else { Next::Never })
             }
             _ => {
@@ -186,7 +186,7 @@ impl Copy<'_> {
     }
 
     /// A pod is never made again: if it is not on the host, it has ended.
-    async fn follow_pod(&self, lock: KeyLock, object: &Object, pod: &Value) -> Result<()> {
+    async fn follow_pod(&self, lock: KeyLock, record: &Record, object: &Object, pod: &Value) -> Result<()> {
         let Some(live) = self.live().await? else {
             drop(lock);
             let last = self.host.cache(Api::PODS)?.last_state(self.home, &self.host_name());
@@ -194,7 +194,10 @@ impl Copy<'_> {
         };
         let sent = match defaults::get(pod, "metadata.deletionGracePeriodSeconds").and_then(Value::as_i64) {
             Some(grace) => self.delete(&live, Some(grace)).await,
-            None => self.update_pod(pod, live.clone(), false).await.map(drop),
+            None => match self.update_pod(pod, live.clone(), false).await {
+                Ok(updated) => self.restore_images(&lock, record, pod, updated).await,
+                Err(status) => Err(status),
+            },
         };
         drop(lock);
         mirror::pod(*self, object, &live).await.and(sent)

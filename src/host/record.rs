@@ -4,6 +4,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::images::Rewrites;
 use super::kind::Kind;
 use super::names::{HostName, Tenant};
 use crate::store::{Key, Object};
@@ -52,15 +53,17 @@ pub struct Record {
     /// When a create was sent whose outcome has not been recorded: the intent. The host may yet carry it out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unsettled_since: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Rewrites::is_empty")]
+    pub images: Rewrites,
 }
 
 impl Record {
     pub fn intent(source: &Source) -> Self {
-        Self { source: source.clone(), unsettled_since: Some(Timestamp::now()) }
+        Self { unsettled_since: Some(Timestamp::now()), ..Self::settled(source) }
     }
 
     pub fn settled(source: &Source) -> Self {
-        Self { source: source.clone(), unsettled_since: None }
+        Self { source: source.clone(), unsettled_since: None, images: Rewrites::default() }
     }
 }
 

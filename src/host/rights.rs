@@ -73,8 +73,11 @@ impl Rights {
         rights.push(at(here, "", Api::EVENTS.plural(), &["list", "watch"]));
         rights.push(at(here, "metrics.k8s.io", "pods", &["list"]));
         if shared_namespace.is_none() {
-            rights.push(at("", "", Api::NAMESPACES.plural(), &["get", "create", "delete"]));
+            rights.push(at("", "", Api::NAMESPACES.plural(), &["get", "list", "create", "delete"]));
             rights.push(at("", "", Api::VOLUMES.plural(), &["get"]));
+        } else {
+            // A Role can grant this, for its own namespace alone.
+            rights.push(at(here, "", Api::NAMESPACES.plural(), &["get"]));
         }
         if settings.nodes != NodeView::StandIns {
             rights.push(at("", "metrics.k8s.io", "nodes", &["list"]));
@@ -130,18 +133,19 @@ impl Rights {
 
     /// What is wrong with the host or the credential, a line each.
     pub(super) async fn check(&self, client: &HostClient) -> Answer<Vec<String>> {
-        let version = client.get("/version").await?.unwrap_or_default();
-        let minor = defaults::text(&version, "minor").trim_end_matches('+').parse().ok();
-        let mut problems = Vec::new();
-        if !minor.is_some_and(|minor| SUPPORTED_MINORS.contains(&minor)) {
-            let (version, (oldest, newest)) = (defaults::text(&version, "gitVersion"), SUPPORTED_MINORS.into_inner());
-            problems.push(format!("the host is Kubernetes {version}, and Lodger supports 1.{oldest} to 1.{newest}"));
-        }
+        let mut problems = Vec::from_iter(unsupported(&client.get("/version").await?.unwrap_or_default()));
         let checks = futures::stream::iter(self.0.clone()).map(|right| missing(client, right));
         let lacking: Vec<_> = checks.buffered(REVIEWS_AT_ONCE).try_collect().await?;
         problems.extend(lacking.into_iter().flatten());
         Ok(problems)
     }
+}
+
+fn unsupported(version: &Value) -> Option<String> {
+    let minor = defaults::text(version, "minor").trim_end_matches('+').parse().ok();
+    let (name, (oldest, newest)) = (defaults::text(version, "gitVersion"), SUPPORTED_MINORS.into_inner());
+    (!minor.is_some_and(|minor| SUPPORTED_MINORS.contains(&minor)))
+        .then(|| format!("the host is Kubernetes {name}, and Lodger supports 1.{oldest} to 1.{newest}"))
 }
 
 async fn missing(client: &HostClient, right: Right) -> Answer<Option<String>> {
@@ -157,4 +161,17 @@ async fn missing(client: &HostClient, right: Right) -> Answer<Option<String>> {
         lacking.extend((answer["status"]["allowed"] != true).then_some(*verb));
     }
     Ok((!lacking.is_empty()).then(|| format!("the credential lacks {} on {right}", lacking.join(", "))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_outside_the_range_is_named() {
+        let of = |minor: &str| unsupported(&json!({"minor": minor, "gitVersion": format!("v1.{minor}.2")}));
+        assert_eq!([of("31"), of("33+"), of("34")], [None, None, None]);
+        assert_eq!(of("30").unwrap(), "the host is Kubernetes v1.30.2, and Lodger supports 1.31 to 1.34");
+        assert!(of("35").is_some() && of("").is_some());
+    }
 }

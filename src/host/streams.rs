@@ -1,5 +1,7 @@
 //! Logs, exec, attach, port-forward and proxies: the path is rewritten, and the rest is passed on as bytes.
 
+mod channels;
+
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
@@ -27,7 +29,7 @@ use crate::store::Object;
 const MAX_REWRITTEN_PAGE: u64 = 1 << 20;
 
 impl Host {
-    pub(super) async fn stream(&self, mut request: Authorized, object: Arc<Object>) -> Result<Response> {
+    pub(super) async fn stream(self: &Arc<Self>, mut request: Authorized, object: Arc<Object>) -> Result<Response> {
         let (cluster, target) = (request.cluster.clone(), request.target().clone());
         let Some(kind) = Kind::of(object.key().resource()) else {
             let subject = Subject { group: "", kind: &target.resource, name: object.name() };
@@ -61,8 +63,16 @@ impl Host {
         let failure = |error| copy.interpreter().status(Status::from(error));
         let mut response = self.client.send(outgoing).await.map_err(failure)?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let tunnel = tunnel(from_client, hyper::upgrade::on(&mut response));
-            tokio::spawn(request.pass.limit(tunnel));
+            let from_host = hyper::upgrade::on(&mut response);
+            if !is_proxy && channels::are_spoken(response.headers()) {
+                let host = self.clone();
+                let own_names = move |text: &str| {
+                    Copy { host: &host, cluster: &cluster, home: &home, source: &source }.interpreter().text(text)
+                };
+                tokio::spawn(request.pass.limit(channels::tunnel(from_client, from_host, own_names)));
+            } else {
+                tokio::spawn(request.pass.limit(tunnel(from_client, from_host)));
+            }
             return Ok(response.map(|_| reply::full("")));
         }
         if !is_proxy {

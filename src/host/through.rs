@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::client::CALL_TIME;
 use super::copies::{Copy, is_deleting};
+use super::images::Rewrites;
 use super::kind::{Api, Kind};
 use super::record::{Record, Source};
 use super::translate::{self, pod};
@@ -107,7 +108,12 @@ impl Host {
             )?;
         }
         let is_pod_update = kind == Kind::Pod && old.is_some();
-        let wanted = if is_pod_update { None } else { translate::translate(&context, &source, new)? };
+        let mut wanted = if is_pod_update { None } else { translate::translate(&context, &source, new)? };
+        let is_controlled =
+            translate::values_at(new, "metadata.ownerReferences.controller").contains(&&Value::Bool(true));
+        if let Some(pod) = wanted.as_mut().filter(|_| kind == Kind::Pod && is_controlled) {
+            self.mark_as_controlled(cluster, &home, pod).await?;
+        }
         if !dry_run && *subresource != Some(Subresource::Status) {
             let tokens = (kind == Kind::Pod && old.is_none() && !pod::token_wishes(new).is_empty())
                 .then(|| Source { kind: Kind::Tokens, ..source.clone() });
@@ -124,7 +130,8 @@ impl Host {
             Some(wanted) => {
                 let (live, created) = copy.put(&record, &wanted, dry_run).await?;
                 kind.assigned().iter().for_each(|field| defaults::copy(new, field, &live));
-                also.extend(created.then(|| Change::put_record(&record, &Record::settled(&source))).transpose()?);
+                let settled = Record { images: Rewrites::between(new, &live), ..Record::settled(&source) };
+                also.extend(created.then(|| Change::put_record(&record, &settled)).transpose()?);
             }
             None => {
                 if let Some(live) = copy.live().await? {

@@ -20,7 +20,7 @@ pub fn secret(_: &Context, object: &Value, copy: &mut Value, _: &mut Report) {
     defaults::put(copy, "type", KEPT_TYPES.into_iter().find(|kept| object["type"] == *kept).unwrap_or("Opaque"));
 }
 
-/// Host pods have no owner by which the host could work out a share of them, so it gets the number that the tenant's
+/// Host pods have no owner with a size, by which the host could work out a share of them, so it gets the number that the tenant's
 /// own controller has worked out.
 pub fn budget(context: &Context, object: &Value, copy: &mut Value, _: &mut Report) {
     let whole = |field| defaults::get(object, field).and_then(Value::as_i64);
