@@ -4,7 +4,7 @@ use lodger_harness::{BUSYBOX, NODE_NAME, Run, Scratch, eventually};
 use serde_json::{Value, json};
 
 use crate::networking::fetch;
-use crate::world::{Mode, Tenant, WEB, World, claim_spec, object, pod, service, static_volume};
+use crate::world::{Mode, Tenant, WEB, World, claim_spec, in_both_modes, object, pod, service, static_volume};
 
 const ALL_COPIES: &str = "pods,services,pvc,ingresses,secrets,configmaps";
 
@@ -46,7 +46,7 @@ fn call_api_from(tenant: &Tenant, pod: &str, path: &str) -> Value {
     let address = tenant.shell(pod, "echo $KUBERNETES_SERVICE_HOST:$KUBERNETES_SERVICE_PORT");
     let resolved = tenant.shell(pod, "nslookup -type=a kubernetes.default.svc.cluster.local");
     assert!(resolved.contains(address.trim_end_matches(":443")), "{resolved}");
-    let marker = format!("sleep 9{}", tenant.name.bytes().map(u32::from).sum::<u32>());
+    let marker = format!("sleep 9{}", rand::random::<u32>() >> 8);
     let _inside = tenant.kubectl(&format!("exec {pod} -- {marker}")).spawn();
     let process = eventually("a process runs in the pod", || Run::new("pgrep", "-fx").arg(&marker).try_run());
     let kubectl = lodger_harness::tools::path("kubectl");
@@ -69,15 +69,16 @@ fn call_api_from(tenant: &Tenant, pod: &str, path: &str) -> Value {
     call("").json()
 }
 
-#[test]
-fn two_tenants_run_the_same_application_in_one_namespace_and_neither_sees_the_other() {
-    let Some(world) = World::shared(Mode::Shared) else { return };
+in_both_modes!(two_tenants_run_the_same_application_and_neither_sees_the_other);
+fn two_tenants_run_the_same_application_and_neither_sees_the_other(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
+    let class = mode.mark("two-tier");
     let tenants = ["red", "blue"].map(|name| {
-        static_volume(world.host, name, "two-tier");
+        static_volume(world.host, &mode.mark(name), &class);
         let tenant = world.tenant(name);
         tenant.kubectl("create rolebinding view --clusterrole view --serviceaccount default:default").run();
         tenant.kubectl(&format!("create configmap only-{name}")).run();
-        tenant.apply(&two_tiers("two-tier")).run();
+        tenant.apply(&two_tiers(&class)).run();
         tenant
     });
     for tenant in &tenants {
@@ -100,7 +101,7 @@ fn two_tenants_run_the_same_application_in_one_namespace_and_neither_sees_the_ot
             name_of("services", "front")
         );
         assert_eq!(ingress["spec"]["tls"][0]["secretName"], name_of("secrets", "certificate"));
-        let users = format!("tenants/{}", name_of("secrets", "users").as_str().unwrap());
+        let users = format!("{}/{}", tenant.home(), name_of("secrets", "users").as_str().unwrap());
         assert_eq!(ingress["metadata"]["annotations"]["nginx.ingress.kubernetes.io/auth-secret"], users);
         let published = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.9"}]}}});
         tenant.on_copy(&ingress, "patch {} --subresource status -p").arg(published.to_string()).run();
@@ -117,12 +118,12 @@ fn two_tenants_run_the_same_application_in_one_namespace_and_neither_sees_the_ot
     }
 }
 
-#[test]
-fn a_stateful_set_and_a_deployment_roll_and_leave_nothing_behind() {
-    let Some(world) = World::shared(Mode::NamespaceEach) else { return };
-    let tenant = world.tenant("workloads");
+in_both_modes!(a_stateful_set_and_a_deployment_roll_and_leave_nothing_behind);
+fn a_stateful_set_and_a_deployment_roll_and_leave_nothing_behind(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
+    let (tenant, class) = (world.tenant("workloads"), mode.mark("stateful"));
     for volume in ["first", "second", "scratch"] {
-        static_volume(world.host, volume, "stateful");
+        static_volume(world.host, &mode.mark(volume), &class);
     }
     let workload = |kind: &str, name: &str, mut spec: Value, pod_spec: Value, container: Value| {
         let template = pod(name, pod_spec, container);
@@ -132,10 +133,11 @@ fn a_stateful_set_and_a_deployment_roll_and_leave_nothing_behind() {
         );
         object("apps/v1", kind, name, json!({"spec": spec}))
     };
-    let claims = json!([{"metadata": {"name": "data"}, "spec": claim_spec("stateful")}]);
+    let claims = json!([{"metadata": {"name": "data"}, "spec": claim_spec(&class)}]);
     let set = json!({"replicas": 2, "serviceName": "db", "volumeClaimTemplates": claims, "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}});
     let finds_db = json!({"readinessProbe": {"exec": {"command": ["wget", "-qO-", "db-1.db:8080"]}, "periodSeconds": 1, "timeoutSeconds": 10}});
-    let scratch = json!({"volumes": [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim_spec("stateful")}}}]});
+    let scratch =
+        json!({"volumes": [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim_spec(&class)}}}]});
     tenant
         .apply(&[
             service("db", "db", json!({"clusterIP": "None"})),
@@ -158,7 +160,9 @@ fn a_stateful_set_and_a_deployment_roll_and_leave_nothing_behind() {
     await_rollouts();
     tenant.await_ready("once");
     tenant.shell("db-1", "echo kept >/data/file");
-    eventually("the volumes show their true policy", || tenant.kubectl("get pv").run().matches("Retain").count() == 3);
+    // A Role cannot read volumes, so there the tenant is told the worse.
+    let policy = if mode == Mode::Shared { "Delete" } else { "Retain" };
+    eventually("the volumes show their policy", || tenant.kubectl("get pv").run().matches(policy).count() == 3);
     eventually("the DaemonSet has its pod", || {
         tenant.kubectl("get daemonset agent -o json").json()["status"]["numberReady"] == 1
     });
@@ -173,11 +177,28 @@ fn a_stateful_set_and_a_deployment_roll_and_leave_nothing_behind() {
 }
 
 #[test]
-fn top_and_autoscaling_work_from_the_hosts_metrics() {
-    let Some(world) = World::shared(Mode::Shared) else { return };
-    let (tenant, other) = (world.tenant("measured"), world.tenant("unmeasured"));
-    assert!(tenant.kubectl("top pods").fails().contains("no metrics"));
-    let _server = crate::servers::metrics_server(world.host);
+fn top_and_autoscaling_work_from_the_hosts_metrics_in_both_modes() {
+    let [Some(one), Some(each)] = Mode::BOTH.map(World::shared) else { return };
+    let tenants = [one, each].map(|world| (world.tenant("measured"), world.tenant("unmeasured")));
+    for (tenant, _) in &tenants {
+        assert!(tenant.kubectl("top pods").fails().contains("no metrics"));
+    }
+    // The host can have only one, so the two modes share a test.
+    let _server = crate::servers::metrics_server(one.host);
+    std::thread::scope(|scope| {
+        for (mode, (tenant, other)) in Mode::BOTH.into_iter().zip(&tenants) {
+            scope.spawn(move || {
+                measure_and_scale(tenant, other);
+                let showing = World::own(&mode.mark("measuring"), mode, &json!({"nodes": "All"})).unwrap();
+                let idle = showing.tenant("idle");
+                let top = eventually("the real node is measured", || idle.kubectl("top nodes --no-headers").try_run());
+                assert!(top.starts_with(NODE_NAME) && top.contains('%'), "{top}");
+            });
+        }
+    });
+}
+
+fn measure_and_scale(tenant: &Tenant, other: &Tenant) {
     let container = json!({"name": "main", "image": BUSYBOX, "command": ["sh", "-c", WEB], "resources": {"requests": {"memory": "8Mi"}}});
     let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [container]}});
     let target = json!({"name": "memory", "target": {"type": "AverageValue", "averageValue": "1Ki"}});

@@ -3,7 +3,8 @@
 use lodger_harness::{BUSYBOX, eventually};
 use serde_json::{Value, json};
 
-use crate::world::{Mode, World, in_both_modes, object, plain_pod, pod, service};
+use crate::servers::registry;
+use crate::world::{Mode, World, in_both_modes, object, pod, service};
 
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -132,13 +133,30 @@ fn only_what_a_pod_names_is_copied_for_as_long_as_it_does(mode: Mode) {
     eventually("a deleted one goes", || tenant.copied("secrets").is_empty());
 }
 
-#[test]
-fn only_the_operator_can_give_a_pod_a_host_account() {
-    let mapping = json!({"tenant": "cloud", "namespace": "default", "name": "default", "hostName": "lodger"});
-    let Some(world) = World::own("mapped", Mode::Shared, &json!({"serviceAccounts": [mapping]})) else { return };
-    for (name, expected) in [("cloud", "lodger"), ("plain", "default")] {
+in_both_modes!(a_private_image_is_pulled_with_the_tenants_secret);
+fn a_private_image_is_pulled_with_the_tenants_secret(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
+    let (tenant, server) = (world.tenant("pulling"), registry("user:secret"));
+    let login = format!("--docker-server {server} --docker-username user --docker-password secret");
+    tenant.kubectl(&format!("create secret docker-registry login {login}")).run();
+    let private = json!({"image": format!("{server}/private:1"), "imagePullPolicy": "Always"});
+    tenant.apply(&[pod("without", json!({}), private.clone())]).run();
+    let account = object("v1", "ServiceAccount", "puller", json!({"imagePullSecrets": [{"name": "login"}]}));
+    tenant.run(&[account, pod("with", json!({"serviceAccountName": "puller"}), private)]);
+    eventually("the registry refuses the other", || {
+        let status = tenant.get("pods", "without")["status"].to_string();
+        if status.contains("401 Unauthorized") { Ok(()) } else { Err(status) }
+    });
+}
+
+in_both_modes!(only_the_operator_can_give_a_pod_a_host_account);
+fn only_the_operator_can_give_a_pod_a_host_account(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
+    for (name, expected) in [("cloud", "cloud"), ("earthbound", "default")] {
         let tenant = world.tenant(name);
-        tenant.apply(&[plain_pod("web")]).run();
+        let accounts = format!("/api/v1/namespaces/{}/serviceaccounts", tenant.home());
+        world.host.admin().client().post(&accounts, &json!({"metadata": {"name": "cloud"}}));
+        tenant.apply(&[pod("web", json!({"schedulingGates": [{"name": "never"}]}), json!({}))]).run();
         let spec = tenant.copy_of("pods", "web")["spec"].take();
         assert_eq!(
             (&spec["serviceAccountName"], &spec["automountServiceAccountToken"]),

@@ -10,5 +10,6 @@ mod pods;
 mod repair;
 mod servers;
 mod setup;
+mod shown;
 mod world;
 mod write_through;

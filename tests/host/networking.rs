@@ -1,12 +1,10 @@
 //! Services, endpoints, DNS, Ingresses and policies.
 
-use std::net::{IpAddr, UdpSocket};
-
 use hickory_proto::op::Message;
-use hickory_proto::rr::Record;
-use lodger_harness::{Cluster, Level, NODE_IP, eventually};
+use lodger_harness::{NODE_IP, eventually};
 use serde_json::{Value, json};
 
+use crate::servers::OUTSIDE;
 use crate::world::{Mode, Tenant, World, in_both_modes, object, plain_pod, pod, service};
 
 pub fn fetch(tenant: &Tenant, from: &str, url: &str) -> String {
@@ -63,32 +61,19 @@ fn hand_written_endpoints_reach_only_what_is_allowed(mode: Mode) {
     });
 }
 
-/// A name server on loopback that gives one address for every name.
-fn upstream(answer: IpAddr) -> std::net::SocketAddr {
-    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    let address = socket.local_addr().unwrap();
-    std::thread::spawn(move || {
-        let mut buffer = [0; 512];
-        while let Ok((length, from)) = socket.recv_from(&mut buffer) {
-            let mut reply = Message::from_vec(&buffer[..length]).unwrap().into_response();
-            reply.answers.push(Record::from_rdata(reply.queries[0].name.clone(), 30, answer.into()));
-            socket.send_to(&reply.to_vec().unwrap(), from).unwrap();
-        }
-    });
-    address
-}
-
-#[test]
-fn pods_resolve_their_tenants_names_and_no_others() {
-    let Some(_inside) = Cluster::shared(Level::Node) else { return };
-    let settings = json!({"dnsUpstreams": [upstream("192.0.2.7".parse().unwrap())]});
-    let Some(world) = World::own("dns", Mode::Shared, &settings) else { return };
+in_both_modes!(pods_resolve_their_tenants_names_and_no_others);
+fn pods_resolve_their_tenants_names_and_no_others(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
     let (tenant, other) = (world.tenant("resolving"), world.tenant("hidden"));
     other.apply(&[service("secret", "web", json!({}))]).run();
     let alias = |name: &str, target: &str| {
         object("v1", "Service", name, json!({"spec": {"type": "ExternalName", "externalName": target}}))
     };
     let own_dns = json!({"hostname": "one", "subdomain": "peers", "dnsConfig": {"searches": ["corp.test"], "options": [{"name": "ndots", "value": "4"}]}});
+    let over_ipv6 = json!({
+        "metadata": {"labels": {"kubernetes.io/service-name": "six"}}, "addressType": "IPv6",
+        "endpoints": [{"addresses": ["fd00:200::7"]}],
+    });
     // Its very first act is a lookup, before the kubelet has reported its address.
     let eager = json!({"command": ["sh", "-c", "nslookup -type=a kubernetes.default.svc.cluster.local"]});
     tenant.run(&[
@@ -96,6 +81,8 @@ fn pods_resolve_their_tenants_names_and_no_others() {
         service("peers", "web", json!({"clusterIP": "None"})),
         alias("inner", "web.default.svc.cluster.local"),
         alias("outer", "example.test"),
+        service("six", "", json!({"clusterIP": "None", "selector": null})),
+        object("discovery.k8s.io/v1", "EndpointSlice", "six", over_ipv6),
         pod("web", own_dns, json!({})),
     ]);
     tenant.apply(&[pod("eager", json!({"restartPolicy": "Never"}), eager)]).run();
@@ -119,11 +106,14 @@ fn pods_resolve_their_tenants_names_and_no_others() {
         ("a one.peers.default.svc.cluster.local".to_owned(), &pod_address),
         ("a 10-1-2-3.default.pod.cluster.local".to_owned(), "10.1.2.3"),
         ("aaaa fd00--1.default.pod.cluster.local".to_owned(), "fd00::1"),
+        ("aaaa six.default.svc.cluster.local".to_owned(), "fd00:200::7"),
+        ("srv _http._tcp.web.default.svc.cluster.local".to_owned(), "80 web.default.svc.cluster.local"),
+        (reverse(&pod_address), "one.peers.default.svc.cluster.local"),
         ("srv _http._tcp.peers.default.svc.cluster.local".to_owned(), "8080 one.peers.default.svc.cluster.local"),
         (reverse(&service_address), "web.default.svc.cluster.local"),
         ("a inner.default.svc.cluster.local".to_owned(), &service_address),
-        ("a outer.default.svc.cluster.local".to_owned(), "192.0.2.7"),
-        ("a elsewhere.test".to_owned(), "192.0.2.7"),
+        ("a outer.default.svc.cluster.local".to_owned(), OUTSIDE),
+        ("a elsewhere.test".to_owned(), OUTSIDE),
         ("a secret.default.svc.cluster.local".to_owned(), "NXDOMAIN"),
         (reverse(&address_of(&other, "secret")), "NXDOMAIN"),
     ] {
@@ -150,9 +140,9 @@ fn pods_resolve_their_tenants_names_and_no_others() {
     assert_eq!(over_tcp.split_whitespace().collect::<Vec<_>>().join("."), service_address);
 }
 
-#[test]
-fn a_policy_goes_down_confined_to_its_tenant() {
-    let Some(world) = World::shared(Mode::Shared) else { return };
+in_both_modes!(a_policy_goes_down_confined_to_its_tenant);
+fn a_policy_goes_down_confined_to_its_tenant(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
     let (tenant, other) = (world.tenant("policy"), world.tenant("unselected"));
     let spec = json!({"podSelector": {}, "ingress": [{"from": [{"namespaceSelector": {}}]}], "egress": [{"ports": [{"port": 53, "protocol": "UDP"}]}]});
     tenant
@@ -171,10 +161,9 @@ fn a_policy_goes_down_confined_to_its_tenant() {
         assert!(selected.lines().count() == 1 && selected.contains("-x-policy-"), "{selected}");
     }
     // The test node enforces no policy, so this checks the rule against the endpoint that queries really go to.
-    let door =
-        world.host.admin().kubectl("get endpointslices -n tenants -l lodger.dev/gateway=dns -o json").json()["items"]
-            [0]
-        .take();
+    let server = tenant.kubectl("-n kube-system get service kube-dns -o jsonpath={.spec.clusterIP}").run();
+    let on_host = format!("get services -A --field-selector spec.clusterIP={server} -o json");
+    let door = world.host.admin().kubectl(&on_host).json()["items"][0]["spec"].take();
     assert_eq!(spec["egress"][1]["to"], json!([{"ipBlock": {"cidr": format!("{NODE_IP}/32")}}]));
-    assert_eq!(spec["egress"][1]["ports"][0]["port"], door["ports"][0]["port"]);
+    assert_eq!(spec["egress"][1]["ports"][0]["port"], door["ports"][0]["targetPort"]);
 }

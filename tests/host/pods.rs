@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use lodger_harness::{BUSYBOX, Image, NODE_NAME, Run, Scratch, eventually};
 use serde_json::json;
 
-use crate::world::{Mode, World, in_both_modes, object, plain_pod, pod};
+use crate::world::{Mode, Tenant, World, in_both_modes, object, plain_pod, pod};
 
 fn http_get(address: &str) -> String {
     let mut stream = std::net::TcpStream::connect(address).unwrap();
@@ -79,6 +79,13 @@ fn attach_carries_input_and_output(mode: Mode) {
     let mut attached = tenant.kubectl("attach -iq cat").spawn();
     attached.write("echoed\n");
     assert_eq!(attached.line(), "echoed");
+
+    tenant.apply(&[pod("stuck", json!({}), json!({"image": "none", "imagePullPolicy": "Never"}))]).run();
+    eventually("it cannot start", || tenant.get("pods", "stuck").to_string().contains("ErrImageNeverPull"));
+    for websockets in ["true", "false"] {
+        let complaint = tenant.kubectl("attach stuck").env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", websockets).fails();
+        assert!(complaint.contains("container main not found in pod stuck_default"), "{complaint}");
+    }
 }
 
 in_both_modes!(deleting_a_tenant_ends_its_streams_and_clears_the_host);
@@ -98,7 +105,13 @@ fn a_running_pod_follows_changes_to_its_spec(mode: Mode) {
     let Some(world) = World::shared(mode) else { return };
     let tenant = world.tenant("changes");
     let gated = json!({"schedulingGates": [{"name": "example.com/wait"}], "readinessGates": [{"conditionType": "example.com/ok"}]});
-    tenant.apply(&[pod("web", gated, json!({"resources": {"requests": {"cpu": "10m"}}}))]).run();
+    tenant
+        .apply(&[pod(
+            "web",
+            gated,
+            json!({"resources": {"limits": {"cpu": "200m", "memory": "64Mi"}, "requests": {"cpu": "10m"}}}),
+        )])
+        .run();
     let says = |words: &str| {
         eventually(words, || {
             Some(tenant.get("pods", "web").to_string())
@@ -107,11 +120,6 @@ fn a_running_pod_follows_changes_to_its_spec(mode: Mode) {
         })
     };
     says("SchedulingGated");
-    // The test node cannot resize a pod that is running.
-    let resize = json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "20m"}}}]}});
-    tenant.kubectl("patch pod web --subresource resize -p").arg(resize.to_string()).run();
-    assert_eq!(tenant.copy_of("pods", "web")["spec"]["containers"][0]["resources"]["requests"]["cpu"], "20m");
-
     tenant.kubectl("patch pod web -p").arg(r#"{"spec": {"schedulingGates": null}}"#).run();
     says("ReadinessGatesNotReady");
     tenant
@@ -119,6 +127,20 @@ fn a_running_pod_follows_changes_to_its_spec(mode: Mode) {
         .arg(r#"{"status": {"conditions": [{"type": "example.com/ok", "status": "True"}]}}"#)
         .run();
     tenant.await_ready("web");
+
+    let limit =
+        || tenant.shell("web", "cd /sys/fs/cgroup; cat memory.max 2>/dev/null || cat memory/memory.limit_in_bytes");
+    assert_eq!(limit(), (64 << 20).to_string());
+    let larger = json!({"limits": {"cpu": "300m", "memory": "96Mi"}, "requests": {"cpu": "20m", "memory": "64Mi"}});
+    let resize = json!({"spec": {"containers": [{"name": "main", "resources": larger}]}});
+    tenant.kubectl("patch pod web --subresource resize -p").arg(resize.to_string()).run();
+    let resized = eventually("the kubelet reports the new size", || {
+        let pod = tenant.get("pods", "web");
+        let is_seen = pod["status"]["observedGeneration"] == pod["metadata"]["generation"];
+        if is_seen && pod["status"]["containerStatuses"][0]["resources"] == larger { Ok(pod) } else { Err(pod) }
+    });
+    assert_eq!(resized["status"]["containerStatuses"][0]["restartCount"], 0);
+    assert_eq!(limit(), (96 << 20).to_string());
 
     tenant.kubectl(&format!("debug web --image={BUSYBOX} -c debugger -- echo debugging")).run();
     eventually("the ephemeral container logs", || {
@@ -163,14 +185,31 @@ in_both_modes!(the_host_evicts_a_tenants_pod_within_its_budget);
 fn the_host_evicts_a_tenants_pod_within_its_budget(mode: Mode) {
     let Some(world) = World::shared(mode) else { return };
     let tenant = world.tenant("drained");
-    let budget = object(
-        "policy/v1",
-        "PodDisruptionBudget",
-        "web",
-        json!({"spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}}),
-    );
-    tenant.run(&[plain_pod("web"), budget]);
-    let copy = tenant.copy_of("pods", "web");
+    let selector = json!({"matchLabels": {"app": "web"}});
+    let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": plain_pod("web")["spec"]});
+    tenant
+        .apply(&[
+            object("apps/v1", "StatefulSet", "web", json!({"spec": {"selector": selector, "template": template}})),
+            object(
+                "policy/v1",
+                "PodDisruptionBudget",
+                "web",
+                json!({"spec": {"maxUnavailable": "0%", "selector": selector}}),
+            ),
+            pod("bare", json!({"schedulingGates": [{"name": "never"}]}), json!({})),
+        ])
+        .run();
+    let copy = tenant.copy_of("pods", "web-0");
+    tenant.await_ready("web-0");
+    let before = tenant.get("pods", "web-0")["metadata"]["uid"].take();
+    let await_minimum = |pods: u32| {
+        eventually("the host has the budget as a number", || {
+            tenant.copy_of("pdb", "web")["spec"]["minAvailable"] == pods
+        })
+    };
+    await_minimum(1);
+    // As in any cluster, draining a pod that nothing would replace takes --force.
+    assert_eq!(tenant.copy_of("pods", "bare")["metadata"].get("ownerReferences"), None);
     let [namespace, name] = ["namespace", "name"].map(|field| copy["metadata"][field].as_str().unwrap());
     let evict = || {
         world
@@ -184,15 +223,19 @@ fn the_host_evicts_a_tenants_pod_within_its_budget(mode: Mode) {
             .code
     };
     assert_eq!(evict(), 429);
-    tenant.kubectl("patch pdb web -p").arg(r#"{"spec": {"minAvailable": 0}}"#).run();
+    tenant.kubectl("patch pdb web -p").arg(r#"{"spec": {"maxUnavailable": "100%"}}"#).run();
+    await_minimum(0);
     let drained = world
         .host
         .admin()
-        .kubectl(&format!("drain {NODE_NAME} --force --timeout=180s --pod-selector {}", tenant.selector))
+        .kubectl(&format!("drain {NODE_NAME} --timeout=180s --pod-selector {}", tenant.selector))
         .output();
     world.host.admin().kubectl(&format!("uncordon {NODE_NAME}")).run();
     assert!(drained.stdout.contains(&format!("pod/{name} evicted")), "{}", drained.stderr);
-    tenant.kubectl("wait --for=delete pod/web --timeout=180s").run();
+    eventually("the tenant's controller replaces it", || {
+        let pod = tenant.api.client().get("/api/v1/namespaces/default/pods/web-0");
+        pod.is_success() && pod.json()["metadata"]["uid"] != before
+    });
 }
 
 in_both_modes!(affinity_sees_only_the_tenants_pods);
@@ -209,4 +252,29 @@ fn affinity_sees_only_the_tenants_pods(mode: Mode) {
     other.run(std::slice::from_ref(&shy));
     crowded.apply(&[shy]).run();
     eventually("the scheduler refuses", || crowded.get("pods", "shy").to_string().contains("anti-affinity rules"));
+}
+
+in_both_modes!(spread_counts_only_the_tenants_pods_of_the_same_revision);
+fn spread_counts_only_the_tenants_pods_of_the_same_revision(mode: Mode) {
+    let Some(world) = World::shared(mode) else { return };
+    // With fewer nodes than `minDomains`, a node takes no more than `maxSkew` of the pods that count.
+    let constraint = json!({
+        "maxSkew": 1, "minDomains": 2, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"app": "web"}}, "matchLabelKeys": ["revision"],
+    });
+    let verdict = |tenant: &Tenant, name: &str, revision: &str| {
+        let mut spread = pod(name, json!({"topologySpreadConstraints": [constraint]}), json!({}));
+        spread["metadata"]["labels"] = json!({"app": "web", "revision": revision});
+        tenant.apply(&[spread]).run();
+        eventually("the scheduler has decided", || {
+            let pod = tenant.get("pods", name);
+            let is_refused = pod.to_string().contains("didn't match pod topology spread constraints");
+            if is_refused { Some("refused") } else { pod["spec"].get("nodeName").map(|_| "placed") }
+        })
+    };
+    let (tenant, other) = (world.tenant("spread"), world.tenant("spread-too"));
+    assert_eq!(verdict(&tenant, "first", "1"), "placed");
+    assert_eq!(verdict(&tenant, "second", "1"), "refused");
+    assert_eq!(verdict(&tenant, "newer", "2"), "placed");
+    assert_eq!(verdict(&other, "first", "1"), "placed");
 }

@@ -1,13 +1,17 @@
-//! What the test node lacks: a mutating webhook, and a metrics-server over its kubelet's real figures.
+//! What the test node lacks: webhooks, a name server, a registry, and a metrics-server over its kubelet's real figures.
 
 use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use hickory_proto::op::{Message, ResponseCode};
+use hickory_proto::rr::Record;
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
-use lodger_harness::{Cluster, NODE_NAME, eventually};
+use lodger_harness::{Cluster, Image, NODE_NAME, eventually};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -38,7 +42,7 @@ fn serve(answer: impl Fn(&http::Uri, Value) -> Value + Send + Sync + 'static) ->
         .with_single_cert(vec![own.cert.der().clone()], key)
         .unwrap();
     let (tls, answer) = (tokio_rustls::TlsAcceptor::from(Arc::new(tls)), Arc::new(answer));
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let port = listener.local_addr().unwrap().port();
     let respond = move |request: http::Request<hyper::body::Incoming>| {
@@ -69,18 +73,86 @@ fn serve(answer: impl Fn(&http::Uri, Value) -> Value + Send + Sync + 'static) ->
     (port, BASE64_STANDARD.encode(own.cert.pem()))
 }
 
-/// Applies a JSON patch to each pod that is created in one namespace of the host.
-pub fn mutating_webhook(host: &'static Cluster, namespace: &str, patch: &Value) -> Registered {
-    let patch = BASE64_STANDARD.encode(patch.to_string());
+/// The address of every name under `test.`.
+pub const OUTSIDE: &str = "192.0.2.7";
+
+/// Serves DNS on loopback until the process ends.
+pub fn name_server() -> SocketAddr {
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let (address, answer) = (socket.local_addr().unwrap(), OUTSIDE.parse::<IpAddr>().unwrap());
+    std::thread::spawn(move || {
+        let mut buffer = [0; 512];
+        while let Ok((length, from)) = socket.recv_from(&mut buffer) {
+            let mut reply = Message::from_vec(&buffer[..length]).unwrap().into_response();
+            let name = reply.queries[0].name.clone();
+            if name.to_ascii().ends_with(".test.") {
+                reply.answers.push(Record::from_rdata(name, 30, answer.into()));
+            } else {
+                reply.metadata.response_code = ResponseCode::NXDomain;
+            }
+            socket.send_to(&reply.to_vec().unwrap(), from).unwrap();
+        }
+    });
+    address
+}
+
+/// Serves busybox under any name, to those who give `USER:PASSWORD`, on loopback until the process ends.
+pub fn registry(login: &str) -> SocketAddr {
+    const MEDIA: &str = "application/vnd.oci.image";
+    let digest = |bytes: &[u8]| {
+        let sum = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes);
+        sum.as_ref().iter().fold("sha256:".to_owned(), |text, byte| format!("{text}{byte:02x}"))
+    };
+    let blobs = Image::new("private").blobs();
+    let describe = |bytes: &[u8], kind| json!({"mediaType": format!("{MEDIA}.{kind}"), "digest": digest(bytes), "size": bytes.len()});
+    let manifest_type = format!("{MEDIA}.manifest.v1+json");
+    let manifest = json!({
+        "schemaVersion": 2, "mediaType": manifest_type,
+        "config": describe(&blobs[0], "config.v1+json"), "layers": [describe(&blobs[1], "layer.v1.tar")],
+    });
+    let (manifest, blobs) = (manifest.to_string().into_bytes(), blobs.map(|blob| (digest(&blob), blob)));
+    let (listener, credential) = (TcpListener::bind("127.0.0.1:0").unwrap(), BASE64_STANDARD.encode(login));
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let head = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
+            let (status, body) = match blobs.iter().find(|(digest, _)| head.contains(digest)) {
+                _ if !head.contains(&format!("Basic {credential}")) => ("401 Unauthorized", &[][..]),
+                Some((_, blob)) => ("200 OK", &blob[..]),
+                None => ("200 OK", &manifest[..]),
+            };
+            let reply = format!(
+                "HTTP/1.1 {status}\r\nWWW-Authenticate: Basic realm=\"test\"\r\nContent-Type: {manifest_type}\r\n\
+                 Content-Length: {}\r\nConnection: close\r\n\r\n",
+                body.len()
+            );
+            let _ = stream.write_all(&[reply.as_bytes(), if head.starts_with("HEAD") { &[] } else { body }].concat());
+        }
+    });
+    address
+}
+
+/// What a webhook answers to have a JSON patch applied.
+pub fn patched(patch: &Value) -> Value {
+    json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())})
+}
+
+/// Has `decide` answer the request of each review, when a pod is created or updated in one namespace of the host.
+pub fn webhook(
+    host: &'static Cluster,
+    namespace: &str,
+    decide: impl Fn(&Value) -> Value + Send + Sync + 'static,
+) -> Registered {
     let (port, authority) = serve(move |_, review| {
-        let response =
-            json!({"uid": review["request"]["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
+        let mut response = decide(&review["request"]);
+        response["uid"] = review["request"]["uid"].clone();
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
     });
     let webhook = json!({
         "name": "meddle.test.local", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
         "clientConfig": {"url": format!("https://127.0.0.1:{port}"), "caBundle": authority},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["pods"]}],
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
     });
     let configuration = object(

@@ -1,21 +1,25 @@
-//! Setting a host up: rights, versions, and what the operator shows to tenants.
+//! Setting a host up: rights, versions and the network.
 
-use lodger_harness::{Cluster, Level, NODE_IP, NODE_NAME, Run, Scratch, eventually};
-use serde_json::json;
+use lodger_harness::{BUSYBOX, Cluster, Level, Lodger, NODE_IP, Run, Scratch, eventually, tools};
+use serde_json::{Value, json};
 
-use crate::networking::fetch;
-use crate::world::{BINARY, Mode, World, least_rights, object, plain_pod, pod, service, start};
+use crate::world::{BINARY, Mode, World, in_both_modes, least_rights, plain_pod, pod, service, start};
 
-#[test]
-fn a_missing_right_is_named_and_becomes_a_condition_until_it_is_granted() {
+in_both_modes!(a_missing_right_is_named_and_becomes_a_condition_until_it_is_granted);
+fn a_missing_right_is_named_and_becomes_a_condition_until_it_is_granted(mode: Mode) {
     let Some(host) = Cluster::shared(Level::Node) else { return };
-    let (admin, flags) = (host.admin(), least_rights(host, "lacking", Mode::Shared, &json!({})));
+    let name = mode.mark("lacking");
+    let (admin, flags) = (host.admin(), least_rights(host, &name, mode, &json!({})));
     let check = || Run::new(BINARY, &format!("host check {}", flags.join(" "))).output();
     assert_eq!(check().stdout, "The host is fit.\n");
-    let role = admin.kubectl("-n lacking get role lacking-gateway -o json").json();
-    let lesser = json!({"rules": serde_json::from_str::<serde_json::Value>(&role["rules"].to_string().replace("\"services\"", "\"none\"")).unwrap()});
-    admin.kubectl("-n lacking patch role lacking-gateway --type merge -p").arg(lesser.to_string()).run();
-    let expected = "the credential lacks get, list, watch, create, patch, delete on services in the namespace lacking";
+    let (kind, scope) = match mode {
+        Mode::Shared => ("role", format!("in the namespace {name}")),
+        Mode::NamespaceEach => ("clusterrole", "at the cluster scope".to_owned()),
+    };
+    let on_role = |verb: &str| admin.kubectl(&format!("-n {name} {verb} {kind} {name}-gateway"));
+    let rules = json!({"rules": on_role("get -o json").json()["rules"]}).to_string();
+    on_role("patch --type merge").arg("-p").arg(rules.replace("\"services\"", "\"none\"")).run();
+    let expected = &format!("the credential lacks get, list, watch, create, patch, delete on services {scope}");
     eventually("the check fails", || {
         Some(check()).is_some_and(|output| output.code == Some(1) && output.stdout.trim_end() == expected)
     });
@@ -23,21 +27,20 @@ fn a_missing_right_is_named_and_becomes_a_condition_until_it_is_granted() {
     let lodger = start(&flags);
     let api = lodger.tenant("acme");
     let tenants = || lodger.admin().kubectl("get tenants -o wide").run();
-    eventually("both tenants show it", || tenants().matches(expected).count() == 2);
+    eventually("both tenants show it", || tenants().matches(expected.as_str()).count() == 2);
     let refusal = api.client().post("/api/v1/namespaces/default/pods", &plain_pod("web"));
     assert!(refusal.code == 503 && refusal.text().contains("services"), "{}", refusal.text());
 
-    admin
-        .kubectl("-n lacking patch role lacking-gateway --type merge -p")
-        .arg(json!({"rules": role["rules"]}).to_string())
-        .run();
+    on_role("patch --type merge").arg("-p").arg(rules).run();
     eventually("the condition clears", || !tenants().contains("HostUnfit"));
     eventually("pods are accepted", || {
         api.client().post("/api/v1/namespaces/default/pods", &plain_pod("web")).is_success()
     });
-    let door = admin.kubectl("-n lacking get services -l lodger.dev/gateway=api -o jsonpath={..clusterIP}").run();
     eventually("the tenant's Service has the gateway's address", || {
-        api.kubectl("get service kubernetes -o jsonpath={..clusterIP}").run() == door
+        let address = api.kubectl("get service kubernetes -o jsonpath={.spec.clusterIP}").run();
+        let door =
+            format!("get services -A -o name -l lodger.dev/gateway=api --field-selector spec.clusterIP={address}");
+        !admin.kubectl(&door).run().is_empty()
     });
     lodger.cli("tenant delete acme --wait").run();
 }
@@ -67,76 +70,79 @@ fn a_host_that_cannot_be_used_is_named_at_the_first_start() {
     }
 }
 
-#[test]
-fn the_operator_shows_nodes_and_classes_and_shares_objects() {
+in_both_modes!(source_nat_is_found_by_the_check_and_named_in_the_log);
+fn source_nat_is_found_by_the_check_and_named_in_the_log(mode: Mode) {
     let Some(host) = Cluster::shared(Level::Node) else { return };
-    let admin = host.admin();
-    let password = object("v1", "Secret", "password", json!({"stringData": {"PASSWORD": "first"}}));
-    let class = object("storage.k8s.io/v1", "StorageClass", "fast", json!({"provisioner": "test.local/none"}));
-    let priority =
-        object("scheduling.k8s.io/v1", "PriorityClass", "urgent", json!({"value": 9, "preemptionPolicy": "Never"}));
-    admin.kubectl("create namespace platform").run();
-    eventually("it has its account", || admin.kubectl("-n platform get serviceaccount default").try_run());
-    for object in [plain_pod("postgres"), service("postgres", "postgres", json!({})), password, class, priority] {
-        admin.kubectl("-n platform create -f -").stdin(object.to_string()).run();
-    }
-    let share = |kind, from, to| json!({"kind": kind, "from": {"namespace": "platform", "name": from}, "to": {"namespace": "default", "name": to}, "tenants": ["chosen"]});
-    let settings = json!({
-        "nodes": "All", "classes": ["StorageClass", "PriorityClass", "IngressClass", "RuntimeClass"],
-        "shares": [share("Service", "postgres", "db"), share("Secret", "password", "db")],
-    });
-    let Some(world) = World::own("sharing", Mode::Shared, &settings) else { return };
-    let (tenant, other) = (world.tenant("chosen"), world.tenant("passed-over"));
-    eventually("they show", || {
-        tenant
-            .kubectl(&format!("get storageclass/fast priorityclass/urgent node/{NODE_NAME} service/db secret/db"))
-            .try_run()
-    });
-    assert!(tenant.kubectl("get nodes -o wide").run().contains("containerd://"));
-    tenant.run(&[pod(
-        "client",
-        json!({"priorityClassName": "urgent"}),
-        json!({"envFrom": [{"secretRef": {"name": "db"}}]}),
-    )]);
-    assert_eq!(
-        (fetch(&tenant, "client", "db"), tenant.shell("client", "echo $PASSWORD")),
-        ("postgres".into(), "first".into())
-    );
-    assert_eq!(tenant.copy_of("pods", "client")["spec"]["priority"], 9);
-    assert!(other.kubectl("get secret/db").fails().contains("not found"));
+    let flags = least_rights(host, &mode.mark("masquerading"), mode, &json!({}));
+    // A further address of the node, so that the rule touches no other test.
+    let address = format!("10.200.0.{}", 20 + mode as u8);
+    Run::new(tools::path("ip"), &format!("address add {address}/32 dev node0")).run();
+    let check = |image: &str| {
+        Run::new(BINARY, &format!("host check {} --advertise-address {address} --probe-image {image}", flags.join(" ")))
+    };
+    assert_eq!(check(BUSYBOX).run(), "The host is fit.\n");
+    let complaint = check("Not/An/Image").fails();
+    assert!(complaint.contains("InvalidImageName") && complaint.contains("--probe-image"), "{complaint}");
 
-    admin.kubectl("-n platform patch secret password -p").arg(r#"{"stringData": {"PASSWORD": "next"}}"#).run();
-    eventually("a change follows", || tenant.get("secrets", "db")["data"]["PASSWORD"] == "bmV4dA==");
-    tenant.kubectl("delete service db --wait=false").run();
-    eventually("a share comes back", || tenant.kubectl("get service db").try_run());
-    admin.kubectl("delete storageclass fast").run();
-    eventually("a deletion follows", || tenant.kubectl("get storageclass -o name").run().is_empty());
-    admin.kubectl("-n platform delete pod postgres --wait=false").run();
+    let rule = format!("-w -t nat -A INPUT -d {address} -p udp -j SNAT --to-source {NODE_IP}");
+    Run::new(tools::path("iptables"), &rule).run();
+    let found = check(BUSYBOX).output();
+    assert_eq!(found.code, Some(1));
+    assert!(
+        found.stdout.contains("source NAT") && found.stdout.contains(&format!("arrived from {NODE_IP},")),
+        "{found:?}"
+    );
+    eventually("the probes leave nothing", || {
+        host.admin().kubectl("get pods,services,endpointslices -A -o name -l lodger.dev/gateway=probe").run().is_empty()
+    });
+
+    let all: Vec<_> = flags.iter().map(String::as_str).chain(["--advertise-address", &address]).collect();
+    let world = World { host, lodger: Lodger::start(BINARY, &all), host_flags: flags.clone() };
+    let tenant = world.tenant("masked");
+    let asking = json!({"command": ["sh", "-c", "while :; do nslookup kubernetes; sleep 1; done"]});
+    tenant.apply(&[pod("asking", json!({"terminationGracePeriodSeconds": 1}), asking)]).run();
+    eventually("the log says why nothing resolves", || {
+        world.lodger.log().contains(&format!("DNS queries come from the node {NODE_IP}"))
+    });
+    world.lodger.cli("tenant delete masked --wait").run();
 }
 
+/// It is dual-stack with IPv6 first as well, which the test node is not.
 #[test]
-fn the_oldest_supported_host_takes_what_lodger_sends() {
+fn the_oldest_supported_host_takes_what_lodger_sends_in_both_modes() {
     let Some(_network) = Cluster::shared(Level::Node) else { return };
-    let Some(old) = Cluster::start_with(Level::Api, "kube-apiserver-1.31", &[]) else { return };
-    let flags = least_rights(&old, "old", Mode::Shared, &json!({}));
-    old.admin().kubectl("-n old create serviceaccount default").run();
-    assert_eq!(Run::new(BINARY, &format!("host check {}", flags.join(" "))).run(), "The host is fit.\n");
-    let lodger = start(&flags);
-    let api = lodger.tenant("acme");
-    for object in [plain_pod("web"), service("web", "web", json!({"type": "NodePort"}))] {
-        api.kubectl("create -f -").stdin(object.to_string()).run();
+    // No controller is there to make service accounts.
+    let flags = ["--service-cluster-ip-range=fd00:96::/108,10.96.0.0/16", "--disable-admission-plugins=ServiceAccount"];
+    let Some(old) = Cluster::start_with(Level::Api, "kube-apiserver-1.31", &flags) else { return };
+    for mode in Mode::BOTH {
+        let flags = least_rights(&old, &mode.mark("old"), mode, &json!({}));
+        assert_eq!(Run::new(BINARY, &format!("host check {}", flags.join(" "))).run(), "The host is fit.\n");
+        let lodger = start(&flags);
+        let api = lodger.tenant("acme");
+        let create = |object: Value| api.kubectl("create -o json -f -").stdin(object.to_string());
+        create(plain_pod("web")).run();
+        let copy = old.admin().kubectl("get pods -A -o json").json()["items"][0]["metadata"].take();
+        let [namespace, name] = ["namespace", "name"].map(|field| copy[field].as_str().unwrap());
+        old.admin()
+            .kubectl(&format!("-n {namespace} patch pod {name} --subresource status -p"))
+            .arg(r#"{"status": {"phase": "Running"}}"#)
+            .run();
+        api.kubectl("wait --for=jsonpath={.status.phase}=Running --timeout=180s pod/web").run();
+        api.kubectl("set image pod/web main=other").run();
+        let too_new = pod("new", json!({"resources": {"limits": {"cpu": "1"}}}), json!({}));
+        assert!(create(too_new).fails().contains(r#"unknown field "spec.resources""#));
+
+        let either =
+            create(service("web", "web", json!({"type": "NodePort", "ipFamilyPolicy": "PreferDualStack"}))).json();
+        assert_eq!(either["spec"]["ipFamilies"], json!(["IPv4"]));
+        api.kubectl("label service web changed=yes").run();
+        assert!(create(service("six", "web", json!({"ipFamilies": ["IPv6"]}))).fails().contains("not configured"));
+        let addresses = api.kubectl("get services -A -o jsonpath={..clusterIPs[*]}").run();
+        assert_eq!(addresses.split(' ').filter(|address| address.starts_with("10.96.")).count(), 3, "{addresses}");
+
+        lodger.cli("tenant delete acme").run();
+        eventually("the host is clean", || {
+            old.admin().kubectl("get pods,services,secrets,configmaps -A -o name -l lodger.dev/tenant").run().is_empty()
+        });
     }
-    let name = old.admin().kubectl("-n old get pods -o name").run();
-    old.admin()
-        .kubectl(&format!("-n old patch {} --subresource status -p", name.trim()))
-        .arg(r#"{"status": {"phase": "Running"}}"#)
-        .run();
-    api.kubectl("wait --for=jsonpath={.status.phase}=Running --timeout=180s pod/web").run();
-    api.kubectl("set image pod/web main=other").run();
-    let too_new = pod("new", json!({"resources": {"limits": {"cpu": "1"}}}), json!({}));
-    assert!(
-        api.kubectl("create -f -").stdin(too_new.to_string()).fails().contains(r#"unknown field "spec.resources""#)
-    );
-    lodger.cli("tenant delete acme --wait").run();
-    assert_eq!(old.admin().kubectl("-n old get pods,secrets,configmaps -o name").run(), "");
 }

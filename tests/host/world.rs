@@ -5,16 +5,27 @@ use std::sync::OnceLock;
 use lodger_harness::{BUSYBOX, Cluster, Kubeconfig, Level, Lodger, NODE_IP, Run, Scratch, eventually};
 use serde_json::{Value, json};
 
+use crate::servers::name_server;
+
 pub const BINARY: &str = env!("CARGO_BIN_EXE_lodger");
 /// Serves `/index.html`, which holds the pod's host name, on port 8080, and ends at once when it is told to.
 pub const WEB: &str =
     "mkdir /tmp/www; hostname >/tmp/www/index.html; trap exit TERM; httpd -p 8080 -h /tmp/www; sleep 9999 & wait";
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
     /// One host namespace, and a credential with only a Role there.
     Shared,
     NamespaceEach,
+}
+
+impl Mode {
+    pub const BOTH: [Self; 2] = [Self::Shared, Self::NamespaceEach];
+
+    /// A name for something on the host, which the same test in the other mode does not have.
+    pub fn mark(self, name: &str) -> String {
+        format!("{name}-{}", if self == Self::Shared { "one" } else { "each" })
+    }
 }
 
 /// Defines a test in each mode from a function of the mode.
@@ -54,7 +65,7 @@ pub fn least_rights(host: &Cluster, name: &str, mode: Mode, settings: &Value) ->
     let admin = host.admin();
     admin.client().post("/api/v1/namespaces", &json!({"metadata": {"name": name}})).ok();
     let account = admin.service_account(name, "lodger", json!([]));
-    let config = keep(json!({"host": settings, "endpointRanges": ["10.200.0.0/24"]}).to_string());
+    let config = keep(json!({"host": settings, "endpointRanges": ["10.200.0.0/24", "fd00:200::/64"]}).to_string());
     let mut flags = vec!["--config".to_owned(), config];
     if mode == Mode::Shared {
         flags.extend(["--host-namespace".to_owned(), name.to_owned()]);
@@ -84,7 +95,11 @@ impl World {
         static WORLDS: [OnceLock<Option<World>>; 2] = [const { OnceLock::new() }; 2];
         Cluster::shared(Level::Node)?;
         let name = if mode == Mode::Shared { "tenants" } else { "gateway" };
-        WORLDS[mode as usize].get_or_init(|| Self::own(name, mode, &json!({}))).as_ref()
+        let start = || {
+            let mapping = json!({"tenant": "cloud", "namespace": "default", "name": "default", "hostName": "cloud"});
+            Self::own(name, mode, &json!({"dnsUpstreams": [name_server()], "serviceAccounts": [mapping]}))
+        };
+        WORLDS[mode as usize].get_or_init(start).as_ref()
     }
 
     pub fn tenant(&self, name: &str) -> Tenant<'_> {
@@ -138,6 +153,16 @@ impl Tenant<'_> {
 
     pub fn shell(&self, pod: &str, script: &str) -> String {
         self.try_shell(pod, script).unwrap()
+    }
+
+    /// Its namespace on the host, which a dry run makes if need be.
+    pub fn home(&self) -> String {
+        let flags = &self.world.host_flags;
+        if let Some(at) = flags.iter().position(|flag| flag == "--host-namespace") {
+            return flags[at + 1].clone();
+        }
+        self.kubectl("create service clusterip rehearsal --tcp 80 --dry-run=server").run();
+        self.on_host("namespaces")[0]["metadata"]["name"].as_str().unwrap().to_owned()
     }
 
     /// Its objects on the host, of the resources in a list with commas.
