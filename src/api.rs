@@ -1,6 +1,7 @@
 //! The Kubernetes API of one tenant: routing, reads, the write path, discovery and OpenAPI.
 
 pub mod aggregation;
+pub mod aside;
 pub mod base;
 pub mod body;
 mod catalog;
@@ -40,6 +41,7 @@ use std::sync::Arc;
 use hyper::body::Incoming;
 
 use self::aggregation::Remotes;
+use self::aside::Lane;
 pub use self::catalog::Catalog;
 pub use self::client::Client;
 pub use self::cluster::{Backend, Cluster, Controllers, Follower, Installation, Settings};
@@ -93,7 +95,11 @@ pub async fn serve(request: Authorized) -> Result<Response> {
     {
         return Box::pin(aggregation::forward(request, remote)).await;
     }
-    let resource = request.cluster.catalog().route(target).inspect_err(|_| request.note_failure())?;
+    let resource = match request.cluster.base_catalog.find(&target.group, &target.version, &target.resource) {
+        Some(_) => request.cluster.base_catalog.route(target),
+        None => Box::pin(request.cluster.await_catalog()).await.route(target),
+    };
+    let resource = resource.inspect_err(|_| request.note_failure())?;
     let Some(warning) = resource.deprecation().map(String::from) else {
         return serve_resource(request, resource).await;
     };
@@ -120,6 +126,15 @@ async fn serve_resource(request: Authorized, resource: Arc<Resource>) -> Result<
         Verb::Watch => watch::serve(request, resource),
         Verb::Create if !resource.is_stored() => Box::pin(reviews::serve(request, resource)).await,
         _ => Box::pin(verbs::write(request, resource)).await,
+    }
+}
+
+/// Answers from a listing of the tenant's APIs, which may have to be built, or to have aggregated APIs added.
+async fn list_apis<T>(cluster: &Cluster, is_built: bool, answer: impl FnOnce() -> T) -> T {
+    if is_built && Remotes::of(cluster).0.is_empty() {
+        answer()
+    } else {
+        Lane::Listings.run(&cluster.store, answer).await
     }
 }
 

@@ -18,6 +18,7 @@ mod garbage;
 mod job;
 mod namespace;
 mod namespace_defaults;
+mod policy_types;
 mod queue;
 mod quota;
 mod replica_set;
@@ -47,6 +48,7 @@ pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
         Runner::start(extension_trust::ExtensionTrust, stopping),
         Runner::start(namespace::NamespaceDeletion, stopping),
         Runner::start(garbage::GarbageCollector, stopping),
+        Runner::start(garbage::AggregatedGarbage, stopping),
         Runner::start(quota::QuotaStatus, stopping),
         Runner::start(token_secret::TokenSecrets, stopping),
         Runner::start(role_aggregation::RoleAggregation, stopping),

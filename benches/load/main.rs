@@ -1,6 +1,7 @@
 //! Gives the same work to Lodger and to kube-apiserver with etcd, by turns, and prints how they compare.
 
 mod driver;
+mod latency;
 mod report;
 mod rollouts;
 mod workloads;

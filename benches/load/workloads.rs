@@ -8,6 +8,7 @@ use lodger_harness::{Cluster, Kubeconfig, Level, Lodger, Request, eventually};
 use serde_json::{Value, json};
 
 use crate::driver::{self, Load};
+use crate::latency::{beside_costly_rules, discovery, openapi_index};
 use crate::report::Unit;
 use crate::rollouts::{alone, beside_crashes, beside_refusals, replicas};
 
@@ -52,6 +53,24 @@ pub const WORKLOADS: &[Workload] = &[
         title: "The same beside 5,000 crashing pods",
         unit: Unit::Milliseconds,
         prepare: beside_crashes,
+    },
+    Workload {
+        name: "discovery",
+        title: "Discovery at p99, while 300 CRDs are installed and an APIService hangs",
+        unit: Unit::Milliseconds,
+        prepare: discovery,
+    },
+    Workload {
+        name: "openapi",
+        title: "The OpenAPI index, likewise",
+        unit: Unit::Milliseconds,
+        prepare: openapi_index,
+    },
+    Workload {
+        name: "costly",
+        title: "A GET at p99, beside 16 writers of costly CEL",
+        unit: Unit::Milliseconds,
+        prepare: beside_costly_rules,
     },
 ];
 

@@ -4,8 +4,10 @@
 //! last [`probe`] learned.
 
 mod listing;
+mod objects;
 mod probe;
 mod proxy;
+mod swagger;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -15,9 +17,11 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 
 pub(super) use self::listing::{Listing, extend};
+pub use self::objects::{Collection, Collections, Member};
 use self::probe::Learned;
 pub use self::probe::{Availability, forget, probe};
 pub(super) use self::proxy::forward;
+pub(super) use self::swagger::extend_v2;
 use super::peer::{Peer, ServiceReference};
 use super::prebuilt::Prebuilt;
 use super::reply::Response;
@@ -59,6 +63,10 @@ impl Remote {
 
     pub fn name(&self) -> String {
         format!("{}.{}", self.version, self.group)
+    }
+
+    pub fn group(&self) -> &str {
+        &self.group
     }
 
     pub fn service(&self) -> Option<&ServiceReference> {
@@ -114,6 +122,7 @@ struct Cache {
     /// By the APIService's name.
     learned: HashMap<String, Arc<Learned>>,
     listings: HashMap<Listing, listing::Extended>,
+    v2: Option<swagger::Merged>,
 }
 
 impl Cache {
@@ -139,7 +148,7 @@ pub(super) fn serve_path(path: &str, request: &Authorized) -> Result<Option<Resp
     let Some(remote) = remotes.find(group, version) else { return Ok(None) };
     let learned = learned(cluster, &remote);
     if is_openapi {
-        return Ok(learned.and_then(|learned| Some(learned.openapi.as_ref()?.serve(headers))));
+        return Ok(learned.and_then(|learned| Some(learned.v3.document.as_ref()?.serve(headers))));
     }
     remote.require_available()?;
     let resources: &Prebuilt = &learned.as_ref().ok_or_else(|| remote.unavailable("not checked yet"))?.resources;

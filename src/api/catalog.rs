@@ -5,8 +5,7 @@ use std::fmt::Display;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use super::discovery::{Discovery, GroupDiscovery};
-use super::openapi::OpenApi;
-use super::prebuilt::Prebuilt;
+use super::openapi::{Document, OpenApi};
 use super::request::Target;
 use super::resource::Resource;
 use crate::schema::catalog::{self, split_api_version};
@@ -30,7 +29,7 @@ pub(super) struct Group {
     /// The storage versions of its custom resources, served or not.
     defined: Vec<Arc<Resource>>,
     pub discovery: OnceLock<GroupDiscovery>,
-    pub openapi: OnceLock<Vec<(String, Prebuilt)>>,
+    pub openapi: OnceLock<Vec<Arc<Document>>>,
 }
 
 impl Group {
@@ -139,6 +138,10 @@ impl Catalog {
 
     pub(super) fn discovery(&self) -> &Discovery {
         self.discovery.get_or_init(|| Discovery::of(self))
+    }
+
+    pub(super) fn has_discovery(&self) -> bool {
+        self.discovery.get().is_some()
     }
 
     /// Builds the discovery and OpenAPI documents now, which blocks, so that no request has to.

@@ -36,7 +36,8 @@ impl Client {
     }
 
     fn call(&self, key: Key, subresource: &str) -> Result<Call> {
-        let resource = self.cluster.catalog().stored(key.resource()).cloned();
+        let builtin = self.cluster.base_catalog.stored(key.resource()).cloned();
+        let resource = builtin.or_else(|| self.cluster.catalog().stored(key.resource()).cloned());
         Ok(Call {
             cluster: self.cluster.clone(),
             resource: resource.ok_or_else(|| super::catalog::nothing_at(key.resource()))?,

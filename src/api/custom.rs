@@ -16,7 +16,9 @@ use parking_lot::Mutex;
 pub use self::compiled::Defined;
 use self::compiled::{Compiled, Summary};
 pub use self::establish::{establish, group_of, is_settled};
-use self::shared::{Digest, Shared};
+pub(super) use self::shared::Digest;
+use self::shared::Shared;
+use super::aside::{Lane, step_aside};
 use super::catalog::Group;
 use super::{Catalog, Cluster};
 use crate::kinds::custom::preference;
@@ -39,8 +41,20 @@ pub fn definition_key(storage: &str) -> Key {
 
 impl Cluster {
     pub fn catalog(&self) -> Arc<Catalog> {
-        let build = || Extended(extend(&self.base_catalog, &self.store.peek_all(DEFINITIONS, "")));
+        let build = || match self.store.peek_all(DEFINITIONS, "").as_slice() {
+            [] => Extended(self.base_catalog.clone()),
+            definitions => Extended(step_aside(|| extend(&self.base_catalog, definitions))),
+        };
         self.store.derived(&[DEFINITIONS], build).0.clone()
+    }
+
+    /// [`Self::catalog`] for requests, of which any number may find it outdated at once. One of them builds it.
+    pub async fn await_catalog(&self) -> Arc<Catalog> {
+        if let Some(built) = self.store.derived_if_built::<Extended>() {
+            return built.0.clone();
+        }
+        let _turn = Lane::Listings.turn(&self.store).await;
+        self.catalog()
     }
 
     /// Whether a name in the store is one that a definition may have: not a built-in resource's, nor a private record's.

@@ -1,21 +1,23 @@
 //! Serves `/openapi/v2` and `/openapi/v3`. The documents are built off the request threads: v2 once a catalog, and
-//! v3 once a group.
+//! v3 once a group version.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use http::StatusCode;
 use http::header::LOCATION;
+use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
 use super::aggregation::{self, Listing};
+use super::aside::Lane;
 use super::catalog::Group;
+use super::custom::{Defined, Digest};
 use super::discovery::path_of;
 use super::media::{self, MediaRange};
 use super::prebuilt::Prebuilt;
 use super::reply::{self, Response};
-use super::{Authorized, Catalog, Resource};
+use super::{Authorized, Catalog, Resource, list_apis};
 use crate::schema::openapi::{self, CustomResource};
 use crate::status::{Result, Status};
 
@@ -31,11 +33,18 @@ pub struct OpenApi {
 
 struct V3 {
     index: Prebuilt,
-    documents: BTreeMap<String, Prebuilt>,
+    documents: BTreeMap<String, Arc<Document>>,
 }
 
-struct V2 {
-    json: Prebuilt,
+/// The version 3 document of one group version.
+pub(super) struct Document {
+    resources: Vec<Arc<Resource>>,
+    hash: String,
+    content: OnceLock<Option<Prebuilt>>,
+}
+
+pub(super) struct V2 {
+    pub json: Prebuilt,
     protobuf: Prebuilt,
 }
 
@@ -47,10 +56,10 @@ impl OpenApi {
 
     fn v3(&self, catalog: &Catalog) -> &V3 {
         self.v3.get_or_init(|| {
-            let documents: BTreeMap<_, _> =
-                catalog.groups().iter().flat_map(|group| v3_documents(group)).cloned().collect();
-            let entry = |(path, document): (&String, &Prebuilt)| {
-                (path.clone(), json!({"serverRelativeURL": url(path, document)}))
+            let documents = catalog.groups().iter().flat_map(|group| v3_documents(group));
+            let documents: BTreeMap<_, _> = documents.map(|own| (path_of(&own.resources[0]), own.clone())).collect();
+            let entry = |(path, document): (&String, &Arc<Document>)| {
+                (path.clone(), json!({"serverRelativeURL": document.url()}))
             };
             V3 {
                 index: Prebuilt::json(&json!({"paths": documents.iter().map(entry).collect::<Map<_, _>>()})),
@@ -65,16 +74,44 @@ impl OpenApi {
             for version in catalog.versions().filter(|version| version[0].custom_schema.is_some()) {
                 openapi::add_custom_v2(&mut document, &version[0].group, &version[0].version, &custom(version));
             }
-            V2 {
-                json: Prebuilt::json(&document),
-                protobuf: Prebuilt::new(V2_PROTOBUF, openapi::v2_protobuf(&document)),
-            }
+            V2::of(&document)
         })
     }
 }
 
-fn url(path: &str, document: &Prebuilt) -> String {
-    format!("/openapi/v3/{path}?hash={}", document.hash)
+impl V2 {
+    pub fn of(document: &Value) -> Self {
+        Self { json: Prebuilt::json(document), protobuf: Prebuilt::new(V2_PROTOBUF, openapi::v2_protobuf(document)) }
+    }
+
+    fn serve(&self, headers: &HeaderMap) -> Result<Response> {
+        let chosen = MediaRange::accepted(headers).iter().find_map(|range| match range.media_type() {
+            reply::JSON => Some(&self.json),
+            V2_PROTOBUF | V2_PROTOBUF_ASKED => Some(&self.protobuf),
+            _ => None,
+        });
+        let refusal =
+            || media::not_acceptable(format_args!("/openapi/v2 is served as application/json or {V2_PROTOBUF}"));
+        Ok(chosen.ok_or_else(refusal)?.serve(headers))
+    }
+}
+
+impl Document {
+    /// A document of definitions is named by what it is made from, so that the index need not wait for it.
+    fn of(version: &[Arc<Resource>]) -> Option<Self> {
+        let (resources, first) = (version.to_vec(), &version[0]);
+        if first.defined.is_none() {
+            let content = v3_document(version)?;
+            return Some(Self { resources, hash: content.hash.clone(), content: Some(content).into() });
+        }
+        let definitions = version.iter().filter_map(|resource| resource.defined.as_ref().map(Defined::digest));
+        let form = Digest::of([env!("CARGO_PKG_VERSION"), "/", &first.api_version]);
+        Some(Self { resources, hash: Digest::of(definitions.chain([form])).to_string(), content: OnceLock::new() })
+    }
+
+    fn url(&self) -> String {
+        format!("/openapi/v3/{}?hash={}", path_of(&self.resources[0]), self.hash)
+    }
 }
 
 fn custom(version: &[Arc<Resource>]) -> Vec<CustomResource<'_>> {
@@ -88,9 +125,8 @@ fn custom(version: &[Arc<Resource>]) -> Vec<CustomResource<'_>> {
     described.collect()
 }
 
-fn v3_documents(group: &Group) -> &[(String, Prebuilt)] {
-    let build = || group.versions().filter_map(|version| Some((path_of(&version[0]), v3_document(version)?))).collect();
-    group.openapi.get_or_init(build)
+fn v3_documents(group: &Group) -> &[Arc<Document>] {
+    group.openapi.get_or_init(|| group.versions().filter_map(Document::of).map(Arc::new).collect())
 }
 
 fn v3_document(version: &[Arc<Resource>]) -> Option<Prebuilt> {
@@ -104,46 +140,35 @@ fn v3_document(version: &[Arc<Resource>]) -> Option<Prebuilt> {
 }
 
 /// `path` is what follows `/openapi/`.
-pub async fn serve(catalog: Arc<Catalog>, path: &str, request: &Authorized) -> Result<Option<Response>> {
-    let (headers, is_v2) = (request.http.headers(), path == "v2");
-    let built = if is_v2 { catalog.openapi.v2.get().is_some() } else { catalog.openapi.v3.get().is_some() };
-    if !built {
-        let catalog = catalog.clone();
-        let build = move || {
-            if is_v2 {
-                catalog.openapi.v2(&catalog);
-            } else {
-                catalog.openapi.v3(&catalog);
-            }
+pub async fn serve(catalog: &Catalog, path: &str, request: &Authorized) -> Result<Option<Response>> {
+    let (cluster, headers, own) = (&request.cluster, request.http.headers(), &catalog.openapi);
+    if path == "v2" {
+        let local = match own.v2.get() {
+            Some(built) => built,
+            None => Lane::Work.run(&cluster.store, || own.v2(catalog)).await,
         };
-        tokio::task::spawn_blocking(build).await.map_err(Status::internal)?;
+        return aggregation::extend_v2(cluster, local).await.as_deref().unwrap_or(local).serve(headers).map(Some);
     }
-    if is_v2 {
-        let V2 { json, protobuf } = catalog.openapi.v2(&catalog);
-        let chosen = MediaRange::accepted(headers).iter().find_map(|range| match range.media_type() {
-            reply::JSON => Some(json),
-            V2_PROTOBUF | V2_PROTOBUF_ASKED => Some(protobuf),
-            _ => None,
-        });
-        let refusal =
-            || media::not_acceptable(format_args!("/openapi/v2 is served as application/json or {V2_PROTOBUF}"));
-        return Ok(Some(chosen.ok_or_else(refusal)?.serve(headers)));
-    }
-    let V3 { index, documents } = catalog.openapi.v3(&catalog);
     if path == "v3" {
-        let extended = aggregation::extend(&request.cluster, Listing::OpenApi, index);
-        return Ok(Some(extended.as_ref().unwrap_or(index).serve(headers)));
+        let answer = || {
+            let index = &own.v3(catalog).index;
+            aggregation::extend(cluster, Listing::OpenApi, index).as_ref().unwrap_or(index).serve(headers)
+        };
+        return Ok(Some(list_apis(cluster, own.v3.get().is_some(), answer).await));
     }
-    let Some((path, document)) = path.strip_prefix("v3/").and_then(|path| documents.get_key_value(path)) else {
-        return Ok(None);
-    };
-    Ok(Some(match request.info.query.text("hash") {
-        "" => document.serve(headers),
-        hash if hash == document.hash => document.serve_immutable(headers),
-        _ => {
-            let mut response = reply::with_body(StatusCode::MOVED_PERMANENTLY, reply::TEXT, reply::full(""));
-            response.headers_mut().insert(LOCATION, url(path, document).parse().map_err(Status::internal)?);
-            response
+    let Some(path) = path.strip_prefix("v3/") else { return Ok(None) };
+    let V3 { documents, .. } = list_apis(cluster, own.v3.get().is_some(), || own.v3(catalog)).await;
+    let (Some(document), hash) = (documents.get(path), request.info.query.text("hash")) else { return Ok(None) };
+    if !hash.is_empty() && hash != document.hash {
+        let mut response = reply::with_body(StatusCode::MOVED_PERMANENTLY, reply::TEXT, reply::full(""));
+        response.headers_mut().insert(LOCATION, document.url().parse().map_err(Status::internal)?);
+        return Ok(Some(response));
+    }
+    let content = match document.content.get() {
+        Some(built) => built,
+        None => {
+            Lane::Work.run(&cluster.store, || document.content.get_or_init(|| v3_document(&document.resources))).await
         }
-    }))
+    };
+    Ok(content.as_ref().map(|own| if hash.is_empty() { own.serve(headers) } else { own.serve_immutable(headers) }))
 }

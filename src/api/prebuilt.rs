@@ -38,9 +38,13 @@ impl Prebuilt {
         Self { content_type, plain: plain.into_boxed_slice().into(), gzipped, hash }
     }
 
+    pub fn parsed(&self) -> Option<serde_json::Value> {
+        serde_json::from_slice(&self.plain).ok()
+    }
+
     /// A changed copy of a JSON document.
     pub fn edited(&self, edit: impl FnOnce(&mut serde_json::Value)) -> Option<Self> {
-        let mut document = serde_json::from_slice(&self.plain).ok()?;
+        let mut document = self.parsed()?;
         edit(&mut document);
         Some(Self::new(self.content_type, document.to_string().into_bytes()))
     }

@@ -3,7 +3,7 @@
 use http::Method;
 
 use super::reply::Response;
-use super::{Authorized, aggregation, catalog, health, issuer, openapi};
+use super::{Authorized, aggregation, catalog, health, issuer, list_apis, openapi};
 use crate::status::{Result, Status};
 
 pub struct Route {
@@ -86,11 +86,15 @@ pub(super) async fn serve(request: Authorized) -> Result<Response> {
         Some(Handler::Health) => health::serve(&request.info),
         Some(Handler::IssuerConfiguration) => Some(issuer::configuration(cluster)),
         Some(Handler::IssuerKeys) => Some(issuer::keys(cluster)?),
-        Some(Handler::Discovery) => {
-            aggregation::serve_path(path, &request)?.or_else(|| cluster.catalog().discovery().serve(path, &request))
-        }
+        Some(Handler::Discovery) => match aggregation::serve_path(path, &request)? {
+            None => {
+                let catalog = cluster.await_catalog().await;
+                list_apis(cluster, catalog.has_discovery(), || catalog.discovery().serve(path, &request)).await
+            }
+            aggregated => aggregated,
+        },
         Some(Handler::OpenApi) => match aggregation::serve_path(path, &request)? {
-            None => openapi::serve(cluster.catalog(), &path["/openapi/".len()..], &request).await?,
+            None => openapi::serve(&*cluster.await_catalog().await, &path["/openapi/".len()..], &request).await?,
             aggregated => aggregated,
         },
     };

@@ -20,6 +20,7 @@ use serde_json::Value;
 pub use self::delete::{DeleteOptions, Deleted, Preconditions};
 pub use self::edit::Edit;
 pub use self::options::Options;
+use super::aside::Lane;
 use super::{Cluster, Resource};
 use crate::admission::{self, Attributes, Operation, Warnings};
 use crate::kinds::{self, Subresource, defaults};
@@ -187,10 +188,15 @@ impl Call {
     }
 
     /// The checks of all kinds and of this one, on stored forms.
-    fn validate(&self, object: &Value, old: Option<&Value>, now: Timestamp) -> Result<()> {
+    async fn validate(&self, object: &Value, old: Option<&Value>, now: Timestamp) -> Result<()> {
         let (resource, mut report) = (&self.resource, Report::default());
         kinds::metadata::validate(object, old, resource.info.namespaced, &resource.strategy.policy(), &mut report);
-        resource.strategy.validate(object, old, &self.write(now), &mut report);
+        let mut validate = || resource.strategy.validate(object, old, &self.write(now), &mut report);
+        if resource.strategy.policy().is_slow_to_validate {
+            Box::pin(Lane::Work.run(&self.cluster.store, validate)).await;
+        } else {
+            validate();
+        }
         self.conclude(resource, defaults::text(object, "metadata.name"), report)
     }
 

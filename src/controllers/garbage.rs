@@ -1,5 +1,6 @@
 //! Garbage collection: deletes objects whose owners are gone, and finishes foreground and orphaning deletions.
 
+mod aggregated;
 mod index;
 mod verdict;
 
@@ -10,10 +11,13 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use serde_json::Value;
 
+pub use self::aggregated::AggregatedGarbage;
+use self::aggregated::{LOOK_AGAIN, WHILE_DEPENDENTS_REMAIN};
 use self::index::Index;
 use self::verdict::{Departure, FOREGROUND, ORPHAN, Standing, Verdict};
 use super::events::Recorder;
 use super::{Controller, Next, WRITES_AT_ONCE, finalizers, system_client};
+use crate::api::aggregation::API_SERVICES;
 use crate::api::{Client, Cluster, DeleteOptions};
 use crate::kinds::defaults;
 use crate::kinds::definition::DEFINITIONS;
@@ -32,7 +36,7 @@ impl Controller for GarbageCollector {
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
         let [old, new] = [&event.old, &event.new].map(|object| object.as_deref().map(Object::meta));
         note(cluster, &event.key, old, new, wake);
-        if event.key.resource() == DEFINITIONS
+        if [DEFINITIONS, API_SERVICES].contains(&event.key.resource())
             && let Some((_, group)) = event.key.name().split_once('.')
             && let Some(index) = cluster.store.derived_if_built::<SharedIndex>()
         {
@@ -47,15 +51,14 @@ impl Controller for GarbageCollector {
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
-        if let Some((object, index)) = cluster.store.get(key).zip(cluster.store.derived_if_built()) {
-            let pass = Pass { cluster, index, client: system_client(cluster) };
-            match Departure::of(object.meta()) {
-                Some(departure) => pass.see_off(&object, departure).await?,
-                None if object.meta().is_deleting() => {}
-                None => pass.judge(&object).await?,
-            }
+        let Some(object) = cluster.store.get(key) else { return Ok(Next::Never) };
+        let pass = Pass::new(cluster);
+        if let Some(departure) = Departure::of(object.meta()) {
+            return pass.see_off(&object, departure).await;
         }
-        Ok(Next::Never)
+        pass.judge(&object).await?;
+        let is_polled = object.meta().owner_references.iter().any(|owner| pass.is_aggregated(owner));
+        Ok(if is_polled { Next::After(LOOK_AGAIN) } else { Next::Never })
     }
 }
 
@@ -79,10 +82,17 @@ struct Pass<'a> {
     client: Client,
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
+    fn new(cluster: &'a Arc<Cluster>) -> Self {
+        Self { cluster, index: cluster.store.derived_if_built().unwrap_or_default(), client: system_client(cluster) }
+    }
+
     async fn judge(&self, object: &Object) -> Result<()> {
+        if object.meta().is_deleting() {
+            return Ok(());
+        }
         let owners = &object.meta().owner_references;
-        if let Some(owner) = owners.iter().find(|owner| self.is_out_of_reach(object, owner)) {
+        if let Some(owner) = owners.iter().find(|owner| self.is_out_of_reach(object.namespace(), owner)) {
             let Owner { api_version, kind, name, uid, .. } = owner;
             let message = format!(
                 "ownerRef [{api_version}/{kind}, namespace: , name: {name}, uid: {uid}] does not exist in namespace \"\""
@@ -91,9 +101,7 @@ impl Pass<'_> {
             recorder.warning(object, "OwnerRefInvalidNamespace", message).await;
             return Ok(());
         }
-        let standings: Vec<_> = owners.iter().map(|owner| (owner.uid.as_str(), self.standing(object, owner))).collect();
-        let has_dependents = self.index.lock().has_dependents(object.uid());
-        match Verdict::of(object.meta(), &standings, has_dependents) {
+        match self.verdict(object.namespace(), object.meta()).await {
             Verdict::Keep => Ok(()),
             Verdict::Forget(owners) => self.forget(object, &owners).await,
             Verdict::Delete(propagation) => {
@@ -103,30 +111,37 @@ impl Pass<'_> {
         }
     }
 
+    async fn verdict<'m>(&self, namespace: &str, dependent: &'m Meta) -> Verdict<'m> {
+        let mut standings = Vec::new();
+        for owner in &dependent.owner_references {
+            standings.push((owner.uid.as_str(), self.standing_anywhere(namespace, owner).await));
+        }
+        Verdict::of(dependent, &standings, self.index.lock().has_dependents(&dependent.uid))
+    }
+
     /// Whether a cluster-wide object names an owner of a kind that lives in namespaces.
-    fn is_out_of_reach(&self, dependent: &Object, owner: &Owner) -> bool {
-        dependent.namespace().is_empty()
+    fn is_out_of_reach(&self, namespace: &str, owner: &Owner) -> bool {
+        namespace.is_empty()
             && self.cluster.catalog().of_kind(&owner.api_version, &owner.kind).is_some_and(|kind| kind.info.namespaced)
     }
 
     /// Where an owner would be, if its kind is known.
-    fn place_of(&self, dependent: &Object, owner: &Owner) -> Option<Key> {
+    fn place_of(&self, namespace: &str, owner: &Owner) -> Option<Key> {
         let catalog = self.cluster.catalog();
         let resource = catalog.of_kind(&owner.api_version, &owner.kind).filter(|resource| resource.is_stored())?;
-        Some(resource.key(if resource.info.namespaced { dependent.namespace() } else { "" }, &owner.name))
+        Some(resource.key(if resource.info.namespaced { namespace } else { "" }, &owner.name))
     }
 
     fn find(&self, place: &Key, owner: &Owner) -> Option<Arc<Object>> {
         self.cluster.store.get(place).filter(|found| found.uid() == owner.uid)
     }
 
-    fn standing(&self, dependent: &Object, owner: &Owner) -> Standing {
-        match self.place_of(dependent, owner).map(|place| self.find(&place, owner)) {
-            Some(Some(found)) if Departure::of(found.meta()) == Some(Departure::Foreground) => Standing::Waiting,
-            Some(Some(_)) => Standing::Present,
+    fn standing(&self, namespace: &str, owner: &Owner) -> Standing {
+        match self.place_of(namespace, owner).map(|place| self.find(&place, owner)) {
+            Some(Some(found)) => Standing::of(found.meta()),
             Some(None) => Standing::Absent,
             // The owner's definition may have gone along with it.
-            None if self.index.lock().saw_removal(&owner.uid, dependent.namespace()) => Standing::Absent,
+            None if self.index.lock().saw_removal(&owner.uid, namespace) => Standing::Absent,
             None => Standing::Unknown,
         }
     }
@@ -140,24 +155,27 @@ impl Pass<'_> {
     }
 
     /// Takes the collector's finalizer off an owner once its dependents have been dealt with.
-    async fn see_off(&self, owner: &Arc<Object>, departure: Departure) -> Result<()> {
-        let Some(keys) = self.index.lock().dependents_of_departing(owner.uid()) else { return Ok(()) };
+    async fn see_off(&self, owner: &Arc<Object>, departure: Departure) -> Result<Next> {
+        let Some(keys) = self.index.lock().dependents_of_departing(owner.uid()) else { return Ok(Next::Never) };
+        if self.see_to_members(owner.meta(), owner.namespace(), departure).await? {
+            return Ok(Next::After(WHILE_DEPENDENTS_REMAIN));
+        }
         let mut dependents = keys.iter().filter_map(|key| self.cluster.store.get(key));
         match departure {
             Departure::Orphan => {
                 let release = |dependent: Arc<Object>| async move { self.forget(&dependent, &[owner.uid()]).await };
                 let releases = futures::stream::iter(dependents.collect::<Vec<_>>()).map(release);
                 releases.buffer_unordered(WRITES_AT_ONCE).try_collect::<()>().await?;
-                finalizers::remove(&self.client, owner, ORPHAN).await
+                finalizers::remove(&self.client, owner, ORPHAN).await?;
             }
             Departure::Foreground => {
                 let cycle = self.waiting_for(owner);
-                if dependents.any(|dependent| blocks(&dependent, owner) && !cycle.contains(dependent.key())) {
-                    return Ok(());
+                if !dependents.any(|own| blocks(own.meta(), owner.meta()) && !cycle.contains(own.key())) {
+                    finalizers::remove(&self.client, owner, FOREGROUND).await?;
                 }
-                finalizers::remove(&self.client, owner, FOREGROUND).await
             }
         }
+        Ok(Next::Never)
     }
 
     /// The objects whose deletion waits for this one's, however indirectly. To wait for one of them would never end.
@@ -165,7 +183,7 @@ impl Pass<'_> {
         let (mut seen, mut next) = (HashSet::new(), vec![object.clone()]);
         while let Some(dependent) = next.pop() {
             let blocked = dependent.meta().owner_references.iter().filter(|owner| owner.block_owner_deletion);
-            let owners = blocked.filter_map(|owner| self.find(&self.place_of(&dependent, owner)?, owner));
+            let owners = blocked.filter_map(|owner| self.find(&self.place_of(dependent.namespace(), owner)?, owner));
             let waiting = owners.filter(|owner| Departure::of(owner.meta()) == Some(Departure::Foreground));
             next.extend(waiting.filter(|owner| seen.insert(owner.key().clone())));
         }
@@ -173,6 +191,6 @@ impl Pass<'_> {
     }
 }
 
-fn blocks(dependent: &Object, owner: &Object) -> bool {
-    dependent.meta().owner_references.iter().any(|own| own.uid == owner.uid() && own.block_owner_deletion)
+fn blocks(dependent: &Meta, owner: &Meta) -> bool {
+    dependent.owner_references.iter().any(|own| own.uid == owner.uid && own.block_owner_deletion)
 }

@@ -1,9 +1,11 @@
 //! Empties a namespace that is being deleted, and then lets it go.
 
+mod aggregated;
 mod progress;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -20,6 +22,7 @@ use crate::store::{Event, Key, Object};
 const NAMESPACES: &str = "namespaces";
 /// The one system namespace that may be deleted. It comes back empty.
 const NODE_LEASES: &str = "kube-node-lease";
+const WHILE_AGGREGATED_REMAIN: Duration = Duration::from_secs(2);
 
 pub struct NamespaceDeletion;
 
@@ -51,17 +54,21 @@ impl Controller for NamespaceDeletion {
         }
         let client = system_client(cluster);
         let mut failures = delete_all(&client, if namespace.is_some() { next_to_go(found) } else { found }).await;
+        let mut next = Next::Never;
         match namespace {
             Some(namespace) => {
-                let left = content(cluster, key.name());
-                report(&client, &namespace, &Progress::of(&left, &failures)).await.optional()?;
+                let mut progress = Progress::of(&content(cluster, key.name()), &failures);
+                if !progress.waits_for_pods && aggregated::empty(cluster, key.name(), &mut progress).await {
+                    next = Next::After(WHILE_AGGREGATED_REMAIN);
+                }
+                report(&client, &namespace, &progress).await.optional()?;
             }
             None if key.name() == NODE_LEASES && cluster.catalog().stored("leases.coordination.k8s.io").is_some() => {
                 client.create(NAMESPACES, json!({"metadata": {"name": NODE_LEASES}})).await?;
             }
             None => {}
         }
-        failures.pop().map_or(Ok(Next::Never), Err)
+        failures.pop().map_or(Ok(next), Err)
     }
 }
 

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::work::{Action, MOST_WRITES, Work};
 use super::{
     Controller, Next, Runner, autoscaler, cron_job, daemon_set, deployment, disruption, endpoints, ephemeral, job,
-    replica_set, stateful_set,
+    policy_types, replica_set, stateful_set,
 };
 use crate::api::{Cluster, Controllers, Follower};
 use crate::status::Result;
@@ -46,6 +46,7 @@ pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
         Runner::start(Builtin(disruption::Budgets), stopping),
         Runner::start(Builtin(ephemeral::EphemeralVolumes), stopping),
         Runner::start(Builtin(autoscaler::Autoscalers::default()), stopping),
+        Runner::start(Builtin(policy_types::PolicyTypes), stopping),
     ]
 }
 

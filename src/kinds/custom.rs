@@ -16,6 +16,7 @@ pub use self::scale::Scale;
 use super::definition::VersionSpec;
 use super::metadata::{self, FinalizerNames};
 use super::{Column, Policy, SelectableField, Strategy, Write, defaults};
+use crate::schema::cel::Type;
 use crate::schema::decode::{DecodeError, normalize};
 use crate::schema::field::{Path, Report};
 use crate::schema::structural::Node;
@@ -58,6 +59,14 @@ impl Version {
         normalize(&self.schema, object).map(drop)
     }
 
+    /// The type of its objects to a policy, which unlike a rule can read all of `metadata`.
+    pub fn cel_type(&self) -> Type<'_> {
+        let own = self.root.properties.iter().map(|(name, node)| (name.as_str(), Type::of(node)));
+        let shared = ["apiVersion", "kind", "metadata"]
+            .map(|name| (name, self.schema.root().child(name).map_or(Type::Dyn, Type::described)));
+        Type::record("object", own.chain(shared))
+    }
+
     fn validate_status(&self, object: &Value, old: Option<&Value>, report: &mut Report) {
         if let (Some(node), Some(status)) = (self.root.properties.get("status"), object.get("status")) {
             node.validate(status, old.and_then(|old| old.get("status")), &Path::new("status"), report);
@@ -67,7 +76,12 @@ impl Version {
 
 impl Strategy for Version {
     fn policy(&self) -> Policy {
-        Policy { finalizer_names: FinalizerNames::Custom, requires_revision: true, ..Policy::DEFAULT }
+        Policy {
+            finalizer_names: FinalizerNames::Custom,
+            requires_revision: true,
+            is_slow_to_validate: self.root.has_expressions(),
+            ..Policy::DEFAULT
+        }
     }
 
     fn set_defaults(&self, object: &mut Value) {

@@ -70,8 +70,12 @@ pub struct Definitions;
 impl Kind for Definitions {
     type View = Definition;
 
-    const POLICY: Policy =
-        Policy { generation_follows: &["spec"], requires_revision: true, ..Policy::UNCHECKED_FINALIZERS };
+    const POLICY: Policy = Policy {
+        generation_follows: &["spec"],
+        requires_revision: true,
+        is_slow_to_validate: true,
+        ..Policy::UNCHECKED_FINALIZERS
+    };
     const COLUMNS: &'static [Column] = &[NAME, CREATED_AT];
 
     fn set_defaults(definition: &mut Value) {

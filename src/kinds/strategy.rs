@@ -71,6 +71,8 @@ pub struct Policy {
     /// Whether a completed delete answers with the object rather than a `Status`.
     pub returns_deleted_object: bool,
     pub default_propagation: Propagation,
+    /// Whether validation compiles or runs a tenant's CEL or regular expressions.
+    pub is_slow_to_validate: bool,
 }
 
 impl Policy {
@@ -83,6 +85,7 @@ impl Policy {
         requires_revision: false,
         returns_deleted_object: false,
         default_propagation: Propagation::Background,
+        is_slow_to_validate: false,
     };
 
     /// The default of the groups that accept a finalizer without a domain.

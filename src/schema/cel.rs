@@ -13,6 +13,7 @@
 mod budget;
 mod check;
 mod collections;
+mod estimate;
 mod evaluate;
 mod library;
 mod syntax;
@@ -25,6 +26,7 @@ pub use self::budget::Budget;
 pub use self::collections::{List, Map};
 pub use self::types::{Record, Type};
 pub use self::value::{Extern, Value};
+use super::structural::Node;
 
 /// Why an evaluation gave no value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -56,7 +58,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why an expression cannot be compiled, with the place in it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("compilation failed: {0}")]
-pub struct CompileError(String);
+pub struct CompileError(pub String);
 
 #[derive(Debug)]
 pub struct Program {
@@ -87,6 +89,11 @@ impl Program {
     /// Whether it reads a variable, which otherwise need not be supplied.
     pub fn uses(&self, variable: &str) -> bool {
         self.used.iter().any(|used| used == variable)
+    }
+
+    /// Kubernetes' estimate of its cost as a rule of `schema`. The variables are those that it was compiled with.
+    pub fn most_cost<'s>(&self, schema: &'s Node, variables: &[(&str, Type<'s>)]) -> u64 {
+        estimate::most_cost(&self.root, schema, &check::types(&self.root, variables))
     }
 
     pub fn evaluate<'a>(&'a self, variables: &[(&'a str, Value<'a>)], budget: &Budget) -> Result<Value<'a>> {

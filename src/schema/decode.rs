@@ -51,11 +51,24 @@ impl DecodeError {
 /// are Go's zero time, `0001-01-01T00:00:00Z`, when they are unset. For a custom schema only `metadata` is
 /// checked; other wrong types are left for validation.
 pub fn normalize(schema: &Schema, value: &mut Value) -> Result<Vec<String>, DecodeError> {
+    normalize_with(schema, value, Nulls::Dropped)
+}
+
+/// What becomes of a null in a field of a custom object that is not nullable and has no default.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Nulls {
+    Dropped,
+    /// For validation to refuse, as it does after a server-side apply.
+    Kept,
+}
+
+/// As [`normalize`].
+pub fn normalize_with(schema: &Schema, value: &mut Value, nulls: Nulls) -> Result<Vec<String>, DecodeError> {
     let mut unknown = Complaints::default();
     if !schema.is_custom() {
         typed::normalize(schema.root(), value, &Trail::Root, &mut unknown)?;
     } else if value.is_object() {
-        prune::prune(schema.root(), value, &Trail::Root, &mut unknown)?;
+        prune::prune(schema.root(), value, nulls, &Trail::Root, &mut unknown)?;
     } else {
         return Err(go::mismatch(go::json_kind(value), "map[string]interface {}", &Trail::Root));
     }

@@ -7,6 +7,7 @@ mod keywords;
 mod lists;
 mod rules;
 mod shape;
+mod sizes;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -67,6 +68,12 @@ pub struct Node {
     /// Whether it or anything within it has any.
     #[serde(skip)]
     has_rules: bool,
+    /// The same for `pattern`.
+    #[serde(skip)]
+    has_patterns: bool,
+    /// The length of its shortest value as JSON.
+    #[serde(skip)]
+    least_bytes: u64,
     #[serde(skip)]
     pub properties: BTreeMap<String, Box<Self>>,
     #[serde(skip)]
@@ -147,8 +154,9 @@ impl Node {
             }
             node.junctions.push((junction, branches));
         }
-        let mut within = node.properties.values().chain(&node.items).map(AsRef::as_ref).chain(node.values());
-        node.has_rules = !node.rules.is_empty() || within.any(|child| child.has_rules);
+        node.has_rules = !node.rules.is_empty() || node.within().any(|child| child.has_rules);
+        node.has_patterns = !node.pattern.is_empty() || node.within().any(|child| child.has_patterns);
+        node.least_bytes = node.measure();
         Ok(node)
     }
 
@@ -159,6 +167,17 @@ impl Node {
         node.unsupported.extend(UNSUPPORTED.iter().filter(|keyword| schema.get(keyword).is_some()));
         node.unsupported.extend(schema["items"].is_array().then_some("items"));
         Ok(node)
+    }
+
+    /// Its children and its branches.
+    fn within(&self) -> impl Iterator<Item = &Self> {
+        let children = self.properties.values().chain(&self.items).map(AsRef::as_ref).chain(self.values());
+        children.chain(self.junctions.iter().flat_map(|(_, branches)| branches))
+    }
+
+    /// Whether it has CEL rules or regular expressions, which are compiled when they are first needed.
+    pub fn has_expressions(&self) -> bool {
+        self.has_rules || self.has_patterns
     }
 
     /// The schema of a map's values.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Server;
+use crate::api::aside::Lane;
 use crate::api::custom::establish;
 use crate::api::{Catalog, Client, Cluster, Origin, Resource};
 use crate::kinds::definition::DEFINITIONS;
@@ -76,4 +77,43 @@ async fn a_definition_cannot_take_a_builtin_resource_or_a_private_record_even_wi
     let added = install(&cluster, definition("kites", "storage.k8s.io", "v9", 1)).await;
     assert!(cluster.catalog().find(&added.group, "v9", "kites").is_some());
     assert!(cluster.catalog().find(&added.group, "v1", "storageclasses").is_some());
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_tenants_slow_work_holds_up_only_its_own_slow_work() {
+    let server = Server::temporary().await.unwrap();
+    let [busy, other] = [server.add_tenant("busy").await.unwrap(), server.add_tenant("other").await.unwrap()];
+    let kites = || definition("kites", "slow.example.com", "v1", 3);
+    let write = |cluster: &Arc<Cluster>, resource: &'static str, object: Value| {
+        let client = Client::new(cluster, "test", Origin::Tenant);
+        tokio::spawn(async move { client.create(resource, object).await.unwrap() })
+    };
+    let kite = || json!({"kind": "Kite", "metadata": {"name": "a"}, "tail": "abc"});
+    install(&busy, kites()).await;
+
+    // More work than any tenant does at once, which lasts until the gate is dropped.
+    let gate = Arc::new(tokio::sync::RwLock::new(()));
+    let (closed, (started, mut starts)) = (gate.write().await, tokio::sync::mpsc::unbounded_channel());
+    for _ in 0..16 {
+        let (store, gate, started) = (busy.store.clone(), gate.clone(), started.clone());
+        tokio::spawn(async move {
+            started.send(()).unwrap();
+            Lane::Work.run(&store, || drop(gate.blocking_read())).await;
+        });
+    }
+    let meanwhile = async {
+        for _ in 0..16 {
+            starts.recv().await;
+        }
+        let compiling = write(&busy, DEFINITIONS, definition("kites", "later.example.com", "v1", 3));
+        let evaluating = write(&busy, "kites.slow.example.com", kite());
+        install(&other, kites()).await;
+        write(&other, "kites.slow.example.com", kite()).await.unwrap();
+        write(&busy, "namespaces", json!({"metadata": {"name": "light"}})).await.unwrap();
+        [compiling, evaluating]
+    };
+    let waiting = tokio::time::timeout(lodger_harness::PATIENCE, meanwhile).await.unwrap();
+    assert!(waiting.iter().all(|write| !write.is_finished()));
+    drop(closed);
+    futures::future::try_join_all(waiting).await.unwrap();
 }

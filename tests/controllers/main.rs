@@ -15,6 +15,7 @@ mod garbage;
 mod jobs;
 mod kubelet;
 mod namespaces;
+mod policies;
 mod quota;
 mod replica_sets;
 mod stage;

@@ -27,6 +27,16 @@ fn api(seen: &Seen) -> Answer {
         ["openapi", "v3", "apis", ..] => {
             Answer::Json(json!({"openapi": "3.0.0", "info": {"title": "Kites", "version": "1"}, "paths": {}}))
         }
+        ["openapi", "v2"] => Answer::Json(json!({
+            "swagger": "2.0", "info": {"title": "Kites", "version": "1"},
+            "paths": {"/apis/kites.test/v1/kites": {"get": {"operationId": "listKites", "responses": {
+                "200": {"description": "OK", "schema": {"$ref": "#/definitions/test.kites.v1.Kite"}},
+            }}}, "/apis/foreign.test/v1/kites": {}},
+            "definitions": {"test.kites.v1.Kite": {
+                "type": "object", "properties": {"tail": {"type": "string", "description": "What trails behind."}},
+                "x-kubernetes-group-version-kind": [{"group": "kites.test", "version": "v1", "kind": "Kite"}],
+            }},
+        })),
         [.., "kites"] if seen.query.contains("watch") => Answer::Stream(json!({"type": "ADDED"})),
         [.., "line"] => Answer::Echo,
         [.., "moved"] => Answer::Redirect("/elsewhere".into()),
@@ -49,7 +59,7 @@ pub fn register(side: &Side, port: u16, ca_bundle: &str) {
     side.client.post(API_SERVICES, &json!({"metadata": {"name": format!("v1.{group}")}, "spec": spec})).ok();
 }
 
-fn add_service(side: &Side) {
+pub fn add_service(side: &Side) {
     let alias = json!({"metadata": {"name": "api"}, "spec": {"type": "ExternalName", "externalName": "localhost"}});
     side.client.post(&side.path("services"), &alias).ok();
 }
@@ -74,7 +84,7 @@ fn await_discovery(side: &Side, freshness: &str) -> Value {
     })
 }
 
-fn setup(name: &str) -> Setup {
+pub fn setup(name: &str) -> Setup {
     Setup { names: vec![format!("api.{name}.svc")], ..Setup::default() }
 }
 
@@ -107,6 +117,8 @@ fn an_aggregated_api_is_discovered_and_proxied() {
         assert_eq!(side.client.stream(&format!("{kites}?watch=1")).event()["type"], "ADDED");
         assert_eq!(side.client.get(&format!("{kites}/moved")).code, 502);
         assert!(side.admin.kubectl("api-resources --api-group=kites.test").run().contains("Kite"));
+        let explain = || side.admin.kubectl("explain kites.tail --output plaintext-openapiv2").try_run();
+        assert!(eventually("version 2 of OpenAPI describes it", explain).contains("What trails behind."));
         side.client.delete(&format!("{API_SERVICES}/v1.kites.test")).ok();
         eventually("it is gone", || {
             side.client.get(kites).code == 404 && !side.client.get("/apis").text().contains("kites")
@@ -167,6 +179,9 @@ fn one_that_hangs_is_stale_and_no_listing_waits_for_it() {
         assert_eq!(side.client.get(path).code, 503);
     }
     side.admin.kubectl("create configmap unhindered").run();
+    // Nothing of this API's can be deleted, so no namespace waits for it.
+    side.admin.kubectl("create namespace brief").run();
+    side.admin.kubectl("delete namespace brief").run();
     hangs.store(false, Ordering::SeqCst);
     probe_now("b");
     await_discovery(&side, "Current");

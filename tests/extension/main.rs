@@ -4,9 +4,12 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
 
 mod aggregation;
+mod collection;
 mod conversion;
+mod definitions;
 mod doctor;
 mod guard;
+mod operator;
 mod policies;
 mod server;
 mod side;

@@ -26,6 +26,7 @@ use tokio_rustls::TlsAcceptor;
 
 #[derive(Clone)]
 pub struct Seen {
+    pub method: http::Method,
     pub path: String,
     pub query: String,
     pub headers: HeaderMap,
@@ -150,7 +151,7 @@ async fn answer(
     let (head, body) = request.into_parts();
     let body = serde_json::from_slice(&body.collect().await.unwrap_or_default().to_bytes()).unwrap_or_default();
     let (path, query) = (head.uri.path().to_owned(), head.uri.query().unwrap_or_default().to_owned());
-    let seen = Seen { path, query, headers: head.headers, body, is_certified };
+    let seen = Seen { method: head.method, path, query, headers: head.headers, body, is_certified };
     let answer = (state.handler)(&seen);
     state.seen.lock().push(seen);
     let response = Response::builder().header("content-type", reply::JSON);

@@ -28,6 +28,10 @@ pub fn webhook(seen: &Seen) -> Answer {
         "hang" => Answer::Hang,
         "misfit" => seen.patch(json!([{"op": "remove", "path": "/no/such"}])),
         "invalid" => set("/data", json!({"bad key": ""})),
+        "numbers" => {
+            let patch = br#"[{"op": "add", "path": "/data", "value": {"a": "b"}}]"#;
+            seen.reply(json!({"allowed": true, "patchType": "JSONPatch", "patch": patch[..]}))
+        }
         "unknown" => set("/novel", json!(1)),
         "move" => set("/metadata/namespace", json!("default")),
         "replicas" => set("/spec/minReplicas", json!(2)),
@@ -45,7 +49,7 @@ fn note_reviews(side: &Side, server: &Server, case: &str, count: usize) {
 fn answers_are_taken_as_kubernetes_takes_them() {
     let server = Server::start(Setup::default(), webhook);
     let cases = [("warn", 201), ("deny", 400), ("silent", 400), ("coded", 403), ("empty", 500), ("untyped", 500)];
-    let patches = [("invalid", 422), ("unknown", 201), ("move", 400)];
+    let patches = [("invalid", 422), ("unknown", 201), ("numbers", 201), ("move", 400)];
     compare("answers", |side| {
         for (sort, cases) in [("mutating", [&cases[..], &patches].concat()), ("validating", cases.to_vec())] {
             let name = |case| format!("{sort}-{case}");

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod application;
+mod charts;
 mod faults;
 mod identity;
 mod networking;

@@ -80,6 +80,29 @@ fn a_watcher_that_does_not_read_holds_up_no_writer_and_is_kept_no_queue() {
     assert_eq!(writer.get(&format!("{SECRETS}?resourceVersion={first}&resourceVersionMatch=Exact")).code, 410);
 }
 
+#[test]
+fn an_idle_watcher_resumes_from_its_bookmarks_however_busy_other_kinds_are() {
+    const MAPS: &str = "/api/v1/namespaces/default/configmaps";
+    let client = SHARED.tenant("idle").client();
+    let watch = |collection: &str, from: u64, seconds: u32| {
+        let query = "watch=true&allowWatchBookmarks=true&fieldSelector=metadata.name%3Da";
+        client.stream(&format!("{collection}?{query}&resourceVersion={from}&timeoutSeconds={seconds}"))
+    };
+    let listed = revision(&client.post(MAPS, &named("a")).ok());
+    let mut latest = revision(&client.post(SECRETS, &named("a")).ok());
+    // Together over the 32 MiB that a tenant's history holds.
+    for n in 0..30 {
+        let secret = json!({"metadata": {"name": "a"}, "data": {"k": format!("{n:04}").repeat(300_000)}});
+        latest = revision(&client.put(&format!("{SECRETS}/a"), &secret).ok());
+    }
+    assert_eq!(watch(SECRETS, listed, 1).event()["object"]["reason"], "Expired");
+
+    let (kind, bookmark) = summary(&mut watch(MAPS, listed, 1));
+    assert!(kind == "BOOKMARK" && bookmark >= latest, "{kind} at {bookmark}, and the last write at {latest}");
+    let changed = revision(&client.patch(&format!("{MAPS}/a"), &json!({"data": {"k": "v"}})).ok());
+    assert_eq!(summary(&mut watch(MAPS, bookmark, 600)), (json!("MODIFIED"), changed));
+}
+
 #[tokio::test]
 async fn a_browser_watches_over_a_websocket() {
     SHARED.tenant("browser");

@@ -103,7 +103,7 @@ fn add_resources(group: &mut Value, remote: &Remote, learned: Option<&Learned>) 
 }
 
 fn add_document(index: &mut Value, remote: &Remote, learned: Option<&Learned>) {
-    if let Some(document) = learned.and_then(|learned| learned.openapi.as_ref()) {
+    if let Some(document) = learned.and_then(|learned| learned.v3.document.as_ref()) {
         let entry = json!({"serverRelativeURL": format!("/openapi/v3/{}?hash={}", remote.path(), document.hash)});
         defaults::merge(index, "paths", [(remote.path(), entry)]);
     }

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Cache, Remote, learned, listing, proxy};
+use crate::api::aside::Lane;
 use crate::api::peer::{self, Error};
 use crate::api::prebuilt::Prebuilt;
 use crate::api::{Cluster, reply};
@@ -27,8 +28,17 @@ pub(super) struct Learned {
     pub resources: Prebuilt,
     /// The same in the form of aggregated discovery.
     pub entries: Vec<Value>,
-    pub openapi: Option<Prebuilt>,
-    openapi_tag: Option<HeaderValue>,
+    /// The resources whose objects can be listed and deleted.
+    pub deletable: Vec<APIResource>,
+    pub v2: Published,
+    pub v3: Published,
+}
+
+/// An OpenAPI document, if the API has one.
+#[derive(Clone, Default)]
+pub(super) struct Published {
+    pub document: Option<Prebuilt>,
+    tag: Option<HeaderValue>,
 }
 
 /// The content of the `Available` condition.
@@ -62,6 +72,7 @@ pub fn forget(cluster: &Cluster, name: &str) {
         let mut cache = cache.lock();
         cache.learned.remove(name);
         cache.listings.clear();
+        cache.v2 = None;
     }
 }
 
@@ -71,22 +82,19 @@ async fn learn(cluster: &Arc<Cluster>, remote: &Remote) -> Result<(), Error> {
         resources: Option<Vec<APIResource>>,
     }
     let known = learned(cluster, remote);
-    let list = peer::succeeded(get(cluster, remote, "", None, MAX_DISCOVERY_BYTES).await?)?.into_body();
+    let list = peer::succeeded(get(cluster, remote, &format!("/{}", remote.path()), None, MAX_DISCOVERY_BYTES).await?)?
+        .into_body();
     let parsed: List = serde_json::from_slice(&list)
         .map_err(|error| Error::other(format_args!("not a list of resources: {error}")))?;
-    let tag = known.as_ref().and_then(|known| known.openapi_tag.clone());
-    let (openapi, openapi_tag) = match get(cluster, remote, "/openapi/v3", tag.clone(), MAX_OPENAPI_BYTES).await {
-        Ok(response) if response.status() == StatusCode::OK => {
-            let tag = response.headers().get(ETAG).cloned();
-            let build = move || Prebuilt::new(reply::JSON, response.into_body().into());
-            (Some(tokio::task::spawn_blocking(build).await.map_err(Error::other)?), tag)
-        }
-        Ok(response) if response.status() == StatusCode::NOT_FOUND => (None, None),
-        _ => (known.as_ref().and_then(|known| known.openapi.clone()), tag),
-    };
+    let [v2, v3] = known.as_ref().map(|known| [known.v2.clone(), known.v3.clone()]).unwrap_or_default();
+    let v3 = refresh(cluster, remote, &format!("/openapi/v3/{}", remote.path()), v3).await;
+    let v2 = refresh(cluster, remote, "/openapi/v2", v2).await;
     let entries = listing::entries(parsed.resources.items());
-    let new = Learned { resources: Prebuilt::new(reply::JSON, list.into()), entries, openapi, openapi_tag };
-    let hashes = |own: &Learned| (own.resources.hash.clone(), own.openapi.as_ref().map(|own| own.hash.clone()));
+    let mut deletable = parsed.resources.unwrap_or_default();
+    let has = |own: &APIResource, wanted: &str| own.verbs.iter().any(|verb| verb == wanted);
+    deletable.retain(|own| !own.name.contains('/') && has(own, "list") && has(own, "delete"));
+    let new = Learned { resources: Prebuilt::new(reply::JSON, list.into()), entries, deletable, v2, v3 };
+    let hashes = |own: &Learned| (own.resources.hash.clone(), own.v3.document.as_ref().map(|own| own.hash.clone()));
     let cache = Cache::of(cluster);
     let mut cache = cache.lock();
     if known.is_none_or(|known| hashes(&known) != hashes(&new)) {
@@ -96,14 +104,27 @@ async fn learn(cluster: &Arc<Cluster>, remote: &Remote) -> Result<(), Error> {
     Ok(())
 }
 
+/// What was known stands if the document is unchanged or cannot be had just now.
+async fn refresh(cluster: &Arc<Cluster>, remote: &Remote, path: &str, known: Published) -> Published {
+    match get(cluster, remote, path, known.tag.clone(), MAX_OPENAPI_BYTES).await {
+        Ok(response) if response.status() == StatusCode::OK => {
+            let tag = response.headers().get(ETAG).cloned();
+            let build = || Prebuilt::new(reply::JSON, response.into_body().into());
+            Published { document: Some(Lane::Work.run(&cluster.store, build).await), tag }
+        }
+        Ok(response) if response.status() == StatusCode::NOT_FOUND => Published::default(),
+        _ => known,
+    }
+}
+
 async fn get(
     cluster: &Arc<Cluster>,
     remote: &Remote,
-    prefix: &str,
+    path: &str,
     known: Option<HeaderValue>,
     most_bytes: usize,
 ) -> Result<http::Response<Bytes>, Error> {
-    let request = http::Request::get(format!("{prefix}/{}", remote.path())).header(ACCEPT, reply::JSON);
+    let request = http::Request::get(path).header(ACCEPT, reply::JSON);
     let mut request = request.body(Bytes::new()).map_err(Error::other)?;
     request.headers_mut().extend(known.map(|tag| (IF_NONE_MATCH, tag)));
     let user =

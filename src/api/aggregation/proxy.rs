@@ -18,7 +18,7 @@ use crate::api::{Authorized, Cluster, body, relay};
 use crate::status::{Result, Status};
 use crate::user::User;
 
-const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+pub(super) const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 pub async fn forward(request: Authorized, remote: Arc<Remote>) -> Result<Response> {
     remote.require_available()?;

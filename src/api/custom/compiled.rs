@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 
 use super::shared::{Digest, Shared};
 use crate::api::Resource;
+use crate::api::aside::step_aside;
 use crate::kinds::custom::{Version, preference};
 use crate::kinds::definition::status::is_established;
 use crate::kinds::definition::{Names, Spec, VersionSpec};
@@ -46,6 +47,13 @@ pub struct Defined {
     pub(super) family: Arc<Family>,
 }
 
+impl Defined {
+    /// Stands for all that its definition says.
+    pub(in crate::api) fn digest(&self) -> Digest {
+        self.family.digest
+    }
+}
+
 /// All versions of one definition.
 pub(super) struct Family {
     pub digest: Digest,
@@ -60,7 +68,7 @@ pub(super) struct Family {
 impl Summary {
     pub fn of(definition: &Object) -> Arc<Self> {
         definition.memo(|definition| {
-            Self::read(definition).unwrap_or_else(|error| {
+            step_aside(|| Self::read(definition)).unwrap_or_else(|error| {
                 tracing::warn!(definition = definition.name(), "a definition cannot be served: {error}");
                 Self::default()
             })

@@ -1,6 +1,7 @@
 //! Values that are built once for everyone who asks with the same content, and freed with their last user.
 
 use std::collections::HashMap;
+use std::fmt::{self, Display};
 use std::sync::{Arc, Weak};
 
 use aws_lc_rs::digest::{Context, SHA256};
@@ -16,6 +17,12 @@ impl Digest {
         parts.into_iter().for_each(|part| context.update(part.as_ref()));
         digest.0.copy_from_slice(context.finish().as_ref());
         digest
+    }
+}
+
+impl Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02X}"))
     }
 }
 

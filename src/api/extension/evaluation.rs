@@ -9,6 +9,7 @@ use serde_json::Value as Json;
 use super::Review;
 use super::authorizer::Question;
 use super::review::Shown;
+use crate::api::aside::Lane;
 use crate::kinds::admission::expressions::{Environment, Purpose};
 use crate::schema::cel::{self, Budget, Extern, Program, Value};
 use crate::status::{Result, Status};
@@ -46,7 +47,12 @@ impl Inputs {
 
     /// A whole budget's worth of work takes long enough to hold up other tenants' requests.
     pub async fn off_thread<T: Send + 'static>(self, work: impl FnOnce(Self) -> T + Send + 'static) -> Result<T> {
-        tokio::task::spawn_blocking(|| work(self)).await.map_err(Status::internal)
+        let turn = Lane::Work.turn(&self.store).await;
+        let work = move || {
+            let _turn = turn;
+            work(self)
+        };
+        tokio::task::spawn_blocking(work).await.map_err(Status::internal)
     }
 
     /// Runs `work` with one budget, within which each variable is computed at most once.

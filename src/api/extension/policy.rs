@@ -10,6 +10,7 @@ use super::Review;
 use super::evaluation::{Expression, Inputs, Named, Scope};
 use super::matching::{Matcher, Selection};
 use crate::api::Resource;
+use crate::api::aside::step_aside;
 use crate::kinds::admission::expressions::{Environment, Purpose};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::view;
@@ -82,7 +83,8 @@ impl Bound {
         for object in store.peek_all(BINDINGS, "") {
             let Ok(Spec::<Binding> { spec: binding, .. }) = object.view() else { continue };
             let policy = store.peek(&Key::new(POLICIES, "", &binding.policy_name));
-            let Some(policy) = policy.and_then(|policy| (*policy.memo(Policy::compile)).clone()) else { continue };
+            let compile = |policy: &Object| step_aside(|| Policy::compile(policy));
+            let Some(policy) = policy.and_then(|policy| (*policy.memo(compile)).clone()) else { continue };
             let binding = (object.name().to_owned(), binding);
             match all.binary_search_by(|bound| bound.policy.name.cmp(&policy.name)) {
                 Ok(at) => all[at].bindings.push(binding),

@@ -18,6 +18,7 @@ use super::evaluation::{Expression, Inputs};
 use super::matching::Matcher;
 use super::review::Shown;
 use crate::api::Resource;
+use crate::api::aside::step_aside;
 use crate::api::body::MAX_BODY_BYTES;
 use crate::api::doctor::Journal;
 use crate::api::peer::Peer;
@@ -65,7 +66,7 @@ impl Hook {
     pub fn all(store: &Store, resource: &str) -> Vec<Arc<Self>> {
         let read = |object: &Object| {
             let unreadable = |error: &_| tracing::error!(key = %object.key(), "cannot read its webhooks: {error}");
-            object.view::<Configuration>().inspect_err(unreadable).unwrap_or_default()
+            step_aside(|| object.view::<Configuration>()).inspect_err(unreadable).unwrap_or_default()
         };
         store.peek_all(resource, "").iter().flat_map(|object| object.memo(read).webhooks.clone()).collect()
     }

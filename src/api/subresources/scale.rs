@@ -63,7 +63,7 @@ pub async fn update(received: &Received) -> Result<Response> {
         let mut new = old.clone();
         defaults::put(&mut new, resource.replicas_field(), replicas);
         managed::from_scale(&mut new, &scale, &steps);
-        let new = call.finish_update(new, &old, now)?;
+        let new = call.finish_update(new, &old, now).await?;
         call.admit(form, &attributes, &scale).await?;
         if let Some(written) = call.save(&current, &old, new).await? {
             return received.presenter.value(StatusCode::OK, resource.scale_of(&written.into_value()?));

@@ -60,7 +60,7 @@ impl Call {
                 }
             }
             resource.strategy.prepare(&mut object, None, &self.write(now));
-            self.validate(&object, None, now)?;
+            self.validate(&object, None, now).await?;
             self.admit(resource, &self.attributes(Operation::Create, &key, None), &self.served(&object)).await?;
         }
         let revision = defaults::remove(&mut object, "metadata.resourceVersion");

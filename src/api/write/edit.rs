@@ -7,7 +7,7 @@ use super::Call;
 use super::options::FieldValidation;
 use crate::api::Resource;
 use crate::kinds::defaults;
-use crate::schema::decode::{DecodeError, Document, normalize};
+use crate::schema::decode::{DecodeError, Document, Nulls, normalize_with};
 use crate::schema::field::{Path, Report};
 use crate::schema::managed;
 use crate::schema::patch::Patch;
@@ -26,7 +26,11 @@ pub enum Edit<'a> {
 
 /// Brings an object into normal form and fills in its defaults. Returns the complaints about fields that it dropped.
 pub(super) fn settle(form: &Resource, object: &mut Value) -> Result<Vec<String>, DecodeError> {
-    let unknown = normalize(&form.schema, object)?;
+    settle_with(form, object, Nulls::Dropped)
+}
+
+fn settle_with(form: &Resource, object: &mut Value, nulls: Nulls) -> Result<Vec<String>, DecodeError> {
+    let unknown = normalize_with(&form.schema, object, nulls)?;
     if !form.is_stored_form() {
         *object = form.to_stored(object.take());
     }
@@ -101,7 +105,9 @@ impl Call {
                 self.check_fields(document.duplicates.clone()).map_err(refuse)?;
                 let mut object =
                     managed::apply(&form.schema, live, document.value.clone(), &manager, self.options.force)?;
-                settle(form, &mut object).map_err(|why| {
+                // The management API's kinds are not held to a schema's types afterwards.
+                let nulls = if form.defined.is_some() { Nulls::Kept } else { Nulls::Dropped };
+                settle_with(form, &mut object, nulls).map_err(|why| {
                     Status::new(500, "", format_args!("failed to convert new object to proper version: {why}"))
                 })?;
                 object

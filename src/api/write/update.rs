@@ -72,7 +72,7 @@ impl Call {
         let attributes = self.attributes(Operation::Update, &self.key, Some(&old_served));
         self.mutate(&self.resource, &attributes, &mut new).await?;
         self.check_revision(&new, current, matches!(edit, Edit::Replace(_)))?;
-        let new = self.finish_update(self.resource.to_stored(new), &old, now)?;
+        let new = self.finish_update(self.resource.to_stored(new), &old, now).await?;
         self.admit(&self.resource, &attributes, &self.served(&new)).await?;
         self.save(current, &old, new).await
     }
@@ -105,7 +105,7 @@ impl Call {
     }
 
     /// Restores what this write may not change, counts the generation, and validates. Both objects are in stored form.
-    pub fn finish_update(&self, mut new: Value, old: &Value, now: Timestamp) -> Result<Value> {
+    pub async fn finish_update(&self, mut new: Value, old: &Value, now: Timestamp) -> Result<Value> {
         let (strategy, write) = (&self.resource.strategy, self.write(now));
         for field in
             ["metadata.resourceVersion", "metadata.generation", "metadata.creationTimestamp", "metadata.selfLink"]
@@ -132,7 +132,7 @@ impl Call {
             let generation = defaults::get(old, "metadata.generation").and_then(Value::as_i64).unwrap_or(0);
             defaults::put(&mut new, "metadata.generation", generation + 1);
         }
-        self.validate(&new, Some(old), now)?;
+        self.validate(&new, Some(old), now).await?;
         Ok(new)
     }
 

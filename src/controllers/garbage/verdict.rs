@@ -35,6 +35,13 @@ pub enum Standing {
     Unknown,
 }
 
+impl Standing {
+    /// Of an owner that exists.
+    pub fn of(owner: &Meta) -> Self {
+        if Departure::of(owner) == Some(Departure::Foreground) { Self::Waiting } else { Self::Present }
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict<'a> {
     Keep,

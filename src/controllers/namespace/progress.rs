@@ -14,7 +14,9 @@ const MOST_FAILURES_SHOWN: usize = 10;
 #[derive(Default)]
 pub struct Progress {
     /// Kubernetes counts nothing until the pods are gone.
-    waits_for_pods: bool,
+    pub waits_for_pods: bool,
+    /// The aggregated group versions that may hold objects, and cannot be asked.
+    undiscovered: Vec<String>,
     /// Objects by `plural.group`.
     resources: BTreeMap<String, usize>,
     finalizers: BTreeMap<String, usize>,
@@ -31,21 +33,30 @@ impl Progress {
         }
         for failure in failures {
             let resource = failure.details.as_ref().map(|details| details.kind.clone()).unwrap_or_default();
-            let shown = progress.failures.entry(resource).or_insert_with(|| failure.message.clone());
-            // The least, so that the condition is the same in whatever order the deletions end.
-            *shown = failure.message.clone().min(std::mem::take(shown));
+            progress.note_failure(resource, failure);
         }
         progress
     }
 
-    fn count<'a>(&mut self, resource: &str, finalizers: impl Iterator<Item = &'a str>) {
+    pub fn note_failure(&mut self, resource: String, failure: &Status) {
+        let shown = self.failures.entry(resource).or_insert_with(|| failure.message.clone());
+        // The least, so that the condition is the same in whatever order the deletions end.
+        *shown = failure.message.clone().min(std::mem::take(shown));
+    }
+
+    pub fn note_undiscovered(&mut self, group_versions: Vec<String>) {
+        self.undiscovered = group_versions;
+        self.undiscovered.sort();
+    }
+
+    pub fn count<'a>(&mut self, resource: &str, finalizers: impl Iterator<Item = &'a str>) {
         let resource = if resource.contains('.') { resource.to_owned() } else { format!("{resource}.") };
         *self.resources.entry(resource).or_default() += 1;
         finalizers.for_each(|finalizer| *self.finalizers.entry(finalizer.to_owned()).or_default() += 1);
     }
 
     pub fn is_done(&self) -> bool {
-        !self.waits_for_pods && self.resources.is_empty() && self.failures.is_empty()
+        !self.waits_for_pods && self.resources.is_empty() && self.failures.is_empty() && self.undiscovered.is_empty()
     }
 
     /// The words are kube-controller-manager's to the letter, or the two would keep correcting each other.
@@ -60,13 +71,19 @@ impl Progress {
         let failed = (!shown.is_empty()).then(|| {
             format!("Failed to delete all resource types, {} remaining: {}", self.failures.len(), shown.join(", "))
         });
+        let stale: Vec<_> =
+            self.undiscovered.iter().map(|own| format!("{own}: stale GroupVersion discovery: {own}")).collect();
+        let undiscovered = (!stale.is_empty()).then(|| {
+            let opening = format!("Discovery failed for some groups, {} failing", stale.len());
+            format!("{opening}: unable to retrieve the complete list of server APIs: {}", stale.join(", "))
+        });
         let remaining = tally("Some resources are remaining", &self.resources, "has");
         let held = tally("Some content in the namespace has finalizers remaining", &self.finalizers, "in");
         [
             condition(
                 "DeletionDiscoveryFailure",
                 ["ResourcesDiscovered", "All resources successfully discovered"],
-                None,
+                Some("DiscoveryFailed").zip(undiscovered),
             ),
             condition(
                 "DeletionGroupVersionParsingFailure",

@@ -17,19 +17,31 @@ pub enum Purpose {
 }
 
 /// The declarations of one webhook's or one policy's expressions.
-pub struct Environment {
-    has_params: bool,
+pub struct Environment<'s> {
+    object: Type<'s>,
+    params: Option<Type<'s>>,
     /// Absent for a webhook, which can have none.
-    variables: Option<Arc<Record<'static>>>,
+    variables: Option<Arc<Record<'s>>>,
 }
 
-impl Environment {
+impl<'s> Environment<'s> {
     pub fn of_webhook() -> Self {
-        Self { has_params: false, variables: None }
+        Self { object: Type::Dyn, params: None, variables: None }
     }
 
     pub fn of_policy(has_params: bool) -> Self {
-        Self { has_params, variables: Some(Arc::new(Record { name: "kubernetes.variables", fields: BTreeMap::new() })) }
+        Self::of_typed_policy(Type::Dyn, has_params.then_some(Type::Dyn))
+    }
+
+    /// For checking a policy against one of the kinds that it applies to.
+    pub fn of_typed_policy(object: Type<'s>, params: Option<Type<'s>>) -> Self {
+        let variables = Record { name: "kubernetes.variables", fields: BTreeMap::new() };
+        Self { object, params, variables: Some(Arc::new(variables)) }
+    }
+
+    /// Why an expression does not compile, whatever it is meant to give.
+    pub fn faults(&self, source: &str) -> Option<String> {
+        Program::compile(source, &self.declarations(Purpose::Variable)).err().map(|error| error.0)
     }
 
     pub fn compile(&self, source: &str, purpose: Purpose) -> Result<Program, String> {
@@ -48,18 +60,23 @@ impl Environment {
         compiled.map(|(program, _)| program)
     }
 
-    fn compile_typed(&self, source: &str, purpose: Purpose) -> Result<(Program, Type<'static>), String> {
+    fn declarations(&self, purpose: Purpose) -> Vec<(&'static str, Type<'s>)> {
         let mut declared = vec![
-            ("object", Type::Dyn),
-            ("oldObject", Type::Dyn),
+            ("object", self.object.clone()),
+            ("oldObject", self.object.clone()),
             ("request", request()),
             ("namespaceObject", namespace()),
         ];
-        declared.extend(self.has_params.then_some(("params", Type::Dyn)));
+        declared.extend(self.params.clone().map(|params| ("params", params)));
         declared.extend(self.variables.clone().map(|variables| ("variables", Type::Record(variables))));
         if purpose != Purpose::Message {
             declared.extend([("authorizer", Type::AUTHORIZER), ("authorizer.requestResource", Type::RESOURCE_CHECK)]);
         }
+        declared
+    }
+
+    fn compile_typed(&self, source: &str, purpose: Purpose) -> Result<(Program, Type<'s>), String> {
+        let declared = self.declarations(purpose);
         let (program, own) = Program::compile_typed(source.trim(), &declared).map_err(|error| error.to_string())?;
         let wanted = match (purpose, program.result_type()) {
             (Purpose::Variable, _)

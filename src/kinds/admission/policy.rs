@@ -50,7 +50,7 @@ pub struct Policies;
 impl Kind for Policies {
     type View = AdmissionPolicy;
 
-    const POLICY: Policy = super::POLICY;
+    const POLICY: Policy = Policy { is_slow_to_validate: true, ..super::POLICY };
     const COLUMNS: &'static [Column] = &[
         NAME,
         Column::integer("Validations", "The number of validations."),

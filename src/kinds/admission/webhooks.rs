@@ -47,7 +47,7 @@ pub struct Webhooks<const MUTATING: bool>;
 impl<const MUTATING: bool> Kind for Webhooks<MUTATING> {
     type View = Configuration;
 
-    const POLICY: Policy = super::POLICY;
+    const POLICY: Policy = Policy { is_slow_to_validate: true, ..super::POLICY };
     const COLUMNS: &'static [Column] = &[NAME, Column::integer("Webhooks", "The number of webhooks."), AGE];
 
     fn set_defaults(configuration: &mut Value) {

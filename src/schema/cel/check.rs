@@ -1,5 +1,7 @@
 //! The type checker.
 
+use std::collections::HashMap;
+
 use super::syntax::{Access, Expr, Fault, Form, Gather, Literal, Loop, undeclared};
 use super::value::type_named;
 use super::{Type, Value, library};
@@ -9,17 +11,35 @@ const MAX_TYPE_DEPTH: usize = 32;
 
 /// The type of the result, and the variables that are read.
 pub fn check<'s>(root: &Expr, variables: &[(&str, Type<'s>)]) -> Result<(Type<'s>, Vec<String>), Vec<Fault>> {
-    let mut checker = Checker { variables, locals: Vec::new(), used: Vec::new(), faults: Vec::new() };
+    let mut checker = Checker { variables, ..Checker::default() };
     let result = checker.expr(root);
     checker.faults.sort_by_key(|(at, _)| *at);
     if checker.faults.is_empty() { Ok((result, checker.used)) } else { Err(checker.faults) }
 }
 
+/// The type of each part of one expression, by the part's address.
+#[derive(Default)]
+pub struct Types<'s>(HashMap<*const Expr, Type<'s>>);
+
+impl<'s> Types<'s> {
+    pub fn of(&self, part: &Expr) -> Type<'s> {
+        self.0.get(&std::ptr::from_ref(part)).cloned().unwrap_or(Type::Dyn)
+    }
+}
+
+pub fn types<'s>(root: &Expr, variables: &[(&str, Type<'s>)]) -> Types<'s> {
+    let mut checker = Checker { variables, ..Checker::default() };
+    checker.expr(root);
+    checker.types
+}
+
+#[derive(Default)]
 struct Checker<'c, 's> {
     variables: &'c [(&'c str, Type<'s>)],
     locals: Vec<(&'c str, Type<'s>)>,
     used: Vec<String>,
     faults: Vec<Fault>,
+    types: Types<'s>,
 }
 
 impl<'c, 's> Checker<'c, 's> {
@@ -42,7 +62,9 @@ impl<'c, 's> Checker<'c, 's> {
             ),
             Form::Loop(looping) => self.looping(looping),
         };
-        if found.depth() > MAX_TYPE_DEPTH { Type::Dyn } else { found }
+        let found = if found.depth() > MAX_TYPE_DEPTH { Type::Dyn } else { found };
+        self.types.0.insert(expr, found.clone());
+        found
     }
 
     fn name(&mut self, at: usize, name: &str) -> Type<'s> {
@@ -78,7 +100,7 @@ impl<'c, 's> Checker<'c, 's> {
         let found = match &holder {
             Type::Dyn | Type::Parameter(_) => Type::Dyn,
             Type::Map(_, value) => (**value).clone(),
-            Type::Object(_) | Type::Record(_) => {
+            Type::Object(_) | Type::Record(_) | Type::Builtin(_) => {
                 holder.field(field).unwrap_or_else(|| self.fault(at, format!("undefined field '{field}'")))
             }
             other => self.fault(at, format!("type '{other}' does not support field selection")),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::collections::unescape;
 use crate::schema::structural::Node;
+use crate::schema::types::{self, Scalar, Shape};
 
 #[derive(Clone, Debug)]
 pub enum Type<'s> {
@@ -19,6 +20,8 @@ pub enum Type<'s> {
     /// An object with the properties of a schema.
     Object(&'s Node),
     Record(Arc<Record<'s>>),
+    /// An object of one of Kubernetes' own types, which may contain themselves.
+    Builtin(&'s types::Struct),
     /// In a signature, any one type. Elsewhere, one that nothing has determined, as of the items of `[]`.
     Parameter(u8),
 }
@@ -79,10 +82,27 @@ impl<'s> Type<'s> {
         }
     }
 
+    /// The type of the values of a built-in type.
+    pub fn described(own: &'s types::Type) -> Self {
+        match own.shape() {
+            Shape::Scalar(Scalar::String) => Self::STRING,
+            Shape::Scalar(Scalar::Bool) => Self::BOOL,
+            Shape::Scalar(Scalar::Int32 | Scalar::Int64) => Self::INT,
+            Shape::Scalar(Scalar::Double) => Self::Named("double"),
+            Shape::Scalar(Scalar::Bytes) => Self::Named("bytes"),
+            Shape::Scalar(Scalar::Time | Scalar::MicroTime) => Self::TIMESTAMP,
+            Shape::Scalar(Scalar::Quantity | Scalar::IntOrString) | Shape::Untyped => Self::Dyn,
+            Shape::Struct(fields) => Self::Builtin(fields),
+            Shape::Map(value) => Self::map(Self::STRING, Self::described(value)),
+            Shape::List(list) => Self::list(Self::described(&list.item)),
+        }
+    }
+
     /// The type of a field of an object or a record.
     pub(super) fn field(&self, name: &str) -> Option<Self> {
         match self {
             Self::Record(record) => record.fields.get(name).cloned(),
+            Self::Builtin(fields) => fields.field(&unescape(name)).map(|field| Self::described(&field.ty)),
             Self::Object(node) => {
                 let declared = node.properties.get(&*unescape(name));
                 let is_named = |metadata: &Node| metadata.properties.contains_key("name");
@@ -104,7 +124,7 @@ impl<'s> Type<'s> {
     pub(super) fn join(&self, other: &Self) -> Option<Self> {
         let may_be_null = |own: &Self| match own {
             Self::Named(name) => name.contains('.') || ["duration", "timestamp"].contains(name),
-            _ => matches!(own, Self::Object(_) | Self::Record(_) | Self::Optional(_)),
+            _ => matches!(own, Self::Object(_) | Self::Record(_) | Self::Builtin(_) | Self::Optional(_)),
         };
         Some(match (self, other) {
             (Self::Dyn, _) | (_, Self::Dyn) => Self::Dyn,
@@ -113,6 +133,7 @@ impl<'s> Type<'s> {
             (Self::Named(one), Self::Named(two)) if one == two => self.clone(),
             (Self::Object(one), Self::Object(two)) if std::ptr::eq(*one, *two) => self.clone(),
             (Self::Record(one), Self::Record(two)) if one.name == two.name => self.clone(),
+            (Self::Builtin(one), Self::Builtin(two)) if one.name == two.name => self.clone(),
             (Self::List(one), Self::List(two)) => Self::list(one.join(two)?),
             (Self::Optional(one), Self::Optional(two)) => Self::optional(one.join(two)?),
             (Self::Map(key, value), Self::Map(other_key, other)) => Self::map(key.join(other_key)?, value.join(other)?),
@@ -137,6 +158,7 @@ impl Display for Type<'_> {
             Self::Map(key, value) => write!(f, "map({key}, {value})"),
             Self::Optional(value) => write!(f, "optional_type({value})"),
             Self::Object(_) => f.write_str("object"),
+            Self::Builtin(fields) => f.write_str(fields.name),
             Self::Record(record) => f.write_str(record.name),
         }
     }

@@ -34,6 +34,7 @@ impl Node {
         shape::check_root(self, path, report);
         if report.errors.len() == before {
             self.check_rules(path, None, &patterns, report);
+            self.check_costs(path, report);
         }
         if report.errors.len() == before {
             self.check_defaults(path, report);
@@ -45,12 +46,6 @@ impl Node {
             self.regex.get_or_init(|| allowance.compile(&self.pattern));
         }
         self.within().for_each(|node| node.compile_patterns(allowance));
-    }
-
-    /// Its children and its branches.
-    fn within(&self) -> impl Iterator<Item = &Self> {
-        let children = self.properties.values().chain(&self.items).map(AsRef::as_ref).chain(self.values());
-        children.chain(self.junctions.iter().flat_map(|(_, branches)| branches))
     }
 
     /// Why the schema cannot even be read as a structural one.

@@ -1,6 +1,7 @@
 //! `x-kubernetes-validations`: CEL rules on the values of a custom object.
 
 mod check;
+mod cost;
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::OnceLock;
@@ -41,11 +42,15 @@ impl Rule {
     /// `node` is the schema that holds the rule.
     fn programs(&self, node: &Node) -> &Programs {
         self.programs.get_or_init(|| {
-            let old = if self.takes_optional() { Type::optional(Type::of(node)) } else { Type::of(node) };
-            let compile = |source| Program::compile(source, &[("self", Type::of(node)), ("oldSelf", old.clone())]);
+            let compile = |source| Program::compile(source, &self.variables(node));
             let message = (!self.message_expression.is_empty()).then(|| compile(&self.message_expression));
             Box::new(Programs { rule: compile(&self.rule), message })
         })
+    }
+
+    fn variables<'s>(&self, node: &'s Node) -> [(&'static str, Type<'s>); 2] {
+        let old = if self.takes_optional() { Type::optional(Type::of(node)) } else { Type::of(node) };
+        [("self", Type::of(node)), ("oldSelf", old)]
     }
 
     fn takes_optional(&self) -> bool {

@@ -83,6 +83,8 @@ impl Check<'_> {
             Value::Number(number) if number.is_i64() => "integer",
             Value::Number(_) => "number",
             Value::String(_) => "string",
+            // Kubernetes lets any list pass here, which is how some clients write bytes.
+            Value::Array(_) if node.kind == "string" && formats::named(&node.format).is_some() => return,
             Value::Array(_) => "array",
             Value::Object(_) => "object",
         };

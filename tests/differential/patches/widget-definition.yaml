@@ -1,4 +1,4 @@
-# Fields are nullable because Lodger drops a null that an apply leaves in any other, where kube-apiserver refuses it.
+# Most fields are nullable, so that most applies succeed. A null in any other is refused, even one that the merge left.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: widgets.patches.test.dev}
@@ -24,12 +24,12 @@ spec:
               properties:
                 replicas: {type: integer, default: 1}
                 set: {type: array, nullable: true, items: {type: integer}, x-kubernetes-list-type: set}
-                atomicList: {type: array, nullable: true, items: {type: string}}
+                atomicList: {type: array, items: {type: string}}
                 atomicMap: {type: object, nullable: true, additionalProperties: {type: string, nullable: true}, x-kubernetes-map-type: atomic}
                 nested:
                   type: object
                   nullable: true
-                  additionalProperties: {type: object, nullable: true, properties: {x: {type: integer, nullable: true}, z: {type: integer, nullable: true}}}
+                  additionalProperties: {type: object, nullable: true, properties: {x: {type: integer, nullable: true}, z: {type: integer}}}
                 free: {type: object, nullable: true, x-kubernetes-preserve-unknown-fields: true}
                 keyed:
                   type: array
@@ -43,4 +43,4 @@ spec:
                       name: {type: string}
                       zone: {type: string, default: here}
                       note: {type: string, nullable: true}
-                      tags: {type: array, nullable: true, items: {type: string}, x-kubernetes-list-type: set}
+                      tags: {type: array, items: {type: string}, x-kubernetes-list-type: set}

@@ -25,9 +25,17 @@ struct Response {
     uid: Option<String>,
     allowed: Option<bool>,
     status: Option<serde_json::Map<String, Value>>,
-    patch: Option<ByteString>,
+    patch: Option<SentBytes>,
     patch_type: Option<String>,
     warnings: Option<Vec<String>>,
+}
+
+/// Go reads bytes in both forms, and kube-rs sends the second.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "response.patch is neither a string in base64 nor a list of bytes")]
+enum SentBytes {
+    Base64(ByteString),
+    Numbers(Vec<u8>),
 }
 
 pub struct Answer {
@@ -38,7 +46,8 @@ pub struct Answer {
 
 impl Response {
     fn patch(&self) -> Option<&[u8]> {
-        self.patch.as_ref().map(|patch| patch.0.as_slice()).filter(|patch| !patch.is_empty())
+        let (SentBytes::Base64(ByteString(patch)) | SentBytes::Numbers(patch)) = self.patch.as_ref()?;
+        (!patch.is_empty()).then_some(patch)
     }
 }
 

@@ -87,6 +87,8 @@ create:
   - spec.code: éé
   - spec: {span: 2, note: null, cloth: null, code: null, knots: [1, null], tags: {a: b, c: null}}
   - spec.bows: [null]
+  - spec.as: {byte: [[104, 105]], time: [[a]], uuid: [[]]}
+  - spec.code: [a]
   - spec.line: 5
   - spec.line: 5 ft
   - spec.line: true
@@ -141,6 +143,10 @@ steps:
   - {do: "PATCH ?fieldManager=b", type: apply, edit: {spec.spars: [{name: b}], spec.bows: [b]}}
   - {do: "PATCH ?fieldManager=b", type: apply, edit: {spec.span: 4}, code: 409}
   - {do: "PATCH ?fieldManager=a", type: apply}
+  - {name: null applied, do: "PATCH ?fieldManager=n", type: apply, text: '{"apiVersion": "${id}.example.com/v1", "kind": "Kite", "metadata": {"name": "${name}"}, "spec": {"code": null, "tags": {"a": null}, "frame": null}}', code: 422}
+  - {name: null with a default applied, do: "PATCH ?fieldManager=n&force=true", type: apply, text: '{"apiVersion": "${id}.example.com/v1", "kind": "Kite", "metadata": {"name": "${name}", "creationTimestamp": null}, "spec": {"cloth": null, "note": null, "extra": {"a": null}}}', code: 200}
+  - {name: tagged, do: "PATCH ?fieldManager=t", type: apply, edit: {spec.tags: {a: b}}, code: 200}
+  - {name: null left by the merge, do: "PATCH ?fieldManager=t", type: apply, edit: {spec.tags: {}}, code: 422}
   - {do: "GET ${object}/status"}
   - {do: "GET ${collection}"}
   - {do: DELETE}

@@ -1,0 +1,200 @@
+//! The objects of aggregated APIs, for the controllers that delete things.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{Method, Request, StatusCode};
+use percent_encoding::utf8_percent_encode;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{Remote, Remotes, learned, proxy};
+use crate::api::peer::{self, Error};
+use crate::api::{Cluster, DeleteOptions, reply};
+use crate::kinds::defaults;
+use crate::outbound;
+use crate::status::Result;
+use crate::store::Meta;
+use crate::user::{self, User};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_REPLY_BYTES: usize = 8 << 20;
+const PAGE: usize = 500;
+/// These bound a list, whatever its server goes on sending.
+const MAX_PAGES: usize = 200;
+const MAX_LIST_BYTES: usize = 32 << 20;
+const METADATA_ONLY: &str = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadataList,application/json";
+
+/// A resource of an aggregated API whose objects can be listed and deleted.
+pub struct Collection {
+    remote: Arc<Remote>,
+    plural: String,
+    kind: String,
+    pub namespaced: bool,
+}
+
+/// What the last probes found.
+#[derive(Default)]
+pub struct Collections {
+    pub available: Vec<Collection>,
+    /// The group versions that cannot be asked, but for those that are known to have no such resources.
+    pub unavailable: Vec<String>,
+}
+
+/// An object of a [`Collection`].
+#[derive(Deserialize)]
+#[serde(try_from = "Item")]
+pub struct Member {
+    pub name: String,
+    pub namespace: String,
+    pub revision: String,
+    pub meta: Meta,
+    /// Its `ownerReferences` as they were sent.
+    pub references: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+struct Item {
+    metadata: Value,
+}
+
+impl TryFrom<Item> for Member {
+    type Error = serde_json::Error;
+
+    fn try_from(Item { mut metadata }: Item) -> serde_json::Result<Self> {
+        let [name, namespace, revision] =
+            ["name", "namespace", "resourceVersion"].map(|field| defaults::text(&metadata, field).to_owned());
+        let references = defaults::each(&mut metadata, "ownerReferences").map(|own| own.clone()).collect();
+        Ok(Self { name, namespace, revision, meta: Meta::deserialize(&metadata)?, references })
+    }
+}
+
+impl Collections {
+    pub fn of(cluster: &Cluster) -> Self {
+        let (mut all, mut seen) = (Self::default(), HashSet::new());
+        for remote in &Remotes::of(cluster).0 {
+            match learned(cluster, remote) {
+                Some(learned) if remote.trouble.is_none() || learned.deletable.is_empty() => {
+                    let new =
+                        learned.deletable.iter().filter(|own| seen.insert((remote.group.clone(), own.name.clone())));
+                    all.available.extend(new.map(|own| Collection {
+                        remote: remote.clone(),
+                        plural: own.name.clone(),
+                        kind: own.kind.clone(),
+                        namespaced: own.namespaced,
+                    }));
+                }
+                _ => all.unavailable.push(format!("{}/{}", remote.group, remote.version)),
+            }
+        }
+        all
+    }
+}
+
+impl Collection {
+    /// `PLURAL.GROUP`.
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.plural, self.remote.group)
+    }
+
+    pub fn holds(&self, group: &str, kind: &str) -> bool {
+        self.remote.group == group && self.kind == kind
+    }
+
+    /// Those in one namespace or, given `""`, all.
+    pub async fn list(&self, cluster: &Arc<Cluster>, namespace: &str) -> Result<Vec<Member>> {
+        #[derive(Deserialize)]
+        struct Page {
+            #[serde(default)]
+            metadata: Value,
+            items: Option<Vec<Member>>,
+        }
+        let (mut all, mut query, mut bytes) = (Vec::new(), String::new(), 0);
+        for _ in 0..MAX_PAGES {
+            let request = Request::get(format!("{}?limit={PAGE}{query}", self.path(namespace)));
+            let Some(body) = self.send(cluster, request.header(ACCEPT, METADATA_ONLY), None).await? else {
+                return Ok(all);
+            };
+            let page: Page = self.parse(&body)?;
+            all.extend(page.items.into_iter().flatten());
+            bytes += body.len();
+            match defaults::text(&page.metadata, "continue") {
+                "" => return Ok(all),
+                _ if bytes > MAX_LIST_BYTES => break,
+                token => query = format!("&continue={}", escaped(token)),
+            }
+        }
+        Err(self.remote.unavailable(format_args!("its list of {} is too long", self.plural)))
+    }
+
+    pub async fn get(&self, cluster: &Arc<Cluster>, namespace: &str, name: &str) -> Result<Option<Member>> {
+        let request = self.about(Method::GET, namespace, name)?;
+        self.send(cluster, request, None).await?.map(|body| self.parse(&body)).transpose()
+    }
+
+    /// One that is gone already is no error.
+    pub async fn delete(&self, cluster: &Arc<Cluster>, member: &Member, options: &DeleteOptions) -> Result<()> {
+        let mut body = json!({"apiVersion": "v1", "kind": "DeleteOptions"});
+        options.describe(&mut body);
+        let request = self.about(Method::DELETE, &member.namespace, &member.name)?.header(CONTENT_TYPE, reply::JSON);
+        self.send(cluster, request, Some(body)).await.map(drop)
+    }
+
+    /// Fails if the object has changed since it was read.
+    pub async fn set_metadata(&self, cluster: &Arc<Cluster>, member: &Member, field: &str, value: Value) -> Result<()> {
+        let patch = json!({"metadata": {"resourceVersion": member.revision, field: value}});
+        let request = self.about(Method::PATCH, &member.namespace, &member.name)?;
+        self.send(cluster, request.header(CONTENT_TYPE, "application/merge-patch+json"), Some(patch)).await.map(drop)
+    }
+
+    fn path(&self, namespace: &str) -> String {
+        let is_scoped = self.namespaced && !namespace.is_empty();
+        let scope = if is_scoped { format!("namespaces/{}/", escaped(namespace)) } else { String::new() };
+        format!("/{}/{scope}{}", self.remote.path(), escaped(&self.plural))
+    }
+
+    fn about(&self, method: Method, namespace: &str, name: &str) -> Result<http::request::Builder> {
+        // Such a path would mean the whole collection, or what lies above it.
+        if ["", ".", ".."].contains(&name) {
+            return Err(self.remote.unavailable(format_args!("{name:?} is not the name of an object")));
+        }
+        let target = format!("{}/{}", self.path(namespace), escaped(name));
+        Ok(Request::builder().method(method).uri(target).header(ACCEPT, reply::JSON))
+    }
+
+    fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T> {
+        serde_json::from_slice(body).map_err(|error| self.remote.unavailable(format_args!("malformed reply: {error}")))
+    }
+
+    /// Nothing if the API says that there is no such thing. Any other 404 may be that of a proxy, and is an error.
+    async fn send(
+        &self,
+        cluster: &Arc<Cluster>,
+        request: http::request::Builder,
+        body: Option<Value>,
+    ) -> Result<Option<Bytes>> {
+        let user = User::authenticated("system:kube-controller-manager", [user::MASTERS.to_owned()]);
+        let request = request.body(body.map(|body| Bytes::from(body.to_string())).unwrap_or_default());
+        let exchange = async {
+            let response = proxy::send(cluster, &self.remote, &user, request.map_err(Error::other)?).await?;
+            let response = outbound::read(response, MAX_REPLY_BYTES).await?;
+            let says_so =
+                || serde_json::from_slice::<Value>(response.body()).is_ok_and(|own| own["reason"] == "NotFound");
+            if response.status() == StatusCode::NOT_FOUND && says_so() {
+                return Ok(None);
+            }
+            Ok(Some(peer::succeeded(response)?.into_body()))
+        };
+        let result = tokio::time::timeout(PATIENCE, exchange).await;
+        let result = result.unwrap_or_else(|_| Err(Error::other("context deadline exceeded")));
+        result.map_err(|error| self.remote.unavailable(error))
+    }
+}
+
+fn escaped(text: &str) -> String {
+    utf8_percent_encode(text, proxy::ESCAPED_IN_NAMES).to_string()
+}

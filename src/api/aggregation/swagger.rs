@@ -1,0 +1,54 @@
+//! Adds aggregated APIs to `/openapi/v2`.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use super::{Cache, Remotes, learned};
+use crate::api::Cluster;
+use crate::api::aside::Lane;
+use crate::api::openapi::V2;
+use crate::api::prebuilt::Prebuilt;
+
+/// The document, and the hashes of those that it was made from.
+pub(super) struct Merged {
+    sources: Vec<String>,
+    document: Arc<V2>,
+}
+
+/// Nothing if no aggregated API of the tenant's has published a document.
+pub(in crate::api) async fn extend_v2(cluster: &Cluster, local: &V2) -> Option<Arc<V2>> {
+    let remotes = Remotes::of(cluster);
+    let published = remotes.0.iter().filter_map(|own| Some((own.path(), learned(cluster, own)?.v2.document.clone()?)));
+    let published: Vec<_> = published.collect();
+    if published.is_empty() {
+        return None;
+    }
+    let sources = published.iter().map(|(path, document)| format!("{path} {}", document.hash));
+    let (sources, cache) = (Vec::from_iter(sources.chain([local.json.hash.clone()])), Cache::of(cluster));
+    let known = || cache.lock().v2.as_ref().filter(|own| own.sources == sources).map(|own| own.document.clone());
+    let build = || {
+        let mut whole = local.json.parsed()?;
+        published.iter().for_each(|(path, document)| add(&mut whole, path, document));
+        let document = Arc::new(V2::of(&whole));
+        cache.lock().v2 = Some(Merged { sources: sources.clone(), document: document.clone() });
+        Some(document)
+    };
+    match known() {
+        None => Lane::Work.run(&cluster.store, || known().or_else(build)).await,
+        document => document,
+    }
+}
+
+/// An API speaks only for its own paths, and redefines no type.
+fn add(whole: &mut Value, own_path: &str, document: &Prebuilt) {
+    let (Value::Object(whole), Some(Value::Object(mut document))) = (whole, document.parsed()) else { return };
+    let prefix = format!("/{own_path}/");
+    for section in ["paths", "definitions", "parameters"] {
+        let Some(Value::Object(entries)) = document.remove(section) else { continue };
+        let Value::Object(known) = whole.entry(section).or_insert_with(|| Map::new().into()) else { continue };
+        for (name, entry) in entries.into_iter().filter(|(name, _)| section != "paths" || name.starts_with(&prefix)) {
+            known.entry(name).or_insert(entry);
+        }
+    }
+}

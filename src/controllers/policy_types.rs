@@ -1,0 +1,102 @@
+//! Type-checks each ValidatingAdmissionPolicy against the kinds that it names, and says in its status what does not fit.
+//! That only informs: a policy is evaluated whatever the result.
+
+use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicySpec, ValidatingAdmissionPolicyStatus};
+use serde_json::{Value, json};
+
+use super::Next;
+use super::workload::{Kind, Work, Workload};
+use crate::api::aside::Lane;
+use crate::api::{Catalog, Client, Origin, Resource};
+use crate::kinds::admission::expressions::Environment;
+use crate::kinds::optional::{OptionalList, OptionalText};
+use crate::kinds::{defaults, view};
+use crate::schema::cel::Type;
+use crate::status::{Optional, Result};
+
+const MOST_KINDS: usize = 10;
+/// For all warnings of a policy, each of which quotes its expression once a kind.
+const MOST_BYTES: usize = 256 << 10;
+
+pub struct PolicyTypes;
+
+impl Workload for PolicyTypes {
+    const COMPONENT: &'static str = "validatingadmissionpolicy-status";
+    const KIND: Kind = Kind {
+        resource: "validatingadmissionpolicies.admissionregistration.k8s.io",
+        api_version: "admissionregistration.k8s.io/v1",
+        name: "ValidatingAdmissionPolicy",
+    };
+
+    async fn sync(&self, work: &Work) -> Result<Next> {
+        let policy: view::Object<ValidatingAdmissionPolicySpec, ValidatingAdmissionPolicyStatus> =
+            work.object.view()?;
+        let (cluster, generation) = (&work.cluster, policy.metadata.generation);
+        if policy.status.observed_generation >= generation {
+            return Ok(Next::Never);
+        }
+        let catalog = cluster.await_catalog().await;
+        let warnings = Lane::Work.run(&cluster.store, || warnings(&policy.spec, &catalog)).await;
+        let report = |policy: &mut Value| {
+            defaults::put(policy, "status.observedGeneration", json!(generation));
+            defaults::put(policy, "status.typeChecking", json!({"expressionWarnings": warnings}));
+            Ok(())
+        };
+        Client::new(cluster, Self::COMPONENT, Origin::Tenant)
+            .update(&work.object, "status", report)
+            .await
+            .optional()?;
+        Ok(Next::Never)
+    }
+}
+
+fn warnings(spec: &ValidatingAdmissionPolicySpec, catalog: &Catalog) -> Vec<Value> {
+    let is_params = |own: &Resource| {
+        let wanted = spec.param_kind.as_ref();
+        wanted.is_some_and(|kind| own.api_version == kind.api_version.text() && own.info.kind == kind.kind.text())
+    };
+    let params = catalog.resources().iter().find(|own| is_params(own)).map(|own| type_of(own));
+    let params = params.or(spec.param_kind.as_ref().map(|_| Type::Dyn));
+    let environments = named_kinds(spec, catalog).into_iter().map(|kind| {
+        let mut environment = Environment::of_typed_policy(type_of(kind), params.clone());
+        spec.variables.items().iter().for_each(|own| drop(environment.define(&own.name, &own.expression)));
+        (format!("{}/{}, Kind={}", kind.group, kind.version, kind.info.kind), environment)
+    });
+    let (environments, mut warnings, mut bytes) = (Vec::from_iter(environments), Vec::new(), 0);
+    for (index, validation) in spec.validations.items().iter().enumerate() {
+        let sources =
+            [("expression", &*validation.expression), ("messageExpression", validation.message_expression.text())];
+        for (field, source) in sources.into_iter().filter(|(_, source)| !source.is_empty()) {
+            let faults =
+                environments.iter().filter_map(|(kind, own)| Some(format!("{kind}: {}\n", own.faults(source)?)));
+            let warning = faults.collect::<Vec<_>>().join("\n");
+            bytes += warning.len();
+            if bytes > MOST_BYTES {
+                return warnings;
+            } else if !warning.is_empty() {
+                warnings.push(json!({"fieldRef": format!("spec.validations[{index}].{field}"), "warning": warning}));
+            }
+        }
+    }
+    warnings
+}
+
+/// A rule with a wildcard for its group or its version names none.
+fn named_kinds<'c>(spec: &ValidatingAdmissionPolicySpec, catalog: &'c Catalog) -> Vec<&'c Resource> {
+    let rules = spec.match_constraints.as_ref().map_or(&[][..], |own| own.resource_rules.items());
+    let is_named = |kind: &&Resource| {
+        rules.iter().any(|rule| {
+            rule.api_groups.items().contains(&kind.group)
+                && rule.api_versions.items().contains(&kind.version)
+                && rule.resources.items().contains(&kind.info.plural)
+        })
+    };
+    let mut kinds: Vec<_> = catalog.resources().iter().map(AsRef::as_ref).filter(is_named).collect();
+    kinds.sort_by_key(|kind| (&kind.group, &kind.version, &kind.info.kind));
+    kinds.truncate(MOST_KINDS);
+    kinds
+}
+
+fn type_of(resource: &Resource) -> Type<'_> {
+    resource.defined.as_ref().map_or_else(|| Type::described(resource.schema.root()), |own| own.version.cel_type())
+}
