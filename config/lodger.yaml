@@ -15,10 +15,23 @@ listen: 127.0.0.1:8443
 # Where tenants' webhooks and hand-written endpoints may point, beside their own pods.
 # endpointRanges: [192.0.2.0/24]
 
-# What tenants may use and see of the host: see docs/host.md.
-host:
+# What a tenant may do on the host, where its own spec.isolation does not say: see docs/isolation.md.
+isolation:
   podSecurity: baseline
   # volumeTypes: [csi]
+  # quota: {pods: 100, limits.memory: 64Gi, services.loadbalancers: 0}
+  # limitRange: [{type: Container, default: {memory: 512Mi}}]
+  # nodeSelector: {pool: tenants}
+  # tolerations: [{key: pool, value: tenants}]
+  # runtimeClassName: gvisor
+  network:
+    fence: true
+    # Without this, the host's ingress controller cannot reach tenants' pods.
+    # ingressFrom: [{namespace: ingress-nginx}]
+
+# What tenants see of the host: see docs/host.md.
+host:
+  nodes: StandIns
   # classes: [StorageClass, IngressClass]
   # shares:
   #   - {kind: Secret, from: {namespace: platform, name: registry}, to: {namespace: default, name: registry}}

@@ -10,3 +10,7 @@ spec:
   controllers: Builtin
   # Sets the imagePullPolicy of every container to Always.
   alwaysPullImages: false
+  # What it may do on the host. Each field that is absent has the config file's value: see docs/isolation.md.
+  isolation:
+    quota: {pods: 50}
+    ingressHosts: ["*.acme.example.com"]

@@ -5,7 +5,7 @@ mod certificates;
 mod default_class;
 mod device_admin;
 mod lifecycle;
-mod limit_range;
+pub mod limit_range;
 pub mod pod_security;
 mod priority;
 pub mod quota;

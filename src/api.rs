@@ -51,6 +51,7 @@ use self::reply::Response;
 use self::request::{RequestInfo, Target, Verb};
 pub use self::resource::Resource;
 pub use self::standalone::Standalone;
+pub use self::subresources::CONNECTIONS;
 pub use self::watch::STALL_TIME;
 pub use self::write::{DeleteOptions, Origin, Preconditions, Staged};
 use crate::schema::selector::FieldTerm;

@@ -10,7 +10,9 @@ use serde_json::Value;
 
 use crate::auth::serving::{ClientsTrust, Files, INNER_NAMES};
 use crate::host::settings::HostSettings;
+use crate::isolation::Isolation;
 use crate::outbound::Guard;
+use crate::schema::field::{self, Report};
 use crate::schema::{decode, names};
 use crate::server::Error;
 use crate::store::log::Encryption;
@@ -40,6 +42,8 @@ pub struct Config {
     /// Where tenants may point beside their own pods, with hand-written endpoints, webhooks and aggregated APIs.
     pub endpoint_ranges: Vec<IpNet>,
     pub host: HostSettings,
+    /// What a tenant may do on the host, where its own `spec.isolation` does not say.
+    pub isolation: Isolation,
     pub tls: Tls,
     pub encryption: Encryption,
 }
@@ -89,6 +93,7 @@ impl Default for Config {
             advertise_address: None,
             endpoint_ranges: Vec::new(),
             host: HostSettings::default(),
+            isolation: Isolation::default(),
             tls: Tls::default(),
             encryption: Encryption::default(),
         }
@@ -181,6 +186,11 @@ impl Config {
                 is_name || name.parse::<IpAddr>().is_ok(),
                 "tls.names: {name:?} is neither a lower-case host name nor an IP"
             );
+        }
+        let mut report = Report::default();
+        self.isolation.check(&field::Path::new("isolation"), &mut report);
+        if let Some(error) = report.errors.first() {
+            bail!("{error}");
         }
         self.host.check()
     }

@@ -13,6 +13,7 @@ mod door;
 mod home;
 mod images;
 mod inspect;
+mod isolation;
 mod kind;
 mod metrics;
 mod mirror;
@@ -86,6 +87,7 @@ pub struct Host {
     /// What the operator shows to tenants.
     shown: Vec<mirror::Shown>,
     directory: Directory,
+    isolation: isolation::State,
     reconciler: OnceLock<Weak<Runner<Reconciler>>>,
 }
 
@@ -115,14 +117,15 @@ impl Host {
             gateway,
             dns: sockets.address,
             addresses: watch::Sender::new(known_addresses.ok_or_else(String::new)),
-            caches: Api::COPIED
-                .map(|api| cache(api, ours.clone()))
-                .into_iter()
+            caches: Api::made(namespace.is_none())
+                // Any Ingress holds its host names, whoever made it.
+                .map(|api| cache(api, if api == Api::INGRESSES { Vec::new() } else { ours.clone() }))
                 .chain([cache(Api::EVENTS, Vec::new())])
                 .collect(),
             shown: mirror::Shown::all(settings, &sightings),
             trouble: watch::Sender::new(None),
             directory: Directory::default(),
+            isolation: isolation::State::default(),
             reconciler: OnceLock::new(),
         });
         host.open_door_at_start(kubeconfig).await?;
@@ -139,6 +142,7 @@ impl Host {
         let others = [
             host.clone().keep_door_open().boxed(),
             host.clone().keep_checking().boxed(),
+            host.clone().follow_api_servers().boxed(),
             sockets.serve(host.clone()).boxed(),
             runners.dispatch(host.clone(), seen).boxed(),
         ];
@@ -171,6 +175,7 @@ impl Host {
             namespace,
             home,
             settings,
+            isolation: self.isolation_of(cluster),
             services,
             dns,
             host: self,
@@ -189,6 +194,10 @@ impl HostFacts for Host {
 
     fn has_pod_at(&self, tenant: Uuid, address: IpAddr) -> bool {
         self.directory.resident(address).is_some_and(|(cluster, _)| cluster.uid == tenant)
+    }
+
+    fn surroundings(&self, tenant: &str) -> isolation::network::Surroundings {
+        self.surroundings_of(tenant)
     }
 }
 
@@ -215,6 +224,9 @@ impl Runners {
             if let Some(shown) = host.shown.iter().find(|shown| Arc::ptr_eq(&shown.cache, &cache)) {
                 for cluster in host.directory.tenants().iter().filter(|cluster| shown.is_for(cluster)) {
                     self.reflections.wake(cluster, shown.key_of(&name));
+                    if api == Api::SERVICES {
+                        isolation::barriers::wake(&cluster.store, &mut |key| self.reconciler.wake(cluster, key));
+                    }
                 }
             } else if api == Api::EVENTS {
                 if let Some((cluster, _)) = cache.get(&namespace, &name).and_then(|event| host.subject_of(&event)) {
@@ -238,6 +250,10 @@ struct WriteThrough(Arc<Host>);
 impl Backend for WriteThrough {
     fn handles(&self, resource: &str) -> bool {
         resource == "endpoints" || Kind::of(resource).is_some()
+    }
+
+    fn complete_pod(&self, cluster: &Cluster, pod: &mut Value) -> bool {
+        isolation::limits::set_defaults(&self.0.isolation_of(cluster), pod)
     }
 
     fn write<'a>(&'a self, cluster: &'a Arc<Cluster>, staged: &'a mut Staged) -> BoxFuture<'a, Result<()>> {

@@ -19,7 +19,7 @@ mod endpoints;
 pub mod event;
 mod flow_control;
 mod lease;
-mod limit_range;
+pub mod limit_range;
 pub mod metadata;
 pub mod namespace;
 pub mod networking;

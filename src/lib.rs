@@ -26,6 +26,7 @@ mod config;
 pub mod controllers;
 mod gateway;
 mod host;
+pub mod isolation;
 #[doc(hidden)]
 pub mod kinds;
 mod kubeconfig;

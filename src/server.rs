@@ -195,6 +195,7 @@ async fn start_host(
     let record = &mut installation.record;
     let mut settings = config.host.clone();
     settings.endpoint_ranges.clone_from(&config.endpoint_ranges);
+    settings.isolation.clone_from(&config.isolation);
     let connection = Connection {
         kubeconfig,
         namespace: config.host_namespace.as_deref(),

@@ -80,7 +80,7 @@ fn ranges(attributes: &Attributes, object: &Value) -> Result<Vec<Vec<LimitRangeI
     Ok(ranges)
 }
 
-fn fill_containers(pod: &mut Value, item: &LimitRangeItem) {
+pub fn fill_containers(pod: &mut Value, item: &LimitRangeItem) {
     let mut notes = Vec::new();
     for (list, noun) in [("spec.containers", "container"), ("spec.initContainers", "init container")] {
         for container in defaults::each(pod, list) {
@@ -105,7 +105,7 @@ fn fill_containers(pod: &mut Value, item: &LimitRangeItem) {
     defaults::merge(pod, "metadata.annotations", note.map(|note| (ANNOTATION.to_owned(), note.into())));
 }
 
-fn pod_faults(spec: &PodSpec, items: &[LimitRangeItem]) -> Vec<String> {
+pub fn pod_faults(spec: &PodSpec, items: &[LimitRangeItem]) -> Vec<String> {
     let mut faults = Vec::new();
     for item in items {
         if item.type_ == "Container" {
@@ -119,7 +119,7 @@ fn pod_faults(spec: &PodSpec, items: &[LimitRangeItem]) -> Vec<String> {
     faults
 }
 
-fn claim_faults(spec: &PersistentVolumeClaimSpec, items: &[LimitRangeItem]) -> Vec<String> {
+pub fn claim_faults(spec: &PersistentVolumeClaimSpec, items: &[LimitRangeItem]) -> Vec<String> {
     let requests = spec.resources.as_ref().map(|it| amounts(it.requests.entries())).unwrap_or_default();
     let usage = Usage { requests, limits: Amounts::new() };
     items.iter().filter(|item| item.type_ == CLAIM).flat_map(|item| usage.faults(item)).collect()

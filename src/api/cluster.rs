@@ -19,6 +19,7 @@ use crate::admission::Attributes;
 use crate::auth::keys::Keyring;
 use crate::auth::oidc::Oidc;
 use crate::auth::rbac::{self, Access};
+use crate::isolation::Isolation;
 use crate::outbound::Dialer;
 use crate::schema::selector::FieldTerm;
 use crate::status::{Result, Status};
@@ -53,6 +54,8 @@ pub struct Settings {
     pub always_pull_images: bool,
     /// Lets users in with the ID tokens of an OpenID Connect provider. It needs the server to have a domain.
     pub oidc: Option<Oidc>,
+    /// What the tenant may do on the host. A field that is absent takes its value from the config file.
+    pub isolation: Isolation,
 }
 
 pub struct Cluster {
@@ -85,6 +88,11 @@ impl Cluster {
 pub trait Backend: Send + Sync {
     /// Whether writes to this stored resource go through [`Self::write`].
     fn handles(&self, resource: &str) -> bool;
+
+    /// Gives a new pod the operator's defaults, after the tenant's own. Returns whether it may have changed.
+    fn complete_pod(&self, _cluster: &Cluster, _pod: &mut Value) -> bool {
+        false
+    }
 
     /// The last step before a commit, under the object's lock. It may refuse the write, change the object, or add to
     /// the commit. It runs to its end even if the client has gone.

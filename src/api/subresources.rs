@@ -19,6 +19,10 @@ use crate::admission::Operation;
 use crate::kinds::defaults;
 use crate::status::{Result, Status};
 
+/// The subresources that a backend serves.
+pub const CONNECTIONS: &[&str] =
+    &["log", "exec", "attach", "portforward", "proxy", "kubeconfig", "diagnosis", "revocation", "rotation"];
+
 #[derive(Clone, Copy)]
 pub enum Special {
     Scale,
@@ -36,8 +40,7 @@ impl Special {
             "eviction" => Some(Self::Eviction),
             "binding" => Some(Self::Binding),
             "token" => Some(Self::Token),
-            "log" | "exec" | "attach" | "portforward" | "proxy" => Some(Self::Connection),
-            "kubeconfig" | "diagnosis" | "revocation" | "rotation" => Some(Self::Connection),
+            other if CONNECTIONS.contains(&other) => Some(Self::Connection),
             "" if resource.storage == "bindings" => Some(Self::Binding),
             _ => None,
         }

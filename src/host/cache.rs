@@ -99,6 +99,12 @@ impl Cache {
         self.entry(namespace, name, false)
     }
 
+    pub fn revision(&self, namespace: &str, name: &str) -> Option<u64> {
+        let contents = self.contents.lock();
+        let entry = contents.entries.get(&(namespace.to_owned(), name.to_owned()));
+        entry.filter(|entry| !entry.deleted).map(|entry| entry.revision)
+    }
+
     /// An object that was deleted a moment ago.
     pub fn last_state(&self, namespace: &str, name: &str) -> Option<Value> {
         self.entry(namespace, name, true)

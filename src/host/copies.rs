@@ -153,10 +153,16 @@ impl<'a> Copy<'a> {
             }
             self.replace(&namesake).await?;
         }
-        let Some(live) = live else { return Ok((self.create(lock, wanted, dry_run).await?, !dry_run)) };
+        let Some(live) = live else {
+            let admitted = self.admit(lock, wanted, None, dry_run).await?;
+            return Ok((admitted.release(self.create(lock, wanted, dry_run).await)?, !dry_run));
+        };
         match translate::merge_patch(self.source.kind, &live, wanted) {
             None => Ok((live, false)),
-            Some(patch) => Ok((self.patch("", MERGE_PATCH, &patch, dry_run).await?, false)),
+            Some(patch) => {
+                let admitted = self.admit(lock, wanted, Some(&live), dry_run).await?;
+                Ok((admitted.release(self.patch("", MERGE_PATCH, &patch, dry_run).await)?, false))
+            }
         }
     }
 
@@ -189,6 +195,8 @@ impl<'a> Copy<'a> {
         let mut report = Report::default();
         let changes = translate::pod::changes(&self.context()?, self.source, pod, &live, &mut report);
         translate::conclude(self.source, &report)?;
+        let is_resized = changes.iter().any(|change| change.subresource == "resize");
+        let _admitted = if is_resized { Some(self.admit_resize(pod, &live).await?) } else { None };
         for change in changes {
             live = self.patch(change.subresource, STRATEGIC_PATCH, &change.patch, dry_run).await?;
         }

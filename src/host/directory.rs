@@ -136,9 +136,8 @@ impl Interpreter<'_> {
             if word == self.home {
                 return Some(self.source.namespace.clone());
             }
-            let owner = word
-                .contains('-')
-                .then(|| Api::COPIED.into_iter().find_map(|api| self.host.directory.owner(api, word)))??;
+            let owner =
+                word.contains('-').then(|| Api::made(true).find_map(|api| self.host.directory.owner(api, word)))??;
             (owner.0.uid == self.cluster.uid).then_some(owner.1.name)
         })
     }

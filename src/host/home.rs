@@ -6,6 +6,7 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
 use super::copies::Removal;
+use super::isolation::barriers;
 use super::kind::Api;
 use super::record::{COPIES, Home, Record};
 use super::{Host, names, tenant_of};
@@ -97,18 +98,23 @@ impl Host {
     /// Fails for as long as anything of a deleted tenant is left on the host.
     pub(super) async fn clear(&self, cluster: &Arc<Cluster>) -> Result<()> {
         let home = self.home(cluster)?;
-        let removals = futures::stream::iter(cluster.store.list(COPIES, "")).map(|record| {
-            let home = &home;
-            async move {
-                let lock = cluster.store.lock(record.key()).await?;
-                let Some(record) = lock.current() else { return Ok(Removal::Done) };
-                self.remove_copy(cluster, home, &lock, &record.record::<Record>()?).await
+        // The fence stands until the last pod has gone.
+        let (barriers, copies): (Vec<_>, Vec<_>) =
+            cluster.store.list(COPIES, "").into_iter().partition(|record| barriers::at(record.key()).is_some());
+        for records in [copies, barriers] {
+            let removals = futures::stream::iter(records).map(|record| {
+                let home = &home;
+                async move {
+                    let lock = cluster.store.lock(record.key()).await?;
+                    let Some(record) = lock.current() else { return Ok(Removal::Done) };
+                    self.remove_copy(cluster, home, &lock, &record.record::<Record>()?).await
+                }
+            });
+            let outcomes: Vec<_> = removals.buffer_unordered(REMOVALS_AT_ONCE).try_collect().await?;
+            let left = outcomes.iter().filter(|outcome| **outcome != Removal::Done).count();
+            if left > 0 {
+                return Err(Status::unavailable(format_args!("waiting for the host to remove {left} of its objects")));
             }
-        });
-        let outcomes: Vec<_> = removals.buffer_unordered(REMOVALS_AT_ONCE).try_collect().await?;
-        let left = outcomes.iter().filter(|outcome| **outcome != Removal::Done).count();
-        if left > 0 {
-            return Err(Status::unavailable(format_args!("waiting for the host to remove {left} of its objects")));
         }
         let lock = cluster.store.lock(&Home::key()).await?;
         if let Some(Home { namespace, own: true }) = lock.current().map(|home| home.record()).transpose()? {

@@ -63,7 +63,7 @@ impl Host {
 
     /// Every copy that has this name on the host.
     pub fn whois(&self, host_name: &str) -> Result<Vec<HostObject>> {
-        let owners = Api::COPIED.into_iter().filter_map(|api| Some((api, self.directory.owner(api, host_name)?)));
+        let owners = Api::made(true).filter_map(|api| Some((api, self.directory.owner(api, host_name)?)));
         let describe = |(api, (cluster, Source { namespace, name, .. })): (Api, (Arc<crate::api::Cluster>, _))| {
             Ok(HostObject {
                 kind: api.kind.to_owned(),

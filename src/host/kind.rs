@@ -23,6 +23,7 @@ impl Api {
     pub const INGRESSES: Self = Self::new("ingresses.networking.k8s.io", "Ingress");
     pub const POLICIES: Self = Self::new("networkpolicies.networking.k8s.io", "NetworkPolicy");
     pub const BUDGETS: Self = Self::new("poddisruptionbudgets.policy", "PodDisruptionBudget");
+    pub const QUOTAS: Self = Self::new("resourcequotas", "ResourceQuota");
     pub const EVENTS: Self = Self::new("events", "Event");
     pub const NAMESPACES: Self = Self::new("namespaces", "Namespace");
     pub const NODES: Self = Self::new("nodes", "Node");
@@ -44,6 +45,11 @@ impl Api {
         Self::POLICIES,
         Self::BUDGETS,
     ];
+
+    /// All that is made for tenants. In a shared namespace, a quota would hold them all together.
+    pub fn made(has_own_namespaces: bool) -> impl Iterator<Item = Self> {
+        Self::COPIED.into_iter().chain(has_own_namespaces.then_some(Self::QUOTAS))
+    }
 
     const fn new(storage: &'static str, kind: &'static str) -> Self {
         Self { storage, kind }
@@ -87,6 +93,10 @@ pub enum Kind {
     Ingress,
     NetworkPolicy,
     Budget,
+    /// One of the policies that fence a tenant in.
+    Fence,
+    /// The quota of a tenant's own namespace.
+    Quota,
 }
 
 impl Kind {
@@ -107,7 +117,8 @@ impl Kind {
             Self::EndpointSlice => Api::SLICES,
             Self::Claim => Api::CLAIMS,
             Self::Ingress => Api::INGRESSES,
-            Self::NetworkPolicy => Api::POLICIES,
+            Self::NetworkPolicy | Self::Fence => Api::POLICIES,
+            Self::Quota => Api::QUOTAS,
             Self::Budget => Api::BUDGETS,
         }
     }
@@ -151,7 +162,7 @@ impl Kind {
             Self::EndpointSlice => &["endpoints", "ports"],
             Self::Claim => &["spec.resources", "spec.volumeAttributesClassName"],
             Self::Ingress => &["spec.defaultBackend", "spec.rules", "spec.tls"],
-            Self::NetworkPolicy | Self::Budget => &["spec"],
+            Self::NetworkPolicy | Self::Budget | Self::Fence | Self::Quota => &["spec"],
         }
     }
 

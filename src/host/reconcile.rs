@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::copies::{Copy, Removal};
+use super::isolation::barriers;
 use super::kind::{Api, Kind};
 use super::record::{COPIES, Record, Source};
 use super::{Host, mirror, translate};
@@ -18,7 +19,7 @@ use crate::status::Result;
 use crate::store::{Event, Key, KeyLock, Object, Store};
 
 /// The watch tells of a deletion sooner, unless it is broken or the object has lost its labels.
-const AWAIT_DELETION: Next = Next::After(Duration::from_secs(5));
+pub const AWAIT_DELETION: Next = Next::After(Duration::from_secs(5));
 
 pub struct Reconciler(pub Arc<Host>);
 
@@ -45,7 +46,7 @@ fn wake_recorded(store: &Store, source: &Source, wake: &mut dyn FnMut(Key)) {
     }
 }
 
-fn wake_all(store: &Store, kind: Kind, namespace: &str, wake: &mut dyn FnMut(Key)) {
+pub fn wake_all(store: &Store, kind: Kind, namespace: &str, wake: &mut dyn FnMut(Key)) {
     for object in store.peek_all(kind.source(), namespace) {
         wake_recorded(store, &Source::of(kind, &object), wake);
     }
@@ -70,6 +71,7 @@ impl Controller for Reconciler {
             ("services", ..) => wake_all(store, Kind::Ingress, "", wake),
             _ => {}
         }
+        barriers::changed(store, event, wake);
         let (Some(kind), Some(object)) = (Kind::of(resource), event.object()) else { return };
         wake_recorded(store, &Source::of(kind, object), wake);
         if kind == Kind::Pod && event.new.is_none() {
@@ -88,6 +90,7 @@ impl Controller for Reconciler {
 
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
         cluster.store.list(COPIES, "").iter().for_each(|record| wake(record.key().clone()));
+        barriers::wake(&cluster.store, wake);
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
@@ -103,6 +106,9 @@ impl Host {
     }
 
     pub(super) async fn reconcile(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
+        if let Some(barrier) = barriers::at(key) {
+            return self.keep_barrier(cluster, &barrier, false).await;
+        }
         // A write in flight holds this lock until its commit, so an intent that is seen here is unfinished for good.
         let lock = cluster.store.lock(key).await?;
         let Some(record) = lock.current().map(|record| record.record::<Record>()).transpose()? else {
@@ -149,7 +155,7 @@ impl Host {
                 match live {
                     Ok(Some(live)) => mirror::reported(copy, &object, &live).await.map(|()| Next::Never),
                     Ok(None) => Ok(Next::Never),
-                    Err(status) => Err(status),
+                    Err(status) => copy.withdraw(&object, &status).await.and(Err(status)),
                 }
             }
         }
@@ -159,6 +165,9 @@ impl Host {
 impl Copy<'_> {
     /// Makes the host object a translation of the tenant's, and returns it.
     pub async fn bring_up_to_date(&self, lock: &KeyLock, object: &Value) -> Result<Option<Value>> {
+        if self.source.kind == Kind::NetworkPolicy {
+            self.await_surroundings().await?;
+        }
         let wanted = match translate::translate(&self.context()?, self.source, object) {
             Ok(Some(wanted)) => wanted,
             Ok(None) => return Ok(None),

@@ -58,7 +58,7 @@ impl Rights {
         };
         let here = shared_namespace.unwrap_or_default();
         let mut rights =
-            Vec::from(Api::COPIED.map(|api| {
+            Vec::from_iter(Api::made(shared_namespace.is_none()).map(|api| {
                 at(here, api.group(), api.plural(), &["get", "list", "watch", "create", "patch", "delete"])
             }));
         rights.extend(

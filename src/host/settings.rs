@@ -5,15 +5,16 @@ use std::net::SocketAddr;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-/// What tenants may do on the host, and what they see of it.
+use crate::isolation::Isolation;
+
+/// How tenants are served by the host, and what they see of it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct HostSettings {
-    /// The Pod Security level that every tenant's pods must meet.
-    pub pod_security: PodSecurity,
-    /// Volume types, such as `nfs` or `csi`, that pods may use beside those that stay within the pod and the tenant.
-    pub volume_types: Vec<String>,
+    /// A copy of the config's top-level `isolation`.
+    #[serde(skip)]
+    pub(crate) isolation: Isolation,
     /// A copy of the config's top-level `endpointRanges`.
     #[serde(skip)]
     pub(crate) endpoint_ranges: Vec<IpNet>,
@@ -28,16 +29,6 @@ pub struct HostSettings {
     pub node_selector: String,
     /// The kinds of class that tenants see the host's objects of.
     pub classes: Vec<Class>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum PodSecurity {
-    Privileged,
-    #[default]
-    Baseline,
-    Restricted,
 }
 
 /// Runs the pods of one tenant's service account under one of the host's, for cloud identity.
@@ -118,10 +109,6 @@ impl HostSettings {
             "host.nodeSelector goes with `host.nodes: Selected`; set both or neither"
         );
         self.node_selector.parse::<crate::schema::selector::Selector>().context("mend host.nodeSelector")?;
-        let optional = super::translate::optional_volume_types();
-        if let Some(unknown) = self.volume_types.iter().find(|name| !optional.contains(&name.as_str())) {
-            anyhow::bail!("host.volumeTypes: {unknown:?} is not one of {}", optional.join(", "));
-        }
         for Place { namespace, name } in self.shares.iter().flat_map(|share| [&share.from, &share.to]) {
             let is_valid = dns_label(namespace).is_empty() && dns_subdomain(name).is_empty();
             ensure!(is_valid, "host.shares: {namespace:?} and {name:?} are not the names of a namespace and an object");

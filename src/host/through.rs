@@ -107,6 +107,9 @@ impl Host {
                 &old.as_ref().map(|old| old.view()).transpose()?.unwrap_or_default(),
             )?;
         }
+        if kind == Kind::NetworkPolicy {
+            copy.await_surroundings().await?;
+        }
         let is_pod_update = kind == Kind::Pod && old.is_some();
         let mut wanted = if is_pod_update { None } else { translate::translate(&context, &source, new)? };
         let is_controlled =
@@ -115,6 +118,9 @@ impl Host {
             self.mark_as_controlled(cluster, &home, pod).await?;
         }
         if !dry_run && *subresource != Some(Subresource::Status) {
+            if !has_record {
+                copy.raise_barriers().await?;
+            }
             let tokens = (kind == Kind::Pod && old.is_none() && !pod::token_wishes(new).is_empty())
                 .then(|| Source { kind: Kind::Tokens, ..source.clone() });
             let needed: Vec<_> = translate::dependencies(kind, new).into_iter().chain(tokens).collect();

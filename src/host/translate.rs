@@ -18,19 +18,20 @@ use uuid::Uuid;
 
 pub use self::claim::check_volume_name;
 pub use self::difference::merge_patch;
-pub use self::pod::optional_volume_types;
+use super::isolation::metadata;
+use super::isolation::network::Surroundings;
 use super::kind::Kind;
 use super::names::{self, Tenant};
 use super::record::Source;
 use super::settings::HostSettings;
 use crate::api::base::ServiceAddresses;
+use crate::isolation::Isolation;
 use crate::kinds::defaults;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::store::Store;
 
 /// All that a translation depends on, besides its object.
-#[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub installation: Uuid,
     pub tenant: Tenant<'a>,
@@ -40,6 +41,8 @@ pub struct Context<'a> {
     /// The host's namespace.
     pub home: &'a str,
     pub settings: &'a HostSettings,
+    /// The tenant's, with the config's defaults.
+    pub isolation: Isolation,
     pub services: ServiceAddresses,
     /// Where DNS queries arrive, once the host has translated the Service's address.
     pub dns: SocketAddr,
@@ -52,6 +55,8 @@ pub trait HostFacts {
     fn shows(&self, resource: &str, name: &str) -> bool;
     /// Whether the host has given this address to a live pod of the tenant.
     fn has_pod_at(&self, tenant: Uuid, address: std::net::IpAddr) -> bool;
+    /// What the fence of the tenant with this name is open to.
+    fn surroundings(&self, tenant: &str) -> Surroundings;
 }
 
 impl Context<'_> {
@@ -79,7 +84,7 @@ impl Context<'_> {
         json!({"apiVersion": source.kind.api().api_version(), "kind": source.kind.api().kind, "metadata": metadata})
     }
 
-    fn tenant_scope(&self) -> Map<String, Value> {
+    pub fn tenant_scope(&self) -> Map<String, Value> {
         Map::from_iter([(names::TENANT_UID_LABEL.to_owned(), json!(self.tenant.uid))])
     }
 
@@ -100,6 +105,7 @@ pub fn translate(context: &Context, source: &Source, object: &Value) -> Result<O
     let write = match source.kind {
         Kind::Pod => pod::translate,
         Kind::Tokens => return Err(Status::internal("tokens are issued, not translated")),
+        Kind::Fence | Kind::Quota => return Err(Status::internal("a barrier is a copy of nothing")),
         Kind::ConfigMap => data::config_map,
         Kind::Secret => data::secret,
         Kind::Service => network::service,
@@ -110,6 +116,9 @@ pub fn translate(context: &Context, source: &Source, object: &Value) -> Result<O
         Kind::Budget => data::budget,
     };
     write(context, object, &mut copy, &mut report);
+    if matches!(source.kind, Kind::Service | Kind::Claim) {
+        metadata::pass(&context.isolation, object, &mut copy);
+    }
     conclude(source, &report).map(|()| Some(copy))
 }
 
@@ -159,7 +168,7 @@ pub fn values_at<'a>(value: &'a Value, path: &str) -> Vec<&'a Value> {
     }
 }
 
-fn refuse(report: &mut Report, path: &Path, why: &str) {
+pub fn refuse(report: &mut Report, path: &Path, why: &str) {
     report.forbidden(path, format!("not available on this shared host: {why}"));
 }
 

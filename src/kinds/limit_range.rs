@@ -25,29 +25,36 @@ impl Kind for LimitRanges {
     const COLUMNS: &'static [Column] = &[NAME, CREATED_AT];
 
     fn set_defaults(range: &mut Value) {
-        for limit in defaults::each(range, "spec.limits") {
-            if defaults::text(limit, "type") == "Container" {
-                for (from, to) in [("max", "default"), ("default", "defaultRequest"), ("min", "defaultRequest")] {
-                    if let Some(Value::Object(amounts)) = defaults::get(limit, from).cloned() {
-                        defaults::fill_amounts(limit, to, amounts);
-                    }
-                }
-            }
-            defaults::round_amounts(limit, &["max", "min", "default", "defaultRequest", "maxLimitRequestRatio"]);
-        }
+        defaults::each(range, "spec.limits").for_each(complete);
     }
 
     fn validate(range: &LimitRange, _: Option<&LimitRange>, _: &Write, report: &mut Report) {
-        let mut types = HashSet::new();
-        for (path, limit) in range.spec.limits.at(&Path::new("spec.limits")) {
-            report.check(&path.child("type"), &limit.type_, limit_type);
-            report.unique(&path.child("type"), &limit.type_, &mut types);
-            check_limit(limit, &path, report);
-        }
+        check(&range.spec.limits, &Path::new("spec.limits"), report);
     }
 
     fn cells(range: &LimitRange, _: Timestamp) -> Vec<Value> {
         cells![table::name(&range.metadata), table::created_at(&range.metadata)]
+    }
+}
+
+/// Sets the defaults of one item.
+pub fn complete(limit: &mut Value) {
+    if defaults::text(limit, "type") == "Container" {
+        for (from, to) in [("max", "default"), ("default", "defaultRequest"), ("min", "defaultRequest")] {
+            if let Some(Value::Object(amounts)) = defaults::get(limit, from).cloned() {
+                defaults::fill_amounts(limit, to, amounts);
+            }
+        }
+    }
+    defaults::round_amounts(limit, &["max", "min", "default", "defaultRequest", "maxLimitRequestRatio"]);
+}
+
+pub fn check(limits: &[LimitRangeItem], list: &Path, report: &mut Report) {
+    let mut types = HashSet::new();
+    for (path, limit) in limits.at(list) {
+        report.check(&path.child("type"), &limit.type_, limit_type);
+        report.unique(&path.child("type"), &limit.type_, &mut types);
+        check_limit(limit, &path, report);
     }
 }
 

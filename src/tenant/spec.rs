@@ -42,7 +42,10 @@ impl TenantSpec {
         if report.errors.len() > before {
             return None;
         }
-        Self::deserialize(spec).inspect_err(|error| report.invalid(path, "object", error.to_string())).ok()
+        let spec =
+            Self::deserialize(spec).inspect_err(|error| report.invalid(path, "object", error.to_string())).ok()?;
+        spec.settings.isolation.check(&path.child("isolation"), report);
+        Some(spec)
     }
 }
 

@@ -8,13 +8,13 @@ use crate::world::{Mode, Tenant, WEB, World, claim_spec, in_both_modes, object, 
 
 const ALL_COPIES: &str = "pods,services,pvc,ingresses,secrets,configmaps";
 
-fn two_tiers(class: &str) -> Vec<Value> {
+fn two_tiers(class: &str, host: &str) -> Vec<Value> {
     let storage = json!({"hostname": "db-0", "subdomain": "db", "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]});
     let serving = json!({"command": ["sh", "-c", "trap exit TERM; httpd -p 8080 -h /data; sleep 9999 & wait"], "volumeMounts": [{"name": "data", "mountPath": "/data"}]});
     let backend = json!({"service": {"name": "alias", "port": {"number": 80}}});
     let ingress = json!({
         "metadata": {"annotations": {"nginx.ingress.kubernetes.io/auth-secret": "users"}},
-        "spec": {"tls": [{"secretName": "certificate"}], "rules": [{"http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}}]},
+        "spec": {"tls": [{"secretName": "certificate"}], "rules": [{"host": host, "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}}]},
     });
     vec![
         object("v1", "PersistentVolumeClaim", "data", json!({"spec": claim_spec(class)})),
@@ -78,7 +78,7 @@ fn two_tenants_run_the_same_application_and_neither_sees_the_other(mode: Mode) {
         let tenant = world.tenant(name);
         tenant.kubectl("create rolebinding view --clusterrole view --serviceaccount default:default").run();
         tenant.kubectl(&format!("create configmap only-{name}")).run();
-        tenant.apply(&two_tiers(&class)).run();
+        tenant.apply(&two_tiers(&class, &format!("{}.test", mode.mark(name)))).run();
         tenant
     });
     for tenant in &tenants {

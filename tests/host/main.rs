@@ -6,6 +6,7 @@ mod application;
 mod charts;
 mod faults;
 mod identity;
+mod isolation;
 mod networking;
 mod pods;
 mod repair;

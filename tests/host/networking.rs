@@ -164,6 +164,7 @@ fn a_policy_goes_down_confined_to_its_tenant(mode: Mode) {
     let server = tenant.kubectl("-n kube-system get service kube-dns -o jsonpath={.spec.clusterIP}").run();
     let on_host = format!("get services -A --field-selector spec.clusterIP={server} -o json");
     let door = world.host.admin().kubectl(&on_host).json()["items"][0]["spec"].take();
-    assert_eq!(spec["egress"][1]["to"], json!([{"ipBlock": {"cidr": format!("{NODE_IP}/32")}}]));
-    assert_eq!(spec["egress"][1]["ports"][0]["port"], door["ports"][0]["targetPort"]);
+    let for_dns = spec["egress"].as_array().unwrap().last().unwrap();
+    assert_eq!(for_dns["to"], json!([{"ipBlock": {"cidr": format!("{NODE_IP}/32")}}]));
+    assert_eq!(for_dns["ports"][0]["port"], door["ports"][0]["targetPort"]);
 }

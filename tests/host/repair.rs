@@ -105,7 +105,9 @@ fn another_data_folder_deletes_nothing_until_it_is_told_to(mode: Mode) {
     fresh.tenant(&name).client().post("/api/v1/namespaces/default/services", &service("own", "web", json!({}))).ok();
     fresh.cli(&format!("tenant delete {name} --wait")).run();
     let last = if mode == Mode::Shared { "" } else { " Namespace" };
-    assert_eq!(leftovers(&fresh), format!("Pod ConfigMap Secret Service Service EndpointSlice EndpointSlice{last}"));
+    let fence = " NetworkPolicy".repeat(3);
+    let expected = format!("Pod ConfigMap Secret Service Service EndpointSlice EndpointSlice{fence}{last}");
+    assert_eq!(leftovers(&fresh), expected);
     assert_eq!(on_host(), before);
 
     fresh.cli(&format!("host prune --delete {}", owner["installation"].as_str().unwrap())).run();

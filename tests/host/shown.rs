@@ -45,14 +45,11 @@ fn the_operator_shows_classes_and_shares_objects(mode: Mode) {
     assert_eq!(other.kubectl("get service,secret,configmap db").fails().matches("not found").count(), 3);
 
     let backend = json!({"service": {"name": "client", "port": {"number": 80}}});
+    let paths = json!([{"path": "/", "pathType": "Prefix", "backend": backend}]);
+    let rules = json!([{"host": format!("{name}.test"), "http": {"paths": paths}}]);
     let volumes = json!([{"name": "db", "configMap": {"name": "db"}}]);
     tenant.run(&[
-        object(
-            "networking.k8s.io/v1",
-            "Ingress",
-            "front",
-            json!({"spec": {"ingressClassName": name, "defaultBackend": backend}}),
-        ),
+        object("networking.k8s.io/v1", "Ingress", "front", json!({"spec": {"ingressClassName": name, "rules": rules}})),
         pod(
             "client",
             json!({"priorityClassName": name, "runtimeClassName": name, "volumes": volumes}),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Call, DeleteOptions, edit};
-use crate::admission::{self, Attributes};
+use crate::admission::{self, Attributes, Operation};
 use crate::api::Resource;
 use crate::api::extension::{Extensions, Review};
 use crate::kinds::defaults;
@@ -29,7 +29,12 @@ impl Call {
 
     pub async fn mutate_builtin(&self, form: &Resource, attributes: &Attributes<'_>, object: &mut Value) -> Result<()> {
         // Pods can be evicted from a namespace that is going, as they can be deleted.
-        if !object.is_null() && self.subresource != "eviction" && admission::mutate(attributes, object).await? {
+        if object.is_null() || self.subresource == "eviction" {
+            return Ok(());
+        }
+        let mutated = admission::mutate(attributes, object).await?;
+        let is_new_pod = attributes.is(Operation::Create, "pods");
+        if (is_new_pod && self.cluster.backend.complete_pod(&self.cluster, object)) || mutated {
             edit::settle(form, object).map_err(Status::internal)?;
         }
         Ok(())

@@ -76,7 +76,13 @@ impl Shown {
     }
 
     pub fn is_for(&self, cluster: &Cluster) -> bool {
-        self.share.as_ref().is_none_or(|share| share.tenants.is_empty() || share.tenants.contains(&cluster.name))
+        self.is_for_name(&cluster.name)
+    }
+
+    pub fn is_for_name(&self, tenant: &str) -> bool {
+        self.share
+            .as_ref()
+            .is_none_or(|share| share.tenants.is_empty() || share.tenants.iter().any(|own| own == tenant))
     }
 
     /// Where a host object of this name shows in a tenant.

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::ingress::is_passed_annotation;
+use crate::host::isolation::metadata;
 use crate::host::kind::Kind;
 use crate::host::names;
 use crate::kinds::defaults;
@@ -12,8 +13,9 @@ pub fn merge_patch(kind: Kind, live: &Value, wanted: &Value) -> Option<Value> {
     let mut patch = json!({});
     let is_ours = |key: &str| names::is_ours(key) || (kind == Kind::Ingress && is_passed_annotation(key));
     for field in ["metadata.labels", "metadata.annotations"] {
+        let passed = metadata::passed(live, field);
         let (wanted, mut live) = (at(wanted, field), at(live, field).as_object().cloned().unwrap_or_default());
-        live.retain(|key, _| is_ours(key) || wanted.get(key).is_some());
+        live.retain(|key, _| is_ours(key) || passed.contains(key) || wanted.get(key).is_some());
         if let Some(change) = difference(&live.into(), wanted).filter(|change| !change.is_null()) {
             defaults::put(&mut patch, field, change);
         }

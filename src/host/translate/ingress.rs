@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Context, pass_spec, refuse, values_at};
+use crate::host::isolation::{ingress_names, metadata};
 use crate::host::kind::Kind;
 use crate::kinds::defaults;
 use crate::schema::field::{Path, Report};
@@ -83,7 +84,16 @@ pub fn translate(context: &Context, ingress: &Value, copy: &mut Value, report: &
         let sent = match key.strip_prefix(NGINX) {
             None if key == CLASS_ANNOTATION => json!(value),
             None => continue,
-            Some(short) if PLAIN_ANNOTATIONS.contains(&short) => json!(value),
+            Some(short) if PLAIN_ANNOTATIONS.contains(&short) => {
+                check_text(value, "{}", &path, report);
+                json!(value)
+            }
+            Some(short)
+                if !SECRET_ANNOTATIONS.contains(&short)
+                    && metadata::is_allowed(&context.isolation.annotations, key) =>
+            {
+                continue;
+            }
             Some(short) => match secret_in(context.namespace, value).filter(|_| SECRET_ANNOTATIONS.contains(&short)) {
                 Some(name) => json!(format!("{}/{}", context.home, context.tenant.object(context.namespace, name, ""))),
                 None => {
@@ -93,6 +103,19 @@ pub fn translate(context: &Context, ingress: &Value, copy: &mut Value, report: &
             },
         };
         defaults::merge(copy, "metadata.annotations", [(key.clone(), sent)]);
+    }
+    for path in values_at(ingress, "spec.rules.http.paths.path") {
+        check_text(path.as_str().unwrap_or_default(), " ", &Path::new("spec.rules.http.paths.path"), report);
+    }
+    metadata::pass(&context.isolation, ingress, copy);
+    ingress_names::confine(&context.isolation, copy, report);
+}
+
+/// Controllers write such text into their configuration, where it must not end a string or a directive.
+fn check_text(text: &str, also_refused: &str, path: &Path, report: &mut Report) {
+    let is_refused = |c: &char| c.is_control() || "\";#".contains(*c) || also_refused.contains(*c);
+    if let Some(refused) = text.chars().find(is_refused).or(text.ends_with('\\').then_some('\\')) {
+        refuse(report, path, &format!("{refused:?} could break out of the ingress controller's configuration"));
     }
 }
 

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::{Context, pass_spec, refuse, selectors, values_at};
+use crate::host::isolation::network::Fence;
 use crate::host::kind::Kind;
 use crate::host::names;
 use crate::kinds::defaults;
@@ -91,6 +92,9 @@ pub fn policy(context: &Context, policy: &Value, copy: &mut Value, report: &mut 
                 *peer = json!({"podSelector": context.pods_in(&peer["podSelector"], Vec::new(), peer.get("namespaceSelector"))});
             }
         });
+    }
+    if let Some(fence) = Fence::of(context) {
+        fence.confine(&mut copy["spec"], report);
     }
     // A policy sees a query after the DNS Service's address has become the gateway's, on another port.
     if values_at(policy, "spec.egress").into_iter().any(allows_dns) {

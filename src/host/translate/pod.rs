@@ -9,13 +9,13 @@ mod placement;
 use serde_json::{Value, json};
 
 pub use self::changes::changes;
-pub use self::fields::optional_volume_types;
 pub use self::identity::{HOSTS_VOLUME, TokenWish, needs_own_name, token_wishes};
 use super::{Context, refuse, selectors, values_at};
 use crate::admission::pod_security::{Level, Standard, Version};
+use crate::host::isolation;
 use crate::host::kind::Kind;
 use crate::host::names;
-use crate::host::settings::PodSecurity;
+use crate::isolation::PodSecurity;
 use crate::kinds::defaults;
 use crate::kinds::pod::{Pod, containers};
 use crate::schema::field::{Path, Report};
@@ -63,7 +63,7 @@ pub fn references(pod: &Value) -> Vec<(Kind, String)> {
 
 pub fn translate(context: &Context, pod: &Value, copy: &mut Value, report: &mut Report) {
     fields::check(context, &pod["spec"], report);
-    write_metadata(context, pod, copy);
+    write_metadata(context, pod, &Value::Null, copy);
     let mut spec = pod["spec"].clone();
     for (path, _) in SPEC_REFERENCES {
         context.rename(&mut spec, path);
@@ -80,6 +80,7 @@ pub fn translate(context: &Context, pod: &Value, copy: &mut Value, report: &mut 
     environment::redirect_volumes(&mut spec);
     identity::translate(context, pod, &mut spec);
     placement::translate(context, &mut spec, report);
+    isolation::placement::force(context, &mut spec, report);
     if spec["setHostnameAsFQDN"] == true && spec.get("subdomain").is_some() {
         refuse(
             report,
@@ -93,8 +94,8 @@ pub fn translate(context: &Context, pod: &Value, copy: &mut Value, report: &mut 
     defaults::put(copy, "spec", spec);
 }
 
-/// The labels and annotations, which are all that most reconciles have to compare.
-fn write_metadata(context: &Context, pod: &Value, copy: &mut Value) {
+/// The labels and annotations, which are all that most reconciles have to compare. `live` is null for a new pod.
+fn write_metadata(context: &Context, pod: &Value, live: &Value, copy: &mut Value) {
     defaults::merge(copy, "metadata.labels", selectors::labels(defaults::get(pod, "metadata.labels"), names::own_key));
     if let Some(namespace) = context.store.peek(&Key::new("namespaces", "", context.namespace)) {
         let labels = namespace.meta().labels.iter().map(|(key, value)| (names::namespace_key(key), json!(value)));
@@ -102,6 +103,8 @@ fn write_metadata(context: &Context, pod: &Value, copy: &mut Value) {
     }
     let annotations = environment::field_annotations(pod).into_iter().chain(identity::hosts_annotation(pod));
     defaults::merge(copy, "metadata.annotations", annotations.chain([changes::digests(pod)]));
+    defaults::merge(copy, "metadata.labels", isolation::network::pod_labels(context, pod, live));
+    isolation::metadata::pass(&context.isolation, pod, copy);
 }
 
 fn translate_container(context: &Context, pod: &Value, container: &mut Value, links: &[(String, String)]) {
@@ -120,7 +123,7 @@ fn translate_container(context: &Context, pod: &Value, container: &mut Value, li
 
 /// Holds a pod to the operator's Pod Security level, which the tenant's own namespace labels cannot lower.
 pub fn check_security(context: &Context, pod: &Value) -> Result<()> {
-    let level = match context.settings.pod_security {
+    let level = match context.isolation.pod_security.unwrap_or_default() {
         PodSecurity::Privileged => Level::Privileged,
         PodSecurity::Baseline => Level::Baseline,
         PodSecurity::Restricted => Level::Restricted,

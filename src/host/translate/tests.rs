@@ -25,6 +25,14 @@ impl HostFacts for BareHost {
     fn has_pod_at(&self, _: Uuid, _: IpAddr) -> bool {
         false
     }
+
+    fn surroundings(&self, _: &str) -> Surroundings {
+        Surroundings {
+            gateway: ([10, 0, 0, 1], 8443).into(),
+            api_servers: BTreeSet::new(),
+            shared_services: Vec::new(),
+        }
+    }
 }
 
 async fn translated(kind: Kind, mut object: Value) -> Result<Value> {
@@ -32,8 +40,8 @@ async fn translated(kind: Kind, mut object: Value) -> Result<Value> {
         EmbeddedLog::start(Box::new(|builder| builder.create_with_backend(redb::backends::InMemoryBackend::new())));
     let base = Base::new(ACME.uid, jiff::Timestamp::UNIX_EPOCH, Vec::new());
     let store = Store::open(Arc::new(log.unwrap()), base, HistoryLimit::default()).await.unwrap();
-    let mut settings = HostSettings::default();
-    settings.volume_types.extend(optional_volume_types().into_iter().map(String::from));
+    let settings = HostSettings::default();
+    let volume_types = Some(crate::isolation::OPTIONAL_VOLUMES.split_whitespace().map(String::from).collect());
     let address = IpAddr::from([10, 96, 0, 5]);
     let context = Context {
         installation: Uuid::nil(),
@@ -42,6 +50,7 @@ async fn translated(kind: Kind, mut object: Value) -> Result<Value> {
         namespace: "shop",
         home: "tenants",
         settings: &settings,
+        isolation: Isolation { volume_types, ..Isolation::default() },
         services: ServiceAddresses { api: address, dns: address },
         dns: (address, 8453).into(),
         host: &BareHost,
@@ -133,6 +142,7 @@ async fn a_tenant_cannot_forge_the_labels_that_say_whose_a_pod_is() {
     let expected = json!({
         "lodger.dev/installation": Uuid::nil(), "lodger.dev/tenant": "acme", "lodger.dev/tenant-uid": ACME.uid,
         "lodger.dev/namespace": "shop", names::own_key(names::TENANT_UID_LABEL): "other", names::own_key("app"): "web",
+        "fence.lodger.dev/ingress": "open", "fence.lodger.dev/egress": "open",
     });
     assert_eq!(labels, expected);
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::super::{Context, merge_patch, values_at};
 use super::{environment, fields, translate_container, write_metadata};
+use crate::host::isolation::placement;
 use crate::host::kind::Kind;
 use crate::host::names;
 use crate::host::record::Source;
@@ -66,7 +67,7 @@ pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, re
         patch
     };
     let mut wanted = context.shell(source, &source.uid);
-    write_metadata(context, pod, &mut wanted);
+    write_metadata(context, pod, live, &mut wanted);
     let mut main = changed_containers("image");
     if let Some(metadata) = merge_patch(Kind::Pod, live, &wanted) {
         defaults::copy(&mut main, "metadata", &metadata);
@@ -74,11 +75,15 @@ pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, re
     for field in SPEC_PARTS.into_iter().filter(|field| has_changed(field)) {
         let path = format!("spec.{field}");
         match defaults::get(pod, &path) {
-            Some(own) if field == "tolerations" => defaults::put(&mut main, &path, joined_tolerations(live, own)),
+            Some(own) if field == "tolerations" => {
+                let own = placement::tolerable(&context.isolation, own).into();
+                defaults::put(&mut main, &path, joined_tolerations(live, &own));
+            }
             Some(own) => defaults::put(&mut main, &path, own.clone()),
             None => {}
         }
     }
+    placement::check_selector(&context.isolation, &main["spec"], report);
     let kept: Vec<_> = values_at(pod, "spec.schedulingGates.name")
         .iter()
         .filter_map(|gate| gate.as_str())

@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use serde_json::Value;
 
 use super::super::{Context, refuse};
+use crate::isolation::OPTIONAL_VOLUMES;
+use crate::kinds::optional::OptionalList;
 use crate::schema::field::{Path, Report};
 use crate::schema::types::{Shape, Type};
 
@@ -27,8 +29,6 @@ const CONTAINER: &str = "args command env envFrom image imagePullPolicy lifecycl
     terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts workingDir";
 const AFFINITIES: &str =
     "preferredDuringSchedulingIgnoredDuringExecution requiredDuringSchedulingIgnoredDuringExecution";
-const OPTIONAL_VOLUMES: &str = "awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume flocker \
-    gcePersistentDisk gitRepo iscsi nfs photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume";
 
 /// A type, a fate, and fields. The insides of translated selectors, claim templates and optional volumes are not listed.
 const FATES: &[(&str, Fate, &str)] = &[
@@ -169,10 +169,6 @@ pub fn fate(holder: &str, field: &str) -> Option<Fate> {
     INDEX.get(holder.rsplit('.').next()?)?.get(field).copied()
 }
 
-pub fn optional_volume_types() -> Vec<&'static str> {
-    OPTIONAL_VOLUMES.split_whitespace().collect()
-}
-
 pub fn check(context: &Context, spec: &Value, report: &mut Report) {
     match Type::named(POD_SPEC) {
         Some(ty) => check_value(context, ty, spec, &Path::new("spec"), report),
@@ -192,9 +188,9 @@ fn check_value(context: &Context, ty: &Type, value: &Value, path: &Path, report:
                 match (fate(holder.name, name), holder.field(name)) {
                     (Some(Passed), Some(field)) => check_value(context, &field.ty, value, &path.child(name), report),
                     (Some(Translated), _) => {}
-                    (Some(Optional), _) if context.settings.volume_types.contains(name) => {}
+                    (Some(Optional), _) if context.isolation.volume_types.items().contains(name) => {}
                     (Some(Optional), _) => {
-                        refuse(report, &path.child(name), "the operator has not put it in host.volumeTypes")
+                        refuse(report, &path.child(name), "the operator has not put it in isolation.volumeTypes")
                     }
                     _ => refuse(report, &path.child(name), "Lodger cannot keep it within the tenant"),
                 }

@@ -15,16 +15,8 @@ pub fn translate(context: &Context, spec: &mut Value, report: &mut Report) {
     for computed in ["priority", "preemptionPolicy", "overhead"] {
         defaults::remove(spec, computed);
     }
-    let is_hosts = |spec: &Value, api: Api, field| context.host.shows(api.storage, defaults::text(spec, field));
-    if !is_hosts(spec, Api::PRIORITY_CLASSES, "priorityClassName") {
+    if !context.host.shows(Api::PRIORITY_CLASSES.storage, defaults::text(spec, "priorityClassName")) {
         defaults::remove(spec, "priorityClassName");
-    }
-    if spec.get("runtimeClassName").is_some() && !is_hosts(spec, Api::RUNTIME_CLASSES, "runtimeClassName") {
-        refuse(
-            report,
-            &Path::new("spec.runtimeClassName"),
-            "it is not one of the host's runtime classes that tenants see",
-        );
     }
     if defaults::remove(spec, "schedulerName").is_some_and(|scheduler| scheduler != "default-scheduler") {
         refuse(report, &Path::new("spec.schedulerName"), "the host's scheduler places all pods");

@@ -1,0 +1,241 @@
+//! Which tenant answers to which host name.
+//!
+//! A name belongs to whoever has an Ingress with it on the host, so nothing is stored, and a name is free again when its
+//! last Ingress has gone. [`IngressNames`] adds only the calls that the host has not answered yet.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use crate::host::cache::{Cache, Place};
+use crate::host::copies::Copy;
+use crate::host::kind::Api;
+use crate::host::names::TENANT_UID_LABEL;
+use crate::host::translate::{refuse, values_at};
+use crate::isolation::{HostPattern, Isolation};
+use crate::kinds::defaults;
+use crate::schema::field::{Path, Report};
+use crate::status::{Result, Status};
+
+/// Their values are further names, with commas between.
+const NAMING_ANNOTATIONS: [&str; 4] = [
+    "nginx.ingress.kubernetes.io/server-alias",
+    "haproxy-ingress.github.io/server-alias",
+    "external-dns.alpha.kubernetes.io/hostname",
+    "external-dns.alpha.kubernetes.io/internal-hostname",
+];
+/// Adds each name with `www.` put before it, or taken away.
+const WWW_ANNOTATION: &str = "nginx.ingress.kubernetes.io/from-to-www-redirect";
+/// Each name is compared with all that others hold.
+const MOST_NAMES: usize = 500;
+/// The host gives up on a request after a minute, so a call with no answer has shown by then or never will.
+const LATE_CALL_TIME: Duration = Duration::from_secs(65);
+
+/// Each name that an Ingress answers to, and the field that says so. A rule with no host answers to `*`.
+fn spelled(ingress: &Value) -> Vec<(Path, Result<HostPattern, String>)> {
+    let mut found = Vec::new();
+    let mut add = |path: Path, name: &str| {
+        found.push((path, HostPattern::try_from(if name.is_empty() { "*" } else { name }.to_owned())));
+    };
+    let annotation = |key: &str| ingress["metadata"]["annotations"][key].as_str();
+    let annotations = Path::new("metadata.annotations");
+    for (at, rule) in values_at(ingress, "spec.rules").into_iter().enumerate() {
+        let name = defaults::text(rule, "host");
+        add(Path::new("spec.rules").index(at).child("host"), name);
+        if annotation(WWW_ANNOTATION).is_some_and(|value| value != "false") && !name.is_empty() {
+            let other = name.strip_prefix("www.").map_or_else(|| format!("www.{name}"), String::from);
+            add(annotations.key(WWW_ANNOTATION), &other);
+        }
+    }
+    for (at, tls) in values_at(ingress, "spec.tls").into_iter().enumerate() {
+        for (index, name) in values_at(tls, "hosts").into_iter().enumerate() {
+            add(Path::new("spec.tls").index(at).child("hosts").index(index), name.as_str().unwrap_or_default());
+        }
+    }
+    if defaults::get(ingress, "spec.defaultBackend").is_some() {
+        add(Path::new("spec.defaultBackend"), "");
+    }
+    for key in NAMING_ANNOTATIONS {
+        let names = annotation(key).unwrap_or_default().split(',').map(str::trim);
+        names.filter(|name| !name.is_empty()).for_each(|name| add(annotations.key(key), name));
+    }
+    found
+}
+
+fn names_of(ingress: &Value) -> BTreeSet<HostPattern> {
+    spelled(ingress).into_iter().filter_map(|(_, name)| name.ok()).collect()
+}
+
+/// Holds the host's copy of an Ingress to the names that the operator has given the tenant.
+pub fn confine(isolation: &Isolation, copy: &mut Value, report: &mut Report) {
+    let names = spelled(copy);
+    if !report.max_items(&Path::new("spec.rules"), names.len().max(values_at(copy, "spec.tls").len()), MOST_NAMES) {
+        return;
+    }
+    for (path, name) in names {
+        let why = match name {
+            Err(why) => why,
+            Ok(name) if !isolation.ingress_hosts().iter().any(|given| given.covers(&name)) => {
+                let given: Vec<_> = isolation.ingress_hosts().iter().map(ToString::to_string).collect();
+                format!("{name} is not among the tenant's host names: [{}]", given.join(", "))
+            }
+            Ok(HostPattern::Exact(_)) => continue,
+            Ok(_) if isolation.ingress_wildcards == Some(true) => continue,
+            Ok(_) => {
+                "it would answer to others' names; name each host, or ask for isolation.ingressWildcards".to_owned()
+            }
+        };
+        refuse(report, &path, &why);
+    }
+    // A certificate for no host in particular could become the controller's default.
+    let hosts: BTreeSet<_> = values_at(copy, "spec.rules.host").into_iter().filter_map(Value::as_str).collect();
+    let hosts: Vec<Value> = hosts.into_iter().map(Value::from).collect();
+    let is_catch_all = names_of(copy).contains(&HostPattern::Any);
+    for tls in defaults::each(copy, "spec.tls").filter(|_| !is_catch_all) {
+        defaults::set_if_zero(tls, "hosts", hosts.clone());
+    }
+}
+
+/// The names of one Ingress, or of one call.
+struct Holding {
+    /// None for the host's own.
+    tenant: Option<Uuid>,
+    names: BTreeSet<HostPattern>,
+}
+
+#[derive(Default)]
+struct Holdings {
+    /// With the revision that each was read from.
+    on_host: HashMap<Place, (u64, Holding)>,
+    /// With when each lapses, once its caller has gone without an answer.
+    in_flight: HashMap<u64, (Option<Instant>, Holding)>,
+    calls: u64,
+}
+
+#[derive(Default)]
+pub struct IngressNames(Mutex<Holdings>);
+
+/// Holds names for one call. Unless it is settled, it holds them for as long as the host may yet carry the call out.
+pub struct NameClaim<'a> {
+    names: &'a IngressNames,
+    call: u64,
+}
+
+impl NameClaim<'_> {
+    pub fn settle(self) {
+        self.names.0.lock().in_flight.remove(&self.call);
+    }
+}
+
+impl Drop for NameClaim<'_> {
+    fn drop(&mut self) {
+        if let Some((lapses, _)) = self.names.0.lock().in_flight.get_mut(&self.call) {
+            *lapses = Some(Instant::now() + LATE_CALL_TIME);
+        }
+    }
+}
+
+impl Holdings {
+    fn refresh(&mut self, cache: &Cache) {
+        self.in_flight.retain(|_, (lapses, _)| lapses.is_none_or(|lapses| lapses > Instant::now()));
+        self.on_host.retain(|(namespace, name), (read, _)| cache.revision(namespace, name) == Some(*read));
+        for place in cache.places() {
+            if !self.on_host.contains_key(&place)
+                && let Some(revision) = cache.revision(&place.0, &place.1)
+                && let Some(ingress) = cache.get(&place.0, &place.1)
+            {
+                let tenant = ingress["metadata"]["labels"][TENANT_UID_LABEL].as_str().and_then(|uid| uid.parse().ok());
+                self.on_host.insert(place, (revision, Holding { tenant, names: names_of(&ingress) }));
+            }
+        }
+    }
+
+    fn is_taken(&self, name: &HostPattern, tenant: Uuid, given: &[HostPattern]) -> bool {
+        let on_host = || self.on_host.values().map(|(_, holding)| holding);
+        // What a tenant has already stays its own when a host controller answers to it too, as for a certificate.
+        if on_host().any(|holding| holding.tenant == Some(tenant) && holding.names.contains(name)) {
+            return false;
+        }
+        let is_given = given.iter().any(|given| *given != HostPattern::Any && given.covers(name));
+        let collides = |holder: Option<Uuid>, held: &HostPattern| match (held, name) {
+            _ if held == name => true,
+            // A catch-all gets only what nobody has named.
+            (HostPattern::Any, _) | (_, HostPattern::Any) => false,
+            // The operator may give away a name below a wildcard of its own.
+            _ if held.covers(name) => holder.is_some() || !is_given,
+            _ => name.covers(held),
+        };
+        let all = on_host().chain(self.in_flight.values().map(|(_, holding)| holding));
+        all.filter(|holding| holding.tenant != Some(tenant))
+            .any(|holding| holding.names.iter().any(|held| collides(holding.tenant, held)))
+    }
+}
+
+impl IngressNames {
+    /// Claims all of `names`, or gives one that is another's.
+    fn claim(
+        &self,
+        cache: &Cache,
+        tenant: Uuid,
+        given: &[HostPattern],
+        names: BTreeSet<HostPattern>,
+    ) -> Result<NameClaim<'_>, HostPattern> {
+        let mut holdings = self.0.lock();
+        holdings.refresh(cache);
+        if let Some(taken) = names.iter().find(|name| holdings.is_taken(name, tenant, given)) {
+            return Err(taken.clone());
+        }
+        holdings.calls += 1;
+        let call = holdings.calls;
+        holdings.in_flight.insert(call, (None, Holding { tenant: Some(tenant), names }));
+        Ok(NameClaim { names: self, call })
+    }
+}
+
+impl<'a> Copy<'a> {
+    /// Claims the names that the host's Ingress does not have yet.
+    pub(super) async fn claim_names(
+        &self,
+        isolation: &Isolation,
+        wanted: &Value,
+        live: Option<&Value>,
+    ) -> Result<Option<NameClaim<'a>>> {
+        let new = &names_of(wanted) - &live.map(names_of).unwrap_or_default();
+        if new.is_empty() {
+            return Ok(None);
+        }
+        let cache = self.host.cache(Api::INGRESSES)?;
+        if !cache.is_current().await {
+            return Err(Status::unavailable("the host cluster cannot say which host names are taken").retry_after(1));
+        }
+        let claim = self.host.isolation.ingress_names.claim(cache, self.cluster.uid, isolation.ingress_hosts(), new);
+        claim.map(Some).map_err(|name| self.forbidden(format_args!("the host name {name} is taken on the shared host")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::cache::Scope;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_with_no_answer_holds_its_names_until_the_host_has_given_up() {
+        let scope = Scope { api: Api::INGRESSES, namespace: String::new(), selectors: Vec::new() };
+        let (cache, names) = (Cache::new(scope, tokio::sync::mpsc::unbounded_channel().0), IngressNames::default());
+        let claim = |tenant| {
+            let name = HostPattern::Exact("shop.test".to_owned());
+            names.claim(&cache, Uuid::from_u128(tenant), &[], BTreeSet::from([name])).ok()
+        };
+        let refused_by_the_host = claim(1).unwrap();
+        assert!(claim(2).is_none());
+        refused_by_the_host.settle();
+        drop(claim(2).unwrap());
+        assert!(claim(1).is_none());
+        tokio::time::advance(LATE_CALL_TIME).await;
+        assert!(claim(1).is_some());
+    }
+}

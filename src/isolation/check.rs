@@ -1,0 +1,70 @@
+//! What can be wrong with the settings beyond their types.
+
+use super::{Isolation, OPTIONAL_VOLUMES, Peer};
+use crate::admission::quota::resource_of;
+use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
+use crate::kinds::pod::check::scheduling;
+use crate::kinds::{limit_range, metadata, names};
+use crate::schema::field::{Path, Report};
+
+/// The resources of which each object has one copy on the host, and nothing else has any.
+const QUOTA_RESOURCES: [&str; 5] =
+    ["pods", "services", "persistentvolumeclaims", "ingresses.networking.k8s.io", "poddisruptionbudgets.policy"];
+
+impl Isolation {
+    pub(crate) fn check(&self, path: &Path, report: &mut Report) {
+        let optional: Vec<_> = OPTIONAL_VOLUMES.split_whitespace().collect();
+        for (path, name) in self.volume_types.at(&path.child("volumeTypes")) {
+            report.one_of(&path, name, &optional);
+        }
+        self.check_quota(&path.child("quota"), report);
+        match self.limits() {
+            Ok(limits) => limit_range::check(&limits, &path.child("limitRange"), report),
+            Err(error) => report.invalid(&path.child("limitRange"), &self.limit_range, error.to_string()),
+        }
+        metadata::labels(self.node_selector.entries(), &path.child("nodeSelector"), report);
+        scheduling::tolerations(&self.forced_tolerations(), &path.child("tolerations"), report);
+        report.check_given(&path.child("runtimeClassName"), self.runtime_class_name.text(), names::dns_subdomain);
+        for (field, peers) in [("ingressFrom", &self.network().ingress_from), ("egressTo", &self.network().egress_to)] {
+            peers.at(&path.child("network").child(field)).for_each(|(path, peer)| check_peer(peer, &path, report));
+        }
+    }
+
+    fn check_quota(&self, path: &Path, report: &mut Report) {
+        for (name, amount) in self.quota.entries() {
+            let (path, amount) = (path.key(name), amount.0);
+            report.check(&path, name, names::qualified_name);
+            if !resource_of(name).is_some_and(|resource| QUOTA_RESOURCES.contains(&resource)) {
+                report.invalid(&path, name, format!("must be a limit on one of {}", QUOTA_RESOURCES.join(", ")));
+            }
+            let is_measure = ["cpu", "memory", "storage", "hugepages-"].iter().any(|measure| name.contains(measure));
+            if amount.is_negative() {
+                report.invalid(&path, amount, "must be greater than or equal to 0");
+            } else if !is_measure && !amount.is_whole() {
+                report.invalid(&path, amount, "must be an integer");
+            }
+        }
+    }
+}
+
+fn check_peer(peer: &Peer, path: &Path, report: &mut Report) {
+    if peer.cidr.is_some() == peer.namespace.is_some() {
+        report.required(path, "must have either cidr or namespace");
+    }
+    for (path, except) in peer.except.at(&path.child("except")) {
+        if !peer.cidr.is_some_and(|cidr| cidr != *except && cidr.0.contains(&except.0)) {
+            report.invalid(&path, except, "must be a part of cidr");
+        }
+    }
+    report.check_present(&path.child("namespace"), &peer.namespace, names::dns_label);
+    metadata::labels(peer.pod_labels.entries(), &path.child("podLabels"), report);
+    if peer.pod_labels.is_some() && peer.namespace.is_none() {
+        report.forbidden(&path.child("podLabels"), "goes with namespace");
+    }
+    for (path, port) in peer.ports.at(&path.child("ports")) {
+        report.port(&path.child("port"), port.port);
+        if let Some(end) = port.end_port.filter(|end| !(port.port..=i32::from(u16::MAX)).contains(end)) {
+            report.invalid(&path.child("endPort"), end, "must be between port and 65535");
+        }
+    }
+}
