@@ -218,7 +218,8 @@ fn both_sides_converge_after_each_kill_under_load() {
         let (mut rng, mut pods_seen) = (StdRng::seed_from_u64(4), 0);
         for round in 1..=ROUNDS {
             let (stop, written) = (AtomicBool::new(false), [(); 2].map(|()| AtomicUsize::new(0)));
-            let is_hosts_turn = round % HOST_ROUNDS_APART == HOST_ROUNDS_APART / 2;
+            // One of the Lodgers, or else the API server.
+            let victim = (round % HOST_ROUNDS_APART != HOST_ROUNDS_APART / 2).then(|| rng.random_range(0..2_usize));
             std::thread::scope(|scope| {
                 for (side, written) in sides.iter().zip(&written).flat_map(|writer| [writer; 2]) {
                     let connect = |kubeconfig| Client::connect(kubeconfig, Protocol::Http2).unwrap();
@@ -232,22 +233,19 @@ fn both_sides_converge_after_each_kill_under_load() {
                         }
                     });
                 }
-                for (side, written) in sides.iter_mut().zip(&written) {
-                    let enough = rng.random_range(5..25);
-                    eventually("the load is under way", || written.load(Ordering::Relaxed) >= enough);
-                    if !is_hosts_turn {
-                        side.lodger.kill();
-                    }
-                }
-                if is_hosts_turn {
-                    host.kill_api_server();
+                let enough = rng.random_range(5..25);
+                eventually("the load is under way", || {
+                    written.iter().all(|count| count.load(Ordering::Relaxed) >= enough)
+                });
+                match victim {
+                    Some(at) => sides[at].lodger.kill(),
+                    None => host.kill_api_server(),
                 }
                 stop.store(true, Ordering::Relaxed);
             });
-            if is_hosts_turn {
-                host.restart_api_server();
-            } else {
-                sides.iter_mut().for_each(|side| side.lodger.restart());
+            match victim {
+                Some(at) => sides[at].lodger.restart(),
+                None => host.restart_api_server(),
             }
             for side in sides.iter() {
                 pods_seen +=

@@ -34,6 +34,13 @@ fn edits_and_deletions_by_hand_are_undone(mode: Mode) {
     tenant.on_copy(&copy, "set image {} main=by-hand").run();
     eventually("the image is restored", || tenant.copy_of("pods", "web")["spec"] == copy["spec"]);
 
+    let tokens = tenant.copy_of("secrets", "web");
+    let key = tokens["data"].as_object().unwrap().keys().next().unwrap();
+    tenant.on_copy(&tokens, "patch {} -p").arg(json!({"data": {key: "bm8="}}).to_string()).run();
+    eventually("the token is issued again", || tenant.copy_of("secrets", "web")["data"][key] != "bm8=");
+    tenant.on_copy(&tokens, "patch {} --type merge -p").arg(r#"{"metadata": {"labels": null}}"#).run();
+    assert_eq!(tenant.copy_of("secrets", "web")["metadata"]["labels"], tokens["metadata"]["labels"]);
+
     let forged = json!({"status": {"podIP": "192.0.2.1", "podIPs": [{"ip": "192.0.2.1"}]}});
     tenant.kubectl("patch pod web --subresource status --type merge -p").arg(forged.to_string()).run();
     eventually("the host's status stands", || tenant.get("pods", "web")["status"]["podIP"] == copy["status"]["podIP"]);
