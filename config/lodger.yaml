@@ -40,6 +40,12 @@ host:
 # encryption:
 #   keyFile: /etc/lodger/storage.key
 
+# For every tenant, where its own spec.limits says nothing: see docs/limits.md.
+# limits: {objects: 50000, storedBytes: 256Mi}
+
+# Audit events in Kubernetes' format: see docs/audit.md.
+# audit: {path: /var/log/lodger/audit.log, policyFile: audit-policy.yaml}
+
 tls:
   # Further names and IPs for the serving certificate.
   names: [lodger.example.com]

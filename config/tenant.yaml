@@ -14,3 +14,7 @@ spec:
   isolation:
     quota: {pods: 50}
     ingressHosts: ["*.acme.example.com"]
+  # What is left out falls back on the config: see docs/limits.md.
+  limits:
+    objects: 50000
+    storedBytes: 256Mi

@@ -2,6 +2,7 @@
 
 pub mod aggregation;
 pub mod aside;
+mod backlog;
 pub mod base;
 pub mod body;
 mod catalog;

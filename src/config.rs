@@ -8,9 +8,11 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::audit::Audit;
 use crate::auth::serving::{ClientsTrust, Files, INNER_NAMES};
 use crate::host::settings::HostSettings;
 use crate::isolation::Isolation;
+use crate::limits::Limits;
 use crate::outbound::Guard;
 use crate::schema::field::{self, Report};
 use crate::schema::{decode, names};
@@ -44,6 +46,9 @@ pub struct Config {
     pub host: HostSettings,
     /// What a tenant may do on the host, where its own `spec.isolation` does not say.
     pub isolation: Isolation,
+    /// For every tenant, where its own `spec.limits` says nothing.
+    pub limits: Limits,
+    pub audit: Audit,
     pub tls: Tls,
     pub encryption: Encryption,
 }
@@ -94,6 +99,8 @@ impl Default for Config {
             endpoint_ranges: Vec::new(),
             host: HostSettings::default(),
             isolation: Isolation::default(),
+            limits: Limits::default(),
+            audit: Audit::default(),
             tls: Tls::default(),
             encryption: Encryption::default(),
         }
@@ -130,6 +137,7 @@ impl Config {
         for path in optional.chain(names_data_dir.then_some(&mut config.data_dir)) {
             *path = folder.join(&path);
         }
+        config.audit.paths().for_each(|path| *path = folder.join(&path));
         for path in config.encryption.key_file.iter_mut().chain(&mut config.encryption.old_key_files) {
             *path = folder.join(&path);
         }

@@ -1,18 +1,22 @@
 //! The front door: TLS, connections, and the steps that every request passes on its way to a tenant's API.
 
+mod audit;
 mod authentication;
 mod connection;
 mod deadline;
 mod identity;
 mod impersonation;
+mod link;
+mod outcome;
+mod share;
 mod stall;
 mod step;
 mod tls;
+mod wire;
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use futures::{FutureExt, TryFutureExt};
+use futures::FutureExt;
 use hyper::body::Incoming;
 use tower::{Service, ServiceBuilder};
 
@@ -20,12 +24,14 @@ use self::authentication::AuthenticationLayer;
 pub use self::connection::Gateway;
 use self::deadline::DeadlineLayer;
 use self::identity::{Authenticator, Identified, Peer};
-use self::step::StepLayer;
+use self::link::Link;
+use self::step::{AroundLayer, StepLayer};
 pub use self::tls::server_config;
-use crate::api::reply::{self, Response};
+use crate::api::reply::Response;
 use crate::api::request::RequestInfo;
 use crate::api::{self, Authorized};
-use crate::status::{Result, Status};
+use crate::audit::Auditor;
+use crate::status::Status;
 
 struct Parsed {
     info: RequestInfo,
@@ -36,27 +42,27 @@ struct Parsed {
 /// instead of passing it on.
 fn stack(
     authenticator: Arc<Authenticator>,
+    auditor: Option<Arc<Auditor>>,
     peer: Arc<Peer>,
+    link: Arc<Link>,
 ) -> impl Service<http::Request<Incoming>, Response = Response, Error = Status, Future: Send> + Clone + Send {
+    let own_link = link.clone();
     ServiceBuilder::new()
-        .map_future(answer_whatever_happens)
+        // Boxed, so that a watch does not keep the memory that it took to begin.
+        .layer(AroundLayer(move |rest, http| outcome::answer(rest, auditor.clone(), own_link.clone(), http).boxed()))
         .layer(StepLayer(|http: http::Request<Incoming>| {
-            Ok(Parsed { info: RequestInfo::parse(http.method(), http.uri())?, http })
+            Ok(audit::parsed(Parsed { info: RequestInfo::parse(http.method(), http.uri())?, http }))
         }))
         .layer(AuthenticationLayer(authenticator, peer))
+        .map_request(audit::identified)
+        .layer(AroundLayer(move |rest, request| share::serve(rest, link.clone(), request)))
         // After authentication, so that a timeout is logged with its tenant; before authorization, as upstream has it.
         .layer(DeadlineLayer)
+        .map_request(audit::received)
         .layer(StepLayer(|request| Ok(impersonation::apply(request)?)))
+        .map_request(audit::authorizing)
         .layer(StepLayer(|Identified { cluster, user, pass, request }| {
             Ok(Authorized::check(cluster, user, pass, request.info, request.http)?)
         }))
         .service_fn(api::serve)
-}
-
-/// An error becomes its `Status`, and a panic costs one request.
-fn answer_whatever_happens(serving: impl Future<Output = Result<Response>>) -> impl Future<Output = Result<Response>> {
-    AssertUnwindSafe(serving)
-        .catch_unwind()
-        .unwrap_or_else(|_| Err(Status::internal("the request caused a panic; see the server's log")))
-        .map(|result| Ok(result.unwrap_or_else(|status| reply::failure(&status))))
 }

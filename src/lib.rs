@@ -17,6 +17,7 @@
 pub mod admission;
 #[doc(hidden)]
 pub mod api;
+mod audit;
 #[doc(hidden)]
 pub mod auth;
 #[doc(hidden)]
@@ -31,6 +32,8 @@ pub mod isolation;
 pub mod kinds;
 mod kubeconfig;
 #[doc(hidden)]
+pub mod limits;
+#[doc(hidden)]
 pub mod outbound;
 #[doc(hidden)]
 pub mod schema;
@@ -43,10 +46,12 @@ mod tenant;
 #[doc(hidden)]
 pub mod user;
 
+pub use self::audit::Audit;
 pub use self::auth::serving::ClientsTrust;
 pub use self::config::{Config, Tls};
 #[doc(hidden)]
 pub use self::host::names as host_names;
 pub use self::host::settings as host_settings;
+pub use self::limits::{Limits, Size};
 pub use self::server::{Error, Server};
 pub use self::store::log::Encryption;

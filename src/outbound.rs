@@ -93,6 +93,7 @@ impl Dialer {
         front_proxy: Option<&Authority>,
         request: http::Request<Bytes>,
     ) -> Result<http::Response<Incoming>, Error> {
+        crate::limits::give_up_seat();
         let mut request = request.map(Full::new);
         request.headers_mut().insert(HOST, route.authority.parse().map_err(Error::http)?);
         let key = (route, front_proxy.map(|authority| authority.key_id().clone()));

@@ -21,6 +21,7 @@ use crate::api::{Catalog, Client, Cluster, Installation, Origin, Standalone, met
 use crate::config::Config;
 use crate::gateway::{self, Gateway};
 use crate::host::{Connection, Host, Started};
+use crate::limits::Shares;
 use crate::outbound::Dialer;
 use crate::store::Key;
 use crate::store::log::{DataFolder, Log};
@@ -77,6 +78,7 @@ impl Server {
         config.check()?;
         let (addresses, supplied) = (config.addresses()?, config.tls.files().read()?);
         let sealed = config.encryption.prepare()?;
+        let auditor = config.audit.start()?;
         let data_dir = config.data_dir.clone();
         let (folder, log) = tokio::task::spawn_blocking(move || DataFolder::open(&data_dir)).await??;
         let log: Arc<dyn Log> = Arc::new(sealed(Arc::new(log)));
@@ -103,6 +105,7 @@ impl Server {
                 ca_bundle: ArcSwap::from_pointee(certificates.authorities()?.bundle(Timestamp::now())),
                 address: listeners.for_pods,
                 dialer: Dialer::new(config.guard()),
+                shares: Shares::new(&config.limits),
             }),
             url: format!("https://{}", listeners.for_clients),
             addresses,
@@ -117,7 +120,7 @@ impl Server {
         let tls = gateway::server_config(certificates.serving.clone())?;
         let registry = Registry::start(foundation, &installation.record.management).await.with_context(unreadable)?;
         log.scrub().await.context("cannot erase what was stored under an earlier key")?;
-        let gateway = Gateway::new(tls, registry.clone(), stopping);
+        let gateway = Gateway::new(tls, registry.clone(), auditor, stopping);
         let server = Self { registry, gateway, log, stop, folder: Arc::new(folder), temporary: None };
         if !installation.record.made_default_tenant {
             if server.tenant(DEFAULT_TENANT).await?.is_none() {
@@ -158,6 +161,7 @@ impl Server {
     pub async fn stop(self) {
         drop(self.stop);
         let _ = tokio::time::timeout(DRAIN_TIME, self.gateway.drained()).await;
+        self.gateway.flush_audit().await;
         self.log.close().await;
         drop((self.folder, self.temporary));
     }
@@ -212,5 +216,7 @@ async fn start_host(
     Ok(Some(started))
 }
 
+#[cfg(test)]
+mod panics;
 #[cfg(test)]
 mod tests;

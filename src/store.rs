@@ -11,6 +11,7 @@ mod locks;
 pub mod log;
 mod object;
 mod private;
+mod space;
 mod state;
 
 use std::sync::Arc;
@@ -25,6 +26,7 @@ pub use self::commit::{Change, CommitError};
 pub use self::locks::KeyLock;
 use self::log::{Log, LogError};
 pub use self::object::{Key, Labels, MAX_OBJECT_BYTES, Meta, Object, Owner, Revision};
+pub use self::space::{Exceeded, Reservation, Space};
 use self::state::State;
 pub use self::state::{Compacted, Event, HistoryLimit, Range, Snapshot};
 
@@ -37,6 +39,7 @@ pub struct Store {
     state: RwLock<State>,
     writer: Mutex<commit::Writer>,
     locks: locks::Locks,
+    reserved: Mutex<Space>,
     reloading: tokio::sync::Mutex<()>,
     observer: std::sync::OnceLock<Observer>,
 }
@@ -55,6 +58,7 @@ impl Store {
             state: RwLock::new(state),
             writer: Mutex::new(writer),
             locks: locks::Locks::default(),
+            reserved: Mutex::default(),
             reloading: tokio::sync::Mutex::default(),
             observer: std::sync::OnceLock::new(),
         }))
@@ -138,6 +142,10 @@ impl Store {
     pub fn compact(self: &Arc<Self>, before: Instant) {
         self.state.write().forget_before(before);
         self.flush_compaction();
+    }
+
+    pub fn set_history(&self, limit: HistoryLimit) {
+        self.state.write().set_history(limit);
     }
 
     /// Refuses all further writes and removes the tenant from the log.

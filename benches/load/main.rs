@@ -1,6 +1,7 @@
 //! Gives the same work to Lodger and to kube-apiserver with etcd, by turns, and prints how they compare.
 
 mod driver;
+mod flood;
 mod latency;
 mod report;
 mod rollouts;
@@ -20,10 +21,12 @@ use crate::workloads::{Servers, WORKLOADS};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+const FLOOD: &str = "flood";
+
 #[derive(Parser)]
 struct Options {
     /// The workloads to run; all of them by default
-    #[arg(value_parser = WORKLOADS.iter().map(|workload| workload.name).collect::<Vec<_>>())]
+    #[arg(value_parser = WORKLOADS.iter().map(|workload| workload.name).chain([FLOOD]).collect::<Vec<_>>())]
     workloads: Vec<String>,
     /// How often each side is measured, after one round of warming up
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -44,8 +47,13 @@ fn parse_duration(text: &str) -> Result<Duration> {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    report::print_heading(options.rounds);
     let chosen = |name| options.workloads.is_empty() || options.workloads.iter().any(|chosen| chosen == name);
+    if cfg!(debug_assertions) {
+        println!("This is a debug build: the figures show only that the benchmark works.\n");
+    }
+    if WORKLOADS.iter().any(|workload| chosen(workload.name)) {
+        report::print_heading(options.rounds);
+    }
     for workload in WORKLOADS.iter().filter(|workload| chosen(workload.name)) {
         // New servers, so that no workload pays for what an earlier one stored.
         let cluster = Cluster::start(Level::Api).context("kube-apiserver cannot run here")?;
@@ -64,6 +72,9 @@ fn main() -> Result<()> {
             }
         }
         println!("{}", Row { title: workload.title, unit: workload.unit, samples });
+    }
+    if chosen(FLOOD) {
+        flood::run(options.duration * options.rounds.into()).context("the run is void: flood failed")?;
     }
     Ok(())
 }

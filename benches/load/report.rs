@@ -20,9 +20,6 @@ pub struct Row {
 }
 
 pub fn print_heading(rounds: u16) {
-    if cfg!(debug_assertions) {
-        println!("This is a debug build: the figures show only that the benchmark works.\n");
-    }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     println!("Median (least to most) of {rounds} rounds, on {cores} cores shared with the driver.");
     println!("{IN_FLIGHT} requests in flight on {CONNECTIONS} HTTP/2 connections, with a service account's token.\n");

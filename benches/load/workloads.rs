@@ -74,10 +74,10 @@ pub const WORKLOADS: &[Workload] = &[
     },
 ];
 
-const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
+pub const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const PAYLOAD: usize = 1024;
 
-fn config_map(metadata: Value) -> Value {
+pub fn config_map(metadata: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"payload": "x".repeat(PAYLOAD)}})
 }
 

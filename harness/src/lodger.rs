@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::process::ExitStatus;
 
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::{Value, json};
 
 use crate::command::Run;
@@ -48,6 +49,20 @@ impl Lodger {
     /// The process, for its id or to pause it.
     pub fn process(&mut self) -> &mut Daemon {
         &mut self.process
+    }
+
+    /// The most memory, in bytes, that it has had resident.
+    pub fn peak_memory(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).expect("a live process");
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        line.and_then(|kibibytes| kibibytes.trim().parse::<u64>().ok()).expect("Lodger is still running") << 10
+    }
+
+    /// From now on, an allocation that would take it beyond so many bytes fails, which ends it.
+    pub fn cap_memory(&self, bytes: u64) {
+        let process = Pid::from_raw(self.process.id().cast_signed());
+        let limit = Rlimit { current: Some(bytes), maximum: Some(bytes) };
+        prlimit(process, Resource::Data, limit).expect("a child's limits can be lowered");
     }
 
     /// `kill -9`.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, EXPECT};
 use http_body::Body as _;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
 use super::media::{Format, PROTOBUF, YAML};
@@ -19,23 +19,58 @@ pub const MAX_BODY_BYTES: usize = 3 << 20;
 /// still sending, which would never see the 413.
 const DISCARD_TIME: Duration = Duration::from_secs(5);
 
+/// A body that has been read ahead, or why it could not be.
+#[derive(Clone)]
+struct Received(Result<Bytes>);
+
+/// Reads the body ahead, for [`read`] to give later, and returns its size.
+pub async fn receive(request: &mut http::Request<Incoming>) -> u64 {
+    let received = collect(request.body_mut()).await;
+    let size = received.as_ref().map_or(0, Bytes::len);
+    request.extensions_mut().insert(Received(received));
+    size as u64
+}
+
+/// What [`receive`] has read.
+pub fn received(request: &http::Request<Incoming>) -> Option<&Bytes> {
+    request.extensions().get::<Received>()?.0.as_ref().ok()
+}
+
 /// Takes the request's body, and leaves its head.
 pub async fn read(request: http::Request<Incoming>) -> Result<(http::request::Parts, Bytes)> {
-    let (head, mut body) = request.into_parts();
-    let announced_too_much = body.size_hint().lower() > MAX_BODY_BYTES as u64;
-    if !announced_too_much {
-        match Limited::new(&mut body, MAX_BODY_BYTES).collect().await {
-            Ok(collected) => return Ok((head, collected.to_bytes())),
-            Err(error) if error.is::<LengthLimitError>() => {}
-            Err(error) => {
-                return Err(Status::bad_request(format_args!("the request's body could not be read: {error}")));
-            }
-        }
-    }
-    if !(announced_too_much && head.headers.contains_key(EXPECT)) {
+    let (mut head, mut body) = request.into_parts();
+    let received = match head.extensions.remove() {
+        Some(Received(received)) => received,
+        None => collect(&mut body).await,
+    };
+    let is_withheld = announces_too_much(&body) && head.headers.contains_key(EXPECT);
+    if received.is_err() && !is_withheld {
         tokio::spawn(tokio::time::timeout(DISCARD_TIME, async move { while let Some(Ok(_)) = body.frame().await {} }));
     }
-    Err(Status::too_large(format_args!("limit is {MAX_BODY_BYTES}")))
+    Ok((head, received?))
+}
+
+fn announces_too_much(body: &Incoming) -> bool {
+    body.size_hint().lower() > MAX_BODY_BYTES as u64
+}
+
+/// Copies each frame, since one of a single byte can keep a whole buffer alive.
+async fn collect(body: &mut Incoming) -> Result<Bytes> {
+    let too_large = || Status::too_large(format_args!("limit is {MAX_BODY_BYTES}"));
+    if announces_too_much(body) {
+        return Err(too_large());
+    }
+    let mut bytes = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let frame = frame
+            .map_err(|error| Status::bad_request(format_args!("the request's body could not be read: {error}")))?;
+        let data = frame.into_data().unwrap_or_default();
+        if bytes.len() + data.len() > MAX_BODY_BYTES {
+            return Err(too_large());
+        }
+        bytes.extend_from_slice(&data);
+    }
+    Ok(bytes.into())
 }
 
 /// `Content-Type` without its parameters.

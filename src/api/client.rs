@@ -45,7 +45,7 @@ impl Client {
             key,
             user: self.user.clone(),
             origin: self.origin,
-            options: Options { manager: self.manager.into(), ..Options::default() },
+            options: Options { manager: self.manager.into(), is_own: true, ..Options::default() },
             warnings: Arc::default(),
         })
     }

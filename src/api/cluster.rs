@@ -20,6 +20,7 @@ use crate::auth::keys::Keyring;
 use crate::auth::oidc::Oidc;
 use crate::auth::rbac::{self, Access};
 use crate::isolation::Isolation;
+use crate::limits::{Account, Bounds, Shares, Usage};
 use crate::outbound::Dialer;
 use crate::schema::selector::FieldTerm;
 use crate::status::{Result, Status};
@@ -34,6 +35,7 @@ pub struct Installation {
     /// Where pods, or with no host any client, reach the gateway.
     pub address: SocketAddr,
     pub dialer: Dialer,
+    pub shares: Arc<Shares>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -66,6 +68,7 @@ pub struct Cluster {
     /// Its address, if it has a host name of its own.
     pub own_url: Option<String>,
     pub settings: ArcSwap<Settings>,
+    pub account: Arc<Account>,
     pub installation: Arc<Installation>,
     /// What it serves before it adds resources of its own.
     pub base_catalog: Arc<Catalog>,
@@ -81,6 +84,16 @@ impl Cluster {
             Ok(()) => Ok(None),
             Err(refusal) => self.backend.allows_confined(self, user, access).map(Some).ok_or(refusal),
         }
+    }
+
+    /// Takes effect at once. What is already beyond a lowered limit stays, except for history.
+    pub fn set_bounds(&self, bounds: Bounds) {
+        self.account.set_bounds(bounds);
+        self.store.set_history(bounds.history());
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.account.usage(self.store.space())
     }
 }
 

@@ -12,6 +12,9 @@ use crate::schema::selector::{FieldSelector, FieldTerm, Selector};
 use crate::status::{Result, Status};
 use crate::store::Object;
 
+/// Each term and value is tried on every object.
+const MAX_SELECTOR_TERMS: usize = 2048;
+
 pub struct Filter {
     resource: Arc<Resource>,
     /// Empty for all.
@@ -27,6 +30,13 @@ struct FieldValues(parking_lot::Mutex<Vec<(Cow<'static, str>, CompactString)>>);
 impl Filter {
     pub fn new(resource: &Arc<Resource>, request: &Authorized) -> Result<Self> {
         let (target, query) = (request.target(), &request.info.query);
+        for name in ["labelSelector", "fieldSelector"] {
+            if query.text(name).matches(',').count() >= MAX_SELECTOR_TERMS {
+                return Err(Status::bad_request(format_args!(
+                    "{name} has more than {MAX_SELECTOR_TERMS} terms and values"
+                )));
+            }
+        }
         let labels = query.text("labelSelector").parse().map_err(Status::bad_request)?;
         let mut fields: FieldSelector = query.text("fieldSelector").parse().map_err(Status::bad_request)?;
         let has_own_fields = !resource.strategy.selectable_fields().is_empty();

@@ -34,7 +34,7 @@ pub fn find(request: &Authorized, resource: &Resource, name: &str) -> Result<Arc
 pub async fn list(request: &Authorized, resource: &Arc<Resource>) -> Result<Response> {
     let presenter = Presenter::new(request, resource)?;
     let (objects, metadata) = select(request, resource).await?;
-    presenter.list(&objects, &metadata)
+    presenter.list(&request.cluster.account, objects, &metadata)
 }
 
 /// Where a paged list goes on.

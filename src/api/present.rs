@@ -1,5 +1,7 @@
 //! Writes objects, lists and watch events in the representation that the client chose. The usual case copies bytes.
 
+mod large;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,6 +15,7 @@ use super::media::{self, Format, Shape};
 use super::reply::{self, Response};
 use super::{Authorized, Resource};
 use crate::kinds::defaults;
+use crate::limits::Account;
 use crate::schema::{decode, protobuf};
 use crate::status::{Result, Status};
 use crate::store::Object;
@@ -47,6 +50,7 @@ enum RowObject {
     Whole,
 }
 
+#[derive(Clone)]
 pub struct Presenter {
     resource: Arc<Resource>,
     format: Format,
@@ -106,14 +110,29 @@ impl Presenter {
         Ok(reply::with_body(code, self.format.media_type(), reply::full(bytes)))
     }
 
-    pub fn list(&self, objects: &[Arc<Object>], metadata: &ListMeta) -> Result<Response> {
-        if self.copies_bytes() && !self.pretty {
-            return Ok(reply::ok(reply::JSON, self.copy_list(objects, metadata)?));
+    fn copies_list(&self) -> bool {
+        self.copies_bytes() && !self.pretty
+    }
+
+    pub fn list(&self, account: &Arc<Account>, objects: Vec<Arc<Object>>, metadata: &ListMeta) -> Result<Response> {
+        let mut bytes = 0;
+        if objects.iter().any(|object| {
+            bytes += object.json().len();
+            bytes > large::LARGE_BYTES
+        }) {
+            return self.large_list(account, objects, metadata);
+        }
+        if self.copies_list() {
+            return Ok(reply::ok(reply::JSON, self.copy_list(&objects, metadata)?));
         }
         self.list_values(objects.iter().map(|object| object.view()).collect::<Result<_, _>>()?, metadata)
     }
 
     pub fn list_values(&self, objects: Vec<Value>, metadata: &ListMeta) -> Result<Response> {
+        self.as_is(StatusCode::OK, &self.list_value(objects, metadata)?)
+    }
+
+    fn list_value(&self, objects: Vec<Value>, metadata: &ListMeta) -> Result<Value> {
         let resource = &self.resource;
         let list = |api_version: &str, kind: &str, items: Vec<Value>| {
             let metadata = if self.shape == Shape::Whole { json!(metadata) } else { metadata.without_blanks() };
@@ -129,7 +148,7 @@ impl Presenter {
             item
         };
         let objects = objects.into_iter();
-        let shown = match self.shape {
+        Ok(match self.shape {
             Shape::Whole => list(&resource.api_version, &resource.list_kind, objects.map(item).collect()),
             Shape::Table(version) => self.table(version, objects, metadata.without_blanks(), true),
             Shape::MetadataList(version) if objects.len() == 0 => {
@@ -143,8 +162,7 @@ impl Presenter {
                     "you requested PartialObjectMetadata, but the requested object is a list",
                 ));
             }
-        };
-        self.as_is(StatusCode::OK, &shown)
+        })
     }
 
     fn copy_list(&self, objects: &[Arc<Object>], metadata: &ListMeta) -> Result<Bytes> {
@@ -153,6 +171,12 @@ impl Presenter {
         out.extend(format!(r#"{{"kind":{kind},"apiVersion":{api_version},"metadata":"#).as_bytes());
         serde_json::to_writer(&mut out, metadata)?;
         out.extend(br#","items":["#);
+        self.copy_items(objects, &mut out);
+        out.extend(b"]}\n");
+        Ok(out.into())
+    }
+
+    fn copy_items(&self, objects: &[Arc<Object>], out: &mut Vec<u8>) {
         for (at, object) in objects.iter().enumerate() {
             out.extend(&b","[..usize::from(at > 0)]);
             if self.resource.custom_schema.is_some() {
@@ -162,8 +186,6 @@ impl Presenter {
                 out.extend_from_slice(object.json_after_type());
             }
         }
-        out.extend(b"]}\n");
-        Ok(out.into())
     }
 
     /// Appends one event of a watch. Only the `first` of a table watch carries the columns.

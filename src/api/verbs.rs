@@ -16,6 +16,7 @@ use crate::kinds::definition::DEFINITIONS;
 use crate::schema::decode::{self, Document};
 use crate::schema::patch::Patch;
 use crate::status::{Optional, Result, Status};
+use crate::store::Object;
 
 const JSON_PATCH: &str = "application/json-patch+json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -129,9 +130,8 @@ pub async fn write(request: Authorized, resource: Arc<Resource>) -> Result<Respo
         (_, Some((objects, metadata))) => {
             let options = received.delete_options()?;
             let call = &received.call;
-            let calls: Vec<_> =
-                objects.iter().map(|object| call.retarget(&call.resource, "", object.key().clone())).collect();
-            delete_each(calls, &options).await.and_then(|()| received.presenter.list(&objects, &metadata))
+            let deleted = delete_each(call, &objects, &options).await;
+            deleted.and_then(|()| received.presenter.list(&call.cluster.account, objects, &metadata))
         }
         (Verb::Create, _) => create(&received).await,
         (Verb::Delete, _) => delete(&mut received).await,
@@ -178,9 +178,12 @@ async fn delete(received: &mut Received) -> Result<Response> {
     received.presenter.as_is(StatusCode::OK, &success(json!({"details": details})))
 }
 
-async fn delete_each(calls: Vec<Call>, options: &DeleteOptions) -> Result<()> {
-    let deletions =
-        futures::stream::iter(calls).map(|call| async move { call.delete(options).await.optional().map(drop) });
+async fn delete_each(all: &Call, objects: &[Arc<Object>], options: &DeleteOptions) -> Result<()> {
+    let deletions = futures::stream::iter(0..objects.len()).map(|at| async move {
+        // A dry run waits for nothing, and would never give up the processor.
+        tokio::task::coop::consume_budget().await;
+        all.retarget(&all.resource, "", objects[at].key().clone()).delete(options).await.optional().map(drop)
+    });
     deletions.buffer_unordered(DELETIONS_AT_ONCE).try_collect().await
 }
 

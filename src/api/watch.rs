@@ -14,6 +14,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
+use super::backlog::Backlog;
 use super::filter::Filter;
 use super::media::{self, Format};
 use super::present::Presenter;
@@ -56,7 +57,7 @@ pub fn serve(request: Authorized, resource: Arc<Resource>) -> Result<Response> {
 enum Phase {
     /// Sending the objects that existed at the start, and then perhaps the bookmark that says so.
     Initial {
-        objects: std::vec::IntoIter<Arc<Object>>,
+        objects: Backlog,
         mark_end: bool,
     },
     Following,
@@ -97,7 +98,10 @@ impl Watcher {
             let range = Range { resource: &resource.storage, namespace: &filter.namespace, ..Range::default() };
             let snapshot = store.snapshot(&range).map_err(|compacted| too_old(store.revision(), &compacted))?;
             let mark_end = bookmarks && query.flag("sendInitialEvents");
-            (Phase::Initial { objects: snapshot.objects.into_iter(), mark_end }, snapshot.revision)
+            (
+                Phase::Initial { objects: Backlog::new(&request.cluster.account, snapshot.objects), mark_end },
+                snapshot.revision,
+            )
         } else {
             (Phase::Following, from.unwrap_or_else(|| store.revision()))
         };
@@ -174,10 +178,15 @@ impl Watcher {
     async fn send_initial(&mut self, out: &mut Vec<u8>) -> Result<()> {
         let Phase::Initial { objects, mark_end } = &mut self.phase else { return Ok(()) };
         if self.resource.defined.is_some() && !self.sent_any {
-            let candidates = objects.filter(|object| self.filter.matches_metadata(object)).collect();
-            *objects = self.resource.load(&self.cluster, candidates).await?.into_iter();
+            let mut candidates: Vec<_> = objects.collect::<Result<_>>()?;
+            candidates.retain(|object| self.filter.matches_metadata(object));
+            *objects = Backlog::new(&self.cluster.account, self.resource.load(&self.cluster, candidates).await?);
         }
-        for object in objects.filter(|object| self.filter.matches(object)) {
+        for object in objects {
+            let object = object?;
+            if !self.filter.matches(&object) {
+                continue;
+            }
             self.presenter.event("ADDED", &object, !std::mem::replace(&mut self.sent_any, true), out)?;
             if out.len() >= self.chunk_bytes {
                 return Ok(());

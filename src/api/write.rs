@@ -8,12 +8,14 @@ mod create;
 mod delete;
 mod edit;
 mod options;
+mod space;
 mod update;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use compact_str::CompactString;
+use futures::FutureExt;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -24,6 +26,7 @@ use super::aside::Lane;
 use super::{Cluster, Resource};
 use crate::admission::{self, Attributes, Operation, Warnings};
 use crate::kinds::{self, Subresource, defaults};
+use crate::limits;
 use crate::schema::field::Report;
 use crate::schema::managed::{Manager, Scope};
 use crate::status::{Result, Status, Subject};
@@ -87,6 +90,8 @@ pub struct Staged {
 /// What a write does to the stored object.
 enum Effect {
     Put(Value),
+    /// Stores it as being deleted, for which there is always room.
+    Mark(Value),
     Remove,
     /// Watchers see the last state, and then its removal.
     PutAndRemove(Value),
@@ -221,7 +226,7 @@ impl Call {
 
     /// Returns nothing if the stored object is no longer `old`, so that the caller starts again.
     async fn commit(&self, key: &Key, old: Option<&Arc<Object>>, mut effect: Effect) -> Result<Option<Written>> {
-        if let Effect::Put(new) = &mut effect {
+        if let Effect::Put(new) | Effect::Mark(new) = &mut effect {
             self.resource.to_storage(&self.cluster, new).await?;
         }
         Ok(match self.commit_stored(key, old, effect).await? {
@@ -241,8 +246,14 @@ impl Call {
         if lock.current().map(|current| current.revision()) != old.map(|old| old.revision()) {
             return Ok(None);
         }
+        let (mut draft, mut space) = (None, None);
         let (new, last) = match effect {
-            Effect::Put(new) => (Some(new), None),
+            Effect::Put(new) => {
+                space =
+                    self.reserve_space(key, old.map(Arc::as_ref), draft.insert(Change::put(&lock, &new)?).bytes())?;
+                (Some(new), None)
+            }
+            Effect::Mark(new) => (Some(new), None),
             Effect::Remove => (None, None),
             Effect::PutAndRemove(last) => (None, Some(last)),
         };
@@ -258,10 +269,15 @@ impl Call {
         };
         self.reserve_quota(key, &mut staged).await?;
         let through_backend = self.origin == Origin::Tenant && self.cluster.backend.handles(key.resource());
-        let finishing = finish(self.cluster.clone(), staged, last, through_backend);
+        let finishing = finish(self.cluster.clone(), staged, draft, last, through_backend);
+        let finishing = finishing.inspect(move |_| drop(space));
         // A task of its own outlives the request, so a backend's work is never left half done.
-        let written =
-            if through_backend { tokio::spawn(finishing).await.map_err(Status::internal)? } else { finishing.await };
+        let written = if through_backend {
+            let task = limits::paced(Some(self.cluster.account.clone()), Box::pin(finishing));
+            tokio::spawn(task).await.map_err(|_| Status::internal("the write was cut short; see the server's log"))?
+        } else {
+            finishing.await
+        };
         written.map(Some)
     }
 
@@ -279,14 +295,21 @@ impl Call {
 async fn finish(
     cluster: Arc<Cluster>,
     mut staged: Staged,
+    mut draft: Option<Change>,
     last: Option<Value>,
     through_backend: bool,
 ) -> Result<Written> {
     if through_backend {
+        // The backend may change the object.
+        draft = None;
         cluster.backend.write(&cluster, &mut staged).await?;
     }
     let Staged { lock, old, new, mut also, dry_run, held: _held, .. } = staged;
-    also.push(new.as_ref().map_or(Ok(Change::delete(&lock)), |new| Change::put(&lock, new))?);
+    also.push(match (draft, &new) {
+        (Some(draft), _) => draft,
+        (None, Some(new)) => Change::put(&lock, new)?,
+        (None, None) => Change::delete(&lock),
+    });
     if dry_run {
         let unchanged = || old.map(Written::Stored).ok_or_else(|| Status::internal("a write has no object"));
         return new.or(last).map(Written::Unsaved).map_or_else(unchanged, Ok);

@@ -110,6 +110,7 @@ mod tests {
             EmbeddedLog::start(Box::new(|builder| builder.create_with_backend(redb::backends::InMemoryBackend::new())));
         let uid = uuid::Uuid::new_v4();
         let base = Base::new(uid, Timestamp::now(), Vec::new());
+        let shares = crate::limits::Shares::new(&Default::default());
         Arc::new(Cluster {
             name: "test".into(),
             uid,
@@ -117,10 +118,12 @@ mod tests {
             keys: Keyring::new(TenantKeys::generate().unwrap()),
             own_url: None,
             settings: Default::default(),
+            account: shares.account(),
             installation: Arc::new(Installation {
                 ca_bundle: Default::default(),
                 address: ([127, 0, 0, 1], 443).into(),
                 dialer: Default::default(),
+                shares,
             }),
             base_catalog: Catalog::builtin().clone(),
             backend: Arc::new(Standalone),

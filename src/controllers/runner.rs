@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::queue::{Outcome, Queue};
 use crate::api::{Cluster, Follower};
+use crate::limits;
 use crate::status::Result;
 use crate::store::{Event, Key};
 
@@ -74,15 +75,16 @@ impl<C: Controller> Runner<C> {
                 }
             };
             let runner = self.clone();
-            tokio::spawn(async move {
-                let outcome = match cluster.upgrade().filter(|cluster| !cluster.closed.is_cancelled()) {
-                    Some(cluster) => runner.sync(&cluster, &key).await,
+            let cluster = cluster.upgrade().filter(|cluster| !cluster.closed.is_cancelled());
+            tokio::spawn(limits::paced(cluster.as_ref().map(|cluster| cluster.account.clone()), async move {
+                let outcome = match cluster {
+                    Some(cluster) => Box::pin(runner.sync(&cluster, &key)).await,
                     None => Outcome::Done,
                 };
                 runner.queue.lock().finish(id, key, outcome, Instant::now());
                 runner.work.notify_one();
                 drop(worker);
-            });
+            }));
         }
     }
 
@@ -101,14 +103,19 @@ impl<C: Controller> Runner<C> {
 
 impl<C: Controller> Follower for Runner<C> {
     fn created(&self, cluster: &Arc<Cluster>) {
-        self.controller.created(cluster, &mut |key| self.wake(cluster, key));
+        contained(|| self.controller.created(cluster, &mut |key| self.wake(cluster, key)));
     }
 
     fn opened(&self, cluster: &Arc<Cluster>) {
-        self.controller.opened(cluster, &mut |key| self.wake(cluster, key));
+        contained(|| self.controller.opened(cluster, &mut |key| self.wake(cluster, key)));
     }
 
     fn changed(&self, cluster: &Arc<Cluster>, event: &Arc<Event>) {
-        self.controller.changed(cluster, event, &mut |key| self.wake(cluster, key));
+        contained(|| self.controller.changed(cluster, event, &mut |key| self.wake(cluster, key)));
     }
+}
+
+/// One task tells all controllers of all tenants' changes, so a panic must not end it. The panic hook has logged it.
+fn contained(tell: impl FnOnce()) {
+    let _ = std::panic::catch_unwind(AssertUnwindSafe(tell));
 }

@@ -1,5 +1,6 @@
 //! Accepts connections and serves HTTP/1.1 or HTTP/2 on them. A silent peer is never dropped while it answers pings.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,17 +17,28 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::identity::{Authenticator, Peer};
+use super::link::{Link, Lobby};
 use super::stall::{StreamExecutor, unless_stalled};
+use super::wire::Wire;
 use crate::api::reply::BoxError;
+use crate::audit::Auditor;
+use crate::limits::paced;
 use crate::tenant::Registry;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-/// For an HTTP/1.1 connection between requests. Longer than Go clients keep an idle connection, so they close first.
+/// For an HTTP/1.1 connection between requests, and for any until it shows a credential. Longer than Go clients keep an
+/// idle connection, so they close first.
 const IDLE_TIME: Duration = Duration::from_secs(120);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(30);
 /// Each watch holds a stream.
 const MAX_STREAMS: u32 = 2048;
+/// A request's line and headers.
+const MAX_HEAD_BYTES: u32 = 128 << 10;
+/// What an HTTP/2 stream, and what the kernel for a connection, may hold ahead of a client that does not read.
+const UNSENT_BYTES: u32 = 128 << 10;
+/// For a connection that is being sent away to write its last words.
+const PARTING_TIME: Duration = Duration::from_secs(1);
 /// Accepting fails mostly for want of file descriptors, which takes a while to pass.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -34,23 +46,40 @@ pub struct Gateway {
     tls: TlsAcceptor,
     http: Builder<StreamExecutor>,
     authenticator: Arc<Authenticator>,
+    auditor: Option<Arc<Auditor>>,
+    lobby: Arc<Lobby>,
     stopping: CancellationToken,
     connections: TaskTracker,
 }
 
 impl Gateway {
-    pub fn new(tls: Arc<ServerConfig>, registry: Arc<Registry>, stopping: CancellationToken) -> Arc<Self> {
+    pub fn new(
+        tls: Arc<ServerConfig>,
+        registry: Arc<Registry>,
+        auditor: Option<Arc<Auditor>>,
+        stopping: CancellationToken,
+    ) -> Arc<Self> {
         let mut http = Builder::new(StreamExecutor);
-        http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME);
+        http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(MAX_HEAD_BYTES as usize);
         http.http2()
             .timer(TokioTimer::new())
             .max_concurrent_streams(MAX_STREAMS)
             .max_pending_accept_reset_streams(MAX_STREAMS as usize)
-            .max_header_list_size(1 << 20)
+            .max_header_list_size(MAX_HEAD_BYTES)
+            .max_send_buf_size(UNSENT_BYTES as usize)
             .keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT);
+        let lobby = Lobby::new(registry.management().installation.shares.strangers());
         let authenticator = Arc::new(Authenticator::new(registry));
-        Arc::new(Self { tls: tls.into(), http, authenticator, stopping, connections: TaskTracker::new() })
+        Arc::new(Self {
+            tls: tls.into(),
+            http,
+            authenticator,
+            auditor,
+            lobby,
+            stopping,
+            connections: TaskTracker::new(),
+        })
     }
 
     /// Serves a listener in the background until the server stops.
@@ -60,12 +89,12 @@ impl Gateway {
             loop {
                 match listener.accept().await {
                     Ok((socket, address)) => {
-                        let gateway = gateway.clone();
-                        gateway.connections.clone().spawn(async move {
-                            if let Err(error) = gateway.secure(socket).await {
+                        let (gateway, link) = (gateway.clone(), gateway.lobby.admit(address));
+                        gateway.connections.clone().spawn(paced(Some(gateway.lobby.account()), async move {
+                            if let Err(error) = Box::pin(gateway.secure(socket, link)).await {
                                 tracing::debug!(%address, "a connection ended: {error}");
                             }
-                        });
+                        }));
                     }
                     Err(error) => {
                         tracing::warn!("cannot accept a connection: {error}");
@@ -82,32 +111,57 @@ impl Gateway {
         self.connections.wait().await;
     }
 
-    async fn secure(&self, socket: TcpStream) -> Result<(), BoxError> {
+    pub async fn flush_audit(&self) {
+        if let Some(auditor) = self.auditor.clone() {
+            let _ = tokio::task::spawn_blocking(move || auditor.flush()).await;
+        }
+    }
+
+    async fn secure(&self, socket: TcpStream, link: Arc<Link>) -> Result<(), BoxError> {
         socket.set_nodelay(true)?;
         // HTTP/1.1 and tunnels have no ping of their own.
         let probes = TcpKeepalive::new().with_time(PING_INTERVAL).with_interval(PING_TIMEOUT / 3).with_retries(3);
         SockRef::from(&socket).set_tcp_keepalive(&probes)?;
-        let stream = tokio::time::timeout(HANDSHAKE_TIME, self.tls.accept(socket)).await??;
+        #[cfg(target_os = "linux")]
+        let _ = SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES);
+        let handshake = tokio::time::timeout(HANDSHAKE_TIME, self.tls.accept(socket));
+        let stream = link.unwanted.run_until_cancelled(handshake).await.ok_or("it made way for a newer one")???;
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let mut peer = self.authenticator.peer(certificate.map(AsRef::as_ref));
         peer.server_name = stream.get_ref().1.server_name().map(String::from);
-        self.serve(stream, peer).await
+        self.serve(stream, peer, link).await
     }
 
     pub(super) async fn serve(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: Peer,
+        link: Arc<Link>,
     ) -> Result<(), BoxError> {
         // A connection without a certificate may be a proxy's, which carries many tenants.
-        let over = peer.cluster().map_or_else(|| self.stopping.clone(), |cluster| cluster.closed.clone());
-        let service = TowerToHyperService::new(super::stack(self.authenticator.clone(), Arc::new(peer)));
-        let mut connection = pin!(self.http.serve_connection_with_upgrades(TokioIo::new(stream), service));
-        if let Some(ended) = over.run_until_cancelled(unless_stalled(connection.as_mut())).await {
-            return ended.unwrap_or(Ok(()));
-        }
+        let own_tenant = peer.cluster();
+        own_tenant.iter().for_each(|cluster| link.adopt(&cluster.account));
+        let over = own_tenant.map_or_else(|| self.stopping.clone(), |cluster| cluster.closed.clone());
+        let service = TowerToHyperService::new(super::stack(
+            self.authenticator.clone(),
+            self.auditor.clone(),
+            Arc::new(peer),
+            link.clone(),
+        ));
+        let stream = TokioIo::new(Wire::new(stream, link.clone()));
+        let mut connection = pin!(self.http.serve_connection_with_upgrades(stream, service));
+        let serving = poll_fn(|context| {
+            link.charge_owner();
+            connection.as_mut().poll(context)
+        });
+        let parting_time = tokio::select! {
+            biased;
+            () = over.cancelled() => PING_TIMEOUT,
+            () = link.until_unwanted(IDLE_TIME) => PARTING_TIME,
+            ended = unless_stalled(serving) => return ended.unwrap_or(Ok(())),
+        };
         connection.as_mut().graceful_shutdown();
-        tokio::time::timeout(PING_TIMEOUT, connection).await?
+        tokio::time::timeout(parting_time, connection).await?
     }
 }
 

@@ -1,16 +1,16 @@
 //! Ends an ordinary request that takes too long. The deadline covers the time until the reply's head, so it never
-//! touches an upgraded connection; long-running requests have none, but a watch ends if its client stops reading.
+//! touches an upgraded connection; long-running requests have none.
 
 use std::task::{Context, Poll};
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
-use futures::{FutureExt, TryFutureExt};
+use http::{Method, Uri};
 use tower::{Layer, Service};
 
 use super::identity::Identified;
-use super::stall;
+use crate::api::Cluster;
 use crate::api::reply::Response;
-use crate::api::request::Verb;
 use crate::status::{Result, Status};
 
 pub struct DeadlineLayer;
@@ -39,22 +39,16 @@ where
     }
 
     fn call(&mut self, identified: Identified) -> Self::Future {
-        if identified.request.info.verb == Verb::Watch {
-            let guard = |response: Response| match response.status() {
-                http::StatusCode::OK => response.map(stall::watched),
-                _ => response,
-            };
-            return self.0.call(identified).map_ok(guard).boxed();
-        }
         let Some(deadline) = identified.request.info.deadline else { return self.0.call(identified).boxed() };
         let (cluster, http) = (identified.cluster.clone(), &identified.request.http);
         let (method, uri) = (http.method().clone(), http.uri().clone());
-        let timed_out = move |_| {
-            tracing::warn!(tenant = cluster.name, %method, path = uri.path(), "a request timed out");
-            Err(Status::timeout("request did not complete within the allotted timeout"))
-        };
         tokio::time::timeout_at(deadline, self.0.call(identified))
-            .map(|result| result.unwrap_or_else(timed_out))
+            .map(move |result| result.unwrap_or_else(|_| Err(timed_out(&cluster, &method, &uri))))
             .boxed()
     }
+}
+
+pub fn timed_out(cluster: &Cluster, method: &Method, uri: &Uri) -> Status {
+    tracing::warn!(tenant = cluster.name, %method, path = uri.path(), "a request timed out");
+    Status::timeout("request did not complete within the allotted timeout")
 }

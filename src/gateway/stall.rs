@@ -1,4 +1,4 @@
-//! Closes a watch whose client has stopped reading.
+//! Closes a watch or a large list whose client has stopped reading.
 //!
 //! hyper asks a body for more only when the client has room, so a stalled body never runs and cannot end itself.
 //! Instead it notes when it last handed over a chunk, and the task that carries it gives up: an HTTP/2 stream's task,
@@ -7,7 +7,8 @@
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::task::Poll;
+use std::task::{Poll, ready};
+use std::time::Duration;
 
 use futures::StreamExt;
 use http_body_util::BodyExt;
@@ -15,6 +16,10 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::api::STALL_TIME;
 use crate::api::reply::{self, Body};
+use crate::limits::{current_account, paced};
+
+/// In place of [`STALL_TIME`], while the tenant's unread replies fill their room.
+const BRIEF_STALL: Duration = Duration::from_secs(2);
 
 tokio::task_local! {
     /// When this task's watch handed over a chunk, if it has not been asked for another since.
@@ -39,24 +44,30 @@ pub fn unless_stalled<F: Future>(serving: F) -> impl Future<Output = Option<F::O
             if let Poll::Ready(output) = serving.as_mut().poll(context) {
                 return Poll::Ready(Some(output));
             }
-            let Some(limit) = HANDED_OVER.with(Cell::get).map(|since| since + STALL_TIME) else { return Poll::Pending };
-            let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(limit)));
-            timer.as_mut().reset(limit);
-            timer.as_mut().poll(context).map(|()| {
-                tracing::debug!("closing a watch whose client has stopped reading");
-                None
-            })
+            let Some(since) = HANDED_OVER.with(Cell::get) else { return Poll::Pending };
+            loop {
+                let (now, is_short_of_room) =
+                    (Instant::now(), || current_account().is_some_and(|own| own.is_backed_up()));
+                if now >= since + STALL_TIME || (now >= since + BRIEF_STALL && is_short_of_room()) {
+                    tracing::debug!("closing a reply whose client has stopped reading");
+                    return Poll::Ready(None);
+                }
+                let next_look = (now + BRIEF_STALL).min(since + STALL_TIME);
+                let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(next_look)));
+                timer.as_mut().reset(next_look);
+                ready!(timer.as_mut().poll(context));
+            }
         })
         .await
     })
 }
 
-/// Runs each HTTP/2 stream under [`unless_stalled`].
+/// Runs each HTTP/2 stream under [`unless_stalled`], and until it shows its tenant at its connection's pace.
 #[derive(Clone, Copy)]
 pub struct StreamExecutor;
 
 impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, stream: F) {
-        tokio::spawn(unless_stalled(stream));
+        tokio::spawn(paced(current_account(), unless_stalled(stream)));
     }
 }

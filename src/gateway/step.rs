@@ -58,3 +58,38 @@ where
         }
     }
 }
+
+/// A tower layer made of an asynchronous function, which is given the rest of the stack to call.
+pub struct AroundLayer<F>(pub F);
+
+impl<F: Clone, S> Layer<S> for AroundLayer<F> {
+    type Service = Around<F, S>;
+
+    fn layer(&self, inner: S) -> Around<F, S> {
+        Around { around: self.0.clone(), inner }
+    }
+}
+
+#[derive(Clone)]
+pub struct Around<F, S> {
+    around: F,
+    inner: S,
+}
+
+impl<F, S: Clone, Request, Serving> Service<Request> for Around<F, S>
+where
+    F: Fn(S, Request) -> Serving,
+    Serving: Future<Output = Result<Response>>,
+{
+    type Response = Response;
+    type Error = Status;
+    type Future = Serving;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request) -> Serving {
+        (self.around)(self.inner.clone(), request)
+    }
+}

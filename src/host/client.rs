@@ -93,6 +93,9 @@ impl HostClient {
         let request =
             Request::builder().method(method).uri(path).header(ACCEPT, JSON).header(CONTENT_TYPE, content_type);
         let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes().into());
+        let crowded =
+            |_| HostError::Unavailable("the tenant has too many calls to it waiting (limits.hostCalls)".into());
+        let _turn = tokio::time::timeout(CALL_TIME, crate::limits::host_turn()).await.map_err(crowded)?;
         let exchange = async {
             let response = self.send(request.map_err(|error| HostError::Unavailable(error.to_string()))?).await?;
             let bytes = read(succeeded(response).await?).await?;
@@ -154,3 +157,6 @@ pub async fn succeeded(response: http::Response<Body>) -> Answer<http::Response<
         _ => HostError::Unknown(status.message.clone()),
     })
 }
+
+#[cfg(test)]
+mod shares;

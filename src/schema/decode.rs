@@ -3,6 +3,7 @@
 mod go;
 mod json;
 mod prune;
+mod room;
 pub mod time;
 mod trail;
 mod typed;
@@ -12,6 +13,7 @@ mod yaml_scalar;
 use serde_json::Value;
 
 pub use self::json::{json, json_at_depth};
+pub use self::room::Room;
 use self::trail::{Complaints, Trail};
 pub use self::yaml::{to_yaml, yaml, yaml_stream};
 use super::types::Schema;

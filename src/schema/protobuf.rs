@@ -37,7 +37,7 @@ pub fn decode(bytes: &[u8]) -> Result<Value, DecodeError> {
     })?;
 
     let mut object = Value::Null;
-    read::message(schema.root(), Fields(envelope).bytes(MESSAGE)?, &mut object, 0)?;
+    read::message(schema.root(), Fields(envelope).bytes(MESSAGE)?, &mut object)?;
     object["apiVersion"] = api_version.into();
     object["kind"] = kind.into();
     normalize(&schema, &mut object)?;

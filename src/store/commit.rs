@@ -34,6 +34,11 @@ impl Change {
         }
     }
 
+    /// The size of what it stores, short of the digits of a revision.
+    pub fn bytes(&self) -> usize {
+        self.draft.as_ref().map_or(0, |draft| draft.json().len())
+    }
+
     pub fn delete(lock: &KeyLock) -> Self {
         Self { lock: lock.clone(), draft: None }
     }

@@ -15,6 +15,10 @@ impl Change {
 }
 
 impl Object {
+    pub(super) fn is_record(&self) -> bool {
+        self.json().starts_with(br#"{"kind":"Record","apiVersion":"lodger.dev/v1","#)
+    }
+
     /// What [`Change::put_record`] stored.
     pub fn record<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         #[derive(Deserialize)]

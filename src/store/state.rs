@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use super::base::Base;
 use super::log::{Compaction, LogError, Record};
 use super::object::{Key, Object, Revision};
+use super::space::Space;
 
 /// One change to one object.
 #[derive(Debug)]
@@ -44,6 +45,10 @@ impl Event {
 pub struct HistoryLimit {
     pub events: usize,
     pub bytes: usize,
+}
+
+impl HistoryLimit {
+    pub const UNLIMITED: Self = Self { events: usize::MAX, bytes: usize::MAX };
 }
 
 impl Default for HistoryLimit {
@@ -117,6 +122,7 @@ pub(super) struct State {
     /// The history that was already gone when the tenant was loaded.
     floor: Revision,
     collections: HashMap<CompactString, Collection>,
+    pub(super) space: Space,
     history: VecDeque<Arc<Event>>,
     history_bytes: usize,
     limit: HistoryLimit,
@@ -132,6 +138,7 @@ impl State {
             revision: floor.max(Revision::BASE),
             floor,
             collections: HashMap::new(),
+            space: Space::default(),
             history: VecDeque::new(),
             history_bytes: 0,
             limit,
@@ -238,6 +245,8 @@ impl State {
             None => collection.slots.remove(&key.path),
         };
         self.derived.retain(|derived| !derived.from.contains(&key.resource()));
+        new.iter().for_each(|object| self.space.add(Space::of(object)));
+        replaced.iter().filter_map(Slot::object).for_each(|object| self.space.remove(Space::of(object)));
         let supersedes = replaced.map(|slot| slot.revision());
         let event = Arc::new(Event { revision, key, old, new, supersedes, at: Instant::now() });
         collection.events.push_back(event.clone());
@@ -248,11 +257,20 @@ impl State {
         self.revision = self.revision.max(revision);
         self.history_bytes += event.weight();
         self.history.push_back(event.clone());
+        self.forget_excess();
+        event
+    }
+
+    pub(super) fn set_history(&mut self, limit: HistoryLimit) {
+        self.limit = limit;
+        self.forget_excess();
+    }
+
+    fn forget_excess(&mut self) {
         self.forget_while(|state, oldest| {
             let HistoryLimit { events, bytes } = state.limit;
             oldest.revision <= state.floor || state.history.len() > events || state.history_bytes > bytes
         });
-        event
     }
 
     pub(super) fn forget_before(&mut self, before: Instant) {

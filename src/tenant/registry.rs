@@ -23,6 +23,7 @@ use crate::api::base;
 use crate::api::{Backend, Catalog, Cluster, Follower, Installation};
 use crate::auth::keys::{KeyId, Keyring, TenantKeys};
 use crate::host::Host;
+use crate::limits::Bounds;
 use crate::status::{Result, Status, Subject};
 use crate::store::log::Log;
 use crate::store::{Base, CommitError, Event, HistoryLimit, Key, Layer, Object, Revision, Store};
@@ -76,7 +77,8 @@ impl Registry {
         };
         let (catalog, base) = (management::catalog(), layer(Catalog::builtin())?);
         let owners = Arc::new(base::layer(&catalog, ownership::default_objects())?);
-        let store = open_store(&foundation, management, vec![layer(&catalog)?, owners]).await?;
+        let store =
+            open_store(&foundation, management, vec![layer(&catalog)?, owners], HistoryLimit::default()).await?;
         let (news, inbox) = mpsc::unbounded_channel();
         let registry = Arc::new_cyclic(|registry| {
             let cluster = new_cluster(&foundation, management.clone(), store);
@@ -96,6 +98,8 @@ impl Registry {
                 news,
             }
         });
+        // The config's limits are for tenants.
+        registry.management.set_bounds(Bounds::default());
         registry.serve(&registry.management);
         let records = registry.management.store.list(RECORDS, "");
         let uids: Vec<Uuid> = records.iter().map(|record| record.name().parse()).collect::<Result<_, _>>()?;
@@ -178,16 +182,18 @@ impl Registry {
             }
             None => {
                 let record: TenantRecord = record.record()?;
-                let store =
-                    open_store(&self.foundation, &record, vec![self.base.clone(), Arc::new(base::own(&record.keys)?)])
-                        .await?;
+                let layers = vec![self.base.clone(), Arc::new(base::own(&record.keys)?)];
+                // All the history that the log has kept, until the tenant's limits are set below.
+                let store = open_store(&self.foundation, &record, layers, HistoryLimit::UNLIMITED).await?;
                 Arc::new(new_cluster(&self.foundation, record, store))
             }
         };
         let tenant = self.management.store.get(&Key::new(TENANTS, "", &cluster.name));
         let tenant = tenant.filter(|tenant| tenant.uid() == lock.key().name() && !tenant.meta().is_deleting());
         if let Some(tenant) = &tenant {
-            let settings = Arc::new(tenant.view::<Tenant>()?.spec.settings);
+            let spec = tenant.view::<Tenant>()?.spec;
+            cluster.set_bounds(self.foundation.installation.shares.bounds(&spec.limits));
+            let settings = Arc::new(spec.settings);
             if cluster.settings.swap(settings.clone()) != settings && known.is_some() {
                 cluster.keys.recheck();
                 let _ = self.news.send(News::Opened(cluster.clone()));
@@ -287,7 +293,12 @@ impl Registry {
     }
 }
 
-async fn open_store(foundation: &Foundation, record: &TenantRecord, layers: Vec<Arc<Layer>>) -> Result<Arc<Store>> {
+async fn open_store(
+    foundation: &Foundation,
+    record: &TenantRecord,
+    layers: Vec<Arc<Layer>>,
+    history: HistoryLimit,
+) -> Result<Arc<Store>> {
     if record.base_layer != base::VERSION {
         return Err(Status::internal(format_args!(
             "the tenant {:?} was made by a newer Lodger; use that one",
@@ -295,7 +306,7 @@ async fn open_store(foundation: &Foundation, record: &TenantRecord, layers: Vec<
         )));
     }
     let base = Base::new(record.uid, record.created, layers);
-    Ok(Store::open(foundation.log.clone(), base, HistoryLimit::default()).await.map_err(CommitError::from)?)
+    Ok(Store::open(foundation.log.clone(), base, history).await.map_err(CommitError::from)?)
 }
 
 fn new_cluster(foundation: &Foundation, record: TenantRecord, store: Arc<Store>) -> Cluster {
@@ -306,6 +317,7 @@ fn new_cluster(foundation: &Foundation, record: TenantRecord, store: Arc<Store>)
         store,
         keys: Keyring::new(record.keys),
         settings: ArcSwap::default(),
+        account: foundation.installation.shares.account(),
         installation: foundation.installation.clone(),
         base_catalog: foundation.catalog.clone(),
         backend: foundation.backend.clone(),

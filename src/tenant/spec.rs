@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::api::Settings;
+use crate::limits::Limits;
 use crate::schema::field::{Path, Report};
 use crate::schema::structural::Node;
 
@@ -19,6 +20,8 @@ pub struct TenantSpec {
     pub owner: String,
     #[serde(flatten)]
     pub settings: Settings,
+    /// The most that the tenant may use. What is left out falls back on the server's config.
+    pub limits: Limits,
 }
 
 static SCHEMA: LazyLock<Value> = LazyLock::new(|| {

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
 
+mod abuse;
+mod audit;
 mod certificates;
 mod connect;
 mod controller_manager;
@@ -13,6 +15,8 @@ mod encryption;
 mod helm;
 mod k9s;
 mod kubectl;
+mod limits;
+mod raw;
 mod serve;
 mod tenants;
 mod watches;

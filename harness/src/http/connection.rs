@@ -17,6 +17,7 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 use super::{Request, Response};
 use crate::kubeconfig::{Credential, Kubeconfig};
@@ -42,13 +43,17 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn open(kubeconfig: &Kubeconfig, protocol: Protocol) -> Result<Self> {
-        let authority = kubeconfig.server().parse::<Uri>()?.authority().context("the URL has no host")?.clone();
+    /// Only the TLS connection, for a caller that speaks `protocol` itself.
+    pub async fn tls(kubeconfig: &Kubeconfig, protocol: Protocol) -> Result<TlsStream<TcpStream>> {
+        let authority = authority_of(kubeconfig)?;
         let socket = TcpStream::connect(authority.as_str()).await.with_context(|| format!("dialling {authority}"))?;
         socket.set_nodelay(true)?;
         let name = ServerName::try_from(authority.host().trim_matches(['[', ']']).to_owned())?;
-        let tls = TlsConnector::from(Arc::new(tls_settings(kubeconfig, protocol)?));
-        let stream = TokioIo::new(tls.connect(name, socket).await?);
+        Ok(TlsConnector::from(Arc::new(tls_settings(kubeconfig, protocol)?)).connect(name, socket).await?)
+    }
+
+    pub async fn open(kubeconfig: &Kubeconfig, protocol: Protocol) -> Result<Self> {
+        let (authority, stream) = (authority_of(kubeconfig)?, TokioIo::new(Self::tls(kubeconfig, protocol).await?));
         let sender = match protocol {
             Protocol::Http1 => {
                 let (sender, driver) = http1::handshake(stream).await?;
@@ -100,6 +105,10 @@ impl Connection {
         let (head, body) = self.start(request).await?.into_parts();
         Ok(Response { code: head.status.as_u16(), headers: head.headers, body: body.collect().await?.to_bytes() })
     }
+}
+
+fn authority_of(kubeconfig: &Kubeconfig) -> Result<Authority> {
+    kubeconfig.server().parse::<Uri>()?.authority().cloned().context("the URL has no host")
 }
 
 fn tls_settings(kubeconfig: &Kubeconfig, protocol: Protocol) -> Result<ClientConfig> {

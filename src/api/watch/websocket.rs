@@ -14,6 +14,7 @@ use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use super::{STALL_TIME, Watcher};
 use crate::api::media::Format;
 use crate::api::reply::{self, BoxError, Response};
+use crate::limits;
 use crate::status::{Result, Status};
 
 /// The client has nothing to say but pings and goodbye.
@@ -32,11 +33,11 @@ pub fn serve(mut request: http::Request<Incoming>, watcher: Watcher) -> Result<R
         response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, first);
     }
     let upgrade = hyper::upgrade::on(&mut request);
-    tokio::spawn(async move {
+    tokio::spawn(limits::paced(Some(watcher.cluster.account.clone()), async move {
         if let Err(error) = relay(upgrade, watcher).await {
             tracing::debug!("a WebSocket watch ended: {error}");
         }
-    });
+    }));
     Ok(response)
 }
 
@@ -46,7 +47,9 @@ async fn relay(upgrade: OnUpgrade, mut watcher: Watcher) -> Result<(), BoxError>
         WebSocketConfig::default().read_buffer_size(MAX_CLIENT_MESSAGE).max_message_size(limit).max_frame_size(limit);
     let mut socket = WebSocketStream::from_raw_socket(TokioIo::new(upgrade.await?), Role::Server, Some(config)).await;
     let binary = watcher.presenter.format() == Format::Protobuf;
+    let account = watcher.cluster.account.clone();
     loop {
+        account.until_not_choked().await;
         let message = tokio::select! {
             event = watcher.next() => match event {
                 Some(frame) if binary => Message::Binary(frame.slice(FRAME_LENGTH_BYTES..)),
@@ -58,6 +61,7 @@ async fn relay(upgrade: OnUpgrade, mut watcher: Watcher) -> Result<(), BoxError>
                 None => return Ok(()),
             },
         };
+        let _memory = account.hold_for_reply(message.len());
         timeout(STALL_TIME, socket.send(message)).await??;
     }
 }

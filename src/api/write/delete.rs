@@ -186,7 +186,7 @@ impl Call {
         let gone = is_released(&self.resource, &marked);
         let effect = match (gone, marked == old) {
             (false, true) => return Ok(Some(Deleted { object: self.unchanged(current).await?, gone })),
-            (false, false) => Effect::Put(marked),
+            (false, false) => Effect::Mark(marked),
             (true, false) if is_pod => Effect::PutAndRemove(marked),
             (true, _) => Effect::Remove,
         };

@@ -31,6 +31,8 @@ pub struct Options {
     /// A step of a request that webhooks and policies have seen already, such as the deletion in an eviction.
     pub admitted: bool,
     pub force: bool,
+    /// Made by one of Lodger's controllers, and not by a request.
+    pub is_own: bool,
     /// When the client stops waiting.
     pub deadline: Option<tokio::time::Instant>,
 }

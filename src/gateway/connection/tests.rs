@@ -70,7 +70,8 @@ impl Stage {
         let (near, far) = tokio::io::duplex(16 << 10);
         let gateway = self.server.gateway().clone();
         let peer = gateway.authenticator.peer(Some(&self.certificate));
-        (near, tokio::spawn(async move { drop(gateway.serve(far, peer).await) }))
+        let link = gateway.lobby.admit(([127, 0, 0, 1], 0).into());
+        (near, tokio::spawn(paced(None, async move { drop(gateway.serve(far, peer, link).await) })))
     }
 
     async fn http2(&self) -> (SendRequest<Full<Bytes>>, JoinHandle<()>) {

@@ -7,19 +7,19 @@ use serde_json::map::Entry;
 use serde_json::{Map, Value};
 
 use super::trail::{Complaints, Trail};
-use super::{DecodeError, Document, MAX_DEPTH};
+use super::{DecodeError, Document, MAX_DEPTH, Room};
 
 /// Parses one JSON value. As in Go, the last of a repeated key wins and bytes that are not UTF-8 become U+FFFD.
 pub fn json(bytes: &[u8]) -> Result<Document, DecodeError> {
-    json_at_depth(bytes, 0)
+    json_at_depth(bytes, 0, &Room::default())
 }
 
 /// Parses JSON that will be put inside `depth` other objects and lists.
-pub fn json_at_depth(bytes: &[u8], depth: usize) -> Result<Document, DecodeError> {
+pub fn json_at_depth(bytes: &[u8], depth: usize, room: &Room) -> Result<Document, DecodeError> {
     let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
     let mut parser = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
     let mut duplicates = Complaints::default();
-    let reader = Reader { trail: &Trail::Root, depth, duplicates: &mut duplicates };
+    let reader = Reader { trail: &Trail::Root, depth, room, duplicates: &mut duplicates };
     match reader.deserialize(&mut parser).and_then(|value| parser.end().map(|()| value)) {
         Ok(value) => Ok(Document { value, duplicates: duplicates.into() }),
         Err(error) if error.is_eof() => Err(DecodeError::new("json parse error: unexpected end of JSON input")),
@@ -30,6 +30,7 @@ pub fn json_at_depth(bytes: &[u8], depth: usize) -> Result<Document, DecodeError
 struct Reader<'a> {
     trail: &'a Trail<'a>,
     depth: usize,
+    room: &'a Room,
     duplicates: &'a mut Complaints,
 }
 
@@ -43,7 +44,10 @@ impl<'de> DeserializeSeed<'de> for Reader<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        deserializer.deserialize_any(self)
+        let room = self.room;
+        let value = deserializer.deserialize_any(self)?;
+        let is_collection = matches!(value, Value::Null | Value::Array(_) | Value::Object(_));
+        if is_collection { room.collection() } else { room.scalar() }.map(|()| value).map_err(de::Error::custom)
     }
 }
 
@@ -83,7 +87,7 @@ impl<'de> Visitor<'de> for Reader<'_> {
         let mut items = Vec::new();
         loop {
             let trail = &Trail::Index(self.trail, items.len());
-            match source.next_element_seed(Reader { trail, depth, duplicates: self.duplicates })? {
+            match source.next_element_seed(Reader { trail, depth, room: self.room, duplicates: self.duplicates })? {
                 Some(item) => items.push(item),
                 None => return Ok(Value::Array(items)),
             }
@@ -95,7 +99,8 @@ impl<'de> Visitor<'de> for Reader<'_> {
         let mut members = Map::new();
         while let Some(key) = source.next_key::<String>()? {
             let trail = &Trail::Key(self.trail, &key);
-            let value = source.next_value_seed(Reader { trail, depth, duplicates: self.duplicates })?;
+            let value =
+                source.next_value_seed(Reader { trail, depth, room: self.room, duplicates: self.duplicates })?;
             match members.entry(key) {
                 Entry::Vacant(entry) => drop(entry.insert(value)),
                 Entry::Occupied(mut entry) => {

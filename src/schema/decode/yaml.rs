@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle};
 
 use super::trail::Complaints;
-use super::{DecodeError, Document, MAX_DEPTH, yaml_scalar};
+use super::{DecodeError, Document, MAX_DEPTH, Room, yaml_scalar};
 
 /// Roughly how many bytes of memory anchors and aliases may copy.
 const COPY_BUDGET: usize = 32 << 20;
@@ -86,6 +86,7 @@ struct Builder {
     open: Vec<Open>,
     anchors: HashMap<usize, Node>,
     copied: usize,
+    room: Room,
     duplicates: Complaints,
 }
 
@@ -105,6 +106,7 @@ impl Builder {
                     None if plain => yaml_scalar::plain(&text)?,
                     None => text.as_ref().into(),
                 };
+                self.room.value(&value)?;
                 let weight = SCALAR_WEIGHT + text.len();
                 (Node { value, line, weight, height: 0, is_merge_key: plain && text == "<<" }, anchor_id)
             }
@@ -126,6 +128,7 @@ impl Builder {
         if self.open.len() >= MAX_DEPTH {
             return Err(DecodeError::too_deep());
         }
+        self.room.collection()?;
         let node = Node { value, line, weight: COLLECTION_WEIGHT, height: 1, is_merge_key: false };
         self.open.push(Open { node, anchor, key: None });
         Ok(())
@@ -138,6 +141,7 @@ impl Builder {
         }
         let node = node.clone();
         self.charge(node.weight)?;
+        self.room.value(&node.value)?;
         Ok(node)
     }
 

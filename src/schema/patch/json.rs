@@ -6,7 +6,7 @@ use json_patch::{AddOperation, PatchOperation, RemoveOperation};
 use serde_json::Value;
 
 use super::{go, rejected};
-use crate::schema::decode::MAX_DEPTH;
+use crate::schema::decode::{DecodeError, MAX_DEPTH, Room};
 use crate::status::{Result, Status};
 
 const MOST_OPERATIONS: usize = 10_000;
@@ -27,6 +27,8 @@ enum Failure {
     NotAnObject,
     #[error("the patch copies more than {MOST_BYTES_COPIED} bytes")]
     TooMuchCopied,
+    #[error("the patch copies {0}")]
+    TooManyCopied(DecodeError),
     #[error("the patch shifts more than {MOST_ITEMS_SHIFTED} list items")]
     TooMuchShifted,
     #[error("the result is nested more than {MAX_DEPTH} levels deep")]
@@ -48,7 +50,7 @@ pub(super) fn apply(object: &mut Value, patch: &Value) -> Result<()> {
             "The allowed maximum operations in a JSON patch is {MOST_OPERATIONS}, got {count}"
         )));
     }
-    let mut document = Document { root: object, bytes_copied: 0, items_shifted: 0 };
+    let mut document = Document { root: object, bytes_copied: 0, room: Room::default(), items_shifted: 0 };
     operations.iter().enumerate().try_for_each(|(index, operation @ Operation { op, path, .. })| {
         document.run(operation).map_err(|why| rejected(format_args!("operation {index} ({op:?} at {path:?}): {why}")))
     })
@@ -80,6 +82,7 @@ impl<'a> Operation<'a> {
 struct Document<'a> {
     root: &'a mut Value,
     bytes_copied: usize,
+    room: Room,
     items_shifted: usize,
 }
 
@@ -156,7 +159,10 @@ impl Document<'_> {
 
     fn charge(&mut self, value: &Value) -> Result<(), Failure> {
         self.bytes_copied += value.to_string().len();
-        if self.bytes_copied > MOST_BYTES_COPIED { Err(Failure::TooMuchCopied) } else { Ok(()) }
+        if self.bytes_copied > MOST_BYTES_COPIED {
+            return Err(Failure::TooMuchCopied);
+        }
+        self.room.value(value).map_err(Failure::TooManyCopied)
     }
 
     /// The standard pointer for a path. Only a last step that names a field may lead to nothing.
@@ -239,6 +245,9 @@ mod tests {
     #[test]
     fn failures_have_upstreams_codes_and_name_their_cause() {
         let doubling: Value = (0..40).map(|n| json!({"op": "copy", "from": "/l", "path": format!("/l/{n}")})).collect();
+        let mut repeating = vec![json!({"op": "copy", "from": "/m", "path": "/l/-"}); 40];
+        repeating.insert(0, json!({"op": "add", "path": "/m", "value": "a".repeat(100_000)}));
+        let repeating = json!(repeating);
         let sinking = [
             json!({"op": "add", "path": "/m", "value": []}),
             json!({"op": "move", "from": "/l", "path": "/m/0"}),
@@ -257,7 +266,8 @@ mod tests {
             (json!([{"op": "test", "path": "/n/m"}]), 422, r#"the object has no "/n/m""#),
             (json!([{"op": "test", "path": "/l", "value": [1]}]), 422, "not the one expected"),
             (json!(shifting), 422, "shifts more than 100000000 list items"),
-            (doubling, 422, "copies more than 3145728 bytes"),
+            (doubling, 422, "or 800000 others"),
+            (repeating, 422, "copies more than 3145728 bytes"),
             (sinking.iter().cycle().take(600).cloned().collect(), 422, "more than 120 levels deep"),
         ] {
             let status = patched(patch).unwrap_err();

@@ -5,35 +5,55 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use super::wire::{self, Fields, Payload, malformed};
-use crate::schema::decode::{DecodeError, MAX_DEPTH, json_at_depth, time};
+use crate::schema::decode::{DecodeError, MAX_DEPTH, Room, json_at_depth, time};
 use crate::schema::types::{List, Opaque, Scalar, Shape, Struct, Type};
 
-/// Merges a struct's message into `target`, which is inside `depth` objects and lists.
-pub fn message(ty: &Type, bytes: &[u8], target: &mut Value, depth: usize) -> Result<(), DecodeError> {
-    field(ty, Payload::Bytes(bytes), target, depth)
+/// Inside how many objects and lists a value is, and how many more values the whole may have.
+#[derive(Clone, Copy)]
+struct Depth<'a> {
+    levels: usize,
+    room: &'a Room,
+}
+
+impl Depth<'_> {
+    fn inner(self) -> Self {
+        Self { levels: self.levels + 1, ..self }
+    }
+}
+
+/// Merges a struct's message into `target`.
+pub fn message(ty: &Type, bytes: &[u8], target: &mut Value) -> Result<(), DecodeError> {
+    field(ty, Payload::Bytes(bytes), target, Depth { levels: 0, room: &Room::default() })
 }
 
 /// Merges one occurrence of a field into `target`: a list gains an item, a map an entry, a struct more fields.
-fn field(ty: &Type, payload: Payload, target: &mut Value, depth: usize) -> Result<(), DecodeError> {
+fn field(ty: &Type, payload: Payload, target: &mut Value, depth: Depth) -> Result<(), DecodeError> {
+    match ty.shape() {
+        Shape::Scalar(_) => depth.room.scalar()?,
+        _ if target.is_null() => depth.room.collection()?,
+        Shape::Map(_) => depth.room.scalar()?,
+        _ => {}
+    }
     match ty.shape() {
         Shape::Scalar(kind) => *target = scalar(kind, payload)?,
         Shape::Untyped => *target = opaque(ty.opaque(), Fields(payload.bytes()?), depth)?,
-        _ if depth >= MAX_DEPTH => return Err(DecodeError::too_deep()),
+        _ if depth.levels >= MAX_DEPTH => return Err(DecodeError::too_deep()),
         Shape::Struct(owner) => {
             let mut members = take_members(target);
-            structure(owner, &[], Fields(payload.bytes()?), &mut members, depth + 1)?;
+            structure(owner, &[], Fields(payload.bytes()?), &mut members, depth.inner())?;
             *target = members.into();
         }
         Shape::Map(value_type) => {
             let entry = Fields(payload.bytes()?);
-            let value = entry.find(wire::ENTRY_VALUE)?.map(|value| fresh(value_type, value, depth + 1)).transpose()?;
+            let value =
+                entry.find(wire::ENTRY_VALUE)?.map(|value| fresh(value_type, value, depth.inner())).transpose()?;
             let mut members = take_members(target);
             members.insert(entry.text(wire::ENTRY_KEY)?, value.unwrap_or_default());
             *target = members.into();
         }
         Shape::List(list) => {
             let mut items = if let Value::Array(items) = target.take() { items } else { Vec::new() };
-            append(list, payload, &mut items, depth + 1)?;
+            append(list, payload, &mut items, depth.inner())?;
             *target = items.into();
         }
     }
@@ -44,7 +64,7 @@ fn take_members(target: &mut Value) -> Map<String, Value> {
     if let Value::Object(members) = target.take() { members } else { Map::new() }
 }
 
-fn fresh(ty: &Type, payload: Payload, depth: usize) -> Result<Value, DecodeError> {
+fn fresh(ty: &Type, payload: Payload, depth: Depth) -> Result<Value, DecodeError> {
     let mut value = Value::Null;
     field(ty, payload, &mut value, depth).map(|()| value)
 }
@@ -55,7 +75,7 @@ fn structure(
     inlined: &[u32],
     mut fields: Fields,
     members: &mut Map<String, Value>,
-    depth: usize,
+    depth: Depth,
 ) -> Result<(), DecodeError> {
     while let Some((number, payload)) = fields.read()? {
         let Some(found) = owner.fields.iter().find(|candidate| {
@@ -74,7 +94,7 @@ fn structure(
     Ok(())
 }
 
-fn append(list: &List, payload: Payload, items: &mut Vec<Value>, depth: usize) -> Result<(), DecodeError> {
+fn append(list: &List, payload: Payload, items: &mut Vec<Value>, depth: Depth) -> Result<(), DecodeError> {
     match (list.item.shape(), payload) {
         _ if list.wrapped => {
             items.extend(repeated(Fields(payload.bytes()?), wire::WRAPPED_ITEMS, |item| {
@@ -84,6 +104,7 @@ fn append(list: &List, payload: Payload, items: &mut Vec<Value>, depth: usize) -
         (Shape::Scalar(kind @ (Scalar::Int32 | Scalar::Int64)), Payload::Bytes(packed)) => {
             let mut packed = Fields(packed);
             while !packed.0.is_empty() {
+                depth.room.scalar()?;
                 items.push(scalar(kind, Payload::Varint(packed.read_varint()?))?);
             }
         }
@@ -128,19 +149,19 @@ fn scalar(kind: Scalar, payload: Payload) -> Result<Value, DecodeError> {
     })
 }
 
-fn opaque(kind: Option<Opaque>, fields: Fields, depth: usize) -> Result<Value, DecodeError> {
+fn opaque(kind: Option<Opaque>, fields: Fields, depth: Depth) -> Result<Value, DecodeError> {
     let schema = |number| fields.find(number)?.map(|found| fresh(Type::json_schema_props(), found, depth)).transpose();
     let many = match kind {
         Some(Opaque::SchemaOrBool) => {
             return Ok(schema(wire::ALLOWED_SCHEMA)?.unwrap_or((fields.varint(wire::ALLOWS)? != 0).into()));
         }
         Some(Opaque::SchemaOrSchemas) => {
-            repeated(fields, wire::MANY, |item| fresh(Type::json_schema_props(), item, depth + 1))?
+            repeated(fields, wire::MANY, |item| fresh(Type::json_schema_props(), item, depth.inner()))?
         }
         Some(Opaque::SchemaOrStrings) => repeated(fields, wire::MANY, |item| item.text().map(Value::from))?,
         Some(Opaque::Json | Opaque::Unspecified) | None => {
             let raw = fields.bytes(wire::RAW)?;
-            return Ok(if raw.is_empty() { Value::Null } else { json_at_depth(raw, depth)?.value });
+            return Ok(if raw.is_empty() { Value::Null } else { json_at_depth(raw, depth.levels, depth.room)?.value });
         }
     };
     Ok(if many.is_empty() { schema(wire::ONE_SCHEMA)?.unwrap_or_default() } else { many.into() })

@@ -1,0 +1,33 @@
+//! Tells a request's audit trail, if it has one, what each step has learnt.
+
+use super::Parsed;
+use super::identity::Identified;
+use crate::audit::Trail;
+
+pub(super) fn parsed(request: Parsed) -> Parsed {
+    if let Some(trail) = Trail::of(&request.http) {
+        trail.parsed(&request.info, request.http.method());
+    }
+    request
+}
+
+/// Before the fair share, so that its refusals are recorded with their user and tenant.
+pub(super) fn identified(identified: Identified) -> Identified {
+    if let Some(trail) = Trail::of(&identified.request.http) {
+        trail.identified(&identified.cluster, &identified.user);
+    }
+    identified
+}
+
+pub(super) fn received(identified: Identified) -> Identified {
+    Trail::of(&identified.request.http).into_iter().for_each(Trail::received);
+    identified
+}
+
+pub(super) fn authorizing(identified: Identified) -> Identified {
+    let Parsed { info, http, .. } = &identified.request;
+    if let Some(trail) = Trail::of(http) {
+        trail.authorizing(&identified.cluster, &identified.user, info, http);
+    }
+    identified
+}

@@ -1,0 +1,128 @@
+//! Whose a connection is. It is a stranger's until it shows a credential, and then counts against that tenant.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
+use tokio_util::sync::CancellationToken;
+
+use crate::limits::{self, Account, Tally};
+use crate::status::Result;
+
+const MAX_STRANGERS: u64 = 4096;
+
+/// The connections that have shown no credential yet. When it is full the oldest goes, so it keeps no newcomer out.
+pub struct Lobby {
+    account: Arc<Account>,
+    capacity: usize,
+    /// The number of the last to arrive, and those that are there.
+    guests: Mutex<(u64, BTreeMap<u64, CancellationToken>)>,
+}
+
+impl Lobby {
+    pub fn new(account: Arc<Account>) -> Arc<Self> {
+        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        Arc::new(Self { account, capacity: MAX_STRANGERS.min(files / 2) as usize, guests: Mutex::default() })
+    }
+
+    pub fn account(&self) -> Arc<Account> {
+        self.account.clone()
+    }
+
+    pub fn admit(self: &Arc<Self>, address: SocketAddr) -> Arc<Link> {
+        let unwanted = CancellationToken::new();
+        let (last, guests) = &mut *self.guests.lock();
+        *last += 1;
+        guests.insert(*last, unwanted.clone());
+        if guests.len() > self.capacity {
+            guests.pop_first().into_iter().for_each(|(_, oldest)| oldest.cancel());
+        }
+        Arc::new(Link {
+            address,
+            unwanted,
+            lobby: self.clone(),
+            number: *last,
+            owner: OnceLock::new(),
+            is_shared: AtomicBool::new(false),
+            has_news: AtomicBool::new(false),
+            kept: Mutex::default(),
+        })
+    }
+}
+
+/// One connection. It lives as long as the socket does, through an upgrade too.
+pub struct Link {
+    pub address: SocketAddr,
+    /// Cancelled to have it closed.
+    pub unwanted: CancellationToken,
+    lobby: Arc<Lobby>,
+    number: u64,
+    owner: OnceLock<(Arc<Account>, Tally)>,
+    /// It has carried more than one tenant's requests, so it is a proxy's.
+    is_shared: AtomicBool,
+    has_news: AtomicBool,
+    kept: Mutex<Vec<Box<dyn Send>>>,
+}
+
+impl Link {
+    /// Notes that a tenant uses it. If that tenant has too many connections, this one is refused and closed.
+    pub fn claim(&self, account: &Arc<Account>) -> Result<()> {
+        match self.owner.get() {
+            Some((owner, _)) if Arc::ptr_eq(owner, account) || self.is_shared.swap(true, Relaxed) => return Ok(()),
+            Some(_) => {}
+            None => self.own(account).inspect_err(|_| self.unwanted.cancel())?,
+        }
+        self.has_news.store(true, Release);
+        Ok(())
+    }
+
+    /// Notes whose certificate it has shown. If that tenant has too many, its first request is told so.
+    pub fn adopt(&self, account: &Arc<Account>) {
+        let _ = self.own(account);
+    }
+
+    /// Returns when it is to be closed, which a stranger's is after `patience`.
+    pub async fn until_unwanted(&self, patience: Duration) {
+        if tokio::time::timeout(patience, self.unwanted.cancelled()).await.is_err() && !self.is_stranger() {
+            self.unwanted.cancelled().await;
+        }
+    }
+
+    /// Under the lobby's lock, so that requests that arrive together count the connection once.
+    fn own(&self, account: &Arc<Account>) -> Result<()> {
+        let mut guests = self.lobby.guests.lock();
+        if self.is_stranger() {
+            let _ = self.owner.set((account.clone(), account.open_connection()?));
+            guests.1.remove(&self.number);
+        }
+        Ok(())
+    }
+
+    fn is_stranger(&self) -> bool {
+        self.owner.get().is_none()
+    }
+
+    /// The connection's task calls this before each poll, to have its work charged to the owner. A proxy's is nobody's.
+    pub fn charge_owner(&self) {
+        if !self.is_shared.load(Relaxed) && !self.is_stranger() {
+            limits::work_for(self.owner.get().map(|(owner, _)| owner.clone()));
+        } else if self.has_news.swap(false, Acquire) {
+            limits::work_for(None);
+        }
+    }
+
+    pub fn keep_until_closed(&self, guard: impl Send + 'static) {
+        self.kept.lock().push(Box::new(guard));
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.lobby.guests.lock().1.remove(&self.number);
+    }
+}

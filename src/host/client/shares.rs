@@ -1,0 +1,37 @@
+//! A tenant's share of the calls to the host, against a server that answers only when it is told to.
+
+use serde::Deserialize;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+use super::*;
+use crate::limits::{Account, Limits, Shares, paced};
+
+/// The next request's connection and path.
+async fn next_call(host: &TcpListener) -> (TcpStream, String) {
+    let ((mut stream, _), mut head) = (host.accept().await.unwrap(), Vec::new());
+    while !head.ends_with(b"\r\n\r\n") {
+        assert!(stream.read_buf(&mut head).await.unwrap() > 0);
+    }
+    (stream, String::from_utf8(head).unwrap().split(' ').nth(1).unwrap().to_owned())
+}
+
+#[tokio::test]
+async fn a_tenant_s_waiting_calls_hold_up_no_other_s() {
+    let host = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let config = kube::Config::new(format!("http://{}", host.local_addr().unwrap()).parse().unwrap());
+    let client = HostClient(kube::Client::try_from(config).unwrap());
+    let shares = Shares::new(&Limits::deserialize(json!({"hostCalls": 2})).unwrap());
+    let [loud, quiet] = [shares.account(), shares.account()];
+    let call = |account: &std::sync::Arc<Account>, path: &'static str| {
+        let client = client.clone();
+        tokio::spawn(paced(Some(account.clone()), async move { client.get(path).await }))
+    };
+    (0..20).for_each(|_| drop(call(&loud, "/loud")));
+    let _held = [next_call(&host).await, next_call(&host).await];
+    let answer = call(&quiet, "/quiet");
+    let (mut stream, path) = next_call(&host).await;
+    assert_eq!((path.as_str(), loud.usage(Default::default()).host_calls), ("/quiet", 2));
+    stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}").await.unwrap();
+    assert_eq!(answer.await.unwrap().unwrap(), Some(json!({})));
+}

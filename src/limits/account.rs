@@ -1,0 +1,241 @@
+//! What one tenant is using: a few counters, with no task or timer behind them.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+
+use super::gate::{Gate, Good, Lane};
+use super::pace::{Clock, Exertion};
+use super::{Bounds, Limits, Size};
+use crate::status::{Result, Status};
+use crate::store::Space;
+
+/// For all tenants together, unless the config lets one tenant have more than a quarter of them.
+const SEATS: u64 = 1024;
+/// Each tenant can have these, whatever the others hold.
+const SURE_SEATS: u64 = 4;
+const HOST_CALLS: u64 = 128;
+const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// What the tenants of one server share.
+#[derive(Debug)]
+pub struct Shares {
+    defaults: Arc<Bounds>,
+    gates: [Gate; 3],
+    pub(super) clock: Clock,
+}
+
+impl Shares {
+    pub fn new(config: &Limits) -> Arc<Self> {
+        let defaults = config.or(&Bounds::default());
+        let processors = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+        Self::with_capacities(
+            defaults,
+            [
+                SEATS.max(4 * defaults.requests),
+                // One stays free for the tenants that ask for little.
+                (processors - 1).max(1),
+                HOST_CALLS.max(4 * defaults.host_calls),
+            ],
+        )
+    }
+
+    pub(super) fn with_capacities(defaults: Bounds, [seats, processors, host_calls]: [u64; 3]) -> Arc<Self> {
+        let gates = [
+            Gate::new(Good::Seat, seats, SURE_SEATS),
+            Gate::new(Good::Processor, processors, 0),
+            Gate::new(Good::HostCall, host_calls, 0),
+        ];
+        Arc::new(Self { defaults: Arc::new(defaults), gates, clock: Clock::default() })
+    }
+
+    pub(super) fn gate(&self, good: Good) -> &Gate {
+        &self.gates[good as usize]
+    }
+
+    /// What is in force for a tenant with these limits of its own.
+    pub fn bounds(&self, own: &Limits) -> Bounds {
+        own.or(&self.defaults)
+    }
+
+    /// A new tenant's, under the config's limits.
+    pub fn account(self: &Arc<Self>) -> Arc<Account> {
+        Arc::new(self.new_account(Exertion::of_tenant()))
+    }
+
+    /// One for all connections that have not shown whose they are.
+    pub fn strangers(self: &Arc<Self>) -> Arc<Account> {
+        Arc::new(self.new_account(Exertion::default()))
+    }
+
+    fn new_account(self: &Arc<Self>, exertion: Exertion) -> Account {
+        Account {
+            shares: self.clone(),
+            bounds: ArcSwap::new(self.defaults.clone()),
+            lanes: Default::default(),
+            gauges: Default::default(),
+            exertion,
+            served: AtomicU64::new(0),
+            refused: AtomicU64::new(0),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Gauge {
+    Queue,
+    Watches,
+    Connections,
+    ReplyBytes,
+}
+
+pub struct Account {
+    pub(super) shares: Arc<Shares>,
+    bounds: ArcSwap<Bounds>,
+    lanes: [Lane; 3],
+    gauges: [AtomicU64; 4],
+    pub(super) exertion: Exertion,
+    pub(super) served: AtomicU64,
+    refused: AtomicU64,
+}
+
+/// A tenant's use at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    pub objects: u64,
+    pub stored_bytes: u64,
+    /// The requests that have been given a seat since the tenant was loaded.
+    pub requests_served: u64,
+    /// Those that a limit has refused with 429.
+    pub requests_refused: u64,
+    pub seats: u64,
+    /// The places taken in its queue.
+    pub queued: u64,
+    pub watches: u64,
+    pub connections: u64,
+    pub reply_bytes: u64,
+    pub host_calls: u64,
+}
+
+impl Account {
+    pub fn bounds(&self) -> Bounds {
+        **self.bounds.load()
+    }
+
+    pub fn set_bounds(&self, bounds: Bounds) {
+        if bounds != self.bounds() {
+            self.bounds.store(Arc::new(bounds));
+            self.shares.gates.iter().for_each(Gate::review);
+        }
+    }
+
+    pub fn usage(&self, stored: Space) -> Usage {
+        Usage {
+            objects: stored.objects,
+            stored_bytes: stored.bytes,
+            requests_served: self.served.load(Relaxed),
+            requests_refused: self.refused.load(Relaxed),
+            seats: self.lane(Good::Seat).held.load(Relaxed),
+            queued: self.level(Gauge::Queue),
+            watches: self.level(Gauge::Watches),
+            connections: self.level(Gauge::Connections),
+            reply_bytes: self.level(Gauge::ReplyBytes),
+            host_calls: self.lane(Good::HostCall).held.load(Relaxed),
+        }
+    }
+
+    pub(super) fn lane(&self, good: Good) -> &Lane {
+        &self.lanes[good as usize]
+    }
+
+    pub(super) fn most(&self, good: Good) -> u64 {
+        match good {
+            Good::Seat => self.bounds.load().requests,
+            Good::Processor => u64::MAX,
+            Good::HostCall => self.bounds.load().host_calls,
+        }
+    }
+
+    fn level(&self, gauge: Gauge) -> u64 {
+        self.gauges[gauge as usize].load(Relaxed)
+    }
+
+    pub(super) fn tally(self: &Arc<Self>, gauge: Gauge, amount: u64) -> Tally {
+        self.gauges[gauge as usize].fetch_add(amount, Relaxed);
+        Tally { account: self.clone(), gauge, amount }
+    }
+
+    /// The first always fits, however large it is.
+    pub(super) fn tally_within(self: &Arc<Self>, gauge: Gauge, amount: u64, most: u64) -> Option<Tally> {
+        let before = self.gauges[gauge as usize].fetch_add(amount, Relaxed);
+        Some(Tally { account: self.clone(), gauge, amount }).filter(|_| before == 0 || before + amount <= most)
+    }
+
+    pub(super) fn refusal(&self, what: &str, limit: &str, value: impl std::fmt::Display) -> Status {
+        self.refused.fetch_add(1, Relaxed);
+        let message = format!("Too many requests, please try again later: {what} (limits.{limit} is {value})");
+        Status::too_many_requests(message).retry_after(1)
+    }
+
+    pub fn open_watch(self: &Arc<Self>) -> Result<Tally> {
+        let most = self.bounds.load().watches;
+        let refusal = || self.refusal("the tenant has too many watches and other streams open", "watches", most);
+        self.tally_within(Gauge::Watches, 1, most).ok_or_else(refusal)
+    }
+
+    pub fn open_connection(self: &Arc<Self>) -> Result<Tally> {
+        let most = self.bounds.load().connections;
+        let refusal = || self.refusal("the tenant has too many connections open", "connections", most);
+        self.tally_within(Gauge::Connections, 1, most).ok_or_else(refusal)
+    }
+
+    /// Counts memory that is held until a client reads.
+    pub fn hold_for_reply(self: &Arc<Self>, bytes: usize) -> Tally {
+        self.tally(Gauge::ReplyBytes, bytes as u64)
+    }
+
+    /// Whether unread replies have filled their room. Large ones are then not begun, and stalled ones are closed.
+    pub fn is_backed_up(&self) -> bool {
+        self.level(Gauge::ReplyBytes) > self.bounds.load().reply_bytes
+    }
+
+    /// Whether they have filled it twice over, as replies that could not be refused can. Everything then stops.
+    pub fn is_choked(&self) -> bool {
+        self.level(Gauge::ReplyBytes) / 2 > self.bounds.load().reply_bytes
+    }
+
+    pub async fn until_not_choked(&self) {
+        while self.is_choked() {
+            tokio::time::sleep(ROOM_CHECK_INTERVAL).await;
+        }
+    }
+
+    pub fn backed_up(&self) -> Status {
+        let most = Size::new(self.bounds.load().reply_bytes);
+        self.refusal("the tenant's clients have left too many replies unread", "replyBytes", most)
+    }
+}
+
+impl std::fmt::Debug for Account {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.usage(Space::default()).fmt(f)
+    }
+}
+
+/// Counts against a tenant until it is dropped.
+#[derive(Debug)]
+pub struct Tally {
+    pub(super) account: Arc<Account>,
+    gauge: Gauge,
+    pub(super) amount: u64,
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        self.account.gauges[self.gauge as usize].fetch_sub(self.amount, Relaxed);
+    }
+}

@@ -1,0 +1,179 @@
+//! Fair queueing for something of which there is only so much.
+//!
+//! Each tenant waits in a queue of its own, which exists only while someone is in it. Room goes to the tenant that
+//! holds least, and among equals to the one that has been served least, so a long queue wins its tenant nothing.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+
+use super::Account;
+
+/// What tenants compete for.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Good {
+    Seat,
+    Processor,
+    HostCall,
+}
+
+/// One tenant's standing at one gate.
+#[derive(Debug, Default)]
+pub(super) struct Lane {
+    pub held: AtomicU64,
+    /// How much it has been served, on the gate's clock.
+    pub served: AtomicU64,
+}
+
+#[derive(Debug)]
+pub(super) struct Gate {
+    good: Good,
+    capacity: u64,
+    /// What a tenant may hold even when the others have taken everything.
+    floor: u64,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    held: u64,
+    /// How much the tenant that went last had been served. None is behind this, so idling earns no credit.
+    clock: u64,
+    last_place: u64,
+    queues: BTreeMap<usize, Queue>,
+}
+
+#[derive(Debug)]
+struct Queue {
+    account: Arc<Account>,
+    waiters: BTreeMap<u64, Waiter>,
+}
+
+#[derive(Debug)]
+struct Waiter {
+    width: u64,
+    waker: Option<Waker>,
+}
+
+fn id(account: &Arc<Account>) -> usize {
+    Arc::as_ptr(account).addr()
+}
+
+impl Gate {
+    pub fn new(good: Good, capacity: u64, floor: u64) -> Self {
+        Self { good, capacity, floor, state: Mutex::default() }
+    }
+
+    /// Any room at all admits any width, or narrow requests could keep a wide one out for ever.
+    fn has_room(&self, state: &State, account: &Account) -> bool {
+        let own = account.lane(self.good).held.load(Relaxed);
+        own < account.most(self.good) && (state.held < self.capacity || own < self.floor)
+    }
+
+    fn grant(&self, state: &mut State, account: &Account, width: u64) {
+        let lane = account.lane(self.good);
+        lane.held.fetch_add(width, Relaxed);
+        state.held += width;
+        state.clock = state.clock.max(lane.served.load(Relaxed));
+        lane.served.fetch_max(state.clock + width, Relaxed);
+    }
+
+    /// Lets in whoever has room, as after a change of limits.
+    pub fn review(&self) {
+        self.dispatch(&mut self.state.lock());
+    }
+
+    fn dispatch(&self, state: &mut State) {
+        while let Some(id) = self.next_queue(state)
+            && let Some(queue) = state.queues.get_mut(&id)
+            && let Some((_, Waiter { width, waker })) = queue.waiters.pop_first()
+        {
+            let account = queue.account.clone();
+            if queue.waiters.is_empty() {
+                state.queues.remove(&id);
+            }
+            self.grant(state, &account, width);
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    fn next_queue(&self, state: &State) -> Option<usize> {
+        let standing = |account: &Account| {
+            let lane = account.lane(self.good);
+            (lane.held.load(Relaxed), lane.served.load(Relaxed))
+        };
+        let ready = state.queues.iter().filter(|(_, queue)| self.has_room(state, &queue.account));
+        ready.min_by_key(|(_, queue)| standing(&queue.account)).map(|(id, _)| *id)
+    }
+}
+
+/// A place in a queue, and once that is reached a share of the good. Dropping it gives up either.
+#[derive(Debug)]
+pub struct Ticket {
+    pub(super) account: Arc<Account>,
+    good: Good,
+    pub(super) width: u64,
+    /// Absent once it is known to be granted.
+    place: Option<u64>,
+}
+
+impl Ticket {
+    pub(super) fn take(account: Arc<Account>, good: Good, width: u64) -> Self {
+        let gate = account.shares.gate(good);
+        let mut state = gate.state.lock();
+        // A tenant that has room has no queue, as every release lets in all who fit.
+        let place = if gate.has_room(&state, &account) {
+            gate.grant(&mut state, &account, width);
+            None
+        } else {
+            account.lane(good).served.fetch_max(state.clock, Relaxed);
+            state.last_place += 1;
+            let place = state.last_place;
+            let new = || Queue { account: account.clone(), waiters: BTreeMap::new() };
+            state.queues.entry(id(&account)).or_insert_with(new).waiters.insert(place, Waiter { width, waker: None });
+            Some(place)
+        };
+        drop(state);
+        Self { account, good, width, place }
+    }
+
+    pub(super) fn poll_granted(&mut self, context: &Context<'_>) -> Poll<()> {
+        let Some(place) = self.place else { return Poll::Ready(()) };
+        let mut state = self.account.shares.gate(self.good).state.lock();
+        if let Some(waiter) = state.queues.get_mut(&id(&self.account)).and_then(|queue| queue.waiters.get_mut(&place)) {
+            waiter.waker = Some(context.waker().clone());
+            return Poll::Pending;
+        }
+        self.place = None;
+        Poll::Ready(())
+    }
+
+    pub(super) async fn granted(mut self) -> Self {
+        poll_fn(|context| self.poll_granted(context)).await;
+        self
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let gate = self.account.shares.gate(self.good);
+        let mut state = gate.state.lock();
+        if let Some(place) = self.place
+            && let Some(queue) = state.queues.get_mut(&id(&self.account))
+            && queue.waiters.remove(&place).is_some()
+        {
+            if queue.waiters.is_empty() {
+                state.queues.remove(&id(&self.account));
+            }
+            return;
+        }
+        self.account.lane(self.good).held.fetch_sub(self.width, Relaxed);
+        state.held -= self.width;
+        gate.dispatch(&mut state);
+    }
+}

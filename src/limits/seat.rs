@@ -1,0 +1,71 @@
+//! A request's way to a seat. Until it has one, and again once it calls one of the tenant's own servers, it has a place
+//! in the tenant's queue instead.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::account::Gauge;
+use super::gate::Good;
+use super::{Account, Tally, Ticket};
+use crate::status::Result;
+
+const BYTES_A_SEAT: u64 = 64 << 10;
+/// A quarter of a request's time, as in kube-apiserver.
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
+
+tokio::task_local! {
+    static STANDING: RefCell<Standing>;
+}
+
+enum Standing {
+    Seated(Ticket),
+    CallingOut { _place: Tally },
+}
+
+/// A request that has been let into the queue.
+pub struct Waiting(Tally);
+
+impl Account {
+    /// Reads may fill the queue twice over, so that a webhook can read while the writes that wait for it fill it once.
+    pub fn enqueue(self: &Arc<Self>, most_bytes: u64, is_read: bool) -> Result<Waiting> {
+        if self.is_choked() {
+            return Err(self.backed_up());
+        }
+        let places = self.bounds().queued_requests;
+        let place = self.tally_within(Gauge::Queue, width(most_bytes), places << u8::from(is_read));
+        place.map(Waiting).ok_or_else(|| self.refusal("the tenant's queue is full", "queuedRequests", places))
+    }
+}
+
+fn width(bytes: u64) -> u64 {
+    1 + bytes / BYTES_A_SEAT
+}
+
+impl Waiting {
+    /// Waits for seats for a request that has turned out to be of this size, and serves it while holding them.
+    pub async fn serve<F: Future>(self, bytes: u64, start: impl FnOnce() -> F) -> Result<F::Output> {
+        let account = &self.0.account;
+        let ticket = Ticket::take(account.clone(), Good::Seat, width(bytes).min(self.0.amount));
+        let ticket = tokio::time::timeout(LONGEST_WAIT, ticket.granted()).await;
+        let ticket = ticket
+            .map_err(|_| account.refusal("no seat became free in time", "requests", account.bounds().requests))?;
+        account.served.fetch_add(1, Relaxed);
+        drop(self);
+        if ticket.width > 2 {
+            super::expect_long_work().await;
+        }
+        Ok(STANDING.scope(RefCell::new(Standing::Seated(ticket)), start()).await)
+    }
+}
+
+/// The request that this task serves, if any, is about to wait for a server that may itself need a seat to answer.
+pub fn give_up_seat() {
+    let _ = STANDING.try_with(|standing| {
+        let mut standing = standing.borrow_mut();
+        if let Standing::Seated(ticket) = &*standing {
+            *standing = Standing::CallingOut { _place: ticket.account.tally(Gauge::Queue, ticket.width) };
+        }
+    });
+}
