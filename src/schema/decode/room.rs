@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::DecodeError;
 
-/// Several times what the largest object that can be stored holds, unless it is made of next to nothing.
+/// More than any object that can be stored holds, unless it is made of next to nothing.
 const MAX_COLLECTIONS: usize = 100_000;
 const SCALARS_A_COLLECTION: usize = 8;
 
