@@ -18,6 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use super::identity::{Authenticator, Peer};
 use super::link::{Link, Lobby};
+use super::share::MAX_HEAD_BYTES;
 use super::stall::{StreamExecutor, unless_stalled};
 use super::wire::Wire;
 use crate::api::reply::BoxError;
@@ -33,8 +34,6 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(30);
 /// Each watch holds a stream.
 const MAX_STREAMS: u32 = 2048;
-/// A request's line and headers.
-const MAX_HEAD_BYTES: u32 = 128 << 10;
 /// What an HTTP/2 stream, and what the kernel for a connection, may hold ahead of a client that does not read.
 const UNSENT_BYTES: u32 = 128 << 10;
 /// For a connection that is being sent away to write its last words.

@@ -21,6 +21,8 @@ use crate::api::request::Verb;
 use crate::limits::{self, Account, Shift, Tally};
 use crate::status::{Result, Status};
 
+/// A request's line and headers.
+pub const MAX_HEAD_BYTES: u32 = 128 << 10;
 /// For a request that has no deadline of its own.
 const BODY_TIME: Duration = Duration::from_secs(60);
 /// A reply up to this size costs no more than its stream does, and is not counted.
@@ -43,6 +45,10 @@ where
     let query_bytes = http.uri().query().map_or(0, str::len);
     let headers = http.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
     let head_bytes = (http.uri().path().len() + query_bytes + headers.sum::<usize>()) as u64;
+    // In HTTP/1.1, hyper lets through whatever its last read happened to complete.
+    if head_bytes > u64::from(MAX_HEAD_BYTES) {
+        return Err(Status::new(431, "", format_args!("the request's headers are longer than {MAX_HEAD_BYTES} bytes")));
+    }
     let announced = http.body().size_hint().upper().unwrap_or(u64::MAX).min(MAX_BODY_BYTES as u64);
     let waiting = account.enqueue(head_bytes + announced, is_read)?;
     // Before the wait for a seat: unread bodies would fill their connection's window, and stall the seated requests.

@@ -142,7 +142,8 @@ fn history_is_bounded_by_its_size_and_by_its_length() {
 fn a_connection_beyond_the_limit_is_told_so_and_closed() {
     let user = tenant("connected", json!({"connections": 2}));
     let [first, second] = [user.client(), user.http1_client()];
-    [&first, &second].map(|client| client.get(SECRETS).ok());
+    first.get(SECRETS).ok();
+    second.get(SECRETS).ok();
     assert_too_many(&user.client().get(SECRETS), "limits.connections is 2");
     let heard = Raw::request(&user, &format!("GET {SECRETS}"), "").until_closed(|| None);
     assert!(heard.starts_with(b"HTTP/1.1 429"));
@@ -252,7 +253,9 @@ async fn a_slow_list_keeps_no_deleted_object_alive_and_breaks_off_rather_than_li
     tokio::spawn(connection);
     let request = http::Request::get(format!("https://lodger{SECRETS}")).body(()).unwrap();
     let mut body = slow.send_request(request, true).unwrap().0.await.unwrap().into_body();
-    ["s8", "s9"].map(|name| client.delete(&format!("{SECRETS}/{name}")).ok());
+    for name in ["s8", "s9"] {
+        client.delete(&format!("{SECRETS}/{name}")).ok();
+    }
     while let Ok(data) = body.data().await.expect("the list must not end cleanly") {
         let _ = body.flow_control().release_capacity(data.len());
     }
