@@ -144,7 +144,7 @@ fn a_tenants_fields_fall_back_on_the_configs_and_mistakes_are_named() {
 in_both_modes!(placement_is_forced_and_cannot_be_got_around);
 fn placement_is_forced_and_cannot_be_got_around(mode: Mode) {
     let Some(world) = World::shared(mode) else { return };
-    let runtime = format!("sandbox-{}", mode as u8);
+    let runtime = mode.mark("sandbox");
     let class = object("node.k8s.io/v1", "RuntimeClass", &runtime, json!({"handler": "none"}));
     world.host.admin().client().post("/apis/node.k8s.io/v1/runtimeclasses", &class).ok();
     let (forced, exists) =
@@ -185,7 +185,7 @@ fn placement_is_forced_and_cannot_be_got_around(mode: Mode) {
 in_both_modes!(nothing_of_the_hosts_can_be_named);
 fn nothing_of_the_hosts_can_be_named(mode: Mode) {
     let Some(world) = World::shared(mode) else { return };
-    let (tenant, name) = (world.tenant("borrower"), format!("precious-{}", mode as u8));
+    let (tenant, name) = (world.tenant("borrower"), mode.mark("precious"));
     create(&tenant, &idle("first")).ok();
     let home = tenant.copy_of("pods", "first")["metadata"]["namespace"].as_str().unwrap().to_owned();
     let class = |value| {
@@ -269,7 +269,7 @@ fn only_listed_labels_and_annotations_reach_the_host(mode: Mode) {
         ("pods", idle("web")),
         ("services", service("web", "web", json!({}))),
         ("pvc", object("v1", "PersistentVolumeClaim", "web", json!({"spec": claim_spec("none")}))),
-        ("ingresses", ingress::for_host("web", &format!("steering-{}.test", mode as u8))),
+        ("ingresses", ingress::for_host("web", &format!("{}.test", mode.mark("steering")))),
     ];
     for (_, object) in &all {
         let mut object = object.clone();

@@ -31,7 +31,7 @@ fn annotated(ingress: Value, key: &str, value: &str) -> Value {
 in_both_modes!(a_name_cannot_be_taken_in_any_spelling);
 fn a_name_cannot_be_taken_in_any_spelling(mode: Mode) {
     let Some(world) = World::shared(mode) else { return };
-    let name = |start: &str| format!("{start}.spelling-{}.test", mode as u8);
+    let name = |start: &str| format!("{start}.{}.test", mode.mark("spelling"));
     let owner = isolated(world, "first-come", json!({"ingressWildcards": true}));
     let thief = world.tenant("thief");
     create(&owner, &for_host("shop", &name("shop"))).ok();
@@ -110,7 +110,7 @@ fn one_tenant_wins_a_race_and_keeps_the_name_over_a_restart() {
 in_both_modes!(the_operator_keeps_its_own_names_and_restricts_a_tenant_to_given_ones);
 fn the_operator_keeps_its_own_names_and_restricts_a_tenant_to_given_ones(mode: Mode) {
     let Some(world) = World::shared(mode) else { return };
-    let name = |start: &str| format!("{start}.given-{}.test", mode as u8);
+    let name = |start: &str| format!("{start}.{}.test", mode.mark("given"));
     let tenant = world.tenant("restricted");
     create(&tenant, &for_host("old", &name("old"))).ok();
     let home = tenant.copy_of("ingresses", "old")["metadata"]["namespace"].take();

@@ -202,3 +202,18 @@ fn a_real_api_server_takes_every_intersection_as_it_is() {
         wanted.as_object().unwrap().iter().all(|(key, value)| labels[key] == *value)
     });
 }
+
+#[test]
+fn a_policy_that_cannot_follow_the_fence_is_withdrawn() {
+    let Some(world) = World::shared(Mode::Shared) else { return };
+    let tenant = world.tenant("frozen");
+    let mut open = policy("open", json!({"podSelector": {}, "ingress": [{}]}));
+    open["metadata"]["finalizers"] = json!(["test.local/held"]);
+    create(&tenant, &open).ok();
+    // While it is being deleted it can be changed to what would be refused, which must not keep its copy as it is.
+    let (client, path) = (tenant.api.client(), "/apis/networking.k8s.io/v1/namespaces/default/networkpolicies/open");
+    client.delete(path).ok();
+    client.patch(path, &json!({"spec": {"ingress": [{"from": [{"ipBlock": {"cidr": "::ffff:0.0.0.0/96"}}]}]}})).ok();
+    eventually("the tenant is told", || tenant.kubectl("get events").run().contains("Withdrawn"));
+    assert!(tenant.on_host("networkpolicies").is_empty());
+}

@@ -107,3 +107,15 @@ fn the_limit_range_fills_in_and_bounds_and_a_resize_is_charged(mode: Mode) {
     resize("500m").run();
     assert_refused(create(&tenant, &idle("second")), "used: limits.cpu=500m");
 }
+
+#[test]
+fn the_overhead_that_the_host_adds_is_reserved_too() {
+    let Some(world) = World::shared(Mode::Shared) else { return };
+    let heavy = json!({"handler": "none", "overhead": {"podFixed": {"cpu": "250m"}}});
+    let class = object("node.k8s.io/v1", "RuntimeClass", "heavy", heavy);
+    world.host.admin().client().post("/apis/node.k8s.io/v1/runtimeclasses", &class).ok();
+    let tenant = isolated(world, "burdened", json!({"runtimeClassName": "heavy", "quota": {"requests.cpu": "300m"}}));
+    let asking = |cpu: &str| gated("web", json!({}), json!({"resources": {"requests": {"cpu": cpu}}}));
+    assert_refused(create(&tenant, &asking("100m")), "requested: requests.cpu=350m");
+    create(&tenant, &asking("50m")).ok();
+}

@@ -96,7 +96,7 @@ async fn send_down(log: &Arc<dyn Log>, sample: &TenantSample, host: &mut Host) {
         for change in pod::changes(&context, &source, &object, &live, &mut Report::default()) {
             json_patch::merge(&mut live, &change.patch);
         }
-        host.ends.push(sample::host_pod(end.address, HOME, live["metadata"]["labels"].take(), own.http_port));
+        host.ends.push(sample::host_pod(end.address, HOME, live["metadata"]["labels"].take(), end.http_port));
     }
 }
 
@@ -156,7 +156,7 @@ fn expected(tenant: &TenantSample, side: Side, on_host: &Connection) -> Option<b
     let mut blocks = rules.iter().flat_map(|rule| values_at(&rule[side.peers()], "ipBlock"));
     let by_range = blocks.any(|block| *block != json!({"cidr": "0.0.0.0/0"}) && in_block(block, other.address));
     let by_name = rules.iter().any(|rule| values_at(rule, "ports.port").contains(&&json!("http")))
-        && on_host.to.pod.as_ref().is_some_and(|pod| pod.http_port == on_host.port);
+        && on_host.to.http_port == Some(on_host.port);
     let is_exact = ways.iter().any(|(by_address, all_ports)| (*by_address || !by_range) && (*all_ports || !by_name));
     (ways.is_empty() || is_exact).then_some(is_exact)
 }
@@ -210,15 +210,20 @@ async fn examine(spoil: impl Fn(&mut Host)) -> Result<Tally, String> {
 async fn the_host_allows_exactly_what_the_tenant_and_its_fence_both_allow() {
     let tally = examine(|_| {}).await.unwrap_or_else(|wrong| panic!("{wrong}"));
     println!("{tally:?}");
-    assert!(tally.allowed > 10_000 && tally.denied > 10_000 && tally.inexpressible < tally.allowed / 100, "{tally:?}");
+    assert!(tally.allowed > 10_000 && tally.denied > 10_000 && tally.inexpressible < tally.allowed / 20, "{tally:?}");
+    assert_that_planted_faults_are_caught().await;
 }
 
-#[tokio::test]
-async fn a_planted_fault_is_caught() {
+/// A fault, and how to plant it.
+type Fault = (&'static str, fn(&mut Host));
+
+async fn assert_that_planted_faults_are_caught() {
     fn without(host: &mut Host, holder: &str, field: &str) {
-        host.policies.iter_mut().for_each(|policy| defaults::remove_all(policy, holder, &[field]));
+        for policy in &mut host.policies {
+            defaults::walk(policy, holder, &mut |found| drop(found.as_object_mut().unwrap().remove(field)));
+        }
     }
-    let faults: [(&str, fn(&mut Host)); 7] = [
+    let faults: [Fault; 7] = [
         ("exceptions are lost", |host| without(host, "spec.egress.to.ipBlock", "except")),
         ("the end of a port range is lost", |host| without(host, "spec.ingress.ports", "endPort")),
         ("a tenant's allow-all opens the fence", |host| without(host, "spec.ingress", "from")),

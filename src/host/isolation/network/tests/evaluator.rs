@@ -10,6 +10,8 @@ pub struct End {
     pub address: IpAddr,
     /// None for what is not a pod of this cluster.
     pub pod: Option<Pod>,
+    /// The number of its TCP port named `http`, if it is anyone's pod.
+    pub http_port: Option<u16>,
 }
 
 #[derive(Clone, Debug)]
@@ -17,8 +19,6 @@ pub struct Pod {
     pub namespace: String,
     pub namespace_labels: Value,
     pub labels: Value,
-    /// The number of its TCP port named `http`.
-    pub http_port: u16,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -88,7 +88,7 @@ pub fn is_on_port(rule: &Value, connection: &Connection) -> bool {
         port["protocol"] == connection.protocol
             && match &port["port"] {
                 Value::Null => true,
-                Value::String(_) => connection.to.pod.as_ref().is_some_and(|pod| pod.http_port == connection.port),
+                Value::String(_) => connection.to.http_port == Some(connection.port),
                 first => (first.as_u64()..=port["endPort"].as_u64().or(first.as_u64()))
                     .contains(&Some(connection.port.into())),
             }

@@ -134,14 +134,13 @@ impl TenantSample {
         add(random, &mut network, "egressTo", 2, listed_peer);
         let namespaces = NAMESPACES.map(|name| json!({"metadata": {"name": name, "labels": labels(random)}}));
         let pod = |last| {
-            let Value::Object(namespace) = pick(random, &namespaces)["metadata"].take() else { unreachable!() };
+            let namespace = pick(random, &namespaces)["metadata"].take();
             let pod = Pod {
                 namespace: namespace["name"].as_str().unwrap().to_owned(),
                 namespace_labels: namespace["labels"].clone(),
                 labels: labels(random),
-                http_port: pick(random, &[80, 88]),
             };
-            End { address: [10, 244, number, last].into(), pod: Some(pod) }
+            End { address: [10, 244, number, last].into(), pod: Some(pod), http_port: Some(pick(random, &[80, 88])) }
         };
         let pods = [2, 3, 4].map(pod).into();
         let policies = (0..random.random_range(0..6)).map(|number| policy(random, number)).collect();
@@ -151,21 +150,25 @@ impl TenantSample {
     /// One of the host's ends as the tenant knows it. Another's pod is in none of its namespaces.
     pub fn view_of(&self, end: &End) -> End {
         let own = self.pods.iter().find(|own| own.address == end.address);
-        own.cloned().unwrap_or(End { address: end.address, pod: None })
+        own.cloned().unwrap_or(End { pod: None, ..*end })
     }
 }
 
-pub fn host_pod(address: IpAddr, namespace: &str, labels: Value, http_port: u16) -> End {
+pub fn host_pod(address: IpAddr, namespace: &str, labels: Value, http_port: Option<u16>) -> End {
     let namespace_labels = json!({"kubernetes.io/metadata.name": namespace});
-    End { address, pod: Some(Pod { namespace: namespace.to_owned(), namespace_labels, labels, http_port }) }
+    End { address, pod: Some(Pod { namespace: namespace.to_owned(), namespace_labels, labels }), http_port }
 }
 
 /// All that is no tenant's.
 pub fn outsiders() -> Vec<End> {
     let addresses = PUBLIC.into_iter().chain(NOT_PUBLIC).map(|address| address.parse().unwrap());
     let pods = [(1, "platform", "edge"), (2, "platform", "db"), (3, HOME, "db")]
-        .map(|(last, namespace, app)| host_pod([10, 244, 9, last].into(), namespace, json!({"app": app}), 80));
-    addresses.chain([GATEWAY, API_SERVER]).map(|address| End { address, pod: None }).chain(pods).collect()
+        .map(|(last, namespace, app)| host_pod([10, 244, 9, last].into(), namespace, json!({"app": app}), Some(80)));
+    addresses
+        .chain([GATEWAY, API_SERVER])
+        .map(|address| End { address, pod: None, http_port: None })
+        .chain(pods)
+        .collect()
 }
 
 pub fn ports_to_try(random: &mut StdRng) -> [(&'static str, u16); 3] {
