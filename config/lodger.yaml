@@ -2,6 +2,12 @@
 
 listen: 127.0.0.1:8443
 
+# Gives each tenant the host name NAME.k8s.example.com, which OIDC and anonymous requests need.
+# domain: k8s.example.com
+
+# The address that kubeconfigs name, when clients come through a load balancer or a proxy.
+# externalUrl: https://lodger.example.com
+
 # Every tenant's objects and keys. The default is .lodger in the working folder.
 # dataDir: /var/lib/lodger
 
@@ -12,7 +18,7 @@ listen: 127.0.0.1:8443
 # One existing host namespace for all tenants. Without it, each tenant gets its own.
 # hostNamespace: lodger
 
-# Where tenants' webhooks and hand-written endpoints may point, beside their own pods.
+# Where tenants' webhooks, OIDC providers and hand-written endpoints may point, beside their own pods.
 # endpointRanges: [192.0.2.0/24]
 
 # What a tenant may do on the host, where its own spec.isolation does not say: see docs/isolation.md.
@@ -52,3 +58,7 @@ tls:
   # Your own CA: see certs/README.md.
   # caCertFile: ../certs/ca.crt
   # caKeyFile: ../certs/ca.key
+  # Your own certificate for the domain, and what kubeconfigs trust for it: a file, or `system`.
+  # certFile: ../certs/tls.crt
+  # keyFile: ../certs/tls.key
+  # clientsTrust: system

@@ -9,7 +9,14 @@ spec:
   # External turns the workload controllers off, for those who bring their own.
   controllers: Builtin
   # Sets the imagePullPolicy of every container to Always.
-  alwaysPullImages: false
+  # alwaysPullImages: true
+  # The user of the management API whose tenant this is. By default, whoever creates it.
+  # owner: account:ci
+  # Lets users in with ID tokens, if the server has a domain: see docs/identity.md.
+  # oidc:
+  #   issuer: https://login.example.com/realms/acme
+  #   audiences: [kubectl]
+  #   claimMappings: {username: {claim: email}, groups: {claim: groups, prefix: "sso:"}}
   # What it may do on the host. Each field that is absent has the config file's value: see docs/isolation.md.
   isolation:
     quota: {pods: 50}

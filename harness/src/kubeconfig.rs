@@ -28,6 +28,8 @@ pub struct Kubeconfig {
     home: String,
     path: String,
     server: String,
+    /// What it asks for in SNI, if that is not the server's host.
+    server_name: Option<String>,
     authority: String,
     credential: Credential,
 }
@@ -35,6 +37,10 @@ pub struct Kubeconfig {
 impl Kubeconfig {
     /// Writes one for the `https://` URL `server`, which the PEM certificate `authority` vouches for.
     pub fn new(server: &str, authority: &str, credential: Credential) -> Self {
+        Self::write(server, None, authority, credential)
+    }
+
+    fn write(server: &str, server_name: Option<&str>, authority: &str, credential: Credential) -> Self {
         let user = match &credential {
             Credential::Anonymous => json!({}),
             Credential::Token(token) => json!({"token": token}),
@@ -43,7 +49,8 @@ impl Kubeconfig {
                 "client-key-data": BASE64_STANDARD.encode(key),
             }),
         };
-        let cluster = json!({"server": server, "certificate-authority-data": BASE64_STANDARD.encode(authority)});
+        let mut cluster = json!({"server": server, "certificate-authority-data": BASE64_STANDARD.encode(authority)});
+        server_name.into_iter().for_each(|name| cluster["tls-server-name"] = name.into());
         let file = json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -77,6 +84,7 @@ impl Kubeconfig {
             path: Scratch::of_process().write(&format!("{home}/kubeconfig"), text),
             home,
             server: field("/clusters/0/cluster/server").expect("a kubeconfig names a server").into(),
+            server_name: field("/clusters/0/cluster/tls-server-name").map(String::from),
             authority: pem("/clusters/0/cluster/certificate-authority-data").expect("an embedded CA certificate"),
             credential,
         }
@@ -102,7 +110,16 @@ impl Kubeconfig {
 
     /// The same server, as someone else.
     pub fn with(&self, credential: Credential) -> Self {
-        Self::new(&self.server, &self.authority, credential)
+        Self::write(&self.server, self.server_name(), &self.authority, credential)
+    }
+
+    /// The same server, under a host name that no resolver has to know.
+    pub fn asking_for(&self, server_name: &str) -> Self {
+        Self::write(&self.server, Some(server_name), &self.authority, self.credential.clone())
+    }
+
+    pub fn server_name(&self) -> Option<&str> {
+        self.server_name.as_deref()
     }
 
     /// A new HTTP/2 connection.

@@ -18,6 +18,7 @@ const READY: &str = "Lodger is listening on https://";
 pub struct Lodger {
     binary: String,
     flags: Vec<String>,
+    log_filter: Option<String>,
     address: SocketAddr,
     process: Daemon,
     scratch: Scratch,
@@ -27,10 +28,15 @@ impl Lodger {
     /// Starts `binary`, which an integration test gets as `env!("CARGO_BIN_EXE_lodger")`, with `flags` added to
     /// `serve`, and waits until it is ready.
     pub fn start(binary: &str, flags: &[&str]) -> Self {
+        Self::start_logging(binary, flags, None)
+    }
+
+    /// As [`Self::start`], with a value for `LODGER_LOG`.
+    pub fn start_logging(binary: &str, flags: &[&str], filter: Option<&str>) -> Self {
         let scratch = Scratch::new("server");
         let flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
-        let (process, address) = serve(&scratch, binary, "127.0.0.1:0", &flags);
-        Self { binary: binary.into(), flags, address, process, scratch }
+        let (process, address) = serve(&scratch, binary, "127.0.0.1:0", &flags, filter);
+        Self { binary: binary.into(), flags, log_filter: filter.map(String::from), address, process, scratch }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -78,7 +84,8 @@ impl Lodger {
     /// Kills it if need be, and starts it again on the same port and folder.
     pub fn restart(&mut self) {
         self.kill();
-        (self.process, self.address) = serve(&self.scratch, &self.binary, &self.address.to_string(), &self.flags);
+        (self.process, self.address) =
+            serve(&self.scratch, &self.binary, &self.address.to_string(), &self.flags, self.log_filter.as_deref());
     }
 
     /// As [`Self::restart`], with `flags` in place of the earlier ones.
@@ -116,15 +123,41 @@ impl Lodger {
         let (client, tenants) = (self.admin().client(), "/apis/lodger.dev/v1alpha1/tenants");
         client.post(tenants, &tenant).ok();
         let issued = client.post(&format!("{tenants}/{name}/kubeconfig"), &json!({})).ok();
-        Kubeconfig::parse(issued["status"]["kubeconfig"].as_str().expect("a kubeconfig"))
+        self.reach(issued["status"]["kubeconfig"].as_str().expect("a kubeconfig"))
+    }
+
+    /// What `lodger ARGUMENTS` prints, such as for `tenant kubeconfig acme --user jo`.
+    #[track_caller]
+    pub fn kubeconfig(&self, arguments: &str) -> Kubeconfig {
+        self.reach(&self.cli(arguments).run())
+    }
+
+    /// A kubeconfig that names a host is pointed at this server's address, and asks there for that name.
+    fn reach(&self, text: &str) -> Kubeconfig {
+        let issued = Kubeconfig::parse(text);
+        let url: http::Uri = issued.server().parse().expect("a URL");
+        match url.host().filter(|host| host.starts_with(char::is_alphabetic)) {
+            Some(host) => {
+                Kubeconfig::new(&format!("https://{}", self.address), issued.authority(), issued.credential().clone())
+                    .asking_for(host)
+            }
+            None => issued,
+        }
     }
 }
 
-fn serve(scratch: &Scratch, binary: &str, listen: &str, flags: &[String]) -> (Daemon, SocketAddr) {
+fn serve(
+    scratch: &Scratch,
+    binary: &str,
+    listen: &str,
+    flags: &[String],
+    filter: Option<&str>,
+) -> (Daemon, SocketAddr) {
     let log = scratch.path("lodger.log");
     let earlier_starts = std::fs::read_to_string(&log).unwrap_or_default().matches(READY).count();
     let mut command = scratch.command(binary);
     command.args(["serve", "--data-dir", &scratch.path("data"), "--listen", listen]).args(flags);
+    command.envs(filter.map(|filter| ("LODGER_LOG", filter)));
     let mut process = Daemon::start(command, log);
     let address = process.await_that("Lodger listens", |process| {
         let log = process.log();

@@ -3,12 +3,13 @@
 
 mod websocket;
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::StreamExt;
 use futures::future::OptionFuture;
+use futures::{FutureExt, StreamExt};
 use http::{HeaderValue, StatusCode};
 use serde_json::json;
 use tokio::sync::watch;
@@ -67,6 +68,8 @@ enum Phase {
 struct Watcher {
     cluster: Arc<Cluster>,
     pass: Pass,
+    /// Kept from one wait to the next, so that an event costs no signing up again.
+    pass_ended: Pin<Box<dyn Future<Output = ()> + Send + Sync>>,
     resource: Arc<Resource>,
     filter: Filter,
     presenter: Presenter,
@@ -109,6 +112,7 @@ impl Watcher {
         Ok(Self {
             cluster: request.cluster.clone(),
             pass: request.pass.clone(),
+            pass_ended: Box::pin(request.pass.clone().ended().fuse()),
             definitions: resource.defined.as_ref().map(|_| store.subscribe(DEFINITIONS)),
             resource,
             filter,
@@ -162,7 +166,7 @@ impl Watcher {
                 _ = self.signal.changed() => {}
                 Some(_) = OptionFuture::from(self.definitions.as_mut().map(watch::Receiver::changed)) => {}
                 () = sleep_until(self.next_bookmark.map_or(self.ends, |due| due.min(self.ends))) => {}
-                () = self.pass.clone().ended() => {}
+                () = &mut self.pass_ended => {}
             }
         }
         Ok(())

@@ -43,14 +43,15 @@ pub fn confine(store: &Store, user: &User, access: &Access) -> Option<FieldTerm>
         let tenant = store.get(&Key::new(TENANTS, "", access.name));
         tenant.is_none_or(|tenant| tenant.view().is_ok_and(|tenant| is_owner(user, &tenant)))
     };
-    let is_an_owners = (access.group, access.resource, access.namespace) == (GROUP, "tenants", "")
+    let is_an_owners = (access.group, access.resource) == (GROUP, "tenants")
         && match (access.verb, access.subresource) {
             ("create" | "list" | "watch", "") => true,
             ("get" | "update" | "patch" | "delete", "") | ("get", "diagnosis") => is_not_anothers(),
             ("create", "kubeconfig" | "revocation") => is_not_anothers(),
             _ => false,
         };
-    let may_own = is_an_owners && rbac::allows(store, user, &Access { verb: "own", subresource: "", ..*access });
+    let may_own =
+        is_an_owners && rbac::allows(store, user, &Access { verb: "own", subresource: "", namespace: "", ..*access });
     may_own.then(|| FieldTerm { field: OWNER.to_owned(), value: user.name.clone(), equal: true })
 }
 

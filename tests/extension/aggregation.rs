@@ -186,3 +186,25 @@ fn one_that_hangs_is_stale_and_no_listing_waits_for_it() {
     probe_now("b");
     await_discovery(&side, "Current");
 }
+
+#[test]
+fn the_gateway_shows_the_old_front_proxy_ca_until_it_retires_and_revocation_ends_a_stream() {
+    let side = Side::tenant(&LODGER, "rotating");
+    let trust = side.client.get("/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication").ok();
+    let client_ca = trust["data"]["requestheader-client-ca-file"].as_str().map(String::from);
+    let server = Server::start(Setup { client_ca, ..setup("rotating") }, api);
+    LODGER.cli("certs rotate front-proxy-ca --tenant rotating").run();
+    add_service(&side);
+    register(&side, server.address.port(), &server.ca_bundle);
+    await_condition(&side, "Passed");
+    let (kites, jo) = (
+        "/apis/rotating.test/v1/kites",
+        LODGER.kubeconfig("tenant kubeconfig rotating --user jo --group system:masters"),
+    );
+    let mut watch = jo.client().stream(&format!("{kites}?watch=1"));
+    watch.event();
+    LODGER.cli("tenant revoke rotating --user jo").run();
+    assert_eq!((watch.line(), side.client.get(kites).code), (None, 200));
+    LODGER.cli("certs rotate front-proxy-ca --tenant rotating --overlap 0").run();
+    assert_eq!(side.client.get(kites).code, 503, "this server never learns of the new CA");
+}

@@ -4,6 +4,7 @@
 
 mod application;
 mod charts;
+mod credentials;
 mod faults;
 mod identity;
 mod isolation;

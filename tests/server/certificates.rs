@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use lodger_harness::{Lodger, Run, Scratch, tools};
+use lodger_harness::{Lodger, Run, Scratch, eventually, tools};
 
-use crate::{BINARY, SHARED, assert_contains, in_project, refused};
+use crate::{BINARY, SECRETS, SHARED, assert_contains, in_project, named, refused};
 
 /// Python 3.13 sets this flag by default.
 const STRICT_PYTHON: &str = "
@@ -53,7 +53,7 @@ fn an_operators_own_ca_signs_the_serving_certificate() {
     if !tools::available(&["openssl", "python3"]) {
         return;
     }
-    let (folder, [alone, under_root]) = (Scratch::new("ca"), <[String; 2]>::try_from(recipes()).unwrap());
+    let (folder, [alone, under_root, _]) = (Scratch::new("ca"), <[String; 3]>::try_from(recipes()).unwrap());
     let from_key = "openssl req -x509 -key ca.key -subj /CN=a -addext keyUsage=critical,keyCertSign -out ca.crt";
     let mut server = crate::start();
     for (script, trusted) in [
@@ -89,4 +89,44 @@ fn a_ca_that_cannot_serve_is_refused() {
         let serve = Run::new(BINARY, "serve --config lodger.yaml --listen 127.0.0.1:0").current_dir(folder.path(""));
         refused(serve, &[cause, "ca.crt"]);
     }
+}
+
+#[test]
+fn an_operators_files_reload_under_open_connections() {
+    if !tools::available(&["openssl"]) {
+        return;
+    }
+    let (folder, [ca, _, serving]) = (Scratch::new("ca"), <[String; 3]>::try_from(recipes()).unwrap());
+    let make_root = format!("{}; cat root.key >> root.crt", ca.trim().replace("ca.", "root."));
+    shell(&folder, &format!("{ca}\n{make_root}\n{serving}"));
+    let files = "caCertFile: ca.crt, caKeyFile: ca.key, certFile: tls.crt, keyFile: tls.key";
+    let config = |more| folder.write("lodger.yaml", format!("domain: k8s.example.com\ntls: {{{files}{more}}}"));
+    let mut server = Lodger::start(BINARY, &["--config", &config(", clientsTrust: root.crt")]);
+    let (public, inner) = (server.tenant("acme"), server.default_tenant());
+    assert!(public.authority() != inner.authority() && !public.authority().contains("KEY"));
+    public.kubectl("get namespaces").run();
+    inner.asking_for("kubernetes.default.svc").ready().unwrap();
+    let clients = [public.client(), inner.client()];
+    let watches = clients.each_ref().map(|client| client.stream(&format!("{SECRETS}?watch=1")));
+    refused(server.cli("certs rotate ca"), &["operator's", "ca.crt"]);
+
+    shell(&folder, "openssl genpkey -algorithm ed25519 -out tls.key");
+    eventually("the mismatch is told", || {
+        server.cli("certs check").output().stderr.contains("not the first certificate's")
+    });
+    public.ready().unwrap();
+    shell(&folder, &format!("{ca}\n{make_root}\n{serving}\nsed -i '1s/^/\\xef\\xbb\\xbf/; s/$/\\r/' tls.crt tls.key"));
+    eventually("the new files are in use", || server.cli("certs check").try_run());
+    assert!(public.ready().is_err() && inner.ready().is_err());
+    server.kubeconfig("tenant kubeconfig acme").ready().unwrap();
+    let authority = fs::read_to_string(folder.path("ca.crt")).unwrap();
+    for (client, mut watch) in clients.iter().zip(watches) {
+        let bundle =
+            || client.get("/api/v1/namespaces/default/configmaps/kube-root-ca.crt").ok()["data"]["ca.crt"].take();
+        eventually("pods are given the new CA", || bundle() == authority);
+        client.post(SECRETS, &named("a")).ok();
+        assert_eq!(watch.event()["type"], "ADDED");
+    }
+    server.restart_with(&["--config", &config("")]);
+    assert!(!server.cli("tenant kubeconfig acme").run().contains("certificate-authority"));
 }

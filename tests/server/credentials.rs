@@ -1,17 +1,12 @@
 //! Who gets in, to which tenant, and with what rights.
 
-use lodger_harness::{Client, Credential, Kubeconfig, Request};
+use lodger_harness::{Client, Credential, Kubeconfig, Request, eventually};
 use serde_json::{Value, json};
 
-use crate::{SECRETS, SHARED, assert_contains, named};
-
-const TENANTS: &str = "/apis/lodger.dev/v1alpha1/tenants";
+use crate::{SECRETS, SHARED, TENANTS, assert_contains, named, refused, token_in, who};
 
 fn token_of(tenant: &str) -> String {
-    match Kubeconfig::parse(&SHARED.cli("tenant kubeconfig --token").arg(tenant).run()).credential() {
-        Credential::Token(token) => token.clone(),
-        other => panic!("{other:?}"),
-    }
+    token_in(&SHARED.kubeconfig(&format!("tenant kubeconfig --token {tenant}"))).to_owned()
 }
 
 fn bind(client: &Client, role: &str, user: &str) {
@@ -46,6 +41,36 @@ fn a_credential_opens_its_own_tenant_only() {
     for (token, code) in [(left.as_str(), 200), (&signed_by_another, 401), ("a.b.c", 401), (&right, 200)] {
         assert_eq!(anonymous.send(with_token(token)).code, code);
     }
+}
+
+#[test]
+fn a_kubeconfig_stands_for_the_user_that_was_asked_for_and_for_so_long() {
+    let admin = SHARED.tenant("people").client();
+    bind(&admin, "edit", "jo+é");
+    for form in ["", "--token"] {
+        let issue = |flags: &str| SHARED.kubeconfig(&format!("tenant kubeconfig people {form} {flags}"));
+        let jo = issue("--user jo+é --group a,b --group 'c d' --ttl 8h");
+        let user = jo.kubectl("auth whoami -o json").json()["status"]["userInfo"].take();
+        assert_eq!(
+            (&user["username"], &user["groups"]),
+            (&json!("jo+é"), &json!(["a,b", "c d", "system:authenticated"]))
+        );
+        assert_eq!([SECRETS, "/api/v1/secrets"].map(|path| jo.client().get(path).code), [200, 403]);
+        let brief = issue("--ttl 1s");
+        eventually("it expires", || who(&brief) == Err(401));
+    }
+    for (flags, cause) in [
+        ("--group a", "--user"),
+        ("--user ''", "1 to 512 bytes"),
+        ("--user 'a\nb' --token", "control character"),
+        ("--ttl 0", "1 second"),
+        ("--ttl 9999d", "3650 days"),
+        ("--ttl 60", "like 45s"),
+    ] {
+        refused(SHARED.cli(&format!("tenant kubeconfig people {flags}")), &[cause]);
+    }
+    let misplaced = SHARED.admin().client().post(&format!("{TENANTS}/people/kubeconfig"), &json!({"user": "jo"}));
+    assert_eq!(misplaced.code, 400);
 }
 
 #[test]
@@ -109,6 +134,6 @@ fn the_management_api_has_rbac_too() {
     let cli = |arguments| SHARED.cli(arguments).arg("--kubeconfig").arg(account.path());
     Kubeconfig::parse(&cli("tenant kubeconfig lent").run()).client().get(SECRETS).ok();
     for command in ["tenant kubeconfig default", "tenant delete lent", "tenant list"] {
-        crate::refused(cli(command), &["forbidden", "borrower"]);
+        refused(cli(command), &["forbidden", "borrower"]);
     }
 }

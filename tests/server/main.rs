@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
 
 mod abuse;
+mod accounts;
 mod audit;
 mod certificates;
 mod connect;
@@ -13,24 +14,34 @@ mod discovery;
 mod durability;
 mod encryption;
 mod helm;
+mod host_names;
+mod isolation;
 mod k9s;
 mod kubectl;
 mod limits;
+mod merge;
 mod raw;
+mod revocation;
+mod rotation;
+mod secrecy;
 mod serve;
 mod tenants;
 mod watches;
 
 use std::sync::LazyLock;
 
-use lodger_harness::{Lodger, Run};
+use lodger_harness::{Credential, Kubeconfig, Lodger, Run};
 use serde_json::{Value, json};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_lodger");
+const TENANTS: &str = "/apis/lodger.dev/v1alpha1/tenants";
 const SECRETS: &str = "/api/v1/namespaces/default/secrets";
 
 /// For tests that need only tenants of their own.
 static SHARED: LazyLock<Lodger> = LazyLock::new(start);
+
+/// As [`SHARED`], with the host name `NAME.k8s.test` for each.
+static WITH_DOMAIN: LazyLock<Lodger> = LazyLock::new(|| Lodger::start(BINARY, &["--domain", "k8s.test"]));
 
 fn start() -> Lodger {
     Lodger::start(BINARY, &[])
@@ -46,6 +57,19 @@ fn named(name: &str) -> Value {
 
 fn revision(object: &Value) -> u64 {
     object["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
+}
+
+fn token_in(kubeconfig: &Kubeconfig) -> &str {
+    match kubeconfig.credential() {
+        Credential::Token(token) => token,
+        other => panic!("{other:?}"),
+    }
+}
+
+/// The user that a kubeconfig stands for, or else the code of the refusal.
+fn who(kubeconfig: &Kubeconfig) -> Result<Value, u16> {
+    let reply = kubeconfig.client().post("/apis/authentication.k8s.io/v1/selfsubjectreviews", &json!({}));
+    if reply.is_success() { Ok(reply.json()["status"]["userInfo"].take()) } else { Err(reply.code) }
 }
 
 #[track_caller]

@@ -48,7 +48,8 @@ impl Connection {
         let authority = authority_of(kubeconfig)?;
         let socket = TcpStream::connect(authority.as_str()).await.with_context(|| format!("dialling {authority}"))?;
         socket.set_nodelay(true)?;
-        let name = ServerName::try_from(authority.host().trim_matches(['[', ']']).to_owned())?;
+        let name = kubeconfig.server_name().unwrap_or(authority.host().trim_matches(['[', ']']));
+        let name = ServerName::try_from(name.to_owned())?;
         Ok(TlsConnector::from(Arc::new(tls_settings(kubeconfig, protocol)?)).connect(name, socket).await?)
     }
 
@@ -93,7 +94,9 @@ impl Connection {
                 Ok(sender.send_request(outgoing).await?)
             }
             Sender::Http2(sender) => {
-                let origin = Uri::builder().scheme(Scheme::HTTPS).authority(self.authority.clone());
+                let host = outgoing.headers_mut().remove(HOST).map(|host| Authority::try_from(host.as_bytes()));
+                let authority = host.transpose()?.unwrap_or_else(|| self.authority.clone());
+                let origin = Uri::builder().scheme(Scheme::HTTPS).authority(authority);
                 *outgoing.uri_mut() = origin.path_and_query(request.target).build()?;
                 Ok(sender.clone().send_request(outgoing).await?)
             }

@@ -24,6 +24,8 @@ pub enum Edit<'a> {
     With(Mutation<'a>),
 }
 
+const REDACTED: &str = "<secret contents redacted>";
+
 /// Brings an object into normal form and fills in its defaults. Returns the complaints about fields that it dropped.
 pub(super) fn settle(form: &Resource, object: &mut Value) -> Result<Vec<String>, DecodeError> {
     settle_with(form, object, Nulls::Dropped)
@@ -80,7 +82,7 @@ impl Call {
 
     /// The object of the kind `form` that results from an edit of `live`.
     pub fn resolve(&self, form: &Resource, edit: &Edit, live: Option<&Value>, now: Timestamp) -> Result<Value> {
-        let manager = self.manager(form, now);
+        let (manager, is_secret) = (self.manager(form, now), form.storage == "secrets");
         let existing = || live.cloned().ok_or_else(|| Status::not_found(self.subject()));
         let mut new = match edit {
             Edit::Replace(object) => object.clone(),
@@ -92,8 +94,12 @@ impl Call {
             }
             Edit::Patch(patch, document) => {
                 let mut object = existing()?;
-                patch.apply(&form.schema, &mut object, &document.value)?;
-                let refuse = |why: String| invalid_patch(&document.value, why);
+                let discreet = |status| {
+                    if is_secret && matches!(patch, Patch::Strategic) { unquoted_merge(status) } else { status }
+                };
+                patch.apply(&form.schema, &mut object, &document.value).map_err(discreet)?;
+                let shown = || if is_secret { REDACTED.to_owned() } else { document.value.to_string() };
+                let refuse = |why: String| invalid_patch(shown(), why);
                 check_type(form, &mut object).map_err(|status| refuse(status.message.clone()))?;
                 managed::preserve_reset(&mut object);
                 let unknown = settle(form, &mut object).map_err(|error| refuse(error.to_string()))?;
@@ -104,7 +110,8 @@ impl Call {
                 let refuse = |why| Status::bad_request(format_args!("error strict decoding YAML: {why}"));
                 self.check_fields(document.duplicates.clone()).map_err(refuse)?;
                 let mut object =
-                    managed::apply(&form.schema, live, document.value.clone(), &manager, self.options.force)?;
+                    managed::apply(&form.schema, live, document.value.clone(), &manager, self.options.force)
+                        .map_err(|status| if is_secret { unquoted_apply(status) } else { status })?;
                 // The management API's kinds are not held to a schema's types afterwards.
                 let nulls = if form.defined.is_some() { Nulls::Kept } else { Nulls::Dropped };
                 settle_with(form, &mut object, nulls).map_err(|why| {
@@ -191,8 +198,24 @@ fn wrong_custom_kind(form: &Resource, object: &Value) -> Status {
     Status::invalid(Subject { group: &form.group, kind, name: defaults::text(object, "metadata.name") }, &report.errors)
 }
 
-fn invalid_patch(patch: &Value, why: String) -> Status {
+/// The complaints of a strategic merge quote the maps that they are about.
+fn unquoted_merge(mut status: Status) -> Status {
+    if let Some(at) = status.message.find("map[") {
+        status.message.replace_range(at.., REDACTED);
+    }
+    status
+}
+
+/// Those of an apply quote a value of the wrong type, such as a password that YAML took for a number.
+fn unquoted_apply(mut status: Status) -> Status {
+    if let Some(at) = status.message.find("got &") {
+        status.message.replace_range(at.., &format!("got {REDACTED}"));
+    }
+    status
+}
+
+fn invalid_patch(patch: String, why: String) -> Status {
     let mut report = Report::default();
-    report.invalid(&Path::new("patch"), patch.to_string(), why);
+    report.invalid(&Path::new("patch"), patch, why);
     Status::invalid(Subject { group: "", kind: "", name: "" }, &report.errors)
 }
