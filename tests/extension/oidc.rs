@@ -29,7 +29,9 @@ struct Key {
 impl Key {
     fn new(id: &str, algorithm: Algorithm) -> Self {
         let secret = match algorithm {
-            Algorithm::ES256 => EncodingKey::from_ec_der(&rcgen::KeyPair::generate().unwrap().serialize_der()),
+            Algorithm::ES256 => EncodingKey::from_ec_der(
+                &rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().serialize_der(),
+            ),
             Algorithm::HS256 => EncodingKey::from_secret(&[7; 32]).unwrap(),
             _ => {
                 let pair = aws_lc_rs::rsa::KeyPair::generate(aws_lc_rs::rsa::KeySize::Rsa2048).unwrap();

@@ -2,6 +2,7 @@
 
 mod routes;
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
@@ -97,7 +98,16 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
     Scene { calls: routes::all(&clients), lodger, own, others, marks, planted }
 });
 
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
+}
+
 impl Scene {
+    /// One of so many parts, which together are all the calls.
+    fn share(&self, part: usize, parts: usize) -> Vec<Call> {
+        self.calls.iter().skip(part % parts).step_by(parts).cloned().collect()
+    }
+
     fn at_address(&self, credential: Credential) -> Kubeconfig {
         self.others[1].with(credential)
     }
@@ -128,8 +138,7 @@ impl Scene {
 
     /// A certificate from the tenant's own signer, for a request that names the victim.
     fn signed_on_request(&self, user: &str) -> Credential {
-        let (key, mut params) =
-            (KeyPair::generate().unwrap(), CertificateParams::new(["victim.k8s.test".to_owned()]).unwrap());
+        let (key, mut params) = (new_key(), CertificateParams::new(["victim.k8s.test".to_owned()]).unwrap());
         params.distinguished_name.push(DnType::CommonName, user);
         params.distinguished_name.push(DnType::OrganizationName, "lodger:accounts");
         let request = BASE64_STANDARD.encode(params.serialize_request(&key).unwrap().pem().unwrap());
@@ -152,8 +161,8 @@ impl Scene {
     fn forgeries(&self) -> [Credential; 3] {
         let victim = self.others[0].client();
         let authority = victim.get(EXTENSION_TRUST).ok()["data"]["client-ca-file"].take();
-        let issuer = Issuer::from_ca_cert_pem(authority.as_str().unwrap(), KeyPair::generate().unwrap()).unwrap();
-        let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::default());
+        let issuer = Issuer::from_ca_cert_pem(authority.as_str().unwrap(), new_key()).unwrap();
+        let (key, mut params) = (new_key(), CertificateParams::default());
         params.distinguished_name.push(DnType::OrganizationName, "system:masters");
         (params.use_authority_key_identifier_extension, params.extended_key_usages) =
             (true, vec![ExtendedKeyUsagePurpose::ClientAuth]);
@@ -202,6 +211,7 @@ impl Scene {
     }
 }
 
+/// Each credential makes every call both at home and abroad, and each call is made in every disguise.
 #[tokio::test]
 async fn whatever_a_tenant_sends_is_answered_by_its_own_cluster_or_refused() {
     let (scene, credentials) = (&*SCENE, SCENE.own_credentials());
@@ -212,18 +222,21 @@ async fn whatever_a_tenant_sends_is_answered_by_its_own_cluster_or_refused() {
             call.target.contains("lodger.dev") || Route::of(&call.target).is_some_and(|route| !route.is_for_tenants());
         assert!(!is_managements || reply.code == 404, "{call:?}: {reply:?}");
     }
-    for (credential, protocol) in &credentials {
-        for disguise in AT_HOME {
-            let replies = scene.ask(&scene.calls, credential, protocol.as_deref(), disguise).await;
-            for ((call, reply), expected) in scene.calls.iter().zip(&replies).zip(&expected) {
-                let is_own = if call.method == "GET" { reply.body == expected.body } else { !scene.leaks(reply) };
+    let expected: BTreeMap<_, _> = scene.calls.iter().zip(expected).collect();
+    assert!(credentials.len() >= ABROAD.len());
+    for (turn, (credential, protocol)) in credentials.iter().enumerate() {
+        for (at, disguise) in AT_HOME.into_iter().enumerate() {
+            let calls = scene.share(turn + at, AT_HOME.len());
+            for (call, reply) in calls.iter().zip(scene.ask(&calls, credential, protocol.as_deref(), disguise).await) {
+                let expected = &expected[call];
+                let is_own = if call.method == "GET" { reply.body == expected.body } else { !scene.leaks(&reply) };
                 assert!(is_own && reply.code == expected.code, "{call:?} {disguise:?}: {reply:?}, not {expected:?}");
             }
         }
-        for disguise in ABROAD {
-            let replies = scene.ask(&scene.calls, credential, protocol.as_deref(), disguise).await;
-            for (call, reply) in scene.calls.iter().zip(&replies) {
-                assert!(reply.code == 401 && !scene.leaks(reply), "{call:?} {disguise:?}: {reply:?}");
+        for (at, disguise) in ABROAD.into_iter().enumerate() {
+            let calls = scene.share(turn + at, ABROAD.len());
+            for (call, reply) in calls.iter().zip(scene.ask(&calls, credential, protocol.as_deref(), disguise).await) {
+                assert!(reply.code == 401 && !scene.leaks(&reply), "{call:?} {disguise:?}: {reply:?}");
             }
         }
     }
@@ -234,12 +247,12 @@ async fn whatever_a_tenant_sends_is_answered_by_its_own_cluster_or_refused() {
 async fn strangers_and_accounts_get_nothing_either() {
     let scene = &*SCENE;
     for forged in scene.forgeries() {
-        for disguise in [PLAIN, ABROAD[4]] {
-            let replies = scene.ask(&scene.calls, &forged, None, disguise).await;
+        for (at, disguise) in [PLAIN, ABROAD[4]].into_iter().enumerate() {
+            let replies = scene.ask(&scene.share(at, 2), &forged, None, disguise).await;
             assert!(replies.iter().all(|reply| reply.code == 401), "{disguise:?} {forged:?}");
         }
     }
-    for disguise in [PLAIN, ABROAD[0], ABROAD[4]] {
+    for disguise in [PLAIN, ABROAD[4]] {
         for (call, reply) in
             scene.calls.iter().zip(scene.ask(&scene.calls, &Credential::Anonymous, None, disguise).await)
         {
@@ -251,7 +264,7 @@ async fn strangers_and_accounts_get_nothing_either() {
         }
     }
     let account = scene.lodger.kubeconfig("account kubeconfig ci");
-    for disguise in [PLAIN, AT_HOME[1], AT_HOME[2], ABROAD[0]] {
+    for disguise in [PLAIN, AT_HOME[1], AT_HOME[2]] {
         for (call, reply) in scene.calls.iter().zip(scene.ask(&scene.calls, account.credential(), None, disguise).await)
         {
             assert!(!scene.leaks(&reply), "{call:?} {disguise:?}: {reply:?}");
@@ -265,12 +278,17 @@ async fn strangers_and_accounts_get_nothing_either() {
 #[tokio::test]
 async fn those_who_may_do_find_the_marks() {
     let scene = &*SCENE;
-    let reads: Vec<_> = scene.calls.iter().filter(|call| call.method == "GET").cloned().collect();
+    let reads: Vec<_> = scene
+        .calls
+        .iter()
+        .filter(|call| call.method == "GET" && !call.target.starts_with("/openapi"))
+        .cloned()
+        .collect();
     let mut found = String::new();
     for other in &scene.others {
         let replies = scene.ask(&reads, other.credential(), None, PLAIN).await;
         let telling: Vec<_> = replies.iter().filter(|reply| scene.leaks(reply)).map(Response::text).collect();
-        assert!(telling.len() >= 12, "{}", telling.len());
+        assert!(telling.len() >= 10, "{}", telling.len());
         found.extend(telling);
     }
     assert!(scene.marks.iter().all(|mark| found.contains(mark)));

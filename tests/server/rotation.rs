@@ -22,9 +22,8 @@ fn published(client: &Client) -> [usize; 3] {
 #[test]
 fn a_tenants_old_keys_work_through_the_overlap_and_no_longer() {
     let mut server = start();
-    let issue = |server: &Lodger| {
-        ["", "--token"].map(|form| server.kubeconfig(&format!("tenant kubeconfig default {form}")))
-    };
+    let issue =
+        |server: &Lodger| ["", "--token"].map(|form| server.kubeconfig(&format!("tenant kubeconfig default {form}")));
     let rotate = |server: &Lodger, overlap: &str| {
         for key in ["client-ca", "front-proxy-ca", "token-key"] {
             assert_contains(
