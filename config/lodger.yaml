@@ -42,6 +42,11 @@ host:
   # shares:
   #   - {kind: Secret, from: {namespace: platform, name: registry}, to: {namespace: default, name: registry}}
 
+# Replicas keep their tenants in etcd: see docs/replicas.md.
+# etcd:
+#   endpoints: [https://10.0.0.1:2379]
+#   caFile: etcd-ca.crt
+
 # Encrypts Secrets and private keys at rest: see docs/storage.md.
 # encryption:
 #   keyFile: /etc/lodger/storage.key

@@ -5,6 +5,7 @@ mod certs;
 mod connect;
 mod credential;
 mod doctor;
+mod etcd;
 mod host;
 mod management;
 mod output;

@@ -17,6 +17,7 @@ use crate::outbound::Guard;
 use crate::schema::field::{self, Report};
 use crate::schema::{decode, names};
 use crate::server::Error;
+use crate::store::etcd::EtcdSettings;
 use crate::store::log::Encryption;
 use crate::tenant::Addresses;
 
@@ -51,6 +52,11 @@ pub struct Config {
     pub audit: Audit,
     pub tls: Tls,
     pub encryption: Encryption,
+    pub etcd: EtcdSettings,
+    /// Where other replicas reach this one. By default, a free port on the advertised or the listening IP.
+    pub peer_address: Option<SocketAddr>,
+    /// How long a replica that stops goes on taking requests, so that load balancers can drop it. By default, 3.
+    pub shutdown_delay_seconds: Option<u16>,
 }
 
 /// The gateway's serving certificate.
@@ -103,6 +109,9 @@ impl Default for Config {
             audit: Audit::default(),
             tls: Tls::default(),
             encryption: Encryption::default(),
+            etcd: EtcdSettings::default(),
+            peer_address: None,
+            shutdown_delay_seconds: None,
         }
     }
 }
@@ -138,7 +147,9 @@ impl Config {
             *path = folder.join(&path);
         }
         config.audit.paths().for_each(|path| *path = folder.join(&path));
-        for path in config.encryption.key_file.iter_mut().chain(&mut config.encryption.old_key_files) {
+        for path in
+            config.encryption.key_file.iter_mut().chain(&mut config.encryption.old_key_files).chain(config.etcd.files())
+        {
             *path = folder.join(&path);
         }
         Ok(config)
@@ -200,6 +211,11 @@ impl Config {
         if let Some(error) = report.errors.first() {
             bail!("{error}");
         }
+        ensure!(
+            !self.etcd.endpoints.is_empty() || (self.peer_address.is_none() && self.shutdown_delay_seconds.is_none()),
+            "--peer-address and shutdownDelaySeconds are for replicas; add --etcd-endpoints"
+        );
+        self.etcd.check()?;
         self.host.check()
     }
 }

@@ -56,6 +56,7 @@ use crate::api::base::ServiceAddresses;
 use crate::api::reply::Response;
 use crate::api::{Authorized, Backend, Cluster, Follower, Staged};
 use crate::controllers::Runner;
+use crate::replicas::Replicas;
 use crate::status::{Result, Status};
 use crate::store::Object;
 
@@ -67,6 +68,7 @@ pub struct Connection<'a> {
     pub settings: &'a HostSettings,
     pub installation: Uuid,
     pub gateway: SocketAddr,
+    pub replicas: Option<Arc<Replicas>>,
     /// Those of the last start.
     pub known_addresses: Option<ServiceAddresses>,
 }
@@ -78,6 +80,8 @@ pub struct Host {
     settings: HostSettings,
     gateway: SocketAddr,
     dns: SocketAddr,
+    resolver: OnceLock<Weak<dns::Server>>,
+    replicas: Option<Arc<Replicas>>,
     /// The cluster IPs by which pods reach the gateway, or why they have none yet.
     addresses: watch::Sender<Result<ServiceAddresses, String>>,
     /// What the last check found wrong with the host's version or the credential's rights.
@@ -101,7 +105,8 @@ pub struct Started {
 impl Host {
     /// Only a first start needs the host to be up.
     pub async fn start(connection: Connection<'_>, stopping: &CancellationToken) -> anyhow::Result<Started> {
-        let Connection { kubeconfig, namespace, settings, installation, gateway, known_addresses } = connection;
+        let Connection { kubeconfig, namespace, settings, installation, gateway, replicas, known_addresses } =
+            connection;
         let client = HostClient::open(kubeconfig).await?;
         let sockets = dns::Sockets::bind(gateway, settings.dns_port).await?;
         let (sightings, seen) = mpsc::unbounded_channel();
@@ -116,6 +121,8 @@ impl Host {
             settings: settings.clone(),
             gateway,
             dns: sockets.address,
+            resolver: OnceLock::new(),
+            replicas,
             addresses: watch::Sender::new(known_addresses.ok_or_else(String::new)),
             caches: Api::made(namespace.is_none())
                 // Any Ingress holds its host names, whoever made it.

@@ -35,6 +35,7 @@ mod kubeconfig;
 pub mod limits;
 #[doc(hidden)]
 pub mod outbound;
+mod replicas;
 #[doc(hidden)]
 pub mod schema;
 mod server;
@@ -54,4 +55,5 @@ pub use self::host::names as host_names;
 pub use self::host::settings as host_settings;
 pub use self::limits::{Limits, Size};
 pub use self::server::{Error, Server};
+pub use self::store::etcd::EtcdSettings;
 pub use self::store::log::Encryption;

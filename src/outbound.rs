@@ -24,7 +24,7 @@ use uuid::Uuid;
 
 pub use self::guard::Guard;
 use self::pool::{Pool, Sender};
-pub use self::tls::Trust;
+pub use self::tls::{Trust, client_config};
 use crate::auth::pki::Authority;
 
 const CONNECT_TIME: Duration = Duration::from_secs(30);

@@ -2,6 +2,7 @@
 
 mod files;
 mod listeners;
+mod storage;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -11,26 +12,29 @@ use std::time::Duration;
 use anyhow::Context;
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
-use serde_json::json;
 use tempfile::TempDir;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::files::{ADMIN_KUBECONFIG, DEFAULT_KUBECONFIG};
 use self::listeners::Listeners;
-use crate::api::{Catalog, Client, Cluster, Installation, Origin, Standalone, metrics};
+use self::storage::Storage;
+use crate::api::{Catalog, Cluster, Installation, Standalone, metrics};
 use crate::config::Config;
 use crate::gateway::{self, Gateway};
 use crate::host::{Connection, Host, Started};
 use crate::limits::Shares;
 use crate::outbound::Dialer;
+use crate::replicas::{Errand, Replicas};
+use crate::status::Status;
 use crate::store::Key;
 use crate::store::log::{DataFolder, Log};
-use crate::tenant::{ADMIN, Certificates, Foundation, InstallationStore, Issue, Registry, TENANTS};
+use crate::tenant::{Certificates, Foundation, InstallationStore, Issue, Registry, TENANTS};
 use crate::{controllers, kubeconfig};
 
 const DEFAULT_TENANT: &str = "default";
 /// How long requests in flight get to finish when the server stops.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
+const SHUTDOWN_DELAY_SECONDS: u16 = 3;
 
 /// Why the server could not do something. Its text is one line that names the cause.
 #[derive(Debug)]
@@ -56,6 +60,7 @@ pub struct Server {
     gateway: Arc<Gateway>,
     log: Arc<dyn Log>,
     stop: DropGuard,
+    shutdown_delay: Duration,
     folder: Arc<DataFolder>,
     temporary: Option<TempDir>,
 }
@@ -77,18 +82,16 @@ impl Server {
     async fn assemble(config: Config) -> anyhow::Result<Self> {
         config.check()?;
         let (addresses, supplied) = (config.addresses()?, config.tls.files().read()?);
-        let sealed = config.encryption.prepare()?;
         let auditor = config.audit.start()?;
-        let data_dir = config.data_dir.clone();
-        let (folder, log) = tokio::task::spawn_blocking(move || DataFolder::open(&data_dir)).await??;
-        let log: Arc<dyn Log> = Arc::new(sealed(Arc::new(log)));
+        let Storage { folder, log, replicas, description } = Storage::open(&config).await?;
+        let (replicas, peer_listener) = replicas.unzip();
         let listeners = Listeners::bind(&config).await?;
-        let unreadable = || format!("cannot load the data folder {}", config.data_dir.display());
-        let mut installation = InstallationStore::open(log.clone()).await.with_context(unreadable)?;
+        let unreadable = || format!("cannot load {description}");
+        let installation = InstallationStore::open(log.clone()).await.with_context(unreadable)?;
         let stopping = CancellationToken::new();
         let stop = stopping.clone().drop_guard();
         let (host, backend, host_followers, catalog) =
-            match start_host(&config, &mut installation, listeners.for_pods, &stopping).await? {
+            match start_host(&config, &installation, listeners.for_pods, replicas.clone(), &stopping).await? {
                 None => (None, Arc::new(Standalone) as _, Vec::new(), Catalog::builtin().clone()),
                 Some(Started { host, backend, followers }) => {
                     let resources = Catalog::builtin().resources().iter().cloned().chain(metrics::resources());
@@ -112,22 +115,25 @@ impl Server {
             certificates: certificates.clone(),
             backend,
             catalog: catalog.clone(),
-            host,
+            host: host.clone(),
+            replicas: replicas.clone(),
             controllers: controllers::start(&stopping),
             host_followers,
             stopping: stopping.clone(),
         };
         let tls = gateway::server_config(certificates.serving.clone())?;
-        let registry = Registry::start(foundation, &installation.record.management).await.with_context(unreadable)?;
+        let registry = Registry::start(foundation).await.with_context(unreadable)?;
         log.scrub().await.context("cannot erase what was stored under an earlier key")?;
         let gateway = Gateway::new(tls, registry.clone(), auditor, stopping);
-        let server = Self { registry, gateway, log, stop, folder: Arc::new(folder), temporary: None };
-        if !installation.record.made_default_tenant {
-            if server.tenant(DEFAULT_TENANT).await?.is_none() {
-                server.add_tenant(DEFAULT_TENANT).await?;
-            }
-            installation.record.made_default_tenant = true;
-            installation.save().await?;
+        let delay = replicas.as_ref().map_or(0, |_| config.shutdown_delay_seconds.unwrap_or(SHUTDOWN_DELAY_SECONDS));
+        let (folder, shutdown_delay) = (Arc::new(folder), Duration::from_secs(delay.into()));
+        let server = Self { registry, gateway, log, stop, shutdown_delay, folder, temporary: None };
+        if let Some((replicas, listener)) = replicas.zip(peer_listener) {
+            server.gateway.listen_to_replicas(&replicas, listener)?;
+            replicas.join(host.map(|host| host.door())).await?;
+        }
+        if !installation.current().made_default_tenant {
+            server.add_default_tenant(&installation).await?;
         }
         files::write(&server.folder, &server.registry)?;
         certificates.listen(Box::new(files::rewriter(&server.folder)));
@@ -148,7 +154,7 @@ impl Server {
 
     /// How to connect to the management API, where tenants are objects of the kind `Tenant`.
     pub async fn admin(&self) -> Result<kube::Config, Error> {
-        Ok(self.client_config(self.registry.management()).await?)
+        Ok(self.client_config(&self.registry.management()).await?)
     }
 
     /// A kubeconfig for a tenant's administrator, to give to kubectl or Helm.
@@ -157,8 +163,13 @@ impl Server {
         Ok(Issue::default().public_kubeconfig(&cluster, &self.registry).map_err(anyhow::Error::from)?)
     }
 
-    /// Ends watches, lets other requests finish, and closes the data folder.
+    /// Ends watches, lets other requests finish, and closes the data folder. A replica first hands its tenants over.
     pub async fn stop(self) {
+        let delay = tokio::time::sleep(self.shutdown_delay);
+        if let Err(status) = self.registry.hand_over().await {
+            tracing::warn!("cannot hand the tenants over, so they move when the lease has run out: {status}");
+        }
+        delay.await;
         drop(self.stop);
         let _ = tokio::time::timeout(DRAIN_TIME, self.gateway.drained()).await;
         self.gateway.flush_audit().await;
@@ -176,6 +187,7 @@ impl Server {
     }
 
     async fn tenant(&self, name: &str) -> anyhow::Result<Option<Arc<Cluster>>> {
+        self.registry.catch_up().await?;
         match self.registry.management().store.get(&Key::new(TENANTS, "", name)) {
             Some(tenant) if !tenant.meta().is_deleting() => Ok(Some(self.registry.cluster_of(&tenant).await?)),
             _ => Ok(None),
@@ -183,20 +195,37 @@ impl Server {
     }
 
     async fn add_tenant(&self, name: &str) -> anyhow::Result<Arc<Cluster>> {
-        let client = Client::new(self.registry.management(), "lodger", Origin::Tenant);
-        let tenant = client.create(TENANTS, json!({"metadata": {"name": name}, "spec": {"owner": ADMIN}})).await?;
-        Ok(self.registry.cluster_of(&tenant).await?)
+        self.ask_for_tenant(name).await?;
+        self.tenant(name).await?.with_context(|| format!("the tenant {name:?} was deleted at once"))
+    }
+
+    async fn add_default_tenant(&self, installation: &InstallationStore) -> anyhow::Result<()> {
+        match self.ask_for_tenant(DEFAULT_TENANT).await {
+            Err(status) if status.reason != "AlreadyExists" => return Err(status.into()),
+            _ => self.tenant(DEFAULT_TENANT).await?,
+        };
+        let made = installation.change(|record| {
+            record.made_default_tenant = true;
+            Ok(())
+        });
+        Ok(made.await?)
+    }
+
+    async fn ask_for_tenant(&self, name: &str) -> Result<(), Status> {
+        let errand = Errand::CreateTenant { name: name.to_owned() };
+        self.registry.ask_owner(self.registry.management().uid, errand).await.map(drop)
     }
 }
 
 async fn start_host(
     config: &Config,
-    installation: &mut InstallationStore,
+    installation: &InstallationStore,
     gateway: SocketAddr,
+    replicas: Option<Arc<Replicas>>,
     stopping: &CancellationToken,
 ) -> anyhow::Result<Option<Started>> {
     let Some(kubeconfig) = &config.host_kubeconfig else { return Ok(None) };
-    let record = &mut installation.record;
+    let record = installation.current();
     let mut settings = config.host.clone();
     settings.endpoint_ranges.clone_from(&config.endpoint_ranges);
     settings.isolation.clone_from(&config.isolation);
@@ -206,12 +235,17 @@ async fn start_host(
         settings: &settings,
         installation: record.management.uid,
         gateway,
+        replicas,
         known_addresses: record.host_addresses,
     };
     let started = Host::start(connection, stopping).await?;
     let addresses = started.host.addresses();
-    if std::mem::replace(&mut record.host_addresses, addresses) != addresses {
-        installation.save().await?;
+    if record.host_addresses != addresses {
+        let noted = installation.change(|record| {
+            record.host_addresses = addresses;
+            Ok(())
+        });
+        noted.await?;
     }
     Ok(Some(started))
 }

@@ -13,8 +13,10 @@ mod object;
 mod private;
 mod space;
 mod state;
+mod tenure;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock};
@@ -24,7 +26,7 @@ use uuid::Uuid;
 pub use self::base::{Base, Layer};
 pub use self::commit::{Change, CommitError};
 pub use self::locks::KeyLock;
-use self::log::{Log, LogError};
+use self::log::{Epoch, Loaded, Log, LogError};
 pub use self::object::{Key, Labels, MAX_OBJECT_BYTES, Meta, Object, Owner, Revision};
 pub use self::space::{Exceeded, Reservation, Space};
 use self::state::State;
@@ -36,6 +38,9 @@ pub type Observer = Box<dyn Fn(&Arc<Event>) + Send + Sync>;
 pub struct Store {
     tenant: Uuid,
     log: Arc<dyn Log>,
+    /// False if the tenant is another replica's. It never becomes true again.
+    taken: AtomicBool,
+    lease: Option<Arc<etcd::Lease>>,
     state: RwLock<State>,
     writer: Mutex<commit::Writer>,
     locks: locks::Locks,
@@ -47,14 +52,20 @@ pub struct Store {
 impl Store {
     /// Takes the tenant over and reads what the log holds of it, which for a new tenant is nothing.
     pub async fn open(log: Arc<dyn Log>, base: Base, history: HistoryLimit) -> Result<Arc<Self>, LogError> {
+        let loaded = log.load(base.tenant(), Revision::ZERO).await?;
+        Self::new(log, base, history, loaded)
+    }
+
+    fn new(log: Arc<dyn Log>, base: Base, history: HistoryLimit, loaded: Loaded) -> Result<Arc<Self>, LogError> {
         let tenant = base.tenant();
-        let loaded = log.load(tenant, Revision::ZERO).await?;
         let mut state = State::new(base, history, loaded.floor);
         state.replay(loaded.records)?;
         let writer = commit::Writer::new(loaded.epoch, state.revision());
         Ok(Arc::new(Self {
             tenant,
             log,
+            taken: AtomicBool::new(loaded.epoch != Epoch::NONE),
+            lease: loaded.lease,
             state: RwLock::new(state),
             writer: Mutex::new(writer),
             locks: locks::Locks::default(),

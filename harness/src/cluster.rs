@@ -3,7 +3,7 @@
 mod control_plane;
 mod image;
 mod node;
-mod pki;
+pub(crate) mod pki;
 
 use std::sync::OnceLock;
 

@@ -122,6 +122,11 @@ impl Kubeconfig {
         self.server_name.as_deref()
     }
 
+    /// The same user, at another address.
+    pub fn at(&self, address: std::net::SocketAddr) -> Self {
+        Self::new(&format!("https://{address}"), &self.authority, self.credential.clone())
+    }
+
     /// A new HTTP/2 connection.
     #[track_caller]
     pub fn client(&self) -> Client {

@@ -20,6 +20,7 @@
 mod cluster;
 mod command;
 mod daemon;
+mod etcd;
 mod http;
 mod kubeconfig;
 mod lodger;
@@ -31,6 +32,7 @@ mod wait;
 pub use self::cluster::{BUSYBOX, Cluster, Image, Level, NODE_IP, NODE_NAME};
 pub use self::command::{Background, Output, Run};
 pub use self::daemon::Daemon;
+pub use self::etcd::Etcd;
 pub use self::http::{Client, Connection, Protocol, Request, Response, Stream};
 pub use self::kubeconfig::{Credential, Kubeconfig};
 pub use self::lodger::Lodger;

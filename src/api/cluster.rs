@@ -73,7 +73,7 @@ pub struct Cluster {
     /// What it serves before it adds resources of its own.
     pub base_catalog: Arc<Catalog>,
     pub backend: Arc<dyn Backend>,
-    /// Cancelled when the tenant is deleted or the server stops. Watches and tunnels end with it.
+    /// Cancelled when the tenant is deleted or moves, or the server stops. Watches and tunnels end with it.
     pub closed: CancellationToken,
 }
 
@@ -180,4 +180,7 @@ pub trait Follower: Send + Sync {
     fn opened(&self, cluster: &Arc<Cluster>);
 
     fn changed(&self, cluster: &Arc<Cluster>, event: &Arc<Event>);
+
+    /// A cluster is no longer served: its tenant has been removed, or has another owner now.
+    fn left(&self, _cluster: &Arc<Cluster>) {}
 }

@@ -12,6 +12,7 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
+use super::etcd::EtcdFlags;
 use super::host::HostFlags;
 use super::management::Target;
 use crate::server::{ADMIN_KUBECONFIG, DEFAULT_KUBECONFIG};
@@ -41,6 +42,8 @@ pub struct Serve {
     /// The IP at which pods reach the gateway; it listens there too
     #[arg(long, value_name = "IP")]
     advertise_address: Option<IpAddr>,
+    #[command(flatten)]
+    etcd: EtcdFlags,
 }
 
 impl Serve {
@@ -55,6 +58,7 @@ impl Serve {
         config.advertise_address = self.advertise_address.or(config.advertise_address);
         config.domain = self.domain.or(config.domain);
         config.external_url = self.external_url.or(config.external_url);
+        self.etcd.apply(&mut config);
         start_logging()?;
         allow_many_connections();
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

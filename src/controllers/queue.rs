@@ -58,8 +58,9 @@ impl<T: Clone> Queue<T> {
         Self { tenants: HashMap::new(), turns: VecDeque::new(), timers: BTreeSet::new(), most_per_tenant }
     }
 
+    /// The handle replaces the tenant's last one.
     pub fn add(&mut self, id: Uuid, handle: &T, key: Key) {
-        self.tenants.entry(id).or_insert_with(|| Tenant {
+        self.tenants.entry(id).and_modify(|tenant| tenant.handle = handle.clone()).or_insert_with(|| Tenant {
             handle: handle.clone(),
             items: HashMap::new(),
             queued: VecDeque::new(),

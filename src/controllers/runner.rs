@@ -56,8 +56,11 @@ impl<C: Controller> Runner<C> {
     }
 
     pub fn wake(&self, cluster: &Arc<Cluster>, key: Key) {
-        self.queue.lock().add(cluster.uid, &Arc::downgrade(cluster), key);
-        self.work.notify_one();
+        let mut queue = self.queue.lock();
+        if !cluster.closed.is_cancelled() {
+            queue.add(cluster.uid, &Arc::downgrade(cluster), key);
+            self.work.notify_one();
+        }
     }
 
     async fn run(self: Arc<Self>) {

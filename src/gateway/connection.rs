@@ -5,6 +5,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::Request;
+use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
@@ -15,18 +17,22 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tower::Service;
 
+use super::forward::Caller;
 use super::identity::{Authenticator, Peer};
 use super::link::{Link, Lobby};
+use super::routing::Routing;
 use super::share::MAX_HEAD_BYTES;
 use super::stall::{StreamExecutor, unless_stalled};
 use super::wire::Wire;
-use crate::api::reply::BoxError;
+use crate::api::reply::{BoxError, Response};
 use crate::audit::Auditor;
 use crate::limits::paced;
+use crate::status::Status;
 use crate::tenant::Registry;
 
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+pub(super) const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// For an HTTP/1.1 connection between requests, and for any until it shows a credential. Longer than Go clients keep an
 /// idle connection, so they close first.
 const IDLE_TIME: Duration = Duration::from_secs(120);
@@ -44,10 +50,11 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub struct Gateway {
     tls: TlsAcceptor,
     http: Builder<StreamExecutor>,
-    authenticator: Arc<Authenticator>,
-    auditor: Option<Arc<Auditor>>,
-    lobby: Arc<Lobby>,
-    stopping: CancellationToken,
+    pub(super) registry: Arc<Registry>,
+    pub(super) authenticator: Arc<Authenticator>,
+    pub(super) auditor: Option<Arc<Auditor>>,
+    pub(super) lobby: Arc<Lobby>,
+    pub(super) stopping: CancellationToken,
     connections: TaskTracker,
 }
 
@@ -69,10 +76,11 @@ impl Gateway {
             .keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT);
         let lobby = Lobby::new(registry.management().installation.shares.strangers());
-        let authenticator = Arc::new(Authenticator::new(registry));
+        let authenticator = Arc::new(Authenticator::new(registry.clone()));
         Arc::new(Self {
             tls: tls.into(),
             http,
+            registry,
             authenticator,
             auditor,
             lobby,
@@ -83,17 +91,29 @@ impl Gateway {
 
     /// Serves a listener in the background until the server stops.
     pub fn listen(self: &Arc<Self>, listener: TcpListener) {
+        self.accept(listener, |gateway, socket, link| {
+            paced(Some(gateway.lobby.account()), Box::pin(gateway.secure(socket, link)))
+        });
+    }
+
+    pub(super) fn accept<F>(
+        self: &Arc<Self>,
+        listener: TcpListener,
+        serve: impl Fn(Arc<Self>, TcpStream, Arc<Link>) -> F + Send + 'static,
+    ) where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
         let gateway = self.clone();
         self.connections.spawn(self.stopping.clone().run_until_cancelled_owned(async move {
             loop {
                 match listener.accept().await {
                     Ok((socket, address)) => {
-                        let (gateway, link) = (gateway.clone(), gateway.lobby.admit(address));
-                        gateway.connections.clone().spawn(paced(Some(gateway.lobby.account()), async move {
-                            if let Err(error) = Box::pin(gateway.secure(socket, link)).await {
+                        let serving = serve(gateway.clone(), socket, gateway.lobby.admit(address));
+                        gateway.connections.spawn(async move {
+                            if let Err(error) = serving.await {
                                 tracing::debug!(%address, "a connection ended: {error}");
                             }
-                        }));
+                        });
                     }
                     Err(error) => {
                         tracing::warn!("cannot accept a connection: {error}");
@@ -116,7 +136,7 @@ impl Gateway {
         }
     }
 
-    async fn secure(&self, socket: TcpStream, link: Arc<Link>) -> Result<(), BoxError> {
+    async fn secure(self: Arc<Self>, socket: TcpStream, link: Arc<Link>) -> Result<(), BoxError> {
         socket.set_nodelay(true)?;
         // HTTP/1.1 and tunnels have no ping of their own.
         let probes = TcpKeepalive::new().with_time(PING_INTERVAL).with_interval(PING_TIMEOUT / 3).with_retries(3);
@@ -126,6 +146,11 @@ impl Gateway {
         let handshake = tokio::time::timeout(HANDSHAKE_TIME, self.tls.accept(socket));
         let stream = link.unwanted.run_until_cancelled(handshake).await.ok_or("it made way for a newer one")???;
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        if self.registry.replicas().is_some() {
+            let caller = Caller::new(certificate.map(AsRef::as_ref), stream.get_ref().1.server_name(), link.address);
+            let service = Routing { gateway: self.clone(), caller: Some(Arc::new(caller)), link: link.clone() };
+            return Box::pin(self.carry(stream, service, link, self.stopping.clone())).await;
+        }
         let mut peer = self.authenticator.peer(certificate.map(AsRef::as_ref));
         peer.server_name = stream.get_ref().1.server_name().map(String::from);
         self.serve(stream, peer, link).await
@@ -141,12 +166,22 @@ impl Gateway {
         let own_tenant = peer.cluster();
         own_tenant.iter().for_each(|cluster| link.adopt(&cluster.account));
         let over = own_tenant.map_or_else(|| self.stopping.clone(), |cluster| cluster.closed.clone());
-        let service = TowerToHyperService::new(super::stack(
-            self.authenticator.clone(),
-            self.auditor.clone(),
-            Arc::new(peer),
-            link.clone(),
-        ));
+        let service = super::stack(self.authenticator.clone(), self.auditor.clone(), Arc::new(peer), link.clone());
+        self.carry(stream, service, link, over).await
+    }
+
+    /// Speaks HTTP until the client leaves or `over` is cancelled.
+    async fn carry<S>(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        service: S,
+        link: Arc<Link>,
+        over: CancellationToken,
+    ) -> Result<(), BoxError>
+    where
+        S: Service<Request<Incoming>, Response = Response, Error = Status, Future: Send> + Clone + Send + 'static,
+    {
+        let service = TowerToHyperService::new(service);
         let stream = TokioIo::new(Wire::new(stream, link.clone()));
         let mut connection = pin!(self.http.serve_connection_with_upgrades(stream, service));
         let serving = poll_fn(|context| {

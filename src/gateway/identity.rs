@@ -9,11 +9,14 @@ use dashmap::DashMap;
 use http::header::{AUTHORIZATION, HOST, SEC_WEBSOCKET_PROTOCOL};
 use http::{HeaderMap, HeaderValue, Method};
 use jiff::Timestamp;
+use uuid::Uuid;
 
 use super::Parsed;
+use super::forward::Caller;
 use super::step::Stop;
 use crate::api::{Cluster, Pass, health, oidc};
 use crate::auth::credential::{Credential, Verified};
+use crate::auth::keys::KeyId;
 use crate::auth::revocation::Provenance;
 use crate::status::Status;
 use crate::tenant::Registry;
@@ -44,8 +47,13 @@ struct Signed {
 }
 
 impl Signed {
+    /// The cluster that it was checked against, unless that has since been closed or replaced.
+    fn cluster(&self) -> Option<Arc<Cluster>> {
+        self.cluster.upgrade().filter(|cluster| !cluster.closed.is_cancelled())
+    }
+
     fn in_force(&self, now: Timestamp) -> Option<Identity> {
-        let cluster = self.cluster.upgrade().filter(|cluster| !cluster.closed.is_cancelled())?;
+        let cluster = self.cluster()?;
         let user = self.verified.user(&cluster.keys.load(), &cluster.store, now)?.clone();
         Some(Identity { cluster, user, credential: Some(self.verified.provenance.clone()) })
     }
@@ -54,7 +62,7 @@ impl Signed {
 /// What a connection's handshake showed.
 pub struct Peer {
     has_certificate: bool,
-    signed: Option<Signed>,
+    signed: Option<Arc<Signed>>,
     /// From SNI.
     pub server_name: Option<String>,
 }
@@ -66,19 +74,73 @@ impl Peer {
     }
 }
 
+#[derive(Default)]
+pub(super) struct Claim {
+    verified: Option<Uuid>,
+    keys: Vec<KeyId>,
+    name: Option<String>,
+}
+
+impl Claim {
+    pub(super) fn tenant(&self, registry: &Registry) -> Option<Uuid> {
+        let by_key = || self.keys.iter().find_map(|key| registry.by_key(key));
+        self.verified.or_else(|| by_key().or_else(|| registry.served(self.name.as_ref()?)).map(|cluster| cluster.uid))
+    }
+}
+
 pub struct Authenticator {
     registry: Arc<Registry>,
     tokens: DashMap<Box<str>, Signed>,
+    /// Among replicas, a certificate is looked up for each request, as its tenant can move.
+    certificates: DashMap<Box<str>, Arc<Signed>>,
 }
 
 impl Authenticator {
     pub fn new(registry: Arc<Registry>) -> Self {
-        Self { registry, tokens: DashMap::new() }
+        Self { registry, tokens: DashMap::new(), certificates: DashMap::new() }
     }
 
     pub fn peer(&self, certificate: Option<&[u8]>) -> Peer {
-        let signed = certificate.and_then(|der| self.verify(Credential::Certificate(der)));
+        let signed = certificate.and_then(|der| self.verify(Credential::Certificate(der))).map(Arc::new);
         Peer { has_certificate: certificate.is_some(), signed, server_name: None }
+    }
+
+    pub(super) fn peer_of(&self, caller: &Caller) -> Peer {
+        let signed = caller.encoded_certificate().and_then(|encoded| self.certificate(caller, encoded));
+        Peer {
+            has_certificate: caller.encoded_certificate().is_some(),
+            signed,
+            server_name: caller.server_name.clone(),
+        }
+    }
+
+    fn certificate(&self, caller: &Caller, encoded: &str) -> Option<Arc<Signed>> {
+        if let Some(signed) = self.certificates.get(encoded).filter(|signed| signed.cluster().is_some()) {
+            return Some(signed.clone());
+        }
+        let signed = Arc::new(self.verify(Credential::Certificate(&caller.certificate()?))?);
+        if self.certificates.len() >= MAX_REMEMBERED_TOKENS {
+            self.certificates.retain(|_, _| rand::random());
+        }
+        self.certificates.insert(encoded.into(), signed.clone());
+        Some(signed)
+    }
+
+    /// Whose a request says that it is. That is good for finding the replica that can check it, and for nothing else.
+    pub(super) fn claim<B>(&self, caller: &Caller, request: &http::Request<B>) -> Option<Claim> {
+        let known = caller.encoded_certificate().and_then(|encoded| self.certificates.get(encoded)?.cluster());
+        if let Some(cluster) = known {
+            return Some(Claim { verified: Some(cluster.uid), ..Claim::default() });
+        }
+        let offered =
+            [AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL].map(|name| Some((request.headers().get(&name)?.clone(), name)));
+        let header =
+            take_authorization(&mut offered.into_iter().flatten().map(|(value, name)| (name, value)).collect());
+        let token = header.as_ref().and_then(bearer_token).and_then(|token| Credential::Token(token).signer());
+        let certificate = caller.certificate().and_then(|der| Credential::Certificate(&der).signer());
+        let name = self.named_tenant(caller.server_name.as_deref(), request).ok().flatten();
+        let keys: Vec<_> = certificate.into_iter().chain(token).collect();
+        (name.is_some() || !keys.is_empty()).then_some(Claim { verified: None, keys, name })
     }
 
     fn verify(&self, credential: Credential) -> Option<Signed> {
@@ -88,7 +150,7 @@ impl Authenticator {
     }
 
     fn token(&self, token: &str, now: Timestamp) -> Option<Identity> {
-        if let Some(signed) = self.tokens.get(token) {
+        if let Some(signed) = self.tokens.get(token).filter(|signed| signed.cluster().is_some()) {
             return signed.in_force(now);
         }
         let signed = self.verify(Credential::Token(token))?;
@@ -104,7 +166,7 @@ impl Authenticator {
         let now = Timestamp::now();
         let header = take_authorization(request.http.headers_mut());
         let token = header.as_ref().and_then(bearer_token);
-        let named = self.named_tenant(peer, &request)?;
+        let named = self.named_tenant(peer.server_name.as_deref(), &request.http)?;
         let by_certificate = peer.signed.as_ref().and_then(|signed| signed.in_force(now));
         let identity = match (by_certificate, token.and_then(|token| self.token(token, now)), &named) {
             (Some(one), Some(other), _) if one.cluster.uid != other.cluster.uid => {
@@ -117,6 +179,10 @@ impl Authenticator {
             _ => return Err(anonymous(&request)),
         };
         let Identity { cluster, user, credential } = identity;
+        // Among replicas: a request whose credentials name several tenants can have been routed by another of them.
+        if !cluster.store.is_held() {
+            return Err(Status::unavailable("the tenant is at another replica").retry_after(1).into());
+        }
         // The management API has a name too, which a tenant may share.
         if named.is_some_and(|name| name != cluster.name || cluster.own_url.is_none()) {
             return Err(refusal("the credential is not of the tenant that the host name is for").into());
@@ -125,13 +191,13 @@ impl Authenticator {
     }
 
     /// The one tenant that SNI, the request's authority and its `Host` headers name, if any does.
-    fn named_tenant(&self, peer: &Peer, request: &Parsed) -> Result<Option<String>, Status> {
+    fn named_tenant<B>(&self, server_name: Option<&str>, request: &http::Request<B>) -> Result<Option<String>, Status> {
         let addresses = self.registry.addresses();
         if !addresses.has_domain() {
             return Ok(None);
         }
-        let headers = request.http.headers().get_all(HOST).iter().filter_map(|host| host.to_str().ok());
-        let hosts = peer.server_name.as_deref().into_iter().chain(request.http.uri().host()).chain(headers);
+        let headers = request.headers().get_all(HOST).iter().filter_map(|host| host.to_str().ok());
+        let hosts = server_name.into_iter().chain(request.uri().host()).chain(headers);
         let mut names = hosts.filter_map(|host| addresses.tenant_in(host));
         match names.next() {
             Some(first) if names.any(|name| name != first) => Err(refusal("SNI and Host name different tenants")),

@@ -51,6 +51,7 @@ impl Lobby {
             is_shared: AtomicBool::new(false),
             has_news: AtomicBool::new(false),
             kept: Mutex::default(),
+            carrier: None,
         })
     }
 }
@@ -67,12 +68,35 @@ pub struct Link {
     is_shared: AtomicBool,
     has_news: AtomicBool,
     kept: Mutex<Vec<Box<dyn Send>>>,
+    /// The connection from another replica, if this stands for a client's connection to that one.
+    carrier: Option<Arc<Link>>,
 }
 
 impl Link {
+    /// For one request that another replica has passed on over this connection. That replica counts the client's.
+    pub fn carrying(self: &Arc<Self>, address: SocketAddr) -> Arc<Self> {
+        Arc::new(Self {
+            address,
+            unwanted: CancellationToken::new(),
+            lobby: self.lobby.clone(),
+            number: 0,
+            owner: OnceLock::new(),
+            is_shared: AtomicBool::new(true),
+            has_news: AtomicBool::new(false),
+            kept: Mutex::default(),
+            carrier: Some(self.clone()),
+        })
+    }
+
+    /// Notes that it is another replica's.
+    pub fn leave_lobby(&self) {
+        self.lobby.guests.lock().1.remove(&self.number);
+    }
+
     /// Notes that a tenant uses it. If that tenant has too many connections, this one is refused and closed.
     pub fn claim(&self, account: &Arc<Account>) -> Result<()> {
         match self.owner.get() {
+            None if self.carrier.is_some() => return Ok(()),
             Some((owner, _)) if Arc::ptr_eq(owner, account) || self.is_shared.swap(true, Relaxed) => return Ok(()),
             Some(_) => {}
             None => self.own(account).inspect_err(|_| self.unwanted.cancel())?,
@@ -117,12 +141,12 @@ impl Link {
     }
 
     pub fn keep_until_closed(&self, guard: impl Send + 'static) {
-        self.kept.lock().push(Box::new(guard));
+        self.carrier.as_deref().unwrap_or(self).kept.lock().push(Box::new(guard));
     }
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.lobby.guests.lock().1.remove(&self.number);
+        self.leave_lobby();
     }
 }

@@ -32,6 +32,11 @@ impl<S> Wire<S> {
     pub fn new(stream: S, link: Arc<Link>) -> Self {
         Self { stream, link, frames: Frames::new(), read_since_pause: 0 }
     }
+
+    /// Another replica passes on the resets of all its clients, which is no flood.
+    pub fn of_replica(stream: S, link: Arc<Link>) -> Self {
+        Self { frames: Frames { place: Place::NotHttp2, ..Frames::new() }, ..Self::new(stream, link) }
+    }
 }
 
 enum Place {

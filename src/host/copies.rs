@@ -16,7 +16,8 @@ use crate::api::Cluster;
 use crate::kinds::defaults;
 use crate::schema::field::Report;
 use crate::status::{Result, Status};
-use crate::store::{Change, KeyLock};
+use crate::store::log::LogError;
+use crate::store::{Change, CommitError, KeyLock};
 
 /// The host gives up on a request after a minute, so a create that has not shown by then never will.
 const LATE_CREATE_TIME: SignedDuration = SignedDuration::from_secs(65);
@@ -111,6 +112,7 @@ impl<'a> Copy<'a> {
         let mut waits = 0;
         let refusal = loop {
             waits += 1;
+            require_held(self.cluster)?;
             let (awaits_account, status) = match self.host.client.create(&collection, wanted, dry_run).await {
                 Ok(created) => return self.note(created, dry_run),
                 Err(unknown @ HostError::Unknown(_)) => return Err(self.failure(unknown)),
@@ -181,6 +183,7 @@ impl<'a> Copy<'a> {
 
     pub async fn patch(&self, subresource: &str, content_type: &str, patch: &Value, dry_run: bool) -> Result<Value> {
         let path = format!("{}/{subresource}", self.path());
+        require_held(self.cluster)?;
         match self.host.client.patch(path.trim_end_matches('/'), content_type, patch, dry_run).await {
             Ok(patched) => self.note(patched, dry_run),
             Err(error) if matches!(error.code(), Some(404 | 409)) => {
@@ -209,9 +212,15 @@ impl<'a> Copy<'a> {
         if is_deleting(live) && grace_seconds.is_none_or(|asked| asked >= granted) {
             return Ok(());
         }
+        require_held(self.cluster)?;
         let deleted = self.host.client.delete(&self.path(), defaults::text(live, "metadata.uid"), grace_seconds).await;
         deleted.map_err(|error| self.failure(error))
     }
+}
+
+/// Comes right before each write to the host.
+pub fn require_held(cluster: &Cluster) -> Result<()> {
+    if cluster.store.is_held() { Ok(()) } else { Err(CommitError::Log(LogError::NotOwner).into()) }
 }
 
 pub fn is_deleting(object: &Value) -> bool {

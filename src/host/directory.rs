@@ -35,6 +35,7 @@ pub struct Directory {
 struct Addresses {
     pod_at: HashMap<IpAddr, String>,
     of_pod: HashMap<String, Vec<IpAddr>>,
+    labelled: HashMap<String, Uuid>,
     nodes: HashSet<IpAddr>,
 }
 
@@ -43,8 +44,9 @@ impl Directory {
         self.tenants.iter().filter_map(|cluster| cluster.upgrade()).collect()
     }
 
+    /// Whether this process has the tenant, and all of its records are here.
     pub fn knows(&self, tenant: Uuid) -> bool {
-        self.tenants.contains_key(&tenant)
+        self.tenants.get(&tenant).and_then(|cluster| cluster.upgrade()).is_some_and(|cluster| cluster.store.is_held())
     }
 
     pub fn forget_tenant(&self, cluster: &Cluster) {
@@ -71,6 +73,12 @@ impl Directory {
         self.owner(Api::PODS, &name)
     }
 
+    /// Whose the pod at an address is, by its label. That is only good for finding the replica that knows.
+    pub fn labelled(&self, address: IpAddr) -> Option<Uuid> {
+        let addresses = self.addresses.lock();
+        addresses.labelled.get(addresses.pod_at.get(&address)?).copied()
+    }
+
     pub fn is_node(&self, address: IpAddr) -> bool {
         self.addresses.lock().nodes.contains(&address)
     }
@@ -83,6 +91,7 @@ impl Directory {
         let mut addresses = self.addresses.lock();
         addresses.nodes.extend(pod.and_then(|pod| defaults::text(pod, "status.hostIP").parse::<IpAddr>().ok()));
         let before = addresses.of_pod.remove(host_name).unwrap_or_default();
+        addresses.labelled.remove(host_name);
         for released in before.iter().filter(|address| !now.contains(address)) {
             if addresses.pod_at.get(released).is_some_and(|holder| holder == host_name) {
                 addresses.pod_at.remove(released);
@@ -96,6 +105,8 @@ impl Directory {
         let has_released = before.iter().any(|address| !now.contains(address));
         if !now.is_empty() {
             addresses.of_pod.insert(host_name.to_owned(), now);
+            let tenant = pod.and_then(|pod| pod["metadata"]["labels"][names::TENANT_UID_LABEL].as_str()?.parse().ok());
+            addresses.labelled.extend(tenant.map(|tenant| (host_name.to_owned(), tenant)));
         }
         has_released
     }
@@ -107,11 +118,20 @@ impl Follower for Host {
     }
 
     fn opened(&self, cluster: &Arc<Cluster>) {
-        self.created(cluster);
         for record in cluster.store.list(COPIES, "").iter().filter_map(|record| record.record::<Record>().ok()) {
             self.directory.add(cluster, &record.source);
         }
+        self.created(cluster);
         self.directory.arrival.notify_waiters();
+    }
+
+    fn left(&self, cluster: &Arc<Cluster>) {
+        let is_own = |known: &Weak<Cluster>| std::ptr::eq(known.as_ptr(), &**cluster);
+        self.directory.tenants.remove_if(&cluster.uid, |_, known| is_own(known));
+        for record in cluster.store.list(COPIES, "").iter().filter_map(|record| record.record::<Record>().ok()) {
+            let name = record.source.host_name(tenant_of(cluster)).to_string();
+            self.directory.owners.remove_if(&(record.source.kind.api(), name), |_, (owner, _)| is_own(owner));
+        }
     }
 
     fn changed(&self, _: &Arc<Cluster>, _: &Arc<Event>) {}

@@ -16,17 +16,19 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
 
 use self::upstream::Upstreams;
 use self::zone::{Found, Zone};
 use super::Host;
-use super::record::Source;
-use crate::api::Cluster;
+use crate::replicas::{Errand, Place};
 
 /// Unless the operator names a port, it is this far above the gateway's.
 const PORT_OFFSET: u16 = 10;
 /// A pod can ask before the kubelet has reported its address. Resolvers try again after five seconds.
 const HOLD_TIME: Duration = Duration::from_millis(4500);
+/// While a pod's tenant moves between replicas.
+const RETRY_INTERVAL: Duration = Duration::from_millis(25);
 const IDLE_TIME: Duration = Duration::from_secs(10);
 /// Queries and connections at once from known pods, and as many again from others. More are dropped.
 const MOST_AT_ONCE: usize = 2048;
@@ -39,7 +41,7 @@ pub struct Sockets {
     pub address: SocketAddr,
 }
 
-struct Server {
+pub struct Server {
     host: Arc<Host>,
     upstreams: Upstreams,
     udp: UdpSocket,
@@ -67,9 +69,10 @@ impl Sockets {
             udp: self.udp,
             warned_of_nat: AtomicBool::new(false),
         });
+        let _ = server.host.resolver.set(Arc::downgrade(&server));
         let room = [(); 2].map(|()| Arc::new(Semaphore::new(MOST_AT_ONCE)));
         let admit = |from: SocketAddr| {
-            room[usize::from(server.host.directory.resident(from.ip()).is_some())].clone().try_acquire_owned().ok()
+            room[usize::from(server.host.directory.labelled(from.ip()).is_some())].clone().try_acquire_owned().ok()
         };
         let (mut buffer, mut tasks) = (vec![0; MAX_DATAGRAM_BYTES], JoinSet::new());
         loop {
@@ -86,6 +89,14 @@ impl Sockets {
                 else => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
+    }
+}
+
+impl Host {
+    /// Answers a query that another replica got.
+    pub async fn resolve(&self, query: &[u8], from: IpAddr) -> Option<Vec<u8>> {
+        let server = self.resolver.get()?.upgrade()?;
+        server.answer_here(&Message::from_vec(query).ok()?, from).await?.to_vec().ok()
     }
 }
 
@@ -107,29 +118,34 @@ impl Server {
     }
 
     /// A stranger gets no answer at all, as "no such name" would be remembered.
-    async fn asker(&self, address: IpAddr) -> Option<(Arc<Cluster>, Source)> {
-        let known = async {
-            loop {
-                let arrival = self.host.directory.arrival.notified();
-                match self.host.directory.resident(address.to_canonical()) {
-                    Some(asker) => return asker,
-                    None => arrival.await,
+    async fn answer(&self, query: &Message, from: IpAddr) -> Option<Message> {
+        let (address, until) = (from.to_canonical(), Instant::now() + HOLD_TIME);
+        while Instant::now() < until {
+            let arrival = self.host.directory.arrival.notified();
+            if let Some(reply) = self.answer_here(query, address).await {
+                return Some(reply);
+            }
+            let owner = self.host.replicas.as_ref().zip(self.host.directory.labelled(address));
+            if let Some(Place::At(link)) = owner.map(|(replicas, tenant)| replicas.place(tenant)) {
+                let errand = Errand::Resolve { from: address, query: query.to_vec().ok()? };
+                if let Ok(Ok(Some(reply))) = timeout_at(until, link.ask::<Option<Vec<u8>>>(&errand)).await {
+                    return Message::from_vec(&reply).ok();
                 }
             }
-        };
-        let asker = tokio::time::timeout(HOLD_TIME, known).await.ok();
-        if asker.is_none() && self.host.directory.is_node(address) && !self.warned_of_nat.swap(true, Ordering::Relaxed)
-        {
+            let _ = timeout_at(if owner.is_some() { Instant::now() + RETRY_INTERVAL } else { until }, arrival).await;
+        }
+        if self.host.directory.is_node(address) && !self.warned_of_nat.swap(true, Ordering::Relaxed) {
             tracing::warn!(
                 "DNS queries come from the node {address} and not from a pod, so they cannot be answered; exempt \
                  --advertise-address from the host's source NAT (masquerading)"
             );
         }
-        asker
+        None
     }
 
-    async fn answer(&self, query: &Message, from: IpAddr) -> Option<Message> {
-        let (cluster, pod) = self.asker(from).await?;
+    /// Gives nothing unless the pod's tenant is this process's.
+    async fn answer_here(&self, query: &Message, from: IpAddr) -> Option<Message> {
+        let (cluster, pod) = self.host.directory.resident(from).filter(|(cluster, _)| cluster.store.is_held())?;
         let mut reply = Message::response(query.metadata.id, query.metadata.op_code);
         (reply.metadata.recursion_desired, reply.metadata.recursion_available) =
             (query.metadata.recursion_desired, true);
@@ -138,7 +154,7 @@ impl Server {
             reply.metadata.response_code = ResponseCode::NotImp;
             return Some(reply);
         };
-        let zone = Zone { store: &cluster.store, asker: &pod, asker_address: from.to_canonical() };
+        let zone = Zone { store: &cluster.store, asker: &pod, asker_address: from };
         let mut question = question.clone();
         for _ in 0..MAX_ALIASES {
             let (records, extra) = match zone.find(&question) {

@@ -1,12 +1,15 @@
 //! The two Services on the host by which pods reach the gateway: one for the API, one for DNS.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use futures::future::OptionFuture;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use super::client::{Answer, HostClient, HostError, MERGE_PATCH};
 use super::kind::Api;
@@ -14,6 +17,7 @@ use super::{Host, names};
 use crate::api::base::ServiceAddresses;
 use crate::kinds::defaults;
 use crate::kinds::networking::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL};
+use crate::replicas::{Door, Place};
 
 /// Where they are when each tenant has a namespace of its own.
 const SYSTEM_NAMESPACE: &str = "lodger-system";
@@ -64,9 +68,36 @@ impl Host {
     }
 
     pub(super) async fn keep_door_open(self: Arc<Self>) {
+        let mut replicas = self.replicas.as_ref().map(|replicas| replicas.all());
         loop {
             let is_open = self.open_door().await.is_ok();
-            tokio::time::sleep(if is_open { CHECK_INTERVAL } else { RETRY_INTERVAL }).await;
+            tokio::select! {
+                () = tokio::time::sleep(if is_open { CHECK_INTERVAL } else { RETRY_INTERVAL }) => {}
+                Some(Ok(())) = OptionFuture::from(replicas.as_mut().map(watch::Receiver::changed)) => self.review_fences(),
+            }
+        }
+    }
+
+    /// Where pods reach this process.
+    pub fn door(&self) -> Door {
+        Door { api: self.gateway, dns: self.dns }
+    }
+
+    /// Where pods reach the replicas: all of them, or those that are not stopping.
+    pub(super) fn doors(&self, with_draining: bool) -> BTreeSet<Door> {
+        let all = self.replicas.as_ref().map(|replicas| replicas.all().borrow().clone()).unwrap_or_default();
+        let listed = all.iter().filter(|replica| with_draining || !replica.member.draining);
+        listed.filter_map(|replica| replica.member.door).collect()
+    }
+
+    /// Where the Services are to lead. Among replicas, only the owner of the management API says.
+    fn doors_to_list(&self) -> BTreeSet<Door> {
+        match &self.replicas {
+            None => [self.door()].into(),
+            Some(replicas) if replicas.is_ready() && matches!(replicas.place(self.installation), Place::Here) => {
+                self.doors(false)
+            }
+            Some(_) => BTreeSet::new(),
         }
     }
 
@@ -78,8 +109,14 @@ impl Host {
         });
         let both = async {
             let known = known.as_ref().ok();
-            let api = self.porch().lead_to(self.gateway, &api, known.map(|known| known.api), &API_PORTS).await?;
-            let dns = self.porch().lead_to(self.dns, &dns, known.map(|known| known.dns), &DNS_PORTS).await?;
+            let (porch, is_ipv4) = (self.porch(), self.gateway.is_ipv4());
+            let (apis, resolvers): (Vec<_>, Vec<_>) =
+                self.doors_to_list().iter().map(|door| (door.api, door.dns)).unzip();
+            let opened = porch.service(&api, is_ipv4, known.map(|known| known.api), &API_PORTS).await?;
+            porch.slices(&api, &apis, &API_PORTS).await?;
+            let resolving = porch.service(&dns, is_ipv4, known.map(|known| known.dns), &DNS_PORTS).await?;
+            porch.slices(&dns, &resolvers, &DNS_PORTS).await?;
+            let (api, dns) = (opened, resolving);
             Answer::Ok(ServiceAddresses { api, dns })
         };
         let opened = both.await;
@@ -103,20 +140,18 @@ impl<'a> Porch<'a> {
         self.shared_namespace.unwrap_or(SYSTEM_NAMESPACE)
     }
 
-    /// Makes a Service and its endpoint, and returns its address. Running pods have the `known` one, so it is kept.
-    pub async fn lead_to(
-        self,
-        target: SocketAddr,
-        metadata: &Value,
-        known: Option<IpAddr>,
-        ports: &[Port],
-    ) -> Answer<IpAddr> {
-        let (name, family) = (defaults::text(metadata, "name"), if target.is_ipv4() { "IPv4" } else { "IPv6" });
-        let list = |port: &dyn Fn(&Port) -> Value| ports.iter().map(port).collect::<Value>();
-        let spec = json!({
-            "ipFamilies": [family],
-            "ports": list(&|(name, protocol, port)| json!({"name": name, "protocol": protocol, "port": port, "targetPort": target.port()})),
-        });
+    /// Makes a Service and one slice of the same name, and returns the Service's address.
+    pub async fn lead_to(self, target: SocketAddr, metadata: &Value, ports: &[Port]) -> Answer<IpAddr> {
+        let address = self.service(metadata, target.is_ipv4(), None, ports).await?;
+        self.slice(defaults::text(metadata, "name"), metadata, target, ports).await?;
+        Ok(address)
+    }
+
+    /// Makes a Service, and returns its address. Running pods have the `known` one, so it is kept.
+    async fn service(self, metadata: &Value, is_ipv4: bool, known: Option<IpAddr>, ports: &[Port]) -> Answer<IpAddr> {
+        let name = defaults::text(metadata, "name");
+        let port = |(name, protocol, port): &Port| json!({"name": name, "protocol": protocol, "port": port});
+        let spec = json!({"ipFamilies": [family(is_ipv4)], "ports": ports.iter().map(port).collect::<Value>()});
         let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec});
         let mut at_known = service.clone();
         defaults::put(&mut at_known, "spec.clusterIP", json!(known));
@@ -124,20 +159,52 @@ impl<'a> Porch<'a> {
             Err(error) if error.code() == Some(422) => self.ensure(Api::SERVICES, name, &service, &service).await,
             other => other,
         }?;
-        let mut slice = json!({
-            "apiVersion": Api::SLICES.api_version(), "kind": Api::SLICES.kind, "metadata": metadata, "addressType": family,
-            "endpoints": [{"addresses": [target.ip()], "conditions": {"ready": true}}],
-            "ports": list(&|(name, protocol, _)| json!({"name": name, "protocol": protocol, "port": target.port()})),
-        });
-        defaults::merge(
-            &mut slice,
-            "metadata.labels",
-            [(SERVICE_NAME_LABEL.to_owned(), json!(name)), (MANAGED_BY_LABEL.to_owned(), json!(names::SLICE_MANAGER))],
-        );
-        self.ensure(Api::SLICES, name, &slice, &slice).await?;
         defaults::text(&live, "spec.clusterIP")
             .parse()
             .map_err(|_| HostError::Unknown(format!("its Service {name} has no cluster IP")))
+    }
+
+    /// Gives a Service one slice for each target, as their ports may differ, and no other. With no targets, it is left
+    /// as it is.
+    async fn slices(self, service: &Value, targets: &[SocketAddr], ports: &[Port]) -> Answer<()> {
+        if targets.is_empty() {
+            return Ok(());
+        }
+        let service_name = defaults::text(service, "name");
+        let name = |target: &SocketAddr| format!("{service_name}-{}", names::hash(&[&target.to_string()]));
+        for target in targets {
+            self.slice(&name(target), service, *target, ports).await?;
+        }
+        let path = |name: &str| Api::SLICES.path(self.namespace(), name);
+        let selector = format!("{SERVICE_NAME_LABEL}%3D{service_name},{MANAGED_BY_LABEL}%3D{}", names::SLICE_MANAGER);
+        let mut listed = self.client.get(&format!("{}?labelSelector={selector}", path(""))).await?.unwrap_or_default();
+        for slice in defaults::each(&mut listed, "items") {
+            let own = defaults::text(slice, "metadata.name");
+            if !targets.iter().any(|target| name(target) == own) {
+                self.client.delete(&path(own), defaults::text(slice, "metadata.uid"), None).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn slice(self, name: &str, service: &Value, target: SocketAddr, ports: &[Port]) -> Answer<()> {
+        let port = |(name, protocol, _): &Port| json!({"name": name, "protocol": protocol, "port": target.port()});
+        let mut slice = json!({
+            "apiVersion": Api::SLICES.api_version(), "kind": Api::SLICES.kind, "metadata": service,
+            "addressType": family(target.is_ipv4()),
+            "endpoints": [{"addresses": [target.ip()], "conditions": {"ready": true}}],
+            "ports": ports.iter().map(port).collect::<Value>(),
+        });
+        defaults::put(&mut slice, "metadata.name", name);
+        defaults::merge(
+            &mut slice,
+            "metadata.labels",
+            [
+                (SERVICE_NAME_LABEL.to_owned(), service["name"].clone()),
+                (MANAGED_BY_LABEL.to_owned(), json!(names::SLICE_MANAGER)),
+            ],
+        );
+        self.ensure(Api::SLICES, name, &slice, &slice).await.map(drop)
     }
 
     async fn ensure(self, api: Api, name: &str, patch: &Value, whole: &Value) -> Answer {
@@ -157,4 +224,8 @@ impl<'a> Porch<'a> {
             other => other,
         }
     }
+}
+
+fn family(is_ipv4: bool) -> &'static str {
+    if is_ipv4 { "IPv4" } else { "IPv6" }
 }

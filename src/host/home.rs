@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
-use super::copies::Removal;
+use super::copies::{Removal, require_held};
 use super::isolation::barriers;
 use super::kind::Api;
 use super::record::{COPIES, Home, Record};
@@ -65,6 +65,7 @@ impl Host {
         }
         let labels = json!({names::INSTALLATION_LABEL: self.installation, names::TENANT_LABEL: cluster.name, names::TENANT_UID_LABEL: cluster.uid});
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home, "labels": labels}});
+        require_held(cluster)?;
         match self.client.create(&Api::NAMESPACES.path("", ""), &namespace, false).await {
             Err(error) if error.code() != Some(409) => Err(error.into()),
             _ => Ok(()),
@@ -121,6 +122,7 @@ impl Host {
             let path = Api::NAMESPACES.path("", &namespace);
             if let Some(live) = self.client.get(&path).await? {
                 if defaults::get(&live, "metadata.deletionTimestamp").is_none() {
+                    require_held(cluster)?;
                     self.client.delete(&path, defaults::text(&live, "metadata.uid"), None).await?;
                 }
                 return Err(Status::unavailable(format_args!(

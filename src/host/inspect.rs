@@ -79,8 +79,13 @@ impl Host {
     }
 
     /// The objects that some Lodger made and that no record here explains. Those of the installation `remove` are
-    /// deleted; any other's may well be in use.
-    pub async fn leftovers(&self, remove: Option<Uuid>) -> Result<Vec<HostObject>> {
+    /// deleted; any other's may well be in use. Among replicas, each speaks for its own tenants, and one also for
+    /// those that are nobody's.
+    pub async fn leftovers(
+        &self,
+        remove: Option<Uuid>,
+        is_nobodys: &(dyn Fn(Uuid) -> bool + Sync),
+    ) -> Result<Vec<HostObject>> {
         let namespace = self.shared_namespace.as_deref().unwrap_or_default();
         let mut found = Vec::new();
         for api in Api::COPIED.into_iter().chain(namespace.is_empty().then_some(Api::NAMESPACES)) {
@@ -89,7 +94,7 @@ impl Host {
                 .get(&format!("{}?labelSelector={}", api.path(namespace, ""), names::INSTALLATION_LABEL))
                 .await?;
             for object in defaults::each(&mut list.unwrap_or_default(), "items") {
-                let Some(leftover) = self.leftover(api, object) else { continue };
+                let Some(leftover) = self.leftover(api, object, is_nobodys) else { continue };
                 if remove.is_some_and(|installation| installation.to_string() == leftover.installation) {
                     let path = api.path(&leftover.host_namespace, &leftover.host_name);
                     self.client.delete(&path, defaults::text(object, "metadata.uid"), None).await?;
@@ -102,29 +107,32 @@ impl Host {
 
     /// Host controllers copy labels to objects of their own, so an object counts only if its name is the one that
     /// Lodger would have given it.
-    fn leftover(&self, api: Api, object: &Value) -> Option<HostObject> {
+    fn leftover(&self, api: Api, object: &Value, is_nobodys: &dyn Fn(Uuid) -> bool) -> Option<HostObject> {
         let metadata = &object["metadata"];
         let entry = |map: &str, key: &str| metadata[map][key].as_str().unwrap_or_default();
         let (host_name, name) = (defaults::text(metadata, "name"), entry("annotations", names::NAME_ANNOTATION));
         let (installation, namespace) =
             (entry("labels", names::INSTALLATION_LABEL).parse().ok()?, entry("labels", names::NAMESPACE_LABEL));
         let tenant_name = entry("labels", names::TENANT_LABEL);
-        let is_leftover =
-            match entry("labels", names::TENANT_UID_LABEL).parse().map(|uid| Tenant { name: tenant_name, uid }) {
-                Err(_) => {
-                    installation != self.installation
-                        && door::PURPOSES.iter().any(|purpose| door::name(purpose, installation) == host_name)
-                }
-                Ok(tenant) if api == Api::NAMESPACES => {
-                    tenant.namespace().as_str() == host_name && !self.directory.knows(tenant.uid)
-                }
-                Ok(tenant) => {
-                    let is_named = ["", entry("annotations", names::UID_ANNOTATION)]
-                        .iter()
-                        .any(|uid| tenant.object(namespace, name, uid).as_str() == host_name);
-                    is_named && self.directory.owner(api, host_name).is_none()
-                }
-            };
+        let is_leftover = match entry("labels", names::TENANT_UID_LABEL)
+            .parse()
+            .map(|uid| Tenant { name: tenant_name, uid })
+        {
+            Err(_) => {
+                installation != self.installation
+                    && is_nobodys(Uuid::nil())
+                    && door::PURPOSES.iter().any(|purpose| door::name(purpose, installation) == host_name)
+            }
+            Ok(tenant) if api == Api::NAMESPACES => tenant.namespace().as_str() == host_name && is_nobodys(tenant.uid),
+            Ok(tenant) => {
+                let is_named = ["", entry("annotations", names::UID_ANNOTATION)]
+                    .iter()
+                    .any(|uid| tenant.object(namespace, name, uid).as_str() == host_name);
+                // Asked before and after, as the tenant may come or go in between.
+                let is_ours = || self.directory.knows(tenant.uid) || is_nobodys(tenant.uid);
+                is_named && is_ours() && self.directory.owner(api, host_name).is_none() && is_ours()
+            }
+        };
         is_leftover.then(|| HostObject {
             kind: api.kind.to_owned(),
             host_namespace: defaults::text(metadata, "namespace").to_owned(),

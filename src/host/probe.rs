@@ -66,7 +66,7 @@ impl Probe<'_> {
 
     async fn observe(&self, porch: Porch<'_>, name: &str, socket: &UdpSocket) -> anyhow::Result<Option<String>> {
         let metadata = json!({"name": name, "labels": {"lodger.dev/gateway": "probe"}});
-        let server = porch.lead_to(socket.local_addr()?, &metadata, None, &DNS_PORTS).await?;
+        let server = porch.lead_to(socket.local_addr()?, &metadata, &DNS_PORTS).await?;
         let (pod, mut deadline) = (self.pod(&metadata, server), Instant::now() + START_TIME);
         while let Err(error) = porch.client.create(&Api::PODS.path(porch.namespace(), ""), &pod, false).await {
             if !error.awaits_account() || Instant::now() > deadline {

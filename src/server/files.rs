@@ -34,7 +34,7 @@ pub fn write(folder: &DataFolder, registry: &Registry) -> anyhow::Result<()> {
         save(CA_FILE, &ca_bundle)?;
     }
     for (name, cluster) in
-        [(ADMIN_KUBECONFIG, Some(registry.management().clone())), (DEFAULT_KUBECONFIG, registry.served(DEFAULT_TENANT))]
+        [(ADMIN_KUBECONFIG, Some(registry.management())), (DEFAULT_KUBECONFIG, registry.served(DEFAULT_TENANT))]
     {
         if let Some(cluster) = cluster.filter(|cluster| still_opens(&read(name), cluster, registry.url()).is_none()) {
             save(name, &Issue::default().kubeconfig(&cluster, registry.url())?)?;

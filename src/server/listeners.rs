@@ -45,7 +45,7 @@ impl Listeners {
     }
 }
 
-async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+pub async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address).await.map_err(|error| {
         let cure = match error.kind() {
             ErrorKind::AddrInUse => "stop the program that has the port, or choose another with --listen".to_owned(),

@@ -94,6 +94,9 @@ impl Store {
         if writer.closed {
             return Err(CommitError::Destroyed);
         }
+        if !self.is_held() {
+            return Err(LogError::NotOwner.into());
+        }
         let mut records = Vec::with_capacity(changes.len());
         let mut staged = Vec::with_capacity(changes.len());
         for Change { lock, draft } in changes {
@@ -148,7 +151,11 @@ impl Store {
         }
         let _only_one = self.reloading.lock().await;
         if self.writer.lock().stale {
-            let loaded = self.log.load(self.tenant, self.revision()).await?;
+            let loading = {
+                let _not_let_go = self.writer.lock();
+                self.is_held().then(|| self.log.load(self.tenant, self.revision()))
+            };
+            let loaded = loading.ok_or(LogError::NotOwner)?.await?;
             let events = self.state.write().replay(loaded.records)?;
             self.announce(&events);
             let mut writer = self.writer.lock();

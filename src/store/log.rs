@@ -10,6 +10,8 @@ mod record;
 mod sealed;
 mod shared;
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use uuid::Uuid;
@@ -18,6 +20,7 @@ pub use self::embedded::EmbeddedLog;
 pub use self::folder::{DataFolder, FolderError};
 pub use self::sealed::{Encryption, SealedLog};
 pub use self::shared::SharedLog;
+use super::etcd::Lease;
 use super::{Key, Revision};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,7 +32,7 @@ pub struct Record {
 }
 
 /// Proof of owning a tenant. Loading the tenant again ends it, and so does a failed append.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Epoch(pub u64);
 
 impl Epoch {
@@ -52,9 +55,11 @@ pub struct Batch {
     pub compaction: Option<Compaction>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Loaded {
     pub epoch: Epoch,
+    /// Among replicas, the epoch lasts no longer than this.
+    pub lease: Option<Arc<Lease>>,
     pub floor: Revision,
     pub records: Vec<Record>,
 }

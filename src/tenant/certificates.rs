@@ -52,7 +52,7 @@ impl Certificates {
         supplied: Supplied,
         names: Names,
     ) -> anyhow::Result<Self> {
-        let authorities = in_use(&supplied, &installation.record.authority);
+        let authorities = in_use(&supplied, &installation.current().authority);
         Ok(Self {
             serving: Arc::new(Serving::new(authorities.oldest(Timestamp::now()), supplied.serving.clone(), names)?),
             installation,
@@ -66,7 +66,7 @@ impl Certificates {
 
     /// The CAs that sign, or will sign, Lodger's own serving certificate.
     pub fn authorities(&self) -> Result<Rotating<Authority>> {
-        let generated = self.installation.current()?.authority;
+        let generated = self.installation.current().authority.clone();
         Ok(in_use(&self.loaded.lock().supplied, &generated))
     }
 
@@ -128,7 +128,7 @@ impl Registry {
         let _one_at_a_time = certificates.following.lock();
         let (now, operators) = (Timestamp::now(), certificates.loaded.lock().supplied.serving.clone());
         let apply = || {
-            self.adopt_keys(self.management(), certificates.installation.current()?.management.keys);
+            self.adopt_keys(&self.management(), certificates.installation.current().management.keys.clone());
             let authorities = certificates.authorities()?;
             certificates.serving.replace(authorities.oldest(now), operators)?;
             let bundle = Arc::new(authorities.bundle(now));

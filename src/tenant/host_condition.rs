@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::kind::TENANTS;
-use super::registry::Registry;
-use crate::api::{Client, Origin};
+use crate::api::{Client, Cluster, Origin};
 use crate::kinds::conditions;
 
 const HOST_READY: &str = "HostReady";
@@ -25,11 +24,11 @@ pub fn note(tenant: &mut Value, trouble: Option<&str>) {
     conditions::set(tenant, condition, Timestamp::now());
 }
 
-pub async fn follow(registry: Arc<Registry>, mut checks: watch::Receiver<Option<String>>) {
-    let client = Client::new(registry.management(), "lodger", Origin::Tenant);
+pub async fn follow(management: Arc<Cluster>, mut checks: watch::Receiver<Option<String>>) {
+    let client = Client::new(&management, "lodger", Origin::Tenant);
     loop {
         let trouble = checks.borrow_and_update().clone();
-        let tenants = futures::stream::iter(registry.management().store.list(TENANTS, ""));
+        let tenants = futures::stream::iter(management.store.list(TENANTS, ""));
         let update = |tenant: Arc<crate::store::Object>| {
             let (client, trouble) = (&client, trouble.as_deref());
             async move {

@@ -1,10 +1,12 @@
 //! The one record that is about the whole installation: its identity, its CA, and the management API's keys.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use super::record::TenantRecord;
@@ -12,10 +14,13 @@ use crate::api::base::ServiceAddresses;
 use crate::auth::pki::{Authority, PkiError};
 use crate::auth::rotation::Rotating;
 use crate::status::{Result, Status};
-use crate::store::log::Log;
-use crate::store::{Base, Change, HistoryLimit, Key, Store};
+use crate::store::log::{Log, LogError};
+use crate::store::{Base, Change, CommitError, HistoryLimit, Key, Revision, Store};
 
 const AUTHORITY_NAME: &str = "lodger-ca";
+/// With another replica that is changing the record, or has died doing so.
+const PATIENCE: Duration = Duration::from_secs(60);
+const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,52 +41,91 @@ impl InstallationRecord {
     }
 }
 
-/// Lies in the log under the nil UUID.
+/// Lies in the log under the nil UUID. No replica owns it for longer than one change.
 #[derive(Clone)]
 pub struct InstallationStore {
-    store: Arc<Store>,
-    /// As it was at the start, which alone may [`Self::save`] it.
-    pub record: InstallationRecord,
+    log: Arc<dyn Log>,
+    current: Arc<ArcSwap<InstallationRecord>>,
+    /// The revision of `current`. It is locked while that is read or changed.
+    revision: Arc<Mutex<Revision>>,
 }
 
 fn key() -> Key {
     Key::new("installations.lodger.dev", "", "this")
 }
 
+fn base() -> Base {
+    Base::new(Uuid::nil(), Timestamp::UNIX_EPOCH, Vec::new())
+}
+
 impl InstallationStore {
     /// Reads the record, or on the first start makes it.
-    pub async fn open(log: Arc<dyn Log>) -> anyhow::Result<Self> {
-        let base = Base::new(Uuid::nil(), Timestamp::UNIX_EPOCH, Vec::new());
-        let store = Store::open(log, base, HistoryLimit { events: 0, bytes: 0 }).await?;
-        if let Some(stored) = store.get(&key()) {
-            return Ok(Self { record: stored.record()?, store });
+    pub async fn open(log: Arc<dyn Log>) -> Result<Self> {
+        let (record, revision) = edit(&log, |stored| match stored {
+            Some(_) => Ok(None),
+            None => Ok(Some(InstallationRecord {
+                authority: Rotating::new(Authority::generate(AUTHORITY_NAME).map_err(Status::internal)?),
+                management: TenantRecord::generate("admin", Uuid::new_v4()).map_err(Status::internal)?,
+                made_default_tenant: false,
+                host_addresses: None,
+            })),
+        })
+        .await?;
+        Ok(Self { log, current: Arc::new(ArcSwap::from_pointee(record)), revision: Arc::new(Mutex::new(revision)) })
+    }
+
+    pub fn current(&self) -> Arc<InstallationRecord> {
+        self.current.load_full()
+    }
+
+    pub async fn change(&self, change: impl FnOnce(&mut InstallationRecord) -> Result<()>) -> Result<()> {
+        let mut revision = self.revision.lock().await;
+        let changed = |mut stored: Option<_>| stored.as_mut().map(change).transpose().map(|_| stored);
+        let record;
+        (record, *revision) = edit(&self.log, changed).await?;
+        self.current.store(Arc::new(record));
+        Ok(())
+    }
+
+    /// Reads what another replica may have written, and returns whether there was anything.
+    pub(super) async fn refresh(&self) -> Result<bool> {
+        let mut revision = self.revision.lock().await;
+        let copy = Store::copy(self.log.clone(), base()).await.map_err(CommitError::from)?;
+        let Some(newer) = copy.get(&key()).filter(|stored| stored.revision() > *revision) else { return Ok(false) };
+        self.current.store(Arc::new(newer.record()?));
+        *revision = newer.revision();
+        Ok(true)
+    }
+}
+
+/// Stores what `change` gives, if anything, and returns what is stored then.
+async fn edit(
+    log: &Arc<dyn Log>,
+    change: impl FnOnce(Option<InstallationRecord>) -> Result<Option<InstallationRecord>>,
+) -> Result<(InstallationRecord, Revision)> {
+    let edited = async {
+        let store = take(log).await.map_err(CommitError::from)?;
+        let lock = store.lock(&key()).await?;
+        if let Some(record) = change(lock.current().map(|stored| stored.record()).transpose()?)? {
+            store.commit(vec![Change::put_record(&lock, &record)?]).await?;
         }
-        let record = InstallationRecord {
-            authority: Rotating::new(Authority::generate(AUTHORITY_NAME)?),
-            management: TenantRecord::generate("admin", Uuid::new_v4())?,
-            made_default_tenant: false,
-            host_addresses: None,
-        };
-        let installation = Self { store, record };
-        installation.save().await?;
-        Ok(installation)
+        let stored = lock.current().ok_or_else(|| Status::internal("the installation has no record"))?;
+        Ok((stored.record()?, stored.revision()))
+    };
+    let edited = edited.await;
+    let until = Instant::now() + PATIENCE;
+    while matches!(log.release(Uuid::nil()).await, Err(LogError::Unavailable(_))) && Instant::now() < until {
+        tokio::time::sleep(RETRY_INTERVAL).await;
     }
+    edited
+}
 
-    pub(super) fn current(&self) -> Result<InstallationRecord> {
-        Ok(self.store.get(&key()).ok_or_else(|| Status::internal("the installation has no record"))?.record()?)
-    }
-
-    pub(super) async fn change(&self, change: impl FnOnce(&mut InstallationRecord) -> Result<()>) -> Result<()> {
-        let lock = self.store.lock(&key()).await?;
-        let mut record = self.current()?;
-        change(&mut record)?;
-        self.store.commit(vec![Change::put_record(&lock, &record)?]).await?;
-        Ok(())
-    }
-
-    pub async fn save(&self) -> anyhow::Result<()> {
-        let lock = self.store.lock(&key()).await?;
-        self.store.commit(vec![Change::put_record(&lock, &self.record)?]).await?;
-        Ok(())
+async fn take(log: &Arc<dyn Log>) -> Result<Arc<Store>, LogError> {
+    let until = Instant::now() + PATIENCE;
+    loop {
+        match Store::open(log.clone(), base(), HistoryLimit { events: 0, bytes: 0 }).await {
+            Err(LogError::NotOwner) if Instant::now() < until => tokio::time::sleep(RETRY_INTERVAL).await,
+            other => return other,
+        }
     }
 }

@@ -79,7 +79,7 @@ impl Registry {
             KeyName::ClientCa => own(Purpose::ClientCa).await?,
             KeyName::FrontProxyCa => own(Purpose::FrontProxyCa).await?,
             KeyName::TokenKey => own(Purpose::Tokens).await?,
-            KeyName::Ca if Arc::ptr_eq(cluster, self.management()) => {
+            KeyName::Ca if cluster.uid == self.management().uid => {
                 let certificates = &self.foundation.certificates;
                 certificates.require_own_authority()?;
                 certificates
@@ -100,7 +100,7 @@ impl Registry {
         change: impl FnOnce(&mut TenantKeys) -> Result<(), PkiError>,
     ) -> Result<()> {
         let certificates = &self.foundation.certificates;
-        if Arc::ptr_eq(cluster, self.management()) {
+        if cluster.uid == self.management().uid {
             certificates.installation.change(|record| change(&mut record.management.keys).map_err(refused)).await?;
             self.follow_certificates();
             return Ok(());

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::kind::{FINALIZER, TENANTS};
 use super::record::TenantRecord;
 use super::registry::Registry;
-use crate::api::{Client, Cluster, Origin};
+use crate::api::{Client, Origin};
 use crate::kinds::{conditions, defaults};
 use crate::status::{Optional, Result};
 use crate::store::{Change, CommitError, Key, Object};
@@ -19,32 +19,44 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 
 impl Registry {
-    /// Acts, in the background, on whatever has become of a Tenant.
-    pub(super) fn reconcile(self: &Arc<Self>, tenant: &Object) {
-        let Ok(uid) = tenant.uid().parse() else { return };
-        let (registry, name) = (self.clone(), tenant.name().to_owned());
-        self.persevere(uid, name.clone(), move || {
-            let (registry, name) = (registry.clone(), name.clone());
-            async move {
-                registry.follow_tenant(uid).await?;
-                registry.release_if_removed(uid, &name).await
-            }
+    /// Acts, in the background, on whatever has become of a tenant.
+    pub(super) fn reconcile(self: &Arc<Self>, uid: Uuid) {
+        let registry = self.clone();
+        self.persevere(uid, move || {
+            let registry = registry.clone();
+            async move { registry.follow_tenant(uid).await }
         });
     }
 
-    /// Opens a tenant, and begins its removal if no Tenant wants it any more.
+    /// Lets a deleted Tenant go, in the background, if nothing is left of it but the object.
+    pub(super) fn release(self: &Arc<Self>, tenant: &Object) {
+        let Some(uid) = tenant.uid().parse().ok().filter(|_| tenant.meta().is_deleting()) else { return };
+        let (registry, name) = (self.clone(), tenant.name().to_owned());
+        self.persevere(uid, move || {
+            let (registry, name) = (registry.clone(), name.clone());
+            async move { registry.release_if_removed(uid, &name).await }
+        });
+    }
+
+    /// Opens a tenant, takes it or gives it up, and begins its removal if no Tenant wants it any more.
     pub(super) async fn follow_tenant(self: &Arc<Self>, uid: Uuid) -> Result<()> {
-        if let Some((cluster, false)) = self.open(uid).await?
-            && self.removing.insert(uid)
-        {
-            self.stop_serving(&cluster);
+        self.open(uid).await?;
+        self.clone().settle(uid).await?;
+        let unwanted = self.by_uid(uid).filter(|cluster| cluster.store.is_taken() && !self.wants(cluster));
+        if unwanted.is_some() && self.removing.insert(uid) {
             let registry = self.clone();
-            self.persevere(uid, cluster.name.clone(), move || registry.clone().remove(cluster.clone()));
+            self.persevere(uid, move || registry.clone().remove(uid));
         }
         Ok(())
     }
 
-    async fn remove(self: Arc<Self>, cluster: Arc<Cluster>) -> Result<()> {
+    async fn remove(self: Arc<Self>, uid: Uuid) -> Result<()> {
+        // Under the map's lock, so that a tenant that is taken again at this moment is not missed.
+        let is_elsewhere = |uid: &Uuid| !self.by_uid(*uid).is_some_and(|cluster| cluster.store.is_taken());
+        if self.removing.remove_if(&uid, is_elsewhere).is_some() {
+            return Ok(());
+        }
+        let Some(cluster) = self.by_uid(uid) else { return Ok(()) };
         cluster.backend.clear(&cluster).await?;
         let store = &self.management().store;
         let lock = store.lock(&TenantRecord::key(cluster.uid)).await?;
@@ -52,13 +64,14 @@ impl Registry {
             cluster.store.destroy().await.map_err(CommitError::from)?;
             store.commit(vec![Change::delete(&lock)]).await?;
         }
-        self.forget(cluster.uid);
-        self.removing.remove(&cluster.uid);
-        self.release_if_removed(cluster.uid, &cluster.name).await
+        self.forget(uid);
+        self.removing.remove(&uid);
+        Ok(())
     }
 
     async fn release_if_removed(&self, uid: Uuid, name: &str) -> Result<()> {
-        if self.management().store.peek(&TenantRecord::key(uid)).is_some() {
+        let store = &self.management().store;
+        if !store.is_taken() || store.peek(&TenantRecord::key(uid)).is_some() {
             return Ok(());
         }
         self.edit_tenant(uid, name, "", |tenant| {
@@ -82,7 +95,7 @@ impl Registry {
             edit(tenant);
             Ok(())
         };
-        Client::new(self.management(), "lodger", Origin::Tenant)
+        Client::new(&self.management(), "lodger", Origin::Tenant)
             .update(&tenant, subresource, edit)
             .await
             .optional()
@@ -90,7 +103,7 @@ impl Registry {
     }
 
     /// Tries until it works or the server stops. While a removal fails, the Tenant's condition says why.
-    fn persevere<F>(self: &Arc<Self>, uid: Uuid, name: String, attempt: impl Fn() -> F + Send + 'static)
+    fn persevere<F>(self: &Arc<Self>, uid: Uuid, attempt: impl Fn() -> F + Send + 'static)
     where
         F: Future<Output = Result<()>> + Send,
     {
@@ -98,6 +111,7 @@ impl Registry {
         tokio::spawn(self.foundation.stopping.clone().run_until_cancelled_owned(async move {
             let mut wait = FIRST_RETRY;
             while let Err(status) = attempt().await {
+                let name = registry.by_uid(uid).map(|cluster| cluster.name.clone()).unwrap_or_default();
                 tracing::debug!(tenant = name, "trying again in {wait:?}: {status}");
                 if registry.removing.contains(&uid) {
                     let stuck =

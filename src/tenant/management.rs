@@ -14,9 +14,10 @@ use super::{credentials, host_condition, ownership};
 use crate::admission::Attributes;
 use crate::api::reply::{self, Response};
 use crate::api::request::{RequestInfo, Verb};
-use crate::api::{Authorized, Backend, Catalog, Cluster, Staged, doctor};
+use crate::api::{Authorized, Backend, Catalog, Cluster, Staged};
 use crate::auth::rbac::Access;
 use crate::kinds::{conditions, defaults};
+use crate::replicas::Errand;
 use crate::schema::selector::FieldTerm;
 use crate::status::{Result, Status};
 use crate::store::{Change, Object};
@@ -44,19 +45,17 @@ impl Management {
 impl Backend for Management {
     fn serve_host<'a>(&'a self, request: &'a RequestInfo) -> BoxFuture<'a, Result<Response>> {
         async move {
-            let host = self.registry()?.foundation.host.clone();
-            let host =
-                host.ok_or_else(|| Status::bad_request("this Lodger has no host; start it with --host-kubeconfig"))?;
-            let objects = match (request.verb, request.path.as_str()) {
-                (Verb::Get, "/host/objects") => host.whois(request.query.text("name"))?,
-                (Verb::Get, "/host/leftovers") => host.leftovers(None).await?,
+            let errand = match (request.verb, request.path.as_str()) {
+                (Verb::Get, "/host/objects") => Errand::Whois { name: request.query.text("name").to_owned() },
+                (Verb::Get, "/host/leftovers") => Errand::Leftovers { remove: None },
                 (Verb::Delete, "/host/leftovers") => {
                     let installation = request.query.text("installation").parse();
-                    host.leftovers(Some(installation.map_err(|_| Status::bad_request("installation must be a UUID"))?))
-                        .await?
+                    let installation = installation.map_err(|_| Status::bad_request("installation must be a UUID"))?;
+                    Errand::Leftovers { remove: Some(installation) }
                 }
                 (_, path) => return Err(Status::method_not_allowed(format_args!("that cannot be done with {path:?}"))),
             };
+            let objects = self.registry()?.ask_all(errand).await?;
             Ok(reply::ok(reply::JSON, json!({"items": objects}).to_string()))
         }
         .boxed()
@@ -112,7 +111,8 @@ impl Backend for Management {
         async move {
             let registry = self.registry()?;
             if request.target().subresource == "diagnosis" {
-                let findings = doctor::diagnose(&*registry.cluster_of(&tenant).await?);
+                let uid = registry.cluster_of(&tenant).await?.uid;
+                let findings = registry.ask_owner(uid, Errand::Diagnose { tenant: uid }).await?;
                 let diagnosis = json!({
                     "apiVersion": API_VERSION, "kind": "Diagnosis", "metadata": {"name": tenant.name()}, "findings": findings,
                 });

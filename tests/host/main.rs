@@ -11,6 +11,7 @@ mod isolation;
 mod networking;
 mod pods;
 mod repair;
+mod replicas;
 mod servers;
 mod setup;
 mod shown;

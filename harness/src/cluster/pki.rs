@@ -7,7 +7,7 @@ use crate::kubeconfig::{Credential, Kubeconfig};
 use crate::scratch::Scratch;
 
 /// The paths of PEM files.
-pub(super) struct Pki {
+pub(crate) struct Pki {
     pub authority: String,
     pub authority_key: String,
     pub server: Pair,
@@ -15,7 +15,7 @@ pub(super) struct Pki {
     pub token_key: String,
 }
 
-pub(super) struct Pair {
+pub(crate) struct Pair {
     pub certificate: String,
     pub key: String,
 }

@@ -4,6 +4,7 @@
 //! last Ingress has gone. [`IngressNames`] adds only the calls that the host has not answered yet.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -18,6 +19,7 @@ use crate::host::names::TENANT_UID_LABEL;
 use crate::host::translate::{refuse, values_at};
 use crate::isolation::{HostPattern, Isolation};
 use crate::kinds::defaults;
+use crate::replicas::Notice;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status};
 
@@ -123,10 +125,13 @@ pub struct IngressNames(Mutex<Holdings>);
 pub struct NameClaim<'a> {
     names: &'a IngressNames,
     call: u64,
+    /// Holds them against other replicas.
+    notice: Option<Notice>,
 }
 
 impl NameClaim<'_> {
-    pub fn settle(self) {
+    pub fn settle(mut self) {
+        self.notice.iter_mut().for_each(|notice| notice.lingers = Duration::ZERO);
         self.names.0.lock().in_flight.remove(&self.call);
     }
 }
@@ -192,7 +197,7 @@ impl IngressNames {
         holdings.calls += 1;
         let call = holdings.calls;
         holdings.in_flight.insert(call, (None, Holding { tenant: Some(tenant), names }));
-        Ok(NameClaim { names: self, call })
+        Ok(NameClaim { names: self, call, notice: None })
     }
 }
 
@@ -212,8 +217,42 @@ impl<'a> Copy<'a> {
         if !cache.is_current().await {
             return Err(Status::unavailable("the host cluster cannot say which host names are taken").retry_after(1));
         }
+        let notice = self.tell_replicas(cache, isolation.ingress_hosts(), &new).await?;
         let claim = self.host.isolation.ingress_names.claim(cache, self.cluster.uid, isolation.ingress_hosts(), new);
-        claim.map(Some).map_err(|name| self.forbidden(format_args!("the host name {name} is taken on the shared host")))
+        let mut claim = claim.map_err(|name| self.taken(&name))?;
+        claim.notice = notice;
+        claim.notice.iter_mut().for_each(|notice| notice.lingers = LATE_CALL_TIME);
+        Ok(Some(claim))
+    }
+
+    /// Another replica's claim either has a notice that is earlier than this one, or is on the host by now.
+    async fn tell_replicas(
+        &self,
+        cache: &Arc<Cache>,
+        given: &[HostPattern],
+        names: &BTreeSet<HostPattern>,
+    ) -> Result<Option<Notice>> {
+        let Some(replicas) = &self.host.replicas else { return Ok(None) };
+        let spelled: Vec<_> = names.iter().map(ToString::to_string).collect();
+        let (notice, earlier) = replicas.post(&(self.cluster.uid, spelled)).await?;
+        let holding = |(tenant, names): (Uuid, Vec<String>)| {
+            let names = names.into_iter().filter_map(|name| HostPattern::try_from(name).ok()).collect();
+            (None, Holding { tenant: Some(tenant), names })
+        };
+        let theirs =
+            Holdings { in_flight: (0..).zip(earlier.into_iter().map(holding)).collect(), ..Holdings::default() };
+        if let Some(name) = names.iter().find(|name| theirs.is_taken(name, self.cluster.uid, given)) {
+            return Err(self.taken(name));
+        }
+        let all = Api::INGRESSES.path(&cache.scope.namespace, "");
+        let listed =
+            self.host.client.get(&format!("{all}?labelSelector={TENANT_UID_LABEL}")).await?.unwrap_or_default();
+        values_at(&listed, "items").into_iter().for_each(|ingress| cache.note(ingress));
+        Ok(Some(notice))
+    }
+
+    fn taken(&self, name: &HostPattern) -> Status {
+        self.forbidden(format_args!("the host name {name} is taken on the shared host"))
     }
 }
 

@@ -27,6 +27,7 @@ use crate::host::translate::{Context, refuse, values_at};
 use crate::isolation::{self, Protocol};
 use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalMap};
+use crate::replicas::Door;
 use crate::schema::field::{Path, Report};
 
 /// Their names are part of the stored format.
@@ -64,6 +65,8 @@ const MOST_PARTS: usize = 2000;
 #[derive(Clone)]
 pub struct Surroundings {
     pub gateway: SocketAddr,
+    /// Those of the other replicas.
+    pub doors: BTreeSet<Door>,
     pub api_servers: BTreeSet<IpAddr>,
     /// As the host has them.
     pub shared_services: Vec<Service>,
@@ -135,18 +138,20 @@ impl Fence {
     /// None if the tenant is not fenced.
     pub fn of(context: &Context) -> Option<Self> {
         let settings = Some(context.isolation.network()).filter(|settings| settings.is_fenced())?;
-        let Surroundings { gateway, mut api_servers, shared_services } = context.host.surroundings(context.tenant.name);
+        let Surroundings { gateway, mut doors, mut api_servers, shared_services } =
+            context.host.surroundings(context.tenant.name);
         let open_to = |peers: &Option<Vec<isolation::Peer>>| {
             let internet = (settings.internet != Some(false)).then(|| Opening::to(Block::internet(), Vec::new()));
             internet.into_iter().chain(peers.items().iter().filter_map(Opening::listed)).collect::<Vec<_>>()
         };
         let (mut ingress, mut egress) = (open_to(&settings.ingress_from), open_to(&settings.egress_to));
-        api_servers.insert(gateway.ip());
+        doors.insert(Door { api: gateway, dns: context.dns });
+        api_servers.extend(doors.iter().map(|door| door.api.ip()));
         ingress.extend(api_servers.into_iter().map(|caller| Opening::to(Block::only(caller), Vec::new())));
-        let dns = context.dns.port();
-        let ports = [(Protocol::Tcp, gateway.port()), (Protocol::Udp, dns), (Protocol::Tcp, dns)];
-        let ports = ports.map(|(protocol, number)| Port::one(protocol, number));
-        egress.push(Opening::to(Block::only(gateway.ip()), ports.into()));
+        egress.extend(doors.iter().map(|Door { api, dns }| {
+            let ports = [(Protocol::Tcp, api.port()), (Protocol::Udp, dns.port()), (Protocol::Tcp, dns.port())];
+            Opening::to(Block::only(api.ip()), ports.map(|(protocol, number)| Port::one(protocol, number)).into())
+        }));
         egress.extend(shared_services.iter().filter_map(Opening::behind));
         Some(Self { own: context.tenant_scope(), gateway: gateway.ip(), ingress, egress })
     }

@@ -36,6 +36,7 @@ impl Host {
         });
         Surroundings {
             gateway: self.gateway,
+            doors: self.doors(true),
             api_servers: self.isolation.api_servers.0.lock().clone().unwrap_or_default(),
             shared_services: services.filter_map(|service| Deserialize::deserialize(service).ok()).collect(),
         }
@@ -57,6 +58,12 @@ impl Host {
         Ok(own.filter_map(|address| Some(address.as_str()?.parse::<SocketAddr>().ok()?.ip())).collect())
     }
 
+    pub(in crate::host) fn review_fences(&self) {
+        for cluster in self.directory.tenants() {
+            barriers::wake(&cluster.store, &mut |key| self.wake(&cluster, key));
+        }
+    }
+
     pub(in crate::host) async fn follow_api_servers(self: Arc<Self>) {
         loop {
             tokio::time::sleep(RECHECK_INTERVAL).await;
@@ -66,9 +73,7 @@ impl Host {
                 && found != known
             {
                 *self.isolation.api_servers.0.lock() = Some(found);
-                for cluster in self.directory.tenants() {
-                    barriers::wake(&cluster.store, &mut |key| self.wake(&cluster, key));
-                }
+                self.review_fences();
             }
         }
     }

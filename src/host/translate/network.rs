@@ -98,9 +98,12 @@ pub fn policy(context: &Context, policy: &Value, copy: &mut Value, report: &mut 
     }
     // A policy sees a query after the DNS Service's address has become the gateway's, on another port.
     if values_at(policy, "spec.egress").into_iter().any(allows_dns) {
-        let ports = ["UDP", "TCP"].map(|protocol| json!({"protocol": protocol, "port": context.dns.port()}));
-        let gateway = json!({"ipBlock": {"cidr": ipnet::IpNet::from(context.dns.ip())}});
-        defaults::push(copy, "spec.egress", json!({"to": [gateway], "ports": ports}));
+        let others = context.host.surroundings(context.tenant.name).doors.into_iter().map(|door| door.dns);
+        for resolver in others.chain([context.dns]).collect::<std::collections::BTreeSet<_>>() {
+            let ports = ["UDP", "TCP"].map(|protocol| json!({"protocol": protocol, "port": resolver.port()}));
+            let gateway = json!({"ipBlock": {"cidr": ipnet::IpNet::from(resolver.ip())}});
+            defaults::push(copy, "spec.egress", json!({"to": [gateway], "ports": ports}));
+        }
     }
 }
 

@@ -29,6 +29,7 @@ impl HostFacts for BareHost {
     fn surroundings(&self, _: &str) -> Surroundings {
         Surroundings {
             gateway: ([10, 0, 0, 1], 8443).into(),
+            doors: BTreeSet::new(),
             api_servers: BTreeSet::new(),
             shared_services: Vec::new(),
         }

@@ -24,6 +24,14 @@ impl Layout {
         format!("{}/replicas/{lease:016x}", self.0)
     }
 
+    pub fn notices(&self) -> Range {
+        Range::under(&format!("{}/notices", self.0))
+    }
+
+    pub fn notice(&self, id: Uuid) -> String {
+        format!("{}/notices/{id}", self.0)
+    }
+
     /// Leased to the tenant's owner. The revision at which it was last written is the epoch.
     pub fn owner(&self, tenant: Uuid) -> String {
         format!("{}/owners/{tenant}", self.0)

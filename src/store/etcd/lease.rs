@@ -13,6 +13,7 @@ const RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
 /// The share of a lease's time that is relied on. The rest allows for clocks that run at different rates.
 const TRUSTED_SHARE: f64 = 0.9;
 
+#[derive(Debug)]
 pub struct Lease {
     pub id: i64,
     asked_at: Instant,

@@ -194,7 +194,7 @@ impl Writer {
             });
             Ok((Revision(floor), records.collect::<Result<_, _>>()?))
         })?;
-        Ok(Loaded { epoch: Epoch::NONE, floor, records })
+        Ok(Loaded { floor, records, ..Loaded::default() })
     }
 
     /// Free pages keep what they held, so the records are copied to a new file.

@@ -24,6 +24,10 @@ pub enum FolderError {
     Newer(PathBuf, u32),
     #[error("the data folder {0} is damaged ({1}); restore it from a backup, or move it away to start anew")]
     Damaged(PathBuf, String),
+    #[error(
+        "the data folder {0} holds tenants of its own, and a replica serves those in etcd; choose another --data-dir"
+    )]
+    HasLog(PathBuf),
     #[error("cannot use the data folder {0}: {1}; mend that, or choose another --data-dir")]
     Unusable(PathBuf, String),
 }
@@ -35,8 +39,13 @@ pub struct DataFolder {
 }
 
 impl DataFolder {
-    /// Opens a folder, making it if it is new, and its log. This blocks while the log is checked.
-    pub fn open(path: &Path) -> Result<(Self, EmbeddedLog), FolderError> {
+    /// Opens the folder of a replica, whose tenants are in etcd.
+    pub fn open_without_log(path: &Path) -> Result<Self, FolderError> {
+        let folder = Self::lock(path)?;
+        if path.join(FORMAT_FILE).exists() { Err(FolderError::HasLog(path.to_owned())) } else { Ok(folder) }
+    }
+
+    fn lock(path: &Path) -> Result<Self, FolderError> {
         let unusable = |error: io::Error| FolderError::Unusable(path.to_owned(), error.to_string());
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
         let lock = File::create(path.join(LOCK_FILE)).map_err(unusable)?;
@@ -44,9 +53,14 @@ impl DataFolder {
             TryLockError::WouldBlock => FolderError::InUse(path.to_owned()),
             TryLockError::Error(error) => unusable(error),
         })?;
-        let folder = Self { path: path.to_owned(), _lock: lock };
+        Ok(Self { path: path.to_owned(), _lock: lock })
+    }
+
+    /// Opens a folder, making it if it is new, and its log. This blocks while the log is checked.
+    pub fn open(path: &Path) -> Result<(Self, EmbeddedLog), FolderError> {
+        let folder = Self::lock(path)?;
         if folder.needs_log()? {
-            folder.create_log().map_err(unusable)?;
+            folder.create_log().map_err(|error| FolderError::Unusable(path.to_owned(), error.to_string()))?;
         }
         let file = path.join(LOG_FILE);
         let log = EmbeddedLog::start_against(

@@ -126,9 +126,9 @@ impl Encryption {
 impl Log for SealedLog {
     /// Also stores anew whatever is not under the current key, history included.
     fn load(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
-        let log = self.clone();
+        let (log, loading) = (self.clone(), self.inner.load(tenant, after));
         async move {
-            let mut loaded = log.inner.load(tenant, after).await?;
+            let mut loaded = loading.await?;
             let mut outdated = Vec::new();
             for record in &mut loaded.records {
                 if log.keys.open(tenant, record)? != log.keys.for_record(record).map(|key| key.id) {

@@ -80,7 +80,7 @@ impl Log for SharedLog {
 
     fn peek(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
         let log = self.0.clone();
-        async move { Ok(log.read(tenant, after, Epoch::NONE).await?.0) }.boxed()
+        async move { Ok(log.read(tenant, after).await?.0) }.boxed()
     }
 
     fn append(&self, batch: Batch, done: Done) {
@@ -184,24 +184,24 @@ impl Inner {
 
     /// Rewriting the owner key also defeats any transaction of an earlier epoch that is still on its way.
     async fn load(&self, tenant: Uuid, after: Revision) -> Result<(Loaded, Head), LogError> {
-        let (key, lease) = (self.etcd.layout.owner(tenant), self.lease.load().id);
-        let claim = |condition| Transaction::only_if(condition, vec![Operation::put_leased(key.clone(), "", lease)]);
+        let (key, lease) = (self.etcd.layout.owner(tenant), self.lease.load_full());
+        let claim = |condition| Transaction::only_if(condition, vec![Operation::put_leased(key.clone(), "", lease.id)]);
         let outcome = self.etcd.transact(Transaction {
             otherwise: vec![Operation::nested(claim(Condition::changed_at(key.clone(), 0)))],
-            ..claim(Condition::leased_to(key.clone(), lease))
+            ..claim(Condition::leased_to(key.clone(), lease.id))
         });
         let outcome = outcome.await?;
         if !outcome.succeeded && !outcome.answers.iter().flat_map(|answer| &answer.nested).any(|free| free.succeeded) {
             return Err(LogError::NotOwner);
         }
         let epoch = Epoch(outcome.header.revision.cast_unsigned());
-        let (loaded, head) = self.read(tenant, after, epoch).await?;
+        let (loaded, head) = self.read(tenant, after).await?;
         let unfinished = self.etcd.layout.records(tenant, head.last.0 + 1..u64::MAX);
         self.fenced(tenant, epoch, vec![Operation::delete(unfinished)]).await?;
-        Ok((loaded, head))
+        Ok((Loaded { epoch, lease: Some(lease), ..loaded }, head))
     }
 
-    async fn read(&self, tenant: Uuid, after: Revision, epoch: Epoch) -> Result<(Loaded, Head), LogError> {
+    async fn read(&self, tenant: Uuid, after: Revision) -> Result<(Loaded, Head), LogError> {
         let found = self.etcd.read(Range::one(self.etcd.layout.head(tenant))).await?;
         let (head, mut entries) = (Head::read(&found.entries)?, Vec::new());
         let all = self.etcd.layout.records(tenant, after.0 + 1..head.last.0 + 1);
@@ -213,7 +213,7 @@ impl Inner {
             rest = next.map(|key| Range { key: key.into(), ..range });
             entries.extend(page.entries);
         }
-        Ok((Loaded { epoch, floor: head.floor, records: plan::records(&entries)? }, head))
+        Ok((Loaded { floor: head.floor, records: plan::records(&entries)?, ..Loaded::default() }, head))
     }
 
     /// Succeeds too if the tenant has no owner, as when an earlier try's reply was lost.

@@ -67,7 +67,8 @@ impl Registry {
             supplied.serving.iter().flat_map(|key| &key.cert).filter_map(|der| row("tls.certFile", "").of(der)),
         );
         items.extend(row("tls.clientsTrust", "").of_pem(&supplied.clients_trust.unwrap_or_default()));
-        let mut records = vec![TenantRecord { name: String::new(), ..certificates.installation.current()?.management }];
+        let mut records =
+            vec![TenantRecord { name: String::new(), ..certificates.installation.current().management.clone() }];
         for record in self.management().store.list(RECORDS, "") {
             records.push(record.record()?);
         }

@@ -43,7 +43,12 @@ impl HostFacts for TenantSample {
         let spec = json!({"selector": {"app": "db"}, "ports": [{"port": 1, "protocol": "TCP", "targetPort": 80}]});
         let service = serde_json::from_value(json!({"metadata": {"namespace": "platform"}, "spec": spec})).unwrap();
         let shared_services = Vec::from_iter(self.has_share.then_some(service));
-        Surroundings { gateway: (GATEWAY, GATEWAY_PORT).into(), api_servers: [API_SERVER].into(), shared_services }
+        Surroundings {
+            gateway: (GATEWAY, GATEWAY_PORT).into(),
+            doors: [].into(),
+            api_servers: [API_SERVER].into(),
+            shared_services,
+        }
     }
 }
 

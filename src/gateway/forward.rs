@@ -1,0 +1,162 @@
+//! Passes a request to the replica that owns its tenant. It goes as it came, with what its connection had proved, and
+//! the owner authenticates it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use futures::{StreamExt, stream};
+use http::header::{HOST, UPGRADE};
+use http::{HeaderName, Request, StatusCode, Uri, Version};
+use http_body_util::{BodyExt, Either};
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use serde::{Deserialize, Serialize};
+use tokio::sync::OwnedRwLockReadGuard;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::stall;
+use crate::api::relay;
+use crate::api::reply::{self, Response};
+use crate::api::request::{RequestInfo, Verb};
+use crate::replicas::{Failure, Link, PEER_NAME};
+use crate::status::{Result, Status};
+use crate::tenant::{ROUTING_TIME, Registry, Route};
+
+/// Only the listener for replicas reads it.
+const CALLER: HeaderName = HeaderName::from_static("lodger-caller");
+/// Each replica looks at etcd before it passes a request on again, so more than two are rare.
+const MAX_HOPS: u8 = 8;
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// A replica that stops ends the watches that it carries at random within this time.
+const STAGGER_TIME: Duration = Duration::from_secs(1);
+
+/// What is known of a client from its connection.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Caller {
+    /// DER in base64: a certificate whose key the client holds.
+    certificate: Option<String>,
+    pub server_name: Option<String>,
+    pub address: SocketAddr,
+    /// How many replicas have passed the request on.
+    pub hops: u8,
+}
+
+impl Caller {
+    pub fn new(certificate: Option<&[u8]>, server_name: Option<&str>, address: SocketAddr) -> Self {
+        let certificate = certificate.map(|der| BASE64_STANDARD.encode(der));
+        Self { certificate, server_name: server_name.map(String::from), address, hops: 0 }
+    }
+
+    pub fn encoded_certificate(&self) -> Option<&str> {
+        self.certificate.as_deref()
+    }
+
+    pub fn certificate(&self) -> Option<Vec<u8>> {
+        BASE64_STANDARD.decode(self.certificate.as_ref()?).ok()
+    }
+
+    /// Removes it from a request that a replica has passed on.
+    pub fn take(request: &mut Request<Incoming>) -> Option<Self> {
+        serde_json::from_slice(request.headers_mut().remove(CALLER)?.as_bytes()).ok()
+    }
+}
+
+pub enum Routed {
+    /// While the guard lasts, the tenant stays.
+    Here(Box<Request<Incoming>>, Option<OwnedRwLockReadGuard<()>>),
+    Answered(Box<Response>),
+}
+
+pub async fn route(
+    registry: &Arc<Registry>,
+    tenant: Uuid,
+    caller: &Caller,
+    mut request: Request<Incoming>,
+    stopping: &CancellationToken,
+) -> Result<Routed> {
+    let asked = RequestInfo::parse(request.method(), request.uri())?;
+    let until = asked.deadline.into_iter().fold(Instant::now() + ROUTING_TIME, Instant::min);
+    if caller.hops > 0 && !registry.by_uid(tenant).is_some_and(|cluster| cluster.store.is_held()) {
+        registry.catch_up().await?;
+    }
+    loop {
+        let link = match registry.route(tenant, until).await? {
+            Some(Route::Elsewhere(link)) => link,
+            Some(Route::Here(staying)) => return Ok(Routed::Here(Box::new(request), Some(staying))),
+            None => return Ok(Routed::Here(Box::new(request), None)),
+        };
+        if caller.hops >= MAX_HOPS {
+            return Err(Status::unavailable("the replicas do not agree which of them has the tenant").retry_after(1));
+        }
+        let onward = serde_json::to_vec(&Caller { hops: caller.hops + 1, ..caller.clone() })?;
+        request.headers_mut().insert(CALLER, onward.try_into().map_err(Status::bad_request)?);
+        request = match pass_on(&link, request, asked.verb == Verb::Watch, stopping).await {
+            Ok(response) => return Ok(Routed::Answered(Box::new(response))),
+            Err(Failure::Unsent(unsent, _)) if Instant::now() < until => match unsent.into_parts() {
+                (mut head, Either::Right(body)) => {
+                    head.headers.remove(CALLER);
+                    Request::from_parts(head, body)
+                }
+                (_, Either::Left(_)) => return Err(Status::internal("a request came back with another's body")),
+            },
+            Err(failure) => return Err(failure.into()),
+        };
+        sleep(RETRY_INTERVAL).await;
+    }
+}
+
+async fn pass_on(
+    link: &Link,
+    mut request: Request<Incoming>,
+    is_watch: bool,
+    stopping: &CancellationToken,
+) -> Result<Response, Failure> {
+    let client = request.extensions().get::<OnUpgrade>().cloned();
+    if !request.headers().contains_key(UPGRADE) && request.uri().authority().is_none() {
+        let host = request.headers().get(HOST).and_then(|host| host.to_str().ok()).unwrap_or(PEER_NAME);
+        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+        let absolute = |host| Uri::builder().scheme("https").authority(host).path_and_query(path).build();
+        *request.uri_mut() = absolute(host).or_else(|_| absolute(PEER_NAME)).unwrap_or_default();
+    }
+    let mut response = link.send(request.map(Either::Right)).await?;
+    *response.version_mut() = Version::default();
+    if let Some(client) = client.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
+        let tunnel = link.while_there(relay::tunnel(client, hyper::upgrade::on(&mut response)));
+        tokio::spawn(stopping.clone().run_until_cancelled_owned(tunnel));
+        return Ok(response.map(|_| reply::full("")));
+    }
+    Ok(match response.status() {
+        StatusCode::OK if is_watch => response.map(|body| stall::watched(events(body, stopping.clone()))),
+        _ => response.map(|body| Either::Right(body.map_err(Into::into).boxed_unsync())),
+    })
+}
+
+/// A watch that ends between two events, as its owner would end it, when this replica stops or the owner is lost.
+fn events(body: Incoming, stopping: CancellationToken) -> reply::Body {
+    let over = Box::pin(async move {
+        stopping.cancelled().await;
+        sleep(STAGGER_TIME.mul_f64(rand::random())).await;
+    });
+    let state = (body.into_data_stream(), over, true);
+    reply::streamed(stream::unfold(state, async |(mut chunks, mut over, is_between)| {
+        let chunk = tokio::select! {
+            biased;
+            () = &mut over, if is_between => return None,
+            chunk = chunks.next() => chunk?,
+        };
+        match chunk {
+            Ok(chunk) => {
+                let is_between = chunk.last().map_or(is_between, |last| *last == b'\n');
+                Some((Ok(chunk), (chunks, over, is_between)))
+            }
+            Err(_) if is_between => None,
+            Err(error) => Some((Err(error.into()), (chunks, over, false))),
+        }
+    }))
+}

@@ -1,0 +1,243 @@
+//! The replicas that share an etcd: who they are, whose a tenant is, and how one reaches another.
+//!
+//! Placement only says who should own a tenant. Who does is settled by the log, so replicas that briefly disagree cost
+//! a request some time, and nothing else.
+
+mod barrier;
+mod errand;
+mod link;
+mod member;
+mod notice;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use rustls::pki_types::CertificateDer;
+use serde::Deserialize;
+use tokio::sync::{Notify, watch};
+use uuid::Uuid;
+
+pub use self::barrier::Barrier;
+pub use self::errand::{ERRAND_PATH, Errand};
+pub use self::link::{CONNECTION_WINDOW, Failure, Link, PEER_NAME, STREAM_WINDOW};
+pub use self::member::{Door, Member};
+use self::member::{PROTOCOL, score};
+pub use self::notice::Notice;
+use crate::auth::pki::Authority;
+use crate::status::Result;
+use crate::store::CommitError;
+use crate::store::etcd::wire::{Operation, Range, Transaction};
+use crate::store::etcd::{Etcd, EtcdSettings, Lease};
+use crate::store::log::SharedLog;
+
+/// For when the watch that tells of changes is broken.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const ETCD_HISTORY: Duration = Duration::from_secs(120);
+
+#[derive(Clone)]
+pub struct Replica {
+    /// That of its lease.
+    pub id: i64,
+    pub member: Member,
+    pub link: Arc<Link>,
+}
+
+pub enum Place {
+    Here,
+    At(Arc<Link>),
+    /// No replica can take it now.
+    Nowhere,
+}
+
+pub struct Replicas {
+    etcd: Arc<Etcd>,
+    lease: Arc<ArcSwap<Lease>>,
+    pub authority: Authority,
+    own: Mutex<Member>,
+    all: watch::Sender<Vec<Replica>>,
+    reading: Barrier,
+    news: Notify,
+    /// A revision of etcd to compact to once it is old enough, if that is Lodger's job.
+    compaction: Option<Mutex<(i64, Instant)>>,
+}
+
+impl Replicas {
+    /// Takes a lease. No other replica knows of this one until it [joins](Self::join).
+    pub async fn connect(settings: &EtcdSettings, address: SocketAddr) -> anyhow::Result<(Arc<Self>, SharedLog)> {
+        #[derive(Deserialize)]
+        struct AnyVersion {
+            protocol: u32,
+            version: String,
+        }
+        let (etcd, version) = (Etcd::connect(settings).await?, env!("CARGO_PKG_VERSION"));
+        for entry in etcd.read(etcd.layout.replicas()).await?.entries {
+            let other: AnyVersion = serde_json::from_slice(&entry.value).context("a replica in etcd is unreadable")?;
+            ensure!(
+                other.protocol == PROTOCOL,
+                "a replica of Lodger {} is running, which speaks protocol {}, and this one is {version} and speaks \
+                 {PROTOCOL}; stop all replicas of one version before you start the other",
+                other.version,
+                other.protocol
+            );
+        }
+        let authority = Authority::generate("lodger-replica")?;
+        let own = Member {
+            protocol: PROTOCOL,
+            version: version.to_owned(),
+            address,
+            authority: authority.certificate().to_owned(),
+            door: None,
+            draining: false,
+        };
+        let lease = Arc::new(ArcSwap::new(Lease::take(&etcd).await?));
+        let log = SharedLog::new(etcd.clone(), lease.clone());
+        let replicas = Self {
+            etcd,
+            lease,
+            authority,
+            own: Mutex::new(own),
+            all: watch::Sender::default(),
+            reading: Barrier::default(),
+            news: Notify::new(),
+            compaction: settings.compact.then(|| Mutex::new((0, Instant::now()))),
+        };
+        Ok((Arc::new(replicas), log))
+    }
+
+    pub fn lease(&self) -> Arc<Lease> {
+        self.lease.load_full()
+    }
+
+    /// Replaces a lease that has ended. All that was owned under it must have been let go.
+    pub async fn rejoin(&self) -> Result<()> {
+        let lease = Lease::take(&self.etcd).await.map_err(CommitError::from)?;
+        self.lease.store(lease.clone());
+        let published = self.publish().await;
+        if published.is_err() {
+            lease.end(&self.etcd).await;
+        }
+        published
+    }
+
+    /// From now on, tenants are placed here too.
+    pub async fn join(&self, door: Option<Door>) -> Result<()> {
+        self.own.lock().door = door;
+        self.publish().await
+    }
+
+    /// From now on, no tenant is placed here.
+    pub async fn start_draining(&self) -> Result<()> {
+        self.own.lock().draining = true;
+        self.publish().await
+    }
+
+    pub fn is_ready(&self) -> bool {
+        !self.own.lock().draining && self.lease.load().holds()
+    }
+
+    async fn publish(&self) -> Result<()> {
+        let (lease, own) = (self.lease.load().id, serde_json::to_vec(&*self.own.lock())?);
+        let put = Operation::put_leased(self.etcd.layout.replica(lease), own, lease);
+        self.etcd.transact(Transaction::of(vec![put])).await.map_err(CommitError::from)?;
+        self.refresh().await
+    }
+
+    /// All replicas, this one included, and a signal when they change.
+    pub fn all(&self) -> watch::Receiver<Vec<Replica>> {
+        self.all.subscribe()
+    }
+
+    pub fn others(&self) -> Vec<Arc<Link>> {
+        let own = self.own.lock().address;
+        self.all.borrow().iter().filter(|other| other.member.address != own).map(|other| other.link.clone()).collect()
+    }
+
+    pub fn place(&self, tenant: Uuid) -> Place {
+        let all = self.all.borrow();
+        // The last replicas to stop keep their tenants to the end.
+        match all.iter().max_by_key(|replica| (!replica.member.draining, score(tenant, replica.id))) {
+            Some(replica) if replica.id == self.lease.load().id => Place::Here,
+            // One at this address is an earlier life of this one, whose lease has to run out.
+            Some(replica) if replica.member.address != self.own.lock().address => Place::At(replica.link.clone()),
+            _ => Place::Nowhere,
+        }
+    }
+
+    /// The replica that a client certificate is from.
+    pub async fn sender_of(&self, certificate: &CertificateDer<'_>) -> Option<Arc<Link>> {
+        let find =
+            || self.all.borrow().iter().map(|replica| &replica.link).find(|link| link.has_signed(certificate)).cloned();
+        if find().is_none() {
+            self.refresh().await.ok()?;
+        }
+        find()
+    }
+
+    /// Learns of every replica that came, went or changed before this call.
+    pub async fn refresh(&self) -> Result<()> {
+        self.reading.pass(self.read()).await
+    }
+
+    async fn read(&self) -> Result<()> {
+        let found = self.etcd.read(self.etcd.layout.replicas()).await.map_err(CommitError::from)?;
+        let members = found.entries.iter().filter_map(|entry| {
+            let member: Member = serde_json::from_slice(&entry.value).ok()?;
+            (member.protocol == PROTOCOL).then_some((entry.lease, member))
+        });
+        let members: Vec<_> = members.collect();
+        self.all.send_if_modified(|all| {
+            if all.iter().map(|known| (known.id, &known.member)).eq(members.iter().map(|(id, member)| (*id, member))) {
+                return false;
+            }
+            let mut before = std::mem::take(all);
+            for (id, member) in members {
+                let link = match before.iter().position(|known| known.id == id) {
+                    Some(at) => before.swap_remove(at).link,
+                    None => Arc::new(Link::new(member.clone(), self.authority.clone())),
+                };
+                all.push(Replica { id, member, link });
+            }
+            before.iter().for_each(|left| left.link.gone.cancel());
+            true
+        });
+        Ok(())
+    }
+
+    /// Feeds [`Self::news`], for ever, with changes to the replicas and to the logs of these tenants.
+    pub async fn listen(&self, tenants: [Uuid; 2]) {
+        let layout = &self.etcd.layout;
+        let ranges: Vec<_> =
+            tenants.map(|uid| Range::one(layout.head(uid))).into_iter().chain([layout.replicas()]).collect();
+        loop {
+            if let Err(error) = self.etcd.watch(ranges.clone(), || self.news.notify_one()).await {
+                tracing::debug!("the watch on etcd broke: {error}");
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// Returns when it is time to look at etcd again.
+    pub async fn news(&self) {
+        let _ = tokio::time::timeout(POLL_INTERVAL, self.news.notified()).await;
+    }
+
+    /// Unless it is compacted, etcd keeps every value that was ever written. One replica calls this, often.
+    pub async fn compact_etcd(&self) {
+        let Some(compaction) = &self.compaction else { return };
+        let (revision, noted) = *compaction.lock();
+        if noted.elapsed() < ETCD_HISTORY {
+            return;
+        }
+        let Ok(now) = self.etcd.read(Range::one(self.etcd.layout.format())).await else { return };
+        *compaction.lock() = (now.header.revision, Instant::now());
+        if revision > 0
+            && let Err(error) = self.etcd.compact(revision).await
+        {
+            tracing::debug!("cannot compact etcd: {error}");
+        }
+    }
+}

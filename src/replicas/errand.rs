@@ -1,0 +1,31 @@
+//! What one replica asks of another on its own account. An errand is a POST of JSON, and so is its answer.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub const ERRAND_PATH: &str = "/errand";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "errand", rename_all = "camelCase")]
+pub enum Errand {
+    /// Answers a pod's query. Both are DNS messages.
+    Resolve {
+        from: IpAddr,
+        query: Vec<u8>,
+    },
+    Whois {
+        name: String,
+    },
+    /// Finds, and may remove, the host objects of the replica's own tenants that no record explains.
+    Leftovers {
+        remove: Option<Uuid>,
+    },
+    Diagnose {
+        tenant: Uuid,
+    },
+    CreateTenant {
+        name: String,
+    },
+}

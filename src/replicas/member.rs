@@ -1,0 +1,69 @@
+//! What a replica says of itself in etcd, and which of them a tenant belongs to.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// How replicas talk to each other and place tenants. Those that differ in it cannot run side by side.
+pub const PROTOCOL: u32 = 1;
+
+/// Later versions may add fields.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub protocol: u32,
+    pub version: String,
+    /// Where other replicas reach it.
+    pub address: SocketAddr,
+    /// In PEM: the CA of its certificates, which it made at its start and stores nowhere.
+    pub authority: String,
+    /// Where pods reach it, if there is a host.
+    pub door: Option<Door>,
+    /// It is about to stop, and takes no tenants.
+    pub draining: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Door {
+    pub api: SocketAddr,
+    pub dns: SocketAddr,
+}
+
+/// A tenant belongs to the replica with which it scores highest. So all replicas agree without talking, and one that
+/// comes or goes moves only its own share.
+pub fn score(tenant: Uuid, replica: i64) -> u64 {
+    // SplitMix64's finalizer.
+    let mix = |mut bits: u64| {
+        bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        bits ^ (bits >> 31)
+    };
+    let (high, low) = tenant.as_u64_pair();
+    mix(high ^ mix(low ^ mix(replica.cast_unsigned())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn owner(tenant: u128, replicas: &[i64]) -> i64 {
+        *replicas.iter().max_by_key(|replica| score(Uuid::from_u128(tenant), **replica)).unwrap()
+    }
+
+    #[test]
+    fn tenants_spread_evenly_and_a_newcomer_takes_only_its_share() {
+        let mut shares = [0; 4];
+        for tenant in 0..4000 {
+            let (before, after) = (owner(tenant, &[0, 1, 2]), owner(tenant, &[0, 1, 2, 3]));
+            assert!(after == before || after == 3);
+            shares[after as usize] += 1;
+        }
+        assert!(shares.iter().all(|share| (900..1100).contains(share)), "{shares:?}");
+    }
+
+    #[test]
+    fn placement_is_part_of_the_protocol() {
+        assert_eq!((PROTOCOL, score(Uuid::from_u128(1), 2)), (1, 7_247_713_632_874_657_023));
+    }
+}

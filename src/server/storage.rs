@@ -1,0 +1,42 @@
+//! Where the tenants are kept: in the data folder, or in an etcd that replicas share.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::ensure;
+use tokio::net::TcpListener;
+
+use super::listeners::bind;
+use crate::config::Config;
+use crate::replicas::Replicas;
+use crate::store::log::{DataFolder, Log};
+
+pub struct Storage {
+    pub folder: DataFolder,
+    pub log: Arc<dyn Log>,
+    /// With where the other replicas connect.
+    pub replicas: Option<(Arc<Replicas>, TcpListener)>,
+    /// For errors.
+    pub description: String,
+}
+
+impl Storage {
+    pub async fn open(config: &Config) -> anyhow::Result<Self> {
+        let (sealed, path) = (config.encryption.prepare()?, config.data_dir.clone());
+        if config.etcd.endpoints.is_empty() {
+            let description = format!("the data folder {}", path.display());
+            let (folder, log) = tokio::task::spawn_blocking(move || DataFolder::open(&path)).await??;
+            return Ok(Self { folder, log: Arc::new(sealed(Arc::new(log))), replicas: None, description });
+        }
+        let own = SocketAddr::new(config.advertise_address.unwrap_or(config.listen.ip()), 0);
+        let address = config.peer_address.unwrap_or(own);
+        ensure!(
+            !address.ip().is_unspecified(),
+            "other replicas need an address at which to reach this one; set --advertise-address or --peer-address"
+        );
+        let (folder, listener) = (DataFolder::open_without_log(&path)?, bind(address, "--peer-address").await?);
+        let (replicas, log) = Replicas::connect(&config.etcd, listener.local_addr()?).await?;
+        let description = format!("{} in etcd", config.etcd.prefix);
+        Ok(Self { folder, log: Arc::new(sealed(Arc::new(log))), replicas: Some((replicas, listener)), description })
+    }
+}

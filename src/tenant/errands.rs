@@ -1,0 +1,73 @@
+//! What only a tenant's owner, or only all replicas together, can do or say.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::ADMIN;
+use super::kind::TENANTS;
+use super::record::TenantRecord;
+use super::registry::Registry;
+use super::tenure::{ROUTING_TIME, Route};
+use crate::api::{Client, Origin, doctor};
+use crate::host::{Host, HostObject};
+use crate::replicas::Errand;
+use crate::status::{Result, Status};
+
+impl Registry {
+    /// Has an errand run by a tenant's owner, which may be this process.
+    pub async fn ask_owner(self: &Arc<Self>, tenant: Uuid, errand: Errand) -> Result<Value> {
+        match self.route(tenant, Instant::now() + ROUTING_TIME).await? {
+            Some(Route::Here(_staying)) => self.run_here(errand).await,
+            Some(Route::Elsewhere(link)) => link.ask(&errand).await,
+            None => Err(Status::unavailable("the tenant has been deleted")),
+        }
+    }
+
+    /// Has each replica run an errand about the host. It fails unless all of them answer.
+    pub(super) async fn ask_all(self: &Arc<Self>, errand: Errand) -> Result<Vec<HostObject>> {
+        let others = self.replicas().map(|replicas| replicas.others()).unwrap_or_default();
+        let theirs = try_join_all(others.iter().map(|link| link.ask::<Vec<HostObject>>(&errand))).await?;
+        let own: Vec<_> = serde_json::from_value(self.run_here(errand).await?)?;
+        Ok(theirs.into_iter().chain([own]).flatten().collect())
+    }
+
+    /// Runs what another replica has asked for.
+    pub async fn run_errand(self: &Arc<Self>, errand: Errand) -> Result<Value> {
+        let tenant = match errand {
+            Errand::Diagnose { tenant } => tenant,
+            Errand::CreateTenant { .. } => self.management().uid,
+            Errand::Resolve { .. } | Errand::Whois { .. } | Errand::Leftovers { .. } => {
+                return self.run_here(errand).await;
+            }
+        };
+        self.catch_up().await?;
+        self.ask_owner(tenant, errand).await
+    }
+
+    async fn run_here(self: &Arc<Self>, errand: Errand) -> Result<Value> {
+        let management = self.management();
+        Ok(match errand {
+            Errand::Resolve { from, query } => json!(self.host()?.resolve(&query, from).await),
+            Errand::Whois { name } => json!(self.host()?.whois(&name)?),
+            Errand::Leftovers { remove } => {
+                let is_nobodys =
+                    |uid| management.store.is_held() && management.store.peek(&TenantRecord::key(uid)).is_none();
+                json!(self.host()?.leftovers(remove, &is_nobodys).await?)
+            }
+            Errand::Diagnose { tenant } => json!(self.by_uid(tenant).map(|cluster| doctor::diagnose(&cluster))),
+            Errand::CreateTenant { name } => {
+                let client = Client::new(&management, "lodger", Origin::Tenant);
+                client.create(TENANTS, json!({"metadata": {"name": name}, "spec": {"owner": ADMIN}})).await?.view()?
+            }
+        })
+    }
+
+    fn host(&self) -> Result<&Arc<Host>> {
+        let lacking = || Status::bad_request("this Lodger has no host; start it with --host-kubeconfig");
+        self.foundation.host.as_ref().ok_or_else(lacking)
+    }
+}

@@ -1,0 +1,170 @@
+//! Replicas that are well: any of them serves any tenant, and they come and go without a client noticing.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use lodger_harness::{Client, Credential, Etcd, Kubeconfig, Lodger, Protocol, Request, Run, Scratch, eventually};
+use serde_json::{Value, json};
+
+use crate::{BINARY, CONFIG_MAPS, TENANTS, named, shares, start};
+
+fn user(kubeconfig: &Kubeconfig) -> Value {
+    let review = kubeconfig.http1_client().post("/apis/authentication.k8s.io/v1/selfsubjectreviews", &json!({}));
+    review.ok()["status"]["userInfo"]["username"].clone()
+}
+
+#[test]
+fn any_replica_serves_any_tenant_as_the_caller_from_creation_to_removal() {
+    let Some(etcd) = Etcd::start(1, &[]) else { return };
+    let replicas = start(&etcd, 3, &[]);
+    for n in 0..30 {
+        let tenant = replicas[n % 3].tenant(&format!("t{n}"));
+        tenant.at(replicas[(n + 1) % 3].address()).client().post(CONFIG_MAPS, &named("first")).ok();
+    }
+    eventually("the tenants are spread", || shares(&etcd, 31).len() == 3);
+
+    let acme = replicas[0].tenant("acme");
+    let rules = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]}]);
+    let reader = acme.service_account("default", "reader", rules);
+    let through =
+        |kubeconfig: &Kubeconfig| replicas.iter().map(|replica| kubeconfig.at(replica.address())).collect::<Vec<_>>();
+    let watch = format!("{CONFIG_MAPS}?watch=1&fieldSelector=metadata.name%3Dseen");
+    let mut watches: Vec<_> = through(&reader).iter().map(|reader| reader.http1_client().stream(&watch)).collect();
+    acme.client().post(CONFIG_MAPS, &named("seen")).ok();
+    for ((admin, reader), watch) in through(&acme).iter().zip(through(&reader)).zip(&mut watches) {
+        assert_eq!(watch.event()["type"], "ADDED");
+        assert_eq!([user(admin), user(&reader)], ["kubernetes-admin", "system:serviceaccount:default:reader"]);
+        assert_eq!(reader.client().post(CONFIG_MAPS, &named("no")).code, 403);
+        assert_eq!(admin.client().send(Request::get(CONFIG_MAPS).header("impersonate-user", "nobody")).code, 403);
+        assert_eq!(admin.client().get(&format!("{CONFIG_MAPS}/first")).code, 404);
+        admin.kubectl("get configmap seen").run();
+
+        let Credential::Certificate { certificate, .. } = admin.credential() else { panic!("no certificate") };
+        let der: String = certificate.lines().filter(|line| !line.starts_with('-')).collect();
+        let claim = json!({"certificate": der, "hops": 1}).to_string();
+        let unproven = reader.client().send(Request::new("DELETE", CONFIG_MAPS).header("lodger-caller", &claim));
+        assert_eq!(unproven.code, 403);
+        for (_, member, _) in etcd.entries("/lodger/replicas/") {
+            let member: Value = serde_json::from_slice(&member).unwrap();
+            let stranger =
+                Client::connect(&admin.at(member["address"].as_str().unwrap().parse().unwrap()), Protocol::Http2);
+            assert!(stranger.is_err(), "a replica's port presents a certificate of its own");
+        }
+    }
+    assert!(replicas.iter().all(|replica| replica.cli("doctor acme").output().stdout.contains("nobody may not list")));
+
+    let uid = replicas[1].admin().client().get(&format!("{TENANTS}/acme")).ok()["metadata"]["uid"].clone();
+    replicas[2].cli("tenant delete acme").run();
+    assert!(watches.iter_mut().all(|watch| watch.line().is_none()));
+    for admin in through(&acme) {
+        eventually("its credential opens nothing", || admin.client().get(CONFIG_MAPS).code == 401);
+    }
+    eventually("it is gone", || replicas[0].admin().client().get(&format!("{TENANTS}/acme")).code == 404);
+    let left =
+        etcd.entries("/lodger/").into_iter().map(|(key, ..)| key).filter(|key| key.contains(uid.as_str().unwrap()));
+    assert_eq!(left.collect::<Vec<_>>(), [""; 0]);
+}
+
+/// Writes and reads as a client behind a load balancer does: through whichever replica is ready.
+fn keep_busy(tenant: &[Kubeconfig], leaving: &AtomicUsize, rounds: &AtomicUsize, over: &AtomicBool) {
+    for (turn, (replica, tenant)) in tenant.iter().enumerate().cycle().enumerate() {
+        if over.load(SeqCst) {
+            return;
+        }
+        if leaving.load(SeqCst) != replica {
+            let (client, name) = (tenant.client(), format!("c{turn}"));
+            client.post(CONFIG_MAPS, &named(&name)).ok();
+            client.delete(&format!("{CONFIG_MAPS}/{name}")).ok();
+        }
+        rounds.fetch_add(1, SeqCst);
+    }
+}
+
+#[test]
+fn a_rolling_restart_fails_no_request_and_ends_watches_cleanly() {
+    let Some(etcd) = Etcd::start(1, &[]) else { return };
+    let scratch = Scratch::new("rolling");
+    let config = scratch.write("lodger.yaml", "etcd: {leaseSeconds: 600}");
+    let mut replicas = start(&etcd, 3, &["--config", &config]);
+    let tenants: Vec<_> = (0..4).map(|n| replicas[0].tenant(&format!("t{n}"))).collect();
+    let through = |tenant: &Kubeconfig| replicas.iter().map(|replica| tenant.at(replica.address())).collect::<Vec<_>>();
+    let tenants: Vec<_> = tenants.iter().chain([&replicas[0].admin()]).map(through).collect();
+    let (leaving, over) = (&AtomicUsize::new(usize::MAX), &AtomicBool::new(false));
+    let rounds: Vec<_> = tenants.iter().map(|_| AtomicUsize::new(0)).collect();
+    std::thread::scope(|scope| {
+        let busy: Vec<_> = std::iter::zip(&tenants, &rounds)
+            .map(|(tenant, rounds)| scope.spawn(move || keep_busy(tenant, leaving, rounds, over)))
+            .collect();
+        let await_rounds = || {
+            let goal: Vec<_> = rounds.iter().map(|rounds| rounds.load(SeqCst) + 4).collect();
+            let is_done = |at: usize| rounds[at].load(SeqCst) >= goal[at] || busy[at].is_finished();
+            eventually("requests flow", || (0..goal.len()).all(is_done));
+        };
+        let rolled = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            for (at, replica) in replicas.iter_mut().enumerate() {
+                leaving.store(at, SeqCst);
+                await_rounds();
+                let watch = |tenant: &Vec<Kubeconfig>| tenant[at].client().stream(&format!("{CONFIG_MAPS}?watch=1"));
+                let watches: Vec<_> = tenants.iter().map(watch).collect();
+                let probe = tenants[0][at].with(Credential::Anonymous).client();
+                std::thread::scope(|scope| {
+                    scope.spawn(|| assert!(replica.terminate().success()));
+                    eventually("readiness drops", || probe.get("/readyz").code == 503);
+                    for mut watch in watches {
+                        while let Some(line) = watch.line() {
+                            assert_ne!(serde_json::from_str::<Value>(&line).unwrap()["type"], "ERROR");
+                        }
+                    }
+                });
+                replica.restart();
+                leaving.store(usize::MAX, SeqCst);
+                await_rounds();
+            }
+        }));
+        over.store(true, SeqCst);
+        assert!(rolled.is_ok());
+    });
+    assert_eq!(etcd.entries("/lodger/replicas/").len(), 3);
+}
+
+#[test]
+fn a_replica_that_cannot_reach_etcd_stops_answering_and_returns_with_it() {
+    let Some(mut etcd) = Etcd::start(1, &[]) else { return };
+    let server = start(&etcd, 1, &[]).remove(0);
+    let (tenant, probe) = (server.default_tenant(), server.admin().with(Credential::Anonymous).client());
+    let client = tenant.client();
+    client.post(CONFIG_MAPS, &named("kept")).ok();
+    let mut watch = client.stream(&format!("{CONFIG_MAPS}?watch=1"));
+    etcd.members[0].pause();
+    while watch.line().is_some() {}
+    assert_eq!(probe.get("/readyz").code, 503);
+    assert_eq!(client.get(&format!("{CONFIG_MAPS}/kept?timeout=1s")).code, 503);
+    etcd.members[0].resume();
+    eventually("it answers again", || client.get(&format!("{CONFIG_MAPS}/kept")).code == 200);
+}
+
+#[test]
+fn what_cannot_work_is_refused_at_the_start_with_its_cause() {
+    let Some(etcd) = Etcd::start(1, &[]) else { return };
+    let refusal = |folder: &str, flags: &[&str]| {
+        let serve = Run::new(BINARY, "serve --listen 127.0.0.1:0").arg("--data-dir").arg(folder);
+        flags.iter().fold(serve, Run::arg).fails()
+    };
+    let (scratch, flags) = (Scratch::new("refused"), etcd.flags());
+    let refused = |flags: &[&str], cause: &str| {
+        let error = refusal(&scratch.path("data"), flags);
+        assert!(error.contains(cause), "{error}");
+    };
+    refused(&flags[..2], "needs --etcd-cafile");
+    refused(&flags[..4], "cannot use etcd at https://127.0.0.1:");
+    refused(&["--etcd-endpoints", "127.0.0.1:1"], "must begin with https:// or http://");
+    let mut alone = Lodger::start(BINARY, &[]);
+    alone.terminate();
+    assert!(refusal(&alone.data_dir(), &flags).contains("holds tenants of its own"));
+
+    etcd.put("/lodger/replicas/1", r#"{"protocol": 2, "version": "9.0.0"}"#);
+    refused(&flags, "a replica of Lodger 9.0.0 is running, which speaks protocol 2");
+    etcd.put("/lodger/format", "2");
+    let before = etcd.entries("/lodger/");
+    refused(&flags, "this Lodger reads format 1; use a newer Lodger");
+    assert_eq!(etcd.entries("/lodger/"), before);
+}
