@@ -63,7 +63,7 @@ fn add_hanging_api(administrator: &Kubeconfig) -> Result<TcpListener> {
     let (services, name) = ("/apis/apiregistration.k8s.io/v1/apiservices", "v1beta1.metrics.k8s.io");
     client.post(services, &json!({"metadata": {"name": name}, "spec": spec})).ok();
     eventually("it has been found to hang", || {
-        let condition = client.get(&format!("{services}/{name}")).ok()["status"]["conditions"][0].take();
+        let condition = client.get(&format!("{services}/{name}")).ok()["status"]["conditions"][0].clone();
         let message = condition["message"].as_str().unwrap_or_default().to_lowercase();
         if ["deadline exceeded", "timeout"].iter().any(|sign| message.contains(sign)) { Ok(()) } else { Err(message) }
     });
