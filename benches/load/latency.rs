@@ -37,6 +37,8 @@ fn during_installation<'a>(servers: &'a Servers, request: fn() -> Request) -> Si
             definitions.iter().for_each(|definition| drop(client.post(DEFINITIONS, definition).ok()));
         })?;
         let last = format!("g{}.r{round}.bench.test", INSTALLED.1 - 1);
+        // The peer closes a connection that was idle while it worked off the late requests.
+        let client = administrator.client();
         eventually("the listing has the definitions", || client.send(request()).text().contains(&last));
         Ok(figure)
     };
