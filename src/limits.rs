@@ -8,6 +8,7 @@ mod gate;
 mod pace;
 mod seat;
 mod size;
+mod stopwatch;
 
 use std::num::NonZeroU32;
 

@@ -15,7 +15,6 @@ use tokio::task::JoinSet;
 use crate::driver::{CONNECTIONS, IN_FLIGHT};
 use crate::workloads::{CONFIG_MAPS, config_map};
 
-const STORED: usize = 20_000;
 const LISTS: usize = 12;
 const TABLES: usize = 4;
 /// The newest so many are kept open, and more are opened all the time.
@@ -47,45 +46,46 @@ fn create() -> Request {
     Request::new("POST", CONFIG_MAPS).json(&config_map(json!({"generateName": "flood-"})))
 }
 
-pub fn run(duration: Duration) -> Result<()> {
+/// The flood begins with so many objects stored.
+pub fn run(duration: Duration, stored: usize) -> Result<()> {
     let lodger = Lodger::start(env!("CARGO_BIN_EXE_lodger"), &[]);
     let [loud, quiet] = ["loud", "quiet"].map(|name| lodger.tenant(name));
     quiet.client().post(CONFIG_MAPS, &config_map(json!({"name": "wanted"}))).ok();
     let rules = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]}]);
     let quiet = quiet.service_account("default", "driver", rules);
-    block_on(fill(&loud))?;
-    let (alone, before) = (block_on(time_gets(&quiet, duration / 4))?, lodger.peak_memory());
-
-    let outcomes = Shared::default();
-    let (beside, halfway) = std::thread::scope(|scope| {
-        let flooding = scope.spawn(|| block_on(flood(&loud, &outcomes, duration)));
-        let halfway = scope.spawn(|| {
-            std::thread::sleep(duration / 2);
-            lodger.peak_memory()
-        });
-        let beside = block_on(time_gets(&quiet, duration))?;
-        flooding.join().map_err(|_| anyhow!("the flood panicked"))??;
-        anyhow::Ok((beside, halfway.join().map_err(|_| anyhow!("the memory could not be read"))?))
-    })?;
-
-    println!("\nA quiet tenant's GET every {QUIET_INTERVAL:?}, while another floods for {duration:?}. None failed.\n");
-    println!("| | GETs | Median | p99 | Slowest |\n|---|---|---|---|---|");
-    for (title, times) in [("Alone", alone), ("Beside the flood", beside)] {
-        let [median, p99, most] = [50, 99, 100].map(|percent| times[(times.len() * percent).div_ceil(100) - 1]);
-        println!("| {title} | {} | {median:.1?} | {p99:.1?} | {most:.1?} |", times.len());
+    block_on(fill(&loud, stored))?;
+    let (outcomes, half) = (Shared::default(), duration / 2);
+    let measure = |title| anyhow::Ok((title, block_on(time_gets(&quiet, half))?, lodger.peak_memory() >> 20));
+    let mut rows = vec![measure("Alone")?];
+    // Unread replies soon have large lists refused, so those first get a time of their own.
+    for (title, leaves_unread) in [("Beside lists and creates", false), ("And unread watches and lists", true)] {
+        std::thread::scope(|scope| {
+            let flooding = scope.spawn(|| block_on(flood(&loud, &outcomes, half, leaves_unread)));
+            rows.push(measure(title)?);
+            flooding.join().map_err(|_| anyhow!("the flood panicked"))?
+        })?;
     }
-    let [before, halfway, end] = [before, halfway, lodger.peak_memory()].map(|bytes| bytes >> 20);
-    println!("\nThe server's peak memory: {before} MiB before the flood, {halfway} MiB halfway, {end} MiB at its end.");
+
+    println!("\nA quiet tenant's GET every {QUIET_INTERVAL:?}, for {half:?} a row. None failed.\n");
+    println!("| | GETs | Median | p99 | Slowest | The server's peak memory so far |\n|---|---|---|---|---|---|");
+    for (title, times, memory) in rows {
+        let [median, p99, most] = [50, 99, 100].map(|percent| times[(times.len() * percent).div_ceil(100) - 1]);
+        println!("| {title} | {} | {median:.1?} | {p99:.1?} | {most:.1?} | {memory} MiB |", times.len());
+    }
     let outcomes = outcomes.lock();
-    println!("The flood read {} MiB. Its requests, by reply:", outcomes.bytes >> 20);
+    println!("\nThe flood read {} MiB. Its requests, by reply:", outcomes.bytes >> 20);
     outcomes.counts.iter().for_each(|(sort, counts)| println!("- {sort}: {counts:?}"));
+    for (sort, code) in [("creates", "201"), ("lists", "200"), ("unread watches", "200")] {
+        let was_served = outcomes.counts.get(sort).is_some_and(|counts| counts.contains_key(code));
+        ensure!(was_served, "none of its {sort} was served; let it run for longer");
+    }
     Ok(())
 }
 
-async fn fill(user: &Kubeconfig) -> Result<()> {
+async fn fill(user: &Kubeconfig, stored: usize) -> Result<()> {
     let connection = Connection::open(user, Protocol::Http2).await?;
     let send = async |sender: usize| {
-        for _ in (sender..STORED).step_by(IN_FLIGHT) {
+        for _ in (sender..stored).step_by(IN_FLIGHT) {
             let response = connection.send(create()).await?;
             ensure!(response.is_success(), "{response:?}");
         }
@@ -114,7 +114,7 @@ async fn time_gets(user: &Kubeconfig, duration: Duration) -> Result<Vec<Duration
 }
 
 /// It heeds no `Retry-After`.
-async fn flood(user: &Kubeconfig, outcomes: &Shared, duration: Duration) -> Result<()> {
+async fn flood(user: &Kubeconfig, outcomes: &Shared, duration: Duration, leaves_unread: bool) -> Result<()> {
     let connections = (0..CONNECTIONS).map(|_| Connection::open(user, Protocol::Http2));
     let (connections, mut senders) = (futures::future::try_join_all(connections).await?, JoinSet::new());
     for (sort, count, request) in [
@@ -126,7 +126,8 @@ async fn flood(user: &Kubeconfig, outcomes: &Shared, duration: Duration) -> Resu
             senders.spawn(keep_reading(connection.clone(), request.clone(), sort, outcomes.clone()));
         }
     }
-    for (sort, kept, query) in [("unread watches", UNREAD_WATCHES, "?watch=true"), ("unread lists", UNREAD_LISTS, "")] {
+    let unread = [("unread watches", UNREAD_WATCHES, "?watch=true"), ("unread lists", UNREAD_LISTS, "")];
+    for (sort, kept, query) in unread.into_iter().filter(|_| leaves_unread) {
         senders.spawn(never_read(user.clone(), query, kept, sort, outcomes.clone()));
     }
     match tokio::time::timeout(duration, senders.join_next()).await {

@@ -34,6 +34,9 @@ struct Options {
     /// How long each measurement of a rate lasts
     #[arg(long, default_value = "3s", value_parser = parse_duration)]
     duration: Duration,
+    /// How many objects the flooding tenant of `flood` begins with
+    #[arg(long, default_value_t = 20_000)]
+    objects: usize,
     /// What `cargo bench` passes to every benchmark
     #[arg(long, hide = true)]
     bench: bool,
@@ -74,7 +77,8 @@ fn main() -> Result<()> {
         println!("{}", Row { title: workload.title, unit: workload.unit, samples });
     }
     if chosen(FLOOD) {
-        flood::run(options.duration * options.rounds.into()).context("the run is void: flood failed")?;
+        flood::run(options.duration * options.rounds.into(), options.objects)
+            .context("the run is void: flood failed")?;
     }
     Ok(())
 }

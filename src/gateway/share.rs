@@ -41,6 +41,9 @@ where
     let shift = Shift::begin(&account).await;
     let (info, http) = (&identified.request.info, &identified.request.http);
     let (verb, has_deadline, is_read) = (info.verb, info.deadline.is_some(), http.method() == Method::GET);
+    if verb == Verb::Watch && account.is_backed_up() {
+        return Err(account.backed_up());
+    }
     let watch = (!has_deadline || http.headers().contains_key(UPGRADE)).then(|| account.open_watch()).transpose()?;
     let query_bytes = http.uri().query().map_or(0, str::len);
     let headers = http.headers().iter().map(|(name, value)| name.as_str().len() + value.len());

@@ -17,6 +17,7 @@ use std::time::Instant;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::gate::Good;
+use super::stopwatch::Stopwatch;
 use super::{Account, Ticket};
 
 /// Times here are in nanoseconds since the server started.
@@ -62,7 +63,11 @@ impl Default for Clock {
 
 impl Clock {
     pub fn now(&self) -> u64 {
-        self.start.elapsed().as_nanos() as u64
+        self.at(Instant::now())
+    }
+
+    fn at(&self, moment: Instant) -> u64 {
+        moment.saturating_duration_since(self.start).as_nanos() as u64
     }
 
     fn is_contended(&self, now: u64) -> bool {
@@ -127,11 +132,11 @@ pub fn paced<F: Future>(account: Option<Arc<Account>>, work: F) -> impl Future<O
     TASK.scope(Task { account: RefCell::new(account), ..Task::default() }, async move {
         let (mut work, mut awaited) = (pin!(work), None::<Ticket>);
         poll_fn(|context| {
-            let mut start = Instant::now();
+            let start = Instant::now();
             let manner = TASK.with(|task| {
                 let account = task.account.borrow();
                 let Some(account) = account.as_ref() else { return Manner::AtOnce };
-                let now = start.saturating_duration_since(account.shares.clock.start).as_nanos() as u64;
+                let now = account.shares.clock.at(start);
                 let manner = if task.next_poll_is_long.get() { Manner::Apart } else { account.manner(now) };
                 if manner != Manner::AtOnce && awaited.is_none() {
                     awaited = Some(Ticket::take(account.clone(), Good::Processor, 1));
@@ -142,17 +147,11 @@ pub fn paced<F: Future>(account: Option<Arc<Account>>, work: F) -> impl Future<O
                 ready!(ticket.poll_granted(context));
                 TASK.with(|task| task.next_poll_is_long.set(false));
             }
-            let turn = awaited.take();
-            let polled = if manner == Manner::Apart && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread
-            {
-                tokio::task::block_in_place(|| {
-                    start = Instant::now();
-                    work.as_mut().poll(context)
-                })
-            } else {
-                work.as_mut().poll(context)
-            };
-            TASK.with(|task| task.settle(start, turn));
+            let (turn, stopwatch) = (awaited.take(), Stopwatch::start(start));
+            let mut poll = || work.as_mut().poll(context);
+            let is_apart = manner == Manner::Apart && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+            let polled = if is_apart { tokio::task::block_in_place(poll) } else { poll() };
+            TASK.with(|task| task.settle(stopwatch, turn));
             polled
         })
         .await
@@ -160,12 +159,11 @@ pub fn paced<F: Future>(account: Option<Arc<Account>>, work: F) -> impl Future<O
 }
 
 impl Task {
-    fn settle(&self, start: Instant, turn: Option<Ticket>) {
+    fn settle(&self, stopwatch: Stopwatch, turn: Option<Ticket>) {
         if let Some(account) = &*self.account.borrow() {
-            let now = account.shares.clock.now();
-            let spent =
-                now.saturating_sub(start.saturating_duration_since(account.shares.clock.start).as_nanos() as u64);
-            account.charge(spent, now);
+            let end = Instant::now();
+            let spent = stopwatch.stop(end).as_nanos() as u64;
+            account.charge(spent, account.shares.clock.at(end));
             if let Some(turn) = turn {
                 turn.account.lane(Good::Processor).served.fetch_add(spent, Relaxed);
             }

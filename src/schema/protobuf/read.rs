@@ -54,7 +54,8 @@ fn field(ty: &Type, payload: Payload, target: &mut Value, depth: Depth) -> Resul
         Shape::List(list) => {
             let mut items = if let Value::Array(items) = target.take() { items } else { Vec::new() };
             append(list, payload, &mut items, depth.inner())?;
-            *target = items.into();
+            // `into` would go through all the items, once for each.
+            *target = Value::Array(items);
         }
     }
     Ok(())
