@@ -150,3 +150,20 @@ impl Drop for Link {
         self.leave_lobby();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::limits::Shares;
+
+    #[test]
+    fn a_full_lobby_closes_its_oldest_stranger_and_never_a_tenant_s_connection() {
+        let shares = Shares::new(&Default::default());
+        let lobby = Arc::new(Lobby { account: shares.strangers(), capacity: 2, guests: Mutex::default() });
+        let admit = || lobby.admit(SocketAddr::from(([127, 0, 0, 1], 1)));
+        let known = admit();
+        known.claim(&shares.account()).unwrap();
+        let links = [known, admit(), admit(), admit()];
+        assert_eq!(links.map(|link| link.unwanted.is_cancelled()), [false, true, false, false]);
+    }
+}

@@ -211,3 +211,12 @@ async fn a_large_body_is_refused_before_it_is_read() {
     assert!(reply(&mut endless).await.starts_with("HTTP/1.1 413"));
     assert_eq!(start.elapsed().as_secs(), 0);
 }
+
+#[tokio::test]
+async fn a_connection_that_shows_no_credential_is_closed_in_the_end() {
+    let stage = Stage::with_secrets(0).await;
+    let (gateway, (_silent, far)) = (stage.server.gateway(), tokio::io::duplex(1024));
+    let (link, start) = (gateway.lobby.admit(([127, 0, 0, 1], 0).into()), Instant::now());
+    drop(gateway.serve(far, gateway.authenticator.peer(None), link).await);
+    assert!((IDLE_TIME..IDLE_TIME + 2 * PARTING_TIME).contains(&start.elapsed()), "{:?}", start.elapsed());
+}
