@@ -132,7 +132,7 @@ pub fn paced<F: Future>(account: Option<Arc<Account>>, work: F) -> impl Future<O
     TASK.scope(Task { account: RefCell::new(account), ..Task::default() }, async move {
         let (mut work, mut awaited) = (pin!(work), None::<Ticket>);
         poll_fn(|context| {
-            let start = Instant::now();
+            let (start, has_waited) = (Instant::now(), awaited.is_some());
             let manner = TASK.with(|task| {
                 let account = task.account.borrow();
                 let Some(account) = account.as_ref() else { return Manner::AtOnce };
@@ -145,6 +145,11 @@ pub fn paced<F: Future>(account: Option<Arc<Account>>, work: F) -> impl Future<O
             });
             if let Some(ticket) = &mut awaited {
                 ready!(ticket.poll_granted(context));
+                if !has_waited {
+                    // Otherwise tasks that are ready together would each find the turn free, and none would ever queue.
+                    context.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
                 TASK.with(|task| task.next_poll_is_long.set(false));
             }
             let (turn, stopwatch) = (awaited.take(), Stopwatch::start(start));
