@@ -163,6 +163,12 @@ impl Host {
         self.addresses.borrow().as_ref().ok().copied()
     }
 
+    /// Whether a share or an account mapping names this tenant.
+    pub fn has_grants_for(&self, tenant: &str) -> bool {
+        self.settings.service_accounts.iter().any(|mapping| mapping.tenant == tenant)
+            || self.settings.shares.iter().any(|share| share.tenants.iter().any(|name| name == tenant))
+    }
+
     pub fn trouble(&self) -> watch::Receiver<Option<String>> {
         self.trouble.subscribe()
     }

@@ -12,6 +12,8 @@ use crate::user::User;
 
 /// A role may ask for at most this many combinations of verb, group, resource and name from one who cannot escalate.
 const MAX_RIGHTS: usize = 100_000;
+/// A refusal names no more rights once it is this long. Each repeats names that the user chose, of any length.
+const MAX_COMPLAINT_BYTES: usize = 256 << 10;
 
 /// Checks a write to a role or a binding. Other resources pass.
 pub fn check(store: &Store, user: &User, key: &Key, object: &Value, old: Option<&Value>) -> Result<()> {
@@ -77,6 +79,7 @@ fn unheld(store: &Store, user: &User, namespace: &str, wanted: &[Rule]) -> Optio
     let grants = Grants::of(store);
     let held: Vec<_> = grants.rules(user, namespace).collect();
     let mut lacking: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    let mut complaint_bytes = 0;
     for (count, access) in wanted.iter().flat_map(rights).enumerate() {
         if count == MAX_RIGHTS {
             return Some(format!("the rules grant more than {MAX_RIGHTS} distinct rights, too many to check"));
@@ -84,7 +87,12 @@ fn unheld(store: &Store, user: &User, namespace: &str, wanted: &[Rule]) -> Optio
         // A right to every name is not covered by a rule for the name "".
         let fits = |rule: &&Rule| rule.allows(&access) && (!access.name.is_empty() || rule.resource_names.is_empty());
         if !held.iter().any(fits) {
-            lacking.entry(describe(&access)).or_default().push(access.verb);
+            let what = describe(&access);
+            complaint_bytes += what.len() + access.verb.len();
+            lacking.entry(what).or_default().push(access.verb);
+            if complaint_bytes > MAX_COMPLAINT_BYTES {
+                break;
+            }
         }
     }
     let lines: BTreeSet<_> =

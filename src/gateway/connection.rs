@@ -163,9 +163,14 @@ impl Gateway {
         link: Arc<Link>,
     ) -> Result<(), BoxError> {
         // A connection without a certificate may be a proxy's, which carries many tenants.
-        let own_tenant = peer.cluster();
-        own_tenant.iter().for_each(|cluster| link.adopt(&cluster.account));
-        let over = own_tenant.map_or_else(|| self.stopping.clone(), |cluster| cluster.closed.clone());
+        let over = match peer.tenant() {
+            None => self.stopping.clone(),
+            Some((cluster, pass)) => {
+                link.adopt(&cluster.account);
+                link.rest_on(&pass);
+                cluster.closed.clone()
+            }
+        };
         let service = super::stack(self.authenticator.clone(), self.auditor.clone(), Arc::new(peer), link.clone());
         self.carry(stream, service, link, over).await
     }
@@ -192,6 +197,7 @@ impl Gateway {
             biased;
             () = over.cancelled() => PING_TIMEOUT,
             () = link.until_unwanted(IDLE_TIME) => PARTING_TIME,
+            () = link.until_revoked() => PARTING_TIME,
             ended = unless_stalled(serving) => return ended.unwrap_or(Ok(())),
         };
         connection.as_mut().graceful_shutdown();

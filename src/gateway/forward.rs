@@ -8,7 +8,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures::{StreamExt, stream};
-use http::header::{HOST, UPGRADE};
+use http::header::{CONTENT_TYPE, HOST, UPGRADE};
 use http::{HeaderName, Request, StatusCode, Uri, Version};
 use http_body_util::{BodyExt, Either};
 use hyper::body::Incoming;
@@ -132,31 +132,91 @@ async fn pass_on(
         return Ok(response.map(|_| reply::full("")));
     }
     Ok(match response.status() {
-        StatusCode::OK if is_watch => response.map(|body| stall::watched(events(body, stopping.clone()))),
+        StatusCode::OK if is_watch => {
+            let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == reply::JSON);
+            let framing = if is_json { Framing::Lines { is_between: true } } else { Framing::BEFORE_LENGTH };
+            response.map(|body| stall::watched(events(body, framing, stopping.clone())))
+        }
         _ => response.map(|body| Either::Right(body.map_err(Into::into).boxed_unsync())),
     })
 }
 
+/// Where a watch is, among its events.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Framing {
+    Lines {
+        is_between: bool,
+    },
+    /// Protobuf's: so many of the four bytes that give an event's length have been read.
+    Length {
+        read: u8,
+        length: usize,
+    },
+    Event {
+        left: usize,
+    },
+}
+
+impl Framing {
+    const BEFORE_LENGTH: Self = Self::Length { read: 0, length: 0 };
+
+    fn is_between(self) -> bool {
+        [Self::Lines { is_between: true }, Self::BEFORE_LENGTH].contains(&self)
+    }
+
+    fn after(mut self, mut bytes: &[u8]) -> Self {
+        while let Some((&first, rest)) = bytes.split_first() {
+            (self, bytes) = match self {
+                Self::Lines { .. } => return Self::Lines { is_between: bytes.ends_with(b"\n") },
+                Self::Length { read: 3, length } => (Self::Event { left: length << 8 | usize::from(first) }, rest),
+                Self::Length { read, length } => {
+                    (Self::Length { read: read + 1, length: length << 8 | usize::from(first) }, rest)
+                }
+                Self::Event { left } if left > bytes.len() => return Self::Event { left: left - bytes.len() },
+                Self::Event { left } => (Self::BEFORE_LENGTH, &bytes[left..]),
+            };
+        }
+        self
+    }
+}
+
 /// A watch that ends between two events, as its owner would end it, when this replica stops or the owner is lost.
-fn events(body: Incoming, stopping: CancellationToken) -> reply::Body {
+fn events(body: Incoming, framing: Framing, stopping: CancellationToken) -> reply::Body {
     let over = Box::pin(async move {
         stopping.cancelled().await;
         sleep(STAGGER_TIME.mul_f64(rand::random())).await;
     });
-    let state = (body.into_data_stream(), over, true);
-    reply::streamed(stream::unfold(state, async |(mut chunks, mut over, is_between)| {
+    let state = (body.into_data_stream(), over, framing);
+    reply::streamed(stream::unfold(state, async |(mut chunks, mut over, framing)| {
         let chunk = tokio::select! {
             biased;
-            () = &mut over, if is_between => return None,
+            () = &mut over, if framing.is_between() => return None,
             chunk = chunks.next() => chunk?,
         };
         match chunk {
             Ok(chunk) => {
-                let is_between = chunk.last().map_or(is_between, |last| *last == b'\n');
-                Some((Ok(chunk), (chunks, over, is_between)))
+                let framing = framing.after(&chunk);
+                Some((Ok(chunk), (chunks, over, framing)))
             }
-            Err(_) if is_between => None,
-            Err(error) => Some((Err(error.into()), (chunks, over, false))),
+            Err(_) if framing.is_between() => None,
+            Err(error) => Some((Err(error.into()), (chunks, over, framing))),
         }
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ends_of_events_are_found_however_the_bytes_are_cut() {
+        let framed = [&b"\0\0\0\x02a\n\0\0\x01\0"[..], &[b'\n'; 256]].concat();
+        let lines = (Framing::Lines { is_between: true }, b"{}\n{ }\n".to_vec(), [0, 3, 7]);
+        for (start, bytes, ends) in [lines, (Framing::BEFORE_LENGTH, framed, [0, 6, 266])] {
+            for end in 0..=bytes.len() {
+                let framing = start.after(&bytes[..end / 2]).after(&bytes[end / 2..end]);
+                assert_eq!(framing.is_between(), ends.contains(&end), "{start:?} after {end}");
+            }
+        }
+    }
 }

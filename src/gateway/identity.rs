@@ -24,6 +24,8 @@ use crate::user::User;
 
 /// Checking a signature costs more than serving a request, so good tokens are remembered, up to this many.
 const MAX_REMEMBERED_TOKENS: usize = 16_384;
+/// A longer token or certificate is checked each time, as what is remembered is charged to no tenant.
+const MAX_REMEMBERED_BYTES: usize = 4096;
 /// How browsers, which cannot set headers on a WebSocket, send a token.
 const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 
@@ -68,9 +70,10 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// The tenant that signed its certificate.
-    pub fn cluster(&self) -> Option<Arc<Cluster>> {
-        self.signed.as_ref()?.cluster.upgrade()
+    /// The tenant that signed its certificate, if that is in force.
+    pub fn tenant(&self) -> Option<(Arc<Cluster>, Pass)> {
+        let Identity { cluster, credential, .. } = self.signed.as_ref()?.in_force(Timestamp::now())?;
+        Some((cluster.clone(), Pass::new(cluster, credential)))
     }
 }
 
@@ -122,7 +125,9 @@ impl Authenticator {
         if self.certificates.len() >= MAX_REMEMBERED_TOKENS {
             self.certificates.retain(|_, _| rand::random());
         }
-        self.certificates.insert(encoded.into(), signed.clone());
+        if encoded.len() <= MAX_REMEMBERED_BYTES {
+            self.certificates.insert(encoded.into(), signed.clone());
+        }
         Some(signed)
     }
 
@@ -158,7 +163,9 @@ impl Authenticator {
         if self.tokens.len() >= MAX_REMEMBERED_TOKENS {
             self.tokens.retain(|_, _| rand::random());
         }
-        self.tokens.insert(token.into(), signed);
+        if token.len() <= MAX_REMEMBERED_BYTES {
+            self.tokens.insert(token.into(), signed);
+        }
         Some(identity)
     }
 

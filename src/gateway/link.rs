@@ -9,12 +9,16 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use crate::api::Pass;
 use crate::limits::{self, Account, Tally};
 use crate::status::Result;
 
 const MAX_STRANGERS: u64 = 4096;
+/// Until then its requests get 401, which says more than a closed connection.
+const TIME_AFTER_REVOCATION: Duration = Duration::from_secs(15);
 
 /// The connections that have shown no credential yet. When it is full the oldest goes, so it keeps no newcomer out.
 pub struct Lobby {
@@ -50,6 +54,8 @@ impl Lobby {
             owner: OnceLock::new(),
             is_shared: AtomicBool::new(false),
             has_news: AtomicBool::new(false),
+            pass: OnceLock::new(),
+            has_pass: Notify::new(),
             kept: Mutex::default(),
             carrier: None,
         })
@@ -67,6 +73,9 @@ pub struct Link {
     /// It has carried more than one tenant's requests, so it is a proxy's.
     is_shared: AtomicBool,
     has_news: AtomicBool,
+    /// The first credential that it showed, until the connection's task has taken that over.
+    pass: OnceLock<Mutex<Option<Pass>>>,
+    has_pass: Notify,
     kept: Mutex<Vec<Box<dyn Send>>>,
     /// The connection from another replica, if this stands for a client's connection to that one.
     carrier: Option<Arc<Link>>,
@@ -83,6 +92,8 @@ impl Link {
             owner: OnceLock::new(),
             is_shared: AtomicBool::new(true),
             has_news: AtomicBool::new(false),
+            pass: OnceLock::new(),
+            has_pass: Notify::new(),
             kept: Mutex::default(),
             carrier: Some(self.clone()),
         })
@@ -115,6 +126,26 @@ impl Link {
         if tokio::time::timeout(patience, self.unwanted.cancelled()).await.is_err() && !self.is_stranger() {
             self.unwanted.cancelled().await;
         }
+    }
+
+    /// Notes a credential that it has shown. Only the first counts.
+    pub fn rest_on(&self, pass: &Pass) {
+        if self.pass.get().is_none() && self.pass.set(Mutex::new(Some(pass.clone()))).is_ok() {
+            self.has_pass.notify_one();
+        }
+    }
+
+    /// Returns a while after its credential has been revoked, so that its holder cannot keep the tenant's connections.
+    pub async fn until_revoked(&self) {
+        self.has_pass.notified().await;
+        let pass = self.pass.get().and_then(|pass| pass.lock().take());
+        if let Some(pass) = pass {
+            Box::pin(pass.clone().ended()).await;
+            if pass.is_revoked() && !self.is_shared.load(Relaxed) {
+                return tokio::time::sleep(TIME_AFTER_REVOCATION).await;
+            }
+        }
+        std::future::pending().await
     }
 
     /// Under the lobby's lock, so that requests that arrive together count the connection once.

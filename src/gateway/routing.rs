@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures::future::BoxFuture;
+use http::header::AUTHORIZATION;
 use http::{Request, StatusCode};
 use hyper::body::Incoming;
 use tower::{Service, ServiceExt};
@@ -53,6 +54,7 @@ impl Gateway {
         request: Request<Incoming>,
     ) -> Result<Response> {
         let tenant = self.tenant_of(caller, &request).await?;
+        let has_credential = caller.encoded_certificate().is_some() || request.headers().contains_key(AUTHORIZATION);
         let routed = match tenant {
             Some(tenant) => forward::route(&self.registry, tenant, caller, request, &self.stopping).await?,
             None if is_readiness_probe(&request) && !self.registry.replicas().is_some_and(|own| own.is_ready()) => {
@@ -63,8 +65,9 @@ impl Gateway {
         match routed {
             Routed::Answered(response) => {
                 let is_proven = response.status() != StatusCode::UNAUTHORIZED && !response.status().is_server_error();
-                if let Some(cluster) =
-                    tenant.filter(|_| is_proven && caller.hops == 0).and_then(|uid| self.registry.by_uid(uid))
+                if let Some(cluster) = tenant
+                    .filter(|_| has_credential && is_proven && caller.hops == 0)
+                    .and_then(|uid| self.registry.by_uid(uid))
                 {
                     link.adopt(&cluster.account);
                 }

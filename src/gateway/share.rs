@@ -38,6 +38,7 @@ where
 {
     let account = identified.cluster.account.clone();
     link.claim(&account)?;
+    link.rest_on(&identified.pass);
     let shift = Shift::begin(&account).await;
     let (info, http) = (&identified.request.info, &identified.request.http);
     let (verb, has_deadline, is_read) = (info.verb, info.deadline.is_some(), http.method() == Method::GET);

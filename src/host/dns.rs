@@ -167,7 +167,9 @@ impl Server {
                     let outside = self.upstreams.ask(question).await;
                     reply.metadata.response_code =
                         outside.as_ref().map_or(ResponseCode::ServFail, |outside| outside.metadata.response_code);
-                    if let Some(outside) = outside {
+                    if outside.as_ref().is_some_and(|outside| outside.answers.iter().any(zone::points_into_a_cluster)) {
+                        reply.metadata.response_code = ResponseCode::NXDomain;
+                    } else if let Some(outside) = outside {
                         reply.answers.extend(outside.answers);
                         reply.authorities = outside.authorities;
                     }

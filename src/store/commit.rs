@@ -145,8 +145,8 @@ impl Store {
     }
 
     /// After a failed commit, learns what the log really holds. Watchers get whatever did reach it as ordinary events.
-    pub(super) async fn reload_if_stale(&self) -> Result<(), LogError> {
-        if !self.writer.lock().stale {
+    pub async fn reload_if_stale(&self) -> Result<(), LogError> {
+        if !self.writer.lock().stale || !self.is_taken() {
             return Ok(());
         }
         let _only_one = self.reloading.lock().await;

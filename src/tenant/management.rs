@@ -77,9 +77,11 @@ impl Backend for Management {
         if write.key.resource() != TENANTS {
             return Ok(());
         }
-        ownership::authorize_write(write, new)?;
+        let registry = self.registry()?;
+        let has_grants = registry.foundation.host.as_ref().is_some_and(|host| host.has_grants_for(write.key.name()));
+        ownership::authorize_write(write, new, has_grants)?;
         let [old, new] = [write.old, new].map(|tenant| defaults::get(tenant?, "spec.oidc"));
-        if new.is_some() && new != old && !self.registry()?.addresses().has_domain() {
+        if new.is_some() && new != old && !registry.addresses().has_domain() {
             return Err(Status::bad_request(
                 "spec.oidc needs a host name to tell whose an ID token is; start the server with --domain",
             ));

@@ -60,7 +60,8 @@ fn is_owner(user: &User, tenant: &Value) -> bool {
 }
 
 /// Judges the very revision that is being replaced, as the name may have passed to another since [`confine`].
-pub fn authorize_write(write: &Attributes, new: Option<&Value>) -> Result<()> {
+/// `has_grants` says whether the config gives something of the host's to a tenant of this name.
+pub fn authorize_write(write: &Attributes, new: Option<&Value>, has_grants: bool) -> Result<()> {
     let (user, name) = (write.user, write.key.name());
     let access = Access { group: GROUP, resource: "tenants", name, ..Access::default() };
     let may = |verb, subresource| rbac::allows(write.store, user, &Access { verb, subresource, ..access });
@@ -80,6 +81,11 @@ pub fn authorize_write(write: &Attributes, new: Option<&Value>) -> Result<()> {
         return refuse("is not its owner".to_owned());
     }
     let Some(new) = new.filter(|_| !may("configure", "")) else { return Ok(()) };
+    if has_grants && write.old.is_none() {
+        return refuse(
+            "cannot take this name without the verb \"configure\", as the server's config names it".to_owned(),
+        );
+    }
     let blank = kind::blank(user);
     let old = write.old.unwrap_or(&blank);
     let fields = [old, new].into_iter().filter_map(|tenant| tenant["spec"].as_object()).flat_map(|spec| spec.keys());

@@ -3,10 +3,11 @@
 //! Every replica has a [`Cluster`] for every tenant, so that it can tell whose a credential is. Only the owner's has the
 //! tenant's objects. A change of owner replaces the cluster, which ends all that the old one was doing.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use tokio::sync::{Mutex, OwnedRwLockReadGuard, RwLock};
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
@@ -18,7 +19,7 @@ use super::registry::{LOADS_AT_ONCE, Registry};
 use crate::api::Cluster;
 use crate::replicas::{Link, Place, Replicas};
 use crate::status::{Result, Status};
-use crate::store::CommitError;
+use crate::store::{CommitError, Event};
 
 /// How long requests in flight get to finish before their tenant moves.
 const HANDOVER_TIME: Duration = Duration::from_secs(10);
@@ -101,7 +102,7 @@ impl Registry {
         if belongs_here && cluster.store.is_held() {
             return Ok(());
         }
-        if cluster.store.is_taken() {
+        if cluster.store.is_taken() || (*claimed && !belongs_here) {
             let patience = if cluster.store.is_held() { HANDOVER_TIME } else { Duration::ZERO };
             let _no_requests = timeout(patience, gate.requests.write()).await;
             cluster.store.let_go();
@@ -110,7 +111,12 @@ impl Registry {
         if belongs_here {
             let _turn = self.loads.acquire().await;
             *claimed = true;
-            self.reopen(uid, Hold::Objects).await?;
+            let taken = self.reopen(uid, Hold::Objects).await;
+            // While it was being loaded it did not look misplaced, whatever became of the replicas.
+            if !matches!(self.place(&cluster), Place::Here) {
+                self.reconcile(uid);
+            }
+            taken?;
         } else if *claimed {
             self.foundation.log.release(uid).await.map_err(CommitError::from)?;
             *claimed = false;
@@ -123,7 +129,9 @@ impl Registry {
         let Some(replicas) = self.replicas().cloned() else { return Ok(()) };
         let registry = self.clone();
         let catching_up = async move {
-            let read = async { tokio::try_join!(replicas.refresh(), registry.follow_management()).map(drop) };
+            // Each runs to its end: events that have been read are not read again.
+            let read = futures::future::join(replicas.refresh(), registry.follow_management())
+                .map(|(one, other)| one.and(other));
             registry.catching_up.pass(read).await
         };
         tokio::spawn(catching_up).await.map_err(Status::internal)?
@@ -136,23 +144,25 @@ impl Registry {
             self.follow_certificates();
         }
         if management.store.is_taken() {
-            return Ok(());
+            // The copies may know of a commit whose reply was lost.
+            return Ok(management.store.reload_if_stale().await.map_err(CommitError::from)?);
         }
         let Some(events) = management.store.catch_up().await.map_err(CommitError::from)? else {
             return self.replace_management(Hold::Copy).await;
         };
-        for event in events {
-            let uid = match (event.key.resource(), event.object()) {
-                (TENANTS, Some(tenant)) => tenant.uid(),
-                (RECORDS, _) => event.key.name(),
-                _ => continue,
-            };
-            let uid = uid.parse().map_err(Status::internal)?;
+        let uid_of = |event: &Arc<Event>| match (event.key.resource(), event.object()) {
+            (TENANTS, Some(tenant)) => tenant.uid().parse().ok(),
+            (RECORDS, _) => event.key.name().parse().ok(),
+            _ => None,
+        };
+        let changed: BTreeSet<Uuid> = events.iter().filter_map(uid_of).collect();
+        // That tries until it works. Opening them here is for the callers who wait.
+        changed.iter().for_each(|uid| self.reconcile(*uid));
+        for uid in changed {
             self.open(uid).await?;
-            self.reconcile(uid);
-            if event.key.resource() == RECORDS && event.old.is_some() && event.new.is_some() {
-                self.foundation.certificates.announce(self);
-            }
+        }
+        if events.iter().any(|event| event.key.resource() == RECORDS && event.old.is_some() && event.new.is_some()) {
+            self.foundation.certificates.announce(self);
         }
         Ok(())
     }

@@ -152,6 +152,9 @@ fn a_private_image_is_pulled_with_the_tenants_secret(mode: Mode) {
 in_both_modes!(only_the_operator_can_give_a_pod_a_host_account);
 fn only_the_operator_can_give_a_pod_a_host_account(mode: Mode) {
     let Some(world) = World::shared(mode) else { return };
+    let account = world.lodger.kubeconfig("account kubeconfig ci");
+    let refusal = world.lodger.cli("tenant create cloud --kubeconfig").arg(account.path()).fails();
+    assert!(refusal.contains("the server's config names it"), "{refusal}");
     for (name, expected) in [("cloud", "cloud"), ("earthbound", "default")] {
         let tenant = world.tenant(name);
         let accounts = format!("/api/v1/namespaces/{}/serviceaccounts", tenant.home());

@@ -116,6 +116,8 @@ fn pods_resolve_their_tenants_names_and_no_others(mode: Mode) {
         ("a elsewhere.test".to_owned(), OUTSIDE),
         ("a secret.default.svc.cluster.local".to_owned(), "NXDOMAIN"),
         (reverse(&address_of(&other, "secret")), "NXDOMAIN"),
+        (reverse("192.0.2.1"), "NXDOMAIN"),
+        (reverse("192.0.2.2"), "example.test"),
     ] {
         let answer = lookup(&question);
         assert!(answer.contains(expected), "{question}: {answer}");
@@ -124,6 +126,9 @@ fn pods_resolve_their_tenants_names_and_no_others(mode: Mode) {
         tenant.shell("web", "hostname -f; hostname -i"),
         format!("one.peers.default.svc.cluster.local\n{pod_address}")
     );
+    tenant.apply(&[service("one", "web", json!({}))]).run();
+    let namesake = lookup("a one.default.svc.cluster.local");
+    assert!(namesake.contains(&address_of(&tenant, "one")), "{namesake}");
     let resolver = tenant.shell("web", "cat /etc/resolv.conf");
     assert!(resolver.contains("cluster.local corp.test") && resolver.contains("ndots:4"), "{resolver}");
 

@@ -87,6 +87,10 @@ pub fn name_server() -> SocketAddr {
             let name = reply.queries[0].name.clone();
             if name.to_ascii().ends_with(".test.") {
                 reply.answers.push(Record::from_rdata(name, 30, answer.into()));
+            } else if let Some(own) = name.to_ascii().strip_suffix(".2.0.192.in-addr.arpa.") {
+                let target = if own == "1" { "web.host.svc.cluster.local." } else { "example.test." };
+                let target = hickory_proto::rr::rdata::PTR(target.parse().unwrap());
+                reply.answers.push(Record::from_rdata(name, 30, hickory_proto::rr::RData::PTR(target)));
             } else {
                 reply.metadata.response_code = ResponseCode::NXDomain;
             }

@@ -124,6 +124,20 @@ fn huge_selectors_and_headers_are_refused() {
 }
 
 #[test]
+fn a_refused_role_cannot_blow_its_refusal_up() {
+    let rules = json!([{"apiGroups": ["rbac.authorization.k8s.io"], "resources": ["roles"], "verbs": ["create"]}]);
+    let client = LODGER.tenant("climbing").service_account("default", "climber", rules).client();
+    let groups: Vec<_> = (0..20_000).map(|n| format!("g{n}")).collect();
+    let rules = json!([{"apiGroups": groups, "resources": ["x".repeat(500_000)], "verbs": ["get"]}]);
+    let roles = "/apis/rbac.authorization.k8s.io/v1/namespaces/default/roles";
+    assert_refused(
+        client.post(roles, &json!({"metadata": {"name": "all"}, "rules": rules})),
+        403,
+        "not currently held",
+    );
+}
+
+#[test]
 fn a_costly_rule_is_stopped() {
     let client = LODGER.tenant("costly").client();
     let define = |rule: &str, most: u32| {

@@ -152,6 +152,23 @@ fn a_connection_beyond_the_limit_is_told_so_and_closed() {
 }
 
 #[test]
+fn a_revoked_credential_neither_keeps_nor_gets_the_tenant_s_connections() {
+    let admin = tenant("besieged", json!({"connections": 2}));
+    let [certificate, token] =
+        ["", "--token"].map(|flag| LODGER.kubeconfig(&format!("tenant kubeconfig besieged --user mallory {flag}")));
+    let idle = [certificate.client(), token.client()];
+    idle.iter().for_each(|client| drop(client.get("/api").ok()));
+    assert_too_many(&admin.client().get(SECRETS), "limits.connections is 2");
+    LODGER.cli("tenant revoke besieged --user mallory").run();
+    for client in &idle {
+        eventually("its connection is closed", || client.try_send(Request::get("/api")).is_err());
+    }
+    let late = [certificate.client(), certificate.client()];
+    late.iter().for_each(|client| assert_eq!(client.get("/api").code, 401));
+    admin.client().get(SECRETS).ok();
+}
+
+#[test]
 fn slow_bodies_fill_only_their_own_tenant_s_queue() {
     let user = tenant("sluggish", json!({"requests": 1, "queuedRequests": 3}));
     let slow = |_| {

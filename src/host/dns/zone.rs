@@ -122,6 +122,11 @@ fn is_private(address: IpAddr) -> bool {
     }
 }
 
+/// Whether an upstream's record gives the name that an address has in the host, as when its ranges are public.
+pub fn points_into_a_cluster(record: &Record) -> bool {
+    matches!(&record.data, RData::PTR(name) if name.0.to_ascii().to_lowercase().ends_with(".cluster.local."))
+}
+
 impl Zone<'_> {
     pub fn find(&self, question: &Query) -> Found {
         let text = question.name.to_ascii().to_lowercase();
@@ -161,8 +166,9 @@ impl Zone<'_> {
             [before @ .., service, namespace, "svc"] => (before, *service, *namespace),
             _ => return None,
         };
+        let object = self.store.peek(&Key::new(Api::SERVICES.storage, namespace, service));
         match (before, self.own_name().filter(|_| namespace == self.asker.namespace)) {
-            ([], Some((hostname, subdomain))) if service == hostname => {
+            ([], Some((hostname, subdomain))) if service == hostname && object.is_none() => {
                 return Some(vec![RData::CNAME(CNAME(name_of(Some(&hostname), &subdomain, namespace)?))]);
             }
             ([label], Some((hostname, subdomain))) if (*label, service) == (&hostname, &subdomain) => {
@@ -170,7 +176,7 @@ impl Zone<'_> {
             }
             _ => {}
         }
-        let object = self.store.peek(&Key::new(Api::SERVICES.storage, namespace, service))?;
+        let object = object?;
         if let Some(alias) = &service_facts(&object).alias {
             let alias = Name::from_ascii(format!("{}.", alias.trim_end_matches('.'))).ok()?;
             return before.is_empty().then(|| vec![RData::CNAME(CNAME(alias))]);

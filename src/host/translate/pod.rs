@@ -68,7 +68,7 @@ pub fn translate(context: &Context, pod: &Value, copy: &mut Value, report: &mut 
     for (path, _) in SPEC_REFERENCES {
         context.rename(&mut spec, path);
     }
-    let links = environment::service_links(context, pod);
+    let links = environment::service_links(context, pod, report);
     containers::change_all(&mut spec, |container| translate_container(context, pod, container, &links));
     for volume in defaults::each(&mut spec, "volumes") {
         // The tenant's controller makes the claim, under a name that follows from the pod's.

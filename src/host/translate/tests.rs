@@ -36,11 +36,19 @@ impl HostFacts for BareHost {
     }
 }
 
-async fn translated(kind: Kind, mut object: Value) -> Result<Value> {
+async fn translated(kind: Kind, object: Value) -> Result<Value> {
+    translated_beside(&[], kind, object).await
+}
+
+async fn translated_beside(services: &[Value], kind: Kind, mut object: Value) -> Result<Value> {
     let log =
         EmbeddedLog::start(Box::new(|builder| builder.create_with_backend(redb::backends::InMemoryBackend::new())));
     let base = Base::new(ACME.uid, jiff::Timestamp::UNIX_EPOCH, Vec::new());
     let store = Store::open(Arc::new(log.unwrap()), base, HistoryLimit::default()).await.unwrap();
+    for (at, service) in services.iter().enumerate() {
+        let lock = store.lock(&crate::store::Key::new("services", "shop", &format!("s{at}"))).await.unwrap();
+        store.commit(vec![crate::store::Change::put(&lock, service).unwrap()]).await.unwrap();
+    }
     let settings = HostSettings::default();
     let volume_types = Some(crate::isolation::OPTIONAL_VOLUMES.split_whitespace().map(String::from).collect());
     let address = IpAddr::from([10, 96, 0, 5]);
@@ -156,6 +164,18 @@ async fn an_ingress_annotation_cannot_name_what_is_not_its_namespaces() {
         let ingress = json!({"metadata": {"annotations": {format!("nginx.ingress.kubernetes.io/{key}"): value}}});
         assert!(translated(Kind::Ingress, ingress).await.unwrap_err().message.contains(key));
     }
+}
+
+#[tokio::test]
+async fn service_links_cannot_blow_a_pod_up() {
+    let ports: Vec<_> = (1..2000).map(|port| json!({"port": port, "protocol": "TCP"})).collect();
+    let spec = json!({"clusterIP": "10.96.0.9", "ports": ports});
+    let services = [json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s0"}, "spec": spec})];
+    let pod = |containers: usize| json!({"spec": {"containers": vec![json!({"name": "c"}); containers]}});
+    let copy = translated_beside(&services, Kind::Pod, pod(1)).await.unwrap();
+    assert!(copy["spec"]["containers"][0]["env"].as_array().unwrap().len() > 4 * 1999);
+    let refusal = translated_beside(&services, Kind::Pod, pod(5000)).await.unwrap_err();
+    assert!(refusal.message.contains("spec.enableServiceLinks"), "{refusal}");
 }
 
 #[tokio::test]

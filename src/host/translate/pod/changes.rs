@@ -122,13 +122,15 @@ fn joined_tolerations(live: &Value, own: &Value) -> Vec<Value> {
 
 fn new_ephemeral_containers(context: &Context, pod: &Value, live: &Value, report: &mut Report) -> Value {
     let (mut patch, present) = (json!({}), values_at(live, "spec.ephemeralContainers.name"));
+    let mut links = None;
     for container in values_at(pod, "spec.ephemeralContainers")
         .into_iter()
         .filter(|container| !present.contains(&&container["name"]))
     {
         fields::check(context, &json!({"ephemeralContainers": [container]}), report);
         let mut container = container.clone();
-        translate_container(context, pod, &mut container, &environment::service_links(context, pod));
+        let links = links.get_or_insert_with(|| environment::service_links(context, pod, report));
+        translate_container(context, pod, &mut container, links);
         defaults::push(&mut patch, "spec.ephemeralContainers", container);
     }
     patch

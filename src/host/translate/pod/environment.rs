@@ -3,23 +3,28 @@
 //! The host's values of a pod's name, labels and the like are not the tenant's. So the tenant's are put in annotations,
 //! and the downward API is pointed at those.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Write;
 use std::net::{IpAddr, SocketAddr};
 
 use serde_json::{Value, json};
 
-use super::super::{Context, values_at};
+use super::super::{Context, refuse, values_at};
 use super::CONTAINER_LISTS;
 use crate::host::names;
 use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::service::Service;
+use crate::schema::field::{Path, Report};
 use crate::store::{Key, Object};
 
 const IN_CONTAINER: &str = "env.valueFrom.fieldRef.fieldPath";
 const IN_VOLUMES: [&str; 2] =
     ["volumes.downwardAPI.items.fieldRef.fieldPath", "volumes.projected.sources.downwardAPI.items.fieldRef.fieldPath"];
+/// No host takes a larger request, and each container repeats the links.
+const MAX_LINK_BYTES: usize = 3 << 20;
+/// What JSON adds to a variable.
+const VARIABLE_BYTES: usize = r#"{"name":"","value":""},"#.len();
 
 fn is_virtual(field_path: &str) -> bool {
     field_path.starts_with("metadata.") || field_path == "spec.serviceAccountName"
@@ -46,7 +51,8 @@ pub fn field_annotations(pod: &Value) -> Vec<(String, Value)> {
     let spec = &pod["spec"];
     let in_containers = CONTAINER_LISTS.iter().flat_map(|list| values_at(&spec[list], IN_CONTAINER));
     let used = in_containers.chain(IN_VOLUMES.iter().flat_map(|path| values_at(spec, path))).filter_map(Value::as_str);
-    used.filter(|path| is_virtual(path)).map(|path| (names::field_key(path), field_value(pod, path).into())).collect()
+    let used: BTreeSet<_> = used.filter(|path| is_virtual(path)).collect();
+    used.into_iter().map(|path| (names::field_key(path), field_value(pod, path).into())).collect()
 }
 
 fn field_value(pod: &Value, field_path: &str) -> String {
@@ -61,17 +67,27 @@ fn field_value(pod: &Value, field_path: &str) -> String {
 }
 
 /// The variables of the tenant's Services. Those of `kubernetes` hide the host's, which the kubelet always sets.
-pub fn service_links(context: &Context, pod: &Value) -> Vec<(String, String)> {
+pub fn service_links(context: &Context, pod: &Value, report: &mut Report) -> Vec<(String, String)> {
+    let containers: usize = CONTAINER_LISTS.iter().map(|list| values_at(&pod["spec"], list).len()).sum();
     let mut links = BTreeMap::new();
     add_links(&mut links, "kubernetes", context.services.api, &[("https", "TCP", 443)]);
     let linked = pod["spec"]["enableServiceLinks"] != false;
     let services = if linked { context.store.peek_all("services", context.namespace) } else { Vec::new() };
+    let mut bytes = 0;
     for object in services.iter().filter(|object| object.name() != "kubernetes") {
         let Ok(Service { spec, .. }) = object.view() else { continue };
         let ports: Vec<_> =
             spec.ports.items().iter().map(|port| (port.name.text(), port.protocol.text(), port.port)).collect();
         if let Ok(address) = spec.cluster_ip.text().parse() {
-            add_links(&mut links, object.name(), address, &ports);
+            let mut own = BTreeMap::new();
+            add_links(&mut own, object.name(), address, &ports);
+            bytes += own.iter().map(|(name, value)| name.len() + value.len() + VARIABLE_BYTES).sum::<usize>();
+            links.extend(own);
+        }
+        if bytes.saturating_mul(containers) > MAX_LINK_BYTES {
+            let why = "the namespace's Services make too many variables for this pod's containers; set it to false";
+            refuse(report, &Path::new("spec.enableServiceLinks"), why);
+            return Vec::new();
         }
     }
     links.into_iter().collect()
@@ -117,12 +133,11 @@ pub fn translate(context: &Context, container: &mut Value, links: &[(String, Str
         let object = named.iter().find_map(|(resource, name)| {
             context.store.peek(&Key::new(resource, context.namespace, defaults::text(source, name)))
         });
-        taken.extend(
-            object
-                .iter()
-                .flat_map(|object| data_keys(object))
-                .map(|key| format!("{}{key}", defaults::text(source, "prefix"))),
-        );
+        let (keys, prefix) = (object.map(|object| object.memo(DataKeys::of)), defaults::text(source, "prefix"));
+        let is_set = |name: &&String| {
+            name.strip_prefix(prefix).zip(keys.as_ref()).is_some_and(|(key, keys)| keys.0.contains(key))
+        };
+        taken.extend(links.iter().map(|(name, _)| name).filter(is_set).cloned());
     }
     let added = links
         .iter()
@@ -132,10 +147,14 @@ pub fn translate(context: &Context, container: &mut Value, links: &[(String, Str
     defaults::put(container, "env", all);
 }
 
-fn data_keys(object: &Object) -> Vec<String> {
-    #[derive(serde::Deserialize)]
-    struct Keyed {
-        data: BTreeMap<String, serde::de::IgnoredAny>,
+struct DataKeys(HashSet<String>);
+
+impl DataKeys {
+    fn of(object: &Object) -> Self {
+        #[derive(serde::Deserialize)]
+        struct Keyed {
+            data: BTreeMap<String, serde::de::IgnoredAny>,
+        }
+        Self(object.view().map(|Keyed { data }| data.into_keys().collect()).unwrap_or_default())
     }
-    object.view().map(|Keyed { data }| data.into_keys().collect()).unwrap_or_default()
 }
