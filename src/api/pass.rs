@@ -22,6 +22,10 @@ impl Pass {
         Self { cluster, credential }
     }
 
+    pub fn is_anonymous(&self) -> bool {
+        self.credential.is_none()
+    }
+
     pub fn is_revoked(&self) -> bool {
         let Some(credential) = &self.credential else { return false };
         let is_trusted = match &credential.source {

@@ -14,9 +14,11 @@ use uuid::Uuid;
 use super::Parsed;
 use super::forward::Caller;
 use super::step::Stop;
+use crate::api::routes::{Handler, Route};
 use crate::api::{Cluster, Pass, health, oidc};
 use crate::auth::credential::{Credential, Verified};
 use crate::auth::keys::KeyId;
+use crate::auth::rbac;
 use crate::auth::revocation::Provenance;
 use crate::status::Status;
 use crate::tenant::Registry;
@@ -34,6 +36,16 @@ pub struct Identified {
     pub user: Arc<User>,
     pub pass: Pass,
     pub request: Parsed,
+}
+
+impl Identified {
+    /// Whether anyone at all could have sent it, and will get no more than a health check or a refusal.
+    pub fn is_from_a_stranger(&self) -> bool {
+        let Parsed { info, http } = &self.request;
+        self.pass.is_anonymous()
+            && (Route::of(&info.path).is_some_and(|route| route.handler == Handler::Health)
+                || !rbac::allows(&self.cluster.store, &self.user, &info.access(http.method())))
+    }
 }
 
 struct Identity {

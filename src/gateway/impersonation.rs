@@ -29,6 +29,9 @@ pub fn apply(mut identified: Identified) -> Result<Identified> {
     if wanted == User::default() {
         return Ok(identified);
     }
+    if identified.pass.is_anonymous() {
+        return Err(Status::new(403, "Forbidden", "an anonymous request cannot impersonate"));
+    }
     if wanted.name.is_empty() {
         return Err(Status::bad_request("groups, a UID or extras cannot be impersonated without impersonating a user"));
     }

@@ -36,6 +36,10 @@ pub(super) async fn serve<S>(inner: S, link: Arc<Link>, mut identified: Identifi
 where
     S: Service<Identified, Response = Response, Error = Status>,
 {
+    // Knowing its host name must not be enough to use up a tenant's connections.
+    if identified.is_from_a_stranger() {
+        return inner.oneshot(identified).await;
+    }
     let account = identified.cluster.account.clone();
     link.claim(&account)?;
     link.rest_on(&identified.pass);

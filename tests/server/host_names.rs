@@ -70,6 +70,17 @@ fn anonymous_requests_are_answered_as_kube_apiserver_answers_them() {
 }
 
 #[test]
+fn strangers_do_not_use_up_a_tenants_connections() {
+    let admin = WITH_DOMAIN.tenant_with("besieged", json!({"limits": {"connections": 2}}));
+    let strangers = [(); 4].map(|()| admin.with(Credential::Anonymous).client());
+    for client in &strangers {
+        let masked = client.send(Request::get("/version").header("impersonate-user", "jo"));
+        assert_eq!([client.get("/version").code, client.get(SECRETS).code, masked.code], [200, 403, 403]);
+    }
+    admin.client().get(SECRETS).ok();
+}
+
+#[test]
 fn anyone_can_verify_a_token_from_its_issuer_alone() {
     let admin = WITH_DOMAIN.tenant("issuer");
     open_to_all(&admin, "system:service-account-issuer-discovery");

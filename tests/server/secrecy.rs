@@ -1,4 +1,4 @@
-//! No key, token or Secret's data reaches the log, a metric or an error.
+//! No key, token or Secret's data reaches the log, an audit event, a metric or an error.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::StreamExt;
@@ -63,12 +63,16 @@ fn mistakes() -> Vec<Request> {
 
 #[tokio::test]
 async fn nothing_secret_is_logged_at_any_level_or_quoted_in_an_error() {
-    let mut server = Lodger::start_logging(BINARY, &["--domain", "k8s.test"], Some("trace"));
+    let folder = Scratch::new("secrecy");
+    folder.write("policy.yaml", "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: RequestResponse}]}");
+    let config = folder.write("lodger.yaml", "domain: k8s.test\naudit: {path: audit.log, policyFile: policy.yaml}");
+    let mut server = Lodger::start_logging(BINARY, &["--config", &config], Some("trace"));
+    let remote = server.kubeconfig("account kubeconfig ci");
     let admin = server.tenant_with("acme", json!({"oidc": {"issuer": "https://localhost:1", "audiences": ["a"]}}));
     let by_token = server.kubeconfig("tenant kubeconfig acme --token");
     let account = admin.service_account("default", "robot", json!([]));
     let mut secrets =
-        [&admin, &by_token, &account, &server.admin(), &server.default_tenant()].map(secret_part).to_vec();
+        [&admin, &remote, &by_token, &account, &server.admin(), &server.default_tenant()].map(secret_part).to_vec();
     let hex: String = DATA.bytes().map(|byte| format!("{byte:02x}")).collect();
     secrets.extend([DATA.to_owned(), BASE64_STANDARD.encode(DATA)[..32].to_owned(), hex, "PRIVATE KEY".to_owned()]);
 
@@ -110,10 +114,13 @@ async fn nothing_secret_is_logged_at_any_level_or_quoted_in_an_error() {
             .map(|command| server.cli(command).output().stdout),
     );
     shown.push(server.admin().client().get("/metrics").text().into_owned());
+    server.terminate();
     server.restart();
     server.terminate();
     assert!(server.log().contains("revoked credentials"));
-    shown.push(server.log());
+    let audited = std::fs::read_to_string(folder.path("audit.log")).unwrap();
+    assert!(audited.contains("/installation/kubeconfig"));
+    shown.extend([server.log(), audited]);
     let leaks: Vec<_> = shown
         .iter()
         .flat_map(|text| text.lines())
