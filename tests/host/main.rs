@@ -1,6 +1,6 @@
 //! Tenants on a real host with a real node.
 
-#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
 
 mod application;
 mod charts;
