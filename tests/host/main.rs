@@ -5,6 +5,7 @@
 mod application;
 mod charts;
 mod credentials;
+mod deployment;
 mod faults;
 mod identity;
 mod isolation;

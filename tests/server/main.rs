@@ -20,6 +20,7 @@ mod k9s;
 mod kubectl;
 mod limits;
 mod merge;
+mod proxies;
 mod raw;
 mod revocation;
 mod rotation;

@@ -1,0 +1,82 @@
+{{- /* The same rights as `lodger host rbac` prints. */ -}}
+{{- define "lodger.tenantRules" }}
+{{- $all := "[get, list, watch, create, patch, delete]" }}
+- {apiGroups: [""], resources: [pods, configmaps, secrets, services, persistentvolumeclaims], verbs: {{ $all }}}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: {{ $all }}}
+- {apiGroups: [networking.k8s.io], resources: [ingresses, networkpolicies], verbs: {{ $all }}}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: {{ $all }}}
+- {apiGroups: [""], resources: [pods/status, pods/resize, pods/ephemeralcontainers], verbs: [patch]}
+- {apiGroups: [""], resources: [pods/exec, pods/attach, pods/portforward], verbs: [get, create]}
+- {apiGroups: [""], resources: [pods/proxy, services/proxy], verbs: [get, create, update, patch, delete]}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+- {apiGroups: [""], resources: [events], verbs: [list, watch]}
+- {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+{{- if .Values.host.namespace }}
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
+{{- else }}
+- {apiGroups: [""], resources: [namespaces], verbs: [get, list, create, delete]}
+- {apiGroups: [""], resources: [resourcequotas], verbs: {{ $all }}}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+{{- end }}
+{{- end -}}
+
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "lodger.metadata" (list . "gateway") | nindent 2 }}
+
+{{- if .Values.host.enabled }}
+{{- $host := .Values.config.host | default dict }}
+
+{{- /* Each is a namespace, or "" for the cluster, then a group, a resource, verbs, and any names. */}}
+{{- $shown := list }}
+{{- $follow := list "list" "watch" }}
+{{- if ne ($host.nodes | default "StandIns") "StandIns" }}
+  {{- $shown = list (list "" "" "nodes" $follow) (list "" "metrics.k8s.io" "nodes" (list "list")) }}
+{{- end }}
+{{- $groups := dict "IngressClass" "networking" "PriorityClass" "scheduling" "RuntimeClass" "node" "StorageClass" "storage" }}
+{{- range $host.classes }}
+  {{- $group := get $groups . | required (printf "config.host.classes: %q is none of %v" . (keys $groups | sortAlpha)) }}
+  {{- $shown = append $shown (list "" (print $group ".k8s.io") (print (lower .) "es") $follow) }}
+{{- end }}
+{{- range $host.shares }}
+  {{- if not (and (has .kind (list "ConfigMap" "Secret" "Service")) (.from).namespace (.from).name) }}
+    {{- fail "each of config.host.shares needs a kind of ConfigMap, Secret or Service, and a namespace and a name in `from`" }}
+  {{- end }}
+  {{- $shown = append $shown (list .from.namespace "" (print (lower .kind) "s") $follow .from.name) }}
+{{- end }}
+
+{{- $scopes := dict (.Values.host.namespace | default "") (include "lodger.tenantRules" . | fromYamlArray) }}
+{{- range $shown }}
+  {{- $rule := dict "apiGroups" (slice . 1 2) "resources" (slice . 2 3) "verbs" (index . 3) }}
+  {{- with slice . 4 }}
+    {{- $_ := set $rule "resourceNames" . }}
+  {{- end }}
+  {{- $_ := set $scopes (first .) (append (get $scopes (first .) | default list) $rule) }}
+{{- end }}
+
+{{- /* Releases of one name in several namespaces may have roles in the same place. */}}
+{{- $role := printf "%s.%s" (include "lodger.name" .) .Release.Namespace }}
+{{- range $namespace, $rules := $scopes }}
+{{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
+{{- $metadata := dict "name" $role "labels" (include "lodger.selector" (list $ "gateway") | fromYaml) }}
+{{- with $namespace }}
+  {{- $_ := set $metadata "namespace" . }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- toYaml $rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $role }}}
+subjects:
+  - {kind: ServiceAccount, namespace: {{ quote $.Release.Namespace }}, name: {{ include "lodger.name" $ }}}
+{{- end }}
+{{- end }}

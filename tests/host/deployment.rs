@@ -1,0 +1,198 @@
+//! The Helm chart, installed on the node with an image around the built binary.
+
+mod values;
+
+use std::sync::Once;
+
+use lodger_harness::{Cluster, Image, Kubeconfig, Level, NODE_IP, NODE_NAME, Run, Scratch, eventually, tools};
+use serde_json::{Value, json};
+
+use crate::world::{BINARY, object, plain_pod, service};
+
+const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/chart");
+const IMAGE: &str = "test.local/lodger";
+
+/// It is laid out as the Dockerfile's is, and serves as etcd's too.
+fn image() -> Image {
+    let mut image = Image::new(&format!("{IMAGE}:{}", env!("CARGO_PKG_VERSION")));
+    for (name, program) in [("lodger", BINARY.into()), ("etcd", tools::path("etcd"))] {
+        image = image.file(&format!("/usr/bin/{name}"), std::fs::read(&program).unwrap());
+        let linked = Run::new("ldd", "").arg(&program).output().stdout;
+        for library in linked.split_whitespace().filter(|word| word.starts_with('/')) {
+            image = image.file(library, std::fs::read(library).unwrap());
+        }
+    }
+    image
+}
+
+/// A release of the chart, in a namespace that admits only restricted pods.
+struct Release {
+    host: &'static Cluster,
+    namespace: &'static str,
+    /// The node has no cluster DNS.
+    aliases: Vec<Value>,
+}
+
+impl Release {
+    fn prepare(namespace: &'static str, volumes: usize) -> Option<Self> {
+        static IMPORT: Once = Once::new();
+        let host = Cluster::shared(Level::Node)?;
+        IMPORT.call_once(|| host.add_image(&image()));
+        let (client, labels) = (host.admin().client(), json!({"pod-security.kubernetes.io/enforce": "restricted"}));
+        client.post("/api/v1/namespaces", &json!({"metadata": {"name": namespace, "labels": labels}})).ok();
+        for number in 0..volumes {
+            // Unlike a hostPath, a local volume is given to the pod's fsGroup.
+            let node = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE_NAME]});
+            let spec = json!({
+                "capacity": {"storage": "8Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": namespace,
+                "local": {"path": Scratch::of_process().subfolder()},
+                "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [node]}]}},
+            });
+            let volume = json!({"metadata": {"name": format!("{namespace}-{number}")}, "spec": spec});
+            client.post("/api/v1/persistentvolumes", &volume).ok();
+        }
+        let aliases = vec![json!({"ip": "10.96.0.1", "hostnames": ["kubernetes.default.svc"]})];
+        Some(Self { host, namespace, aliases })
+    }
+
+    fn kubectl(&self, arguments: &str) -> Run {
+        self.host.admin().kubectl(&format!("-n {} {arguments}", self.namespace))
+    }
+
+    fn helm(&self, arguments: &str) -> Run {
+        self.host.admin().helm(&format!("-n {} {arguments}", self.namespace))
+    }
+
+    /// Installs it behind a node port, and returns its notes. The host hands out these low ports last.
+    fn install(&self, port: u16, more: Value) -> String {
+        let mut values = json!({
+            "image": {"repository": IMAGE},
+            "service": {"type": "NodePort", "nodePort": port},
+            "config": {"externalUrl": format!("https://{NODE_IP}:{port}")},
+            "pod": {"hostAliases": self.aliases},
+        });
+        json_patch::merge(&mut values, &more);
+        self.helm("install lodger -f -").arg(CHART).stdin(values.to_string()).run()
+    }
+
+    fn upgrade(&self, settings: &str) -> Run {
+        self.helm(&format!("upgrade lodger --reuse-values --set {settings}")).arg(CHART)
+    }
+
+    fn await_rollout(&self, workload: &str) {
+        self.kubectl(&format!("rollout status --timeout=170s {workload}")).run();
+    }
+
+    /// Runs, in a shell, the line of the notes that has `words`.
+    fn follow(&self, notes: &str, words: &str, folder: &str) -> Run {
+        let line = notes.lines().find(|line| line.contains(words)).unwrap();
+        self.host.admin().tool("bash", "-c").arg(line).current_dir(folder)
+    }
+
+    fn admin(&self, notes: &str) -> Kubeconfig {
+        let folder = Scratch::of_process().subfolder();
+        eventually("a kubeconfig is issued", || self.follow(notes, "account kubeconfig", &folder).try_run());
+        let admin = Kubeconfig::read(&format!("{folder}/admin.kubeconfig"));
+        eventually("the node port leads to Lodger", || admin.ready());
+        admin
+    }
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.kubectl("get pods,pvc,events -o wide").output().stdout);
+            eprintln!("{}", self.kubectl("logs --prefix -l app.kubernetes.io/name=lodger").output().stdout);
+        }
+        self.helm("uninstall lodger").output();
+    }
+}
+
+fn lodger(admin: &Kubeconfig, arguments: &str) -> Run {
+    Run::new(BINARY, &format!("--kubeconfig {} {arguments}", admin.path()))
+}
+
+fn tenant_with_a_pod(admin: &Kubeconfig) -> Kubeconfig {
+    lodger(admin, "tenant create charted").run();
+    let tenant = Kubeconfig::parse(&lodger(admin, "tenant kubeconfig charted").run());
+    let objects =
+        json!({"apiVersion": "v1", "kind": "List", "items": [plain_pod("web"), service("web", "web", json!({}))]});
+    eventually("the pod is accepted", || tenant.kubectl("apply -f -").stdin(objects.to_string()).try_run());
+    tenant.kubectl("wait --for=condition=Ready --timeout=170s pod/web").run();
+    tenant
+}
+
+/// The pod finds its own Service by name, and gets its own page through it. Returns the pod's UID and restarts.
+fn pod_serves_by_name(tenant: &Kubeconfig) -> String {
+    let exec = |command: &str| tenant.kubectl(&format!("exec web -- timeout 5 {command}")).try_run();
+    let found = eventually("the pod looks a name up", || exec("nslookup -type=a web.default.svc.cluster.local"));
+    let address = tenant.kubectl("get service web -o jsonpath={.spec.clusterIP}").run();
+    assert!(found.contains(&format!("Address: {address}\n")), "{found}");
+    assert_eq!(eventually("the Service answers", || exec("wget -qO- http://web.default")), "web\n");
+    tenant.kubectl("get pod web -o jsonpath={.metadata.uid}/{..restartCount}").run()
+}
+
+#[test]
+fn one_replica_with_a_role_runs_a_pod_and_keeps_it_through_an_upgrade() {
+    let Some(release) = Release::prepare("chart-one", 1) else { return };
+    release.kubectl("create namespace chart-tenants").run();
+    let values = json!({"host": {"namespace": "chart-tenants"}, "volume": {"storageClassName": release.namespace}});
+    let notes = release.install(30001, values);
+    release.await_rollout("statefulset/lodger");
+    let lost = release.admin(&notes);
+    let tenant = tenant_with_a_pod(&lost);
+    let pod = pod_serves_by_name(&tenant);
+    let copies = release.host.admin().kubectl("get pods -n chart-tenants -o name").run();
+    assert!(copies.starts_with("pod/web-x-default-x-charted-"), "{copies}");
+
+    release.follow(&notes, "account revoke", "/").run();
+    assert!(lodger(&lost, "tenant list").fails().contains("does not accept that kubeconfig"));
+    let admin = release.admin(&notes);
+
+    let refusal = release.upgrade("etcd.deploy=true,etcd.image=etcd").fails();
+    assert!(refusal.contains("tenants do not move between a volume and etcd"), "{refusal}");
+    let address = || release.kubectl("get pod lodger-0 -o jsonpath={.status.podIP}").run();
+    let earlier = address();
+    release.upgrade("config.limits.objects=2000000").run();
+    release.await_rollout("statefulset/lodger");
+    assert_ne!(address(), earlier);
+    assert_eq!(pod_serves_by_name(&tenant), pod);
+    lodger(&admin, "tenant delete charted").run();
+}
+
+#[test]
+fn two_replicas_on_the_charts_etcd_run_a_pod_and_keep_it_through_an_upgrade() {
+    let Some(mut release) = Release::prepare("chart-many", 3) else { return };
+    for member in (0..3).map(|number| format!("lodger-etcd-{number}")) {
+        let spec = json!({
+            "selector": {"statefulset.kubernetes.io/pod-name": member}, "publishNotReadyAddresses": true,
+            "ports": [{"name": "client", "port": 2379}, {"name": "peer", "port": 2380}],
+        });
+        let wanted = object("v1", "Service", &member, json!({"spec": spec})).to_string();
+        let address = release.kubectl("create -f - -o jsonpath={.spec.clusterIP}").stdin(wanted).run();
+        release.aliases.push(json!({"ip": address, "hostnames": [format!("{member}.lodger-etcd.chart-many.svc")]}));
+    }
+    let etcd = json!({
+        "deploy": true, "image": format!("{IMAGE}:{}", env!("CARGO_PKG_VERSION")),
+        "volume": {"storageClassName": release.namespace}, "pod": {"hostAliases": release.aliases},
+    });
+    let notes = release.install(30002, json!({"replicas": 2, "etcd": etcd}));
+    release.await_rollout("statefulset/lodger-etcd");
+    release.await_rollout("deployment/lodger");
+    let admin = release.admin(&notes);
+    let tenant = tenant_with_a_pod(&admin);
+    let pod = pod_serves_by_name(&tenant);
+
+    let refusal = release.upgrade("etcd.members=5").fails();
+    assert!(refusal.contains("etcd.members at 3"), "{refusal}");
+    let get = |what: &str| release.kubectl(&format!("get {what}")).run();
+    let (certificates, gateways) =
+        ("secret lodger-etcd -o jsonpath={.data}", "pods -o name -l app.kubernetes.io/component=gateway");
+    let (earlier_certificates, earlier_pods) = (get(certificates), get(gateways));
+    release.upgrade("config.limits.objects=2000000").run();
+    release.await_rollout("deployment/lodger");
+    eventually("the earlier replicas are gone", || !get(gateways).lines().any(|pod| earlier_pods.contains(pod)));
+    assert_eq!(get(certificates), earlier_certificates);
+    assert_eq!(pod_serves_by_name(&tenant), pod);
+    lodger(&admin, "tenant delete charted").run();
+}
