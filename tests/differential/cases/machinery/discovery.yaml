@@ -13,7 +13,7 @@ steps:
     do: GET /apis
     accept: application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json
   - {name: OpenAPI, do: GET /openapi/v3, mask: [paths.*.serverRelativeURL]}
-  - {name: token issuer, do: GET /.well-known/openid-configuration, mask: [jwks_uri]}
+  - {name: token issuer, do: GET /.well-known/openid-configuration, mask: [jwks_uri, id_token_signing_alg_values_supported]}
   - {do: GET /api/v1}
   - {do: GET /apis/apiregistration.k8s.io/v1}
   - {do: GET /apis/apps/v1}
