@@ -39,6 +39,12 @@ pub fn name(purpose: &str, installation: uuid::Uuid) -> String {
     format!("lodger-{purpose}-{}", &installation.simple().to_string()[..8])
 }
 
+/// Whether an object is one of an installation's Services, or a slice of one.
+pub fn is_part(api: Api, object: &str, installation: uuid::Uuid) -> bool {
+    let service = object.rsplit_once('-').filter(|_| api == Api::SLICES).map_or(object, |(service, _)| service);
+    PURPOSES.iter().any(|purpose| name(purpose, installation) == service)
+}
+
 impl Host {
     fn porch(&self) -> Porch<'_> {
         Porch { client: &self.client, shared_namespace: self.shared_namespace.as_deref() }

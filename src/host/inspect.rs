@@ -121,7 +121,7 @@ impl Host {
             Err(_) => {
                 installation != self.installation
                     && is_nobodys(Uuid::nil())
-                    && door::PURPOSES.iter().any(|purpose| door::name(purpose, installation) == host_name)
+                    && door::is_part(api, host_name, installation)
             }
             Ok(tenant) if api == Api::NAMESPACES => tenant.namespace().as_str() == host_name && is_nobodys(tenant.uid),
             Ok(tenant) => {

@@ -168,8 +168,10 @@ fn a_policy_goes_down_confined_to_its_tenant(mode: Mode) {
     // The test node enforces no policy, so this checks the rule against the endpoint that queries really go to.
     let server = tenant.kubectl("-n kube-system get service kube-dns -o jsonpath={.spec.clusterIP}").run();
     let on_host = format!("get services -A --field-selector spec.clusterIP={server} -o json");
-    let door = world.host.admin().kubectl(&on_host).json()["items"][0]["spec"].take();
+    let name = world.host.admin().kubectl(&on_host).json()["items"][0]["metadata"]["name"].take();
+    let slices = format!("get endpointslices -A -o json -l kubernetes.io/service-name={}", name.as_str().unwrap());
+    let door = world.host.admin().kubectl(&slices).json()["items"][0].take();
     let for_dns = spec["egress"].as_array().unwrap().last().unwrap();
     assert_eq!(for_dns["to"], json!([{"ipBlock": {"cidr": format!("{NODE_IP}/32")}}]));
-    assert_eq!(for_dns["ports"][0]["port"], door["ports"][0]["targetPort"]);
+    assert_eq!(for_dns["ports"][0]["port"], door["ports"][0]["port"]);
 }

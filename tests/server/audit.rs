@@ -147,7 +147,7 @@ fn no_secret_token_or_key_is_written_at_the_highest_level() {
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "data": {"a": ENCODED}, "stringData": {"b": PLAIN}});
     admin.kubectl("apply --validate=false -f -").stdin(secret.to_string()).run();
     client.get(SECRETS).ok();
-    assert_contains(&client.patch(&format!("{SECRETS}/a"), &json!({"data": {"c": PLAIN}})).text(), &[PLAIN]);
+    assert_eq!(client.patch(&format!("{SECRETS}/a"), &json!({"data": {"c": PLAIN}})).code, 422);
     assert_eq!(client.post(maps, &secret).code, 400);
     let Credential::Token(token) = admin.service_account("default", "robot", json!([])).credential().clone() else {
         panic!()
