@@ -161,6 +161,7 @@ fn one_replica_with_a_role_runs_a_pod_and_keeps_it_through_an_upgrade() {
 }
 
 #[test]
+#[ignore = "five servers in pods take more than CI can spare: run it with --ignored"]
 fn two_replicas_on_the_charts_etcd_run_a_pod_and_keep_it_through_an_upgrade() {
     let Some(mut release) = Release::prepare("chart-many", 3) else { return };
     for member in (0..3).map(|number| format!("lodger-etcd-{number}")) {

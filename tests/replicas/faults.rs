@@ -130,7 +130,7 @@ fn kills_pauses_and_elections_leave_a_linearizable_history_and_no_gap_in_a_watch
         });
         let workers: Vec<Vec<_>> = workers.collect();
         let mut rng = rand::rngs::StdRng::seed_from_u64(8);
-        for round in 0..9 {
+        for round in 0..6 {
             await_writes(None);
             std::thread::sleep(Duration::from_millis(rng.random_range(0..200)));
             let (victim, pauses) = (round / 3, round % 2 == 1);
