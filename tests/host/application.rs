@@ -214,7 +214,10 @@ fn measure_and_scale(tenant: &Tenant, other: &Tenant) {
             json!({"spec": {"selector": {"matchLabels": {"app": "web"}}, "template": template}}),
         )])
         .run();
-    let top = eventually("the pod is measured", || tenant.kubectl("top pods --no-headers").try_run());
+    let top = eventually("the pod is measured", || {
+        // Before the Deployment has a pod, kubectl succeeds and prints nothing.
+        tenant.kubectl("top pods --no-headers").try_run().ok().filter(|top| !top.is_empty())
+    });
     assert!(top.starts_with("web-") && !top.contains("-x-"), "{top}");
     assert!(
         eventually("its node is measured", || tenant.kubectl("top nodes --no-headers").try_run())

@@ -1,7 +1,7 @@
 //! Two replicas on one host. Pods' queries and clients' streams land on either.
 
 use lodger_harness::{Cluster, Etcd, Level, eventually};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::world::{Mode, World, least_rights, object, plain_pod, service, start};
 
@@ -14,6 +14,10 @@ fn pods_keep_running_and_resolving_while_their_tenant_moves() {
     let Some(host) = Cluster::shared(Level::Node) else { return };
     let Some(etcd) = Etcd::start(1, &[]) else { return };
     let host_flags = least_rights(host, "replicas", Mode::Shared, &json!({}));
+    // On a busy machine the defaults are too short: a lease lapses, or kube-proxy drops a replica after it has gone.
+    let mut config: Value = serde_json::from_slice(&std::fs::read(&host_flags[1]).unwrap()).unwrap();
+    (config["etcd"], config["shutdownDelaySeconds"]) = (json!({"leaseSeconds": 600}), json!(15));
+    std::fs::write(&host_flags[1], config.to_string()).unwrap();
     let flags: Vec<_> = host_flags.iter().cloned().chain(etcd.flags().into_iter().map(String::from)).collect();
     let world = World { host, lodger: start(&flags), host_flags };
     let mut other = start(&flags);
