@@ -1,5 +1,6 @@
 //! The Kubernetes API of one tenant: routing, reads, the write path, discovery and OpenAPI.
 
+pub mod activity;
 pub mod aggregation;
 pub mod aside;
 mod backlog;
@@ -23,6 +24,7 @@ pub mod oidc;
 mod openapi;
 mod pass;
 pub mod peer;
+pub mod period;
 mod prebuilt;
 mod present;
 pub mod relay;
@@ -41,6 +43,7 @@ use std::sync::Arc;
 
 use hyper::body::Incoming;
 
+use self::activity::Activity;
 use self::aggregation::Remotes;
 use self::aside::Lane;
 pub use self::catalog::Catalog;
@@ -84,6 +87,9 @@ impl Authorized {
         let confined_to = cluster
             .authorize(&user, &info.access(http.method()))
             .inspect_err(|_| Journal::note_request(&cluster, &user, &info))?;
+        // A watch counts only as it begins, or one forgotten terminal would keep the tenant awake.
+        let visit = (!pass.is_anonymous()).then(|| Activity::visit(&cluster, &user)).flatten();
+        let pass = pass.during(visit.filter(|_| info.verb != Verb::Watch));
         Ok(Self { cluster, user, info, http, pass, confined_to, _proof: Checked })
     }
 }

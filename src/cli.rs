@@ -10,6 +10,7 @@ mod host;
 mod management;
 mod output;
 mod serve;
+mod snapshot;
 mod tenant;
 
 use std::io::{self, Write};

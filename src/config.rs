@@ -57,6 +57,8 @@ pub struct Config {
     pub peer_address: Option<SocketAddr>,
     /// How long a replica that stops goes on taking requests, so that load balancers can drop it. By default, 3.
     pub shutdown_delay_seconds: Option<u16>,
+    /// A snapshot of a whole server, which a first start makes this one into.
+    pub restore: Option<PathBuf>,
 }
 
 /// The gateway's serving certificate.
@@ -112,6 +114,7 @@ impl Default for Config {
             etcd: EtcdSettings::default(),
             peer_address: None,
             shutdown_delay_seconds: None,
+            restore: None,
         }
     }
 }
@@ -142,7 +145,7 @@ impl Config {
         }
         let names_data_dir = settings.contains_key("dataDir");
         let mut config = Self::deserialize(Value::Object(settings))?;
-        let optional = config.host_kubeconfig.iter_mut().chain(config.tls.paths());
+        let optional = config.host_kubeconfig.iter_mut().chain(&mut config.restore).chain(config.tls.paths());
         for path in optional.chain(names_data_dir.then_some(&mut config.data_dir)) {
             *path = folder.join(&path);
         }

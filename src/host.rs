@@ -4,12 +4,16 @@
 //! [`mirror`]), and one reconciler finishes deletions and repairs drift ([`reconcile`]). Each host object is explained
 //! by a [`record`] in its tenant's store.
 
+mod adoption;
+pub mod arrival;
 mod cache;
 mod client;
 mod copies;
 mod directory;
 mod dns;
 mod door;
+mod dormancy;
+mod export;
 mod home;
 mod images;
 mod inspect;
@@ -43,6 +47,7 @@ use uuid::Uuid;
 use self::cache::{Cache, Scope, Sighting};
 use self::client::HostClient;
 use self::directory::Directory;
+pub use self::export::Export;
 pub use self::inspect::{HostObject, check};
 use self::kind::{Api, Kind};
 use self::mirror::{Events, Reflections};

@@ -29,7 +29,7 @@ use crate::status::Status;
 use crate::store::Key;
 use crate::store::log::{DataFolder, Log};
 use crate::tenant::{Certificates, Foundation, InstallationStore, Issue, Registry, TENANTS};
-use crate::{controllers, kubeconfig};
+use crate::{controllers, kubeconfig, tenant};
 
 const DEFAULT_TENANT: &str = "default";
 /// How long requests in flight get to finish when the server stops.
@@ -87,6 +87,10 @@ impl Server {
         let (replicas, peer_listener) = replicas.unzip();
         let listeners = Listeners::bind(&config).await?;
         let unreadable = || format!("cannot load {description}");
+        if let Some(file) = &config.restore {
+            let seeded = tenant::seed(&log, file, config.host_kubeconfig.is_some()).await;
+            seeded.with_context(|| format!("cannot restore {}", file.display()))?;
+        }
         let installation = InstallationStore::open(log.clone()).await.with_context(unreadable)?;
         let stopping = CancellationToken::new();
         let stop = stopping.clone().drop_guard();

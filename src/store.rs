@@ -7,6 +7,7 @@
 mod base;
 mod commit;
 pub mod etcd;
+mod image;
 mod locks;
 pub mod log;
 mod object;
@@ -25,6 +26,7 @@ use uuid::Uuid;
 
 pub use self::base::{Base, Layer};
 pub use self::commit::{Change, CommitError};
+pub use self::image::Image;
 pub use self::locks::KeyLock;
 use self::log::{Epoch, Loaded, Log, LogError};
 pub use self::object::{Key, Labels, MAX_OBJECT_BYTES, Meta, Object, Owner, Revision};

@@ -50,6 +50,11 @@ impl User {
         }
     }
 
+    /// Whether the credential is a token that is bound to a pod.
+    pub fn is_pod(&self) -> bool {
+        self.extra.contains_key("authentication.kubernetes.io/pod-name")
+    }
+
     pub fn is_in(&self, group: &str) -> bool {
         self.groups.iter().any(|own| own == group)
     }

@@ -4,8 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
 
-use super::Cluster;
-use super::write::{Call, DeleteOptions, Edit, Options, Origin, Written};
+use super::catalog::nothing_at;
+use super::verbs::establish_definition;
+use super::write::{Call, DeleteOptions, Edit, FieldValidation, Options, Origin, Written};
+use super::{Cluster, Resource};
 use crate::kinds::defaults;
 use crate::schema::decode::Document;
 use crate::status::{Result, Status};
@@ -38,16 +40,20 @@ impl Client {
     fn call(&self, key: Key, subresource: &str) -> Result<Call> {
         let builtin = self.cluster.base_catalog.stored(key.resource()).cloned();
         let resource = builtin.or_else(|| self.cluster.catalog().stored(key.resource()).cloned());
-        Ok(Call {
+        Ok(self.call_on(resource.ok_or_else(|| nothing_at(key.resource()))?, key, subresource))
+    }
+
+    fn call_on(&self, resource: Arc<Resource>, key: Key, subresource: &str) -> Call {
+        Call {
             cluster: self.cluster.clone(),
-            resource: resource.ok_or_else(|| super::catalog::nothing_at(key.resource()))?,
+            resource,
             subresource: subresource.into(),
             key,
             user: self.user.clone(),
             origin: self.origin,
             options: Options { manager: self.manager.into(), is_own: true, ..Options::default() },
             warnings: Arc::default(),
-        })
+        }
     }
 
     /// `kind` and `apiVersion` may be left out.
@@ -77,6 +83,24 @@ impl Client {
             Written::Stored(object) => Some(object),
             Written::Unsaved(_) => None,
         })
+    }
+
+    /// As `kubectl apply --server-side --force-conflicts` does, with the same checks and limits.
+    pub async fn apply(&self, manifest: Value) -> Result<()> {
+        let text = |field| defaults::text(&manifest, field);
+        let catalog = self.cluster.await_catalog().await;
+        let mut stored = catalog.resources().iter().filter(|resource| resource.is_stored());
+        let resource = stored.find(|own| own.api_version == text("apiVersion") && own.info.kind == text("kind"));
+        let unknown = || nothing_at(format_args!("no kind {:?} is stored in {:?}", text("kind"), text("apiVersion")));
+        let resource = resource.ok_or_else(unknown)?.clone();
+        let namespace = Some(text("metadata.namespace")).filter(|named| !named.is_empty()).unwrap_or("default");
+        let key = resource.key(if resource.info.namespaced { namespace } else { "" }, text("metadata.name"));
+        let mut call = self.call_on(resource, key, "");
+        call.options =
+            Options { is_own: false, force: true, field_validation: FieldValidation::Strict, ..call.options };
+        let (written, _) = call.update(&Edit::Apply(Document { value: manifest, duplicates: Vec::new() })).await?;
+        establish_definition(&call, &written).await;
+        Ok(())
     }
 
     /// Returns whether the object is gone already.

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::catalog::nothing_at;
+use super::period::Period;
 use super::reply::Response;
 use super::request::RequestInfo;
 use super::{Authorized, Catalog, Staged};
@@ -58,6 +59,10 @@ pub struct Settings {
     pub oidc: Option<Oidc>,
     /// What the tenant may do on the host. A field that is absent takes its value from the config file.
     pub isolation: Isolation,
+    /// Takes the tenant's pods off the host until it is false again. The API goes on answering.
+    pub asleep: bool,
+    /// Sets asleep after so long with no request, such as 30m, and clears it at the next request.
+    pub sleep_after: Option<Period>,
 }
 
 pub struct Cluster {

@@ -6,6 +6,7 @@ use futures::future::OptionFuture;
 use jiff::Timestamp;
 
 use super::Cluster;
+use super::activity::Visit;
 use crate::auth::revocation::{Provenance, Source};
 use crate::status::Status;
 
@@ -15,11 +16,16 @@ pub struct Pass {
     cluster: Arc<Cluster>,
     /// Absent for an anonymous request.
     credential: Option<Arc<Provenance>>,
+    _visit: Option<Arc<Visit>>,
 }
 
 impl Pass {
     pub fn new(cluster: Arc<Cluster>, credential: Option<Arc<Provenance>>) -> Self {
-        Self { cluster, credential }
+        Self { cluster, credential, _visit: None }
+    }
+
+    pub(super) fn during(self, visit: Option<Visit>) -> Self {
+        Self { _visit: visit.map(Arc::new), ..self }
     }
 
     pub fn is_anonymous(&self) -> bool {

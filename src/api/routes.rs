@@ -50,8 +50,10 @@ pub const ROUTES: &[Route] = &[
     exact("/host/leftovers", Handler::Host),
     exact("/installation/certificates", Handler::Installation),
     exact("/installation/kubeconfig", Handler::Installation),
+    exact("/installation/restore", Handler::Installation),
     exact("/installation/revocation", Handler::Installation),
     exact("/installation/rotation", Handler::Installation),
+    exact("/installation/snapshot", Handler::Installation),
 ];
 
 impl Route {

@@ -153,7 +153,7 @@ async fn update(received: &Received) -> Result<Response> {
 }
 
 /// A definition is served by the time its write is answered. Should this step fail, a controller repeats it.
-async fn establish_definition(call: &Call, written: &Written) {
+pub(super) async fn establish_definition(call: &Call, written: &Written) {
     if let Written::Stored(object) = written
         && call.resource.storage == DEFINITIONS
         && !call.options.dry_run

@@ -21,7 +21,7 @@ use serde_json::Value;
 
 pub use self::delete::{DeleteOptions, Deleted, Preconditions};
 pub use self::edit::Edit;
-pub use self::options::Options;
+pub use self::options::{FieldValidation, Options};
 use super::aside::Lane;
 use super::{Cluster, Resource};
 use crate::admission::{self, Attributes, Operation, Warnings};
@@ -74,6 +74,7 @@ impl Written {
 /// A write that has passed every check and holds its key's lock, as the backend sees it.
 pub struct Staged {
     pub lock: KeyLock,
+    pub user: Arc<User>,
     pub old: Option<Arc<Object>>,
     /// Absent when the object is being removed.
     pub new: Option<Value>,
@@ -260,6 +261,7 @@ impl Call {
         let mut staged = Staged {
             also: last.iter().map(|last| Change::put(&lock, last)).collect::<Result<_, _>>()?,
             lock,
+            user: self.user.clone(),
             old: old.cloned(),
             new,
             subresource: self.stored_subresource(),

@@ -6,9 +6,9 @@ use http::Method;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::credential::seconds;
 use super::management::Management;
 use super::output::{self, Output};
+use crate::api::period::seconds;
 use crate::kinds::defaults;
 use crate::tenant::{Expiries, Expiry, KeyName, Rotation};
 

@@ -1,9 +1,8 @@
 //! What the commands that issue and revoke credentials have in common.
 
-use jiff::{Span, SpanRelativeTo};
-
 use super::management::Management;
 use super::output::Output;
+use crate::api::period::seconds;
 use crate::kubeconfig;
 use crate::schema::decode;
 use crate::tenant::{Issue, Revocation};
@@ -56,29 +55,4 @@ pub async fn revoke(
     let answer = api.ask(tenant, "revocation", &Revocation { user, all }).await?;
     let place = tenant.map_or("the management API".to_owned(), |name| format!("tenant/{name}"));
     Ok(output.print(&answer, &format!("revoked {which} in {place}"))?)
-}
-
-/// Parses a duration that is a whole number of seconds.
-pub fn seconds(text: &str) -> Result<u64, &'static str> {
-    let span = if text == "0" { Some(Span::new()) } else { text.parse::<Span>().ok() };
-    let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
-    let whole = duration.filter(|duration| duration.subsec_nanos() == 0);
-    whole.and_then(|whole| whole.as_secs().try_into().ok()).ok_or("it is not a duration like 45s, 90m, 8h or 30d")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_duration_needs_a_unit_of_fixed_length() {
-        for (text, expected) in
-            [("0", 0), ("45s", 45), ("1h30m", 5400), ("1.5h", 5400), ("30d", 2_592_000), ("1w", 604_800)]
-        {
-            assert_eq!(seconds(text), Ok(expected), "{text}");
-        }
-        for text in ["", "60", "-1h", "1y", "1mo", "10ms", "soon"] {
-            assert!(seconds(text).is_err(), "{text}");
-        }
-    }
 }

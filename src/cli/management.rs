@@ -1,5 +1,7 @@
 //! Finds the management API and talks to it.
 
+mod transfer;
+
 use std::path::PathBuf;
 use std::time::Duration;
 

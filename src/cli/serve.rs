@@ -44,6 +44,9 @@ pub struct Serve {
     advertise_address: Option<IpAddr>,
     #[command(flatten)]
     etcd: EtcdFlags,
+    /// Become the server that this snapshot was taken of; the data folder or the etcd prefix must be empty
+    #[arg(long, value_name = "FILE")]
+    restore: Option<PathBuf>,
 }
 
 impl Serve {
@@ -58,6 +61,7 @@ impl Serve {
         config.advertise_address = self.advertise_address.or(config.advertise_address);
         config.domain = self.domain.or(config.domain);
         config.external_url = self.external_url.or(config.external_url);
+        config.restore = self.restore.or(config.restore);
         self.etcd.apply(&mut config);
         start_logging()?;
         allow_many_connections();

@@ -1,5 +1,7 @@
 //! `lodger tenant`.
 
+mod start;
+
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,13 +10,15 @@ use anyhow::{Context, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
 
+use self::start::Start;
 use super::credential::{Terms, revoke};
 use super::management::Management;
 use super::output::{self, Output};
+use super::snapshot;
 use crate::kinds::{conditions, defaults};
 use crate::schema::decode;
 use crate::status::Optional;
-use crate::tenant::API_VERSION;
+use crate::tenant::{API_VERSION, REFUSED};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -22,6 +26,7 @@ Examples:
   lodger tenant kubeconfig acme > acme.kubeconfig
   lodger tenant delete acme --wait";
 
+const FIRST_POLL: Duration = Duration::from_millis(4);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A wait that takes longer says what it is waiting for.
 const QUIET_POLLS: u32 = 100;
@@ -30,7 +35,7 @@ const QUIET_POLLS: u32 = 100;
 pub enum Command {
     /// Create a tenant, and wait until it is ready
     #[command(
-        after_help = "Examples:\n  lodger tenant create acme\n  lodger tenant create -f tenant.yaml --if-not-exists"
+        after_help = "Examples:\n  lodger tenant create acme --ttl 2h --manifest crds.yaml\n  lodger tenant create -f tenant.yaml --if-not-exists"
     )]
     Create {
         /// Its name, which wins over the one in the file
@@ -43,8 +48,39 @@ pub enum Command {
         #[arg(long)]
         if_not_exists: bool,
         #[command(flatten)]
+        start: Start,
+        #[command(flatten)]
         output: Output,
     },
+    /// Create a tenant that starts with another's objects, and has keys of its own
+    #[command(after_help = "Examples:\n  lodger tenant clone template run-42 --ttl 1h")]
+    Clone {
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        source: String,
+        name: String,
+        #[command(flatten)]
+        start: Start,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Take a tenant's pods off the host, and keep all of its objects
+    #[command(after_help = "Examples:\n  lodger tenant sleep acme")]
+    Sleep {
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        name: String,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Start a sleeping tenant's pods again
+    #[command(after_help = "Examples:\n  lodger tenant wake acme")]
+    Wake {
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        name: String,
+        #[command(flatten)]
+        output: Output,
+    },
+    Snapshot(snapshot::Take),
+    Restore(snapshot::Restore),
     /// List the tenants, or show one
     #[command(visible_alias = "get", after_help = "Examples:\n  lodger tenant list\n  lodger tenant list acme -o yaml")]
     List {
@@ -103,9 +139,11 @@ pub enum Command {
 impl Command {
     pub async fn run(self, api: &Management) -> anyhow::Result<()> {
         match self {
-            Self::Create { name, file, if_not_exists, output } => {
+            Self::Create { name, file, if_not_exists, start, output } => {
                 let (mut created, mut told) = (Vec::new(), Ok(()));
-                for manifest in manifests(name, file.as_deref())? {
+                let mut manifests = manifests(name, file.as_deref())?;
+                start.apply(&mut manifests)?;
+                for manifest in manifests {
                     let (tenant, what) = create(api, &manifest, if_not_exists).await?;
                     // At once, so that a later failure does not hide it. A closed pipe must not stop the rest.
                     told =
@@ -129,13 +167,24 @@ impl Command {
                     answer => answer?,
                 };
                 if wait {
-                    await_until(api, &name, |now| {
-                        now.is_none_or(|now| now["metadata"]["uid"] != tenant["metadata"]["uid"])
-                    })
-                    .await?;
+                    await_gone(api, &tenant).await?;
                 }
                 Ok(output.print(&tenant, &format!("tenant/{name} deleted"))?)
             }
+            Self::Clone { source, name, start, output } => {
+                let tenant = start::clone(api, &source, &name, &start).await?;
+                Ok(output.print(&tenant, &format!("tenant/{name} created"))?)
+            }
+            Self::Sleep { name, output } => {
+                let tenant = api.patch(&name, &json!({"spec": {"asleep": true}})).await??;
+                Ok(output.print(&tenant, &format!("tenant/{name} is asleep"))?)
+            }
+            Self::Wake { name, output } => {
+                let tenant = api.patch(&name, &json!({"spec": {"asleep": null}})).await??;
+                Ok(output.print(&tenant, &format!("tenant/{name} is awake"))?)
+            }
+            Self::Snapshot(take) => take.run(api).await,
+            Self::Restore(restore) => restore.run(api).await,
             Self::Kubeconfig { name, user, groups, terms } => terms.issue(api, Some(&name), user, groups).await,
             Self::Revoke { name, user, all, output } => revoke(api, Some(&name), user, all, &output).await,
         }
@@ -155,14 +204,19 @@ fn manifests(name: Option<String>, file: Option<&Path>) -> anyhow::Result<Vec<Va
     Ok(tenants)
 }
 
-fn read(file: &Path) -> anyhow::Result<Vec<Value>> {
+/// A file, or for `-` standard input.
+pub fn read_input(file: &Path) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if file == "-" {
         std::io::stdin().read_to_end(&mut bytes)?;
     } else {
         bytes = std::fs::read(file)?;
     }
-    let documents = decode::yaml_stream(&bytes)?;
+    Ok(bytes)
+}
+
+fn read(file: &Path) -> anyhow::Result<Vec<Value>> {
+    let documents = decode::yaml_stream(&read_input(file)?)?;
     ensure!(!documents.is_empty(), "it is empty; it should hold a Tenant");
     for document in &documents {
         ensure!(document.duplicates.is_empty(), "{}", document.duplicates.join(", "));
@@ -183,13 +237,27 @@ async fn create(api: &Management, manifest: &Value, if_not_exists: bool) -> anyh
         };
         // A namesake that is being deleted is waited out, and then replaced.
         let settled = |tenant: Option<&Value>| {
-            tenant.is_none_or(|tenant| conditions::is_true(tenant, "Ready") && !is_deleting(tenant))
+            tenant.is_none_or(|tenant| {
+                (conditions::is_true(tenant, "Ready") || refusal(tenant).is_some()) && !is_deleting(tenant)
+            })
         };
         match await_until(api, &name, settled).await? {
-            Some(tenant) => return Ok((tenant, what)),
+            Some(tenant) => match refusal(&tenant) {
+                Some(why) => bail!("tenant/{name} exists but is not ready; mend or delete it: {why}"),
+                None => return Ok((tenant, what)),
+            },
             None => ensure!(if_not_exists, "the tenant {name:?} was deleted before it was ready"),
         }
     }
+}
+
+fn refusal(tenant: &Value) -> Option<&str> {
+    conditions::find(tenant, "Ready").filter(|ready| ready["reason"] == REFUSED)?["message"].as_str()
+}
+
+pub async fn await_gone(api: &Management, tenant: &Value) -> anyhow::Result<()> {
+    let is_gone = |now: Option<&Value>| now.is_none_or(|now| now["metadata"]["uid"] != tenant["metadata"]["uid"]);
+    await_until(api, defaults::text(tenant, "metadata.name"), is_gone).await.map(drop)
 }
 
 async fn await_until(
@@ -211,6 +279,11 @@ async fn await_until(
                 .map_or("", |ready| defaults::text(ready, "message"));
             eprintln!("still waiting for tenant/{name}: {why}");
         }
-        tokio::time::sleep(if polls < QUIET_POLLS { POLL_INTERVAL } else { POLL_INTERVAL * 10 }).await;
+        tokio::time::sleep(if polls < QUIET_POLLS {
+            POLL_INTERVAL.min(FIRST_POLL * polls)
+        } else {
+            POLL_INTERVAL * 10
+        })
+        .await;
     }
 }

@@ -74,6 +74,7 @@ pub struct CronJobs;
 impl Workload for CronJobs {
     const COMPONENT: &'static str = "cronjob-controller";
     const KIND: Kind = Kind { resource: "cronjobs.batch", api_version: "batch/v1", name: "CronJob" };
+    const SLEEPS: bool = true;
 
     fn related(_: &Cluster, event: &Event, wake: Wake) {
         if event.key.resource() == JOB.resource {

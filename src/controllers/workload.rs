@@ -65,6 +65,8 @@ pub trait Workload: Send + Sync + 'static {
     /// The source of its Events.
     const COMPONENT: &'static str;
     const KIND: Kind;
+    /// Whether it stops while the tenant is asleep, as what it made would pile up.
+    const SLEEPS: bool = false;
 
     /// Whether one of its objects can need anything at all. It must be quick.
     fn concerns(_object: &Object) -> bool {
@@ -87,8 +89,9 @@ pub trait Workload: Send + Sync + 'static {
 /// Runs a workload controller for the tenants that have not turned them off.
 struct Builtin<W>(W);
 
-fn is_on(cluster: &Cluster) -> bool {
-    cluster.settings.load().controllers == Controllers::Builtin
+fn is_on<W: Workload>(cluster: &Cluster) -> bool {
+    let settings = cluster.settings.load();
+    settings.controllers == Controllers::Builtin && !(W::SLEEPS && settings.asleep)
 }
 
 impl<W: Workload> Controller for Builtin<W> {
@@ -99,7 +102,7 @@ impl<W: Workload> Controller for Builtin<W> {
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
         // The settings are read last, because most events name nothing.
         let mut wake = |key| {
-            if is_on(cluster) {
+            if is_on::<W>(cluster) {
                 wake(key);
             }
         };
@@ -111,7 +114,7 @@ impl<W: Workload> Controller for Builtin<W> {
     }
 
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
-        if is_on(cluster) {
+        if is_on::<W>(cluster) {
             let objects = cluster.store.peek_all(W::KIND.resource, "");
             let own = objects.iter().filter(|object| !is_default(object) && W::concerns(object));
             own.for_each(|object| wake(object.key().clone()));
@@ -121,7 +124,7 @@ impl<W: Workload> Controller for Builtin<W> {
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
         match cluster.store.get(key) {
-            _ if !is_on(cluster) => Ok(Next::Never),
+            _ if !is_on::<W>(cluster) => Ok(Next::Never),
             Some(object) => self.0.sync(&Work::new(cluster, W::COMPONENT, W::KIND, object)).await,
             None => self.0.gone(cluster, key).await.map(|()| Next::Never),
         }

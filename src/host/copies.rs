@@ -64,9 +64,18 @@ impl<'a> Copy<'a> {
         self.interpreter().status(error.into())
     }
 
-    /// The object as the host has it. The cache is trusted for what it holds, but only the host can say that
-    /// something is not there.
+    /// The object as the host has it. It fails if the tenant has been restored elsewhere, and the object went with it.
     pub async fn live(&self) -> Result<Option<Value>> {
+        let found = self.find().await?;
+        if found.as_ref().is_some_and(|found| self.host.is_anothers(found)) {
+            let why = format!("the host's copy of {:?} belongs to another installation of Lodger", self.source.name);
+            return Err(Status::unavailable(why).retry_after(1));
+        }
+        Ok(found)
+    }
+
+    /// The cache is trusted for what it holds, but only the host can say that something is not there.
+    pub async fn find(&self) -> Result<Option<Value>> {
         let cache = self.host.cache(self.source.kind.api())?;
         match cache.is_current().await.then(|| cache.get(self.home, &self.host_name())).flatten() {
             Some(cached) => Ok(Some(cached)),
@@ -75,13 +84,13 @@ impl<'a> Copy<'a> {
     }
 
     /// The cache is told, or an object that went before its next list would go unnoticed.
-    async fn fetch(&self) -> Result<Option<Value>> {
+    pub async fn fetch(&self) -> Result<Option<Value>> {
         let fetched = self.host.client.get(&self.path()).await.map_err(|error| self.failure(error))?;
         fetched.map(|object| self.note(object, false)).transpose()
     }
 
     fn note(&self, object: Value, dry_run: bool) -> Result<Value> {
-        if !dry_run {
+        if !dry_run && !self.host.is_anothers(&object) {
             self.host.cache(self.source.kind.api())?.note(&object);
         }
         Ok(object)
@@ -89,7 +98,7 @@ impl<'a> Copy<'a> {
 
     /// Commits the intent to create the object.
     pub async fn intend(&self, lock: &KeyLock) -> Result<()> {
-        self.record(lock, &Record::intent(self.source)).await
+        self.record(lock, &Record::intent(self.source).after(lock)?).await
     }
 
     pub async fn record(&self, lock: &KeyLock, record: &Record) -> Result<()> {
@@ -139,7 +148,12 @@ impl<'a> Copy<'a> {
     }
 
     pub async fn settle(&self, lock: &KeyLock) -> Result<()> {
-        self.cluster.store.commit(vec![Change::put_record(lock, &Record::settled(self.source))?]).await?;
+        self.amend(lock, &Record::settled(self.source).after(lock)?).await
+    }
+
+    /// Replaces a record that is there.
+    pub async fn amend(&self, lock: &KeyLock, record: &Record) -> Result<()> {
+        self.cluster.store.commit(vec![Change::put_record(lock, record)?]).await?;
         Ok(())
     }
 
@@ -237,7 +251,7 @@ impl Host {
         record: &Record,
     ) -> Result<Removal> {
         let copy = Copy { host: self, cluster, home, source: &record.source };
-        if let Some(live) = copy.live().await? {
+        if let Some(live) = copy.find().await?.filter(|found| record.adopts || !self.is_anothers(found)) {
             if record.unsettled_since.is_some() {
                 copy.settle(lock).await?;
             }

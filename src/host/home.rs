@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::copies::{Removal, require_held};
 use super::isolation::barriers;
 use super::kind::Api;
+use super::names::Tenant;
 use super::record::{COPIES, Home, Record};
 use super::{Host, names, tenant_of};
 use crate::api::Cluster;
@@ -18,16 +19,16 @@ use crate::store::Change;
 const REMOVALS_AT_ONCE: usize = 16;
 
 impl Host {
-    fn wanted_home(&self, cluster: &Cluster) -> Home {
+    pub(super) fn wanted_home(&self, tenant: Tenant) -> Home {
         match &self.shared_namespace {
-            Some(shared) => Home { namespace: shared.clone(), own: false },
-            None => Home { namespace: tenant_of(cluster).namespace().to_string(), own: true },
+            Some(shared) => Home { namespace: shared.clone(), own: false, adopts: false },
+            None => Home { namespace: tenant.namespace().to_string(), own: true, adopts: false },
         }
     }
 
     /// Where the tenant's copies are, or will be.
     pub(super) fn home(&self, cluster: &Cluster) -> Result<String> {
-        let wanted = self.wanted_home(cluster).namespace;
+        let wanted = self.wanted_home(tenant_of(cluster)).namespace;
         let pinned = cluster.store.get(&Home::key()).map(|home| home.record::<Home>()).transpose()?;
         match pinned.map(|home| home.namespace) {
             Some(pinned) if pinned != wanted && !cluster.store.list(COPIES, "").is_empty() => {
@@ -41,7 +42,7 @@ impl Host {
 
     /// Records the namespace, before anything is made in it.
     pub(super) async fn pin_home(&self, cluster: &Cluster) -> Result<()> {
-        let wanted = self.wanted_home(cluster);
+        let wanted = self.wanted_home(tenant_of(cluster));
         let pinned = cluster.store.get(&Home::key()).map(|home| home.record::<Home>()).transpose()?;
         if pinned.is_none_or(|pinned| pinned.namespace != wanted.namespace) {
             let lock = cluster.store.lock(&Home::key()).await?;
@@ -118,9 +119,9 @@ impl Host {
             }
         }
         let lock = cluster.store.lock(&Home::key()).await?;
-        if let Some(Home { namespace, own: true }) = lock.current().map(|home| home.record()).transpose()? {
+        if let Some(Home { namespace, own: true, adopts }) = lock.current().map(|home| home.record()).transpose()? {
             let path = Api::NAMESPACES.path("", &namespace);
-            if let Some(live) = self.client.get(&path).await? {
+            if let Some(live) = self.client.get(&path).await?.filter(|live| adopts || !self.is_anothers(live)) {
                 if defaults::get(&live, "metadata.deletionTimestamp").is_none() {
                     require_held(cluster)?;
                     self.client.delete(&path, defaults::text(&live, "metadata.uid"), None).await?;

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub use self::events::Events;
-pub use self::pods::{HOST_CONDITIONS, pod, pod_gone};
-pub use self::reflections::{Reflections, Shown, is_reflection};
+pub use self::pods::{HOST_CONDITIONS, pod, pod_gone, pod_unplaced};
+pub use self::reflections::{Reflections, Shown, is_built_in, is_marked, is_reflection};
 use super::copies::Copy;
 use crate::api::{Client, Cluster, Origin};
 use crate::kinds::defaults;
@@ -22,9 +22,8 @@ fn client(cluster: &Arc<Cluster>) -> Client {
     Client::new(cluster, "lodger", Origin::Host)
 }
 
-/// Copies up the fields of a Service, a claim or an Ingress that the host sets.
-pub async fn reported(copy: Copy<'_>, object: &Object, live: &Value) -> Result<()> {
-    let fields = copy.source.kind.reported();
+/// Copies up fields of a Service, a claim or an Ingress that the host sets.
+pub async fn reported(copy: Copy<'_>, object: &Object, live: &Value, fields: &[&str]) -> Result<()> {
     if fields.is_empty() {
         return Ok(());
     }

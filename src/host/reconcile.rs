@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::copies::{Copy, Removal};
 use super::isolation::barriers;
 use super::kind::{Api, Kind};
-use super::record::{COPIES, Record, Source};
-use super::{Host, mirror, translate};
+use super::record::{COPIES, Home, Record, Source};
+use super::{Host, arrival, mirror, translate};
 use crate::api::Cluster;
 use crate::controllers::{Controller, Next};
 use crate::kinds::defaults;
@@ -91,6 +91,7 @@ impl Controller for Reconciler {
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
         cluster.store.list(COPIES, "").iter().for_each(|record| wake(record.key().clone()));
         barriers::wake(&cluster.store, wake);
+        cluster.store.peek(&Home::key()).into_iter().for_each(|home| wake(home.key().clone()));
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
@@ -106,14 +107,17 @@ impl Host {
     }
 
     pub(super) async fn reconcile(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
+        if !self.adopt(cluster, key).await? {
+            return Ok(AWAIT_DELETION);
+        } else if *key == Home::key() {
+            return Ok(Next::Never);
+        }
         if let Some(barrier) = barriers::at(key) {
             return self.keep_barrier(cluster, &barrier, false).await;
         }
         // A write in flight holds this lock until its commit, so an intent that is seen here is unfinished for good.
         let lock = cluster.store.lock(key).await?;
-        let Some(record) = lock.current().map(|record| record.record::<Record>()).transpose()? else {
-            return Ok(Next::Never);
-        };
+        let Some(record) = Record::under(&lock)? else { return Ok(Next::Never) };
         let (source, home) = (&record.source, self.home(cluster)?);
         let copy = Copy { host: self, cluster, home: &home, source };
         let pinned = self.directory.pins.contains_key(&(cluster.uid, key.clone()));
@@ -144,25 +148,47 @@ impl Host {
         match source.kind {
             Kind::Tokens if has_ended(&value) => Ok(Next::Never),
             Kind::Tokens => copy.issue_tokens(&lock, &value).await.map(Next::After),
+            Kind::Pod if !object.meta().is_deleting() && copy.is_dormant(&record, &value).await? => {
+                copy.follow_dormant_pod(lock, record, &object, &value).await
+            }
             Kind::Pod => {
                 copy.follow_pod(lock, &record, &object, &value).await?;
                 Ok(if object.meta().is_deleting() { AWAIT_DELETION } else { Next::Never })
             }
-            _ => {
-                let live = copy.bring_up_to_date(&lock, &value).await;
-                // Mirroring writes the tenant's object, whose lock comes before this one.
-                drop(lock);
-                match live {
-                    Ok(Some(live)) => mirror::reported(copy, &object, &live).await.map(|()| Next::Never),
-                    Ok(None) => Ok(Next::Never),
-                    Err(status) => copy.withdraw(&object, &status).await.and(Err(status)),
-                }
-            }
+            _ => copy.follow(lock, &record, &object, &value).await.map(|()| Next::Never),
         }
     }
 }
 
 impl Copy<'_> {
+    /// For any kind but pods and their tokens.
+    pub async fn follow(&self, lock: KeyLock, record: &Record, object: &Arc<Object>, value: &Value) -> Result<()> {
+        let kind = self.source.kind;
+        let mut live = self.bring_up_to_date(&lock, value).await;
+        if record.due && kind == Kind::Service && live.as_ref().is_err_and(|refusal| refusal.code == 422) {
+            // The addresses that it had have been given to others.
+            let mut service = value.clone();
+            arrival::unplace_service(&mut service);
+            live = self.bring_up_to_date(&lock, &service).await;
+        }
+        // Mirroring writes the tenant's object, whose lock comes before this one.
+        drop(lock);
+        let live = match live {
+            Ok(Some(live)) => live,
+            Ok(None) => return Ok(()),
+            Err(status) => return self.withdraw(object, &status).await.and(Err(status)),
+        };
+        let assigned = if record.due { kind.assigned() } else { &[] };
+        mirror::reported(*self, object, &live, &[kind.reported(), assigned].concat()).await?;
+        if record.due {
+            let lock = self.cluster.store.lock(&self.source.record_key()).await?;
+            if let Some(record) = Record::under(&lock)? {
+                self.amend(&lock, &Record { due: false, ..record }).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Makes the host object a translation of the tenant's, and returns it.
     pub async fn bring_up_to_date(&self, lock: &KeyLock, object: &Value) -> Result<Option<Value>> {
         if self.source.kind == Kind::NetworkPolicy {
@@ -183,18 +209,13 @@ impl Copy<'_> {
             }
         };
         let (live, _) = self.put(lock, &wanted, false).await?;
-        if lock
-            .current()
-            .map(|record| record.record::<Record>())
-            .transpose()?
-            .is_some_and(|record| record.unsettled_since.is_some())
-        {
+        if Record::under(lock)?.is_some_and(|record| record.unsettled_since.is_some()) {
             self.settle(lock).await?;
         }
         Ok(Some(live))
     }
 
-    /// A pod is never made again: if it is not on the host, it has ended.
+    /// A pod is not made again unasked: if it is not on the host, it has ended.
     async fn follow_pod(&self, lock: KeyLock, record: &Record, object: &Object, pod: &Value) -> Result<()> {
         let Some(live) = self.live().await? else {
             drop(lock);

@@ -1,13 +1,15 @@
 //! The record that explains a host object. It is committed before the object is created and removed after the object is
 //! gone, and Lodger deletes nothing on the host that has none.
 
+use std::ops::Not;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::images::Rewrites;
 use super::kind::Kind;
 use super::names::{HostName, Tenant};
-use crate::store::{Key, Object};
+use crate::store::{Key, KeyLock, Object};
 
 pub const COPIES: &str = "hostcopies.lodger.dev";
 
@@ -55,6 +57,12 @@ pub struct Record {
     pub unsettled_since: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Rewrites::is_empty")]
     pub images: Rewrites,
+    /// The host may rightly lack the object, after a sleep, a clone or a restore. Even a pod is then made again.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub due: bool,
+    /// It has been restored, so a host object that another installation made is to be taken over.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub adopts: bool,
 }
 
 impl Record {
@@ -63,7 +71,21 @@ impl Record {
     }
 
     pub fn settled(source: &Source) -> Self {
-        Self { source: source.clone(), unsettled_since: None, images: Rewrites::default() }
+        Self { source: source.clone(), unsettled_since: None, images: Rewrites::default(), due: false, adopts: false }
+    }
+
+    pub fn due(source: &Source) -> Self {
+        Self { due: true, ..Self::settled(source) }
+    }
+
+    pub fn under(lock: &KeyLock) -> serde_json::Result<Option<Self>> {
+        lock.current().map(|record| record.record()).transpose()
+    }
+
+    /// As the successor of the record that is there.
+    pub fn after(self, lock: &KeyLock) -> serde_json::Result<Self> {
+        let (due, adopts) = Self::under(lock)?.map_or((false, false), |old| (old.due, old.adopts));
+        Ok(Self { due, adopts, ..self })
     }
 }
 
@@ -73,6 +95,9 @@ pub struct Home {
     pub namespace: String,
     /// Whether Lodger makes it for the tenant, and so removes it.
     pub own: bool,
+    /// As [`Record::adopts`].
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub adopts: bool,
 }
 
 impl Home {

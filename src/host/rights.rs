@@ -73,7 +73,7 @@ impl Rights {
         rights.push(at(here, "", Api::EVENTS.plural(), &["list", "watch"]));
         rights.push(at(here, "metrics.k8s.io", "pods", &["list"]));
         if shared_namespace.is_none() {
-            rights.push(at("", "", Api::NAMESPACES.plural(), &["get", "list", "create", "delete"]));
+            rights.push(at("", "", Api::NAMESPACES.plural(), &["get", "list", "create", "patch", "delete"]));
             rights.push(at("", "", Api::VOLUMES.plural(), &["get"]));
         } else {
             // A Role can grant this, for its own namespace alone.

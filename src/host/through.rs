@@ -112,17 +112,17 @@ impl Host {
         }
         let is_pod_update = kind == Kind::Pod && old.is_some();
         let mut wanted = if is_pod_update { None } else { translate::translate(&context, &source, new)? };
-        let is_controlled =
-            translate::values_at(new, "metadata.ownerReferences.controller").contains(&&Value::Bool(true));
-        if let Some(pod) = wanted.as_mut().filter(|_| kind == Kind::Pod && is_controlled) {
+        if let Some(pod) = wanted.as_mut().filter(|_| kind == Kind::Pod && is_controlled(new)) {
             self.mark_as_controlled(cluster, &home, pod).await?;
         }
+        // The host is only asked whether it would take such a pod.
+        let is_deferred = kind == Kind::Pod && old.is_none() && !dry_run && cluster.settings.load().asleep;
+        let dry_run = dry_run || is_deferred;
         if !dry_run && *subresource != Some(Subresource::Status) {
             if !has_record {
                 copy.raise_barriers().await?;
             }
-            let tokens = (kind == Kind::Pod && old.is_none() && !pod::token_wishes(new).is_empty())
-                .then(|| Source { kind: Kind::Tokens, ..source.clone() });
+            let tokens = tokens_of(&source, new).filter(|_| old.is_none());
             let needed: Vec<_> = translate::dependencies(kind, new).into_iter().chain(tokens).collect();
             held.extend(needed.iter().map(|needed| Box::new(Pin::new(self, cluster, needed)) as _));
             made.extend(needed.iter().cloned());
@@ -138,6 +138,9 @@ impl Host {
                 kind.assigned().iter().for_each(|field| defaults::copy(new, field, &live));
                 let settled = Record { images: Rewrites::between(new, &live), ..Record::settled(&source) };
                 also.extend(created.then(|| Change::put_record(&record, &settled)).transpose()?);
+                if is_deferred {
+                    copy.record(&record, &Record::due(&source)).await?;
+                }
             }
             None => {
                 if let Some(live) = copy.live().await? {
@@ -163,9 +166,19 @@ impl Host {
     }
 }
 
+pub fn is_controlled(pod: &Value) -> bool {
+    translate::values_at(pod, "metadata.ownerReferences.controller").contains(&&Value::Bool(true))
+}
+
+/// The Secret that a pod needs for its tokens, if it has any.
+pub fn tokens_of(source: &Source, object: &Value) -> Option<Source> {
+    (source.kind == Kind::Pod && !pod::token_wishes(object).is_empty())
+        .then(|| Source { kind: Kind::Tokens, ..source.clone() })
+}
+
 /// Puts on the host something that `user`'s copy names. One that does not exist yet gets only a record, which has it
 /// copied when it comes.
-async fn supply(copy: Copy<'_>, user: &Value) -> Result<()> {
+pub async fn supply(copy: Copy<'_>, user: &Value) -> Result<()> {
     let Copy { cluster, source, .. } = copy;
     let lock = cluster.store.lock(&source.record_key()).await?;
     if source.kind == Kind::Tokens {

@@ -25,6 +25,19 @@ pub enum Errand {
     Diagnose {
         tenant: Uuid,
     },
+    /// Gives a new tenant what it starts with.
+    Prepare {
+        tenant: Uuid,
+    },
+    /// Makes a tenant hold what lies in the log under another UID.
+    Restore {
+        tenant: Uuid,
+        from: Uuid,
+    },
+    SetAsleep {
+        tenant: Uuid,
+        asleep: bool,
+    },
     CreateTenant {
         name: String,
     },

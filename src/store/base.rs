@@ -52,9 +52,17 @@ impl Base {
         self.layers.iter().filter_map(move |layer| layer.0.get(resource))
     }
 
+    pub(super) fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.layers.iter().flat_map(|layer| layer.0.values()).flat_map(BTreeMap::values).map(|object| object.key())
+    }
+
+    pub(super) fn uid_of(&self, default: &Key) -> Uuid {
+        Uuid::new_v5(&self.tenant, default.to_string().as_bytes())
+    }
+
     /// This tenant's copy of a shared object. Its UID is the same every time.
     pub(super) fn stamp(&self, shared: &Object) -> Arc<Object> {
-        let uid = Uuid::new_v5(&self.tenant, shared.key().to_string().as_bytes()).to_string();
+        let uid = self.uid_of(shared.key()).to_string();
         let mut json = shared.json().to_vec();
         for (mark, own) in [(UID_MARK, &uid), (TIME_MARK, &self.created)] {
             if let Some(at) = find(&json, mark.as_bytes()) {

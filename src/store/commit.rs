@@ -46,7 +46,7 @@ impl Change {
 
 /// The tenant's standing with the log.
 pub(super) struct Writer {
-    epoch: Epoch,
+    pub(super) epoch: Epoch,
     /// The last revision handed out. One that a failed commit took is not used again.
     assigned: Revision,
     /// A commit failed, so the log may hold more than memory does.

@@ -183,7 +183,7 @@ impl Object {
         Self { json: self.json_at(revision), revision, ..self }
     }
 
-    fn json_at(&self, revision: Revision) -> Bytes {
+    pub(super) fn json_at(&self, revision: Revision) -> Bytes {
         let (head, rest) = self.json.split_at(self.body + METADATA_OPENING.len());
         let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
         [head, format_compact!("{revision}").as_bytes(), &rest[digits..]].concat().into()

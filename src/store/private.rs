@@ -3,19 +3,23 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Change, CommitError, KeyLock, Object};
 
 impl Change {
     pub fn put_record(lock: &KeyLock, record: &impl Serialize) -> Result<Self, CommitError> {
-        let spec = serde_json::to_value(record)?;
-        Self::put(lock, &json!({"apiVersion": "lodger.dev/v1", "kind": "Record", "metadata": {}, "spec": spec}))
+        Self::put(lock, &wrapped(record)?)
     }
 }
 
+pub(super) fn wrapped(record: &impl Serialize) -> serde_json::Result<Value> {
+    let spec = serde_json::to_value(record)?;
+    Ok(json!({"apiVersion": "lodger.dev/v1", "kind": "Record", "metadata": {}, "spec": spec}))
+}
+
 impl Object {
-    pub(super) fn is_record(&self) -> bool {
+    pub fn is_record(&self) -> bool {
         self.json().starts_with(br#"{"kind":"Record","apiVersion":"lodger.dev/v1","#)
     }
 

@@ -155,6 +155,19 @@ impl State {
         self.collections.keys().map(ToString::to_string).collect()
     }
 
+    /// All that differs from the default objects.
+    pub(super) fn own_entries(&self) -> impl Iterator<Item = (Key, Option<Arc<Object>>)> {
+        self.collections.iter().flat_map(|(resource, collection)| {
+            let slots = collection.slots.iter();
+            slots.map(|(path, slot)| (Key { resource: resource.clone(), path: path.clone() }, slot.object().cloned()))
+        })
+    }
+
+    /// What the tenant had under this key when it was new.
+    pub(super) fn default_at(&self, key: &Key) -> Option<Arc<Object>> {
+        self.base.get(key).map(|shared| self.base.stamp(shared))
+    }
+
     pub(super) fn peek(&self, key: &Key) -> Option<Arc<Object>> {
         match self.collections.get(&key.resource).and_then(|collection| collection.slots.get(&key.path)) {
             Some(slot) => slot.object().cloned(),

@@ -38,8 +38,8 @@ impl Registry {
     /// Runs what another replica has asked for.
     pub async fn run_errand(self: &Arc<Self>, errand: Errand) -> Result<Value> {
         let tenant = match errand {
-            Errand::Diagnose { tenant } => tenant,
-            Errand::CreateTenant { .. } => self.management().uid,
+            Errand::Diagnose { tenant } | Errand::Prepare { tenant } | Errand::Restore { tenant, .. } => tenant,
+            Errand::CreateTenant { .. } | Errand::SetAsleep { .. } => self.management().uid,
             Errand::Resolve { .. } | Errand::Whois { .. } | Errand::Leftovers { .. } => {
                 return self.run_here(errand).await;
             }
@@ -59,6 +59,9 @@ impl Registry {
                 json!(self.host()?.leftovers(remove, &is_nobodys).await?)
             }
             Errand::Diagnose { tenant } => json!(self.by_uid(tenant).map(|cluster| doctor::diagnose(&cluster))),
+            Errand::Prepare { tenant } => json!(self.prepare(tenant).await?),
+            Errand::Restore { tenant, from } => json!(self.restore_staged(tenant, from).await?),
+            Errand::SetAsleep { tenant, asleep } => json!(self.set_asleep(tenant, asleep).await?),
             Errand::CreateTenant { name } => {
                 let client = Client::new(&management, "lodger", Origin::Tenant);
                 client.create(TENANTS, json!({"metadata": {"name": name}, "spec": {"owner": ADMIN}})).await?.view()?

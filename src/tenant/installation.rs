@@ -1,5 +1,6 @@
 //! The one record that is about the whole installation: its identity, its CA, and the management API's keys.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,9 +34,22 @@ pub struct InstallationRecord {
     pub made_default_tenant: bool,
     /// The cluster IPs of the gateway's Services on the host, so that a start does not need the host to be up.
     pub host_addresses: Option<ServiceAddresses>,
+    /// The checksum of the snapshot that it was started from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored_from: Option<String>,
 }
 
 impl InstallationRecord {
+    fn generate() -> Result<Self, PkiError> {
+        Ok(Self {
+            authority: Rotating::new(Authority::generate(AUTHORITY_NAME)?),
+            management: TenantRecord::generate("admin", Uuid::new_v4())?,
+            made_default_tenant: false,
+            host_addresses: None,
+            restored_from: None,
+        })
+    }
+
     pub(super) fn rotate_authority(&mut self, overlap: Duration, now: Timestamp) -> Result<(), PkiError> {
         self.authority.rotate(Authority::generate(AUTHORITY_NAME)?, overlap, now)
     }
@@ -61,16 +75,10 @@ fn base() -> Base {
 impl InstallationStore {
     /// Reads the record, or on the first start makes it.
     pub async fn open(log: Arc<dyn Log>) -> Result<Self> {
-        let (record, revision) = edit(&log, |stored| match stored {
-            Some(_) => Ok(None),
-            None => Ok(Some(InstallationRecord {
-                authority: Rotating::new(Authority::generate(AUTHORITY_NAME).map_err(Status::internal)?),
-                management: TenantRecord::generate("admin", Uuid::new_v4()).map_err(Status::internal)?,
-                made_default_tenant: false,
-                host_addresses: None,
-            })),
-        })
-        .await?;
+        let first = |stored: Option<_>| {
+            ready(stored.is_none().then(InstallationRecord::generate).transpose().map_err(Status::internal))
+        };
+        let (record, revision) = edit(&log, first).await?;
         Ok(Self { log, current: Arc::new(ArcSwap::from_pointee(record)), revision: Arc::new(Mutex::new(revision)) })
     }
 
@@ -80,7 +88,7 @@ impl InstallationStore {
 
     pub async fn change(&self, change: impl FnOnce(&mut InstallationRecord) -> Result<()>) -> Result<()> {
         let mut revision = self.revision.lock().await;
-        let changed = |mut stored: Option<_>| stored.as_mut().map(change).transpose().map(|_| stored);
+        let changed = |mut stored: Option<_>| ready(stored.as_mut().map(change).transpose().map(|_| stored));
         let record;
         (record, *revision) = edit(&self.log, changed).await?;
         self.current.store(Arc::new(record));
@@ -99,14 +107,14 @@ impl InstallationStore {
 }
 
 /// Stores what `change` gives, if anything, and returns what is stored then.
-async fn edit(
+pub(super) async fn edit<F: Future<Output = Result<Option<InstallationRecord>>>>(
     log: &Arc<dyn Log>,
-    change: impl FnOnce(Option<InstallationRecord>) -> Result<Option<InstallationRecord>>,
+    change: impl FnOnce(Option<InstallationRecord>) -> F,
 ) -> Result<(InstallationRecord, Revision)> {
     let edited = async {
         let store = take(log).await.map_err(CommitError::from)?;
         let lock = store.lock(&key()).await?;
-        if let Some(record) = change(lock.current().map(|stored| stored.record()).transpose()?)? {
+        if let Some(record) = change(lock.current().map(|stored| stored.record()).transpose()?).await? {
             store.commit(vec![Change::put_record(&lock, &record)?]).await?;
         }
         let stored = lock.current().ok_or_else(|| Status::internal("the installation has no record"))?;

@@ -39,16 +39,13 @@ impl Issue {
 
     /// With the address that the operator has given out, if there is one.
     pub fn public_kubeconfig(&self, cluster: &Cluster, registry: &Registry) -> Result<String> {
-        let Some(server) = cluster.own_url.clone().or_else(|| registry.addresses().shared(registry.url())) else {
-            return self.kubeconfig(cluster, registry.url());
-        };
-        match registry.foundation.certificates.clients_trust(&server) {
-            Some(bundle) => self.render(cluster, &server, &bundle),
-            None => self.kubeconfig(cluster, &server),
+        match registry.public_address(cluster) {
+            Some((server, trusted)) => self.render(cluster, &server, &trusted),
+            None => self.kubeconfig(cluster, registry.url()),
         }
     }
 
-    fn render(&self, cluster: &Cluster, server: &str, ca_bundle: &str) -> Result<String> {
+    pub(super) fn render(&self, cluster: &Cluster, server: &str, ca_bundle: &str) -> Result<String> {
         let name = format!("lodger-{}", cluster.name);
         let name = self.user.as_ref().map_or(name.clone(), |user| format!("{user}@{name}"));
         Ok(kubeconfig::render(&name, server, ca_bundle, &self.login(cluster)?))
@@ -75,6 +72,15 @@ impl Issue {
         let keys = cluster.keys.load();
         let issued = keys.client_ca.newest().issue_client(keys.holder(user, groups), lifetime);
         issued.map(Login::Certificate).map_err(Status::internal)
+    }
+}
+
+impl Registry {
+    /// The address that the operator has given out, and the CAs to trust there.
+    pub(super) fn public_address(&self, cluster: &Cluster) -> Option<(String, String)> {
+        let server = cluster.own_url.clone().or_else(|| self.addresses().shared(self.url()))?;
+        let trusted = self.foundation.certificates.clients_trust(&server);
+        Some((server, trusted.unwrap_or_else(|| cluster.installation.ca_bundle.load().to_string())))
     }
 }
 

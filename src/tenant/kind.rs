@@ -8,12 +8,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::ownership::OWNER;
+use super::preparation;
 use super::spec::TenantSpec;
 use crate::api::Resource;
 use crate::kinds::{Column, Kind, Policy, SelectableField, Write, defaults, metadata, names, table};
 use crate::schema::catalog::{ResourceInfo, SubresourceInfo};
 use crate::schema::field::{Path, Report};
 use crate::selectable;
+use crate::status::{Status, Subject};
 use crate::user::User;
 
 pub const API_VERSION: &str = "lodger.dev/v1alpha1";
@@ -64,7 +66,7 @@ fn schema() -> Value {
         "status": {"type": "object", "description": "How the tenant is doing.", "properties": {
             "conditions": {
                 "type": "array", "items": condition, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"],
-                "description": "Ready is true while the tenant answers requests.",
+                "description": "Ready is true once the tenant answers requests and has what it starts with.",
             },
         }},
     }})
@@ -90,6 +92,17 @@ pub fn blank(user: &User) -> Value {
     Tenants::set_defaults(&mut tenant);
     Tenants::prepare(&mut tenant, None, &Write { subresource: None, user, now: Timestamp::now() });
     tenant
+}
+
+/// For a Tenant that does not come by the write path.
+pub fn check(tenant: &Value) -> Result<(), Status> {
+    let (name, mut report) = (defaults::text(tenant, "metadata.name"), Report::default());
+    metadata::validate(tenant, None, false, &Tenants::POLICY, &mut report);
+    TenantSpec::read(&tenant["spec"], &Path::new("spec"), &mut report);
+    match report.errors.as_slice() {
+        [] => Ok(()),
+        errors => Err(Status::invalid(Subject { group: GROUP, kind: "Tenant", name }, errors)),
+    }
 }
 
 struct Tenants;
@@ -121,7 +134,15 @@ impl Kind for Tenants {
         }
     }
 
-    fn validate(tenant: &Tenant, _: Option<&Tenant>, _: &Write, report: &mut Report) {
+    fn validate(tenant: &Tenant, old: Option<&Tenant>, _: &Write, report: &mut Report) {
+        if let Some(old) = old {
+            report.immutable(&Path::new("spec.cloneOf"), &tenant.spec["cloneOf"], &old.spec["cloneOf"]);
+            let is_preparing = old.status.conditions.iter().any(|own| preparation::goes_on(&own.type_, &own.reason));
+            let manifests = &tenant.spec["manifests"];
+            if !is_preparing && !defaults::is_zero(manifests) && *manifests != old.spec["manifests"] {
+                report.forbidden(&Path::new("spec.manifests"), "they are applied only when the tenant is created");
+            }
+        }
         let spec = TenantSpec::read(&tenant.spec, &Path::new("spec"), report);
         if let Some(oidc) = spec.as_ref().and_then(|spec| spec.settings.oidc.as_ref()) {
             oidc.validate(&Path::new("spec.oidc"), report);
@@ -134,6 +155,7 @@ impl Kind for Tenants {
         let status = match trouble {
             _ if tenant.metadata.deletion_timestamp.is_some() => "Terminating",
             Some(condition) => &condition.reason,
+            None if tenant.spec["asleep"] == true => "Asleep",
             None => "Ready",
         };
         let message = trouble.map_or("", |condition| &condition.message);

@@ -58,6 +58,7 @@ impl Registry {
         }
         let Some(cluster) = self.by_uid(uid) else { return Ok(()) };
         cluster.backend.clear(&cluster).await?;
+        self.keep_export(&cluster).await?;
         let store = &self.management().store;
         let lock = store.lock(&TenantRecord::key(cluster.uid)).await?;
         if lock.current().is_some() {
@@ -82,7 +83,7 @@ impl Registry {
         .await
     }
 
-    async fn edit_tenant(
+    pub(super) async fn edit_tenant(
         &self,
         uid: Uuid,
         name: &str,
@@ -103,7 +104,7 @@ impl Registry {
     }
 
     /// Tries until it works or the server stops. While a removal fails, the Tenant's condition says why.
-    fn persevere<F>(self: &Arc<Self>, uid: Uuid, attempt: impl Fn() -> F + Send + 'static)
+    pub(super) fn persevere<F>(self: &Arc<Self>, uid: Uuid, attempt: impl Fn() -> F + Send + 'static)
     where
         F: Future<Output = Result<()>> + Send,
     {

@@ -4,19 +4,20 @@ use std::sync::{Arc, Weak};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::kind::{self, API_VERSION, TENANTS};
 use super::record::TenantRecord;
-use super::registry::Registry;
-use super::{credentials, host_condition, ownership};
+use super::registry::{Registry, alive};
+use super::spec::TenantSpec;
+use super::{clone, credentials, host_condition, ownership, preparation};
 use crate::admission::Attributes;
 use crate::api::reply::{self, Response};
 use crate::api::request::{RequestInfo, Verb};
 use crate::api::{Authorized, Backend, Catalog, Cluster, Staged};
 use crate::auth::rbac::Access;
-use crate::kinds::{conditions, defaults};
+use crate::kinds::defaults;
 use crate::replicas::Errand;
 use crate::schema::selector::FieldTerm;
 use crate::status::{Result, Status};
@@ -38,7 +39,7 @@ pub struct Management(pub Weak<Registry>);
 
 impl Management {
     fn registry(&self) -> Result<Arc<Registry>> {
-        self.0.upgrade().ok_or_else(|| Status::unavailable("the server is shutting down"))
+        alive(&self.0)
     }
 }
 
@@ -64,7 +65,11 @@ impl Backend for Management {
     fn serve_installation(&self, request: Authorized) -> BoxFuture<'_, Result<Response>> {
         async move {
             let action = request.info.path.trim_matches('/').trim_start_matches("installation/").to_owned();
-            credentials::serve(self.registry()?, request.cluster.clone(), &action, request).await
+            match (action.as_str(), request.info.verb) {
+                ("snapshot", Verb::Get) => self.registry()?.serve_snapshot(&request),
+                ("restore", Verb::Create) => self.registry()?.receive_snapshot(request).await,
+                _ => credentials::serve(self.registry()?, request.cluster.clone(), &action, request).await,
+            }
         }
         .boxed()
     }
@@ -80,6 +85,11 @@ impl Backend for Management {
         let registry = self.registry()?;
         let has_grants = registry.foundation.host.as_ref().is_some_and(|host| host.has_grants_for(write.key.name()));
         ownership::authorize_write(write, new, has_grants)?;
+        if registry.foundation.host.is_none() && new.is_some_and(|new| new["spec"]["exportKubeconfig"].is_object()) {
+            return Err(Status::bad_request(
+                "spec.exportKubeconfig needs a host; start the server with --host-kubeconfig",
+            ));
+        }
         let [old, new] = [write.old, new].map(|tenant| defaults::get(tenant?, "spec.oidc"));
         if new.is_some() && new != old && !registry.addresses().has_domain() {
             return Err(Status::bad_request(
@@ -99,10 +109,18 @@ impl Backend for Management {
             let uid = defaults::text(tenant, "metadata.uid").parse().map_err(Status::internal)?;
             let record = TenantRecord::generate(staged.lock.key().name(), uid).map_err(Status::internal)?;
             staged.also.push(Change::put_record(&cluster.store.lock(&TenantRecord::key(uid)).await?, &record)?);
-            let ready = json!({"type": "Ready", "status": "True", "reason": "Serving", "message": ""});
-            conditions::set(tenant, ready, Timestamp::now());
-            if let Some(host) = &self.registry()?.foundation.host {
+            let (registry, spec) = (self.registry()?, TenantSpec::deserialize(&tenant["spec"])?);
+            let host = registry.foundation.host.as_ref();
+            preparation::note_new(tenant, !spec.manifests.is_empty() || (spec.clone_of.is_some() && host.is_some()));
+            if let Some(host) = host {
                 host_condition::note(tenant, host.trouble().borrow().as_deref());
+            }
+            if let Some(source) = &spec.clone_of {
+                let (image, unshared) = registry.image_for_clone(source, &record, &staged.user).await?;
+                clone::note(tenant, &unshared);
+                if !staged.dry_run {
+                    staged.also.push(Change::delete(&registry.plant(cluster, &record, image).await?));
+                }
             }
             Ok(())
         }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use futures::{StreamExt, TryStreamExt};
-use serde::Deserialize;
 use uuid::Uuid;
 
 use super::kind::TENANTS;
@@ -50,7 +49,7 @@ impl Layers {
 
     pub(super) async fn management_store(&self, foundation: &Foundation, hold: Hold) -> Result<Arc<Store>> {
         let installation = foundation.certificates.installation.current();
-        open_store(foundation, &installation.management, self.management.clone(), hold).await
+        open_store(foundation, installation.management.base(self.management.clone())?, hold).await
     }
 
     pub(super) fn management(&self, foundation: &Foundation, backend: Management, store: Arc<Store>) -> Arc<Cluster> {
@@ -79,10 +78,6 @@ impl Registry {
     }
 
     async fn open_as(&self, uid: Uuid, anew: Option<Hold>) -> Result<Option<Arc<Cluster>>> {
-        #[derive(Deserialize)]
-        struct Tenant {
-            spec: TenantSpec,
-        }
         let _same_management = self.steady.read().await;
         let management = self.management();
         if uid == management.uid {
@@ -93,7 +88,10 @@ impl Registry {
             self.forget(uid);
             return Ok(None);
         };
-        let kept = self.by_uid(uid).filter(|_| anew.is_none());
+        // A replica can learn of a tenant's removal and of its restore at once.
+        let is_back =
+            |cluster: &Cluster| cluster.closed.is_cancelled() && !cluster.store.is_taken() && self.wants(cluster);
+        let kept = self.by_uid(uid).filter(|cluster| anew.is_none() && !is_back(cluster));
         let cluster = match &kept {
             Some(cluster) => {
                 self.adopt_keys(cluster, record.keys);
@@ -101,14 +99,13 @@ impl Registry {
             }
             None => {
                 let hold = anew.unwrap_or(if self.replicas().is_some() { Hold::Nothing } else { Hold::Objects });
-                let layers = vec![self.layers.tenant.clone(), Arc::new(base::own(&record.keys)?)];
-                let store = open_store(&self.foundation, &record, layers, hold).await?;
+                let store = self.store_of(&record, hold).await?;
                 Arc::new(new_cluster(&self.foundation, record, store))
             }
         };
         let tenant = self.tenant_of(&cluster);
         if let Some(tenant) = &tenant {
-            let spec = tenant.view::<Tenant>()?.spec;
+            let spec = TenantSpec::of(tenant)?;
             cluster.set_bounds(self.foundation.installation.shares.bounds(&spec.limits));
             let settings = Arc::new(spec.settings);
             if cluster.settings.swap(settings.clone()) != settings && kept.is_some() {
@@ -122,6 +119,15 @@ impl Registry {
             self.serve(&cluster);
         }
         Ok(Some(cluster))
+    }
+
+    pub(super) fn defaults_of(&self, record: &TenantRecord) -> Result<Base> {
+        record.base(vec![self.layers.tenant.clone(), Arc::new(base::own(&record.keys)?)])
+    }
+
+    /// A store of the tenant's that no cluster has yet.
+    pub(super) async fn store_of(&self, record: &TenantRecord, hold: Hold) -> Result<Arc<Store>> {
+        open_store(&self.foundation, self.defaults_of(record)?, hold).await
     }
 
     /// The caller holds `replacing_management`.
@@ -176,25 +182,14 @@ impl Registry {
         cluster.uid == self.management().uid || self.tenant_of(cluster).is_some()
     }
 
-    fn tenant_of(&self, cluster: &Cluster) -> Option<Arc<Object>> {
+    pub(super) fn tenant_of(&self, cluster: &Cluster) -> Option<Arc<Object>> {
         let tenant = self.management().store.get(&Key::new(TENANTS, "", &cluster.name));
         tenant.filter(|tenant| tenant.uid().parse() == Ok(cluster.uid) && !tenant.meta().is_deleting())
     }
 }
 
-async fn open_store(
-    foundation: &Foundation,
-    record: &TenantRecord,
-    layers: Vec<Arc<Layer>>,
-    hold: Hold,
-) -> Result<Arc<Store>> {
-    if record.base_layer != base::VERSION {
-        return Err(Status::internal(format_args!(
-            "the tenant {:?} was made by a newer Lodger; use that one",
-            record.name
-        )));
-    }
-    let (log, base) = (foundation.log.clone(), Base::new(record.uid, record.created, layers));
+async fn open_store(foundation: &Foundation, base: Base, hold: Hold) -> Result<Arc<Store>> {
+    let log = foundation.log.clone();
     let store = match hold {
         // All the history that the log has kept, until the tenant's limits are set.
         Hold::Objects => Store::open(log, base, HistoryLimit::UNLIMITED).await,

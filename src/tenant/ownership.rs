@@ -18,8 +18,8 @@ use crate::user::User;
 pub const ACCOUNTS: &str = "lodger:accounts";
 pub const OWNER: &str = "spec.owner";
 const OWNER_ROLE: &str = "lodger:tenant-owner";
-/// What these do, the tenant's own administrator could do as well.
-const HARMLESS_FIELDS: [&str; 2] = ["controllers", "oidc"];
+/// What these do, the tenant's owner could do by other means as well.
+pub const HARMLESS_FIELDS: [&str; 7] = ["asleep", "cloneOf", "controllers", "manifests", "oidc", "sleepAfter", "ttl"];
 /// With these, an owner could hold up the deletion of its own tenant or another's.
 const GUARDED_METADATA: [&str; 2] = ["metadata.finalizers", "metadata.ownerReferences"];
 
@@ -53,6 +53,14 @@ pub fn confine(store: &Store, user: &User, access: &Access) -> Option<FieldTerm>
     let may_own =
         is_an_owners && rbac::allows(store, user, &Access { verb: "own", subresource: "", namespace: "", ..*access });
     may_own.then(|| FieldTerm { field: OWNER.to_owned(), value: user.name.clone(), equal: true })
+}
+
+/// Whether the user could get the kubeconfig of this very Tenant's administrator, and so read all that it holds.
+pub fn may_open(store: &Store, user: &User, tenant: &Value) -> bool {
+    let name = defaults::text(tenant, "metadata.name");
+    let access = Access { group: GROUP, resource: "tenants", name, ..Access::default() };
+    let may = |verb, subresource| rbac::allows(store, user, &Access { verb, subresource, ..access });
+    may("create", "kubeconfig") || (is_owner(user, tenant) && may("own", ""))
 }
 
 fn is_owner(user: &User, tenant: &Value) -> bool {
@@ -93,7 +101,7 @@ pub fn authorize_write(write: &Attributes, new: Option<&Value>, has_grants: bool
     if let Some(field) = changed.find(|field| !HARMLESS_FIELDS.contains(&field.as_str())) {
         return refuse(format!(
             "cannot set spec.{field}: without the verb \"configure\", only {} may be set",
-            HARMLESS_FIELDS.join(" and ")
+            HARMLESS_FIELDS.join(", ")
         ));
     }
     match GUARDED_METADATA.iter().find(|field| is_confined && defaults::get(old, field) != defaults::get(new, field)) {

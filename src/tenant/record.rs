@@ -1,6 +1,8 @@
 //! What Lodger keeps of a tenant beside its Tenant object. No API serves it. It is written in the commit that creates
 //! the Tenant and outlives it, until the tenant is gone from the host and from the log.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -8,7 +10,8 @@ use uuid::Uuid;
 use crate::api::base;
 use crate::auth::keys::TenantKeys;
 use crate::auth::pki::PkiError;
-use crate::store::Key;
+use crate::status::Status;
+use crate::store::{Base, Key, Layer, Object, Store};
 
 pub const RECORDS: &str = "tenantrecords.lodger.dev";
 
@@ -27,6 +30,19 @@ impl TenantRecord {
     pub fn generate(name: &str, uid: Uuid) -> Result<Self, PkiError> {
         let keys = TenantKeys::generate()?;
         Ok(Self { name: name.to_owned(), uid, created: Timestamp::now(), base_layer: base::VERSION, keys })
+    }
+
+    pub fn base(&self, layers: Vec<Arc<Layer>>) -> Result<Base, Status> {
+        if self.base_layer != base::VERSION {
+            let name = &self.name;
+            return Err(Status::internal(format_args!("the tenant {name:?} was made by a newer Lodger; use that one")));
+        }
+        Ok(Base::new(self.uid, self.created, layers))
+    }
+
+    /// That of a Tenant in the management API's store.
+    pub fn of(store: &Store, tenant: &Object) -> serde_json::Result<Option<Self>> {
+        store.get(&Key::new(RECORDS, "", tenant.uid())).map(|record| record.record()).transpose()
     }
 
     pub fn key(uid: Uuid) -> Key {

@@ -1,6 +1,6 @@
 //! The tenants that are being served, found by UID or by the key that signed a credential.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -12,13 +12,20 @@ use uuid::Uuid;
 
 use super::addresses::Addresses;
 use super::certificates::Certificates;
+use super::expiry::Expiry;
+use super::export::Exports;
+use super::idleness::Idleness;
 use super::kind::TENANTS;
 use super::management::Management;
 use super::opening::{Hold, Layers};
+use super::planting::Weeding;
+use super::preparation::Preparation;
 use super::record::{RECORDS, TenantRecord};
 use super::tenure::Gate;
+use super::transfer::Uploads;
 use crate::api::{Backend, Catalog, Cluster, Follower, Installation};
 use crate::auth::keys::{KeyId, TenantKeys};
+use crate::controllers::Runner;
 use crate::host::Host;
 use crate::replicas::{Barrier, Replicas};
 use crate::status::{Result, Status, Subject};
@@ -71,7 +78,15 @@ pub struct Registry {
     by_key: DashMap<KeyId, Arc<Cluster>>,
     /// The tenants whose removal is under way.
     pub(super) removing: DashSet<Uuid>,
+    pub(super) uploads: Uploads,
+    /// The registry's own followers: of the management API, and of the tenants.
+    own_followers: [Vec<Arc<dyn Follower>>; 2],
     news: mpsc::UnboundedSender<News>,
+}
+
+/// For what the registry itself holds.
+pub(super) fn alive(registry: &Weak<Registry>) -> Result<Arc<Registry>> {
+    registry.upgrade().ok_or_else(|| Status::unavailable("the server is shutting down"))
 }
 
 impl Registry {
@@ -83,6 +98,16 @@ impl Registry {
         let (news, inbox) = mpsc::unbounded_channel();
         let registry = Arc::new_cyclic(|registry| Self {
             management: ArcSwap::new(layers.management(&foundation, Management(registry.clone()), store)),
+            own_followers: [
+                vec![
+                    Runner::start(Preparation(registry.clone()), &foundation.stopping),
+                    Runner::start(Expiry, &foundation.stopping),
+                    Runner::start(Exports(registry.clone()), &foundation.stopping),
+                    Runner::start(Weeding(foundation.log.clone()), &foundation.stopping),
+                ],
+                vec![Idleness::start(registry.clone(), &foundation.stopping)],
+            ],
+            uploads: Uploads::default(),
             foundation,
             layers,
             replacing_management: Mutex::default(),
@@ -284,7 +309,8 @@ impl Registry {
 
     fn followers(&self, cluster: &Arc<Cluster>) -> impl Iterator<Item = &Arc<dyn Follower>> {
         let is_tenant = cluster.uid != self.management().uid;
-        self.foundation.controllers.iter().chain(self.foundation.host_followers.iter().filter(move |_| is_tenant))
+        let of_host = self.foundation.host_followers.iter().filter(move |_| is_tenant);
+        self.foundation.controllers.iter().chain(of_host).chain(&self.own_followers[usize::from(is_tenant)])
     }
 
     fn compact(&self) {

@@ -7,10 +7,14 @@ use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::manifests::objects_in;
 use crate::api::Settings;
+use crate::api::period::Period;
+use crate::host::Export;
 use crate::limits::Limits;
 use crate::schema::field::{Path, Report};
 use crate::schema::structural::Node;
+use crate::store::Object;
 
 /// How the tenant's cluster behaves.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -22,6 +26,14 @@ pub struct TenantSpec {
     pub settings: Settings,
     /// The most that the tenant may use. What is left out falls back on the server's config.
     pub limits: Limits,
+    /// The tenant whose objects this one starts with. It cannot be changed.
+    pub clone_of: Option<String>,
+    /// YAML texts whose objects are applied once, before the tenant is ready. They cannot be changed after that.
+    pub manifests: Vec<String>,
+    /// Deletes the tenant so long after its creation, such as 2h.
+    pub ttl: Option<Period>,
+    /// Keeps a kubeconfig for the tenant's administrator in a Secret on the host.
+    pub export_kubeconfig: Option<Export>,
 }
 
 static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
@@ -33,6 +45,15 @@ static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
 });
 
 impl TenantSpec {
+    /// That of a stored Tenant.
+    pub fn of(tenant: &Object) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Tenant {
+            spec: TenantSpec,
+        }
+        tenant.view().map(|Tenant { spec }| spec)
+    }
+
     pub fn schema() -> &'static Value {
         &SCHEMA
     }
@@ -48,6 +69,12 @@ impl TenantSpec {
         let spec =
             Self::deserialize(spec).inspect_err(|error| report.invalid(path, "object", error.to_string())).ok()?;
         spec.settings.isolation.check(&path.child("isolation"), report);
+        spec.export_kubeconfig.iter().for_each(|export| export.check(&path.child("exportKubeconfig"), report));
+        for (at, text) in spec.manifests.iter().enumerate() {
+            if let Err(fault) = objects_in(text.as_bytes()) {
+                report.invalid(&path.child("manifests").index(at), "...", fault);
+            }
+        }
         Some(spec)
     }
 }

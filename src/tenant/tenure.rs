@@ -93,6 +93,25 @@ impl Registry {
         known.or_else(|| self.by_uid(uid).map(|_| self.gates.entry(uid).or_default().clone()))
     }
 
+    /// Takes a tenant that is held here out of service, has `change` rewrite its log, and loads it again.
+    pub(super) async fn rewrite(self: &Arc<Self>, uid: Uuid, change: impl Future<Output = Result<()>>) -> Result<()> {
+        let moving = || Status::unavailable("the tenant is moving, or has been deleted").retry_after(1);
+        let gate = self.gate(uid).ok_or_else(moving)?;
+        let _no_move = gate.claimed.lock().await;
+        self.by_uid(uid).filter(|cluster| cluster.store.is_held()).ok_or_else(moving)?.store.let_go();
+        let changed = change.await;
+        let reopened = self.reopen(uid, Hold::Objects).await;
+        if reopened.is_err() && self.replicas().is_none() {
+            let registry = self.clone();
+            self.persevere(uid, move || {
+                let registry = registry.clone();
+                async move { registry.reopen(uid, Hold::Objects).await.inspect(|()| registry.reconcile(uid)) }
+            });
+        }
+        self.reconcile(uid);
+        changed.and(reopened)
+    }
+
     /// Takes a tenant that is placed here, or gives up one that is not.
     pub(super) async fn settle(self: Arc<Self>, uid: Uuid) -> Result<()> {
         let Some(gate) = self.replicas().and_then(|_| self.gate(uid)) else { return Ok(()) };

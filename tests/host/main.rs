@@ -9,6 +9,7 @@ mod deployment;
 mod faults;
 mod identity;
 mod isolation;
+mod lifecycle;
 mod networking;
 mod pods;
 mod repair;

@@ -14,7 +14,7 @@
 {{- if .Values.host.namespace }}
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}
 {{- else }}
-- {apiGroups: [""], resources: [namespaces], verbs: [get, list, create, delete]}
+- {apiGroups: [""], resources: [namespaces], verbs: [get, list, create, patch, delete]}
 - {apiGroups: [""], resources: [resourcequotas], verbs: {{ $all }}}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
 {{- end }}

@@ -93,7 +93,7 @@ impl Host {
         is_urgent: bool,
     ) -> Result<Next> {
         let (lock, home) = (cluster.store.lock(&source.record_key()).await?, self.home(cluster)?);
-        let record = lock.current().map(|record| record.record::<Record>()).transpose()?;
+        let record = Record::under(&lock)?;
         let held = if source.kind == Kind::Fence { Api::PODS.storage } else { COPIES };
         if record.is_none() && !is_urgent && cluster.store.peek_all(held, "").is_empty() {
             return Ok(Next::Never);

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::api::{Client, DeleteOptions, Origin};
+use crate::host::arrival;
 use crate::host::copies::{Copy, is_deleting};
 use crate::host::translate::pod::HOSTS_VOLUME;
 use crate::host::translate::values_at;
@@ -30,7 +31,7 @@ const STATUS_LISTS: [(&str, &str); 3] = [
 ];
 
 fn kubelet(copy: Copy) -> Client {
-    Client::new(copy.cluster, "kubelet", Origin::Host)
+    Client::new(copy.cluster, arrival::KUBELET, Origin::Host)
 }
 
 /// Shows the tenant the host's pod, and starts deleting the tenant's if the host has, as a drain does.
@@ -63,6 +64,19 @@ pub async fn pod_gone(copy: Copy<'_>, object: &Object, last: Option<&Value>) -> 
     };
     kubelet(copy).update(object, "status", report).await.optional()?;
     delete(copy, object, Some(0)).await
+}
+
+/// Shows a pod as one that waits to be made on the host.
+pub async fn pod_unplaced(copy: Copy<'_>, object: &Object, is_asleep: bool) -> Result<()> {
+    let report = |pod: &mut Value| {
+        arrival::unplace_pod(pod);
+        if is_asleep {
+            defaults::put(pod, "status.reason", "Asleep");
+            defaults::put(pod, "status.message", "The pod starts when the tenant wakes");
+        }
+        Ok(())
+    };
+    kubelet(copy).update(object, "status", report).await.optional().map(drop)
 }
 
 async fn delete(copy: Copy<'_>, object: &Object, grace_seconds: Option<i64>) -> Result<()> {

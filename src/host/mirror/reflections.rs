@@ -140,14 +140,19 @@ fn is_gateways(key: &Key) -> bool {
 
 /// Whether an object stands for something that the host has already, so that writes to it stay in the tenant.
 pub fn is_reflection(host: &Host, cluster: &Cluster, key: &Key) -> bool {
-    let is_api_endpoint =
-        matches!(key.resource(), "endpoints" | "endpointslices.discovery.k8s.io") && key.path() == "default/kubernetes";
     let is_shared_service =
         key.resource() == Api::SERVICES.storage && host.shown.iter().any(|shown| shown.covers(cluster, key));
-    is_gateways(key) || is_api_endpoint || is_shared_service
+    is_built_in(key) || is_shared_service
 }
 
-fn is_marked(object: &Object) -> bool {
+/// Whether it is one of the default objects that lead to the gateway.
+pub fn is_built_in(key: &Key) -> bool {
+    let is_api_endpoint =
+        matches!(key.resource(), "endpoints" | "endpointslices.discovery.k8s.io") && key.path() == "default/kubernetes";
+    is_gateways(key) || is_api_endpoint
+}
+
+pub fn is_marked(object: &Object) -> bool {
     object.meta().labels.get(FROM_HOST_LABEL).is_some()
 }
 

@@ -1,0 +1,169 @@
+//! `lodger tenant snapshot` and `restore`.
+
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use clap::builder::NonEmptyStringValueParser;
+use futures::{StreamExt, TryStreamExt};
+use http_body_util::BodyExt;
+use indicatif::{ProgressBar, ProgressStyle};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::management::Management;
+use super::tenant::{await_gone, read_input};
+use crate::kinds::defaults;
+use crate::status::Optional;
+use crate::tenant::snapshot::{Reader, Section, Snapshot};
+
+/// Under nginx's default limit on a request.
+const PIECE_BYTES: usize = 1_000_000;
+const TENANTS_AT_ONCE: usize = 8;
+
+/// Write a tenant, or the whole server, to a file while it runs
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lodger tenant snapshot acme -f acme.snapshot
+  lodger tenant snapshot --all -f - | gzip > all.snapshot.gz")]
+pub struct Take {
+    #[arg(required_unless_present = "all", value_parser = NonEmptyStringValueParser::new())]
+    name: Option<String>,
+    /// Every tenant, with the server's own keys and accounts
+    #[arg(long, conflicts_with = "name")]
+    all: bool,
+    /// Where to write it, or - for standard output. It holds Secrets and private keys
+    #[arg(short, long)]
+    file: PathBuf,
+}
+
+/// Bring back the tenants of a snapshot, with their UIDs and keys
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lodger tenant restore -f acme.snapshot
+  lodger tenant restore acme -f all.snapshot --replace")]
+pub struct Restore {
+    /// Only this one of them
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    name: Option<String>,
+    /// The snapshot, or - for standard input
+    #[arg(short, long)]
+    file: PathBuf,
+    /// Overwrite the tenants that exist under these names; what they have and the snapshot lacks is lost
+    #[arg(long)]
+    replace: bool,
+}
+
+/// It shows only on a terminal.
+fn progress(length: u64) -> anyhow::Result<ProgressBar> {
+    Ok(ProgressBar::new(length).with_style(ProgressStyle::with_template("{wide_bar} {percent:>3}% {elapsed}")?))
+}
+
+impl Take {
+    pub async fn run(self, api: &Management) -> anyhow::Result<()> {
+        if self.file == Path::new("-") {
+            ensure!(!std::io::stdout().is_terminal(), "a snapshot holds private keys; send it to a file or a pipe");
+            return self.download(api, &mut std::io::stdout()).await.map(drop);
+        }
+        let unwritable = || format!("cannot write {}", self.file.display());
+        let folder = self.file.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+        // An earlier snapshot is replaced only by one that is whole.
+        let mut file = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
+        let tenants = self.download(api, &mut file).await?;
+        file.as_file().sync_all().with_context(unwritable)?;
+        file.persist(&self.file).with_context(unwritable)?;
+        std::fs::File::open(folder)?.sync_all().with_context(unwritable)?;
+        let what =
+            self.name.map_or_else(|| format!("the server (tenants: {tenants})"), |name| format!("tenant/{name}"));
+        Ok(writeln!(std::io::stdout(), "{what} saved to {}", self.file.display())?)
+    }
+
+    async fn download(&self, api: &Management, out: &mut impl Write) -> anyhow::Result<usize> {
+        let query = self.name.iter().map(|name| format!("?tenant={}", utf8_percent_encode(name, NON_ALPHANUMERIC)));
+        let mut body = api.download(&format!("/installation/snapshot{}", query.collect::<String>())).await?;
+        let (mut reader, bar) = (Reader::default(), progress(1000)?);
+        while let Some(frame) = body.frame().await {
+            let bytes = frame.context("the server broke off; see its log")?.into_data().unwrap_or_default();
+            reader.feed(&bytes)?;
+            reader.forget_entries();
+            // With its cause as text, since a closed pipe must not pass for success.
+            out.write_all(&bytes).map_err(|error| anyhow::anyhow!("cannot write {}: {error}", self.file.display()))?;
+            bar.set_position(reader.thousandths());
+        }
+        bar.finish_and_clear();
+        out.flush()?;
+        Ok(reader.finish()?.sections.iter().filter_map(Section::tenant).count())
+    }
+}
+
+fn name_of(tenant: &Value) -> &str {
+    defaults::text(tenant, "metadata.name")
+}
+
+impl Restore {
+    pub async fn run(self, api: &Management) -> anyhow::Result<()> {
+        let snapshot = read_input(&self.file).and_then(|bytes| Snapshot::read(&bytes));
+        let mut sections = snapshot.with_context(|| format!("cannot use {}", self.file.display()))?.sections;
+        if let Some(name) = &self.name {
+            sections.retain(|section| section.tenant().is_some_and(|tenant| name_of(tenant) == name));
+            ensure!(!sections.is_empty(), "{} holds no tenant {name:?}", self.file.display());
+        }
+        if !self.replace {
+            let mut taken = Vec::new();
+            for tenant in sections.iter().filter_map(Section::tenant) {
+                taken.extend(api.get(name_of(tenant)).await?.optional()?.map(|_| name_of(tenant)));
+            }
+            if !taken.is_empty() {
+                bail!(
+                    "nothing was restored, as these tenants exist: {}; add --replace to overwrite them",
+                    taken.join(", ")
+                );
+            }
+        }
+        let bar = progress(sections.iter().map(weight).sum())?;
+        let restores = futures::stream::iter(&sections).map(|section| self.restore(api, section, &bar));
+        let outcome = restores.buffer_unordered(TENANTS_AT_ONCE).try_collect().await;
+        bar.finish_and_clear();
+        outcome
+    }
+
+    async fn restore(&self, api: &Management, section: &Section, bar: &ProgressBar) -> anyhow::Result<()> {
+        let what = section
+            .tenant()
+            .map_or("the management API's objects".to_owned(), |tenant| format!("tenant/{}", name_of(tenant)));
+        let failed = || format!("cannot restore {what}");
+        if let Some(tenant) = section.tenant().filter(|_| self.replace) {
+            let current = api.get(name_of(tenant)).await?.optional()?;
+            let is_in_the_way = |current: &Value| {
+                current["metadata"]["uid"] != tenant["metadata"]["uid"]
+                    || current["metadata"]["deletionTimestamp"].is_string()
+            };
+            if let Some(namesake) = current.filter(is_in_the_way) {
+                api.delete(name_of(tenant)).await?.optional().with_context(failed)?;
+                await_gone(api, &namesake).await?;
+            }
+        }
+        let (bytes, upload, mut answer) = (section.to_snapshot()?, Uuid::new_v4(), Value::Null);
+        let step = weight(section) / bytes.len().div_ceil(PIECE_BYTES) as u64;
+        for offset in (0..bytes.len()).step_by(PIECE_BYTES) {
+            let end = bytes.len().min(offset + PIECE_BYTES);
+            let (more, replace) = (end < bytes.len(), self.replace);
+            let path = format!("/installation/restore?upload={upload}&offset={offset}&more={more}&replace={replace}");
+            answer = api.upload(&path, bytes.slice(offset..end)).await?.with_context(failed)?;
+            bar.inc(step);
+        }
+        bar.suspend(|| {
+            defaults::each(&mut answer, "warnings")
+                .for_each(|warning| eprintln!("warning: {what}: {}", warning.as_str().unwrap_or_default()));
+            // Nobody may be reading, which is no reason to stop halfway.
+            let _ = writeln!(std::io::stdout(), "{what} restored");
+        });
+        Ok(())
+    }
+}
+
+/// About its bytes.
+fn weight(section: &Section) -> u64 {
+    section.image.objects().map(|object| object.json().len() as u64).sum::<u64>() + 4096
+}

@@ -1,0 +1,71 @@
+//! What a new tenant starts with: another's objects, manifests, and a time to live.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow};
+use serde_json::{Value, json};
+
+use super::{create, read_input};
+use crate::api::period::Period;
+use crate::cli::management::Management;
+use crate::kinds::{conditions, defaults};
+use crate::status::Status;
+use crate::tenant::{API_VERSION, CLONED, HARMLESS_FIELDS, objects_in};
+
+/// These are about the source itself, and not about how it behaves.
+const NOT_INHERITED: [&str; 6] = ["asleep", "cloneOf", "exportKubeconfig", "manifests", "owner", "ttl"];
+
+#[derive(clap::Args)]
+pub struct Start {
+    /// Delete it so long after its creation, such as 90m or 7d
+    #[arg(long, value_name = "DURATION")]
+    ttl: Option<Period>,
+    /// Put it to sleep after so long with no request; the next one wakes it
+    #[arg(long, value_name = "DURATION")]
+    sleep_after: Option<Period>,
+    /// Objects to apply in it before it is ready; repeat it for more files
+    #[arg(long = "manifest", value_name = "FILE")]
+    manifests: Vec<PathBuf>,
+}
+
+impl Start {
+    pub fn apply(&self, tenants: &mut [Value]) -> anyhow::Result<()> {
+        let mut texts = Vec::new();
+        for file in &self.manifests {
+            let objects = read_input(file).and_then(|bytes| objects_in(&bytes).map_err(|fault| anyhow!(fault)));
+            let objects = objects.with_context(|| format!("cannot use {}", file.display()))?;
+            texts.push(json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
+        }
+        for tenant in tenants {
+            texts.iter().for_each(|text| defaults::push(tenant, "spec.manifests", text.as_str()));
+            for (field, period) in [("spec.ttl", &self.ttl), ("spec.sleepAfter", &self.sleep_after)] {
+                period.iter().for_each(|period| defaults::put(tenant, field, json!(period)));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The clone has its source's settings, or those of them that the caller may set.
+pub async fn clone(api: &Management, source: &str, name: &str, start: &Start) -> anyhow::Result<Value> {
+    let mut tenant = json!({"apiVersion": API_VERSION, "kind": "Tenant", "metadata": {"name": name}});
+    defaults::copy(&mut tenant, "spec", &api.get(source).await??);
+    defaults::remove_all(&mut tenant, "spec", &NOT_INHERITED);
+    defaults::put(&mut tenant, "spec.cloneOf", source);
+    start.apply(std::slice::from_mut(&mut tenant))?;
+    let fields = tenant["spec"].as_object().into_iter().flat_map(|spec| spec.keys().cloned());
+    let guarded: Vec<_> = fields.filter(|field| !HARMLESS_FIELDS.contains(&field.as_str())).collect();
+    let mut created = create(api, &tenant, false).await;
+    let is_forbidden = |error: &anyhow::Error| error.downcast_ref::<Status>().is_some_and(|status| status.code == 403);
+    if !guarded.is_empty() && created.as_ref().is_err_and(is_forbidden) {
+        guarded.iter().for_each(|field| drop(defaults::remove(&mut tenant, &format!("spec.{field}"))));
+        created = create(api, &tenant, false).await;
+        if created.is_ok() {
+            eprintln!("warning: you may not set these, so the clone has the server's defaults: {}", guarded.join(", "));
+        }
+    }
+    let (tenant, _) = created?;
+    let unshared = conditions::find(&tenant, CLONED).map_or("", |cloned| defaults::text(cloned, "message"));
+    unshared.lines().for_each(|line| eprintln!("warning: {line}"));
+    Ok(tenant)
+}

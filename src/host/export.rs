@@ -1,0 +1,113 @@
+//! The Secret on the host that holds a tenant's kubeconfig, for GitOps tools.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::client::MERGE_PATCH;
+use super::kind::{Api, Kind};
+use super::{Host, names, translate};
+use crate::kinds::defaults;
+use crate::schema::field::{Path, Report};
+use crate::schema::names::{dns_label, dns_subdomain};
+use crate::status::{Result, Status};
+
+/// Holds the tenant's UID. A Secret without it is somebody else's.
+const EXPORT_ANNOTATION: &str = "lodger.dev/export-of";
+/// A digest of the data, and of what they were made from.
+const DIGEST_ANNOTATION: &str = "lodger.dev/digest";
+const USUAL_KEY: &str = "value";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Export {
+    /// A namespace of the host.
+    pub namespace: String,
+    /// The Secret's name.
+    pub name: String,
+    /// The key in the Secret. By default it is value, which Flux and Cluster API read.
+    pub key: Option<String>,
+    /// The Secret's labels.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    /// A bearer token in place of a client certificate.
+    #[serde(default)]
+    pub token: bool,
+    /// Names the gateway's Service on the host, even if the server has a public address.
+    #[serde(default)]
+    pub in_cluster: bool,
+}
+
+impl Export {
+    pub fn check(&self, path: &Path, report: &mut Report) {
+        for fault in dns_label(&self.namespace) {
+            report.invalid(&path.child("namespace"), &self.namespace, fault);
+        }
+        for fault in dns_subdomain(&self.name) {
+            report.invalid(&path.child("name"), &self.name, fault);
+        }
+    }
+
+    pub fn path(&self) -> String {
+        Api::SECRETS.path(&self.namespace, &self.name)
+    }
+}
+
+fn is_export_of(secret: &Value, tenant: Uuid) -> bool {
+    secret["metadata"]["annotations"][EXPORT_ANNOTATION] == tenant.to_string()
+}
+
+impl Host {
+    /// Makes the Secret hold what `kubeconfig` gives, unless it was written from the same `inputs` and is unedited.
+    pub async fn export(
+        &self,
+        tenant: Uuid,
+        export: &Export,
+        inputs: &str,
+        kubeconfig: impl FnOnce() -> Result<String>,
+    ) -> Result<()> {
+        let digest = |secret: &Value| names::hash(&[inputs, &json!(export).to_string(), &secret["data"].to_string()]);
+        let live = self.client.get(&export.path()).await?;
+        match &live {
+            Some(live) if !is_export_of(live, tenant) => {
+                let Export { namespace, name, .. } = export;
+                return Err(Status::bad_request(format_args!(
+                    "the host has a Secret {namespace}/{name} that is not this tenant's; remove it, or choose another name"
+                )));
+            }
+            Some(live) if live["metadata"]["annotations"][DIGEST_ANNOTATION] == digest(live) => return Ok(()),
+            _ => {}
+        }
+        let data = json!({export.key.as_deref().unwrap_or(USUAL_KEY): BASE64_STANDARD.encode(kubeconfig()?)});
+        let mut secret = json!({"apiVersion": "v1", "kind": Api::SECRETS.kind, "data": data});
+        let annotations = json!({EXPORT_ANNOTATION: tenant, DIGEST_ANNOTATION: digest(&secret)});
+        defaults::put(
+            &mut secret,
+            "metadata",
+            json!({"name": export.name, "labels": export.labels, "annotations": annotations}),
+        );
+        match live.map(|live| translate::merge_patch(Kind::Secret, &live, &secret)) {
+            None => drop(self.client.create(&Api::SECRETS.path(&export.namespace, ""), &secret, false).await?),
+            Some(Some(patch)) => drop(self.client.patch(&export.path(), MERGE_PATCH, &patch, false).await?),
+            Some(None) => {}
+        }
+        Ok(())
+    }
+
+    /// A Secret that Lodger may not read is left, or a wrong namespace would keep the tenant from being deleted.
+    pub async fn withdraw_export(&self, tenant: Uuid, export: &Export) -> Result<()> {
+        let live = match self.client.get(&export.path()).await {
+            Err(error) if error.code() == Some(403) => None,
+            answer => answer?,
+        };
+        if let Some(live) = live.filter(|live| is_export_of(live, tenant)) {
+            self.client.delete(&export.path(), defaults::text(&live, "metadata.uid"), None).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! Keeps each Tenant's `spec.exportKubeconfig`. A record says where the Secret is, from before it is made until it is gone.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::issue::Issue;
+use super::kind::TENANTS;
+use super::record::{RECORDS, TenantRecord};
+use super::registry::{Registry, alive};
+use super::spec::TenantSpec;
+use crate::api::Cluster;
+use crate::controllers::{Controller, Next};
+use crate::host::{Export, Host};
+use crate::kinds::{conditions, defaults};
+use crate::status::{Result, Status};
+use crate::store::{Change, Event, Key, Object};
+
+const EXPORTS: &str = "exports.lodger.dev";
+const EXPORTED: &str = "KubeconfigExported";
+/// The Secret is not watched, as it may lie where Lodger has no right to.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(300);
+/// Half of a credential's life.
+const RENEWAL_SECONDS: i64 = 180 * 24 * 3600;
+
+fn key_of(uid: &str) -> Key {
+    Key::new(EXPORTS, "", uid)
+}
+
+fn is_concerned(management: &Cluster, tenant: &Object) -> bool {
+    management.store.peek(&key_of(tenant.uid())).is_some()
+        || TenantSpec::of(tenant).is_ok_and(|spec| spec.export_kubeconfig.is_some())
+}
+
+pub struct Exports(pub Weak<Registry>);
+
+impl Controller for Exports {
+    const NAME: &'static str = "tenant-exports";
+
+    fn changed(&self, management: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
+        match (event.key.resource(), &event.old, &event.new) {
+            (TENANTS, old, Some(new)) => {
+                let is_new = old.as_ref().is_none_or(|old| old.meta().generation != new.meta().generation);
+                if is_new && is_concerned(management, new) {
+                    wake(event.key.clone());
+                }
+            }
+            (RECORDS, Some(_), Some(new)) => {
+                new.record::<TenantRecord>().into_iter().for_each(|record| wake(Key::new(TENANTS, "", &record.name)));
+            }
+            _ => {}
+        }
+    }
+
+    fn opened(&self, management: &Cluster, wake: &mut dyn FnMut(Key)) {
+        let tenants = management.store.list(TENANTS, "");
+        tenants.iter().filter(|tenant| is_concerned(management, tenant)).for_each(|tenant| wake(tenant.key().clone()));
+    }
+
+    async fn sync(&self, management: &Arc<Cluster>, key: &Key) -> Result<Next> {
+        let tenant = management.store.get(key).filter(|tenant| !tenant.meta().is_deleting());
+        let Some(tenant) = tenant.filter(|tenant| is_concerned(management, tenant)) else { return Ok(Next::Never) };
+        let registry = alive(&self.0)?;
+        let cluster = registry.cluster_of(&tenant).await?;
+        let kept = registry.keep_export(&cluster).await;
+        let report = |tenant: &mut Value| {
+            let (status, reason, message) = match &kept {
+                Ok(false) => return defaults::retain(tenant, "status.conditions", |own| own["type"] != EXPORTED),
+                Ok(true) => ("True", "Exported", ""),
+                Err(status) => ("False", "ExportFailed", status.message.as_str()),
+            };
+            let condition = json!({"type": EXPORTED, "status": status, "reason": reason, "message": message});
+            conditions::set(tenant, condition, Timestamp::now());
+        };
+        registry.edit_tenant(cluster.uid, key.name(), "status", report).await?;
+        Ok(if kept? { Next::After(RECHECK_INTERVAL) } else { Next::Never })
+    }
+}
+
+impl Registry {
+    /// Makes the host hold the Secret that the Tenant asks for and no other, and says whether it asks for one.
+    pub(super) async fn keep_export(&self, cluster: &Cluster) -> Result<bool> {
+        let store = &self.management().store;
+        let lock = store.lock(&key_of(&cluster.uid.to_string())).await?;
+        let spec = self.tenant_of(cluster).map(|tenant| TenantSpec::of(&tenant)).transpose()?;
+        let wanted = spec.and_then(|spec| spec.export_kubeconfig);
+        let recorded: Option<Export> = lock.current().map(|record| record.record()).transpose()?;
+        let host = self.foundation.host.as_ref();
+        if recorded.as_ref().map(Export::path) != wanted.as_ref().map(Export::path) {
+            if let Some((host, old)) = host.zip(recorded) {
+                host.withdraw_export(cluster.uid, &old).await?;
+            }
+            let change =
+                wanted.as_ref().map_or_else(|| Ok(Change::delete(&lock)), |new| Change::put_record(&lock, new));
+            store.commit(vec![change?]).await?;
+        }
+        let Some(export) = wanted else { return Ok(false) };
+        let host = host.ok_or_else(|| Status::bad_request("this Lodger has no host"))?;
+        self.export(host, cluster, &export).await.map(|()| true)
+    }
+
+    async fn export(&self, host: &Host, cluster: &Cluster, export: &Export) -> Result<()> {
+        let issue = Issue { token: export.token, ..Issue::default() };
+        let (server, trusted) = match self.public_address(cluster).filter(|_| !export.in_cluster) {
+            Some(public) => public,
+            None => {
+                let door = host.addresses().ok_or_else(|| Status::unavailable("the gateway has no Service yet"))?;
+                (
+                    format!("https://{}", SocketAddr::new(door.api, 443)),
+                    cluster.installation.ca_bundle.load().to_string(),
+                )
+            }
+        };
+        let inputs = json!([server, trusted, **cluster.keys.load(), Timestamp::now().as_second() / RENEWAL_SECONDS]);
+        host.export(cluster.uid, export, &inputs.to_string(), || issue.render(cluster, &server, &trusted)).await
+    }
+}

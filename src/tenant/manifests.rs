@@ -1,0 +1,57 @@
+//! The objects that a Tenant lists to start with.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::ADMIN;
+use crate::api::{Client, Cluster, Origin};
+use crate::kinds::defaults;
+use crate::schema::decode;
+use crate::status::{Result, Status};
+use crate::user::{self, User};
+
+/// The objects in a text of YAML or JSON documents, with Lists unpacked.
+pub fn objects_in(text: &[u8]) -> Result<Vec<Value>, String> {
+    let mut objects = Vec::new();
+    for document in decode::yaml_stream(text).map_err(|error| error.to_string())? {
+        if let Some(duplicate) = document.duplicates.first() {
+            return Err(duplicate.clone());
+        }
+        match document.value {
+            mut list if list["kind"] == "List" => objects.extend(defaults::each(&mut list, "items").map(Value::take)),
+            object => objects.push(object),
+        }
+    }
+    for (at, object) in objects.iter().enumerate() {
+        let mut required = ["apiVersion", "kind", "metadata.name"].into_iter();
+        if let Some(field) = required.find(|field| defaults::text(object, field).is_empty()) {
+            return Err(format!("object {} has no {field}", at + 1));
+        }
+    }
+    Ok(objects)
+}
+
+/// Applies them as the tenant's administrator. One that fails is tried again after the others, as it may need a
+/// namespace or a definition that comes later.
+pub async fn apply(cluster: &Arc<Cluster>, texts: &[String]) -> Result<()> {
+    let lists = texts.iter().map(|text| objects_in(text.as_bytes()).map_err(Status::bad_request));
+    let mut left = lists.collect::<Result<Vec<_>>>()?.concat();
+    let administrator = Arc::new(User::authenticated(ADMIN, [user::MASTERS.to_owned()]));
+    let client = Client::new(cluster, "lodger", Origin::Tenant).acting_as(administrator);
+    loop {
+        let (tried, mut first_refusal) = (left.len(), None);
+        for object in std::mem::take(&mut left) {
+            if let Err(status) = client.apply(object.clone()).await {
+                let [kind, name] = ["kind", "metadata.name"].map(|field| defaults::text(&object, field));
+                first_refusal
+                    .get_or_insert(Status { message: format!("{kind} {name:?}: {}", status.message), ..status });
+                left.push(object);
+            }
+        }
+        match first_refusal {
+            Some(_) if left.len() < tried => {}
+            outcome => return outcome.map_or(Ok(()), Err),
+        }
+    }
+}

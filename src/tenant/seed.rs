@@ -1,0 +1,76 @@
+//! Starts a server as the one that a snapshot was taken of: with its CA, its administrator, and its place on the host.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use futures::{StreamExt, TryStreamExt};
+
+use super::installation::{self, InstallationRecord};
+use super::kind::TENANTS;
+use super::planting::refusal;
+use super::record::TenantRecord;
+use super::registry::LOADS_AT_ONCE;
+use super::snapshot::{Owner, Section, Snapshot};
+use crate::host::arrival;
+use crate::status::Result;
+use crate::store::log::Log;
+use crate::store::{HistoryLimit, Image, Key, Store};
+
+/// Fills a log that holds no installation, and does nothing to one that this snapshot has filled. The installation's
+/// record is written last, so an interrupted start can be repeated.
+pub async fn seed(log: &Arc<dyn Log>, file: &Path, has_host: bool) -> anyhow::Result<()> {
+    let Snapshot { mut sections, checksum } = Snapshot::read(&tokio::fs::read(file).await?)?;
+    let first = (!sections.is_empty()).then(|| sections.remove(0));
+    let whole = first.and_then(|Section { owner, image }| match owner {
+        Owner::Installation(record) => Some((record, image)),
+        Owner::Tenant { .. } => None,
+    });
+    let (record, management) = whole.context("it is of one tenant; restore that with `lodger tenant restore`")?;
+    let record = InstallationRecord { restored_from: Some(checksum.clone()), ..record };
+    let fill = |stored: Option<InstallationRecord>| async move {
+        if stored.is_some() {
+            return Ok(None);
+        }
+        write_all(log, &record.management, management, sections, has_host).await.map(|()| Some(record))
+    };
+    let (stored, _) = installation::edit(log, fill).await?;
+    ensure!(
+        stored.restored_from == Some(checksum),
+        "the server has data already; give it an empty data folder or etcd prefix, or use `lodger tenant restore`"
+    );
+    Ok(())
+}
+
+async fn write_all(
+    log: &Arc<dyn Log>,
+    own: &TenantRecord,
+    mut management: Image,
+    sections: Vec<Section>,
+    has_host: bool,
+) -> Result<()> {
+    let mut tenants = Vec::new();
+    for Section { owner, mut image } in sections {
+        let Owner::Tenant { object, record } = owner else { continue };
+        management.put(&Key::new(TENANTS, "", &record.name), &object)?;
+        management.put_record(&TenantRecord::key(record.uid), &record)?;
+        if has_host {
+            arrival::restored(&mut image)?;
+        }
+        tenants.push((record, image));
+    }
+    let writes = futures::stream::iter(tenants).map(|(record, image)| write(log, record, image));
+    writes.buffer_unordered(LOADS_AT_ONCE).try_collect::<()>().await?;
+    write(log, own.clone(), management).await
+}
+
+async fn write(log: &Arc<dyn Log>, record: TenantRecord, mut image: Image) -> Result<()> {
+    let base = record.base(Vec::new())?;
+    image.outrun_clients();
+    let written = async {
+        log.remove(record.uid).await?;
+        Store::open(log.clone(), base, HistoryLimit::UNLIMITED).await?.overwrite(image).await?;
+        log.release(record.uid).await
+    };
+    written.await.map_err(refusal)
+}

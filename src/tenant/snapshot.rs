@@ -1,0 +1,294 @@
+//! The snapshot file, a stored format that docs/snapshots.md describes: lines of JSON, from a head that has the format's
+//! version to an end that has the SHA-256 of all lines before it.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+use aws_lc_rs::digest;
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::installation::InstallationRecord;
+use super::record::TenantRecord;
+use crate::store::{Image, Key, Object, Revision};
+
+const FORMAT: u64 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Head {
+    lodger_snapshot: u64,
+    /// The version that wrote it.
+    lodger: String,
+    taken: Timestamp,
+    /// How many sections follow at most, for showing progress.
+    sections: usize,
+}
+
+impl Head {
+    pub fn new(sections: usize) -> Self {
+        Self {
+            lodger_snapshot: FORMAT,
+            lodger: env!("CARGO_PKG_VERSION").to_owned(),
+            taken: Timestamp::now(),
+            sections,
+        }
+    }
+}
+
+/// Whose store a section holds.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Owner {
+    /// The management API's, without its Tenants.
+    Installation(InstallationRecord),
+    Tenant {
+        object: Value,
+        record: TenantRecord,
+    },
+}
+
+pub struct Section {
+    pub owner: Owner,
+    pub image: Image,
+}
+
+impl Section {
+    /// The Tenant, unless this is the installation's section.
+    pub fn tenant(&self) -> Option<&Value> {
+        if let Owner::Tenant { object, .. } = &self.owner { Some(object) } else { None }
+    }
+
+    /// A snapshot of this section alone.
+    pub fn to_snapshot(&self) -> serde_json::Result<Bytes> {
+        let mut writer = Writer::new(&Head::new(1))?;
+        writer.begin(&self.owner, &self.image)?;
+        self.image.entries.iter().try_for_each(|(key, object)| writer.entry(key, object.as_deref()))?;
+        writer.end()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Line<'a> {
+    Section {
+        of: Box<Owner>,
+        revision: u64,
+        entries: usize,
+    },
+    Entry {
+        key: [Cow<'a, str>; 3],
+        /// Null for a default object that has been deleted.
+        #[serde(borrow)]
+        object: Option<&'a RawValue>,
+    },
+    End {
+        sha256: String,
+    },
+}
+
+fn hexadecimal(sum: &digest::Context) -> String {
+    sum.clone().finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub struct Writer {
+    bytes: Vec<u8>,
+    sum: digest::Context,
+}
+
+impl Writer {
+    pub fn new(head: &Head) -> serde_json::Result<Self> {
+        let mut writer = Self { bytes: Vec::new(), sum: digest::Context::new(&digest::SHA256) };
+        writer.line(head).map(|()| writer)
+    }
+
+    fn line(&mut self, line: &impl Serialize) -> serde_json::Result<()> {
+        let start = self.bytes.len();
+        serde_json::to_writer(&mut self.bytes, line)?;
+        self.bytes.push(b'\n');
+        self.sum.update(&self.bytes[start..]);
+        Ok(())
+    }
+
+    /// Each of the image's entries must follow.
+    pub fn begin(&mut self, owner: &Owner, image: &Image) -> serde_json::Result<()> {
+        self.line(&Line::Section {
+            of: Box::new(owner.clone()),
+            revision: image.revision.0,
+            entries: image.entries.len(),
+        })
+    }
+
+    pub fn entry(&mut self, key: &Key, object: Option<&Object>) -> serde_json::Result<()> {
+        let key = [key.resource(), key.namespace(), key.name()].map(Cow::from);
+        self.line(&Line::Entry { key, object: object.map(Object::view).transpose()? })
+    }
+
+    /// What has been written since the last take, if it is at least so long.
+    pub fn take(&mut self, at_least: usize) -> Option<Bytes> {
+        (self.bytes.len() >= at_least).then(|| std::mem::take(&mut self.bytes).into())
+    }
+
+    pub fn end(mut self) -> serde_json::Result<Bytes> {
+        self.line(&Line::End { sha256: hexadecimal(&self.sum) }).map(|()| self.bytes.into())
+    }
+}
+
+pub struct Snapshot {
+    pub sections: Vec<Section>,
+    pub checksum: String,
+}
+
+impl Snapshot {
+    pub fn read(bytes: &[u8]) -> anyhow::Result<Self> {
+        let mut reader = Reader::default();
+        reader.feed(bytes)?;
+        reader.finish()
+    }
+}
+
+/// Takes a snapshot in pieces of any size. No error quotes it, as it holds keys.
+pub struct Reader {
+    head: Option<Head>,
+    sections: Vec<Section>,
+    /// How many entries the last section has, and how many of them are yet to come.
+    entries: (usize, usize),
+    checksum: Option<String>,
+    sum: digest::Context,
+    lines: usize,
+    /// The sections before this one hold no entries.
+    forgotten: usize,
+    partial: Vec<u8>,
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        let sum = digest::Context::new(&digest::SHA256);
+        Self {
+            head: None,
+            sections: Vec::new(),
+            entries: (0, 0),
+            checksum: None,
+            sum,
+            lines: 0,
+            forgotten: 0,
+            partial: Vec::new(),
+        }
+    }
+}
+
+impl Reader {
+    pub fn feed(&mut self, bytes: &[u8]) -> anyhow::Result<()> {
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            self.partial.extend_from_slice(piece);
+            if piece.ends_with(b"\n") {
+                let line = std::mem::take(&mut self.partial);
+                self.lines += 1;
+                self.line(&line)?;
+                self.sum.update(&line);
+            }
+        }
+        Ok(())
+    }
+
+    fn line(&mut self, line: &[u8]) -> anyhow::Result<()> {
+        let number = self.lines;
+        let damaged = || format!("the snapshot is damaged at line {number}");
+        if self.head.is_none() {
+            let head: Value = serde_json::from_slice(line).unwrap_or_default();
+            let format = head["lodgerSnapshot"].as_u64().context("it is not a snapshot of Lodger's")?;
+            ensure!(
+                format == FORMAT,
+                "the snapshot has format {format} and this Lodger reads format {FORMAT}; use a newer Lodger"
+            );
+            self.head = Some(Head::deserialize(head).ok().with_context(damaged)?);
+            return Ok(());
+        }
+        let parsed = serde_json::from_slice(line).ok().filter(|_| self.checksum.is_none()).with_context(damaged)?;
+        match (parsed, self.entries.1, self.sections.last_mut()) {
+            (Line::Section { of, revision, entries }, 0, _) => {
+                self.sections
+                    .push(Section { owner: *of, image: Image { revision: Revision(revision), ..Image::default() } });
+                self.entries = (entries, entries);
+            }
+            (Line::Entry { key: [resource, namespace, name], object }, 1.., Some(section)) => {
+                let key = Key::new(&resource, &namespace, &name);
+                let parse = |json: &RawValue| Object::parse(key.clone(), Revision::ZERO, json.get().to_owned().into());
+                let object = object.map(parse).transpose().ok().with_context(damaged)?;
+                section.image.entries.insert(key, object.map(Arc::new));
+                self.entries.1 -= 1;
+            }
+            (Line::End { sha256 }, 0, _) => {
+                ensure!(sha256 == hexadecimal(&self.sum), "the snapshot is damaged: it fails its checksum");
+                self.checksum = Some(sha256);
+            }
+            _ => bail!(damaged()),
+        }
+        Ok(())
+    }
+
+    /// How much has been read, from 0 to 1000.
+    pub fn thousandths(&self) -> u64 {
+        let (all, left) = self.entries;
+        let unread_of_last = left.saturating_mul(1000).checked_div(all).unwrap_or(0);
+        let read = (self.sections.len() * 1000).saturating_sub(unread_of_last);
+        self.head.as_ref().and_then(|head| read.checked_div(head.sections)).unwrap_or(0) as u64
+    }
+
+    /// For a caller that only checks, and need not hold the objects in memory.
+    pub fn forget_entries(&mut self) {
+        self.sections[self.forgotten..].iter_mut().for_each(|section| section.image.entries.clear());
+        self.forgotten = self.sections.len().saturating_sub(1);
+    }
+
+    pub fn finish(self) -> anyhow::Result<Snapshot> {
+        ensure!(self.head.is_some(), "it is not a snapshot of Lodger's");
+        let checksum = self.checksum.filter(|_| self.partial.is_empty());
+        Ok(Snapshot {
+            sections: self.sections,
+            checksum: checksum.context("the snapshot is damaged: it has no proper end")?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use uuid::Uuid;
+
+    use super::*;
+
+    fn sample() -> Bytes {
+        let mut image = Image { revision: Revision(9), ..Image::default() };
+        image.put(&Key::new("configmaps", "a", "é\"\n"), &json!({"metadata": {}, "data": {"a": "1\n2"}})).unwrap();
+        image.entries.insert(Key::new("namespaces", "", "kube-public"), None);
+        let owner =
+            Owner::Tenant { object: json!({}), record: TenantRecord::generate("a", Uuid::from_u128(1)).unwrap() };
+        Section { owner, image }.to_snapshot().unwrap()
+    }
+
+    #[test]
+    fn it_reads_back_in_pieces_of_any_size() {
+        let (bytes, mut reader) = (sample(), Reader::default());
+        bytes.chunks(7).for_each(|piece| reader.feed(piece).unwrap());
+        assert_eq!(reader.thousandths(), 1000);
+        let again = reader.finish().unwrap().sections[0].to_snapshot().unwrap();
+        let body = |bytes: &[u8]| String::from_utf8_lossy(bytes).lines().skip(1).take(3).collect::<String>();
+        assert_eq!(body(&again), body(&bytes));
+    }
+
+    #[test]
+    fn any_cut_or_changed_byte_is_noticed() {
+        let bytes = sample();
+        for at in 0..bytes.len() {
+            let mut changed = bytes.to_vec();
+            changed[at] ^= 1;
+            assert!(Snapshot::read(&changed).is_err() && Snapshot::read(&bytes[..at]).is_err(), "at {at}");
+        }
+        assert!(Snapshot::read(&[&bytes[..], b"x"].concat()).is_err());
+    }
+}

@@ -1,0 +1,39 @@
+//! Tenants that end, or sleep, by themselves.
+
+use lodger_harness::{Credential, eventually};
+use serde_json::json;
+
+use crate::{SHARED, TENANTS, assert_contains, refused, start};
+
+#[test]
+fn a_tenant_is_deleted_when_its_time_is_up_also_after_a_restart() {
+    let mut lodger = start();
+    for (name, ttl) in [("brief", "2s"), ("lasting", "1000w"), ("shortened", "1h")] {
+        lodger.admin().client().post(TENANTS, &json!({"metadata": {"name": name}, "spec": {"ttl": ttl}})).ok();
+    }
+    lodger.restart();
+    let admin = lodger.admin().client();
+    admin.patch(&format!("{TENANTS}/shortened"), &json!({"spec": {"ttl": "1s"}})).ok();
+    for name in ["brief", "shortened"] {
+        eventually("it is gone", || admin.get(&format!("{TENANTS}/{name}")).code == 404);
+    }
+    assert!(admin.get(&format!("{TENANTS}/lasting")).ok()["metadata"]["deletionTimestamp"].is_null());
+    refused(lodger.cli("tenant create a --ttl 60"), &["--ttl", "90m"]);
+    assert_contains(&admin.post(TENANTS, &json!({"metadata": {"name": "a"}, "spec": {"ttl": "0s"}})).text(), &["90m"]);
+}
+
+#[test]
+fn an_idle_tenant_sleeps_and_any_request_but_its_pods_wakes_it() {
+    let (tenant, admin, path) = (SHARED.tenant("drowsy"), SHARED.admin().client(), format!("{TENANTS}/drowsy"));
+    let state = || admin.get(&path).ok()["spec"]["asleep"].take();
+    tenant.kubectl("run operator --image operator").run();
+    let token = tenant.kubectl("create token default --bound-object-kind Pod --bound-object-name operator").run();
+    let pod = tenant.with(Credential::Token(token.trim().to_owned())).client();
+    admin.patch(&path, &json!({"spec": {"sleepAfter": "1s"}})).ok();
+    eventually("it sleeps under its pod's requests", || pod.get("/api").is_success() && state() == true);
+    assert_contains(&SHARED.cli("tenant list drowsy").run(), &["Asleep"]);
+    admin.patch(&path, &json!({"spec": {"sleepAfter": "1h"}})).ok();
+    assert_eq!(state(), true);
+    tenant.client().get("/api/v1/pods").ok();
+    eventually("it wakes", || state() == false);
+}
