@@ -25,3 +25,13 @@ spec:
   limits:
     objects: 50000
     storedBytes: 256Mi
+  # Its life: see docs/tenants.md.
+  # cloneOf: template
+  # ttl: 7d
+  # sleepAfter: 30m
+  # exportKubeconfig: {namespace: flux-system, name: acme-kubeconfig}
+  manifests:
+  - |
+    apiVersion: v1
+    kind: Namespace
+    metadata: {name: shop}

@@ -157,6 +157,12 @@ impl Status {
         self
     }
 
+    /// Says which of several things it is about.
+    pub fn of(mut self, thing: impl Display) -> Self {
+        self.message = format!("{thing}: {}", self.message);
+        self
+    }
+
     /// Adds the empty `details` that kube-apiserver sends with some errors.
     pub fn with_details(mut self) -> Self {
         self.details.get_or_insert_default();

@@ -28,10 +28,13 @@ pub fn embedded_secrets(value: &mut Value) -> bool {
             value.pointer_mut(pointer).into_iter().for_each(|part| *part = REDACTED.into());
         }
     }
-    // kubectl keeps a copy of the whole object in an annotation.
-    let applied = value.pointer_mut("/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration");
-    let copied = applied.filter(|text| text.as_str().is_some_and(|text| text.contains(r#""kind":"Secret""#)));
-    let found = copied.map(|text| *text = REDACTED.into()).is_some() || is_secret;
+    // Whole objects are kept as text in kubectl's annotation, and in a Tenant's manifests.
+    static QUOTED: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#"kind[\\"']*\s*:\s*[\\"']*Secret\b"#).ok());
+    let quotes_one = value.as_str().zip(QUOTED.as_ref()).is_some_and(|(text, quoted)| quoted.is_match(text));
+    if quotes_one {
+        *value = REDACTED.into();
+    }
+    let found = is_secret || quotes_one;
     match value {
         Value::Array(items) => items.iter_mut().fold(found, |found, item| embedded_secrets(item) || found),
         Value::Object(members) => members.values_mut().fold(found, |found, member| embedded_secrets(member) || found),
@@ -72,6 +75,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_secret_in_a_text_is_cut_out() {
+        let as_json = json!({"kind": "Secret", "data": {}}).to_string();
+        let texts = json!(["kind: Secret\ndata: {}", as_json, json!([as_json]).to_string(), "kind: SecretStore"]);
+        let mut tenant = json!({"spec": {"manifests": texts}});
+        assert!(embedded_secrets(&mut tenant));
+        assert_eq!(tenant["spec"]["manifests"], json!([REDACTED, REDACTED, REDACTED, "kind: SecretStore"]));
+    }
 
     #[test]
     fn credentials_are_cut_out_of_any_text_and_the_line_stays_json() {

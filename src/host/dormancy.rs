@@ -18,7 +18,7 @@ use crate::api::Cluster;
 use crate::controllers::Next;
 use crate::controllers::events::Recorder;
 use crate::kinds::pod::has_ended;
-use crate::status::{Result, Status};
+use crate::status::Result;
 use crate::store::{Change, KeyLock, Object};
 
 const AT_ONCE: Next = Next::After(Duration::ZERO);
@@ -127,9 +127,7 @@ impl Host {
                 let Some((record, object)) = record.zip(cluster.store.get(&source.key())) else { return Ok(()) };
                 let copy = Copy { host: self, cluster, home, source: &source };
                 let made = copy.follow(lock, &record, &object, &object.view()?).await;
-                copy.report(&object, made)
-                    .await
-                    .map_err(|status| Status { message: format!("{}: {}", source.key(), status.message), ..status })
+                copy.report(&object, made).await.map_err(|status| status.of(source.key()))
             }
         });
         creates.buffer_unordered(CREATES_AT_ONCE).collect::<Vec<Result<()>>>().await.into_iter().collect()

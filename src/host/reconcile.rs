@@ -149,7 +149,7 @@ impl Host {
             Kind::Tokens if has_ended(&value) => Ok(Next::Never),
             Kind::Tokens => copy.issue_tokens(&lock, &value).await.map(Next::After),
             Kind::Pod if !object.meta().is_deleting() && copy.is_dormant(&record, &value).await? => {
-                copy.follow_dormant_pod(lock, record, &object, &value).await
+                copy.follow_dormant_pod(lock, record.clone(), &object, &value).await
             }
             Kind::Pod => {
                 copy.follow_pod(lock, &record, &object, &value).await?;

@@ -44,8 +44,7 @@ pub async fn apply(cluster: &Arc<Cluster>, texts: &[String]) -> Result<()> {
         for object in std::mem::take(&mut left) {
             if let Err(status) = client.apply(object.clone()).await {
                 let [kind, name] = ["kind", "metadata.name"].map(|field| defaults::text(&object, field));
-                first_refusal
-                    .get_or_insert(Status { message: format!("{kind} {name:?}: {}", status.message), ..status });
+                first_refusal.get_or_insert(status.of(format_args!("{kind} {name:?}")));
                 left.push(object);
             }
         }

@@ -88,6 +88,10 @@ pub fn authorize_write(write: &Attributes, new: Option<&Value>, has_grants: bool
     if is_confined && write.old.is_some_and(|old| !is_owner(user, old)) {
         return refuse("is not its owner".to_owned());
     }
+    let changes_ttl = write.old.zip(new).is_some_and(|(old, new)| old["spec"]["ttl"] != new["spec"]["ttl"]);
+    if changes_ttl && !is_confined && !may("delete", "") && !write.old.is_some_and(|old| is_owner(user, old)) {
+        return refuse("cannot change spec.ttl without the verb \"delete\"".to_owned());
+    }
     let Some(new) = new.filter(|_| !may("configure", "")) else { return Ok(()) };
     if has_grants && write.old.is_none() {
         return refuse(

@@ -67,8 +67,13 @@ fn without_the_verb_configure_only_harmless_fields_can_be_set() {
     let harmless = json!({"controllers": "External", "oidc": {"issuer": "https://localhost", "audiences": ["a"]}});
     owner.kubectl("apply --server-side -f -").stdin(tenant("teams", harmless.clone()).to_string()).run();
     assert!(fields.contains_key("alwaysPullImages"));
-    for (field, schema) in fields.iter().filter(|(field, _)| harmless.get(field).is_none()) {
+    let about_its_life = ["asleep", "cloneOf", "manifests", "sleepAfter", "ttl"];
+    client.patch(&path, &json!({"spec": {"asleep": true, "sleepAfter": "1h", "ttl": "1h"}})).ok();
+    assert_contains(&creator.patch(&path, &json!({"spec": {"ttl": "1s"}})).text(), &["spec.ttl", "delete"]);
+    let is_guarded = |field: &str| harmless.get(field).is_none() && !about_its_life.contains(&field);
+    for (field, schema) in fields.iter().filter(|(field, _)| is_guarded(field)) {
         let value = match schema["type"].as_str().unwrap() {
+            "object" if field == "exportKubeconfig" => json!({"namespace": "a", "name": "b"}),
             "object" => json!({}),
             "array" => json!([]),
             "boolean" => json!(true),

@@ -62,7 +62,10 @@ fn an_account_clones_only_what_it_can_open() {
         SHARED.cli("tenant clone the-cloners its-copy --ttl 1h -o json --kubeconfig").arg(account.path()).output();
     assert_contains(&cloned.stderr, &["server's defaults: isolation"]);
     let spec = serde_json::from_str::<Value>(&cloned.stdout).unwrap()["spec"].take();
-    assert_eq!(spec, json!({"owner": "account:cloner", "cloneOf": "the-cloners", "controllers": "Builtin", "ttl": "1h"}));
+    assert_eq!(
+        spec,
+        json!({"owner": "account:cloner", "cloneOf": "the-cloners", "controllers": "Builtin", "ttl": "1h"})
+    );
 }
 
 #[test]

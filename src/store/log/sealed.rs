@@ -21,7 +21,9 @@ use uuid::Uuid;
 use super::{Batch, Done, Loaded, Log, LogError, Record};
 use crate::store::Revision;
 
-const SEALED_RESOURCES: [&str; 3] = ["secrets", "tenantrecords.lodger.dev", "installations.lodger.dev"];
+/// A Tenant's manifests may hold Secrets.
+const SEALED_RESOURCES: [&str; 4] =
+    ["secrets", "tenants.lodger.dev", "tenantrecords.lodger.dev", "installations.lodger.dev"];
 /// No JSON begins so.
 const MARK: [u8; 2] = [0, 1];
 
