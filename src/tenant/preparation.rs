@@ -71,7 +71,9 @@ impl Controller for Preparation {
         let uid = registry.cluster_of(&tenant).await?.uid;
         let outcome = registry.ask_owner(uid, Errand::Prepare { tenant: uid }).await;
         let obstacle = outcome.as_ref().err().map(|status| {
-            let may_pass = status.code >= 500 || status.code == 429 || status.is_conflict();
+            // An apply that does not fit its schema is a 500 too, with no reason.
+            let may_pass =
+                (status.code >= 500 && !status.reason.is_empty()) || status.code == 429 || status.is_conflict();
             (if may_pass { PREPARING } else { REFUSED }, status.message.as_str())
         });
         let report = |newest: &mut Value| {

@@ -58,6 +58,7 @@ fn a_tenant_is_rolled_back_in_place_and_no_revision_goes_back() {
     refused(SHARED.cli("tenant restore -f").arg(&file), &["nothing was restored", "rolled-back", "--replace"]);
     assert_eq!(SHARED.cli("tenant restore --replace -f").arg(&file).run(), "tenant/rolled-back restored\n");
     assert_eq!(watch.line(), None);
+    let client = tenant.client();
     assert_eq!(client.stream(&from_there).event()["object"]["code"], 410);
     let restored = client.get(&format!("{CONFIG_MAPS}/a")).ok();
     assert!(restored["data"]["text"] == "a".repeat(900_000) && revision(&restored) > revision(&later));
