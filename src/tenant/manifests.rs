@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::ADMIN;
+use crate::api::body::MAX_BODY_BYTES;
 use crate::api::{Client, Cluster, Origin};
 use crate::kinds::defaults;
 use crate::schema::decode;
@@ -32,11 +33,24 @@ pub fn objects_in(text: &[u8]) -> Result<Vec<Value>, String> {
     Ok(objects)
 }
 
+/// The objects of all texts, or which text is at fault and why.
+pub fn objects_of(texts: &[String]) -> Result<Vec<Value>, (usize, String)> {
+    let (mut all, mut bytes) = (Vec::new(), 0);
+    for (at, text) in texts.iter().enumerate() {
+        let objects = objects_in(text.as_bytes()).map_err(|fault| (at, fault))?;
+        bytes += objects.iter().map(|object| object.to_string().len()).sum::<usize>();
+        if bytes > MAX_BODY_BYTES {
+            return Err((at, format!("with their aliases spelled out, the manifests exceed {MAX_BODY_BYTES} bytes")));
+        }
+        all.extend(objects);
+    }
+    Ok(all)
+}
+
 /// Applies them as the tenant's administrator. One that fails is tried again after the others, as it may need a
 /// namespace or a definition that comes later.
 pub async fn apply(cluster: &Arc<Cluster>, texts: &[String]) -> Result<()> {
-    let lists = texts.iter().map(|text| objects_in(text.as_bytes()).map_err(Status::bad_request));
-    let mut left = lists.collect::<Result<Vec<_>>>()?.concat();
+    let mut left = objects_of(texts).map_err(|(_, fault)| Status::bad_request(fault))?;
     let administrator = Arc::new(User::authenticated(ADMIN, [user::MASTERS.to_owned()]));
     let client = Client::new(cluster, "lodger", Origin::Tenant).acting_as(administrator);
     loop {

@@ -92,6 +92,12 @@ pub fn authorize_write(write: &Attributes, new: Option<&Value>, has_grants: bool
     if changes_ttl && !is_confined && !may("delete", "") && !write.old.is_some_and(|old| is_owner(user, old)) {
         return refuse("cannot change spec.ttl without the verb \"delete\"".to_owned());
     }
+    if let Some((old, new)) = write.old.zip(new)
+        && old["spec"]["manifests"] != new["spec"]["manifests"]
+        && !may_open(write.store, user, old)
+    {
+        return refuse("may not open it, so cannot change spec.manifests".to_owned());
+    }
     let Some(new) = new.filter(|_| !may("configure", "")) else { return Ok(()) };
     if has_grants && write.old.is_none() {
         return refuse(

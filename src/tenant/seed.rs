@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
 
 use super::installation::{self, InstallationRecord};
 use super::kind::TENANTS;
@@ -13,6 +14,7 @@ use super::record::TenantRecord;
 use super::registry::LOADS_AT_ONCE;
 use super::snapshot::{Owner, Section, Snapshot};
 use crate::host::arrival;
+use crate::kinds::defaults;
 use crate::status::Result;
 use crate::store::log::Log;
 use crate::store::{HistoryLimit, Image, Key, Store};
@@ -51,7 +53,11 @@ async fn write_all(
 ) -> Result<()> {
     let mut tenants = Vec::new();
     for Section { owner, mut image } in sections {
-        let Owner::Tenant { object, record } = owner else { continue };
+        let Owner::Tenant { mut object, record } = owner else { continue };
+        // It starts again, as it may have been lengthened since.
+        if object["spec"]["ttl"].is_string() {
+            defaults::put(&mut object, "metadata.creationTimestamp", defaults::timestamp(Timestamp::now()));
+        }
         management.put(&Key::new(TENANTS, "", &record.name), &object)?;
         management.put_record(&TenantRecord::key(record.uid), &record)?;
         if has_host {

@@ -7,7 +7,7 @@ use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::manifests::objects_in;
+use super::manifests::objects_of;
 use crate::api::Settings;
 use crate::api::period::Period;
 use crate::host::Export;
@@ -70,10 +70,8 @@ impl TenantSpec {
             Self::deserialize(spec).inspect_err(|error| report.invalid(path, "object", error.to_string())).ok()?;
         spec.settings.isolation.check(&path.child("isolation"), report);
         spec.export_kubeconfig.iter().for_each(|export| export.check(&path.child("exportKubeconfig"), report));
-        for (at, text) in spec.manifests.iter().enumerate() {
-            if let Err(fault) = objects_in(text.as_bytes()) {
-                report.invalid(&path.child("manifests").index(at), "...", fault);
-            }
+        if let Err((at, fault)) = objects_of(&spec.manifests) {
+            report.invalid(&path.child("manifests").index(at), "...", fault);
         }
         Some(spec)
     }

@@ -71,7 +71,8 @@ impl Registry {
             if Instant::now() + wait > until {
                 return Err(cause.unwrap_or_else(|| Status::unavailable("the tenant is moving")).retry_after(1));
             }
-            if cause.is_some() {
+            // A server that is alone settles nothing: it is rewriting the tenant.
+            if cause.is_some() || self.replicas().is_none() {
                 sleep(wait).await;
                 wait = (wait * 2).min(SLOWEST_RETRY);
             }

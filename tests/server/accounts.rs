@@ -70,6 +70,7 @@ fn without_the_verb_configure_only_harmless_fields_can_be_set() {
     let about_its_life = ["asleep", "cloneOf", "manifests", "sleepAfter", "ttl"];
     client.patch(&path, &json!({"spec": {"asleep": true, "sleepAfter": "1h", "ttl": "1h"}})).ok();
     assert_contains(&creator.patch(&path, &json!({"spec": {"ttl": "1s"}})).text(), &["spec.ttl", "delete"]);
+    assert_contains(&creator.patch(&path, &json!({"spec": {"manifests": []}})).text(), &["may not open it"]);
     let is_guarded = |field: &str| harmless.get(field).is_none() && !about_its_life.contains(&field);
     for (field, schema) in fields.iter().filter(|(field, _)| is_guarded(field)) {
         let value = match schema["type"].as_str().unwrap() {

@@ -36,7 +36,9 @@ fn documents(bytes: &[u8], most: usize) -> Result<Vec<Document>, DecodeError> {
     for event in Parser::new_from_str_with_options(text.trim_start_matches('\u{feff}'), options) {
         let (event, span) = event.map_err(|error| at_line(error.marker().line(), error.info()))?;
         if matches!(event, Event::DocumentEnd { .. }) {
-            let Builder { root, duplicates, .. } = std::mem::take(&mut builder);
+            // The budgets are for all documents together, as all are kept.
+            let Builder { root, duplicates, copied, room, .. } = std::mem::take(&mut builder);
+            (builder.copied, builder.room) = (copied, room);
             documents.push(Document { value: root, duplicates: duplicates.into() });
             if documents.len() == most {
                 break;
