@@ -41,6 +41,8 @@ host:
   # classes: [StorageClass, IngressClass]
   # shares:
   #   - {kind: Secret, from: {namespace: platform, name: registry}, to: {namespace: default, name: registry}}
+  # The host's custom resources that a Tenant's spec.imports may name: see docs/imports.md.
+  # imports: {shipped: [cert-manager], allow: {clusterIssuers: [letsencrypt]}}
 
 # Replicas keep their tenants in etcd: see docs/replicas.md.
 # etcd:

@@ -21,6 +21,8 @@ spec:
   isolation:
     quota: {pods: 50}
     ingressHosts: ["*.acme.example.com"]
+  # The host's resources that it uses as its own, if the config file declares them: see docs/imports.md.
+  # imports: [certificates.cert-manager.io]
   # What is left out falls back on the config: see docs/limits.md.
   limits:
     objects: 50000

@@ -95,6 +95,9 @@ impl Authorized {
 }
 
 pub async fn serve(request: Authorized) -> Result<Response> {
+    if !request.cluster.settings.load().imports.is_empty() {
+        request.cluster.backend.provide_imports(&request.cluster).await;
+    }
     let Some(target) = &request.info.target else {
         return Box::pin(routes::serve(request)).await;
     };

@@ -16,6 +16,7 @@ mod dormancy;
 mod export;
 mod home;
 mod images;
+mod imports;
 mod inspect;
 mod isolation;
 mod kind;
@@ -47,7 +48,11 @@ use uuid::Uuid;
 use self::cache::{Cache, Scope, Sighting};
 use self::client::HostClient;
 use self::directory::Directory;
+<<<<<<< HEAD
 pub use self::export::Export;
+=======
+use self::imports::{Importer, Survey};
+>>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
 pub use self::inspect::{HostObject, check};
 use self::kind::{Api, Kind};
 use self::mirror::{Events, Reflections};
@@ -57,10 +62,12 @@ use self::reconcile::Reconciler;
 pub use self::rights::Rights;
 use self::settings::HostSettings;
 use self::translate::{Context, HostFacts};
+use crate::admission::{Attributes, Operation};
 use crate::api::base::ServiceAddresses;
 use crate::api::reply::Response;
 use crate::api::{Authorized, Backend, Cluster, Follower, Staged};
 use crate::controllers::Runner;
+use crate::kinds::definition::DEFINITIONS;
 use crate::replicas::Replicas;
 use crate::status::{Result, Status};
 use crate::store::Object;
@@ -95,6 +102,7 @@ pub struct Host {
     caches: Vec<Arc<Cache>>,
     /// What the operator shows to tenants.
     shown: Vec<mirror::Shown>,
+    survey: watch::Sender<Survey>,
     directory: Directory,
     isolation: isolation::State,
     reconciler: OnceLock<Weak<Runner<Reconciler>>>,
@@ -119,6 +127,9 @@ impl Host {
             Cache::new(Scope { api, namespace: namespace.unwrap_or_default().to_owned(), selectors }, sightings.clone())
         };
         let ours = vec![("labelSelector", format!("{}={installation}", names::INSTALLATION_LABEL))];
+        let imported = settings.imports.all().iter();
+        let imported =
+            imported.map(|import| cache(*import.api, if import.routes() { Vec::new() } else { ours.clone() }));
         let host = Arc::new(Self {
             client,
             installation,
@@ -133,9 +144,12 @@ impl Host {
                 // Any Ingress holds its host names, whoever made it.
                 .map(|api| cache(api, if api == Api::INGRESSES { Vec::new() } else { ours.clone() }))
                 .chain([cache(Api::EVENTS, Vec::new())])
+                .chain(imported)
+                .chain(imports::watch_made(&settings.imports, namespace, &sightings))
                 .collect(),
             shown: mirror::Shown::all(settings, &sightings),
             trouble: watch::Sender::new(None),
+            survey: watch::Sender::default(),
             directory: Directory::default(),
             isolation: isolation::State::default(),
             reconciler: OnceLock::new(),
@@ -147,13 +161,15 @@ impl Host {
             events: Runner::start(Events(host.clone()), stopping),
         };
         let _ = host.reconciler.set(Arc::downgrade(&runners.reconciler));
+        let importer = Runner::start(Importer(host.clone()), stopping);
         let followers: Vec<Arc<dyn Follower>> =
-            vec![host.clone(), runners.reconciler.clone(), runners.reflections.clone()];
+            vec![host.clone(), runners.reconciler.clone(), runners.reflections.clone(), importer.clone()];
         let caches = host.caches.iter().chain(host.shown.iter().map(|shown| &shown.cache));
         let watches = caches.map(|cache| cache.clone().follow(host.client.clone()).boxed());
         let others = [
             host.clone().keep_door_open().boxed(),
             host.clone().keep_checking().boxed(),
+            host.clone().keep_surveying(importer).boxed(),
             host.clone().follow_api_servers().boxed(),
             sockets.serve(host.clone()).boxed(),
             runners.dispatch(host.clone(), seen).boxed(),
@@ -176,6 +192,11 @@ impl Host {
 
     pub fn trouble(&self) -> watch::Receiver<Option<String>> {
         self.trouble.subscribe()
+    }
+
+    /// Every resource in which tenants may have objects.
+    fn apis(&self) -> impl Iterator<Item = Api> {
+        Api::made(true).chain(self.settings.imports.apis())
     }
 
     fn cache(&self, api: Api) -> Result<&Arc<Cache>> {
@@ -267,7 +288,17 @@ struct WriteThrough(Arc<Host>);
 
 impl Backend for WriteThrough {
     fn handles(&self, resource: &str) -> bool {
-        resource == "endpoints" || Kind::of(resource).is_some()
+        ["endpoints", DEFINITIONS].contains(&resource)
+            || Kind::of(resource).is_some()
+            || self.0.settings.imports.find(resource).is_some()
+    }
+
+    fn provide_imports<'a>(&'a self, cluster: &'a Arc<Cluster>) -> BoxFuture<'a, ()> {
+        self.0.provide_imports(cluster).boxed()
+    }
+
+    fn authorize_write(&self, write: &Attributes, _: Option<&Value>) -> Result<()> {
+        if write.operation == Operation::Create { self.0.require_declared(write.store, write.key) } else { Ok(()) }
     }
 
     fn complete_pod(&self, cluster: &Cluster, pod: &mut Value) -> bool {

@@ -8,7 +8,11 @@ mod errands;
 mod expiry;
 mod export;
 mod host_condition;
+<<<<<<< HEAD
 mod idleness;
+=======
+mod import_condition;
+>>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
 mod installation;
 mod issue;
 mod key_change;

@@ -59,10 +59,15 @@ pub struct Settings {
     pub oidc: Option<Oidc>,
     /// What the tenant may do on the host. A field that is absent takes its value from the config file.
     pub isolation: Isolation,
+<<<<<<< HEAD
     /// Takes the tenant's pods off the host until it is false again. The API goes on answering.
     pub asleep: bool,
     /// Sets asleep after so long with no request, such as 30m, and clears it at the next request.
     pub sleep_after: Option<Period>,
+=======
+    /// The host's resources that the tenant uses as its own, such as certificates.cert-manager.io. The config file declares them.
+    pub imports: Vec<String>,
+>>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
 }
 
 pub struct Cluster {
@@ -106,6 +111,11 @@ impl Cluster {
 pub trait Backend: Send + Sync {
     /// Whether writes to this stored resource go through [`Self::write`].
     fn handles(&self, resource: &str) -> bool;
+
+    /// Comes before each request to a tenant that has imports, and gives it those that it does not serve yet.
+    fn provide_imports<'a>(&'a self, _cluster: &'a Arc<Cluster>) -> BoxFuture<'a, ()> {
+        Box::pin(std::future::ready(()))
+    }
 
     /// Gives a new pod the operator's defaults, after the tenant's own. Returns whether it may have changed.
     fn complete_pod(&self, _cluster: &Cluster, _pod: &mut Value) -> bool {

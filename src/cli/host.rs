@@ -93,7 +93,7 @@ pub enum Command {
 
 fn rights_of(config: &Config) -> anyhow::Result<Rights> {
     config.host.check()?;
-    Ok(Rights::needed(config.host_namespace.as_deref(), &config.host))
+    Ok(Rights::with_imports(config.host_namespace.as_deref(), &config.host))
 }
 
 impl Command {

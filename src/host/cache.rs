@@ -72,6 +72,8 @@ struct Contents {
 
 pub struct Cache {
     pub scope: Scope,
+    /// Whether it only tells of changes, and keeps nothing of what objects hold.
+    is_hollow: bool,
     contents: Mutex<Contents>,
     standing: watch::Sender<Standing>,
     sightings: mpsc::UnboundedSender<Sighting>,
@@ -87,8 +89,18 @@ fn place_of(object: &Value) -> Place {
 
 impl Cache {
     pub fn new(scope: Scope, sightings: mpsc::UnboundedSender<Sighting>) -> Arc<Self> {
+        Self::with(scope, false, sightings)
+    }
+
+    /// For objects that are mostly others', and that are fetched when they are needed.
+    pub fn hollow(scope: Scope, sightings: mpsc::UnboundedSender<Sighting>) -> Arc<Self> {
+        Self::with(scope, true, sightings)
+    }
+
+    fn with(scope: Scope, is_hollow: bool, sightings: mpsc::UnboundedSender<Sighting>) -> Arc<Self> {
         Arc::new(Self {
             scope,
+            is_hollow,
             contents: Mutex::default(),
             standing: watch::Sender::new(Standing::Starting),
             sightings,
@@ -143,7 +155,8 @@ impl Cache {
 
     fn put(self: &Arc<Self>, mut object: Value, deleted: bool, watched: bool) {
         defaults::remove(&mut object, "metadata.managedFields");
-        let (place, revision, json) = (place_of(&object), revision_of(&object), object.to_string().into());
+        let json = if self.is_hollow { Box::default() } else { object.to_string().into() };
+        let (place, revision) = (place_of(&object), revision_of(&object));
         let mut contents = self.contents.lock();
         let is_known = contents.entries.get(&place).is_some_and(|entry| entry.revision >= revision);
         if is_known || (!watched && revision <= contents.position) {

@@ -6,13 +6,16 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use super::cache::Cache;
 use super::client::{HostError, MERGE_PATCH, STRATEGIC_PATCH};
 use super::directory::Interpreter;
 use super::kind::Kind;
+use super::reconcile::AWAIT_DELETION;
 use super::record::{Record, Source};
 use super::translate::{self, Context};
-use super::{Host, names, tenant_of};
+use super::{Host, imports, names, tenant_of};
 use crate::api::Cluster;
+use crate::controllers::Next;
 use crate::kinds::defaults;
 use crate::schema::field::Report;
 use crate::status::{Result, Status};
@@ -34,6 +37,17 @@ pub enum Removal {
     Uncertain(Duration),
 }
 
+impl Removal {
+    /// When the record needs another look.
+    pub fn next(self) -> Next {
+        match self {
+            Self::Uncertain(wait) => Next::After(wait),
+            Self::Asked => AWAIT_DELETION,
+            Self::Done => Next::Never,
+        }
+    }
+}
+
 /// One host object, and whose it is.
 #[derive(Clone, Copy)]
 pub struct Copy<'a> {
@@ -52,6 +66,27 @@ impl<'a> Copy<'a> {
         Interpreter { host: self.host, cluster: self.cluster, home: self.home, source: self.source }
     }
 
+    /// What the host should hold for the tenant's object, or nothing if that stays off the host.
+    pub fn translate(&self, object: &Value) -> Result<Option<Value>> {
+        match self.host.settings.imports.find(self.source.kind.source()) {
+            Some(declaration) => self.translate_import(declaration, object).map(Some),
+            None => translate::translate(&self.context()?, self.source, object),
+        }
+    }
+
+    /// What the copy of the tenant's object names.
+    pub fn dependencies(&self, object: &Value) -> Vec<Source> {
+        match self.host.settings.imports.find(self.source.kind.source()) {
+            Some(declaration) => declaration.dependencies(object),
+            None => translate::dependencies(self.source.kind, object),
+        }
+    }
+
+    /// None holds what an operator has made, or the objects of an import that has left the config.
+    fn cache(&self) -> Option<&'a Arc<Cache>> {
+        self.host.cache(self.source.kind.api()).ok().filter(|_| self.source.kind != Kind::MadeSecret)
+    }
+
     pub fn host_name(&self) -> String {
         self.source.host_name(tenant_of(self.cluster)).to_string()
     }
@@ -66,6 +101,7 @@ impl<'a> Copy<'a> {
 
     /// The object as the host has it. It fails if the tenant has been restored elsewhere, and the object went with it.
     pub async fn live(&self) -> Result<Option<Value>> {
+<<<<<<< HEAD
         let found = self.find().await?;
         if found.as_ref().is_some_and(|found| self.host.is_anothers(found)) {
             let why = format!("the host's copy of {:?} belongs to another installation of Lodger", self.source.name);
@@ -77,6 +113,9 @@ impl<'a> Copy<'a> {
     /// The cache is trusted for what it holds, but only the host can say that something is not there.
     pub async fn find(&self) -> Result<Option<Value>> {
         let cache = self.host.cache(self.source.kind.api())?;
+=======
+        let Some(cache) = self.cache() else { return self.fetch().await };
+>>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
         match cache.is_current().await.then(|| cache.get(self.home, &self.host_name())).flatten() {
             Some(cached) => Ok(Some(cached)),
             None => self.fetch().await,
@@ -84,6 +123,7 @@ impl<'a> Copy<'a> {
     }
 
     /// The cache is told, or an object that went before its next list would go unnoticed.
+<<<<<<< HEAD
     pub async fn fetch(&self) -> Result<Option<Value>> {
         let fetched = self.host.client.get(&self.path()).await.map_err(|error| self.failure(error))?;
         fetched.map(|object| self.note(object, false)).transpose()
@@ -92,8 +132,25 @@ impl<'a> Copy<'a> {
     fn note(&self, object: Value, dry_run: bool) -> Result<Value> {
         if !dry_run && !self.host.is_anothers(&object) {
             self.host.cache(self.source.kind.api())?.note(&object);
+=======
+    async fn fetch(&self) -> Result<Option<Value>> {
+        let (client, kind) = (&self.host.client, self.source.kind);
+        let fetched = match client.get(&self.path()).await {
+            // An object goes with its definition.
+            Err(error) if error.code() == Some(404) && matches!(kind, Kind::Imported(_)) => {
+                imports::listing(client, kind.api()).await.and_then(|listed| listed.map_or(Ok(None), |_| Err(error)))
+            }
+            fetched => fetched,
+        };
+        Ok(fetched.map_err(|error| self.failure(error))?.map(|object| self.note(object, false)))
+    }
+
+    fn note(&self, object: Value, dry_run: bool) -> Value {
+        if let Some(cache) = self.cache().filter(|_| !dry_run) {
+            cache.note(&object);
+>>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
         }
-        Ok(object)
+        object
     }
 
     /// Commits the intent to create the object.
@@ -123,7 +180,7 @@ impl<'a> Copy<'a> {
             waits += 1;
             require_held(self.cluster)?;
             let (awaits_account, status) = match self.host.client.create(&collection, wanted, dry_run).await {
-                Ok(created) => return self.note(created, dry_run),
+                Ok(created) => return Ok(self.note(created, dry_run)),
                 Err(unknown @ HostError::Unknown(_)) => return Err(self.failure(unknown)),
                 Err(error) => (error.awaits_account(), Status::from(error)),
             };
@@ -199,7 +256,7 @@ impl<'a> Copy<'a> {
         let path = format!("{}/{subresource}", self.path());
         require_held(self.cluster)?;
         match self.host.client.patch(path.trim_end_matches('/'), content_type, patch, dry_run).await {
-            Ok(patched) => self.note(patched, dry_run),
+            Ok(patched) => Ok(self.note(patched, dry_run)),
             Err(error) if matches!(error.code(), Some(404 | 409)) => {
                 Err(Status::unavailable(self.failure(error)).retry_after(1))
             }

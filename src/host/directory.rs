@@ -157,7 +157,7 @@ impl Interpreter<'_> {
                 return Some(self.source.namespace.clone());
             }
             let owner =
-                word.contains('-').then(|| Api::made(true).find_map(|api| self.host.directory.owner(api, word)))??;
+                word.contains('-').then(|| self.host.apis().find_map(|api| self.host.directory.owner(api, word)))??;
             (owner.0.uid == self.cluster.uid).then_some(owner.1.name)
         })
     }

@@ -10,7 +10,7 @@ use super::isolation::barriers;
 use super::kind::Api;
 use super::names::Tenant;
 use super::record::{COPIES, Home, Record};
-use super::{Host, names, tenant_of};
+use super::{Host, imports, names, tenant_of};
 use crate::api::Cluster;
 use crate::kinds::defaults;
 use crate::status::{Result, Status};
@@ -103,7 +103,9 @@ impl Host {
         // The fence stands until the last pod has gone.
         let (barriers, copies): (Vec<_>, Vec<_>) =
             cluster.store.list(COPIES, "").into_iter().partition(|record| barriers::at(record.key()).is_some());
-        for records in [copies, barriers] {
+        // An operator may need its Secrets to finalize an object, and may make them again until it has.
+        let (imported, copies) = copies.into_iter().partition(|record| imports::object_of(record.key()).is_some());
+        for records in [imported, copies, barriers] {
             let removals = futures::stream::iter(records).map(|record| {
                 let home = &home;
                 async move {

@@ -63,7 +63,7 @@ impl Host {
 
     /// Every copy that has this name on the host.
     pub fn whois(&self, host_name: &str) -> Result<Vec<HostObject>> {
-        let owners = Api::made(true).filter_map(|api| Some((api, self.directory.owner(api, host_name)?)));
+        let owners = self.apis().filter_map(|api| Some((api, self.directory.owner(api, host_name)?)));
         let describe = |(api, (cluster, Source { namespace, name, .. })): (Api, (Arc<crate::api::Cluster>, _))| {
             Ok(HostObject {
                 kind: api.kind.to_owned(),
@@ -88,7 +88,9 @@ impl Host {
     ) -> Result<Vec<HostObject>> {
         let namespace = self.shared_namespace.as_deref().unwrap_or_default();
         let mut found = Vec::new();
-        for api in Api::COPIED.into_iter().chain(namespace.is_empty().then_some(Api::NAMESPACES)) {
+        let is_fit = |api: &Api| self.import_problems(&[api.storage]).is_some_and(|problems| problems.is_empty());
+        let imported: Vec<_> = self.settings.imports.apis().filter(is_fit).collect();
+        for api in imported.into_iter().chain(Api::COPIED).chain(namespace.is_empty().then_some(Api::NAMESPACES)) {
             let list = self
                 .client
                 .get(&format!("{}?labelSelector={}", api.path(namespace, ""), names::INSTALLATION_LABEL))

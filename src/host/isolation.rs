@@ -74,7 +74,7 @@ impl<'a> Copy<'a> {
         let needs_rehearsal = live.is_none() && quota::is_up_to_the_host(&isolation, kind, wanted);
         let rehearsed = if needs_rehearsal { Some(self.create(lock, wanted, true).await?) } else { None };
         let quota = self.reserve(&isolation, rehearsed.as_ref().unwrap_or(wanted)).await?;
-        let names = if kind == Kind::Ingress { self.claim_names(&isolation, wanted, live).await? } else { None };
+        let names = self.claim_names(&isolation, wanted, live).await?;
         let admitted = Admitted { _quota: quota, names };
         if dry_run { admitted.release(Ok(Admitted { _quota: None, names: None })) } else { Ok(admitted) }
     }
@@ -91,10 +91,10 @@ impl<'a> Copy<'a> {
         Status::forbidden(Subject { group: api.group(), kind: api.plural(), name: &self.source.name }, why)
     }
 
-    /// Removes a copy that opens a way to the tenant's pods and cannot be brought up to date, as it may hold what the
-    /// operator has taken back. The tenant keeps its object, and is told.
+    /// Removes a copy that opens a way to the tenant's pods or sets an operator to work, and cannot be brought up to
+    /// date, as it may hold what has been taken back. The tenant keeps its object, and is told.
     pub async fn withdraw(&self, object: &Arc<Object>, refusal: &Status) -> Result<()> {
-        if !matches!(self.source.kind, Kind::Ingress | Kind::NetworkPolicy) || refusal.code >= 500 {
+        if !matches!(self.source.kind, Kind::Ingress | Kind::NetworkPolicy | Kind::Imported(_)) || refusal.code >= 500 {
             return Ok(());
         }
         let lock = self.cluster.store.lock(&self.source.record_key()).await?;

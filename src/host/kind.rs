@@ -1,5 +1,8 @@
 //! The kinds of object that Lodger makes on the host, and which of their fields belong to whom.
 
+use std::ops::Deref;
+
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +13,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 pub struct Api {
     /// Its name in a tenant's store, such as `ingresses.networking.k8s.io`.
     pub storage: &'static str,
+    pub version: &'static str,
     pub kind: &'static str,
 }
 
@@ -52,7 +56,7 @@ impl Api {
     }
 
     const fn new(storage: &'static str, kind: &'static str) -> Self {
-        Self { storage, kind }
+        Self { storage, version: "v1", kind }
     }
 
     pub fn plural(self) -> &'static str {
@@ -64,7 +68,7 @@ impl Api {
     }
 
     pub fn api_version(self) -> String {
-        if self.group().is_empty() { "v1".to_owned() } else { format!("{}/v1", self.group()) }
+        if self.group().is_empty() { self.version.to_owned() } else { format!("{}/{}", self.group(), self.version) }
     }
 
     /// The path of an object, or with an empty name of its collection. An empty namespace is the cluster's scope.
@@ -76,6 +80,48 @@ impl Api {
             path.extend(utf8_percent_encode(segment, RESERVED));
         }
         path
+    }
+}
+
+/// A resource that the config or a record names. Tenants cannot add any, so each one's names are allocated once and kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "ApiNames", into = "ApiNames")]
+pub struct ImportedApi(Interned);
+
+type Interned = &'static Api;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ApiNames {
+    resource: String,
+    version: String,
+    kind: String,
+}
+
+impl From<ApiNames> for ImportedApi {
+    fn from(ApiNames { resource, version, kind }: ApiNames) -> Self {
+        static INTERNED: Mutex<Vec<Interned>> = Mutex::new(Vec::new());
+        let mut interned = INTERNED.lock();
+        let known = interned.iter().find(|api| [api.storage, api.version, api.kind] == [&resource, &version, &kind]);
+        Self(known.copied().unwrap_or_else(|| {
+            let api = Box::leak(Box::new(Api { storage: resource.leak(), version: version.leak(), kind: kind.leak() }));
+            interned.push(api);
+            api
+        }))
+    }
+}
+
+impl From<ImportedApi> for ApiNames {
+    fn from(api: ImportedApi) -> Self {
+        Self { resource: api.storage.to_owned(), version: api.version.to_owned(), kind: api.kind.to_owned() }
+    }
+}
+
+impl Deref for ImportedApi {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        self.0
     }
 }
 
@@ -97,6 +143,10 @@ pub enum Kind {
     Fence,
     /// The quota of a tenant's own namespace.
     Quota,
+    /// An object of one of the host's custom resources.
+    Imported(ImportedApi),
+    /// A Secret that the host's operator makes for such an object. The tenant's is the copy.
+    MadeSecret,
 }
 
 impl Kind {
@@ -112,7 +162,7 @@ impl Kind {
         match self {
             Self::Pod => Api::PODS,
             Self::ConfigMap => Api::CONFIG_MAPS,
-            Self::Secret | Self::Tokens => Api::SECRETS,
+            Self::Secret | Self::Tokens | Self::MadeSecret => Api::SECRETS,
             Self::Service => Api::SERVICES,
             Self::EndpointSlice => Api::SLICES,
             Self::Claim => Api::CLAIMS,
@@ -120,6 +170,7 @@ impl Kind {
             Self::NetworkPolicy | Self::Fence => Api::POLICIES,
             Self::Quota => Api::QUOTAS,
             Self::Budget => Api::BUDGETS,
+            Self::Imported(api) => *api,
         }
     }
 
@@ -141,7 +192,7 @@ impl Kind {
     /// The fields that are kept as the translation has them. Any other is the host's once the object exists.
     pub fn owned(self) -> &'static [&'static str] {
         match self {
-            Self::Pod => &[],
+            Self::Pod | Self::MadeSecret => &[],
             Self::ConfigMap => &["data", "binaryData"],
             Self::Secret | Self::Tokens => &["data"],
             Self::Service => &[
@@ -162,7 +213,7 @@ impl Kind {
             Self::EndpointSlice => &["endpoints", "ports"],
             Self::Claim => &["spec.resources", "spec.volumeAttributesClassName"],
             Self::Ingress => &["spec.defaultBackend", "spec.rules", "spec.tls"],
-            Self::NetworkPolicy | Self::Budget | Self::Fence | Self::Quota => &["spec"],
+            Self::NetworkPolicy | Self::Budget | Self::Fence | Self::Quota | Self::Imported(_) => &["spec"],
         }
     }
 

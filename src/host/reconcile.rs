@@ -6,11 +6,16 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::copies::{Copy, Removal};
+use super::copies::Copy;
 use super::isolation::barriers;
 use super::kind::{Api, Kind};
+<<<<<<< HEAD
 use super::record::{COPIES, Home, Record, Source};
 use super::{Host, arrival, mirror, translate};
+=======
+use super::record::{COPIES, Record, Source};
+use super::{Host, imports, mirror, translate};
+>>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
 use crate::api::Cluster;
 use crate::controllers::{Controller, Next};
 use crate::kinds::defaults;
@@ -72,6 +77,7 @@ impl Controller for Reconciler {
             _ => {}
         }
         barriers::changed(store, event, wake);
+        self.0.import_changed(store, event, wake);
         let (Some(kind), Some(object)) = (Kind::of(resource), event.object()) else { return };
         wake_recorded(store, &Source::of(kind, object), wake);
         if kind == Kind::Pod && event.new.is_none() {
@@ -117,7 +123,16 @@ impl Host {
         }
         // A write in flight holds this lock until its commit, so an intent that is seen here is unfinished for good.
         let lock = cluster.store.lock(key).await?;
+<<<<<<< HEAD
         let Some(record) = Record::under(&lock)? else { return Ok(Next::Never) };
+=======
+        if let Some(object) = imports::object_of(key) {
+            return Box::pin(self.reconcile_import(cluster, &object, lock)).await;
+        }
+        let Some(record) = lock.current().map(|record| record.record::<Record>()).transpose()? else {
+            return Ok(Next::Never);
+        };
+>>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
         let (source, home) = (&record.source, self.home(cluster)?);
         let copy = Copy { host: self, cluster, home: &home, source };
         let pinned = self.directory.pins.contains_key(&(cluster.uid, key.clone()));
@@ -125,16 +140,15 @@ impl Host {
             cluster.store.get(&source.key()).filter(|object| !source.kind.is_per_uid() || object.uid() == source.uid);
         let value: Option<Value> = object.as_ref().map(|object| object.view()).transpose()?;
         let is_needed = match source.kind {
-            Kind::ConfigMap | Kind::Secret => pinned || has_users(&cluster.store, source),
+            Kind::MadeSecret => return Box::pin(copy.follow_made(lock, &record, pinned)).await,
+            Kind::ConfigMap | Kind::Secret => {
+                pinned || has_users(&cluster.store, source) || self.is_used_by_import(&cluster.store, source)
+            }
             Kind::Tokens => pinned || object.is_some(),
             kind => value.as_ref().is_some_and(|value| translate::goes_to_host(kind, value)),
         };
         if !is_needed {
-            return Ok(match self.remove_copy(cluster, &home, &lock, &record).await? {
-                Removal::Uncertain(wait) => Next::After(wait),
-                Removal::Asked => AWAIT_DELETION,
-                Removal::Done => Next::Never,
-            });
+            return Ok(self.remove_copy(cluster, &home, &lock, &record).await?.next());
         }
         let (Some(object), Some(value)) = (object, value) else {
             // Its users wait for it to come, or to come back.
@@ -194,7 +208,7 @@ impl Copy<'_> {
         if self.source.kind == Kind::NetworkPolicy {
             self.await_surroundings().await?;
         }
-        let wanted = match translate::translate(&self.context()?, self.source, object) {
+        let wanted = match self.translate(object) {
             Ok(Some(wanted)) => wanted,
             Ok(None) => return Ok(None),
             Err(no_longer_allowed) => {

@@ -12,6 +12,8 @@ use super::names::{HostName, Tenant};
 use crate::store::{Key, KeyLock, Object};
 
 pub const COPIES: &str = "hostcopies.lodger.dev";
+/// In place of a UID, it sets the name of a Secret that an operator makes apart from that of any copy.
+const MADE: &str = "made";
 
 /// Which of a tenant's objects a host object stands for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -19,13 +21,17 @@ pub struct Source {
     pub kind: Kind,
     pub namespace: String,
     pub name: String,
-    /// Empty unless the kind is copied per UID.
+    /// Empty unless the kind is copied per UID, or made by an operator.
     pub uid: String,
 }
 
 impl Source {
     pub fn new(kind: Kind, namespace: &str, name: &str, uid: &str) -> Self {
-        let uid = if kind.is_per_uid() { uid } else { "" };
+        let uid = match kind {
+            Kind::MadeSecret => MADE,
+            _ if kind.is_per_uid() => uid,
+            _ => "",
+        };
         Self { kind, namespace: namespace.to_owned(), name: name.to_owned(), uid: uid.to_owned() }
     }
 
@@ -35,7 +41,11 @@ impl Source {
 
     /// The key of its record, whose lock every change to the host object is made under.
     pub fn record_key(&self) -> Key {
-        Key::new(COPIES, &self.namespace, &format!("{:?}:{}:{}", self.kind, self.name, self.uid))
+        let name = match self.kind {
+            Kind::Imported(api) => format!("{}:{}:", api.storage, self.name),
+            kind => format!("{kind:?}:{}:{}", self.name, self.uid),
+        };
+        Key::new(COPIES, &self.namespace, &name)
     }
 
     pub fn key(&self) -> Key {

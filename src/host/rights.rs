@@ -8,6 +8,7 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
 use super::client::{Answer, HostClient};
+use super::imports;
 use super::kind::Api;
 use super::mirror::Shown;
 use super::settings::{HostSettings, NodeView};
@@ -16,6 +17,7 @@ use crate::kinds::defaults;
 const SUPPORTED_MINORS: RangeInclusive<u32> = 31..=34;
 const ROLE_NAME: &str = "lodger-gateway";
 const REVIEWS_AT_ONCE: usize = 8;
+const TO_KEEP_COPIES: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 const ANY_METHOD: &[&str] = &["get", "create", "update", "patch", "delete"];
 
 #[derive(Clone, Debug)]
@@ -28,6 +30,13 @@ struct Right {
     /// Empty for all.
     name: String,
     verbs: &'static [&'static str],
+}
+
+impl Right {
+    fn to_keep(shared_namespace: Option<&str>, api: Api) -> Self {
+        let namespace = shared_namespace.unwrap_or_default().to_owned();
+        Self { namespace, group: api.group(), resource: api.plural(), name: String::new(), verbs: TO_KEEP_COPIES }
+    }
 }
 
 /// What it is a right to, without its verbs.
@@ -45,9 +54,14 @@ impl Display for Right {
     }
 }
 
-pub struct Rights(Vec<Right>);
+pub struct Rights {
+    rules: Vec<Right>,
+    /// What the host must serve.
+    imported: Vec<Api>,
+}
 
 impl Rights {
+    /// Without those for imports, whose lack concerns only the tenants that have them.
     pub fn needed(shared_namespace: Option<&str>, settings: &HostSettings) -> Self {
         let at = |namespace: &str, group, resource, verbs| Right {
             namespace: namespace.to_owned(),
@@ -58,9 +72,7 @@ impl Rights {
         };
         let here = shared_namespace.unwrap_or_default();
         let mut rights =
-            Vec::from_iter(Api::made(shared_namespace.is_none()).map(|api| {
-                at(here, api.group(), api.plural(), &["get", "list", "watch", "create", "patch", "delete"])
-            }));
+            Vec::from_iter(Api::made(shared_namespace.is_none()).map(|api| Right::to_keep(shared_namespace, api)));
         rights.extend(
             ["pods/status", "pods/resize", "pods/ephemeralcontainers"]
                 .map(|resource| at(here, "", resource, &["patch"])),
@@ -89,13 +101,27 @@ impl Rights {
                 ..at(&scope.namespace, scope.api.group(), scope.api.plural(), &["list", "watch"])
             });
         }
-        Self(rights)
+        Self { rules: rights, imported: Vec::new() }
+    }
+
+    pub fn with_imports(shared_namespace: Option<&str>, settings: &HostSettings) -> Self {
+        let mut rules = Self::needed(shared_namespace, settings).rules;
+        rules.extend(settings.imports.apis().map(|api| Right::to_keep(shared_namespace, api)));
+        Self { rules, imported: settings.imports.apis().collect() }
+    }
+
+    pub(super) async fn missing_for_import(
+        client: &HostClient,
+        shared_namespace: Option<&str>,
+        api: Api,
+    ) -> Answer<Option<String>> {
+        missing(client, Right::to_keep(shared_namespace, api)).await
     }
 
     /// A role for each scope, and with an account's namespace and name the bindings too.
     pub fn manifests(&self, account: Option<(&str, &str)>) -> Vec<Value> {
         let mut scopes: BTreeMap<&str, Vec<Value>> = BTreeMap::new();
-        for Right { namespace, group, resource, name, verbs } in &self.0 {
+        for Right { namespace, group, resource, name, verbs } in &self.rules {
             let rules = scopes.entry(namespace).or_default();
             let mut rule = json!({"apiGroups": [group], "verbs": verbs});
             if !name.is_empty() {
@@ -134,9 +160,13 @@ impl Rights {
     /// What is wrong with the host or the credential, a line each.
     pub(super) async fn check(&self, client: &HostClient) -> Answer<Vec<String>> {
         let mut problems = Vec::from_iter(unsupported(&client.get("/version").await?.unwrap_or_default()));
-        let checks = futures::stream::iter(self.0.clone()).map(|right| missing(client, right));
+        let checks = futures::stream::iter(self.rules.clone()).map(|right| missing(client, right));
         let lacking: Vec<_> = checks.buffered(REVIEWS_AT_ONCE).try_collect().await?;
         problems.extend(lacking.into_iter().flatten());
+        for api in &self.imported {
+            let lack = imports::lack(*api, imports::listing(client, *api).await?.as_ref());
+            problems.extend(lack.map(|lack| format!("{} cannot be imported: {lack}", api.storage)));
+        }
         Ok(problems)
     }
 }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use ipnet::IpNet;
 use serde::Deserialize;
 
+pub use super::imports::Imports;
 use crate::isolation::Isolation;
 
 /// How tenants are served by the host, and what they see of it.
@@ -29,6 +30,7 @@ pub struct HostSettings {
     pub node_selector: String,
     /// The kinds of class that tenants see the host's objects of.
     pub classes: Vec<Class>,
+    pub imports: Imports,
 }
 
 /// Runs the pods of one tenant's service account under one of the host's, for cloud identity.
@@ -98,6 +100,13 @@ pub enum Class {
 }
 
 impl HostSettings {
+    /// The host's service account that one of a tenant's is mapped to.
+    pub(crate) fn host_account(&self, tenant: &str, namespace: &str, name: &str) -> Option<&str> {
+        let mut mappings = self.service_accounts.iter();
+        let mapped = mappings.find(|to| [&to.tenant, &to.namespace, &to.name] == [tenant, namespace, name]);
+        mapped.map(|to| to.host_name.as_str())
+    }
+
     pub(crate) fn check(&self) -> anyhow::Result<()> {
         use anyhow::{Context, ensure};
 

@@ -56,6 +56,9 @@ impl Drop for Pin {
 
 impl Host {
     pub(super) async fn write_through(self: &Arc<Self>, cluster: &Arc<Cluster>, staged: &mut Staged) -> Result<()> {
+        if !self.admit_import(cluster, staged)? {
+            return Ok(());
+        }
         let now = Instant::now();
         let left = staged.deadline.map_or(CALL_TIME, |deadline| deadline.saturating_duration_since(now));
         let deadline = now + (left - MARGIN.min(left / 5)).min(CALL_TIME);
@@ -81,7 +84,10 @@ impl Host {
         if mirror::is_reflection(self, cluster, key) || is_deleting(new) {
             return Ok(());
         }
-        let Some(kind) = Kind::of(key.resource()) else { return self.check_endpoints(cluster, key, new) };
+        let imported = || Some(Kind::Imported(self.settings.imports.find(key.resource())?.api));
+        let Some(kind) = Kind::of(key.resource()).or_else(imported) else {
+            return self.check_endpoints(cluster, key, new);
+        };
         let source = Source::new(kind, key.namespace(), key.name(), defaults::text(new, "metadata.uid"));
         let has_record = cluster.store.peek(&source.record_key()).is_some();
         let stays_local = match kind {
@@ -111,8 +117,15 @@ impl Host {
             copy.await_surroundings().await?;
         }
         let is_pod_update = kind == Kind::Pod && old.is_some();
+<<<<<<< HEAD
         let mut wanted = if is_pod_update { None } else { translate::translate(&context, &source, new)? };
         if let Some(pod) = wanted.as_mut().filter(|_| kind == Kind::Pod && is_controlled(new)) {
+=======
+        let mut wanted = if is_pod_update { None } else { copy.translate(new)? };
+        let is_controlled =
+            translate::values_at(new, "metadata.ownerReferences.controller").contains(&&Value::Bool(true));
+        if let Some(pod) = wanted.as_mut().filter(|_| kind == Kind::Pod && is_controlled) {
+>>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
             self.mark_as_controlled(cluster, &home, pod).await?;
         }
         // The host is only asked whether it would take such a pod.
@@ -122,8 +135,14 @@ impl Host {
             if !has_record {
                 copy.raise_barriers().await?;
             }
+<<<<<<< HEAD
             let tokens = tokens_of(&source, new).filter(|_| old.is_none());
             let needed: Vec<_> = translate::dependencies(kind, new).into_iter().chain(tokens).collect();
+=======
+            let tokens = (kind == Kind::Pod && old.is_none() && !pod::token_wishes(new).is_empty())
+                .then(|| Source { kind: Kind::Tokens, ..source.clone() });
+            let needed: Vec<_> = copy.dependencies(new).into_iter().chain(tokens).collect();
+>>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
             held.extend(needed.iter().map(|needed| Box::new(Pin::new(self, cluster, needed)) as _));
             made.extend(needed.iter().cloned());
             let supplies = needed.iter().map(|needed| supply(Copy { source: needed, ..copy }, new));
@@ -187,7 +206,7 @@ pub async fn supply(copy: Copy<'_>, user: &Value) -> Result<()> {
     if lock.current().is_none() {
         copy.record(&lock, &Record::settled(source)).await?;
     }
-    match cluster.store.get(&source.key()) {
+    match cluster.store.get(&source.key()).filter(|_| source.kind != Kind::MadeSecret) {
         Some(object) => copy.bring_up_to_date(&lock, &object.view()?).await.map(drop),
         None => Ok(()),
     }

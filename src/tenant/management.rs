@@ -9,9 +9,14 @@ use serde_json::{Value, json};
 
 use super::kind::{self, API_VERSION, TENANTS};
 use super::record::TenantRecord;
+<<<<<<< HEAD
 use super::registry::{Registry, alive};
 use super::spec::TenantSpec;
 use super::{clone, credentials, host_condition, ownership, preparation};
+=======
+use super::registry::Registry;
+use super::{credentials, host_condition, import_condition, ownership};
+>>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
 use crate::admission::Attributes;
 use crate::api::reply::{self, Response};
 use crate::api::request::{RequestInfo, Verb};
@@ -85,11 +90,15 @@ impl Backend for Management {
         let registry = self.registry()?;
         let has_grants = registry.foundation.host.as_ref().is_some_and(|host| host.has_grants_for(write.key.name()));
         ownership::authorize_write(write, new, has_grants)?;
+<<<<<<< HEAD
         if registry.foundation.host.is_none() && new.is_some_and(|new| new["spec"]["exportKubeconfig"].is_object()) {
             return Err(Status::bad_request(
                 "spec.exportKubeconfig needs a host; start the server with --host-kubeconfig",
             ));
         }
+=======
+        new.map_or(Ok(()), |new| import_condition::check(registry.foundation.host.as_deref(), write.old, new))?;
+>>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
         let [old, new] = [write.old, new].map(|tenant| defaults::get(tenant?, "spec.oidc"));
         if new.is_some() && new != old && !registry.addresses().has_domain() {
             return Err(Status::bad_request(
@@ -105,6 +114,9 @@ impl Backend for Management {
 
     fn write<'a>(&'a self, cluster: &'a Arc<Cluster>, staged: &'a mut Staged) -> BoxFuture<'a, Result<()>> {
         async move {
+            if let Some((tenant, host)) = staged.new.as_mut().zip(self.registry()?.foundation.host.as_ref()) {
+                import_condition::note(tenant, host);
+            }
             let Some(tenant) = staged.new.as_mut().filter(|_| staged.old.is_none()) else { return Ok(()) };
             let uid = defaults::text(tenant, "metadata.uid").parse().map_err(Status::internal)?;
             let record = TenantRecord::generate(staged.lock.key().name(), uid).map_err(Status::internal)?;

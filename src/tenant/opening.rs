@@ -11,7 +11,7 @@ use super::management::{self, Management};
 use super::record::{RECORDS, TenantRecord};
 use super::registry::{Foundation, LOADS_AT_ONCE, Registry};
 use super::spec::TenantSpec;
-use super::{host_condition, ownership};
+use super::{host_condition, import_condition, ownership};
 use crate::api::{Catalog, Cluster, base};
 use crate::auth::keys::Keyring;
 use crate::limits::Bounds;
@@ -173,6 +173,8 @@ impl Registry {
         management.store.list(TENANTS, "").iter().for_each(|tenant| self.release(tenant));
         if let Some(host) = &self.foundation.host {
             let following = host_condition::follow(management.clone(), host.trouble());
+            tokio::spawn(management.closed.clone().run_until_cancelled_owned(following));
+            let following = import_condition::follow(management.clone(), host.clone());
             tokio::spawn(management.closed.clone().run_until_cancelled_owned(following));
         }
     }

@@ -8,6 +8,7 @@ mod credentials;
 mod deployment;
 mod faults;
 mod identity;
+mod imports;
 mod isolation;
 mod lifecycle;
 mod networking;

@@ -11,9 +11,9 @@ use super::quota;
 use crate::api::Cluster;
 use crate::controllers::Next;
 use crate::host::Host;
-use crate::host::copies::{Copy, Removal};
+use crate::host::copies::Copy;
 use crate::host::kind::{Api, Kind};
-use crate::host::reconcile::{AWAIT_DELETION, wake_all};
+use crate::host::reconcile::wake_all;
 use crate::host::record::{COPIES, Record, Source};
 use crate::kinds::defaults;
 use crate::kinds::optional::OptionalMap;
@@ -107,11 +107,7 @@ impl Host {
                 }
                 Ok(Next::Never)
             }
-            (None, Some(record)) => Ok(match self.remove_copy(cluster, &home, &lock, &record).await? {
-                Removal::Uncertain(wait) => Next::After(wait),
-                Removal::Asked => AWAIT_DELETION,
-                Removal::Done => Next::Never,
-            }),
+            (None, Some(record)) => Ok(self.remove_copy(cluster, &home, &lock, &record).await?.next()),
             (None, None) => Ok(Next::Never),
         }
     }

@@ -1,7 +1,7 @@
 //! Which tenant answers to which host name.
 //!
-//! A name belongs to whoever has an Ingress with it on the host, so nothing is stored, and a name is free again when its
-//! last Ingress has gone. [`IngressNames`] adds only the calls that the host has not answered yet.
+//! A name belongs to whoever has an Ingress or an imported route with it on the host, so nothing is stored, and a name
+//! is free again when the last has gone. [`IngressNames`] adds only the calls that the host has not answered yet.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -14,7 +14,8 @@ use uuid::Uuid;
 
 use crate::host::cache::{Cache, Place};
 use crate::host::copies::Copy;
-use crate::host::kind::Api;
+use crate::host::imports::Declaration;
+use crate::host::kind::{Api, Kind};
 use crate::host::names::TENANT_UID_LABEL;
 use crate::host::translate::{refuse, values_at};
 use crate::isolation::{HostPattern, Isolation};
@@ -33,7 +34,7 @@ const NAMING_ANNOTATIONS: [&str; 4] = [
 /// Adds each name with `www.` put before it, or taken away.
 const WWW_ANNOTATION: &str = "nginx.ingress.kubernetes.io/from-to-www-redirect";
 /// Each name is compared with all that others hold.
-const MOST_NAMES: usize = 500;
+pub const MOST_NAMES: usize = 500;
 /// The host gives up on a request after a minute, so a call with no answer has shown by then or never will.
 const LATE_CALL_TIME: Duration = Duration::from_secs(65);
 
@@ -72,6 +73,18 @@ fn names_of(ingress: &Value) -> BTreeSet<HostPattern> {
     spelled(ingress).into_iter().filter_map(|(_, name)| name.ok()).collect()
 }
 
+/// Says why, if the operator has not given the tenant this name.
+pub fn require_given(isolation: &Isolation, name: &HostPattern) -> Result<(), String> {
+    if !isolation.ingress_hosts().iter().any(|given| given.covers(name)) {
+        let given: Vec<_> = isolation.ingress_hosts().iter().map(ToString::to_string).collect();
+        return Err(format!("{name} is not among the tenant's host names: [{}]", given.join(", ")));
+    }
+    if matches!(name, HostPattern::Exact(_)) || isolation.ingress_wildcards == Some(true) {
+        return Ok(());
+    }
+    Err("it would answer to others' names; name each host, or ask for isolation.ingressWildcards".to_owned())
+}
+
 /// Holds the host's copy of an Ingress to the names that the operator has given the tenant.
 pub fn confine(isolation: &Isolation, copy: &mut Value, report: &mut Report) {
     let names = spelled(copy);
@@ -79,19 +92,9 @@ pub fn confine(isolation: &Isolation, copy: &mut Value, report: &mut Report) {
         return;
     }
     for (path, name) in names {
-        let why = match name {
-            Err(why) => why,
-            Ok(name) if !isolation.ingress_hosts().iter().any(|given| given.covers(&name)) => {
-                let given: Vec<_> = isolation.ingress_hosts().iter().map(ToString::to_string).collect();
-                format!("{name} is not among the tenant's host names: [{}]", given.join(", "))
-            }
-            Ok(HostPattern::Exact(_)) => continue,
-            Ok(_) if isolation.ingress_wildcards == Some(true) => continue,
-            Ok(_) => {
-                "it would answer to others' names; name each host, or ask for isolation.ingressWildcards".to_owned()
-            }
-        };
-        refuse(report, &path, &why);
+        if let Err(why) = name.and_then(|name| require_given(isolation, &name)) {
+            refuse(report, &path, &why);
+        }
     }
     // A certificate for no host in particular could become the controller's default.
     let hosts: BTreeSet<_> = values_at(copy, "spec.rules.host").into_iter().filter_map(Value::as_str).collect();
@@ -102,7 +105,14 @@ pub fn confine(isolation: &Isolation, copy: &mut Value, report: &mut Report) {
     }
 }
 
-/// The names of one Ingress, or of one call.
+/// The host's objects of a resource that holds names: Ingresses, or the routes of an import.
+#[derive(Clone, Copy)]
+struct Holders<'a> {
+    cache: &'a Arc<Cache>,
+    import: Option<&'a Declaration>,
+}
+
+/// The names of one object, or of one call.
 struct Holding {
     /// None for the host's own.
     tenant: Option<Uuid>,
@@ -112,7 +122,7 @@ struct Holding {
 #[derive(Default)]
 struct Holdings {
     /// With the revision that each was read from.
-    on_host: HashMap<Place, (u64, Holding)>,
+    on_host: HashMap<(Api, Place), (u64, Holding)>,
     /// With when each lapses, once its caller has gone without an answer.
     in_flight: HashMap<u64, (Option<Instant>, Holding)>,
     calls: u64,
@@ -145,16 +155,21 @@ impl Drop for NameClaim<'_> {
 }
 
 impl Holdings {
-    fn refresh(&mut self, cache: &Cache) {
-        self.in_flight.retain(|_, (lapses, _)| lapses.is_none_or(|lapses| lapses > Instant::now()));
-        self.on_host.retain(|(namespace, name), (read, _)| cache.revision(namespace, name) == Some(*read));
+    fn refresh(&mut self, Holders { cache, import }: Holders) {
+        let api = cache.scope.api;
+        self.on_host.retain(|(own, (namespace, name)), (read, _)| {
+            *own != api || cache.revision(namespace, name) == Some(*read)
+        });
         for place in cache.places() {
-            if !self.on_host.contains_key(&place)
-                && let Some(revision) = cache.revision(&place.0, &place.1)
-                && let Some(ingress) = cache.get(&place.0, &place.1)
+            let key = (api, place);
+            let (namespace, name) = &key.1;
+            if !self.on_host.contains_key(&key)
+                && let Some(revision) = cache.revision(namespace, name)
+                && let Some(object) = cache.get(namespace, name)
             {
-                let tenant = ingress["metadata"]["labels"][TENANT_UID_LABEL].as_str().and_then(|uid| uid.parse().ok());
-                self.on_host.insert(place, (revision, Holding { tenant, names: names_of(&ingress) }));
+                let tenant = object["metadata"]["labels"][TENANT_UID_LABEL].as_str().and_then(|uid| uid.parse().ok());
+                let names = import.map_or_else(|| names_of(&object), |import| import.held_names(&object));
+                self.on_host.insert(key, (revision, Holding { tenant, names }));
             }
         }
     }
@@ -184,13 +199,14 @@ impl IngressNames {
     /// Claims all of `names`, or gives one that is another's.
     fn claim(
         &self,
-        cache: &Cache,
+        holders: &[Holders],
         tenant: Uuid,
         given: &[HostPattern],
         names: BTreeSet<HostPattern>,
     ) -> Result<NameClaim<'_>, HostPattern> {
         let mut holdings = self.0.lock();
-        holdings.refresh(cache);
+        holdings.in_flight.retain(|_, (lapses, _)| lapses.is_none_or(|lapses| lapses > Instant::now()));
+        holders.iter().for_each(|holders| holdings.refresh(*holders));
         if let Some(taken) = names.iter().find(|name| holdings.is_taken(name, tenant, given)) {
             return Err(taken.clone());
         }
@@ -202,33 +218,54 @@ impl IngressNames {
 }
 
 impl<'a> Copy<'a> {
-    /// Claims the names that the host's Ingress does not have yet.
+    /// Claims the names that the host's object does not have yet.
     pub(super) async fn claim_names(
         &self,
         isolation: &Isolation,
         wanted: &Value,
         live: Option<&Value>,
     ) -> Result<Option<NameClaim<'a>>> {
-        let new = &names_of(wanted) - &live.map(names_of).unwrap_or_default();
+        let import = self.host.settings.imports.find(self.source.kind.source());
+        let names = |object| match import {
+            Some(import) => import.host_names(object),
+            None if self.source.kind == Kind::Ingress => names_of(object),
+            None => BTreeSet::new(),
+        };
+        let new = &names(wanted) - &live.map(names).unwrap_or_default();
         if new.is_empty() {
             return Ok(None);
         }
-        let cache = self.host.cache(Api::INGRESSES)?;
-        if !cache.is_current().await {
-            return Err(Status::unavailable("the host cluster cannot say which host names are taken").retry_after(1));
-        }
-        let notice = self.tell_replicas(cache, isolation.ingress_hosts(), &new).await?;
-        let claim = self.host.isolation.ingress_names.claim(cache, self.cluster.uid, isolation.ingress_hosts(), new);
+        let holders = self.holders().await?;
+        let notice = self.tell_replicas(&holders, isolation.ingress_hosts(), &new).await?;
+        let claim = self.host.isolation.ingress_names.claim(&holders, self.cluster.uid, isolation.ingress_hosts(), new);
         let mut claim = claim.map_err(|name| self.taken(&name))?;
         claim.notice = notice;
         claim.notice.iter_mut().for_each(|notice| notice.lingers = LATE_CALL_TIME);
         Ok(Some(claim))
     }
 
+    /// An import that the host lacks or forbids holds up only its own objects. The names last seen in it stay taken.
+    async fn holders(&self) -> Result<Vec<Holders<'a>>> {
+        let mut all = vec![Holders { cache: self.host.cache(Api::INGRESSES)?, import: None }];
+        for import in self.host.settings.imports.all() {
+            if import.routes() {
+                all.push(Holders { cache: self.host.cache(*import.api)?, import: Some(import) });
+            }
+        }
+        for Holders { cache, import } in &all {
+            if !cache.is_current().await && (import.is_none() || cache.scope.api == self.source.kind.api()) {
+                return Err(
+                    Status::unavailable("the host cluster cannot say which host names are taken").retry_after(1)
+                );
+            }
+        }
+        Ok(all)
+    }
+
     /// Another replica's claim either has a notice that is earlier than this one, or is on the host by now.
     async fn tell_replicas(
         &self,
-        cache: &Arc<Cache>,
+        holders: &[Holders<'_>],
         given: &[HostPattern],
         names: &BTreeSet<HostPattern>,
     ) -> Result<Option<Notice>> {
@@ -244,10 +281,15 @@ impl<'a> Copy<'a> {
         if let Some(name) = names.iter().find(|name| theirs.is_taken(name, self.cluster.uid, given)) {
             return Err(self.taken(name));
         }
-        let all = Api::INGRESSES.path(&cache.scope.namespace, "");
-        let listed =
-            self.host.client.get(&format!("{all}?labelSelector={TENANT_UID_LABEL}")).await?.unwrap_or_default();
-        values_at(&listed, "items").into_iter().for_each(|ingress| cache.note(ingress));
+        for Holders { cache, import } in holders {
+            if import.is_some() && !cache.is_current().await {
+                continue;
+            }
+            let all = cache.scope.api.path(&cache.scope.namespace, "");
+            let listed =
+                self.host.client.get(&format!("{all}?labelSelector={TENANT_UID_LABEL}")).await?.unwrap_or_default();
+            values_at(&listed, "items").into_iter().for_each(|object| cache.note(object));
+        }
         Ok(Some(notice))
     }
 
@@ -267,7 +309,9 @@ mod tests {
         let (cache, names) = (Cache::new(scope, tokio::sync::mpsc::unbounded_channel().0), IngressNames::default());
         let claim = |tenant| {
             let name = HostPattern::Exact("shop.test".to_owned());
-            names.claim(&cache, Uuid::from_u128(tenant), &[], BTreeSet::from([name])).ok()
+            names
+                .claim(&[Holders { cache: &cache, import: None }], Uuid::from_u128(tenant), &[], BTreeSet::from([name]))
+                .ok()
         };
         let refused_by_the_host = claim(1).unwrap();
         assert!(claim(2).is_none());

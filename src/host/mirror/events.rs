@@ -37,10 +37,12 @@ pub struct Events(pub Arc<Host>);
 impl Host {
     /// The tenant's object that a host Event is about.
     pub(in crate::host) fn subject_of(&self, event: &Value) -> Option<(Arc<Cluster>, Source)> {
-        let api = Api::COPIED.into_iter().find(|api| event["involvedObject"]["kind"] == api.kind)?;
+        let about = &event["involvedObject"];
+        let imported = self.settings.imports.apis().filter(|api| about["apiVersion"] == api.api_version());
+        let api = imported.chain(Api::COPIED).find(|api| about["kind"] == api.kind)?;
         // The tenant's own disruption controller reports on budgets.
         let owner = self.directory.owner(api, defaults::text(event, "involvedObject.name"));
-        owner.filter(|(_, source)| !matches!(source.kind, Kind::Tokens | Kind::Budget))
+        owner.filter(|(_, source)| !matches!(source.kind, Kind::Tokens | Kind::Budget | Kind::MadeSecret))
     }
 }
 

@@ -72,16 +72,12 @@ fn uses_cluster_dns(pod: &Value) -> bool {
 
 fn translate_account(context: &Context, pod: &Value, spec: &mut Value) {
     let account = defaults::text(pod, "spec.serviceAccountName");
-    let mut mappings = context.settings.service_accounts.iter();
-    let mapped = mappings.find(|to| {
-        (to.tenant.as_str(), to.namespace.as_str(), to.name.as_str())
-            == (context.tenant.name, context.namespace, account)
-    });
+    let mapped = context.settings.host_account(context.tenant.name, context.namespace, account);
     for field in ["serviceAccount", "serviceAccountName"] {
         defaults::remove(spec, field);
     }
     if let Some(mapped) = mapped {
-        defaults::put(spec, "serviceAccountName", mapped.host_name.as_str());
+        defaults::put(spec, "serviceAccountName", mapped);
     }
     defaults::put(spec, "automountServiceAccountToken", false);
     let secret = context.tenant.object(
