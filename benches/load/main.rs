@@ -1,6 +1,7 @@
 //! Gives the same work to Lodger and to kube-apiserver with etcd, by turns, and prints how they compare.
 
 mod driver;
+mod failover;
 mod flood;
 mod latency;
 mod report;
@@ -21,12 +22,13 @@ use crate::workloads::{Servers, WORKLOADS};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+const FAILOVER: &str = "failover";
 const FLOOD: &str = "flood";
 
 #[derive(Parser)]
 struct Options {
     /// The workloads to run; all of them by default
-    #[arg(value_parser = WORKLOADS.iter().map(|workload| workload.name).chain([FLOOD]).collect::<Vec<_>>())]
+    #[arg(value_parser = WORKLOADS.iter().map(|workload| workload.name).chain([FLOOD, FAILOVER]).collect::<Vec<_>>())]
     workloads: Vec<String>,
     /// How often each side is measured, after one round of warming up
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -79,6 +81,9 @@ fn main() -> Result<()> {
     if chosen(FLOOD) {
         flood::run(options.duration * options.rounds.into(), options.objects)
             .context("the run is void: flood failed")?;
+    }
+    if chosen(FAILOVER) {
+        failover::run(options.rounds).context("the run is void: failover failed")?;
     }
     Ok(())
 }

@@ -45,7 +45,7 @@ impl fmt::Display for Row {
     }
 }
 
-fn spread(samples: &[f64], unit: &str) -> String {
+pub fn spread(samples: &[f64], unit: &str) -> String {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
     let last = sorted.len() - 1;

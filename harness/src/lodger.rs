@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::process::ExitStatus;
 
+use parking_lot::Mutex;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::{Value, json};
 
@@ -20,7 +21,7 @@ pub struct Lodger {
     flags: Vec<String>,
     log_filter: Option<String>,
     address: SocketAddr,
-    process: Daemon,
+    process: Mutex<Daemon>,
     scratch: Scratch,
 }
 
@@ -36,6 +37,7 @@ impl Lodger {
         let scratch = Scratch::new("server");
         let flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
         let (process, address) = serve(&scratch, binary, "127.0.0.1:0", &flags, filter);
+        let process = Mutex::new(process);
         Self { binary: binary.into(), flags, log_filter: filter.map(String::from), address, process, scratch }
     }
 
@@ -49,43 +51,54 @@ impl Lodger {
 
     /// All that it has printed, over all restarts.
     pub fn log(&self) -> String {
-        self.process.log()
+        self.process.lock().log()
     }
 
     /// The process, for its id or to pause it.
     pub fn process(&mut self) -> &mut Daemon {
-        &mut self.process
+        self.process.get_mut()
     }
 
     /// The most memory, in bytes, that it has had resident.
     pub fn peak_memory(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).expect("a live process");
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.process.lock().id())).expect("a live process");
         let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
         line.and_then(|kibibytes| kibibytes.trim().parse::<u64>().ok()).expect("Lodger is still running") << 10
     }
 
     /// From now on, an allocation that would take it beyond so many bytes fails, which ends it.
     pub fn cap_memory(&self, bytes: u64) {
-        let process = Pid::from_raw(self.process.id().cast_signed());
+        let process = Pid::from_raw(self.process.lock().id().cast_signed());
         let limit = Rlimit { current: Some(bytes), maximum: Some(bytes) };
         prlimit(process, Resource::Data, limit).expect("a child's limits can be lowered");
     }
 
     /// `kill -9`.
     pub fn kill(&mut self) {
-        self.process.kill();
+        self.process().kill();
     }
 
     /// Sends SIGTERM and waits for the end.
     pub fn terminate(&mut self) -> ExitStatus {
-        self.process.terminate()
+        self.process().terminate()
     }
 
     /// Kills it if need be, and starts it again on the same port and folder.
     pub fn restart(&mut self) {
         self.kill();
-        (self.process, self.address) =
-            serve(&self.scratch, &self.binary, &self.address.to_string(), &self.flags, self.log_filter.as_deref());
+        self.process = Mutex::new(self.serve_again());
+    }
+
+    /// One step of a rolling restart: sends SIGTERM, demands a clean end, and starts it again.
+    pub fn roll(&self) {
+        let mut process = self.process.lock();
+        assert!(process.terminate().success(), "Lodger failed as it stopped");
+        *process = self.serve_again();
+    }
+
+    fn serve_again(&self) -> Daemon {
+        serve(&self.scratch, &self.binary, &self.address.to_string(), &self.flags, self.log_filter.as_deref()).0
     }
 
     /// As [`Self::restart`], with `flags` in place of the earlier ones.

@@ -2,24 +2,28 @@
 
 use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener};
+use std::ops::Range;
 use std::os::fd::AsFd;
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use parking_lot::Mutex;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-/// A loopback port that is free now, and that this process has not been given before.
+/// Below the ports that Linux hands out by itself, and below node ports.
+const PORTS: Range<u16> = 20000..30000;
+
+/// A loopback port that is free now, and that no running test has been given, in this process or in another.
 pub fn free_port() -> u16 {
-    static GIVEN: Mutex<Vec<u16>> = Mutex::new(Vec::new());
-    let mut given = GIVEN.lock();
-    loop {
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|listener| listener.local_addr());
-        let port = address.expect("a free loopback port").port();
-        if !given.contains(&port) {
-            given.push(port);
-            return port;
-        }
-    }
+    static CLAIMS: Mutex<Vec<UnixDatagram>> = Mutex::new(Vec::new());
+    let claim = |port| {
+        let claim = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("lodger-test-port-{port}"))?)?;
+        TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+        CLAIMS.lock().push(claim);
+        std::io::Result::Ok(port)
+    };
+    PORTS.into_iter().find_map(|port| claim(port).ok()).expect("a free loopback port")
 }
 
 /// A network namespace, which exists at least as long as this value.

@@ -12,6 +12,7 @@ mod deployments;
 mod endpoints;
 mod ephemeral;
 mod garbage;
+mod golden;
 mod jobs;
 mod kubelet;
 mod namespaces;

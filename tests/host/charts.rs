@@ -3,9 +3,10 @@
 
 use std::sync::Once;
 
-use lodger_harness::{Image, Request, Run, eventually, tools};
+use lodger_harness::{Image, Kubeconfig, Request, Run, eventually, tools};
 use serde_json::{Value, json};
 
+use crate::site::Site;
 use crate::world::{BINARY, Mode, Tenant, World, object, pod, service};
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/host/chart");
@@ -69,30 +70,29 @@ fn count_definitions(tenant: &Tenant) -> usize {
     tenant.api.client().send(request).ok()["items"].as_array().unwrap().len()
 }
 
-fn install_upgrade_roll_back_and_uninstall(program: &str, mode: Mode) {
+/// `api` is Helm's way to the tenant.
+fn install_upgrade_roll_back_and_uninstall(program: &str, tenant: &Tenant, api: &Kubeconfig) {
     static IMAGE: Once = Once::new();
-    let Some(world) = World::shared(mode).filter(|_| tools::available(&[program])) else { return };
-    let tenant = world.tenant(program);
-    add_hanging_api(&tenant);
-    IMAGE.call_once(|| world.host.add_image(&kubectl_image()));
-    await_hanging(&tenant);
-    let helm = |arguments: &str| tenant.api.tool(program, &format!("-n shop {arguments} --wait --timeout 170s"));
+    add_hanging_api(tenant);
+    IMAGE.call_once(|| tenant.world.host.add_image(&kubectl_image()));
+    await_hanging(tenant);
+    let helm = |arguments: &str| api.tool(program, &format!("-n shop {arguments} --wait --timeout 170s"));
     let mut runs = Vec::new();
 
     helm("install --create-namespace kites").arg(CHART).run();
-    check_release(&tenant, "red", 36, &mut runs);
+    check_release(tenant, "red", 36, &mut runs);
     helm("upgrade --set colour=blue,definitions=40 kites").arg(CHART).run();
-    check_release(&tenant, "blue", 40, &mut runs);
+    check_release(tenant, "blue", 40, &mut runs);
     helm("rollback kites").run();
     // Helm does not wait for what a change removes.
-    eventually("the added definitions are gone", || count_definitions(&tenant) == 37);
-    check_release(&tenant, "red", 36, &mut runs);
-    await_hanging(&tenant);
+    eventually("the added definitions are gone", || count_definitions(tenant) == 37);
+    check_release(tenant, "red", 36, &mut runs);
+    await_hanging(tenant);
 
     helm("uninstall kites").run();
     let client = tenant.api.client();
     assert_eq!(client.get("/api/v1/namespaces/shop/configmaps/stock").ok()["data"]["kites"], "kite.chart.test/first");
-    assert_eq!(count_definitions(&tenant), 1, "only that of crds/ stays");
+    assert_eq!(count_definitions(tenant), 1, "only that of crds/ stays");
     assert!(!client.get("/openapi/v3").text().contains("g0.chart.test"));
     assert_eq!(client.get("/apis/chart.test/v1/kites").ok()["items"], json!([]));
     tenant.kubectl("-n shop delete job read-openapi").run();
@@ -100,11 +100,16 @@ fn install_upgrade_roll_back_and_uninstall(program: &str, mode: Mode) {
 }
 
 #[test]
-fn helm_4() {
-    install_upgrade_roll_back_and_uninstall("helm", Mode::Shared);
+fn helm_4_through_nginx_in_front_of_three_replicas() {
+    let Some(site) = Site::shared().filter(|_| tools::available(&["helm"])) else { return };
+    let _running = site.running.read();
+    let tenant = site.world.tenant("helm");
+    install_upgrade_roll_back_and_uninstall("helm", &tenant, &tenant.through(&site.nginx));
 }
 
 #[test]
 fn helm_3() {
-    install_upgrade_roll_back_and_uninstall("helm-3", Mode::NamespaceEach);
+    let Some(world) = World::shared(Mode::NamespaceEach).filter(|_| tools::available(&["helm-3"])) else { return };
+    let tenant = world.tenant("helm-3");
+    install_upgrade_roll_back_and_uninstall("helm-3", &tenant, &tenant.api);
 }

@@ -5,6 +5,7 @@
 mod faults;
 mod history;
 mod log;
+mod rolling;
 mod together;
 
 use std::collections::BTreeMap;

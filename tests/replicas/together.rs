@@ -1,6 +1,4 @@
-//! Replicas that are well: any of them serves any tenant, and they come and go without a client noticing.
-
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+//! Replicas that are well: any of them serves any tenant, and one that cannot says why.
 
 use lodger_harness::{Client, Credential, Etcd, Kubeconfig, Lodger, Protocol, Request, Run, Scratch, eventually};
 use serde_json::{Value, json};
@@ -62,68 +60,6 @@ fn any_replica_serves_any_tenant_as_the_caller_from_creation_to_removal() {
     let left =
         etcd.entries("/lodger/").into_iter().map(|(key, ..)| key).filter(|key| key.contains(uid.as_str().unwrap()));
     assert_eq!(left.collect::<Vec<_>>(), [""; 0]);
-}
-
-/// Writes and reads as a client behind a load balancer does: through whichever replica is ready.
-fn keep_busy(tenant: &[Kubeconfig], leaving: &AtomicUsize, rounds: &AtomicUsize, over: &AtomicBool) {
-    for (turn, (replica, tenant)) in tenant.iter().enumerate().cycle().enumerate() {
-        if over.load(SeqCst) {
-            return;
-        }
-        if leaving.load(SeqCst) != replica {
-            let (client, name) = (tenant.client(), format!("c{turn}"));
-            client.post(CONFIG_MAPS, &named(&name)).ok();
-            client.delete(&format!("{CONFIG_MAPS}/{name}")).ok();
-        }
-        rounds.fetch_add(1, SeqCst);
-    }
-}
-
-#[test]
-fn a_rolling_restart_fails_no_request_and_ends_watches_cleanly() {
-    let Some(etcd) = Etcd::start(1, &[]) else { return };
-    let scratch = Scratch::new("rolling");
-    let config = scratch.write("lodger.yaml", "etcd: {leaseSeconds: 600}");
-    let mut replicas = start(&etcd, 3, &["--config", &config]);
-    let tenants: Vec<_> = (0..4).map(|n| replicas[0].tenant(&format!("t{n}"))).collect();
-    let through = |tenant: &Kubeconfig| replicas.iter().map(|replica| tenant.at(replica.address())).collect::<Vec<_>>();
-    let tenants: Vec<_> = tenants.iter().chain([&replicas[0].admin()]).map(through).collect();
-    let (leaving, over) = (&AtomicUsize::new(usize::MAX), &AtomicBool::new(false));
-    let rounds: Vec<_> = tenants.iter().map(|_| AtomicUsize::new(0)).collect();
-    std::thread::scope(|scope| {
-        let busy: Vec<_> = std::iter::zip(&tenants, &rounds)
-            .map(|(tenant, rounds)| scope.spawn(move || keep_busy(tenant, leaving, rounds, over)))
-            .collect();
-        let await_rounds = || {
-            let goal: Vec<_> = rounds.iter().map(|rounds| rounds.load(SeqCst) + 4).collect();
-            let is_done = |at: usize| rounds[at].load(SeqCst) >= goal[at] || busy[at].is_finished();
-            eventually("requests flow", || (0..goal.len()).all(is_done));
-        };
-        let rolled = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            for (at, replica) in replicas.iter_mut().enumerate() {
-                leaving.store(at, SeqCst);
-                await_rounds();
-                let watch = |tenant: &Vec<Kubeconfig>| tenant[at].client().stream(&format!("{CONFIG_MAPS}?watch=1"));
-                let watches: Vec<_> = tenants.iter().map(watch).collect();
-                let probe = tenants[0][at].with(Credential::Anonymous).client();
-                std::thread::scope(|scope| {
-                    scope.spawn(|| assert!(replica.terminate().success()));
-                    eventually("readiness drops", || probe.get("/readyz").code == 503);
-                    for mut watch in watches {
-                        while let Some(line) = watch.line() {
-                            assert_ne!(serde_json::from_str::<Value>(&line).unwrap()["type"], "ERROR");
-                        }
-                    }
-                });
-                replica.restart();
-                leaving.store(usize::MAX, SeqCst);
-                await_rounds();
-            }
-        }));
-        over.store(true, SeqCst);
-        assert!(rolled.is_ok());
-    });
-    assert_eq!(etcd.entries("/lodger/replicas/").len(), 3);
 }
 
 #[test]

@@ -1,91 +1,32 @@
 //! Lodger behind real proxies, with the files in `config/`.
 
-use std::net::{Ipv4Addr, SocketAddr};
-
-use lodger_harness::{Client, Daemon, Kubeconfig, Lodger, Protocol, Request, Run, Scratch, free_port, tools};
+use lodger_harness::{Client, DOMAIN, Kubeconfig, Lodger, Protocol, Proxy, ProxyKind, Request, Scratch, tools};
 use serde_json::json;
 
-use crate::{BINARY, SECRETS, assert_contains, in_project, named};
-
-const DOMAIN: &str = "k8s.example.com";
+use crate::{BINARY, SECRETS, assert_contains, named};
 
 /// A Lodger, and a proxy in front of it.
 struct Site {
-    address: SocketAddr,
-    proxy: Option<Daemon>,
+    proxy: Proxy,
     lodger: Lodger,
     scratch: Scratch,
 }
 
 impl Site {
-    fn new(scratch: Scratch, config: &str) -> Self {
-        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, free_port()));
-        let (config, url) = (scratch.write("lodger.yaml", config), format!("https://{DOMAIN}:{}", address.port()));
+    fn behind(kind: ProxyKind) -> Option<Self> {
+        let proxy = Proxy::new(kind).filter(|_| tools::available(&["kubectl", "helm"]))?;
+        let (scratch, url) = (Scratch::new("site"), format!("https://{DOMAIN}:{}", proxy.address().port()));
+        let config = proxy.authority().map(|edge| json!({"tls": {"clientsTrust": edge}}).to_string());
+        let config = scratch.write("lodger.yaml", config.unwrap_or_default());
         let lodger = Lodger::start(BINARY, &["--config", &config, "--domain", DOMAIN, "--external-url", &url]);
-        Self { address, proxy: None, lodger, scratch }
-    }
-
-    /// Copies a file of `config/`, with this site's addresses and paths in place of its examples.
-    fn adapt(&self, name: &str, own: &[(&str, String)]) -> String {
-        let mut text = std::fs::read_to_string(in_project(&format!("config/{name}"))).unwrap();
-        let lodger = [("192.0.2.11:8443", self.lodger.address().to_string()), ("/etc/lodger", self.lodger.data_dir())];
-        for (example, real) in lodger.iter().chain(own) {
-            assert_contains(&text, &[example]);
-            text = text.replace(example, real);
-        }
-        self.scratch.write(name, text)
-    }
-
-    fn start_proxy(&mut self, program: &str, arguments: &[&str]) {
-        let mut command = self.scratch.command(tools::path(program));
-        command.args(arguments);
-        let mut proxy = Daemon::start(command, self.scratch.path("proxy.log"));
-        let account = self.kubeconfig("account kubeconfig probe --token", "");
-        proxy.await_that("the proxy leads to Lodger", |_| {
-            let reply = Client::connect(&account, Protocol::Http1)?.try_send(Request::get("/readyz"))?;
-            anyhow::ensure!(reply.code == 200, "{reply:?}");
-            Ok(())
-        });
-        self.proxy = Some(proxy);
-    }
-
-    fn behind_haproxy() -> Self {
-        let mut site = Self::new(Scratch::new("haproxy"), "");
-        let config = site.adapt("haproxy.cfg", &[("bind :443", format!("bind {}", site.address))]);
-        site.start_proxy("haproxy", &["-db", "-n", "100", "-f", &config]);
-        site
-    }
-
-    /// nginx has a certificate that Lodger's CA knows nothing of.
-    fn behind_nginx() -> Self {
-        let scratch = Scratch::new("nginx");
-        let (folder, new) = (scratch.path(""), "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc");
-        let openssl =
-            |rest: &str| Run::new(tools::path("openssl"), &format!("{new} {rest}")).current_dir(&folder).run();
-        openssl("-subj /CN=Edge -keyout edge.key -out edge.crt");
-        openssl(&format!(
-            "-CA edge.crt -CAkey edge.key -subj /CN=nginx -addext basicConstraints=CA:false \
-             -addext subjectAltName=DNS:{DOMAIN},DNS:*.{DOMAIN} -keyout k8s.key -out k8s.crt"
-        ));
-        let mut site = Self::new(scratch, "tls: {clientsTrust: edge.crt}");
-        let own = [("listen 443", format!("listen {}", site.address)), ("/etc/nginx/", folder.clone())];
-        let included = site.adapt("nginx.conf", &own);
-        let folders =
-            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
-        let main = format!(
-            "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {} include {included}; }}",
-            folders.concat()
-        );
-        let main = site.scratch.write("main.conf", main);
-        site.start_proxy("nginx", &["-p", &folder, "-e", "stderr", "-c", &main]);
-        site
+        Some(Self { proxy: proxy.start(&[&lodger]), lodger, scratch })
     }
 
     /// What the command prints, which must name the proxy as `prefix` and the domain. No resolver knows that name.
     fn kubeconfig(&self, command: &str, prefix: &str) -> Kubeconfig {
         let issued = Kubeconfig::parse(&self.lodger.cli(command).run());
-        assert_eq!(issued.server(), format!("https://{prefix}{DOMAIN}:{}", self.address.port()));
-        issued.at(self.address).asking_for(&format!("{prefix}{DOMAIN}"))
+        assert_eq!(issued.server(), format!("https://{prefix}{DOMAIN}:{}", self.proxy.address().port()));
+        issued.at(self.proxy.address()).asking_for(&format!("{prefix}{DOMAIN}"))
     }
 
     fn tenant(&self, name: &str, flags: &str) -> Kubeconfig {
@@ -110,10 +51,7 @@ fn watches_are_not_buffered(tenant: &Kubeconfig) {
 
 #[test]
 fn haproxy_passes_each_tenants_tls_through_by_its_name() {
-    if !tools::available(&["haproxy", "kubectl"]) {
-        return;
-    }
-    let site = Site::behind_haproxy();
+    let Some(site) = Site::behind(ProxyKind::HaProxy) else { return };
     let (acme, other) = (site.tenant("acme", ""), site.tenant("other", ""));
     watches_are_not_buffered(&acme);
     assert_eq!(acme.kubectl("get secrets -o name").run(), "secret/first\nsecret/second\nsecret/third\n");
@@ -126,10 +64,7 @@ fn haproxy_passes_each_tenants_tls_through_by_its_name() {
 
 #[test]
 fn nginx_ends_tls_for_tokens_and_a_dropped_certificate_is_explained() {
-    if !tools::available(&["nginx", "openssl", "kubectl"]) {
-        return;
-    }
-    let site = Site::behind_nginx();
+    let Some(site) = Site::behind(ProxyKind::Nginx) else { return };
     let (acme, other) = (site.tenant("acme", "--token"), site.tenant("other", "--token"));
     watches_are_not_buffered(&acme);
     let secrets_at = |name: &str, tenant: &Kubeconfig| {
@@ -151,10 +86,7 @@ fn nginx_ends_tls_for_tokens_and_a_dropped_certificate_is_explained() {
 
 #[test]
 fn helm_installs_a_chart_with_a_definition_and_a_hook_through_nginx() {
-    if !tools::available(&["nginx", "openssl", "helm", "kubectl"]) {
-        return;
-    }
-    let site = Site::behind_nginx();
+    let Some(site) = Site::behind(ProxyKind::Nginx) else { return };
     let tenant = site.tenant("acme", "--token");
     let write =
         |name: &str, object: serde_json::Value| site.scratch.write(&format!("chart/{name}"), object.to_string());

@@ -1,5 +1,7 @@
 //! The translation, on objects as the write path hands them over.
 
+mod golden;
+
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;

@@ -1,0 +1,61 @@
+//! Lodger as it runs in production, for several tests to share: three replicas on etcd, behind HAProxy and nginx.
+
+use std::sync::OnceLock;
+
+use lodger_harness::{Cluster, DOMAIN, Etcd, Kubeconfig, Level, Lodger, Proxy, ProxyKind};
+use parking_lot::RwLock;
+use serde_json::{Value, json};
+
+use crate::world::{Mode, Tenant, World, least_rights, start};
+
+/// Its namespace on the host.
+pub const HOME: &str = "replicas";
+
+pub struct Site {
+    /// With the first replica.
+    pub world: World,
+    others: [Lodger; 2],
+    pub haproxy: Proxy,
+    pub nginx: Proxy,
+    /// Each test reads it, but for one that restarts the replicas.
+    pub running: RwLock<()>,
+    _etcd: Etcd,
+}
+
+impl Site {
+    pub fn shared() -> Option<&'static Self> {
+        static SITE: OnceLock<Option<Site>> = OnceLock::new();
+        let host = Cluster::shared(Level::Node)?;
+        SITE.get_or_init(|| Self::start(host)).as_ref()
+    }
+
+    fn start(host: &'static Cluster) -> Option<Self> {
+        let (proxies, etcd) = ([Proxy::new(ProxyKind::HaProxy)?, Proxy::new(ProxyKind::Nginx)?], Etcd::start(1, &[])?);
+        let host_flags = least_rights(host, HOME, Mode::Shared, &json!({}));
+        // On a busy machine the defaults are too short: a lease lapses, or kube-proxy drops a replica after it has gone.
+        let mut config: Value = serde_json::from_slice(&std::fs::read(&host_flags[1]).unwrap()).unwrap();
+        (config["etcd"], config["shutdownDelaySeconds"]) = (json!({"leaseSeconds": 600}), json!(15));
+        config["domain"] = DOMAIN.into();
+        std::fs::write(&host_flags[1], config.to_string()).unwrap();
+        let flags: Vec<_> = host_flags.iter().cloned().chain(etcd.flags().into_iter().map(String::from)).collect();
+        let [lodger, second, third] = [(); 3].map(|()| start(&flags));
+        let [haproxy, nginx] = proxies.map(|proxy| proxy.start(&[&lodger, &second, &third]));
+        let world = World { host, lodger, host_flags };
+        Some(Self { world, others: [second, third], haproxy, nginx, running: RwLock::new(()), _etcd: etcd })
+    }
+
+    pub fn replicas(&self) -> [&Lodger; 3] {
+        [&self.world.lodger, &self.others[0], &self.others[1]]
+    }
+
+    pub fn proxies(&self) -> [&Proxy; 2] {
+        [&self.haproxy, &self.nginx]
+    }
+}
+
+impl Tenant<'_> {
+    /// Its administrator, by way of a proxy.
+    pub fn through(&self, proxy: &Proxy) -> Kubeconfig {
+        proxy.administrator(&self.world.lodger, &self.name)
+    }
+}
