@@ -3,7 +3,7 @@
 use lodger_harness::eventually;
 use serde_json::json;
 
-use crate::site::{HOME, Site};
+use crate::site::Site;
 use crate::world::{object, plain_pod, service};
 
 /// Asks until `/tmp/stop` is there, and notes each outcome.
@@ -36,9 +36,9 @@ fn pods_keep_running_and_resolving_through_a_rolling_restart() {
     let _alone = site.running.write();
     let tenant = site.world.tenant("replicated");
     tenant.run(&[plain_pod("web"), service("web", "web", json!({}))]);
-    let host = site.world.host.admin().client();
+    let (host, home) = (site.world.host.admin().client(), tenant.home());
     let doors = || {
-        let slices = format!("/apis/discovery.k8s.io/v1/namespaces/{HOME}/endpointslices");
+        let slices = format!("/apis/discovery.k8s.io/v1/namespaces/{home}/endpointslices");
         host.get(&format!("{slices}?labelSelector=lodger.dev/gateway%3Ddns")).ok()["items"].as_array().unwrap().len()
     };
     eventually("pods are led to all replicas", || doors() == 3);

@@ -1,15 +1,12 @@
 //! Lodger as it runs in production, for several tests to share: three replicas on etcd, behind HAProxy and nginx.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, Weak};
 
 use lodger_harness::{Cluster, DOMAIN, Etcd, Kubeconfig, Level, Lodger, Proxy, ProxyKind};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde_json::{Value, json};
 
 use crate::world::{Mode, Tenant, World, least_rights, start};
-
-/// Its namespace on the host.
-pub const HOME: &str = "replicas";
 
 pub struct Site {
     /// With the first replica.
@@ -23,15 +20,19 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn shared() -> Option<&'static Self> {
-        static SITE: OnceLock<Option<Site>> = OnceLock::new();
+    /// It stops while no test has it, as its health checks take processor time.
+    pub fn shared() -> Option<Arc<Self>> {
+        static SITE: Mutex<Weak<Site>> = Mutex::new(Weak::new());
         let host = Cluster::shared(Level::Node)?;
-        SITE.get_or_init(|| Self::start(host)).as_ref()
+        let mut known = SITE.lock();
+        let site = known.upgrade().or_else(|| Self::start(host).map(Arc::new))?;
+        *known = Arc::downgrade(&site);
+        Some(site)
     }
 
     fn start(host: &'static Cluster) -> Option<Self> {
         let (proxies, etcd) = ([Proxy::new(ProxyKind::HaProxy)?, Proxy::new(ProxyKind::Nginx)?], Etcd::start(1, &[])?);
-        let host_flags = least_rights(host, HOME, Mode::Shared, &json!({}));
+        let host_flags = least_rights(host, &format!("site-{:08x}", rand::random::<u32>()), Mode::Shared, &json!({}));
         // On a busy machine the defaults are too short: a lease lapses, or kube-proxy drops a replica after it has gone.
         let mut config: Value = serde_json::from_slice(&std::fs::read(&host_flags[1]).unwrap()).unwrap();
         (config["etcd"], config["shutdownDelaySeconds"]) = (json!({"leaseSeconds": 600}), json!(15));

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::{CONFIG_MAPS, named, start};
 
-const PAUSE: Duration = Duration::from_millis(100);
+const PAUSE: Duration = Duration::from_millis(250);
 const WATCHES_A_TENANT: usize = 8;
 /// The name of the object that tells an informer to stop.
 const LAST: &str = "last";
