@@ -149,7 +149,8 @@ impl Gateway {
         if self.registry.replicas().is_some() {
             let caller = Caller::new(certificate.map(AsRef::as_ref), stream.get_ref().1.server_name(), link.address);
             let service = Routing { gateway: self.clone(), caller: Some(Arc::new(caller)), link: link.clone() };
-            return Box::pin(self.carry(stream, service, link, self.stopping.clone())).await;
+            let has_goaway = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+            return Box::pin(self.carry(stream, service, link, self.last_call(has_goaway))).await;
         }
         let mut peer = self.authenticator.peer(certificate.map(AsRef::as_ref));
         peer.server_name = stream.get_ref().1.server_name().map(String::from);
@@ -172,16 +173,25 @@ impl Gateway {
             }
         };
         let service = super::stack(self.authenticator.clone(), self.auditor.clone(), Arc::new(peer), link.clone());
-        self.carry(stream, service, link, over).await
+        self.carry(stream, service, link, over.cancelled()).await
     }
 
-    /// Speaks HTTP until the client leaves or `over` is cancelled.
+    /// When a replica ends a connection. HTTP/1.1 cannot tell a client that its request was not taken, so one that is
+    /// already on its way gets time to arrive.
+    async fn last_call(&self, has_goaway: bool) {
+        self.stopping.cancelled().await;
+        if !has_goaway {
+            tokio::time::sleep(PARTING_TIME).await;
+        }
+    }
+
+    /// Speaks HTTP until the client leaves or it is `over`.
     async fn carry<S>(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         service: S,
         link: Arc<Link>,
-        over: CancellationToken,
+        over: impl Future<Output = ()>,
     ) -> Result<(), BoxError>
     where
         S: Service<Request<Incoming>, Response = Response, Error = Status, Future: Send> + Clone + Send + 'static,
@@ -195,7 +205,7 @@ impl Gateway {
         });
         let parting_time = tokio::select! {
             biased;
-            () = over.cancelled() => PING_TIMEOUT,
+            () = over => PING_TIMEOUT,
             () = link.until_unwanted(IDLE_TIME) => PARTING_TIME,
             () = link.until_revoked() => PARTING_TIME,
             ended = unless_stalled(serving) => return ended.unwrap_or(Ok(())),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures::future::BoxFuture;
-use http::header::AUTHORIZATION;
-use http::{Request, StatusCode};
+use http::header::{AUTHORIZATION, CONNECTION};
+use http::{HeaderValue, Request, StatusCode, Version};
 use hyper::body::Incoming;
 use tower::{Service, ServiceExt};
 use uuid::Uuid;
@@ -37,16 +37,28 @@ impl Service<Request<Incoming>> for Routing {
     fn call(&mut self, request: Request<Incoming>) -> Self::Future {
         let Self { gateway, caller, link } = self.clone();
         Box::pin(async move {
+            let is_clients_http1 = caller.is_some() && request.version() < Version::HTTP_2;
             let answer = match caller {
                 Some(caller) => gateway.answer_among_replicas(&caller, link, request).await,
                 None => gateway.answer_replica(&link, request).await,
             };
-            Ok(answer.unwrap_or_else(|status| reply::failure(&status)))
+            let mut response = answer.unwrap_or_else(|status| reply::failure(&status));
+            // A client that kept the connection could send a request just as this replica closes it.
+            if is_clients_http1 && gateway.may_stop_after(&response) {
+                response.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
+            }
+            Ok(response)
         })
     }
 }
 
 impl Gateway {
+    /// A watch or a log lasts for long, and may well end because this replica stops.
+    fn may_stop_after(&self, response: &Response) -> bool {
+        response.headers().contains_key("x-accel-buffering")
+            || self.registry.replicas().is_some_and(|own| !own.is_ready())
+    }
+
     pub(super) async fn answer_among_replicas(
         &self,
         caller: &Caller,
