@@ -21,7 +21,7 @@ fn read<T: serde::de::DeserializeOwned>(name: &str) -> T {
     serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap()
 }
 
-async fn store_with_a_namespace() -> Store {
+async fn store_with_a_namespace() -> Arc<Store> {
     let log =
         EmbeddedLog::start(Box::new(|builder| builder.create_with_backend(redb::backends::InMemoryBackend::new())));
     let base = Base::new(ACME.uid, jiff::Timestamp::UNIX_EPOCH, Vec::new());
@@ -41,7 +41,7 @@ async fn whole_copies_never_change() {
     let context = Context {
         installation: INSTALLATION,
         tenant: ACME,
-        store: &store_with_a_namespace().await,
+        store: &*store_with_a_namespace().await,
         namespace: "shop",
         home: "tenants",
         settings: &settings,
