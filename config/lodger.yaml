@@ -12,6 +12,7 @@ listen: 127.0.0.1:8443
 # dataDir: /var/lib/lodger
 
 # The cluster that runs tenants' pods, and the IP at which those pods reach Lodger. With no host, pods stay Pending.
+# In a pod, `in-cluster` stands for that pod's own service account.
 # hostKubeconfig: host.yaml
 # advertiseAddress: 10.200.0.1
 
@@ -58,6 +59,13 @@ host:
 
 # Audit events in Kubernetes' format: see docs/audit.md.
 # audit: {path: /var/log/lodger/audit.log, policyFile: audit-policy.yaml}
+
+# A plain port for Prometheus, and a collector for traces: see docs/monitoring.md.
+# metrics: {listen: 127.0.0.1:9090, maxTenants: 1000}
+# traces: {endpoint: "http://127.0.0.1:4318", sampleRatio: 0.01}
+
+# The proxies whose X-Forwarded-For is believed, and those that may use the PROXY protocol: see docs/gateway.md.
+# proxies: {forwardedFor: [192.0.2.1], protocol: [198.51.100.0/24]}
 
 tls:
   # Further names and IPs for the serving certificate.

@@ -7,17 +7,21 @@ mod credential;
 mod doctor;
 mod etcd;
 mod host;
+mod logging;
 mod management;
 mod output;
+mod plugin;
 mod serve;
 mod snapshot;
 mod tenant;
+mod usage;
+mod version;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -37,7 +41,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     /// Create, list and delete tenants, and get their kubeconfigs
     #[command(subcommand, visible_alias = "tenants", after_help = tenant::EXAMPLES)]
     Tenant(tenant::Command),
@@ -48,10 +52,14 @@ enum Command {
     #[command(subcommand, after_help = certs::EXAMPLES)]
     Certs(certs::Command),
     Connect(connect::Connect),
+    Top(usage::Top),
     Doctor(doctor::Doctor),
     /// Set up, check and tidy the host cluster
     #[command(subcommand, after_help = host::EXAMPLES)]
     Host(host::Command),
+    /// Print the versions of this command and of the server
+    #[command(after_help = version::EXAMPLES)]
+    Version,
     /// Print a shell's completion script
     #[command(visible_alias = "completion", after_help = "Examples:\n  source <(lodger completions bash)")]
     Completions {
@@ -60,7 +68,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse() {
+    let matches = plugin::respell_examples(Arguments::command().bin_name(plugin::name())).try_get_matches();
+    let arguments = match matches.and_then(|matches| Arguments::from_arg_matches(&matches)) {
         Ok(arguments) => arguments,
         Err(error) => return usage(&error),
     };
@@ -72,7 +81,7 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("error: {}", one_line(&format!("{error:#}")));
+            eprintln!("error: {}", one_line(&plugin::respell(&format!("{error:#}"))));
             ExitCode::FAILURE
         }
     }
@@ -80,11 +89,13 @@ pub fn main() -> ExitCode {
 
 async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Serve(serve) => serve.run(target).await?,
+        Command::Serve(serve) => return serve.run(target).await,
         Command::Tenant(command) => command.run(&target.connect().await?).await?,
         Command::Account(command) => command.run(&target.connect().await?).await?,
         Command::Certs(command) => command.run(&target.connect().await?).await?,
         Command::Connect(connect) => return connect.run(&target.connect().await?).await,
+        Command::Top(top) => top.run(&target.connect().await?).await?,
+        Command::Version => version::run(target).await?,
         Command::Doctor(doctor) => return doctor.run(&target.connect().await?).await,
         Command::Host(command) => command.run(target).await?,
         Command::Completions { shell } => {

@@ -10,8 +10,10 @@ use serde_json::Value;
 
 use crate::audit::Audit;
 use crate::auth::serving::{ClientsTrust, Files, INNER_NAMES};
+use crate::gateway::Proxies;
 use crate::host::settings::HostSettings;
 use crate::isolation::Isolation;
+use crate::kubeconfig::IN_CLUSTER;
 use crate::limits::Limits;
 use crate::outbound::Guard;
 use crate::schema::field::{self, Report};
@@ -19,6 +21,7 @@ use crate::schema::{decode, names};
 use crate::server::Error;
 use crate::store::etcd::EtcdSettings;
 use crate::store::log::Encryption;
+use crate::telemetry::{Metrics, Traces};
 use crate::tenant::Addresses;
 
 pub const DEFAULT_DATA_DIR: &str = ".lodger";
@@ -36,7 +39,7 @@ pub struct Config {
     pub domain: Option<String>,
     /// Where clients reach the gateway, if that is not where it listens.
     pub external_url: Option<String>,
-    /// The cluster that runs tenants' pods. With none, pods stay Pending.
+    /// The cluster that runs tenants' pods, or `in-cluster` for that of Lodger's own pod. With none, pods stay Pending.
     pub host_kubeconfig: Option<PathBuf>,
     /// One existing host namespace for all tenants. With none, each gets its own.
     pub host_namespace: Option<String>,
@@ -50,6 +53,9 @@ pub struct Config {
     /// For every tenant, where its own `spec.limits` says nothing.
     pub limits: Limits,
     pub audit: Audit,
+    pub metrics: Metrics,
+    pub traces: Traces,
+    pub proxies: Proxies,
     pub tls: Tls,
     pub encryption: Encryption,
     pub etcd: EtcdSettings,
@@ -109,6 +115,9 @@ impl Default for Config {
             isolation: Isolation::default(),
             limits: Limits::default(),
             audit: Audit::default(),
+            metrics: Metrics::default(),
+            traces: Traces::default(),
+            proxies: Proxies::default(),
             tls: Tls::default(),
             encryption: Encryption::default(),
             etcd: EtcdSettings::default(),
@@ -145,7 +154,8 @@ impl Config {
         }
         let names_data_dir = settings.contains_key("dataDir");
         let mut config = Self::deserialize(Value::Object(settings))?;
-        let optional = config.host_kubeconfig.iter_mut().chain(&mut config.restore).chain(config.tls.paths());
+        let host = config.host_kubeconfig.iter_mut().filter(|path| path.as_path() != Path::new(IN_CLUSTER));
+        let optional = host.chain(&mut config.restore).chain(config.tls.paths()).chain(&mut config.traces.ca_file);
         for path in optional.chain(names_data_dir.then_some(&mut config.data_dir)) {
             *path = folder.join(&path);
         }

@@ -8,13 +8,16 @@ mod forward;
 mod identity;
 mod impersonation;
 mod link;
+mod observer;
 mod outcome;
 mod peers;
+mod proxies;
 mod routing;
 mod share;
 mod stall;
 mod step;
 mod tls;
+pub mod version;
 mod wire;
 
 use std::sync::Arc;
@@ -28,6 +31,8 @@ pub use self::connection::Gateway;
 use self::deadline::DeadlineLayer;
 use self::identity::{Authenticator, Identified, Peer};
 use self::link::Link;
+pub use self::observer::Observer;
+pub use self::proxies::{AddressRange, Proxies};
 use self::step::{AroundLayer, StepLayer};
 pub use self::tls::server_config;
 use crate::api::reply::Response;
@@ -42,7 +47,7 @@ struct Parsed {
 }
 
 /// The way of a request, from the outside in. Each step takes the type that the one before it gives, and may answer
-/// instead of passing it on.
+/// instead of passing it on. Before it come the [`Observer`], and among replicas [`routing`].
 fn stack(
     authenticator: Arc<Authenticator>,
     auditor: Option<Arc<Auditor>>,
@@ -51,13 +56,13 @@ fn stack(
 ) -> impl Service<http::Request<Incoming>, Response = Response, Error = Status, Future: Send> + Clone + Send {
     let own_link = link.clone();
     ServiceBuilder::new()
-        // Boxed, so that a watch does not keep the memory that it took to begin.
         .layer(AroundLayer(move |rest, http| outcome::answer(rest, auditor.clone(), own_link.clone(), http).boxed()))
         .layer(StepLayer(|http: http::Request<Incoming>| {
             Ok(audit::parsed(Parsed { info: RequestInfo::parse(http.method(), http.uri())?, http }))
         }))
         .layer(AuthenticationLayer(authenticator, peer))
         .map_request(audit::identified)
+        .layer(StepLayer(|request| Ok(version::check(request)?)))
         .layer(AroundLayer(move |rest, request| share::serve(rest, link.clone(), request)))
         // After authentication, so that a timeout is logged with its tenant; before authorization, as upstream has it.
         .layer(DeadlineLayer)

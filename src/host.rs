@@ -48,11 +48,8 @@ use uuid::Uuid;
 use self::cache::{Cache, Scope, Sighting};
 use self::client::HostClient;
 use self::directory::Directory;
-<<<<<<< HEAD
 pub use self::export::Export;
-=======
 use self::imports::{Importer, Survey};
->>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
 pub use self::inspect::{HostObject, check};
 use self::kind::{Api, Kind};
 use self::mirror::{Events, Reflections};

@@ -15,6 +15,9 @@ pub use self::merge::merge;
 use crate::auth::pki::Issued;
 use crate::schema::decode;
 
+/// In place of the host's kubeconfig: the service account of the pod that Lodger runs in.
+pub const IN_CLUSTER: &str = "in-cluster";
+
 pub enum Login {
     Certificate(Issued),
     Token(String),

@@ -43,6 +43,7 @@ mod server;
 pub mod status;
 #[doc(hidden)]
 pub mod store;
+mod telemetry;
 mod tenant;
 #[doc(hidden)]
 pub mod user;
@@ -50,6 +51,7 @@ pub mod user;
 pub use self::audit::Audit;
 pub use self::auth::serving::ClientsTrust;
 pub use self::config::{Config, Tls};
+pub use self::gateway::{AddressRange, Proxies};
 #[doc(hidden)]
 pub use self::host::names as host_names;
 pub use self::host::settings as host_settings;
@@ -57,3 +59,4 @@ pub use self::limits::{Limits, Size};
 pub use self::server::{Error, Server};
 pub use self::store::etcd::EtcdSettings;
 pub use self::store::log::Encryption;
+pub use self::telemetry::{Metrics, Traces};

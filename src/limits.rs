@@ -6,6 +6,7 @@
 mod account;
 mod gate;
 mod pace;
+mod rate;
 mod seat;
 mod size;
 mod stopwatch;

@@ -13,11 +13,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
-use serde::Deserialize;
 use tokio::sync::{Notify, watch};
 use uuid::Uuid;
 
@@ -25,7 +23,7 @@ pub use self::barrier::Barrier;
 pub use self::errand::{ERRAND_PATH, Errand};
 pub use self::link::{CONNECTION_WINDOW, Failure, Link, PEER_NAME, STREAM_WINDOW};
 pub use self::member::{Door, Member};
-use self::member::{PROTOCOL, score};
+use self::member::{PROTOCOL, require_one_protocol, score};
 pub use self::notice::Notice;
 use crate::auth::pki::Authority;
 use crate::status::Result;
@@ -33,6 +31,7 @@ use crate::store::CommitError;
 use crate::store::etcd::wire::{Operation, Range, Transaction};
 use crate::store::etcd::{Etcd, EtcdSettings, Lease};
 use crate::store::log::SharedLog;
+use crate::telemetry::VERSION;
 
 /// For when the watch that tells of changes is broken.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -68,26 +67,12 @@ pub struct Replicas {
 impl Replicas {
     /// Takes a lease. No other replica knows of this one until it [joins](Self::join).
     pub async fn connect(settings: &EtcdSettings, address: SocketAddr) -> anyhow::Result<(Arc<Self>, SharedLog)> {
-        #[derive(Deserialize)]
-        struct AnyVersion {
-            protocol: u32,
-            version: String,
-        }
-        let (etcd, version) = (Etcd::connect(settings).await?, env!("CARGO_PKG_VERSION"));
-        for entry in etcd.read(etcd.layout.replicas()).await?.entries {
-            let other: AnyVersion = serde_json::from_slice(&entry.value).context("a replica in etcd is unreadable")?;
-            ensure!(
-                other.protocol == PROTOCOL,
-                "a replica of Lodger {} is running, which speaks protocol {}, and this one is {version} and speaks \
-                 {PROTOCOL}; stop all replicas of one version before you start the other",
-                other.version,
-                other.protocol
-            );
-        }
+        let etcd = Etcd::connect(settings).await?;
+        may_join(&etcd).await?;
         let authority = Authority::generate("lodger-replica")?;
         let own = Member {
             protocol: PROTOCOL,
-            version: version.to_owned(),
+            version: VERSION.to_owned(),
             address,
             authority: authority.certificate().to_owned(),
             door: None,
@@ -114,19 +99,28 @@ impl Replicas {
 
     /// Replaces a lease that has ended. All that was owned under it must have been let go.
     pub async fn rejoin(&self) -> Result<()> {
-        let lease = Lease::take(&self.etcd).await.map_err(CommitError::from)?;
-        self.lease.store(lease.clone());
+        may_join(&self.etcd).await.inspect_err(|status| tracing::warn!("cannot join: {status}"))?;
+        self.lease.store(Lease::take(&self.etcd).await.map_err(CommitError::from)?);
+        self.enter().await
+    }
+
+    async fn enter(&self) -> Result<()> {
         let published = self.publish().await;
         if published.is_err() {
-            lease.end(&self.etcd).await;
+            self.lease().end(&self.etcd).await;
         }
         published
+    }
+
+    /// Where other replicas reach this one.
+    pub fn address(&self) -> SocketAddr {
+        self.own.lock().address
     }
 
     /// From now on, tenants are placed here too.
     pub async fn join(&self, door: Option<Door>) -> Result<()> {
         self.own.lock().door = door;
-        self.publish().await
+        self.enter().await
     }
 
     /// From now on, no tenant is placed here.
@@ -139,10 +133,15 @@ impl Replicas {
         !self.own.lock().draining && self.lease.load().holds()
     }
 
+    /// Of two that come at once and speak different protocols, the second fails here.
     async fn publish(&self) -> Result<()> {
         let (lease, own) = (self.lease.load().id, serde_json::to_vec(&*self.own.lock())?);
         let put = Operation::put_leased(self.etcd.layout.replica(lease), own, lease);
-        self.etcd.transact(Transaction::of(vec![put])).await.map_err(CommitError::from)?;
+        let both = Transaction::of(vec![Operation::read(self.etcd.layout.replicas()), put]);
+        let before = self.etcd.transact(both).await.map_err(CommitError::from)?;
+        if !before.entries(0).iter().any(|entry| entry.lease == lease) {
+            require_one_protocol(before.entries(0).iter().map(|entry| &entry.value[..]))?;
+        }
         self.refresh().await
     }
 
@@ -197,7 +196,13 @@ impl Replicas {
             for (id, member) in members {
                 let link = match before.iter().position(|known| known.id == id) {
                     Some(at) => before.swap_remove(at).link,
-                    None => Arc::new(Link::new(member.clone(), self.authority.clone())),
+                    None => {
+                        if member.version != VERSION {
+                            let Member { address, version, .. } = &member;
+                            tracing::info!(%address, version, "working with a replica of another version");
+                        }
+                        Arc::new(Link::new(member.clone(), self.authority.clone()))
+                    }
                 };
                 all.push(Replica { id, member, link });
             }
@@ -240,4 +245,9 @@ impl Replicas {
             tracing::debug!("cannot compact etcd: {error}");
         }
     }
+}
+
+async fn may_join(etcd: &Etcd) -> Result<()> {
+    let found = etcd.read(etcd.layout.replicas()).await.map_err(CommitError::from)?;
+    require_one_protocol(found.entries.iter().map(|entry| &entry.value[..]))
 }

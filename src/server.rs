@@ -2,6 +2,7 @@
 
 mod files;
 mod listeners;
+mod scrapers;
 mod storage;
 
 use std::fmt;
@@ -20,7 +21,7 @@ use self::listeners::Listeners;
 use self::storage::Storage;
 use crate::api::{Catalog, Cluster, Installation, Standalone, metrics};
 use crate::config::Config;
-use crate::gateway::{self, Gateway};
+use crate::gateway::{self, Gateway, Observer};
 use crate::host::{Connection, Host, Started};
 use crate::limits::Shares;
 use crate::outbound::Dialer;
@@ -28,6 +29,7 @@ use crate::replicas::{Errand, Replicas};
 use crate::status::Status;
 use crate::store::Key;
 use crate::store::log::{DataFolder, Log};
+use crate::telemetry::{MeteredLog, Meters, Tracer};
 use crate::tenant::{Certificates, Foundation, InstallationStore, Issue, Registry, TENANTS};
 use crate::{controllers, kubeconfig, tenant};
 
@@ -61,6 +63,7 @@ pub struct Server {
     log: Arc<dyn Log>,
     stop: DropGuard,
     shutdown_delay: Duration,
+    metrics_address: Option<SocketAddr>,
     folder: Arc<DataFolder>,
     temporary: Option<TempDir>,
 }
@@ -83,7 +86,10 @@ impl Server {
         config.check()?;
         let (addresses, supplied) = (config.addresses()?, config.tls.files().read()?);
         let auditor = config.audit.start()?;
+        let meters = Meters::new(&config.metrics);
+        let tracer = Tracer::start(&config.traces, &meters)?;
         let Storage { folder, log, replicas, description } = Storage::open(&config).await?;
+        let log: Arc<dyn Log> = Arc::new(MeteredLog(log, meters.clone()));
         let (replicas, peer_listener) = replicas.unzip();
         let listeners = Listeners::bind(&config).await?;
         let unreadable = || format!("cannot load {description}");
@@ -112,7 +118,7 @@ impl Server {
                 ca_bundle: ArcSwap::from_pointee(certificates.authorities()?.bundle(Timestamp::now())),
                 address: listeners.for_pods,
                 dialer: Dialer::new(config.guard()),
-                shares: Shares::new(&config.limits),
+                shares: Shares::with_meters(&config.limits, meters.clone()),
             }),
             url: format!("https://{}", listeners.for_clients),
             addresses,
@@ -128,10 +134,15 @@ impl Server {
         let tls = gateway::server_config(certificates.serving.clone())?;
         let registry = Registry::start(foundation).await.with_context(unreadable)?;
         log.scrub().await.context("cannot erase what was stored under an earlier key")?;
-        let gateway = Gateway::new(tls, registry.clone(), auditor, stopping);
+        let metrics_address = listeners.for_scrapers.as_ref().map(|listener| listener.local_addr()).transpose()?;
+        if let Some(listener) = listeners.for_scrapers {
+            tokio::spawn(stopping.clone().run_until_cancelled_owned(scrapers::serve(listener, registry.clone())));
+        }
+        let observer = Observer { proxies: config.proxies.clone(), meters, tracer };
+        let gateway = Gateway::new(tls, registry.clone(), auditor, observer, stopping);
         let delay = replicas.as_ref().map_or(0, |_| config.shutdown_delay_seconds.unwrap_or(SHUTDOWN_DELAY_SECONDS));
         let (folder, shutdown_delay) = (Arc::new(folder), Duration::from_secs(delay.into()));
-        let server = Self { registry, gateway, log, stop, shutdown_delay, folder, temporary: None };
+        let server = Self { registry, gateway, log, stop, shutdown_delay, metrics_address, folder, temporary: None };
         if let Some((replicas, listener)) = replicas.zip(peer_listener) {
             server.gateway.listen_to_replicas(&replicas, listener)?;
             replicas.join(host.map(|host| host.door())).await?;
@@ -149,6 +160,11 @@ impl Server {
     /// Where clients reach it, such as `https://127.0.0.1:8443`.
     pub fn url(&self) -> &str {
         self.registry.url()
+    }
+
+    /// Where it serves `/metrics` in plain HTTP, if it has been told to.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.metrics_address
     }
 
     /// Makes a tenant, and returns how its administrator connects.
@@ -176,7 +192,7 @@ impl Server {
         delay.await;
         drop(self.stop);
         let _ = tokio::time::timeout(DRAIN_TIME, self.gateway.drained()).await;
-        self.gateway.flush_audit().await;
+        self.gateway.flush().await;
         self.log.close().await;
         drop((self.folder, self.temporary));
     }

@@ -8,11 +8,8 @@ mod errands;
 mod expiry;
 mod export;
 mod host_condition;
-<<<<<<< HEAD
 mod idleness;
-=======
 mod import_condition;
->>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
 mod installation;
 mod issue;
 mod key_change;
@@ -20,6 +17,7 @@ mod kind;
 mod lifecycle;
 mod management;
 mod manifests;
+mod metrics;
 mod opening;
 mod ownership;
 mod planting;
@@ -32,6 +30,7 @@ pub mod snapshot;
 mod spec;
 mod tenure;
 mod transfer;
+mod usage;
 
 pub use self::addresses::Addresses;
 pub use self::certificates::{Certificates, Expiries, Expiry};
@@ -46,3 +45,4 @@ pub use self::preparation::REFUSED;
 pub use self::registry::{Foundation, Registry};
 pub use self::seed::seed;
 pub use self::tenure::{ROUTING_TIME, Route};
+pub use self::usage::{TenantUsage, USAGE_PATH, UsageList};

@@ -18,6 +18,16 @@ secrets: []
 
 # As LODGER_LOG.
 logFilter: ""
+# Or json.
+logFormat: text
+
+metrics:
+  # Serves /metrics on the pods' port 9090, with no credential, and gives them the prometheus.io annotations.
+  enabled: false
+  # For the Prometheus Operator, with the labels by which your Prometheus selects it.
+  podMonitor:
+    enabled: false
+    labels: {}
 
 host:
   # Tenants' pods run on this cluster. With false they stay Pending, and Lodger has no rights here.

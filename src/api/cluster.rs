@@ -59,15 +59,12 @@ pub struct Settings {
     pub oidc: Option<Oidc>,
     /// What the tenant may do on the host. A field that is absent takes its value from the config file.
     pub isolation: Isolation,
-<<<<<<< HEAD
     /// Takes the tenant's pods off the host until it is false again. The API goes on answering.
     pub asleep: bool,
     /// Sets asleep after so long with no request, such as 30m, and clears it at the next request.
     pub sleep_after: Option<Period>,
-=======
     /// The host's resources that the tenant uses as its own, such as certificates.cert-manager.io. The config file declares them.
     pub imports: Vec<String>,
->>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
 }
 
 pub struct Cluster {

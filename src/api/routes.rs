@@ -54,6 +54,8 @@ pub const ROUTES: &[Route] = &[
     exact("/installation/revocation", Handler::Installation),
     exact("/installation/rotation", Handler::Installation),
     exact("/installation/snapshot", Handler::Installation),
+    exact("/metrics", Handler::Installation),
+    exact("/usage", Handler::Installation),
 ];
 
 impl Route {

@@ -80,6 +80,8 @@ struct Watcher {
     /// The client has been told everything up to here.
     position: Revision,
     sent_any: bool,
+    /// The changes in the chunk that is being made.
+    changes: u64,
     chunk_bytes: usize,
     ends: Instant,
     /// Absent unless the client asked for bookmarks.
@@ -121,6 +123,7 @@ impl Watcher {
             phase,
             position,
             sent_any: false,
+            changes: 0,
             chunk_bytes,
             ends: now + Duration::from_secs(seconds.min(MAX_SECONDS)),
             next_bookmark: bookmarks.then(|| now + BOOKMARK_INTERVAL),
@@ -133,9 +136,11 @@ impl Watcher {
         while out.is_empty() && !matches!(self.phase, Phase::Ended) {
             if let Err(status) = self.step(&mut out).await {
                 self.phase = Phase::Ended;
+                self.cluster.installation.shares.meters.expired_watches.add((status.code == 410).into());
                 self.presenter.event_as_is("ERROR", &status.to_value(), &mut out).ok()?;
             }
         }
+        self.cluster.installation.shares.meters.watch_events.add(std::mem::take(&mut self.changes));
         (!out.is_empty()).then(|| out.into())
     }
 
@@ -247,6 +252,7 @@ impl Watcher {
         let [old, new] = change.map(|object| object.as_ref().filter(|object| self.filter.matches(object)));
         let first = !self.sent_any;
         self.sent_any |= old.or(new).is_some();
+        self.changes += u64::from(old.or(new).is_some());
         match (old, new) {
             (None, None) => Ok(()),
             (None, Some(new)) => self.presenter.event("ADDED", new, first, out),

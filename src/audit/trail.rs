@@ -1,6 +1,5 @@
 //! What is learnt of one request on its way, and the events that it gives.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use compact_str::CompactString;
@@ -22,13 +21,13 @@ use crate::api::{Cluster, body};
 use crate::auth::rbac;
 use crate::kinds::defaults;
 use crate::schema::decode;
+use crate::telemetry::Call;
 use crate::user::User;
 
 const MAX_OBJECT_BYTES: usize = 256 << 10;
 /// For each text that a client chooses freely.
 const MAX_TEXT_BYTES: usize = 1024;
 const MAX_URI_BYTES: usize = 8 << 10;
-const MAX_FORWARDED: usize = 16;
 const TRUNCATED: &str = "audit.k8s.io/truncated";
 
 /// The request's last event is sent when the last clone is dropped.
@@ -48,14 +47,14 @@ struct Draft {
 }
 
 impl Trail {
-    pub fn begin<B>(auditor: Arc<Auditor>, id: &str, peer: IpAddr, request: &Request<B>) -> Self {
+    pub fn begin<B>(auditor: Arc<Auditor>, call: &Call, request: &Request<B>) -> Self {
         let agent = request.headers().get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
         let uri = redact::uri(request.uri().path_and_query().map_or("", |uri| uri.as_str()));
         let event = Event {
-            id: id.to_owned(),
+            id: call.id().to_owned(),
             uri: cut(&uri, MAX_URI_BYTES),
             verb: cut(&request.method().as_str().to_lowercase(), MAX_TEXT_BYTES).into(),
-            source_ips: source_ips(request.headers(), peer.to_canonical()),
+            source_ips: call.sources(),
             user_agent: cut(&String::from_utf8_lossy(agent), MAX_TEXT_BYTES),
             request_received_timestamp: Timestamp::now(),
             ..Event::default()
@@ -265,17 +264,4 @@ fn cut(text: &str, most: usize) -> String {
 
 fn short(text: &str) -> CompactString {
     if text.len() <= MAX_TEXT_BYTES { text.into() } else { cut(text, MAX_TEXT_BYTES).into() }
-}
-
-/// Only the last is known to be true: a client can write the others.
-fn source_ips(headers: &HeaderMap, peer: IpAddr) -> Vec<IpAddr> {
-    let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let forwarded = text("x-forwarded-for").split(',').filter_map(|address| address.trim().parse().ok());
-    let mut addresses: Vec<IpAddr> = forwarded.take(MAX_FORWARDED).collect();
-    let real = text("x-real-ip").parse().ok().filter(|real| !addresses.contains(real));
-    addresses.extend(real);
-    if addresses.last() != Some(&peer) {
-        addresses.push(peer);
-    }
-    addresses
 }

@@ -28,7 +28,7 @@ pub struct HostFlags {
     /// A YAML file of settings; flags win over it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The cluster that runs tenants' pods; with none, pods stay Pending
+    /// The cluster that runs tenants' pods, or `in-cluster` for this pod's own; with none, pods stay Pending
     #[arg(long, value_name = "FILE")]
     host_kubeconfig: Option<PathBuf>,
     /// One existing host namespace for all tenants; without it, each gets its own

@@ -1,23 +1,24 @@
 //! Finds the management API and talks to it.
 
-mod transfer;
-
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
+use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{Method, Request};
-use http_body_util::BodyExt;
+use http::{Method, Request, StatusCode};
+use kube::client::Body;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::api::reply::JSON;
 use crate::config::DEFAULT_DATA_DIR;
+use crate::gateway::version;
 use crate::kubeconfig;
 use crate::server::ADMIN_KUBECONFIG;
 use crate::status::Status;
+use crate::telemetry::VERSION;
 use crate::tenant::{API_VERSION, Issue};
 
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
@@ -46,6 +47,7 @@ impl Target {
         let path = self.kubeconfig.unwrap_or(in_folder);
         let mut config = kubeconfig::read(&path).await?;
         config.default_retry = false;
+        config.headers.push((version::HEADER, version::PROTOCOL.into()));
         let url = config.cluster_url.to_string();
         let client =
             kube::Client::try_from(config).with_context(|| format!("cannot use the kubeconfig {}", path.display()))?;
@@ -61,37 +63,59 @@ pub struct Management {
 /// The server's answer, once it has been reached.
 pub type Answer = anyhow::Result<Result<Value, Status>>;
 
+/// A request's body.
+struct Sent {
+    media_type: &'static str,
+    bytes: Bytes,
+}
+
+const NOTHING: Sent = Sent { media_type: JSON, bytes: Bytes::new() };
+
+impl Sent {
+    fn json(media_type: &'static str, value: &Value) -> Self {
+        Self { media_type, bytes: value.to_string().into() }
+    }
+}
+
 fn path_of(name: &str) -> String {
     format!("/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }
 
 impl Management {
     pub async fn create(&self, tenant: &Value) -> Answer {
-        self.send(Method::POST, "?fieldValidation=Strict&fieldManager=lodger", JSON, Some(tenant)).await
+        self.send(Method::POST, "?fieldValidation=Strict&fieldManager=lodger", JSON, Sent::json(JSON, tenant)).await
     }
 
     pub async fn get(&self, name: &str) -> Answer {
-        self.send(Method::GET, &path_of(name), JSON, None).await
+        self.send(Method::GET, &path_of(name), JSON, NOTHING).await
     }
 
     /// All tenants, or with a name that one.
     pub async fn list(&self, name: Option<&str>, as_table: bool) -> Answer {
-        self.send(Method::GET, &name.map(path_of).unwrap_or_default(), if as_table { TABLE } else { JSON }, None).await
+        self.send(Method::GET, &name.map(path_of).unwrap_or_default(), if as_table { TABLE } else { JSON }, NOTHING)
+            .await
+    }
+
+    pub async fn patch(&self, name: &str, patch: &Value) -> Answer {
+        let rest = format!("{}?fieldManager=lodger", path_of(name));
+        self.send(Method::PATCH, &rest, JSON, Sent::json("application/merge-patch+json", patch)).await
     }
 
     pub async fn delete(&self, name: &str) -> Answer {
-        self.send(Method::DELETE, &path_of(name), JSON, None).await
+        self.send(Method::DELETE, &path_of(name), JSON, NOTHING).await
     }
 
     pub async fn diagnosis(&self, name: &str) -> Answer {
-        self.send(Method::GET, &format!("{}/diagnosis", path_of(name)), JSON, None).await
+        self.send(Method::GET, &format!("{}/diagnosis", path_of(name)), JSON, NOTHING).await
     }
 
     /// Posts to a tenant's subresource, or with no tenant to the same for the management API itself.
     pub async fn ask(&self, tenant: Option<&str>, action: &str, spec: &impl Serialize) -> anyhow::Result<Value> {
         let owner =
             tenant.map_or("/installation".into(), |name| format!("/apis/{API_VERSION}/tenants{}", path_of(name)));
-        Ok(self.exchange(Method::POST, &format!("{owner}/{action}"), JSON, Some(&json!({"spec": spec}))).await??)
+        Ok(self
+            .exchange(Method::POST, &format!("{owner}/{action}"), JSON, Sent::json(JSON, &json!({"spec": spec})))
+            .await??)
     }
 
     pub async fn kubeconfig(&self, tenant: Option<&str>, issue: &Issue) -> anyhow::Result<String> {
@@ -100,50 +124,89 @@ impl Management {
     }
 
     pub async fn call(&self, method: Method, path: &str) -> Answer {
-        self.exchange(method, path, JSON, None).await
+        self.exchange(method, path, JSON, NOTHING).await
     }
 
-    async fn send(&self, method: Method, rest: &str, accept: &str, body: Option<&Value>) -> Answer {
-        self.exchange(method, &format!("/apis/{API_VERSION}/tenants{rest}"), accept, body).await
+    pub async fn download(&self, path: &str) -> anyhow::Result<Body> {
+        let (code, body) = self.open(Method::GET, path, JSON, NOTHING).await?;
+        if code.is_success() { Ok(body) } else { Err(self.refusal(code, body).await?.into()) }
     }
 
-    async fn exchange(&self, method: Method, path: &str, accept: &str, body: Option<&Value>) -> Answer {
-        let request = Request::builder().method(method).uri(path);
-        let body = body.map(Value::to_string).unwrap_or_default().into_bytes();
-        let request = request.header(ACCEPT, accept).header(CONTENT_TYPE, JSON).body(body.into())?;
-        let exchange = async {
-            let (head, body) = self.client.send(request).await?.into_parts();
-            anyhow::Ok((head.status, body.collect().await?.to_bytes()))
-        };
-        let (code, bytes) = tokio::time::timeout(PATIENCE, exchange)
-            .await
-            .unwrap_or_else(|_| Err(anyhow!("no answer")))
-            .map_err(|error| {
-                let cause = error.root_cause().to_string();
-                let cure = if cause.contains("certificate") {
-                    "use a current kubeconfig of the server at that address"
-                } else {
-                    "is `lodger serve` running?"
-                };
-                anyhow!("cannot reach Lodger at {}: {cause}; {cure}", self.url)
-            })?;
-        if code.is_success() {
-            return Ok(Ok(
-                serde_json::from_slice(&bytes).with_context(|| format!("{} did not answer in JSON", self.url))?
-            ));
-        }
+    pub async fn upload(&self, path: &str, bytes: Bytes) -> Answer {
+        self.exchange(Method::POST, path, JSON, Sent { media_type: "application/octet-stream", bytes }).await
+    }
+
+    async fn send(&self, method: Method, rest: &str, accept: &str, sent: Sent) -> Answer {
+        self.exchange(method, &format!("/apis/{API_VERSION}/tenants{rest}"), accept, sent).await
+    }
+
+    /// Nothing if the server is no Lodger.
+    pub async fn server_version(&self) -> anyhow::Result<Option<String>> {
+        let (code, body) = self.open(Method::GET, "/version", JSON, NOTHING).await?;
+        ensure!(code.is_success(), "{} answered {code}", self.url);
+        let bytes = self.patiently(body.collect_bytes()).await?;
+        let told: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        Ok(told["gitVersion"].as_str().and_then(|whole| Some(whole.split_once("+lodger.")?.1.to_owned())))
+    }
+
+    /// For a request that the server has not understood: both versions, if they differ.
+    async fn other_version(&self) -> Option<String> {
+        let own = self.server_version().await.ok()?.filter(|own| own != VERSION)?;
+        Some(format!("this command is Lodger {VERSION} and the server is {own}"))
+    }
+
+    /// Fails if the server is silent for too long, or out of reach.
+    async fn patiently<T>(&self, step: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+        let outcome = tokio::time::timeout(PATIENCE, step).await.map_err(|_| anyhow!("no answer"));
+        outcome.and_then(|outcome| Ok(outcome?)).map_err(|error| {
+            let cause = error.root_cause().to_string();
+            let cure = if cause.contains("certificate") {
+                "use a current kubeconfig of the server at that address"
+            } else {
+                "is `lodger serve` running?"
+            };
+            anyhow!("cannot reach Lodger at {}: {cause}; {cure}", self.url)
+        })
+    }
+
+    async fn open(&self, method: Method, path: &str, accept: &str, sent: Sent) -> anyhow::Result<(StatusCode, Body)> {
+        let request = Request::builder().method(method).uri(path).header(ACCEPT, accept);
+        let request = request.header(CONTENT_TYPE, sent.media_type).body(sent.bytes.into())?;
+        let (head, body) = self.patiently(self.client.send(request)).await?.into_parts();
         ensure!(
-            code != 401,
+            head.status != 401,
             "{} does not accept that kubeconfig's credential; use {ADMIN_KUBECONFIG} from its data folder",
             self.url
         );
+        Ok((head.status, body))
+    }
+
+    async fn exchange(&self, method: Method, path: &str, accept: &str, sent: Sent) -> Answer {
+        let (code, body) = self.open(method, path, accept, sent).await?;
+        if !code.is_success() {
+            return self.refusal(code, body).await.map(Err);
+        }
+        let bytes = self.patiently(body.collect_bytes()).await?;
+        Ok(Ok(serde_json::from_slice(&bytes).with_context(|| format!("{} did not answer in JSON", self.url))?))
+    }
+
+    async fn refusal(&self, code: StatusCode, body: Body) -> anyhow::Result<Status> {
+        let bytes = self.patiently(body.collect_bytes()).await?;
         let status = serde_json::from_slice::<Status>(&bytes).ok();
-        let no_tenants_here =
-            status.as_ref().is_none_or(|status| status.details.as_ref().is_none_or(|details| details.kind.is_empty()));
+        let is_not_served = code == 404
+            && status
+                .as_ref()
+                .is_none_or(|status| status.details.as_ref().is_none_or(|details| details.kind.is_empty()));
+        if (is_not_served || [400, 405, 415, 422].contains(&code.as_u16()))
+            && let Some(versions) = self.other_version().await
+        {
+            let refusal = status.map_or_else(|| code.to_string(), |status| status.to_string());
+            bail!("{refusal} ({versions}, so one may lack what the other asks for)");
+        }
         ensure!(
-            code != 404 || !no_tenants_here,
+            !is_not_served,
             "that kubeconfig does not open Lodger's management API; use {ADMIN_KUBECONFIG} from the data folder"
         );
-        status.map(Err).with_context(|| format!("{} answered {code}", self.url))
+        status.with_context(|| format!("{} answered {code}", self.url))
     }
 }

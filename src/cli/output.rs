@@ -41,8 +41,8 @@ impl Output {
     }
 }
 
-/// The server's `Table`, in aligned columns.
-pub fn table(table: &Value) -> serde_json::Result<String> {
+/// The server's `Table`: its head, and then its rows.
+pub fn rows(table: &Value) -> serde_json::Result<Vec<Vec<String>>> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Table {
@@ -63,7 +63,7 @@ pub fn table(table: &Value) -> serde_json::Result<String> {
     let text = |cell: &Value| cell.as_str().map_or_else(|| cell.to_string(), String::from);
     let cells = |row: &Row| shown.iter().map(|(at, _)| row.cells.get(*at).map(text).unwrap_or_default()).collect();
     let head = shown.iter().map(|(_, column)| column.name.to_uppercase()).collect();
-    Ok(aligned(&[head].into_iter().chain(rows.iter().map(cells)).collect::<Vec<_>>()))
+    Ok([head].into_iter().chain(rows.iter().map(cells)).collect())
 }
 
 pub fn aligned(rows: &[Vec<String>]) -> String {

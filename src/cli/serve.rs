@@ -1,22 +1,23 @@
 //! `lodger serve`.
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::pin::pin;
+use std::process::ExitCode;
 
 use anyhow::ensure;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::{Level, Metadata};
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::filter_fn;
-use tracing_subscriber::prelude::*;
+use tracing::Level;
 
 use super::etcd::EtcdFlags;
 use super::host::HostFlags;
+use super::logging::{self, LogFormat};
 use super::management::Target;
+use super::plugin;
 use crate::server::{ADMIN_KUBECONFIG, DEFAULT_KUBECONFIG};
-use crate::{Config, Server};
+use crate::{AddressRange, Config, Server};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -42,6 +43,21 @@ pub struct Serve {
     /// The IP at which pods reach the gateway; it listens there too
     #[arg(long, value_name = "IP")]
     advertise_address: Option<IpAddr>,
+    /// Believe the X-Forwarded-For of the proxies at these IPs or ranges
+    #[arg(long, value_name = "RANGE,...", value_delimiter = ',', help_heading = "Proxies")]
+    trust_forwarded_for: Option<Vec<AddressRange>>,
+    /// Take the PROXY protocol from these IPs or ranges
+    #[arg(long, value_name = "RANGE,...", value_delimiter = ',', help_heading = "Proxies")]
+    trust_proxy_protocol: Option<Vec<AddressRange>>,
+    /// Also serve /metrics here, in plain HTTP and with no credential
+    #[arg(long, value_name = "IP:PORT", help_heading = "Monitoring")]
+    metrics_listen: Option<SocketAddr>,
+    /// Send traces to this collector, in OTLP over HTTP
+    #[arg(long, value_name = "URL", help_heading = "Monitoring")]
+    traces_endpoint: Option<String>,
+    /// How the log is written
+    #[arg(long, env = "LODGER_LOG_FORMAT", value_name = "FORMAT", default_value = "text", help_heading = "Monitoring")]
+    log_format: LogFormat,
     #[command(flatten)]
     etcd: EtcdFlags,
     /// Become the server that this snapshot was taken of; the data folder or the etcd prefix must be empty
@@ -50,7 +66,18 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub async fn run(self, target: Target) -> anyhow::Result<()> {
+    pub async fn run(self, target: Target) -> anyhow::Result<ExitCode> {
+        let format = self.log_format;
+        match self.serve(target).await {
+            Err(error) if format == LogFormat::Json => {
+                logging::tell_in_json(Level::ERROR, &format!("{error:#}"));
+                Ok(ExitCode::FAILURE)
+            }
+            served => served.map(|()| ExitCode::SUCCESS),
+        }
+    }
+
+    fn into_config(self, target: Target) -> anyhow::Result<Config> {
         ensure!(
             target.kubeconfig.is_none(),
             "serve takes no --kubeconfig; to name a host cluster, use --host-kubeconfig"
@@ -62,18 +89,38 @@ impl Serve {
         config.domain = self.domain.or(config.domain);
         config.external_url = self.external_url.or(config.external_url);
         config.restore = self.restore.or(config.restore);
+        config.metrics.listen = self.metrics_listen.or(config.metrics.listen);
+        config.traces.endpoint = self.traces_endpoint.or(config.traces.endpoint);
+        config.proxies.forwarded_for = self.trust_forwarded_for.unwrap_or(config.proxies.forwarded_for);
+        config.proxies.protocol = self.trust_proxy_protocol.unwrap_or(config.proxies.protocol);
         self.etcd.apply(&mut config);
-        start_logging()?;
+        Ok(config)
+    }
+
+    async fn serve(self, target: Target) -> anyhow::Result<()> {
+        let (format, config) = (self.log_format, self.into_config(target)?);
+        logging::start(format)?;
         allow_many_connections();
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let server = Server::start(config.clone()).await?;
-        let has_default = server.kubeconfig("default").await.is_ok();
-        // Nobody may be reading, which is no reason to stop serving.
-        let _ = std::io::stdout().write_all(greeting(&server, &config, has_default).as_bytes());
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+        let mut told_to_stop = pin!(async {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+        });
+        let server = tokio::select! {
+            server = Server::start(config.clone()) => server?,
+            () = &mut told_to_stop => return Ok(()),
+        };
+        let (state, has_default) = (state(&server, &config), server.kubeconfig("default").await.is_ok());
+        match format {
+            LogFormat::Json => logging::tell_in_json(Level::INFO, &state.join(" | ")),
+            // Nobody may be reading, which is no reason to stop serving.
+            LogFormat::Text => {
+                drop(write!(std::io::stdout(), "{}\n\n{}", state.join("\n"), advice(&config, has_default)))
+            }
         }
+        told_to_stop.await;
         server.stop().await;
         Ok(())
     }
@@ -87,29 +134,17 @@ fn allow_many_connections() {
     }
 }
 
-fn start_logging() -> anyhow::Result<()> {
-    let filter = std::env::var("LODGER_LOG").unwrap_or_else(|_| "error,lodger=info".to_owned());
-    let filter = EnvFilter::try_new(&filter)
-        .map_err(|error| anyhow::anyhow!("LODGER_LOG={filter:?}: {error}; try `lodger=debug`"))?;
-    let colours = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(colours)
-        .log_internal_errors(false)
-        .finish()
-        .with(filter_fn(is_discreet))
-        .init();
-    Ok(())
+fn state(server: &Server, config: &Config) -> Vec<String> {
+    let pods = if config.host_kubeconfig.is_some() {
+        "Pods run on the host."
+    } else {
+        "There is no host, so pods stay Pending."
+    };
+    let metrics = server.metrics_address().map(|address| format!("Metrics are at http://{address}/metrics"));
+    [format!("Lodger is listening on {}", server.url()), pods.to_owned()].into_iter().chain(metrics).collect()
 }
 
-/// Libraries log the frames and bodies that pass through them, Secrets included, so no filter turns that on.
-fn is_discreet(message: &Metadata) -> bool {
-    let library = message.target().split("::").next().unwrap_or_default();
-    library == "lodger" || (*message.level() == Level::ERROR && library != "kube_client")
-}
-
-fn greeting(server: &Server, config: &Config, has_default: bool) -> String {
+fn advice(config: &Config, has_default: bool) -> String {
     let quoted = |path: PathBuf| match path.display().to_string() {
         plain if plain.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) => plain,
         other => format!("'{}'", other.replace('\'', r"'\''")),
@@ -117,18 +152,12 @@ fn greeting(server: &Server, config: &Config, has_default: bool) -> String {
     let [tenant, admin] = [DEFAULT_KUBECONFIG, ADMIN_KUBECONFIG].map(|name| quoted(config.data_dir.join(name)));
     let elsewhere = config.data_dir != Config::default().data_dir;
     let flag = if elsewhere { format!(" --data-dir {}", quoted(config.data_dir.clone())) } else { String::new() };
-    let pods = if config.host_kubeconfig.is_some() {
-        "Pods run on the host."
-    } else {
-        "There is no host, so pods stay Pending."
-    };
     let default =
         has_default.then(|| format!("Use the tenant \"default\":  kubectl --kubeconfig {tenant} get namespaces\n"));
-    let default = default.unwrap_or_default();
+    let (default, lodger) = (default.unwrap_or_default(), plugin::name());
     format!(
-        "Lodger is listening on {}\n{pods}\n\n{default}\
-         Make a tenant:             lodger{flag} tenant create NAME\n\
-         Manage them with kubectl:  kubectl --kubeconfig {admin} get tenants\n",
-        server.url()
+        "{default}\
+         Make a tenant:             {lodger}{flag} tenant create NAME\n\
+         Manage them with kubectl:  kubectl --kubeconfig {admin} get tenants\n"
     )
 }

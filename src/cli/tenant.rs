@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use self::start::Start;
 use super::credential::{Terms, revoke};
 use super::management::Management;
-use super::output::{self, Output};
+use super::output::Output;
 use super::snapshot;
 use crate::kinds::{conditions, defaults};
 use crate::schema::decode;
@@ -159,7 +159,10 @@ impl Command {
             }
             Self::List { name, output } => {
                 let list = api.list(name.as_deref(), output.format.is_none()).await??;
-                Ok(output.print(&list, &output.format.map_or_else(|| output::table(&list), |_| Ok(String::new()))?)?)
+                match output.format {
+                    Some(_) => Ok(output.show(&list)?),
+                    None => Ok(output.tell(&super::usage::beside(api, name.as_deref(), &list).await?)?),
+                }
             }
             Self::Delete { name, wait, ignore_not_found, output } => {
                 let tenant = match api.delete(&name).await? {

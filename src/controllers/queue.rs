@@ -51,11 +51,17 @@ pub struct Queue<T> {
     turns: VecDeque<Uuid>,
     timers: BTreeSet<(Instant, Uuid, Key)>,
     most_per_tenant: usize,
+    waiting: usize,
 }
 
 impl<T: Clone> Queue<T> {
     pub fn new(most_per_tenant: usize) -> Self {
-        Self { tenants: HashMap::new(), turns: VecDeque::new(), timers: BTreeSet::new(), most_per_tenant }
+        Self { tenants: HashMap::new(), turns: VecDeque::new(), timers: BTreeSet::new(), most_per_tenant, waiting: 0 }
+    }
+
+    /// How many keys wait for a worker.
+    pub fn waiting(&self) -> usize {
+        self.waiting
     }
 
     /// The handle replaces the tenant's last one.
@@ -80,6 +86,7 @@ impl<T: Clone> Queue<T> {
             Stage::Resting => {
                 item.stage = Stage::Queued;
                 tenant.queued.push_back(key);
+                self.waiting += 1;
             }
             Stage::Running => item.stage = Stage::RunningStale,
             Stage::Queued | Stage::RunningStale => {}
@@ -106,6 +113,7 @@ impl<T: Clone> Queue<T> {
         let id = self.turns.pop_front()?;
         let tenant = self.tenants.get_mut(&id)?;
         let key = tenant.queued.pop_front()?;
+        self.waiting -= 1;
         tenant.items.get_mut(&key)?.stage = Stage::Running;
         (tenant.running, tenant.has_turn) = (tenant.running + 1, false);
         let handle = tenant.handle.clone();
@@ -163,7 +171,9 @@ mod tests {
         for (id, name) in [(A, "a1"), (A, "a2"), (A, "a1"), (A, "a3"), (B, "b1")] {
             queue.add(id, &(), key(name));
         }
+        assert_eq!(queue.waiting(), 4);
         assert_eq!(take_all(&mut queue, now), ["a1", "b1", "a2"]);
+        assert_eq!(queue.waiting(), 1);
         queue.finish(A, key("a1"), Outcome::Done, now);
         assert_eq!(take_all(&mut queue, now), ["a3"]);
     }

@@ -1,7 +1,7 @@
 //! Runs a controller: turns events into keys, and keys into calls.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -15,6 +15,7 @@ use crate::api::{Cluster, Follower};
 use crate::limits;
 use crate::status::Result;
 use crate::store::{Event, Key};
+use crate::telemetry::QueueMeter;
 
 /// When a key needs another look although nothing has changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,32 +47,40 @@ pub struct Runner<C> {
     controller: C,
     queue: Mutex<Queue<Weak<Cluster>>>,
     work: Notify,
+    /// Set before the first key is queued.
+    meter: OnceLock<Arc<QueueMeter>>,
 }
 
 impl<C: Controller> Runner<C> {
     pub fn start(controller: C, stopping: &CancellationToken) -> Arc<Self> {
-        let runner = Arc::new(Self { controller, queue: Mutex::new(Queue::new(C::WORKERS.1)), work: Notify::new() });
+        let queue = Mutex::new(Queue::new(C::WORKERS.1));
+        let runner = Arc::new(Self { controller, queue, work: Notify::new(), meter: OnceLock::new() });
         tokio::spawn(stopping.clone().run_until_cancelled_owned(runner.clone().run()));
         runner
     }
 
     pub fn wake(&self, cluster: &Arc<Cluster>, key: Key) {
+        self.meter.get_or_init(|| cluster.installation.shares.meters.queue(C::NAME));
+        self.with_queue(|queue| {
+            if !cluster.closed.is_cancelled() {
+                queue.add(cluster.uid, &Arc::downgrade(cluster), key);
+                self.work.notify_one();
+            }
+        });
+    }
+
+    fn with_queue<T>(&self, change: impl FnOnce(&mut Queue<Weak<Cluster>>) -> T) -> T {
         let mut queue = self.queue.lock();
-        if !cluster.closed.is_cancelled() {
-            queue.add(cluster.uid, &Arc::downgrade(cluster), key);
-            self.work.notify_one();
-        }
+        let (before, result) = (queue.waiting(), change(&mut queue));
+        self.meter.get().into_iter().for_each(|meter| meter.note_waiting(before, queue.waiting()));
+        result
     }
 
     async fn run(self: Arc<Self>) {
         let workers = Arc::new(Semaphore::new(C::WORKERS.0));
         while let Ok(worker) = workers.clone().acquire_owned().await {
             let (id, cluster, key) = loop {
-                let next = {
-                    let mut queue = self.queue.lock();
-                    queue.take(Instant::now()).ok_or_else(|| queue.next_timer())
-                };
-                match next {
+                match self.with_queue(|queue| queue.take(Instant::now()).ok_or_else(|| queue.next_timer())) {
                     Ok(work) => break work,
                     Err(Some(due)) => drop(tokio::time::timeout_at(due, self.work.notified()).await),
                     Err(None) => self.work.notified().await,
@@ -84,7 +93,7 @@ impl<C: Controller> Runner<C> {
                     Some(cluster) => Box::pin(runner.sync(&cluster, &key)).await,
                     None => Outcome::Done,
                 };
-                runner.queue.lock().finish(id, key, outcome, Instant::now());
+                runner.with_queue(|queue| queue.finish(id, key, outcome, Instant::now()));
                 runner.work.notify_one();
                 drop(worker);
             }));
@@ -92,7 +101,13 @@ impl<C: Controller> Runner<C> {
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Outcome {
-        match AssertUnwindSafe(self.controller.sync(cluster, key)).catch_unwind().await {
+        let began = Instant::now();
+        let result = AssertUnwindSafe(self.controller.sync(cluster, key)).catch_unwind().await;
+        if let Some(meter) = self.meter.get() {
+            meter.syncs.add(began.elapsed());
+            meter.failures.add((!matches!(result, Ok(Ok(_)))).into());
+        }
+        match result {
             Ok(Ok(Next::Never)) => Outcome::Done,
             Ok(Ok(Next::After(wait))) => Outcome::Again(wait),
             Ok(Err(status)) => {

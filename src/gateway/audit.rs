@@ -1,10 +1,12 @@
-//! Tells a request's audit trail, if it has one, what each step has learnt.
+//! Tells the observer, and a request's audit trail if it has one, what each step has learnt.
 
-use super::Parsed;
 use super::identity::Identified;
+use super::{Parsed, observer};
 use crate::audit::Trail;
+use crate::telemetry::Call;
 
 pub(super) fn parsed(request: Parsed) -> Parsed {
+    observer::note_asked(&request.info);
     if let Some(trail) = Trail::of(&request.http) {
         trail.parsed(&request.info, request.http.method());
     }
@@ -13,6 +15,7 @@ pub(super) fn parsed(request: Parsed) -> Parsed {
 
 /// Before the fair share, so that its refusals are recorded with their user and tenant.
 pub(super) fn identified(identified: Identified) -> Identified {
+    Call::with(|call| call.note_asker(&identified.cluster.name, &identified.user));
     if let Some(trail) = Trail::of(&identified.request.http) {
         trail.identified(&identified.cluster, &identified.user);
     }

@@ -3,6 +3,8 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::Request;
@@ -22,6 +24,7 @@ use tower::Service;
 use super::forward::Caller;
 use super::identity::{Authenticator, Peer};
 use super::link::{Link, Lobby};
+use super::observer::Observer;
 use super::routing::Routing;
 use super::share::MAX_HEAD_BYTES;
 use super::stall::{StreamExecutor, unless_stalled};
@@ -53,6 +56,8 @@ pub struct Gateway {
     pub(super) registry: Arc<Registry>,
     pub(super) authenticator: Arc<Authenticator>,
     pub(super) auditor: Option<Arc<Auditor>>,
+    pub(super) observer: Arc<Observer>,
+    has_told_of_a_proxy: AtomicBool,
     pub(super) lobby: Arc<Lobby>,
     pub(super) stopping: CancellationToken,
     connections: TaskTracker,
@@ -63,6 +68,7 @@ impl Gateway {
         tls: Arc<ServerConfig>,
         registry: Arc<Registry>,
         auditor: Option<Arc<Auditor>>,
+        observer: Observer,
         stopping: CancellationToken,
     ) -> Arc<Self> {
         let mut http = Builder::new(StreamExecutor);
@@ -83,6 +89,8 @@ impl Gateway {
             registry,
             authenticator,
             auditor,
+            observer: Arc::new(observer),
+            has_told_of_a_proxy: AtomicBool::new(false),
             lobby,
             stopping,
             connections: TaskTracker::new(),
@@ -108,10 +116,11 @@ impl Gateway {
             loop {
                 match listener.accept().await {
                     Ok((socket, address)) => {
-                        let serving = serve(gateway.clone(), socket, gateway.lobby.admit(address));
+                        let link = gateway.lobby.admit(address);
+                        let serving = serve(gateway.clone(), socket, link.clone());
                         gateway.connections.spawn(async move {
                             if let Err(error) = serving.await {
-                                tracing::debug!(%address, "a connection ended: {error}");
+                                tracing::debug!(address = %link.address(), "a connection ended: {error}");
                             }
                         });
                     }
@@ -130,24 +139,31 @@ impl Gateway {
         self.connections.wait().await;
     }
 
-    pub async fn flush_audit(&self) {
+    /// Gives audit events and spans a while to be written.
+    pub async fn flush(&self) {
+        if let Some(tracer) = &self.observer.tracer {
+            tracer.stop().await;
+        }
         if let Some(auditor) = self.auditor.clone() {
             let _ = tokio::task::spawn_blocking(move || auditor.flush()).await;
         }
     }
 
-    async fn secure(self: Arc<Self>, socket: TcpStream, link: Arc<Link>) -> Result<(), BoxError> {
+    async fn secure(self: Arc<Self>, mut socket: TcpStream, link: Arc<Link>) -> Result<(), BoxError> {
         socket.set_nodelay(true)?;
         // HTTP/1.1 and tunnels have no ping of their own.
         let probes = TcpKeepalive::new().with_time(PING_INTERVAL).with_interval(PING_TIMEOUT / 3).with_retries(3);
         SockRef::from(&socket).set_tcp_keepalive(&probes)?;
         #[cfg(target_os = "linux")]
         let _ = SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES);
-        let handshake = tokio::time::timeout(HANDSHAKE_TIME, self.tls.accept(socket));
+        let handshake = tokio::time::timeout(HANDSHAKE_TIME, async {
+            self.take_proxy_header(&mut socket, &link).await?;
+            Ok::<_, BoxError>(self.tls.accept(socket).await?)
+        });
         let stream = link.unwanted.run_until_cancelled(handshake).await.ok_or("it made way for a newer one")???;
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         if self.registry.replicas().is_some() {
-            let caller = Caller::new(certificate.map(AsRef::as_ref), stream.get_ref().1.server_name(), link.address);
+            let caller = Caller::new(certificate.map(AsRef::as_ref), stream.get_ref().1.server_name(), link.address());
             let service = Routing { gateway: self.clone(), caller: Some(Arc::new(caller)), link: link.clone() };
             let has_goaway = stream.get_ref().1.alpn_protocol() == Some(b"h2");
             return Box::pin(self.carry(stream, service, link, self.last_call(has_goaway))).await;
@@ -155,6 +171,20 @@ impl Gateway {
         let mut peer = self.authenticator.peer(certificate.map(AsRef::as_ref));
         peer.server_name = stream.get_ref().1.server_name().map(String::from);
         self.serve(stream, peer, link).await
+    }
+
+    /// A proxy that is set up wrongly fails every time, so only the first failure is a warning.
+    async fn take_proxy_header(&self, socket: &mut TcpStream, link: &Link) -> Result<(), BoxError> {
+        match self.observer.proxies.client_of(socket, link.address().ip()).await {
+            Ok(client) => client.into_iter().for_each(|client| _ = link.relayed_for.set(client)),
+            Err(error) => {
+                if !self.has_told_of_a_proxy.swap(true, Relaxed) {
+                    tracing::warn!(address = %link.address(), "refusing a connection: {error:#}");
+                }
+                return Err(format!("{error:#}").into());
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn serve(
@@ -196,7 +226,7 @@ impl Gateway {
     where
         S: Service<Request<Incoming>, Response = Response, Error = Status, Future: Send> + Clone + Send + 'static,
     {
-        let service = TowerToHyperService::new(service);
+        let service = TowerToHyperService::new(self.observer.clone().before(service, link.address().ip()));
         let stream = TokioIo::new(Wire::new(stream, link.clone()));
         let mut connection = pin!(self.http.serve_connection_with_upgrades(stream, service));
         let serving = poll_fn(|context| {

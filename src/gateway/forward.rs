@@ -19,12 +19,13 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::stall;
+use super::{observer, stall};
 use crate::api::relay;
 use crate::api::reply::{self, Response};
 use crate::api::request::{RequestInfo, Verb};
 use crate::replicas::{Failure, Link, PEER_NAME};
 use crate::status::{Result, Status};
+use crate::telemetry::Call;
 use crate::tenant::{ROUTING_TIME, Registry, Route};
 
 /// Only the listener for replicas reads it.
@@ -81,6 +82,7 @@ pub async fn route(
     stopping: &CancellationToken,
 ) -> Result<Routed> {
     let asked = RequestInfo::parse(request.method(), request.uri())?;
+    observer::note_asked(&asked);
     let until = asked.deadline.into_iter().fold(Instant::now() + ROUTING_TIME, Instant::min);
     if caller.hops > 0 && !registry.by_uid(tenant).is_some_and(|cluster| cluster.store.is_held()) {
         registry.catch_up().await?;
@@ -96,6 +98,7 @@ pub async fn route(
         }
         let onward = serde_json::to_vec(&Caller { hops: caller.hops + 1, ..caller.clone() })?;
         request.headers_mut().insert(CALLER, onward.try_into().map_err(Status::bad_request)?);
+        Call::with(|call| call.mark_onward(request.headers_mut()));
         request = match pass_on(&link, request, asked.verb == Verb::Watch, stopping).await {
             Ok(response) => return Ok(Routed::Answered(Box::new(response))),
             Err(Failure::Unsent(unsent, _)) if Instant::now() < until => match unsent.into_parts() {

@@ -15,7 +15,7 @@ use super::Parsed;
 use super::forward::Caller;
 use super::step::Stop;
 use crate::api::routes::{Handler, Route};
-use crate::api::{Cluster, Pass, health, oidc};
+use crate::api::{Cluster, Pass, health, oidc, reply};
 use crate::auth::credential::{Credential, Verified};
 use crate::auth::keys::KeyId;
 use crate::auth::rbac;
@@ -30,6 +30,9 @@ const MAX_REMEMBERED_TOKENS: usize = 16_384;
 const MAX_REMEMBERED_BYTES: usize = 4096;
 /// How browsers, which cannot set headers on a WebSocket, send a token.
 const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
+const TOKEN_CURE: &str = "the request has no client certificate and no bearer token; behind a proxy that ends TLS, use a \
+                          kubeconfig from `lodger tenant kubeconfig NAME --token`";
+const SIGNS_OF_A_PROXY: [&str; 3] = ["x-forwarded-for", "forwarded", "via"];
 
 pub struct Identified {
     pub cluster: Arc<Cluster>,
@@ -206,7 +209,17 @@ impl Authenticator {
         if named.is_some_and(|name| name != cluster.name || cluster.own_url.is_none()) {
             return Err(refusal("the credential is not of the tenant that the host name is for").into());
         }
+        if credential.is_none() && self.is_through_a_proxy(peer, request.http.headers()) {
+            let access = request.info.access(request.http.method());
+            rbac::require(&cluster.store, &user, &access).map_err(|refusal| needs_a_token(Some(&refusal)))?;
+        }
         Ok(Identified { pass: Pass::new(cluster.clone(), credential), cluster, user, request })
+    }
+
+    /// For a request at a tenant's host name. A client that made the handshake itself would have asked for that name.
+    fn is_through_a_proxy(&self, peer: &Peer, headers: &HeaderMap) -> bool {
+        peer.server_name.as_deref().and_then(|name| self.registry.addresses().tenant_in(name)).is_none()
+            || SIGNS_OF_A_PROXY.iter().any(|name| headers.contains_key(*name))
     }
 
     /// The one tenant that SNI, the request's authority and its `Host` headers name, if any does.
@@ -246,11 +259,16 @@ fn refusal(why: &str) -> Status {
 fn anonymous(request: &Parsed) -> Stop {
     match health::serve(&request.info).filter(|_| [Method::GET, Method::HEAD].contains(request.http.method())) {
         Some(response) => Stop::Answered(Box::new(response)),
-        None => Stop::Refused(Status::unauthorized(
-            "Unauthorized: the request has no client certificate and no bearer token; behind a proxy that ends TLS, use \
-             a kubeconfig from `lodger tenant kubeconfig NAME --token`",
-        )),
+        None => needs_a_token(None),
     }
+}
+
+/// It is also a warning, as kubectl shows no more than the code of a failed discovery.
+fn needs_a_token(as_anonymous: Option<&Status>) -> Stop {
+    let more = as_anonymous.map(|refusal| format!(" ({})", refusal.message)).unwrap_or_default();
+    let mut response = reply::failure(&refusal(&format!("{TOKEN_CURE}{more}")));
+    reply::add_warnings(&mut response, &[TOKEN_CURE.to_owned()]);
+    Stop::Answered(Box::new(response))
 }
 
 /// Removes the token from the request, so that nothing further in can pass it on.

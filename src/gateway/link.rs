@@ -47,7 +47,8 @@ impl Lobby {
             guests.pop_first().into_iter().for_each(|(_, oldest)| oldest.cancel());
         }
         Arc::new(Link {
-            address,
+            socket_address: address,
+            relayed_for: OnceLock::new(),
             unwanted,
             lobby: self.clone(),
             number: *last,
@@ -64,7 +65,9 @@ impl Lobby {
 
 /// One connection. It lives as long as the socket does, through an upgrade too.
 pub struct Link {
-    pub address: SocketAddr,
+    socket_address: SocketAddr,
+    /// From a PROXY header.
+    pub relayed_for: OnceLock<SocketAddr>,
     /// Cancelled to have it closed.
     pub unwanted: CancellationToken,
     lobby: Arc<Lobby>,
@@ -82,10 +85,16 @@ pub struct Link {
 }
 
 impl Link {
+    /// Its far end.
+    pub fn address(&self) -> SocketAddr {
+        self.relayed_for.get().copied().unwrap_or(self.socket_address)
+    }
+
     /// For one request that another replica has passed on over this connection. That replica counts the client's.
     pub fn carrying(self: &Arc<Self>, address: SocketAddr) -> Arc<Self> {
         Arc::new(Self {
-            address,
+            socket_address: address,
+            relayed_for: OnceLock::new(),
             unwanted: CancellationToken::new(),
             lobby: self.lobby.clone(),
             number: 0,

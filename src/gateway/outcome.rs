@@ -1,21 +1,18 @@
-//! The outermost step. Whatever happens to a request, it gets a reply with an `Audit-Id`, and its audit trail is ended.
+//! The stack's outermost step. Whatever happens to a request, it gets a reply, and its audit trail is ended.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::StatusCode;
 use http_body_util::{BodyExt, Either};
 use tower::{Service, ServiceExt};
-use uuid::Uuid;
 
 use super::link::Link;
 use crate::api::reply::{self, Response};
 use crate::audit::{Auditor, Trail};
 use crate::status::{Result, Status};
-
-const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
-const MAX_ID_BYTES: usize = 128;
+use crate::telemetry::Call;
 
 /// An error becomes its `Status`, and a panic costs one request.
 pub async fn answer<S, B>(
@@ -27,10 +24,7 @@ pub async fn answer<S, B>(
 where
     S: Service<http::Request<B>, Response = Response, Error = Status>,
 {
-    let is_usable = |id: &&HeaderValue| id.to_str().is_ok_and(|id| (1..=MAX_ID_BYTES).contains(&id.len()));
-    let id = request.headers().get(AUDIT_ID).filter(is_usable).cloned().unwrap_or_else(new_id);
-    let trail =
-        auditor.map(|auditor| Trail::begin(auditor, id.to_str().unwrap_or_default(), link.address.ip(), &request));
+    let trail = auditor.and_then(|auditor| Call::with(|call| Trail::begin(auditor, call, &request)));
     if let Some(trail) = &trail {
         request.extensions_mut().insert(trail.clone());
     }
@@ -38,8 +32,7 @@ where
         trail.iter().for_each(Trail::panicked);
         Err(Status::internal("the request caused a panic; see the server's log"))
     });
-    let mut response = result.unwrap_or_else(|status| reply::failure(&status));
-    response.headers_mut().insert(AUDIT_ID, id);
+    let response = result.unwrap_or_else(|status| reply::failure(&status));
     let Some(trail) = trail else { return Ok(response) };
     trail.answered(&response);
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
@@ -56,11 +49,6 @@ where
         }
         whole => whole,
     }))
-}
-
-fn new_id() -> HeaderValue {
-    let mut text = Uuid::encode_buffer();
-    HeaderValue::from_str(Uuid::new_v4().hyphenated().encode_lower(&mut text)).unwrap_or(HeaderValue::from_static(""))
 }
 
 #[cfg(test)]
@@ -80,8 +68,9 @@ mod tests {
                 assert!(!at_once, "on purpose");
                 tokio::task::yield_now().map(|()| -> Result<Response> { panic!("on purpose") })
             });
-            let response = answer(rest, Some(auditor.clone()), link.clone(), http::Request::new(())).await.unwrap();
-            assert_eq!(response.status(), 500);
+            let answering = answer(rest, Some(auditor.clone()), link.clone(), http::Request::new(()));
+            let call = Call::new(&Default::default(), link.address().ip(), Vec::new(), None);
+            assert_eq!(call.during(answering).await.unwrap().status(), 500);
         }
         auditor.flush();
         assert_eq!(std::fs::read_to_string(file.path()).unwrap().matches(r#""stage":"Panic""#).count(), 2);

@@ -15,6 +15,7 @@ use tokio_rustls::TlsAcceptor;
 use super::connection::HANDSHAKE_TIME;
 use super::forward::Caller;
 use super::link::Link;
+use super::observer::Arrival;
 use super::routing::Routing;
 use super::stall::StreamExecutor;
 use super::wire::Wire;
@@ -70,7 +71,9 @@ impl Gateway {
 
     pub(super) async fn answer_replica(&self, link: &Arc<Link>, mut request: Request<Incoming>) -> Result<Response> {
         if let Some(caller) = Caller::take(&mut request) {
-            return self.answer_among_replicas(&caller, link.carrying(caller.address), request).await;
+            let arrival = Arrival { peer: caller.address.ip(), is_from_a_replica: true };
+            let answer = |request| self.answer_among_replicas(&caller, link.carrying(caller.address), request);
+            return self.observer.clone().around(arrival, request, answer).await;
         }
         if request.uri().path() != ERRAND_PATH {
             return Err(Status::bad_request("a replica sends errands, and requests with their caller"));

@@ -15,6 +15,7 @@ use super::forward::{self, Caller, Routed};
 use super::link::Link;
 use crate::api::reply::{self, Response};
 use crate::status::{Result, Status};
+use crate::telemetry::Call;
 
 /// Serves one connection.
 #[derive(Clone)]
@@ -76,6 +77,7 @@ impl Gateway {
         };
         match routed {
             Routed::Answered(response) => {
+                Call::with(Call::note_passed_on);
                 let is_proven = response.status() != StatusCode::UNAUTHORIZED && !response.status().is_server_error();
                 if let Some(cluster) = tenant
                     .filter(|_| has_credential && is_proven && caller.hops == 0)

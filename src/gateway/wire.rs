@@ -125,7 +125,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Wire<S> {
         self.read_since_pause = since_pause + read.len();
         self.frames.scan(read);
         if self.frames.is_flood() {
-            tracing::info!(address = %self.link.address, "closing a connection that floods HTTP/2 control frames");
+            tracing::info!(address = %self.link.address(), "closing a connection that floods HTTP/2 control frames");
             self.link.unwanted.cancel();
         }
         Poll::Ready(Ok(()))

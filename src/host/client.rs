@@ -1,19 +1,26 @@
 //! Calls to the host's API server. Objects stay JSON, so that no field is lost, and nothing is ever retried here.
 
+mod meter;
+
 use std::io::ErrorKind;
+use std::net::IpAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http::{Method, Request};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use serde_json::{Value, json};
 
+use self::meter::Underway;
+use super::Host;
 use crate::api::reply::JSON;
-use crate::kubeconfig;
+use crate::kubeconfig::{self, IN_CLUSTER};
 use crate::status::Status;
+use crate::telemetry::HostCalls;
 
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
 pub const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
@@ -58,16 +65,33 @@ impl From<HostError> for Status {
 pub type Answer<T = Value> = Result<T, HostError>;
 
 #[derive(Clone)]
-pub struct HostClient(kube::Client);
+pub struct HostClient(kube::Client, Arc<HostCalls>);
+
+impl Host {
+    pub fn calls(&self) -> &HostCalls {
+        &self.client.1
+    }
+
+    pub fn is_a_tenants_pod(&self, address: IpAddr) -> bool {
+        self.directory.labelled(address.to_canonical()).is_some()
+    }
+}
 
 impl HostClient {
     pub async fn open(kubeconfig: &Path) -> anyhow::Result<Self> {
-        let mut config = kubeconfig::read(kubeconfig).await?;
+        let mut config = if kubeconfig == Path::new(IN_CLUSTER) {
+            kube::Config::incluster().map_err(|error| {
+                anyhow!("the host kubeconfig `{IN_CLUSTER}` is for a pod that has its service account mounted: {error}")
+            })?
+        } else {
+            kubeconfig::read(kubeconfig).await?
+        };
         // A create must not be sent twice, and a quiet stream is not a dead one.
         (config.default_retry, config.read_timeout, config.write_timeout) = (false, None, None);
         config.headers.push((USER_AGENT, AGENT.parse()?));
         let client = kube::Client::try_from(config);
-        client.map(Self).with_context(|| format!("cannot use the kubeconfig {}", kubeconfig.display()))
+        let client = client.with_context(|| format!("cannot use the kubeconfig {}", kubeconfig.display()))?;
+        Ok(Self(client, Arc::default()))
     }
 
     /// Gives nothing if there is no such object.
@@ -108,8 +132,10 @@ impl HostClient {
     }
 
     /// Sends a request as it is, and returns when the head of the reply has come.
-    pub async fn send(&self, request: Request<Body>) -> Answer<http::Response<Body>> {
-        self.0.send(request).await.map_err(|error| {
+    pub async fn send(&self, mut request: Request<Body>) -> Answer<http::Response<Body>> {
+        let mut underway = Underway::begin(&self.1, &mut request);
+        let response = self.0.send(request).await.inspect(|response| underway.code = Some(response.status()));
+        response.map_err(|error| {
             let error = anyhow::Error::from(error);
             let cause = error.root_cause();
             let never_sent = [ErrorKind::ConnectionRefused, ErrorKind::HostUnreachable, ErrorKind::NetworkUnreachable];

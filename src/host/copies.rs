@@ -101,7 +101,6 @@ impl<'a> Copy<'a> {
 
     /// The object as the host has it. It fails if the tenant has been restored elsewhere, and the object went with it.
     pub async fn live(&self) -> Result<Option<Value>> {
-<<<<<<< HEAD
         let found = self.find().await?;
         if found.as_ref().is_some_and(|found| self.host.is_anothers(found)) {
             let why = format!("the host's copy of {:?} belongs to another installation of Lodger", self.source.name);
@@ -112,10 +111,7 @@ impl<'a> Copy<'a> {
 
     /// The cache is trusted for what it holds, but only the host can say that something is not there.
     pub async fn find(&self) -> Result<Option<Value>> {
-        let cache = self.host.cache(self.source.kind.api())?;
-=======
         let Some(cache) = self.cache() else { return self.fetch().await };
->>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
         match cache.is_current().await.then(|| cache.get(self.home, &self.host_name())).flatten() {
             Some(cached) => Ok(Some(cached)),
             None => self.fetch().await,
@@ -123,17 +119,7 @@ impl<'a> Copy<'a> {
     }
 
     /// The cache is told, or an object that went before its next list would go unnoticed.
-<<<<<<< HEAD
     pub async fn fetch(&self) -> Result<Option<Value>> {
-        let fetched = self.host.client.get(&self.path()).await.map_err(|error| self.failure(error))?;
-        fetched.map(|object| self.note(object, false)).transpose()
-    }
-
-    fn note(&self, object: Value, dry_run: bool) -> Result<Value> {
-        if !dry_run && !self.host.is_anothers(&object) {
-            self.host.cache(self.source.kind.api())?.note(&object);
-=======
-    async fn fetch(&self) -> Result<Option<Value>> {
         let (client, kind) = (&self.host.client, self.source.kind);
         let fetched = match client.get(&self.path()).await {
             // An object goes with its definition.
@@ -146,9 +132,8 @@ impl<'a> Copy<'a> {
     }
 
     fn note(&self, object: Value, dry_run: bool) -> Value {
-        if let Some(cache) = self.cache().filter(|_| !dry_run) {
+        if let Some(cache) = self.cache().filter(|_| !dry_run && !self.host.is_anothers(&object)) {
             cache.note(&object);
->>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
         }
         object
     }

@@ -9,13 +9,8 @@ use serde_json::Value;
 use super::copies::Copy;
 use super::isolation::barriers;
 use super::kind::{Api, Kind};
-<<<<<<< HEAD
-use super::record::{COPIES, Home, Record, Source};
-use super::{Host, arrival, mirror, translate};
-=======
 use super::record::{COPIES, Record, Source};
-use super::{Host, imports, mirror, translate};
->>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
+use super::{Host, arrival, imports, mirror, translate};
 use crate::api::Cluster;
 use crate::controllers::{Controller, Next};
 use crate::kinds::defaults;
@@ -123,16 +118,10 @@ impl Host {
         }
         // A write in flight holds this lock until its commit, so an intent that is seen here is unfinished for good.
         let lock = cluster.store.lock(key).await?;
-<<<<<<< HEAD
-        let Some(record) = Record::under(&lock)? else { return Ok(Next::Never) };
-=======
         if let Some(object) = imports::object_of(key) {
             return Box::pin(self.reconcile_import(cluster, &object, lock)).await;
         }
-        let Some(record) = lock.current().map(|record| record.record::<Record>()).transpose()? else {
-            return Ok(Next::Never);
-        };
->>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
+        let Some(record) = Record::under(&lock)? else { return Ok(Next::Never) };
         let (source, home) = (&record.source, self.home(cluster)?);
         let copy = Copy { host: self, cluster, home: &home, source };
         let pinned = self.directory.pins.contains_key(&(cluster.uid, key.clone()));

@@ -117,15 +117,8 @@ impl Host {
             copy.await_surroundings().await?;
         }
         let is_pod_update = kind == Kind::Pod && old.is_some();
-<<<<<<< HEAD
-        let mut wanted = if is_pod_update { None } else { translate::translate(&context, &source, new)? };
-        if let Some(pod) = wanted.as_mut().filter(|_| kind == Kind::Pod && is_controlled(new)) {
-=======
         let mut wanted = if is_pod_update { None } else { copy.translate(new)? };
-        let is_controlled =
-            translate::values_at(new, "metadata.ownerReferences.controller").contains(&&Value::Bool(true));
-        if let Some(pod) = wanted.as_mut().filter(|_| kind == Kind::Pod && is_controlled) {
->>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
+        if let Some(pod) = wanted.as_mut().filter(|_| kind == Kind::Pod && is_controlled(new)) {
             self.mark_as_controlled(cluster, &home, pod).await?;
         }
         // The host is only asked whether it would take such a pod.
@@ -135,14 +128,8 @@ impl Host {
             if !has_record {
                 copy.raise_barriers().await?;
             }
-<<<<<<< HEAD
             let tokens = tokens_of(&source, new).filter(|_| old.is_none());
-            let needed: Vec<_> = translate::dependencies(kind, new).into_iter().chain(tokens).collect();
-=======
-            let tokens = (kind == Kind::Pod && old.is_none() && !pod::token_wishes(new).is_empty())
-                .then(|| Source { kind: Kind::Tokens, ..source.clone() });
             let needed: Vec<_> = copy.dependencies(new).into_iter().chain(tokens).collect();
->>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
             held.extend(needed.iter().map(|needed| Box::new(Pin::new(self, cluster, needed)) as _));
             made.extend(needed.iter().cloned());
             let supplies = needed.iter().map(|needed| supply(Copy { source: needed, ..copy }, new));

@@ -9,9 +9,11 @@ use arc_swap::ArcSwap;
 
 use super::gate::{Gate, Good, Lane};
 use super::pace::{Clock, Exertion};
+use super::rate::Rate;
 use super::{Bounds, Limits, Size};
 use crate::status::{Result, Status};
 use crate::store::Space;
+use crate::telemetry::{Meters, Metrics, Report};
 
 /// For all tenants together, unless the config lets one tenant have more than a quarter of them.
 const SEATS: u64 = 1024;
@@ -26,10 +28,15 @@ pub struct Shares {
     defaults: Arc<Bounds>,
     gates: [Gate; 3],
     pub(super) clock: Clock,
+    pub meters: Arc<Meters>,
 }
 
 impl Shares {
     pub fn new(config: &Limits) -> Arc<Self> {
+        Self::with_meters(config, Meters::new(&Metrics::default()))
+    }
+
+    pub fn with_meters(config: &Limits, meters: Arc<Meters>) -> Arc<Self> {
         let defaults = config.or(&Bounds::default());
         let processors = std::thread::available_parallelism().map_or(1, usize::from) as u64;
         Self::with_capacities(
@@ -40,16 +47,22 @@ impl Shares {
                 (processors - 1).max(1),
                 HOST_CALLS.max(4 * defaults.host_calls),
             ],
+            meters,
         )
     }
 
-    pub(super) fn with_capacities(defaults: Bounds, [seats, processors, host_calls]: [u64; 3]) -> Arc<Self> {
+    pub(super) fn with_capacities(defaults: Bounds, capacities: [u64; 3], meters: Arc<Meters>) -> Arc<Self> {
+        let [seats, processors, host_calls] = capacities;
         let gates = [
             Gate::new(Good::Seat, seats, SURE_SEATS),
             Gate::new(Good::Processor, processors, 0),
             Gate::new(Good::HostCall, host_calls, 0),
         ];
-        Arc::new(Self { defaults: Arc::new(defaults), gates, clock: Clock::default() })
+        Arc::new(Self { defaults: Arc::new(defaults), gates, clock: Clock::default(), meters })
+    }
+
+    pub fn report(&self, report: &mut Report) {
+        self.gates.iter().for_each(|gate| gate.report(report));
     }
 
     pub(super) fn gate(&self, good: Good) -> &Gate {
@@ -79,6 +92,7 @@ impl Shares {
             gauges: Default::default(),
             exertion,
             served: AtomicU64::new(0),
+            rate: Rate::default(),
             refused: AtomicU64::new(0),
         }
     }
@@ -98,7 +112,8 @@ pub struct Account {
     lanes: [Lane; 3],
     gauges: [AtomicU64; 4],
     pub(super) exertion: Exertion,
-    pub(super) served: AtomicU64,
+    served: AtomicU64,
+    rate: Rate,
     refused: AtomicU64,
 }
 
@@ -146,6 +161,16 @@ impl Account {
             reply_bytes: self.level(Gauge::ReplyBytes),
             host_calls: self.lane(Good::HostCall).held.load(Relaxed),
         }
+    }
+
+    /// Over about the last ten seconds.
+    pub fn requests_per_second(&self) -> f64 {
+        self.rate.per_second(self.shares.clock.now())
+    }
+
+    pub(super) fn count_served(&self) {
+        self.served.fetch_add(1, Relaxed);
+        self.rate.add(self.shares.clock.now());
     }
 
     pub(super) fn lane(&self, good: Good) -> &Lane {

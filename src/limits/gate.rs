@@ -13,6 +13,7 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 
 use super::Account;
+use crate::telemetry::Report;
 
 /// What tenants compete for.
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +68,24 @@ fn id(account: &Arc<Account>) -> usize {
 impl Gate {
     pub fn new(good: Good, capacity: u64, floor: u64) -> Self {
         Self { good, capacity, floor, state: Mutex::default() }
+    }
+
+    pub fn report(&self, report: &mut Report) {
+        let name = match self.good {
+            Good::Seat => "seats",
+            Good::Processor => "processors",
+            Good::HostCall => "host-calls",
+        };
+        let state = self.state.lock();
+        let (held, waiting) = (state.held, state.queues.values().map(|queue| queue.waiters.len() as u64).sum());
+        drop(state);
+        for (metric, help, level) in [
+            ("lodger_fair_queue_capacity", "How much there is of what tenants share", self.capacity),
+            ("lodger_fair_queue_held", "How much of it they hold", held),
+            ("lodger_fair_queue_waiting", "Requests and tasks that wait for it", waiting),
+        ] {
+            report.gauge(metric, help).add([("queue", name)], level as f64);
+        }
     }
 
     /// Any room at all admits any width, or narrow requests could keep a wide one out for ever.

@@ -19,6 +19,7 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use super::gate::Good;
 use super::stopwatch::Stopwatch;
 use super::{Account, Ticket};
+use crate::telemetry::carried;
 
 /// Times here are in nanoseconds since the server started.
 const MILLISECOND: u64 = 1_000_000;
@@ -128,8 +129,9 @@ impl Account {
 }
 
 /// Runs `work` for an account. It must be the whole of a task, since a turn that has come is held until the next poll.
+/// It belongs to the same request as its caller.
 pub fn paced<F: Future>(account: Option<Arc<Account>>, work: F) -> impl Future<Output = F::Output> {
-    TASK.scope(Task { account: RefCell::new(account), ..Task::default() }, async move {
+    let pacing = TASK.scope(Task { account: RefCell::new(account), ..Task::default() }, async move {
         let (mut work, mut awaited) = (pin!(work), None::<Ticket>);
         poll_fn(|context| {
             let (start, has_waited) = (Instant::now(), awaited.is_some());
@@ -160,7 +162,8 @@ pub fn paced<F: Future>(account: Option<Arc<Account>>, work: F) -> impl Future<O
             polled
         })
         .await
-    })
+    });
+    carried(pacing)
 }
 
 impl Task {

@@ -3,7 +3,6 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::account::Gauge;
@@ -51,7 +50,7 @@ impl Waiting {
         let ticket = tokio::time::timeout(LONGEST_WAIT, ticket.granted()).await;
         let ticket = ticket
             .map_err(|_| account.refusal("no seat became free in time", "requests", account.bounds().requests))?;
-        account.served.fetch_add(1, Relaxed);
+        account.count_served();
         drop(self);
         if ticket.width > 2 {
             super::expect_long_work().await;

@@ -20,7 +20,8 @@ fn limits(written: Value) -> Result<Limits, serde_json::Error> {
 }
 
 fn tenants<const N: usize>(written: Value, capacities: [u64; 3]) -> [Arc<Account>; N] {
-    let shares = Shares::with_capacities(limits(written).unwrap().or(&Bounds::default()), capacities);
+    let meters = crate::telemetry::Meters::new(&Default::default());
+    let shares = Shares::with_capacities(limits(written).unwrap().or(&Bounds::default()), capacities, meters);
     std::array::from_fn(|_| shares.account())
 }
 
@@ -176,4 +177,16 @@ async fn a_panic_gives_its_turn_and_its_host_call_back() {
         assert!(task.await.unwrap_err().is_panic());
     }
     assert_eq!(usage(&own), Usage::default());
+}
+
+#[test]
+fn a_report_counts_who_holds_and_who_waits() {
+    let [one, other] = tenants(json!({}), [1, 1, 2]);
+    let _tickets = [&one, &one, &one, &other, &other].map(|own| Ticket::take(own.clone(), Good::HostCall, 1));
+    let mut report = crate::telemetry::Report::default();
+    one.shares.report(&mut report);
+    let text = report.into_text();
+    for (name, level) in [("capacity", 2), ("held", 2), ("waiting", 3)] {
+        assert!(text.contains(&format!("lodger_fair_queue_{name}{{queue=\"host-calls\"}} {level}.0\n")), "{text}");
+    }
 }

@@ -38,6 +38,11 @@ pub enum Errand {
         tenant: Uuid,
         asleep: bool,
     },
+    /// What the replica's own tenants use, or those among them that are listed.
+    Usage {
+        only: Option<Vec<Uuid>>,
+    },
+    Metrics,
     CreateTenant {
         name: String,
     },

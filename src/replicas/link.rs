@@ -1,5 +1,6 @@
 //! The way to another replica: mutual TLS, one HTTP/2 connection for all requests, and one of HTTP/1.1 for each upgrade.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -62,6 +63,10 @@ pub struct Link {
 impl Link {
     pub(super) fn new(member: Member, own: Authority) -> Self {
         Self { member, own, shared: Mutex::default(), gone: CancellationToken::new() }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.member.address
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, errand: &Errand) -> Result<T> {

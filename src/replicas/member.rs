@@ -5,6 +5,9 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::status::{Result, Status};
+use crate::telemetry::VERSION;
+
 /// How replicas talk to each other and place tenants. Those that differ in it cannot run side by side.
 pub const PROTOCOL: u32 = 1;
 
@@ -28,6 +31,26 @@ pub struct Member {
 pub struct Door {
     pub api: SocketAddr,
     pub dns: SocketAddr,
+}
+
+/// Fails unless this replica can run beside those that have written these entries.
+pub fn require_one_protocol<'a>(entries: impl IntoIterator<Item = &'a [u8]>) -> Result<()> {
+    #[derive(Deserialize)]
+    struct AnyVersion {
+        protocol: u32,
+        version: String,
+    }
+    for entry in entries {
+        let unreadable = |error| Status::unavailable(format_args!("a replica in etcd is unreadable: {error}"));
+        let AnyVersion { protocol, version } = serde_json::from_slice(entry).map_err(unreadable)?;
+        if protocol != PROTOCOL {
+            return Err(Status::unavailable(format_args!(
+                "a replica of Lodger {version} is running, which speaks protocol {protocol}, and this one is {VERSION} \
+                 and speaks {PROTOCOL}; stop all replicas of one version before you start the other"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// A tenant belongs to the replica with which it scores highest. So all replicas agree without talking, and one that

@@ -14,6 +14,7 @@ pub struct Listeners {
     /// What kubeconfigs name.
     pub for_clients: SocketAddr,
     pub for_pods: SocketAddr,
+    pub for_scrapers: Option<TcpListener>,
 }
 
 impl Listeners {
@@ -30,7 +31,11 @@ impl Listeners {
         let loopback = if bound.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() };
         let for_clients =
             if bound.ip().is_unspecified() { advertised.unwrap_or((loopback, bound.port()).into()) } else { bound };
-        Ok(Self { sockets, for_clients, for_pods: advertised.unwrap_or(for_clients) })
+        let for_scrapers = match config.metrics.listen {
+            Some(address) => Some(bind(address, "--metrics-listen").await?),
+            None => None,
+        };
+        Ok(Self { sockets, for_clients, for_pods: advertised.unwrap_or(for_clients), for_scrapers })
     }
 
     /// What the serving certificate is valid for.
@@ -47,10 +52,11 @@ impl Listeners {
 
 pub async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address).await.map_err(|error| {
+        let port_flag = if flag == "--advertise-address" { "--listen" } else { flag };
         let cure = match error.kind() {
-            ErrorKind::AddrInUse => "stop the program that has the port, or choose another with --listen".to_owned(),
+            ErrorKind::AddrInUse => format!("stop the program that has the port, or choose another with {port_flag}"),
             ErrorKind::AddrNotAvailable => format!("set {flag} to an address of this machine"),
-            ErrorKind::PermissionDenied => "choose a port above 1023 with --listen".to_owned(),
+            ErrorKind::PermissionDenied => format!("choose a port above 1023 with {port_flag}"),
             _ => format!("check {flag}"),
         };
         anyhow!("cannot listen on {address}: {error}; {cure}")

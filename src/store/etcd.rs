@@ -7,7 +7,7 @@ pub mod wire;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use futures::{StreamExt, stream};
@@ -29,6 +29,7 @@ use super::log::LogError;
 const CALL_TIME: Duration = Duration::from_secs(5);
 /// Short, so that a member that hangs does not use up the lease.
 const RENEWAL_TIME: Duration = Duration::from_millis(1500);
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Etcd {
     pub layout: Layout,
@@ -50,12 +51,7 @@ impl Etcd {
             otherwise: vec![Operation::read(Range::one(key.clone()))],
             ..Transaction::only_if(Condition::changed_at(key.clone(), 0), vec![mark])
         };
-        let mut marked = etcd.transact(mark.clone()).await;
-        for _ in 1..etcd.members.len() {
-            if marked.is_err() {
-                marked = etcd.transact(mark.clone()).await;
-            }
-        }
+        let marked = etcd.await_a_member(settings, mark).await;
         let marked = marked.with_context(|| format!("cannot use etcd at {}", settings.endpoints.join(", ")))?;
         for found in marked.entries(0).iter().map(|entry| String::from_utf8_lossy(&entry.value)) {
             ensure!(
@@ -64,6 +60,33 @@ impl Etcd {
             );
         }
         Ok(Arc::new(etcd))
+    }
+
+    /// Tries every member, and goes on while the cause is one that time may cure.
+    async fn await_a_member(&self, settings: &EtcdSettings, first: Transaction) -> anyhow::Result<Outcome> {
+        let (began, seconds) = (Instant::now(), settings.wait_seconds);
+        let (mut tries, mut has_told) = (0, false);
+        loop {
+            let error = match self.transact(first.clone()).await {
+                Ok(outcome) => return Ok(outcome),
+                Err(error) => error,
+            };
+            tries += 1;
+            if tries < self.members.len() {
+                continue;
+            }
+            if !matches!(&error, LogError::Unavailable(cause) if !is_about_tls(cause)) {
+                return Err(error.into());
+            }
+            ensure!(
+                began.elapsed().as_secs() < seconds.into(),
+                "{error}; gave up after {seconds} s (etcd.waitSeconds)"
+            );
+            if !std::mem::replace(&mut has_told, true) {
+                tracing::warn!("waiting up to {seconds} s for {}: {error}", settings.endpoints.join(", "));
+            }
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
     }
 
     pub async fn read(&self, range: Range) -> Result<Entries, LogError> {
@@ -148,6 +171,11 @@ async fn open<Sent: Message + 'static, Reply: Message + Default + 'static>(
     // A member that is cut off from the others then fails at once.
     request.metadata_mut().insert("hasleader", MetadataValue::from_static("true"));
     Ok(grpc.streaming(request, PathAndQuery::from_static(method), ProstCodec::default()).await?.into_inner())
+}
+
+/// gRPC has one code for a member that is down and for one with which the handshake fails.
+fn is_about_tls(cause: &str) -> bool {
+    ["peer certificate", "fatal alert", "corrupt message"].iter().any(|sign| cause.contains(sign))
 }
 
 fn classify(status: &Status) -> LogError {

@@ -43,7 +43,7 @@ pub async fn serve(
     }
     let action = action.to_owned();
     // A task of its own outlives the request, so what has been committed takes effect.
-    let answer = tokio::spawn(async move {
+    let answer = tokio::spawn(crate::telemetry::carried(async move {
         let (kind, spec, status) = match action.as_str() {
             "kubeconfig" => {
                 let issue: Issue = spec_of(asked)?;
@@ -68,7 +68,7 @@ pub async fn serve(
         Ok::<_, Status>(
             json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec, "status": status}),
         )
-    });
+    }));
     let answer = answer.await.map_err(Status::internal)??;
     Ok(reply::with_body(StatusCode::CREATED, reply::JSON, reply::full(answer.to_string())))
 }

@@ -1,10 +1,13 @@
 //! What only a tenant's owner, or only all replicas together, can do or say.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 use super::ADMIN;
@@ -16,6 +19,9 @@ use crate::api::{Client, Origin, doctor};
 use crate::host::{Host, HostObject};
 use crate::replicas::Errand;
 use crate::status::{Result, Status};
+
+/// For a question about the replica itself, which is better answered without one that hangs.
+const POLL_TIME: Duration = Duration::from_secs(5);
 
 impl Registry {
     /// Has an errand run by a tenant's owner, which may be this process.
@@ -35,11 +41,22 @@ impl Registry {
         Ok(theirs.into_iter().chain([own]).flatten().collect())
     }
 
+    /// What each of the other replicas answers, or why it does not.
+    pub(super) async fn poll_others<T: DeserializeOwned>(&self, errand: &Errand) -> Vec<(SocketAddr, Result<T>)> {
+        let others = self.replicas().map(|replicas| replicas.others()).unwrap_or_default();
+        let asking = others.iter().map(|link| async move {
+            let answer = timeout(POLL_TIME, link.ask(errand)).await;
+            (link.address(), answer.unwrap_or_else(|_| Err(Status::timeout("it did not answer in time"))))
+        });
+        join_all(asking).await
+    }
+
     /// Runs what another replica has asked for.
     pub async fn run_errand(self: &Arc<Self>, errand: Errand) -> Result<Value> {
         let tenant = match errand {
             Errand::Diagnose { tenant } | Errand::Prepare { tenant } | Errand::Restore { tenant, .. } => tenant,
             Errand::CreateTenant { .. } | Errand::SetAsleep { .. } => self.management().uid,
+            Errand::Usage { .. } | Errand::Metrics => return self.run_here(errand).await,
             Errand::Resolve { .. } | Errand::Whois { .. } | Errand::Leftovers { .. } => {
                 return self.run_here(errand).await;
             }
@@ -58,6 +75,8 @@ impl Registry {
                     |uid| management.store.is_held() && management.store.peek(&TenantRecord::key(uid)).is_none();
                 json!(self.host()?.leftovers(remove, &is_nobodys).await?)
             }
+            Errand::Usage { only } => json!(self.own_usage(only.as_deref())),
+            Errand::Metrics => json!(self.own_metrics()),
             Errand::Diagnose { tenant } => json!(self.by_uid(tenant).map(|cluster| doctor::diagnose(&cluster))),
             Errand::Prepare { tenant } => json!(self.prepare(tenant).await?),
             Errand::Restore { tenant, from } => json!(self.restore_staged(tenant, from).await?),

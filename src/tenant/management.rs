@@ -9,14 +9,9 @@ use serde_json::{Value, json};
 
 use super::kind::{self, API_VERSION, TENANTS};
 use super::record::TenantRecord;
-<<<<<<< HEAD
 use super::registry::{Registry, alive};
 use super::spec::TenantSpec;
-use super::{clone, credentials, host_condition, ownership, preparation};
-=======
-use super::registry::Registry;
-use super::{credentials, host_condition, import_condition, ownership};
->>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
+use super::{clone, credentials, host_condition, import_condition, metrics, ownership, preparation, usage};
 use crate::admission::Attributes;
 use crate::api::reply::{self, Response};
 use crate::api::request::{RequestInfo, Verb};
@@ -73,6 +68,8 @@ impl Backend for Management {
             match (action.as_str(), request.info.verb) {
                 ("snapshot", Verb::Get) => self.registry()?.serve_snapshot(&request),
                 ("restore", Verb::Create) => self.registry()?.receive_snapshot(request).await,
+                ("metrics", _) => metrics::serve(self.registry()?, request).await,
+                ("usage", _) => usage::serve(self.registry()?, request).await,
                 _ => credentials::serve(self.registry()?, request.cluster.clone(), &action, request).await,
             }
         }
@@ -80,7 +77,7 @@ impl Backend for Management {
     }
 
     fn allows_confined(&self, cluster: &Cluster, user: &User, access: &Access) -> Option<FieldTerm> {
-        ownership::confine(&cluster.store, user, access)
+        ownership::confine(&cluster.store, user, access).or_else(|| usage::confine(user, access))
     }
 
     fn authorize_write(&self, write: &Attributes, new: Option<&Value>) -> Result<()> {
@@ -90,17 +87,17 @@ impl Backend for Management {
         let registry = self.registry()?;
         let has_grants = registry.foundation.host.as_ref().is_some_and(|host| host.has_grants_for(write.key.name()));
         ownership::authorize_write(write, new, has_grants)?;
-<<<<<<< HEAD
-        if registry.foundation.host.is_none() && new.is_some_and(|new| new["spec"]["exportKubeconfig"].is_object()) {
+        let newly = |path: &str| {
+            let [old, new] = [write.old, new].map(|tenant| defaults::get(tenant?, path));
+            new.is_some() && new != old
+        };
+        if registry.foundation.host.is_none() && newly("spec.exportKubeconfig") {
             return Err(Status::bad_request(
                 "spec.exportKubeconfig needs a host; start the server with --host-kubeconfig",
             ));
         }
-=======
         new.map_or(Ok(()), |new| import_condition::check(registry.foundation.host.as_deref(), write.old, new))?;
->>>>>>> 35fb7c5 (Let tenants import the host's custom resources)
-        let [old, new] = [write.old, new].map(|tenant| defaults::get(tenant?, "spec.oidc"));
-        if new.is_some() && new != old && !registry.addresses().has_domain() {
+        if newly("spec.oidc") && !registry.addresses().has_domain() {
             return Err(Status::bad_request(
                 "spec.oidc needs a host name to tell whose an ID token is; start the server with --domain",
             ));

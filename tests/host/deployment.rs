@@ -2,6 +2,8 @@
 
 mod values;
 
+use std::io::Write;
+use std::net::TcpStream;
 use std::sync::Once;
 
 use lodger_harness::{Cluster, Image, Kubeconfig, Level, NODE_IP, NODE_NAME, Run, Scratch, eventually, tools};
@@ -51,8 +53,7 @@ impl Release {
             let volume = json!({"metadata": {"name": format!("{namespace}-{number}")}, "spec": spec});
             client.post("/api/v1/persistentvolumes", &volume).ok();
         }
-        let aliases = vec![json!({"ip": "10.96.0.1", "hostnames": ["kubernetes.default.svc"]})];
-        Some(Self { host, namespace, aliases })
+        Some(Self { host, namespace, aliases: Vec::new() })
     }
 
     fn kubectl(&self, arguments: &str) -> Run {
@@ -132,11 +133,29 @@ fn pod_serves_by_name(tenant: &Kubeconfig) -> String {
     tenant.kubectl("get pod web -o jsonpath={.metadata.uid}/{..restartCount}").run()
 }
 
+/// The node enforces no NetworkPolicy, so it is Lodger that turns the tenant's pod away.
+fn only_the_operator_gets_the_metrics(release: &Release, tenant: &Kubeconfig) {
+    let pod = release.kubectl("get pod lodger-0 -o json").json();
+    let (address, port) = (&pod["status"]["podIP"], &pod["metadata"]["annotations"]["prometheus.io/port"]);
+    let address = format!("{}:{}", address.as_str().unwrap(), port.as_str().unwrap());
+    let mut scraper = TcpStream::connect(&address).unwrap();
+    scraper.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+    let metrics = std::io::read_to_string(scraper).unwrap();
+    let value = |series: &str| metrics.lines().find_map(|line| line.strip_prefix(series)?.trim().parse::<f64>().ok());
+    assert_eq!(value(r#"lodger_tenant_pods{tenant="charted"}"#), Some(1.0), "{metrics}");
+    assert!(value(r#"lodger_host_calls_total{method="POST",result="success"}"#) >= Some(2.0), "{metrics}");
+    let refusal = tenant.kubectl(&format!("exec web -- timeout 20 wget -O- http://{address}/metrics")).fails();
+    assert!(refusal.contains("error getting response"), "{refusal}");
+}
+
 #[test]
 fn one_replica_with_a_role_runs_a_pod_and_keeps_it_through_an_upgrade() {
     let Some(release) = Release::prepare("chart-one", 1) else { return };
     release.kubectl("create namespace chart-tenants").run();
-    let values = json!({"host": {"namespace": "chart-tenants"}, "volume": {"storageClassName": release.namespace}});
+    let values = json!({
+        "host": {"namespace": "chart-tenants"}, "volume": {"storageClassName": release.namespace},
+        "metrics": {"enabled": true}, "logFormat": "json",
+    });
     let notes = release.install(30001, values);
     release.await_rollout("statefulset/lodger");
     let lost = release.admin(&notes);
@@ -144,6 +163,9 @@ fn one_replica_with_a_role_runs_a_pod_and_keeps_it_through_an_upgrade() {
     let pod = pod_serves_by_name(&tenant);
     let copies = release.host.admin().kubectl("get pods -n chart-tenants -o name").run();
     assert!(copies.starts_with("pod/web-x-default-x-charted-"), "{copies}");
+    only_the_operator_gets_the_metrics(&release, &tenant);
+    let log = release.kubectl("logs lodger-0").run();
+    assert!(!log.is_empty() && log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{log}");
 
     release.follow(&notes, "account revoke", "/").run();
     assert!(lodger(&lost, "tenant list").fails().contains("does not accept that kubeconfig"));

@@ -7,6 +7,8 @@ use crate::{BINARY, SECRETS, assert_contains, named};
 
 const MAPS: &str = "/api/v1/namespaces/audited/configmaps";
 const AGENT: &str = "auditor";
+/// kube-apiserver believes every sender.
+const PROXIES: &str = "proxies: {forwardedFor: [127.0.0.1, 192.0.2.2]}";
 const POLICY: &str = r#"
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -26,7 +28,7 @@ rules:
 fn audited(name: &str, settings: &str) -> (Lodger, String) {
     let scratch = Scratch::of_process();
     scratch.write(&format!("{name}-policy.yaml"), POLICY);
-    let config = format!("audit: {{path: {name}.log, policyFile: {name}-policy.yaml, {settings}}}");
+    let config = format!("audit: {{path: {name}.log, policyFile: {name}-policy.yaml, {settings}}}\n{PROXIES}");
     let config = scratch.write(&format!("{name}-config.yaml"), config);
     (Lodger::start(BINARY, &["--config", &config]), scratch.path(&format!("{name}.log")))
 }
@@ -57,8 +59,7 @@ fn play(admin: &Kubeconfig, log: &str) -> Vec<Value> {
             &client,
             Request::new("POST", MAPS)
                 .json(&map(json!({"name": "a"})))
-                .header("x-forwarded-for", "192.0.2.1, 192.0.2.2")
-                .header("x-real-ip", "192.0.2.9"),
+                .header("x-forwarded-for", "192.0.2.1, 192.0.2.2"),
         ),
         (&client, Request::new("POST", MAPS).json(&map(json!({"name": "a"})))),
         (&client, Request::get(&format!("{MAPS}/none"))),

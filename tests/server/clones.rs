@@ -76,7 +76,8 @@ fn manifests_are_applied_once_and_a_refused_one_can_be_mended() {
     let broken = json!({"metadata": {"name": "furnished"}, "spec": {"manifests": ["a: [b"]}});
     assert_contains(&admin.post(TENANTS, &broken).text(), &["spec.manifests[0]"]);
     let layers = (1..5).map(|at| format!("l{at}: &l{at} [{}]\n", format!("*l{},", at - 1).repeat(10)));
-    let swelling = format!("apiVersion: v1\nkind: A\nmetadata: {{name: a}}\nl0: &l0 abcdefghij\n{}", layers.collect::<String>());
+    let swelling =
+        format!("apiVersion: v1\nkind: A\nmetadata: {{name: a}}\nl0: &l0 abcdefghij\n{}", layers.collect::<String>());
     for manifests in [vec![format!("{swelling}---\n").repeat(2000)], vec![swelling; 2000]] {
         let bomb = json!({"metadata": {"name": "furnished"}, "spec": {"manifests": manifests}});
         assert_contains(&admin.post(TENANTS, &bomb).text(), &["spec.manifests[", "alias"]);

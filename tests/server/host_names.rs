@@ -63,7 +63,7 @@ fn anonymous_requests_are_answered_as_kube_apiserver_answers_them() {
     assert_eq!(who(&stranger), Ok(json!({"username": "system:anonymous", "groups": ["system:unauthenticated"]})));
     let behind_a_proxy = WITH_DOMAIN.admin().with(Credential::Anonymous).http1_client();
     for (host, code) in
-        [("anonymous.k8s.test", 200), ("default.k8s.test", 403), ("nobody.k8s.test", 401), ("k8s.test", 401)]
+        [("anonymous.k8s.test", 200), ("default.k8s.test", 401), ("nobody.k8s.test", 401), ("k8s.test", 401)]
     {
         assert_eq!(behind_a_proxy.send(Request::get(SECRETS).header("host", host)).code, code, "{host}");
     }

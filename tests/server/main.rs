@@ -23,6 +23,7 @@ mod kubectl;
 mod lifetimes;
 mod limits;
 mod merge;
+mod operations;
 mod package;
 mod proxies;
 mod raw;

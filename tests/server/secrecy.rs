@@ -1,4 +1,4 @@
-//! No key, token or Secret's data reaches the log, an audit event, a metric or an error.
+//! No key, token or Secret's data reaches the log, an audit event, a metric, a trace or an error.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::StreamExt;
@@ -8,6 +8,7 @@ use serde_json::json;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::Role;
 
+use crate::operations::Collector;
 use crate::{BINARY, SECRETS, TENANTS, token_in};
 
 const DATA: &str = "correct-horse-battery-staple";
@@ -65,7 +66,12 @@ fn mistakes() -> Vec<Request> {
 async fn nothing_secret_is_logged_at_any_level_or_quoted_in_an_error() {
     let folder = Scratch::new("secrecy");
     folder.write("policy.yaml", "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: RequestResponse}]}");
-    let config = folder.write("lodger.yaml", "domain: k8s.test\naudit: {path: audit.log, policyFile: policy.yaml}");
+    let collector = Collector::start();
+    let config = json!({
+        "domain": "k8s.test", "audit": {"path": "audit.log", "policyFile": "policy.yaml"},
+        "traces": {"endpoint": collector.url, "sampleRatio": 1},
+    });
+    let config = folder.write("lodger.yaml", config.to_string());
     let mut server = Lodger::start_logging(BINARY, &["--config", &config], Some("trace"));
     let remote = server.kubeconfig("account kubeconfig ci");
     let admin = server.tenant_with("acme", json!({"oidc": {"issuer": "https://localhost:1", "audiences": ["a"]}}));
@@ -94,6 +100,8 @@ async fn nothing_secret_is_logged_at_any_level_or_quoted_in_an_error() {
 
     let mut failures: Vec<_> = mistakes().into_iter().map(|request| client.send(request)).collect();
     failures.push(account.client().get(SECRETS));
+    failures.push(account.client().get(&format!("{SECRETS}?token={}", token_in(&by_token))));
+    failures.push(account.client().get(&format!("/api/v1/namespaces/default/pods/a/proxy/{}", token_in(&by_token))));
     failures.push(by_token.asking_for("default.k8s.test").client().get(SECRETS));
     failures.push(admin.with(Credential::Token(format!("{}x", token_in(&by_token)))).client().get(SECRETS));
     let Credential::Certificate { key, .. } = admin.credential() else { panic!("no key") };
@@ -110,11 +118,15 @@ async fn nothing_secret_is_logged_at_any_level_or_quoted_in_an_error() {
     shown.push(server.cli("tenant list --kubeconfig").arg(&damaged).fails());
     shown.push(server.cli("tenant kubeconfig acme --merge").env("KUBECONFIG", &damaged).fails());
     shown.extend(
-        ["certs check -o json", "doctor acme", "tenant list -o json"]
+        ["certs check -o json", "doctor acme", "tenant list -o json", "top -o json"]
             .map(|command| server.cli(command).output().stdout),
     );
-    shown.push(server.admin().client().get("/metrics").text().into_owned());
+    let metrics = server.admin().client().get("/metrics").text().into_owned();
+    assert!(metrics.contains(r#"lodger_tenant_requests_total{tenant="acme"}"#), "{metrics}");
     server.terminate();
+    let traces = json!(collector.spans()).to_string();
+    assert!(traces.contains("/pods/a/proxy") && server.log().contains("/pods/a/proxy"), "{traces}");
+    shown.extend([metrics, traces]);
     server.restart();
     server.terminate();
     assert!(server.log().contains("revoked credentials"));

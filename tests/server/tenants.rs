@@ -18,7 +18,8 @@ fn create_list_and_delete() {
     refused(cli("tenant create Not_a_name"), &["metadata.name", "Not_a_name"]);
 
     let table = cli("tenant list plain").run();
-    assert_eq!(table.split_whitespace().take(5).collect::<Vec<_>>(), ["NAME", "STATUS", "AGE", "plain", "Ready"]);
+    let starts: Vec<Vec<_>> = table.lines().map(|line| line.split_whitespace().take(2).collect()).collect();
+    assert_eq!(starts, [["NAME", "STATUS"], ["plain", "Ready"]]);
     assert!(
         cli("tenant list -o json").json()["items"].as_array().unwrap().iter().any(|t| t["metadata"]["name"] == "plain")
     );

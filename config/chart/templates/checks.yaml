@@ -21,6 +21,13 @@
   {{- fail "host.namespace needs host.enabled" }}
 {{- end }}
 
+{{- if ($config.metrics).listen }}
+  {{- fail "the chart sets config.metrics.listen itself; remove it, and set metrics.enabled" }}
+{{- end }}
+{{- if and .Values.metrics.podMonitor.enabled (not .Values.metrics.enabled) }}
+  {{- fail "metrics.podMonitor needs metrics.enabled" }}
+{{- end }}
+
 {{- with .Values.service }}
   {{- if and .nodePort (eq .type "ClusterIP") }}
     {{- fail "service.nodePort needs a service.type of NodePort or LoadBalancer" }}

@@ -4,7 +4,7 @@
 {{- $_ := set $own "tls" (dict "names" (append $names (include "lodger.serviceHost" .) | uniq)) }}
 
 {{- if .Values.host.enabled }}
-  {{- $_ := set $own "hostKubeconfig" "host.yaml" }}
+  {{- $_ := set $own "hostKubeconfig" "in-cluster" }}
   {{- with .Values.host.namespace }}
     {{- $_ := set $own "hostNamespace" . }}
   {{- end }}
@@ -17,6 +17,10 @@
     "ingressFrom" (append ($network.ingressFrom | default list) $gateway)
     "egressTo" (append ($network.egressTo | default list) (merge (dict "ports" $ports) $gateway))))
   }}
+{{- end }}
+
+{{- if .Values.metrics.enabled }}
+  {{- $_ := set $own "metrics" (dict "listen" "0.0.0.0:9090") }}
 {{- end }}
 
 {{- if .Values.etcd.deploy }}
@@ -33,21 +37,3 @@ metadata:
 data:
   lodger.yaml: |
     {{- mergeOverwrite $config $own | toYaml | nindent 4 }}
-  {{- if .Values.host.enabled }}
-  host.yaml: |
-    apiVersion: v1
-    kind: Config
-    current-context: host
-    contexts:
-      - name: host
-        context: {cluster: host, user: lodger}
-    clusters:
-      - name: host
-        cluster:
-          server: https://kubernetes.default.svc
-          certificate-authority: /var/run/secrets/kubernetes.io/serviceaccount/ca.crt
-    users:
-      - name: lodger
-        user:
-          tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
-  {{- end }}

@@ -26,7 +26,8 @@ spec:
         {{- merge (include "lodger.selector" $gateway | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         {{- $checksum := include (print .Template.BasePath "/config.yaml") . | sha256sum }}
-        {{- merge (dict "lodger.dev/config" $checksum) .Values.podAnnotations | toYaml | nindent 8 }}
+        {{- $scrape := .Values.metrics.enabled | ternary (dict "prometheus.io/scrape" "true" "prometheus.io/port" "9090") (dict) }}
+        {{- merge (dict "lodger.dev/config" $checksum) .Values.podAnnotations $scrape | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       automountServiceAccountToken: {{ .Values.host.enabled }}
@@ -48,11 +49,15 @@ spec:
                 fieldRef: {fieldPath: status.podIP}
             # Also for `kubectl exec ... -- lodger`. Lodger makes the folder, so that only its user can read it.
             - {name: LODGER_DATA_DIR, value: /data/lodger}
+            - {name: LODGER_LOG_FORMAT, value: {{ quote .Values.logFormat }}}
             {{- with .Values.logFilter }}
             - {name: LODGER_LOG, value: {{ quote . }}}
             {{- end }}
           ports:
             - {name: https, containerPort: 8443}
+            {{- if .Values.metrics.enabled }}
+            - {name: metrics, containerPort: 9090}
+            {{- end }}
           # Nothing answers until all tenants are loaded.
           startupProbe:
             httpGet: {scheme: HTTPS, port: https, path: /livez}

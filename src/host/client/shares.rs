@@ -1,4 +1,4 @@
-//! A tenant's share of the calls to the host, against a server that answers only when it is told to.
+//! A tenant's share of the calls to the host, and how they are counted, against a server that answers only when it is told to.
 
 use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -20,10 +20,10 @@ async fn next_call(host: &TcpListener) -> (TcpStream, String) {
 async fn a_tenant_s_waiting_calls_hold_up_no_other_s() {
     let host = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let config = kube::Config::new(format!("http://{}", host.local_addr().unwrap()).parse().unwrap());
-    let client = HostClient(kube::Client::try_from(config).unwrap());
+    let client = HostClient(kube::Client::try_from(config).unwrap(), Arc::default());
     let shares = Shares::new(&Limits::deserialize(json!({"hostCalls": 2})).unwrap());
     let [loud, quiet] = [shares.account(), shares.account()];
-    let call = |account: &std::sync::Arc<Account>, path: &'static str| {
+    let call = |account: &Arc<Account>, path: &'static str| {
         let client = client.clone();
         tokio::spawn(paced(Some(account.clone()), async move { client.get(path).await }))
     };
@@ -34,4 +34,35 @@ async fn a_tenant_s_waiting_calls_hold_up_no_other_s() {
     assert_eq!((path.as_str(), loud.usage(Default::default()).host_calls), ("/quiet", 2));
     stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}").await.unwrap();
     assert_eq!(answer.await.unwrap().unwrap(), Some(json!({})));
+}
+
+#[tokio::test]
+async fn a_call_carries_its_request_s_trace_and_counts_even_if_it_is_given_up() {
+    use crate::telemetry::{Call, Meters, Report, Tracer, Traces};
+    let [host, collector] =
+        [TcpListener::bind("127.0.0.1:0").await.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap()];
+    let url = |server: &TcpListener| format!("http://{}", server.local_addr().unwrap());
+    let client =
+        HostClient(kube::Client::try_from(kube::Config::new(url(&host).parse().unwrap())).unwrap(), Arc::default());
+    let settings = Traces { endpoint: Some(url(&collector)), sample_ratio: Some(1.0), ca_file: None };
+    let tracer = Tracer::start(&settings, &Meters::new(&Default::default())).unwrap().unwrap();
+    let context = tracer.begin(None, true).unwrap().context;
+    let (trace, call) =
+        (context.trace, Call::new(&Default::default(), [127, 0, 0, 1].into(), Vec::new(), Some(context)));
+    let await_text = async |server: &TcpListener, text: &str| {
+        let ((mut stream, _), mut read) = (server.accept().await.unwrap(), Vec::new());
+        while !String::from_utf8_lossy(&read).contains(text) {
+            assert!(stream.read_buf(&mut read).await.unwrap() > 0);
+        }
+        stream
+    };
+    let header = format!("traceparent: 00-{trace:032x}-");
+    let _unanswered = tokio::select! {
+        answer = call.during(client.get("/")) => panic!("{answer:?}"),
+        stream = await_text(&host, &header) => stream,
+    };
+    await_text(&collector, r#""name":"host GET""#).await;
+    let mut report = Report::default();
+    client.1.report(&mut report);
+    assert!(report.into_text().contains(r#"lodger_host_calls_total{method="GET",result="unanswered"} 1.0"#));
 }

@@ -27,6 +27,8 @@ pub struct EtcdSettings {
     pub prefix: String,
     /// How long after a replica's death its tenants move.
     pub lease_seconds: u16,
+    /// How long a start waits for etcd to answer.
+    pub wait_seconds: u16,
     /// Whether Lodger compacts etcd's own history. Turn it off where something else does.
     pub compact: bool,
 }
@@ -40,6 +42,7 @@ impl Default for EtcdSettings {
             key_file: None,
             prefix: "/lodger".to_owned(),
             lease_seconds: 6,
+            wait_seconds: 120,
             compact: true,
         }
     }

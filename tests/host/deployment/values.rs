@@ -153,6 +153,22 @@ fn a_route_takes_every_host_name_in_the_version_that_the_cluster_has() {
 }
 
 #[test]
+fn a_pod_monitor_finds_the_port_for_metrics_which_the_service_does_not_have() {
+    if !tools::available(&["helm"]) {
+        return;
+    }
+    let metrics = json!({"enabled": true, "podMonitor": {"enabled": true, "labels": {"release": "watch"}}});
+    let rendered = objects(&template("helm", &json!({"metrics": metrics})).run());
+    let (monitor, pod) = (of_kind(&rendered, "PodMonitor"), &of_kind(&rendered, "StatefulSet")["spec"]["template"]);
+    assert_eq!(monitor["metadata"]["labels"]["release"], "watch");
+    assert_eq!(monitor["spec"]["selector"]["matchLabels"], pod["metadata"]["labels"]);
+    let port = &pod["spec"]["containers"][0]["ports"][1];
+    assert_eq!(monitor["spec"]["podMetricsEndpoints"][0]["port"], port["name"]);
+    assert_eq!(objects(config_in(&rendered))[0]["metrics"]["listen"], format!("0.0.0.0:{}", port["containerPort"]));
+    assert_eq!(of_kind(&rendered, "Service")["spec"]["ports"].as_array().unwrap().len(), 1);
+}
+
+#[test]
 fn values_that_cannot_work_are_refused_with_the_cause() {
     if !tools::available(&["helm"]) {
         return;
@@ -167,6 +183,8 @@ fn values_that_cannot_work_are_refused_with_the_cause() {
         (json!({"config": {"host": {"classes": ["Storage"]}}}), "\"Storage\" is none of"),
         (json!({"config": {"host": {"shares": [{"kind": "Secret"}]}}}), "each of config.host.shares"),
         (json!({"host": {"enabled": false, "namespace": "a"}}), "needs host.enabled"),
+        (json!({"config": {"metrics": {"listen": "0.0.0.0:1"}}}), "set metrics.enabled"),
+        (json!({"metrics": {"podMonitor": {"enabled": true}}}), "needs metrics.enabled"),
         (json!({"service": {"nodePort": 30443}}), "service.nodePort needs"),
         (json!({"service": {"loadBalancerClass": "a"}}), "need a service.type of LoadBalancer"),
         (json!({"service": {"type": "NodePort"}, "config": domain}), "must name the node port"),

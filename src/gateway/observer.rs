@@ -1,0 +1,136 @@
+//! The first and the last to see a request: it gives it an ID, and counts, logs and traces it.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::FutureExt;
+use http::{Method, Request, Uri};
+use hyper::body::Incoming;
+use tower::{Layer, Service, ServiceExt};
+
+use super::Proxies;
+use super::step::AroundLayer;
+use crate::api::reply::{self, Response};
+use crate::api::request::RequestInfo;
+use crate::status::{Result, Status};
+use crate::telemetry::{Call, Meters, Span, TRACEPARENT, Tracer};
+
+/// What nginx logs when a client has left before its reply.
+const ABANDONED: u16 = 499;
+const MAX_TEXT_BYTES: usize = 512;
+
+pub struct Observer {
+    pub proxies: Proxies,
+    pub meters: Arc<Meters>,
+    pub tracer: Option<Arc<Tracer>>,
+}
+
+/// Where a request has come from.
+#[derive(Clone, Copy)]
+pub(super) struct Arrival {
+    /// The far end of the client's connection.
+    pub peer: IpAddr,
+    pub is_from_a_replica: bool,
+}
+
+impl Observer {
+    /// Stands before the service of a client's connection.
+    pub(super) fn before<S>(
+        self: Arc<Self>,
+        service: S,
+        peer: IpAddr,
+    ) -> impl Service<Request<Incoming>, Response = Response, Error = Status, Future: Send + 'static> + Clone + Send + 'static
+    where
+        S: Service<Request<Incoming>, Response = Response, Error = Status, Future: Send> + Clone + Send + 'static,
+    {
+        let arrival = Arrival { peer, is_from_a_replica: false };
+        // Boxed, so that a watch does not keep the memory that it took to begin.
+        let observe = move |rest: S, request| self.clone().around(arrival, request, |own| rest.oneshot(own)).boxed();
+        AroundLayer(observe).layer(service)
+    }
+
+    pub(super) async fn around<B, F: Future<Output = Result<Response>>>(
+        self: Arc<Self>,
+        Arrival { peer, is_from_a_replica }: Arrival,
+        request: Request<B>,
+        serve: impl FnOnce(Request<B>) -> F,
+    ) -> Result<Response> {
+        let headers = request.headers();
+        let span = self.tracer.as_ref().and_then(|tracer| tracer.begin(headers.get(TRACEPARENT), !is_from_a_replica));
+        let trace = span.as_ref().map(|span| span.context.clone());
+        let call = Call::new(headers, peer, self.proxies.before(peer, headers), trace);
+        let (method, uri) = (request.method().clone(), request.uri().clone());
+        let serving = async {
+            let mut visit = Visit { meters: &self.meters, method, uri, span, began: Instant::now(), code: ABANDONED };
+            let mut response = serve(request).await.unwrap_or_else(|status| reply::failure(&status));
+            visit.answered(&mut response);
+            Ok(response)
+        };
+        call.during(serving).await
+    }
+}
+
+pub(super) fn note_asked(info: &RequestInfo) {
+    let (resource, rest) = info.target.as_ref().map_or(("", ""), |target| (&target.resource, &target.rest));
+    Call::with(|call| call.note_asked(info.verb.as_str(), cut(resource), rest.len()));
+}
+
+/// It ends when the reply begins, or the client leaves.
+struct Visit<'a> {
+    meters: &'a Meters,
+    method: Method,
+    uri: Uri,
+    span: Option<Span>,
+    began: Instant,
+    code: u16,
+}
+
+impl Visit<'_> {
+    fn answered(&mut self, response: &mut Response) {
+        self.code = response.status().as_u16();
+        Call::with(|call| call.mark_reply(response.headers_mut()));
+    }
+
+    fn end(&mut self, call: &Call) {
+        let (code, time, asked) = (self.code, self.began.elapsed(), call.asked());
+        let verb = asked.map(|asked| asked.verb).filter(|verb| !verb.is_empty()).unwrap_or("other");
+        let what = if call.is_passed_on() {
+            self.meters.passed_on(code);
+            "forwarded"
+        } else {
+            self.meters.answered(verb, code, time);
+            "answered"
+        };
+        // The query can hold a token, and so can what is meant for a proxied server.
+        let whole = self.uri.path();
+        let own = whole.get(..whole.len().saturating_sub(asked.map_or(0, |asked| asked.foreign_bytes)));
+        let (method, path) = (cut(self.method.as_str()), cut(own.unwrap_or_default()));
+        let (tenant, user) = call.asker().map(|(tenant, user)| (tenant, cut(user))).unzip();
+        let seconds = time.as_secs_f64();
+        tracing::debug!(target: "lodger::requests", tenant, user, method, path, code, seconds, "{what}");
+        let Some(span) = self.span.take() else { return };
+        let attributes = vec![
+            ("http.request.method", method.into()),
+            ("url.path", path.into()),
+            ("http.response.status_code", code.into()),
+            ("client.address", call.client().to_string().into()),
+            ("user.name", user.into()),
+            ("lodger.tenant", tenant.into()),
+            ("lodger.request_id", call.id().into()),
+        ];
+        let resource = asked.map_or("", |asked| &asked.resource);
+        let name = if call.is_passed_on() { "forward".to_owned() } else { format!("{verb} {resource}") };
+        span.end(name.trim_end().to_owned(), attributes, code >= 500);
+    }
+}
+
+impl Drop for Visit<'_> {
+    fn drop(&mut self) {
+        Call::with(|call| self.end(call));
+    }
+}
+
+fn cut(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
+}

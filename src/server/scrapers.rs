@@ -1,0 +1,54 @@
+//! The plain listener for Prometheus. It serves this process's `/metrics`, and nothing else.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Method, Request, StatusCode};
+use hyper::body::Incoming;
+use hyper::server::conn::http1::Builder;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::api::reply::{self, Response};
+use crate::telemetry::OPEN_METRICS;
+use crate::tenant::Registry;
+
+const MAX_CONNECTIONS: usize = 16;
+/// Each connection is for one request.
+const CONNECTION_TIME: Duration = Duration::from_secs(15);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub async fn serve(listener: TcpListener, registry: Arc<Registry>) {
+    let mut connections = JoinSet::new();
+    loop {
+        let Ok((socket, address)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        if registry.is_a_tenants_pod(address.ip()) {
+            tracing::debug!(%address, "refusing the metrics to a tenant's pod");
+            continue;
+        }
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.join_next().await;
+        }
+        let registry = registry.clone();
+        let service = service_fn(move |request| std::future::ready(Ok::<_, Infallible>(answer(&registry, &request))));
+        let connection = Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), service);
+        connections.spawn(tokio::time::timeout(CONNECTION_TIME, connection));
+    }
+}
+
+fn answer(registry: &Registry, request: &Request<Incoming>) -> Response {
+    let refusal = |code, why: &'static str| reply::with_body(code, reply::TEXT, reply::full(why));
+    if request.uri().path() != "/metrics" {
+        refusal(StatusCode::NOT_FOUND, "only /metrics is served here\n")
+    } else if ![Method::GET, Method::HEAD].contains(request.method()) {
+        refusal(StatusCode::METHOD_NOT_ALLOWED, "metrics can only be read\n")
+    } else {
+        reply::ok(OPEN_METRICS, registry.own_metrics().into_text())
+    }
+}

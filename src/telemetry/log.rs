@@ -1,0 +1,55 @@
+//! Counts and traces what is written to the durable log.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use uuid::Uuid;
+
+use super::{Meters, Span};
+use crate::store::Revision;
+use crate::store::log::{Batch, Done, Loaded, Log, LogError};
+
+pub struct MeteredLog(pub Arc<dyn Log>, pub Arc<Meters>);
+
+impl Log for MeteredLog {
+    fn load(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
+        self.0.load(tenant, after)
+    }
+
+    fn peek(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
+        self.0.peek(tenant, after)
+    }
+
+    fn append(&self, batch: Batch, done: Done) {
+        let (meters, span, began) = (self.1.clone(), Span::inner(), Instant::now());
+        let bytes = batch.records.iter().filter_map(|record| record.json.as_ref()).map(Bytes::len).sum::<usize>();
+        meters.written_bytes.add(bytes as u64);
+        let counted = move |result: Result<(), LogError>| {
+            meters.commits.add(began.elapsed());
+            meters.failed_commits.add(result.is_err().into());
+            if let Some(span) = span {
+                span.end("commit".to_owned(), vec![("lodger.commit.bytes", bytes.into())], result.is_err());
+            }
+            done(result);
+        };
+        self.0.append(batch, Box::new(counted));
+    }
+
+    fn remove(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
+        self.0.remove(tenant)
+    }
+
+    fn release(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
+        self.0.release(tenant)
+    }
+
+    fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>> {
+        self.0.scrub()
+    }
+
+    fn close(&self) -> BoxFuture<'static, ()> {
+        self.0.close()
+    }
+}

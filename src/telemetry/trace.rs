@@ -1,0 +1,184 @@
+//! Which requests are traced, and their spans. A request that is not costs one look at its headers.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::ensure;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use super::otlp::{Collector, Finished, Kind};
+use super::{Call, Meters, Traces};
+
+pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+const DEFAULT_RATIO: f64 = 0.01;
+const MAX_QUEUED_SPANS: usize = 4096;
+const PARTING_TIME: Duration = Duration::from_secs(2);
+
+pub struct Tracer {
+    ratio: f64,
+    queue: mpsc::Sender<Finished>,
+    meters: Arc<Meters>,
+    exporter: TaskTracker,
+    stopping: DropGuard,
+}
+
+/// What a W3C `traceparent` header says.
+#[derive(Debug, PartialEq)]
+struct Parent {
+    trace: u128,
+    span: u64,
+    is_sampled: bool,
+}
+
+impl Parent {
+    fn parse(text: &str) -> Option<Self> {
+        let mut parts = text.split('-');
+        let mut number = |digits: usize| {
+            let is_hex = |part: &&str| part.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+            u128::from_str_radix(parts.next().filter(|part| part.len() == digits).filter(is_hex)?, 16).ok()
+        };
+        let (version, trace, span, flags) = (number(2)?, number(32)?, number(16)?, number(2)?);
+        // Later versions may add parts.
+        let is_valid = version != 0xff && trace != 0 && span != 0 && (version > 0 || parts.next().is_none());
+        is_valid.then_some(Self { trace, span: span as u64, is_sampled: flags & 1 == 1 })
+    }
+}
+
+impl Tracer {
+    pub fn start(settings: &Traces, meters: &Arc<Meters>) -> anyhow::Result<Option<Arc<Self>>> {
+        let Some(endpoint) = &settings.endpoint else {
+            ensure!(
+                settings.sample_ratio.is_none() && settings.ca_file.is_none(),
+                "traces.endpoint is not set; set it to a collector, such as http://127.0.0.1:4318"
+            );
+            return Ok(None);
+        };
+        let ratio = settings.sample_ratio.unwrap_or(DEFAULT_RATIO);
+        ensure!((0.0..=1.0).contains(&ratio), "traces.sampleRatio is {ratio}, and must be from 0 to 1");
+        let collector = Collector::new(endpoint, settings.ca_file.as_deref(), meters.clone())?;
+        let (queue, spans) = mpsc::channel(MAX_QUEUED_SPANS);
+        let (exporter, stopping) = (TaskTracker::new(), CancellationToken::new());
+        exporter.spawn(collector.feed(spans, stopping.clone()));
+        exporter.close();
+        Ok(Some(Arc::new(Self { ratio, queue, meters: meters.clone(), exporter, stopping: stopping.drop_guard() })))
+    }
+
+    /// A request's own span. Only the first replica that a request comes to may choose to begin a trace.
+    pub fn begin(self: &Arc<Self>, traceparent: Option<&HeaderValue>, may_choose: bool) -> Option<Span> {
+        let (trace, parent) = match traceparent.and_then(|header| Parent::parse(header.to_str().ok()?)) {
+            Some(Parent { trace, span, is_sampled: true }) => (trace, Some(span)),
+            None if may_choose && rand::random::<f64>() < self.ratio => (rand::random::<u128>().max(1), None),
+            _ => return None,
+        };
+        self.span(trace, parent, Kind::Server)
+    }
+
+    fn span(self: &Arc<Self>, trace: u128, parent: Option<u64>, kind: Kind) -> Option<Span> {
+        if self.queue.capacity() == 0 {
+            self.meters.dropped_spans.add(1);
+            return None;
+        }
+        let context = Context { tracer: self.clone(), trace, span: rand::random::<u64>().max(1) };
+        Some(Span { context, parent, kind, start: SystemTime::now() })
+    }
+
+    /// Gives a collector that works a moment to take what is queued.
+    pub async fn stop(&self) {
+        self.stopping.token().cancel();
+        let _ = tokio::time::timeout(PARTING_TIME, self.exporter.wait()).await;
+    }
+}
+
+/// A place in a trace.
+#[derive(Clone)]
+pub struct Context {
+    tracer: Arc<Tracer>,
+    pub trace: u128,
+    span: u64,
+}
+
+impl Context {
+    /// Makes it the parent of a request, in place of any other.
+    pub fn mark(&self, headers: &mut HeaderMap) {
+        if let Ok(parent) = format!("00-{:032x}-{:016x}-01", self.trace, self.span).try_into() {
+            headers.insert(TRACEPARENT, parent);
+        }
+    }
+}
+
+pub struct Span {
+    pub context: Context,
+    parent: Option<u64>,
+    kind: Kind,
+    start: SystemTime,
+}
+
+impl Span {
+    /// A step of this task's request, if that is traced.
+    pub fn inner() -> Option<Self> {
+        Self::under_the_call(Kind::Internal)
+    }
+
+    /// As [`Self::inner`], for a call to another server.
+    pub fn outgoing() -> Option<Self> {
+        Self::under_the_call(Kind::Client)
+    }
+
+    fn under_the_call(kind: Kind) -> Option<Self> {
+        Call::with(|call| call.trace.as_ref().and_then(|own| own.tracer.span(own.trace, Some(own.span), kind)))?
+    }
+
+    pub fn end(self, name: String, attributes: Vec<(&'static str, Value)>, has_failed: bool) {
+        let Self { context: Context { tracer, trace, span }, parent, kind, start } = self;
+        let finished =
+            Finished { trace, span, parent, kind, name, start, end: SystemTime::now(), attributes, has_failed };
+        if tracer.queue.try_send(finished).is_err() {
+            tracer.meters.dropped_spans.add(1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_well_formed_traceparent_counts() {
+        let (trace, span) = (format!("{:032x}", 0xab), format!("{:016x}", 0xcd));
+        let parent = |is_sampled| Some(Parent { trace: 0xab, span: 0xcd, is_sampled });
+        for (text, expected) in [
+            (format!("00-{trace}-{span}-01"), parent(true)),
+            (format!("00-{trace}-{span}-02"), parent(false)),
+            (format!("01-{trace}-{span}-03-more"), parent(true)),
+            (format!("00-{trace}-{span}-01-more"), None),
+            (format!("ff-{trace}-{span}-01"), None),
+            (format!("00-{}-{span}-01", trace.to_uppercase()), None),
+            (format!("00-{:032}-{span}-01", 0), None),
+            (format!("00-{trace}-{:016}-01", 0), None),
+            (format!("00-{trace}-{span}-+1"), None),
+            (format!("00-{trace}-{span}"), None),
+        ] {
+            assert_eq!(Parent::parse(&text), expected, "{text}");
+        }
+    }
+
+    #[tokio::test]
+    async fn behind_a_collector_that_hangs_the_queue_fills_and_then_no_span_is_made() {
+        let collector = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let endpoint = Some(format!("http://{}", collector.local_addr().unwrap()));
+        let settings = Traces { endpoint, sample_ratio: Some(1.0), ca_file: None };
+        let meters = Meters::new(&Default::default());
+        let tracer = Tracer::start(&settings, &meters).unwrap().unwrap();
+        let trace = || tracer.begin(None, true).map(|span| span.end(String::new(), Vec::new(), false));
+        trace().unwrap();
+        let _unanswered = collector.accept().await.unwrap();
+        assert_eq!((0..MAX_QUEUED_SPANS + 7).filter_map(|_| trace()).count(), MAX_QUEUED_SPANS);
+        let mut report = crate::telemetry::Report::default();
+        meters.report(&mut report);
+        assert!(report.into_text().contains("\nlodger_spans_dropped_total 7.0\n"));
+    }
+}

@@ -1,0 +1,81 @@
+//! Gathers a server's metrics, and serves those of all replicas at `/metrics` of the management API.
+
+use std::cmp::Reverse;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::registry::Registry;
+use super::usage::TenantUsage;
+use crate::api::Authorized;
+use crate::api::reply::{self, Response};
+use crate::api::request::Verb;
+use crate::replicas::Errand;
+use crate::status::{Result, Status};
+use crate::telemetry::{HostCalls, OPEN_METRICS, Report};
+
+type Figure = (&'static str, &'static str, fn(&TenantUsage) -> u64);
+
+/// Each is `lodger_NAME` for all tenants together, and `lodger_tenant_NAME` for one.
+const LEVELS: [Figure; 6] = [
+    ("objects", "Stored objects", |own| own.objects),
+    ("stored_bytes", "The size of stored objects", |own| own.stored_bytes),
+    ("pods", "Pods, in any phase", |own| own.pods),
+    ("watches", "Open watches, followed logs, proxy requests and tunnels", |own| own.watches),
+    ("connections", "Open connections", |own| own.connections),
+    ("queued_requests", "Places taken by requests that wait", |own| own.queued_requests),
+];
+const COUNTS: [Figure; 2] = [
+    ("lodger_tenant_requests", "Requests that were given a seat", |own| own.requests),
+    ("lodger_tenant_refused_requests", "Requests that a limit refused with 429", |own| own.refused_requests),
+];
+
+impl Registry {
+    /// Those of this process.
+    pub fn own_metrics(&self) -> Report {
+        let (shares, mut report) = (&self.foundation.installation.shares, Report::default());
+        shares.meters.report(&mut report);
+        shares.report(&mut report);
+        self.foundation.host.as_deref().map_or(&HostCalls::default(), |host| host.calls()).report(&mut report);
+        let (replicas, is_ready) = self.replicas().map_or((1, true), |own| (own.others().len() + 1, own.is_ready()));
+        report.gauge("lodger_replicas", "The replicas that this one knows, itself included").add([], replicas as f64);
+        report.gauge("lodger_ready", "0 while it is stopping, or has no lease from etcd").add([], is_ready.into());
+        report_tenants(self.own_usage(None), shares.meters.max_tenants, &mut report);
+        report
+    }
+
+    pub fn is_a_tenants_pod(&self, address: IpAddr) -> bool {
+        self.foundation.host.as_ref().is_some_and(|host| host.is_a_tenants_pod(address))
+    }
+}
+
+fn report_tenants(mut all: Vec<TenantUsage>, most: usize, report: &mut Report) {
+    all.sort_by(|one, other| (Reverse(one.requests), &one.name).cmp(&(Reverse(other.requests), &other.name)));
+    let (named, omitted) = all.split_at(most.min(all.len()));
+    report.gauge("lodger_tenants", "The tenants that are served here").add([], all.len() as f64);
+    report.gauge("lodger_tenants_omitted", "Those of them that have no series").add([], omitted.len() as f64);
+    for (name, help, figure) in LEVELS {
+        report.gauge(&format!("lodger_{name}"), help).add([], all.iter().map(figure).sum::<u64>() as f64);
+        let mut each = report.gauge(&format!("lodger_tenant_{name}"), help);
+        named.iter().for_each(|own| each.add([("tenant", &own.name)], figure(own) as f64));
+    }
+    for (name, help, figure) in COUNTS {
+        let mut each = report.counter(name, help);
+        named.iter().for_each(|own| each.add([("tenant", &own.name)], figure(own) as f64));
+    }
+}
+
+pub async fn serve(registry: Arc<Registry>, request: Authorized) -> Result<Response> {
+    if request.info.verb != Verb::Get {
+        return Err(Status::method_not_allowed("metrics can only be read"));
+    }
+    let own = registry.own_metrics();
+    let Some(replicas) = registry.replicas() else { return Ok(reply::ok(OPEN_METRICS, own.into_text())) };
+    let mut all = Report::default();
+    let others = registry.poll_others(&Errand::Metrics).await;
+    for (address, answer) in [(replicas.address(), Ok(own))].into_iter().chain(others) {
+        let (address, is_up) = (address.to_string(), answer.is_ok());
+        all.gauge("lodger_replica_up", "Whether a replica gave its metrics").add([("replica", &address)], is_up.into());
+        all.absorb(answer.unwrap_or_default(), "replica", &address);
+    }
+    Ok(reply::ok(OPEN_METRICS, all.into_text()))
+}
