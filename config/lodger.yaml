@@ -57,6 +57,13 @@ host:
 # For every tenant, where its own spec.limits says nothing: see docs/limits.md.
 # limits: {objects: 50000, storedBytes: 256Mi}
 
+# Admission webhooks that tenants cannot see or remove: see docs/hooks.md.
+# hooks:
+#   - name: fixed-tags
+#     stage: Request
+#     url: http://127.0.0.1:9443/tags
+#     rules: [{operations: [CREATE], apiGroups: [""], resources: [pods]}]
+
 # Audit events in Kubernetes' format: see docs/audit.md.
 # audit: {path: /var/log/lodger/audit.log, policyFile: audit-policy.yaml}
 

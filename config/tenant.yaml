@@ -21,6 +21,9 @@ spec:
   isolation:
     quota: {pods: 50}
     ingressHosts: ["*.acme.example.com"]
+  # Where its pods run, by name or by labels: see docs/hosts.md.
+  # host: east
+  # hostSelector: {matchLabels: {region: east}}
   # The host's resources that it uses as its own, if the config file declares them: see docs/imports.md.
   # imports: [certificates.cert-manager.io]
   # What is left out falls back on the config: see docs/limits.md.

@@ -50,6 +50,7 @@ pub use self::catalog::Catalog;
 pub use self::client::Client;
 pub use self::cluster::{Backend, Cluster, Controllers, Follower, Installation, Settings};
 use self::doctor::Journal;
+pub use self::extension::{HookSettings, Hooks, HostWrite};
 pub use self::pass::Pass;
 use self::reply::Response;
 use self::request::{RequestInfo, Target, Verb};

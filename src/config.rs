@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::api::HookSettings;
 use crate::audit::Audit;
 use crate::auth::serving::{ClientsTrust, Files, INNER_NAMES};
 use crate::gateway::Proxies;
@@ -52,6 +53,8 @@ pub struct Config {
     pub isolation: Isolation,
     /// For every tenant, where its own `spec.limits` says nothing.
     pub limits: Limits,
+    /// Admission webhooks that tenants can neither see nor remove.
+    pub hooks: Vec<HookSettings>,
     pub audit: Audit,
     pub metrics: Metrics,
     pub traces: Traces,
@@ -114,6 +117,7 @@ impl Default for Config {
             host: HostSettings::default(),
             isolation: Isolation::default(),
             limits: Limits::default(),
+            hooks: Vec::new(),
             audit: Audit::default(),
             metrics: Metrics::default(),
             traces: Traces::default(),
@@ -156,6 +160,7 @@ impl Config {
         let mut config = Self::deserialize(Value::Object(settings))?;
         let host = config.host_kubeconfig.iter_mut().filter(|path| path.as_path() != Path::new(IN_CLUSTER));
         let optional = host.chain(&mut config.restore).chain(config.tls.paths()).chain(&mut config.traces.ca_file);
+        let optional = optional.chain(config.hooks.iter_mut().flat_map(|hook| &mut hook.ca_file));
         for path in optional.chain(names_data_dir.then_some(&mut config.data_dir)) {
             *path = folder.join(&path);
         }
@@ -187,6 +192,10 @@ impl Config {
     pub(crate) fn check(&self) -> anyhow::Result<()> {
         let has_host = self.host_kubeconfig.is_some();
         ensure!(has_host || self.host_namespace.is_none(), "--host-namespace needs a host; add --host-kubeconfig");
+        ensure!(
+            has_host || !self.hooks.iter().any(HookSettings::needs_a_host),
+            "a hook at `stage: Host` needs a host; add --host-kubeconfig"
+        );
         if let Some(namespace) = &self.host_namespace {
             ensure!(
                 names::dns_label(namespace).is_empty(),

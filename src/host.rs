@@ -9,12 +9,15 @@ pub mod arrival;
 mod cache;
 mod client;
 mod copies;
+mod departure;
 mod directory;
 mod dns;
 mod door;
 mod dormancy;
 mod export;
+mod health;
 mod home;
+mod hooks;
 mod images;
 mod imports;
 mod inspect;
@@ -47,8 +50,10 @@ use uuid::Uuid;
 
 use self::cache::{Cache, Scope, Sighting};
 use self::client::HostClient;
+pub use self::departure::{DEPARTURES, forget_departure};
 use self::directory::Directory;
 pub use self::export::Export;
+pub use self::health::Health;
 use self::imports::{Importer, Survey};
 pub use self::inspect::{HostObject, check};
 use self::kind::{Api, Kind};
@@ -56,6 +61,7 @@ use self::mirror::{Events, Reflections};
 use self::names::Tenant;
 pub use self::probe::Probe;
 use self::reconcile::Reconciler;
+pub use self::record::{DEFAULT_HOST, Home};
 pub use self::rights::Rights;
 use self::settings::HostSettings;
 use self::translate::{Context, HostFacts};
@@ -69,7 +75,7 @@ use crate::replicas::Replicas;
 use crate::status::{Result, Status};
 use crate::store::Object;
 
-/// How to reach a host, and how its pods reach the gateway.
+/// How to reach the default host, and how its pods reach the gateway.
 pub struct Connection<'a> {
     pub kubeconfig: &'a Path,
     /// The one namespace for all tenants, if there is one.
@@ -82,7 +88,18 @@ pub struct Connection<'a> {
     pub known_addresses: Option<ServiceAddresses>,
 }
 
+/// What sets a further host apart from the default one.
+pub struct Sibling<'a> {
+    pub name: &'a str,
+    pub credential: anyhow::Result<kube::Config>,
+    pub namespace: Option<&'a str>,
+    pub known_addresses: Option<ServiceAddresses>,
+}
+
+type Sightings = mpsc::UnboundedReceiver<Sighting>;
+
 pub struct Host {
+    pub name: String,
     client: HostClient,
     installation: Uuid,
     shared_namespace: Option<String>,
@@ -93,8 +110,7 @@ pub struct Host {
     replicas: Option<Arc<Replicas>>,
     /// The cluster IPs by which pods reach the gateway, or why they have none yet.
     addresses: watch::Sender<Result<ServiceAddresses, String>>,
-    /// What the last check found wrong with the host's version or the credential's rights.
-    trouble: watch::Sender<Option<String>>,
+    health: watch::Sender<Health>,
     /// Lodger's own objects, by resource, and the host's events.
     caches: Vec<Arc<Cache>>,
     /// What the operator shows to tenants.
@@ -109,16 +125,34 @@ pub struct Host {
 pub struct Started {
     pub host: Arc<Host>,
     pub backend: Arc<dyn Backend>,
-    pub followers: Vec<Arc<dyn Follower>>,
 }
 
 impl Host {
     /// Only a first start needs the host to be up.
     pub async fn start(connection: Connection<'_>, stopping: &CancellationToken) -> anyhow::Result<Started> {
-        let Connection { kubeconfig, namespace, settings, installation, gateway, replicas, known_addresses } =
-            connection;
-        let client = HostClient::open(kubeconfig).await?;
-        let sockets = dns::Sockets::bind(gateway, settings.dns_port).await?;
+        let client = HostClient::open(connection.kubeconfig).await?;
+        let (kubeconfig, sockets) =
+            (connection.kubeconfig, dns::Sockets::bind(connection.gateway, connection.settings.dns_port).await?);
+        let (host, seen) = Self::new(DEFAULT_HOST, client, sockets.address, connection);
+        host.open_door_at_start(kubeconfig).await?;
+        Ok(host.run(sockets, seen, stopping))
+    }
+
+    /// Starts a further host, with this one's settings. It need not be up.
+    pub async fn start_sibling(&self, sibling: Sibling<'_>, stopping: &CancellationToken) -> anyhow::Result<Started> {
+        let Sibling { name, credential, namespace, known_addresses } = sibling;
+        let (installation, gateway, replicas) = (self.installation, self.gateway, self.replicas.clone());
+        let (kubeconfig, settings) = (Path::new(""), &self.settings);
+        let connection =
+            Connection { kubeconfig, namespace, settings, installation, gateway, replicas, known_addresses };
+        // Pods' addresses mean something only on their own host, so each host's queries come to a port of their own.
+        let sockets = dns::Sockets::bind_after(self.dns).await?;
+        let (host, seen) = Self::new(name, self.client.sibling(credential), sockets.address, connection);
+        Ok(host.run(sockets, seen, stopping))
+    }
+
+    fn new(name: &str, client: HostClient, dns: SocketAddr, connection: Connection) -> (Arc<Self>, Sightings) {
+        let Connection { namespace, settings, installation, gateway, replicas, known_addresses, .. } = connection;
         let (sightings, seen) = mpsc::unbounded_channel();
         let cache = |api, selectors| {
             Cache::new(Scope { api, namespace: namespace.unwrap_or_default().to_owned(), selectors }, sightings.clone())
@@ -128,12 +162,13 @@ impl Host {
         let imported =
             imported.map(|import| cache(*import.api, if import.routes() { Vec::new() } else { ours.clone() }));
         let host = Arc::new(Self {
+            name: name.to_owned(),
             client,
             installation,
             shared_namespace: namespace.map(String::from),
             settings: settings.clone(),
             gateway,
-            dns: sockets.address,
+            dns,
             resolver: OnceLock::new(),
             replicas,
             addresses: watch::Sender::new(known_addresses.ok_or_else(String::new)),
@@ -145,13 +180,17 @@ impl Host {
                 .chain(imports::watch_made(&settings.imports, namespace, &sightings))
                 .collect(),
             shown: mirror::Shown::all(settings, &sightings),
-            trouble: watch::Sender::new(None),
+            health: watch::Sender::default(),
             survey: watch::Sender::default(),
             directory: Directory::default(),
             isolation: isolation::State::default(),
             reconciler: OnceLock::new(),
         });
-        host.open_door_at_start(kubeconfig).await?;
+        (host, seen)
+    }
+
+    fn run(self: Arc<Self>, sockets: dns::Sockets, seen: Sightings, stopping: &CancellationToken) -> Started {
+        let host = self;
         let runners = Runners {
             reconciler: Runner::start(Reconciler(host.clone()), stopping),
             reflections: Runner::start(Reflections(host.clone()), stopping),
@@ -165,6 +204,7 @@ impl Host {
         let watches = caches.map(|cache| cache.clone().follow(host.client.clone()).boxed());
         let others = [
             host.clone().keep_door_open().boxed(),
+            host.clone().keep_pulse().boxed(),
             host.clone().keep_checking().boxed(),
             host.clone().keep_surveying(importer).boxed(),
             host.clone().follow_api_servers().boxed(),
@@ -174,7 +214,7 @@ impl Host {
         for task in watches.chain(others) {
             tokio::spawn(stopping.clone().run_until_cancelled_owned(task));
         }
-        Ok(Started { backend: Arc::new(WriteThrough(host.clone())), host, followers })
+        Started { backend: Arc::new(WriteThrough(host.clone(), followers)), host }
     }
 
     pub fn addresses(&self) -> Option<ServiceAddresses> {
@@ -185,10 +225,6 @@ impl Host {
     pub fn has_grants_for(&self, tenant: &str) -> bool {
         self.settings.service_accounts.iter().any(|mapping| mapping.tenant == tenant)
             || self.settings.shares.iter().any(|share| share.tenants.iter().any(|name| name == tenant))
-    }
-
-    pub fn trouble(&self) -> watch::Receiver<Option<String>> {
-        self.trouble.subscribe()
     }
 
     /// Every resource in which tenants may have objects.
@@ -245,7 +281,7 @@ struct Runners {
 
 impl Runners {
     /// Wakes whatever a change on the host bears on.
-    async fn dispatch(self, host: Arc<Host>, mut seen: mpsc::UnboundedReceiver<Sighting>) {
+    async fn dispatch(self, host: Arc<Host>, mut seen: Sightings) {
         let mut addresses = host.addresses.subscribe();
         loop {
             let Sighting { cache, place: (namespace, name) } = tokio::select! {
@@ -281,7 +317,7 @@ impl Runners {
     }
 }
 
-struct WriteThrough(Arc<Host>);
+struct WriteThrough(Arc<Host>, Vec<Arc<dyn Follower>>);
 
 impl Backend for WriteThrough {
     fn handles(&self, resource: &str) -> bool {
@@ -335,7 +371,11 @@ impl Backend for WriteThrough {
         self.0.service_address(cluster, service, port).boxed()
     }
 
-    fn runs_pods(&self) -> bool {
-        true
+    fn host(&self) -> Option<&str> {
+        Some(&self.0.name)
+    }
+
+    fn followers(&self) -> &[Arc<dyn Follower>] {
+        &self.1
     }
 }

@@ -1,5 +1,6 @@
 //! Writes the kubeconfigs that Lodger hands out, and reads those that it is given.
 
+mod contained;
 mod merge;
 
 use std::net::IpAddr;
@@ -11,6 +12,7 @@ use base64::prelude::BASE64_STANDARD;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde_json::json;
 
+pub use self::contained::{flatten, parse_contained};
 pub use self::merge::merge;
 use crate::auth::pki::Issued;
 use crate::schema::decode;
@@ -46,14 +48,23 @@ pub fn render(name: &str, server: &str, ca_bundle: &str, login: &Login) -> Strin
     }))
 }
 
+/// The parser goes on to quote the lines around a mistake, and they may hold a key.
+fn first_line(error: KubeconfigError) -> anyhow::Error {
+    anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
+}
+
+fn unusable(path: &Path) -> String {
+    format!("{} is not a usable kubeconfig (see `kubectl config view --kubeconfig` of it)", path.display())
+}
+
+fn load(path: &Path) -> anyhow::Result<Kubeconfig> {
+    std::fs::File::open(path).with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
+    Kubeconfig::read_from(path).map_err(first_line).with_context(|| unusable(path))
+}
+
 /// The current context of a file.
 pub async fn read(path: &Path) -> anyhow::Result<kube::Config> {
-    std::fs::File::open(path).with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
-    let unusable =
-        || format!("{} is not a usable kubeconfig (see `kubectl config view --kubeconfig` of it)", path.display());
-    // The parser goes on to quote the lines around a mistake, and they may hold a key.
-    let first_line = |error: KubeconfigError| anyhow!("{}", error.to_string().lines().next().unwrap_or_default());
-    resolve(Kubeconfig::read_from(path).map_err(first_line).with_context(unusable)?).await.with_context(unusable)
+    resolve(load(path)?).await.with_context(|| unusable(path))
 }
 
 pub async fn parse(text: &str) -> anyhow::Result<kube::Config> {

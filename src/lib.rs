@@ -48,6 +48,7 @@ mod tenant;
 #[doc(hidden)]
 pub mod user;
 
+pub use self::api::HookSettings;
 pub use self::audit::Audit;
 pub use self::auth::serving::ClientsTrust;
 pub use self::config::{Config, Tls};

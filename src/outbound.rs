@@ -1,4 +1,4 @@
-//! HTTPS calls to servers that tenants name: webhooks and aggregated APIs.
+//! Calls to webhooks and aggregated APIs, and to the operator's hooks.
 //!
 //! The gateway can reach more than a tenant may, so an address that a tenant chose is dialled only if the [`Guard`]
 //! allows it. Calls are HTTP/1.1, use no proxy, and follow no redirect.
@@ -18,7 +18,8 @@ use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 use uuid::Uuid;
 
@@ -61,6 +62,8 @@ pub enum Address {
     Assigned(SocketAddr),
     /// A host name or an IP that the tenant wrote, and a port.
     Chosen(String, u16),
+    /// The same from the config file, which needs no guard.
+    Operators(String, u16),
 }
 
 /// One server, as one tenant calls it. Only calls on equal routes share connections.
@@ -116,21 +119,27 @@ impl Dialer {
     }
 
     async fn connect(&self, route: &Route, front_proxy: Option<&Authority>) -> Result<Sender, Error> {
-        let config = tls::client_config(&route.trust, front_proxy)?;
+        let failed = |error| Error::Dial(route.authority.clone(), error);
+        let config = (route.trust != Trust::Unencrypted).then(|| tls::client_config(&route.trust, front_proxy));
+        let config = config.transpose()?;
         let name = ServerName::try_from(route.server_name.clone()).map_err(Error::tls)?;
         let addresses = match &route.address {
             Address::Assigned(address) => vec![*address],
             Address::Chosen(host, port) => self.guard.resolve(host, *port).await?,
+            Address::Operators(host, port) => lookup_host((host.as_str(), *port)).await.map_err(failed)?.collect(),
         };
-        let failed = |error| Error::Dial(route.authority.clone(), error);
         let stream = TcpStream::connect(addresses.as_slice()).await.map_err(failed)?;
         stream.set_nodelay(true).map_err(failed)?;
-        let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(Error::tls)?;
-        let (sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(Error::http)?;
-        tokio::spawn(connection.with_upgrades());
-        Ok(sender)
+        let Some(config) = config else { return greet(stream).await };
+        greet(TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(Error::tls)?).await
     }
+}
+
+async fn greet(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Sender, Error> {
+    let (sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(Error::http)?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(sender)
 }
 
 /// Reads a reply to its end.

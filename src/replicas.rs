@@ -9,6 +9,7 @@ mod link;
 mod member;
 mod notice;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -57,6 +58,8 @@ pub struct Replicas {
     lease: Arc<ArcSwap<Lease>>,
     pub authority: Authority,
     own: Mutex<Member>,
+    /// What etcd has of `own`. It is locked while that is written.
+    published: tokio::sync::Mutex<Option<Member>>,
     all: watch::Sender<Vec<Replica>>,
     reading: Barrier,
     news: Notify,
@@ -75,7 +78,7 @@ impl Replicas {
             version: VERSION.to_owned(),
             address,
             authority: authority.certificate().to_owned(),
-            door: None,
+            doors: BTreeMap::new(),
             draining: false,
         };
         let lease = Arc::new(ArcSwap::new(Lease::take(&etcd).await?));
@@ -85,6 +88,7 @@ impl Replicas {
             lease,
             authority,
             own: Mutex::new(own),
+            published: Default::default(),
             all: watch::Sender::default(),
             reading: Barrier::default(),
             news: Notify::new(),
@@ -118,9 +122,15 @@ impl Replicas {
     }
 
     /// From now on, tenants are placed here too.
-    pub async fn join(&self, door: Option<Door>) -> Result<()> {
-        self.own.lock().door = door;
+    pub async fn join(&self) -> Result<()> {
         self.enter().await
+    }
+
+    /// Tells the others, once this replica has joined them.
+    pub async fn set_doors(&self, doors: BTreeMap<String, Door>) -> Result<()> {
+        self.own.lock().doors.clone_from(&doors);
+        let told = self.published.lock().await.as_ref().map(|told| told.doors == doors);
+        if told == Some(false) { self.publish().await } else { Ok(()) }
     }
 
     /// From now on, no tenant is placed here.
@@ -135,13 +145,15 @@ impl Replicas {
 
     /// Of two that come at once and speak different protocols, the second fails here.
     async fn publish(&self) -> Result<()> {
-        let (lease, own) = (self.lease.load().id, serde_json::to_vec(&*self.own.lock())?);
-        let put = Operation::put_leased(self.etcd.layout.replica(lease), own, lease);
+        let mut published = self.published.lock().await;
+        let (lease, own) = (self.lease.load().id, self.own.lock().clone());
+        let put = Operation::put_leased(self.etcd.layout.replica(lease), serde_json::to_vec(&own)?, lease);
         let both = Transaction::of(vec![Operation::read(self.etcd.layout.replicas()), put]);
         let before = self.etcd.transact(both).await.map_err(CommitError::from)?;
         if !before.entries(0).iter().any(|entry| entry.lease == lease) {
             require_one_protocol(before.entries(0).iter().map(|entry| &entry.value[..]))?;
         }
+        *published = Some(own);
         self.refresh().await
     }
 

@@ -19,7 +19,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 pub use self::files::{ADMIN_KUBECONFIG, DEFAULT_KUBECONFIG};
 use self::listeners::Listeners;
 use self::storage::Storage;
-use crate::api::{Catalog, Cluster, Installation, Standalone, metrics};
+use crate::api::{Catalog, Cluster, Hooks, Installation, metrics};
 use crate::config::Config;
 use crate::gateway::{self, Gateway, Observer};
 use crate::host::{Connection, Host, Started};
@@ -30,7 +30,7 @@ use crate::status::Status;
 use crate::store::Key;
 use crate::store::log::{DataFolder, Log};
 use crate::telemetry::{MeteredLog, Meters, Tracer};
-use crate::tenant::{Certificates, Foundation, InstallationStore, Issue, Registry, TENANTS};
+use crate::tenant::{Certificates, Foundation, Hosts, InstallationStore, Issue, Registry, TENANTS};
 use crate::{controllers, kubeconfig, tenant};
 
 const DEFAULT_TENANT: &str = "default";
@@ -85,6 +85,7 @@ impl Server {
     async fn assemble(config: Config) -> anyhow::Result<Self> {
         config.check()?;
         let (addresses, supplied) = (config.addresses()?, config.tls.files().read()?);
+        let hooks = Arc::new(Hooks::new(&config.hooks)?);
         let auditor = config.audit.start()?;
         let meters = Meters::new(&config.metrics);
         let tracer = Tracer::start(&config.traces, &meters)?;
@@ -100,17 +101,18 @@ impl Server {
         let installation = InstallationStore::open(log.clone()).await.with_context(unreadable)?;
         let stopping = CancellationToken::new();
         let stop = stopping.clone().drop_guard();
-        let (host, backend, host_followers, catalog) =
-            match start_host(&config, &installation, listeners.for_pods, replicas.clone(), &stopping).await? {
-                None => (None, Arc::new(Standalone) as _, Vec::new(), Catalog::builtin().clone()),
-                Some(Started { host, backend, followers }) => {
-                    let resources = Catalog::builtin().resources().iter().cloned().chain(metrics::resources());
-                    (Some(host), backend, followers, Arc::new(Catalog::new(resources.collect())))
-                }
-            };
-        let (names, serving_host) = ([listeners.names(&config.tls), addresses.names()].concat(), host.clone());
-        let service = move || Some(serving_host.as_ref()?.addresses()?.api.to_string());
-        let names = Box::new(move || names.iter().cloned().chain(service()).collect());
+        let started = start_host(&config, &installation, listeners.for_pods, replicas.clone(), &stopping).await?;
+        let catalog = match started {
+            None => Catalog::builtin().clone(),
+            Some(_) => Arc::new(Catalog::new(
+                Catalog::builtin().resources().iter().cloned().chain(metrics::resources()).collect(),
+            )),
+        };
+        let hosts = Arc::new(Hosts::new(started, &stopping));
+        let (names, serving_hosts) = ([listeners.names(&config.tls), addresses.names()].concat(), hosts.clone());
+        let services =
+            move || serving_hosts.all().into_iter().filter_map(|site| Some(site.host.addresses()?.api.to_string()));
+        let names = Box::new(move || names.iter().cloned().chain(services()).collect());
         let certificates = Arc::new(Certificates::new(installation.clone(), config.tls.files(), supplied, names)?);
         let foundation = Foundation {
             log: log.clone(),
@@ -123,12 +125,11 @@ impl Server {
             url: format!("https://{}", listeners.for_clients),
             addresses,
             certificates: certificates.clone(),
-            backend,
+            hooks,
             catalog: catalog.clone(),
-            host: host.clone(),
+            hosts,
             replicas: replicas.clone(),
             controllers: controllers::start(&stopping),
-            host_followers,
             stopping: stopping.clone(),
         };
         let tls = gateway::server_config(certificates.serving.clone())?;
@@ -145,7 +146,8 @@ impl Server {
         let server = Self { registry, gateway, log, stop, shutdown_delay, metrics_address, folder, temporary: None };
         if let Some((replicas, listener)) = replicas.zip(peer_listener) {
             server.gateway.listen_to_replicas(&replicas, listener)?;
-            replicas.join(host.map(|host| host.door())).await?;
+            server.registry.tell_doors().await?;
+            replicas.join().await?;
         }
         if !installation.current().made_default_tenant {
             server.add_default_tenant(&installation).await?;

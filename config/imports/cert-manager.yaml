@@ -1,7 +1,9 @@
 # Built in, as `host.imports.shipped: [cert-manager]`: see docs/imports.md.
-# It goes by `allow.clusterIssuers`, `allow.acmeServers`, `allow.vaultServers` and `allow.vaultAudiences`.
+# It goes by `allow.clusterIssuers`, `allow.acmeServers`, `allow.acmeIngressClasses`, `allow.vaultServers` and
+# `allow.vaultAudiences`.
 
 - api: {resource: certificates.cert-manager.io, version: v1, kind: Certificate}
+  resumesSecrets: true
   columns:
     - &ready {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
     - {name: Secret, type: string, jsonPath: .spec.secretName}
@@ -83,6 +85,8 @@
     annotations:
       issuer: {field: spec.issuerRef.name, asks: true, with: {spec.issuerRef.kind: Issuer}}
       cluster-issuer: {field: spec.issuerRef.name, asks: true, with: {spec.issuerRef.kind: ClusterIssuer}}
+      issuer-group: {field: spec.issuerRef.group}
+      issuer-kind: {field: spec.issuerRef.kind}
       common-name: {field: spec.commonName}
       duration: {field: spec.duration}
       private-key-algorithm: {field: spec.privateKey.algorithm}
@@ -97,6 +101,7 @@
 # Left out: Venafi, DNS providers that have an address or can use the controller's own cloud identity, and whatever
 # shapes the solver's pod or edits an existing Ingress.
 - api: {resource: issuers.cert-manager.io, version: v1, kind: Issuer}
+  resumesSecrets: true
   columns: [*ready, *status, *age]
   fields:
     spec.selfSigned.crlDistributionPoints: pass
@@ -128,8 +133,7 @@
     spec.acme.solvers.dns01.cnameStrategy: pass
     spec.acme.solvers.dns01.digitalocean.tokenSecretRef.key: pass
     spec.acme.solvers.dns01.digitalocean.tokenSecretRef.name: readsSecret
-    spec.acme.solvers.http01.ingress.class: pass
-    spec.acme.solvers.http01.ingress.ingressClassName: pass
+    spec.acme.solvers.http01.ingress.ingressClassName: {allowed: acmeIngressClasses}
     spec.acme.solvers.http01.ingress.serviceType: {oneOf: [ClusterIP, NodePort]}
     spec.acme.solvers.selector.dnsNames: pass
     spec.acme.solvers.selector.dnsZones: pass
@@ -160,7 +164,11 @@
     spec.vault.namespace: pass
     spec.vault.path: pass
     spec.vault.serverName: pass
-  required: [spec.acme.server, spec.vault.server]
+  required:
+    - spec.acme.server
+    - spec.acme.solvers.http01.ingress
+    - spec.acme.solvers.http01.ingress.ingressClassName
+    - spec.vault.server
   cases:
     - field: spec.acme.disableAccountKeyGeneration
       in: [true]

@@ -35,12 +35,18 @@
     spec.kubernetes.role: pass
     spec.kubernetes.serviceAccount: account
     spec.kubernetes.tokenExpirationSeconds: pass
-  required: [spec.vaultConnectionRef, spec.method, spec.appRole.secretRef, spec.kubernetes.serviceAccount]
+  # A token with no audience would be one for the host's API server.
+  required:
+    - spec.vaultConnectionRef
+    - spec.method
+    - spec.appRole.secretRef
+    - spec.kubernetes.audiences
+    - spec.kubernetes.serviceAccount
   cases:
     - {field: spec.method, in: [kubernetes], required: [spec.kubernetes]}
     - {field: spec.method, in: [jwt], required: [spec.jwt]}
     - {field: spec.method, in: [appRole], required: [spec.appRole]}
-    - {field: spec.jwt.secretRef, in: [""], required: [spec.jwt.serviceAccount]}
+    - {field: spec.jwt.secretRef, in: [""], required: [spec.jwt.audiences, spec.jwt.serviceAccount]}
 
 # Left out of all three: rolloutRestartTargets, as workloads are not on the host, and transformationRefs.
 - api: {resource: vaultstaticsecrets.secrets.hashicorp.com, version: v1beta1, kind: VaultStaticSecret}

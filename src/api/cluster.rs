@@ -15,7 +15,7 @@ use super::catalog::nothing_at;
 use super::period::Period;
 use super::reply::Response;
 use super::request::RequestInfo;
-use super::{Authorized, Catalog, Staged};
+use super::{Authorized, Catalog, Hooks, Staged};
 use crate::admission::Attributes;
 use crate::auth::keys::Keyring;
 use crate::auth::oidc::Oidc;
@@ -80,6 +80,7 @@ pub struct Cluster {
     /// What it serves before it adds resources of its own.
     pub base_catalog: Arc<Catalog>,
     pub backend: Arc<dyn Backend>,
+    pub hooks: Arc<Hooks>,
     /// Cancelled when the tenant is deleted or moves, or the server stops. Watches and tunnels end with it.
     pub closed: CancellationToken,
 }
@@ -172,9 +173,14 @@ pub trait Backend: Send + Sync {
         Box::pin(std::future::ready(Ok(None)))
     }
 
-    /// Whether there is a host.
-    fn runs_pods(&self) -> bool {
-        false
+    /// The name of the host, if there is one.
+    fn host(&self) -> Option<&str> {
+        None
+    }
+
+    /// Those that work only for the tenants that it stands behind.
+    fn followers(&self) -> &[Arc<dyn Follower>] {
+        &[]
     }
 
     /// Whether a pod may be running even though it shows no node yet, so that deleting it has to wait.

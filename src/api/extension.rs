@@ -1,8 +1,9 @@
-//! The admission that a tenant configures for itself: webhooks and validating policies.
+//! The admission that is configured: a tenant's own webhooks and validating policies, and the operator's hooks.
 
 mod authorizer;
 mod connect;
 mod evaluation;
+mod hooks;
 mod matching;
 mod policy;
 mod review;
@@ -13,13 +14,14 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub(super) use self::connect::admit_connection;
+pub use self::hooks::{HookSettings, Hooks, HostWrite};
 use self::policy::{BINDINGS, Bound, POLICIES};
 pub(super) use self::review::Review;
 use self::webhook::{Hook, MUTATING, VALIDATING};
 use super::Cluster;
 use crate::status::Result;
 
-/// All of it, in the order in which it applies.
+/// All that the tenant has, in the order in which it applies.
 pub(super) struct Extensions {
     mutating: Vec<Arc<Hook>>,
     policies: Vec<Bound>,
@@ -41,14 +43,27 @@ impl Extensions {
     pub fn has_webhook(&self, name: &str) -> bool {
         self.mutating.iter().chain(&self.validating).any(|hook| hook.name == name)
     }
+}
 
+/// Whether anything but the built-in plugins could have a say in a tenant's writes.
+pub(super) fn has_any(cluster: &Cluster) -> bool {
+    !cluster.hooks.is_empty() || Extensions::of(cluster).is_some()
+}
+
+impl Review<'_> {
     /// `object` is null for a deletion.
-    pub async fn mutate(&self, review: &Review<'_>, object: &mut Value) -> Result<()> {
-        webhook::mutate(&self.mutating, review, object).await
+    pub async fn mutate(&self, object: &mut Value) -> Result<()> {
+        if let Some(own) = Extensions::of(&self.call.cluster) {
+            webhook::mutate(&own.mutating, self, object).await?;
+        }
+        self.call.cluster.hooks.mutate(self, object).await
     }
 
-    pub async fn validate(&self, review: &Review<'_>, object: &Value) -> Result<()> {
-        policy::validate(&self.policies, review, object).await?;
-        webhook::validate(&self.validating, review, object).await
+    pub async fn validate(&self, object: &Value) -> Result<()> {
+        if let Some(own) = Extensions::of(&self.call.cluster) {
+            policy::validate(&own.policies, self, object).await?;
+            webhook::validate(&own.validating, self, object).await?;
+        }
+        self.call.cluster.hooks.validate(self, object).await
     }
 }

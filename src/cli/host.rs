@@ -1,5 +1,7 @@
 //! `lodger host`.
 
+mod further;
+
 use std::io::Write;
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -9,6 +11,7 @@ use http::Method;
 use serde_json::Value;
 use uuid::Uuid;
 
+pub use self::further::label;
 use super::management::Target;
 use super::output::{self, Output};
 use crate::Config;
@@ -19,6 +22,7 @@ pub const EXAMPLES: &str = "\
 Examples:
   lodger host rbac --host-namespace tenants --service-account tenants/lodger | kubectl apply -f -
   lodger host check --host-kubeconfig host.yaml --host-namespace tenants --advertise-address 10.200.0.1
+  lodger host add east --host-kubeconfig east.yaml
   lodger host whois web-x-default-x-acme-yx3hd6mcwr2kq7ae
   lodger host prune";
 
@@ -70,6 +74,21 @@ pub enum Command {
         #[arg(long, value_name = "IMAGE", default_value = "busybox:1.37")]
         probe_image: String,
     },
+    Add(further::Add),
+    /// List the hosts, with what is wrong with each
+    #[command(after_help = "Examples:\n  lodger host list")]
+    List {
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Forget a further host that no tenant is on
+    #[command(after_help = "Examples:\n  lodger host remove east")]
+    Remove {
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        name: String,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Say whose a host object is
     #[command(after_help = "Examples:\n  lodger host whois web-x-default-x-acme-yx3hd6mcwr2kq7ae")]
     Whois {
@@ -83,6 +102,9 @@ pub enum Command {
         after_help = "Examples:\n  lodger host prune\n  lodger host prune --delete 0b1e6c1c-5a0e-4c0b-9d57-1f6f3b3c2a10"
     )]
     Prune {
+        /// The host to look at
+        #[arg(long, value_name = "NAME", default_value = host::DEFAULT_HOST)]
+        host: String,
         /// Delete those of this installation, which must not be running elsewhere
         #[arg(long, value_name = "INSTALLATION")]
         delete: Option<Uuid>,
@@ -126,10 +148,14 @@ impl Command {
                 );
                 print(&found, &output, None)
             }
-            Self::Prune { delete, output } => {
-                let (method, query) =
-                    delete.map_or((Method::GET, String::new()), |id| (Method::DELETE, format!("?installation={id}")));
-                let found = target.connect().await?.call(method, &format!("/host/leftovers{query}")).await??;
+            Self::Add(add) => add.run(&target.connect().await?).await,
+            Self::List { output } => further::list(&target.connect().await?, &output).await,
+            Self::Remove { name, output } => further::remove(&target.connect().await?, &name, &output).await,
+            Self::Prune { host, delete, output } => {
+                let pairs = delete.iter().map(|id| ("installation", id.to_string())).chain([("host", host)]);
+                let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+                let method = if delete.is_some() { Method::DELETE } else { Method::GET };
+                let found = target.connect().await?.call(method, &format!("/host/leftovers?{query}")).await??;
                 print(&found, &output, Some(delete))
             }
         }
@@ -160,12 +186,13 @@ async fn check(config: &Config, image: &str) -> anyhow::Result<()> {
 /// For leftovers, `deleted` holds the installation whose objects were deleted, if any were.
 fn print(list: &Value, output: &Output, deleted: Option<Option<Uuid>>) -> anyhow::Result<()> {
     let objects: Vec<HostObject> = serde::Deserialize::deserialize(&list["items"])?;
-    let mut rows =
-        vec![["KIND", "ON THE HOST", "TENANT", "NAMESPACE", "NAME", "INSTALLATION", ""].map(String::from).to_vec()];
-    for HostObject { kind, host_namespace, host_name, installation, tenant, namespace, name } in objects {
+    let mut rows = vec![
+        ["KIND", "HOST", "NAME THERE", "TENANT", "NAMESPACE", "NAME", "INSTALLATION", ""].map(String::from).to_vec(),
+    ];
+    for HostObject { kind, host, host_namespace, host_name, installation, tenant, namespace, name } in objects {
         let fate = if deleted.flatten().is_some_and(|id| id.to_string() == installation) { "deleted" } else { "" };
         let place = format!("{host_namespace}/{host_name}").trim_start_matches('/').to_owned();
-        rows.push(vec![kind, place, tenant, namespace, name, installation, fate.to_owned()]);
+        rows.push(vec![kind, host, place, tenant, namespace, name, installation, fate.to_owned()]);
     }
     let text = match (rows.len(), deleted) {
         (1, _) => "There are no leftovers.".to_owned(),

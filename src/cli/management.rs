@@ -77,36 +77,34 @@ impl Sent {
     }
 }
 
-fn path_of(name: &str) -> String {
+pub fn path_of(name: &str) -> String {
     format!("/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }
 
 impl Management {
     pub async fn create(&self, tenant: &Value) -> Answer {
-        self.send(Method::POST, "?fieldValidation=Strict&fieldManager=lodger", JSON, Sent::json(JSON, tenant)).await
+        self.post(&format!("/apis/{API_VERSION}/tenants"), tenant).await
     }
 
     pub async fn get(&self, name: &str) -> Answer {
-        self.send(Method::GET, &path_of(name), JSON, NOTHING).await
+        self.send(Method::GET, &path_of(name), JSON).await
     }
 
     /// All tenants, or with a name that one.
     pub async fn list(&self, name: Option<&str>, as_table: bool) -> Answer {
-        self.send(Method::GET, &name.map(path_of).unwrap_or_default(), if as_table { TABLE } else { JSON }, NOTHING)
-            .await
+        self.send(Method::GET, &name.map(path_of).unwrap_or_default(), if as_table { TABLE } else { JSON }).await
     }
 
     pub async fn patch(&self, name: &str, patch: &Value) -> Answer {
-        let rest = format!("{}?fieldManager=lodger", path_of(name));
-        self.send(Method::PATCH, &rest, JSON, Sent::json("application/merge-patch+json", patch)).await
+        self.merge(&format!("/apis/{API_VERSION}/tenants{}", path_of(name)), patch).await
     }
 
     pub async fn delete(&self, name: &str) -> Answer {
-        self.send(Method::DELETE, &path_of(name), JSON, NOTHING).await
+        self.send(Method::DELETE, &path_of(name), JSON).await
     }
 
     pub async fn diagnosis(&self, name: &str) -> Answer {
-        self.send(Method::GET, &format!("{}/diagnosis", path_of(name)), JSON, NOTHING).await
+        self.send(Method::GET, &format!("{}/diagnosis", path_of(name)), JSON).await
     }
 
     /// Posts to a tenant's subresource, or with no tenant to the same for the management API itself.
@@ -127,6 +125,21 @@ impl Management {
         self.exchange(method, path, JSON, NOTHING).await
     }
 
+    /// For any kind. `path` is that of its collection.
+    pub async fn post(&self, path: &str, object: &Value) -> Answer {
+        let path = format!("{path}?fieldValidation=Strict&fieldManager=lodger");
+        self.exchange(Method::POST, &path, JSON, Sent::json(JSON, object)).await
+    }
+
+    pub async fn merge(&self, path: &str, patch: &Value) -> Answer {
+        let sent = Sent::json("application/merge-patch+json", patch);
+        self.exchange(Method::PATCH, &format!("{path}?fieldManager=lodger"), JSON, sent).await
+    }
+
+    pub async fn table(&self, path: &str) -> Answer {
+        self.exchange(Method::GET, path, TABLE, NOTHING).await
+    }
+
     pub async fn download(&self, path: &str) -> anyhow::Result<Body> {
         let (code, body) = self.open(Method::GET, path, JSON, NOTHING).await?;
         if code.is_success() { Ok(body) } else { Err(self.refusal(code, body).await?.into()) }
@@ -136,8 +149,8 @@ impl Management {
         self.exchange(Method::POST, path, JSON, Sent { media_type: "application/octet-stream", bytes }).await
     }
 
-    async fn send(&self, method: Method, rest: &str, accept: &str, sent: Sent) -> Answer {
-        self.exchange(method, &format!("/apis/{API_VERSION}/tenants{rest}"), accept, sent).await
+    async fn send(&self, method: Method, rest: &str, accept: &str) -> Answer {
+        self.exchange(method, &format!("/apis/{API_VERSION}/tenants{rest}"), accept, NOTHING).await
     }
 
     /// Nothing if the server is no Lodger.

@@ -4,16 +4,17 @@ use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use bytes::Bytes;
 use clap::builder::NonEmptyStringValueParser;
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 use http_body_util::BodyExt;
 use indicatif::{ProgressBar, ProgressStyle};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::management::Management;
-use super::tenant::{await_gone, read_input};
+use super::management::{Answer, Management};
+use super::tenant::{await_gone, await_ready, read_input};
 use crate::kinds::defaults;
 use crate::status::Optional;
 use crate::tenant::snapshot::{Reader, Section, Snapshot};
@@ -122,8 +123,19 @@ impl Restore {
             }
         }
         let bar = progress(sections.iter().map(weight).sum())?;
-        let restores = futures::stream::iter(&sections).map(|section| self.restore(api, section, &bar));
-        let outcome = restores.buffer_unordered(TENANTS_AT_ONCE).try_collect().await;
+        let (tenants, own): (Vec<_>, Vec<_>) = sections.iter().partition(|section| section.tenant().is_some());
+        let mut outcome = Ok(());
+        // Tenants may name the server's Hosts. One that fails stops no other, which may have lost its namesake already.
+        for sections in [own, tenants] {
+            let restores = futures::stream::iter(sections).map(|section| self.restore(api, section, &bar));
+            for error in
+                restores.buffer_unordered(TENANTS_AT_ONCE).filter_map(async |own| own.err()).collect::<Vec<_>>().await
+            {
+                if let Err(earlier) = std::mem::replace(&mut outcome, Err(error)) {
+                    bar.suspend(|| eprintln!("error: {earlier:#}"));
+                }
+            }
+        }
         bar.finish_and_clear();
         outcome
     }
@@ -140,18 +152,17 @@ impl Restore {
                     || current["metadata"]["deletionTimestamp"].is_string()
             };
             if let Some(namesake) = current.filter(is_in_the_way) {
+                let bare = Section { owner: section.owner.clone(), image: Default::default() }.to_snapshot()?;
+                self.upload(api, bare, "&dryRun=All", || ()).await?.with_context(failed)?;
                 api.delete(name_of(tenant)).await?.optional().with_context(failed)?;
                 await_gone(api, &namesake).await?;
             }
         }
-        let (bytes, upload, mut answer) = (section.to_snapshot()?, Uuid::new_v4(), Value::Null);
+        let bytes = section.to_snapshot()?;
         let step = weight(section) / bytes.len().div_ceil(PIECE_BYTES) as u64;
-        for offset in (0..bytes.len()).step_by(PIECE_BYTES) {
-            let end = bytes.len().min(offset + PIECE_BYTES);
-            let (more, replace) = (end < bytes.len(), self.replace);
-            let path = format!("/installation/restore?upload={upload}&offset={offset}&more={more}&replace={replace}");
-            answer = api.upload(&path, bytes.slice(offset..end)).await?.with_context(failed)?;
-            bar.inc(step);
+        let mut answer = self.upload(api, bytes, "", || bar.inc(step)).await?.with_context(failed)?;
+        if let Some(tenant) = section.tenant() {
+            await_ready(api, name_of(tenant)).await?;
         }
         bar.suspend(|| {
             defaults::each(&mut answer, "warnings")
@@ -160,6 +171,21 @@ impl Restore {
             let _ = writeln!(std::io::stdout(), "{what} restored");
         });
         Ok(())
+    }
+
+    async fn upload(&self, api: &Management, bytes: Bytes, options: &str, on_piece: impl Fn()) -> Answer {
+        let (upload, mut offset) = (Uuid::new_v4(), 0);
+        loop {
+            let end = bytes.len().min(offset + PIECE_BYTES);
+            let (more, replace) = (end < bytes.len(), self.replace);
+            let query = format!("upload={upload}&offset={offset}&more={more}&replace={replace}{options}");
+            let answer = api.upload(&format!("/installation/restore?{query}"), bytes.slice(offset..end)).await?;
+            on_piece();
+            if !more || answer.is_err() {
+                return Ok(answer);
+            }
+            offset = end;
+        }
     }
 }
 

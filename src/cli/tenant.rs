@@ -18,7 +18,7 @@ use super::snapshot;
 use crate::kinds::{conditions, defaults};
 use crate::schema::decode;
 use crate::status::Optional;
-use crate::tenant::{API_VERSION, REFUSED};
+use crate::tenant::{API_VERSION, LEAVE_CLAIMS, REFUSED};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -76,6 +76,21 @@ pub enum Command {
     Wake {
         #[arg(value_parser = NonEmptyStringValueParser::new())]
         name: String,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Run a tenant's pods on another host, and wait until its Services are there
+    #[command(
+        after_help = "Examples:\n  lodger tenant move acme east\n  lodger tenant move acme default --leave-claims"
+    )]
+    Move {
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        name: String,
+        /// As `lodger host list` shows it
+        host: String,
+        /// Move it even if it has claims: they get new volumes, and the old ones stay where they are
+        #[arg(long)]
+        leave_claims: bool,
         #[command(flatten)]
         output: Output,
     },
@@ -186,6 +201,14 @@ impl Command {
                 let tenant = api.patch(&name, &json!({"spec": {"asleep": null}})).await??;
                 Ok(output.print(&tenant, &format!("tenant/{name} is awake"))?)
             }
+            Self::Move { name, host, leave_claims, output } => {
+                let mut patch = json!({"spec": {"host": host, "hostSelector": null}});
+                if leave_claims {
+                    patch["metadata"]["annotations"][LEAVE_CLAIMS] = "true".into();
+                }
+                api.patch(&name, &patch).await??;
+                Ok(output.print(&await_ready(api, &name).await?, &format!("tenant/{name} is on host/{host}"))?)
+            }
             Self::Snapshot(take) => take.run(api).await,
             Self::Restore(restore) => restore.run(api).await,
             Self::Kubeconfig { name, user, groups, terms } => terms.issue(api, Some(&name), user, groups).await,
@@ -256,6 +279,13 @@ async fn create(api: &Management, manifest: &Value, if_not_exists: bool) -> anyh
 
 fn refusal(tenant: &Value) -> Option<&str> {
     conditions::find(tenant, "Ready").filter(|ready| ready["reason"] == REFUSED)?["message"].as_str()
+}
+
+/// Also gives up on one that was never ready, and needs mending.
+pub async fn await_ready(api: &Management, name: &str) -> anyhow::Result<Value> {
+    let is_settled =
+        |own: Option<&Value>| own.is_none_or(|own| conditions::is_true(own, "Ready") || refusal(own).is_some());
+    await_until(api, name, is_settled).await?.with_context(|| format!("the tenant {name:?} has been deleted"))
 }
 
 pub async fn await_gone(api: &Management, tenant: &Value) -> anyhow::Result<()> {

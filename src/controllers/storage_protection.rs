@@ -43,7 +43,7 @@ impl Controller for StorageProtection {
             return Ok(Next::Never);
         };
         // With a host, cluster-wide storage objects are its reports, and come and go at its word.
-        let is_ours = key.resource() == CLAIMS || !cluster.backend.runs_pods();
+        let is_ours = key.resource() == CLAIMS || cluster.backend.host().is_none();
         match (object.meta().is_deleting(), finalizers::has(object.meta(), finalizer)) {
             (true, true) if !is_in_use(&cluster.store, &object)? => {
                 finalizers::remove(&system_client(cluster), &object, finalizer).await?;

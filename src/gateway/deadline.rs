@@ -49,6 +49,6 @@ where
 }
 
 pub fn timed_out(cluster: &Cluster, method: &Method, uri: &Uri) -> Status {
-    tracing::warn!(tenant = cluster.name, %method, path = uri.path(), "a request timed out");
+    tracing::warn!(tenant = cluster.name, %method, path = super::observer::before_proxy(uri.path()), "a request timed out");
     Status::timeout("request did not complete within the allotted timeout")
 }

@@ -104,7 +104,8 @@ impl Visit<'_> {
         };
         // The query can hold a token, and so can what is meant for a proxied server.
         let whole = self.uri.path();
-        let own = whole.get(..whole.len().saturating_sub(asked.map_or(0, |asked| asked.foreign_bytes)));
+        let own = asked
+            .map_or(Some(before_proxy(whole)), |asked| whole.get(..whole.len().saturating_sub(asked.foreign_bytes)));
         let (method, path) = (cut(self.method.as_str()), cut(own.unwrap_or_default()));
         let (tenant, user) = call.asker().map(|(tenant, user)| (tenant, cut(user))).unzip();
         let seconds = time.as_secs_f64();
@@ -129,6 +130,11 @@ impl Drop for Visit<'_> {
     fn drop(&mut self) {
         Call::with(|call| self.end(call));
     }
+}
+
+/// For where a path has not been parsed: it without what may be meant for a proxied server.
+pub(super) fn before_proxy(path: &str) -> &str {
+    path.find("/proxy/").map_or(path, |at| &path[..at + "/proxy".len()])
 }
 
 fn cut(text: &str) -> &str {

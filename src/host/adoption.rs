@@ -3,17 +3,20 @@
 
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::client::MERGE_PATCH;
 use super::copies::{Copy, require_held};
 use super::kind::{Api, Kind};
-use super::record::{Home, Record};
+use super::record::{COPIES, Home, Record};
 use super::{Host, names};
 use crate::api::Cluster;
 use crate::status::Result;
 use crate::store::{Change, Key, KeyLock};
+
+const ADOPTIONS_AT_ONCE: usize = 16;
 
 impl Host {
     pub(super) fn is_anothers(&self, object: &Value) -> bool {
@@ -25,6 +28,15 @@ impl Host {
         json!({"metadata": {"uid": object["metadata"]["uid"], "labels": {names::INSTALLATION_LABEL: self.installation}}})
     }
 
+    /// Returns once the installation that a tenant came from can no longer delete anything of it that is to stay.
+    pub async fn adopt_all(&self, cluster: &Arc<Cluster>) -> Result<()> {
+        let records = cluster.store.list(COPIES, "");
+        let due = records.iter().filter(|record| record.record::<Record>().is_ok_and(|record| record.adopts));
+        let keys: Vec<_> = due.map(|record| record.key().clone()).chain([Home::key()]).collect();
+        let adoptions = futures::stream::iter(keys).map(|key| async move { self.adopt(cluster, &key).await.map(drop) });
+        adoptions.buffer_unordered(ADOPTIONS_AT_ONCE).try_collect().await
+    }
+
     /// Takes over the object of a record that asks for that. Returns false while it waits for the host.
     pub(super) async fn adopt(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<bool> {
         let lock = cluster.store.lock(key).await?;
@@ -34,12 +46,20 @@ impl Host {
         let Some(record) = Record::under(&lock)?.filter(|record| record.adopts) else { return Ok(true) };
         let home = self.home(cluster)?;
         let copy = Copy { host: self, cluster, home: &home, source: &record.source };
-        if let Some(found) = copy.find().await?.filter(|found| self.is_anothers(found)) {
+        if let Some(found) = copy.find().await? {
+            let (kind, is_anothers) = (record.source.kind, self.is_anothers(&found));
             // A pod knows the other gateway's addresses, so it is made again.
-            if record.source.kind == Kind::Pod {
+            if kind == Kind::Pod && is_anothers {
                 return copy.delete(&found, None).await.map(|()| false);
             }
-            copy.patch("", MERGE_PATCH, &self.claim_on(&found), false).await?;
+            // A claim that was made again since the snapshot keeps its volume.
+            let own = cluster.store.get(&record.source.key()).filter(|_| kind == Kind::Claim);
+            let own = own.filter(|own| found["metadata"]["annotations"][names::UID_ANNOTATION] != own.uid());
+            let mut patch = self.claim_on(&found);
+            own.iter().for_each(|own| patch["metadata"]["annotations"][names::UID_ANNOTATION] = own.uid().into());
+            if is_anothers || own.is_some() {
+                copy.patch("", MERGE_PATCH, &patch, false).await?;
+            }
         }
         copy.amend(&lock, &Record { adopts: false, ..record.clone() }).await.map(|()| true)
     }

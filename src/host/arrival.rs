@@ -7,7 +7,7 @@ use super::kind::{Api, Kind};
 use super::names::Tenant;
 use super::record::{COPIES, Home, Record, Source};
 use super::translate::{goes_to_host, values_at};
-use super::{Host, mirror};
+use super::{Host, imports, mirror};
 use crate::kinds::defaults;
 use crate::kinds::pod::has_ended;
 use crate::status::Result;
@@ -17,7 +17,10 @@ use crate::store::{Image, Object};
 pub(super) const KUBELET: &str = "kubelet";
 
 /// The tenant keeps whatever the host still has of it, and the rest is made again.
-pub fn restored(image: &mut Image) -> Result<()> {
+pub fn restored(image: &mut Image, has_host: bool) -> Result<()> {
+    if !has_host {
+        return imports::let_all_go(image);
+    }
     for stored in image.list(COPIES) {
         let record: Record = stored.record()?;
         let due = record.due || matches!(record.source.kind, Kind::Pod | Kind::Service | Kind::NetworkPolicy);
@@ -30,7 +33,7 @@ pub fn restored(image: &mut Image) -> Result<()> {
 }
 
 /// For an image that has no records. Returns what the clone cannot share with its source.
-pub fn cloned(image: &mut Image) -> Result<Vec<String>> {
+pub fn cloned(host: &Host, image: &mut Image) -> Result<Vec<String>> {
     image.remove(|object| {
         mirror::is_marked(object) || (object.key().resource() == Api::PODS.storage && object.meta().is_deleting())
     });
@@ -46,6 +49,7 @@ pub fn cloned(image: &mut Image) -> Result<Vec<String>> {
     }
     let claims = image.list(Api::CLAIMS.storage);
     unshared.extend(claims.iter().map(|claim| format!("the claim {} gets a new volume", claim.key().path())));
+    unshared.extend(host.clone_imports(image)?);
     make_anew(image, |object| !kept_off.contains(object.key()))?;
     Ok(unshared)
 }
@@ -54,16 +58,20 @@ impl Host {
     /// Drops the records of a tenant that lived in a host namespace which is not its own here, and says so.
     pub fn disown_other_home(&self, tenant: Tenant, image: &mut Image) -> Result<Option<String>> {
         let home = image.get(&Home::key()).map(|home| home.record::<Home>()).transpose()?;
-        let other = home.filter(|home| home.namespace != self.wanted_home(tenant).namespace);
-        Ok(other.map(|Home { namespace, .. }| {
-            image.remove(|object| object.key().resource() == COPIES || *object.key() == Home::key());
-            format!("it lived in the host namespace {namespace}, which this server does not use, so its claims get new volumes")
-        }))
+        let (Some(Home { namespace, .. }), wanted) = (home, self.wanted_home(tenant)) else { return Ok(None) };
+        if namespace == wanted.namespace {
+            // Another installation may have had another name for this host.
+            return Ok(image.put_record(&Home::key(), &wanted).map(|()| None)?);
+        }
+        image.remove(|object| object.key().resource() == COPIES || *object.key() == Home::key());
+        Ok(Some(format!(
+            "it lived in the host namespace {namespace}, which this server does not use, so its claims get new volumes"
+        )))
     }
 }
 
 /// Takes from each object that has no record what a host gave it, and makes it due if it `is_wanted` there.
-fn make_anew(image: &mut Image, is_wanted: impl Fn(&Object) -> bool) -> Result<()> {
+pub(super) fn make_anew(image: &mut Image, is_wanted: impl Fn(&Object) -> bool) -> Result<()> {
     let objects = image.objects().filter_map(|object| Some((Kind::of(object.key().resource())?, object.clone())));
     for (kind, object) in objects.filter(|(kind, _)| !kind.is_on_demand()).collect::<Vec<_>>() {
         let (source, mut value) = (Source::of(kind, &object), object.view::<Value>()?);

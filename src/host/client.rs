@@ -9,11 +9,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use futures::FutureExt;
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http::{Method, Request};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use self::meter::Underway;
 use super::Host;
@@ -27,6 +29,9 @@ pub const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 
 /// The longest that any one call may take.
 pub const CALL_TIME: Duration = Duration::from_secs(30);
+/// A host that does not tell its version in this time has fallen silent.
+const SILENCE: Duration = Duration::from_secs(15);
+const SILENT: &str = "it has stopped answering";
 const AGENT: &str = concat!("lodger/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -65,11 +70,36 @@ impl From<HostError> for Status {
 pub type Answer<T = Value> = Result<T, HostError>;
 
 #[derive(Clone)]
-pub struct HostClient(kube::Client, Arc<HostCalls>);
+pub struct HostClient(Arc<Line>);
+
+struct Line {
+    /// Or why there is no credential.
+    client: watch::Sender<Result<kube::Client, String>>,
+    calls: Arc<HostCalls>,
+    /// While the host takes requests and answers none, calls fail at once. They would tie up the workers of controllers
+    /// that other hosts' tenants share.
+    is_silent: watch::Sender<bool>,
+}
+
+fn connect(mut config: kube::Config) -> anyhow::Result<kube::Client> {
+    // A create must not be sent twice, and a quiet stream is not a dead one.
+    (config.default_retry, config.read_timeout, config.write_timeout) = (false, None, None);
+    config.headers.push((USER_AGENT, AGENT.parse()?));
+    Ok(kube::Client::try_from(config)?)
+}
 
 impl Host {
+    /// Those to all hosts.
     pub fn calls(&self) -> &HostCalls {
-        &self.client.1
+        &self.client.0.calls
+    }
+
+    /// Uses a kubeconfig from now on, or fails each call with the reason why there is none.
+    pub fn set_credential(&self, config: anyhow::Result<kube::Config>) {
+        self.client
+            .0
+            .client
+            .send_modify(|client| *client = config.and_then(connect).map_err(|error| format!("{error:#}")));
     }
 
     pub fn is_a_tenants_pod(&self, address: IpAddr) -> bool {
@@ -79,19 +109,36 @@ impl Host {
 
 impl HostClient {
     pub async fn open(kubeconfig: &Path) -> anyhow::Result<Self> {
-        let mut config = if kubeconfig == Path::new(IN_CLUSTER) {
+        let config = if kubeconfig == Path::new(IN_CLUSTER) {
             kube::Config::incluster().map_err(|error| {
                 anyhow!("the host kubeconfig `{IN_CLUSTER}` is for a pod that has its service account mounted: {error}")
             })?
         } else {
             kubeconfig::read(kubeconfig).await?
         };
-        // A create must not be sent twice, and a quiet stream is not a dead one.
-        (config.default_retry, config.read_timeout, config.write_timeout) = (false, None, None);
-        config.headers.push((USER_AGENT, AGENT.parse()?));
-        let client = kube::Client::try_from(config);
-        let client = client.with_context(|| format!("cannot use the kubeconfig {}", kubeconfig.display()))?;
-        Ok(Self(client, Arc::default()))
+        let client = connect(config).with_context(|| format!("cannot use the kubeconfig {}", kubeconfig.display()))?;
+        Ok(Self::of(Ok(client), Arc::default()))
+    }
+
+    fn of(client: Result<kube::Client, String>, calls: Arc<HostCalls>) -> Self {
+        Self(Arc::new(Line { client: watch::Sender::new(client), calls, is_silent: watch::Sender::new(false) }))
+    }
+
+    /// One for a further host.
+    pub fn sibling(&self, config: anyhow::Result<kube::Config>) -> Self {
+        Self::of(config.and_then(connect).map_err(|error| format!("{error:#}")), self.0.calls.clone())
+    }
+
+    /// Fires when it has another credential.
+    pub fn credentials(&self) -> watch::Receiver<Result<kube::Client, String>> {
+        self.0.client.subscribe()
+    }
+
+    /// Asks for the host's version, and notes whether it has fallen silent.
+    pub async fn pulse(&self) -> Answer {
+        let answer = tokio::time::timeout(SILENCE, self.exchange(Method::GET, "/version", JSON, None)).await;
+        self.0.is_silent.send_if_modified(|known| std::mem::replace(known, answer.is_err()) != *known);
+        answer.unwrap_or_else(|_| Err(HostError::Unavailable(SILENT.to_owned())))
     }
 
     /// Gives nothing if there is no such object.
@@ -114,27 +161,36 @@ impl HostClient {
     }
 
     pub async fn call(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Answer {
-        let request =
-            Request::builder().method(method).uri(path).header(ACCEPT, JSON).header(CONTENT_TYPE, content_type);
-        let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes().into());
         let crowded =
             |_| HostError::Unavailable("the tenant has too many calls to it waiting (limits.hostCalls)".into());
         let _turn = tokio::time::timeout(CALL_TIME, crate::limits::host_turn()).await.map_err(crowded)?;
-        let exchange = async {
-            let response = self.send(request.map_err(|error| HostError::Unavailable(error.to_string()))?).await?;
-            let bytes = read(succeeded(response).await?).await?;
-            serde_json::from_slice(&bytes)
-                .map_err(|error| HostError::Unknown(format!("its answer is not JSON: {error}")))
-        };
-        tokio::time::timeout(CALL_TIME, exchange)
-            .await
-            .unwrap_or_else(|_| Err(HostError::Unknown("it timed out".to_owned())))
+        let mut is_silent = self.0.is_silent.subscribe();
+        if *is_silent.borrow() {
+            return Err(HostError::Unavailable(SILENT.to_owned()));
+        }
+        tokio::select! {
+            answer = self.exchange(method, path, content_type, body) => answer,
+            () = tokio::time::sleep(CALL_TIME) => Err(HostError::Unknown("it timed out".to_owned())),
+            true = is_silent.wait_for(|is_silent| *is_silent).map(|seen| seen.is_ok()) => {
+                Err(HostError::Unknown(SILENT.to_owned()))
+            }
+        }
+    }
+
+    async fn exchange(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Answer {
+        let request =
+            Request::builder().method(method).uri(path).header(ACCEPT, JSON).header(CONTENT_TYPE, content_type);
+        let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes().into());
+        let response = self.send(request.map_err(|error| HostError::Unavailable(error.to_string()))?).await?;
+        let bytes = read(succeeded(response).await?).await?;
+        serde_json::from_slice(&bytes).map_err(|error| HostError::Unknown(format!("its answer is not JSON: {error}")))
     }
 
     /// Sends a request as it is, and returns when the head of the reply has come.
     pub async fn send(&self, mut request: Request<Body>) -> Answer<http::Response<Body>> {
-        let mut underway = Underway::begin(&self.1, &mut request);
-        let response = self.0.send(request).await.inspect(|response| underway.code = Some(response.status()));
+        let client = self.0.client.borrow().clone().map_err(HostError::Unavailable)?;
+        let mut underway = Underway::begin(&self.0.calls, &mut request);
+        let response = client.send(request).await.inspect(|response| underway.code = Some(response.status()));
         response.map_err(|error| {
             let error = anyhow::Error::from(error);
             let cause = error.root_cause();

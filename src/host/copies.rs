@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::cache::Cache;
-use super::client::{HostError, MERGE_PATCH, STRATEGIC_PATCH};
+use super::client::{HostError, MERGE_PATCH};
 use super::directory::Interpreter;
 use super::kind::Kind;
 use super::reconcile::AWAIT_DELETION;
@@ -205,7 +205,9 @@ impl<'a> Copy<'a> {
         let source_of = |object: &Value| object["metadata"]["annotations"].get(names::UID_ANNOTATION).cloned();
         let is_namesake =
             |live: &Value| source_of(live).is_some_and(|uid| Some(uid) != source_of(wanted)) || is_deleting(live);
-        if let Some(namesake) = live.take_if(|live| is_namesake(live)) {
+        let namesake = live.take_if(|live| is_namesake(live));
+        let wanted = &*self.hooked(wanted, live.as_ref(), dry_run).await?;
+        if let Some(namesake) = namesake {
             if dry_run {
                 return Ok((wanted.clone(), false));
             }
@@ -257,7 +259,7 @@ impl<'a> Copy<'a> {
         let is_resized = changes.iter().any(|change| change.subresource == "resize");
         let _admitted = if is_resized { Some(self.admit_resize(pod, &live).await?) } else { None };
         for change in changes {
-            live = self.patch(change.subresource, STRATEGIC_PATCH, &change.patch, dry_run).await?;
+            live = self.patch_pod(change.subresource, &change.patch, &live, dry_run).await?;
         }
         Ok(live)
     }
@@ -293,7 +295,13 @@ impl Host {
         record: &Record,
     ) -> Result<Removal> {
         let copy = Copy { host: self, cluster, home, source: &record.source };
-        if let Some(live) = copy.find().await?.filter(|found| record.adopts || !self.is_anothers(found)) {
+        let mut found = copy.find().await?;
+        if let Some(anothers) = found.take_if(|found| !record.adopts && self.is_anothers(found))
+            && matches!(record.source.kind, Kind::Imported(_))
+        {
+            copy.cede_made(&anothers).await?;
+        }
+        if let Some(live) = found {
             if record.unsettled_since.is_some() {
                 copy.settle(lock).await?;
             }

@@ -49,17 +49,28 @@ pub struct Server {
 }
 
 impl Sockets {
+    async fn at(address: IpAddr, port: u16) -> std::io::Result<Self> {
+        let tcp = TcpListener::bind((address, port)).await?;
+        let address = tcp.local_addr()?;
+        Ok(Self { udp: UdpSocket::bind(address).await?, tcp, address })
+    }
+
     pub async fn bind(gateway: SocketAddr, port: Option<u16>) -> anyhow::Result<Self> {
-        let bind = async |port| {
-            let tcp = TcpListener::bind((gateway.ip(), port)).await?;
-            let address = tcp.local_addr()?;
-            std::io::Result::Ok(Self { udp: UdpSocket::bind(address).await?, tcp, address })
-        };
-        let bound = match bind(port.unwrap_or(gateway.port().wrapping_add(PORT_OFFSET))).await {
-            Err(_) if port.is_none() => bind(0).await,
+        let bound = match Self::at(gateway.ip(), port.unwrap_or(gateway.port().wrapping_add(PORT_OFFSET))).await {
+            Err(_) if port.is_none() => Self::at(gateway.ip(), 0).await,
             other => other,
         };
         bound.with_context(|| format!("cannot serve DNS on {}; set host.dnsPort to a free port", gateway.ip()))
+    }
+
+    /// On the next port that is free.
+    pub async fn bind_after(taken: SocketAddr) -> anyhow::Result<Self> {
+        for port in (taken.port()..=u16::MAX).skip(1) {
+            if let Ok(sockets) = Self::at(taken.ip(), port).await {
+                return Ok(sockets);
+            }
+        }
+        Self::at(taken.ip(), 0).await.with_context(|| format!("cannot serve DNS on {}", taken.ip()))
     }
 
     pub async fn serve(self, host: Arc<Host>) {
@@ -127,7 +138,8 @@ impl Server {
             }
             let owner = self.host.replicas.as_ref().zip(self.host.directory.labelled(address));
             if let Some(Place::At(link)) = owner.map(|(replicas, tenant)| replicas.place(tenant)) {
-                let errand = Errand::Resolve { from: address, query: query.to_vec().ok()? };
+                let errand =
+                    Errand::Resolve { host: self.host.name.clone(), from: address, query: query.to_vec().ok()? };
                 if let Ok(Ok(Some(reply))) = timeout_at(until, link.ask::<Option<Vec<u8>>>(&errand)).await {
                     return Message::from_vec(&reply).ok();
                 }

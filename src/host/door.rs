@@ -18,9 +18,11 @@ use crate::api::base::ServiceAddresses;
 use crate::kinds::defaults;
 use crate::kinds::networking::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL};
 use crate::replicas::{Door, Place};
+use crate::status::Status;
 
 /// Where they are when each tenant has a namespace of its own.
 const SYSTEM_NAMESPACE: &str = "lodger-system";
+const HOST_LABEL: &str = "lodger.dev/host";
 const SHUT: &str = "pods cannot reach Lodger, as its Services on the host cannot be made";
 const CHECK_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
@@ -93,7 +95,7 @@ impl Host {
     pub(super) fn doors(&self, with_draining: bool) -> BTreeSet<Door> {
         let all = self.replicas.as_ref().map(|replicas| replicas.all().borrow().clone()).unwrap_or_default();
         let listed = all.iter().filter(|replica| with_draining || !replica.member.draining);
-        listed.filter_map(|replica| replica.member.door).collect()
+        listed.filter_map(|replica| replica.member.doors.get(&self.name).copied()).collect()
     }
 
     /// Where the Services are to lead. Among replicas, only the owner of the management API says.
@@ -107,13 +109,48 @@ impl Host {
         }
     }
 
+    fn door_path(&self, purpose: &str) -> String {
+        Api::SERVICES.path(self.porch().namespace(), &name(purpose, self.installation))
+    }
+
+    /// Two Hosts for one place would take turns at the Services, and a move between them would delete what it had made.
+    async fn require_no_alias(&self) -> Answer<()> {
+        let service = self.client.get(&self.door_path(PURPOSES[0])).await?.unwrap_or_default();
+        match service["metadata"]["labels"][HOST_LABEL].as_str() {
+            Some(other) if other != self.name => Err(HostError::Refused(Status::bad_request(format_args!(
+                "this cluster and namespace are those of the Host {other}; if that is gone, delete the Service {}/{}",
+                self.porch().namespace(),
+                defaults::text(&service, "metadata.name"),
+            )))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes the Services from a host that is no longer used. Its garbage collector does not know their slices.
+    pub async fn shut_door(&self) -> Result<(), Status> {
+        let (namespace, own) = (self.porch().namespace(), names::INSTALLATION_LABEL);
+        let selector = format!("labelSelector={own}%3D{},{HOST_LABEL}%3D{}", self.installation, self.name);
+        for api in [Api::SERVICES, Api::SLICES] {
+            let mut listed =
+                self.client.get(&format!("{}?{selector}", api.path(namespace, ""))).await?.unwrap_or_default();
+            for object in defaults::each(&mut listed, "items") {
+                let [name, uid] = ["metadata.name", "metadata.uid"].map(|field| defaults::text(object, field));
+                if is_part(api, name, self.installation) {
+                    self.client.delete(&api.path(namespace, name), uid, None).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     async fn open_door(&self) -> Answer<()> {
         let known = self.addresses.borrow().clone();
         let [api, dns] = PURPOSES.map(|purpose| {
-            let labels = json!({names::INSTALLATION_LABEL: self.installation, "lodger.dev/gateway": purpose});
+            let labels = json!({names::INSTALLATION_LABEL: self.installation, "lodger.dev/gateway": purpose, HOST_LABEL: self.name});
             json!({"name": name(purpose, self.installation), "labels": labels})
         });
         let both = async {
+            self.require_no_alias().await?;
             let known = known.as_ref().ok();
             let (porch, is_ipv4) = (self.porch(), self.gateway.is_ipv4());
             let (apis, resolvers): (Vec<_>, Vec<_>) =

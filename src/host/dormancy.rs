@@ -11,15 +11,15 @@ use super::copies::{Copy, is_deleting};
 use super::images::Rewrites;
 use super::kind::Kind;
 use super::reconcile::AWAIT_DELETION;
-use super::record::{Record, Source};
+use super::record::{COPIES, Record, Source};
 use super::through::{is_controlled, supply, tokens_of};
 use super::{Host, mirror, translate};
 use crate::api::Cluster;
 use crate::controllers::Next;
 use crate::controllers::events::Recorder;
 use crate::kinds::pod::has_ended;
-use crate::status::Result;
-use crate::store::{Change, KeyLock, Object};
+use crate::status::{Result, Status};
+use crate::store::{Change, Key, KeyLock, Object};
 
 const AT_ONCE: Next = Next::After(Duration::ZERO);
 const CREATES_AT_ONCE: usize = 16;
@@ -86,6 +86,11 @@ impl Copy<'_> {
     }
 
     async fn start_pod(&self, pod: &Value) -> Result<()> {
+        let namesakes = format!("{:?}:{}:", Kind::Pod, self.source.name);
+        let is_namesake = |key: &Key| key.name().starts_with(&namesakes) && *key != self.source.record_key();
+        if self.cluster.store.peek_all(COPIES, &self.source.namespace).iter().any(|record| is_namesake(record.key())) {
+            return Err(Status::unavailable("the host is still deleting a pod of the same name"));
+        }
         // Its variables name the Services' addresses, and it must not run outside its policies.
         let _told_on_the_service = self.host.make_due(self.cluster, Kind::Service, &self.source.namespace).await;
         self.host.make_due(self.cluster, Kind::NetworkPolicy, &self.source.namespace).await?;

@@ -19,6 +19,8 @@ use crate::status::{Result, Status};
 
 /// Holds the tenant's UID. A Secret without it is somebody else's.
 const EXPORT_ANNOTATION: &str = "lodger.dev/export-of";
+/// Holds the installation that keeps it, as a tenant can be restored in another.
+const KEEPER_ANNOTATION: &str = "lodger.dev/exported-by";
 /// A digest of the data, and of what they were made from.
 const DIGEST_ANNOTATION: &str = "lodger.dev/digest";
 const USUAL_KEY: &str = "value";
@@ -63,12 +65,18 @@ fn is_export_of(secret: &Value, tenant: Uuid) -> bool {
 }
 
 impl Host {
+    fn keeps(&self, secret: &Value) -> bool {
+        secret["metadata"]["annotations"][KEEPER_ANNOTATION] == self.installation.to_string()
+    }
+
     /// Makes the Secret hold what `kubeconfig` gives, unless it was written from the same `inputs` and is unedited.
+    /// Only a first export `takes_over` one that another installation keeps.
     pub async fn export(
         &self,
         tenant: Uuid,
         export: &Export,
         inputs: &str,
+        takes_over: bool,
         kubeconfig: impl FnOnce() -> Result<String>,
     ) -> Result<()> {
         let digest = |secret: &Value| names::hash(&[inputs, &json!(export).to_string(), &secret["data"].to_string()]);
@@ -80,12 +88,19 @@ impl Host {
                     "the host has a Secret {namespace}/{name} that is not this tenant's; remove it, or choose another name"
                 )));
             }
-            Some(live) if live["metadata"]["annotations"][DIGEST_ANNOTATION] == digest(live) => return Ok(()),
+            Some(live) if !self.keeps(live) && !takes_over => {
+                return Err(Status::bad_request(
+                    "the tenant has been restored in another installation, which keeps the Secret",
+                ));
+            }
+            Some(live) if self.keeps(live) && live["metadata"]["annotations"][DIGEST_ANNOTATION] == digest(live) => {
+                return Ok(());
+            }
             _ => {}
         }
         let data = json!({export.key.as_deref().unwrap_or(USUAL_KEY): BASE64_STANDARD.encode(kubeconfig()?)});
         let mut secret = json!({"apiVersion": "v1", "kind": Api::SECRETS.kind, "data": data});
-        let annotations = json!({EXPORT_ANNOTATION: tenant, DIGEST_ANNOTATION: digest(&secret)});
+        let annotations = json!({EXPORT_ANNOTATION: tenant, KEEPER_ANNOTATION: self.installation, DIGEST_ANNOTATION: digest(&secret)});
         defaults::put(
             &mut secret,
             "metadata",
@@ -105,7 +120,7 @@ impl Host {
             Err(error) if error.code() == Some(403) => None,
             answer => answer?,
         };
-        if let Some(live) = live.filter(|live| is_export_of(live, tenant)) {
+        if let Some(live) = live.filter(|live| is_export_of(live, tenant) && self.keeps(live)) {
             self.client.delete(&export.path(), defaults::text(&live, "metadata.uid"), None).await?;
         }
         Ok(())

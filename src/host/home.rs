@@ -2,34 +2,31 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 use serde_json::{Value, json};
 
 use super::copies::{Removal, require_held};
-use super::isolation::barriers;
-use super::kind::Api;
+use super::kind::{Api, Kind};
 use super::names::Tenant;
 use super::record::{COPIES, Home, Record};
-use super::{Host, imports, names, tenant_of};
+use super::{Host, names, tenant_of};
 use crate::api::Cluster;
 use crate::kinds::defaults;
 use crate::status::{Result, Status};
-use crate::store::Change;
+use crate::store::{Change, Key, Object};
 
 const REMOVALS_AT_ONCE: usize = 16;
 
 impl Host {
     pub(super) fn wanted_home(&self, tenant: Tenant) -> Home {
-        match &self.shared_namespace {
-            Some(shared) => Home { namespace: shared.clone(), own: false, adopts: false },
-            None => Home { namespace: tenant.namespace().to_string(), own: true, adopts: false },
-        }
+        let namespace = self.shared_namespace.clone().unwrap_or_else(|| tenant.namespace().to_string());
+        Home { host: self.name.clone(), namespace, own: self.shared_namespace.is_none(), adopts: false }
     }
 
     /// Where the tenant's copies are, or will be.
     pub(super) fn home(&self, cluster: &Cluster) -> Result<String> {
         let wanted = self.wanted_home(tenant_of(cluster)).namespace;
-        let pinned = cluster.store.get(&Home::key()).map(|home| home.record::<Home>()).transpose()?;
+        let pinned = Home::of(&cluster.store)?;
         match pinned.map(|home| home.namespace) {
             Some(pinned) if pinned != wanted && !cluster.store.list(COPIES, "").is_empty() => {
                 Err(Status::unavailable(format_args!(
@@ -43,7 +40,7 @@ impl Host {
     /// Records the namespace, before anything is made in it.
     pub(super) async fn pin_home(&self, cluster: &Cluster) -> Result<()> {
         let wanted = self.wanted_home(tenant_of(cluster));
-        let pinned = cluster.store.get(&Home::key()).map(|home| home.record::<Home>()).transpose()?;
+        let pinned = Home::of(&cluster.store)?;
         if pinned.is_none_or(|pinned| pinned.namespace != wanted.namespace) {
             let lock = cluster.store.lock(&Home::key()).await?;
             cluster.store.commit(vec![Change::put_record(&lock, &wanted)?]).await?;
@@ -99,41 +96,59 @@ impl Host {
 
     /// Fails for as long as anything of a deleted tenant is left on the host.
     pub(super) async fn clear(&self, cluster: &Arc<Cluster>) -> Result<()> {
-        let home = self.home(cluster)?;
-        // The fence stands until the last pod has gone.
-        let (barriers, copies): (Vec<_>, Vec<_>) =
-            cluster.store.list(COPIES, "").into_iter().partition(|record| barriers::at(record.key()).is_some());
-        // An operator may need its Secrets to finalize an object, and may make them again until it has.
-        let (imported, copies) = copies.into_iter().partition(|record| imports::object_of(record.key()).is_some());
-        for records in [imported, copies, barriers] {
-            let removals = futures::stream::iter(records).map(|record| {
-                let home = &home;
-                async move {
-                    let lock = cluster.store.lock(record.key()).await?;
-                    let Some(record) = lock.current() else { return Ok(Removal::Done) };
-                    self.remove_copy(cluster, home, &lock, &record.record::<Record>()?).await
-                }
+        self.remove_copies(cluster, &self.home(cluster)?, cluster.store.list(COPIES, "")).await?;
+        let lock = cluster.store.lock(&Home::key()).await?;
+        if let Some(home) = lock.current() {
+            self.remove_home(cluster, &home.record()?).await?;
+        }
+        self.directory.forget_tenant(cluster);
+        Ok(())
+    }
+
+    /// Fails until the copies of these records are gone, and the records with them.
+    pub(super) async fn remove_copies(
+        &self,
+        cluster: &Arc<Cluster>,
+        home: &str,
+        records: Vec<Arc<Object>>,
+    ) -> Result<()> {
+        let mut rounds: [Vec<Key>; 3] = Default::default();
+        for stored in records {
+            let round = match stored.record::<Record>()?.source.kind {
+                // An operator may need its Secrets to finalize an object, and may make them again until it has.
+                Kind::ConfigMap | Kind::Secret | Kind::MadeSecret => 1,
+                // The fence stands until the last pod has gone.
+                Kind::Fence | Kind::Quota => 2,
+                _ => 0,
+            };
+            rounds[round].push(stored.key().clone());
+        }
+        for keys in rounds {
+            let removals = futures::stream::iter(keys).map(|key| async move {
+                let lock = cluster.store.lock(&key).await?;
+                let Some(record) = Record::under(&lock)? else { return Ok(Removal::Done) };
+                self.remove_copy(cluster, home, &lock, &record).await
             });
-            let outcomes: Vec<_> = removals.buffer_unordered(REMOVALS_AT_ONCE).try_collect().await?;
+            // Each is tried, whatever becomes of the others.
+            let outcomes: Vec<Result<_>> = removals.buffer_unordered(REMOVALS_AT_ONCE).collect().await;
+            let outcomes = outcomes.into_iter().collect::<Result<Vec<_>>>()?;
             let left = outcomes.iter().filter(|outcome| **outcome != Removal::Done).count();
             if left > 0 {
                 return Err(Status::unavailable(format_args!("waiting for the host to remove {left} of its objects")));
             }
         }
-        let lock = cluster.store.lock(&Home::key()).await?;
-        if let Some(Home { namespace, own: true, adopts }) = lock.current().map(|home| home.record()).transpose()? {
-            let path = Api::NAMESPACES.path("", &namespace);
-            if let Some(live) = self.client.get(&path).await?.filter(|live| adopts || !self.is_anothers(live)) {
-                if defaults::get(&live, "metadata.deletionTimestamp").is_none() {
-                    require_held(cluster)?;
-                    self.client.delete(&path, defaults::text(&live, "metadata.uid"), None).await?;
-                }
-                return Err(Status::unavailable(format_args!(
-                    "waiting for the host to remove the namespace {namespace}"
-                )));
-            }
-        }
-        self.directory.forget_tenant(cluster);
         Ok(())
+    }
+
+    /// Fails until a namespace that was made for the tenant is gone.
+    pub(super) async fn remove_home(&self, cluster: &Cluster, home: &Home) -> Result<()> {
+        let path = Api::NAMESPACES.path("", &home.namespace);
+        let live = if home.own { self.client.get(&path).await? } else { None };
+        let Some(live) = live.filter(|live| home.adopts || !self.is_anothers(live)) else { return Ok(()) };
+        if defaults::get(&live, "metadata.deletionTimestamp").is_none() {
+            require_held(cluster)?;
+            self.client.delete(&path, defaults::text(&live, "metadata.uid"), None).await?;
+        }
+        Err(Status::unavailable(format_args!("waiting for the host to remove the namespace {}", home.namespace)))
     }
 }

@@ -6,7 +6,6 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::client::STRATEGIC_PATCH;
 use super::copies::Copy;
 use super::record::Record;
 use super::translate::values_at;
@@ -64,7 +63,7 @@ impl Copy<'_> {
     /// changes nothing, and the answer shows it for what it is.
     pub async fn restore_images(&self, lock: &KeyLock, record: &Record, pod: &Value, mut live: Value) -> Result<()> {
         if let Some(patch) = record.images.restoring(pod, &live) {
-            live = self.patch("", STRATEGIC_PATCH, &patch, false).await?;
+            live = self.patch_pod("", &patch, &live, false).await?;
         }
         let images = Rewrites::between(pod, &live);
         if images != record.images {

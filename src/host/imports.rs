@@ -4,6 +4,7 @@
 //! names an import gets its [`definition`]. Its [`objects`] are written through like any other, with a [`spec`] that
 //! holds only what is declared, and the Secrets that the operator has [`made`] for them come back up.
 
+mod arrival;
 mod declaration;
 mod definition;
 mod ingress;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+pub use self::arrival::let_all_go;
 pub use self::declaration::{Declaration, Imports};
 pub use self::made::watch_made;
 pub use self::objects::object_of;
@@ -108,7 +110,7 @@ impl Controller for Importer {
                 if event.new.is_none() && self.0.import_for(cluster, resource).is_none() {
                     wake(definition_key(resource));
                 }
-                ingress::wake_owner(event, wake);
+                ingress::wake_askers(store, event, wake);
             }
             _ => {}
         }

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -17,9 +16,6 @@ use super::{Host, door};
 use crate::kinds::defaults;
 use crate::status::Result;
 
-const RECHECK_INTERVAL: Duration = Duration::from_secs(600);
-const RECHECK_IN_TROUBLE: Duration = Duration::from_secs(10);
-
 /// Checks a host with no server running. Gives what is wrong, a line each.
 pub async fn check(kubeconfig: &Path, rights: &Rights) -> anyhow::Result<Vec<String>> {
     Ok(rights.check(&HostClient::open(kubeconfig).await?).await?)
@@ -30,6 +26,7 @@ pub async fn check(kubeconfig: &Path, rights: &Rights) -> anyhow::Result<Vec<Str
 #[serde(rename_all = "camelCase")]
 pub struct HostObject {
     pub kind: String,
+    pub host: String,
     pub host_namespace: String,
     pub host_name: String,
     pub installation: String,
@@ -39,34 +36,13 @@ pub struct HostObject {
 }
 
 impl Host {
-    /// Keeps [`Host::trouble`] true. An outage is not reported here: it shows in the requests that it fails.
-    pub(super) async fn keep_checking(self: Arc<Self>) {
-        let rights = Rights::needed(self.shared_namespace.as_deref(), &self.settings);
-        loop {
-            let checked = rights.check(&self.client).await;
-            if let Ok(problems) = &checked {
-                let trouble = (!problems.is_empty()).then(|| problems.join("; "));
-                if self.trouble.send_if_modified(|known| std::mem::replace(known, trouble) != *known) {
-                    problems.iter().for_each(|problem| {
-                        tracing::warn!("{problem}; see `lodger host rbac` and `lodger host check`")
-                    });
-                }
-            }
-            tokio::time::sleep(if checked.is_ok_and(|problems| problems.is_empty()) {
-                RECHECK_INTERVAL
-            } else {
-                RECHECK_IN_TROUBLE
-            })
-            .await;
-        }
-    }
-
     /// Every copy that has this name on the host.
     pub fn whois(&self, host_name: &str) -> Result<Vec<HostObject>> {
         let owners = self.apis().filter_map(|api| Some((api, self.directory.owner(api, host_name)?)));
         let describe = |(api, (cluster, Source { namespace, name, .. })): (Api, (Arc<crate::api::Cluster>, _))| {
             Ok(HostObject {
                 kind: api.kind.to_owned(),
+                host: self.name.clone(),
                 host_namespace: self.home(&cluster)?,
                 host_name: host_name.to_owned(),
                 installation: self.installation.to_string(),
@@ -137,6 +113,7 @@ impl Host {
         };
         is_leftover.then(|| HostObject {
             kind: api.kind.to_owned(),
+            host: self.name.clone(),
             host_namespace: defaults::text(metadata, "namespace").to_owned(),
             host_name: host_name.to_owned(),
             installation: installation.to_string(),

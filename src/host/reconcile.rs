@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::copies::Copy;
 use super::isolation::barriers;
 use super::kind::{Api, Kind};
-use super::record::{COPIES, Record, Source};
+use super::record::{COPIES, Home, Record, Source};
 use super::{Host, arrival, imports, mirror, translate};
 use crate::api::Cluster;
 use crate::controllers::{Controller, Next};
@@ -181,8 +181,7 @@ impl Copy<'_> {
             Ok(None) => return Ok(()),
             Err(status) => return self.withdraw(object, &status).await.and(Err(status)),
         };
-        let assigned = if record.due { kind.assigned() } else { &[] };
-        mirror::reported(*self, object, &live, &[kind.reported(), assigned].concat()).await?;
+        mirror::reported(*self, object, &live, record.due).await?;
         if record.due {
             let lock = self.cluster.store.lock(&self.source.record_key()).await?;
             if let Some(record) = Record::under(&lock)? {

@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::images::Rewrites;
 use super::kind::Kind;
 use super::names::{HostName, Tenant};
-use crate::store::{Key, KeyLock, Object};
+use crate::store::{Key, KeyLock, Object, Store};
 
 pub const COPIES: &str = "hostcopies.lodger.dev";
+/// The name of the host that the server is started with.
+pub const DEFAULT_HOST: &str = "default";
 /// In place of a UID, it sets the name of a Secret that an operator makes apart from that of any copy.
 const MADE: &str = "made";
 
@@ -73,6 +75,9 @@ pub struct Record {
     /// It has been restored, so a host object that another installation made is to be taken over.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub adopts: bool,
+    /// A clone's object that has its source's host names. It stays off the host until the tenant writes it.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub kept_off: bool,
 }
 
 impl Record {
@@ -81,7 +86,14 @@ impl Record {
     }
 
     pub fn settled(source: &Source) -> Self {
-        Self { source: source.clone(), unsettled_since: None, images: Rewrites::default(), due: false, adopts: false }
+        Self {
+            source: source.clone(),
+            unsettled_since: None,
+            images: Rewrites::default(),
+            due: false,
+            adopts: false,
+            kept_off: false,
+        }
     }
 
     pub fn due(source: &Source) -> Self {
@@ -99,9 +111,11 @@ impl Record {
     }
 }
 
-/// The host namespace of a tenant, which is fixed on first use.
+/// The host and the namespace that a tenant's records are about, which are noted on first use.
 #[derive(Serialize, Deserialize)]
 pub struct Home {
+    #[serde(default = "default_host")]
+    pub host: String,
     pub namespace: String,
     /// Whether Lodger makes it for the tenant, and so removes it.
     pub own: bool,
@@ -110,7 +124,15 @@ pub struct Home {
     pub adopts: bool,
 }
 
+fn default_host() -> String {
+    DEFAULT_HOST.to_owned()
+}
+
 impl Home {
+    pub fn of(store: &Store) -> serde_json::Result<Option<Self>> {
+        store.get(&Self::key()).map(|home| home.record()).transpose()
+    }
+
     pub fn key() -> Key {
         Key::new("hosthomes.lodger.dev", "", "home")
     }

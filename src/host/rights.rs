@@ -159,10 +159,14 @@ impl Rights {
 
     /// What is wrong with the host or the credential, a line each.
     pub(super) async fn check(&self, client: &HostClient) -> Answer<Vec<String>> {
-        let mut problems = Vec::from_iter(unsupported(&client.get("/version").await?.unwrap_or_default()));
+        let version = unsupported(&client.get("/version").await?.unwrap_or_default());
+        Ok(version.into_iter().chain(self.lacking(client).await?).collect())
+    }
+
+    pub(super) async fn lacking(&self, client: &HostClient) -> Answer<Vec<String>> {
         let checks = futures::stream::iter(self.rules.clone()).map(|right| missing(client, right));
         let lacking: Vec<_> = checks.buffered(REVIEWS_AT_ONCE).try_collect().await?;
-        problems.extend(lacking.into_iter().flatten());
+        let mut problems: Vec<_> = lacking.into_iter().flatten().collect();
         for api in &self.imported {
             let lack = imports::lack(*api, imports::listing(client, *api).await?.as_ref());
             problems.extend(lack.map(|lack| format!("{} cannot be imported: {lack}", api.storage)));
@@ -171,7 +175,7 @@ impl Rights {
     }
 }
 
-fn unsupported(version: &Value) -> Option<String> {
+pub fn unsupported(version: &Value) -> Option<String> {
     let minor = defaults::text(version, "minor").trim_end_matches('+').parse().ok();
     let (name, (oldest, newest)) = (defaults::text(version, "gitVersion"), SUPPORTED_MINORS.into_inner());
     (!minor.is_some_and(|minor| SUPPORTED_MINORS.contains(&minor)))

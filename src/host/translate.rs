@@ -4,7 +4,7 @@
 //! is not known is refused.
 
 mod claim;
-mod data;
+pub mod data;
 mod difference;
 mod ingress;
 mod network;
@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 pub use self::claim::check_volume_name;
-pub use self::difference::merge_patch;
+pub use self::difference::{difference, merge_patch};
 use super::isolation::metadata;
 use super::isolation::network::Surroundings;
 use super::kind::Kind;

@@ -22,6 +22,8 @@ pub enum Trust {
     /// Authorities in PEM. With none, those of this machine.
     Bundle(Bytes),
     Anyone,
+    /// Plain HTTP.
+    Unencrypted,
 }
 
 #[derive(Debug)]
@@ -53,7 +55,7 @@ pub fn client_config(trust: &Trust, front_proxy: Option<&Authority>) -> Result<C
     let provider = Arc::new(aws_lc_rs::default_provider());
     let roots = match trust {
         Trust::Bundle(bundle) => Some(Roots::of(bundle)?),
-        Trust::Anyone => None,
+        Trust::Anyone | Trust::Unencrypted => None,
     };
     let verifier = Arc::new(Verifier { roots, algorithms: provider.signature_verification_algorithms });
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();

@@ -12,6 +12,7 @@ pub const ERRAND_PATH: &str = "/errand";
 pub enum Errand {
     /// Answers a pod's query. Both are DNS messages.
     Resolve {
+        host: String,
         from: IpAddr,
         query: Vec<u8>,
     },
@@ -20,6 +21,7 @@ pub enum Errand {
     },
     /// Finds, and may remove, the host objects of the replica's own tenants that no record explains.
     Leftovers {
+        host: String,
         remove: Option<Uuid>,
     },
     Diagnose {

@@ -1,5 +1,6 @@
 //! What a replica says of itself in etcd, and which of them a tenant belongs to.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
@@ -21,8 +22,8 @@ pub struct Member {
     pub address: SocketAddr,
     /// In PEM: the CA of its certificates, which it made at its start and stores nowhere.
     pub authority: String,
-    /// Where pods reach it, if there is a host.
-    pub door: Option<Door>,
+    /// Where the pods of each host reach it.
+    pub doors: BTreeMap<String, Door>,
     /// It is about to stop, and takes no tenants.
     pub draining: bool,
 }

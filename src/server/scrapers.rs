@@ -10,19 +10,20 @@ use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
 use crate::api::reply::{self, Response};
 use crate::telemetry::OPEN_METRICS;
 use crate::tenant::Registry;
 
+/// One more ends the oldest.
 const MAX_CONNECTIONS: usize = 16;
 /// Each connection is for one request.
 const CONNECTION_TIME: Duration = Duration::from_secs(15);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub async fn serve(listener: TcpListener, registry: Arc<Registry>) {
-    let mut connections = JoinSet::new();
+    let (mut connections, mut places) = (JoinSet::new(), Vec::new());
     loop {
         let Ok((socket, address)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -32,13 +33,15 @@ pub async fn serve(listener: TcpListener, registry: Arc<Registry>) {
             tracing::debug!(%address, "refusing the metrics to a tenant's pod");
             continue;
         }
-        if connections.len() >= MAX_CONNECTIONS {
-            connections.join_next().await;
+        places.retain(|place: &AbortHandle| !place.is_finished());
+        while connections.try_join_next().is_some() {}
+        if places.len() >= MAX_CONNECTIONS {
+            places.remove(0).abort();
         }
         let registry = registry.clone();
         let service = service_fn(move |request| std::future::ready(Ok::<_, Infallible>(answer(&registry, &request))));
         let connection = Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), service);
-        connections.spawn(tokio::time::timeout(CONNECTION_TIME, connection));
+        places.push(connections.spawn(tokio::time::timeout(CONNECTION_TIME, connection)));
     }
 }
 

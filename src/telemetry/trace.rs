@@ -70,6 +70,11 @@ impl Tracer {
     /// A request's own span. Only the first replica that a request comes to may choose to begin a trace.
     pub fn begin(self: &Arc<Self>, traceparent: Option<&HeaderValue>, may_choose: bool) -> Option<Span> {
         let (trace, parent) = match traceparent.and_then(|header| Parent::parse(header.to_str().ok()?)) {
+            // Anyone can ask, so half of the queue is kept for the traces that the operator has chosen.
+            Some(Parent { is_sampled: true, .. }) if may_choose && self.queue.capacity() < MAX_QUEUED_SPANS / 2 => {
+                self.meters.dropped_spans.add(1);
+                return None;
+            }
             Some(Parent { trace, span, is_sampled: true }) => (trace, Some(span)),
             None if may_choose && rand::random::<f64>() < self.ratio => (rand::random::<u128>().max(1), None),
             _ => return None,
@@ -176,7 +181,10 @@ mod tests {
         let trace = || tracer.begin(None, true).map(|span| span.end(String::new(), Vec::new(), false));
         trace().unwrap();
         let _unanswered = collector.accept().await.unwrap();
-        assert_eq!((0..MAX_QUEUED_SPANS + 7).filter_map(|_| trace()).count(), MAX_QUEUED_SPANS);
+        assert_eq!((0..MAX_QUEUED_SPANS - 9).filter_map(|_| trace()).count(), MAX_QUEUED_SPANS - 9);
+        let asked = HeaderValue::try_from(format!("00-{:032x}-{:016x}-01", 1, 1)).unwrap();
+        assert!(tracer.begin(Some(&asked), true).is_none());
+        assert_eq!((0..15).filter_map(|_| trace()).count(), 9);
         let mut report = crate::telemetry::Report::default();
         meters.report(&mut report);
         assert!(report.into_text().contains("\nlodger_spans_dropped_total 7.0\n"));

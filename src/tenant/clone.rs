@@ -46,13 +46,13 @@ impl Registry {
         let record = TenantRecord::of(store, &tenant)?.ok_or_else(missing)?;
         let mut image = self.image_of(&record).await?.ok_or_else(missing)?;
         let (from, to) = (self.defaults_of(&record)?, self.defaults_of(clone)?);
-        let has_host = self.foundation.host.is_some();
+        let host = self.foundation.hosts.default_host().cloned();
         let renewing = tokio::task::spawn_blocking(move || {
             image.revision = Revision::BASE;
             image.remove(|object| object.is_record() || object.key().resource() == "events");
             image.renew_uids(&from, &to)?;
             remove_tokens(&mut image)?;
-            let unshared = if has_host { arrival::cloned(&mut image)? } else { Vec::new() };
+            let unshared = host.map_or(Ok(Vec::new()), |host| arrival::cloned(&host, &mut image))?;
             Ok((image, unshared))
         });
         renewing.await.map_err(Status::internal)?

@@ -11,14 +11,14 @@ use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 use super::ADMIN;
-use super::kind::TENANTS;
+use super::kind::{GROUP, TENANTS};
 use super::record::TenantRecord;
 use super::registry::Registry;
 use super::tenure::{ROUTING_TIME, Route};
 use crate::api::{Client, Origin, doctor};
-use crate::host::{Host, HostObject};
+use crate::host::{DEFAULT_HOST, Host, HostObject};
 use crate::replicas::Errand;
-use crate::status::{Result, Status};
+use crate::status::{Result, Status, Subject};
 
 /// For a question about the replica itself, which is better answered without one that hangs.
 const POLL_TIME: Duration = Duration::from_secs(5);
@@ -68,12 +68,16 @@ impl Registry {
     async fn run_here(self: &Arc<Self>, errand: Errand) -> Result<Value> {
         let management = self.management();
         Ok(match errand {
-            Errand::Resolve { from, query } => json!(self.host()?.resolve(&query, from).await),
-            Errand::Whois { name } => json!(self.host()?.whois(&name)?),
-            Errand::Leftovers { remove } => {
+            Errand::Resolve { host, from, query } => json!(self.host(&host).await?.resolve(&query, from).await),
+            Errand::Whois { name } => {
+                self.host(DEFAULT_HOST).await?;
+                let found = self.foundation.hosts.all().into_iter().map(|site| site.host.whois(&name));
+                json!(found.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect::<Vec<_>>())
+            }
+            Errand::Leftovers { host, remove } => {
                 let is_nobodys =
                     |uid| management.store.is_held() && management.store.peek(&TenantRecord::key(uid)).is_none();
-                json!(self.host()?.leftovers(remove, &is_nobodys).await?)
+                json!(self.host(&host).await?.leftovers(remove, &is_nobodys).await?)
             }
             Errand::Usage { only } => json!(self.own_usage(only.as_deref())),
             Errand::Metrics => json!(self.own_metrics()),
@@ -88,8 +92,11 @@ impl Registry {
         })
     }
 
-    fn host(&self) -> Result<&Arc<Host>> {
-        let lacking = || Status::bad_request("this Lodger has no host; start it with --host-kubeconfig");
-        self.foundation.host.as_ref().ok_or_else(lacking)
+    async fn host(&self, name: &str) -> Result<Arc<Host>> {
+        let lacking = || match self.foundation.hosts.default_host() {
+            None => Status::bad_request("this Lodger has no host; start it with --host-kubeconfig"),
+            Some(_) => Status::not_found(Subject { group: GROUP, kind: "hosts", name }),
+        };
+        Ok(self.site(name).await?.ok_or_else(lacking)?.host.clone())
     }
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::issue::Issue;
@@ -25,6 +26,15 @@ const EXPORTED: &str = "KubeconfigExported";
 const RECHECK_INTERVAL: Duration = Duration::from_secs(300);
 /// Half of a credential's life.
 const RENEWAL_SECONDS: i64 = 180 * 24 * 3600;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Recorded {
+    #[serde(flatten)]
+    export: Export,
+    #[serde(default)]
+    is_made: bool,
+}
 
 fn key_of(uid: &str) -> Key {
     Key::new(EXPORTS, "", uid)
@@ -87,22 +97,27 @@ impl Registry {
         let lock = store.lock(&key_of(&cluster.uid.to_string())).await?;
         let spec = self.tenant_of(cluster).map(|tenant| TenantSpec::of(&tenant)).transpose()?;
         let wanted = spec.and_then(|spec| spec.export_kubeconfig);
-        let recorded: Option<Export> = lock.current().map(|record| record.record()).transpose()?;
-        let host = self.foundation.host.as_ref();
-        if recorded.as_ref().map(Export::path) != wanted.as_ref().map(Export::path) {
+        let recorded: Option<Recorded> = lock.current().map(|record| record.record()).transpose()?;
+        let (host, mut is_made) =
+            (self.foundation.hosts.default_host(), recorded.as_ref().is_some_and(|own| own.is_made));
+        if recorded.as_ref().map(|own| own.export.path()) != wanted.as_ref().map(Export::path) {
             if let Some((host, old)) = host.zip(recorded) {
-                host.withdraw_export(cluster.uid, &old).await?;
+                host.withdraw_export(cluster.uid, &old.export).await?;
             }
-            let change =
-                wanted.as_ref().map_or_else(|| Ok(Change::delete(&lock)), |new| Change::put_record(&lock, new));
-            store.commit(vec![change?]).await?;
+            is_made = false;
+            let new = wanted.clone().map(|export| Change::put_record(&lock, &Recorded { export, is_made }));
+            store.commit(vec![new.unwrap_or_else(|| Ok(Change::delete(&lock)))?]).await?;
         }
         let Some(export) = wanted else { return Ok(false) };
         let host = host.ok_or_else(|| Status::bad_request("this Lodger has no host"))?;
-        self.export(host, cluster, &export).await.map(|()| true)
+        self.export(host, cluster, &export, !is_made).await?;
+        if !is_made {
+            store.commit(vec![Change::put_record(&lock, &Recorded { export, is_made: true })?]).await?;
+        }
+        Ok(true)
     }
 
-    async fn export(&self, host: &Host, cluster: &Cluster, export: &Export) -> Result<()> {
+    async fn export(&self, host: &Host, cluster: &Cluster, export: &Export, is_first: bool) -> Result<()> {
         let issue = Issue { token: export.token, ..Issue::default() };
         let (server, trusted) = match self.public_address(cluster).filter(|_| !export.in_cluster) {
             Some(public) => public,
@@ -115,6 +130,7 @@ impl Registry {
             }
         };
         let inputs = json!([server, trusted, **cluster.keys.load(), Timestamp::now().as_second() / RENEWAL_SECONDS]);
-        host.export(cluster.uid, export, &inputs.to_string(), || issue.render(cluster, &server, &trusted)).await
+        host.export(cluster.uid, export, &inputs.to_string(), is_first, || issue.render(cluster, &server, &trusted))
+            .await
     }
 }

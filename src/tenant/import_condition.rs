@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::hosts::is_on;
 use super::kind::{GROUP, TENANTS};
 use crate::api::{Client, Cluster, Origin};
 use crate::host::Host;
@@ -57,7 +58,11 @@ pub async fn follow(management: Arc<Cluster>, host: Arc<Host>) {
     loop {
         for tenant in management.store.list(TENANTS, "") {
             let has_imports = tenant.memo(|own| HasImports(own.view().is_ok_and(|own| !imports(&own).is_empty())));
-            let Some(before) = has_imports.0.then(|| tenant.view::<Value>().ok()).flatten() else { continue };
+            let Some(before) =
+                (has_imports.0 && is_on(&tenant, &host.name)).then(|| tenant.view::<Value>().ok()).flatten()
+            else {
+                continue;
+            };
             let write = |tenant: &mut Value| {
                 note(tenant, &host);
                 Ok(())

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::hosts::HOST;
 use super::ownership::OWNER;
 use super::preparation;
 use super::spec::TenantSpec;
@@ -26,8 +27,25 @@ pub const GROUP: &str = "lodger.dev";
 const VERSION: &str = "v1alpha1";
 
 pub fn resource() -> Arc<Resource> {
+    let subresources = [
+        ("diagnosis", "Diagnosis", "get"),
+        ("kubeconfig", "KubeconfigRequest", "create"),
+        ("revocation", "Revocation", "create"),
+        ("rotation", "Rotation", "create"),
+        ("status", "Tenant", "get patch update"),
+    ];
+    served("Tenant", &subresources, schema(), &Tenants)
+}
+
+/// A cluster-scoped kind of the management API. A subresource is a name, a kind and verbs.
+pub fn served(
+    kind: &str,
+    subresources: &[(&str, &str, &str)],
+    schema: Value,
+    strategy: &'static dyn crate::kinds::Strategy,
+) -> Arc<Resource> {
     let words = |text: &str| text.split(' ').map(String::from).collect();
-    let subresource = |name: &str, kind: &str, verbs| SubresourceInfo {
+    let subresource = |&(name, kind, verbs): &(&str, &str, &str)| SubresourceInfo {
         name: name.to_owned(),
         group: GROUP.to_owned(),
         version: VERSION.to_owned(),
@@ -35,39 +53,37 @@ pub fn resource() -> Arc<Resource> {
         verbs: words(verbs),
     };
     let info = ResourceInfo {
-        plural: "tenants".to_owned(),
-        singular: "tenant".to_owned(),
-        kind: "Tenant".to_owned(),
+        plural: format!("{}s", kind.to_lowercase()),
+        singular: kind.to_lowercase(),
+        kind: kind.to_owned(),
         namespaced: false,
         verbs: words("create delete deletecollection get list patch update watch"),
         short_names: Vec::new(),
         categories: Vec::new(),
         storage_version_hash: String::new(),
-        subresources: vec![
-            subresource("diagnosis", "Diagnosis", "get"),
-            subresource("kubeconfig", "KubeconfigRequest", "create"),
-            subresource("revocation", "Revocation", "create"),
-            subresource("rotation", "Rotation", "create"),
-            subresource("status", "Tenant", "get patch update"),
-        ],
+        subresources: subresources.iter().map(subresource).collect(),
     };
-    Arc::new(Resource::custom(GROUP, VERSION, info, schema(), &Tenants))
+    Arc::new(Resource::custom(GROUP, VERSION, info, schema, strategy))
 }
 
-fn schema() -> Value {
+pub fn conditions_schema(description: &str) -> Value {
     let text = json!({"type": "string"});
     let condition = json!({"type": "object", "required": ["type", "status"], "properties": {
         "type": text, "status": text, "reason": text, "message": text,
         "lastTransitionTime": {"type": "string", "format": "date-time"},
         "observedGeneration": {"type": "integer", "format": "int64"},
     }});
+    json!({
+        "type": "array", "items": condition, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"],
+        "description": description,
+    })
+}
+
+fn schema() -> Value {
     json!({"type": "object", "description": "A Kubernetes cluster of its own, served by Lodger.", "properties": {
         "spec": TenantSpec::schema(),
         "status": {"type": "object", "description": "How the tenant is doing.", "properties": {
-            "conditions": {
-                "type": "array", "items": condition, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"],
-                "description": "Ready is true once the tenant answers requests and has what it starts with.",
-            },
+            "conditions": conditions_schema("Ready is true once the tenant answers requests and has what it starts with."),
         }},
     }})
 }
@@ -116,6 +132,7 @@ impl Kind for Tenants {
         Column::text("Status", "Ready, or the reason why not."),
         table::AGE,
         Column::wide("Owner", "Whose it is."),
+        Column::wide("Host", "Where its pods run, unless that is the default host."),
         Column::wide("Controllers", "Who runs the workload controllers."),
         Column::wide("Message", "What is wrong, if anything is."),
     ];
@@ -125,9 +142,12 @@ impl Kind for Tenants {
         defaults::set(tenant, "spec.controllers", "Builtin");
     }
 
-    /// Replacing a Tenant with a manifest must not lose its owner, nor until it is being deleted the finalizer.
+    /// Replacing a Tenant with a manifest must not lose its owner or its host, nor until it is being deleted the finalizer.
     fn prepare(tenant: &mut Value, old: Option<&Value>, write: &Write) {
         defaults::set_if_zero(tenant, OWNER, old.map_or(write.user.name.as_str(), |old| defaults::text(old, OWNER)));
+        old.and_then(|old| defaults::get(old, HOST))
+            .into_iter()
+            .for_each(|host| defaults::set(tenant, HOST, host.clone()));
         let is_deleting = defaults::get(tenant, "metadata.deletionTimestamp").is_some();
         if !is_deleting && !defaults::each(tenant, "metadata.finalizers").any(|finalizer| finalizer == FINALIZER) {
             defaults::push(tenant, "metadata.finalizers", FINALIZER);
@@ -164,6 +184,7 @@ impl Kind for Tenants {
             status.into(),
             table::age(&tenant.metadata, now),
             tenant.spec["owner"].clone(),
+            tenant.spec["host"].as_str().unwrap_or_default().into(),
             tenant.spec["controllers"].clone(),
             message.into(),
         ]

@@ -11,6 +11,7 @@ use super::kind::{FINALIZER, TENANTS};
 use super::record::TenantRecord;
 use super::registry::Registry;
 use crate::api::{Client, Origin};
+use crate::host::DEPARTURES;
 use crate::kinds::{conditions, defaults};
 use crate::status::{Optional, Result};
 use crate::store::{Change, CommitError, Key, Object};
@@ -42,6 +43,7 @@ impl Registry {
     pub(super) async fn follow_tenant(self: &Arc<Self>, uid: Uuid) -> Result<()> {
         self.open(uid).await?;
         self.clone().settle(uid).await?;
+        self.follow_move(uid).await?;
         let unwanted = self.by_uid(uid).filter(|cluster| cluster.store.is_taken() && !self.wants(cluster));
         if unwanted.is_some() && self.removing.insert(uid) {
             let registry = self.clone();
@@ -58,6 +60,9 @@ impl Registry {
         }
         let Some(cluster) = self.by_uid(uid) else { return Ok(()) };
         cluster.backend.clear(&cluster).await?;
+        for departure in cluster.store.list(DEPARTURES, "") {
+            self.clear_departure(&cluster, departure.name(), true).await?;
+        }
         self.keep_export(&cluster).await?;
         let store = &self.management().store;
         let lock = store.lock(&TenantRecord::key(cluster.uid)).await?;

@@ -7,16 +7,18 @@ use futures::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::hosts::kind::HOSTS;
 use super::kind::{self, API_VERSION, TENANTS};
 use super::record::TenantRecord;
 use super::registry::{Registry, alive};
 use super::spec::TenantSpec;
-use super::{clone, credentials, host_condition, import_condition, metrics, ownership, preparation, usage};
+use super::{clone, credentials, host_condition, hosts, import_condition, metrics, ownership, preparation, usage};
 use crate::admission::Attributes;
 use crate::api::reply::{self, Response};
 use crate::api::request::{RequestInfo, Verb};
 use crate::api::{Authorized, Backend, Catalog, Cluster, Staged};
 use crate::auth::rbac::Access;
+use crate::host::DEFAULT_HOST;
 use crate::kinds::defaults;
 use crate::replicas::Errand;
 use crate::schema::selector::FieldTerm;
@@ -24,7 +26,7 @@ use crate::status::{Result, Status};
 use crate::store::{Change, Object};
 use crate::user::User;
 
-/// Tenants, and what it takes to give other accounts rights over them.
+/// Tenants, hosts, and what it takes to give other accounts rights over them.
 pub fn catalog() -> Arc<Catalog> {
     let is_served = |group: &str, plural: &str| match group {
         "" => ["configmaps", "events", "namespaces", "secrets", "serviceaccounts"].contains(&plural),
@@ -32,7 +34,7 @@ pub fn catalog() -> Arc<Catalog> {
     };
     let builtin =
         Catalog::builtin().resources().iter().filter(|resource| is_served(&resource.group, &resource.info.plural));
-    Arc::new(Catalog::new(builtin.cloned().chain([kind::resource()]).collect()))
+    Arc::new(Catalog::new(builtin.cloned().chain([hosts::kind::resource(), kind::resource()]).collect()))
 }
 
 pub struct Management(pub Weak<Registry>);
@@ -46,13 +48,14 @@ impl Management {
 impl Backend for Management {
     fn serve_host<'a>(&'a self, request: &'a RequestInfo) -> BoxFuture<'a, Result<Response>> {
         async move {
+            let host = request.query.all("host").next().unwrap_or(DEFAULT_HOST).to_owned();
             let errand = match (request.verb, request.path.as_str()) {
                 (Verb::Get, "/host/objects") => Errand::Whois { name: request.query.text("name").to_owned() },
-                (Verb::Get, "/host/leftovers") => Errand::Leftovers { remove: None },
+                (Verb::Get, "/host/leftovers") => Errand::Leftovers { host, remove: None },
                 (Verb::Delete, "/host/leftovers") => {
                     let installation = request.query.text("installation").parse();
                     let installation = installation.map_err(|_| Status::bad_request("installation must be a UUID"))?;
-                    Errand::Leftovers { remove: Some(installation) }
+                    Errand::Leftovers { host, remove: Some(installation) }
                 }
                 (_, path) => return Err(Status::method_not_allowed(format_args!("that cannot be done with {path:?}"))),
             };
@@ -85,18 +88,19 @@ impl Backend for Management {
             return Ok(());
         }
         let registry = self.registry()?;
-        let has_grants = registry.foundation.host.as_ref().is_some_and(|host| host.has_grants_for(write.key.name()));
+        let host = registry.foundation.hosts.default_host();
+        let has_grants = host.is_some_and(|host| host.has_grants_for(write.key.name()));
         ownership::authorize_write(write, new, has_grants)?;
         let newly = |path: &str| {
             let [old, new] = [write.old, new].map(|tenant| defaults::get(tenant?, path));
             new.is_some() && new != old
         };
-        if registry.foundation.host.is_none() && newly("spec.exportKubeconfig") {
+        if host.is_none() && newly("spec.exportKubeconfig") {
             return Err(Status::bad_request(
                 "spec.exportKubeconfig needs a host; start the server with --host-kubeconfig",
             ));
         }
-        new.map_or(Ok(()), |new| import_condition::check(registry.foundation.host.as_deref(), write.old, new))?;
+        new.map_or(Ok(()), |new| import_condition::check(host.map(Arc::as_ref), write.old, new))?;
         if newly("spec.oidc") && !registry.addresses().has_domain() {
             return Err(Status::bad_request(
                 "spec.oidc needs a host name to tell whose an ID token is; start the server with --domain",
@@ -106,24 +110,30 @@ impl Backend for Management {
     }
 
     fn handles(&self, resource: &str) -> bool {
-        resource == TENANTS
+        [HOSTS, TENANTS].contains(&resource)
     }
 
     fn write<'a>(&'a self, cluster: &'a Arc<Cluster>, staged: &'a mut Staged) -> BoxFuture<'a, Result<()>> {
         async move {
-            if let Some((tenant, host)) = staged.new.as_mut().zip(self.registry()?.foundation.host.as_ref()) {
-                import_condition::note(tenant, host);
+            let registry = self.registry()?;
+            if staged.lock.key().resource() == HOSTS {
+                return registry.admit_host(&cluster.store, staged);
             }
-            let Some(tenant) = staged.new.as_mut().filter(|_| staged.old.is_none()) else { return Ok(()) };
+            registry.assign_host(&cluster.store, staged).await?;
+            let Some(tenant) = &mut staged.new else { return Ok(()) };
+            let site = registry.site(hosts::host_named_in(tenant)).await?;
+            if let Some(site) = &site {
+                host_condition::note(tenant, &site.host);
+                import_condition::note(tenant, &site.host);
+            }
+            if staged.old.is_some() {
+                return Ok(());
+            }
             let uid = defaults::text(tenant, "metadata.uid").parse().map_err(Status::internal)?;
             let record = TenantRecord::generate(staged.lock.key().name(), uid).map_err(Status::internal)?;
             staged.also.push(Change::put_record(&cluster.store.lock(&TenantRecord::key(uid)).await?, &record)?);
-            let (registry, spec) = (self.registry()?, TenantSpec::deserialize(&tenant["spec"])?);
-            let host = registry.foundation.host.as_ref();
-            preparation::note_new(tenant, !spec.manifests.is_empty() || (spec.clone_of.is_some() && host.is_some()));
-            if let Some(host) = host {
-                host_condition::note(tenant, host.trouble().borrow().as_deref());
-            }
+            let spec = TenantSpec::deserialize(&tenant["spec"])?;
+            preparation::note_new(tenant, !spec.manifests.is_empty() || (spec.clone_of.is_some() && site.is_some()));
             if let Some(source) = &spec.clone_of {
                 let (image, unshared) = registry.image_for_clone(source, &record, &staged.user).await?;
                 clone::note(tenant, &unshared);

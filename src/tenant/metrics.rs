@@ -35,7 +35,7 @@ impl Registry {
         let (shares, mut report) = (&self.foundation.installation.shares, Report::default());
         shares.meters.report(&mut report);
         shares.report(&mut report);
-        self.foundation.host.as_deref().map_or(&HostCalls::default(), |host| host.calls()).report(&mut report);
+        self.foundation.hosts.default_host().map_or(&HostCalls::default(), |host| host.calls()).report(&mut report);
         let (replicas, is_ready) = self.replicas().map_or((1, true), |own| (own.others().len() + 1, own.is_ready()));
         report.gauge("lodger_replicas", "The replicas that this one knows, itself included").add([], replicas as f64);
         report.gauge("lodger_ready", "0 while it is stopping, or has no lease from etcd").add([], is_ready.into());
@@ -44,7 +44,7 @@ impl Registry {
     }
 
     pub fn is_a_tenants_pod(&self, address: IpAddr) -> bool {
-        self.foundation.host.as_ref().is_some_and(|host| host.is_a_tenants_pod(address))
+        self.foundation.hosts.all().iter().any(|site| site.host.is_a_tenants_pod(address))
     }
 }
 

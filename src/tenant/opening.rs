@@ -11,8 +11,8 @@ use super::management::{self, Management};
 use super::record::{RECORDS, TenantRecord};
 use super::registry::{Foundation, LOADS_AT_ONCE, Registry};
 use super::spec::TenantSpec;
-use super::{host_condition, import_condition, ownership};
-use crate::api::{Catalog, Cluster, base};
+use super::{hosts, ownership};
+use crate::api::{Backend, Catalog, Cluster, base};
 use crate::auth::keys::Keyring;
 use crate::limits::Bounds;
 use crate::status::{Result, Status};
@@ -36,7 +36,7 @@ pub(super) struct Layers {
 
 impl Layers {
     pub(super) fn new(foundation: &Foundation) -> anyhow::Result<Self> {
-        let addresses = foundation.host.as_ref().and_then(|host| host.addresses());
+        let addresses = foundation.hosts.default_host().and_then(|host| host.addresses());
         let shared = |catalog: &Catalog| base::shared(catalog, &foundation.installation, addresses).map(Arc::new);
         let catalog = management::catalog();
         let owners = Arc::new(base::layer(&catalog, ownership::default_objects())?);
@@ -53,11 +53,16 @@ impl Layers {
     }
 
     pub(super) fn management(&self, foundation: &Foundation, backend: Management, store: Arc<Store>) -> Arc<Cluster> {
-        let cluster = new_cluster(foundation, foundation.certificates.installation.current().management.clone(), store);
-        let (base_catalog, backend) = (self.management_catalog.clone(), Arc::new(backend));
-        // The config's limits are for tenants.
+        let record = foundation.certificates.installation.current().management.clone();
+        let cluster = new_cluster(foundation, record, store, Arc::new(backend));
+        // The config's limits and hooks are for tenants.
         cluster.set_bounds(Bounds::default());
-        Arc::new(Cluster { base_catalog, backend, own_url: None, ..cluster })
+        Arc::new(Cluster {
+            base_catalog: self.management_catalog.clone(),
+            hooks: Arc::default(),
+            own_url: None,
+            ..cluster
+        })
     }
 }
 
@@ -99,8 +104,8 @@ impl Registry {
             }
             None => {
                 let hold = anew.unwrap_or(if self.replicas().is_some() { Hold::Nothing } else { Hold::Objects });
-                let store = self.store_of(&record, hold).await?;
-                Arc::new(new_cluster(&self.foundation, record, store))
+                let (store, site) = self.load(&record, hold).await?;
+                Arc::new(new_cluster(&self.foundation, record, store, hosts::backend_of(site)))
             }
         };
         let tenant = self.tenant_of(&cluster);
@@ -164,19 +169,14 @@ impl Registry {
         Ok(uids)
     }
 
-    /// Takes up the duties of the management API's owner, if this process is that.
+    /// Follows a new management API, and takes up the duties of its owner if this process is that.
     pub(super) fn manage(self: &Arc<Self>) {
+        self.follow_hosts();
         let management = self.management();
         if !management.store.is_taken() {
             return;
         }
         management.store.list(TENANTS, "").iter().for_each(|tenant| self.release(tenant));
-        if let Some(host) = &self.foundation.host {
-            let following = host_condition::follow(management.clone(), host.trouble());
-            tokio::spawn(management.closed.clone().run_until_cancelled_owned(following));
-            let following = import_condition::follow(management.clone(), host.clone());
-            tokio::spawn(management.closed.clone().run_until_cancelled_owned(following));
-        }
     }
 
     /// Whether a cluster is not one whose Tenant has been deleted.
@@ -201,7 +201,7 @@ async fn open_store(foundation: &Foundation, base: Base, hold: Hold) -> Result<A
     Ok(store.map_err(CommitError::from)?)
 }
 
-fn new_cluster(foundation: &Foundation, record: TenantRecord, store: Arc<Store>) -> Cluster {
+fn new_cluster(foundation: &Foundation, record: TenantRecord, store: Arc<Store>, backend: Arc<dyn Backend>) -> Cluster {
     Cluster {
         own_url: foundation.addresses.of_tenant(&record.name, &foundation.url),
         name: record.name,
@@ -212,7 +212,8 @@ fn new_cluster(foundation: &Foundation, record: TenantRecord, store: Arc<Store>)
         account: foundation.installation.shares.account(),
         installation: foundation.installation.clone(),
         base_catalog: foundation.catalog.clone(),
-        backend: foundation.backend.clone(),
+        backend,
+        hooks: foundation.hooks.clone(),
         closed: foundation.stopping.child_token(),
     }
 }

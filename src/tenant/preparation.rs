@@ -1,4 +1,5 @@
-//! Makes a new Tenant ready once it has what it starts with: a clone's addresses, and its manifests.
+//! Makes a Tenant ready once it has what it starts with, or has arrived on its host: its addresses, what it had in
+//! another installation, and its manifests.
 
 use std::sync::{Arc, Weak};
 
@@ -20,6 +21,7 @@ use crate::store::{Event, Key, Object};
 
 const READY: &str = "Ready";
 const PREPARING: &str = "Preparing";
+const ARRIVING: &str = "Arriving";
 /// The reason of a Tenant that stays unready until someone mends it.
 pub const REFUSED: &str = "Refused";
 
@@ -36,6 +38,17 @@ pub fn note_new(tenant: &mut Value, needs_preparing: bool) {
     note(tenant, needs_preparing.then_some((PREPARING, "")));
 }
 
+/// For one that has been moved or restored.
+pub fn note_arrival(tenant: &mut Value) {
+    if !is_unprepared(tenant) {
+        note(tenant, Some((ARRIVING, "")));
+    }
+}
+
+fn is_arriving(tenant: &Value) -> bool {
+    conditions::find(tenant, READY).is_some_and(|ready| ready["reason"] == ARRIVING)
+}
+
 fn note(tenant: &mut Value, obstacle: Option<(&str, &str)>) {
     let (status, (reason, message)) = obstacle.map_or(("True", ("Serving", "")), |obstacle| ("False", obstacle));
     let ready = json!({"type": READY, "status": status, "reason": reason, "message": message});
@@ -43,7 +56,7 @@ fn note(tenant: &mut Value, obstacle: Option<(&str, &str)>) {
 }
 
 fn is_due(tenant: &Object) -> bool {
-    !tenant.meta().is_deleting() && tenant.view().is_ok_and(|tenant| is_unprepared(&tenant))
+    !tenant.meta().is_deleting() && tenant.view().is_ok_and(|tenant| is_unprepared(&tenant) || is_arriving(&tenant))
 }
 
 pub struct Preparation(pub Weak<Registry>);
@@ -70,11 +83,21 @@ impl Controller for Preparation {
         let registry = alive(&self.0)?;
         let uid = registry.cluster_of(&tenant).await?.uid;
         let outcome = registry.ask_owner(uid, Errand::Prepare { tenant: uid }).await;
+        let was_ready = is_arriving(&tenant.view()?);
         let obstacle = outcome.as_ref().err().map(|status| {
             // An apply that does not fit its schema is a 500 too, with no reason.
             let may_pass =
                 (status.code >= 500 && !status.reason.is_empty()) || status.code == 429 || status.is_conflict();
-            (if may_pass { PREPARING } else { REFUSED }, status.message.as_str())
+            (
+                if was_ready {
+                    ARRIVING
+                } else if may_pass {
+                    PREPARING
+                } else {
+                    REFUSED
+                },
+                status.message.as_str(),
+            )
         });
         let report = |newest: &mut Value| {
             if newest["metadata"]["generation"] == tenant.meta().generation {
@@ -91,14 +114,21 @@ impl Registry {
     pub(super) async fn prepare(&self, uid: Uuid) -> Result<()> {
         let deleted = || Status::unavailable("the tenant has been deleted");
         let cluster = self.open(uid).await?.ok_or_else(deleted)?;
-        let spec = TenantSpec::of(&*self.tenant_of(&cluster).ok_or_else(deleted)?)?;
-        let account = cluster.account.clone();
-        let host = self.foundation.host.clone();
+        if !self.is_on_its_host(&cluster).await? {
+            return Err(Status::unavailable("it has not left its last host yet"));
+        }
+        let tenant = self.tenant_of(&cluster).ok_or_else(deleted)?;
+        let (spec, is_new) = (TenantSpec::of(&tenant)?, is_unprepared(&tenant.view()?));
+        let (account, host) = (cluster.account.clone(), self.foundation.hosts.of(&cluster));
         let work = async move {
             if let Some(host) = host {
-                host.address_services(&cluster).await?;
+                host.adopt_all(&cluster).await?;
+                // In a tenant that is in use, a Service that is refused gets an Event, and holds up nothing else.
+                host.address_services(&cluster)
+                    .await
+                    .or_else(|own| if is_new || own.code >= 500 { Err(own) } else { Ok(()) })?;
             }
-            manifests::apply(&cluster, &spec.manifests).await
+            if is_new { manifests::apply(&cluster, &spec.manifests).await } else { Ok(()) }
         };
         tokio::spawn(limits::paced(Some(account), Box::pin(work))).await.map_err(Status::internal)?
     }

@@ -14,6 +14,7 @@ use super::addresses::Addresses;
 use super::certificates::Certificates;
 use super::expiry::Expiry;
 use super::export::Exports;
+use super::hosts::{Departures, Hosts, bears_on_hosts};
 use super::idleness::Idleness;
 use super::kind::TENANTS;
 use super::management::Management;
@@ -23,10 +24,9 @@ use super::preparation::Preparation;
 use super::record::{RECORDS, TenantRecord};
 use super::tenure::Gate;
 use super::transfer::Uploads;
-use crate::api::{Backend, Catalog, Cluster, Follower, Installation};
+use crate::api::{Catalog, Cluster, Follower, Hooks, Installation};
 use crate::auth::keys::{KeyId, TenantKeys};
 use crate::controllers::Runner;
-use crate::host::Host;
 use crate::replicas::{Barrier, Replicas};
 use crate::status::{Result, Status, Subject};
 use crate::store::log::Log;
@@ -45,14 +45,12 @@ pub struct Foundation {
     pub url: String,
     pub addresses: Addresses,
     pub certificates: Arc<Certificates>,
-    pub backend: Arc<dyn Backend>,
+    pub hooks: Arc<Hooks>,
     /// What every tenant serves.
     pub catalog: Arc<Catalog>,
-    pub host: Option<Arc<Host>>,
+    pub hosts: Arc<Hosts>,
     pub replicas: Option<Arc<Replicas>>,
     pub controllers: Vec<Arc<dyn Follower>>,
-    /// These are not told of the management API, which has nothing on the host.
-    pub host_followers: Vec<Arc<dyn Follower>>,
     pub stopping: CancellationToken,
 }
 
@@ -105,7 +103,10 @@ impl Registry {
                     Runner::start(Exports(registry.clone()), &foundation.stopping),
                     Runner::start(Weeding(foundation.log.clone()), &foundation.stopping),
                 ],
-                vec![Idleness::start(registry.clone(), &foundation.stopping)],
+                vec![
+                    Idleness::start(registry.clone(), &foundation.stopping),
+                    Runner::start(Departures(registry.clone()), &foundation.stopping),
+                ],
             ],
             uploads: Uploads::default(),
             foundation,
@@ -121,6 +122,7 @@ impl Registry {
             news,
         });
         registry.serve(&registry.management());
+        registry.connect_hosts().await?;
         for uid in registry.learn_all().await? {
             if registry.by_uid(uid).is_some_and(|cluster| !registry.wants(&cluster)) {
                 registry.reconcile(uid);
@@ -303,14 +305,18 @@ impl Registry {
                     .into_iter()
                     .for_each(|tenant| self.release(&tenant));
             }
+            _ if bears_on_hosts(&event.key) => self.follow_hosts(),
             _ => {}
         }
     }
 
-    fn followers(&self, cluster: &Arc<Cluster>) -> impl Iterator<Item = &Arc<dyn Follower>> {
+    fn followers<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Arc<dyn Follower>> {
         let is_tenant = cluster.uid != self.management().uid;
-        let of_host = self.foundation.host_followers.iter().filter(move |_| is_tenant);
-        self.foundation.controllers.iter().chain(of_host).chain(&self.own_followers[usize::from(is_tenant)])
+        self.foundation
+            .controllers
+            .iter()
+            .chain(cluster.backend.followers())
+            .chain(&self.own_followers[usize::from(is_tenant)])
     }
 
     fn compact(&self) {

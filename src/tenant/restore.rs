@@ -6,69 +6,127 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::hosts::kind::HOSTS;
+use super::hosts::{Site, host_named_in};
 use super::kind::{self, API_VERSION, FINALIZER, GROUP, TENANTS};
 use super::opening::Hold;
 use super::planting::refusal;
 use super::record::TenantRecord;
 use super::registry::Registry;
 use super::snapshot::{Owner, Section};
-use super::{host_condition, preparation};
+use super::{host_condition, import_condition, preparation};
 use crate::api::{Client, Origin};
-use crate::host::{arrival, names};
+use crate::host::{DEFAULT_HOST, arrival, names};
 use crate::kinds::defaults;
 use crate::replicas::Errand;
 use crate::status::{Result, Status, Subject};
-use crate::store::{Change, Image, Key, Revision};
+use crate::store::{Change, Image, Key, Object, Revision};
+
+/// An old `ttl` might be up already, and the tenant is not to move unasked.
+const KEPT_IN_PLACE: [&str; 4] = ["spec.host", "spec.hostSelector", "spec.manifests", "spec.ttl"];
+
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub replace: bool,
+    /// Only says whether it would be refused, once any namesake has been deleted.
+    pub dry_run: bool,
+}
 
 impl Registry {
     /// Runs on the owner of the management API, and returns warnings.
     pub(super) async fn restore(
         self: &Arc<Self>,
         Section { owner, mut image }: Section,
-        replace: bool,
+        Terms { replace, dry_run }: Terms,
     ) -> Result<Vec<String>> {
-        let Owner::Tenant { object, record } = owner else { return self.restore_management(&image, replace).await };
+        let (object, record) = match owner {
+            Owner::Tenant { object, record } => (object, record),
+            Owner::Installation(_) if dry_run => return Ok(Vec::new()),
+            Owner::Installation(_) => return self.restore_management(&image, replace).await,
+        };
         let (management, uid) = (self.management(), record.uid);
         let subject = Subject { group: GROUP, kind: "tenants", name: &record.name };
-        let mut tenant = as_new(&object, &record)?;
-        let host = self.foundation.host.as_ref();
-        let names = names::Tenant { name: &record.name, uid };
-        let warnings =
-            Vec::from_iter(host.map(|host| host.disown_other_home(names, &mut image)).transpose()?.flatten());
+        let (mut tenant, hosts) = (as_new(&object, &record)?, &self.foundation.hosts);
+        // Without its declaration, an import's objects would be taken over and then removed from the host.
+        hosts.default_host().map_or(Ok(()), |host| import_condition::check(Some(host), None, &tenant))?;
         image.outrun_clients();
         let name = management.store.lock(&Key::new(TENANTS, "", &record.name)).await?;
-        if let Some(current) = name.current() {
-            if !replace || current.uid().parse() != Ok(uid) || current.meta().is_deleting() {
-                return Err(Status::already_exists(subject));
-            }
-            drop(name);
-            self.open(uid).await?;
-            // The owner may be another replica, which reads the objects from the log.
-            let staged = TenantRecord { uid: Uuid::new_v4(), ..record.clone() };
-            let _removed_when_dropped = self.plant(&management, &staged, image).await?;
-            self.ask_owner(uid, Errand::Restore { tenant: uid, from: staged.uid }).await?;
-            let respecify = |own: &mut Value| {
-                let manifests = own["spec"]["manifests"].clone();
-                defaults::copy(own, "spec", &tenant);
-                defaults::put(own, "spec.manifests", manifests);
-            };
-            self.edit_tenant(uid, &record.name, "", respecify).await?;
-        } else {
-            let keys = management.store.lock(&TenantRecord::key(uid)).await?;
-            if keys.current().is_some() || uid == management.uid || uid.is_nil() {
+        let is_itself = |current: &Arc<Object>| current.uid().parse() == Ok(uid);
+        let is_taken =
+            uid == management.uid || uid.is_nil() || management.store.peek(&TenantRecord::key(uid)).is_some();
+        let warnings = match name.current() {
+            Some(_) if !replace => return Err(Status::already_exists(subject)),
+            current if is_taken && !current.as_ref().is_some_and(is_itself) => {
                 return Err(Status::conflict(subject, "another tenant has its UID"));
             }
-            if let Some(host) = host {
-                arrival::restored(&mut image)?;
-                host_condition::note(&mut tenant, host.trouble().borrow().as_deref());
+            _ if dry_run => return Ok(Vec::new()),
+            Some(current) if !is_itself(&current) || current.meta().is_deleting() => {
+                return Err(Status::already_exists(subject));
             }
-            let made = vec![Change::put_record(&keys, &record)?, Change::put(&name, &tenant)?];
-            let intent = self.plant(&management, &record, image).await?;
-            management.store.commit([Change::delete(&intent)].into_iter().chain(made).collect()).await?;
-        }
+            Some(current) => {
+                drop(name);
+                let site = self.site(host_named_in(&current.view()?)).await?;
+                let warning = disown_other_home(site.as_deref(), &record, &mut image)?;
+                let refused = self.restore_in_place(&record, &tenant, image).await?;
+                warning.into_iter().chain(refused).collect()
+            }
+            None => {
+                let mut warnings = Vec::new();
+                let held = self.hold_site(&management.store, host_named_in(&tenant)).await?;
+                if held.is_none() && host_named_in(&tenant) != DEFAULT_HOST {
+                    warnings.push(format!(
+                        "this server has no Host {:?}, so it is on the default one",
+                        host_named_in(&tenant)
+                    ));
+                    defaults::remove_all(&mut tenant, "spec", &["host", "hostSelector"]);
+                }
+                let site = hosts.named(host_named_in(&tenant));
+                warnings.extend(disown_other_home(site.as_deref(), &record, &mut image)?);
+                arrival::restored(&mut image, site.is_some())?;
+                if let Some(site) = site {
+                    preparation::note_arrival(&mut tenant);
+                    host_condition::note(&mut tenant, &site.host);
+                }
+                let keys = management.store.lock(&TenantRecord::key(uid)).await?;
+                if keys.current().is_some() {
+                    return Err(Status::conflict(subject, "another tenant has its UID"));
+                }
+                let made = vec![Change::put_record(&keys, &record)?, Change::put(&name, &tenant)?];
+                let intent = self.plant(&management, &record, image).await?;
+                management.store.commit([Change::delete(&intent)].into_iter().chain(made).collect()).await?;
+                warnings
+            }
+        };
         tracing::info!(tenant = record.name, "restored from a snapshot");
         Ok(warnings)
     }
+
+    /// Gives a warning if the objects are back and the spec is not.
+    async fn restore_in_place(
+        self: &Arc<Self>,
+        record: &TenantRecord,
+        tenant: &Value,
+        image: Image,
+    ) -> Result<Option<String>> {
+        let uid = record.uid;
+        self.open(uid).await?;
+        // The owner may be another replica, which reads the objects from the log.
+        let staged = TenantRecord { uid: Uuid::new_v4(), ..record.clone() };
+        let _removed_when_dropped = self.plant(&self.management(), &staged, image).await?;
+        self.ask_owner(uid, Errand::Restore { tenant: uid, from: staged.uid }).await?;
+        let respecify = |own: &mut Value| {
+            let present = own.clone();
+            defaults::copy(own, "spec", tenant);
+            KEPT_IN_PLACE.iter().for_each(|field| defaults::copy(own, field, &present));
+        };
+        let refusal = self.edit_tenant(uid, &record.name, "", respecify).await.err();
+        Ok(refusal.map(|status| format!("its objects are back, but it keeps its present spec: {}", status.message)))
+    }
+}
+
+fn disown_other_home(site: Option<&Site>, record: &TenantRecord, image: &mut Image) -> Result<Option<String>> {
+    let names = names::Tenant { name: &record.name, uid: record.uid };
+    site.map_or(Ok(None), |site| site.host.disown_other_home(names, image))
 }
 
 /// The Tenant as this server would have made it just now, so that its `ttl` starts again.
@@ -106,12 +164,10 @@ impl Registry {
                 image
                     .entries
                     .extend(records.filter(|(_, object)| object.as_ref().is_some_and(|object| object.is_record())));
-                if registry.foundation.host.is_some() {
-                    arrival::restored(&mut image)?;
-                }
+                arrival::restored(&mut image, registry.foundation.hosts.default_host().is_some())?;
                 store.overwrite(image).await.map_err(refusal)
             };
-            registry.rewrite(uid, overwrite).await
+            registry.rewrite(&*registry.by_uid(uid).ok_or_else(deleted)?, overwrite).await
         };
         tokio::spawn(restoring).await.map_err(Status::internal)?
     }
@@ -122,6 +178,7 @@ impl Registry {
         let client = Client::new(&management, "lodger", Origin::Tenant);
         let wanted = image.objects().filter(|object| !object.is_record() && object.key().resource() != "events");
         let mut objects: Vec<_> = wanted.filter(|object| !object.meta().is_deleting()).cloned().collect();
+        objects.retain(|object| *object.key() != Key::new(HOSTS, "", DEFAULT_HOST));
         objects.sort_by_key(|object| !object.namespace().is_empty());
         for object in objects {
             let mut value: Value = object.view()?;

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
@@ -13,6 +14,7 @@ use crate::api::period::Period;
 use crate::host::Export;
 use crate::limits::Limits;
 use crate::schema::field::{Path, Report};
+use crate::schema::selector::Selector;
 use crate::schema::structural::Node;
 use crate::store::Object;
 
@@ -32,7 +34,11 @@ pub struct TenantSpec {
     pub manifests: Vec<String>,
     /// Deletes the tenant so long after its creation, such as 2h.
     pub ttl: Option<Period>,
-    /// Keeps a kubeconfig for the tenant's administrator in a Secret on the host.
+    /// The Host that runs its pods, if that is not the default one. Changing it moves the tenant.
+    pub host: Option<String>,
+    /// Picks the host by its labels, where none is named. A host that is named must match it.
+    pub host_selector: Option<LabelSelector>,
+    /// Keeps a kubeconfig for the tenant's administrator in a Secret on the default host.
     pub export_kubeconfig: Option<Export>,
 }
 
@@ -70,6 +76,9 @@ impl TenantSpec {
             Self::deserialize(spec).inspect_err(|error| report.invalid(path, "object", error.to_string())).ok()?;
         spec.settings.isolation.check(&path.child("isolation"), report);
         spec.export_kubeconfig.iter().for_each(|export| export.check(&path.child("exportKubeconfig"), report));
+        if let Some(Err(fault)) = spec.host_selector.as_ref().map(Selector::from_api) {
+            report.invalid(&path.child("hostSelector"), "object", fault.to_string());
+        }
         if let Err((at, fault)) = objects_of(&spec.manifests) {
             report.invalid(&path.child("manifests").index(at), "...", fault);
         }

@@ -12,6 +12,7 @@ use tokio::sync::{Mutex, OwnedRwLockReadGuard, RwLock};
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
+use super::hosts::bears_on_hosts;
 use super::kind::TENANTS;
 use super::opening::Hold;
 use super::record::RECORDS;
@@ -95,11 +96,16 @@ impl Registry {
     }
 
     /// Takes a tenant that is held here out of service, has `change` rewrite its log, and loads it again.
-    pub(super) async fn rewrite(self: &Arc<Self>, uid: Uuid, change: impl Future<Output = Result<()>>) -> Result<()> {
-        let moving = || Status::unavailable("the tenant is moving, or has been deleted").retry_after(1);
+    pub(super) async fn rewrite(
+        self: &Arc<Self>,
+        cluster: &Cluster,
+        change: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let (uid, moving) =
+            (cluster.uid, || Status::unavailable("the tenant is moving, or has been deleted").retry_after(1));
         let gate = self.gate(uid).ok_or_else(moving)?;
         let _no_move = gate.claimed.lock().await;
-        self.by_uid(uid).filter(|cluster| cluster.store.is_held()).ok_or_else(moving)?.store.let_go();
+        Some(&cluster.store).filter(|store| store.is_held()).ok_or_else(moving)?.let_go();
         let changed = change.await;
         let reopened = self.reopen(uid, Hold::Objects).await;
         if reopened.is_err() && self.replicas().is_none() {
@@ -175,6 +181,9 @@ impl Registry {
             (RECORDS, _) => event.key.name().parse().ok(),
             _ => None,
         };
+        if events.iter().any(|event| bears_on_hosts(&event.key)) {
+            self.follow_hosts();
+        }
         let changed: BTreeSet<Uuid> = events.iter().filter_map(uid_of).collect();
         // That tries until it works. Opening them here is for the callers who wait.
         changed.iter().for_each(|uid| self.reconcile(*uid));

@@ -15,6 +15,7 @@ use super::kind::{GROUP, TENANTS};
 use super::planting::PLANTINGS;
 use super::record::{RECORDS, TenantRecord};
 use super::registry::Registry;
+use super::restore::Terms;
 use super::snapshot::{Head, Owner, Reader, Section, Writer};
 use crate::api::reply::{self, BoxError, Response};
 use crate::api::{Authorized, body};
@@ -107,9 +108,6 @@ impl Registry {
 
     pub(super) async fn receive_snapshot(self: Arc<Self>, request: Authorized) -> Result<Response> {
         let query = &request.info.query;
-        if query.option("dryRun").is_some() {
-            return Err(Status::bad_request("a restore has no dry run"));
-        }
         let id = query.text("upload").parse().map_err(|_| Status::bad_request("upload must be a UUID"))?;
         let (offset, (_, piece)) = (query.integer("offset")?.unwrap_or(0), body::read(request.http).await?);
         let mut upload = match self.uploads.0.remove(&id) {
@@ -130,12 +128,13 @@ impl Registry {
             });
             return Ok(reply::ok(reply::JSON, "{}"));
         }
-        let (snapshot, replace) = (upload.reader.finish().map_err(Status::bad_request)?, query.flag("replace"));
+        let snapshot = upload.reader.finish().map_err(Status::bad_request)?;
+        let terms = Terms { replace: query.flag("replace"), dry_run: query.option("dryRun").is_some() };
         // A task of its own outlives the request, so a tenant is never left out of service.
         let restoring = tokio::spawn(async move {
             let mut warnings = Vec::new();
             for section in snapshot.sections {
-                warnings.extend(self.restore(section, replace).await?);
+                warnings.extend(self.restore(section, terms).await?);
             }
             Ok::<_, Status>(warnings)
         });

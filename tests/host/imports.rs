@@ -270,8 +270,7 @@ fn ingresses_routes_and_certificates_keep_to_one_tenants_host_names() {
             json!({"hostnames": [host], "parentRefs": [{"namespace": "edge", "name": "public"}], "rules": rules});
         object("gateway.networking.k8s.io/v1", "HTTPRoute", "front", json!({"spec": spec}))
     };
-    let asking =
-        |issuer| json!({"cert-manager.io/cluster-issuer": issuer, "cert-manager.io/usages": "server auth, signing"});
+    let asking = |issuer| json!({"cert-manager.io/cluster-issuer": issuer, "cert-manager.io/issuer-group": "cert-manager.io", "cert-manager.io/usages": "server auth, signing"});
     first.apply(&[ingress("shop.imports.test", asking("public")), route("blog.imports.test")]).run();
     await_secret(&first, "front-tls", "tls.crt", r#"["shop.imports.test"]"#);
     assert_eq!(first.copy_of(CERTIFICATES, "front-tls")["spec"]["usages"], json!(["server auth", "signing"]));
@@ -285,6 +284,14 @@ fn ingresses_routes_and_certificates_keep_to_one_tenants_host_names() {
             assert!(complaint.contains(&format!("{host} is taken")), "{complaint}");
         }
     }
+    let cloned = world.lodger.cli("tenant clone first-named third-named").output().stderr;
+    assert!(
+        cloned.contains("HTTPRoute default/front is not served") && cloned.contains("Certificate default/front-tls"),
+        "{cloned}"
+    );
+    let clone = world.existing("third-named");
+    clone.apply(&[route("wiki.imports.test")]).run();
+    assert_eq!(clone.copied(&format!("{ROUTES},{CERTIFICATES}")), ["front"]);
     second.apply(&[ingress("own.imports.test", asking("internal"))]).run();
     await_event(&second, "BadConfig", "allowed clusterIssuers: [public]");
     assert_eq!(second.copied(CERTIFICATES), [""; 0]);

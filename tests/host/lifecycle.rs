@@ -8,18 +8,6 @@ use crate::world::{Mode, Tenant, World, claim_spec, object, plain_pod, pod, serv
 
 const TENANTS: &str = "/apis/lodger.dev/v1alpha1/tenants";
 
-/// A tenant that some command has made.
-fn existing<'a>(world: &'a World, name: &str) -> Tenant<'a> {
-    let uid = world.lodger.cli(&format!("tenant list {name} -o json")).json()["metadata"]["uid"].take();
-    let selector = format!("lodger.dev/tenant-uid={}", uid.as_str().unwrap());
-    Tenant {
-        world,
-        name: name.to_owned(),
-        api: world.lodger.kubeconfig(&format!("tenant kubeconfig {name}")),
-        selector,
-    }
-}
-
 /// A bare pod with a claim and a ConfigMap, behind a Service.
 fn application(class: &str) -> Vec<Value> {
     let volumes = json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]});
@@ -68,7 +56,7 @@ fn a_tenant_sleeps_is_cloned_and_wakes() {
     for part in ["Ingress default/web", "sleeper.example.com", "claim default/data"] {
         assert!(cloned.code == Some(0) && cloned.stderr.contains(part), "{}", cloned.stderr);
     }
-    let clone = existing(world, "dreamer");
+    let clone = world.existing("dreamer");
     let [own, others] = [&clone, &tenant].map(|tenant| tenant.get("services", "web")["spec"].take());
     assert_eq!(own["clusterIP"], clone.copy_of("services", "web")["spec"]["clusterIP"]);
     assert!(own["clusterIP"] != others["clusterIP"] && own["ports"][0]["nodePort"] != others["ports"][0]["nodePort"]);
@@ -128,13 +116,12 @@ fn a_restored_tenant_keeps_its_claims_here_and_in_another_installation() {
         (uid_on_host(&tenant, "pods", "web"), World::own("movers", Mode::NamespaceEach, &json!({})).unwrap());
     world.lodger.cli("tenant sleep mover").run();
     elsewhere.lodger.cli("tenant restore -f -").stdin(world.lodger.cli("tenant snapshot mover -f -").run()).run();
-    elsewhere.lodger.cli("tenant wake mover").run();
-    let moved = existing(&elsewhere, "mover");
-    await_new_pod(&moved, &second);
-    let third = uid_on_host(&moved, "pods", "web");
     world.lodger.cli("tenant delete mover --wait").run();
+    elsewhere.lodger.cli("tenant wake mover").run();
+    let moved = elsewhere.existing("mover");
+    await_new_pod(&moved, &second);
     assert_eq!(moved.shell("web", "cat /data/file"), "kept");
-    assert_eq!([uid_on_host(&moved, "pvc", "data"), uid_on_host(&moved, "pods", "web")], [claim, third]);
+    assert_eq!(uid_on_host(&moved, "pvc", "data"), claim);
     assert!(moved.on_host("namespaces,pvc,pods").iter().all(|own| own["metadata"]["deletionTimestamp"].is_null()));
     elsewhere.lodger.cli("tenant delete mover --wait").run();
     assert!(moved.on_host("namespaces").is_empty());

@@ -7,6 +7,8 @@ mod charts;
 mod credentials;
 mod deployment;
 mod faults;
+mod hooks;
+mod hosts;
 mod identity;
 mod imports;
 mod isolation;

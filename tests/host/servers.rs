@@ -32,7 +32,7 @@ fn register(host: &'static Cluster, collection: &str, object: &Value) -> Registe
 }
 
 /// Serves JSON over TLS on loopback until the process ends. Returns the port, and the certificate in base 64.
-fn serve(answer: impl Fn(&http::Uri, Value) -> Value + Send + Sync + 'static) -> (u16, String) {
+pub fn serve(answer: impl Fn(&http::Uri, Value) -> Value + Send + Sync + 'static) -> (u16, String) {
     let own = rcgen::generate_simple_self_signed(["localhost".to_owned(), "127.0.0.1".to_owned()]).unwrap();
     let key = rustls::pki_types::PrivateKeyDer::try_from(own.signing_key.serialize_der()).unwrap();
     let tls = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))

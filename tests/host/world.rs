@@ -103,7 +103,15 @@ impl World {
     }
 
     pub fn tenant(&self, name: &str) -> Tenant<'_> {
-        let api = self.lodger.tenant(name);
+        self.adopt(name, self.lodger.tenant(name))
+    }
+
+    /// A tenant that some command has made.
+    pub fn existing(&self, name: &str) -> Tenant<'_> {
+        self.adopt(name, self.lodger.kubeconfig(&format!("tenant kubeconfig {name}")))
+    }
+
+    fn adopt(&self, name: &str, api: Kubeconfig) -> Tenant<'_> {
         let uid = self.lodger.cli(&format!("tenant list {name} -o json")).json()["metadata"]["uid"].take();
         Tenant {
             world: self,

@@ -80,8 +80,8 @@ fn nginx_ends_tls_for_tokens_and_a_dropped_certificate_is_explained() {
     assert_contains(&shared.text(), &["no client certificate", "--token"]);
     assert_contains(&dropped.kubectl("get --raw /api").fails(), &["--token"]);
     let own = secrets_at("acme", &dropped);
-    assert_eq!(own.code, 403);
-    assert_contains(&own.text(), &["system:anonymous"]);
+    assert_eq!(own.code, 401);
+    assert_contains(&own.text(), &["--token", "system:anonymous"]);
 }
 
 #[test]

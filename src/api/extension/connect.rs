@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Extensions, Review};
+use super::{Review, has_any};
 use crate::api::request::Query;
 use crate::api::write::{Call, Options, Origin};
 use crate::api::{Authorized, Resource};
@@ -14,9 +14,7 @@ use crate::status::{Result, Status};
 pub async fn admit_connection(request: &mut Authorized, resource: &Arc<Resource>) -> Result<Vec<String>> {
     let target = request.target();
     let kind = resource.subresource(&target.subresource).map(|subresource| subresource.kind.as_str());
-    let (Some(kind), Some(extensions)) =
-        (kind.filter(|kind| kind.ends_with("Options")), Extensions::of(&request.cluster))
-    else {
+    let Some(kind) = kind.filter(|kind| kind.ends_with("Options") && has_any(&request.cluster)) else {
         return Ok(Vec::new());
     };
     let call = Call {
@@ -32,8 +30,8 @@ pub async fn admit_connection(request: &mut Authorized, resource: &Arc<Resource>
     let asked = options(kind, &request.info.query, &target.rest);
     let (mut admitted, kind) = (asked.clone(), ["", "v1", kind]);
     let review = Review { call: &call, key: &call.key, write: None, operation: "CONNECT", kind, options: Value::Null };
-    extensions.mutate(&review, &mut admitted).await?;
-    extensions.validate(&review, &admitted).await?;
+    review.mutate(&mut admitted).await?;
+    review.validate(&admitted).await?;
     if admitted != asked {
         if call.subresource == "proxy" {
             return Err(Status::internal("an admission webhook may not change the path of a proxied request"));

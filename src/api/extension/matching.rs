@@ -47,14 +47,17 @@ impl Rule {
     /// All but the group and the version.
     fn covers(&self, review: &Review) -> bool {
         let (resource, subresource) = (&review.call.resource.info, review.call.subresource.as_str());
+        self.scope != if resource.namespaced { "Cluster" } else { "Namespaced" }
+            && self.names_act(review.operation, [&resource.plural, subresource])
+            && (self.resource_names.is_empty() || self.resource_names.iter().any(|name| name == review.key.name()))
+    }
+
+    fn names_act(&self, operation: &str, [plural, subresource]: [&str; 2]) -> bool {
         let names_resource = |rule: &String| {
             let (own, own_subresource) = rule.split_once('/').unwrap_or((rule, ""));
-            ["*", &resource.plural].contains(&own) && ["*", subresource].contains(&own_subresource)
+            ["*", plural].contains(&own) && ["*", subresource].contains(&own_subresource)
         };
-        self.scope != if resource.namespaced { "Cluster" } else { "Namespaced" }
-            && among(&self.operations, review.operation)
-            && self.resources.iter().any(names_resource)
-            && (self.resource_names.is_empty() || self.resource_names.iter().any(|name| name == review.key.name()))
+        among(&self.operations, operation) && self.resources.iter().any(names_resource)
     }
 
     fn names(&self, version: &Resource) -> bool {
@@ -71,6 +74,13 @@ impl Matcher {
     pub fn version(&self, review: &Review, object: &Value) -> Result<Option<Arc<Resource>>> {
         let Some(version) = self.version_in(&self.resource_rules, review) else { return Ok(None) };
         Ok(self.selects(review, object)?.then_some(version))
+    }
+
+    /// By its rules alone, for a write that is no tenant's request.
+    pub fn names(&self, operation: &str, [group, version]: [&str; 2], resource: [&str; 2]) -> bool {
+        self.resource_rules.iter().any(|rule| {
+            among(&rule.api_groups, group) && among(&rule.api_versions, version) && rule.names_act(operation, resource)
+        })
     }
 
     /// For a binding, where no rules mean all requests.

@@ -29,6 +29,16 @@ pub(super) struct Shown {
     pub old: Value,
 }
 
+impl Shown {
+    pub fn to_review(&self, version: &str, uid: &str) -> Value {
+        let mut review = json!({"apiVersion": format!("admission.k8s.io/{version}"), "kind": "AdmissionReview"});
+        let request = &mut review["request"];
+        request.clone_from(&self.request);
+        (request["uid"], request["object"], request["oldObject"]) = (json!(uid), self.object.clone(), self.old.clone());
+        review
+    }
+}
+
 impl<'a> Review<'a> {
     /// A create or an update of an object of the kind `form`.
     pub fn of_write(call: &'a Call, form: &'a Resource, attributes: &'a Attributes<'a>) -> Self {

@@ -1,6 +1,6 @@
 //! Mutating and validating admission webhooks.
 
-mod answer;
+pub mod answer;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use k8s_openapi::api::admissionregistration::v1::MatchCondition;
 use serde::{Deserialize, Deserializer};
-use serde_json::{Value, json};
+use serde_json::Value;
 use uuid::Uuid;
 
 use self::answer::{Answer, Reply};
@@ -115,11 +115,8 @@ impl Hook {
     async fn ask(&self, review: &Review<'_>, shown: &Shown, may_patch: bool) -> Result<Answer, String> {
         let version = self.admission_review_versions.iter().find(|own| ["v1", "v1beta1"].contains(&own.as_str()));
         let version = version.ok_or("webhook does not accept known AdmissionReview versions (v1, v1beta1)")?;
-        let (uid, mut request) = (Uuid::new_v4().to_string(), shown.request.clone());
-        (request["uid"], request["object"], request["oldObject"]) =
-            (json!(uid), shown.object.clone(), shown.old.clone());
-        let mut sent = json!({"apiVersion": format!("admission.k8s.io/{version}"), "kind": "AdmissionReview"});
-        sent["request"] = request;
+        let uid = Uuid::new_v4().to_string();
+        let sent = shown.to_review(version, &uid);
         let timeout = Duration::from_secs(self.timeout_seconds);
         let reply = self.client_config.post::<Reply>(&review.call.cluster, &sent, timeout, MAX_BODY_BYTES).await;
         let reply = reply.map_err(|fault| format!("failed to call webhook: {fault}"))?;

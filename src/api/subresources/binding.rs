@@ -15,7 +15,7 @@ use crate::status::{Result, Status, Subject};
 pub(super) async fn bind(call: &Call, form: &Resource, payload: &Value) -> Result<()> {
     let Binding { metadata, target } = Binding::deserialize(payload)?;
     let name = call.key.name();
-    if call.cluster.backend.runs_pods() {
+    if call.cluster.backend.host().is_some() {
         return Err(Status::forbidden(
             call.subject(),
             "the host's scheduler places pods; set spec.nodeName to choose a node",

@@ -1,27 +1,27 @@
-//! Puts a write to admission: first to the built-in plugins, and then to the tenant's webhooks and policies.
+//! Puts a write to admission: first to the built-in plugins, then to the tenant's webhooks and policies, and last to
+//! the operator's hooks.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::{Call, DeleteOptions, edit};
 use crate::admission::{self, Attributes, Operation};
 use crate::api::Resource;
-use crate::api::extension::{Extensions, Review};
+use crate::api::extension::{self, Review};
 use crate::kinds::defaults;
 use crate::status::{Result, Status};
 
 impl Call {
-    fn extensions(&self) -> Option<Arc<Extensions>> {
-        if self.options.admitted { None } else { Extensions::of(&self.cluster) }
+    fn is_reviewed(&self) -> bool {
+        !self.options.admitted && extension::has_any(&self.cluster)
     }
 
     /// Mutating admission, on an object of the kind `form`.
     pub async fn mutate(&self, form: &Resource, attributes: &Attributes<'_>, object: &mut Value) -> Result<()> {
         self.mutate_builtin(form, attributes, object).await?;
-        if let Some(extensions) = self.extensions() {
-            Box::pin(extensions.mutate(&Review::of_write(self, form, attributes), object)).await?;
+        if self.is_reviewed() {
+            Box::pin(Review::of_write(self, form, attributes).mutate(object)).await?;
         }
         self.drop_repeated_owners(object);
         Ok(())
@@ -44,17 +44,21 @@ impl Call {
     pub async fn admit(&self, form: &Resource, attributes: &Attributes<'_>, object: &Value) -> Result<()> {
         self.cluster.backend.authorize_write(attributes, Some(object))?;
         admission::validate(attributes, Some(object)).await?;
-        let Some(extensions) = self.extensions() else { return Ok(()) };
-        Box::pin(extensions.validate(&Review::of_write(self, form, attributes), object)).await
+        if self.is_reviewed() {
+            Box::pin(Review::of_write(self, form, attributes).validate(object)).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn admit_deletion(&self, attributes: &Attributes<'_>, options: &DeleteOptions) -> Result<()> {
         self.cluster.backend.authorize_write(attributes, None)?;
         admission::validate(attributes, None).await?;
-        let Some(extensions) = self.extensions() else { return Ok(()) };
-        let review = Review::of_deletion(self, attributes, options);
-        Box::pin(extensions.mutate(&review, &mut Value::Null)).await?;
-        Box::pin(extensions.validate(&review, &Value::Null)).await
+        if self.is_reviewed() {
+            let review = Review::of_deletion(self, attributes, options);
+            Box::pin(review.mutate(&mut Value::Null)).await?;
+            Box::pin(review.validate(&Value::Null)).await?;
+        }
+        Ok(())
     }
 
     fn drop_repeated_owners(&self, object: &mut Value) {

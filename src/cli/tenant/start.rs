@@ -1,4 +1,4 @@
-//! What a new tenant starts with: another's objects, manifests, and a time to live.
+//! What a new tenant starts with: another's objects, a host, manifests, and a time to live.
 
 use std::path::PathBuf;
 
@@ -17,6 +17,12 @@ const NOT_INHERITED: [&str; 6] = ["asleep", "cloneOf", "exportKubeconfig", "mani
 
 #[derive(clap::Args)]
 pub struct Start {
+    /// The host that runs its pods [default: default]
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
+    /// Pick the host by a label; repeat it for more
+    #[arg(long, value_name = "KEY=VALUE", value_parser = crate::cli::host::label, conflicts_with = "host")]
+    host_selector: Vec<(String, String)>,
     /// Delete it so long after its creation, such as 90m or 7d
     #[arg(long, value_name = "DURATION")]
     ttl: Option<Period>,
@@ -37,6 +43,12 @@ impl Start {
             texts.push(json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
         }
         for tenant in tenants {
+            if self.host.is_some() || !self.host_selector.is_empty() {
+                defaults::remove_all(tenant, "spec", &["host", "hostSelector"]);
+            }
+            self.host.iter().for_each(|host| defaults::put(tenant, "spec.host", host.as_str()));
+            let labels = self.host_selector.iter().map(|(key, value)| (key.clone(), json!(value)));
+            defaults::merge(tenant, "spec.hostSelector.matchLabels", labels);
             texts.iter().for_each(|text| defaults::push(tenant, "spec.manifests", text.as_str()));
             for (field, period) in [("spec.ttl", &self.ttl), ("spec.sleepAfter", &self.sleep_after)] {
                 period.iter().for_each(|period| defaults::put(tenant, field, json!(period)));

@@ -20,7 +20,7 @@ async fn next_call(host: &TcpListener) -> (TcpStream, String) {
 async fn a_tenant_s_waiting_calls_hold_up_no_other_s() {
     let host = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let config = kube::Config::new(format!("http://{}", host.local_addr().unwrap()).parse().unwrap());
-    let client = HostClient(kube::Client::try_from(config).unwrap(), Arc::default());
+    let client = HostClient::of(Ok(connect(config).unwrap()), Arc::default());
     let shares = Shares::new(&Limits::deserialize(json!({"hostCalls": 2})).unwrap());
     let [loud, quiet] = [shares.account(), shares.account()];
     let call = |account: &Arc<Account>, path: &'static str| {
@@ -42,8 +42,7 @@ async fn a_call_carries_its_request_s_trace_and_counts_even_if_it_is_given_up() 
     let [host, collector] =
         [TcpListener::bind("127.0.0.1:0").await.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap()];
     let url = |server: &TcpListener| format!("http://{}", server.local_addr().unwrap());
-    let client =
-        HostClient(kube::Client::try_from(kube::Config::new(url(&host).parse().unwrap())).unwrap(), Arc::default());
+    let client = HostClient::of(Ok(connect(kube::Config::new(url(&host).parse().unwrap())).unwrap()), Arc::default());
     let settings = Traces { endpoint: Some(url(&collector)), sample_ratio: Some(1.0), ca_file: None };
     let tracer = Tracer::start(&settings, &Meters::new(&Default::default())).unwrap().unwrap();
     let context = tracer.begin(None, true).unwrap().context;
@@ -63,6 +62,29 @@ async fn a_call_carries_its_request_s_trace_and_counts_even_if_it_is_given_up() 
     };
     await_text(&collector, r#""name":"host GET""#).await;
     let mut report = Report::default();
-    client.1.report(&mut report);
+    client.0.calls.report(&mut report);
     assert!(report.into_text().contains(r#"lodger_host_calls_total{method="GET",result="unanswered"} 1.0"#));
+}
+
+#[tokio::test]
+async fn calls_to_a_silent_host_fail_at_once_until_it_answers_again() {
+    let host = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let config = kube::Config::new(format!("http://{}", host.local_addr().unwrap()).parse().unwrap());
+    let client = HostClient::of(Ok(connect(config).unwrap()), Arc::default());
+    let silence = async {
+        let held = [next_call(&host).await, next_call(&host).await];
+        tokio::time::pause();
+        held
+    };
+    let (underway, _, _held) = tokio::join!(client.get("/early"), client.pulse(), silence);
+    assert!(matches!(underway, Err(HostError::Unknown(why)) if why == SILENT));
+    assert!(matches!(client.get("/late").await, Err(HostError::Unavailable(_))));
+    tokio::time::resume();
+    let answer = async |expected: &str| {
+        let (mut stream, path) = next_call(&host).await;
+        assert_eq!(path, expected);
+        stream.write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 2\r\n\r\n{}").await.unwrap();
+    };
+    tokio::join!(client.pulse(), answer("/version")).0.unwrap();
+    tokio::join!(client.get("/again"), answer("/again")).0.unwrap();
 }

@@ -55,6 +55,9 @@ pub struct Declaration {
     required: Vec<String>,
     #[serde(default)]
     cases: Vec<Case>,
+    /// Whether the operator goes on from a Secret that it finds in place of one that it would make.
+    #[serde(default)]
+    pub resumes_secrets: bool,
     pub from_ingress: Option<FromIngress>,
 }
 
@@ -139,7 +142,7 @@ pub struct Annotation {
     /// Whether it asks for the object, and does not only adjust one.
     #[serde(default)]
     pub asks: bool,
-    /// Further paths, and their values.
+    /// Further paths, and their values where no annotation sets them.
     #[serde(default)]
     pub with: BTreeMap<String, Value>,
 }
@@ -280,6 +283,30 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    #[ignore = "needs the operators' own definitions, in the folders that LODGER_TEST_DEFINITIONS lists"]
+    fn each_shipped_path_is_in_the_real_definition() {
+        let folders = std::env::var_os("LODGER_TEST_DEFINITIONS").unwrap();
+        let files = std::env::split_paths(&folders).flat_map(|folder| std::fs::read_dir(folder).unwrap());
+        let real: Vec<_> =
+            files.map(|file| decode::yaml(&std::fs::read(file.unwrap().path()).unwrap()).unwrap().value).collect();
+        for declaration in
+            Imports::deserialize(json!({"shipped": ["cert-manager", "vault-secrets-operator"]})).unwrap().all()
+        {
+            let api = *declaration.api;
+            let definition = real.iter().find(|own| own["metadata"]["name"] == api.storage).expect(api.storage);
+            let version =
+                values_at(definition, "spec.versions").into_iter().find(|own| own["name"] == api.version).unwrap();
+            for (path, _) in declaration.all_rules() {
+                let field = path.split('.').fold(&version["schema"]["openAPIV3Schema"], |schema, step| {
+                    let schema = schema.get("items").unwrap_or(schema);
+                    if step == ANY_KEY { &schema["additionalProperties"] } else { &schema["properties"][step] }
+                });
+                assert!(field.is_object(), "{} has no {path}", api.storage);
+            }
+        }
+    }
 
     #[test]
     fn a_mistake_is_named() {

@@ -23,13 +23,11 @@ pub fn wake_all(store: &Store, wake: &mut dyn FnMut(Key)) {
     store.peek_all(INGRESSES, "").iter().for_each(|ingress| wake(ingress.key().clone()));
 }
 
-/// For an imported object that has been edited or deleted.
-pub fn wake_owner(event: &Event, wake: &mut dyn FnMut(Key)) {
+/// For an imported object that has been edited or deleted. Another Ingress than its owner may ask for the same.
+pub fn wake_askers(store: &Store, event: &Event, wake: &mut dyn FnMut(Key)) {
     let Some(old) = event.old.as_deref() else { return };
-    if let Some(owner) = old.meta().controller().filter(|owner| owner.kind == Api::INGRESSES.kind)
-        && event.new.as_ref().is_none_or(|new| new.meta().generation != old.meta().generation)
-    {
-        wake(Key::new(INGRESSES, old.namespace(), &owner.name));
+    if event.new.as_ref().is_none_or(|new| new.meta().generation != old.meta().generation) {
+        store.peek_all(INGRESSES, old.namespace()).iter().for_each(|ingress| wake(ingress.key().clone()));
     }
 }
 
@@ -104,7 +102,7 @@ impl FromIngress {
             return Ok(BTreeMap::new());
         }
         let mut common = json!({});
-        for (key, known, text) in given {
+        for &(key, known, text) in &given {
             let known = known.ok_or_else(|| format!("the annotation {key} is not supported on this shared host"))?;
             if defaults::get(&common, &known.field).is_some() {
                 return Err(format!("{key} and another annotation both set {}", known.field));
@@ -115,7 +113,9 @@ impl FromIngress {
                 &known.field,
                 typed(field, text).ok_or_else(|| format!("{key} must be a whole number"))?,
             );
-            known.with.iter().for_each(|(path, value)| defaults::put(&mut common, path, value.clone()));
+        }
+        for (path, value) in given.iter().filter_map(|(_, known, _)| *known).flat_map(|known| &known.with) {
+            defaults::set(&mut common, path, value.clone());
         }
         let mut asked = BTreeMap::new();
         for tls in values_at(ingress, "spec.tls") {

@@ -15,14 +15,15 @@ use crate::controllers::Next;
 use crate::controllers::events::Recorder;
 use crate::host::cache::{Cache, Scope, Sighting};
 use crate::host::copies::Copy;
-use crate::host::kind::Api;
-use crate::host::record::Record;
+use crate::host::kind::{Api, Kind};
+use crate::host::record::{COPIES, Record};
 use crate::host::tenant_of;
-use crate::host::translate::values_at;
+use crate::host::translate::{data, values_at};
 use crate::kinds::defaults;
 use crate::kinds::secret::TOKEN_TYPE;
+use crate::schema::field::Report;
 use crate::status::{Optional, Result, Status, Subject};
-use crate::store::{KeyLock, Object};
+use crate::store::{Change, KeyLock, Object};
 
 /// Marks a Secret whose data follows the host's. A tenant that forges it loses only its own Secret.
 const MADE_LABEL: &str = "lodger.dev/made-on-host";
@@ -55,6 +56,38 @@ impl Copy<'_> {
             Recorder::new(self.cluster, "lodger").warning(maker, "SecretNotWritten", refusal).await;
         }
         raised.map(|()| Next::Never)
+    }
+
+    /// Gives the host the Secret that the tenant has from an earlier copy, so that a move or a restore loses no key.
+    pub(super) async fn put_back(&self) -> Result<()> {
+        let lock = self.cluster.store.lock(&self.source.record_key()).await?;
+        let own = self.cluster.store.get(&self.source.key()).filter(|own| own.meta().labels.get(MADE_LABEL).is_some());
+        let Some(own) = own else { return Ok(()) };
+        if self.live().await?.is_none() {
+            let context = self.context()?;
+            let mut secret = context.shell(self.source, "");
+            data::secret(&context, &own.view()?, &mut secret, &mut Report::default());
+            self.put(&lock, &secret, false).await?;
+            self.settle(&lock).await?;
+        }
+        Ok(())
+    }
+
+    /// A Secret need not say which installation it belongs to, so it goes with `maker`, a copy that another one has
+    /// taken over.
+    pub(in crate::host) async fn cede_made(&self, maker: &Value) -> Result<()> {
+        let (store, spec) = (&self.cluster.store, maker["spec"].to_string());
+        for stored in store.peek_all(COPIES, &self.source.namespace) {
+            let source = stored.record::<Record>()?.source;
+            if source.kind == Kind::MadeSecret && spec.contains(&Copy { source: &source, ..*self }.host_name()) {
+                let lock = store.lock(stored.key()).await?;
+                if lock.current().is_some() {
+                    store.commit(vec![Change::delete(&lock)]).await?;
+                }
+                self.host.directory.remove(self.cluster, &source);
+            }
+        }
+        Ok(())
     }
 
     /// It is written as the operator would write it in a cluster of the tenant's own: through admission and quota.

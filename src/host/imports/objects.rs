@@ -8,6 +8,7 @@ use super::spec::Translator;
 use super::{Declaration, is_from_host};
 use crate::api::{Client, Cluster, Origin};
 use crate::controllers::Next;
+use crate::controllers::events::Recorder;
 use crate::host::copies::{Copy, is_deleting};
 use crate::host::directory::Interpreter;
 use crate::host::kind::Kind;
@@ -42,7 +43,11 @@ pub fn hold(object: &mut Value) {
     }
 }
 
-fn is_held(object: &Object) -> bool {
+pub fn let_go(object: &mut Value) {
+    defaults::retain(object, "metadata.finalizers", |own| own != FINALIZER);
+}
+
+pub fn is_held(object: &Object) -> bool {
     object.meta().finalizers.iter().any(|own| own == FINALIZER)
 }
 
@@ -104,6 +109,9 @@ impl Host {
         if let Some(declaration) = self.import_for(cluster, key.resource())
             && let Some(object) = object.as_ref().filter(|object| !is_released(object))
         {
+            if record.as_ref().is_some_and(|record| record.kept_off) {
+                return Ok(Next::Never);
+            }
             let source = Source::of(Kind::Imported(declaration.api), object);
             let copy = Copy { host: self, cluster, home: &home, source: &source };
             // The declaration has moved to another version.
@@ -122,11 +130,12 @@ impl Host {
         }
         drop(lock);
         if let Some(object) = object.filter(|object| is_held(object)) {
-            let let_go = |object: &mut Value| {
-                defaults::retain(object, "metadata.finalizers", |own| own != FINALIZER);
+            let release = |object: &mut Value| {
+                let_go(object);
+                defaults::remove(object, "status");
                 Ok(())
             };
-            client(cluster).update(&object, "", let_go).await.optional()?;
+            client(cluster).update(&object, "", release).await.optional()?;
         }
         Ok(Next::Never)
     }
@@ -176,14 +185,11 @@ impl Copy<'_> {
         let resource = resource.ok_or_else(|| Status::unavailable("the definition is not established"))?;
         // As it reads under today's schema, which is what the host takes.
         let value: Value = resource.load_one(self.cluster, object.clone()).await?.view()?;
-        if let Err(refusal) = self.translate_import(declaration, &value) {
-            drop(lock);
-            return self.withdraw(object, &refusal).await.and(Err(refusal));
-        }
-        let is_new = lock.current().is_none();
-        let Some(live) = self.bring_up_to_date(&lock, &value).await? else { return Ok(()) };
-        // Mirroring writes the tenant's object, whose lock comes before this one.
-        drop(lock);
+        let live = match self.send_import(declaration, lock, object, &value).await {
+            Ok(Some(live)) => live,
+            Err(refusal) if refusal.code < 500 => return self.disqualify(object, refusal).await,
+            other => return other.map(drop),
+        };
         let mut status = live["status"].clone();
         let ahead = object.meta().generation - live["metadata"]["generation"].as_i64().unwrap_or(0);
         interpret(&mut status, &self.interpreter(), ahead);
@@ -196,12 +202,56 @@ impl Copy<'_> {
             client(self.cluster).update(object, "status", take_over).await.optional()?;
         }
         for source in &dependencies(declaration, object).0 {
-            if is_new || self.cluster.store.peek(&source.record_key()).is_none() {
+            if self.cluster.store.peek(&source.record_key()).is_none() {
                 through::supply(Copy { source, ..*self }, &value).await?;
                 self.host.wake(self.cluster, source.record_key());
             }
         }
         Ok(())
+    }
+
+    /// Gives the copy, or nothing if the object has changed meanwhile. It gives up the lock, as mirroring writes the
+    /// tenant's object, whose lock comes first.
+    async fn send_import(
+        &self,
+        declaration: &Declaration,
+        mut lock: KeyLock,
+        object: &Object,
+        value: &Value,
+    ) -> Result<Option<Value>> {
+        self.translate_import(declaration, value)?;
+        if self.live().await?.is_none() {
+            // The record keeps what the object names on the host, where the operator is to find it at its first look.
+            if lock.current().is_none() {
+                self.record(&lock, &Record::settled(self.source)).await?;
+            }
+            drop(lock);
+            for source in &dependencies(declaration, object).0 {
+                through::supply(Copy { source, ..*self }, value).await?;
+                if source.kind == Kind::MadeSecret && declaration.resumes_secrets {
+                    Copy { source, ..*self }.put_back().await?;
+                }
+            }
+            lock = self.cluster.store.lock(&self.source.record_key()).await?;
+            if self.cluster.store.get(object.key()).is_none_or(|now| now.revision() != object.revision()) {
+                return Ok(None);
+            }
+        }
+        self.bring_up_to_date(&lock, value).await
+    }
+
+    /// An object that the host does not have must not go on saying that it is ready.
+    async fn disqualify(&self, object: &Arc<Object>, refusal: Status) -> Result<()> {
+        if self.live().await?.is_none() {
+            Recorder::new(self.cluster, "lodger").warning(object, "FailedCreate", &refusal.message).await;
+        }
+        self.withdraw(object, &refusal).await?;
+        let forget = |own: &mut Value| {
+            defaults::remove(own, "status");
+            Ok(())
+        };
+        client(self.cluster).update(object, "status", forget).await.optional()?;
+        Err(refusal)
     }
 }
 

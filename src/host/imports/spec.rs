@@ -155,6 +155,9 @@ impl Translator<'_> {
                 return mapped.map(Value::from).ok_or_else(unmapped);
             }
             Rule::OwnOrLocalName if is_local(text()?) => {}
+            Rule::OwnName if is_local(text()?) => {
+                return Err(format!("{value} is a name within a cluster, and so is not the tenant's alone"));
+            }
             Rule::RoutedName | Rule::OwnName | Rule::OwnOrLocalName => {
                 ingress_names::require_given(self.isolation, &HostPattern::try_from(text()?.to_owned())?)?;
             }
@@ -172,6 +175,7 @@ impl Translator<'_> {
 }
 
 fn is_local(name: &str) -> bool {
+    let name = name.trim_end_matches('.').to_ascii_lowercase();
     (!name.contains('.') && name != "*") || LOCAL_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }
 

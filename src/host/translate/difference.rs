@@ -38,7 +38,8 @@ fn at<'a>(object: &'a Value, field: &str) -> &'a Value {
     defaults::get(object, field).unwrap_or(&Value::Null)
 }
 
-fn difference(live: &Value, wanted: &Value) -> Option<Value> {
+/// The merge patch that turns one value into the other.
+pub fn difference(live: &Value, wanted: &Value) -> Option<Value> {
     let (Value::Object(live), Value::Object(wanted)) = (live, wanted) else {
         return (live != wanted).then(|| wanted.clone());
     };

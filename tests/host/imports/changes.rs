@@ -4,7 +4,7 @@ use lodger_harness::{Cluster, Level, NODE_IP, Run, Scratch, eventually};
 use serde_json::{Value, json};
 
 use super::{CERTIFICATES, await_condition, await_secret, certificate, configure, importing, operator};
-use crate::world::{BINARY, Mode, World, object};
+use crate::world::{BINARY, Mode, World, object, start};
 
 const KITES: &str = "kites.imports.test";
 
@@ -96,4 +96,29 @@ fn a_deleted_tenant_leaves_nothing_of_its_imports_on_the_host() {
     assert_eq!(tenant.on_host("certificates,secrets").len(), 2);
     world.lodger.cli("tenant delete leaving --wait").run();
     assert_eq!(tenant.on_host("certificates,secrets"), [Value::Null; 0]);
+}
+
+#[test]
+fn a_made_secret_outlives_the_installation_that_its_tenant_came_from_and_comes_back_with_a_restore() {
+    let Some(world) = super::world() else { return };
+    let tenant = importing(world, "emigrant", &[CERTIFICATES]);
+    tenant.apply(&[certificate("web", json!({"commonName": operator::KEEPS_ITS_KEY}))]).run();
+    let name = tenant.copy_of(CERTIFICATES, "web")["spec"]["secretName"].take();
+    let (host, path) =
+        (world.host.admin().client(), format!("/api/v1/namespaces/{}/secrets/{}", super::HOME, name.as_str().unwrap()));
+    await_secret(&tenant, "web", "tls.key", "");
+    let made = host.patch(&path, &json!({"stringData": {"tls.key": "precious"}})).ok();
+    await_secret(&tenant, "web", "tls.key", "precious");
+    let snapshot = world.lodger.cli("tenant snapshot emigrant -f -").run();
+
+    let elsewhere = World { host: world.host, lodger: start(&world.host_flags), host_flags: world.host_flags.clone() };
+    elsewhere.lodger.cli("tenant restore -f -").stdin(&snapshot).run();
+    world.lodger.cli("tenant delete emigrant --wait").run();
+    assert_eq!(host.get(&path).ok()["metadata"]["uid"], made["metadata"]["uid"]);
+
+    elsewhere.lodger.cli("tenant delete emigrant --wait").run();
+    assert_eq!(host.get(&path).code, 404);
+    world.lodger.cli("tenant restore -f -").stdin(&snapshot).run();
+    eventually("the operator has seen it", || tenant.copy_of(CERTIFICATES, "web")["status"].is_object());
+    assert_eq!(host.get(&path).ok()["data"], made["data"]);
 }

@@ -11,6 +11,9 @@ const FINALIZER: &str = "operator.test/revoke";
 /// While a Certificate on the host has this annotation, the controller does not let it go.
 pub const BUSY: &str = "busy";
 
+/// With this common name, a Certificate's Secret gets no labels, and is written only if it is not there.
+pub const KEEPS_ITS_KEY: &str = "keeps-its-key";
+
 pub fn definition(name: &str, kind: &str, spec: Value) -> Value {
     let (plural, group) = name.split_once('.').unwrap();
     let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
@@ -87,7 +90,11 @@ fn issue(client: &Client, certificate: &Value) {
     if spec["commonName"] == "owns-its-secret" {
         secret["metadata"]["ownerReferences"] = json!([about]);
     }
-    if !client.post(&format!("{core}/secrets"), &secret).is_success() {
+    let keeps_its_key = spec["commonName"] == KEEPS_ITS_KEY;
+    if keeps_its_key {
+        secret["metadata"]["labels"].take();
+    }
+    if !client.post(&format!("{core}/secrets"), &secret).is_success() && !keeps_its_key {
         client.patch(&format!("{core}/secrets/{secret_name}"), &secret);
     }
     let message = format!("Wrote {secret_name}");

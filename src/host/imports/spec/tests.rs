@@ -51,7 +51,7 @@ fn public(more: Value) -> (&'static str, Value) {
 }
 
 fn auth(more: Value) -> (&'static str, Value) {
-    let spec = json!({"vaultConnectionRef": "vault", "method": "kubernetes", "kubernetes": {"serviceAccount": "app"}});
+    let spec = json!({"vaultConnectionRef": "vault", "method": "kubernetes", "kubernetes": {"serviceAccount": "app", "audiences": ["vault"]}});
     ("VaultAuth", with(spec, more))
 }
 
@@ -119,8 +119,8 @@ fn what_could_reach_beyond_the_tenant_is_refused() {
         (certificate(json!({"privateKey": "root"})), "a value of this shape"),
         (certificate(json!({"issuerRef.name": "root"})), "does not allow this field"),
         (public(json!({"issuerRef": {"name": "ca-other"}})), "allowed clusterIssuers: [public, ca-acme]"),
-        (public(json!({"dnsNames": ["kubernetes.default.svc"]})), "spec.dnsNames[0]: Forbidden"),
-        (public(json!({"commonName": "admin"})), "spec.commonName: Forbidden"),
+        (public(json!({"dnsNames": ["kubernetes.default.svc"]})), "a name within a cluster"),
+        (public(json!({"commonName": "admin"})), "a name within a cluster"),
         (public(json!({"isCA": true})), "spec.isCA: Forbidden"),
         (public(json!({"subject": {"organizations": ["system:masters"]}})), "spec.subject: Forbidden"),
         (issuer(json!({"acme": {"server": "https://acme.test/directory/.."}})), "allowed acmeServers"),
@@ -132,6 +132,9 @@ fn what_could_reach_beyond_the_tenant_is_refused() {
         (auth(json!({"kubernetes": {"serviceAccount": "acme-vault"}})), "is not mapped"),
         (auth(json!({"kubernetes": {"serviceAccount": null}})), "spec.kubernetes.serviceAccount: Required"),
         (auth(json!({"kubernetes": {"audiences": ["https://kubernetes.default.svc"]}})), "allowed vaultAudiences"),
+        (auth(json!({"kubernetes": {"audiences": null}})), "spec.kubernetes.audiences: Required"),
+        (solver(json!({"http01": {"ingress": {}}})), "ingress.ingressClassName: Required"),
+        (solver(json!({"http01": {"ingress": {"ingressClassName": "nginx"}}})), "allowed acmeIngressClasses"),
         (auth(json!({"kubernetes": null})), "spec.kubernetes: Required"),
         (auth(json!({"method": "jwt", "jwt": {"role": "a"}})), "spec.jwt.serviceAccount: Required"),
         (auth(json!({"method": "aws"})), "spec.method: Forbidden"),

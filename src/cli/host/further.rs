@@ -1,0 +1,139 @@
+//! `lodger host add`, `list` and `remove`.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use clap::builder::NonEmptyStringValueParser;
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::cli::management::{Management, path_of};
+use crate::cli::output::{self, Output};
+use crate::host::DEFAULT_HOST;
+use crate::kinds::{conditions, defaults};
+use crate::kubeconfig;
+use crate::status::Optional;
+use crate::tenant::{API_VERSION, SECRET_KEY, SECRET_NAMESPACE};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// For the server's first look at a host.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+fn hosts() -> String {
+    format!("/apis/{API_VERSION}/hosts")
+}
+
+fn secrets() -> String {
+    format!("/api/v1/namespaces/{SECRET_NAMESPACE}/secrets")
+}
+
+fn secret_of(host: &str) -> String {
+    format!("host-{host}")
+}
+
+pub fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("it must be KEY=VALUE")
+}
+
+/// Register a further cluster to run tenants' pods
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lodger host add east --host-kubeconfig east.yaml --host-namespace tenants --label region=east
+  lodger host add east --host-kubeconfig renewed.yaml --replace")]
+pub struct Add {
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    name: String,
+    /// Its current context is stored in the management API, with the files that it names
+    #[arg(long, value_name = "FILE")]
+    host_kubeconfig: PathBuf,
+    /// One existing namespace there for all tenants; without it, each gets its own
+    #[arg(long, value_name = "NAME")]
+    host_namespace: Option<String>,
+    /// A label for tenants to pick it by; repeat it for more
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+    /// If it is registered already, give it this credential and these labels
+    #[arg(long)]
+    replace: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Add {
+    pub async fn run(self, api: &Management) -> anyhow::Result<()> {
+        let (name, path) = (&self.name, format!("{}{}", hosts(), path_of(&self.name)));
+        ensure!(name != DEFAULT_HOST, "the name {DEFAULT_HOST} is that of the server's own --host-kubeconfig");
+        let data = json!({SECRET_KEY: BASE64_STANDARD.encode(kubeconfig::flatten(&self.host_kubeconfig)?)});
+        let labels: serde_json::Map<_, _> =
+            self.labels.iter().map(|(key, value)| (key.clone(), json!(value))).collect();
+        let mut host = json!({
+            "apiVersion": API_VERSION, "kind": "Host", "metadata": {"name": name, "labels": labels},
+            "spec": {"kubeconfigSecret": secret_of(name)},
+        });
+        self.host_namespace.iter().for_each(|namespace| host["spec"]["namespace"] = json!(namespace));
+        let exists = api.call(Method::GET, &path).await?.optional()?.is_some();
+        ensure!(self.replace || !exists, "host/{name} exists; add --replace to give it this credential");
+        let secret = json!({"metadata": {"name": secret_of(name)}, "data": data});
+        let secret_path = format!("{}{}", secrets(), path_of(&secret_of(name)));
+        if exists {
+            api.merge(&path, &host).await??;
+        }
+        if api.merge(&secret_path, &secret).await?.optional()?.is_none() {
+            api.post(&secrets(), &secret)
+                .await?
+                .with_context(|| format!("cannot store the credential of host/{name}"))?;
+        }
+        if exists {
+            return Ok(self.output.print(&api.call(Method::GET, &path).await??, &format!("host/{name} configured"))?);
+        }
+        if let Err(refusal) = api.post(&hosts(), &host).await? {
+            if !refusal.is_already_exists() {
+                api.call(Method::DELETE, &secret_path).await?.optional()?;
+            }
+            return Err(refusal.into());
+        }
+        let host = await_verdict(api, &path).await?;
+        self.output.print(&host, &format!("host/{name} added"))?;
+        let why = conditions::find(&host, "Ready")
+            .map_or("it has not been checked yet", |own| defaults::text(own, "message"));
+        ensure!(conditions::is_true(&host, "Ready"), "host/{name} is not ready; mend or remove it: {why}");
+        Ok(())
+    }
+}
+
+/// A missing right explains more than what fails for lack of it, so that check is waited for.
+async fn await_verdict(api: &Management, path: &str) -> anyhow::Result<Value> {
+    let until = Instant::now() + PATIENCE;
+    loop {
+        let host = api.call(Method::GET, path).await??;
+        let is_known = |condition| conditions::find(&host, condition).is_some();
+        let is_checked =
+            is_known("RightsGranted") || (is_known("Reachable") && !conditions::is_true(&host, "Reachable"));
+        if (is_known("Ready") && is_checked) || Instant::now() > until {
+            return Ok(host);
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+pub async fn list(api: &Management, output: &Output) -> anyhow::Result<()> {
+    if output.format.is_some() {
+        return Ok(output.show(&api.call(Method::GET, &hosts()).await??)?);
+    }
+    let rows = output::rows(&api.table(&hosts()).await??)?;
+    let none = "There is no host; start the server with --host-kubeconfig.".to_owned();
+    Ok(output.tell(&if rows.len() > 1 { output::aligned(&rows) } else { none })?)
+}
+
+pub async fn remove(api: &Management, name: &str, output: &Output) -> anyhow::Result<()> {
+    let path = format!("{}{}", hosts(), path_of(name));
+    let host = api.call(Method::GET, &path).await??;
+    api.call(Method::DELETE, &path).await??;
+    if host["spec"]["kubeconfigSecret"] == secret_of(name) {
+        api.call(Method::DELETE, &format!("{}{}", secrets(), path_of(&secret_of(name)))).await?.optional()?;
+    }
+    Ok(output.print(&host, &format!("host/{name} removed"))?)
+}

@@ -1,0 +1,66 @@
+//! Keeps a Host's status, and the Host that stands for the default host.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::kind::HOSTS;
+use crate::api::{Client, Cluster, Origin};
+use crate::host::{DEFAULT_HOST, Health, Host};
+use crate::kinds::{conditions, defaults};
+use crate::status::Result;
+use crate::store::Key;
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What is not known yet is left as it was, so that a restart writes nothing.
+fn note(object: &mut Value, host: &Host) {
+    let Health { version, reachable, supported, rights } = host.health().borrow().clone();
+    for (condition_type, verdict, [good, bad]) in [
+        ("Reachable", reachable, ["Answering", "Unreachable"]),
+        ("VersionSupported", supported, ["Supported", "Unsupported"]),
+        ("RightsGranted", rights, ["Granted", "RightsMissing"]),
+        ("Ready", host.readiness(), ["Fit", "Unfit"]),
+    ] {
+        let (status, reason, message) = match &verdict {
+            None => continue,
+            Some(Ok(())) => ("True", good, ""),
+            Some(Err(why)) => ("False", bad, why.as_str()),
+        };
+        let condition = json!({"type": condition_type, "status": status, "reason": reason, "message": message});
+        conditions::set(object, condition, Timestamp::now());
+    }
+    if !version.is_empty() {
+        defaults::put(object, "status.version", version);
+    }
+    host.addresses().into_iter().for_each(|addresses| defaults::put(object, "status.addresses", json!(addresses)));
+}
+
+async fn write(management: &Arc<Cluster>, host: &Host) -> Result<()> {
+    let client = Client::new(management, "lodger", Origin::Tenant);
+    let object = match management.store.get(&Key::new(HOSTS, "", &host.name)) {
+        Some(object) => object,
+        None if host.name == DEFAULT_HOST => client.create(HOSTS, json!({"metadata": {"name": DEFAULT_HOST}})).await?,
+        None => return Ok(()),
+    };
+    let change = |object: &mut Value| {
+        note(object, host);
+        Ok(())
+    };
+    client.update(&object, "status", change).await.map(drop)
+}
+
+pub async fn follow(management: Arc<Cluster>, host: Arc<Host>) {
+    let (mut health, mut door) = (host.health(), host.door_news());
+    loop {
+        let written = write(&management, &host).await;
+        tokio::select! {
+            Ok(()) = health.changed() => {}
+            Ok(()) = door.changed() => {}
+            () = tokio::time::sleep(RETRY_INTERVAL), if written.is_err() => {}
+            else => return,
+        }
+    }
+}
