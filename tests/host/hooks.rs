@@ -126,7 +126,12 @@ fn hooks_have_the_last_word_a_deadline_and_a_failure_policy() {
 
     tenant.apply(&[plain_pod("web"), object("v1", "Secret", "kept", json!({}))]).run();
     assert!(tenant.kubectl("delete secret kept").fails().contains(r#""deny" denied"#));
-    let exec = tenant.api.client().get("/api/v1/namespaces/default/pods/web/exec?command=true&stdout=true").text();
+    let exec = tenant
+        .api
+        .client()
+        .get("/api/v1/namespaces/default/pods/web/exec?command=true&stdout=true")
+        .text()
+        .into_owned();
     assert!(exec.contains("denied the request"), "{exec}");
     tenant.apply(&[object("v1", "LimitRange", "open", json!({}))]).run();
     let shut = tenant
