@@ -29,6 +29,7 @@ pub mod names;
 mod probe;
 mod reconcile;
 mod record;
+mod rejection;
 mod rights;
 mod services;
 pub mod settings;
@@ -262,6 +263,12 @@ fn tenant_of(cluster: &Cluster) -> Tenant<'_> {
 impl HostFacts for Host {
     fn shows(&self, resource: &str, name: &str) -> bool {
         self.shown.iter().any(|shown| shown.cache.scope.api.storage == resource && shown.cache.get("", name).is_some())
+    }
+
+    fn runtime_class_of(&self, handler: &str) -> Option<String> {
+        let cache = &self.shown.iter().find(|shown| shown.cache.scope.api == Api::RUNTIME_CLASSES)?.cache;
+        let names = cache.places().into_iter().map(|(_, name)| name);
+        names.filter(|name| cache.get("", name).is_some_and(|class| class["handler"] == handler)).min()
     }
 
     fn has_pod_at(&self, tenant: Uuid, address: IpAddr) -> bool {

@@ -53,7 +53,7 @@ impl Copy<'_> {
                     .await
                     .map(|()| AT_ONCE);
             }
-            // It was restored after its end, and is not run again.
+            // It was rejected, or restored after its end, and is not run again.
             None if has_ended(pod) => {
                 self.cluster.store.commit(vec![Change::delete(&lock)]).await?;
                 self.host.directory.remove(self.cluster, self.source);

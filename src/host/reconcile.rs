@@ -10,7 +10,7 @@ use super::copies::Copy;
 use super::isolation::barriers;
 use super::kind::{Api, Kind};
 use super::record::{COPIES, Home, Record, Source};
-use super::{Host, arrival, imports, mirror, translate};
+use super::{Host, arrival, imports, mirror, rejection, translate};
 use crate::api::Cluster;
 use crate::controllers::{Controller, Next};
 use crate::kinds::defaults;
@@ -224,6 +224,9 @@ impl Copy<'_> {
             let last = self.host.cache(Api::PODS)?.last_state(self.home, &self.host_name());
             return mirror::pod_gone(*self, object, last.as_ref()).await;
         };
+        if let Some(reason) = rejection::reason(pod, &live).filter(|_| !object.meta().is_deleting()) {
+            return self.reject(lock, record, object, &live, &reason).await;
+        }
         let sent = match defaults::get(pod, "metadata.deletionGracePeriodSeconds").and_then(Value::as_i64) {
             Some(grace) => self.delete(&live, Some(grace)).await,
             None => match self.update_pod(pod, live.clone(), false).await {

@@ -53,6 +53,10 @@ pub struct Context<'a> {
 pub trait HostFacts {
     /// Whether the host has this class or node, and shows it to tenants.
     fn shows(&self, resource: &str, name: &str) -> bool;
+    /// The name of a runtime class that it shows, and that has this handler.
+    fn runtime_class_of(&self, _handler: &str) -> Option<String> {
+        None
+    }
     /// Whether the host has given this address to a live pod of the tenant.
     fn has_pod_at(&self, tenant: Uuid, address: std::net::IpAddr) -> bool;
     /// What the fence of the tenant with this name is open to.

@@ -55,7 +55,9 @@ fn tenants_are_placed_on_and_moved_between_hosts_of_two_versions() {
     }
     let lack = await_condition(lodger, "stray", "RightsGranted", "False")["message"].take();
     assert!(lack.as_str().unwrap().contains("on pods in the namespace default"), "{lack}");
-    ["twin", "stray"].map(|name| lodger.cli(&format!("host remove {name}")).run());
+    for name in ["twin", "stray"] {
+        lodger.cli(&format!("host remove {name}")).run();
+    }
 
     assert_eq!(lodger.cli("tenant create remote --host-selector age=old -o json").json()["spec"]["host"], "old");
     let (remote, nomad) = (world.existing("remote"), world.tenant("nomad"));
@@ -102,7 +104,9 @@ fn tenants_are_placed_on_and_moved_between_hosts_of_two_versions() {
         |at: usize| old.admin().kubectl(&format!("-n far get pods,services,pvc -o name -l {}", selectors[at])).run();
     eventually("the host that is back is cleared, but for the claim", || left(1).lines().count() == 1);
     assert!(left(1).starts_with("persistentvolumeclaim/") && left(0).starts_with("pod/web-"));
-    ["nomad", "remote"].map(|name| world.lodger.cli(&format!("tenant delete {name} --wait")).run());
+    for name in ["nomad", "remote"] {
+        world.lodger.cli(&format!("tenant delete {name} --wait")).run();
+    }
     assert_eq!(world.lodger.cli("host remove old").run(), "host/old removed\n");
     eventually("nothing is left there", || {
         old.admin().kubectl("-n far get all,pvc,endpointslices -o name").run().is_empty()

@@ -254,6 +254,19 @@ fn affinity_sees_only_the_tenants_pods(mode: Mode) {
     eventually("the scheduler refuses", || crowded.get("pods", "shy").to_string().contains("anti-affinity rules"));
 }
 
+#[test]
+fn a_pod_that_does_not_fit_on_the_node_that_it_names_fails() {
+    let Some(world) = World::shared(Mode::Shared) else { return };
+    let tenant = world.tenant("oversized");
+    tenant
+        .apply(&[pod("big", json!({"nodeName": NODE_NAME}), json!({"resources": {"requests": {"cpu": "9999"}}}))])
+        .run();
+    eventually("it has left the host", || tenant.on_host("pods").is_empty());
+    tenant.kubectl("wait --for=jsonpath={.status.phase}=Failed pod/big").run();
+    assert_eq!(tenant.get("pods", "big")["status"]["reason"], "OutOfcpu");
+    tenant.kubectl("delete pod big").run();
+}
+
 in_both_modes!(spread_counts_only_the_tenants_pods_of_the_same_revision);
 fn spread_counts_only_the_tenants_pods_of_the_same_revision(mode: Mode) {
     let Some(world) = World::shared(mode) else { return };

@@ -64,8 +64,17 @@ fn the_operator_shows_classes_and_shares_objects(mode: Mode) {
         [&json!(9), &json!(name), &json!("3Mi")]
     );
     assert_eq!(tenant.copy_of("ingresses", "front")["spec"]["ingressClassName"], *name);
-    let own_class = object("node.k8s.io/v1", "RuntimeClass", "own", json!({"handler": "runc"}));
-    let complaint = tenant.apply(&[own_class, pod("own", json!({"runtimeClassName": "own"}), json!({}))]).fails();
+    let of_own_class = |handler: &str| {
+        let class = object("node.k8s.io/v1", "RuntimeClass", handler, json!({"handler": handler}));
+        tenant.apply(&[
+            class,
+            pod(handler, json!({"runtimeClassName": handler, "schedulingGates": [{"name": "a"}]}), json!({})),
+        ])
+    };
+    of_own_class("runc").run();
+    let class = tenant.copy_of("pods", "runc")["spec"]["runtimeClassName"].take();
+    assert!(class.as_str().unwrap().starts_with("platform-"), "{class}");
+    let complaint = of_own_class("other").fails();
     assert!(complaint.contains("spec.runtimeClassName: Forbidden"), "{complaint}");
 
     on_host("patch secret password -p").arg(r#"{"stringData": {"PASSWORD": "next"}}"#).run();

@@ -11,6 +11,7 @@ use crate::isolation::{Isolation, KeyPattern};
 use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::schema::field::{Path, Report};
+use crate::store::Key;
 
 /// Any pod may choose how long it stays on a node that has failed.
 const FAILURES: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
@@ -29,8 +30,17 @@ pub fn force(context: &Context, spec: &mut Value, report: &mut Report) {
         Some(forced) if own.is_empty() || own == forced => defaults::put(spec, "runtimeClassName", forced),
         Some(forced) => refuse(report, &path, &format!("the tenant's pods have the runtime class {forced:?}")),
         None if own.is_empty() || context.host.shows(Api::RUNTIME_CLASSES.storage, own) => {}
-        None => refuse(report, &path, "it is not one of the host's runtime classes that tenants see"),
+        None => match hosts_class_like(context, own) {
+            Some(class) => defaults::put(spec, "runtimeClassName", class),
+            None => refuse(report, &path, "none of the host's runtime classes that tenants see has its handler"),
+        },
     }
+}
+
+/// Charts bring runtime classes of their own, for handlers that the nodes are expected to have.
+fn hosts_class_like(context: &Context, name: &str) -> Option<String> {
+    let own: Value = context.store.get(&Key::new(Api::RUNTIME_CLASSES.storage, "", name))?.view().ok()?;
+    context.host.runtime_class_of(defaults::text(&own, "handler"))
 }
 
 pub fn check_selector(isolation: &Isolation, spec: &Value, report: &mut Report) {

@@ -66,6 +66,17 @@ pub async fn pod_gone(copy: Copy<'_>, object: &Object, last: Option<&Value>) -> 
     delete(copy, object, Some(0)).await
 }
 
+pub async fn pod_rejected(copy: Copy<'_>, object: &Object, reason: &str) -> Result<()> {
+    const MESSAGE: &str = "Pod was rejected: its node lacks the resources or the ports that it asks for";
+    let report = |pod: &mut Value| {
+        let mut status = json!({"phase": "Failed", "reason": reason, "message": MESSAGE});
+        defaults::copy(&mut status, "qosClass", &pod["status"]);
+        defaults::put(pod, "status", status);
+        Ok(())
+    };
+    kubelet(copy).update(object, "status", report).await.optional().map(drop)
+}
+
 /// Shows a pod as one that waits to be made on the host.
 pub async fn pod_unplaced(copy: Copy<'_>, object: &Object, is_asleep: bool) -> Result<()> {
     let report = |pod: &mut Value| {
