@@ -251,11 +251,20 @@ impl<'a> Porch<'a> {
     }
 
     async fn ensure(self, api: Api, name: &str, patch: &Value, whole: &Value) -> Answer {
-        let namespace = self.namespace();
-        match self.client.patch(&api.path(namespace, name), MERGE_PATCH, patch, false).await {
+        let path = api.path(self.namespace(), name);
+        match self.client.patch(&path, MERGE_PATCH, patch, false).await {
             Err(error) if error.code() == Some(404) => {}
             other => return other,
         }
+        match self.create(api, whole).await {
+            // Another replica was first.
+            Err(error) if error.code() == Some(409) => self.client.patch(&path, MERGE_PATCH, patch, false).await,
+            other => other,
+        }
+    }
+
+    async fn create(self, api: Api, whole: &Value) -> Answer {
+        let namespace = self.namespace();
         match self.client.create(&api.path(namespace, ""), whole, false).await {
             Err(error) if error.code() == Some(404) && self.shared_namespace.is_none() => {
                 let system = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});

@@ -93,7 +93,7 @@ fn tenants_are_placed_on_and_moved_between_hosts_of_two_versions() {
     lodger.cli("tenant move nomad default --leave-claims").run();
     nomad.await_ready("web");
     assert_eq!(nomad.shell("web", "cat /data/file"), "kept");
-    eventually("it finds its Service", || nomad.try_shell("web", "wget -qO- web"));
+    eventually("it finds its Service", || nomad.try_shell("web", "wget -qO- web.default.svc.cluster.local"));
 
     let [remote, nomad] = [remote, nomad].map(std::mem::ManuallyDrop::new);
     let selectors = [remote.selector.clone(), nomad.selector.clone()];
