@@ -112,6 +112,21 @@ pub fn negotiate(headers: &HeaderMap, has_protobuf: bool) -> Result<(Format, Sha
     }
 }
 
+/// For a reply that has no table: a review's, a token's, or a bare `Status`.
+pub fn rule_out_tables(headers: &mut HeaderMap) -> Result<()> {
+    let (tables, others): (Vec<_>, Vec<_>) =
+        MediaRange::accepted(headers).into_iter().partition(|range| range.parameter("as") == Some("Table"));
+    if others.is_empty() {
+        return Err(not_acceptable(format_args!(
+            "only the following media types are accepted: application/json, {YAML}, {PROTOBUF}"
+        )));
+    } else if !tables.is_empty() {
+        let rest = others.iter().map(|range| range.0).collect::<Vec<_>>().join(",");
+        headers.insert(ACCEPT, rest.parse().map_err(Status::internal)?);
+    }
+    Ok(())
+}
+
 pub fn not_acceptable(message: impl std::fmt::Display) -> Status {
     Status::new(406, "NotAcceptable", message)
 }

@@ -22,7 +22,8 @@ use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::user::User;
 
-pub async fn serve(request: Authorized, resource: Arc<Resource>) -> Result<Response> {
+pub async fn serve(mut request: Authorized, resource: Arc<Resource>) -> Result<Response> {
+    super::media::rule_out_tables(request.http.headers_mut())?;
     let received = Received::new(request, resource.clone(), resource).await?;
     let answer = async {
         let (call, mut review) = (&received.call, received.object()?);
@@ -72,7 +73,7 @@ async fn token(call: &Call, spec: &TokenReviewSpec) -> Result<Value> {
     } else if !claims.hold(&call.cluster.store, now) || !keys.honour(&provenance, now) {
         refused("[invalid bearer token, service account token has been invalidated]")
     } else {
-        json!({"authenticated": true, "user": claims.user(), "audiences": shared})
+        json!({"authenticated": true, "user": claims.clone().with_node(&call.cluster.store).user(), "audiences": shared})
     })
 }
 

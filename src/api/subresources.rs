@@ -58,6 +58,9 @@ impl Special {
             reply::add_warnings(&mut response, &warnings);
             return Ok(response);
         }
+        if !matches!(self, Self::Scale) {
+            super::media::rule_out_tables(request.http.headers_mut())?;
+        }
         let form = resource.payload_of(&request.target().subresource).map_or_else(|| resource.clone(), Arc::new);
         let mut received = Received::new(request, resource, form).await?;
         let result = match self {

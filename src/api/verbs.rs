@@ -71,7 +71,7 @@ impl Received {
 
     /// The body of a POST or a PUT.
     pub fn object(&self) -> Result<Value> {
-        self.call.decode(&self.form, self.document()?)
+        self.call.decode_body(&self.form, self.document()?, &self.body)
     }
 
     /// The body of a PUT or a PATCH.

@@ -87,6 +87,13 @@ fn verify_certificate(der: &[u8], signer: KeyId, keys: &TenantKeys) -> Option<Ve
 }
 
 impl Verified {
+    /// See [`Claims::with_node`].
+    pub fn with_node(self, store: &Store) -> Self {
+        let Terms::Token(claims) = self.terms else { return self };
+        let claims = Box::new(claims.with_node(store));
+        Self { user: Arc::new(claims.user()), provenance: self.provenance, terms: Terms::Token(claims) }
+    }
+
     /// Who it stands for, if it is in force at that time.
     pub fn user(&self, keys: &TenantKeys, store: &Store, now: Timestamp) -> Option<&Arc<User>> {
         let in_force = match &self.terms {

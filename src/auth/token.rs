@@ -149,6 +149,18 @@ impl Claims {
         self.exp.is_none_or(|exp| now < exp) && self.binding.iter().all(|binding| binding.holds(store, now))
     }
 
+    /// On a host, a pod is given its tokens before it has a node, so that is taken from the pod as it is now.
+    pub fn with_node(mut self, store: &Store) -> Self {
+        if let Some(binding) = self.binding.as_mut().filter(|binding| binding.node.is_none())
+            && let Some(pod) =
+                binding.pod.as_ref().and_then(|pod| store.get(&Key::new("pods", &binding.namespace, &pod.name)))
+        {
+            let pod: serde_json::Value = pod.view().unwrap_or_default();
+            binding.note_node(store, pod["spec"]["nodeName"].as_str().unwrap_or_default());
+        }
+        self
+    }
+
     pub fn user(&self) -> User {
         let mut user = match &self.binding {
             Some(Binding { namespace, account, .. }) => {

@@ -98,7 +98,7 @@ impl Workload for DaemonSets {
         let build = |node: &str| {
             let mut pod = template::pod(&spec.template, work.name());
             label(&mut pod, REVISION_LABEL, hash);
-            label(&mut pod, "pod-template-generation", metadata.number(TEMPLATE_GENERATION).unwrap_or(1));
+            label(&mut pod, "pod-template-generation", metadata.wide_number(TEMPLATE_GENERATION).unwrap_or(1));
             placement.pin(&mut pod, node);
             pod
         };

@@ -196,7 +196,7 @@ impl Deployment<'_> {
         status.observed_generation = work.generation();
         status.collision_count = Some(self.collisions).filter(|collisions| *collisions > 0);
         let revision = sets.new.as_ref().map(|new| new.revision());
-        if status != *old || revision.is_some_and(|revision| self.metadata.number(REVISION) != Some(revision)) {
+        if status != *old || revision.is_some_and(|revision| self.metadata.wide_number(REVISION) != Some(revision)) {
             // Through `status`, an annotation does not count as a new generation.
             let change = |deployment: &mut Value| {
                 put(deployment, "status", json!(status));

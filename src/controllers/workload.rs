@@ -156,7 +156,12 @@ pub struct Head {
 impl Head {
     /// An annotation that holds a number.
     pub fn number(&self, annotation: &str) -> Option<i64> {
-        self.annotations.get(annotation)?.parse::<i32>().ok().map(i64::from)
+        self.wide_number(annotation).filter(|number| i32::try_from(*number).is_ok())
+    }
+
+    /// One that counts revisions or generations, and so has 64 bits.
+    pub fn wide_number(&self, annotation: &str) -> Option<i64> {
+        self.annotations.get(annotation)?.parse().ok()
     }
 }
 

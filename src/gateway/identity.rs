@@ -165,7 +165,7 @@ impl Authenticator {
 
     fn verify(&self, credential: Credential) -> Option<Signed> {
         let cluster = self.registry.by_key(&credential.signer()?)?;
-        let verified = credential.verify(&cluster.keys.load())?;
+        let verified = credential.verify(&cluster.keys.load())?.with_node(&cluster.store);
         Some(Signed { verified, cluster: Arc::downgrade(&cluster) })
     }
 

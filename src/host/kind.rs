@@ -35,6 +35,7 @@ impl Api {
     pub const INGRESS_CLASSES: Self = Self::new("ingressclasses.networking.k8s.io", "IngressClass");
     pub const PRIORITY_CLASSES: Self = Self::new("priorityclasses.scheduling.k8s.io", "PriorityClass");
     pub const RUNTIME_CLASSES: Self = Self::new("runtimeclasses.node.k8s.io", "RuntimeClass");
+    pub const SERVICE_RANGES: Self = Self::new("servicecidrs.networking.k8s.io", "ServiceCIDR");
     pub const STORAGE_CLASSES: Self = Self::new("storageclasses.storage.k8s.io", "StorageClass");
 
     /// What tenants' objects are copied to.

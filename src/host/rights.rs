@@ -18,7 +18,8 @@ const SUPPORTED_MINORS: RangeInclusive<u32> = 31..=34;
 const ROLE_NAME: &str = "lodger-gateway";
 const REVIEWS_AT_ONCE: usize = 8;
 const TO_KEEP_COPIES: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
-const ANY_METHOD: &[&str] = &["get", "create", "update", "patch", "delete"];
+/// OPTIONS has no verb by which it could be listed.
+const ANY_METHOD: &[&str] = &["*"];
 
 #[derive(Clone, Debug)]
 struct Right {

@@ -95,6 +95,8 @@ pub enum Class {
     Priority,
     #[serde(rename = "RuntimeClass")]
     Runtime,
+    #[serde(rename = "ServiceCIDR")]
+    ServiceRange,
     #[serde(rename = "StorageClass")]
     Storage,
 }

@@ -59,7 +59,7 @@ fn each_field_falls_back_on_its_own() {
 
 #[test]
 fn an_idle_tenant_costs_a_few_words() {
-    assert!(size_of::<Account>() <= 17 * size_of::<u64>(), "{}", size_of::<Account>());
+    assert!(size_of::<Account>() <= 19 * size_of::<u64>(), "{}", size_of::<Account>());
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod go;
 mod json;
+mod order;
 mod prune;
 mod room;
 pub mod time;
@@ -13,6 +14,7 @@ mod yaml_scalar;
 use serde_json::Value;
 
 pub use self::json::{json, json_at_depth};
+pub use self::order::put_in_order;
 pub use self::room::Room;
 use self::trail::{Complaints, Trail};
 pub use self::yaml::{to_yaml, yaml, yaml_stream};

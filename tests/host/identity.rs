@@ -64,6 +64,7 @@ fn tokens_are_the_tenants_bound_to_the_pod_and_renewed(mode: Mode) {
     let user = review(&tenant.api, &own, Value::Null)["user"].take();
     assert_eq!(user["username"], "system:serviceaccount:default:default");
     assert_eq!(user["extra"]["authentication.kubernetes.io/pod-name"], json!(["web"]));
+    assert_eq!(user["extra"]["authentication.kubernetes.io/node-name"], json!([lodger_harness::NODE_NAME]));
     assert_ne!(review(world.host.admin(), &own, Value::Null)["authenticated"], true);
     assert_ne!(review(&tenant.api, &vault, Value::Null)["authenticated"], true);
     assert_eq!(review(&tenant.api, &vault, json!(["vault"]))["authenticated"], true);

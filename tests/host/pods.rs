@@ -52,6 +52,8 @@ fn kubectl_runs_a_pod_and_reaches_into_it(mode: Mode) {
     assert!(std::fs::read(scratch.path("down")).unwrap() == bytes);
 
     assert_eq!(acme.kubectl("get --raw /api/v1/namespaces/default/pods/web:8080/proxy/index.html").run(), "web\n");
+    let asked = lodger_harness::Request::new("OPTIONS", "/api/v1/namespaces/default/pods/web:8080/proxy/");
+    assert_eq!(acme.api.client().send(asked).code, 501, "the pod's own answer");
     assert!(
         acme.kubectl(&format!("get --raw /api/v1/nodes/{NODE_NAME}/proxy/pods"))
             .fails()

@@ -32,13 +32,15 @@ fn the_operator_shows_classes_and_shares_objects(mode: Mode) {
     on_host("create -f -").stdin(json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()).run();
     let share = |kind, from| json!({"kind": kind, "from": {"namespace": name, "name": from}, "to": {"namespace": "default", "name": "db"}, "tenants": ["chosen"]});
     let settings = json!({
-        "nodes": "All", "classes": ["StorageClass", "PriorityClass", "IngressClass", "RuntimeClass"],
+        "nodes": "All", "classes": ["StorageClass", "PriorityClass", "IngressClass", "RuntimeClass", "ServiceCIDR"],
         "shares": [share("Service", "postgres"), share("Secret", "password"), share("ConfigMap", "settings")],
     });
     let Some(world) = World::own(&mode.mark("sharing"), mode, &settings) else { return };
     let (tenant, other) = (world.tenant("chosen"), world.tenant("passed-over"));
     let classes = format!("storageclass,priorityclass,ingressclass,runtimeclass {name}");
-    for shown in [classes.as_str(), "service,secret,configmap db", &format!("node {NODE_NAME}")] {
+    for shown in
+        [classes.as_str(), "servicecidr kubernetes", "service,secret,configmap db", &format!("node {NODE_NAME}")]
+    {
         eventually(shown, || tenant.kubectl(&format!("get {shown}")).try_run());
     }
     assert!(tenant.kubectl("get nodes -o wide").run().contains("containerd://"));

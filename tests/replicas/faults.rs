@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lodger_harness::{Client, Etcd, Kubeconfig, Protocol, Request, eventually};
 use rand::{RngExt, SeedableRng};
@@ -13,6 +13,9 @@ use crate::{CONFIG_MAPS, revision, start};
 
 const TENANTS: usize = 4;
 const PAUSE: Duration = Duration::from_millis(20);
+
+/// A winner rests, or on a slow machine the worker nearest to the owner would win every race.
+const LONGEST_REST: Duration = Duration::from_secs(2);
 
 struct Load {
     replicas: Vec<SocketAddr>,
@@ -46,12 +49,13 @@ impl Load {
     /// Reads and writes through one replica. `written` gets the time at which its last acknowledged write began.
     fn work(&self, tenant: &Kubeconfig, written: &AtomicU64) -> Vec<Operation> {
         let (mut history, target) = (Vec::new(), format!("{CONFIG_MAPS}/register"));
+        let mut rest = Duration::ZERO;
         while !self.over.load(SeqCst) {
             std::thread::sleep(PAUSE);
             let Ok(client) = Client::connect(tenant, Protocol::Http2) else { continue };
             while !self.over.load(SeqCst) {
-                std::thread::sleep(PAUSE);
-                let began = self.tick();
+                std::thread::sleep(PAUSE + std::mem::take(&mut rest).min(LONGEST_REST));
+                let (began, start) = (self.tick(), Instant::now());
                 let Ok(read) = client.try_send(Request::get(&target)) else { break };
                 if read.code == 503 {
                     continue;
@@ -63,6 +67,7 @@ impl Load {
                 let action = match client.try_send(put) {
                     Ok(reply) if reply.code == 200 => {
                         written.store(to, SeqCst);
+                        rest = start.elapsed() * rand::random_range(0..3);
                         Action::Wrote { from, to }
                     }
                     Ok(reply) if reply.code == 409 => Action::Conflict { from, to },

@@ -55,7 +55,15 @@ impl Fixture {
     fn is_served_by(&self, lodger: &Lodger) {
         let mut expected = self.json("expected.json");
         let token = expected.as_object_mut().unwrap().remove("token").unwrap();
-        assert_eq!(contents(lodger), expected, "{}", self.0);
+        let mut served = contents(lodger);
+        // A Deployment's deadline passes as the fixture ages.
+        for all in [&mut served, &mut expected] {
+            let objects = all["objects"].as_array_mut().unwrap().iter_mut();
+            objects
+                .filter(|own| own["spec"]["progressDeadlineSeconds"].is_number())
+                .for_each(|own| own["status"]["conditions"] = Value::Null);
+        }
+        assert_eq!(served, expected, "{}", self.0);
         let token = lodger_harness::Credential::Token(token.as_str().unwrap().to_owned());
         let robot = who(&lodger.admin().with(token)).unwrap();
         assert_eq!(robot["username"], "system:serviceaccount:default:default");

@@ -7,7 +7,7 @@
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: {{ $all }}}
 - {apiGroups: [""], resources: [pods/status, pods/resize, pods/ephemeralcontainers], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/exec, pods/attach, pods/portforward], verbs: [get, create]}
-- {apiGroups: [""], resources: [pods/proxy, services/proxy], verbs: [get, create, update, patch, delete]}
+- {apiGroups: [""], resources: [pods/proxy, services/proxy], verbs: ["*"]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch]}
 - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
@@ -34,10 +34,10 @@ metadata:
 {{- if ne ($host.nodes | default "StandIns") "StandIns" }}
   {{- $shown = list (list "" "" "nodes" $follow) (list "" "metrics.k8s.io" "nodes" (list "list")) }}
 {{- end }}
-{{- $groups := dict "IngressClass" "networking" "PriorityClass" "scheduling" "RuntimeClass" "node" "StorageClass" "storage" }}
+{{- $groups := dict "IngressClass" "networking" "PriorityClass" "scheduling" "RuntimeClass" "node" "ServiceCIDR" "networking" "StorageClass" "storage" }}
 {{- range $host.classes }}
   {{- $group := get $groups . | required (printf "config.host.classes: %q is none of %v" . (keys $groups | sortAlpha)) }}
-  {{- $shown = append $shown (list "" (print $group ".k8s.io") (print (lower .) "es") $follow) }}
+  {{- $shown = append $shown (list "" (print $group ".k8s.io") (print (lower .) (hasSuffix "s" . | ternary "es" "s")) $follow) }}
 {{- end }}
 {{- range $host.shares }}
   {{- if not (and (has .kind (list "ConfigMap" "Secret" "Service")) (.from).namespace (.from).name) }}

@@ -45,7 +45,13 @@ fn settle_with(form: &Resource, object: &mut Value, nulls: Nulls) -> Result<Vec<
 
 impl Call {
     /// Reads a whole object of the kind `form` from a request's body.
-    pub fn decode(&self, form: &Resource, Document { mut value, mut duplicates }: Document) -> Result<Value> {
+    pub fn decode(&self, form: &Resource, document: Document) -> Result<Value> {
+        self.decode_body(form, document, &[])
+    }
+
+    /// With the bytes that the document was read from.
+    pub fn decode_body(&self, form: &Resource, document: Document, body: &[u8]) -> Result<Value> {
+        let Document { mut value, mut duplicates } = document;
         let (kind, version) = check_type(form, &mut value)?;
         managed::preserve_reset(&mut value);
         let refuse = |why: &dyn std::fmt::Display| {
@@ -55,6 +61,9 @@ impl Call {
             ))
         };
         duplicates.extend(settle(form, &mut value).map_err(|error| refuse(&error))?);
+        if !form.schema.is_custom() {
+            crate::schema::decode::put_in_order(&mut duplicates, body);
+        }
         self.check_fields(duplicates).map_err(|complaint| refuse(&complaint))?;
         Ok(value)
     }

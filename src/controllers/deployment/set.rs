@@ -54,7 +54,7 @@ impl Set {
     }
 
     pub fn revision(&self) -> i64 {
-        self.metadata.number(REVISION).unwrap_or(0)
+        self.metadata.wide_number(REVISION).unwrap_or(0)
     }
 
     pub fn desired_replicas(&self) -> Option<i64> {
@@ -116,7 +116,7 @@ impl Sets {
     }
 
     pub fn next_revision(&self) -> i64 {
-        self.old.iter().map(Set::revision).max().unwrap_or(0).saturating_add(1).min(i32::MAX.into())
+        self.old.iter().map(Set::revision).max().unwrap_or(0).saturating_add(1)
     }
 
     /// The empty sets that are beyond the history limit.
@@ -162,6 +162,13 @@ mod tests {
         let sets = Sets::samples("a 0/0, b 1/1, c 0/0, d 0/0, new 1/1", (1, 2));
         let expired = |limit| sets.expired(limit).iter().map(|set| set.object.name()).collect::<String>();
         assert_eq!([expired(0), expired(1), expired(3), expired(10)], ["acd", "ac", "a", ""]);
+    }
+
+    #[test]
+    fn a_revision_has_64_bits() {
+        let set = json!({"metadata": {"name": "old", "annotations": {REVISION: "3546343826724305832"}}});
+        let old = vec![Set::new(crate::store::Object::sample("replicasets.apps", &set))];
+        assert_eq!(Sets { new: None, old }.next_revision(), 3_546_343_826_724_305_833);
     }
 
     #[test]

@@ -19,12 +19,13 @@ use crate::store::{Event, Key, Object};
 /// Marks what is to be removed when the host's object goes. A tenant that forges it loses only its own object.
 const FROM_HOST_LABEL: &str = "lodger.dev/from-host";
 const GATEWAY_SERVICES: [(&str, &str); 2] = [("default", "kubernetes"), ("kube-system", "kube-dns")];
-const REFLECTED: [Api; 9] = [
+const REFLECTED: [Api; 10] = [
     Api::NODES,
     Api::VOLUMES,
     Api::INGRESS_CLASSES,
     Api::PRIORITY_CLASSES,
     Api::RUNTIME_CLASSES,
+    Api::SERVICE_RANGES,
     Api::STORAGE_CLASSES,
     Api::CONFIG_MAPS,
     Api::SECRETS,
@@ -54,6 +55,7 @@ impl Shown {
                 )],
             ),
             Class::Runtime => everywhere(Api::RUNTIME_CLASSES, Vec::new()),
+            Class::ServiceRange => everywhere(Api::SERVICE_RANGES, Vec::new()),
             Class::Storage => everywhere(Api::STORAGE_CLASSES, Vec::new()),
         });
         let shares = settings.shares.iter().map(|share| {

@@ -61,7 +61,7 @@ fn grants(objects: &[Value]) -> BTreeSet<String> {
 fn everything_shown() -> Value {
     let share = |kind, namespace| json!({"kind": kind, "from": {"namespace": namespace, "name": "a"}, "to": {"namespace": "default", "name": "b"}});
     json!({
-        "nodes": "All", "classes": ["IngressClass", "PriorityClass", "RuntimeClass", "StorageClass"],
+        "nodes": "All", "classes": ["IngressClass", "PriorityClass", "RuntimeClass", "ServiceCIDR", "StorageClass"],
         "shares": [share("Secret", "default"), share("ConfigMap", "default"), share("Service", "kube-public")],
     })
 }

@@ -16,6 +16,7 @@ steps:
   - {do: "POST ${try}", text: "${twice}"}
   - {do: "POST ${try}&fieldValidation=Strict", text: "${twice}"}
   - {do: "POST ${try}&fieldValidation=Ignore", text: "${twice}"}
+  - {name: in the order of the body, do: "POST ${try}&fieldValidation=Strict", text: '{"z":1,"metadata":{"odd":1,"name":"a","name":"b"},"b":1}'}
   - {name: twice in YAML, do: "POST ${try}", type: yaml, text: "${twice_in_yaml}"}
   - {do: "POST ${try}&fieldValidation=Strict", type: yaml, text: "${twice_in_yaml}"}
   - {do: "POST ${try}&fieldValidation=Ignore", type: yaml, text: "${twice_in_yaml}"}

@@ -47,6 +47,8 @@ steps:
   - {do: "POST ${api}/subjectaccessreviews", body: {spec: {groups: ["system:monitoring"], nonResourceAttributes: {verb: get, path: /metrics}}}}
   - {do: "POST ${api}/subjectaccessreviews", body: {spec: {resourceAttributes: "${pods}"}}}
   - {do: "POST ${api}/subjectaccessreviews", body: {spec: {user: bob}}}
+  - {name: as a table, do: "POST ${api}/subjectaccessreviews", accept: application/json;as=Table;v=v1;g=meta.k8s.io, body: {spec: {user: bob, resourceAttributes: "${pods}"}}}
+  - {name: as a table or JSON, do: "POST ${api}/subjectaccessreviews", accept: "application/json;as=Table;v=v1;g=meta.k8s.io,application/json", body: {spec: {user: bob, resourceAttributes: "${pods}"}}}
   - {do: "POST ${api}/subjectaccessreviews", body: {spec: {user: bob, resourceAttributes: {}, nonResourceAttributes: {}}}}
   - {do: "POST ${api}/subjectaccessreviews", body: {metadata: {name: n}, spec: {user: bob, resourceAttributes: {}}}}
   - {do: "POST ${api}/namespaces/${ns}/localsubjectaccessreviews", body: {spec: {user: alice, resourceAttributes: "${pods}"}}}
