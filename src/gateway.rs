@@ -2,6 +2,7 @@
 
 mod audit;
 mod authentication;
+mod batch;
 mod connection;
 mod deadline;
 mod forward;
@@ -16,6 +17,7 @@ mod routing;
 mod share;
 mod stall;
 mod step;
+mod streams;
 mod tls;
 pub mod version;
 mod wire;
@@ -41,6 +43,7 @@ use crate::api::{self, Authorized};
 use crate::audit::Auditor;
 use crate::status::Status;
 
+/// Passed on in a box, as each step's future would otherwise hold copies of it.
 struct Parsed {
     info: RequestInfo,
     http: http::Request<Incoming>,
@@ -58,7 +61,7 @@ fn stack(
     ServiceBuilder::new()
         .layer(AroundLayer(move |rest, http| outcome::answer(rest, auditor.clone(), own_link.clone(), http).boxed()))
         .layer(StepLayer(|http: http::Request<Incoming>| {
-            Ok(audit::parsed(Parsed { info: RequestInfo::parse(http.method(), http.uri())?, http }))
+            Ok(audit::parsed(Box::new(Parsed { info: RequestInfo::parse(http.method(), http.uri())?, http })))
         }))
         .layer(AuthenticationLayer(authenticator, peer))
         .map_request(audit::identified)

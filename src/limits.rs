@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::account::{Account, Shares, Tally, Usage};
 pub use self::gate::Ticket;
-pub use self::pace::{Shift, current_account, expect_long_work, host_turn, paced, work_for};
+pub use self::pace::{Shift, begin_here, current_account, expect_long_work, host_turn, own_task, paced, work_for};
 pub use self::seat::{Waiting, give_up_seat};
 pub use self::size::Size;
 use crate::store::HistoryLimit;

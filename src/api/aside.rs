@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
+use crate::limits;
 use crate::store::Store;
 
 /// For all tenants together. The runtime has 512 spare threads, and needs one to replace each that steps aside.
@@ -37,6 +38,7 @@ pub struct Turn {
 
 impl Lane {
     pub async fn turn(self, store: &Store) -> Turn {
+        limits::own_task().await;
         let lanes = store.derived(&[], || Lanes([1, *WORK_AT_ONCE].map(|width| Arc::new(Semaphore::new(width)))));
         // Neither is ever closed.
         let own = lanes.0[self as usize].clone().acquire_owned().await.ok();

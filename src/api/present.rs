@@ -273,7 +273,7 @@ fn to_protobuf(value: &Value) -> Result<Vec<u8>> {
 }
 
 fn write_json_event(event_type: &str, object: &[u8], out: &mut Vec<u8>) {
-    for part in [br#"{"type":""#, event_type.as_bytes(), br#"","object":"#, object, b"}\n"] {
-        out.extend_from_slice(part);
-    }
+    let parts = [br#"{"type":""#, event_type.as_bytes(), br#"","object":"#, object, b"}\n"];
+    out.reserve(parts.iter().map(|part| part.len()).sum());
+    parts.iter().for_each(|part| out.extend_from_slice(part));
 }

@@ -32,7 +32,7 @@ pub fn with_body(code: StatusCode, content_type: &'static str, body: Body) -> Re
     let mut response = Response::new(body);
     *response.status_mut() = code;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, private"));
+    response.headers_mut().insert(CACHE_CONTROL, const { HeaderValue::from_static("no-cache, private") });
     response
 }
 

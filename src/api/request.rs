@@ -100,6 +100,9 @@ impl Target {
 }
 
 fn segment(encoded: &str) -> Result<CompactString> {
+    if encoded.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+        return Ok(encoded.into());
+    }
     let decoded = percent_decode_str(encoded).decode_utf8_lossy();
     match crate::schema::names::path_segment(&decoded).first() {
         None => Ok(decoded.into()),

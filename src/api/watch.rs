@@ -13,7 +13,7 @@ use futures::{FutureExt, StreamExt};
 use http::{HeaderValue, StatusCode};
 use serde_json::json;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::backlog::Backlog;
 use super::filter::Filter;
@@ -34,6 +34,8 @@ const DEFAULT_SECONDS: std::ops::Range<u64> = 1800..3600;
 const MAX_SECONDS: u64 = 365 * 24 * 3600;
 /// A chunk is sent once it has this many bytes, which bounds the memory of a stalled watcher.
 const CHUNK_BYTES: usize = 64 << 10;
+/// What JSON puts around an event's object.
+const EVENT_FRAME_BYTES: usize = 32;
 const EVENTS_A_READ: usize = 256;
 /// Fewer, since those that do not fit in the chunk have been converted in vain.
 const CUSTOM_EVENTS_A_READ: usize = 32;
@@ -62,6 +64,8 @@ enum Phase {
         mark_end: bool,
     },
     Following,
+    /// There is nothing to send until something wakes it.
+    CaughtUp,
     Ended,
 }
 
@@ -70,6 +74,8 @@ struct Watcher {
     pass: Pass,
     /// Kept from one wait to the next, so that an event costs no signing up again.
     pass_ended: Pin<Box<dyn Future<Output = ()> + Send + Sync>>,
+    /// Likewise. It rings for the next bookmark, or the end.
+    alarm: Pin<Box<Sleep>>,
     resource: Arc<Resource>,
     filter: Filter,
     presenter: Presenter,
@@ -111,10 +117,12 @@ impl Watcher {
             (Phase::Following, from.unwrap_or_else(|| store.revision()))
         };
         let now = Instant::now();
+        let ends = now + Duration::from_secs(seconds.min(MAX_SECONDS));
         Ok(Self {
             cluster: request.cluster.clone(),
             pass: request.pass.clone(),
             pass_ended: Box::pin(request.pass.clone().ended().fuse()),
+            alarm: Box::pin(sleep_until(ends)),
             definitions: resource.defined.as_ref().map(|_| store.subscribe(DEFINITIONS)),
             resource,
             filter,
@@ -125,7 +133,7 @@ impl Watcher {
             sent_any: false,
             changes: 0,
             chunk_bytes,
-            ends: now + Duration::from_secs(seconds.min(MAX_SECONDS)),
+            ends,
             next_bookmark: bookmarks.then(|| now + BOOKMARK_INTERVAL),
         })
     }
@@ -145,6 +153,10 @@ impl Watcher {
     }
 
     async fn step(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        if matches!(self.phase, Phase::CaughtUp) {
+            self.until_woken().await;
+            self.phase = Phase::Following;
+        }
         if self.pass.is_revoked() {
             self.phase = Phase::Ended;
             return Ok(());
@@ -157,6 +169,9 @@ impl Watcher {
         let (ended, redefined) = (now >= self.ends || self.cluster.closed.is_cancelled(), self.is_redefined());
         let caught_up = self.send_events(out).await?;
         let over = ended || (redefined && caught_up);
+        if caught_up && !over {
+            self.phase = Phase::CaughtUp;
+        }
         if over && (out.is_empty() || self.chunk_bytes > 1) {
             self.phase = Phase::Ended;
         } else if !out.is_empty() {
@@ -166,15 +181,21 @@ impl Watcher {
             self.next_bookmark = Some(now + BOOKMARK_INTERVAL);
             return self.presenter.bookmark(json!({"resourceVersion": self.position.to_string()}), out);
         }
-        if caught_up && !over {
-            tokio::select! {
-                _ = self.signal.changed() => {}
-                Some(_) = OptionFuture::from(self.definitions.as_mut().map(watch::Receiver::changed)) => {}
-                () = sleep_until(self.next_bookmark.map_or(self.ends, |due| due.min(self.ends))) => {}
-                () = &mut self.pass_ended => {}
-            }
-        }
         Ok(())
+    }
+
+    async fn until_woken(&mut self) {
+        let due = self.next_bookmark.map_or(self.ends, |due| due.min(self.ends));
+        if self.alarm.deadline() != due {
+            self.alarm.as_mut().reset(due);
+        }
+        tokio::select! {
+            biased;
+            _ = self.signal.changed() => {}
+            Some(_) = OptionFuture::from(self.definitions.as_mut().map(watch::Receiver::changed)) => {}
+            () = &mut self.alarm => {}
+            () = &mut self.pass_ended => {}
+        }
     }
 
     fn is_redefined(&mut self) -> bool {
@@ -217,6 +238,7 @@ impl Watcher {
         let (events, reached) = read.map_err(|compacted| too_old(self.position, &compacted))?;
         let mut loaded =
             if self.resource.defined.is_some() { Box::pin(self.load(&events)).await? } else { Vec::new() }.into_iter();
+        out.reserve(self.room_for(&events));
         for event in &events {
             match loaded.next() {
                 Some([old, new]) => self.send(event.revision, [&old, &new], out)?,
@@ -229,6 +251,19 @@ impl Watcher {
         }
         self.position = reached;
         Ok(events.len() < most)
+    }
+
+    /// About what a chunk of these events takes, so that it need not grow.
+    fn room_for(&self, events: &[Arc<Event>]) -> usize {
+        let mut bytes = 0;
+        let objects = events.iter().filter_map(|event| event.object()).filter(|_| self.filter.is_open());
+        for object in objects.filter(|object| self.filter.matches_metadata(object)) {
+            bytes += object.json().len() + EVENT_FRAME_BYTES;
+            if bytes >= self.chunk_bytes {
+                break;
+            }
+        }
+        bytes
     }
 
     /// The old and the new object of each event, in the watcher's version where it will see or select by them.

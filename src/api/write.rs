@@ -275,8 +275,8 @@ impl Call {
         let finishing = finishing.inspect(move |_| drop(space));
         // A task of its own outlives the request, so a backend's work is never left half done.
         let written = if through_backend {
-            let task = limits::paced(Some(self.cluster.account.clone()), Box::pin(finishing));
-            tokio::spawn(task).await.map_err(|_| Status::internal("the write was cut short; see the server's log"))?
+            let task = tokio::spawn(limits::paced(Some(self.cluster.account.clone()), Box::pin(finishing)));
+            task.await.map_err(|_| Status::internal("the write was cut short; see the server's log"))?
         } else {
             finishing.await
         };

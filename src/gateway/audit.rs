@@ -5,7 +5,7 @@ use super::{Parsed, observer};
 use crate::audit::Trail;
 use crate::telemetry::Call;
 
-pub(super) fn parsed(request: Parsed) -> Parsed {
+pub(super) fn parsed(request: Box<Parsed>) -> Box<Parsed> {
     observer::note_asked(&request.info);
     if let Some(trail) = Trail::of(&request.http) {
         trail.parsed(&request.info, request.http.method());
@@ -28,7 +28,7 @@ pub(super) fn received(identified: Identified) -> Identified {
 }
 
 pub(super) fn authorizing(identified: Identified) -> Identified {
-    let Parsed { info, http, .. } = &identified.request;
+    let Parsed { info, http, .. } = &*identified.request;
     if let Some(trail) = Trail::of(http) {
         trail.authorizing(&identified.cluster, &identified.user, info, http);
     }

@@ -28,7 +28,7 @@ impl<S> Layer<S> for AuthenticationLayer {
 #[derive(Clone)]
 pub struct Authentication<S>(AuthenticationLayer, S);
 
-impl<S> Service<Parsed> for Authentication<S>
+impl<S> Service<Box<Parsed>> for Authentication<S>
 where
     S: Service<Identified, Response = Response, Error = Status, Future: Send> + Clone + Send + 'static,
 {
@@ -40,7 +40,7 @@ where
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Parsed) -> Self::Future {
+    fn call(&mut self, request: Box<Parsed>) -> Self::Future {
         let Self(AuthenticationLayer(authenticator, peer), inner) = self.clone();
         async move {
             let identified = match authenticator.identify(&peer, request).await {

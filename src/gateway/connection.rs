@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures::FutureExt;
 use http::Request;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -21,13 +22,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::Service;
 
+use super::batch::Batched;
 use super::forward::Caller;
 use super::identity::{Authenticator, Peer};
 use super::link::{Link, Lobby};
 use super::observer::Observer;
 use super::routing::Routing;
 use super::share::MAX_HEAD_BYTES;
-use super::stall::{StreamExecutor, unless_stalled};
+use super::stall::unless_stalled;
+use super::streams::Streams;
 use super::wire::Wire;
 use crate::api::reply::{BoxError, Response};
 use crate::audit::Auditor;
@@ -52,7 +55,6 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Gateway {
     tls: TlsAcceptor,
-    http: Builder<StreamExecutor>,
     pub(super) registry: Arc<Registry>,
     pub(super) authenticator: Arc<Authenticator>,
     pub(super) auditor: Option<Arc<Auditor>>,
@@ -71,21 +73,10 @@ impl Gateway {
         observer: Observer,
         stopping: CancellationToken,
     ) -> Arc<Self> {
-        let mut http = Builder::new(StreamExecutor);
-        http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(MAX_HEAD_BYTES as usize);
-        http.http2()
-            .timer(TokioTimer::new())
-            .max_concurrent_streams(MAX_STREAMS)
-            .max_pending_accept_reset_streams(MAX_STREAMS as usize)
-            .max_header_list_size(MAX_HEAD_BYTES)
-            .max_send_buf_size(UNSENT_BYTES as usize)
-            .keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_TIMEOUT);
         let lobby = Lobby::new(registry.management().installation.shares.strangers());
         let authenticator = Arc::new(Authenticator::new(registry.clone()));
         Arc::new(Self {
             tls: tls.into(),
-            http,
             registry,
             authenticator,
             auditor,
@@ -227,11 +218,12 @@ impl Gateway {
         S: Service<Request<Incoming>, Response = Response, Error = Status, Future: Send> + Clone + Send + 'static,
     {
         let service = TowerToHyperService::new(self.observer.clone().before(service, link.address().ip()));
-        let stream = TokioIo::new(Wire::new(stream, link.clone()));
-        let mut connection = pin!(self.http.serve_connection_with_upgrades(stream, service));
+        let (stream, streams) = (Batched::new(Wire::new(stream, link.clone())), Streams::of(link.clone()));
+        let http = protocols(streams.clone());
+        let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream.clone()), service));
         let serving = poll_fn(|context| {
             link.charge_owner();
-            connection.as_mut().poll(context)
+            stream.drive(connection.as_mut(), &streams).poll_unpin(context)
         });
         let parting_time = tokio::select! {
             biased;
@@ -241,8 +233,22 @@ impl Gateway {
             ended = unless_stalled(serving) => return ended.unwrap_or(Ok(())),
         };
         connection.as_mut().graceful_shutdown();
-        tokio::time::timeout(parting_time, connection).await?
+        tokio::time::timeout(parting_time, stream.drive(connection, &streams)).await?
     }
+}
+
+fn protocols(streams: Streams) -> Builder<Streams> {
+    let mut http = Builder::new(streams);
+    http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(MAX_HEAD_BYTES as usize);
+    http.http2()
+        .timer(TokioTimer::new())
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+        .max_header_list_size(MAX_HEAD_BYTES)
+        .max_send_buf_size(UNSENT_BYTES as usize)
+        .keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT);
+    http
 }
 
 #[cfg(test)]

@@ -38,13 +38,13 @@ pub struct Identified {
     pub cluster: Arc<Cluster>,
     pub user: Arc<User>,
     pub pass: Pass,
-    pub request: Parsed,
+    pub request: Box<Parsed>,
 }
 
 impl Identified {
     /// Whether anyone at all could have sent it, and will get no more than a health check or a refusal.
     pub fn is_from_a_stranger(&self) -> bool {
-        let Parsed { info, http } = &self.request;
+        let Parsed { info, http } = &*self.request;
         self.pass.is_anonymous()
             && (Route::of(&info.path).is_some_and(|route| route.handler == Handler::Health)
                 || !rbac::allows(&self.cluster.store, &self.user, &info.access(http.method())))
@@ -184,7 +184,7 @@ impl Authenticator {
         Some(identity)
     }
 
-    pub(super) async fn identify(&self, peer: &Peer, mut request: Parsed) -> Result<Identified, Stop> {
+    pub(super) async fn identify(&self, peer: &Peer, mut request: Box<Parsed>) -> Result<Identified, Stop> {
         let now = Timestamp::now();
         let header = take_authorization(request.http.headers_mut());
         let token = header.as_ref().and_then(bearer_token);
@@ -286,6 +286,8 @@ fn take_authorization(headers: &mut HeaderMap) -> Option<HeaderValue> {
 }
 
 fn bearer_token(header: &HeaderValue) -> Option<&str> {
-    let (scheme, token) = header.to_str().ok()?.trim().split_once(' ')?;
+    // `to_str` would go through it a byte at a time.
+    let text = str::from_utf8(header.as_bytes()).ok().filter(|text| text.is_ascii())?;
+    let (scheme, token) = text.trim().split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }

@@ -171,10 +171,15 @@ impl Link {
         self.owner.get().is_none()
     }
 
+    /// The tenant whose it is, unless it has carried another's requests too.
+    pub fn sole_owner(&self) -> Option<&Arc<Account>> {
+        self.owner.get().map(|(owner, _)| owner).filter(|_| !self.is_shared.load(Relaxed))
+    }
+
     /// The connection's task calls this before each poll, to have its work charged to the owner. A proxy's is nobody's.
     pub fn charge_owner(&self) {
-        if !self.is_shared.load(Relaxed) && !self.is_stranger() {
-            limits::work_for(self.owner.get().map(|(owner, _)| owner.clone()));
+        if let Some(owner) = self.sole_owner() {
+            limits::work_for(Some(owner.clone()));
         } else if self.has_news.swap(false, Acquire) {
             limits::work_for(None);
         }

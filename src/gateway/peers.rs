@@ -12,12 +12,13 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
+use super::batch::Batched;
 use super::connection::HANDSHAKE_TIME;
 use super::forward::Caller;
 use super::link::Link;
 use super::observer::Arrival;
 use super::routing::Routing;
-use super::stall::StreamExecutor;
+use super::streams::Streams;
 use super::wire::Wire;
 use super::{Gateway, server_config};
 use crate::api::reply::{self, BoxError, Response};
@@ -49,8 +50,8 @@ impl Gateway {
             stream.get_ref().1.peer_certificates().and_then(<[_]>::first).ok_or("it has no certificate")?;
         let sender = replicas.sender_of(certificate).await.ok_or("it is not from a replica")?;
         link.leave_lobby();
-        let stream = Wire::of_replica(stream, link.clone());
-        let mut http = Builder::new(StreamExecutor);
+        let (stream, streams) = (Batched::new(Wire::of_replica(stream, link.clone())), Streams::of(link.clone()));
+        let mut http = Builder::new(streams.clone());
         // One connection carries the requests of all the sender's clients, whose limits the sender has applied.
         http.http2()
             .max_concurrent_streams(None)
@@ -59,14 +60,14 @@ impl Gateway {
             .initial_connection_window_size(CONNECTION_WINDOW)
             .initial_stream_window_size(STREAM_WINDOW);
         let service = TowerToHyperService::new(Routing { gateway: self.clone(), caller: None, link });
-        let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream), service));
+        let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream.clone()), service));
         tokio::select! {
-            ended = connection.as_mut() => return ended,
+            ended = stream.drive(connection.as_mut(), &streams) => return ended,
             () = sender.gone.cancelled() => return Ok(()),
             () = self.stopping.cancelled() => {}
         }
         connection.as_mut().graceful_shutdown();
-        connection.await
+        stream.drive(connection, &streams).await
     }
 
     pub(super) async fn answer_replica(&self, link: &Arc<Link>, mut request: Request<Incoming>) -> Result<Response> {

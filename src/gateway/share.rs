@@ -46,6 +46,7 @@ where
     let shift = Shift::begin(&account).await;
     let (info, http) = (&identified.request.info, &identified.request.http);
     let (verb, has_deadline, is_read) = (info.verb, info.deadline.is_some(), http.method() == Method::GET);
+    let is_brief = verb == Verb::Get && info.target.as_ref().is_some_and(|target| target.subresource.is_empty());
     if verb == Verb::Watch && account.is_backed_up() {
         return Err(account.backed_up());
     }
@@ -61,6 +62,9 @@ where
     let waiting = account.enqueue(head_bytes + announced, is_read)?;
     // Before the wait for a seat: unread bodies would fill their connection's window, and stall the seated requests.
     let body_bytes = if announced > 0 { receive_body(&mut identified).await? } else { 0 };
+    if !is_brief || link.sole_owner().is_none() {
+        limits::own_task().await;
+    }
     let serving = || async {
         if !has_deadline && verb != Verb::Watch {
             limits::give_up_seat();

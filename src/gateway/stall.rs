@@ -16,7 +16,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::api::STALL_TIME;
 use crate::api::reply::{self, Body};
-use crate::limits::{current_account, paced};
+use crate::limits::current_account;
 
 /// In place of [`STALL_TIME`], while the tenant's unread replies fill their room.
 const BRIEF_STALL: Duration = Duration::from_secs(2);
@@ -60,14 +60,4 @@ pub fn unless_stalled<F: Future>(serving: F) -> impl Future<Output = Option<F::O
         })
         .await
     })
-}
-
-/// Runs each HTTP/2 stream under [`unless_stalled`], and until it shows its tenant at its connection's pace.
-#[derive(Clone, Copy)]
-pub struct StreamExecutor;
-
-impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
-    fn execute(&self, stream: F) {
-        tokio::spawn(paced(current_account(), unless_stalled(stream)));
-    }
 }

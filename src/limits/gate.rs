@@ -161,6 +161,10 @@ impl Ticket {
         Self { account, good, width, place }
     }
 
+    pub(super) fn must_wait(&self) -> bool {
+        self.place.is_some()
+    }
+
     pub(super) fn poll_granted(&mut self, context: &Context<'_>) -> Poll<()> {
         let Some(place) = self.place else { return Poll::Ready(()) };
         let mut state = self.account.shares.gate(self.good).state.lock();

@@ -11,7 +11,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -35,9 +35,16 @@ const PRESENCE: u64 = 2_000 * MILLISECOND;
 const LONG_POLL: (u64, u64) = (4 * MILLISECOND, 25 * MILLISECOND);
 /// For how long after a long poll, beside its own length, more are expected.
 const LONG_POLL_ECHO: u64 = 100 * MILLISECOND;
+/// How much of one poll a task lends to work that [begins in it](begin_here).
+const LENT_TIME: u64 = MILLISECOND;
 
 tokio::task_local! {
     static TASK: Task;
+}
+
+thread_local! {
+    /// All the time that has been charged on this thread, so that a poll within another is not charged twice.
+    static CHARGED: Cell<u64> = const { Cell::new(0) };
 }
 
 #[derive(Default)]
@@ -46,6 +53,10 @@ struct Task {
     /// It works for nobody once this poll has been charged.
     leaving: Cell<bool>,
     next_poll_is_long: Cell<bool>,
+    /// This poll is within another task's.
+    is_guest: Cell<bool>,
+    /// [`CHARGED`] when this poll began.
+    charged_before: Cell<u64>,
 }
 
 /// The time, and whether more than one tenant is present.
@@ -131,17 +142,42 @@ impl Account {
 /// Runs `work` for an account. It must be the whole of a task, since a turn that has come is held until the next poll.
 /// It belongs to the same request as its caller.
 pub fn paced<F: Future>(account: Option<Arc<Account>>, work: F) -> impl Future<Output = F::Output> {
-    let pacing = TASK.scope(Task { account: RefCell::new(account), ..Task::default() }, async move {
+    pace(Task { account: RefCell::new(account), ..Task::default() }, work)
+}
+
+/// Spawns [`paced`] work for this task's account, but tries it here first, since a task costs more than the briefest
+/// work does. What may not be brief waits for its [`own_task`].
+pub fn begin_here(work: impl Future<Output = ()> + Send + 'static) {
+    let is_guest = TASK.try_with(|host| host.charged_within() < LENT_TIME).unwrap_or(false);
+    let task = Task { account: RefCell::new(current_account()), is_guest: Cell::new(is_guest), ..Task::default() };
+    let mut work = Box::pin(pace(task, work));
+    // No wake is missed, as a new task is polled in any case.
+    if !is_guest || work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+        tokio::spawn(work);
+    }
+}
+
+/// Returns once this is not work that has [begun](begin_here) in another's task and is still there.
+pub async fn own_task() {
+    if TASK.try_with(|task| task.is_guest.get()).unwrap_or(false) {
+        end_poll().await;
+    }
+}
+
+fn pace<F: Future>(task: Task, work: F) -> impl Future<Output = F::Output> {
+    let pacing = TASK.scope(task, async move {
         let (mut work, mut awaited) = (pin!(work), None::<Ticket>);
         poll_fn(|context| {
             let (start, has_waited) = (Instant::now(), awaited.is_some());
             let manner = TASK.with(|task| {
+                task.charged_before.set(CHARGED.get());
                 let account = task.account.borrow();
                 let Some(account) = account.as_ref() else { return Manner::AtOnce };
                 let now = account.shares.clock.at(start);
                 let manner = if task.next_poll_is_long.get() { Manner::Apart } else { account.manner(now) };
                 if manner != Manner::AtOnce && awaited.is_none() {
                     awaited = Some(Ticket::take(account.clone(), Good::Processor, 1));
+                    task.is_guest.set(false);
                 }
                 manner
             });
@@ -167,15 +203,23 @@ pub fn paced<F: Future>(account: Option<Arc<Account>>, work: F) -> impl Future<O
 }
 
 impl Task {
+    /// What guests have been charged during this poll.
+    fn charged_within(&self) -> u64 {
+        CHARGED.get() - self.charged_before.get()
+    }
+
     fn settle(&self, stopwatch: Stopwatch, turn: Option<Ticket>) {
         if let Some(account) = &*self.account.borrow() {
             let end = Instant::now();
             let spent = stopwatch.stop(end).as_nanos() as u64;
-            account.charge(spent, account.shares.clock.at(end));
+            let own = spent.saturating_sub(self.charged_within());
+            CHARGED.set(CHARGED.get() + own);
+            account.charge(own, account.shares.clock.at(end));
             if let Some(turn) = turn {
                 turn.account.lane(Good::Processor).served.fetch_add(spent, Relaxed);
             }
         }
+        self.is_guest.set(false);
         if self.leaving.take() {
             self.account.take();
         }
@@ -234,4 +278,24 @@ async fn end_poll() {
 /// Waits until the tenant that this task works for may call the host. Lodger's own calls never wait.
 pub async fn host_turn() -> Option<Ticket> {
     Some(Ticket::take(current_account()?, Good::HostCall, 1).granted().await)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::limits::Shares;
+
+    #[tokio::test]
+    async fn a_guest_s_time_is_charged_once_and_uses_up_what_its_host_lends() {
+        let (account, start) = (Shares::new(&Default::default()).account(), Instant::now());
+        let (before, guests) = (CHARGED.get(), Arc::new(AtomicUsize::new(0)));
+        let guest = |guests: Arc<AtomicUsize>| async move {
+            guests.fetch_add(1, Relaxed);
+            let stopwatch = Stopwatch::start(Instant::now());
+            while stopwatch.stop(Instant::now()).as_nanos() < u128::from(4 * LENT_TIME) {}
+        };
+        paced(Some(account), async { (0..2).for_each(|_| begin_here(guest(guests.clone()))) }).await;
+        assert_eq!(guests.load(Relaxed), 1);
+        assert!((4 * LENT_TIME..=start.elapsed().as_nanos() as u64).contains(&(CHARGED.get() - before)));
+    }
 }

@@ -46,10 +46,11 @@ impl Waiting {
     /// Waits for seats for a request that has turned out to be of this size, and serves it while holding them.
     pub async fn serve<F: Future>(self, bytes: u64, start: impl FnOnce() -> F) -> Result<F::Output> {
         let account = &self.0.account;
-        let ticket = Ticket::take(account.clone(), Good::Seat, width(bytes).min(self.0.amount));
-        let ticket = tokio::time::timeout(LONGEST_WAIT, ticket.granted()).await;
-        let ticket = ticket
-            .map_err(|_| account.refusal("no seat became free in time", "requests", account.bounds().requests))?;
+        let mut ticket = Ticket::take(account.clone(), Good::Seat, width(bytes).min(self.0.amount));
+        if ticket.must_wait() {
+            let refusal = |_| account.refusal("no seat became free in time", "requests", account.bounds().requests);
+            ticket = Box::pin(tokio::time::timeout(LONGEST_WAIT, ticket.granted())).await.map_err(refusal)?;
+        }
         account.count_served();
         drop(self);
         if ticket.width > 2 {

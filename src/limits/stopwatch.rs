@@ -14,6 +14,7 @@ thread_local! {
     static LAST_READING: Cell<Option<(Instant, Duration)>> = const { Cell::new(None) };
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Stopwatch {
     start: Instant,
     thread_time: Duration,

@@ -166,6 +166,27 @@ async fn a_thousand_endless_tasks_of_one_tenant_do_not_stand_in_another_s_way() 
 }
 
 #[tokio::test]
+async fn work_begins_in_its_host_s_task_and_leaves_if_it_asks_to_or_its_tenant_takes_turns() {
+    let [own] = tenants(json!({}), [1, 1, 1]);
+    let runs_in_place = async |is_brief: bool| {
+        let (tell, told) = tokio::sync::oneshot::channel();
+        let begin = async move {
+            begin_here(async move {
+                if !is_brief {
+                    own_task().await;
+                }
+                tell.send(tokio::task::id()).unwrap();
+            });
+            tokio::task::id()
+        };
+        tokio::spawn(paced(Some(own.clone()), begin)).await.unwrap() == told.await.unwrap()
+    };
+    assert_eq!([runs_in_place(true).await, runs_in_place(false).await], [true, false]);
+    own.charge(1000 * MILLISECOND, own.shares.clock.now());
+    assert!(!runs_in_place(true).await);
+}
+
+#[tokio::test]
 async fn a_panic_gives_its_turn_and_its_host_call_back() {
     let [own] = tenants(json!({}), [1, 1, 1]);
     for _ in 0..2 {

@@ -1,6 +1,7 @@
 //! Deadlines and limits: the whole stack over in-memory streams, under a paused clock.
 
 use std::io;
+use std::sync::atomic::AtomicUsize;
 
 use bytes::Bytes;
 use futures::StreamExt;
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
+use tokio_util::io::InspectWriter;
 use tracing::subscriber::DefaultGuard;
 
 use super::*;
@@ -68,10 +70,14 @@ impl Stage {
     /// The client's end of a connection, and the task that serves the other.
     fn connect(&self) -> (DuplexStream, JoinHandle<()>) {
         let (near, far) = tokio::io::duplex(16 << 10);
+        (near, self.serve(far))
+    }
+
+    fn serve(&self, far: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> JoinHandle<()> {
         let gateway = self.server.gateway().clone();
         let peer = gateway.authenticator.peer(Some(&self.certificate));
         let link = gateway.lobby.admit(([127, 0, 0, 1], 0).into());
-        (near, tokio::spawn(paced(None, async move { drop(gateway.serve(far, peer, link).await) })))
+        tokio::spawn(paced(None, async move { drop(gateway.serve(far, peer, link).await) }))
     }
 
     async fn http2(&self) -> (SendRequest<Full<Bytes>>, JoinHandle<()>) {
@@ -182,6 +188,31 @@ async fn a_stalled_http1_or_websocket_watch_loses_its_connection() {
         assert!(stream.write(b"").await.is_ok(), "closed too soon: {headers}");
         sleep(2 * SECOND).await;
         assert!(stream.write(b"").await.is_err(), "still open: {headers}");
+    }
+}
+
+/// A get is answered in the connection's task, and a list in one of its own.
+#[tokio::test]
+async fn replies_that_are_ready_together_leave_together() {
+    const REQUESTS: usize = 32;
+    let stage = Stage::with_secrets(0).await;
+    let (writes, (near, far)) = (Arc::new(AtomicUsize::new(0)), tokio::io::duplex(1 << 20));
+    let counted = writes.clone();
+    stage.serve(InspectWriter::new(far, move |_| _ = counted.fetch_add(1, Relaxed)));
+    let (client, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(near)).await.unwrap();
+    tokio::spawn(connection);
+    for (path, kind) in [("namespaces/default", "Namespace"), ("namespaces", "NamespaceList")] {
+        let ask = async |_| {
+            let request = http::Request::get(format!("https://lodger/api/v1/{path}")).body(Full::<Bytes>::default());
+            let body = client.clone().send_request(request.unwrap()).await.unwrap().collect().await.unwrap();
+            assert_eq!(serde_json::from_slice::<Value>(&body.to_bytes()).unwrap()["kind"], kind);
+        };
+        ask(0).await;
+        let start = Instant::now();
+        writes.store(0, Relaxed);
+        futures::future::join_all((0..REQUESTS).map(ask)).await;
+        assert!(writes.load(Relaxed) < REQUESTS / 2, "{path}: {writes:?}");
+        assert_eq!(start.elapsed(), Duration::ZERO);
     }
 }
 

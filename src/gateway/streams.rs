@@ -1,0 +1,59 @@
+//! Runs the streams of an HTTP/2 connection.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use futures::FutureExt;
+
+use super::link::Link;
+use super::stall::unless_stalled;
+use crate::limits::{begin_here, current_account, paced};
+
+/// Runs each under [`unless_stalled`], and until it shows its tenant at its connection's pace.
+#[derive(Clone)]
+pub struct Streams(Arc<Census>);
+
+struct Census {
+    link: Arc<Link>,
+    any_has_begun: AtomicBool,
+    open: AtomicUsize,
+}
+
+struct Open(Arc<Census>);
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.0.open.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Streams {
+    pub fn of(link: Arc<Link>) -> Self {
+        Self(Arc::new(Census { link, any_has_begun: AtomicBool::new(false), open: AtomicUsize::new(0) }))
+    }
+
+    /// If so, the connection speaks HTTP/2.
+    pub fn any_has_begun(&self) -> bool {
+        self.0.any_has_begun.load(Relaxed)
+    }
+
+    pub fn any_is_open(&self) -> bool {
+        self.0.open.load(Relaxed) > 0
+    }
+}
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams {
+    fn execute(&self, stream: F) {
+        self.0.any_has_begun.store(true, Relaxed);
+        self.0.open.fetch_add(1, Relaxed);
+        let open = Open(self.0.clone());
+        let serving = unless_stalled(stream).map(move |_| drop(open));
+        // Whatever runs in the connection's task holds up its other streams, which must not be another tenant's.
+        if self.0.link.sole_owner().is_some() {
+            begin_here(serving);
+        } else {
+            tokio::spawn(paced(current_account(), serving));
+        }
+    }
+}
