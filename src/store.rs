@@ -108,7 +108,17 @@ impl Store {
 
     /// Objects as they stand now, or stood at a past revision, in key order.
     pub fn snapshot(&self, range: &Range) -> Result<Snapshot, Compacted> {
-        self.state.read().snapshot(range)
+        self.page(range, usize::MAX)
+    }
+
+    /// The first objects of a [`Self::snapshot`], at a cost that does not grow with the rest.
+    pub fn page(&self, range: &Range, most: usize) -> Result<Snapshot, Compacted> {
+        self.state.read().page(range, most)
+    }
+
+    /// How many objects a [`Self::snapshot`] has. They are gone through only if the range starts after one.
+    pub fn count(&self, range: &Range) -> Result<usize, Compacted> {
+        self.state.read().count(range)
     }
 
     /// The resources that have, or recently had, objects other than the defaults.

@@ -1,8 +1,11 @@
 //! The harness keeps its own promises: pods run, servers restart, and nothing is left behind.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use lodger_harness::{Cluster, Daemon, Image, Level, NODE_IP, Run, Scratch, eventually};
+use lodger_harness::{
+    Cluster, Daemon, FileServer, Image, Kubeconfig, Level, NODE_IP, Part, Request, Run, Scratch, Wire, eventually,
+};
 use serde_json::json;
 
 fn is_running(id: u32) -> bool {
@@ -75,4 +78,57 @@ fn a_killed_test_leaves_nothing() {
     assert_eq!(remains(), (true, true));
     drop(victim);
     eventually("the server and its folder are gone", || remains() == (false, false));
+}
+
+/// Whether each request succeeded, and its reply. They are sent one by one, so that each relies on the last one's headers.
+async fn over_a_wire(user: &Kubeconfig, requests: &[Request]) -> anyhow::Result<Vec<(bool, Vec<u8>)>> {
+    let (mut wire, mut replies) = (Wire::open(user).await?, BTreeMap::<u32, (bool, Vec<u8>)>::new());
+    for request in requests {
+        let (sent, mut has_ended) = (wire.send(request)?, false);
+        while !has_ended || !wire.has_room() {
+            let take = |stream, part: Part| {
+                match part {
+                    Part::Head { is_success } => replies.entry(stream).or_default().0 = is_success,
+                    Part::Data(data) => replies.entry(stream).or_default().1.extend(data),
+                    Part::End => has_ended = stream == sent,
+                }
+                Ok(())
+            };
+            wire.turn(take).await?;
+        }
+    }
+    Ok(replies.into_values().collect())
+}
+
+#[tokio::test]
+async fn a_wire_tells_successes_from_failures_on_each_server() {
+    const MAPS: &str = "/api/v1/namespaces/default/configmaps";
+    let content = "x".repeat(100_000);
+    let Some((peer, nginx)) = Cluster::start(Level::Api).zip(FileServer::start("/file", content.as_bytes())) else {
+        return;
+    };
+    let replies = over_a_wire(nginx.visitor(), &["/file", "/none", "/file"].map(Request::get)).await.unwrap();
+    assert_eq!(replies.iter().map(|(is_success, _)| *is_success).collect::<Vec<_>>(), [true, false, true]);
+    assert_eq!(replies[2].1, content.as_bytes());
+
+    let lodger = lodger_harness::Lodger::start(env!("CARGO_BIN_EXE_lodger"), &[]);
+    for administrator in [peer.admin(), &lodger.default_tenant()] {
+        let rules = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "create"]}]);
+        let user = administrator.service_account("default", "driver", rules);
+        eventually("the role takes effect", || user.client().get(MAPS).is_success());
+        // Every second one is a conflict, and together they overflow both tables of headers and the first window.
+        let create = |number: usize| {
+            let map = json!({"metadata": {"name": format!("m{}", number / 2)}, "data": {"text": content[..2000]}});
+            Request::new("POST", MAPS).json(&map).header("x-number", &number.to_string())
+        };
+        let replies = over_a_wire(&user, &(0..120).map(create).collect::<Vec<_>>()).await.unwrap();
+        assert_eq!(replies.len(), 120);
+        for (number, (is_success, body)) in replies.into_iter().enumerate() {
+            let kind = serde_json::from_slice::<serde_json::Value>(&body).unwrap()["kind"].take();
+            assert_eq!(
+                (is_success, kind),
+                if number % 2 == 0 { (true, json!("ConfigMap")) } else { (false, json!("Status")) }
+            );
+        }
+    }
 }

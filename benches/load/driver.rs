@@ -1,52 +1,147 @@
 //! Keeps a fixed number of requests in flight, from one thread, and counts the answers.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use http_body_util::BodyExt;
-use lodger_harness::{Connection, Kubeconfig, PATIENCE, Protocol, Request};
-use tokio::task::JoinSet;
+use anyhow::{Context, Result, bail, ensure};
+use lodger_harness::{Kubeconfig, Lodger, PATIENCE, Part, Request, Wire, usage};
+
+use crate::bench::await_rest;
 
 pub const IN_FLIGHT: usize = 64;
 pub const CONNECTIONS: usize = 4;
 
 /// A stream of requests.
-pub struct Load {
-    /// Makes one, from the number of its sender and a number that is never used again.
-    pub request: Box<dyn Fn(usize, u64) -> Request + Send + Sync>,
+pub struct Load<'a> {
+    /// Makes one, from the number of its sender and a number that counts up from 0.
+    request: Box<dyn Fn(usize, usize) -> Request + 'a>,
     /// A shorter reply cannot hold what was asked for.
-    pub least_bytes: usize,
-    pub sent: AtomicU64,
+    least_bytes: usize,
+    senders_a_connection: usize,
+    sent: Cell<usize>,
 }
 
-/// Successful requests a second. Any other outcome is an error.
-pub fn rate(user: &Kubeconfig, load: &Arc<Load>, duration: Duration) -> Result<f64> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let connections = (0..CONNECTIONS).map(|_| Connection::open(user, Protocol::Http2));
-        let connections = futures::future::try_join_all(connections).await?;
-        let (start, sent_before) = (Instant::now(), load.sent.load(Ordering::Relaxed));
-        let mut senders = JoinSet::new();
-        for (sender, connection) in connections.iter().cycle().take(IN_FLIGHT).enumerate() {
-            senders.spawn(keep_sending(connection.clone(), load.clone(), sender, start + duration));
-        }
-        let outcomes = tokio::time::timeout(duration + PATIENCE, senders.join_all()).await;
-        outcomes.context("a request got no answer")?.into_iter().collect::<Result<()>>()?;
-        Ok((load.sent.load(Ordering::Relaxed) - sent_before) as f64 / start.elapsed().as_secs_f64())
-    })
+/// What a sender has got of its answer.
+#[derive(Default)]
+struct Answer {
+    stream: Option<u32>,
+    bytes: usize,
+    refusal: Option<Vec<u8>>,
 }
 
-async fn keep_sending(connection: Connection, load: Arc<Load>, sender: usize, end: Instant) -> Result<()> {
-    while Instant::now() < end {
-        let request = (load.request)(sender, load.sent.fetch_add(1, Ordering::Relaxed));
-        let (head, mut body) = connection.start(request).await?.into_parts();
-        ensure!(head.status.is_success(), "{}: {:?}", head.status, body.collect().await?.to_bytes());
-        let mut bytes = 0;
-        while let Some(frame) = body.frame().await {
-            bytes += frame?.data_ref().map_or(0, bytes::Bytes::len);
-        }
-        ensure!(bytes >= load.least_bytes, "a reply had {bytes} bytes, not {} or more", load.least_bytes);
+impl<'a> Load<'a> {
+    pub fn new(least_bytes: usize, request: impl Fn(usize, usize) -> Request + 'a) -> Self {
+        let senders_a_connection = IN_FLIGHT / CONNECTIONS;
+        Self { request: Box::new(request), least_bytes, senders_a_connection, sent: Cell::new(0) }
     }
-    Ok(())
+
+    pub fn in_flight(self, senders: usize) -> Self {
+        Self { senders_a_connection: senders / CONNECTIONS, ..self }
+    }
+
+    /// Successful requests a second. Any other outcome is an error.
+    pub fn rate(&self, user: &Kubeconfig, duration: Duration) -> Result<f64> {
+        self.rate_across(&[user; CONNECTIONS], duration)
+    }
+
+    /// The same with a connection for each user.
+    pub fn rate_across(&self, users: &[&Kubeconfig], duration: Duration) -> Result<f64> {
+        let (requests, time) = self.drive(users, duration, usize::MAX)?;
+        Ok(requests as f64 / time.as_secs_f64())
+    }
+
+    /// Sends so many, and gives their rate.
+    pub fn send(&self, user: &Kubeconfig, count: usize) -> Result<f64> {
+        let (requests, time) = self.drive(&[user; CONNECTIONS], Duration::MAX, count)?;
+        Ok(requests as f64 / time.as_secs_f64())
+    }
+
+    /// The server's processor time for a request, in microseconds. It varies less than a rate, so it takes half the time.
+    pub fn cost(&self, server: &Lodger, user: &Kubeconfig, duration: Duration) -> Result<f64> {
+        let (process, before) = ([server.id()], usage::processor_time(&[server.id()]));
+        let (requests, _) = self.drive(&[user; CONNECTIONS], duration / 2, usize::MAX)?;
+        await_rest(&process);
+        Ok((usage::processor_time(&process) - before).as_secs_f64() * 1e6 / requests as f64)
+    }
+
+    fn drive(&self, users: &[&Kubeconfig], duration: Duration, most: usize) -> Result<(usize, Duration)> {
+        block_on(async {
+            let wires = futures::future::try_join_all(users.iter().map(|user| Wire::open(user))).await?;
+            let (start, before) = (Instant::now(), self.sent.get());
+            let goes_on = || self.sent.get() - before < most && start.elapsed() < duration;
+            let senders = wires.into_iter().enumerate().map(|(at, wire)| self.keep_sending(wire, at, &goes_on));
+            futures::future::try_join_all(senders).await?;
+            ensure!(self.sent.get() > before, "the time was too short for a request");
+            Ok((self.sent.get() - before, start.elapsed()))
+        })
+    }
+
+    async fn keep_sending(&self, mut wire: Wire, connection: usize, goes_on: &impl Fn() -> bool) -> Result<()> {
+        let mut answers: Vec<_> = (0..self.senders_a_connection).map(|_| Answer::default()).collect();
+        loop {
+            for (sender, answer) in (connection * self.senders_a_connection..).zip(&mut answers) {
+                if answer.stream.is_none() && wire.has_room() && goes_on() {
+                    let request = (self.request)(sender, self.sent.replace(self.sent.get() + 1));
+                    answer.stream = Some(wire.send(&request)?);
+                }
+            }
+            if answers.iter().all(|answer| answer.stream.is_none()) && wire.has_room() {
+                return Ok(());
+            }
+            let take = |stream, part: Part| {
+                let answer = answers.iter_mut().find(|answer| answer.stream == Some(stream));
+                answer.context("an answer came that nobody had asked for")?.take(part, self.least_bytes)
+            };
+            patiently(wire.turn(take)).await?;
+        }
+    }
+}
+
+impl Answer {
+    fn take(&mut self, part: Part, least_bytes: usize) -> Result<()> {
+        match (part, &mut self.refusal) {
+            (Part::Head { is_success }, refusal) => *refusal = (!is_success).then(Vec::new),
+            (Part::Data(data), Some(refusal)) => refusal.extend(data),
+            (Part::Data(data), None) => self.bytes += data.len(),
+            (Part::End, Some(refusal)) => bail!("a request failed: {}", String::from_utf8_lossy(refusal)),
+            (Part::End, None) => {
+                ensure!(self.bytes >= least_bytes, "a reply had {} bytes, not {least_bytes} or more", self.bytes);
+                *self = Self::default();
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+pub async fn patiently<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(PATIENCE, work).await.context("the server does not answer")?
+}
+
+/// A body in which only a number changes, and keeps its width.
+pub struct Template {
+    bytes: Vec<u8>,
+    at: usize,
+}
+
+impl Template {
+    /// Where the number goes.
+    pub const NUMBER: &str = "##########";
+
+    pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        let bytes = bytes.into();
+        let at = bytes.windows(Self::NUMBER.len()).position(|window| window == Self::NUMBER.as_bytes());
+        Ok(Self { at: at.context("the body has no place for a number")?, bytes })
+    }
+
+    pub fn digits(number: usize) -> String {
+        format!("{number:0width$}", width = Self::NUMBER.len())
+    }
+
+    pub fn with(&self, number: usize) -> Vec<u8> {
+        [&self.bytes[..self.at], Self::digits(number).as_bytes(), &self.bytes[self.at + Self::NUMBER.len()..]].concat()
+    }
 }

@@ -7,14 +7,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use lodger_harness::{Connection, Kubeconfig, Lodger, PATIENCE, Protocol, Request};
+use lodger_harness::{Connection, Kubeconfig, PATIENCE, Protocol, Request};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use crate::driver::{CONNECTIONS, IN_FLIGHT};
-use crate::workloads::{CONFIG_MAPS, config_map};
+use crate::bench::Bench;
+use crate::config_maps;
+use crate::driver::{CONNECTIONS, IN_FLIGHT, block_on};
+use crate::report::{self, MEBIBYTE, Row, Target, Unit};
 
+const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const LISTS: usize = 12;
 const TABLES: usize = 4;
 /// The newest so many are kept open, and more are opened all the time.
@@ -24,77 +27,56 @@ const OPENING_PAUSE: Duration = Duration::from_millis(10);
 const QUIET_INTERVAL: Duration = Duration::from_millis(10);
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 
-/// How each sort of the flood's requests has ended, and the bytes that it has read.
-#[derive(Default)]
-struct Outcomes {
-    counts: BTreeMap<&'static str, BTreeMap<String, u64>>,
-    bytes: usize,
-}
-
-type Shared = Arc<Mutex<Outcomes>>;
+/// How often each sort of the flood's requests has ended in each way.
+type Shared = Arc<Mutex<BTreeMap<&'static str, BTreeMap<String, u64>>>>;
 
 fn note(outcomes: &Shared, sort: &'static str, code: Option<u16>) {
     let outcome = code.map_or_else(|| "cut off".to_owned(), |code| code.to_string());
-    *outcomes.lock().counts.entry(sort).or_default().entry(outcome).or_default() += 1;
-}
-
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+    *outcomes.lock().entry(sort).or_default().entry(outcome).or_default() += 1;
 }
 
 fn create() -> Request {
-    Request::new("POST", CONFIG_MAPS).json(&config_map(json!({"generateName": "flood-"})))
+    Request::new("POST", CONFIG_MAPS).json(&config_maps::with(json!({"generateName": "flood-"})))
 }
 
-/// The flood begins with so many objects stored.
-pub fn run(duration: Duration, stored: usize) -> Result<()> {
-    let lodger = Lodger::start(env!("CARGO_BIN_EXE_lodger"), &[]);
+pub fn run(bench: &Bench) -> Result<()> {
+    let lodger = bench.lodger(&[]);
     let [loud, quiet] = ["loud", "quiet"].map(|name| lodger.tenant(name));
-    quiet.client().post(CONFIG_MAPS, &config_map(json!({"name": "wanted"}))).ok();
+    quiet.client().post(CONFIG_MAPS, &config_maps::with(json!({"name": "wanted"}))).ok();
     let rules = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]}]);
     let quiet = quiet.service_account("default", "driver", rules);
-    block_on(fill(&loud, stored))?;
-    let (outcomes, half) = (Shared::default(), duration / 2);
-    let measure = |title| anyhow::Ok((title, block_on(time_gets(&quiet, half))?, lodger.peak_memory() >> 20));
-    let mut rows = vec![measure("Alone")?];
+    config_maps::store(&loud, "default", bench.options.objects / 5)?;
+    let (outcomes, duration) = (Shared::default(), bench.options.duration * u32::try_from(bench.options.rounds)?);
+    let p99 = |duration| block_on(time_gets(&quiet, duration)).map(report::p99);
+    let alone = p99(bench.options.duration)?;
     // Unread replies soon have large lists refused, so those first get a time of their own.
-    for (title, leaves_unread) in [("Beside lists and creates", false), ("And unread watches and lists", true)] {
-        std::thread::scope(|scope| {
-            let flooding = scope.spawn(|| block_on(flood(&loud, &outcomes, half, leaves_unread)));
-            rows.push(measure(title)?);
-            flooding.join().map_err(|_| anyhow!("the flood panicked"))?
+    for (title, leaves_unread, served) in [
+        (
+            "A quiet tenant's GET at p99, beside a flood of lists and creates",
+            false,
+            &[("creates", "201"), ("lists", "200")][..],
+        ),
+        ("The same, with unread watches and lists too", true, &[("unread watches", "200")]),
+    ] {
+        let beside = std::thread::scope(|scope| {
+            let flooding = scope.spawn(|| block_on(flood(&loud, &outcomes, duration, leaves_unread)));
+            let beside = p99(duration);
+            flooding.join().map_err(|_| anyhow!("the flood panicked"))?.and(beside)
         })?;
+        for (sort, code) in served {
+            let was_served = outcomes.lock().get(sort).is_some_and(|counts| counts.contains_key(*code));
+            ensure!(was_served, "none of its {sort} was served; let it run for longer");
+        }
+        let row = Row::new(title, Unit::MILLISECONDS, vec![beside]);
+        bench.report(row.against("alone", vec![alone]).target(Target::Under(25.0)));
     }
-
-    println!("\nA quiet tenant's GET every {QUIET_INTERVAL:?}, for {half:?} a row. None failed.\n");
-    println!("| | GETs | Median | p99 | Slowest | The server's peak memory so far |\n|---|---|---|---|---|---|");
-    for (title, times, memory) in rows {
-        let [median, p99, most] = [50, 99, 100].map(|percent| times[(times.len() * percent).div_ceil(100) - 1]);
-        println!("| {title} | {} | {median:.1?} | {p99:.1?} | {most:.1?} | {memory} MiB |", times.len());
-    }
-    let outcomes = outcomes.lock();
-    println!("\nThe flood read {} MiB. Its requests, by reply:", outcomes.bytes >> 20);
-    outcomes.counts.iter().for_each(|(sort, counts)| println!("- {sort}: {counts:?}"));
-    for (sort, code) in [("creates", "201"), ("lists", "200"), ("unread watches", "200")] {
-        let was_served = outcomes.counts.get(sort).is_some_and(|counts| counts.contains_key(code));
-        ensure!(was_served, "none of its {sort} was served; let it run for longer");
-    }
+    let peak = lodger.peak_memory() as f64 / MEBIBYTE;
+    bench.report(Row::new("The server's peak memory in that flood", Unit::Cost(" MiB"), vec![peak]));
+    eprintln!("The flood's requests, by reply: {:?}", outcomes.lock());
     Ok(())
 }
 
-async fn fill(user: &Kubeconfig, stored: usize) -> Result<()> {
-    let connection = Connection::open(user, Protocol::Http2).await?;
-    let send = async |sender: usize| {
-        for _ in (sender..stored).step_by(IN_FLIGHT) {
-            let response = connection.send(create()).await?;
-            ensure!(response.is_success(), "{response:?}");
-        }
-        Ok(())
-    };
-    futures::future::try_join_all((0..IN_FLIGHT).map(send)).await.map(drop)
-}
-
-/// Sorted. Each GET is sent on time whether or not the last has been answered, so a stall counts for all that it holds up.
+/// Each GET is sent on time whether or not the last has been answered, so a stall counts for all that it holds up.
 async fn time_gets(user: &Kubeconfig, duration: Duration) -> Result<Vec<Duration>> {
     let (connection, mut gets) = (Connection::open(user, Protocol::Http2).await?, JoinSet::new());
     let (mut ticks, end) = (tokio::time::interval(QUIET_INTERVAL), Instant::now() + duration);
@@ -108,9 +90,7 @@ async fn time_gets(user: &Kubeconfig, duration: Duration) -> Result<Vec<Duration
         });
     }
     let times = tokio::time::timeout(PATIENCE, gets.join_all()).await.context("a GET got no answer")?;
-    let mut times = times.into_iter().collect::<Result<Vec<_>>>()?;
-    times.sort();
-    Ok(times)
+    times.into_iter().collect()
 }
 
 /// It heeds no `Retry-After`.
@@ -141,11 +121,10 @@ async fn keep_reading(connection: Connection, request: Request, sort: &'static s
         let (head, mut body) = connection.start(request.clone()).await?.into_parts();
         note(&outcomes, sort, Some(head.status.as_u16()));
         while let Some(frame) = body.frame().await {
-            let Ok(frame) = frame else {
+            if frame.is_err() {
                 note(&outcomes, sort, None);
                 break;
-            };
-            outcomes.lock().bytes += frame.data_ref().map_or(0, Bytes::len);
+            }
         }
     }
 }

@@ -1,89 +1,96 @@
-//! Gives the same work to Lodger and to kube-apiserver with etcd, by turns, and prints how they compare.
+//! Gives the same work to Lodger and to what it is compared with, by turns, and prints each figure beside its target.
 
+mod bench;
+mod chart;
+mod churn;
+mod config_maps;
+mod definitions;
 mod driver;
-mod failover;
+mod etcd;
 mod flood;
+mod footprint;
+mod host;
 mod latency;
+mod objects;
+mod options;
 mod report;
+mod requests;
 mod rollouts;
-mod workloads;
-
-use std::time::Duration;
+mod tenants;
+mod watchers;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use lodger_harness::{Cluster, Level, Lodger};
-use serde_json::json;
 
-use crate::report::Row;
-use crate::workloads::{Servers, WORKLOADS};
+use crate::bench::{Bench, Pair};
+use crate::options::Options;
 
 /// The driver shares the processors with the servers, so what it spends is taken from their figures.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const FAILOVER: &str = "failover";
-const FLOOD: &str = "flood";
-
-#[derive(Parser)]
-struct Options {
-    /// The workloads to run; all of them by default
-    #[arg(value_parser = WORKLOADS.iter().map(|workload| workload.name).chain([FLOOD, FAILOVER]).collect::<Vec<_>>())]
-    workloads: Vec<String>,
-    /// How often each side is measured, after one round of warming up
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
-    rounds: u16,
-    /// How long each measurement of a rate lasts
-    #[arg(long, default_value = "3s", value_parser = parse_duration)]
-    duration: Duration,
-    /// How many objects the flooding tenant of `flood` begins with
-    #[arg(long, default_value_t = 20_000)]
-    objects: usize,
-    /// What `cargo bench` passes to every benchmark
-    #[arg(long, hide = true)]
-    bench: bool,
+#[derive(Clone, Copy)]
+enum Work {
+    /// It starts what it needs.
+    Alone(fn(&Bench) -> Result<()>),
+    /// It gets a new Lodger and a new peer.
+    Fresh(fn(&Bench, &Pair) -> Result<()>),
+    /// It gets those of the workload before it, if that was of this sort.
+    Sharing(fn(&Bench, &Pair) -> Result<()>),
 }
 
-fn parse_duration(text: &str) -> Result<Duration> {
-    let duration = Duration::try_from(text.parse::<jiff::SignedDuration>()?)?;
-    ensure!(!duration.is_zero(), "a measurement takes some time");
-    Ok(duration)
-}
+/// In the order in which they run. The first two leave servers idle, to be looked at again later.
+const WORKLOADS: &[(&str, Work)] = &[
+    ("tenants", Work::Alone(tenants::many)),
+    ("churn", Work::Alone(churn::run)),
+    ("tenant", Work::Alone(tenants::first_answer)),
+    ("get", Work::Sharing(requests::get)),
+    ("list", Work::Sharing(requests::list)),
+    ("watch", Work::Sharing(watchers::run)),
+    ("apply", Work::Sharing(requests::apply)),
+    ("custom", Work::Sharing(requests::create_custom)),
+    ("client-go", Work::Sharing(requests::as_client_go)),
+    ("create", Work::Sharing(requests::create)),
+    ("costly", Work::Sharing(latency::beside_costly_rules)),
+    ("objects", Work::Alone(objects::run)),
+    ("pods", Work::Alone(host::run)),
+    ("etcd", Work::Alone(etcd::three_against_one)),
+    ("failover", Work::Alone(etcd::failover)),
+    ("flood", Work::Alone(flood::run)),
+    ("discovery", Work::Alone(latency::during_installation)),
+    ("replicas", Work::Fresh(rollouts::replicas)),
+    ("rollout", Work::Fresh(rollouts::alone)),
+    ("refused", Work::Fresh(rollouts::beside_refusals)),
+    ("crashing", Work::Fresh(rollouts::beside_crashes)),
+];
 
 fn main() -> Result<()> {
-    let options = Options::parse();
-    let chosen = |name| options.workloads.is_empty() || options.workloads.iter().any(|chosen| chosen == name);
-    if cfg!(debug_assertions) {
-        println!("This is a debug build: the figures show only that the benchmark works.\n");
-    }
-    if WORKLOADS.iter().any(|workload| chosen(workload.name)) {
-        report::print_heading(options.rounds);
-    }
-    for workload in WORKLOADS.iter().filter(|workload| chosen(workload.name)) {
-        // New servers, so that no workload pays for what an earlier one stored.
-        let cluster = Cluster::start(Level::Api).context("kube-apiserver cannot run here")?;
-        let lodger = Lodger::start(env!("CARGO_BIN_EXE_lodger"), &[]);
-        // The peer runs no controllers either.
-        let tenant = lodger.tenant_with("bench", json!({"controllers": "External"}));
-        let servers =
-            Servers { lodger: &lodger, administrators: [&tenant, cluster.admin()], duration: options.duration };
-        let void = || format!("the run is void: {} failed", workload.name);
-        let mut sides = (workload.prepare)(&servers).with_context(void)?;
-        let mut samples = [Vec::new(), Vec::new()];
-        for round in 0..=usize::from(options.rounds) {
-            for side in [round % 2, 1 - round % 2] {
-                let sample = sides[side]().with_context(void)?;
-                samples[side].extend((round > 0).then_some(sample));
-            }
+    let bench = Bench::new(Options::parse());
+    let Options { workloads, skip, chart, .. } = &bench.options;
+    let is_chosen = |name: &String| (workloads.is_empty() || workloads.contains(name)) && !skip.contains(name);
+    report::print_heading(bench.options.rounds);
+    let mut kept = None;
+    for (name, work) in WORKLOADS.iter().filter(|(name, _)| is_chosen(&name.to_string())) {
+        let pair = kept.take().filter(|_| matches!(work, Work::Sharing(_)));
+        if pair.is_none() {
+            bench.run_what_is_due();
         }
-        println!("{}", Row { title: workload.title, unit: workload.unit, samples });
+        bench.attempt(name, || match work {
+            Work::Alone(run) => run(&bench),
+            Work::Fresh(run) => run(&bench, &Pair::start(&bench)?),
+            Work::Sharing(run) => {
+                let pair = pair.map_or_else(|| Pair::start(&bench), Ok)?;
+                run(&bench, &pair).map(|()| kept = Some(pair))
+            }
+        });
     }
-    if chosen(FLOOD) {
-        flood::run(options.duration * options.rounds.into(), options.objects)
-            .context("the run is void: flood failed")?;
+    drop(kept);
+    bench.run_what_is_left();
+    let (rows, void) = (bench.rows.take(), bench.void.take());
+    report::print_summary(&rows);
+    if let Some(file) = chart {
+        std::fs::write(file, chart::draw(&rows)).with_context(|| format!("cannot write {}", file.display()))?;
     }
-    if chosen(FAILOVER) {
-        failover::run(options.rounds).context("the run is void: failover failed")?;
-    }
+    ensure!(void.is_empty(), "these workloads failed, so the run is void: {}", void.join(", "));
     Ok(())
 }

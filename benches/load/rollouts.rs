@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use lodger_harness::{Client, Daemon, Kubeconfig, Request, Stream, eventually};
+use lodger_harness::{Client, Kubeconfig, Request, Stream, eventually};
 use serde_json::{Value, json};
 
-use crate::workloads::{Servers, Sides};
+use crate::bench::{Bench, Pair};
+use crate::report::{PEER, Row, Unit, count};
 
-const MANY: usize = 1000;
 const FEW: usize = 10;
-/// The noisy neighbour has this many Deployments, and 5,000 pods in all.
-const NOISY: (usize, usize) = (100, 50);
+/// The size of each of the noisy neighbour's Deployments.
+const NOISY_REPLICAS: usize = 50;
 const NOISY_KUBELETS: usize = 4;
 
 /// A tenant of Lodger, or a namespace of the peer.
@@ -90,11 +90,6 @@ impl Team {
         self.follow(watch, [FEW, FEW])?;
         Ok(start.elapsed().as_secs_f64() * 1000.0)
     }
-
-    fn pod_names(&self) -> Result<Vec<String>> {
-        let list = self.client.get(&self.path("pods")).ok();
-        list["items"].as_array().into_iter().flatten().map(|pod| name(pod).map(String::from)).collect()
-    }
 }
 
 /// A watch that goes on where it was cut off, as kube-apiserver does to a reader that falls behind.
@@ -128,113 +123,117 @@ fn name(object: &Value) -> Result<&str> {
     object["metadata"]["name"].as_str().context("an object has no name")
 }
 
-impl Servers<'_> {
-    /// For Lodger nothing, and for the peer the controller-manager that must run as long as the side does.
-    fn managers(&self) -> [Option<Daemon>; 2] {
-        [None, Some(self.administrators[1].controller_manager(&["--kube-api-qps=1000000", "--kube-api-burst=1000000"]))]
-    }
-
-    fn team(&self, side: usize, name: &'static str) -> Team {
-        Team::new(if side == 0 { self.lodger.tenant(name) } else { self.administrators[1].clone() }, name)
-    }
-
-    /// `prepare` gives what takes one sample, from the number of its round. The peer's controllers are paused between
-    /// its samples, so that their retries take nothing from Lodger's.
-    fn with_controllers<'a, S>(&'a self, prepare: impl Fn(usize) -> Result<S>) -> Result<Sides<'a>>
-    where
-        S: FnMut(usize) -> Result<f64> + 'a,
-    {
-        let side = |side, mut manager: Option<Daemon>| -> Result<Box<dyn FnMut() -> Result<f64> + 'a>> {
-            let (mut sample, mut round) = (prepare(side)?, 0);
-            manager.iter_mut().for_each(Daemon::pause);
-            Ok(Box::new(move || {
-                manager.iter_mut().for_each(Daemon::resume);
-                round += 1;
-                let figure = sample(round);
-                manager.iter_mut().for_each(Daemon::pause);
-                figure
-            }))
-        };
-        let [ours, peer] = self.managers();
-        Ok([side(0, ours)?, side(1, peer)?])
-    }
-
-    /// Times a small rollout while each of the neighbour's kubelets keeps calling what `disturb` gave.
-    fn rollouts<'a, N>(&'a self, disturb: fn(&Team) -> Result<Option<N>>) -> Result<Sides<'a>>
-    where
-        N: Fn(&Team, &Client, usize) -> Result<()> + Sync + 'a,
-    {
-        self.with_controllers(|side| {
-            let (mut team, neighbour) = (self.team(side, "quiet"), self.team(side, "noisy"));
-            let watch = team.watch_pods()?;
-            team.deploy("web", FEW);
-            team.follow(watch, [FEW, 0])?;
-            let noise = disturb(&neighbour)?;
-            Ok(move |round| {
-                team.reconnect();
-                let is_over = AtomicBool::new(false);
-                std::thread::scope(|scope| {
-                    let (is_over, neighbour) = (&is_over, &neighbour);
-                    let kubelets = noise.iter().flat_map(|noise| (0..NOISY_KUBELETS).map(move |first| (noise, first)));
-                    let kubelets = kubelets.map(|(noise, first)| {
-                        scope.spawn(move || {
-                            let (client, start) = (neighbour.administrator.client(), Instant::now());
-                            let turns = (round * 1_000_003 + first..).step_by(NOISY_KUBELETS);
-                            let goes_on = |_: &usize| {
-                                !is_over.load(Ordering::Relaxed) && start.elapsed() < lodger_harness::PATIENCE
-                            };
-                            turns.take_while(goes_on).try_for_each(|turn| noise(neighbour, &client, turn))
-                        })
-                    });
-                    let kubelets: Vec<_> = kubelets.collect();
-                    let figure = team.roll(round);
-                    is_over.store(true, Ordering::Relaxed);
-                    kubelets
-                        .into_iter()
-                        .try_for_each(|kubelet| kubelet.join().ok().context("the neighbour failed")?)?;
-                    figure
-                })
-            })
-        })
-    }
+fn team(pair: &Pair, side: usize, name: &'static str) -> Team {
+    Team::new(if side == 0 { pair.lodger.tenant(name) } else { pair.administrators[1].clone() }, name)
 }
 
-/// From creating a Deployment until a watch has shown all of its pods.
-pub fn replicas<'a>(servers: &'a Servers) -> Result<Sides<'a>> {
-    servers.with_controllers(|side| {
-        let mut team = servers.team(side, "many");
+/// `prepare` gives what takes one of a side's samples, from the number of its round. The peer's controllers are paused
+/// between its samples, so that their retries take nothing from Lodger's. Preparing has warmed both sides up.
+fn compare<S>(bench: &Bench, pair: &Pair, title: &str, prepare: impl Fn(usize) -> Result<S>) -> Result<()>
+where
+    S: FnMut(usize) -> Result<f64>,
+{
+    let mut manager =
+        pair.administrators[1].controller_manager(&["--kube-api-qps=1000000", "--kube-api-burst=1000000"]);
+    let mut sides = [prepare(0)?, prepare(1)?];
+    let [own, peer] = bench.alternate_from(1, |turn| {
+        if turn.side == 0 {
+            manager.pause();
+            pair.await_rest();
+        } else {
+            manager.resume();
+        }
+        sides[turn.side](turn.round)
+    })?;
+    bench.report(Row::new(title, Unit::MILLISECONDS, own).against(PEER, peer));
+    Ok(())
+}
+
+/// Times a small rollout while each of the neighbour's kubelets keeps calling what `disturb` gave.
+fn rollouts<N>(bench: &Bench, pair: &Pair, title: &str, disturb: impl Fn(&Team) -> Result<Option<N>>) -> Result<()>
+where
+    N: Fn(&Team, &Client, usize) -> Result<()> + Sync,
+{
+    compare(bench, pair, title, |side| {
+        let (mut team, neighbour) = (team(pair, side, "quiet"), team(pair, side, "noisy"));
+        let watch = team.watch_pods()?;
+        team.deploy("web", FEW);
+        team.follow(watch, [FEW, 0])?;
+        team.roll(usize::MAX)?;
+        let noise = disturb(&neighbour)?;
         Ok(move |round| {
             team.reconnect();
-            let (name, mut watch, mut seen) = (format!("web-{round}"), team.watch_pods()?, HashSet::new());
-            let start = Instant::now();
-            team.deploy(&name, MANY);
-            while seen.len() < MANY {
-                seen.insert(self::name(&watch.event()?["object"])?.to_owned());
-            }
-            let figure = start.elapsed().as_secs_f64() * 1000.0;
-            team.client.send(Request::new("DELETE", &team.path(&format!("deployments/{name}")))).ok();
-            eventually("the pods are gone", || team.pod_names().is_ok_and(|pods| pods.is_empty()));
-            Ok(figure)
+            let is_over = AtomicBool::new(false);
+            std::thread::scope(|scope| {
+                let (is_over, neighbour) = (&is_over, &neighbour);
+                let kubelets = noise.iter().flat_map(|noise| (0..NOISY_KUBELETS).map(move |first| (noise, first)));
+                let kubelets = kubelets.map(|(noise, first)| {
+                    scope.spawn(move || {
+                        let (client, start) = (neighbour.administrator.client(), Instant::now());
+                        let turns = (round * 1_000_003 + first..).step_by(NOISY_KUBELETS);
+                        let goes_on =
+                            |_: &usize| !is_over.load(Ordering::Relaxed) && start.elapsed() < lodger_harness::PATIENCE;
+                        turns.take_while(goes_on).try_for_each(|turn| noise(neighbour, &client, turn))
+                    })
+                });
+                let kubelets: Vec<_> = kubelets.collect();
+                let figure = team.roll(round);
+                is_over.store(true, Ordering::Relaxed);
+                kubelets.into_iter().try_for_each(|kubelet| kubelet.join().ok().context("the neighbour failed")?)?;
+                figure
+            })
         })
     })
 }
 
-pub fn alone<'a>(servers: &'a Servers) -> Result<Sides<'a>> {
-    servers.rollouts(|_| Ok(None::<fn(&Team, &Client, usize) -> Result<()>>))
+/// How many Deployments the noisy neighbour has, and how many pods.
+fn noise(bench: &Bench) -> (usize, usize) {
+    let deployments = bench.options.pods * 5 / NOISY_REPLICAS;
+    (deployments, deployments * NOISY_REPLICAS)
+}
+
+/// From creating a Deployment until a watch has shown all of its pods.
+pub fn replicas(bench: &Bench, pair: &Pair) -> Result<()> {
+    let pods = bench.options.pods;
+    compare(bench, pair, &format!("Create a Deployment's {} pods", count(pods)), |side| {
+        let mut team = team(pair, side, "many");
+        let mut sample = move |round, pods| {
+            team.reconnect();
+            let (name, mut watch, mut seen) = (format!("web-{round}"), team.watch_pods()?, HashSet::new());
+            let start = Instant::now();
+            team.deploy(&name, pods);
+            while seen.len() < pods {
+                seen.insert(self::name(&watch.event()?["object"])?.to_owned());
+            }
+            let figure = start.elapsed().as_secs_f64() * 1000.0;
+            team.client.send(Request::new("DELETE", &team.path(&format!("deployments/{name}")))).ok();
+            eventually("the pods are gone", || team.client.get(&team.path("pods?limit=1")).ok()["items"] == json!([]));
+            anyhow::Ok(figure)
+        };
+        sample(0, pods / 10)?;
+        Ok(move |round| sample(round, pods))
+    })
+}
+
+pub fn alone(bench: &Bench, pair: &Pair) -> Result<()> {
+    rollouts(bench, pair, "Roll out 10 pods", |_| Ok(None::<fn(&Team, &Client, usize) -> Result<()>>))
 }
 
 /// A quota refuses all of the neighbour's pods. It keeps resizing its Deployments, which cuts their back-off short.
-pub fn beside_refusals<'a>(servers: &'a Servers) -> Result<Sides<'a>> {
-    servers.rollouts(|neighbour| {
+pub fn beside_refusals(bench: &Bench, pair: &Pair) -> Result<()> {
+    let (deployments, pods) = noise(bench);
+    rollouts(bench, pair, &format!("Roll out 10 pods beside {} refused ones", count(pods)), |neighbour| {
         let quota = json!({"metadata": {"name": "none"}, "spec": {"hard": {"pods": "0"}}});
         neighbour.client.post(&neighbour.path("resourcequotas"), &quota).ok();
         let is_counted =
             || neighbour.client.get(&neighbour.path("resourcequotas/none")).ok()["status"]["used"].is_object();
         eventually("the quota is in force", is_counted);
-        (0..NOISY.0).for_each(|number| neighbour.deploy(&format!("web-{number}"), NOISY.1));
-        Ok(Some(|neighbour: &Team, client: &Client, turn: usize| {
-            let (path, size) =
-                (neighbour.path(&format!("deployments/web-{}", turn % NOISY.0)), NOISY.1 + turn / NOISY.0 % 2);
+        (0..deployments).for_each(|number| neighbour.deploy(&format!("web-{number}"), NOISY_REPLICAS));
+        Ok(Some(move |neighbour: &Team, client: &Client, turn: usize| {
+            let (path, size) = (
+                neighbour.path(&format!("deployments/web-{}", turn % deployments)),
+                NOISY_REPLICAS + turn / deployments % 2,
+            );
             client.patch(&path, &json!({"spec": {"replicas": size}})).ok();
             Ok(())
         }))
@@ -242,11 +241,12 @@ pub fn beside_refusals<'a>(servers: &'a Servers) -> Result<Sides<'a>> {
 }
 
 /// The neighbour's pods become ready and unready as fast as the server takes the reports.
-pub fn beside_crashes<'a>(servers: &'a Servers) -> Result<Sides<'a>> {
-    servers.rollouts(|neighbour| {
+pub fn beside_crashes(bench: &Bench, pair: &Pair) -> Result<()> {
+    let (deployments, pods) = noise(bench);
+    rollouts(bench, pair, &format!("Roll out 10 pods beside {} crashing ones", count(pods)), |neighbour| {
         let mut watch = neighbour.watch_pods()?;
-        (0..NOISY.0).for_each(|number| neighbour.deploy(&format!("web-{number}"), NOISY.1));
-        let pods = (0..NOISY.0 * NOISY.1).map(|_| name(&watch.event()?["object"]).map(String::from));
+        (0..deployments).for_each(|number| neighbour.deploy(&format!("web-{number}"), NOISY_REPLICAS));
+        let pods = (0..pods).map(|_| name(&watch.event()?["object"]).map(String::from));
         let pods = pods.collect::<Result<Vec<_>>>()?;
         Ok(Some(move |neighbour: &Team, client: &Client, turn: usize| {
             [true, false]

@@ -2,8 +2,11 @@
 
 mod client;
 mod connection;
+mod hpack;
 mod message;
+mod wire;
 
 pub use self::client::{Client, Stream};
 pub use self::connection::{Connection, Protocol};
 pub use self::message::{Request, Response};
+pub use self::wire::{Part, Wire};

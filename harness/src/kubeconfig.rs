@@ -1,5 +1,7 @@
 //! A way into an API server, real or virtual, and the clients that start from it.
 
+use std::sync::{Arc, OnceLock};
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
@@ -24,14 +26,21 @@ pub enum Credential {
 /// A kubeconfig file with one cluster and one user.
 #[derive(Clone, Debug)]
 pub struct Kubeconfig {
-    /// Tenants share an address, by which kubectl names its caches, so each kubeconfig gets a home of its own.
-    home: String,
-    path: String,
+    text: String,
+    /// Written when a program first needs it.
+    saved: Arc<OnceLock<Saved>>,
     server: String,
     /// What it asks for in SNI, if that is not the server's host.
     server_name: Option<String>,
     authority: String,
     credential: Credential,
+}
+
+#[derive(Debug)]
+struct Saved {
+    /// Tenants share an address, by which kubectl names its caches, so each kubeconfig gets a home of its own.
+    home: String,
+    path: String,
 }
 
 impl Kubeconfig {
@@ -68,7 +77,7 @@ impl Kubeconfig {
         Self::parse(&std::fs::read_to_string(path).unwrap_or_else(|error| panic!("cannot read {path}: {error}")))
     }
 
-    /// Saves `text`, in which certificates and keys must be embedded.
+    /// Certificates and keys must be embedded in `text`.
     pub fn parse(text: &str) -> Self {
         let file: Value = serde_saphyr::from_str(text).expect("a kubeconfig is YAML");
         let field = |pointer: &str| file.pointer(pointer).and_then(Value::as_str);
@@ -79,10 +88,9 @@ impl Kubeconfig {
             (None, Some(token)) => Credential::Token(token.into()),
             (None, None) => Credential::Anonymous,
         };
-        let home = Scratch::of_process().subfolder();
         Self {
-            path: Scratch::of_process().write(&format!("{home}/kubeconfig"), text),
-            home,
+            text: text.into(),
+            saved: Arc::default(),
             server: field("/clusters/0/cluster/server").expect("a kubeconfig names a server").into(),
             server_name: field("/clusters/0/cluster/tls-server-name").map(String::from),
             authority: pem("/clusters/0/cluster/certificate-authority-data").expect("an embedded CA certificate"),
@@ -90,8 +98,15 @@ impl Kubeconfig {
         }
     }
 
+    fn saved(&self) -> &Saved {
+        self.saved.get_or_init(|| {
+            let home = Scratch::of_process().subfolder();
+            Saved { path: Scratch::of_process().write(&format!("{home}/kubeconfig"), &self.text), home }
+        })
+    }
+
     pub fn path(&self) -> &str {
-        &self.path
+        &self.saved().path
     }
 
     /// The server's URL.
@@ -159,8 +174,8 @@ impl Kubeconfig {
     /// Any of the [`tools`], pointed at this server and kept away from the user's own settings.
     pub fn tool(&self, name: &str, arguments: &str) -> Run {
         let folders = ["HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
-        let run = Run::new(tools::path(name), arguments).env("KUBECONFIG", &self.path).env("NO_PROXY", "*");
-        folders.into_iter().fold(run, |run, variable| run.env(variable, &self.home))
+        let run = Run::new(tools::path(name), arguments).env("KUBECONFIG", self.path()).env("NO_PROXY", "*");
+        folders.into_iter().fold(run, |run, variable| run.env(variable, &self.saved().home))
     }
 
     /// Makes a service account that holds the RBAC `rules` in `namespace`, which must exist, and returns its
@@ -193,7 +208,7 @@ impl Kubeconfig {
         let scratch = Scratch::of_process();
         let folder = scratch.subfolder();
         let mut command = scratch.command(tools::path("kube-controller-manager"));
-        command.args(["--kubeconfig", &self.path, "--leader-elect=false", "--secure-port=0"]);
+        command.args(["--kubeconfig", self.path(), "--leader-elect=false", "--secure-port=0"]);
         command.args(["--kube-api-qps=1000", "--kube-api-burst=1000", "--flex-volume-plugin-dir", &folder]);
         command.args(["--root-ca-file", &scratch.write(&format!("{folder}/ca.crt"), &self.authority)]).args(flags);
         Daemon::start(command, format!("{folder}/kube-controller-manager.log"))

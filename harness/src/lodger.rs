@@ -11,6 +11,7 @@ use crate::command::Run;
 use crate::daemon::Daemon;
 use crate::kubeconfig::Kubeconfig;
 use crate::scratch::Scratch;
+use crate::usage;
 
 const READY: &str = "Lodger is listening on https://";
 
@@ -54,22 +55,23 @@ impl Lodger {
         self.process.lock().log()
     }
 
-    /// The process, for its id or to pause it.
+    /// The process, to pause it.
     pub fn process(&mut self) -> &mut Daemon {
         self.process.get_mut()
     }
 
+    pub fn id(&self) -> u32 {
+        self.process.lock().id()
+    }
+
     /// The most memory, in bytes, that it has had resident.
     pub fn peak_memory(&self) -> u64 {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", self.process.lock().id())).expect("a live process");
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        line.and_then(|kibibytes| kibibytes.trim().parse::<u64>().ok()).expect("Lodger is still running") << 10
+        usage::peak_memory(self.id())
     }
 
     /// From now on, an allocation that would take it beyond so many bytes fails, which ends it.
     pub fn cap_memory(&self, bytes: u64) {
-        let process = Pid::from_raw(self.process.lock().id().cast_signed());
+        let process = Pid::from_raw(self.id().cast_signed());
         let limit = Rlimit { current: Some(bytes), maximum: Some(bytes) };
         prlimit(process, Resource::Data, limit).expect("a child's limits can be lowered");
     }

@@ -43,6 +43,8 @@ struct Continuation {
     /// Absent when the snapshot is gone, and the client has chosen to go on at the newest revision.
     rv: Option<u64>,
     after: String,
+    /// How many objects come after that, so that they are counted only for the first page.
+    left: Option<usize>,
 }
 
 impl Continuation {
@@ -80,10 +82,10 @@ pub async fn select(request: &Authorized, resource: &Arc<Resource>) -> Result<(V
     require_reached(store, wanted.or(at))?;
     let after = continuation.as_ref().map_or("", |continuation| &continuation.after);
     let range = Range { resource: &resource.storage, namespace: &filter.namespace, after, at };
-    let Ok(Snapshot { mut objects, revision }) = store.snapshot(&range) else {
+    let most = limit.filter(|_| filter.is_open()).map_or(usize::MAX, |limit| limit.saturating_add(1));
+    let Ok(Snapshot { mut objects, revision }) = store.page(&range, most) else {
         return Err(expired(continuation)?);
     };
-    let total = objects.len();
     if filter.needs_loaded() {
         objects.retain(|object| filter.matches_metadata(object));
         objects = resource.load(&request.cluster, objects).await?;
@@ -94,9 +96,12 @@ pub async fn select(request: &Authorized, resource: &Arc<Resource>) -> Result<(V
     // A list of custom objects always has the field.
     metadata.continue_token = resource.defined.as_ref().map(|_| String::new());
     if let Some(last) = page.last().filter(|_| matching.next().is_some()) {
+        let count = || store.count(&Range { at: Some(revision), ..range }).ok();
+        let total = filter.is_open().then(|| continuation.as_ref().and_then(|own| own.left).or_else(count));
+        let left = total.flatten().map(|total| total.saturating_sub(page.len()));
         metadata.continue_token =
-            Some(Continuation { rv: Some(revision.0), after: last.key().path().to_owned() }.encode()?);
-        metadata.remaining_item_count = filter.is_open().then_some(total - page.len());
+            Some(Continuation { rv: Some(revision.0), after: last.key().path().to_owned(), left }.encode()?);
+        metadata.remaining_item_count = left;
     }
     Ok((if filter.needs_loaded() { page } else { resource.load(&request.cluster, page).await? }, metadata))
 }
@@ -109,7 +114,7 @@ fn expired(continuation: Option<Continuation>) -> Result<Status> {
         "The provided continue parameter is too old to display a consistent list result. List again from the start, or \
          go on with the token in this reply, and accept that the remaining pages show a later state.",
     );
-    status.continue_token = Some(Continuation { rv: None, after }.encode()?);
+    status.continue_token = Some(Continuation { rv: None, after, left: None }.encode()?);
     Ok(status)
 }
 

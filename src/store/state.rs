@@ -1,14 +1,16 @@
 //! What readers see of a tenant: its objects over the base layers, and its recent events.
 
+mod listing;
+
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Instant;
 
 use compact_str::CompactString;
 use tokio::sync::watch;
 
+pub use self::listing::{Range, Snapshot};
 use super::base::Base;
 use super::log::{Compaction, LogError, Record};
 use super::object::{Key, Object, Revision};
@@ -63,22 +65,6 @@ pub struct Compacted {
     pub oldest: Revision,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Range<'a> {
-    pub resource: &'a str,
-    /// Empty for all namespaces.
-    pub namespace: &'a str,
-    /// Only objects whose [`Key::path`] sorts after this.
-    pub after: &'a str,
-    pub at: Option<Revision>,
-}
-
-#[derive(Debug)]
-pub struct Snapshot {
-    pub objects: Vec<Arc<Object>>,
-    pub revision: Revision,
-}
-
 enum Slot {
     Live(Arc<Object>),
     /// Hides a default object.
@@ -104,11 +90,25 @@ impl Slot {
 #[derive(Default)]
 struct Collection {
     slots: BTreeMap<CompactString, Slot>,
+    /// How many live slots each namespace has, if it has any.
+    counts: HashMap<CompactString, usize>,
     events: VecDeque<Arc<Event>>,
     /// The newest forgotten event. It is kept for each resource so that a busy one does not expire a quiet one's watches.
     forgotten: Revision,
     changed: Revision,
     signal: Option<watch::Sender<()>>,
+}
+
+impl Collection {
+    fn recount(&mut self, namespace: &str, was_live: bool, is_live: bool) {
+        match (was_live, is_live, self.counts.get_mut(namespace)) {
+            (false, true, Some(count)) => *count += 1,
+            (false, true, None) => drop(self.counts.insert(namespace.into(), 1)),
+            (true, false, Some(1)) => drop(self.counts.remove(namespace)),
+            (true, false, Some(count)) => *count -= 1,
+            _ => {}
+        }
+    }
 }
 
 struct Derived {
@@ -183,39 +183,6 @@ impl State {
         if object.revision() == Revision::BASE { self.base.stamp(&object) } else { object }
     }
 
-    pub(super) fn list(&self, resource: &str, namespace: &str, stamped: bool) -> Vec<Arc<Object>> {
-        self.collect(&Range { resource, namespace, ..Range::default() }, &[], stamped)
-    }
-
-    pub(super) fn snapshot(&self, range: &Range) -> Result<Snapshot, Compacted> {
-        let revision = range.at.map_or(self.revision, |at| at.min(self.revision));
-        let (later, _) = self.events(range.resource, revision, usize::MAX)?;
-        Ok(Snapshot { objects: self.collect(range, &later, true), revision })
-    }
-
-    /// The objects in a range, as they were before the `undone` events.
-    fn collect(&self, range: &Range, undone: &[Arc<Event>], stamped: bool) -> Vec<Arc<Object>> {
-        let prefix = if range.namespace.is_empty() { String::new() } else { format!("{}/", range.namespace) };
-        let start = (Bound::Excluded(range.after.max(&prefix)), Bound::Unbounded);
-        let inside = |path: &str| path.starts_with(&prefix);
-        let own = self.collections.get(range.resource).into_iter().flat_map(|collection| {
-            let slots = collection.slots.range::<str, _>(start).take_while(|(path, _)| inside(path));
-            slots.map(|(path, slot)| (path, slot.object()))
-        });
-        let mut merged = BTreeMap::new();
-        for defaults in self.base.collections(range.resource) {
-            let defaults = defaults.range::<str, _>(start).take_while(|(path, _)| inside(path));
-            merged.extend(defaults.map(|(path, object)| (path, Some(object))));
-        }
-        if merged.is_empty() && undone.is_empty() {
-            return own.filter_map(|(_, object)| object.cloned()).collect();
-        }
-        merged.extend(own);
-        let undone = undone.iter().rev().filter(|event| inside(&event.key.path) && event.key.path() > range.after);
-        merged.extend(undone.map(|event| (&event.key.path, event.old.as_ref())));
-        merged.into_values().flatten().cloned().map(|object| if stamped { self.own(object) } else { object }).collect()
-    }
-
     pub(super) fn events(
         &self,
         resource: &str,
@@ -257,6 +224,7 @@ impl State {
             None if self.base.get(&key).is_some() => collection.slots.insert(key.path.clone(), Slot::Deleted(revision)),
             None => collection.slots.remove(&key.path),
         };
+        collection.recount(key.namespace(), replaced.as_ref().and_then(Slot::object).is_some(), new.is_some());
         self.derived.retain(|derived| !derived.from.contains(&key.resource()));
         new.iter().for_each(|object| self.space.add(Space::of(object)));
         replaced.iter().filter_map(Slot::object).for_each(|object| self.space.remove(Space::of(object)));

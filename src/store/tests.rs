@@ -228,3 +228,68 @@ async fn an_index_is_rebuilt_only_when_its_resources_change() {
     set(&store, &key("a"), Some(1)).await.unwrap();
     assert_eq!(index(3), 3);
 }
+
+#[tokio::test]
+async fn pages_and_counts_of_any_range_match_a_model() {
+    let mut rng = rand::rngs::StdRng::seed_from_u64(2);
+    let store = open(&Disk::default().log(), 1).await;
+    let mut model = BTreeMap::from([(key("default"), 0)]);
+    let mut past = Vec::new();
+    // Each is the start of the next, and they sort on both sides of a `/`.
+    let namespaces = ["n", "ns", "ns-a", "ns0"];
+    let draw = |rng: &mut rand::rngs::StdRng| {
+        Key::new("things", namespaces[rng.random_range(0..4)], ["a", "default", "z"][rng.random_range(0..3)])
+    };
+    for n in 1..300 {
+        let key = draw(&mut rng);
+        let delete = model.contains_key(&key) && rng.random_bool(0.5);
+        let revision = set(&store, &key, (!delete).then_some(n)).await.unwrap();
+        let _ = if delete { model.remove(&key) } else { model.insert(key, n) };
+        past.push((revision, model.clone()));
+        for (revision, then) in past.iter().rev().take(SHORT_HISTORY.events) {
+            let (inside, start, most) = (draw(&mut rng), draw(&mut rng), rng.random_range(0..8));
+            let [namespace, after] = [inside.namespace(), start.path()].map(|one| if rng.random() { one } else { "" });
+            let range = Range { resource: "things", namespace, after, at: Some(*revision) };
+            let is_inside = |key: &Key| ["", key.namespace()].contains(&namespace) && key.path() > after;
+            let expected: Vec<_> = then.iter().filter(|(key, _)| is_inside(key)).map(|(_, n)| json!(n)).collect();
+            let page = store.page(&range, most).unwrap().objects;
+            let page: Vec<_> = page.iter().map(|object| object.view::<Value>().unwrap()["n"].take()).collect();
+            assert_eq!(page, expected[..most.min(expected.len())], "{range:?}");
+            assert_eq!(store.count(&range), Ok(expected.len()), "{range:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_file_shrinks_when_most_of_it_has_been_removed() {
+    let folder = tempfile::tempdir().unwrap();
+    let length = || folder.path().join("log.redb").metadata().unwrap().len();
+    let (held, log) = log::DataFolder::open(folder.path()).unwrap();
+    let log: Arc<dyn Log> = Arc::new(log);
+    let (large, small) = (open(&log, 1).await, open(&log, 2).await);
+    for n in 0..80 {
+        let (lock, mut object) = (large.lock(&key(&n.to_string())).await.unwrap(), thing("large", n));
+        object["text"] = "x".repeat(100_000).into();
+        large.commit(vec![Change::put(&lock, &object).unwrap()]).await.unwrap();
+        set(&small, &key(&n.to_string()), Some(n)).await.unwrap();
+    }
+    // Its pages lie all over the file, and keep the end from being cut off.
+    let (full, before) = (length(), contents(&small, None));
+    large.destroy().await.unwrap();
+    set(&small, &key("0"), Some(0)).await.unwrap();
+    assert!(length() < full / 8, "{} of {full} bytes are left", length());
+    log.close().await;
+    drop(held);
+    let (_held, log) = log::DataFolder::open(folder.path()).unwrap();
+    assert_eq!(contents(&*open(&(Arc::new(log) as Arc<dyn Log>), 2).await, None), before);
+}
+
+#[tokio::test]
+async fn a_removal_fences_the_appends_that_are_queued_behind_it() {
+    let log = Disk::default().log();
+    let (one, two) = (open(&log, 1).await, open(&log, 2).await);
+    let (a, removal) = (key("a"), log.remove(Uuid::from_u128(1)));
+    let (late, other, removal) = tokio::join!(set(&one, &a, Some(1)), set(&two, &a, Some(2)), removal);
+    assert!(matches!((late, other, removal), (Err(CommitError::Log(LogError::Fenced)), Ok(_), Ok(()))));
+    assert_eq!(contents(&*open(&log, 1).await, None).unwrap().len(), 1);
+}

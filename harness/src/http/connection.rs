@@ -14,6 +14,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
@@ -45,12 +46,7 @@ pub struct Connection {
 impl Connection {
     /// Only the TLS connection, for a caller that speaks `protocol` itself.
     pub async fn tls(kubeconfig: &Kubeconfig, protocol: Protocol) -> Result<TlsStream<TcpStream>> {
-        let authority = authority_of(kubeconfig)?;
-        let socket = TcpStream::connect(authority.as_str()).await.with_context(|| format!("dialling {authority}"))?;
-        socket.set_nodelay(true)?;
-        let name = kubeconfig.server_name().unwrap_or(authority.host().trim_matches(['[', ']']));
-        let name = ServerName::try_from(name.to_owned())?;
-        Ok(TlsConnector::from(Arc::new(tls_settings(kubeconfig, protocol)?)).connect(name, socket).await?)
+        secure(kubeconfig, protocol, dial(kubeconfig).await?).await
     }
 
     pub async fn open(kubeconfig: &Kubeconfig, protocol: Protocol) -> Result<Self> {
@@ -70,11 +66,7 @@ impl Connection {
                 Sender::Http2(sender)
             }
         };
-        let bearer = match kubeconfig.credential() {
-            Credential::Token(token) => Some(format!("Bearer {token}").try_into()?),
-            _ => None,
-        };
-        Ok(Self { sender, authority, bearer })
+        Ok(Self { sender, authority, bearer: bearer_of(kubeconfig)? })
     }
 
     /// Sends `request`, and returns as soon as the response's head has come.
@@ -110,7 +102,32 @@ impl Connection {
     }
 }
 
-fn authority_of(kubeconfig: &Kubeconfig) -> Result<Authority> {
+pub(super) async fn dial(kubeconfig: &Kubeconfig) -> Result<TcpStream> {
+    let authority = authority_of(kubeconfig)?;
+    let socket = TcpStream::connect(authority.as_str()).await.with_context(|| format!("dialling {authority}"))?;
+    socket.set_nodelay(true)?;
+    Ok(socket)
+}
+
+pub(super) async fn secure<S: AsyncRead + AsyncWrite + Unpin>(
+    kubeconfig: &Kubeconfig,
+    protocol: Protocol,
+    socket: S,
+) -> Result<TlsStream<S>> {
+    let authority = authority_of(kubeconfig)?;
+    let name = kubeconfig.server_name().unwrap_or(authority.host().trim_matches(['[', ']']));
+    let name = ServerName::try_from(name.to_owned())?;
+    Ok(TlsConnector::from(Arc::new(tls_settings(kubeconfig, protocol)?)).connect(name, socket).await?)
+}
+
+pub(super) fn bearer_of(kubeconfig: &Kubeconfig) -> Result<Option<HeaderValue>> {
+    Ok(match kubeconfig.credential() {
+        Credential::Token(token) => Some(format!("Bearer {token}").try_into()?),
+        _ => None,
+    })
+}
+
+pub(super) fn authority_of(kubeconfig: &Kubeconfig) -> Result<Authority> {
     kubeconfig.server().parse::<Uri>()?.authority().cloned().context("the URL has no host")
 }
 

@@ -1,18 +1,20 @@
 //! The log in one redb file. One thread writes whatever has queued up in one transaction, so all tenants share a sync.
 
+mod upkeep;
+
 use std::collections::HashMap;
 use std::io::ErrorKind;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
+use self::upkeep::Turnover;
 use super::receipt::{RECEIPT_FILE, Receipt};
 use super::{Batch, Done, Epoch, Loaded, Log, LogError, Record};
 use crate::store::Revision;
@@ -26,20 +28,25 @@ const REPLACED: TableDefinition<(), ()> = TableDefinition::new("replaced");
 
 /// Readers are served from memory, so the cache only has to hold the pages that one commit touches.
 const CACHE_BYTES: usize = 8 << 20;
-const MAX_BATCHES_A_COMMIT: usize = 1024;
+const MAX_WRITES_A_COMMIT: usize = 1024;
 /// Opening reads the whole file, so while it keeps failing it is tried no more often than this.
 const REOPEN_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Opens the database: at the start, and again after each failure, as redb requires.
 pub type Opener = Box<dyn FnMut(&redb::Builder) -> Result<Database, redb::DatabaseError> + Send>;
 
+/// What can share a transaction.
+enum Write {
+    Append(Batch),
+    Remove(Uuid),
+}
+
 enum Job {
-    Append(Batch, Done),
+    Write(Write, Done),
     Load(Uuid, Revision, oneshot::Sender<Result<Loaded, LogError>>),
     Peek(Uuid, Revision, oneshot::Sender<Result<Loaded, LogError>>),
     Release(Uuid, oneshot::Sender<Result<(), LogError>>),
     Scrub(oneshot::Sender<Result<(), LogError>>),
-    Remove(Uuid, oneshot::Sender<Result<(), LogError>>),
     Close(oneshot::Sender<()>),
 }
 
@@ -55,8 +62,16 @@ impl EmbeddedLog {
 
     /// As [`Self::start`], and refuses a database that lacks commits for which there is a receipt.
     pub(super) fn start_against(file: Option<PathBuf>, receipt: Receipt, opener: Opener) -> Result<Self, LogError> {
-        let mut writer =
-            Writer { opener, file, receipt, database: None, last_failure: None, epochs: HashMap::new(), last_epoch: 0 };
+        let mut writer = Writer {
+            opener,
+            file,
+            receipt,
+            database: None,
+            last_failure: None,
+            slack: 0,
+            epochs: HashMap::new(),
+            last_epoch: 0,
+        };
         writer.transact(|transaction| {
             transaction.open_table(RECORDS)?;
             transaction.open_table(FLOORS)?;
@@ -97,11 +112,11 @@ impl Log for EmbeddedLog {
     }
 
     fn append(&self, batch: Batch, done: Done) {
-        let _ = self.jobs.send(Job::Append(batch, done));
+        let _ = self.jobs.send(Job::Write(Write::Append(batch), done));
     }
 
     fn remove(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
-        self.ask(|reply| Job::Remove(tenant, reply))
+        self.ask(|reply| Job::Write(Write::Remove(tenant), Box::new(move |result| drop(reply.send(result)))))
     }
 
     fn close(&self) -> BoxFuture<'static, ()> {
@@ -117,6 +132,8 @@ struct Writer {
     receipt: Receipt,
     database: Option<Database>,
     last_failure: Option<(Instant, LogError)>,
+    /// The bytes of removed records whose room no later ones have taken.
+    slack: u64,
     /// The data folder admits one process, so epochs need not outlive it.
     epochs: HashMap<Uuid, Epoch>,
     last_epoch: u64,
@@ -124,20 +141,20 @@ struct Writer {
 
 impl Writer {
     fn run(mut self, queue: &mpsc::Receiver<Job>) {
-        let mut appends = Vec::new();
+        let mut writes = Vec::new();
         loop {
-            let job = if appends.is_empty() { queue.recv().ok() } else { queue.try_recv().ok() };
+            let job = if writes.is_empty() { queue.recv().ok() } else { queue.try_recv().ok() };
             match job {
-                None if appends.is_empty() => return,
-                Some(Job::Append(batch, done)) if appends.len() < MAX_BATCHES_A_COMMIT => {
-                    appends.push((batch, done));
+                None if writes.is_empty() => return,
+                Some(Job::Write(write, done)) if writes.len() < MAX_WRITES_A_COMMIT => {
+                    writes.push((write, done));
                     continue;
                 }
-                _ => self.append(std::mem::take(&mut appends)),
+                _ => self.commit(std::mem::take(&mut writes)),
             }
             match job {
                 None => {}
-                Some(Job::Append(batch, done)) => appends.push((batch, done)),
+                Some(Job::Write(write, done)) => writes.push((write, done)),
                 Some(Job::Load(tenant, after, reply)) => drop(reply.send(self.load(tenant, after))),
                 Some(Job::Peek(tenant, after, reply)) => drop(reply.send(self.read(tenant, after))),
                 Some(Job::Release(tenant, reply)) => {
@@ -145,7 +162,6 @@ impl Writer {
                     let _ = reply.send(Ok(()));
                 }
                 Some(Job::Scrub(reply)) => drop(reply.send(self.scrub())),
-                Some(Job::Remove(tenant, reply)) => drop(reply.send(self.remove(tenant))),
                 Some(Job::Close(reply)) => {
                     drop(self);
                     let _ = reply.send(());
@@ -155,22 +171,29 @@ impl Writer {
         }
     }
 
-    fn append(&mut self, appends: Vec<(Batch, Done)>) {
-        let owned = |epochs: &HashMap<_, _>, batch: &Batch| epochs.get(&batch.tenant) == Some(&batch.epoch);
-        let (accepted, fenced): (Vec<_>, Vec<_>) =
-            appends.into_iter().partition(|(batch, _)| owned(&self.epochs, batch));
+    fn commit(&mut self, writes: Vec<(Write, Done)>) {
+        let (accepted, fenced): (Vec<_>, Vec<_>) = writes.into_iter().partition(|(write, _)| match write {
+            Write::Append(batch) => self.epochs.get(&batch.tenant) == Some(&batch.epoch),
+            Write::Remove(tenant) => {
+                self.epochs.remove(tenant);
+                true
+            }
+        });
+        let mut turnover = None;
         if !accepted.is_empty() {
-            let result = self.transact(|transaction| write(transaction, accepted.iter().map(|(batch, _)| batch)));
-            for (batch, done) in accepted {
-                if result.is_err() {
+            let result = self.transact(|transaction| apply(transaction, accepted.iter().map(|(write, _)| write)));
+            for (write, done) in accepted {
+                if let (Write::Append(batch), Err(_)) = (&write, &result) {
                     self.epochs.remove(&batch.tenant);
                 }
-                done(result.clone());
+                done(result.clone().map(drop));
             }
+            turnover = result.ok();
         }
         for (_, done) in fenced {
             done(Err(self.last_failure.as_ref().map_or(LogError::Fenced, |(_, cause)| cause.clone())));
         }
+        turnover.into_iter().for_each(|turnover| self.shrink_after(turnover));
     }
 
     fn load(&mut self, tenant: Uuid, after: Revision) -> Result<Loaded, LogError> {
@@ -197,58 +220,20 @@ impl Writer {
         Ok(Loaded { floor, records, ..Loaded::default() })
     }
 
-    /// Free pages keep what they held, so the records are copied to a new file.
-    fn scrub(&mut self) -> Result<(), LogError> {
-        let Some(file) = self.file.clone() else { return Ok(()) };
-        let copied = self.with_database(|database| {
-            let source = database.begin_read()?;
-            if source.open_table(REPLACED)?.get(())?.is_none() {
-                return Ok(false);
-            }
-            let copy = file.with_extension("redb.copy");
-            std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&copy)?;
-            let target = redb::Builder::new().set_cache_size(CACHE_BYTES).create(&copy)?;
-            let transaction = target.begin_write()?;
-            copy_table(&source, &transaction, RECORDS)?;
-            copy_table(&source, &transaction, FLOORS)?;
-            copy_table(&source, &transaction, COMMITS)?;
-            transaction.open_table(REPLACED)?;
-            transaction.commit()?;
-            target.close()?;
-            std::fs::rename(&copy, &file)?;
-            file.parent().map(|folder| std::fs::File::open(folder)?.sync_all()).transpose()?;
-            Ok(true)
-        })?;
-        if copied {
-            self.database = None;
-        }
-        Ok(())
-    }
-
-    fn remove(&mut self, tenant: Uuid) -> Result<(), LogError> {
-        self.epochs.remove(&tenant);
-        let id = tenant.as_u128();
-        self.transact(|transaction| {
-            transaction.open_table(RECORDS)?.retain_in((id, 0)..=(id, u64::MAX), |_, _| false)?;
-            transaction.open_table(FLOORS)?.remove(id)?;
-            Ok(())
-        })
-    }
-
-    fn transact(&mut self, work: impl FnOnce(&WriteTransaction) -> Result<(), redb::Error>) -> Result<(), LogError> {
+    fn transact<T>(&mut self, work: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error>) -> Result<T, LogError> {
         let acknowledged = self.receipt.commit();
-        let commit = self.with_database(|database| {
+        let (commit, value) = self.with_database(|database| {
             let transaction = database.begin_write()?;
             let commit = count_commit(&transaction, acknowledged)?;
-            work(&transaction)?;
+            let value = work(&transaction)?;
             transaction.commit()?;
-            Ok(commit)
+            Ok((commit, value))
         })?;
         self.receipt.record(commit);
-        Ok(())
+        Ok(value)
     }
 
-    fn with_database<T>(&mut self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, LogError> {
+    fn with_database<T>(&mut self, work: impl FnOnce(&mut Database) -> Result<T, redb::Error>) -> Result<T, LogError> {
         if let Some((_, cause)) = self.last_failure.as_ref().filter(|(at, _)| at.elapsed() < REOPEN_INTERVAL) {
             return Err(cause.clone());
         }
@@ -256,8 +241,8 @@ impl Writer {
             || (self.opener)(redb::Builder::new().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true)),
             Ok,
         );
-        let result = opened.map_err(redb::Error::from).and_then(|database| {
-            let value = work(&database)?;
+        let result = opened.map_err(redb::Error::from).and_then(|mut database| {
+            let value = work(&mut database)?;
             self.database = Some(database);
             Ok(value)
         });
@@ -270,19 +255,6 @@ impl Writer {
             }
         })
     }
-}
-
-fn copy_table<K: redb::Key, V: redb::Value>(
-    source: &ReadTransaction,
-    target: &WriteTransaction,
-    table: TableDefinition<K, V>,
-) -> Result<(), redb::Error> {
-    let mut copy = target.open_table(table)?;
-    for entry in source.open_table(table)?.iter()? {
-        let (key, value) = entry?;
-        copy.insert(key.value(), value.value())?;
-    }
-    Ok(())
 }
 
 /// Numbers a commit, unless the log has lost some that were acknowledged.
@@ -298,25 +270,38 @@ fn count_commit(transaction: &WriteTransaction, acknowledged: u64) -> Result<u64
     Ok(held + 1)
 }
 
-fn write<'a>(transaction: &WriteTransaction, batches: impl Iterator<Item = &'a Batch>) -> Result<(), redb::Error> {
+fn apply<'a>(transaction: &WriteTransaction, writes: impl Iterator<Item = &'a Write>) -> Result<Turnover, redb::Error> {
     let mut records = transaction.open_table(RECORDS)?;
-    let mut bytes = Vec::new();
-    for batch in batches {
+    let (mut bytes, mut turnover) = (Vec::new(), Turnover::default());
+    for write in writes {
+        let batch = match write {
+            Write::Append(batch) => batch,
+            Write::Remove(tenant) => {
+                let id = tenant.as_u128();
+                records.retain_in((id, 0)..=(id, u64::MAX), |_, record| {
+                    turnover.removed += record.len() as u64;
+                    false
+                })?;
+                transaction.open_table(FLOORS)?.remove(id)?;
+                continue;
+            }
+        };
         let id = batch.tenant.as_u128();
         for record in &batch.records {
             record.encode(&mut bytes).ok_or(redb::Error::ValueTooLarge(record.key.path().len()))?;
+            turnover.added += bytes.len() as u64;
             if records.insert((id, record.revision.0), bytes.as_slice())?.is_some() {
                 transaction.open_table(REPLACED)?.insert((), ())?;
             }
         }
         if let Some(compaction) = &batch.compaction {
             for revision in &compaction.obsolete {
-                records.remove((id, revision.0))?;
+                turnover.removed += records.remove((id, revision.0))?.map_or(0, |record| record.value().len() as u64);
             }
             transaction.open_table(FLOORS)?.insert(id, compaction.floor.0)?;
         }
     }
-    Ok(())
+    Ok(turnover)
 }
 
 fn classify(error: redb::Error) -> LogError {

@@ -1,0 +1,75 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
+
+use crate::WORKLOADS;
+
+#[derive(Parser)]
+pub struct Options {
+    /// The workloads to run; all of them by default
+    #[arg(value_parser = workload())]
+    pub workloads: Vec<String>,
+    /// Workloads to leave out
+    #[arg(long, value_name = "WORKLOAD,...", value_delimiter = ',', value_parser = workload())]
+    pub skip: Vec<String>,
+    /// How often each side is measured
+    #[arg(long, default_value_t = 3, value_parser = at_least(1))]
+    pub rounds: usize,
+    /// How long each measurement of a rate lasts
+    #[arg(long, default_value = "2s", value_parser = parse_duration)]
+    pub duration: Duration,
+    /// Also draw the comparisons with the peer, as SVG
+    #[arg(long, value_name = "FILE")]
+    pub chart: Option<PathBuf>,
+    /// The server to measure, in place of this build
+    #[arg(long, value_name = "FILE", default_value = env!("CARGO_BIN_EXE_lodger"), hide_default_value = true)]
+    pub binary: String,
+
+    /// Tenants in `tenants`
+    #[arg(long, default_value_t = 10_000, value_parser = at_least(2), help_heading = "Sizes")]
+    pub tenants: usize,
+    /// Objects in `objects`; `flood` begins with a fifth as many
+    #[arg(long, default_value_t = 100_000, value_parser = at_least(1000), help_heading = "Sizes")]
+    pub objects: usize,
+    /// Updates in `churn`
+    #[arg(long, default_value_t = 1_000_000, value_parser = at_least(1), help_heading = "Sizes")]
+    pub updates: usize,
+    /// Watchers in `watch`
+    #[arg(long, default_value_t = 1000, value_parser = at_least(1), help_heading = "Sizes")]
+    pub watchers: usize,
+    /// Pods in `pods` and `replicas`; the neighbour of `refused` and `crashing` has five times as many
+    #[arg(long, default_value_t = 1000, value_parser = at_least(10), help_heading = "Sizes")]
+    pub pods: usize,
+    /// Definitions in `discovery`
+    #[arg(long, default_value_t = 300, value_parser = at_least(10), help_heading = "Sizes")]
+    pub definitions: usize,
+    /// The least time over which idle tenants' CPU is measured. The server tidies up once a minute.
+    #[arg(long, default_value = "61s", value_parser = parse_duration, help_heading = "Sizes")]
+    pub idle: Duration,
+    /// How long memory and disk get to come back. The watch history keeps what was replaced for up to six minutes.
+    #[arg(long, default_value = "390s", value_parser = parse_duration, help_heading = "Sizes")]
+    pub rest: Duration,
+
+    /// What `cargo bench` passes to every benchmark
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn workload() -> PossibleValuesParser {
+    PossibleValuesParser::new(WORKLOADS.iter().map(|(name, _)| name))
+}
+
+fn at_least(least: u64) -> RangedU64ValueParser<usize> {
+    (least..).into()
+}
+
+fn parse_duration(text: &str) -> Result<Duration> {
+    let duration = Duration::try_from(text.parse::<jiff::SignedDuration>()?)?;
+    ensure!(!duration.is_zero(), "a measurement takes some time");
+    Ok(duration)
+}
