@@ -166,7 +166,7 @@ mod tests {
 
     #[test]
     fn a_revision_has_64_bits() {
-        let set = json!({"metadata": {"name": "old", "annotations": {REVISION: "3546343826724305832"}}});
+        let set = serde_json::json!({"metadata": {"name": "old", "annotations": {REVISION: "3546343826724305832"}}});
         let old = vec![Set::new(crate::store::Object::sample("replicasets.apps", &set))];
         assert_eq!(Sets { new: None, old }.next_revision(), 3_546_343_826_724_305_833);
     }
