@@ -239,7 +239,7 @@ impl Host {
     }
 
     fn context<'a>(&'a self, cluster: &'a Cluster, home: &'a str, namespace: &'a str) -> Result<Context<'a>> {
-        let services = self.addresses.borrow().clone().map_err(|why| Status::unavailable(why).retry_after(5))?;
+        let services = self.addresses.borrow().clone().map_err(|why| self.door_is_shut(why))?;
         let (installation, store, settings, dns) = (self.installation, &*cluster.store, &self.settings, self.dns);
         Ok(Context {
             installation,

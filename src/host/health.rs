@@ -9,6 +9,7 @@ use super::Host;
 use super::rights::{Rights, unsupported};
 use crate::api::base::ServiceAddresses;
 use crate::kinds::defaults;
+use crate::status::Status;
 
 const PULSE_INTERVAL: Duration = Duration::from_secs(5);
 const PULSE_IN_TROUBLE: Duration = Duration::from_secs(1);
@@ -50,6 +51,15 @@ impl Host {
         let door = Some(self.addresses.borrow().clone().map(drop)).filter(|door| *door != Err(String::new()));
         let all = [reachable, supported, rights, door];
         all.iter().flatten().find(|own| own.is_err()).cloned().or(all.iter().all(Option::is_some).then_some(Ok(())))
+    }
+
+    /// Clients that are told to try again do so ten times before they show the cause, and that grants no right.
+    pub(super) fn door_is_shut(&self, why: String) -> Status {
+        match self.health.borrow().rights {
+            _ if why.is_empty() => Status::unavailable("Lodger has not reached the host yet").retry_after(1),
+            Some(Err(_)) => Status::unavailable(format_args!("{why}; `lodger host check` names each missing right")),
+            _ => Status::unavailable(why).retry_after(1),
+        }
     }
 
     fn note_health(&self, change: impl FnOnce(&mut Health)) {

@@ -68,6 +68,13 @@ impl HostObject {
     }
 }
 
+fn first_fault(message: &str) -> String {
+    match message.split_once("; the credential lacks") {
+        Some((first, _)) => format!("{first}, and more; `lodger host rbac` prints all that it needs"),
+        None => message.to_owned(),
+    }
+}
+
 struct HostKind;
 
 impl Kind for HostKind {
@@ -117,7 +124,7 @@ impl Kind for HostKind {
             host.status["version"].as_str().unwrap_or_default().into(),
             table::age(&host.metadata, now),
             table::labels(host.metadata.labels.iter().flatten()).into(),
-            trouble.map_or("", |condition| &condition.message).into(),
+            trouble.map(|condition| first_fault(&condition.message)).unwrap_or_default().into(),
         ]
     }
 }
