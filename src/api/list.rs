@@ -37,6 +37,9 @@ pub async fn list(request: &Authorized, resource: &Arc<Resource>) -> Result<Resp
     presenter.list(&request.cluster.account, objects, &metadata)
 }
 
+/// How long a paged list may go on at its first revision, even if none of its objects has changed.
+const PAGING_SECONDS: i64 = 5 * 60;
+
 /// Where a paged list goes on.
 #[derive(Serialize, Deserialize)]
 struct Continuation {
@@ -45,9 +48,16 @@ struct Continuation {
     after: String,
     /// How many objects come after that, so that they are counted only for the first page.
     left: Option<usize>,
+    /// When `rv` was first listed, in seconds.
+    since: Option<i64>,
 }
 
 impl Continuation {
+    /// The newest revision is never too old.
+    fn is_too_old(&self, newest: Revision, now: i64) -> bool {
+        self.rv.is_some_and(|own| own < newest.0) && self.since.is_some_and(|since| since < now - PAGING_SECONDS)
+    }
+
     fn encode(&self) -> Result<String> {
         Ok(BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(self)?))
     }
@@ -80,6 +90,10 @@ pub async fn select(request: &Authorized, resource: &Arc<Resource>) -> Result<(V
         (None, _) => None,
     };
     require_reached(store, wanted.or(at))?;
+    let now = jiff::Timestamp::now().as_second();
+    if continuation.as_ref().is_some_and(|own| own.is_too_old(store.revision(), now)) {
+        return Err(expired(continuation)?);
+    }
     let after = continuation.as_ref().map_or("", |continuation| &continuation.after);
     let range = Range { resource: &resource.storage, namespace: &filter.namespace, after, at };
     let most = limit.filter(|_| filter.is_open()).map_or(usize::MAX, |limit| limit.saturating_add(1));
@@ -99,8 +113,9 @@ pub async fn select(request: &Authorized, resource: &Arc<Resource>) -> Result<(V
         let count = || store.count(&Range { at: Some(revision), ..range }).ok();
         let total = filter.is_open().then(|| continuation.as_ref().and_then(|own| own.left).or_else(count));
         let left = total.flatten().map(|total| total.saturating_sub(page.len()));
+        let since = continuation.as_ref().and_then(|own| own.since).or(Some(now));
         metadata.continue_token =
-            Some(Continuation { rv: Some(revision.0), after: last.key().path().to_owned(), left }.encode()?);
+            Some(Continuation { rv: Some(revision.0), after: last.key().path().to_owned(), left, since }.encode()?);
         metadata.remaining_item_count = left;
     }
     Ok((if filter.needs_loaded() { page } else { resource.load(&request.cluster, page).await? }, metadata))
@@ -114,7 +129,7 @@ fn expired(continuation: Option<Continuation>) -> Result<Status> {
         "The provided continue parameter is too old to display a consistent list result. List again from the start, or \
          go on with the token in this reply, and accept that the remaining pages show a later state.",
     );
-    status.continue_token = Some(Continuation { rv: None, after, left: None }.encode()?);
+    status.continue_token = Some(Continuation { rv: None, after, left: None, since: None }.encode()?);
     Ok(status)
 }
 
@@ -184,5 +199,17 @@ pub fn invalid_options(kind: &str, report: &Report) -> Result<()> {
     match report.errors.as_slice() {
         [] => Ok(()),
         errors => Err(Status::invalid(Subject { group: "meta.k8s.io", kind, name: "" }, errors)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_paged_list_expires_after_five_minutes_unless_nothing_has_happened() {
+        let begun = Continuation { rv: Some(7), after: String::new(), left: None, since: Some(1000) };
+        let verdicts = [(8, 1300), (8, 1301), (7, 9000)].map(|(newest, now)| begun.is_too_old(Revision(newest), now));
+        assert_eq!(verdicts, [false, true, false]);
     }
 }
