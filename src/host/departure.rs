@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use super::kind::{Api, Kind};
+use super::names::Tenant;
 use super::record::{COPIES, Home, Record, Source};
 use super::{Host, arrival};
 use crate::api::Cluster;
@@ -69,7 +70,7 @@ fn come_back(image: &mut Image, home: &Home) -> Result<()> {
 
 impl Host {
     /// What a tenant's store must become before this host can serve it, unless it is fit as it is.
-    pub fn moved_here(&self, store: &Store) -> Result<Option<Image>> {
+    pub fn moved_here(&self, tenant: Tenant, store: &Store) -> Result<Option<Image>> {
         let elsewhere = Home::of(store)?.filter(|home| home.host != self.name);
         let earlier = store.get(&departure_key(&self.name)).map(|home| home.record::<Home>()).transpose()?;
         if elsewhere.is_none() && earlier.is_none() {
@@ -77,7 +78,14 @@ impl Host {
         }
         let mut image = store.image();
         elsewhere.iter().try_for_each(|home| depart(&mut image, home))?;
-        earlier.iter().try_for_each(|home| come_back(&mut image, home))?;
+        match earlier {
+            Some(home) if home.namespace == self.wanted_home(tenant).namespace => come_back(&mut image, &home)?,
+            // The Host has been removed and registered anew, which gave up what was left there.
+            _ => image.remove(|object| {
+                *object.key() == departure_key(&self.name)
+                    || (object.key().resource() == LEFT && object.namespace() == self.name)
+            }),
+        }
         Ok(Some(image))
     }
 

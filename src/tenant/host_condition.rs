@@ -1,6 +1,7 @@
 //! Shows on each Tenant what is wrong with its host, while anything is.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -11,9 +12,11 @@ use super::kind::TENANTS;
 use crate::api::{Client, Cluster, Origin};
 use crate::host::Host;
 use crate::kinds::conditions;
+use crate::store::Object;
 
 const HOST_READY: &str = "HostReady";
 const WRITES_AT_ONCE: usize = 64;
+const PAUSE: Duration = Duration::from_secs(10);
 
 /// A Tenant whose host has never been in trouble has no such condition, so that a start does not write to them all.
 pub fn note(tenant: &mut Value, host: &Host) {
@@ -26,31 +29,38 @@ pub fn note(tenant: &mut Value, host: &Host) {
     conditions::set(tenant, condition, Timestamp::now());
 }
 
+/// A Tenant that is being written as the news comes is missed at the first look, so there is always another.
 pub async fn follow(management: Arc<Cluster>, host: Arc<Host>) {
     let (client, mut health) = (Client::new(&management, "lodger", Origin::Tenant), host.health());
+    let mut is_last_look = false;
     loop {
-        let is_unfit = health.borrow_and_update().unfitness().is_some();
-        let tenants = futures::stream::iter(management.store.list(TENANTS, ""));
-        let update = |tenant: Arc<crate::store::Object>| {
-            let (client, host) = (&client, &host);
-            async move {
-                let has_condition =
-                    || tenant.view().is_ok_and(|tenant| conditions::find(&tenant, HOST_READY).is_some());
-                let write = |tenant: &mut Value| {
-                    note(tenant, host);
-                    Ok(())
-                };
-                if is_on(&tenant, &host.name)
-                    && (is_unfit || has_condition())
-                    && let Err(status) = client.update(&tenant, "status", write).await
-                {
-                    tracing::debug!(tenant = tenant.name(), "cannot note the host's condition: {status}");
-                }
+        let is_fit = health.borrow_and_update().unfitness().is_none();
+        let (client, host) = (&client, &*host);
+        let update = |tenant: Arc<Object>| async move {
+            let write = |tenant: &mut Value| {
+                note(tenant, host);
+                Ok(())
+            };
+            if is_on(&tenant, &host.name)
+                && is_outdated(&tenant, host)
+                && let Err(status) = client.update(&tenant, "status", write).await
+            {
+                tracing::debug!(tenant = tenant.name(), "cannot note the host's condition: {status}");
             }
         };
-        tenants.for_each_concurrent(WRITES_AT_ONCE, update).await;
-        if health.changed().await.is_err() {
-            return;
-        }
+        futures::stream::iter(management.store.list(TENANTS, "")).for_each_concurrent(WRITES_AT_ONCE, update).await;
+        is_last_look = tokio::select! {
+            Ok(()) = health.changed() => false,
+            () = tokio::time::sleep(PAUSE), if !is_last_look => is_fit,
+            else => return,
+        };
     }
+}
+
+fn is_outdated(tenant: &Object, host: &Host) -> bool {
+    tenant.view::<Value>().is_ok_and(|before| {
+        let mut after = before.clone();
+        note(&mut after, host);
+        after != before
+    })
 }

@@ -11,7 +11,7 @@ use super::kind::{FINALIZER, TENANTS};
 use super::record::TenantRecord;
 use super::registry::Registry;
 use crate::api::{Client, Origin};
-use crate::host::DEPARTURES;
+use crate::host::{DEFAULT_HOST, DEPARTURES};
 use crate::kinds::{conditions, defaults};
 use crate::status::{Optional, Result};
 use crate::store::{Change, CommitError, Key, Object};
@@ -59,7 +59,10 @@ impl Registry {
             return Ok(());
         }
         let Some(cluster) = self.by_uid(uid) else { return Ok(()) };
-        cluster.backend.clear(&cluster).await?;
+        // What is on a host that has been removed is given up.
+        if self.site(cluster.backend.host().unwrap_or(DEFAULT_HOST)).await?.is_some() {
+            cluster.backend.clear(&cluster).await?;
+        }
         for departure in cluster.store.list(DEPARTURES, "") {
             self.clear_departure(&cluster, departure.name(), true).await?;
         }

@@ -68,6 +68,7 @@ fn hooks_have_the_last_word_a_deadline_and_a_failure_policy() {
             ("/hang", _) => loop {
                 std::thread::park();
             },
+            ("/garble", _) => patching("/kind", "Other"),
             ("/stamp", _) => patching("/data/stamp", "operator"),
             ("/tenants", _) => patching("/data/stamp", "tenant"),
             ("/down", name) if name.starts_with("stolen") => patching("/metadata/labels/lodger.dev~1tenant", "other"),
@@ -99,6 +100,7 @@ fn hooks_have_the_last_word_a_deadline_and_a_failure_policy() {
             json!({"timeoutSeconds": 1, "failurePolicy": "Ignore"}),
         ),
         hook("hang-shut", json!(["*"]), json!(["podtemplates"]), json!({"timeoutSeconds": 1})),
+        hook("garble", json!(["CREATE"]), json!(["secrets"]), json!({"mutating": true, "failurePolicy": "Ignore"})),
         hook("down", json!(["*"]), json!(["services"]), json!({"stage": "Host", "mutating": true})),
     ];
     let world = world(host, "hooking", &json!({"hooks": hooks, "endpointRanges": ["127.0.0.1/32"]}).to_string());

@@ -111,7 +111,25 @@ fn tenants_are_placed_on_and_moved_between_hosts_of_two_versions() {
     eventually("nothing is left there", || {
         old.admin().kubectl("-n far get all,pvc,endpointslices -o name").run().is_empty()
     });
-    assert_eq!(world.lodger.admin().kubectl("-n kube-system get secrets -o name").run(), "");
+
+    // A Host of the same name in another namespace is another host, and one that is gone for good can be given up.
+    let lodger = &world.lodger;
+    lodger.cli(&format!("host add old {way}")).run();
+    let lost = lodger.tenant_with("lost", json!({"host": "old"}));
+    let claim = object("v1", "PersistentVolumeClaim", "data", json!({"spec": claim_spec("none")}));
+    lost.kubectl("create -f -").stdin(claim.to_string()).run();
+    let add_anew = format!("host add old {}", way_to(&old, "farther", Mode::Shared));
+    for command in
+        ["tenant move lost default --leave-claims", "host remove old", &add_anew, "tenant move lost old --leave-claims"]
+    {
+        lodger.cli(command).run();
+    }
+    eventually("it is in the new namespace", || !old.admin().kubectl("-n farther get pvc -o name").run().is_empty());
+    old.kill_api_server();
+    lodger.cli("tenant delete lost").run();
+    eventually("the Host can go", || lodger.cli("host remove old").try_run());
+    lodger.cli("tenant delete lost --wait --ignore-not-found").run();
+    assert_eq!(lodger.admin().kubectl("-n kube-system get secrets -o name").run(), "");
 }
 
 /// The further host is another namespace of the test node, so that pods run there.

@@ -96,7 +96,10 @@ impl Hooks {
             let (warnings, patched) = hook.call(cluster, review.show(object, &version).await?).await?;
             review.call.warnings.add(warnings);
             if let Some(patched) = patched {
-                *object = review.take_back(patched, &version).await?;
+                match review.take_back(patched, &version).await {
+                    Ok(taken) => *object = taken,
+                    Err(status) => hook.fail(cluster, &format!("its patch cannot be used: {}", status.message))?,
+                }
             }
         }
         Ok(())

@@ -132,7 +132,11 @@ impl Registry {
         } else if name == DEFAULT_HOST {
             return if has_default { refuse("it is the server's --host-kubeconfig".to_owned()) } else { Ok(()) };
         }
-        let tenants = management.list(TENANTS, "");
+        let mut tenants = management.list(TENANTS, "");
+        // On a host that is gone for good, a deletion would never end.
+        if self.foundation.hosts.named(name).is_none_or(|site| matches!(site.host.readiness(), Some(Err(_)))) {
+            tenants.retain(|tenant| !tenant.meta().is_deleting());
+        }
         match Vec::from_iter(tenants.iter().filter(|tenant| is_on(tenant, name)).map(|tenant| tenant.name().to_owned()))
         {
             none if none.is_empty() => Ok(()),

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::{Site, name_in};
 use crate::api::Cluster;
 use crate::controllers::{Controller, Next};
-use crate::host::{DEFAULT_HOST, DEPARTURES, Home, forget_departure};
+use crate::host::{DEFAULT_HOST, DEPARTURES, Home, forget_departure, names};
 use crate::status::Result;
 use crate::store::{Event, Key, Store};
 use crate::tenant::kind::TENANTS;
@@ -39,7 +39,7 @@ impl Registry {
         let mut store = self.store_of(record, hold).await?;
         let site = self.site_for(&record.name, record.uid, &store).await?;
         if let Some(site) = site.as_ref().filter(|_| hold == Hold::Objects)
-            && let Some(image) = site.host.moved_here(&store)?
+            && let Some(image) = site.host.moved_here(names::Tenant { name: &record.name, uid: record.uid }, &store)?
         {
             store.overwrite(image).await.map_err(refusal)?;
             store = self.store_of(record, hold).await?;
