@@ -1,7 +1,8 @@
 //! The `lodger` command.
 
+/// Its background thread gives freed memory back to the system, even while the server is idle.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 fn main() -> std::process::ExitCode {
     lodger::cli::main()

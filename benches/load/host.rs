@@ -1,17 +1,14 @@
 //! Work that reaches a real host, through Lodger and straight to the host.
 
-use std::io::Read;
-use std::process::Stdio;
-use std::time::Instant;
-
-use anyhow::{Context, Result, ensure};
-use lodger_harness::{BUSYBOX, Cluster, Kubeconfig, Level, NODE_IP, Request, Scratch, eventually, tools};
+use anyhow::{Context, Result};
+use lodger_harness::{BUSYBOX, Cluster, Kubeconfig, Level, NODE_IP, Request, eventually, usage};
 use serde_json::{Value, json};
 
 use crate::bench::{Bench, Turn, await_rest};
 use crate::config_maps::JSON;
 use crate::driver::{CONNECTIONS, Load, Template};
 use crate::report::{MEBIBYTE, Row, Target, Unit, count};
+use crate::tunnels;
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
 const TARGET: Target = Target::Ratio(0.9);
@@ -21,6 +18,7 @@ const THROUGHPUT: Unit = Unit::Rate(" MiB/s");
 const LOG_LINES: usize = 8000;
 const LINE_BYTES: usize = 500;
 const EXEC_BYTES: u64 = 128 << 20;
+const ECHO_PORT: u16 = 7000;
 
 fn pod(name: &str, script: &str) -> Value {
     let container = json!({"name": "main", "image": BUSYBOX, "command": ["sh", "-c", script]});
@@ -41,7 +39,8 @@ pub fn run(bench: &Bench) -> Result<()> {
         anyhow::Ok(())
     };
 
-    let script = format!("yes {} | head -n {LOG_LINES}; exec sleep 9999", "x".repeat(LINE_BYTES - 1));
+    let script =
+        format!("nc -ll -p {ECHO_PORT} -e cat & yes {} | head -n {LOG_LINES}; wait", "x".repeat(LINE_BYTES - 1));
     let (log, log_bytes) = (format!("{PODS}/talker/log"), LOG_LINES * LINE_BYTES);
     users.iter().for_each(|user| drop(user.client().post(PODS, &pod("talker", &script)).ok()));
     for client in users.map(Kubeconfig::client) {
@@ -53,43 +52,40 @@ pub fn run(bench: &Bench) -> Result<()> {
         Ok(logs.rate(user, turn.duration)? * log_bytes as f64 / MEBIBYTE)
     })?;
     compare("The output of `kubectl exec`", THROUGHPUT, &|user, turn| {
-        exec(user, if turn.round == 0 { EXEC_BYTES / 8 } else { EXEC_BYTES })
+        tunnels::exec(user, "talker", if turn.round == 0 { EXEC_BYTES / 8 } else { EXEC_BYTES })
     })?;
+    let [through, direct] = bench.alternate(|turn| tunnels::round_trip(users[turn.side], "talker", ECHO_PORT))?;
+    let row = Row::new("A round trip through `kubectl port-forward`", Unit::MILLISECONDS, through);
+    bench.report(row.against(DIRECT, direct));
 
     // A gate keeps the scheduler and the kubelet from taking the processors.
     let mut gated = pod(&format!("burst-{}", Template::NUMBER), "true");
     gated["spec"]["schedulingGates"] = json!([{"name": "bench.test/never"}]);
     let (body, pods) = (Template::new(gated.to_string())?, bench.options.pods);
     let burst = Load::new(body.with(0).len(), |_, number| Request::new("POST", PODS).body(JSON, body.with(number)));
-    compare(&format!("A burst of {} pod creates", count(pods)), Unit::PER_SECOND, &|user, turn| {
-        burst.send(user, if turn.round == 0 { pods / 10 } else { pods })
-    })
+    let [through, direct] = bench.alternate(|turn| {
+        let pods = if turn.round == 0 { pods / 10 } else { pods };
+        let spent = || [usage::processor_time(&host.process_ids()), usage::processor_time(&[lodger.id()])];
+        await_rest(&processes);
+        let (before, rate) = (spent(), burst.send(users[turn.side], pods)?);
+        await_rest(&processes);
+        let after = spent();
+        let [host, lodger] = [0, 1].map(|at| (after[at] - before[at]).as_secs_f64() * 1e6 / pods as f64);
+        Ok(Burst { rate, host, lodger })
+    })?;
+    let each = |bursts: &[Burst], figure: fn(&Burst) -> f64| bursts.iter().map(figure).collect();
+    let row = |title: &str, unit, figure| Row::new(title, unit, each(&through, figure));
+    let rates = row(&format!("A burst of {} pod creates", count(pods)), Unit::PER_SECOND, |burst| burst.rate);
+    bench.report(rates.against(DIRECT, each(&direct, |burst| burst.rate)).target(TARGET));
+    let costs = row("What one of them costs the host", Unit::PROCESSOR, |burst| burst.host);
+    bench.report(costs.against(DIRECT, each(&direct, |burst| burst.host)));
+    bench.report(row("What one of them costs Lodger", Unit::PROCESSOR, |burst| burst.lodger));
+    Ok(())
 }
 
-/// In MiB a second, from the first byte to the last.
-fn exec(user: &Kubeconfig, bytes: u64) -> Result<f64> {
-    let scratch = Scratch::of_process();
-    let mut kubectl = scratch.command(tools::path("kubectl"));
-    kubectl.args(["--kubeconfig", user.path(), "--cache-dir", &scratch.subfolder()]).env("NO_PROXY", "*");
-    kubectl.args([
-        "exec",
-        "talker",
-        "--",
-        "dd",
-        "if=/dev/zero",
-        "bs=64k",
-        "status=none",
-        &format!("count={}", bytes >> 16),
-    ]);
-    let mut kubectl = kubectl.stdout(Stdio::piped()).spawn()?;
-    let mut output = kubectl.stdout.take().context("kubectl has no output")?;
-    let mut buffer = vec![0; 1 << 16];
-    let (first, start, mut rest) = (output.read(&mut buffer)?, Instant::now(), 0);
-    let mut time = start.elapsed();
-    while let read @ 1.. = output.read(&mut buffer)? {
-        (rest, time) = (rest + read, start.elapsed());
-    }
-    let status = kubectl.wait()?;
-    ensure!(status.success() && (first + rest) as u64 == bytes, "kubectl gave {} bytes, and {status}", first + rest);
-    Ok(rest as f64 / MEBIBYTE / time.as_secs_f64())
+struct Burst {
+    rate: f64,
+    /// Processor time for a pod, in microseconds, until all is at rest again.
+    host: f64,
+    lodger: f64,
 }

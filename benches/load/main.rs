@@ -17,6 +17,7 @@ mod report;
 mod requests;
 mod rollouts;
 mod tenants;
+mod tunnels;
 mod watchers;
 
 use anyhow::{Context, Result, ensure};
@@ -27,7 +28,7 @@ use crate::options::Options;
 
 /// The driver shares the processors with the servers, so what it spends is taken from their figures.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 #[derive(Clone, Copy)]
 enum Work {

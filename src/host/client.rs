@@ -1,6 +1,7 @@
 //! Calls to the host's API server. Objects stay JSON, so that no field is lost, and nothing is ever retried here.
 
 mod meter;
+mod transport;
 
 use std::io::ErrorKind;
 use std::net::IpAddr;
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use futures::FutureExt;
-use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};
 use http_body_util::BodyExt;
 use kube::client::Body;
@@ -18,6 +19,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use self::meter::Underway;
+use self::transport::connect;
 use super::Host;
 use crate::api::reply::JSON;
 use crate::kubeconfig::{self, IN_CLUSTER};
@@ -32,7 +34,6 @@ pub const CALL_TIME: Duration = Duration::from_secs(30);
 /// A host that does not tell its version in this time has fallen silent.
 const SILENCE: Duration = Duration::from_secs(15);
 const SILENT: &str = "it has stopped answering";
-const AGENT: &str = concat!("lodger/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum HostError {
@@ -79,13 +80,6 @@ struct Line {
     /// While the host takes requests and answers none, calls fail at once. They would tie up the workers of controllers
     /// that other hosts' tenants share.
     is_silent: watch::Sender<bool>,
-}
-
-fn connect(mut config: kube::Config) -> anyhow::Result<kube::Client> {
-    // A create must not be sent twice, and a quiet stream is not a dead one.
-    (config.default_retry, config.read_timeout, config.write_timeout) = (false, None, None);
-    config.headers.push((USER_AGENT, AGENT.parse()?));
-    Ok(kube::Client::try_from(config)?)
 }
 
 impl Host {
