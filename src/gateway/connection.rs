@@ -75,6 +75,7 @@ impl Gateway {
     ) -> Arc<Self> {
         let lobby = Lobby::new(registry.management().installation.shares.strangers());
         let authenticator = Arc::new(Authenticator::new(registry.clone()));
+        tokio::spawn(stopping.clone().run_until_cancelled_owned(authenticator.clone().sweep()));
         Arc::new(Self {
             tls: tls.into(),
             registry,

@@ -2,6 +2,7 @@
 //! agree with that, or name the tenant of a request that has no credential of Lodger's.
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -28,6 +29,7 @@ use crate::user::User;
 const MAX_REMEMBERED_TOKENS: usize = 16_384;
 /// A longer token or certificate is checked each time, as what is remembered is charged to no tenant.
 const MAX_REMEMBERED_BYTES: usize = 4096;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// How browsers, which cannot set headers on a WebSocket, send a token.
 const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 const TOKEN_CURE: &str = "the request has no client certificate and no bearer token; behind a proxy that ends TLS, use a \
@@ -116,6 +118,17 @@ pub struct Authenticator {
 impl Authenticator {
     pub fn new(registry: Arc<Registry>) -> Self {
         Self { registry, tokens: DashMap::new(), certificates: DashMap::new() }
+    }
+
+    /// Forgets the credentials of tenants that have gone, for as long as it is polled.
+    pub async fn sweep(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+            self.tokens.retain(|_, signed| signed.cluster().is_some());
+            self.tokens.shrink_to_fit();
+            self.certificates.retain(|_, signed| signed.cluster().is_some());
+            self.certificates.shrink_to_fit();
+        }
     }
 
     pub fn peer(&self, certificate: Option<&[u8]>) -> Peer {

@@ -322,5 +322,9 @@ impl Registry {
     fn compact(&self) {
         let Some(before) = Instant::now().checked_sub(HISTORY_AGE) else { return };
         self.all().iter().for_each(|cluster| cluster.store.compact(before));
+        self.tenants.shrink_to_fit();
+        self.by_key.shrink_to_fit();
+        self.gates.shrink_to_fit();
+        self.removing.shrink_to_fit();
     }
 }
