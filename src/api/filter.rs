@@ -74,8 +74,7 @@ impl Filter {
 
     /// Whether the object matches, as far as its namespace and labels tell.
     pub fn matches_metadata(&self, object: &Object) -> bool {
-        (self.namespace.is_empty() || object.namespace() == self.namespace)
-            && self.labels.matches(&object.meta().labels)
+        (self.namespace.is_empty() || object.key().is_in(&self.namespace)) && self.labels.matches(&object.meta().labels)
     }
 
     pub fn matches(&self, object: &Object) -> bool {

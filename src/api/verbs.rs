@@ -126,16 +126,17 @@ pub async fn write(request: Authorized, resource: Arc<Resource>) -> Result<Respo
     let is_collection = request.info.verb == Verb::DeleteCollection;
     let selected = if is_collection { Some(list::select(&request, &resource).await?) } else { None };
     let mut received = Received::new(request, resource.clone(), resource).await?;
+    // Boxed, so that each verb moves only its own future about, which is far smaller than the largest.
     let result = match (received.info.verb, selected) {
         (_, Some((objects, metadata))) => {
             let options = received.delete_options()?;
             let call = &received.call;
-            let deleted = delete_each(call, &objects, &options).await;
+            let deleted = Box::pin(delete_each(call, &objects, &options)).await;
             deleted.and_then(|()| received.presenter.list(&call.cluster.account, objects, &metadata))
         }
-        (Verb::Create, _) => create(&received).await,
-        (Verb::Delete, _) => delete(&mut received).await,
-        _ => update(&received).await,
+        (Verb::Create, _) => Box::pin(create(&received)).await,
+        (Verb::Delete, _) => Box::pin(delete(&mut received)).await,
+        _ => Box::pin(update(&received)).await,
     };
     Ok(received.respond(result))
 }

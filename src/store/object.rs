@@ -63,6 +63,11 @@ impl Key {
         self.parts().1
     }
 
+    /// Quicker than comparing with [`Self::namespace`], which has to search the path.
+    pub fn is_in(&self, namespace: &str) -> bool {
+        self.path.strip_prefix(namespace).is_some_and(|rest| rest.starts_with('/'))
+    }
+
     /// The position in a list; see [`super::Range::after`].
     pub fn path(&self) -> &str {
         &self.path
