@@ -4,6 +4,7 @@ mod client;
 mod connection;
 mod hpack;
 mod message;
+mod tls;
 mod wire;
 
 pub use self::client::{Client, Stream};

@@ -13,8 +13,7 @@ use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
-use tokio::io::{AsyncRead, AsyncWrite};
+use rustls::{CipherSuite, ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
@@ -46,7 +45,8 @@ pub struct Connection {
 impl Connection {
     /// Only the TLS connection, for a caller that speaks `protocol` itself.
     pub async fn tls(kubeconfig: &Kubeconfig, protocol: Protocol) -> Result<TlsStream<TcpStream>> {
-        secure(kubeconfig, protocol, dial(kubeconfig).await?).await
+        let connector = TlsConnector::from(Arc::new(tls_settings(kubeconfig, protocol)?));
+        Ok(connector.connect(server_name_of(kubeconfig)?, dial(kubeconfig).await?).await?)
     }
 
     pub async fn open(kubeconfig: &Kubeconfig, protocol: Protocol) -> Result<Self> {
@@ -109,15 +109,10 @@ pub(super) async fn dial(kubeconfig: &Kubeconfig) -> Result<TcpStream> {
     Ok(socket)
 }
 
-pub(super) async fn secure<S: AsyncRead + AsyncWrite + Unpin>(
-    kubeconfig: &Kubeconfig,
-    protocol: Protocol,
-    socket: S,
-) -> Result<TlsStream<S>> {
+pub(super) fn server_name_of(kubeconfig: &Kubeconfig) -> Result<ServerName<'static>> {
     let authority = authority_of(kubeconfig)?;
     let name = kubeconfig.server_name().unwrap_or(authority.host().trim_matches(['[', ']']));
-    let name = ServerName::try_from(name.to_owned())?;
-    Ok(TlsConnector::from(Arc::new(tls_settings(kubeconfig, protocol)?)).connect(name, socket).await?)
+    Ok(ServerName::try_from(name.to_owned())?)
 }
 
 pub(super) fn bearer_of(kubeconfig: &Kubeconfig) -> Result<Option<HeaderValue>> {
@@ -131,11 +126,14 @@ pub(super) fn authority_of(kubeconfig: &Kubeconfig) -> Result<Authority> {
     kubeconfig.server().parse::<Uri>()?.authority().cloned().context("the URL has no host")
 }
 
-fn tls_settings(kubeconfig: &Kubeconfig, protocol: Protocol) -> Result<ClientConfig> {
+pub(super) fn tls_settings(kubeconfig: &Kubeconfig, protocol: Protocol) -> Result<ClientConfig> {
     let chain = |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(chain(kubeconfig.authority())?);
-    let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+    // Go's clients ask for this cipher first, and Go's servers choose it whatever the order.
+    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+    provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    let builder = ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots);
     let mut settings = match kubeconfig.credential() {

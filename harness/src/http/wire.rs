@@ -3,21 +3,16 @@
 //! hyper takes a task for each request, and compresses `Authorization` anew each time, which the server then has to
 //! undo. Go's client sends the token once, and after that its index. So does this.
 
-use std::pin::pin;
-use std::task::{Context as Task, Poll, Waker};
-
 use anyhow::{Context, Result, bail, ensure};
-use bytes::{Buf, BufMut, BytesMut};
+use bytes::{Buf, BufMut};
 use http::HeaderValue;
 use http::header::AUTHORIZATION;
 use http::uri::Authority;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
-use tokio_rustls::client::TlsStream;
 
-use super::connection::{authority_of, bearer_of, dial, secure};
+use super::Request;
+use super::connection::{authority_of, bearer_of};
 use super::hpack::{Decoder, Encoder};
-use super::{Protocol, Request};
+use super::tls::Tls;
 use crate::kubeconfig::Kubeconfig;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -26,7 +21,6 @@ const MAX_FRAME: usize = 16_384;
 const FIRST_WINDOW: usize = 65_535;
 /// For the connection, and for each stream. A stream's is never renewed.
 const WINDOW: u32 = 1 << 30;
-const READ_BYTES: usize = 128 << 10;
 
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
@@ -52,16 +46,24 @@ pub enum Part<'a> {
 }
 
 /// The caller keeps to the server's limit on streams. Whatever is unusual, such as a reset or padding, is an error.
-#[derive(Debug)]
 pub struct Wire {
-    socket: TlsStream<BufReader<TcpStream>>,
+    tls: Tls,
     authority: Authority,
     bearer: Option<HeaderValue>,
     encoder: Encoder,
+    next_stream: u32,
+    frames: Frames,
+}
+
+/// Reads the server's frames, however they are cut, and queues the answers to them.
+#[derive(Default)]
+struct Frames {
     decoder: Decoder,
     unsent: Vec<u8>,
-    unread: BytesMut,
-    next_stream: u32,
+    /// The head of the frame that is coming, and its payload unless that is data.
+    partial: Vec<u8>,
+    /// How much of that payload has come.
+    seen: usize,
     /// The bytes of bodies that the server has room for.
     room: usize,
     /// The bytes of bodies that have come since the window was last renewed.
@@ -70,7 +72,6 @@ pub struct Wire {
 
 impl Wire {
     pub async fn open(kubeconfig: &Kubeconfig) -> Result<Self> {
-        let socket = BufReader::with_capacity(READ_BYTES, dial(kubeconfig).await?);
         let (mut unsent, mut settings) = (PREFACE.to_vec(), Vec::new());
         for (setting, value) in [(ENABLE_PUSH, 0), (INITIAL_WINDOW_SIZE, WINDOW)] {
             settings.put_u16(setting);
@@ -78,23 +79,21 @@ impl Wire {
         }
         put_frame(&mut unsent, SETTINGS, 0, 0, &settings);
         put_frame(&mut unsent, WINDOW_UPDATE, 0, 0, &WINDOW.to_be_bytes());
+        let mut frames = Frames { unsent, room: FIRST_WINDOW, ..Frames::default() };
+        let early = |bytes: &[u8]| frames.read(bytes, &mut |_, _| bail!("an answer came before any request"));
         Ok(Self {
-            socket: secure(kubeconfig, Protocol::Http2, socket).await?,
+            tls: Tls::open(kubeconfig, early).await?,
             authority: authority_of(kubeconfig)?,
             bearer: bearer_of(kubeconfig)?,
             encoder: Encoder::default(),
-            decoder: Decoder::default(),
-            unsent,
-            unread: BytesMut::new(),
             next_stream: 1,
-            room: FIRST_WINDOW,
-            received: 0,
+            frames,
         })
     }
 
     /// Whether any request can be sent now. If not, a later [`Self::turn`] makes room.
     pub fn has_room(&self) -> bool {
-        self.room >= MAX_FRAME
+        self.frames.room >= MAX_FRAME
     }
 
     /// Queues a request, whose head and body must each fit in 16 KiB, and gives the number of its stream.
@@ -119,50 +118,60 @@ impl Wire {
             Encoder::passing(&mut block, "content-length", body.len().to_string().as_bytes());
         }
         ensure!(block.len().max(body.len()) <= MAX_FRAME, "the request does not fit in a frame");
-        self.room = self.room.checked_sub(body.len()).context("the server has no room for the body")?;
+        let Frames { room, unsent, .. } = &mut self.frames;
+        *room = room.checked_sub(body.len()).context("the server has no room for the body")?;
         let stream = self.next_stream;
         self.next_stream += 2;
         if body.is_empty() {
-            put_frame(&mut self.unsent, HEADERS, END_HEADERS | END_STREAM, stream, &block);
+            put_frame(unsent, HEADERS, END_HEADERS | END_STREAM, stream, &block);
         } else {
-            put_frame(&mut self.unsent, HEADERS, END_HEADERS, stream, &block);
-            put_frame(&mut self.unsent, DATA, END_STREAM, stream, body);
+            put_frame(unsent, HEADERS, END_HEADERS, stream, &block);
+            put_frame(unsent, DATA, END_STREAM, stream, body);
         }
         Ok(stream)
     }
 
     /// Writes what is queued, waits for the server, and hands over all that has come, each part with its stream.
     pub async fn turn(&mut self, mut take: impl FnMut(u32, Part) -> Result<()>) -> Result<()> {
-        if !self.unsent.is_empty() {
-            self.socket.write_all(&self.unsent).await?;
-            self.socket.flush().await?;
-            self.unsent.clear();
+        let Self { tls, frames, .. } = self;
+        if !frames.unsent.is_empty() {
+            tls.send(&frames.unsent).await?;
+            frames.unsent.clear();
         }
-        self.unread.reserve(READ_BYTES);
-        ensure!(self.socket.read_buf(&mut self.unread).await? > 0, "the server closed the connection");
-        while self.unread.len() < READ_BYTES && self.read_without_waiting()? > 0 {}
-        while let Some(mut head) = self.unread.get(..FRAME_HEAD) {
-            let (length, kind, flags, stream) =
-                (head.get_uint(3) as usize, head.get_u8(), head.get_u8(), head.get_u32());
-            if self.unread.len() < FRAME_HEAD + length {
-                break;
-            }
-            let frame = self.unread.split_to(FRAME_HEAD + length);
-            self.follow(kind, flags, stream, &frame[FRAME_HEAD..], &mut take)?;
-        }
-        if self.received >= WINDOW / 2 {
-            put_frame(&mut self.unsent, WINDOW_UPDATE, 0, 0, &std::mem::take(&mut self.received).to_be_bytes());
+        tls.receive(|bytes| frames.read(bytes, &mut take)).await?;
+        if frames.received >= WINDOW / 2 {
+            put_frame(&mut frames.unsent, WINDOW_UPDATE, 0, 0, &std::mem::take(&mut frames.received).to_be_bytes());
         }
         Ok(())
     }
+}
 
-    fn read_without_waiting(&mut self) -> std::io::Result<usize> {
-        match pin!(self.socket.read_buf(&mut self.unread)).poll(&mut Task::from_waker(Waker::noop())) {
-            Poll::Ready(read) => read,
-            Poll::Pending => Ok(0),
+impl Frames {
+    fn read(&mut self, mut bytes: &[u8], take: &mut impl FnMut(u32, Part) -> Result<()>) -> Result<()> {
+        let mut next = |most: usize| bytes.split_off(..most.min(bytes.len())).unwrap_or_default();
+        loop {
+            self.partial.extend(next(FRAME_HEAD.saturating_sub(self.partial.len())));
+            let Some(mut head) = self.partial.get(..FRAME_HEAD) else { return Ok(()) };
+            let (length, kind, flags, stream) =
+                (head.get_uint(3) as usize, head.get_u8(), head.get_u8(), head.get_u32());
+            let piece = next(length - self.seen);
+            self.seen += piece.len();
+            match kind {
+                DATA if piece.is_empty() => {}
+                DATA => take(stream, Part::Data(piece))?,
+                _ => self.partial.extend(piece),
+            }
+            if self.seen < length {
+                return Ok(());
+            }
+            let mut frame = std::mem::take(&mut self.partial);
+            self.follow(kind, flags, stream, &frame[FRAME_HEAD..], take)?;
+            frame.clear();
+            (self.partial, self.seen) = (frame, 0);
         }
     }
 
+    /// Acts on a frame that has come whole.
     fn follow(
         &mut self,
         kind: u8,
@@ -172,10 +181,7 @@ impl Wire {
         take: &mut impl FnMut(u32, Part) -> Result<()>,
     ) -> Result<()> {
         match (kind, flags & !END_STREAM) {
-            (DATA, 0) => {
-                self.received += payload.len() as u32;
-                take(stream, Part::Data(payload))?;
-            }
+            (DATA, 0) => self.received += self.seen as u32,
             (HEADERS, END_HEADERS) => {
                 let is_success = self.decoder.is_success(payload).context("a response's head is malformed")?;
                 take(stream, Part::Head { is_success })?;
@@ -197,4 +203,33 @@ fn put_frame(out: &mut Vec<u8>, kind: u8, flags: u8, stream: u32, payload: &[u8]
     out.extend([kind, flags]);
     out.put_u32(stream);
     out.extend_from_slice(payload);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_are_read_the_same_however_their_bytes_are_cut() {
+        let mut sent = Vec::new();
+        put_frame(&mut sent, PING, 0, 0, b"pingping");
+        put_frame(&mut sent, HEADERS, END_HEADERS, 1, &[0x88]);
+        put_frame(&mut sent, DATA, 0, 1, b"a body");
+        put_frame(&mut sent, DATA, END_STREAM, 1, b"");
+        for size in 1..=sent.len() {
+            let (mut frames, mut heard) = (Frames::default(), Vec::new());
+            let mut take = |_, part: Part| {
+                heard.extend(match part {
+                    Part::Head { is_success: true } => b"<",
+                    Part::Head { is_success: false } => b"!",
+                    Part::Data(data) => data,
+                    Part::End => b">",
+                });
+                Ok(())
+            };
+            sent.chunks(size).for_each(|bytes| frames.read(bytes, &mut take).unwrap());
+            assert_eq!((heard.as_slice(), frames.received), (&b"<a body>"[..], 6), "{size}");
+            assert_eq!(frames.unsent, b"\0\0\x08\x06\x01\0\0\0\0pingping", "{size}");
+        }
+    }
 }
