@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use crate::bench::{Bench, await_rest};
+use crate::bench::Bench;
 use crate::config_maps;
-use crate::footprint::{Footprint, expect_back};
+use crate::footprint::{Footprint, await_purge, expect_back};
 use crate::report::count;
 
 /// One for each sender. More than usual are in flight, as only the end is measured.
@@ -14,7 +14,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     let (lodger, updates) = (bench.lodger(&[]), bench.options.updates);
     let user = config_maps::account(&lodger.tenant("busy"), "churn");
     config_maps::store(&user, "churn", OBJECTS)?;
-    await_rest(&[lodger.id()]);
+    await_purge(bench);
     let before = Footprint::of(&lodger)?;
     config_maps::updates("churn")?.in_flight(OBJECTS).send(&user, updates)?;
     let full = Footprint::of(&lodger)?;

@@ -1,6 +1,7 @@
 //! A server's memory and disk, and whether they come back.
 
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use anyhow::Result;
 use lodger_harness::{Lodger, usage};
@@ -11,6 +12,13 @@ use crate::report::{MEBIBYTE, Row, Target, Unit, figure};
 /// What may stay, in MiB, for memory and disk to count as having come back.
 const MEMORY_KEPT: f64 = 32.0;
 const DISK_KEPT: f64 = 4.0;
+/// The allocator keeps freed memory for up to ten seconds.
+const PURGE_TIME: Duration = Duration::from_secs(12);
+
+/// Waits until new servers have given back what they needed only to start, so that no growth can hide in that.
+pub fn await_purge(bench: &Bench) {
+    std::thread::sleep(PURGE_TIME.min(bench.options.idle));
+}
 
 /// In MiB.
 #[derive(Clone, Copy)]

@@ -6,6 +6,7 @@ use lodger_harness::{Kubeconfig, Request, usage};
 use crate::bench::{Bench, await_rest, start_peer};
 use crate::config_maps::{self, PAYLOAD};
 use crate::driver::Load;
+use crate::footprint::await_purge;
 use crate::report::{FLAT, PEER, Row, Target, Unit, count};
 
 const FEW: usize = 100;
@@ -18,10 +19,10 @@ struct Filled {
     memory: f64,
 }
 
-fn fill(administrator: &Kubeconfig, processes: &[u32], objects: usize) -> Result<Filled> {
+fn fill(bench: &Bench, administrator: &Kubeconfig, processes: &[u32], objects: usize) -> Result<Filled> {
     let [many, few] = ["many", "few"].map(|namespace| config_maps::account(administrator, namespace));
     config_maps::store(&few, "few", FEW)?;
-    await_rest(processes);
+    await_purge(bench);
     let before = usage::memory(processes);
     config_maps::store(&many, "many", objects)?;
     // Whatever reads leave in caches counts too.
@@ -34,9 +35,9 @@ fn fill(administrator: &Kubeconfig, processes: &[u32], objects: usize) -> Result
 pub fn run(bench: &Bench) -> Result<()> {
     let sizes = [bench.options.objects, bench.options.objects / 10];
     // It would take minutes to fill the peer.
-    let peer = start_peer().and_then(|peer| fill(peer.admin(), &peer.process_ids(), sizes[1]))?;
+    let peer = start_peer().and_then(|peer| fill(bench, peer.admin(), &peer.process_ids(), sizes[1]))?;
     let servers = sizes.map(|_| bench.lodger(&[]));
-    let fill = |side: usize| fill(&servers[side].tenant("large"), &[servers[side].id()], sizes[side]);
+    let fill = |side: usize| fill(bench, &servers[side].tenant("large"), &[servers[side].id()], sizes[side]);
     let (filled, [large, small]) = ([fill(0)?, fill(1)?], sizes.map(count));
     let row = Row::new(format!("Memory for {large} objects"), Unit::Cost(" times their JSON"), vec![filled[0].memory]);
     bench.report(row.against(format!("{PEER}, with {small}"), vec![peer.memory]).target(Target::Under(2.0)));

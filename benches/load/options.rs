@@ -18,7 +18,7 @@ pub struct Options {
     #[arg(long, value_name = "WORKLOAD,...", value_delimiter = ',', value_parser = workload())]
     pub skip: Vec<String>,
     /// How often each side is measured
-    #[arg(long, default_value_t = 3, value_parser = at_least(1))]
+    #[arg(long, default_value_t = 5, value_parser = at_least(1))]
     pub rounds: usize,
     /// How long each measurement of a rate lasts
     #[arg(long, default_value = "2s", value_parser = parse_duration)]

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::bench::{Bench, await_rest, start_peer};
 use crate::config_maps::{self, JSON, PAYLOAD};
 use crate::driver::{IN_FLIGHT, Load, block_on, patiently};
-use crate::footprint::{Footprint, expect_back};
+use crate::footprint::{Footprint, await_purge, expect_back};
 use crate::report::{FLAT, PEER, Row, Target, Unit, count, median, milliseconds};
 
 const TENANTS: &str = "/apis/lodger.dev/v1alpha1/tenants";
@@ -138,7 +138,7 @@ pub fn many(bench: &Bench) -> Result<()> {
         (usage::memory(&peer.process_ids()) as f64 / 1024.0, share())
     })?;
     let (lodger, tenants) = (bench.lodger(&[]), bench.options.tenants);
-    await_rest(&[lodger.id()]);
+    await_purge(bench);
     let (empty, crowd) = (Footprint::of(&lodger)?, Crowd::settle(&lodger, tenants)?);
     await_rest(&[lodger.id()]);
     let (share, title) = (processor_share(vec![lodger.id()]), count(tenants));

@@ -51,14 +51,12 @@ async fn measure(user: &Kubeconfig, watchers: usize, duration: Duration) -> Resu
     let watch = Request::get(&format!("{path}?watch=true&resourceVersion={revision}"));
     let mut wires = Vec::new();
     for first in (0..watchers).step_by(WATCHES_A_CONNECTION) {
-        let mut wire = Wire::open(user).await?;
-        (first..watchers).take(WATCHES_A_CONNECTION).try_for_each(|_| wire.send(&watch).map(drop))?;
-        wires.push(wire);
+        wires.push(patiently(open(user, &watch, WATCHES_A_CONNECTION.min(watchers - first))).await?);
     }
     let (awaited, has_all, delays, bytes) = Default::default();
     let audience = Audience { since: Cell::new(Instant::now()), awaited, has_all, delays, bytes };
     let write = async {
-        // These are heard only once all watches are open, so they do not count.
+        // The first ones warm up.
         audience.hear_changes(&writer, watchers).await?;
         audience.delays.take();
         audience.bytes.take();
@@ -74,6 +72,21 @@ async fn measure(user: &Kubeconfig, watchers: usize, duration: Duration) -> Resu
         figures = write => figures,
         (ended, ..) = futures::future::select_all(wires.into_iter().map(|wire| Box::pin(audience.listen(wire)))) => ended,
     }
+}
+
+/// Waits until all are accepted, as the peer refuses some if a thousand come at once.
+async fn open(user: &Kubeconfig, watch: &Request, mut watches: usize) -> Result<Wire> {
+    let mut wire = Wire::open(user).await?;
+    (0..watches).try_for_each(|_| wire.send(watch).map(drop))?;
+    while watches > 0 {
+        let take = |_, part: Part| {
+            ensure!(part == Part::Head { is_success: true }, "a watch was refused");
+            watches -= 1;
+            Ok(())
+        };
+        wire.turn(take).await?;
+    }
+    Ok(wire)
 }
 
 impl Audience {
@@ -100,13 +113,12 @@ impl Audience {
         loop {
             let mut events = 0;
             let take = |_, part: Part| match part {
-                Part::Head { is_success: true } => Ok(()),
                 Part::Data(data) => {
                     self.bytes.set(self.bytes.get() + data.len());
                     events += lines_in(data);
                     Ok(())
                 }
-                _ => bail!("a watch was refused, or has ended"),
+                _ => bail!("a watch has ended"),
             };
             wire.turn(take).await?;
             self.delays.borrow_mut().extend(std::iter::repeat_n(self.since.get().elapsed(), events));
