@@ -19,9 +19,9 @@ use super::kind::Api;
 use crate::kinds::defaults;
 
 const PAGE_SIZE: usize = 500;
-const WATCH_TIME: Duration = Duration::from_secs(300);
-/// The host sends a bookmark every minute, so a watch that is silent for this long is dead.
-const SILENCE: Duration = Duration::from_secs(150);
+const WATCH_TIME: Duration = Duration::from_secs(120);
+/// A watch is dead only once its end is overdue: the host sends no bookmarks for what it does not cache, like Events.
+const SILENCE: Duration = WATCH_TIME.saturating_add(CALL_TIME);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(2);
 /// A missing right will not be there in a moment.
@@ -270,5 +270,46 @@ impl Cache {
             self.advance(revision);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use http_body::Frame;
+    use http_body_util::StreamBody;
+
+    use super::*;
+
+    /// How often a host is listed in an hour, if its watches say nothing and end this long after they should.
+    async fn lists_in_an_hour(lateness: Duration) -> usize {
+        let lists = Arc::new(AtomicUsize::new(0));
+        let counted = lists.clone();
+        let host = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+            let mut query = form_urlencoded::parse(request.uri().query().unwrap().as_bytes());
+            let (delay, text) = match query.find(|(name, _)| name == "timeoutSeconds") {
+                Some((_, seconds)) => (Duration::from_secs(seconds.parse().unwrap()) + lateness, ""),
+                None => {
+                    counted.fetch_add(1, Ordering::Relaxed);
+                    (Duration::ZERO, r#"{"metadata": {"resourceVersion": "7"}, "items": []}"#)
+                }
+            };
+            let body = futures::stream::once(tokio::time::sleep(delay))
+                .map(move |()| Ok::<_, Infallible>(Frame::data(bytes::Bytes::from(text))));
+            std::future::ready(Ok::<_, Infallible>(http::Response::new(StreamBody::new(body))))
+        });
+        let client = HostClient::of(Ok(kube::Client::new(host, "default")), Arc::default());
+        let scope = Scope { api: Api::EVENTS, namespace: String::new(), selectors: Vec::new() };
+        let following = Cache::new(scope, mpsc::unbounded_channel().0).follow(client);
+        tokio::time::timeout(Duration::from_secs(3600), following).await.unwrap_err();
+        lists.load(Ordering::Relaxed)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_watch_without_bookmarks_is_dead_only_if_it_does_not_end() {
+        assert_eq!(lists_in_an_hour(Duration::from_secs(1)).await, 1);
+        assert_eq!(lists_in_an_hour(Duration::from_secs(3600)).await, 24);
     }
 }

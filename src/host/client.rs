@@ -114,7 +114,7 @@ impl HostClient {
         Ok(Self::of(Ok(client), Arc::default()))
     }
 
-    fn of(client: Result<kube::Client, String>, calls: Arc<HostCalls>) -> Self {
+    pub(super) fn of(client: Result<kube::Client, String>, calls: Arc<HostCalls>) -> Self {
         Self(Arc::new(Line { client: watch::Sender::new(client), calls, is_silent: watch::Sender::new(false) }))
     }
 
