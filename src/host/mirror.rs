@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub use self::events::Events;
-pub use self::pods::{HOST_CONDITIONS, pod, pod_gone, pod_rejected, pod_unplaced};
+pub use self::pods::{HOST_CONDITIONS, pod, pod_gone, pod_rejected, pod_unplaced, respite};
 pub use self::reflections::{Reflections, Shown, is_built_in, is_marked, is_reflection};
 use super::copies::Copy;
 use crate::api::{Client, Cluster, Origin};

@@ -154,10 +154,7 @@ impl Host {
             Kind::Pod if !object.meta().is_deleting() && copy.is_dormant(&record, &value).await? => {
                 copy.follow_dormant_pod(lock, record.clone(), &object, &value).await
             }
-            Kind::Pod => {
-                copy.follow_pod(lock, &record, &object, &value).await?;
-                Ok(if object.meta().is_deleting() { AWAIT_DELETION } else { Next::Never })
-            }
+            Kind::Pod => copy.follow_pod(lock, &record, &object, &value).await,
             _ => copy.follow(lock, &record, &object, &value).await.map(|()| Next::Never),
         }
     }
@@ -218,14 +215,15 @@ impl Copy<'_> {
     }
 
     /// A pod is not made again unasked: if it is not on the host, it has ended.
-    async fn follow_pod(&self, lock: KeyLock, record: &Record, object: &Object, pod: &Value) -> Result<()> {
+    async fn follow_pod(&self, lock: KeyLock, record: &Record, object: &Object, pod: &Value) -> Result<Next> {
+        let next = if object.meta().is_deleting() { AWAIT_DELETION } else { Next::Never };
         let Some(live) = self.live().await? else {
             drop(lock);
             let last = self.host.cache(Api::PODS)?.last_state(self.home, &self.host_name());
-            return mirror::pod_gone(*self, object, last.as_ref()).await;
+            return mirror::pod_gone(*self, object, last.as_ref()).await.map(|()| next);
         };
         if let Some(reason) = rejection::reason(pod, &live).filter(|_| !object.meta().is_deleting()) {
-            return self.reject(lock, record, object, &live, &reason).await;
+            return self.reject(lock, record, object, &live, &reason).await.map(|()| next);
         }
         let sent = match defaults::get(pod, "metadata.deletionGracePeriodSeconds").and_then(Value::as_i64) {
             Some(grace) => self.delete(&live, Some(grace)).await,
@@ -235,6 +233,15 @@ impl Copy<'_> {
             },
         };
         drop(lock);
-        mirror::pod(*self, object, &live).await.and(sent)
+        let is_revived = has_ended(pod) && !has_ended(&live);
+        if is_revived && let Some(rest) = mirror::respite(object) {
+            return sent.map(|()| Next::After(rest));
+        }
+        mirror::pod(*self, object, &live).await?;
+        if is_revived {
+            // Their renewal stops when a pod ends.
+            self.host.wake(self.cluster, Source::of(Kind::Tokens, object).record_key());
+        }
+        sent.map(|()| next)
     }
 }

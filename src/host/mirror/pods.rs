@@ -1,5 +1,7 @@
 //! A pod's status and its end.
 
+use std::time::{Duration, Instant};
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -29,6 +31,14 @@ const STATUS_LISTS: [(&str, &str); 3] = [
     ("status.containerStatuses", "spec.containers.name"),
     ("status.ephemeralContainerStatuses", "spec.ephemeralContainers.name"),
 ];
+
+/// How much longer the tenant's own word that a pod has ended stands against the host's. A kubelet takes up to ten
+/// seconds to undo it, and so the pod's controller gets to act on it.
+pub fn respite(object: &Object) -> Option<Duration> {
+    const RESPITE: Duration = Duration::from_secs(5);
+    struct Noticed(Instant);
+    RESPITE.checked_sub(object.memo(|_| Noticed(Instant::now())).0.elapsed())
+}
 
 fn kubelet(copy: Copy) -> Client {
     Client::new(copy.cluster, arrival::KUBELET, Origin::Host)
