@@ -1,8 +1,8 @@
 //! Streams to a pod, through the real kubectl.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -14,17 +14,14 @@ const ROUND_TRIPS: usize = 31;
 /// Between the two writes of a message, so that they travel apart.
 const PAUSE: Duration = Duration::from_micros(200);
 
-fn kubectl(user: &Kubeconfig, arguments: &[&str]) -> Result<Child> {
-    let scratch = Scratch::of_process();
-    let mut kubectl = scratch.command(tools::path("kubectl"));
-    kubectl.args(["--kubeconfig", user.path(), "--cache-dir", &scratch.subfolder()]).env("NO_PROXY", "*");
-    Ok(kubectl.args(arguments).stdout(Stdio::piped()).spawn()?)
-}
-
 /// In MiB a second, from the first byte to the last.
 pub fn exec(user: &Kubeconfig, pod: &str, bytes: u64) -> Result<f64> {
-    let count = format!("count={}", bytes >> 16);
-    let mut kubectl = kubectl(user, &["exec", pod, "--", "dd", "if=/dev/zero", "bs=64k", "status=none", &count])?;
+    // The harness would keep all the output, as lines.
+    let (scratch, count) = (Scratch::of_process(), format!("count={}", bytes >> 16));
+    let mut kubectl = scratch.command(tools::path("kubectl"));
+    kubectl.args(["--kubeconfig", user.path(), "--cache-dir", &scratch.subfolder()]).env("NO_PROXY", "*");
+    kubectl.args(["exec", pod, "--", "dd", "if=/dev/zero", "bs=64k", "status=none", &count]);
+    let mut kubectl = kubectl.stdout(Stdio::piped()).spawn()?;
     let mut output = kubectl.stdout.take().context("kubectl has no output")?;
     let mut buffer = vec![0; 1 << 16];
     let (first, start, mut rest) = (output.read(&mut buffer)?, Instant::now(), 0);
@@ -39,25 +36,18 @@ pub fn exec(user: &Kubeconfig, pod: &str, bytes: u64) -> Result<f64> {
 
 /// The median time, in milliseconds, until a port that echoes has answered a message that is sent in two writes.
 pub fn round_trip(user: &Kubeconfig, pod: &str, port: u16) -> Result<f64> {
-    let mut kubectl = kubectl(user, &["port-forward", "--address", "127.0.0.1", pod, &format!(":{port}")])?;
-    let mut lines = BufReader::new(kubectl.stdout.take().context("kubectl has no output")?).lines();
-    let mut measure = || {
-        let line = lines.next().context("kubectl forwards no port")??;
-        let mut socket = TcpStream::connect(line.split(' ').nth(2).context("kubectl names no address")?)?;
-        socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        let times = (0..ROUND_TRIPS).map(|_| {
-            let (start, mut echo) = (Instant::now(), [0; 8]);
-            socket.write_all(b"head")?;
-            std::thread::sleep(PAUSE);
-            socket.write_all(b"body")?;
-            socket.read_exact(&mut echo)?;
-            ensure!(&echo == b"headbody", "the pod answered {}", echo.escape_ascii());
-            Ok(milliseconds(start.elapsed()))
-        });
-        times.collect::<Result<Vec<_>>>()
-    };
-    let times = measure();
-    kubectl.kill().and_then(|()| kubectl.wait())?;
-    Ok(median(&times?))
+    let mut forward = user.kubectl(&format!("port-forward --address 127.0.0.1 {pod} :{port}")).spawn();
+    let mut socket = TcpStream::connect(forward.line().split(' ').nth(2).context("kubectl names no address")?)?;
+    socket.set_nodelay(true)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    let times = (0..ROUND_TRIPS).map(|_| {
+        let (start, mut echo) = (Instant::now(), [0; 8]);
+        socket.write_all(b"head")?;
+        std::thread::sleep(PAUSE);
+        socket.write_all(b"body")?;
+        socket.read_exact(&mut echo)?;
+        ensure!(&echo == b"headbody", "the pod answered {}", echo.escape_ascii());
+        Ok(milliseconds(start.elapsed()))
+    });
+    Ok(median(&times.collect::<Result<Vec<_>>>()?))
 }
