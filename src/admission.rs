@@ -60,6 +60,8 @@ pub struct Attributes<'a> {
     pub old: Option<&'a Value>,
     pub dry_run: bool,
     pub always_pull_images: bool,
+    /// Whether the tenant's pods and claims go to a host.
+    pub has_host: bool,
     pub warnings: &'a Warnings,
 }
 

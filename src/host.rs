@@ -4,6 +4,8 @@
 //! [`mirror`]), and one reconciler finishes deletions and repairs drift ([`reconcile`]). Each host object is explained
 //! by a [`record`] in its tenant's store.
 
+mod addresses;
+mod admission;
 mod adoption;
 pub mod arrival;
 mod cache;
@@ -20,6 +22,7 @@ mod home;
 mod hooks;
 mod images;
 mod imports;
+mod ingress_class;
 mod inspect;
 mod isolation;
 mod kind;
@@ -27,12 +30,14 @@ mod metrics;
 mod mirror;
 pub mod names;
 mod probe;
+mod pulls;
 mod reconcile;
 mod record;
 mod rejection;
 mod rights;
 mod services;
 pub mod settings;
+mod storage;
 mod streams;
 mod through;
 mod tokens;
@@ -49,10 +54,13 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use self::addresses::PodAddresses;
 use self::cache::{Cache, Scope, Sighting};
 use self::client::HostClient;
 pub use self::departure::{DEPARTURES, forget_departure};
 use self::directory::Directory;
+use self::dns::service::DnsService;
+use self::dns::{NameServer, Sockets};
 pub use self::export::Export;
 pub use self::health::Health;
 use self::imports::{Importer, Survey};
@@ -68,13 +76,14 @@ use self::settings::HostSettings;
 use self::translate::{Context, HostFacts};
 use crate::admission::{Attributes, Operation};
 use crate::api::base::ServiceAddresses;
+use crate::api::doctor::Finding;
 use crate::api::reply::Response;
 use crate::api::{Authorized, Backend, Cluster, Follower, Staged};
 use crate::controllers::Runner;
 use crate::kinds::definition::DEFINITIONS;
 use crate::replicas::Replicas;
 use crate::status::{Result, Status};
-use crate::store::Object;
+use crate::store::{Key, Object};
 
 /// How to reach the default host, and how its pods reach the gateway.
 pub struct Connection<'a> {
@@ -106,8 +115,9 @@ pub struct Host {
     shared_namespace: Option<String>,
     settings: HostSettings,
     gateway: SocketAddr,
+    /// The shared DNS port.
     dns: SocketAddr,
-    resolver: OnceLock<Weak<dns::Server>>,
+    name_server: NameServer,
     replicas: Option<Arc<Replicas>>,
     /// The cluster IPs by which pods reach the gateway, or why they have none yet.
     addresses: watch::Sender<Result<ServiceAddresses, String>>,
@@ -118,8 +128,11 @@ pub struct Host {
     shown: Vec<mirror::Shown>,
     survey: watch::Sender<Survey>,
     directory: Directory,
+    pods: PodAddresses,
+    storage: storage::State,
     isolation: isolation::State,
     reconciler: OnceLock<Weak<Runner<Reconciler>>>,
+    reflections: OnceLock<Weak<Runner<Reflections>>>,
 }
 
 /// A host, with the controllers that serve it.
@@ -133,8 +146,8 @@ impl Host {
     pub async fn start(connection: Connection<'_>, stopping: &CancellationToken) -> anyhow::Result<Started> {
         let client = HostClient::open(connection.kubeconfig).await?;
         let (kubeconfig, sockets) =
-            (connection.kubeconfig, dns::Sockets::bind(connection.gateway, connection.settings.dns_port).await?);
-        let (host, seen) = Self::new(DEFAULT_HOST, client, sockets.address, connection);
+            (connection.kubeconfig, Sockets::bind(connection.gateway, connection.settings.dns_port)?);
+        let (host, seen) = Self::new(DEFAULT_HOST, client, sockets.address, connection, stopping);
         host.open_door_at_start(kubeconfig).await?;
         Ok(host.run(sockets, seen, stopping))
     }
@@ -147,12 +160,18 @@ impl Host {
         let connection =
             Connection { kubeconfig, namespace, settings, installation, gateway, replicas, known_addresses };
         // Pods' addresses mean something only on their own host, so each host's queries come to a port of their own.
-        let sockets = dns::Sockets::bind_after(self.dns).await?;
-        let (host, seen) = Self::new(name, self.client.sibling(credential), sockets.address, connection);
+        let sockets = Sockets::bind_after(self.dns)?;
+        let (host, seen) = Self::new(name, self.client.sibling(credential), sockets.address, connection, stopping);
         Ok(host.run(sockets, seen, stopping))
     }
 
-    fn new(name: &str, client: HostClient, dns: SocketAddr, connection: Connection) -> (Arc<Self>, Sightings) {
+    fn new(
+        name: &str,
+        client: HostClient,
+        dns: SocketAddr,
+        connection: Connection,
+        stopping: &CancellationToken,
+    ) -> (Arc<Self>, Sightings) {
         let Connection { namespace, settings, installation, gateway, replicas, known_addresses, .. } = connection;
         let (sightings, seen) = mpsc::unbounded_channel();
         let cache = |api, selectors| {
@@ -162,7 +181,7 @@ impl Host {
         let imported = settings.imports.all().iter();
         let imported =
             imported.map(|import| cache(*import.api, if import.routes() { Vec::new() } else { ours.clone() }));
-        let host = Arc::new(Self {
+        let host = Arc::new_cyclic(|host| Self {
             name: name.to_owned(),
             client,
             installation,
@@ -170,7 +189,7 @@ impl Host {
             settings: settings.clone(),
             gateway,
             dns,
-            resolver: OnceLock::new(),
+            name_server: NameServer::new(host.clone(), settings, stopping),
             replicas,
             addresses: watch::Sender::new(known_addresses.ok_or_else(String::new)),
             caches: Api::made(namespace.is_none())
@@ -178,19 +197,23 @@ impl Host {
                 .map(|api| cache(api, if api == Api::INGRESSES { Vec::new() } else { ours.clone() }))
                 .chain([cache(Api::EVENTS, Vec::new())])
                 .chain(imported)
+                .chain(storage::watch_volumes(namespace, &sightings))
                 .chain(imports::watch_made(&settings.imports, namespace, &sightings))
                 .collect(),
             shown: mirror::Shown::all(settings, &sightings),
             health: watch::Sender::default(),
             survey: watch::Sender::default(),
             directory: Directory::default(),
+            pods: PodAddresses::default(),
+            storage: storage::State::default(),
             isolation: isolation::State::default(),
             reconciler: OnceLock::new(),
+            reflections: OnceLock::new(),
         });
         (host, seen)
     }
 
-    fn run(self: Arc<Self>, sockets: dns::Sockets, seen: Sightings, stopping: &CancellationToken) -> Started {
+    fn run(self: Arc<Self>, sockets: Sockets, seen: Sightings, stopping: &CancellationToken) -> Started {
         let host = self;
         let runners = Runners {
             reconciler: Runner::start(Reconciler(host.clone()), stopping),
@@ -198,6 +221,7 @@ impl Host {
             events: Runner::start(Events(host.clone()), stopping),
         };
         let _ = host.reconciler.set(Arc::downgrade(&runners.reconciler));
+        let _ = host.reflections.set(Arc::downgrade(&runners.reflections));
         let importer = Runner::start(Importer(host.clone()), stopping);
         let followers: Vec<Arc<dyn Follower>> =
             vec![host.clone(), runners.reconciler.clone(), runners.reflections.clone(), importer.clone()];
@@ -209,7 +233,7 @@ impl Host {
             host.clone().keep_checking().boxed(),
             host.clone().keep_surveying(importer).boxed(),
             host.clone().follow_api_servers().boxed(),
-            sockets.serve(host.clone()).boxed(),
+            NameServer::serve_shared_port(host.clone(), sockets).boxed(),
             runners.dispatch(host.clone(), seen).boxed(),
         ];
         for task in watches.chain(others) {
@@ -239,7 +263,9 @@ impl Host {
     }
 
     fn context<'a>(&'a self, cluster: &'a Cluster, home: &'a str, namespace: &'a str) -> Result<Context<'a>> {
-        let services = self.addresses.borrow().clone().map_err(|why| self.door_is_shut(why))?;
+        let shared = self.addresses.borrow().clone().map_err(|why| self.door_is_shut(why))?;
+        let own = self.dns_service(cluster);
+        let services = ServiceAddresses { dns: own.address().unwrap_or(shared.dns), ..shared };
         let (installation, store, settings, dns) = (self.installation, &*cluster.store, &self.settings, self.dns);
         Ok(Context {
             installation,
@@ -251,8 +277,19 @@ impl Host {
             isolation: self.isolation_of(cluster),
             services,
             dns,
+            dns_ports: own.ports(),
             host: self,
         })
+    }
+
+    fn dns_service<'a>(&'a self, cluster: &'a Cluster) -> DnsService<'a> {
+        DnsService { host: self, store: &cluster.store }
+    }
+
+    fn wake_reflection(&self, cluster: &Arc<Cluster>, key: Key) {
+        if let Some(reflections) = self.reflections.get().and_then(Weak::upgrade) {
+            reflections.wake(cluster, key);
+        }
     }
 }
 
@@ -272,7 +309,12 @@ impl HostFacts for Host {
     }
 
     fn has_pod_at(&self, tenant: Uuid, address: IpAddr) -> bool {
-        self.directory.resident(address).is_some_and(|(cluster, _)| cluster.uid == tenant)
+        let owner = self.pods.holder(address).and_then(|pod| self.directory.owner(Api::PODS, &pod.name));
+        owner.is_some_and(|(cluster, _)| cluster.uid == tenant)
+    }
+
+    fn checks_cached_images(&self) -> bool {
+        pulls::are_checked_by(&self.health.borrow().version)
     }
 
     fn surroundings(&self, tenant: &str) -> isolation::network::Surroundings {
@@ -309,15 +351,23 @@ impl Runners {
                 }
             } else if api == Api::EVENTS {
                 if let Some((cluster, _)) = cache.get(&namespace, &name).and_then(|event| host.subject_of(&event)) {
-                    self.events.wake(&cluster, crate::store::Key::new(api.storage, &namespace, &name));
+                    self.events.wake(&cluster, Key::new(api.storage, &namespace, &name));
+                }
+            } else if api == Api::VOLUMES {
+                if let Some(cluster) = host.storage.tenant_with_volume(&name) {
+                    self.reflections.wake(&cluster, Key::new(api.storage, "", &name));
                 }
             } else {
-                let released =
-                    api == Api::PODS && host.directory.note_pod(&name, cache.get(&namespace, &name).as_ref());
-                let Some((cluster, source)) = host.directory.owner(api, &name) else { continue };
-                self.reconciler.wake(&cluster, source.record_key());
-                if released {
-                    reconcile::wake_slices(&cluster.store, &mut |key| self.reconciler.wake(&cluster, key));
+                if api == Api::PODS {
+                    let tenants = host.pods.note(&name, cache.get(&namespace, &name).as_ref());
+                    for cluster in tenants.into_iter().filter_map(|tenant| host.directory.tenant(tenant)) {
+                        reconcile::wake_slices(&cluster.store, &mut |key| self.reconciler.wake(&cluster, key));
+                    }
+                } else if [Api::SERVICES, Api::SLICES].contains(&api) {
+                    dns::service::follow(&host, &name);
+                }
+                if let Some((cluster, source)) = host.directory.owner(api, &name) {
+                    self.reconciler.wake(&cluster, source.record_key());
                 }
             }
         }
@@ -329,6 +379,7 @@ struct WriteThrough(Arc<Host>, Vec<Arc<dyn Follower>>);
 impl Backend for WriteThrough {
     fn handles(&self, resource: &str) -> bool {
         ["endpoints", DEFINITIONS].contains(&resource)
+            || mirror::is_reflected(resource)
             || Kind::of(resource).is_some()
             || self.0.settings.imports.find(resource).is_some()
     }
@@ -376,6 +427,10 @@ impl Backend for WriteThrough {
         port: u16,
     ) -> BoxFuture<'a, Result<Option<SocketAddr>>> {
         self.0.service_address(cluster, service, port).boxed()
+    }
+
+    fn diagnose(&self, cluster: &Cluster) -> Vec<Finding> {
+        pulls::diagnose(&self.0, cluster)
     }
 
     fn host(&self) -> Option<&str> {

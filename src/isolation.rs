@@ -3,6 +3,7 @@
 mod check;
 mod names;
 mod network;
+mod quota;
 mod resources;
 
 use std::collections::BTreeMap;
@@ -10,8 +11,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::names::{HostPattern, KeyPattern};
+pub use self::names::{HostPattern, KeyPattern, NamePattern};
 pub use self::network::{Cidr, Network, Peer, Port, Protocol};
+pub use self::quota::QuotaLimit;
 pub use self::resources::{Amount, Limit, LimitScope};
 use crate::kinds::optional::OptionalList;
 
@@ -29,8 +31,12 @@ pub struct Isolation {
     pub pod_security: Option<PodSecurity>,
     /// Volume types, such as nfs or csi, that pods may use beside those that stay within the pod and the tenant.
     pub volume_types: Option<Vec<String>>,
-    /// The most that all of the tenant's namespaces together may use, under the names of a ResourceQuota.
-    pub quota: Option<BTreeMap<String, Amount>>,
+    /// The most that all of the tenant's namespaces together may use, under the names of a ResourceQuota. The default limits hold beside these, unless they are named here.
+    pub quota: Option<BTreeMap<String, QuotaLimit>>,
+    /// The host's storage classes that claims may have. A name may end in *. The default is *.
+    pub storage_classes: Option<Vec<NamePattern>>,
+    /// The images that pods may take from a node's cache without a pull, as pods spell them. A name may end in *.
+    pub cached_images: Option<Vec<NamePattern>>,
     /// Defaults and bounds for containers, pods and claims, as in a LimitRange.
     pub limit_range: Option<Vec<Limit>>,
     /// Labels that the node of every pod must have.
@@ -91,6 +97,8 @@ impl Isolation {
             pod_security: self.pod_security.or(defaults.pod_security),
             volume_types: either(&self.volume_types, &defaults.volume_types),
             quota: either(&self.quota, &defaults.quota),
+            storage_classes: either(&self.storage_classes, &defaults.storage_classes),
+            cached_images: either(&self.cached_images, &defaults.cached_images),
             limit_range: either(&self.limit_range, &defaults.limit_range),
             node_selector: either(&self.node_selector, &defaults.node_selector),
             tolerations: either(&self.tolerations, &defaults.tolerations),
@@ -149,6 +157,8 @@ mod tests {
             (json!({"podSecurity": "strict"}), "unknown variant `strict`"),
             (json!({"volumeTypes": ["hostPath"]}), "isolation.volumeTypes[0]: Unsupported value"),
             (json!({"quota": {"secrets": 1}}), "isolation.quota[secrets]: Invalid value"),
+            (json!({"quota": {"pods": "plenty"}}), "or unlimited"),
+            (json!({"cachedImages": ["*/busybox"]}), r#""*/busybox" is not"#),
             (json!({"quota": {"pods": -1}}), "isolation.quota[pods]: Invalid value"),
             (json!({"limitRange": [{"type": "Pod", "min": {"cpu": 2}, "max": {"cpu": 1}}]}), "greater than max"),
             (json!({"limitRange": [{"type": "Container", "maximum": {}}]}), "unknown field `maximum`"),

@@ -10,14 +10,23 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub use self::budget::Budget;
-pub use self::usage::{Amounts, Usage, is_measured, resource_of};
+pub use self::usage::{Amounts, CONFIG_MAP_BYTES, SECRET_BYTES, Usage, is_measured, resource_of};
 use super::Attributes;
 use super::storage::CLAIMS;
 use crate::kinds::defaults;
 use crate::status::Result;
-use crate::store::{Change, KeyLock, Object, Store};
+use crate::store::{Change, Key, KeyLock, Object, Store};
 
 pub const QUOTAS: &str = "resourcequotas";
+/// What refusals call the quota over a whole tenant.
+pub const TENANT_QUOTA: &str = "tenant";
+/// Marks an object that a tenant has because its host does.
+pub const FROM_HOST_LABEL: &str = "lodger.dev/from-host";
+
+/// Where a tenant is shown its quota on the host. That object limits nothing by itself, and is not counted here.
+pub fn tenant_quota_key() -> Key {
+    Key::new(QUOTAS, "kube-system", TENANT_QUOTA)
+}
 
 /// What a write adds to its commit, and the locks that must last until that is over.
 #[derive(Default)]

@@ -63,6 +63,10 @@ impl Plugin for ClaimResize {
         if old.status.phase.text() != "Bound" {
             return Err(attributes.forbidden(object, "Only bound persistent volume claims can be expanded"));
         }
+        // The class is the host's, whether or not the tenant is shown it, and so the host judges.
+        if attributes.has_host {
+            return Ok(());
+        }
         let [name, old_name] = [&new, &old].map(|own| claim::class(&own.metadata, &own.spec.storage_class_name));
         let class = attributes.store.peek(&Key::new(STORAGE_CLASSES, "", name)).filter(|_| name == old_name);
         let class = class.map(|class| class.view::<StorageClass>()).transpose()?;

@@ -173,6 +173,11 @@ pub trait Backend: Send + Sync {
         Box::pin(std::future::ready(Ok(None)))
     }
 
+    /// What it finds wrong with the tenant, for `lodger doctor`.
+    fn diagnose(&self, _cluster: &Cluster) -> Vec<super::doctor::Finding> {
+        Vec::new()
+    }
+
     /// The name of the host, if there is one.
     fn host(&self) -> Option<&str> {
         None

@@ -23,6 +23,7 @@ pub enum Problem {
     Forbidden,
     FailingWebhook,
     UnavailableApiService,
+    FailingPull,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,7 +41,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    fn new(problem: Problem, subject: &str, (message, cure): (String, String), tally: Option<Tally>) -> Self {
+    pub fn new(problem: Problem, subject: &str, (message, cure): (String, String), tally: Option<Tally>) -> Self {
         let (count, last_seen) = tally.map(|tally| (tally.count, tally.last)).unzip();
         Self { problem, subject: subject.to_owned(), message, cure, count, last_seen }
     }
@@ -80,6 +81,7 @@ pub fn diagnose(cluster: &Cluster) -> Vec<Finding> {
         let cure = format!("mend its server, or run: kubectl delete apiservice {}", remote.name());
         findings.push(Finding::new(Problem::UnavailableApiService, &remote.name(), (why, cure), None));
     }
+    findings.extend(cluster.backend.diagnose(cluster));
     findings
 }
 

@@ -80,6 +80,9 @@ pub struct Staged {
     pub new: Option<Value>,
     pub subresource: Option<Subresource>,
     pub dry_run: bool,
+    /// Whether one of Lodger's own controllers makes it.
+    pub is_own: bool,
+    pub warnings: Arc<Warnings>,
     /// When the client stops waiting.
     pub deadline: Option<tokio::time::Instant>,
     /// Further changes for the same commit.
@@ -189,6 +192,7 @@ impl Call {
             old,
             dry_run: self.options.dry_run,
             always_pull_images: self.cluster.settings.load().always_pull_images,
+            has_host: self.cluster.backend.host().is_some(),
             warnings: &self.warnings,
         }
     }
@@ -266,6 +270,8 @@ impl Call {
             new,
             subresource: self.stored_subresource(),
             dry_run: self.options.dry_run,
+            is_own: self.options.is_own,
+            warnings: self.warnings.clone(),
             deadline: self.options.deadline,
             held: Vec::new(),
         };

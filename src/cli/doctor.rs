@@ -47,6 +47,7 @@ fn describe(Finding { problem, subject, message, cure, count, last_seen }: &Find
         Problem::MissingResource | Problem::Forbidden => format!("{subject} {message}"),
         Problem::FailingWebhook => format!("The webhook {subject} fails: {message}"),
         Problem::UnavailableApiService => format!("The APIService {subject} is not available: {message}"),
+        Problem::FailingPull => format!("The image {subject} cannot be pulled for {message}"),
     };
     let seen = count.zip(*last_seen).map(|(count, last)| format!("\n  Seen: {count}x, last at {last:.0}"));
     format!("{}{}\n  Cure: {}", one_line(&what), seen.unwrap_or_default(), one_line(cure))

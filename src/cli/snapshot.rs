@@ -54,6 +54,9 @@ pub struct Restore {
     /// Overwrite the tenants that exist under these names; what they have and the snapshot lacks is lost
     #[arg(long)]
     replace: bool,
+    /// Take the tenants' pods, claims and other objects from another installation that has them on the same host
+    #[arg(long)]
+    take_over: bool,
 }
 
 /// It shows only on a terminal.
@@ -177,8 +180,9 @@ impl Restore {
         let (upload, mut offset) = (Uuid::new_v4(), 0);
         loop {
             let end = bytes.len().min(offset + PIECE_BYTES);
-            let (more, replace) = (end < bytes.len(), self.replace);
-            let query = format!("upload={upload}&offset={offset}&more={more}&replace={replace}{options}");
+            let (more, replace, take_over) = (end < bytes.len(), self.replace, self.take_over);
+            let query =
+                format!("upload={upload}&offset={offset}&more={more}&replace={replace}&takeOver={take_over}{options}");
             let answer = api.upload(&format!("/installation/restore?{query}"), bytes.slice(offset..end)).await?;
             on_piece();
             if !more || answer.is_err() {

@@ -1,4 +1,4 @@
-//! A tenant that is restored in another installation takes its host objects with it. The installation label says which
+//! A tenant that is restored in another installation with `--take-over` takes its host objects with it. The installation label says which
 //! of the two may touch an object, so deleting the tenant that was left behind deletes nothing that has moved.
 
 use std::sync::Arc;
@@ -10,9 +10,12 @@ use uuid::Uuid;
 use super::client::MERGE_PATCH;
 use super::copies::{Copy, require_held};
 use super::kind::{Api, Kind};
+use super::names::Tenant;
 use super::record::{COPIES, Home, Record};
+use super::translate::values_at;
 use super::{Host, names};
 use crate::api::Cluster;
+use crate::kinds::defaults;
 use crate::status::Result;
 use crate::store::{Change, Key, KeyLock};
 
@@ -24,6 +27,37 @@ impl Host {
         label.and_then(|label| label.parse::<Uuid>().ok()).is_some_and(|owner| owner != self.installation)
     }
 
+    /// The first object of these resources that another installation has on the host for a tenant.
+    pub(super) async fn find_anothers(
+        &self,
+        tenant: Uuid,
+        home: &str,
+        apis: impl Iterator<Item = Api>,
+    ) -> Result<Option<(Api, Value)>> {
+        let (own, label) = (self.installation, names::INSTALLATION_LABEL);
+        let selector = format!("{}={tenant},{label},{label}!={own}", names::TENANT_UID_LABEL);
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs([("labelSelector", &*selector), ("limit", "1")])
+            .finish();
+        for api in apis {
+            let namespace = if api == Api::NAMESPACES { "" } else { home };
+            let listed = self.client.get(&format!("{}?{query}", api.path(namespace, ""))).await?.unwrap_or_default();
+            if let Some(found) = values_at(&listed, "items").first() {
+                return Ok(Some((api, (*found).clone())));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Names something of a tenant's that another installation has on this host. Two installations would give the tenant's
+    /// objects the same names, so only one can have it here.
+    pub async fn held_by_another(&self, tenant: Tenant<'_>) -> Result<Option<String>> {
+        let home = self.wanted_home(tenant);
+        let apis = Api::COPIED.into_iter().chain(self.fit_imports()).chain(home.own.then_some(Api::NAMESPACES));
+        let found = self.find_anothers(tenant.uid, &home.namespace, apis).await?;
+        Ok(found.map(|(api, object)| format!("the {} {}", api.kind, defaults::text(&object, "metadata.name"))))
+    }
+
     fn claim_on(&self, object: &Value) -> Value {
         json!({"metadata": {"uid": object["metadata"]["uid"], "labels": {names::INSTALLATION_LABEL: self.installation}}})
     }
@@ -31,7 +65,9 @@ impl Host {
     /// Returns once the installation that a tenant came from can no longer delete anything of it that is to stay.
     pub async fn adopt_all(&self, cluster: &Arc<Cluster>) -> Result<()> {
         let records = cluster.store.list(COPIES, "");
-        let due = records.iter().filter(|record| record.record::<Record>().is_ok_and(|record| record.adopts));
+        let due = records
+            .iter()
+            .filter(|record| record.record::<Record>().is_ok_and(|record| record.adopts || record.restored));
         let keys: Vec<_> = due.map(|record| record.key().clone()).chain([Home::key()]).collect();
         let adoptions = futures::stream::iter(keys).map(|key| async move { self.adopt(cluster, &key).await.map(drop) });
         adoptions.buffer_unordered(ADOPTIONS_AT_ONCE).try_collect().await
@@ -43,10 +79,12 @@ impl Host {
         if *key == Home::key() {
             return self.adopt_home(cluster, &lock).await.map(|()| true);
         }
-        let Some(record) = Record::under(&lock)?.filter(|record| record.adopts) else { return Ok(true) };
+        let Some(record) = Record::under(&lock)?.filter(|record| record.adopts || record.restored) else {
+            return Ok(true);
+        };
         let home = self.home(cluster)?;
         let copy = Copy { host: self, cluster, home: &home, source: &record.source };
-        if let Some(found) = copy.find().await? {
+        if let Some(found) = copy.find().await?.filter(|found| record.adopts || !self.is_anothers(found)) {
             let (kind, is_anothers) = (record.source.kind, self.is_anothers(&found));
             // A pod knows the other gateway's addresses, so it is made again.
             if kind == Kind::Pod && is_anothers {
@@ -61,7 +99,7 @@ impl Host {
                 copy.patch("", MERGE_PATCH, &patch, false).await?;
             }
         }
-        copy.amend(&lock, &Record { adopts: false, ..record.clone() }).await.map(|()| true)
+        copy.amend(&lock, &Record { restored: false, adopts: false, ..record.clone() }).await.map(|()| true)
     }
 
     async fn adopt_home(&self, cluster: &Cluster, lock: &KeyLock) -> Result<()> {

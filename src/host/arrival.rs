@@ -7,7 +7,7 @@ use super::kind::{Api, Kind};
 use super::names::Tenant;
 use super::record::{COPIES, Home, Record, Source};
 use super::translate::{goes_to_host, values_at};
-use super::{Host, imports, mirror};
+use super::{Host, imports, ingress_class, mirror};
 use crate::kinds::defaults;
 use crate::kinds::pod::has_ended;
 use crate::status::Result;
@@ -16,20 +16,24 @@ use crate::store::{Image, Object};
 /// The field manager of what the host reports about pods.
 pub(super) const KUBELET: &str = "kubelet";
 
-/// The tenant keeps whatever the host still has of it, and the rest is made again.
-pub fn restored(image: &mut Image, has_host: bool) -> Result<()> {
+/// The tenant keeps whatever the host still has of it, and the rest is made again. What another installation has
+/// is left alone, unless the tenant is to `take_over`.
+pub fn restored(image: &mut Image, has_host: bool, take_over: bool) -> Result<()> {
     if !has_host {
         return imports::let_all_go(image);
     }
     for stored in image.list(COPIES) {
         let record: Record = stored.record()?;
-        let due = record.due || matches!(record.source.kind, Kind::Pod | Kind::Service | Kind::NetworkPolicy);
-        image.put_record(stored.key(), &Record { due, adopts: true, ..record })?;
+        let due =
+            record.due || matches!(record.source.kind, Kind::Pod | Kind::Service | Kind::NetworkPolicy | Kind::Claim);
+        image.put_record(stored.key(), &Record { due, restored: true, adopts: take_over, ..record })?;
     }
     if let Some(home) = image.get(&Home::key()).map(|home| home.record::<Home>()).transpose()? {
-        image.put_record(&Home::key(), &Home { adopts: true, ..home })?;
+        image.put_record(&Home::key(), &Home { adopts: take_over, ..home })?;
     }
-    make_anew(image, |_| true)
+    // An Ingress with no record was off the host, and may have been for a class of the tenant's own that has gone.
+    let had_host = image.get(&Home::key()).is_some();
+    make_anew(image, |object| !had_host || object.key().resource() != Api::INGRESSES.storage)
 }
 
 /// For an image that has no records. Returns what the clone cannot share with its source.
@@ -41,7 +45,7 @@ pub fn cloned(host: &Host, image: &mut Image) -> Result<Vec<String>> {
     for ingress in image.list(Api::INGRESSES.storage) {
         let value = ingress.view()?;
         let hosts: Vec<_> = values_at(&value, "spec.rules.host").into_iter().filter_map(Value::as_str).collect();
-        if !hosts.is_empty() {
+        if !hosts.is_empty() && !ingress_class::is_tenants_own(&value, |key| image.get(key).cloned()) {
             let (path, hosts) = (ingress.key().path(), hosts.join(", "));
             unshared.push(format!("the Ingress {path} is not served until it has other host names than {hosts}"));
             kept_off.push(ingress.key().clone());
@@ -79,7 +83,8 @@ pub(super) fn make_anew(image: &mut Image, is_wanted: impl Fn(&Object) -> bool) 
             || mirror::is_marked(&object)
             || object.meta().is_deleting()
             || !goes_to_host(kind, &value)
-            || (kind == Kind::Pod && has_ended(&value));
+            || (kind == Kind::Pod && has_ended(&value))
+            || (kind == Kind::Ingress && ingress_class::is_tenants_own(&value, |key| image.get(key).cloned()));
         if stays_off || image.get(&source.record_key()).is_some() {
             continue;
         }

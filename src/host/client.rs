@@ -97,7 +97,7 @@ impl Host {
     }
 
     pub fn is_a_tenants_pod(&self, address: IpAddr) -> bool {
-        self.directory.labelled(address.to_canonical()).is_some()
+        self.pods.holder(address.to_canonical()).is_some()
     }
 }
 

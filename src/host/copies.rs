@@ -13,7 +13,7 @@ use super::kind::Kind;
 use super::reconcile::AWAIT_DELETION;
 use super::record::{Record, Source};
 use super::translate::{self, Context};
-use super::{Host, imports, names, tenant_of};
+use super::{Host, imports, ingress_class, names, tenant_of};
 use crate::api::Cluster;
 use crate::controllers::Next;
 use crate::kinds::defaults;
@@ -72,6 +72,13 @@ impl<'a> Copy<'a> {
             Some(declaration) => self.translate_import(declaration, object).map(Some),
             None => translate::translate(&self.context()?, self.source, object),
         }
+    }
+
+    /// Whether the tenant's object is to have a copy.
+    pub fn goes_to_host(&self, object: &Value) -> bool {
+        translate::goes_to_host(self.source.kind, object)
+            && !(self.source.kind == Kind::Ingress
+                && ingress_class::is_tenants_own(object, |key| self.cluster.store.peek(key)))
     }
 
     /// What the copy of the tenant's object names.
@@ -202,10 +209,7 @@ impl<'a> Copy<'a> {
     /// Makes the host hold `wanted`, and says whether that took a create, whose intent the caller settles.
     pub async fn put(&self, lock: &KeyLock, wanted: &Value, dry_run: bool) -> Result<(Value, bool)> {
         let mut live = if lock.current().is_some() { self.live().await? } else { None };
-        let source_of = |object: &Value| object["metadata"]["annotations"].get(names::UID_ANNOTATION).cloned();
-        let is_namesake =
-            |live: &Value| source_of(live).is_some_and(|uid| Some(uid) != source_of(wanted)) || is_deleting(live);
-        let namesake = live.take_if(|live| is_namesake(live));
+        let namesake = live.take_if(|live| is_namesake(live, wanted) || is_deleting(live));
         let wanted = &*self.hooked(wanted, live.as_ref(), dry_run).await?;
         if let Some(namesake) = namesake {
             if dry_run {
@@ -279,6 +283,12 @@ impl<'a> Copy<'a> {
 /// Comes right before each write to the host.
 pub fn require_held(cluster: &Cluster) -> Result<()> {
     if cluster.store.is_held() { Ok(()) } else { Err(CommitError::Log(LogError::NotOwner).into()) }
+}
+
+/// Whether a host object is the copy of an earlier object of the same name.
+pub fn is_namesake(live: &Value, wanted: &Value) -> bool {
+    let [live, wanted] = [live, wanted].map(|object| object["metadata"]["annotations"].get(names::UID_ANNOTATION));
+    live.is_some() && live != wanted
 }
 
 pub fn is_deleting(object: &Value) -> bool {

@@ -97,6 +97,7 @@ impl Host {
             !with_claims && record.record::<Record>().is_ok_and(|record| record.source.kind == Kind::Claim)
         });
         self.remove_copies(cluster, &home.namespace, records).await?;
+        self.dns_service(cluster).remove(cluster).await?;
         if kept.is_empty() {
             self.remove_home(cluster, &home).await?;
             cluster.store.commit(vec![Change::delete(&lock)]).await?;

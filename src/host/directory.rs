@@ -1,22 +1,15 @@
-//! Whose a host object or a pod's address is. It is built from tenants' records, never from labels.
+//! Whose a host object is. It is built from tenants' records, never from labels.
 
-use std::collections::{HashMap, HashSet};
-use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
 use dashmap::DashMap;
-use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::Notify;
 use uuid::Uuid;
 
 use super::kind::Api;
 use super::record::{COPIES, Record, Source};
-use super::translate::values_at;
 use super::{Host, names, tenant_of};
 use crate::api::{Cluster, Follower};
-use crate::kinds::defaults;
-use crate::kinds::pod::has_ended;
 use crate::status::Status;
 use crate::store::{Event, Key};
 
@@ -24,19 +17,8 @@ use crate::store::{Event, Key};
 pub struct Directory {
     tenants: DashMap<Uuid, Weak<Cluster>>,
     owners: DashMap<(Api, String), (Weak<Cluster>, Source)>,
-    addresses: Mutex<Addresses>,
-    /// Fires when a pod's address becomes known.
-    pub arrival: Notify,
     /// How many writes in flight rely on each copy, by tenant and record.
     pub pins: DashMap<(Uuid, Key), usize>,
-}
-
-#[derive(Default)]
-struct Addresses {
-    pod_at: HashMap<IpAddr, String>,
-    of_pod: HashMap<String, Vec<IpAddr>>,
-    labelled: HashMap<String, Uuid>,
-    nodes: HashSet<IpAddr>,
 }
 
 impl Directory {
@@ -44,9 +26,13 @@ impl Directory {
         self.tenants.iter().filter_map(|cluster| cluster.upgrade()).collect()
     }
 
-    /// Whether this process has the tenant, and all of its records are here.
+    /// The tenant, if this process has it and all of its records are here.
+    pub fn tenant(&self, uid: Uuid) -> Option<Arc<Cluster>> {
+        self.tenants.get(&uid)?.upgrade().filter(|cluster| cluster.store.is_held())
+    }
+
     pub fn knows(&self, tenant: Uuid) -> bool {
-        self.tenants.get(&tenant).and_then(|cluster| cluster.upgrade()).is_some_and(|cluster| cluster.store.is_held())
+        self.tenant(tenant).is_some()
     }
 
     pub fn forget_tenant(&self, cluster: &Cluster) {
@@ -66,50 +52,6 @@ impl Directory {
         let owner = self.owners.get(&(api, host_name.to_owned()))?;
         Some((owner.0.upgrade()?, owner.1.clone()))
     }
-
-    /// The live pod to which the host has given an address.
-    pub fn resident(&self, address: IpAddr) -> Option<(Arc<Cluster>, Source)> {
-        let name = self.addresses.lock().pod_at.get(&address)?.clone();
-        self.owner(Api::PODS, &name)
-    }
-
-    /// Whose the pod at an address is, by its label. That is only good for finding the replica that knows.
-    pub fn labelled(&self, address: IpAddr) -> Option<Uuid> {
-        let addresses = self.addresses.lock();
-        addresses.labelled.get(addresses.pod_at.get(&address)?).copied()
-    }
-
-    pub fn is_node(&self, address: IpAddr) -> bool {
-        self.addresses.lock().nodes.contains(&address)
-    }
-
-    /// Returns whether the pod has let go of an address.
-    pub fn note_pod(&self, host_name: &str, pod: Option<&Value>) -> bool {
-        let has_own_address = |pod: &&Value| pod["spec"]["hostNetwork"] != true && !has_ended(pod);
-        let listed = pod.filter(has_own_address).into_iter().flat_map(|pod| values_at(pod, "status.podIPs.ip"));
-        let now: Vec<IpAddr> = listed.filter_map(|address| address.as_str()?.parse().ok()).collect();
-        let mut addresses = self.addresses.lock();
-        addresses.nodes.extend(pod.and_then(|pod| defaults::text(pod, "status.hostIP").parse::<IpAddr>().ok()));
-        let before = addresses.of_pod.remove(host_name).unwrap_or_default();
-        addresses.labelled.remove(host_name);
-        for released in before.iter().filter(|address| !now.contains(address)) {
-            if addresses.pod_at.get(released).is_some_and(|holder| holder == host_name) {
-                addresses.pod_at.remove(released);
-            }
-        }
-        // Only a new address is taken: a late report on a stopped pod must not take back one that has been given on.
-        for given in now.iter().filter(|address| !before.contains(address)) {
-            addresses.pod_at.insert(*given, host_name.to_owned());
-            self.arrival.notify_waiters();
-        }
-        let has_released = before.iter().any(|address| !now.contains(address));
-        if !now.is_empty() {
-            addresses.of_pod.insert(host_name.to_owned(), now);
-            let tenant = pod.and_then(|pod| pod["metadata"]["labels"][names::TENANT_UID_LABEL].as_str()?.parse().ok());
-            addresses.labelled.extend(tenant.map(|tenant| (host_name.to_owned(), tenant)));
-        }
-        has_released
-    }
 }
 
 impl Follower for Host {
@@ -122,10 +64,11 @@ impl Follower for Host {
             self.directory.add(cluster, &record.source);
         }
         self.created(cluster);
-        self.directory.arrival.notify_waiters();
     }
 
     fn left(&self, cluster: &Arc<Cluster>) {
+        self.name_server.forget(cluster.uid);
+        self.storage.forget(cluster);
         let is_own = |known: &Weak<Cluster>| std::ptr::eq(known.as_ptr(), &**cluster);
         self.directory.tenants.remove_if(&cluster.uid, |_, known| is_own(known));
         for record in cluster.store.list(COPIES, "").iter().filter_map(|record| record.record::<Record>().ok()) {

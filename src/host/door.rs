@@ -1,4 +1,4 @@
-//! The two Services on the host by which pods reach the gateway: one for the API, one for DNS.
+//! The two Services on the host by which all tenants' pods reach the gateway: one for the API, one for the shared DNS port.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
@@ -35,20 +35,50 @@ pub type Port = (&'static str, &'static str, u16);
 const API_PORTS: [Port; 1] = [("https", "TCP", 443)];
 pub const DNS_PORTS: [Port; 2] = [("dns", "UDP", 53), ("dns-tcp", "TCP", 53)];
 
-pub const PURPOSES: [&str; 2] = ["api", "dns"];
+pub const DNS: &str = "dns";
+pub const PURPOSES: [&str; 2] = ["api", DNS];
 
 pub fn name(purpose: &str, installation: uuid::Uuid) -> String {
     format!("lodger-{purpose}-{}", &installation.simple().to_string()[..8])
 }
 
-/// Whether an object is one of an installation's Services, or a slice of one.
-pub fn is_part(api: Api, object: &str, installation: uuid::Uuid) -> bool {
-    let service = object.rsplit_once('-').filter(|_| api == Api::SLICES).map_or(object, |(service, _)| service);
-    PURPOSES.iter().any(|purpose| name(purpose, installation) == service)
+/// Whether a name is that of one of an installation's Services, a tenant's for DNS included, or of a slice of one.
+pub fn is_part(_: Api, object: &str, installation: uuid::Uuid) -> bool {
+    let service = object.rsplit_once('-').map_or(object, |(service, _)| service);
+    PURPOSES.iter().any(|purpose| [object, service].contains(&name(purpose, installation).as_str()))
+}
+
+/// A Service with no selector.
+pub fn service(metadata: &Value, is_ipv4: bool, ports: &[Port]) -> Value {
+    let port = |(name, protocol, port): &Port| json!({"name": name, "protocol": protocol, "port": port});
+    let spec = json!({"ipFamilies": [family(is_ipv4)], "ports": ports.iter().map(port).collect::<Value>()});
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})
+}
+
+/// A slice that leads all ports of the Service with this `metadata` to one port at some addresses.
+pub fn slice(name: &str, service: &Value, addresses: &BTreeSet<IpAddr>, target: u16, ports: &[Port]) -> Value {
+    let port = |(name, protocol, _): &Port| json!({"name": name, "protocol": protocol, "port": target});
+    let endpoint = |address| json!({"addresses": [address], "conditions": {"ready": true}});
+    let mut slice = json!({
+        "apiVersion": Api::SLICES.api_version(), "kind": Api::SLICES.kind, "metadata": service,
+        "addressType": family(addresses.iter().all(IpAddr::is_ipv4)),
+        "endpoints": addresses.iter().map(endpoint).collect::<Value>(),
+        "ports": ports.iter().map(port).collect::<Value>(),
+    });
+    defaults::put(&mut slice, "metadata.name", name);
+    let labels = [(SERVICE_NAME_LABEL, service["name"].clone()), (MANAGED_BY_LABEL, json!(names::SLICE_MANAGER))];
+    defaults::merge(&mut slice, "metadata.labels", labels.map(|(key, value)| (key.to_owned(), value)));
+    slice
 }
 
 impl Host {
-    fn porch(&self) -> Porch<'_> {
+    pub(super) fn door_metadata(&self, purpose: &str, name: &str) -> Value {
+        let labels =
+            json!({names::INSTALLATION_LABEL: self.installation, "lodger.dev/gateway": purpose, HOST_LABEL: self.name});
+        json!({"name": name, "labels": labels})
+    }
+
+    pub(super) fn porch(&self) -> Porch<'_> {
         Porch { client: &self.client, shared_namespace: self.shared_namespace.as_deref() }
     }
 
@@ -145,10 +175,7 @@ impl Host {
 
     async fn open_door(&self) -> Answer<()> {
         let known = self.addresses.borrow().clone();
-        let [api, dns] = PURPOSES.map(|purpose| {
-            let labels = json!({names::INSTALLATION_LABEL: self.installation, "lodger.dev/gateway": purpose, HOST_LABEL: self.name});
-            json!({"name": name(purpose, self.installation), "labels": labels})
-        });
+        let [api, dns] = PURPOSES.map(|purpose| self.door_metadata(purpose, &name(purpose, self.installation)));
         let both = async {
             self.require_no_alias().await?;
             let known = known.as_ref().ok();
@@ -192,10 +219,7 @@ impl<'a> Porch<'a> {
 
     /// Makes a Service, and returns its address. Running pods have the `known` one, so it is kept.
     async fn service(self, metadata: &Value, is_ipv4: bool, known: Option<IpAddr>, ports: &[Port]) -> Answer<IpAddr> {
-        let name = defaults::text(metadata, "name");
-        let port = |(name, protocol, port): &Port| json!({"name": name, "protocol": protocol, "port": port});
-        let spec = json!({"ipFamilies": [family(is_ipv4)], "ports": ports.iter().map(port).collect::<Value>()});
-        let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec});
+        let (name, service) = (defaults::text(metadata, "name"), service(metadata, is_ipv4, ports));
         let mut at_known = service.clone();
         defaults::put(&mut at_known, "spec.clusterIP", json!(known));
         let live = match self.ensure(Api::SERVICES, name, &service, &at_known).await {
@@ -231,22 +255,7 @@ impl<'a> Porch<'a> {
     }
 
     async fn slice(self, name: &str, service: &Value, target: SocketAddr, ports: &[Port]) -> Answer<()> {
-        let port = |(name, protocol, _): &Port| json!({"name": name, "protocol": protocol, "port": target.port()});
-        let mut slice = json!({
-            "apiVersion": Api::SLICES.api_version(), "kind": Api::SLICES.kind, "metadata": service,
-            "addressType": family(target.is_ipv4()),
-            "endpoints": [{"addresses": [target.ip()], "conditions": {"ready": true}}],
-            "ports": ports.iter().map(port).collect::<Value>(),
-        });
-        defaults::put(&mut slice, "metadata.name", name);
-        defaults::merge(
-            &mut slice,
-            "metadata.labels",
-            [
-                (SERVICE_NAME_LABEL.to_owned(), service["name"].clone()),
-                (MANAGED_BY_LABEL.to_owned(), json!(names::SLICE_MANAGER)),
-            ],
-        );
+        let slice = slice(name, service, &[target.ip()].into(), target.port(), ports);
         self.ensure(Api::SLICES, name, &slice, &slice).await.map(drop)
     }
 
@@ -263,7 +272,7 @@ impl<'a> Porch<'a> {
         }
     }
 
-    async fn create(self, api: Api, whole: &Value) -> Answer {
+    pub async fn create(self, api: Api, whole: &Value) -> Answer {
         let namespace = self.namespace();
         match self.client.create(&api.path(namespace, ""), whole, false).await {
             Err(error) if error.code() == Some(404) && self.shared_namespace.is_none() => {

@@ -13,7 +13,7 @@ use super::kind::Kind;
 use super::reconcile::AWAIT_DELETION;
 use super::record::{COPIES, Record, Source};
 use super::through::{is_controlled, supply, tokens_of};
-use super::{Host, mirror, translate};
+use super::{Host, dns, mirror, translate};
 use crate::api::Cluster;
 use crate::controllers::Next;
 use crate::controllers::events::Recorder;
@@ -72,7 +72,10 @@ impl Copy<'_> {
         mirror::pod_unplaced(*self, object, is_asleep).await?;
         match (live, is_asleep) {
             (Some(_), _) => Ok(AWAIT_DELETION),
-            (None, true) => Ok(Next::Never),
+            (None, true) => {
+                dns::service::wake(&self.cluster.store, &mut |key| self.host.wake(self.cluster, key));
+                Ok(Next::Never)
+            }
             (None, false) => self.report(object, self.start_pod(pod).await).await.map(|()| AT_ONCE),
         }
     }
@@ -94,6 +97,7 @@ impl Copy<'_> {
         // Its variables name the Services' addresses, and it must not run outside its policies.
         let _told_on_the_service = self.host.make_due(self.cluster, Kind::Service, &self.source.namespace).await;
         self.host.make_due(self.cluster, Kind::NetworkPolicy, &self.source.namespace).await?;
+        self.host.dns_service(self.cluster).provide(self.cluster).await?;
         self.raise_barriers().await?;
         for needed in translate::dependencies(Kind::Pod, pod).into_iter().chain(tokens_of(self.source, pod)) {
             supply(Copy { source: &needed, ..*self }, pod).await?;

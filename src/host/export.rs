@@ -114,13 +114,21 @@ impl Host {
         Ok(())
     }
 
+    /// Whether another installation keeps the Secret for this tenant.
+    pub async fn is_exported_by_another(&self, tenant: Uuid, export: &Export) -> Result<bool> {
+        Ok(self.find_export(tenant, export).await?.is_some_and(|live| !self.keeps(&live)))
+    }
+
+    async fn find_export(&self, tenant: Uuid, export: &Export) -> Result<Option<Value>> {
+        match self.client.get(&export.path()).await {
+            Err(error) if error.code() == Some(403) => Ok(None),
+            answer => Ok(answer?.filter(|live| is_export_of(live, tenant))),
+        }
+    }
+
     /// A Secret that Lodger may not read is left, or a wrong namespace would keep the tenant from being deleted.
     pub async fn withdraw_export(&self, tenant: Uuid, export: &Export) -> Result<()> {
-        let live = match self.client.get(&export.path()).await {
-            Err(error) if error.code() == Some(403) => None,
-            answer => answer?,
-        };
-        if let Some(live) = live.filter(|live| is_export_of(live, tenant) && self.keeps(live)) {
+        if let Some(live) = self.find_export(tenant, export).await?.filter(|live| self.keeps(live)) {
             self.client.delete(&export.path(), defaults::text(&live, "metadata.uid"), None).await?;
         }
         Ok(())

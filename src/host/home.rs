@@ -97,6 +97,7 @@ impl Host {
     /// Fails for as long as anything of a deleted tenant is left on the host.
     pub(super) async fn clear(&self, cluster: &Arc<Cluster>) -> Result<()> {
         self.remove_copies(cluster, &self.home(cluster)?, cluster.store.list(COPIES, "")).await?;
+        self.dns_service(cluster).remove(cluster).await?;
         let lock = cluster.store.lock(&Home::key()).await?;
         if let Some(home) = lock.current() {
             self.remove_home(cluster, &home.record()?).await?;
@@ -146,6 +147,10 @@ impl Host {
         let live = if home.own { self.client.get(&path).await? } else { None };
         let Some(live) = live.filter(|live| home.adopts || !self.is_anothers(live)) else { return Ok(()) };
         if defaults::get(&live, "metadata.deletionTimestamp").is_none() {
+            // Another installation that has the same tenant may have come to use the namespace since it was made.
+            if self.find_anothers(cluster.uid, &home.namespace, Api::COPIED.into_iter()).await?.is_some() {
+                return Ok(());
+            }
             require_held(cluster)?;
             self.client.delete(&path, defaults::text(&live, "metadata.uid"), None).await?;
         }

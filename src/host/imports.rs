@@ -20,7 +20,7 @@ use serde_json::Value;
 
 pub use self::arrival::let_all_go;
 pub use self::declaration::{Declaration, Imports};
-pub use self::made::watch_made;
+pub use self::made::{is_made, watch_made};
 pub use self::objects::object_of;
 pub use self::survey::{Survey, lack, listing};
 use super::Host;
@@ -54,6 +54,12 @@ impl Host {
     /// The resources that the config lets tenants import.
     pub fn importable(&self) -> Vec<&'static str> {
         self.settings.imports.apis().map(|api| api.storage).collect()
+    }
+
+    /// Those of them that the host serves, and that Lodger may use.
+    pub(super) fn fit_imports(&self) -> Vec<super::kind::Api> {
+        let is_fit = |name| self.import_problems(&[name]).is_some_and(|problems| problems.is_empty());
+        self.settings.imports.apis().filter(|api| is_fit(api.storage)).collect()
     }
 
     /// Holds a write to the rules of imports, and says whether it goes on to the host.

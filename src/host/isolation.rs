@@ -4,13 +4,14 @@
 //! [`ingress_names`]. What depends on the host's other objects is checked by [`Copy::admit`], which every create and
 //! patch passes, whether a request or the reconciler makes it. [`barriers`] are the host objects that hold a whole tenant.
 
+pub mod annotations;
 pub mod barriers;
 pub mod ingress_names;
 pub mod limits;
 pub mod metadata;
 pub mod network;
 pub mod placement;
-mod quota;
+pub mod quota;
 mod surroundings;
 
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use self::ingress_names::{IngressNames, NameClaim};
-use self::quota::{Ledger, Reservation};
+use self::quota::{Ledger, NodePortReservation, NodePorts, Reservation};
 use self::surroundings::ApiServers;
 use super::Host;
 use super::copies::Copy;
@@ -33,14 +34,17 @@ use crate::store::{KeyLock, Object};
 #[derive(Default)]
 pub struct State {
     ledger: Ledger,
+    node_ports: NodePorts,
     ingress_names: IngressNames,
     api_servers: ApiServers,
 }
 
 /// What one call to the host has reserved.
 #[must_use]
+#[derive(Default)]
 pub struct Admitted<'a> {
     _quota: Option<Reservation<'a>>,
+    _node_ports: Option<NodePortReservation<'a>>,
     names: Option<NameClaim<'a>>,
 }
 
@@ -74,19 +78,20 @@ impl<'a> Copy<'a> {
         let needs_rehearsal = live.is_none() && quota::is_up_to_the_host(&isolation, kind, wanted);
         let rehearsed = if needs_rehearsal { Some(self.create(lock, wanted, true).await?) } else { None };
         let quota = self.reserve(&isolation, rehearsed.as_ref().unwrap_or(wanted)).await?;
+        let node_ports = self.reserve_node_ports(wanted, live).await?;
         let names = self.claim_names(&isolation, wanted, live).await?;
-        let admitted = Admitted { _quota: quota, names };
-        if dry_run { admitted.release(Ok(Admitted { _quota: None, names: None })) } else { Ok(admitted) }
+        let admitted = Admitted { _quota: quota, _node_ports: node_ports, names };
+        if dry_run { admitted.release(Ok(Admitted::default())) } else { Ok(admitted) }
     }
 
     /// As [`Self::admit`], for giving the host's pod the resources of the tenant's.
     pub async fn admit_resize(&self, pod: &Value, live: &Value) -> Result<Admitted<'a>> {
         let isolation = self.host.isolation_of(self.cluster);
         limits::check(&isolation, Kind::Pod, pod, None).map_err(|why| self.forbidden(why))?;
-        Ok(Admitted { _quota: self.reserve(&isolation, &quota::resized(live, pod)).await?, names: None })
+        Ok(Admitted { _quota: self.reserve(&isolation, &quota::resized(live, pod)).await?, ..Admitted::default() })
     }
 
-    fn forbidden(&self, why: impl std::fmt::Display) -> Status {
+    pub fn forbidden(&self, why: impl std::fmt::Display) -> Status {
         let api = self.source.kind.api();
         Status::forbidden(Subject { group: api.group(), kind: api.plural(), name: &self.source.name }, why)
     }

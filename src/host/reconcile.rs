@@ -4,17 +4,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::copies::Copy;
 use super::isolation::barriers;
 use super::kind::{Api, Kind};
 use super::record::{COPIES, Home, Record, Source};
-use super::{Host, arrival, imports, mirror, rejection, translate};
+use super::{Host, arrival, dns, imports, mirror, rejection, translate};
+use crate::admission::quota::tenant_quota_key;
 use crate::api::Cluster;
 use crate::controllers::{Controller, Next};
 use crate::kinds::defaults;
-use crate::kinds::pod::has_ended;
+use crate::kinds::pod::{has_ended, is_final};
 use crate::status::Result;
 use crate::store::{Event, Key, KeyLock, Object, Store};
 
@@ -33,10 +35,29 @@ fn dependencies(object: &Object) -> Arc<Dependencies> {
     })
 }
 
+fn is_ended(pod: &Object) -> bool {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Phased {
+        status: Phase,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Phase {
+        phase: String,
+    }
+    is_final(&pod.memo(|pod| pod.view::<Phased>().unwrap_or_default()).status.phase)
+}
+
 fn has_users(store: &Store, source: &Source) -> bool {
     let mut users =
         [Api::PODS, Api::INGRESSES].into_iter().flat_map(|api| store.peek_all(api.storage, &source.namespace));
-    users.any(|user| dependencies(&user).0.contains(source))
+    // An Ingress of the tenant's own class needs nothing on the host.
+    let is_on_host = |user: &Object| {
+        user.key().resource() == Api::PODS.storage
+            || store.peek(&Source::of(Kind::Ingress, user).record_key()).is_some()
+    };
+    users.any(|user| dependencies(&user).0.contains(source) && is_on_host(&user))
 }
 
 fn wake_recorded(store: &Store, source: &Source, wake: &mut dyn FnMut(Key)) {
@@ -68,7 +89,11 @@ impl Controller for Reconciler {
             ("namespaces", Some(old), Some(new)) if old.meta().labels != new.meta().labels => {
                 wake_all(store, Kind::Pod, new.name(), wake)
             }
-            ("services", ..) => wake_all(store, Kind::Ingress, "", wake),
+            ("services" | "ingressclasses.networking.k8s.io", ..) => wake_all(store, Kind::Ingress, "", wake),
+            // Their renewal stops while the pod's phase is final.
+            ("pods", Some(old), Some(new)) if is_ended(old) && !is_ended(new) => {
+                wake_recorded(store, &Source::of(Kind::Tokens, new), wake)
+            }
             _ => {}
         }
         barriers::changed(store, event, wake);
@@ -77,6 +102,7 @@ impl Controller for Reconciler {
         wake_recorded(store, &Source::of(kind, object), wake);
         if kind == Kind::Pod && event.new.is_none() {
             wake_slices(store, wake);
+            dns::service::wake(store, wake);
         }
         if let Some(old) =
             event.old.as_ref().filter(|_| kind == Kind::Ingress || (kind == Kind::Pod && event.new.is_none()))
@@ -96,7 +122,9 @@ impl Controller for Reconciler {
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
-        self.0.reconcile(cluster, key).await
+        let next = self.0.reconcile(cluster, key).await;
+        self.0.wake_reflection(cluster, tenant_quota_key());
+        next
     }
 }
 
@@ -108,7 +136,9 @@ impl Host {
     }
 
     pub(super) async fn reconcile(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
-        if !self.adopt(cluster, key).await? {
+        if dns::service::is_record(key) {
+            return Box::pin(self.dns_service(cluster).reconcile(cluster)).await;
+        } else if !self.adopt(cluster, key).await? {
             return Ok(AWAIT_DELETION);
         } else if *key == Home::key() {
             return Ok(Next::Never);
@@ -134,10 +164,16 @@ impl Host {
                 pinned || has_users(&cluster.store, source) || self.is_used_by_import(&cluster.store, source)
             }
             Kind::Tokens => pinned || object.is_some(),
-            kind => value.as_ref().is_some_and(|value| translate::goes_to_host(kind, value)),
+            _ => value.as_ref().is_some_and(|value| copy.goes_to_host(value)),
         };
         if !is_needed {
-            return Ok(self.remove_copy(cluster, &home, &lock, &record).await?.next());
+            let next = self.remove_copy(cluster, &home, &lock, &record).await?.next();
+            drop(lock);
+            if let Some(ingress) = object.filter(|_| source.kind == Kind::Ingress) {
+                dependencies(&ingress).0.iter().for_each(|needed| self.wake(cluster, needed.record_key()));
+                mirror::reported(copy, &ingress, &serde_json::json!({"status": {"loadBalancer": {}}}), false).await?;
+            }
+            return Ok(next);
         }
         let (Some(object), Some(value)) = (object, value) else {
             // Its users wait for it to come, or to come back.
@@ -155,13 +191,14 @@ impl Host {
                 copy.follow_dormant_pod(lock, record.clone(), &object, &value).await
             }
             Kind::Pod => copy.follow_pod(lock, &record, &object, &value).await,
+            Kind::Claim => Box::pin(copy.follow_claim(lock, &record, &object, &value)).await,
             _ => copy.follow(lock, &record, &object, &value).await.map(|()| Next::Never),
         }
     }
 }
 
 impl Copy<'_> {
-    /// For any kind but pods and their tokens.
+    /// For any kind but pods, their tokens and claims.
     pub async fn follow(&self, lock: KeyLock, record: &Record, object: &Arc<Object>, value: &Value) -> Result<()> {
         let kind = self.source.kind;
         let mut live = self.bring_up_to_date(&lock, value).await;
@@ -179,6 +216,7 @@ impl Copy<'_> {
             Err(status) => return self.withdraw(object, &status).await.and(Err(status)),
         };
         mirror::reported(*self, object, &live, record.due).await?;
+        self.report_withheld(object, value).await?;
         if record.due {
             let lock = self.cluster.store.lock(&self.source.record_key()).await?;
             if let Some(record) = Record::under(&lock)? {
@@ -193,7 +231,7 @@ impl Copy<'_> {
         if self.source.kind == Kind::NetworkPolicy {
             self.await_surroundings().await?;
         }
-        let wanted = match self.translate(object) {
+        let mut wanted = match self.translate(object) {
             Ok(Some(wanted)) => wanted,
             Ok(None) => return Ok(None),
             Err(no_longer_allowed) => {
@@ -207,6 +245,7 @@ impl Copy<'_> {
                 return Err(no_longer_allowed);
             }
         };
+        self.guard_withheld(object, &mut wanted).await?;
         let (live, _) = self.put(lock, &wanted, false).await?;
         if Record::under(lock)?.is_some_and(|record| record.unsettled_since.is_some()) {
             self.settle(lock).await?;
@@ -225,6 +264,17 @@ impl Copy<'_> {
         if let Some(reason) = rejection::reason(pod, &live).filter(|_| !object.meta().is_deleting()) {
             return self.reject(lock, record, object, &live, &reason).await.map(|()| next);
         }
+        let is_ended_by_tenant = has_ended(pod) && !has_ended(&live);
+        if is_ended_by_tenant && !object.meta().is_deleting() {
+            if let Some(rest) = mirror::respite(object) {
+                return Ok(Next::After(rest));
+            }
+            // The phase itself is not sent, or the host would stop counting containers that are still running.
+            self.amend(&lock, &Record { due: true, ..record.clone() }).await?;
+            self.delete(&live, None).await?;
+            drop(lock);
+            return mirror::pod_ended(*self, object).await.map(|()| AWAIT_DELETION);
+        }
         let sent = match defaults::get(pod, "metadata.deletionGracePeriodSeconds").and_then(Value::as_i64) {
             Some(grace) => self.delete(&live, Some(grace)).await,
             None => match self.update_pod(pod, live.clone(), false).await {
@@ -233,14 +283,8 @@ impl Copy<'_> {
             },
         };
         drop(lock);
-        let is_revived = has_ended(pod) && !has_ended(&live);
-        if is_revived && let Some(rest) = mirror::respite(object) {
-            return sent.map(|()| Next::After(rest));
-        }
-        mirror::pod(*self, object, &live).await?;
-        if is_revived {
-            // Their renewal stops when a pod ends.
-            self.host.wake(self.cluster, Source::of(Kind::Tokens, object).record_key());
+        if !is_ended_by_tenant {
+            mirror::pod(*self, object, &live).await?;
         }
         sent.map(|()| next)
     }

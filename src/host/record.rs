@@ -72,7 +72,10 @@ pub struct Record {
     /// The host may rightly lack the object, after a sleep, a clone or a restore. Even a pod is then made again.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub due: bool,
-    /// It has been restored, so a host object that another installation made is to be taken over.
+    /// It has been restored, and has not been compared with the host's object since.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub restored: bool,
+    /// It has been restored with `--take-over`, so a host object that another installation made is to be taken over.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub adopts: bool,
     /// A clone's object that has its source's host names. It stays off the host until the tenant writes it.
@@ -91,6 +94,7 @@ impl Record {
             unsettled_since: None,
             images: Rewrites::default(),
             due: false,
+            restored: false,
             adopts: false,
             kept_off: false,
         }
@@ -106,8 +110,8 @@ impl Record {
 
     /// As the successor of the record that is there.
     pub fn after(self, lock: &KeyLock) -> serde_json::Result<Self> {
-        let (due, adopts) = Self::under(lock)?.map_or((false, false), |old| (old.due, old.adopts));
-        Ok(Self { due, adopts, ..self })
+        let old = Self::under(lock)?.unwrap_or_else(|| Self::settled(&self.source));
+        Ok(Self { due: old.due, restored: old.restored, adopts: old.adopts, ..self })
     }
 }
 

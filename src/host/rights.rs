@@ -87,7 +87,8 @@ impl Rights {
         rights.push(at(here, "metrics.k8s.io", "pods", &["list"]));
         if shared_namespace.is_none() {
             rights.push(at("", "", Api::NAMESPACES.plural(), &["get", "list", "create", "patch", "delete"]));
-            rights.push(at("", "", Api::VOLUMES.plural(), &["get"]));
+            rights.push(at("", "", Api::VOLUMES.plural(), &["get", "list", "watch", "patch"]));
+            rights.push(at("", Api::STORAGE_CLASSES.group(), Api::STORAGE_CLASSES.plural(), &["get"]));
         } else {
             // A Role can grant this, for its own namespace alone.
             rights.push(at(here, "", Api::NAMESPACES.plural(), &["get"]));

@@ -1,12 +1,13 @@
 //! The `host:` section of the config file.
 
+use std::fmt::{self, Display};
 use std::net::SocketAddr;
 
 use ipnet::IpNet;
 use serde::Deserialize;
 
 pub use super::imports::Imports;
-use crate::isolation::Isolation;
+use crate::isolation::{Isolation, KeyPattern};
 
 /// How tenants are served by the host, and what they see of it.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -19,8 +20,10 @@ pub struct HostSettings {
     /// A copy of the config's top-level `endpointRanges`.
     #[serde(skip)]
     pub(crate) endpoint_ranges: Vec<IpNet>,
-    /// The port, on the advertised address, on which pods' DNS queries arrive.
+    /// The port, on the advertised address, for the DNS queries of pods that were made before their tenant had its own.
     pub dns_port: Option<u16>,
+    /// The ports, on the advertised address, of which each tenant with pods gets one for their DNS queries.
+    pub dns_ports: PortRange,
     /// Where names outside the cluster are looked up. The default is this machine's name servers.
     pub dns_upstreams: Vec<SocketAddr>,
     pub service_accounts: Vec<AccountMapping>,
@@ -31,6 +34,31 @@ pub struct HostSettings {
     /// The kinds of class that tenants see the host's objects of.
     pub classes: Vec<Class>,
     pub imports: Imports,
+    /// The annotations of further ingress and load balancer controllers. A key may end in *.
+    pub controller_annotations: Vec<KeyPattern>,
+    /// How many node ports all tenants may have together. By default, half of Kubernetes' default range.
+    pub node_ports: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct PortRange {
+    pub first: u16,
+    pub last: u16,
+}
+
+/// Below the node ports, and below the ports that Linux gives to outgoing connections.
+impl Default for PortRange {
+    fn default() -> Self {
+        Self { first: 20000, last: 29999 }
+    }
+}
+
+impl Display for PortRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.first, self.last)
+    }
 }
 
 /// Runs the pods of one tenant's service account under one of the host's, for cloud identity.
@@ -114,6 +142,8 @@ impl HostSettings {
 
         use crate::schema::names::{dns_label, dns_subdomain};
 
+        let PortRange { first, last } = self.dns_ports;
+        ensure!((1..=last).contains(&first), "host.dnsPorts: first must be between 1 and last");
         let selects = !self.node_selector.is_empty();
         ensure!(
             selects == (self.nodes == NodeView::Selected),

@@ -10,13 +10,15 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::Host;
+use super::admission::{self, Destination, status};
 use super::client::CALL_TIME;
 use super::copies::{Copy, is_deleting};
 use super::images::Rewrites;
 use super::kind::{Api, Kind};
 use super::record::{Record, Source};
+use super::storage::claim::Outcome;
 use super::translate::{self, pod};
-use super::{Host, mirror};
 use crate::api::{Cluster, Staged};
 use crate::kinds::{Subresource, defaults};
 use crate::schema::field::Report;
@@ -64,7 +66,13 @@ impl Host {
         let deadline = now + (left - MARGIN.min(left / 5)).min(CALL_TIME);
         let mut made = Vec::new();
         // Stopping anywhere is safe: whatever may have reached the host has an intent.
-        let result = tokio::time::timeout_at(deadline, self.send(cluster, staged, &mut made)).await;
+        let sending = async {
+            match admission::check(self, cluster, staged).await? {
+                Destination::Tenant => Ok(()),
+                Destination::Host => self.send(cluster, staged, &mut made).await,
+            }
+        };
+        let result = tokio::time::timeout_at(deadline, sending).await;
         let result = result
             .unwrap_or_else(|_| Err(Status::unavailable("the host cluster did not answer in time").retry_after(1)));
         if staged.old.is_none() && result.as_ref().is_err_and(|status| status.code < 500) {
@@ -79,56 +87,79 @@ impl Host {
 
     /// `made` gets every copy that the write may have made.
     async fn send(self: &Arc<Self>, cluster: &Arc<Cluster>, staged: &mut Staged, made: &mut Vec<Source>) -> Result<()> {
-        let Staged { lock, old, new: Some(new), subresource, dry_run, also, held, .. } = staged else { return Ok(()) };
-        let (key, dry_run) = (lock.key(), *dry_run);
-        if mirror::is_reflection(self, cluster, key) || is_deleting(new) {
+        let Staged { lock, old, new: Some(new), subresource, dry_run, also, held, warnings, .. } = staged else {
             return Ok(());
-        }
+        };
+        let (key, dry_run) = (lock.key(), *dry_run);
         let imported = || Some(Kind::Imported(self.settings.imports.find(key.resource())?.api));
         let Some(kind) = Kind::of(key.resource()).or_else(imported) else {
             return self.check_endpoints(cluster, key, new);
         };
         let source = Source::new(kind, key.namespace(), key.name(), defaults::text(new, "metadata.uid"));
         let has_record = cluster.store.peek(&source.record_key()).is_some();
-        let stays_local = match kind {
-            // A pod is created on the host with the tenant's or never: one that is missing there has ended.
-            Kind::Pod => old.is_some() && !has_record,
-            _ if kind.is_on_demand() => !has_record,
-            _ => *subresource == Some(Subresource::Status) || !translate::goes_to_host(kind, new),
-        };
+        // A pod is created on the host with the tenant's or never: one that is missing there has ended.
+        let stays_local = !has_record && (kind.is_on_demand() || (kind == Kind::Pod && old.is_some()));
+        let old = old
+            .as_ref()
+            .filter(|_| !(stays_local && kind.is_on_demand()))
+            .map(|old| old.view::<Value>())
+            .transpose()?;
+        let is_status = *subresource == Some(Subresource::Status);
         if stays_local {
-            return Ok(());
+            return old
+                .filter(|_| kind == Kind::Pod && is_status)
+                .map_or(Ok(()), |old| status::check_pod_off_host(&source, &old, new));
         }
         let home = self.home(cluster)?;
         let copy = Copy { host: self, cluster, home: &home, source: &source };
-        let context = copy.context()?;
-        let generation = defaults::get(new, "metadata.generation").and_then(Value::as_i64);
-        if kind == Kind::Pod && old.as_ref().is_none_or(|old| Some(old.meta().generation) != generation) {
-            pod::check_security(&context, new)?;
+        if !copy.goes_to_host(new) {
+            return Ok(());
         }
-        if kind == Kind::Claim {
-            translate::check_volume_name(
-                &source,
-                new,
-                &old.as_ref().map(|old| old.view()).transpose()?.unwrap_or_default(),
-            )?;
+        if let Some(old) = old.as_ref().filter(|_| is_status && kind != Kind::Pod) {
+            status::check(copy, old, new).await?;
         }
-        if kind == Kind::NetworkPolicy {
-            copy.await_surroundings().await?;
+        let is_same =
+            |field: &str| old.as_ref().is_some_and(|old| defaults::get(old, field) == defaults::get(new, field));
+        let keeps_content = || {
+            ["metadata.labels", "metadata.annotations", "spec"]
+                .into_iter()
+                .chain(kind.owned().iter().copied())
+                .all(is_same)
+        };
+        // Deleting an object, and taking its finalizers off, work while the host is down.
+        let is_final = is_deleting(new) && (matches!(kind, Kind::Pod | Kind::Imported(_)) || keeps_content());
+        if is_final || (is_status && kind != Kind::Pod && keeps_content()) {
+            return Ok(());
         }
-        let is_pod_update = kind == Kind::Pod && old.is_some();
-        let mut wanted = if is_pod_update { None } else { copy.translate(new)? };
-        if let Some(pod) = wanted.as_mut().filter(|_| kind == Kind::Pod && is_controlled(new)) {
-            self.mark_as_controlled(cluster, &home, pod).await?;
+        copy.check_annotations(new, old.as_ref().filter(|_| has_record))?;
+        match kind {
+            Kind::Pod if !is_same("metadata.generation") => pod::check_security(&copy.context()?, new)?,
+            Kind::Claim => copy.check_volume_name(new, old.as_ref())?,
+            Kind::NetworkPolicy => copy.await_surroundings().await?,
+            _ => {}
         }
+        let is_new_pod = kind == Kind::Pod && old.is_none();
         // The host is only asked whether it would take such a pod.
-        let is_deferred = kind == Kind::Pod && old.is_none() && !dry_run && cluster.settings.load().asleep;
+        let is_deferred = is_new_pod && !dry_run && cluster.settings.load().asleep;
         let dry_run = dry_run || is_deferred;
-        if !dry_run && *subresource != Some(Subresource::Status) {
+        if is_new_pod && !dry_run {
+            self.dns_service(cluster).provide(cluster).await?;
+        }
+        let mut wanted = if kind == Kind::Pod && !is_new_pod { None } else { copy.translate(new)? };
+        if let Some(wanted) = wanted.as_mut() {
+            copy.guard_withheld(new, wanted).await?;
+            if is_new_pod {
+                warnings.add(pod::warnings(new, wanted));
+            }
+            if is_new_pod && is_controlled(new) {
+                self.mark_as_controlled(cluster, &home, wanted).await?;
+            }
+        }
+        if !dry_run && (!is_status || kind != Kind::Pod) {
             if !has_record {
                 copy.raise_barriers().await?;
             }
-            let tokens = tokens_of(&source, new).filter(|_| old.is_none());
+            let tokens = tokens_of(&source, new).filter(|_| is_new_pod);
             let needed: Vec<_> = copy.dependencies(new).into_iter().chain(tokens).collect();
             held.extend(needed.iter().map(|needed| Box::new(Pin::new(self, cluster, needed)) as _));
             made.extend(needed.iter().cloned());
@@ -138,21 +169,36 @@ impl Host {
         let record = cluster.store.lock(&source.record_key()).await?;
         made.push(source.clone());
         held.push(Box::new((record.clone(), Pin::new(self, cluster, &source))));
-        match wanted {
-            Some(wanted) => {
-                let (live, created) = copy.put(&record, &wanted, dry_run).await?;
-                kind.assigned().iter().for_each(|field| defaults::copy(new, field, &live));
-                let settled = Record { images: Rewrites::between(new, &live), ..Record::settled(&source) };
-                also.extend(created.then(|| Change::put_record(&record, &settled)).transpose()?);
-                if is_deferred {
-                    copy.record(&record, &Record::due(&source)).await?;
+        let (live, created) = match (wanted, &old) {
+            (Some(wanted), _) if kind == Kind::Claim => match Box::pin(copy.put_claim(&record, new, wanted, dry_run))
+                .await?
+            {
+                Outcome::OnHost(live, created) => (live, created),
+                Outcome::Lost(why) if !is_same("spec") => return Err(copy.forbidden(format_args!("it is lost: {why}"))),
+                Outcome::Waiting(why) | Outcome::Lost(why) => {
+                    warnings.add([format!("the claim is not bound: {why}")]);
+                    return if dry_run || has_record {
+                        Ok(())
+                    } else {
+                        copy.record(&record, &Record::settled(&source)).await
+                    };
                 }
-            }
-            None => {
-                if let Some(live) = copy.live().await? {
-                    copy.update_pod(new, live, dry_run).await?;
+            },
+            (Some(wanted), _) => copy.put(&record, &wanted, dry_run).await?,
+            (None, old) => {
+                let live = copy.live().await?;
+                if let Some(old) = old.as_ref().filter(|_| is_status) {
+                    status::send_pod(copy, old, new, live.as_ref(), dry_run).await?;
                 }
+                let Some(live) = live else { return Ok(()) };
+                return copy.update_pod(new, live, dry_run).await.map(drop);
             }
+        };
+        kind.assigned().iter().for_each(|field| defaults::copy(new, field, &live));
+        let settled = Record { images: Rewrites::between(new, &live), ..Record::settled(&source) };
+        also.extend(created.then(|| Change::put_record(&record, &settled)).transpose()?);
+        if is_deferred {
+            copy.record(&record, &Record::due(&source)).await?;
         }
         Ok(())
     }
@@ -160,7 +206,7 @@ impl Host {
     fn check_endpoints(&self, cluster: &Cluster, key: &Key, endpoints: &Value) -> Result<()> {
         let service = cluster.store.peek(&Key::new(Api::SERVICES.storage, key.namespace(), key.name()));
         let service = service.map(|service| service.view::<Value>()).transpose()?;
-        if service.is_some_and(|service| defaults::get(&service, "spec.selector").is_some()) {
+        if is_deleting(endpoints) || service.is_some_and(|service| defaults::get(&service, "spec.selector").is_some()) {
             return Ok(());
         }
         let mut report = Report::default();

@@ -16,7 +16,6 @@ use std::net::SocketAddr;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-pub use self::claim::check_volume_name;
 pub use self::difference::{difference, merge_patch};
 use super::isolation::metadata;
 use super::isolation::network::Surroundings;
@@ -43,10 +42,24 @@ pub struct Context<'a> {
     pub settings: &'a HostSettings,
     /// The tenant's, with the config's defaults.
     pub isolation: Isolation,
+    /// The DNS address is the tenant's own, once it has one.
     pub services: ServiceAddresses,
-    /// Where DNS queries arrive, once the host has translated the Service's address.
+    /// The shared DNS port.
     pub dns: SocketAddr,
+    pub dns_ports: DnsPorts,
     pub host: &'a (dyn HostFacts + Sync),
+}
+
+/// Where the tenant's DNS queries arrive, once the host has translated the Service's address.
+#[derive(Clone, Copy)]
+pub struct DnsPorts {
+    pub own: Option<u16>,
+    /// Whether any of its pods may ask at the shared port.
+    pub shared: bool,
+}
+
+impl DnsPorts {
+    pub const SHARED: Self = Self { own: None, shared: true };
 }
 
 /// What is known of the host without asking it.
@@ -59,6 +72,8 @@ pub trait HostFacts {
     }
     /// Whether the host has given this address to a live pod of the tenant.
     fn has_pod_at(&self, tenant: Uuid, address: std::net::IpAddr) -> bool;
+    /// Whether its kubelets check that a pod could have pulled an image that they have already.
+    fn checks_cached_images(&self) -> bool;
     /// What the fence of the tenant with this name is open to.
     fn surroundings(&self, tenant: &str) -> Surroundings;
 }

@@ -1,15 +1,22 @@
 //! What can be wrong with the settings beyond their types.
 
 use super::{Isolation, OPTIONAL_VOLUMES, Peer};
-use crate::admission::quota::resource_of;
+use crate::admission::quota::{CONFIG_MAP_BYTES, SECRET_BYTES, resource_of};
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::kinds::pod::check::scheduling;
 use crate::kinds::{limit_range, metadata, names};
 use crate::schema::field::{Path, Report};
 
-/// The resources of which each object has one copy on the host, and nothing else has any.
-const QUOTA_RESOURCES: [&str; 5] =
-    ["pods", "services", "persistentvolumeclaims", "ingresses.networking.k8s.io", "poddisruptionbudgets.policy"];
+/// The resources of which each object has one copy on the host.
+const QUOTA_RESOURCES: [&str; 7] = [
+    "pods",
+    "services",
+    "persistentvolumeclaims",
+    "ingresses.networking.k8s.io",
+    "poddisruptionbudgets.policy",
+    "networkpolicies.networking.k8s.io",
+    "endpointslices.discovery.k8s.io",
+];
 
 impl Isolation {
     pub(crate) fn check(&self, path: &Path, report: &mut Report) {
@@ -31,11 +38,17 @@ impl Isolation {
     }
 
     fn check_quota(&self, path: &Path, report: &mut Report) {
-        for (name, amount) in self.quota.entries() {
-            let (path, amount) = (path.key(name), amount.0);
+        for (name, limit) in self.quota.entries() {
+            let (path, amount) = (path.key(name), limit.0.unwrap_or_default());
             report.check(&path, name, names::qualified_name);
-            if !resource_of(name).is_some_and(|resource| QUOTA_RESOURCES.contains(&resource)) {
-                report.invalid(&path, name, format!("must be a limit on one of {}", QUOTA_RESOURCES.join(", ")));
+            let is_bytes = [SECRET_BYTES, CONFIG_MAP_BYTES].contains(&name.as_str());
+            if !is_bytes && !resource_of(name).is_some_and(|resource| QUOTA_RESOURCES.contains(&resource)) {
+                let resources = QUOTA_RESOURCES.join(", ");
+                report.invalid(
+                    &path,
+                    name,
+                    format!("must be {SECRET_BYTES}, {CONFIG_MAP_BYTES}, or a limit on one of {resources}"),
+                );
             }
             let is_measure = ["cpu", "memory", "storage", "hugepages-"].iter().any(|measure| name.contains(measure));
             if amount.is_negative() {

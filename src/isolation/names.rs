@@ -1,4 +1,4 @@
-//! Patterns for the keys of labels, annotations and taints, and for the names of Ingresses.
+//! Patterns for the keys of labels, annotations and taints, and for the names of images, classes and Ingresses.
 
 use std::fmt::{self, Display};
 
@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::schema::names::{dns_subdomain, qualified_name};
 
+fn matches(pattern: &str, text: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == text, |start| text.starts_with(start))
+}
+
 /// A key, or the start of one followed by *.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
@@ -14,7 +18,7 @@ pub struct KeyPattern(String);
 
 impl KeyPattern {
     pub(crate) fn matches(&self, key: &str) -> bool {
-        self.0.strip_suffix('*').map_or(self.0 == key, |start| key.starts_with(start))
+        matches(&self.0, key)
     }
 
     /// The key, if it matches only one.
@@ -42,6 +46,39 @@ impl TryFrom<String> for KeyPattern {
 
 impl From<KeyPattern> for String {
     fn from(pattern: KeyPattern) -> Self {
+        pattern.0
+    }
+}
+
+/// A name, or the start of one followed by *.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+pub struct NamePattern(String);
+
+impl NamePattern {
+    pub(crate) fn matches(&self, name: &str) -> bool {
+        matches(&self.0, name)
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for NamePattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let start = text.strip_suffix('*').unwrap_or(&text);
+        if text.is_empty() || start.contains(|c: char| c == '*' || !c.is_ascii_graphic()) {
+            return Err(format!("{text:?} is not a name, or the start of one followed by *"));
+        }
+        Ok(Self(text))
+    }
+}
+
+impl From<NamePattern> for String {
+    fn from(pattern: NamePattern) -> Self {
         pattern.0
     }
 }

@@ -1,4 +1,4 @@
-//! The settings of the quota and the limit range.
+//! The settings of the limit range.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

@@ -13,6 +13,7 @@ pub enum Errand {
     /// Answers a pod's query. Both are DNS messages.
     Resolve {
         host: String,
+        tenant: Option<Uuid>,
         from: IpAddr,
         query: Vec<u8>,
     },
@@ -35,6 +36,8 @@ pub enum Errand {
     Restore {
         tenant: Uuid,
         from: Uuid,
+        #[serde(default)]
+        take_over: bool,
     },
     SetAsleep {
         tenant: Uuid,

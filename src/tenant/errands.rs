@@ -68,7 +68,9 @@ impl Registry {
     async fn run_here(self: &Arc<Self>, errand: Errand) -> Result<Value> {
         let management = self.management();
         Ok(match errand {
-            Errand::Resolve { host, from, query } => json!(self.host(&host).await?.resolve(&query, from).await),
+            Errand::Resolve { host, tenant, from, query } => {
+                json!(self.host(&host).await?.resolve(tenant, &query, from).await)
+            }
             Errand::Whois { name } => {
                 self.host(DEFAULT_HOST).await?;
                 let found = self.foundation.hosts.all().into_iter().map(|site| site.host.whois(&name));
@@ -83,7 +85,7 @@ impl Registry {
             Errand::Metrics => json!(self.own_metrics()),
             Errand::Diagnose { tenant } => json!(self.by_uid(tenant).map(|cluster| doctor::diagnose(&cluster))),
             Errand::Prepare { tenant } => json!(self.prepare(tenant).await?),
-            Errand::Restore { tenant, from } => json!(self.restore_staged(tenant, from).await?),
+            Errand::Restore { tenant, from, take_over } => json!(self.restore_staged(tenant, from, take_over).await?),
             Errand::SetAsleep { tenant, asleep } => json!(self.set_asleep(tenant, asleep).await?),
             Errand::CreateTenant { name } => {
                 let client = Client::new(&management, "lodger", Origin::Tenant);

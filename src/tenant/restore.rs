@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -14,6 +15,7 @@ use super::planting::refusal;
 use super::record::TenantRecord;
 use super::registry::Registry;
 use super::snapshot::{Owner, Section};
+use super::spec::TenantSpec;
 use super::{host_condition, import_condition, preparation};
 use crate::api::{Client, Origin};
 use crate::host::{DEFAULT_HOST, arrival, names};
@@ -28,6 +30,8 @@ const KEPT_IN_PLACE: [&str; 4] = ["spec.host", "spec.hostSelector", "spec.manife
 #[derive(Clone, Copy)]
 pub struct Terms {
     pub replace: bool,
+    /// Takes what another installation has of the tenant on the host.
+    pub take_over: bool,
     /// Only says whether it would be refused, once any namesake has been deleted.
     pub dry_run: bool,
 }
@@ -37,7 +41,7 @@ impl Registry {
     pub(super) async fn restore(
         self: &Arc<Self>,
         Section { owner, mut image }: Section,
-        Terms { replace, dry_run }: Terms,
+        Terms { replace, take_over, dry_run }: Terms,
     ) -> Result<Vec<String>> {
         let (object, record) = match owner {
             Owner::Tenant { object, record } => (object, record),
@@ -49,6 +53,9 @@ impl Registry {
         let (mut tenant, hosts) = (as_new(&object, &record)?, &self.foundation.hosts);
         // Without its declaration, an import's objects would be taken over and then removed from the host.
         hosts.default_host().map_or(Ok(()), |host| import_condition::check(Some(host), None, &tenant))?;
+        if !take_over {
+            self.require_no_other_installation(&record, &tenant).await?;
+        }
         image.outrun_clients();
         let name = management.store.lock(&Key::new(TENANTS, "", &record.name)).await?;
         let is_itself = |current: &Arc<Object>| current.uid().parse() == Ok(uid);
@@ -67,7 +74,7 @@ impl Registry {
                 drop(name);
                 let site = self.site(host_named_in(&current.view()?)).await?;
                 let warning = disown_other_home(site.as_deref(), &record, &mut image)?;
-                let refused = self.restore_in_place(&record, &tenant, image).await?;
+                let refused = self.restore_in_place(&record, &tenant, image, take_over).await?;
                 warning.into_iter().chain(refused).collect()
             }
             None => {
@@ -82,7 +89,7 @@ impl Registry {
                 }
                 let site = hosts.named(host_named_in(&tenant));
                 warnings.extend(disown_other_home(site.as_deref(), &record, &mut image)?);
-                arrival::restored(&mut image, site.is_some())?;
+                arrival::restored(&mut image, site.is_some(), take_over)?;
                 if let Some(site) = site {
                     preparation::note_arrival(&mut tenant);
                     host_condition::note(&mut tenant, &site.host);
@@ -101,19 +108,42 @@ impl Registry {
         Ok(warnings)
     }
 
+    /// Fails if another installation has this tenant on the host that it would get here.
+    async fn require_no_other_installation(&self, record: &TenantRecord, tenant: &Value) -> Result<()> {
+        let hosts = &self.foundation.hosts;
+        let Some(default) = hosts.named(DEFAULT_HOST) else { return Ok(()) };
+        let present = self.management().store.get(&Key::new(TENANTS, "", &record.name));
+        let present = present.filter(|own| own.uid().parse() == Ok(record.uid)).map(|own| own.view()).transpose()?;
+        let site = self.site(host_named_in(present.as_ref().unwrap_or(tenant))).await?.unwrap_or(default.clone());
+        let mut held = site.host.held_by_another(names::Tenant { name: &record.name, uid: record.uid }).await?;
+        if let Some(export) = TenantSpec::deserialize(&tenant["spec"])?.export_kubeconfig
+            && default.host.is_exported_by_another(record.uid, &export).await?
+        {
+            held.get_or_insert(format!("the Secret {}/{}", export.namespace, export.name));
+        }
+        held.map_or(Ok(()), |held| {
+            let why = format_args!(
+                "another installation of Lodger has it on the same host, with {held}; to move it here, with its pods and claims, \
+                 add --take-over; to try the snapshot, use a server with no host or another one"
+            );
+            Err(Status::conflict(Subject { group: GROUP, kind: "tenants", name: &record.name }, why))
+        })
+    }
+
     /// Gives a warning if the objects are back and the spec is not.
     async fn restore_in_place(
         self: &Arc<Self>,
         record: &TenantRecord,
         tenant: &Value,
         image: Image,
+        take_over: bool,
     ) -> Result<Option<String>> {
         let uid = record.uid;
         self.open(uid).await?;
         // The owner may be another replica, which reads the objects from the log.
         let staged = TenantRecord { uid: Uuid::new_v4(), ..record.clone() };
         let _removed_when_dropped = self.plant(&self.management(), &staged, image).await?;
-        self.ask_owner(uid, Errand::Restore { tenant: uid, from: staged.uid }).await?;
+        self.ask_owner(uid, Errand::Restore { tenant: uid, from: staged.uid, take_over }).await?;
         let respecify = |own: &mut Value| {
             let present = own.clone();
             defaults::copy(own, "spec", tenant);
@@ -146,7 +176,7 @@ fn as_new(old: &Value, record: &TenantRecord) -> Result<Value> {
 impl Registry {
     /// Runs on the tenant's owner. The tenant keeps its keys, so that what has been revoked stays so, and the records of
     /// what it has on the host.
-    pub(super) async fn restore_staged(self: &Arc<Self>, uid: Uuid, from: Uuid) -> Result<()> {
+    pub(super) async fn restore_staged(self: &Arc<Self>, uid: Uuid, from: Uuid, take_over: bool) -> Result<()> {
         let deleted = || Status::unavailable("the tenant has been deleted");
         let registry = self.clone();
         let restoring = async move {
@@ -164,7 +194,7 @@ impl Registry {
                 image
                     .entries
                     .extend(records.filter(|(_, object)| object.as_ref().is_some_and(|object| object.is_record())));
-                arrival::restored(&mut image, registry.foundation.hosts.default_host().is_some())?;
+                arrival::restored(&mut image, registry.foundation.hosts.default_host().is_some(), take_over)?;
                 store.overwrite(image).await.map_err(refusal)
             };
             registry.rewrite(&*registry.by_uid(uid).ok_or_else(deleted)?, overwrite).await

@@ -60,7 +60,7 @@ async fn write_all(
         }
         management.put(&Key::new(TENANTS, "", &record.name), &object)?;
         management.put_record(&TenantRecord::key(record.uid), &record)?;
-        arrival::restored(&mut image, has_host)?;
+        arrival::restored(&mut image, has_host, false)?;
         tenants.push((record, image));
     }
     let writes = futures::stream::iter(tenants).map(|(record, image)| write(log, record, image));

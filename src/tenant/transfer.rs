@@ -129,7 +129,11 @@ impl Registry {
             return Ok(reply::ok(reply::JSON, "{}"));
         }
         let snapshot = upload.reader.finish().map_err(Status::bad_request)?;
-        let terms = Terms { replace: query.flag("replace"), dry_run: query.option("dryRun").is_some() };
+        let terms = Terms {
+            replace: query.flag("replace"),
+            take_over: query.flag("takeOver"),
+            dry_run: query.option("dryRun").is_some(),
+        };
         // A task of its own outlives the request, so a tenant is never left out of service.
         let restoring = tokio::spawn(async move {
             let mut warnings = Vec::new();

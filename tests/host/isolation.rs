@@ -1,9 +1,13 @@
 //! What a tenant cannot do on the host. Pods that need not run are gated, and never reach the node.
 
+mod annotations;
+mod images;
 mod ingress;
+mod ingress_classes;
 mod network;
 mod quota;
 mod routes;
+mod shared_limits;
 
 use lodger_harness::{Cluster, Level, Response, Run, Scratch, eventually};
 use serde_json::{Value, json};
@@ -25,19 +29,19 @@ pub fn set(tenant: &Tenant, isolation: Value) {
     tenant.world.lodger.admin().client().post(&format!("{TENANTS}/{}/kubeconfig", tenant.name), &json!({})).ok();
 }
 
-fn isolated<'a>(world: &'a World, name: &str, isolation: Value) -> Tenant<'a> {
+pub fn isolated<'a>(world: &'a World, name: &str, isolation: Value) -> Tenant<'a> {
     let tenant = world.tenant(name);
     set(&tenant, isolation);
     tenant
 }
 
 /// A Lodger of the test's own, with `isolation` in its config file.
-fn configured(name: &str, mode: Mode, settings: &Value, isolation: Value) -> Option<World> {
+pub fn configured(name: &str, mode: Mode, settings: &Value, isolation: Value) -> Option<World> {
     let host = Cluster::shared(Level::Node)?;
     let flags = least_rights(host, name, mode, settings);
     let path = &flags[flags.iter().position(|flag| flag == "--config").unwrap() + 1];
     let mut config: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-    config["isolation"] = isolation;
+    json_patch::merge(&mut config["isolation"], &isolation);
     std::fs::write(path, config.to_string()).unwrap();
     Some(World { host, lodger: start(&flags), host_flags: flags })
 }
@@ -47,12 +51,12 @@ fn gated(name: &str, mut spec: Value, container: Value) -> Value {
     pod(name, spec, container)
 }
 
-fn idle(name: &str) -> Value {
+pub fn idle(name: &str) -> Value {
     gated(name, json!({}), json!({}))
 }
 
 /// Creates an object in its namespace, or in `default`.
-fn create(tenant: &Tenant, object: &Value) -> Response {
+pub fn create(tenant: &Tenant, object: &Value) -> Response {
     let (root, plural) = match object["kind"].as_str().unwrap() {
         "Ingress" => ("/apis/networking.k8s.io", "ingresses".to_owned()),
         "NetworkPolicy" => ("/apis/networking.k8s.io", "networkpolicies".to_owned()),
@@ -64,7 +68,7 @@ fn create(tenant: &Tenant, object: &Value) -> Response {
 }
 
 #[track_caller]
-fn assert_refused(reply: Response, expected: &str) {
+pub fn assert_refused(reply: Response, expected: &str) {
     let message = reply.json()["message"].as_str().unwrap_or_default().to_owned();
     assert!([403, 422].contains(&reply.code) && message.contains(expected), "{expected}: {}", reply.text());
 }
@@ -256,7 +260,7 @@ fn traffic_cannot_be_captured(mode: Mode) {
     // kube-proxy routes by a balancer's address too.
     let claimed = json!({"status": {"loadBalancer": {"ingress": [{"ip": address}]}}});
     client.patch(&format!("{web}/status"), &claimed).ok();
-    eventually("the host's status stands", || tenant.get("services", "web")["status"] != claimed["status"]);
+    client.patch(&web, &json!({"spec": {"sessionAffinity": "ClientIP"}})).ok();
     assert_eq!(tenant.copy_of("services", "web")["status"], json!({"loadBalancer": {}}));
 }
 

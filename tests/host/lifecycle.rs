@@ -114,8 +114,27 @@ fn a_restored_tenant_keeps_its_claims_here_and_in_another_installation() {
 
     let (second, elsewhere) =
         (uid_on_host(&tenant, "pods", "web"), World::own("movers", Mode::NamespaceEach, &json!({})).unwrap());
+    let owners = || {
+        tenant
+            .on_host("namespaces,pvc,pods,services")
+            .iter()
+            .map(|own| own["metadata"]["labels"].clone())
+            .collect::<Vec<_>>()
+    };
+    let (before, namesake) = (owners(), elsewhere.lodger.tenant("mover"));
+    let refusal = elsewhere.lodger.cli("tenant restore --replace -f -").stdin(&snapshot).fails();
+    assert!(refusal.contains("another installation") && refusal.contains("--take-over"), "{refusal}");
+    namesake.kubectl("get namespaces").run();
+    elsewhere.lodger.cli("tenant delete mover --wait").run();
+    assert_eq!((owners(), tenant.shell("web", "cat /data/file")), (before, "kept".into()));
+
     world.lodger.cli("tenant sleep mover").run();
-    elsewhere.lodger.cli("tenant restore -f -").stdin(world.lodger.cli("tenant snapshot mover -f -").run()).run();
+    elsewhere
+        .lodger
+        .cli("tenant restore --take-over -f -")
+        .stdin(world.lodger.cli("tenant snapshot mover -f -").run())
+        .run();
+    assert!(world.lodger.cli("tenant restore --replace -f -").stdin(&snapshot).fails().contains("--take-over"));
     world.lodger.cli("tenant delete mover --wait").run();
     elsewhere.lodger.cli("tenant wake mover").run();
     let moved = elsewhere.existing("mover");
@@ -161,4 +180,17 @@ fn a_kubeconfig_is_kept_in_a_secret_on_the_host() {
         ["for-flux", "renamed", "somebodys"].map(|name| host.get(&format!("{secrets}/{name}")).code),
         [404, 404, 200]
     );
+}
+
+#[test]
+fn a_trial_that_was_there_first_takes_nothing_with_it() {
+    let Some(world) = World::shared(Mode::NamespaceEach) else { return };
+    let (live, second) = (world.tenant("tried"), World::own("trials", Mode::NamespaceEach, &json!({})).unwrap());
+    second.lodger.cli("tenant restore -f -").stdin(world.lodger.cli("tenant snapshot tried -f -").run()).run();
+    let trial = second.existing("tried");
+    trial.home();
+    live.apply(&[object("v1", "PersistentVolumeClaim", "data", json!({"spec": claim_spec("none")}))]).run();
+    second.lodger.cli("tenant delete tried --wait").run();
+    let left = live.on_host("namespaces,pvc");
+    assert!(left.len() == 2 && left.iter().all(|own| own["metadata"]["deletionTimestamp"].is_null()), "{left:?}");
 }

@@ -150,9 +150,7 @@ fn a_policy_goes_down_confined_to_its_tenant(mode: Mode) {
     let Some(world) = World::shared(mode) else { return };
     let (tenant, other) = (world.tenant("policy"), world.tenant("unselected"));
     let spec = json!({"podSelector": {}, "ingress": [{"from": [{"namespaceSelector": {}}]}], "egress": [{"ports": [{"port": 53, "protocol": "UDP"}]}]});
-    tenant
-        .apply(&[plain_pod("web"), object("networking.k8s.io/v1", "NetworkPolicy", "tight", json!({"spec": spec}))])
-        .run();
+    tenant.run(&[plain_pod("web"), object("networking.k8s.io/v1", "NetworkPolicy", "tight", json!({"spec": spec}))]);
     other.apply(&[plain_pod("web")]).run();
     let spec = tenant.copy_of("networkpolicies", "tight")["spec"].take();
     for selector in [&spec["podSelector"], &spec["ingress"][0]["from"][0]["podSelector"]] {
@@ -174,4 +172,5 @@ fn a_policy_goes_down_confined_to_its_tenant(mode: Mode) {
     let for_dns = spec["egress"].as_array().unwrap().last().unwrap();
     assert_eq!(for_dns["to"], json!([{"ipBlock": {"cidr": format!("{NODE_IP}/32")}}]));
     assert_eq!(for_dns["ports"][0]["port"], door["ports"][0]["port"]);
+    assert_eq!(door["metadata"]["labels"]["lodger.dev/gateway"], "tenant-dns");
 }

@@ -1,7 +1,5 @@
 //! Drift on the host, and what is left when a data folder is lost.
 
-use std::time::{Duration, Instant};
-
 use lodger_harness::{Cluster, Level, Lodger, NODE_IP, eventually};
 use serde_json::{Value, json};
 
@@ -42,21 +40,6 @@ fn edits_and_deletions_by_hand_are_undone(mode: Mode) {
     eventually("the token is issued again", || tenant.copy_of("secrets", "web")["data"][key] != "bm8=");
     tenant.on_copy(&tokens, "patch {} --type merge -p").arg(r#"{"metadata": {"labels": null}}"#).run();
     assert_eq!(tenant.copy_of("secrets", "web")["metadata"]["labels"], tokens["metadata"]["labels"]);
-
-    let forged = json!({"status": {"podIP": "192.0.2.1", "podIPs": [{"ip": "192.0.2.1"}]}});
-    tenant.kubectl("patch pod web --subresource status --type merge -p").arg(forged.to_string()).run();
-    eventually("the host's status stands", || tenant.get("pods", "web")["status"]["podIP"] == copy["status"]["podIP"]);
-}
-
-#[test]
-fn a_phase_that_the_tenant_sets_stands_long_enough_for_a_controller() {
-    let Some(world) = World::shared(Mode::Shared) else { return };
-    let tenant = world.tenant("failing");
-    tenant.run(&[plain_pod("web")]);
-    let start = Instant::now();
-    tenant.kubectl("patch pod web --subresource status -p").arg(r#"{"status": {"phase": "Failed"}}"#).run();
-    eventually("the host's phase is back", || tenant.get("pods", "web")["status"]["phase"] == "Running");
-    assert!(start.elapsed() >= Duration::from_secs(5), "it stood for {:?}", start.elapsed());
 }
 
 in_both_modes!(a_pod_that_vanishes_fails_and_is_not_started_again);

@@ -83,8 +83,22 @@ fn the_operator_shows_classes_and_shares_objects(mode: Mode) {
     on_host("patch configmap settings -p").arg(r#"{"data": {"region": "south"}}"#).run();
     eventually("a change follows", || tenant.get("secrets", "db")["data"]["PASSWORD"] == "bmV4dA==");
     eventually("it reaches the pod", || tenant.shell("client", "cat /db/region") == "south");
-    tenant.kubectl("delete service db --wait=false").run();
-    eventually("a share comes back", || tenant.kubectl("get service db").try_run());
+    for change in [
+        "delete service db".to_owned(),
+        "set selector service db app=mine".to_owned(),
+        r#"patch configmap db -p {"data":{"region":"west"}}"#.to_owned(),
+        format!("label node {NODE_NAME} disk=ssd"),
+        format!("cordon {NODE_NAME}"),
+        format!("annotate storageclass {name} storageclass.kubernetes.io/is-default-class=true"),
+        format!("delete priorityclass {name}"),
+    ] {
+        let output = tenant.kubectl(&change).output();
+        assert!(format!("{output:?}").contains("shown from the shared host"), "{change}: {output:?}");
+    }
+    tenant.kubectl("annotate configmap db note=mine").run();
+    on_host("patch configmap settings -p").arg(r#"{"data": {"region": "east"}}"#).run();
+    eventually("it has been mirrored again", || tenant.get("configmaps", "db")["data"]["region"] == "east");
+    assert_eq!(tenant.get("configmaps", "db")["metadata"]["annotations"]["note"], "mine");
     on_host(&format!("delete {classes}")).run();
     eventually("a deletion follows", || tenant.kubectl(&format!("get {classes} --ignore-not-found")).run().is_empty());
     on_host("delete pod postgres --wait=false").run();

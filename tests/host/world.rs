@@ -65,7 +65,9 @@ pub fn least_rights(host: &Cluster, name: &str, mode: Mode, settings: &Value) ->
     let admin = host.admin();
     admin.client().post("/api/v1/namespaces", &json!({"metadata": {"name": name}})).ok();
     let account = admin.service_account(name, "lodger", json!([]));
-    let config = keep(json!({"host": settings, "endpointRanges": ["10.200.0.0/24", "fd00:200::/64"]}).to_string());
+    storage_class(host, "none");
+    let (ranges, isolation) = (["10.200.0.0/24", "fd00:200::/64"], json!({"cachedImages": ["test.local/*"]}));
+    let config = keep(json!({"host": settings, "endpointRanges": ranges, "isolation": isolation}).to_string());
     let mut flags = vec!["--config".to_owned(), config];
     if mode == Mode::Shared {
         flags.extend(["--host-namespace".to_owned(), name.to_owned()]);
@@ -240,16 +242,34 @@ pub fn service(name: &str, app: &str, more: Value) -> Value {
     object("v1", "Service", name, json!({"spec": spec}))
 }
 
+/// A storage class on the host, for volumes that are made by hand. It may be there already.
+pub fn storage_class(host: &Cluster, name: &str) {
+    let rest = json!({"provisioner": "kubernetes.io/no-provisioner", "allowVolumeExpansion": true});
+    let reply = host
+        .admin()
+        .client()
+        .post("/apis/storage.k8s.io/v1/storageclasses", &object("storage.k8s.io/v1", "StorageClass", name, rest));
+    assert!(reply.is_success() || reply.code == 409, "{}", reply.text());
+}
+
 /// A volume on the host that a claim of this storage class binds to.
 pub fn static_volume(host: &Cluster, name: &str, class: &str) {
+    storage_class(host, class);
+    host_volume(host, name, class, "Retain");
+}
+
+/// A volume on the host, whose class need not exist. Returns its folder.
+pub fn host_volume(host: &Cluster, name: &str, class: &str, policy: &str) -> String {
+    let folder = Scratch::of_process().subfolder();
     let spec = json!({
         "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": class,
-        "persistentVolumeReclaimPolicy": "Retain", "hostPath": {"path": Scratch::of_process().subfolder()},
+        "persistentVolumeReclaimPolicy": policy, "hostPath": {"path": folder},
     });
     host.admin()
         .client()
         .post("/api/v1/persistentvolumes", &object("v1", "PersistentVolume", name, json!({"spec": spec})))
         .ok();
+    folder
 }
 
 pub fn claim_spec(class: &str) -> Value {

@@ -42,7 +42,10 @@ pub struct Standing {
 
 impl Budget {
     pub fn of(quota: &Object) -> Arc<Self> {
-        quota.memo(|quota| quota.view().unwrap_or_default())
+        let is_report = |quota: &Object| {
+            *quota.key() == super::tenant_quota_key() && quota.meta().labels.get(super::FROM_HOST_LABEL).is_some()
+        };
+        quota.memo(|quota| if is_report(quota) { Self::default() } else { quota.view().unwrap_or_default() })
     }
 
     /// The names of the limits in force that objects of a resource draw on.

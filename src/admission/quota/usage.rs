@@ -15,7 +15,7 @@ use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::pod::resources::{self, QosClass, Side};
 use crate::kinds::pod::{Pod, is_final};
 use crate::kinds::resource_name;
-use crate::schema::quantity::Quantity;
+use crate::schema::quantity::{Format, Quantity};
 use crate::store::Object;
 
 const DEVICE_CLAIMS: &str = "resourceclaims.resource.k8s.io";
@@ -23,6 +23,12 @@ const BY_STORAGE_CLASS: &str = ".storageclass.storage.k8s.io/";
 const BY_DEVICE_CLASS: &str = ".deviceclass.resource.k8s.io/devices";
 /// What a request for all devices counts for: the most that one claim can be given.
 const ALL_DEVICES: i64 = 32;
+
+/// Limits of Lodger's own on the bytes of data, which only the quota over a whole tenant can have.
+pub const SECRET_BYTES: &str = "secrets.bytes";
+pub const CONFIG_MAP_BYTES: &str = "configmaps.bytes";
+/// What an object counts for beside its data.
+const OBJECT_BYTES: usize = 1024;
 
 pub type Amounts = BTreeMap<String, Quantity>;
 
@@ -34,6 +40,8 @@ pub fn resource_of(limit: &str) -> Option<&str> {
         (_, Some(counted)) => Some(counted),
         _ if matches!(of_any_class, CLAIMS | "requests.storage") => Some(CLAIMS),
         _ if limit.ends_with(BY_DEVICE_CLASS) => Some(DEVICE_CLAIMS),
+        (SECRET_BYTES, _) => Some("secrets"),
+        (CONFIG_MAP_BYTES, _) => Some("configmaps"),
         ("services.nodeports" | "services.loadbalancers", _) => Some("services"),
         _ if resource_name::COUNTED.contains(&limit) => Some(limit),
         _ if limit != "storage" && resource_name::is_standard(limit) => Some("pods"),
@@ -72,6 +80,18 @@ impl Usage {
             CLAIMS => usage.measure_claim(&Claim::deserialize(object)?),
             DEVICE_CLAIMS => usage.measure_devices(&WithSpec::deserialize(object)?.spec),
             _ => usage.add(resource, 1),
+        }
+        Ok(usage)
+    }
+
+    /// As [`Self::of`], with the bytes of a Secret or a ConfigMap.
+    pub fn with_bytes(resource: &str, object: &Value) -> serde_json::Result<Self> {
+        let mut usage = Self::of(resource, object)?;
+        if let Some(limit) = [SECRET_BYTES, CONFIG_MAP_BYTES].into_iter().find(|own| resource_of(own) == Some(resource))
+        {
+            let entries = ["data", "binaryData"].into_iter().filter_map(|field| object[field].as_object()).flatten();
+            let bytes: usize = entries.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum();
+            usage.add(limit, Quantity::new((bytes + OBJECT_BYTES).try_into().unwrap_or(i64::MAX), Format::Binary));
         }
         Ok(usage)
     }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use hickory_proto::op::{Message, Query};
 use tokio::net::{TcpStream, UdpSocket};
 
-use super::{MAX_DATAGRAM_BYTES, read_message, write_message};
+use super::MAX_DATAGRAM_BYTES;
+use super::listener::{read_message, write_message};
 
 const TIME_EACH: Duration = Duration::from_secs(2);
 

@@ -31,8 +31,29 @@ pub enum Found {
 
 pub struct Zone<'a> {
     pub store: &'a Store,
-    pub asker: &'a Source,
-    pub asker_address: IpAddr,
+    pub asker: Option<Asker>,
+}
+
+pub struct Asker {
+    pub pod: Source,
+    pub address: IpAddr,
+}
+
+/// The host name and the subdomain of a pod whose hosts file leaves them to the name server.
+struct OwnName(Option<(String, String)>);
+
+fn own_name(pod: &Object) -> Arc<OwnName> {
+    let parse = |pod: &Object| needs_own_name(&pod.view().ok()?).map(|(host, subdomain)| (host, subdomain.to_owned()));
+    pod.memo(|pod| OwnName(parse(pod)))
+}
+
+/// The pod whose own name a question is about, with or without its subdomain.
+pub fn pod_named_by(store: &Store, question: &Query) -> Option<Arc<Object>> {
+    let text = question.name.to_ascii().to_lowercase();
+    let (name, namespace) = text.trim_end_matches('.').strip_suffix(".svc.cluster.local")?.rsplit_once('.')?;
+    let (hostname, subdomain) = name.split_once('.').map_or((name, None), |(own, rest)| (own, Some(rest)));
+    let is_named = |(own, under): &(String, String)| own == hostname && subdomain.is_none_or(|asked| asked == under);
+    store.peek_all(Api::PODS.storage, namespace).into_iter().find(|pod| own_name(pod).0.as_ref().is_some_and(is_named))
 }
 
 #[derive(Clone)]
@@ -167,12 +188,12 @@ impl Zone<'_> {
             _ => return None,
         };
         let object = self.store.peek(&Key::new(Api::SERVICES.storage, namespace, service));
-        match (before, self.own_name().filter(|_| namespace == self.asker.namespace)) {
-            ([], Some((hostname, subdomain))) if service == hostname && object.is_none() => {
+        match (before, self.own_name().filter(|(asker, ..)| namespace == asker.pod.namespace)) {
+            ([], Some((_, hostname, subdomain))) if service == hostname && object.is_none() => {
                 return Some(vec![RData::CNAME(CNAME(name_of(Some(&hostname), &subdomain, namespace)?))]);
             }
-            ([label], Some((hostname, subdomain))) if (*label, service) == (&hostname, &subdomain) => {
-                return Some(vec![self.asker_address.into()]);
+            ([label], Some((asker, hostname, subdomain))) if (*label, service) == (&hostname, &subdomain) => {
+                return Some(vec![asker.address.into()]);
             }
             _ => {}
         }
@@ -211,18 +232,16 @@ impl Zone<'_> {
         slices.flat_map(|slice| slice_facts(slice).0.clone()).collect()
     }
 
-    /// The asking pod's host name and subdomain, if its hosts file leaves them to us.
-    fn own_name(&self) -> Option<(String, String)> {
-        struct OwnName(Option<(String, String)>);
-        let parse = |pod: &Object| {
-            needs_own_name(&pod.view().ok()?).map(|(hostname, subdomain)| (hostname, subdomain.to_owned()))
-        };
-        self.store.peek(&self.asker.key())?.memo(|pod| OwnName(parse(pod))).0.clone()
+    /// The asking pod with its host name and subdomain, if its hosts file leaves them to us.
+    fn own_name(&self) -> Option<(&Asker, String, String)> {
+        let asker = self.asker.as_ref()?;
+        let (hostname, subdomain) = own_name(&*self.store.peek(&asker.pod.key())?).0.clone()?;
+        Some((asker, hostname, subdomain))
     }
 
     fn names_at(&self, address: IpAddr) -> Vec<RData> {
-        if let Some((hostname, subdomain)) = self.own_name().filter(|_| address == self.asker_address) {
-            return name_of(Some(&hostname), &subdomain, &self.asker.namespace)
+        if let Some((asker, hostname, subdomain)) = self.own_name().filter(|(asker, ..)| address == asker.address) {
+            return name_of(Some(&hostname), &subdomain, &asker.pod.namespace)
                 .map(|name| RData::PTR(PTR(name)))
                 .into_iter()
                 .collect();

@@ -28,6 +28,10 @@ use crate::store::{Change, KeyLock, Object};
 /// Marks a Secret whose data follows the host's. A tenant that forges it loses only its own Secret.
 const MADE_LABEL: &str = "lodger.dev/made-on-host";
 
+pub fn is_made(secret: &Object) -> bool {
+    secret.meta().labels.get(MADE_LABEL).is_some()
+}
+
 /// Tells of changes to the host's Secrets, if any import needs that. They need not have any label of Lodger's.
 pub fn watch_made(
     imports: &Imports,
@@ -61,7 +65,7 @@ impl Copy<'_> {
     /// Gives the host the Secret that the tenant has from an earlier copy, so that a move or a restore loses no key.
     pub(super) async fn put_back(&self) -> Result<()> {
         let lock = self.cluster.store.lock(&self.source.record_key()).await?;
-        let own = self.cluster.store.get(&self.source.key()).filter(|own| own.meta().labels.get(MADE_LABEL).is_some());
+        let own = self.cluster.store.get(&self.source.key()).filter(|own| is_made(own));
         let Some(own) = own else { return Ok(()) };
         if self.live().await?.is_none() {
             let context = self.context()?;
@@ -110,7 +114,7 @@ impl Copy<'_> {
             Ok(())
         };
         match self.cluster.store.get(&key) {
-            Some(own) if own.meta().labels.get(MADE_LABEL).is_none() => {
+            Some(own) if !is_made(&own) => {
                 refuse(format!("it exists already; delete it, or give it the label {MADE_LABEL}=true"))
             }
             Some(own) if own.view::<Value>()?["type"] == live["type"] => client.update(&own, "", fill).await.map(drop),

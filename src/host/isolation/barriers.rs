@@ -8,15 +8,15 @@ use serde_json::{Value, json};
 
 use super::network::{self, Fence};
 use super::quota;
+use crate::admission::quota::TENANT_QUOTA;
 use crate::api::Cluster;
 use crate::controllers::Next;
-use crate::host::Host;
 use crate::host::copies::Copy;
 use crate::host::kind::{Api, Kind};
 use crate::host::reconcile::wake_all;
 use crate::host::record::{COPIES, Record, Source};
+use crate::host::{Host, dns};
 use crate::kinds::defaults;
-use crate::kinds::optional::OptionalMap;
 use crate::status::{Result, Status};
 use crate::store::{Event, Key, Store};
 
@@ -25,7 +25,7 @@ fn fence() -> impl Iterator<Item = Source> {
 }
 
 fn quota() -> Source {
-    Source::new(Kind::Quota, "", quota::NAME, "")
+    Source::new(Kind::Quota, "", TENANT_QUOTA, "")
 }
 
 /// The barrier that a record's key stands for, whether or not there is such a record.
@@ -35,6 +35,7 @@ pub fn at(key: &Key) -> Option<Source> {
 
 /// Wakes all that the settings, the shared Services or the host's addresses bear on, but for pods.
 pub fn wake(store: &Store, wake: &mut dyn FnMut(Key)) {
+    dns::service::wake(store, wake);
     if !store.peek_all(COPIES, "").is_empty() {
         fence().chain([quota()]).for_each(|source| wake(source.record_key()));
         wake_all(store, Kind::NetworkPolicy, "", wake);
@@ -54,7 +55,9 @@ pub fn changed(store: &Store, event: &Event, wake: &mut dyn FnMut(Key)) {
 impl Copy<'_> {
     /// Makes sure that the host has what must be there before this copy is made.
     pub async fn raise_barriers(&self) -> Result<()> {
-        let has_quota = !quota::limits_on(&self.host.isolation_of(self.cluster), self.source.kind).is_empty();
+        let has_quota =
+            !quota::limits_on(quota::limits_on_host(&self.host.isolation_of(self.cluster)), self.source.kind)
+                .is_empty();
         let needed = fence().filter(|_| self.source.kind == Kind::Pod).chain(has_quota.then(quota));
         for source in needed.collect::<Vec<_>>() {
             self.host.keep_barrier(self.cluster, &source, true).await.map_err(|status| {
@@ -71,8 +74,8 @@ impl Copy<'_> {
         let spec = if self.source.kind == Kind::Fence {
             Fence::of(&context).map(|fence| fence.policy(&self.source.name))
         } else {
-            let limits = context.isolation.quota.entries().iter();
-            let hard: BTreeMap<_, _> = limits.map(|(name, amount)| (name, amount.0.rounded_to_milli())).collect();
+            let limits = quota::limits_on_host(&context.isolation).into_iter();
+            let hard: BTreeMap<_, _> = limits.map(|(name, amount)| (name, amount.rounded_to_milli())).collect();
             (!hard.is_empty() && self.host.shared_namespace.is_none()).then(|| json!({"hard": hard}))
         };
         Ok(spec.map(|spec| {

@@ -33,6 +33,7 @@ const NAMING_ANNOTATIONS: [&str; 4] = [
 ];
 /// Adds each name with `www.` put before it, or taken away.
 const WWW_ANNOTATION: &str = "nginx.ingress.kubernetes.io/from-to-www-redirect";
+const SOLVER_LABEL: &str = "acme.cert-manager.io/http01-solver";
 /// Each name is compared with all that others hold.
 pub const MOST_NAMES: usize = 500;
 /// The host gives up on a request after a minute, so a call with no answer has shown by then or never will.
@@ -112,10 +113,22 @@ struct Holders<'a> {
     import: Option<&'a Declaration>,
 }
 
+/// A tenant that asks for names.
+#[derive(Clone, Copy)]
+struct Claimant<'a> {
+    tenant: Uuid,
+    /// Its namespace on the host.
+    home: &'a str,
+    /// The names that the operator has given it.
+    given: &'a [HostPattern],
+}
+
 /// The names of one object, or of one call.
 struct Holding {
     /// None for the host's own.
     tenant: Option<Uuid>,
+    /// The namespace of an Ingress that cert-manager has made to answer a challenge.
+    solver_in: Option<String>,
     names: BTreeSet<HostPattern>,
 }
 
@@ -168,14 +181,17 @@ impl Holdings {
                 && let Some(object) = cache.get(namespace, name)
             {
                 let tenant = object["metadata"]["labels"][TENANT_UID_LABEL].as_str().and_then(|uid| uid.parse().ok());
+                let is_solver = tenant.is_none() && object["metadata"]["labels"][SOLVER_LABEL] == "true";
+                let solver_in = is_solver.then(|| namespace.clone());
                 let names = import.map_or_else(|| names_of(&object), |import| import.held_names(&object));
-                self.on_host.insert(key, (revision, Holding { tenant, names }));
+                self.on_host.insert(key, (revision, Holding { tenant, solver_in, names }));
             }
         }
     }
 
-    fn is_taken(&self, name: &HostPattern, tenant: Uuid, given: &[HostPattern]) -> bool {
-        let on_host = || self.on_host.values().map(|(_, holding)| holding);
+    fn is_taken(&self, name: &HostPattern, Claimant { tenant, home, given }: Claimant) -> bool {
+        // A solver in the tenant's host namespace is there for a certificate that a tenant has asked for.
+        let on_host = || self.on_host.values().map(|(_, own)| own).filter(|own| own.solver_in.as_deref() != Some(home));
         // What a tenant has already stays its own when a host controller answers to it too, as for a certificate.
         if on_host().any(|holding| holding.tenant == Some(tenant) && holding.names.contains(name)) {
             return false;
@@ -200,19 +216,18 @@ impl IngressNames {
     fn claim(
         &self,
         holders: &[Holders],
-        tenant: Uuid,
-        given: &[HostPattern],
+        claimant: Claimant,
         names: BTreeSet<HostPattern>,
     ) -> Result<NameClaim<'_>, HostPattern> {
         let mut holdings = self.0.lock();
         holdings.in_flight.retain(|_, (lapses, _)| lapses.is_none_or(|lapses| lapses > Instant::now()));
         holders.iter().for_each(|holders| holdings.refresh(*holders));
-        if let Some(taken) = names.iter().find(|name| holdings.is_taken(name, tenant, given)) {
+        if let Some(taken) = names.iter().find(|name| holdings.is_taken(name, claimant)) {
             return Err(taken.clone());
         }
         holdings.calls += 1;
         let call = holdings.calls;
-        holdings.in_flight.insert(call, (None, Holding { tenant: Some(tenant), names }));
+        holdings.in_flight.insert(call, (None, Holding { tenant: Some(claimant.tenant), solver_in: None, names }));
         Ok(NameClaim { names: self, call, notice: None })
     }
 }
@@ -236,8 +251,9 @@ impl<'a> Copy<'a> {
             return Ok(None);
         }
         let holders = self.holders().await?;
-        let notice = self.tell_replicas(&holders, isolation.ingress_hosts(), &new).await?;
-        let claim = self.host.isolation.ingress_names.claim(&holders, self.cluster.uid, isolation.ingress_hosts(), new);
+        let claimant = Claimant { tenant: self.cluster.uid, home: self.home, given: isolation.ingress_hosts() };
+        let notice = self.tell_replicas(&holders, claimant, &new).await?;
+        let claim = self.host.isolation.ingress_names.claim(&holders, claimant, new);
         let mut claim = claim.map_err(|name| self.taken(&name))?;
         claim.notice = notice;
         claim.notice.iter_mut().for_each(|notice| notice.lingers = LATE_CALL_TIME);
@@ -266,7 +282,7 @@ impl<'a> Copy<'a> {
     async fn tell_replicas(
         &self,
         holders: &[Holders<'_>],
-        given: &[HostPattern],
+        claimant: Claimant<'_>,
         names: &BTreeSet<HostPattern>,
     ) -> Result<Option<Notice>> {
         let Some(replicas) = &self.host.replicas else { return Ok(None) };
@@ -274,11 +290,11 @@ impl<'a> Copy<'a> {
         let (notice, earlier) = replicas.post(&(self.cluster.uid, spelled)).await?;
         let holding = |(tenant, names): (Uuid, Vec<String>)| {
             let names = names.into_iter().filter_map(|name| HostPattern::try_from(name).ok()).collect();
-            (None, Holding { tenant: Some(tenant), names })
+            (None, Holding { tenant: Some(tenant), solver_in: None, names })
         };
         let theirs =
             Holdings { in_flight: (0..).zip(earlier.into_iter().map(holding)).collect(), ..Holdings::default() };
-        if let Some(name) = names.iter().find(|name| theirs.is_taken(name, self.cluster.uid, given)) {
+        if let Some(name) = names.iter().find(|name| theirs.is_taken(name, claimant)) {
             return Err(self.taken(name));
         }
         for Holders { cache, import } in holders {
@@ -310,7 +326,11 @@ mod tests {
         let claim = |tenant| {
             let name = HostPattern::Exact("shop.test".to_owned());
             names
-                .claim(&[Holders { cache: &cache, import: None }], Uuid::from_u128(tenant), &[], BTreeSet::from([name]))
+                .claim(
+                    &[Holders { cache: &cache, import: None }],
+                    Claimant { tenant: Uuid::from_u128(tenant), home: "tenants", given: &[] },
+                    BTreeSet::from([name]),
+                )
                 .ok()
         };
         let refused_by_the_host = claim(1).unwrap();

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::annotations;
 use crate::host::names;
 use crate::isolation::{Isolation, KeyPattern};
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalList;
+use crate::kinds::{claim, defaults};
 
 /// Lists the keys that were let through, so that they can be told from the host's own when they are to go.
 const PASSED_ANNOTATION: &str = "lodger.dev/passed";
@@ -16,12 +17,20 @@ pub fn is_allowed(patterns: &Option<Vec<KeyPattern>>, key: &str) -> bool {
     !names::is_ours(key) && patterns.items().iter().any(|pattern| pattern.matches(key))
 }
 
+/// The annotation that names a claim's class goes down as `spec.storageClassName`, where it is checked.
+pub fn passes_annotation(isolation: &Isolation, key: &str) -> bool {
+    key != claim::CLASS_ANNOTATION && (annotations::is_harmless(key) || is_allowed(&isolation.annotations, key))
+}
+
 /// What the translation has set already stays.
 pub fn pass(isolation: &Isolation, object: &Value, copy: &mut Value) {
     let mut passed = BTreeMap::new();
-    for (field, patterns) in [("labels", &isolation.labels), ("annotations", &isolation.annotations)] {
+    for field in ["labels", "annotations"] {
+        let passes = |key| {
+            if field == "labels" { is_allowed(&isolation.labels, key) } else { passes_annotation(isolation, key) }
+        };
         let own = object["metadata"][field].as_object().into_iter().flatten();
-        let allowed = own.filter(|(key, _)| is_allowed(patterns, key) && copy["metadata"][field].get(key).is_none());
+        let allowed = own.filter(|(key, _)| passes(key.as_str()) && copy["metadata"][field].get(key).is_none());
         let allowed: Vec<_> = allowed.map(|(key, value)| (key.clone(), value.clone())).collect();
         if !allowed.is_empty() {
             passed.insert(field, allowed.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>());
@@ -32,9 +41,21 @@ pub fn pass(isolation: &Isolation, object: &Value, copy: &mut Value) {
     defaults::merge(copy, "metadata.annotations", list);
 }
 
+fn passed_lists(copy: &Value) -> BTreeMap<String, Vec<String>> {
+    let listed = copy["metadata"]["annotations"][PASSED_ANNOTATION].as_str();
+    listed.and_then(|listed| serde_json::from_str(listed).ok()).unwrap_or_default()
+}
+
 /// The keys of a host object's `metadata.labels` or `metadata.annotations` that [`pass`] put there.
 pub fn passed(live: &Value, field: &str) -> Vec<String> {
-    let listed = live["metadata"]["annotations"][PASSED_ANNOTATION].as_str();
-    let listed = listed.and_then(|listed| serde_json::from_str::<BTreeMap<String, Vec<String>>>(listed).ok());
-    listed.and_then(|mut listed| listed.remove(field.trim_start_matches("metadata."))).unwrap_or_default()
+    passed_lists(live).remove(field.trim_start_matches("metadata.")).unwrap_or_default()
+}
+
+/// Leaves an annotation that was let through earlier as the host has it.
+pub fn keep_annotation(live: &Value, key: &str, copy: &mut Value) {
+    let mut lists = passed_lists(copy);
+    lists.entry("annotations".to_owned()).or_default().push(key.to_owned());
+    let kept =
+        [(key, live["metadata"]["annotations"][key].clone()), (PASSED_ANNOTATION, json!(lists).to_string().into())];
+    defaults::merge(copy, "metadata.annotations", kept.map(|(key, value)| (key.to_owned(), value)));
 }

@@ -10,6 +10,7 @@
 //! No policy of a tenant's allows more than the fence, so the fence holds while labels and copies are catching up.
 
 mod block;
+pub mod dns;
 mod labels;
 mod port;
 
@@ -23,7 +24,7 @@ use serde_json::{Map, Value, json};
 use self::block::Block;
 pub use self::labels::{has_blocks, pod_labels};
 use self::port::Port;
-use crate::host::translate::{Context, refuse, values_at};
+use crate::host::translate::{Context, DnsPorts, refuse, values_at};
 use crate::isolation::{self, Protocol};
 use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalMap};
@@ -148,10 +149,11 @@ impl Fence {
         doors.insert(Door { api: gateway, dns: context.dns });
         api_servers.extend(doors.iter().map(|door| door.api.ip()));
         ingress.extend(api_servers.into_iter().map(|caller| Opening::to(Block::only(caller), Vec::new())));
-        egress.extend(doors.iter().map(|Door { api, dns }| {
-            let ports = [(Protocol::Tcp, api.port()), (Protocol::Udp, dns.port()), (Protocol::Tcp, dns.port())];
-            Opening::to(Block::only(api.ip()), ports.map(|(protocol, number)| Port::one(protocol, number)).into())
+        egress.extend(doors.iter().map(|door| {
+            let ports = [Port::one(Protocol::Tcp, door.api.port())].into_iter().chain(dns::ports_at(context, door));
+            Opening::to(Block::only(door.api.ip()), ports.collect())
         }));
+        egress.extend(dns::by_label(context, DnsPorts { shared: false, ..context.dns_ports }));
         egress.extend(shared_services.iter().filter_map(Opening::behind));
         Some(Self { own: context.tenant_scope(), gateway: gateway.ip(), ingress, egress })
     }

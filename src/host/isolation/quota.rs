@@ -3,6 +3,9 @@
 //! What is used is read from the host's objects and not from the tenant's, because a tenant can say that a running pod
 //! has ended, or let go of a claim that the host still holds. A call that is in flight counts by its reservation.
 
+mod node_ports;
+pub mod report;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -13,21 +16,23 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::admission::quota::{Amounts, Budget, Usage, resource_of};
+pub use self::node_ports::{NodePortReservation, NodePorts};
+use crate::admission::quota::{Amounts, Budget, TENANT_QUOTA, Usage, resource_of};
+use crate::api::Cluster;
 use crate::host::cache::Cache;
 use crate::host::copies::Copy;
-use crate::host::kind::Kind;
+use crate::host::kind::{Api, Kind};
 use crate::host::record::{COPIES, Record, Source};
-use crate::host::tenant_of;
 use crate::host::translate::values_at;
+use crate::host::{Host, storage, tenant_of};
 use crate::isolation::Isolation;
 use crate::kinds::defaults;
-use crate::kinds::optional::OptionalMap;
+use crate::schema::quantity::Quantity;
 use crate::status::{Result, Status};
-use crate::store::{Key, Object};
+use crate::store::{Key, Object, Range};
 
-/// What refusals call it, and the name of the host's ResourceQuota.
-pub const NAME: &str = "tenant";
+/// A ResourceQuota on the host can hold these too. It would count Lodger's own objects among any others.
+const ALSO_ON_HOST: [Api; 5] = [Api::PODS, Api::SERVICES, Api::CLAIMS, Api::INGRESSES, Api::BUDGETS];
 
 /// What the calls in flight will make of their copies, by tenant and record.
 #[derive(Default)]
@@ -55,20 +60,29 @@ struct Measured {
     last: Mutex<Option<(u64, Arc<Usage>)>>,
 }
 
-/// The limits that objects of a kind draw on.
-pub fn limits_on(isolation: &Isolation, kind: Kind) -> Amounts {
-    let limits = isolation.quota.entries().iter().filter(|(name, _)| resource_of(name) == Some(kind.api().storage));
-    limits.map(|(name, amount)| (name.clone(), amount.0)).collect()
+/// Those of the limits that objects of a kind draw on.
+pub fn limits_on(mut limits: Amounts, kind: Kind) -> Amounts {
+    limits.retain(|name, _| resource_of(name).and_then(Kind::of) == Some(kind));
+    limits
 }
 
-/// Whether the host's admission adds to what a new object counts for: a default storage class, or a runtime's overhead.
+/// The limits of the ResourceQuota in a host namespace of the tenant's own. The defaults are not among them, since such a
+/// quota slows each write that it counts.
+pub fn limits_on_host(isolation: &Isolation) -> Amounts {
+    let mut limits = isolation.given_quota();
+    limits.retain(|name, _| ALSO_ON_HOST.iter().any(|api| resource_of(name) == Some(api.storage)));
+    limits
+}
+
+fn is_count(limit: &str) -> bool {
+    limit == "pods" || limit.starts_with("count/")
+}
+
+/// Whether the host's admission adds to what a new object counts for, as it does a runtime's overhead.
 pub fn is_up_to_the_host(isolation: &Isolation, kind: Kind, wanted: &Value) -> bool {
-    let is_open = match kind {
-        Kind::Claim => defaults::get(wanted, "spec.storageClassName").is_none(),
-        Kind::Pod => defaults::get(wanted, "spec.runtimeClassName").is_some(),
-        _ => false,
-    };
-    is_open && !limits_on(isolation, kind).is_empty()
+    kind == Kind::Pod
+        && defaults::get(wanted, "spec.runtimeClassName").is_some()
+        && !limits_on(isolation.given_quota(), kind).keys().all(|limit| is_count(limit))
 }
 
 /// The host's pod, with the resources that the tenant's containers ask for.
@@ -85,62 +99,85 @@ pub fn resized(live: &Value, pod: &Value) -> Value {
     after
 }
 
+/// What each of a tenant's objects of one kind counts for, by its record's key. A retained volume is under its own key.
+struct Holdings(HashMap<Key, Arc<Usage>>);
+
+impl Holdings {
+    async fn read(host: &Host, cluster: &Cluster, home: &str, kind: Kind) -> Result<Self> {
+        let cache = host.cache(kind.api())?;
+        if !cache.is_current().await {
+            return Err(Status::unavailable("the host cluster cannot say what the tenant uses").retry_after(1));
+        }
+        let records = cluster.store.peek_all(COPIES, "");
+        let copies = records.iter().filter_map(|own| Some((own.key().clone(), held(cluster, home, kind, own, cache)?)));
+        let volumes = if kind == Kind::Claim { storage::retained(&cluster.store) } else { Vec::new() };
+        Ok(Self(copies.chain(volumes).collect()))
+    }
+
+    /// An object that is being changed counts for the greater of its two states.
+    fn total(&self, limits: &Amounts, reserved: &HashMap<Key, (Kind, Arc<Usage>)>) -> Amounts {
+        let now = Timestamp::now();
+        let total = |limit: &String| {
+            let amount = |key: &Key| {
+                let both = self.0.get(key).into_iter().chain(reserved.get(key).map(|(_, usage)| usage));
+                both.map(|usage| usage.amount(limit, now)).max().unwrap_or_default()
+            };
+            let keys = self.0.keys().chain(reserved.keys().filter(|key| !self.0.contains_key(key)));
+            (limit.clone(), keys.map(amount).sum())
+        };
+        limits.keys().map(total).collect()
+    }
+}
+
+/// What the copy of a record counts for, if it is of this kind.
+fn held(cluster: &Cluster, home: &str, kind: Kind, record: &Object, cache: &Cache) -> Option<Arc<Usage>> {
+    let measured = record.memo(|record| {
+        let source = record.record::<Record>().ok()?.source;
+        let host_name = source.host_name(tenant_of(cluster)).to_string();
+        Some(Measured { source, host_name, last: Mutex::default() })
+    });
+    let Measured { source, host_name, last } = (*measured).as_ref().filter(|measured| measured.source.kind == kind)?;
+    let Some(revision) = cache.revision(home, host_name) else {
+        // What has been admitted is made again when it is missing, so its room is kept. A pod is not made again, and the
+        // record of a ConfigMap or a Secret comes before its admission.
+        let object = cluster.store.peek(&source.key()).filter(|_| kind != Kind::Pod && !kind.is_on_demand());
+        return object.map(|object| Usage::stored(&object));
+    };
+    let mut last = last.lock();
+    if last.as_ref().is_none_or(|(seen, _)| *seen != revision) {
+        let usage = Usage::with_bytes(kind.api().storage, &cache.get(home, host_name)?).ok()?;
+        *last = Some((revision, Arc::new(usage)));
+    }
+    last.as_ref().map(|(_, usage)| usage.clone())
+}
+
 impl<'a> Copy<'a> {
     /// Reserves what the host object will count for, unless no limit applies. The caller holds the record's lock.
     pub(super) async fn reserve(&self, isolation: &Isolation, wanted: &Value) -> Result<Option<Reservation<'a>>> {
         let (kind, record, store) = (self.source.kind, self.source.record_key(), &self.cluster.store);
-        let (resource, hard) = (kind.api().storage, limits_on(isolation, kind));
+        let (resource, hard) = (kind.api().storage, limits_on(isolation.whole_quota(), kind));
         if hard.is_empty() {
             return Ok(None);
         }
-        let cache = self.host.cache(kind.api())?;
-        if !cache.is_current().await {
-            return Err(Status::unavailable("the host cluster cannot say what the tenant uses").retry_after(1));
-        }
-        let (usage, ledger, tenant) = (Usage::of(resource, wanted)?, &self.host.isolation.ledger, self.cluster.uid);
+        let (usage, ledger, tenant) =
+            (Usage::with_bytes(resource, wanted)?, &self.host.isolation.ledger, self.cluster.uid);
         let _turn = store.lock(&Key::new("hostquotas.lodger.dev", "", resource)).await?;
-        // Reservations are read first: one that has gone by then has left its object in the cache.
+        // Reservations are read first: one that has gone by then has left its record, and its object in the cache.
         let mut reserved = ledger.0.get(&tenant).map(|reserved| reserved.clone()).unwrap_or_default();
         reserved.retain(|_, (of, _)| *of == kind);
-        let records = store.list(COPIES, "");
-        let held: HashMap<_, _> =
-            records.iter().filter_map(|record| Some((record.key(), self.held(record, cache)?))).collect();
-        let now = Timestamp::now();
-        let total = |limit: &String| {
-            let amount = |key: &Key| {
-                let both = held.get(key).into_iter().chain(reserved.get(key).map(|(_, usage)| usage));
-                both.map(|usage| usage.amount(limit, now)).max().unwrap_or_default()
-            };
-            let keys = held.keys().copied().chain(reserved.keys().filter(|key| !held.contains_key(key)));
-            (limit.clone(), keys.map(amount).sum())
-        };
-        let used: Amounts = hard.keys().map(total).collect();
-        let budget = Budget::deserialize(json!({"metadata": {"name": NAME}, "status": {"hard": hard, "used": used}}))?;
-        let before = held.get(&record).map(Arc::as_ref);
-        budget.charge(resource, &usage, before, true, now).map_err(|why| self.forbidden(why))?;
+        let records = store.count(&Range { resource: COPIES, ..Range::default() }).ok();
+        let at_most = records.and_then(|records| i64::try_from(records + reserved.len()).ok()).map(Quantity::from);
+        if !hard.iter().all(|(name, limit)| is_count(name) && at_most.is_some_and(|at_most| at_most < *limit)) {
+            let mut holdings = Holdings::read(self.host, self.cluster, self.home, kind).await?;
+            // A claim takes the place of the retained volume that it names.
+            holdings.0.remove(&Key::new(Api::VOLUMES.storage, "", defaults::text(wanted, "spec.volumeName")));
+            let status = json!({"hard": hard, "used": holdings.total(&hard, &reserved)});
+            let budget = Budget::deserialize(json!({"metadata": {"name": TENANT_QUOTA}, "status": status}))?;
+            let charged =
+                budget.charge(resource, &usage, holdings.0.get(&record).map(Arc::as_ref), true, Timestamp::now());
+            charged.map_err(|why| self.forbidden(format_args!("{why}; the operator sets it with isolation.quota")))?;
+        }
         ledger.0.entry(tenant).or_default().insert(record.clone(), (kind, Arc::new(usage)));
         Ok(Some(Reservation { ledger, tenant, record }))
-    }
-
-    /// What the copy of a record counts for, if it is of this copy's kind.
-    fn held(&self, record: &Object, cache: &Cache) -> Option<Arc<Usage>> {
-        let measured = record.memo(|record| {
-            let source = record.record::<Record>().ok()?.source;
-            let host_name = source.host_name(tenant_of(self.cluster)).to_string();
-            Some(Measured { source, host_name, last: Mutex::default() })
-        });
-        let Measured { source, host_name, last } =
-            (*measured).as_ref().filter(|measured| measured.source.kind == self.source.kind)?;
-        let Some(revision) = cache.revision(self.home, host_name) else {
-            // Any but a pod is made again when it is missing, so its room is kept.
-            let object = self.cluster.store.peek(&source.key()).filter(|_| source.kind != Kind::Pod);
-            return object.map(|object| Usage::stored(&object));
-        };
-        let mut last = last.lock();
-        if last.as_ref().is_none_or(|(seen, _)| *seen != revision) {
-            let usage = Usage::of(source.kind.api().storage, &cache.get(self.home, host_name)?).ok()?;
-            *last = Some((revision, Arc::new(usage)));
-        }
-        last.as_ref().map(|(_, usage)| usage.clone())
     }
 }

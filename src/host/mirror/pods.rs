@@ -32,8 +32,7 @@ const STATUS_LISTS: [(&str, &str); 3] = [
     ("status.ephemeralContainerStatuses", "spec.ephemeralContainers.name"),
 ];
 
-/// How much longer the tenant's own word that a pod has ended stands against the host's. A kubelet takes up to ten
-/// seconds to undo it, and so the pod's controller gets to act on it.
+/// How much longer the tenant can take back its word that a pod has ended. A kubelet, too, acts on that only at its next sync.
 pub fn respite(object: &Object) -> Option<Duration> {
     const RESPITE: Duration = Duration::from_secs(5);
     struct Noticed(Instant);
@@ -74,6 +73,15 @@ pub async fn pod_gone(copy: Copy<'_>, object: &Object, last: Option<&Value>) -> 
     };
     kubelet(copy).update(object, "status", report).await.optional()?;
     delete(copy, object, Some(0)).await
+}
+
+/// Shows that the containers of a pod to which the tenant has given a final phase are being stopped.
+pub async fn pod_ended(copy: Copy<'_>, object: &Object) -> Result<()> {
+    let report = |pod: &mut Value| {
+        stop_containers(pod, "The pod was given a final phase", Timestamp::now());
+        Ok(())
+    };
+    kubelet(copy).update(object, "status", report).await.optional().map(drop)
 }
 
 pub async fn pod_rejected(copy: Copy<'_>, object: &Object, reason: &str) -> Result<()> {
@@ -162,12 +170,17 @@ fn fail(pod: &mut Value, now: Timestamp) {
             now,
         );
     }
+    stop_containers(pod, MESSAGE, now);
+}
+
+fn stop_containers(pod: &mut Value, message: &str, now: Timestamp) {
+    let reason = if defaults::text(pod, "status.phase") == "Succeeded" { "PodCompleted" } else { "PodFailed" };
     for condition_type in ["Ready", "ContainersReady"] {
-        conditions::set(pod, json!({"type": condition_type, "status": "False", "reason": "PodFailed"}), now);
+        conditions::set(pod, json!({"type": condition_type, "status": "False", "reason": reason}), now);
     }
     for (statuses, _) in STATUS_LISTS {
         for status in defaults::each(pod, statuses).filter(|status| status["state"].get("terminated").is_none()) {
-            let ended = json!({"exitCode": 137, "reason": "ContainerStatusUnknown", "message": MESSAGE});
+            let ended = json!({"exitCode": 137, "reason": "ContainerStatusUnknown", "message": message});
             defaults::put(status, "state", json!({"terminated": ended}));
             defaults::put(status, "ready", false);
             defaults::put(status, "started", false);

@@ -6,18 +6,19 @@ use serde_json::{Map, Value, json};
 use tokio::sync::mpsc;
 
 use super::stand_ins;
+use crate::admission::quota::{FROM_HOST_LABEL, QUOTAS, tenant_quota_key};
 use crate::api::{Cluster, DeleteOptions};
 use crate::controllers::{Controller, Next};
 use crate::host::Host;
 use crate::host::cache::{Cache, Scope, Sighting};
+use crate::host::isolation::quota;
 use crate::host::kind::Api;
 use crate::host::settings::{Class, HostSettings, NodeView, Share, SharedKind};
+use crate::host::storage::volume::Volumes;
 use crate::kinds::defaults;
 use crate::status::{Optional, Result, Status};
 use crate::store::{Event, Key, Object};
 
-/// Marks what is to be removed when the host's object goes. A tenant that forges it loses only its own object.
-const FROM_HOST_LABEL: &str = "lodger.dev/from-host";
 const GATEWAY_SERVICES: [(&str, &str); 2] = [("default", "kubernetes"), ("kube-system", "kube-dns")];
 const REFLECTED: [Api; 10] = [
     Api::NODES,
@@ -117,7 +118,7 @@ fn presentable(api: Api, mut object: Value) -> Value {
     let mut metadata = json!({});
     defaults::copy(&mut metadata, "labels", &object["metadata"]);
     let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
-    let says_default = annotations.filter(|(key, _)| key.ends_with("kubernetes.io/is-default-class"));
+    let says_default = annotations.filter(|(key, _)| is_shown_annotation(key));
     defaults::merge(&mut metadata, "annotations", says_default.map(|(key, value)| (key.clone(), value.clone())));
     defaults::put(&mut object, "metadata", metadata);
     let private: &[&str] = match api {
@@ -134,6 +135,21 @@ fn presentable(api: Api, mut object: Value) -> Value {
         defaults::put(&mut object, "type", "Opaque");
     }
     object
+}
+
+/// Any other annotation of a shown object is the tenant's.
+pub fn is_shown_annotation(key: &str) -> bool {
+    key.ends_with("kubernetes.io/is-default-class")
+}
+
+/// Whether a tenant may have objects of this resource because the host does.
+pub fn is_reflected(resource: &str) -> bool {
+    resource == QUOTAS || REFLECTED.iter().any(|api| api.storage == resource)
+}
+
+pub fn dns_service_key() -> Key {
+    let (namespace, name) = GATEWAY_SERVICES[1];
+    Key::new(Api::SERVICES.storage, namespace, name)
 }
 
 fn is_gateways(key: &Key) -> bool {
@@ -171,7 +187,8 @@ impl Reflections {
     /// The gateway's Services can get their addresses after the default objects were made.
     fn stale_address(&self, cluster: &Cluster, key: &Key) -> Option<(Arc<Object>, std::net::IpAddr)> {
         let addresses = self.0.addresses.borrow().clone().ok()?;
-        let address = if key.name() == GATEWAY_SERVICES[0].1 { addresses.api } else { addresses.dns };
+        let own = || self.0.dns_service(cluster).address().unwrap_or(addresses.dns);
+        let address = if *key == dns_service_key() { own() } else { addresses.api };
         let shown = cluster.store.peek(key)?.memo(|service| {
             ClusterIp(
                 service
@@ -194,11 +211,7 @@ impl Reflections {
                     .is_some_and(|namespace| !namespace.meta().is_deleting());
             return Ok(has_place.then_some(object));
         }
-        match key.resource() {
-            "nodes" => Ok(stand_ins::node(&cluster.store, key.name())),
-            "persistentvolumes" => stand_ins::volume(&self.0, cluster, key.name()).await,
-            _ => Ok(None),
-        }
+        Ok((key.resource() == Api::NODES.storage).then(|| stand_ins::node(&cluster.store, key.name())).flatten())
     }
 }
 
@@ -211,6 +224,8 @@ impl Controller for Reflections {
         match event.key.resource() {
             "pods" | "persistentvolumeclaims" => stand_ins::changed(event, wake),
             "namespaces" if event.old.is_none() => self.wake_shown(cluster, wake),
+            QUOTAS if event.new.is_none() => wake(tenant_quota_key()),
+            QUOTAS => {}
             _ if event.old.as_deref().is_some_and(is_marked) => wake(event.key.clone()),
             _ => {}
         }
@@ -218,6 +233,7 @@ impl Controller for Reflections {
 
     fn created(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
         self.wake_shown(cluster, wake);
+        wake(tenant_quota_key());
         let services = GATEWAY_SERVICES.map(|(namespace, name)| Key::new(Api::SERVICES.storage, namespace, name));
         services.into_iter().filter(|key| self.stale_address(cluster, key).is_some()).for_each(wake);
     }
@@ -230,7 +246,14 @@ impl Controller for Reflections {
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
-        let client = super::client(cluster);
+        let (host, client) = (&*self.0, super::client(cluster));
+        if key.resource() == QUOTAS {
+            return quota::report::publish(host, cluster).await;
+        }
+        if key.resource() == Api::VOLUMES.storage {
+            host.wake_reflection(cluster, tenant_quota_key());
+            return Box::pin(Volumes { host, cluster, home: &host.home(cluster)? }.mirror(key)).await;
+        }
         if is_gateways(key) {
             if let Some((service, address)) = self.stale_address(cluster, key) {
                 let readdress = |service: &mut Value| {
@@ -266,7 +289,7 @@ impl Controller for Reflections {
     }
 }
 
-/// Takes the host's content and labels, and keeps the rest of the tenant's `metadata`.
+/// Takes the host's content, labels and marks of a default class, and keeps the rest of the tenant's `metadata`.
 fn adopt(own: &mut Value, wanted: &Value) {
     let is_content = |field: &String| !["apiVersion", "kind", "metadata"].contains(&field.as_str());
     let content: Map<_, _> = wanted
@@ -280,8 +303,14 @@ fn adopt(own: &mut Value, wanted: &Value) {
         own.retain(|field, _| !is_content(field));
         own.extend(content);
     }
-    for field in ["metadata.labels", "metadata.annotations"] {
-        defaults::copy(own, field, wanted);
+    defaults::copy(own, "metadata.labels", wanted);
+    if let Some(Value::Object(annotations)) = defaults::get_mut(own, "metadata.annotations") {
+        annotations.retain(|key, _| !is_shown_annotation(key));
     }
+    defaults::merge(
+        own,
+        "metadata.annotations",
+        wanted["metadata"]["annotations"].as_object().cloned().unwrap_or_default(),
+    );
     defaults::merge(own, "metadata.labels", [(FROM_HOST_LABEL.to_owned(), json!("true"))]);
 }

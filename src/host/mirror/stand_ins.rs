@@ -1,21 +1,13 @@
-//! Nodes and volumes that are made up from what a tenant's own pods and claims say, so they need no cluster rights.
+//! Which nodes and volumes a tenant's pods and claims keep in sight, and the nodes that are made up from what its pods say.
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{PersistentVolumeClaimSpec, PersistentVolumeClaimStatus};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::Cluster;
 use crate::api::health::KUBERNETES_VERSION;
 use crate::host::kind::Api;
-use crate::host::{Host, tenant_of};
-use crate::kinds::defaults;
-use crate::kinds::optional::OptionalText;
-use crate::status::Result;
 use crate::store::{Event, Key, Object, Store};
-
-type Claim = crate::kinds::view::Object<PersistentVolumeClaimSpec, PersistentVolumeClaimStatus>;
 
 /// The node that a pod is on, or the volume that a claim is bound to.
 #[derive(Default, Deserialize)]
@@ -101,32 +93,4 @@ pub fn node(store: &Store, name: &str) -> Option<Value> {
             "nodeInfo": {"kubeletVersion": KUBERNETES_VERSION, "operatingSystem": "linux"},
         },
     }))
-}
-
-pub async fn volume(host: &Host, cluster: &Cluster, name: &str) -> Result<Option<Value>> {
-    let key = Key::new(Api::VOLUMES.storage, "", name);
-    let claims =
-        anchored(&cluster.store, Api::CLAIMS, &key).filter_map(|claim| Some((claim.view::<Claim>().ok()?, claim)));
-    let Some((Claim { spec, status, .. }, claim)) =
-        claims.into_iter().find(|(claim, _)| claim.status.phase.text() == "Bound")
-    else {
-        return Ok(None);
-    };
-    let real = match host.client.get(&Api::VOLUMES.path("", name)).await {
-        Err(error) if error.code() == Some(403) => None,
-        answer => answer?,
-    };
-    let host_claim = tenant_of(cluster).object(claim.namespace(), claim.name(), "");
-    let real = real.filter(|real| defaults::text(real, "spec.claimRef.name") == host_claim.as_str());
-    // Unless the host says otherwise, assume the worse: that the data goes with the claim.
-    let policy = real.as_ref().map_or("Delete", |real| defaults::text(real, "spec.persistentVolumeReclaimPolicy"));
-    let reference = json!({"apiVersion": "v1", "kind": Api::CLAIMS.kind, "namespace": claim.namespace(), "name": claim.name(), "uid": claim.uid()});
-    Ok(Some(json!({
-        "spec": {
-            "capacity": status.capacity, "accessModes": status.access_modes, "storageClassName": spec.storage_class_name,
-            "volumeMode": spec.volume_mode, "persistentVolumeReclaimPolicy": policy, "claimRef": reference,
-            "csi": {"driver": "host.lodger.dev", "volumeHandle": name},
-        },
-        "status": {"phase": "Bound"},
-    })))
 }

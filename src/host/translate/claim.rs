@@ -2,11 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Context, conclude, pass_spec, refuse};
-use crate::host::record::Source;
+use super::{Context, pass_spec, refuse};
+use crate::kinds::claim::CLASS_ANNOTATION;
 use crate::kinds::defaults;
 use crate::schema::field::{Path, Report};
-use crate::status::Result;
 
 const PASSED: [&str; 7] = [
     "accessModes",
@@ -18,17 +17,12 @@ const PASSED: [&str; 7] = [
     "dataSourceRef",
 ];
 
-/// The name of a claim's volume comes from the host. `old` is null for a new claim.
-pub fn check_volume_name(source: &Source, claim: &Value, old: &Value) -> Result<()> {
-    let mut report = Report::default();
-    if defaults::text(claim, "spec.volumeName") != defaults::text(old, "spec.volumeName") {
-        refuse(&mut report, &Path::new("spec.volumeName"), "the host chooses the volume; name a storage class");
-    }
-    conclude(source, &report)
-}
-
+/// The volume is left out: which one the copy names is settled when it is made.
 pub fn translate(context: &Context, claim: &Value, copy: &mut Value, report: &mut Report) {
     pass_spec(claim, copy, &PASSED, &["volumeName"], report);
+    if let Some(class) = claim["metadata"]["annotations"].get(CLASS_ANNOTATION) {
+        defaults::put(copy, "spec.storageClassName", class.clone());
+    }
     for field in ["spec.dataSource", "spec.dataSourceRef"] {
         let Some(source) = defaults::get_mut(copy, field) else { continue };
         let is_own_claim = source["kind"] == "PersistentVolumeClaim"

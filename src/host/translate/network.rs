@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::{Context, pass_spec, refuse, selectors, values_at};
-use crate::host::isolation::network::Fence;
+use crate::host::isolation::network::{Fence, dns};
 use crate::host::kind::Kind;
 use crate::host::names;
 use crate::kinds::defaults;
@@ -96,14 +96,8 @@ pub fn policy(context: &Context, policy: &Value, copy: &mut Value, report: &mut 
     if let Some(fence) = Fence::of(context) {
         fence.confine(&mut copy["spec"], report);
     }
-    // A policy sees a query after the DNS Service's address has become the gateway's, on another port.
     if values_at(policy, "spec.egress").into_iter().any(allows_dns) {
-        let others = context.host.surroundings(context.tenant.name).doors.into_iter().map(|door| door.dns);
-        for resolver in others.chain([context.dns]).collect::<std::collections::BTreeSet<_>>() {
-            let ports = ["UDP", "TCP"].map(|protocol| json!({"protocol": protocol, "port": resolver.port()}));
-            let gateway = json!({"ipBlock": {"cidr": ipnet::IpNet::from(resolver.ip())}});
-            defaults::push(copy, "spec.egress", json!({"to": [gateway], "ports": ports}));
-        }
+        dns::rules(context).into_iter().for_each(|rule| defaults::push(copy, "spec.egress", rule));
     }
 }
 

@@ -14,7 +14,7 @@ use super::{Context, refuse, selectors, values_at};
 use crate::admission::pod_security::{Level, Standard, Version};
 use crate::host::isolation;
 use crate::host::kind::Kind;
-use crate::host::names;
+use crate::host::{names, pulls};
 use crate::isolation::PodSecurity;
 use crate::kinds::defaults;
 use crate::kinds::pod::{Pod, containers};
@@ -112,13 +112,30 @@ fn translate_container(context: &Context, pod: &Value, container: &mut Value, li
     for (path, _) in CONTAINER_REFERENCES {
         context.rename(container, path);
     }
-    // With raw sockets a pod could forge the source address by which DNS tells tenants apart.
-    let dropped = values_at(container, "securityContext.capabilities.drop");
+    if pulls::is_forced(context, defaults::text(container, "image")) {
+        defaults::put(container, "imagePullPolicy", "Always");
+    }
+    // With raw sockets a pod could forge the source address by which network plugins and DNS know its tenant.
+    let [added, dropped] = ["add", "drop"].map(|list| values_at(&container["securityContext"]["capabilities"], list));
     if defaults::text(pod, "spec.os.name") != "windows"
-        && !dropped.iter().any(|name| *name == "ALL" || *name == "NET_RAW")
+        && !added.iter().chain(&dropped).any(|name| *name == "ALL" || *name == "NET_RAW")
     {
         defaults::push(container, "securityContext.capabilities.drop", "NET_RAW");
     }
+}
+
+/// Names the scheduling hints that the copy lacks. They ask for a favour and promise nothing, so the pod is not refused.
+pub fn warnings(pod: &Value, copy: &Value) -> Vec<String> {
+    let (class, kept) = ("spec.priorityClassName", values_at(copy, "spec.tolerations.key"));
+    let priority = (defaults::text(pod, class) != defaults::text(copy, class)).then(|| {
+        format!(
+            "{class}: it has no effect on the shared host, whose own classes the operator can show with host.classes"
+        )
+    });
+    let keys = values_at(pod, "spec.tolerations.key").into_iter().filter(|key| !kept.contains(key));
+    let tolerations =
+        keys.map(|key| format!("spec.tolerations: {key} has no effect, as it is not in isolation.tolerableTaints"));
+    priority.into_iter().chain(tolerations).collect()
 }
 
 /// Holds a pod to the operator's Pod Security level, which the tenant's own namespace labels cannot lower.

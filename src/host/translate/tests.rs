@@ -28,6 +28,10 @@ impl HostFacts for BareHost {
         false
     }
 
+    fn checks_cached_images(&self) -> bool {
+        true
+    }
+
     fn surroundings(&self, _: &str) -> Surroundings {
         Surroundings {
             gateway: ([10, 0, 0, 1], 8443).into(),
@@ -64,6 +68,7 @@ async fn translated_beside(services: &[Value], kind: Kind, mut object: Value) ->
         isolation: Isolation { volume_types, ..Isolation::default() },
         services: ServiceAddresses { api: address, dns: address },
         dns: (address, 8453).into(),
+        dns_ports: DnsPorts::SHARED,
         host: &BareHost,
     };
     json_patch::merge(&mut object, &json!({"metadata": {"name": "web", "namespace": "shop", "uid": "u"}}));

@@ -69,16 +69,11 @@ fn what_the_host_still_holds_counts_and_no_update_gets_past() {
     create(&tenant, &held).ok();
     let (web, on_nodes) = (format!("{DEFAULT}/services/web"), json!({"spec": {"type": "NodePort"}}));
     assert_refused(client.patch(&web, &on_nodes), "services.nodeports");
-    // A change to an object that is being deleted reaches the host by way of the reconciler alone.
     client.delete(&web).ok();
-    client.patch(&web, &json!({"spec": {"type": "NodePort", "sessionAffinity": "ClientIP"}})).ok();
-    set(&tenant, json!({"labels": ["none"]}));
-    create(&tenant, &service("later", "web", json!({}))).ok();
-    assert_eq!(tenant.copy_of("services", "web")["spec"]["type"], "ClusterIP");
+    assert_refused(client.patch(&web, &on_nodes), "services.nodeports");
     set(&tenant, json!({"quota": {"services.nodeports": 1}}));
-    eventually("it was only the quota that stopped it", || {
-        tenant.copy_of("services", "web")["spec"]["type"] == "NodePort"
-    });
+    client.patch(&web, &on_nodes).ok();
+    assert_eq!(tenant.copy_of("services", "web")["spec"]["type"], "NodePort");
 }
 
 in_both_modes!(the_limit_range_fills_in_and_bounds_and_a_resize_is_charged);

@@ -22,7 +22,7 @@ use crate::host::kind::Kind;
 use crate::host::names::Tenant;
 use crate::host::record::Source;
 use crate::host::settings::HostSettings;
-use crate::host::translate::{Context, HostFacts, pod, translate, values_at};
+use crate::host::translate::{Context, DnsPorts, HostFacts, pod, translate, values_at};
 use crate::kinds::defaults;
 use crate::schema::field::Report;
 use crate::store::log::{EmbeddedLog, Log};
@@ -37,6 +37,10 @@ impl HostFacts for TenantSample {
 
     fn has_pod_at(&self, _: Uuid, _: IpAddr) -> bool {
         false
+    }
+
+    fn checks_cached_images(&self) -> bool {
+        true
     }
 
     fn surroundings(&self, _: &str) -> Surroundings {
@@ -81,7 +85,8 @@ async fn send_down(log: &Arc<dyn Log>, sample: &TenantSample, host: &mut Host) {
         settings: &settings,
         isolation: serde_json::from_value(json!({"network": sample.network})).unwrap(),
         services: ServiceAddresses { api: GATEWAY, dns: GATEWAY },
-        dns: (GATEWAY, DNS_PORT).into(),
+        dns: (GATEWAY, DNS_PORT + 1).into(),
+        dns_ports: DnsPorts { own: Some(DNS_PORT), shared: false },
         host: sample,
     };
     let mut specs = Vec::new();

@@ -11,8 +11,8 @@ use super::super::{Context, merge_patch, values_at};
 use super::{environment, fields, translate_container, write_metadata};
 use crate::host::isolation::placement;
 use crate::host::kind::Kind;
-use crate::host::names;
 use crate::host::record::Source;
+use crate::host::{names, pulls};
 use crate::kinds::{conditions, defaults};
 use crate::schema::field::Report;
 
@@ -69,6 +69,7 @@ pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, re
     let mut wanted = context.shell(source, &source.uid);
     write_metadata(context, pod, live, &mut wanted);
     let mut main = changed_containers("image");
+    pulls::check_new_images(context, &main, live, report);
     if let Some(metadata) = merge_patch(Kind::Pod, live, &wanted) {
         defaults::copy(&mut main, "metadata", &metadata);
     }

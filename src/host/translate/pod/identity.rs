@@ -65,9 +65,11 @@ fn hostname(pod: &Value) -> String {
     name[..name.floor_char_boundary(63)].replace('.', "-").trim_end_matches('-').to_owned()
 }
 
-/// A pod on the node's network has the node's address, which names no tenant.
 fn uses_cluster_dns(pod: &Value) -> bool {
-    defaults::text(pod, "spec.dnsPolicy").starts_with("ClusterFirst") && pod["spec"]["hostNetwork"] != true
+    match defaults::text(pod, "spec.dnsPolicy") {
+        "ClusterFirst" => pod["spec"]["hostNetwork"] != true,
+        policy => policy == "ClusterFirstWithHostNet",
+    }
 }
 
 fn translate_account(context: &Context, pod: &Value, spec: &mut Value) {
@@ -122,7 +124,8 @@ fn dns_config(context: &Context, own: PodDNSConfig) -> PodDNSConfig {
 /// address. So the file leaves the pod out, and the name server tells the pod its own name.
 pub fn needs_own_name(pod: &Value) -> Option<(String, &str)> {
     let subdomain = defaults::text(pod, "spec.subdomain");
-    (!subdomain.is_empty() && uses_cluster_dns(pod)).then(|| (hostname(pod), subdomain))
+    (!subdomain.is_empty() && uses_cluster_dns(pod) && pod["spec"]["hostNetwork"] != true)
+        .then(|| (hostname(pod), subdomain))
 }
 
 pub fn hosts_annotation(pod: &Value) -> Option<(String, Value)> {

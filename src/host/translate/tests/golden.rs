@@ -48,6 +48,7 @@ async fn whole_copies_never_change() {
         isolation: Isolation::default(),
         services: ServiceAddresses { api, dns },
         dns: ([10, 0, 0, 1], 8453).into(),
+        dns_ports: DnsPorts::SHARED,
         host: &BareHost,
     };
     let copy = |Case { kind, object }| {

@@ -1,0 +1,174 @@
+//! Which of tenants' pods the host shows at which address.
+//!
+//! Several pods can show one address: a pod on a lost node keeps its own after the network plugin has given it to another.
+
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::Notify;
+use uuid::Uuid;
+
+use super::names;
+use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
+use crate::kinds::pod::{Pod, is_final};
+
+/// A pod on the host that has an address of its own, or is about to get one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostPod {
+    pub name: String,
+    /// Read from its label.
+    pub tenant: Uuid,
+    /// The first in its resolver's configuration.
+    pub name_server: Option<IpAddr>,
+    addresses: Vec<IpAddr>,
+    is_ready: bool,
+    created: Option<Timestamp>,
+}
+
+impl HostPod {
+    fn of(name: &str, Pod { metadata, spec, status }: &Pod) -> Option<Self> {
+        let addresses: Vec<_> = status.pod_ips.items().iter().filter_map(|own| own.ip.parse().ok()).collect();
+        let is_placed = spec.node_name.given().is_some() || !addresses.is_empty();
+        if !is_placed || spec.host_network == Some(true) || is_final(status.phase.text()) {
+            return None;
+        }
+        Some(Self {
+            name: name.to_owned(),
+            tenant: metadata.labels.entries().get(names::TENANT_UID_LABEL)?.parse().ok()?,
+            name_server: spec.dns_config.as_ref().and_then(|config| config.nameservers.items().first()?.parse().ok()),
+            addresses,
+            is_ready: status.conditions.items().iter().any(|own| own.type_ == "Ready" && own.status == "True"),
+            created: metadata.creation_timestamp.as_ref().map(|time| time.0),
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct PodAddresses {
+    index: Mutex<Index>,
+    /// Fires when a pod gets an address, or stops waiting for one.
+    pub changed: Notify,
+}
+
+#[derive(Default)]
+struct Index {
+    pods: HashMap<String, HostPod>,
+    /// The pods' names, in the order in which they came to show the address.
+    at: HashMap<IpAddr, Vec<String>>,
+    /// How many of each tenant's pods have a node and no address yet.
+    waiting: HashMap<Uuid, usize>,
+    nodes: HashSet<IpAddr>,
+}
+
+impl Index {
+    fn pods_at(&self, address: IpAddr) -> impl Iterator<Item = &HostPod> {
+        self.at.get(&address).into_iter().flatten().filter_map(|name| self.pods.get(name))
+    }
+
+    fn holder(&self, address: IpAddr) -> Option<&HostPod> {
+        self.pods_at(address).max_by_key(|pod| (pod.is_ready, pod.created))
+    }
+
+    fn replace(&mut self, name: &str, now: Option<HostPod>) {
+        let before = self.pods.remove(name);
+        let [had, has] = [&before, &now].map(|pod| pod.as_ref().map_or(&[][..], |pod| &pod.addresses));
+        for address in had.iter().filter(|address| !has.contains(address)) {
+            let pods = self.at.entry(*address).or_default();
+            pods.retain(|own| own != name);
+            if pods.is_empty() {
+                self.at.remove(address);
+            }
+        }
+        for address in has.iter().filter(|address| !had.contains(address)) {
+            self.at.entry(*address).or_default().push(name.to_owned());
+        }
+        if let Some(pod) = now.as_ref().filter(|pod| pod.addresses.is_empty()) {
+            *self.waiting.entry(pod.tenant).or_default() += 1;
+        }
+        if let Some(pod) = before.as_ref().filter(|pod| pod.addresses.is_empty())
+            && let Some(count @ 2..) = self.waiting.remove(&pod.tenant)
+        {
+            self.waiting.insert(pod.tenant, count - 1);
+        }
+        self.pods.extend(now.map(|pod| (name.to_owned(), pod)));
+    }
+}
+
+impl PodAddresses {
+    /// Takes in a pod's new state, or its deletion. Returns the tenants that have lost an address, or won one from another.
+    pub fn note(&self, name: &str, pod: Option<&Value>) -> Vec<Uuid> {
+        let pod = pod.and_then(|pod| Pod::deserialize(pod).ok());
+        let now = pod.as_ref().and_then(|pod| HostPod::of(name, pod));
+        let mut index = self.index.lock();
+        index.nodes.extend(pod.and_then(|pod| pod.status.host_ip?.parse::<IpAddr>().ok()));
+        if index.pods.get(name) == now.as_ref() {
+            return Vec::new();
+        }
+        let concerned = index.pods.get(name).into_iter().chain(&now).flat_map(|pod| &pod.addresses);
+        let holders: HashMap<_, _> = concerned.map(|own| (*own, index.holder(*own).map(|pod| pod.tenant))).collect();
+        index.replace(name, now);
+        self.changed.notify_waiters();
+        let changes = holders.into_iter().map(|(own, before)| [before, index.holder(own).map(|pod| pod.tenant)]);
+        changes.filter(|[before, after]| before.is_some() && before != after).flatten().flatten().collect()
+    }
+
+    /// Every pod that shows the address, the likeliest to have it last.
+    pub fn pods_at(&self, address: IpAddr) -> Vec<HostPod> {
+        let mut pods: Vec<_> = self.index.lock().pods_at(address).cloned().collect();
+        pods.sort_by_key(|pod| (pod.is_ready, pod.created));
+        pods
+    }
+
+    /// The pod that has the address: a ready one before any other, and then the newest.
+    pub fn holder(&self, address: IpAddr) -> Option<HostPod> {
+        self.index.lock().holder(address).cloned()
+    }
+
+    /// Gives `Some(None)` for a pod that is waiting for its address.
+    pub fn address_of(&self, name: &str) -> Option<Option<IpAddr>> {
+        self.index.lock().pods.get(name).map(|pod| pod.addresses.first().copied())
+    }
+
+    /// How many of a tenant's pods may be running although the kubelet has not reported their addresses.
+    pub fn waiting(&self, tenant: Uuid) -> usize {
+        self.index.lock().waiting.get(&tenant).copied().unwrap_or(0)
+    }
+
+    pub fn is_node(&self, address: IpAddr) -> bool {
+        self.index.lock().nodes.contains(&address)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_address_passes_to_the_newest_pod_and_back_when_that_goes() {
+        let (index, address, [one, other]) =
+            (PodAddresses::default(), [10, 0, 0, 7].into(), [1, 2].map(Uuid::from_u128));
+        let pod = |tenant: Uuid, year: u32, addresses: Value| {
+            let labels = json!({names::TENANT_UID_LABEL: tenant});
+            json!({
+                "metadata": {"labels": labels, "creationTimestamp": format!("{year}-01-01T00:00:00Z")},
+                "spec": {"containers": [], "nodeName": "a"}, "status": {"podIPs": addresses},
+            })
+        };
+        let (there, holder) = (json!([{"ip": "10.0.0.7"}]), || index.holder(address).map(|pod| pod.name));
+        index.note("new", Some(&pod(other, 2021, json!([]))));
+        assert_eq!((index.waiting(other), index.address_of("new")), (1, Some(None)));
+        assert!(index.note("old", Some(&pod(one, 2020, there.clone()))).is_empty());
+        assert_eq!(index.note("new", Some(&pod(other, 2021, there.clone()))), [one, other]);
+        index.note("old", Some(&pod(one, 2020, there)));
+        assert_eq!((holder().unwrap(), index.waiting(other), index.pods_at(address).len()), ("new".into(), 0, 2));
+        assert_eq!(index.note("new", None), [other, one]);
+        assert_eq!(holder().unwrap(), "old");
+        assert_eq!((index.note("old", None), holder()), (vec![one], None));
+    }
+}
