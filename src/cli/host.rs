@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use http::Method;
 use serde_json::Value;
+use tokio::signal::unix::{SignalKind, signal};
 use uuid::Uuid;
 
 pub use self::further::label;
@@ -60,7 +61,8 @@ pub enum Command {
         #[arg(long, value_name = "NAMESPACE/NAME")]
         service_account: Option<String>,
     },
-    /// Name each right that the host's credential lacks, a host version that is not supported, and source NAT
+    /// Name each right that the host's credential lacks, a host version that is not supported, and a network that
+    /// does not enforce the fence or lead to Lodger
     #[command(
         after_help = "Examples:\n  lodger host check --host-kubeconfig host.yaml --host-namespace tenants --advertise-address 10.200.0.1"
     )]
@@ -70,7 +72,7 @@ pub enum Command {
         /// The IP of this machine at which pods reach the gateway; with it, a pod is run to test the way there
         #[arg(long, value_name = "IP")]
         advertise_address: Option<IpAddr>,
-        /// The image of that pod, which needs sh, and nslookup or getent
+        /// The image of the pods that test the network: BusyBox, or one with its sh, httpd, wget, timeout and nslookup
         #[arg(long, value_name = "IMAGE", default_value = "busybox:1.37")]
         probe_image: String,
     },
@@ -170,16 +172,22 @@ async fn check(config: &Config, image: &str) -> anyhow::Result<()> {
     let problems = host::check(kubeconfig, &rights_of(config)?).await?;
     problems.iter().try_for_each(|problem| writeln!(std::io::stdout(), "{problem}"))?;
     ensure!(problems.is_empty(), "the host is not fit; `lodger host rbac` prints the roles that it needs");
-    match config.advertise_address {
-        None => writeln!(std::io::stderr(), "Source NAT was not checked; that needs --advertise-address.")?,
-        Some(address) => {
-            let probe = Probe { kubeconfig, namespace: config.host_namespace.as_deref(), address, image };
-            if let Some(problem) = probe.run(tokio::signal::ctrl_c()).await.context("cannot check for source NAT")? {
-                writeln!(std::io::stdout(), "{problem}")?;
-                anyhow::bail!("the host is not fit");
-            }
-        }
+    let (namespace, address, isolation) =
+        (config.host_namespace.as_deref(), config.advertise_address, &config.isolation);
+    if address.is_none() {
+        writeln!(std::io::stderr(), "Whether pods reach Lodger is not checked; that needs --advertise-address.")?;
     }
+    if !isolation.network().is_fenced() {
+        writeln!(std::io::stderr(), "Whether NetworkPolicies are enforced is not checked, as the fence is off.")?;
+    }
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let interrupted = async {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+    };
+    let probe = Probe { kubeconfig, namespace, address, isolation, image };
+    let problems = probe.run(interrupted).await.context("cannot check the host's network")?;
+    problems.iter().try_for_each(|problem| writeln!(std::io::stdout(), "{problem}"))?;
+    ensure!(problems.is_empty(), "the host is not fit");
     Ok(writeln!(std::io::stdout(), "The host is fit.")?)
 }
 

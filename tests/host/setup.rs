@@ -1,16 +1,34 @@
 //! Setting a host up: rights, versions and the network.
 
-use lodger_harness::{BUSYBOX, Cluster, Level, Lodger, NODE_IP, Run, Scratch, eventually, tools};
+mod probe;
+
+use lodger_harness::{Cluster, Level, NODE_IP, Run, Scratch, eventually};
 use serde_json::{Value, json};
 
-use crate::world::{BINARY, Mode, World, in_both_modes, least_rights, plain_pod, pod, service, start};
+use crate::world::{BINARY, Mode, in_both_modes, least_rights, plain_pod, pod, service, start};
+
+/// `host check` with these flags, and with `isolation` in their config. The file that they name stays as it is.
+fn check_with(flags: &[String], isolation: Value) -> Run {
+    let mut flags = flags.to_vec();
+    let at = flags.iter().position(|flag| flag == "--config").unwrap() + 1;
+    let mut config: Value = serde_json::from_slice(&std::fs::read(&flags[at]).unwrap()).unwrap();
+    json_patch::merge(&mut config, &json!({"isolation": isolation}));
+    flags[at] = format!("{}/config", Scratch::of_process().subfolder());
+    std::fs::write(&flags[at], config.to_string()).unwrap();
+    Run::new(BINARY, &format!("host check {}", flags.join(" ")))
+}
+
+/// `host check` with the fence off, so that it runs no pod of its own accord.
+pub fn check_unfenced(flags: &[String]) -> Run {
+    check_with(flags, json!({"network": {"fence": false}}))
+}
 
 in_both_modes!(a_missing_right_is_named_and_becomes_a_condition_until_it_is_granted);
 fn a_missing_right_is_named_and_becomes_a_condition_until_it_is_granted(mode: Mode) {
     let Some(host) = Cluster::shared(Level::Node) else { return };
     let name = mode.mark("lacking");
     let (admin, flags) = (host.admin(), least_rights(host, &name, mode, &json!({})));
-    let check = || Run::new(BINARY, &format!("host check {}", flags.join(" "))).output();
+    let check = || check_unfenced(&flags).output();
     assert_eq!(check().stdout, "The host is fit.\n");
     let (kind, scope) = match mode {
         Mode::Shared => ("role", format!("in the namespace {name}")),
@@ -70,43 +88,6 @@ fn a_host_that_cannot_be_used_is_named_at_the_first_start() {
     }
 }
 
-in_both_modes!(source_nat_is_found_by_the_check_and_named_in_the_log);
-fn source_nat_is_found_by_the_check_and_named_in_the_log(mode: Mode) {
-    let Some(host) = Cluster::shared(Level::Node) else { return };
-    let flags = least_rights(host, &mode.mark("masquerading"), mode, &json!({}));
-    // A further address of the node, so that the rule touches no other test.
-    let address = format!("10.200.0.{}", 20 + mode as u8);
-    Run::new(tools::path("ip"), &format!("address add {address}/32 dev node0")).run();
-    let check = |image: &str| {
-        Run::new(BINARY, &format!("host check {} --advertise-address {address} --probe-image {image}", flags.join(" ")))
-    };
-    assert_eq!(check(BUSYBOX).run(), "The host is fit.\n");
-    let complaint = check("Not/An/Image").fails();
-    assert!(complaint.contains("InvalidImageName") && complaint.contains("--probe-image"), "{complaint}");
-
-    let rule = format!("-w -t nat -A INPUT -d {address} -p udp -j SNAT --to-source {NODE_IP}");
-    Run::new(tools::path("iptables"), &rule).run();
-    let found = check(BUSYBOX).output();
-    assert_eq!(found.code, Some(1));
-    assert!(
-        found.stdout.contains("source NAT") && found.stdout.contains(&format!("arrived from {NODE_IP},")),
-        "{found:?}"
-    );
-    eventually("the probes leave nothing", || {
-        host.admin().kubectl("get pods,services,endpointslices -A -o name -l lodger.dev/gateway=probe").run().is_empty()
-    });
-
-    let all: Vec<_> = flags.iter().map(String::as_str).chain(["--advertise-address", &address]).collect();
-    let world = World { host, lodger: Lodger::start(BINARY, &all), host_flags: flags.clone() };
-    let tenant = world.tenant("masked");
-    let asking = json!({"command": ["sh", "-c", "while :; do nslookup kubernetes; sleep 1; done"]});
-    tenant.apply(&[pod("asking", json!({"terminationGracePeriodSeconds": 1}), asking)]).run();
-    eventually("the log says why nothing resolves", || {
-        world.lodger.log().contains(&format!("DNS queries come from the node {NODE_IP}"))
-    });
-    world.lodger.cli("tenant delete masked --wait").run();
-}
-
 /// It is dual-stack with IPv6 first as well, which the test node is not.
 #[test]
 fn the_oldest_supported_host_takes_what_lodger_sends_in_both_modes() {
@@ -116,7 +97,7 @@ fn the_oldest_supported_host_takes_what_lodger_sends_in_both_modes() {
     let Some(old) = Cluster::start_with(Level::Api, "kube-apiserver-1.31", &flags) else { return };
     for mode in Mode::BOTH {
         let flags = least_rights(&old, &mode.mark("old"), mode, &json!({}));
-        assert_eq!(Run::new(BINARY, &format!("host check {}", flags.join(" "))).run(), "The host is fit.\n");
+        assert_eq!(check_unfenced(&flags).run(), "The host is fit.\n");
         let lodger = start(&flags);
         let api = lodger.tenant("acme");
         let create = |object: Value| api.kubectl("create -o json -f -").stdin(object.to_string());

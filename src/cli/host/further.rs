@@ -1,5 +1,6 @@
 //! `lodger host add`, `list` and `remove`.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -100,7 +101,10 @@ impl Add {
         let why = conditions::find(&host, "Ready")
             .map_or("it has not been checked yet", |own| defaults::text(own, "message"));
         ensure!(conditions::is_true(&host, "Ready"), "host/{name} is not ready; mend or remove it: {why}");
-        Ok(())
+        // Only the server's config says whether there is a fence, and the host may have no node until a tenant needs one.
+        let namespace = self.host_namespace.map(|name| format!(" --host-namespace {name}")).unwrap_or_default();
+        let check = format!("lodger host check --host-kubeconfig {}{namespace}", self.host_kubeconfig.display());
+        Ok(writeln!(std::io::stderr(), "To see that its network keeps tenants apart, run: {check}")?)
     }
 }
 
