@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use uuid::Uuid;
+
 use super::discovery::{Discovery, GroupDiscovery};
 use super::openapi::{Document, OpenApi};
 use super::request::Target;
@@ -23,6 +25,8 @@ pub struct Catalog {
 
 /// The resources of one API group, and the documents that depend on them alone.
 pub(super) struct Group {
+    /// Stands for this very value, in the keys of what is built from it.
+    pub id: Uuid,
     pub name: String,
     /// A version's resources stand together, the preferred version first.
     pub resources: Vec<Arc<Resource>>,
@@ -34,7 +38,7 @@ pub(super) struct Group {
 
 impl Group {
     pub fn new(name: String, resources: Vec<Arc<Resource>>, defined: Vec<Arc<Resource>>) -> Self {
-        Self { name, resources, defined, discovery: OnceLock::new(), openapi: OnceLock::new() }
+        Self { id: Uuid::new_v4(), name, resources, defined, discovery: OnceLock::new(), openapi: OnceLock::new() }
     }
 
     pub fn versions(&self) -> impl Iterator<Item = &[Arc<Resource>]> {

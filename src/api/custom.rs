@@ -1,6 +1,7 @@
 //! The resources that a tenant's CustomResourceDefinitions add to its catalog.
 //!
 //! A definition, a group of them and a whole catalog are each built once for all the tenants that have the same ones.
+//! Servers in one process may differ in their base catalogs, so that is part of each key.
 
 mod compiled;
 mod convert;
@@ -81,10 +82,11 @@ fn extend(base: &Arc<Catalog>, definitions: &[Arc<Object>]) -> Arc<Catalog> {
     if by_group.is_empty() {
         return base.clone();
     }
-    let (mut groups, mut digests) = (base.groups().to_vec(), Vec::new());
+    let mut groups = base.groups().to_vec();
     for (name, members) in by_group {
-        let digest = Digest::of(members.iter().map(|(_, compiled)| compiled.digest));
         let builtin = base.groups().iter().position(|group| group.name == name);
+        let defined = members.iter().map(|(_, compiled)| compiled.digest.as_ref());
+        let digest = Digest::of(defined.chain(builtin.map(|at| groups[at].id.as_ref())));
         let build = || group(name, builtin.map(|at| &*groups[at]), members.iter().map(|(_, compiled)| &**compiled));
         let group = GROUPS.get(digest, build);
         for (definition, _) in &members {
@@ -94,9 +96,8 @@ fn extend(base: &Arc<Catalog>, definitions: &[Arc<Object>]) -> Arc<Catalog> {
             Some(at) => groups[at] = group,
             None => groups.push(group),
         }
-        digests.push(digest);
     }
-    CATALOGS.get(Digest::of(digests), || Catalog::of_groups(groups))
+    CATALOGS.get(Digest::of(groups.iter().map(|group| group.id)), || Catalog::of_groups(groups))
 }
 
 /// Definitions may add versions to a built-in group, but no resources to its built-in versions.
@@ -107,4 +108,38 @@ fn group<'a>(name: String, builtin: Option<&Group>, members: impl Iterator<Item 
         served.filter(|new| builtin.iter().all(|own| own.version != new.version)).cloned().collect();
     added.sort_by(|one, other| preference(&one.version).cmp(&preference(&other.version)));
     Group::new(name, [builtin, &added].concat(), members.map(|compiled| compiled.stored.clone()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::metrics;
+
+    fn established(group: &str) -> Arc<Object> {
+        let names = json!({"plural": "kites", "kind": "Kite"});
+        let schema = json!({"openAPIV3Schema": {"type": "object"}});
+        let versions = json!([{"name": "v9", "served": true, "storage": true, "schema": schema}]);
+        let definition = json!({
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("kites.{group}")},
+            "spec": {"group": group, "scope": "Cluster", "names": names, "versions": versions},
+            "status": {"acceptedNames": names, "conditions": [{"type": "Established", "status": "True"}]},
+        });
+        Object::sample(DEFINITIONS, &definition)
+    }
+
+    #[test]
+    fn the_same_definitions_on_another_base_make_another_catalog() {
+        let plain = Catalog::builtin();
+        let hosted = Arc::new(Catalog::new(plain.resources().iter().cloned().chain(metrics::resources()).collect()));
+        for group in ["bases.example.com", "metrics.k8s.io"] {
+            let catalogs = [plain, &hosted, plain].map(|base| extend(base, &[established(group)]));
+            assert!(catalogs.iter().all(|catalog| catalog.find(group, "v9", "kites").is_some()));
+            let has_metrics = catalogs.each_ref().map(|own| own.find("metrics.k8s.io", "v1beta1", "pods").is_some());
+            assert_eq!(has_metrics, [false, true, false], "{group}");
+            assert!(Arc::ptr_eq(&catalogs[0], &catalogs[2]));
+        }
+    }
 }
