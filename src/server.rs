@@ -1,6 +1,7 @@
 //! Puts the parts together and runs them: the same server for `lodger serve` and for programs that embed it.
 
 mod files;
+mod gitignore;
 mod listeners;
 mod scrapers;
 mod storage;
@@ -90,6 +91,9 @@ impl Server {
         let meters = Meters::new(&config.metrics);
         let tracer = Tracer::start(&config.traces, &meters)?;
         let Storage { folder, log, replicas, description } = Storage::open(&config).await?;
+        if let Err(error) = gitignore::write(folder.path()) {
+            tracing::warn!("cannot write .gitignore in {}, so keep it out of Git: {error}", folder.path().display());
+        }
         let log: Arc<dyn Log> = Arc::new(MeteredLog(log, meters.clone()));
         let (replicas, peer_listener) = replicas.unzip();
         let listeners = Listeners::bind(&config).await?;

@@ -19,7 +19,7 @@ use crate::tenant::{Issue, Registry};
 
 pub const ADMIN_KUBECONFIG: &str = "admin.kubeconfig";
 pub const DEFAULT_KUBECONFIG: &str = "default.kubeconfig";
-const CA_FILE: &str = "ca.crt";
+pub const CA_FILE: &str = "ca.crt";
 
 /// Writes only what is missing or no longer works, so that people's edits last and a full disk does not stop a start.
 pub fn write(folder: &DataFolder, registry: &Registry) -> anyhow::Result<()> {

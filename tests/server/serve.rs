@@ -166,3 +166,34 @@ fn shells_complete_commands() {
         _lodger lodger ku tenant; echo "${COMPREPLY[@]}""#;
     assert_eq!(Run::new("bash", "-c").arg(script).arg(BINARY).run(), "kubeconfig\n");
 }
+
+#[test]
+fn git_is_offered_nothing_of_the_data_folder_and_all_of_the_users_own() {
+    if !tools::available(&["git"]) {
+        return;
+    }
+    let status = |folder: &Scratch, data_dir: &str| {
+        drop(listening(lodger(folder, "serve --listen 127.0.0.1:0 --data-dir").arg(data_dir)));
+        let git = |arguments| Run::new("git", arguments).current_dir(folder.path("")).run();
+        git("init --quiet");
+        git("status --porcelain --untracked-files=all")
+    };
+    let project = Scratch::new("git");
+    project.write("main.go", "");
+    let own = status(&project, ".lodger");
+    assert!(own.contains("main.go") && !own.contains(".lodger"), "{own}");
+    fs::remove_file(project.path(".lodger/.gitignore")).unwrap();
+    assert_eq!(status(&project, ".lodger"), own);
+
+    // The project's own folder, first with no .gitignore, and then with one from Windows.
+    let with_gitignore = format!("?? .gitignore\n{own}");
+    assert_eq!(status(&project, "."), with_gitignore);
+    let written = "\u{feff}# Mine\r\n/lock\r\n*.exe";
+    project.write(".gitignore", written);
+    project.write("main.exe", "");
+    assert_eq!(status(&project, "."), with_gitignore);
+    let once = fs::read_to_string(project.path(".gitignore")).unwrap();
+    assert!(once.starts_with(&format!("{written}\r\n")) && once.matches("/lock").count() == 1, "{once}");
+    status(&project, ".");
+    assert_eq!(fs::read_to_string(project.path(".gitignore")).unwrap(), once);
+}

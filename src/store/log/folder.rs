@@ -15,6 +15,8 @@ const LOCK_FILE: &str = "lock";
 const LOG_FILE: &str = "log.redb";
 /// The log has this name until the folder is complete, which tells an interrupted first start from a lost file.
 const NEW_LOG_FILE: &str = "log.redb.new";
+/// The log has this name while it is written anew.
+pub(super) const COPY_FILE: &str = "log.redb.copy";
 
 #[derive(Debug, thiserror::Error)]
 pub enum FolderError {
@@ -39,6 +41,10 @@ pub struct DataFolder {
 }
 
 impl DataFolder {
+    /// The files that the folder and its log consist of, or that a crash may leave. A `?` stands for any character.
+    pub const FILES: [&str; 7] =
+        [FORMAT_FILE, LOCK_FILE, LOG_FILE, NEW_LOG_FILE, COPY_FILE, RECEIPT_FILE, ".tmp??????"];
+
     /// Opens the folder of a replica, whose tenants are in etcd.
     pub fn open_without_log(path: &Path) -> Result<Self, FolderError> {
         let folder = Self::lock(path)?;

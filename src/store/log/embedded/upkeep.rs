@@ -8,6 +8,7 @@ use redb::{
 
 use super::{CACHE_BYTES, COMMITS, FLOORS, RECORDS, REPLACED, Writer};
 use crate::store::log::LogError;
+use crate::store::log::folder::COPY_FILE;
 
 const LEAST_SLACK: u64 = 1 << 20;
 /// Writes wait while the file is shrunk, for a time that grows with the records that are left.
@@ -45,7 +46,7 @@ impl Writer {
             if source.open_table(REPLACED)?.get(())?.is_none() {
                 return Ok(false);
             }
-            let copy = file.with_extension("redb.copy");
+            let copy = file.with_file_name(COPY_FILE);
             std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&copy)?;
             let target = redb::Builder::new().set_cache_size(CACHE_BYTES).create(&copy)?;
             let transaction = target.begin_write()?;
