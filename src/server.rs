@@ -220,7 +220,7 @@ impl Server {
         }
     }
 
-    async fn add_tenant(&self, name: &str) -> anyhow::Result<Arc<Cluster>> {
+    pub(crate) async fn add_tenant(&self, name: &str) -> anyhow::Result<Arc<Cluster>> {
         self.ask_for_tenant(name).await?;
         self.tenant(name).await?.with_context(|| format!("the tenant {name:?} was deleted at once"))
     }

@@ -23,7 +23,7 @@ pub(super) async fn evict(call: &Call, eviction: &Value) -> Result<()> {
     if defaults::text(eviction, "metadata.name") != call.key.name() {
         return Err(Status::bad_request("name in URL does not match name in Eviction object"));
     }
-    let (options, dry_run) = DeleteOptions::parse(defaults::get(eviction, "deleteOptions"), &Query::default())?;
+    let (mut options, dry_run) = DeleteOptions::parse(defaults::get(eviction, "deleteOptions"), &Query::default())?;
     let aimed_at = |resource: &Arc<Resource>, subresource, object: &Object| {
         let mut aimed = call.retarget(resource, subresource, object.key().clone());
         aimed.options.dry_run |= dry_run;
@@ -46,26 +46,41 @@ pub(super) async fn evict(call: &Call, eviction: &Value) -> Result<()> {
             .update(&Edit::With(&|budget| spend(budget, current.name(), is_ready)))
             .await?;
     }
-    let condition = json!({
-        "type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI",
-        "message": "Eviction API: evicting", "lastProbeTime": null,
-    });
-
     if options.preconditions.resource_version.is_none()
         && options.preconditions.uid.as_ref().is_none_or(|uid| uid == current.uid())
     {
-        add_condition(&aimed_at(&call.resource, "status", &current), &condition).await?;
+        add_condition(&aimed_at(&call.resource, "status", &current), current.uid()).await?;
     }
-    aimed_at(&call.resource, "", &current).delete(&options).await.map(drop)
+    // No budget has been asked about a later pod of the same name, as a StatefulSet makes.
+    let has_no_preconditions = options.preconditions.uid.is_none() && options.preconditions.resource_version.is_none();
+    options.preconditions.uid.get_or_insert_with(|| current.uid().to_owned());
+    match aimed_at(&call.resource, "", &current).delete(&options).await {
+        Err(status) if status.is_conflict() && has_no_preconditions => {
+            Err(same_pod(call, current.uid()).err().unwrap_or(status))
+        }
+        deleted => deleted.map(drop),
+    }
+}
+
+/// Once it has been replaced, it is not found, which tells a drain that it has gone.
+fn same_pod(call: &Call, uid: &str) -> Result<Arc<Object>> {
+    Some(call.current()?).filter(|pod| pod.uid() == uid).ok_or_else(|| Status::not_found(call.subject()))
+}
+
+fn disruption_target() -> Value {
+    json!({
+        "type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI",
+        "message": "Eviction API: evicting", "lastProbeTime": null,
+    })
 }
 
 /// As in kube-apiserver, the condition gets no field manager.
-async fn add_condition(call: &Call, condition: &Value) -> Result<()> {
+async fn add_condition(call: &Call, uid: &str) -> Result<()> {
     loop {
-        let current = call.current()?;
+        let current = same_pod(call, uid)?;
         let old: Value = current.view()?;
         let mut pod = old.clone();
-        conditions::set(&mut pod, condition.clone(), Timestamp::now());
+        conditions::set(&mut pod, disruption_target(), Timestamp::now());
         if call.save(&current, &old, pod).await?.is_some() {
             return Ok(());
         }
@@ -123,4 +138,50 @@ fn spend(object: &mut Value, pod: &str, is_ready: bool) -> Result<()> {
         conditions::set(object, spent, now);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Server;
+    use crate::api::{Client, Origin};
+    use crate::store::Change;
+    use crate::user::User;
+
+    #[tokio::test]
+    async fn a_pod_that_takes_the_name_meanwhile_is_left_alone() {
+        let server = Server::temporary().await.unwrap();
+        let cluster = server.add_tenant("drained").await.unwrap();
+        let metadata = json!({"namespace": "default", "name": "db-0"});
+        let eviction = json!({"metadata": metadata});
+        let running = json!({"phase": "Running"});
+        // The eviction waits for the pod's lock either to add its condition or, if that is there, to delete.
+        for conditions in [vec![], vec![disruption_target()]] {
+            let mut pod = json!({"metadata": metadata, "spec": {"containers": [{"name": "a"}]}, "status": running});
+            conditions.into_iter().for_each(|condition| conditions::set(&mut pod, condition, Timestamp::now()));
+            let first = Client::new(&cluster, "test", Origin::Host).create("pods", pod).await.unwrap();
+            let call = Call {
+                cluster: cluster.clone(),
+                resource: cluster.catalog().stored("pods").unwrap().clone(),
+                subresource: "eviction".into(),
+                key: first.key().clone(),
+                user: Arc::new(User::authenticated("drainer", [])),
+                origin: Origin::Tenant,
+                options: Default::default(),
+                warnings: Arc::default(),
+            };
+            let busy = cluster.store.lock(first.key()).await.unwrap();
+            let mut evicting = Box::pin(evict(&call, &eviction));
+            assert!(futures::poll!(&mut evicting).is_pending());
+            let mut second: Value = first.view().unwrap();
+            (second["metadata"]["uid"], second["status"]) = ("second".into(), running.clone());
+            cluster.store.commit(vec![Change::put(&busy, &second).unwrap()]).await.unwrap();
+            drop(busy);
+
+            assert_eq!(evicting.await.unwrap_err().code, 404);
+            assert_eq!(call.current().unwrap().view::<Value>().unwrap()["status"], running);
+            evict(&call, &eviction).await.unwrap();
+            assert!(call.current().is_err());
+        }
+    }
 }
