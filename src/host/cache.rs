@@ -1,6 +1,10 @@
 //! The host's objects of one resource, kept up to date by one watch for all tenants.
+//!
+//! A restore of the host's etcd takes its revisions back, and it then uses them again. So revisions are compared only
+//! within one epoch, which begins with a list and goes on with the watches that follow from it.
 
 use std::collections::{HashMap, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +13,7 @@ use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
@@ -26,6 +30,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(2);
 /// A missing right will not be there in a moment.
 const REFUSED_RETRY: Duration = Duration::from_secs(10);
+/// The least time between two checks of the host's revision.
+const CHECK_PAUSE: Duration = Duration::from_secs(5);
 /// How long the last state of a deleted object is kept, for a pod's final status.
 const LAST_STATE_TIME: Duration = Duration::from_secs(60);
 
@@ -57,7 +63,10 @@ enum Standing {
 }
 
 struct Entry {
+    epoch: u64,
     revision: u64,
+    /// Tells two states apart that have the same revision in different epochs.
+    fingerprint: u64,
     json: Box<str>,
     deleted: bool,
 }
@@ -68,6 +77,7 @@ struct Contents {
     deletions: VecDeque<(Instant, Place)>,
     /// The watch has told everything up to this revision.
     position: u64,
+    epoch: u64,
 }
 
 pub struct Cache {
@@ -77,10 +87,22 @@ pub struct Cache {
     contents: Mutex<Contents>,
     standing: watch::Sender<Standing>,
     sightings: mpsc::UnboundedSender<Sighting>,
+    /// Fires when a reply is older than what the cache holds. Mostly, the watch has just been quicker.
+    outdated_reply: Notify,
 }
 
 fn revision_of(object: &Value) -> u64 {
     defaults::text(object, "metadata.resourceVersion").parse().unwrap_or(0)
+}
+
+/// The items of a list have no `apiVersion` and `kind`, so those do not count.
+fn fingerprint_of(object: &Value) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let fields = object.as_object().into_iter().flatten();
+    fields
+        .filter(|(name, _)| !["apiVersion", "kind"].contains(&name.as_str()))
+        .for_each(|field| field.hash(&mut hasher));
+    hasher.finish()
 }
 
 fn place_of(object: &Value) -> Place {
@@ -104,6 +126,7 @@ impl Cache {
             contents: Mutex::default(),
             standing: watch::Sender::new(Standing::Starting),
             sightings,
+            outdated_reply: Notify::new(),
         })
     }
 
@@ -156,15 +179,22 @@ impl Cache {
     fn put(self: &Arc<Self>, mut object: Value, deleted: bool, watched: bool) {
         defaults::remove(&mut object, "metadata.managedFields");
         let json = if self.is_hollow { Box::default() } else { object.to_string().into() };
-        let (place, revision) = (place_of(&object), revision_of(&object));
+        let (place, revision, fingerprint) = (place_of(&object), revision_of(&object), fingerprint_of(&object));
         let mut contents = self.contents.lock();
-        let is_known = contents.entries.get(&place).is_some_and(|entry| entry.revision >= revision);
+        let (epoch, known) = (contents.epoch, contents.entries.get(&place));
+        let is_same = known.is_some_and(|entry| entry.fingerprint == fingerprint && entry.deleted == deleted);
+        let is_known = known.is_some_and(|entry| entry.epoch == epoch && entry.revision >= revision);
         if is_known || (!watched && revision <= contents.position) {
+            if !watched && !is_same {
+                self.outdated_reply.notify_one();
+            }
             return;
         }
-        contents.entries.insert(place.clone(), Entry { revision, json, deleted });
+        contents.entries.insert(place.clone(), Entry { epoch, revision, fingerprint, json, deleted });
         contents.deletions.extend(deleted.then(|| (Instant::now(), place.clone())));
-        let _ = self.sightings.send(Sighting { cache: self.clone(), place });
+        if !is_same {
+            let _ = self.sightings.send(Sighting { cache: self.clone(), place });
+        }
     }
 
     fn advance(&self, position: u64) {
@@ -184,12 +214,9 @@ impl Cache {
             let Err(error) = self.list_and_watch(&client).await;
             if self.standing.send_replace(Standing::Broken) != Standing::Broken {
                 wait = FIRST_RETRY;
-                let resource = self.scope.api.plural();
                 match error.code() {
-                    Some(410) => {
-                        tracing::info!("the watch of the host's {resource} has expired, so they are listed again")
-                    }
-                    _ => tracing::warn!("cannot follow the host's {resource}: {error}"),
+                    Some(410) => self.log_lost_watch(),
+                    _ => tracing::warn!("cannot follow the host's {}: {error}", self.scope.api.plural()),
                 }
             }
             tokio::time::sleep(if error.code() == Some(403) { REFUSED_RETRY } else { wait }).await;
@@ -197,12 +224,49 @@ impl Cache {
         }
     }
 
+    fn log_lost_watch(&self) {
+        let resource = self.scope.api.plural();
+        tracing::info!("the watch of the host's {resource} has expired or ended early, so they are listed again");
+    }
+
     async fn list_and_watch(self: &Arc<Self>, client: &HostClient) -> Answer<std::convert::Infallible> {
-        self.list(client).await?;
-        self.standing.send_replace(Standing::Listed);
         loop {
+            self.list(client).await?;
+            self.standing.send_replace(Standing::Listed);
+            tokio::select! {
+                watched = self.keep_watching(client) => watched?,
+                () = self.await_rollback(client) => {
+                    let resource = self.scope.api.plural();
+                    tracing::warn!("the host's revision has gone back, so its {resource} are listed again");
+                }
+            }
+        }
+    }
+
+    /// Returns when a watch ends early. Its API server may have stopped, and the next may have another history.
+    async fn keep_watching(self: &Arc<Self>, client: &HostClient) -> Answer<()> {
+        loop {
+            let began = Instant::now();
             self.watch(client).await?;
             tokio::time::sleep(FIRST_RETRY).await;
+            if began.elapsed() < WATCH_TIME {
+                self.log_lost_watch();
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns when the host is behind the watch. A watch from a revision that is yet to come only stays quiet.
+    async fn await_rollback(&self, client: &HostClient) {
+        loop {
+            tokio::time::sleep(CHECK_PAUSE).await;
+            let _ = tokio::time::timeout(WATCH_TIME, self.outdated_reply.notified()).await;
+            let position = self.contents.lock().position;
+            if let Ok(Some(page)) = client.get(&self.url(&[("limit", "1".to_owned())])).await
+                && revision_of(&page) < position
+            {
+                return;
+            }
         }
     }
 
@@ -214,6 +278,11 @@ impl Cache {
 
     async fn list(self: &Arc<Self>, client: &HostClient) -> Answer<()> {
         let (mut listed, mut token) = (std::collections::HashSet::new(), String::new());
+        let epoch = {
+            let mut contents = self.contents.lock();
+            (contents.epoch, contents.position) = (contents.epoch + 1, 0);
+            contents.epoch
+        };
         let position = loop {
             let page = client.get(&self.url(&[("limit", PAGE_SIZE.to_string()), ("continue", token)])).await?;
             let mut page = page.ok_or_else(|| HostError::Unavailable("it does not serve them".to_owned()))?;
@@ -228,10 +297,9 @@ impl Cache {
         };
         let mut contents = self.contents.lock();
         contents.position = position;
-        for (place, _) in contents
-            .entries
-            .extract_if(|place, entry| !entry.deleted && entry.revision <= position && !listed.contains(place))
-        {
+        let is_newer = |entry: &Entry| entry.epoch == epoch && entry.revision > position;
+        let is_gone = |place: &Place, entry: &mut Entry| !entry.deleted && !is_newer(entry) && !listed.contains(place);
+        for (place, _) in contents.entries.extract_if(is_gone) {
             let _ = self.sightings.send(Sighting { cache: self.clone(), place });
         }
         Ok(())
@@ -274,42 +342,4 @@ impl Cache {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::convert::Infallible;
-    use std::sync::atomic::{AtomicUsize, Ordering};
-
-    use http_body::Frame;
-    use http_body_util::StreamBody;
-
-    use super::*;
-
-    /// How often a host is listed in an hour, if its watches say nothing and end this long after they should.
-    async fn lists_in_an_hour(lateness: Duration) -> usize {
-        let lists = Arc::new(AtomicUsize::new(0));
-        let counted = lists.clone();
-        let host = tower::service_fn(move |request: http::Request<kube::client::Body>| {
-            let mut query = form_urlencoded::parse(request.uri().query().unwrap().as_bytes());
-            let (delay, text) = match query.find(|(name, _)| name == "timeoutSeconds") {
-                Some((_, seconds)) => (Duration::from_secs(seconds.parse().unwrap()) + lateness, ""),
-                None => {
-                    counted.fetch_add(1, Ordering::Relaxed);
-                    (Duration::ZERO, r#"{"metadata": {"resourceVersion": "7"}, "items": []}"#)
-                }
-            };
-            let body = futures::stream::once(tokio::time::sleep(delay))
-                .map(move |()| Ok::<_, Infallible>(Frame::data(bytes::Bytes::from(text))));
-            std::future::ready(Ok::<_, Infallible>(http::Response::new(StreamBody::new(body))))
-        });
-        let client = HostClient::of(Ok(kube::Client::new(host, "default")), Arc::default());
-        let scope = Scope { api: Api::EVENTS, namespace: String::new(), selectors: Vec::new() };
-        let following = Cache::new(scope, mpsc::unbounded_channel().0).follow(client);
-        tokio::time::timeout(Duration::from_secs(3600), following).await.unwrap_err();
-        lists.load(Ordering::Relaxed)
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_watch_without_bookmarks_is_dead_only_if_it_does_not_end() {
-        assert_eq!(lists_in_an_hour(Duration::from_secs(1)).await, 1);
-        assert_eq!(lists_in_an_hour(Duration::from_secs(3600)).await, 24);
-    }
-}
+mod tests;
