@@ -2,14 +2,14 @@
 
 mod contained;
 mod merge;
+mod proxy;
 
-use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Context, anyhow};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{Cluster, KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde_json::json;
 
 pub use self::contained::{flatten, parse_contained};
@@ -71,12 +71,18 @@ pub async fn parse(text: &str) -> anyhow::Result<kube::Config> {
     resolve(Kubeconfig::from_yaml(text)?).await
 }
 
+/// As in kubectl, a `proxy-url` is used whatever the environment says.
 async fn resolve(kubeconfig: Kubeconfig) -> anyhow::Result<kube::Config> {
+    let names_proxy = current_cluster(&kubeconfig).is_some_and(|own| own.proxy_url.iter().any(|url| !url.is_empty()));
     let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-    // As kubectl does, whatever HTTPS_PROXY says.
-    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
-        config.proxy_url = None;
+    if !names_proxy {
+        config.proxy_url = proxy::from_environment(&config.cluster_url, |name| std::env::var(name).ok())?;
     }
     Ok(config)
+}
+
+fn current_cluster(kubeconfig: &Kubeconfig) -> Option<&Cluster> {
+    let context = kubeconfig.contexts.iter().find(|own| Some(&own.name) == kubeconfig.current_context.as_ref())?;
+    let name = &context.context.as_ref()?.cluster;
+    kubeconfig.clusters.iter().find(|own| own.name == *name)?.cluster.as_ref()
 }

@@ -1,9 +1,11 @@
 //! Calls to the host's API server. Objects stay JSON, so that no field is lost, and nothing is ever retried here.
 
 mod meter;
+mod plugin;
+mod proxy;
+mod renewal;
 mod transport;
 
-use std::io::ErrorKind;
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use futures::FutureExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{Method, Request};
+use http::{Method, Request, StatusCode};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use serde_json::{Value, json};
@@ -80,6 +82,8 @@ struct Line {
     /// While the host takes requests and answers none, calls fail at once. They would tie up the workers of controllers
     /// that other hosts' tenants share.
     is_silent: watch::Sender<bool>,
+    /// Fires when the host does not accept the credential.
+    rejections: watch::Sender<()>,
 }
 
 impl Host {
@@ -110,12 +114,17 @@ impl HostClient {
         } else {
             kubeconfig::read(kubeconfig).await?
         };
-        let client = connect(config).with_context(|| format!("cannot use the kubeconfig {}", kubeconfig.display()))?;
-        Ok(Self::of(Ok(client), Arc::default()))
+        let logged_in = renewal::log_in(&config).await;
+        let (client, expiry) =
+            logged_in.with_context(|| format!("cannot use the kubeconfig {}", kubeconfig.display()))?;
+        let Self(line) = Self::of(Ok(client), Arc::default());
+        tokio::spawn(renewal::keep_renewing(Arc::downgrade(&line), config, expiry, line.rejections.subscribe()));
+        Ok(Self(line))
     }
 
     pub(super) fn of(client: Result<kube::Client, String>, calls: Arc<HostCalls>) -> Self {
-        Self(Arc::new(Line { client: watch::Sender::new(client), calls, is_silent: watch::Sender::new(false) }))
+        let (is_silent, rejections) = Default::default();
+        Self(Arc::new(Line { client: watch::Sender::new(client), calls, is_silent, rejections }))
     }
 
     /// One for a further host.
@@ -176,6 +185,10 @@ impl HostClient {
             Request::builder().method(method).uri(path).header(ACCEPT, JSON).header(CONTENT_TYPE, content_type);
         let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes().into());
         let response = self.send(request.map_err(|error| HostError::Unavailable(error.to_string()))?).await?;
+        // Not in `send`, where the reply may be that of a tenant's pod.
+        if response.status() == StatusCode::UNAUTHORIZED {
+            self.0.rejections.send_replace(());
+        }
         let bytes = read(succeeded(response).await?).await?;
         serde_json::from_slice(&bytes).map_err(|error| HostError::Unknown(format!("its answer is not JSON: {error}")))
     }
@@ -187,12 +200,10 @@ impl HostClient {
         let response = client.send(request).await.inspect(|response| underway.code = Some(response.status()));
         response.map_err(|error| {
             let error = anyhow::Error::from(error);
-            let cause = error.root_cause();
-            let never_sent = [ErrorKind::ConnectionRefused, ErrorKind::HostUnreachable, ErrorKind::NetworkUnreachable];
-            match cause.downcast_ref::<std::io::Error>() {
-                Some(io) if never_sent.contains(&io.kind()) => HostError::Unavailable(cause.to_string()),
-                _ => HostError::Unknown(cause.to_string()),
-            }
+            let mut causes =
+                error.chain().filter_map(|cause| cause.downcast_ref::<hyper_util::client::legacy::Error>());
+            let (was_never_sent, cause) = (causes.any(|cause| cause.is_connect()), error.root_cause().to_string());
+            if was_never_sent { HostError::Unavailable(cause) } else { HostError::Unknown(cause) }
         })
     }
 }

@@ -1,4 +1,7 @@
-//! What revocations and rotations do to streams from the host, and to pods' tokens.
+//! What revocations and rotations do to streams from the host, and to pods' tokens; and Lodger's own way into
+//! the host.
+
+mod kubeconfigs;
 
 use lodger_harness::{Credential, eventually};
 use serde_json::json;

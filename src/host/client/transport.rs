@@ -3,22 +3,33 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use futures::FutureExt;
 use http::header::USER_AGENT;
 use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::{Connect, HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt};
 use tower::{BoxError, ServiceBuilder};
 
+use super::proxy::Proxy;
+
 const AGENT: &str = concat!("lodger/", env!("CARGO_PKG_VERSION"));
 
-pub fn connect(mut config: kube::Config) -> Result<kube::Client> {
-    ensure!(config.proxy_url.is_none(), "a proxy is not supported: remove `proxy-url`, and unset HTTPS_PROXY");
+pub fn connect(config: kube::Config) -> Result<kube::Client> {
     // kube takes the process's provider, and panics if there is none and a program has linked two.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let direct = dialler(config.connect_timeout);
+    let Some(proxy) = config.proxy_url.as_ref().map(Proxy::parse).transpose()? else {
+        return client(config.rustls_https_connector_with_connector(direct)?, config);
+    };
+    let to_proxy = proxy.tls(&config).rustls_https_connector_with_connector(direct)?;
+    let tunnels = tower::service_fn(move |server| proxy.clone().tunnel(to_proxy.clone(), server).boxed());
+    client(config.rustls_https_connector_with_connector(tunnels)?, config)
+}
+
+fn client(connector: impl Connect + Clone + Send + Sync + 'static, mut config: kube::Config) -> Result<kube::Client> {
     config.headers.push((USER_AGENT, AGENT.parse()?));
-    let connector = config.rustls_https_connector_with_connector(dialler(config.connect_timeout))?;
     let connections = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build::<_, Body>(connector);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())

@@ -1,0 +1,62 @@
+//! Keeps the default host's credential fresh. It is fetched again, from its plugin or its files, before it expires and
+//! whenever the host rejects it.
+
+use std::sync::Weak;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::transport::connect;
+use super::{Line, plugin};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const SLOWEST_RETRY: Duration = Duration::from_secs(30);
+/// The part of its life for which a credential is used.
+const USED_FOR: f64 = 0.8;
+
+/// A client with connections of its own, as a certificate is shown only when one begins, and when it expires.
+pub async fn log_in(config: &kube::Config) -> anyhow::Result<(kube::Client, Option<Timestamp>)> {
+    let mut config = config.clone();
+    let expiry = plugin::resolve(&mut config.auth_info).await?;
+    Ok((connect(config)?, expiry))
+}
+
+/// Ends when the line is dropped. After a failure, the last credential stays in use.
+pub async fn keep_renewing(
+    line: Weak<Line>,
+    config: kube::Config,
+    mut expiry: Option<Timestamp>,
+    mut rejections: watch::Receiver<()>,
+) {
+    let mut pause = FIRST_RETRY;
+    loop {
+        let began = Instant::now();
+        let left = expiry.map(|expiry| Duration::try_from(expiry.duration_since(Timestamp::now())));
+        let due = match left {
+            None => Duration::MAX,
+            Some(Ok(left)) => left.mul_f64(USED_FOR).max(FIRST_RETRY),
+            Some(Err(_)) => pause,
+        };
+        let rejected = async {
+            sleep(pause).await;
+            rejections.changed().await
+        };
+        let _ = timeout(due, rejected).await;
+        let Some(line) = line.upgrade() else { return };
+        match log_in(&config).await {
+            Ok((client, renewed)) => {
+                expiry = renewed;
+                // It stands for the same user, so nobody is woken to check its rights again.
+                line.client.send_if_modified(|own| {
+                    *own = Ok(client);
+                    false
+                });
+                rejections.mark_unchanged();
+            }
+            Err(error) => tracing::warn!("cannot renew the host kubeconfig's credential: {error:#}"),
+        }
+        pause = if began.elapsed() > pause * 2 { FIRST_RETRY } else { (pause * 2).min(SLOWEST_RETRY) };
+    }
+}
