@@ -29,25 +29,48 @@ metadata:
 {{- $host := .Values.config.host | default dict }}
 
 {{- /* Each is a namespace, or "" for the cluster, then a group, a resource, verbs, and any names. */}}
-{{- $shown := list }}
+{{- $further := list }}
 {{- $follow := list "list" "watch" }}
 {{- if ne ($host.nodes | default "StandIns") "StandIns" }}
-  {{- $shown = list (list "" "" "nodes" $follow) (list "" "metrics.k8s.io" "nodes" (list "list")) }}
+  {{- $further = list (list "" "" "nodes" $follow) (list "" "metrics.k8s.io" "nodes" (list "list")) }}
 {{- end }}
 {{- $groups := dict "IngressClass" "networking" "PriorityClass" "scheduling" "RuntimeClass" "node" "ServiceCIDR" "networking" "StorageClass" "storage" }}
 {{- range $host.classes }}
   {{- $group := get $groups . | required (printf "config.host.classes: %q is none of %v" . (keys $groups | sortAlpha)) }}
-  {{- $shown = append $shown (list "" (print $group ".k8s.io") (print (lower .) (hasSuffix "s" . | ternary "es" "s")) $follow) }}
+  {{- $further = append $further (list "" (print $group ".k8s.io") (print (lower .) (hasSuffix "s" . | ternary "es" "s")) $follow) }}
 {{- end }}
 {{- range $host.shares }}
   {{- if not (and (has .kind (list "ConfigMap" "Secret" "Service")) (.from).namespace (.from).name) }}
     {{- fail "each of config.host.shares needs a kind of ConfigMap, Secret or Service, and a namespace and a name in `from`" }}
   {{- end }}
-  {{- $shown = append $shown (list .from.namespace "" (print (lower .kind) "s") $follow .from.name) }}
+  {{- $further = append $further (list .from.namespace "" (print (lower .kind) "s") $follow .from.name) }}
+{{- end }}
+
+{{- /* A chart cannot read config/imports, so these are the resources of its files. */}}
+{{- $shipped := dict
+  "cert-manager" (list "certificates.cert-manager.io" "issuers.cert-manager.io")
+  "gateway-api" (list "httproutes.gateway.networking.k8s.io")
+  "vault-secrets-operator" (list
+    "vaultauths.secrets.hashicorp.com" "vaultconnections.secrets.hashicorp.com" "vaultdynamicsecrets.secrets.hashicorp.com"
+    "vaultpkisecrets.secrets.hashicorp.com" "vaultstaticsecrets.secrets.hashicorp.com")
+}}
+{{- $imported := list }}
+{{- range ($host.imports).shipped }}
+  {{- $imported = concat $imported (get $shipped . | required (printf "config.host.imports.shipped: %q is none of %v" . (keys $shipped | sortAlpha))) }}
+{{- end }}
+{{- range ($host.imports).resources }}
+  {{- if not (regexMatch "^[a-z0-9-]+(\\.[a-z0-9-]+){2,}$" ((.api).resource | default "")) }}
+    {{- fail "each of config.host.imports.resources needs an api.resource of the form PLURAL.GROUP" }}
+  {{- end }}
+  {{- $imported = append $imported .api.resource }}
+{{- end }}
+{{- range uniq $imported }}
+  {{- $parts := splitn "." 2 . }}
+  {{- $further = append $further (list ($.Values.host.namespace | default "") $parts._1 $parts._0 (list "get" "list" "watch" "create" "patch" "delete")) }}
 {{- end }}
 
 {{- $scopes := dict (.Values.host.namespace | default "") (include "lodger.tenantRules" . | fromYamlArray) }}
-{{- range $shown }}
+{{- range $further }}
   {{- $rule := dict "apiGroups" (slice . 1 2) "resources" (slice . 2 3) "verbs" (index . 3) }}
   {{- with slice . 4 }}
     {{- $_ := set $rule "resourceNames" . }}

@@ -66,15 +66,38 @@ fn everything_shown() -> Value {
     })
 }
 
+/// Each setting under `host` that bears on rights, by itself, and then all of them together.
+fn host_settings() -> Vec<Value> {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config/imports")).unwrap();
+    let shipped = Vec::from_iter(files.map(|file| json!(file.unwrap().path().file_stem().unwrap().to_str())));
+    let declared = ["kites.example.com", "certificates.cert-manager.io"].map(
+        |resource| json!({"api": {"resource": resource, "version": "v1", "kind": "Kite"}, "fields": {"spec.a": "pass"}}),
+    );
+    let account = json!({"tenant": "a", "namespace": "a", "name": "a", "hostName": "a"});
+    let mut each = vec![
+        json!({}),
+        json!({"nodes": "StandIns", "serviceAccounts": [account], "imports": {}}),
+        json!({"nodes": "Selected", "nodeSelector": "pool=a"}),
+        json!({"imports": {"resources": declared}}),
+    ];
+    each.extend(shipped.iter().map(|name| json!({"imports": {"shipped": [name]}})));
+    let mut all = everything_shown();
+    for list in ["classes", "shares"] {
+        each.extend(all[list].as_array().unwrap().iter().map(|one| json!({list: [one]})));
+    }
+    all["imports"] = json!({"shipped": shipped, "resources": declared});
+    [each, vec![all]].concat()
+}
+
 #[test]
 fn its_rights_are_those_that_host_rbac_prints() {
-    if !tools::available(&["helm"]) {
+    if !tools::available(&["helm", "helm-3"]) {
         return;
     }
-    for namespace in ["", "default"] {
-        for shown in [json!({}), everything_shown()] {
+    for (namespace, helm) in [("", "helm"), ("default", "helm"), ("tenants", "helm-3")] {
+        for shown in host_settings() {
             let values = json!({"host": {"namespace": namespace}, "config": {"host": shown}});
-            let rendered = objects(&template("helm", &values).run());
+            let rendered = objects(&template(helm, &values).run());
             let (given, needed) = (grants(&rendered), grants(&objects(&least_roles(&rendered))));
             let differing: Vec<_> = given.symmetric_difference(&needed).collect();
             assert!(!needed.is_empty() && differing.is_empty(), "with {values}: {differing:#?}");
@@ -182,6 +205,8 @@ fn values_that_cannot_work_are_refused_with_the_cause() {
         (json!({"config": {"hostNamespace": "a"}}), "sets config.hostNamespace itself"),
         (json!({"config": {"host": {"classes": ["Storage"]}}}), "\"Storage\" is none of"),
         (json!({"config": {"host": {"shares": [{"kind": "Secret"}]}}}), "each of config.host.shares"),
+        (json!({"config": {"host": {"imports": {"shipped": ["vault"]}}}}), "\"vault\" is none of"),
+        (json!({"config": {"host": {"imports": {"resources": [{"api": {"resource": "*.*"}}]}}}}), "PLURAL.GROUP"),
         (json!({"host": {"enabled": false, "namespace": "a"}}), "needs host.enabled"),
         (json!({"config": {"metrics": {"listen": "0.0.0.0:1"}}}), "set metrics.enabled"),
         (json!({"metrics": {"podMonitor": {"enabled": true}}}), "needs metrics.enabled"),
