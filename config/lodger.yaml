@@ -19,8 +19,11 @@ listen: 127.0.0.1:8443
 # One existing host namespace for all tenants. Without it, each tenant gets its own.
 # hostNamespace: lodger
 
-# Where tenants' webhooks, OIDC providers and hand-written endpoints may point, beside their own pods.
+# Where tenants' webhooks and hand-written endpoints may point, beside their own pods.
 # endpointRanges: [192.0.2.0/24]
+
+# The hosts of the OIDC providers that tenants may use, and of their keys: see docs/identity.md.
+# oidcProviders: [login.example.com]
 
 # What a tenant may do on the host, where its own spec.isolation does not say: see docs/isolation.md.
 isolation:

@@ -12,7 +12,7 @@ spec:
   # alwaysPullImages: true
   # The user of the management API whose tenant this is. By default, whoever creates it.
   # owner: account:ci
-  # Lets users in with ID tokens, if the server has a domain: see docs/identity.md.
+  # Lets users in with ID tokens, if the server has a domain and lists the host in oidcProviders: see docs/identity.md.
   # oidc:
   #   issuer: https://login.example.com/realms/acme
   #   audiences: [kubectl]

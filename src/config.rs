@@ -16,7 +16,7 @@ use crate::host::settings::HostSettings;
 use crate::isolation::Isolation;
 use crate::kubeconfig::IN_CLUSTER;
 use crate::limits::Limits;
-use crate::outbound::Guard;
+use crate::outbound::{Guard, OidcProvider};
 use crate::schema::field::{self, Report};
 use crate::schema::{decode, names};
 use crate::server::Error;
@@ -48,6 +48,8 @@ pub struct Config {
     pub advertise_address: Option<IpAddr>,
     /// Where tenants may point beside their own pods, with hand-written endpoints, webhooks and aggregated APIs.
     pub endpoint_ranges: Vec<IpNet>,
+    /// The hosts from which the keys of tenants' OIDC providers may be fetched.
+    pub oidc_providers: Vec<OidcProvider>,
     pub host: HostSettings,
     /// What a tenant may do on the host, where its own `spec.isolation` does not say.
     pub isolation: Isolation,
@@ -114,6 +116,7 @@ impl Default for Config {
             host_namespace: None,
             advertise_address: None,
             endpoint_ranges: Vec::new(),
+            oidc_providers: Vec::new(),
             host: HostSettings::default(),
             isolation: Isolation::default(),
             limits: Limits::default(),
@@ -179,7 +182,11 @@ impl Config {
         let is_local = self.listen.ip().is_loopback()
             && !is_published
             && self.advertise_address.is_none_or(|own| own.is_loopback());
-        Guard { ranges: self.endpoint_ranges.clone(), loopback: is_local && self.host_kubeconfig.is_none() }
+        Guard {
+            ranges: self.endpoint_ranges.clone(),
+            loopback: is_local && self.host_kubeconfig.is_none(),
+            oidc_providers: self.oidc_providers.clone(),
+        }
     }
 
     pub(crate) fn addresses(&self) -> anyhow::Result<Addresses> {
@@ -268,6 +275,7 @@ mod tests {
             ("listen: 8443", "key `listen`"),
             ("tls: {name: a}", "unknown field `name`"),
             ("listen: 1.1.1.1:1\nlisten: 1.1.1.1:2", "listen"),
+            ("oidcProviders: [a.test/realm]", "key `oidcProviders`: \"a.test/realm\" is not a host with no path"),
             ("- a", "must be a mapping"),
             ("dataDir: a\n---\nlisten: 1.1.1.1:1", "several YAML documents"),
         ] {

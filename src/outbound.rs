@@ -5,6 +5,7 @@
 
 mod guard;
 mod pool;
+mod providers;
 mod tls;
 
 use std::io;
@@ -25,6 +26,7 @@ use uuid::Uuid;
 
 pub use self::guard::Guard;
 use self::pool::{Pool, Sender};
+pub use self::providers::{HTTPS_PORT, OidcProvider};
 pub use self::tls::{Trust, client_config};
 use crate::auth::pki::Authority;
 
@@ -87,6 +89,20 @@ pub struct Dialer {
 impl Dialer {
     pub fn new(guard: Guard) -> Self {
         Self { guard, pool: Arc::default() }
+    }
+
+    /// How to reach a server of a tenant's OIDC provider. One that the operator has not listed is like a webhook's.
+    pub fn oidc_address(&self, host: &str, port: u16) -> Address {
+        let is_listed = self.guard.oidc_providers.iter().any(|provider| provider.covers(host, port));
+        if is_listed { Address::Operators(host.to_owned(), port) } else { Address::Chosen(host.to_owned(), port) }
+    }
+
+    /// Whether the guard would let a call through just now.
+    pub async fn allows(&self, address: &Address) -> bool {
+        match address {
+            Address::Chosen(host, port) => self.guard.resolve(host, *port).await.is_ok(),
+            Address::Assigned(_) | Address::Operators(..) => true,
+        }
     }
 
     /// Returns at the reply's head. With `front_proxy`, it shows a client certificate from that authority.

@@ -13,11 +13,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use super::{Cluster, reply};
 use crate::auth::oidc::{Claims, KeySet, Oidc};
 use crate::auth::revocation::Provenance;
-use crate::outbound::{self, Address, Route, Trust};
+use crate::outbound::{self, Dialer, HTTPS_PORT, Route, Trust};
 use crate::user::User;
 
 /// After this, keys are fetched again, so that one that the provider has withdrawn stops working.
@@ -27,6 +28,24 @@ const FETCH_INTERVAL: Duration = Duration::from_secs(10);
 const FETCH_BURST: u32 = 3;
 const FETCH_TIME: Duration = Duration::from_secs(10);
 const MAX_DOCUMENT_BYTES: usize = 256 << 10;
+
+/// Why a token is refused that none of the known keys signed.
+#[derive(Clone, Copy, Default, thiserror::Error, Debug)]
+enum Refusal {
+    #[default]
+    #[error("none of its issuer's keys signed it")]
+    UnknownKey,
+    #[error("its issuer's keys cannot be fetched; Lodger's log says why")]
+    Unfetched,
+    #[error("its issuer's keys cannot be fetched from a host that is not in oidcProviders; Lodger's log names it")]
+    NotAllowed,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0:.200} is not among the hosts that OIDC keys may come from; the server's operator lists them in oidcProviders"
+)]
+struct NotAllowed(String);
 
 /// Made for a tenant when it is first shown such a token.
 #[derive(Default)]
@@ -46,7 +65,8 @@ struct Fetched {
 struct Allowance {
     /// When a whole burst is allowed again.
     restored: Option<Instant>,
-    last_failed: bool,
+    /// What follows from the last fetch.
+    refusal: Refusal,
 }
 
 impl Allowance {
@@ -69,12 +89,21 @@ impl Cache {
         Some((is_same.then(|| fetched.keys.verify(token))??, fetched.at.elapsed() < MAX_AGE))
     }
 
-    /// A failure leaves the keys as they were. Returns whether the last fetch worked.
-    async fn refresh(self: Arc<Self>, cluster: Arc<Cluster>, from: Oidc, mut turn: OwnedMutexGuard<Allowance>) -> bool {
+    /// A failure leaves the keys as they were.
+    async fn refresh(
+        self: Arc<Self>,
+        cluster: Arc<Cluster>,
+        from: Oidc,
+        mut turn: OwnedMutexGuard<Allowance>,
+    ) -> Refusal {
         if turn.take(Instant::now()) {
             let fetched = tokio::time::timeout(FETCH_TIME, fetch(&cluster, &from)).await;
             let fetched = fetched.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer in {FETCH_TIME:?}")));
-            turn.last_failed = fetched.is_err();
+            turn.refusal = match &fetched {
+                Ok(_) => Refusal::UnknownKey,
+                Err(error) if error.is::<NotAllowed>() => Refusal::NotAllowed,
+                Err(_) => Refusal::Unfetched,
+            };
             match fetched {
                 Ok(keys) => *self.fetched.lock() = Some(Arc::new(Fetched { from, keys, at: Instant::now() })),
                 Err(error) => {
@@ -83,7 +112,7 @@ impl Cache {
                 }
             }
         }
-        !turn.last_failed
+        turn.refusal
     }
 }
 
@@ -92,14 +121,14 @@ pub async fn authenticate(cluster: &Arc<Cluster>, token: &str) -> Option<Result<
     let settings = cluster.settings.load_full();
     let oidc = settings.oidc.as_ref().filter(|oidc| oidc.is_named_by(token))?;
     let (claims, now) = (verify(cluster, oidc, token).await, Timestamp::now());
-    let found = claims.map_err(String::from).and_then(|claims| oidc.user(&claims, now));
+    let found = claims.map_err(|refusal| refusal.to_string()).and_then(|claims| oidc.user(&claims, now));
     Some(found.and_then(|(user, provenance)| match cluster.keys.load().honour(&provenance, now) {
         true => Ok((user, provenance)),
         false => Err("it has been revoked".to_owned()),
     }))
 }
 
-async fn verify(cluster: &Arc<Cluster>, oidc: &Oidc, token: &str) -> Result<Claims, &'static str> {
+async fn verify(cluster: &Arc<Cluster>, oidc: &Oidc, token: &str) -> Result<Claims, Refusal> {
     let cache = cluster.store.derived(&[], Cache::default);
     let turn = match cache.verify(oidc, token) {
         Some((claims, true)) => return Ok(claims),
@@ -114,11 +143,14 @@ async fn verify(cluster: &Arc<Cluster>, oidc: &Oidc, token: &str) -> Result<Clai
         return Ok(claims);
     }
     // In a task, so that a client that hangs up cannot use the allowance up for nothing.
-    let worked = tokio::spawn(cache.clone().refresh(cluster.clone(), oidc.clone(), turn)).await.unwrap_or(false);
-    cache.verify(oidc, token).map(|(claims, _)| claims).ok_or(match worked {
-        true => "none of its issuer's keys signed it",
-        false => "its issuer's keys cannot be fetched; Lodger's log says why",
-    })
+    let refreshed = tokio::spawn(cache.clone().refresh(cluster.clone(), oidc.clone(), turn)).await;
+    cache.verify(oidc, token).map(|(claims, _)| claims).ok_or(refreshed.unwrap_or(Refusal::Unfetched))
+}
+
+/// Fails if no key could ever be fetched from this issuer.
+pub async fn check_issuer(dialer: &Dialer, oidc: &Oidc) -> anyhow::Result<()> {
+    let route = route(dialer, Uuid::nil(), oidc, &oidc.issuer.parse()?)?;
+    if dialer.allows(&route.address).await { Ok(()) } else { Err(NotAllowed(route.authority).into()) }
 }
 
 async fn fetch(cluster: &Cluster, oidc: &Oidc) -> anyhow::Result<KeySet> {
@@ -137,22 +169,29 @@ async fn fetch(cluster: &Cluster, oidc: &Oidc) -> anyhow::Result<KeySet> {
     Ok(KeySet::new(&get::<Jwks>(cluster, oidc, &jwks_uri).await?.keys))
 }
 
-async fn get<T: DeserializeOwned>(cluster: &Cluster, oidc: &Oidc, url: &str) -> anyhow::Result<T> {
-    let url: Uri = url.parse()?;
+fn route(dialer: &Dialer, tenant: Uuid, oidc: &Oidc, url: &Uri) -> anyhow::Result<Route> {
     let Some(authority) = url.authority().filter(|_| url.scheme_str() == Some("https")) else {
         anyhow::bail!("{:.200} is not an https URL", url.to_string());
     };
     let host = authority.host().trim_matches(['[', ']']);
-    let route = Route {
-        tenant: cluster.uid,
-        address: Address::Chosen(host.to_owned(), authority.port_u16().unwrap_or(443)),
+    Ok(Route {
+        tenant,
+        address: dialer.oidc_address(host, authority.port_u16().unwrap_or(HTTPS_PORT)),
         server_name: host.to_owned(),
         authority: authority.to_string(),
         trust: Trust::Bundle(oidc.certificate_authority.clone().into()),
-    };
+    })
+}
+
+async fn get<T: DeserializeOwned>(cluster: &Cluster, oidc: &Oidc, url: &str) -> anyhow::Result<T> {
+    let (dialer, url) = (&cluster.installation.dialer, url.parse()?);
+    let route = route(dialer, cluster.uid, oidc, &url)?;
     let path = url.path_and_query().map_or("/", |path| path.as_str());
     let request = Request::get(path).header(ACCEPT, reply::JSON).body(Bytes::new())?;
-    let response = cluster.installation.dialer.send(route, None, request).await?;
+    let response = match dialer.send(route.clone(), None, request).await {
+        Err(outbound::Error::Forbidden(_)) => return Err(NotAllowed(route.authority).into()),
+        response => response?,
+    };
     let response = outbound::read(response, MAX_DOCUMENT_BYTES).await?;
     anyhow::ensure!(response.status().is_success(), "{path:.200} answered {}", response.status());
     serde_json::from_slice(response.body()).map_err(|error| anyhow::anyhow!("{path:.200}: {:.200}", error.to_string()))

@@ -4,13 +4,14 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
-use super::Error;
+use super::{Error, OidcProvider};
 
 /// The default allows nothing.
 #[derive(Debug, Default)]
 pub struct Guard {
     pub ranges: Vec<IpNet>,
     pub loopback: bool,
+    pub oidc_providers: Vec<OidcProvider>,
 }
 
 impl Guard {
@@ -51,7 +52,7 @@ mod tests {
             ("::/0", true, "::", false),
             ("0.0.0.0/1", true, "0.0.0.0", false),
         ] {
-            let guard = Guard { ranges: vec![range.parse().unwrap()], loopback };
+            let guard = Guard { ranges: vec![range.parse().unwrap()], loopback, ..Guard::default() };
             assert_eq!(guard.allow(address.parse().unwrap()).is_some(), expected, "{address} in {range}");
         }
     }

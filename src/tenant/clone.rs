@@ -37,7 +37,7 @@ impl Registry {
         let (store, subject) = (&self.management().store, Subject { group: GROUP, kind: "tenants", name: source });
         let missing = || Status::not_found(subject);
         let tenant = store.get(&Key::new(TENANTS, "", source)).ok_or_else(missing)?;
-        if !ownership::may_open(store, user, &tenant.view()?) {
+        if !ownership::may_open(store, user, &tenant) {
             return Err(Status::forbidden(
                 subject,
                 format_args!("User {:?} may not open it, so cannot clone it", user.name),

@@ -17,7 +17,6 @@ use crate::schema::catalog::{ResourceInfo, SubresourceInfo};
 use crate::schema::field::{Path, Report};
 use crate::selectable;
 use crate::status::{Status, Subject};
-use crate::user::User;
 
 pub const API_VERSION: &str = "lodger.dev/v1alpha1";
 pub const TENANTS: &str = "tenants.lodger.dev";
@@ -100,14 +99,6 @@ struct Tenant {
 #[serde(default)]
 struct TenantStatus {
     conditions: Vec<Condition>,
-}
-
-/// What a user gets who sets nothing.
-pub fn blank(user: &User) -> Value {
-    let mut tenant = json!({});
-    Tenants::set_defaults(&mut tenant);
-    Tenants::prepare(&mut tenant, None, &Write { subresource: None, user, now: Timestamp::now() });
-    tenant
 }
 
 /// For a Tenant that does not come by the write path.

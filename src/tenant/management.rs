@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::hosts::kind::HOSTS;
-use super::kind::{self, API_VERSION, TENANTS};
+use super::kind::{self, API_VERSION, GROUP, TENANTS};
 use super::record::TenantRecord;
 use super::registry::{Registry, alive};
 use super::spec::TenantSpec;
@@ -16,13 +16,14 @@ use super::{clone, credentials, host_condition, hosts, import_condition, metrics
 use crate::admission::Attributes;
 use crate::api::reply::{self, Response};
 use crate::api::request::{RequestInfo, Verb};
-use crate::api::{Authorized, Backend, Catalog, Cluster, Staged};
+use crate::api::{Authorized, Backend, Catalog, Cluster, Staged, oidc};
 use crate::auth::rbac::Access;
 use crate::host::DEFAULT_HOST;
 use crate::kinds::defaults;
 use crate::replicas::Errand;
+use crate::schema::field::{Path, Report};
 use crate::schema::selector::FieldTerm;
-use crate::status::{Result, Status};
+use crate::status::{Result, Status, Subject};
 use crate::store::{Change, Object};
 use crate::user::User;
 
@@ -43,6 +44,21 @@ impl Management {
     fn registry(&self) -> Result<Arc<Registry>> {
         alive(&self.0)
     }
+}
+
+/// Only a new issuer is judged, so that a Tenant can still be written after the config has changed.
+async fn require_allowed_issuer(management: &Cluster, staged: &Staged) -> Result<()> {
+    let Some(new) = &staged.new else { return Ok(()) };
+    let Some(new) = TenantSpec::deserialize(&new["spec"])?.settings.oidc else { return Ok(()) };
+    let old = staged.old.as_deref().map(TenantSpec::of).transpose()?.and_then(|old| old.settings.oidc);
+    if old.is_some_and(|old| old.issuer == new.issuer) {
+        return Ok(());
+    }
+    oidc::check_issuer(&management.installation.dialer, &new).await.map_err(|why| {
+        let mut report = Report::default();
+        report.invalid(&Path::new("spec.oidc.issuer"), &new.issuer, why.to_string());
+        Status::invalid(Subject { group: GROUP, kind: "Tenant", name: staged.lock.key().name() }, &report.errors)
+    })
 }
 
 impl Backend for Management {
@@ -119,6 +135,7 @@ impl Backend for Management {
             if staged.lock.key().resource() == HOSTS {
                 return registry.admit_host(&cluster.store, staged);
             }
+            require_allowed_issuer(cluster, staged).await?;
             registry.assign_host(&cluster.store, staged).await?;
             let Some(tenant) = &mut staged.new else { return Ok(()) };
             let site = registry.site(hosts::host_named_in(tenant)).await?;

@@ -1,27 +1,29 @@
 //! Who may do what to a Tenant, beyond what RBAC's usual verbs say.
 //!
-//! The verb `own` allows creating tenants and using those of which one is `spec.owner`. The verb `configure` allows
-//! setting any field of the spec; without it, only those known to be harmless.
+//! The verb `own` allows creating tenants and using those of which one is `spec.owner`. What else it takes
+//! to set each field of the spec, such as the verb `configure`, is in [`fields`].
 
+mod fields;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::kind::{self, GROUP, TENANTS};
+pub use self::fields::HARMLESS_FIELDS;
+use self::fields::Permission;
+use super::kind::{FINALIZER, GROUP, TENANTS};
+use super::spec::TenantSpec;
 use crate::admission::{Attributes, Operation};
 use crate::auth::rbac::{self, Access};
-use crate::kinds::defaults;
 use crate::schema::selector::FieldTerm;
 use crate::status::{Result, Status, Subject};
-use crate::store::{Key, Store};
+use crate::store::{Key, Object, Store};
 use crate::user::User;
 
 /// The group that may own tenants from the start.
 pub const ACCOUNTS: &str = "lodger:accounts";
 pub const OWNER: &str = "spec.owner";
 const OWNER_ROLE: &str = "lodger:tenant-owner";
-/// What these do, the tenant's owner could do by other means as well.
-pub const HARMLESS_FIELDS: [&str; 7] = ["asleep", "cloneOf", "controllers", "manifests", "oidc", "sleepAfter", "ttl"];
-/// With these, an owner could hold up the deletion of its own tenant or another's.
-const GUARDED_METADATA: [&str; 2] = ["metadata.finalizers", "metadata.ownerReferences"];
 
 /// The management API has these among its default objects.
 pub fn default_objects() -> Vec<Value> {
@@ -39,10 +41,8 @@ pub fn default_objects() -> Vec<Value> {
 
 /// The term that picks the user's own tenants, if an owner has this access to them.
 pub fn confine(store: &Store, user: &User, access: &Access) -> Option<FieldTerm> {
-    let is_not_anothers = || {
-        let tenant = store.get(&Key::new(TENANTS, "", access.name));
-        tenant.is_none_or(|tenant| tenant.view().is_ok_and(|tenant| is_owner(user, &tenant)))
-    };
+    let is_not_anothers =
+        || store.get(&Key::new(TENANTS, "", access.name)).is_none_or(|tenant| is_owner(user, &tenant));
     let is_an_owners = (access.group, access.resource) == (GROUP, "tenants")
         && match (access.verb, access.subresource) {
             ("create" | "list" | "watch", "") => true,
@@ -56,66 +56,116 @@ pub fn confine(store: &Store, user: &User, access: &Access) -> Option<FieldTerm>
 }
 
 /// Whether the user could get the kubeconfig of this very Tenant's administrator, and so read all that it holds.
-pub fn may_open(store: &Store, user: &User, tenant: &Value) -> bool {
-    let name = defaults::text(tenant, "metadata.name");
-    let access = Access { group: GROUP, resource: "tenants", name, ..Access::default() };
-    let may = |verb, subresource| rbac::allows(store, user, &Access { verb, subresource, ..access });
-    may("create", "kubeconfig") || (is_owner(user, tenant) && may("own", ""))
+pub fn may_open(store: &Store, user: &User, tenant: &Object) -> bool {
+    Caller { store, user, tenant: tenant.name() }.has(Permission::Open, is_owner(user, tenant))
 }
 
-fn is_owner(user: &User, tenant: &Value) -> bool {
-    defaults::get(tenant, OWNER).is_some_and(|owner| *owner == user.name)
+fn is_owner(user: &User, tenant: &Object) -> bool {
+    struct Owner(Option<String>);
+    let owner = tenant.memo(|tenant| Owner(TenantSpec::of(tenant).ok().map(|spec| spec.owner)));
+    owner.0.as_ref() == Some(&user.name)
+}
+
+/// A user of the management API, and the name of the Tenant that it acts on.
+struct Caller<'a> {
+    store: &'a Store,
+    user: &'a User,
+    tenant: &'a str,
+}
+
+impl Caller<'_> {
+    fn may(&self, verb: &str, subresource: &str) -> bool {
+        let access = Access { verb, group: GROUP, resource: "tenants", name: self.tenant, ..Access::default() };
+        rbac::allows(self.store, self.user, &Access { subresource, ..access })
+    }
+
+    fn has(&self, permission: Permission, is_owner: bool) -> bool {
+        match permission {
+            Permission::Configure => self.may("configure", ""),
+            Permission::Open => self.may("create", "kubeconfig") || (is_owner && self.may("own", "")),
+            Permission::Delete => is_owner || self.may("delete", ""),
+            Permission::Assign => self.may("create", "kubeconfig"),
+        }
+    }
+
+    fn forbidden(&self, why: impl std::fmt::Display) -> Status {
+        let subject = Subject { group: GROUP, kind: "tenants", name: self.tenant };
+        Status::forbidden(subject, format_args!("User {:?} {why}", self.user.name))
+    }
+
+    fn lacks(&self, permission: Permission, field: &str) -> Status {
+        const KUBECONFIG: &str = r#"the verb "create" on tenants/kubeconfig"#;
+        self.forbidden(match permission {
+            Permission::Configure => format!(
+                "cannot set {field}: without the verb \"configure\", only {} may be set",
+                HARMLESS_FIELDS.join(", ")
+            ),
+            Permission::Open => format!("may not open it, so cannot change {field}; that takes {KUBECONFIG}"),
+            Permission::Delete => format!("cannot change {field} without the verb \"delete\""),
+            Permission::Assign => format!("cannot set {field} without {KUBECONFIG}"),
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Tenant {
+    metadata: ObjectMeta,
+    spec: TenantSpec,
 }
 
 /// Judges the very revision that is being replaced, as the name may have passed to another since [`confine`].
 /// `has_grants` says whether the config gives something of the host's to a tenant of this name.
 pub fn authorize_write(write: &Attributes, new: Option<&Value>, has_grants: bool) -> Result<()> {
-    let (user, name) = (write.user, write.key.name());
-    let access = Access { group: GROUP, resource: "tenants", name, ..Access::default() };
-    let may = |verb, subresource| rbac::allows(write.store, user, &Access { verb, subresource, ..access });
-    let refuse = |why: String| {
-        Err(Status::forbidden(
-            Subject { group: GROUP, kind: "tenants", name },
-            format_args!("User {:?} {why}", user.name),
-        ))
-    };
+    let caller = Caller { store: write.store, user: write.user, tenant: write.key.name() };
     let verbs: &[&str] = match write.operation {
         Operation::Create => &["create"],
         Operation::Update => &["update", "patch"],
         Operation::Delete => &["delete", "deletecollection"],
     };
-    let is_confined = !verbs.iter().any(|verb| may(verb, write.subresource));
-    if is_confined && write.old.is_some_and(|old| !is_owner(user, old)) {
-        return refuse("is not its owner".to_owned());
+    let is_confined = !verbs.iter().any(|verb| caller.may(verb, write.subresource));
+    // An administrator can mend or delete even a Tenant whose spec can no longer be read.
+    let all = [Permission::Configure, Permission::Open, Permission::Delete, Permission::Assign];
+    if !is_confined && all.iter().all(|permission| caller.has(*permission, false)) {
+        return Ok(());
     }
-    let changes_ttl = write.old.zip(new).is_some_and(|(old, new)| old["spec"]["ttl"] != new["spec"]["ttl"]);
-    if changes_ttl && !is_confined && !may("delete", "") && !write.old.is_some_and(|old| is_owner(user, old)) {
-        return refuse("cannot change spec.ttl without the verb \"delete\"".to_owned());
+    let is_new = write.old.is_none();
+    let old = match write.old {
+        Some(old) => Tenant::deserialize(old)?,
+        None => {
+            let spec = TenantSpec { owner: write.user.name.clone(), ..TenantSpec::default() };
+            Tenant { spec, ..Tenant::default() }
+        }
+    };
+    let is_owner = old.spec.owner == write.user.name;
+    if is_confined && !is_owner {
+        return Err(caller.forbidden("is not its owner"));
     }
-    if let Some((old, new)) = write.old.zip(new)
-        && old["spec"]["manifests"] != new["spec"]["manifests"]
-        && !may_open(write.store, user, old)
-    {
-        return refuse("may not open it, so cannot change spec.manifests".to_owned());
-    }
-    let Some(new) = new.filter(|_| !may("configure", "")) else { return Ok(()) };
-    if has_grants && write.old.is_none() {
-        return refuse(
-            "cannot take this name without the verb \"configure\", as the server's config names it".to_owned(),
+    let Some(new) = new.map(Tenant::deserialize).transpose()? else { return Ok(()) };
+    let require = |permission, field: &str| {
+        // A new tenant holds nothing but what its creator puts in.
+        let is_met = (is_new && permission == Permission::Open) || caller.has(permission, is_owner);
+        if is_met { Ok(()) } else { Err(caller.lacks(permission, field)) }
+    };
+    let may_configure = || caller.has(Permission::Configure, is_owner);
+    if is_new && has_grants && !may_configure() {
+        return Err(
+            caller.forbidden("cannot take this name without the verb \"configure\", as the server's config names it")
         );
     }
-    let blank = kind::blank(user);
-    let old = write.old.unwrap_or(&blank);
-    let fields = [old, new].into_iter().filter_map(|tenant| tenant["spec"].as_object()).flat_map(|spec| spec.keys());
-    let mut changed = fields.filter(|field| old["spec"][field] != new["spec"][field]);
-    if let Some(field) = changed.find(|field| !HARMLESS_FIELDS.contains(&field.as_str())) {
-        return refuse(format!(
-            "cannot set spec.{field}: without the verb \"configure\", only {} may be set",
-            HARMLESS_FIELDS.join(", ")
-        ));
+    for field in fields::compare(&old.spec, &new.spec).iter().filter(|field| field.is_changed) {
+        field.needs.iter().try_for_each(|permission| require(*permission, &format!("spec.{}", field.name)))?;
     }
-    match GUARDED_METADATA.iter().find(|field| is_confined && defaults::get(old, field) != defaults::get(new, field)) {
-        Some(field) => refuse(format!("cannot set {field}")),
-        None => Ok(()),
+    let (old, new) = (old.metadata, new.metadata);
+    let changes_owners = old.owner_references.unwrap_or_default() != new.owner_references.unwrap_or_default();
+    let old_finalizers = if is_new { vec![FINALIZER.to_owned()] } else { old.finalizers.unwrap_or_default() };
+    let changes_finalizers = old_finalizers != new.finalizers.unwrap_or_default();
+    // With these, an owner could hold up the deletion of its own tenant or another's.
+    for (field, is_changed) in [("finalizers", changes_finalizers), ("ownerReferences", changes_owners)] {
+        if is_changed && is_confined && !may_configure() {
+            return Err(caller.forbidden(format_args!("cannot set metadata.{field}")));
+        }
     }
+    // The garbage collector deletes a Tenant whose owner is gone.
+    if changes_owners { require(Permission::Delete, "metadata.ownerReferences") } else { Ok(()) }
 }

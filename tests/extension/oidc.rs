@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::server::{Answer, Server, Setup};
-use crate::side::BINARY;
+use crate::side::{BINARY, REGISTRATION, rule};
 
 const PODS: &str = "/api/v1/pods";
 
@@ -57,6 +57,10 @@ impl Provider {
             match seen.path.as_str() {
                 "/realm/.well-known/openid-configuration" => {
                     Answer::Json(json!({"issuer": format!("{origin}/realm"), "jwks_uri": format!("{origin}/keys")}))
+                }
+                "/split/.well-known/openid-configuration" => {
+                    let keys = format!("{}/keys", origin.replace("127.0.0.1", "localhost"));
+                    Answer::Json(json!({"issuer": format!("{origin}/split"), "jwks_uri": keys}))
                 }
                 "/keys" => Answer::Json(json!({"keys": *served.lock()})),
                 _ => Answer::Text(404, String::new()),
@@ -170,15 +174,55 @@ fn a_new_key_is_fetched_at_once_but_unknown_ones_cannot_flood_the_provider() {
 }
 
 #[test]
-fn a_provider_must_pass_the_guard_and_show_a_trusted_certificate() {
+fn a_provider_must_show_a_trusted_certificate() {
     let key = Key::new("a", Algorithm::ES256);
-    let (provider, guarded) = (Provider::start(&[&key]), Lodger::start(BINARY, &["--domain", "k8s.test"]));
-    let token = provider.token(&key, json!({}));
-    let reply = ask(&guarded.tenant_with("a", provider.spec()), &token);
+    let provider = Provider::start(&[&key]);
+    let (mut spec, token) = (provider.spec(), provider.token(&key, json!({})));
+    spec["oidc"]["certificateAuthority"] = LODGER.admin().authority().into();
+    let reply = ask(&LODGER.tenant_with("wary", spec), &token);
     assert!(reply.code == 401 && reply.text().contains("cannot be fetched"), "{reply:?}");
-    assert!(provider.server.connections() == 0 && guarded.log().contains("endpointRanges"));
-    let mut spec = provider.spec();
-    spec["oidc"]["certificateAuthority"] = guarded.admin().authority().into();
-    assert_eq!((ask(&LODGER.tenant_with("wary", spec), &token).code, provider.fetches()), (401, 0));
-    assert!(!guarded.log().contains(token.rsplit('.').next().unwrap()));
+    assert!(provider.fetches() == 0 && !LODGER.log().contains(token.rsplit('.').next().unwrap()));
+}
+
+#[test]
+fn keys_come_only_from_the_listed_hosts_and_the_list_opens_nothing_else() {
+    let key = Key::new("a", Algorithm::ES256);
+    let provider = Provider::start(&[&key]);
+    let (issuers, keys) =
+        (provider.server.address.to_string(), format!("localhost:{}", provider.server.address.port()));
+    let config = |hosts: &[&str]| {
+        Scratch::of_process().write("providers.yaml", json!({"domain": "k8s.test", "oidcProviders": hosts}).to_string())
+    };
+    let (mut spec, issuer) = (provider.spec(), format!("https://{issuers}/split"));
+    spec["oidc"]["issuer"] = issuer.clone().into();
+    let token = provider.token(&key, json!({"iss": issuer}));
+    let assert_names_the_key = |reply: Response, code| {
+        assert!(reply.code == code && reply.text().contains("oidcProviders"), "{reply:?}");
+    };
+
+    let mut lodger = Lodger::start(BINARY, &["--config", &config(&[&keys, "127.0.0.1"])]);
+    let path = "/apis/lodger.dev/v1alpha1/tenants/default";
+    assert_names_the_key(lodger.admin().client().patch(path, &json!({"spec": spec})), 422);
+    assert_eq!(provider.server.connections(), 0);
+
+    lodger.restart_with(&["--config", &config(&[&issuers])]);
+    let tenant = lodger.tenant_with("split", spec);
+    assert_names_the_key(ask(&tenant, &token), 401);
+    assert!(provider.fetches() == 0 && lodger.log().contains(&format!("{keys} is not among")));
+
+    lodger.restart_with(&["--config", &config(&[&issuers, &keys])]);
+    assert_eq!((ask(&tenant, &token).code, provider.fetches()), (200, 1));
+    let webhook = json!({
+        "name": "a.hooks.test", "clientConfig": provider.server.at("/keys"), "sideEffects": "None",
+        "admissionReviewVersions": ["v1"], "rules": [rule("CREATE", "", "v1", "namespaces")],
+    });
+    let (client, metadata) = (tenant.client(), json!({"name": "a"}));
+    let webhooks = format!("{REGISTRATION}/validatingwebhookconfigurations");
+    client.post(&webhooks, &json!({"metadata": metadata, "webhooks": [webhook]})).ok();
+    assert!(client.post("/api/v1/namespaces", &json!({"metadata": metadata})).text().contains("endpointRanges"));
+
+    lodger.restart_with(&["--config", &config(&[])]);
+    assert_names_the_key(ask(&tenant, &token), 401);
+    lodger.cli("tenant sleep split").run();
+    assert!(provider.server.take().is_empty());
 }

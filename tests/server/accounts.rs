@@ -1,9 +1,9 @@
 //! Owners of tenants: what an account of the management API may and may not do.
 
-use lodger_harness::{Kubeconfig, Request, Run, eventually};
+use lodger_harness::{Client, Kubeconfig, Lodger, Request, Response, Run, Scratch, eventually};
 use serde_json::{Value, json};
 
-use crate::{SECRETS, SHARED, TENANTS, WITH_DOMAIN, assert_contains, named, refused, who};
+use crate::{BINARY, SECRETS, SHARED, TENANTS, named, refused, who};
 
 fn cli(account: &Kubeconfig, arguments: &str) -> Run {
     SHARED.cli(arguments).arg("--kubeconfig").arg(account.path())
@@ -54,49 +54,100 @@ fn an_account_sees_opens_and_deletes_only_its_own() {
     eventually("its watch ends", || watch.line().is_none());
 }
 
-/// The fields come from the schema, so one that is added later is tried too.
+fn configured(config: &str) -> String {
+    let scratch = Scratch::of_process();
+    scratch.write(&format!("{}/lodger.yaml", scratch.subfolder()), config)
+}
+
+/// A user who may create and patch Tenants, and has these further verbs. `kubeconfig` stands for the subresource.
+fn writer(lodger: &Lodger, verbs: &[&str]) -> Client {
+    let rule = |resource, verb: &str| json!({"apiGroups": ["lodger.dev"], "resources": [resource], "verbs": [verb]});
+    let rules = ["create", "patch"].iter().chain(verbs).map(|verb| match *verb {
+        "kubeconfig" => rule("tenants/kubeconfig", "create"),
+        verb => rule("tenants", verb),
+    });
+    let name = [&["writer"], verbs].concat().join("-");
+    lodger.admin().cluster_service_account("default", &name, rules.collect()).client()
+}
+
 #[test]
-fn without_the_verb_configure_only_harmless_fields_can_be_set() {
-    let admin = WITH_DOMAIN.admin();
-    let owner = WITH_DOMAIN.kubeconfig("account kubeconfig team");
-    let rules = json!([{"apiGroups": ["lodger.dev"], "resources": ["tenants"], "verbs": ["create", "patch"]}]);
-    let creator = admin.cluster_service_account("default", "creator", rules).client();
-    let schemas = admin.client().get("/openapi/v3/apis/lodger.dev/v1alpha1").ok()["components"]["schemas"].take();
-    let fields = schemas["dev.lodger.v1alpha1.Tenant"]["properties"]["spec"]["properties"].as_object().unwrap();
-    let (client, path) = (owner.client(), format!("{TENANTS}/teams"));
-    let harmless = json!({"controllers": "External", "oidc": {"issuer": "https://localhost", "audiences": ["a"]}});
-    owner.kubectl("apply --server-side -f -").stdin(tenant("teams", harmless.clone()).to_string()).run();
-    assert!(fields.contains_key("alwaysPullImages"));
-    let about_its_life = ["asleep", "cloneOf", "manifests", "sleepAfter", "ttl"];
-    client.patch(&path, &json!({"spec": {"asleep": true, "sleepAfter": "1h", "ttl": "1h"}})).ok();
-    assert_contains(&creator.patch(&path, &json!({"spec": {"ttl": "1s"}})).text(), &["spec.ttl", "delete"]);
-    assert_contains(&creator.patch(&path, &json!({"spec": {"manifests": []}})).text(), &["may not open it"]);
-    let is_guarded = |field: &str| harmless.get(field).is_none() && !about_its_life.contains(&field);
-    for (field, schema) in fields.iter().filter(|(field, _)| is_guarded(field)) {
-        let value = match schema["type"].as_str().unwrap() {
-            "object" if field == "exportKubeconfig" => json!({"namespace": "a", "name": "b"}),
-            "object" => json!({}),
-            "array" => json!([]),
-            "boolean" => json!(true),
-            "string" => schema["enum"].get(0).cloned().unwrap_or(json!("other")),
-            _ => json!(1),
+fn each_field_takes_the_rights_that_it_would_grant() {
+    let lodger = Lodger::start(BINARY, &["--config", &configured("{domain: k8s.test, oidcProviders: [localhost]}")]);
+    let fields: [(&str, Value, &[&str]); 15] = [
+        ("alwaysPullImages", json!(true), &["configure"]),
+        ("asleep", json!(true), &[]),
+        ("cloneOf", json!("default"), &[]),
+        ("controllers", json!("External"), &[]),
+        ("exportKubeconfig", json!({"namespace": "a", "name": "b"}), &["configure", "kubeconfig"]),
+        ("host", json!("east"), &["configure", "kubeconfig"]),
+        ("hostSelector", json!({}), &["configure", "kubeconfig"]),
+        ("imports", json!(["kites.example.com"]), &["configure"]),
+        ("isolation", json!({"podSecurity": "privileged"}), &["configure"]),
+        ("limits", json!({"objects": 1}), &["configure"]),
+        ("manifests", json!(null), &["kubeconfig"]),
+        ("oidc", json!({"issuer": "https://localhost", "audiences": ["a"]}), &["kubeconfig"]),
+        ("owner", json!("account:other"), &["configure", "kubeconfig"]),
+        ("sleepAfter", json!("1h"), &[]),
+        ("ttl", json!("1h"), &["delete"]),
+    ];
+    let (admin, owner) = (lodger.admin().client(), lodger.kubeconfig("account kubeconfig team").client());
+    let schemas = admin.get("/openapi/v3/apis/lodger.dev/v1alpha1").ok()["components"]["schemas"].take();
+    let known = schemas["dev.lodger.v1alpha1.Tenant"]["properties"]["spec"]["properties"].as_object().unwrap();
+    assert!(known.keys().eq(fields.iter().map(|(field, ..)| field)));
+    let manifests = ["{apiVersion: v1, kind: Namespace, metadata: {name: shop}}"];
+    owner.post(TENANTS, &tenant("teams", json!({"manifests": manifests}))).ok();
+
+    let rights: [&[&str]; 7] = [
+        &[],
+        &["own"],
+        &["configure"],
+        &["kubeconfig"],
+        &["delete"],
+        &["configure", "own", "delete"],
+        &["configure", "kubeconfig"],
+    ];
+    let writers = rights.map(|verbs| (verbs, writer(&lodger, verbs)));
+    let (path, dry_run) = (format!("{TENANTS}/teams?dryRun=All"), format!("{TENANTS}?dryRun=All"));
+    for (field, value, needs) in fields {
+        // A server with no host refuses some of these values, but not as forbidden.
+        let (spec, is_guarded) = (json!({field: value}), needs.contains(&"configure"));
+        let check = |reply: Response, is_allowed: bool, verbs: &[&str]| {
+            assert_eq!(reply.code != 403, is_allowed, "{field} with {verbs:?}: {reply:?}");
+            assert!(is_allowed || field == "cloneOf" || reply.text().contains(&format!("spec.{field}")), "{reply:?}");
         };
-        let spec = json!({field: value});
-        for client in [&client, &creator] {
-            for reply in
-                [client.post(TENANTS, &tenant("more", spec.clone())), client.patch(&path, &json!({"spec": spec}))]
-            {
-                assert_eq!(reply.code, 403, "{field}: {reply:?}");
-                assert_contains(&reply.text(), &[&format!("spec.{field}"), "configure"]);
-            }
+        check(owner.patch(&path, &json!({"spec": spec})), !is_guarded, &["own"]);
+        for (verbs, client) in &writers {
+            let has_all = needs.iter().all(|verb| verbs.contains(verb));
+            check(client.patch(&path, &json!({"spec": spec})), has_all, verbs);
+            let may_create = match field {
+                "cloneOf" => verbs.contains(&"kubeconfig"),
+                "owner" => has_all,
+                _ => !is_guarded || verbs.contains(&"configure"),
+            };
+            check(client.post(&dry_run, &tenant("more", spec.clone())), may_create, verbs);
         }
     }
-    admin.client().patch(&path, &json!({"spec": {"alwaysPullImages": true}})).ok();
+
+    let gone = json!([{"apiVersion": "v1", "kind": "Namespace", "name": "gone", "uid": "0"}]);
+    let doomed = json!({"metadata": {"ownerReferences": gone}});
+    for (verbs, client) in &writers {
+        assert_eq!(client.patch(&path, &doomed).is_success(), verbs.contains(&"delete"), "{verbs:?}");
+    }
+    assert_eq!(owner.patch(&path, &doomed).code, 403);
+}
+
+#[test]
+fn an_owner_cannot_undo_what_the_operator_set() {
+    let (admin, owner) = (SHARED.admin().client(), SHARED.kubeconfig("account kubeconfig team"));
+    let (client, path) = (owner.client(), format!("{TENANTS}/teams"));
+    let apply = owner.kubectl("apply --server-side -f -");
+    apply.stdin(tenant("teams", json!({"controllers": "External"})).to_string()).run();
+    admin.patch(&path, &json!({"spec": {"alwaysPullImages": true}})).ok();
     assert_eq!(client.patch(&path, &json!({"spec": {"alwaysPullImages": null}})).code, 403);
-    assert_eq!(
-        client.patch(&path, &json!({"spec": {"owner": null, "oidc": null}})).ok()["spec"]["owner"],
-        "account:team"
-    );
+    // A field that a later version may have is not kept for it.
+    let spec = client.patch(&path, &json!({"spec": {"owner": null, "novel": true, "isolation": {"novel": true}}}));
+    let kept = json!({"owner": "account:team", "controllers": "External", "alwaysPullImages": true, "isolation": {}});
+    assert_eq!(spec.ok()["spec"], kept);
     assert_eq!(client.patch(&path, &json!({"metadata": {"finalizers": ["a.test/stay"]}})).code, 403);
     assert_eq!(client.send(Request::new("PUT", &format!("{path}/status")).json(&named("teams"))).code, 403);
 }

@@ -108,6 +108,7 @@ fn oidc_that_cannot_work_is_refused() {
     for (lodger, oidc, cause) in [
         (&SHARED, json!({"issuer": "https://localhost", "audiences": ["a"]}), "--domain"),
         (&WITH_DOMAIN, json!({"issuer": "http://localhost", "audiences": ["a"]}), "spec.oidc.issuer"),
+        (&WITH_DOMAIN, json!({"issuer": "https://localhost", "audiences": ["a"]}), "oidcProviders"),
         (&WITH_DOMAIN, json!({"issuer": "https://localhost"}), "spec.oidc.audiences"),
         (
             &WITH_DOMAIN,

@@ -68,7 +68,7 @@ async fn nothing_secret_is_logged_at_any_level_or_quoted_in_an_error() {
     folder.write("policy.yaml", "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: RequestResponse}]}");
     let collector = Collector::start();
     let config = json!({
-        "domain": "k8s.test", "audit": {"path": "audit.log", "policyFile": "policy.yaml"},
+        "domain": "k8s.test", "oidcProviders": ["localhost:1"], "audit": {"path": "audit.log", "policyFile": "policy.yaml"},
         "traces": {"endpoint": collector.url, "sampleRatio": 1},
     });
     let config = folder.write("lodger.yaml", config.to_string());
