@@ -60,6 +60,9 @@ host:
 # For every tenant, where its own spec.limits says nothing: see docs/limits.md.
 # limits: {objects: 50000, storedBytes: 256Mi}
 
+# How many tenants an account may own: a number, or `unlimited`.
+# maxTenantsPerAccount: 500
+
 # Admission webhooks that tenants cannot see or remove: see docs/hooks.md.
 # hooks:
 #   - name: fixed-tags

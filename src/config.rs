@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use ipnet::IpNet;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::api::HookSettings;
@@ -26,6 +26,7 @@ use crate::telemetry::{Metrics, Traces};
 use crate::tenant::Addresses;
 
 pub const DEFAULT_DATA_DIR: &str = ".lodger";
+const MAX_TENANTS_PER_ACCOUNT: usize = 500;
 
 /// How a [`Server`](crate::Server) runs. Start from [`Config::default`] or [`Config::read`], and set what differs.
 #[derive(Clone, Debug, Deserialize)]
@@ -55,6 +56,9 @@ pub struct Config {
     pub isolation: Isolation,
     /// For every tenant, where its own `spec.limits` says nothing.
     pub limits: Limits,
+    /// How many tenants an account may own. `None`, which the file spells `unlimited`, lifts the limit.
+    #[serde(deserialize_with = "count_or_unlimited")]
+    pub max_tenants_per_account: Option<usize>,
     /// Admission webhooks that tenants can neither see nor remove.
     pub hooks: Vec<HookSettings>,
     pub audit: Audit,
@@ -70,6 +74,15 @@ pub struct Config {
     pub shutdown_delay_seconds: Option<u16>,
     /// A snapshot of a whole server, which a first start makes this one into.
     pub restore: Option<PathBuf>,
+}
+
+fn count_or_unlimited<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<usize>, D::Error> {
+    match Value::deserialize(deserializer)? {
+        word if word == "unlimited" => Ok(None),
+        count => usize::deserialize(&count)
+            .map(Some)
+            .map_err(|_| serde::de::Error::custom(format_args!("{count} is neither a count nor `unlimited`"))),
+    }
 }
 
 /// The gateway's serving certificate.
@@ -120,6 +133,7 @@ impl Default for Config {
             host: HostSettings::default(),
             isolation: Isolation::default(),
             limits: Limits::default(),
+            max_tenants_per_account: Some(MAX_TENANTS_PER_ACCOUNT),
             hooks: Vec::new(),
             audit: Audit::default(),
             metrics: Metrics::default(),
@@ -276,6 +290,7 @@ mod tests {
             ("tls: {name: a}", "unknown field `name`"),
             ("listen: 1.1.1.1:1\nlisten: 1.1.1.1:2", "listen"),
             ("oidcProviders: [a.test/realm]", "key `oidcProviders`: \"a.test/realm\" is not a host with no path"),
+            ("maxTenantsPerAccount: -1", "key `maxTenantsPerAccount`: -1 is neither a count nor `unlimited`"),
             ("- a", "must be a mapping"),
             ("dataDir: a\n---\nlisten: 1.1.1.1:1", "several YAML documents"),
         ] {

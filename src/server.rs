@@ -132,6 +132,7 @@ impl Server {
             hooks,
             catalog: catalog.clone(),
             hosts,
+            max_tenants_per_account: config.max_tenants_per_account,
             replicas: replicas.clone(),
             controllers: controllers::start(&stopping),
             stopping: stopping.clone(),

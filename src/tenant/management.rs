@@ -136,6 +136,7 @@ impl Backend for Management {
                 return registry.admit_host(&cluster.store, staged);
             }
             require_allowed_issuer(cluster, staged).await?;
+            ownership::quota::reserve(&cluster.store, staged, registry.foundation.max_tenants_per_account).await?;
             registry.assign_host(&cluster.store, staged).await?;
             let Some(tenant) = &mut staged.new else { return Ok(()) };
             let site = registry.site(hosts::host_named_in(tenant)).await?;

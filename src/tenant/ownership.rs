@@ -4,6 +4,7 @@
 //! to set each field of the spec, such as the verb `configure`, is in [`fields`].
 
 mod fields;
+pub mod quota;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;

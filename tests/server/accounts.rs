@@ -1,6 +1,6 @@
 //! Owners of tenants: what an account of the management API may and may not do.
 
-use lodger_harness::{Client, Kubeconfig, Lodger, Request, Response, Run, Scratch, eventually};
+use lodger_harness::{Client, Etcd, Kubeconfig, Lodger, Request, Response, Run, Scratch, eventually};
 use serde_json::{Value, json};
 
 use crate::{BINARY, SECRETS, SHARED, TENANTS, named, refused, who};
@@ -150,4 +150,55 @@ fn an_owner_cannot_undo_what_the_operator_set() {
     assert_eq!(spec.ok()["spec"], kept);
     assert_eq!(client.patch(&path, &json!({"metadata": {"finalizers": ["a.test/stay"]}})).code, 403);
     assert_eq!(client.send(Request::new("PUT", &format!("{path}/status")).json(&named("teams"))).code, 403);
+}
+
+/// Creates, applies and clones at once, through all the given ways in, and returns how many were made.
+fn race(accounts: &[Kubeconfig], source: &str) -> usize {
+    let attempt = |number: usize| {
+        let (client, name) = (accounts[number % accounts.len()].client(), format!("racer-{number}"));
+        let reply = match number % 3 {
+            0 => client.post(TENANTS, &named(&name)),
+            1 => client.post(TENANTS, &tenant(&name, json!({"cloneOf": source}))),
+            _ => client.send(
+                Request::new("PATCH", &format!("{TENANTS}/{name}?fieldManager=test"))
+                    .body("application/apply-patch+yaml", tenant(&name, json!({})).to_string()),
+            ),
+        };
+        assert!(reply.code == 201 || (reply.code == 403 && reply.text().contains("maxTenantsPerAccount")), "{reply:?}");
+        reply.is_success()
+    };
+    std::thread::scope(|scope| {
+        let racers = Vec::from_iter((0..24).map(|number| scope.spawn(move || attempt(number))));
+        racers.into_iter().map(|racer| racer.join().unwrap()).filter(|is_made| *is_made).count()
+    })
+}
+
+#[test]
+fn an_account_has_a_limit_on_its_tenants_and_the_administrator_has_none() {
+    let mut lodger = Lodger::start(BINARY, &["--config", &configured("maxTenantsPerAccount: 3")]);
+    let [ci, other] = ["ci", "other"].map(|name| lodger.kubeconfig(&format!("account kubeconfig {name}")));
+    let create = |account: &Kubeconfig, name| account.client().post(TENANTS, &named(name)).code;
+    assert_eq!(create(&ci, "first"), 201);
+    assert_eq!(race(std::slice::from_ref(&ci), "first"), 2);
+    assert_eq!([create(&ci, "first"), create(&other, "others")], [409, 201]);
+    assert_eq!(ci.client().post(&format!("{TENANTS}?dryRun=All"), &named("more")).code, 403);
+    refused(cli(&ci, "tenant clone first more"), &["owns 3 tenants", "maxTenantsPerAccount"]);
+    cli(&ci, "tenant sleep first").run();
+    cli(&ci, "tenant delete first --wait").run();
+    assert_eq!([create(&ci, "second"), create(&ci, "third")], [201, 403]);
+
+    assert!(["a", "b", "c", "d"].iter().all(|name| create(&lodger.admin(), name) == 201));
+    lodger.tenant_with("given", json!({"owner": "account:ci"}));
+    lodger.restart_with(&["--config", &configured("maxTenantsPerAccount: unlimited")]);
+    assert_eq!(create(&ci, "third"), 201);
+}
+
+#[test]
+fn the_limit_on_an_accounts_tenants_holds_across_replicas() {
+    let Some(etcd) = Etcd::start(1, &[]) else { return };
+    let config = configured("maxTenantsPerAccount: 3");
+    let replicas = [(); 2].map(|()| Lodger::start(BINARY, &[etcd.flags(), vec!["--config", &config]].concat()));
+    let ci = replicas[0].kubeconfig("account kubeconfig ci");
+    ci.client().post(TENANTS, &named("first")).ok();
+    assert_eq!(race(&replicas.each_ref().map(|replica| ci.at(replica.address())), "first"), 2);
 }
