@@ -16,7 +16,8 @@
 {{- else }}
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list, create, patch, delete]}
 - {apiGroups: [""], resources: [resourcequotas], verbs: {{ $all }}}
-- {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, patch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get]}
 {{- end }}
 {{- end -}}
 
