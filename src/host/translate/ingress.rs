@@ -1,59 +1,35 @@
 //! Ingresses.
 
+mod form;
+mod nginx;
+mod pcre;
+mod routes;
+
+use k8s_openapi::api::networking::v1::Ingress;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use self::routes::Routes;
 use super::{Context, pass_spec, refuse, values_at};
 use crate::host::isolation::{ingress_names, metadata};
-use crate::host::kind::Kind;
+use crate::host::kind::{Api, Kind};
 use crate::kinds::defaults;
 use crate::schema::field::{Path, Report};
-use crate::store::Key;
+use crate::store::{Key, Object};
 
-const NGINX: &str = "nginx.ingress.kubernetes.io/";
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 const SECRET_ANNOTATIONS: [&str; 3] = ["auth-secret", "auth-tls-secret", "proxy-ssl-secret"];
-/// Those that neither name an object or an address to dial, nor put text into the controller's configuration.
-const PLAIN_ANNOTATIONS: [&str; 33] = [
-    "affinity",
-    "affinity-mode",
-    "app-root",
-    "auth-realm",
-    "auth-secret-type",
-    "auth-tls-verify-client",
-    "auth-tls-verify-depth",
-    "auth-type",
-    "backend-protocol",
-    "cors-allow-credentials",
-    "cors-allow-headers",
-    "cors-allow-methods",
-    "cors-allow-origin",
-    "denylist-source-range",
-    "enable-cors",
-    "force-ssl-redirect",
-    "limit-connections",
-    "limit-rps",
-    "proxy-body-size",
-    "proxy-buffer-size",
-    "proxy-buffering",
-    "proxy-connect-timeout",
-    "proxy-read-timeout",
-    "proxy-request-buffering",
-    "proxy-send-timeout",
-    "proxy-ssl-verify",
-    "rewrite-target",
-    "session-cookie-max-age",
-    "session-cookie-name",
-    "ssl-passthrough",
-    "ssl-redirect",
-    "use-regex",
-    "whitelist-source-range",
-];
 /// How many ExternalNames may lead to one another.
 const MAX_ALIASES: usize = 8;
 
-fn annotations(ingress: &Value) -> impl Iterator<Item = (&String, &str)> {
+/// By their names without the prefix.
+fn nginx_annotations(ingress: &Value) -> impl Iterator<Item = (&str, &str)> {
     let all = defaults::get(ingress, "metadata.annotations").and_then(Value::as_object).into_iter().flatten();
-    all.filter_map(|(key, value)| Some((key, value.as_str()?)))
+    all.filter_map(|(key, value)| Some((key.strip_prefix(nginx::PREFIX)?, value.as_str()?)))
+}
+
+fn names_a_secret((name, _): &(&str, &str)) -> bool {
+    SECRET_ANNOTATIONS.contains(name)
 }
 
 /// The Secret that `name` or `namespace/name` means, if it is in the Ingress's namespace.
@@ -63,8 +39,7 @@ fn secret_in<'a>(namespace: &str, reference: &'a str) -> Option<&'a str> {
 
 pub fn references(ingress: &Value) -> Vec<(Kind, String)> {
     let namespace = defaults::text(ingress, "metadata.namespace");
-    let annotated = annotations(ingress)
-        .filter(|(key, _)| key.strip_prefix(NGINX).is_some_and(|key| SECRET_ANNOTATIONS.contains(&key)));
+    let annotated = nginx_annotations(ingress).filter(names_a_secret);
     let certificates = values_at(ingress, "spec.tls.secretName").into_iter().filter_map(Value::as_str);
     let names = annotated.filter_map(|(_, reference)| secret_in(namespace, reference)).chain(certificates);
     names.map(|name| (Kind::Secret, name.to_owned())).collect()
@@ -79,52 +54,57 @@ pub fn translate(context: &Context, ingress: &Value, copy: &mut Value, report: &
             None => refuse(report, &Path::new(place).child("resource"), "a backend must be a Service"),
         });
     }
-    for (key, value) in annotations(ingress) {
-        let path = Path::new("metadata.annotations").key(key);
-        let sent = match key.strip_prefix(NGINX) {
-            None if key == CLASS_ANNOTATION => json!(value),
-            None => continue,
-            Some(short) if PLAIN_ANNOTATIONS.contains(&short) => {
-                check_text(value, "{}", &path, report);
-                json!(value)
-            }
-            Some(short)
-                if !SECRET_ANNOTATIONS.contains(&short)
-                    && metadata::is_allowed(&context.isolation.annotations, key) =>
-            {
-                continue;
-            }
-            Some(short) => match secret_in(context.namespace, value).filter(|_| SECRET_ANNOTATIONS.contains(&short)) {
-                Some(name) => json!(format!("{}/{}", context.home, context.tenant.object(context.namespace, name, ""))),
-                None => {
-                    refuse(report, &path, "it could reach what is not this namespace's");
-                    continue;
-                }
-            },
-        };
-        defaults::merge(copy, "metadata.annotations", [(key.clone(), sent)]);
-    }
-    for path in values_at(ingress, "spec.rules.http.paths.path") {
-        check_text(path.as_str().unwrap_or_default(), " ", &Path::new("spec.rules.http.paths.path"), report);
-    }
+    pass_annotations(context, ingress, copy, report);
+    check_routes(context, ingress, report);
     metadata::pass(&context.isolation, ingress, copy);
     ingress_names::confine(&context.isolation, copy, report);
 }
 
-/// Controllers write such text into their configuration, where it must not end a string or a directive.
-fn check_text(text: &str, also_refused: &str, path: &Path, report: &mut Report) {
-    let is_refused = |c: &char| c.is_control() || "\";#".contains(*c) || also_refused.contains(*c);
-    if let Some(refused) = text.chars().find(is_refused).or(text.ends_with('\\').then_some('\\')) {
-        refuse(report, path, &format!("{refused:?} could break out of the ingress controller's configuration"));
+fn store_key(context: &Context, ingress: &Value) -> Key {
+    Key::new(Api::INGRESSES.storage, context.namespace, defaults::text(ingress, "metadata.name"))
+}
+
+fn pass_annotations(context: &Context, ingress: &Value, copy: &mut Value, report: &mut Report) {
+    let mut send = |key: String, value: &str| defaults::merge(copy, "metadata.annotations", [(key, json!(value))]);
+    if let Some(class) = ingress["metadata"]["annotations"][CLASS_ANNOTATION].as_str() {
+        send(CLASS_ANNOTATION.to_owned(), class);
     }
+    let key_of = |name: &str| format!("{}{name}", nginx::PREFIX);
+    let (secrets, others): (Vec<_>, Vec<_>) = nginx_annotations(ingress).partition(names_a_secret);
+    for (name, reference) in secrets {
+        match secret_in(context.namespace, reference).map(|own| context.tenant.object(context.namespace, own, "")) {
+            Some(secret) => send(key_of(name), &format!("{}/{secret}", context.home)),
+            None => refuse(report, &nginx::path_of(name), "it must name a Secret of the Ingress's own namespace"),
+        }
+    }
+    let is_listed = |name: &str| metadata::is_allowed(&context.isolation.annotations, &key_of(name));
+    let stored = context.store.peek(&store_key(context, ingress)).and_then(|stored| stored.view::<Value>().ok());
+    let stored = stored.unwrap_or_default();
+    let is_stored = |name: &str, value: &str| stored["metadata"]["annotations"][key_of(name)] == value;
+    for (key, value) in nginx::Annotations::check(others.into_iter(), is_listed, is_stored, report).entries() {
+        send(key, value);
+    }
+}
+
+/// The controller joins all Ingresses of a host name, which are all one tenant's.
+fn check_routes(context: &Context, ingress: &Value, report: &mut Report) {
+    let own = match Ingress::deserialize(ingress) {
+        Ok(ingress) => Routes::of(&ingress),
+        Err(error) => return refuse(report, &Path::new("spec"), &error.to_string()),
+    };
+    let key = store_key(context, ingress);
+    let read = |other: &Object| other.view().map(|ingress| Routes::of(&ingress)).unwrap_or_default();
+    let stored = context.store.peek_all(Api::INGRESSES.storage, "");
+    let others: Vec<_> = stored.iter().filter(|other| *other.key() != key).map(|other| other.memo(read)).collect();
+    own.check(others.iter().map(AsRef::as_ref), report);
 }
 
 /// Whether an annotation on the host's Ingress is one that a translation may have put there.
 pub fn is_passed_annotation(key: &str) -> bool {
     key == CLASS_ANNOTATION
         || key
-            .strip_prefix(NGINX)
-            .is_some_and(|key| PLAIN_ANNOTATIONS.contains(&key) || SECRET_ANNOTATIONS.contains(&key))
+            .strip_prefix(nginx::PREFIX)
+            .is_some_and(|name| nginx::is_harmless(name) || SECRET_ANNOTATIONS.contains(&name))
 }
 
 /// The host name of a Service, or of the one in the tenant that it is an ExternalName for.
@@ -140,3 +120,6 @@ fn service_behind(context: &Context, name: &str) -> Value {
     let last = std::iter::successors(Some(first.clone()), alias_of).take(MAX_ALIASES).last().unwrap_or(first);
     json!(context.tenant.object(last.namespace(), last.name(), ""))
 }
+
+#[cfg(test)]
+mod tests;

@@ -43,12 +43,12 @@ fn a_name_cannot_be_taken_in_any_spelling(mode: Mode) {
         (for_host("web", ""), "spec.rules[0].host"),
         (with(own(), json!({"spec": {"tls": [{"hosts": vec![name("own"); 500]}]}})), "Too many"),
         (with(own(), json!({"spec": {"defaultBackend": backend()}})), "spec.defaultBackend"),
-        (annotated(own(), ALIAS, &name("shop")), ALIAS),
-        (annotated(own(), "nginx.ingress.kubernetes.io/rewrite-target", "/a\";\n}"), "break out"),
+        (annotated(own(), ALIAS, &name("*")), "ingressWildcards"),
+        (annotated(own(), "nginx.ingress.kubernetes.io/rewrite-target", "/a\";\n}"), "it must be a path or a URL"),
     ] {
         assert_refused(create(&thief, &ingress), expected);
     }
-    set(&thief, json!({"ingressWildcards": true, "annotations": [ALIAS, WWW]}));
+    set(&thief, json!({"ingressWildcards": true}));
     for ingress in [
         for_host("web", &name("shop")),
         for_host("web", &name("*")),
@@ -61,7 +61,7 @@ fn a_name_cannot_be_taken_in_any_spelling(mode: Mode) {
         assert!(!reply.text().contains("first-come"), "{}", reply.text());
         assert_refused(reply, "is taken on the shared host");
     }
-    assert_refused(create(&thief, &annotated(own(), ALIAS, "~^.*$")), "is not a host name");
+    assert_refused(create(&thief, &annotated(own(), ALIAS, "~^.*$")), "it must be host names");
 
     create(&thief, &with(own(), json!({"spec": {"tls": [{"secretName": "any"}]}}))).ok();
     assert_eq!(thief.copy_of("ingresses", "web")["spec"]["tls"][0]["hosts"], json!([name("own")]));
@@ -130,4 +130,51 @@ fn the_operator_keeps_its_own_names_and_restricts_a_tenant_to_given_ones(mode: M
     eventually("it is told", || tenant.kubectl("describe ingress old").run().contains("Withdrawn"));
     set(&tenant, json!({"ingressHosts": null}));
     tenant.copy_of("ingresses", "old");
+}
+
+#[test]
+fn what_would_stop_the_hosts_nginx_is_refused_even_if_the_operator_lists_it() {
+    let Some(world) = World::shared(Mode::Shared) else { return };
+    let tenant = world.tenant("reloading");
+    let key = |name: &str| format!("nginx.ingress.kubernetes.io/{name}");
+    let at = |object: &str, path: &str| {
+        let mut ingress = for_host(object, "reloading.test");
+        ingress["spec"]["rules"][0]["http"]["paths"][0]["path"] = json!(path);
+        ingress
+    };
+    let noted = |name: &str, value: &str| annotated(at("web", "/shop"), &key(name), value);
+    assert_refused(create(&tenant, &noted("auth-url", "https://auth.test/")), "isolation.annotations");
+    set(&tenant, json!({"annotations": [key("*")]}));
+    for (ingress, expected) in [
+        (noted("proxy-buffer-size", "1g"), "proxy-buffer-size]: Forbidden"),
+        (noted("proxy-buffer-size", "1g"), "it must be a size from 1k to 1m"),
+        (noted("rewrite-target", "/$path"), "$request_uri"),
+        (noted("auth-url", "https://auth.test/$path"), "it must be an http or https URL"),
+        (at("web", "/shop(a"), "spec.rules[0].http.paths[0].path"),
+    ] {
+        assert_refused(create(&tenant, &ingress), expected);
+    }
+
+    let web = annotated(noted("proxy-buffer-size", "16k\n"), &key("auth-url"), "https://auth.test/?to=$host");
+    create(&tenant, &annotated(web, &key("configuration-snippet"), "expires 1h;")).ok();
+    let passed = || {
+        let copy = tenant.copy_of("ingresses", "web");
+        let all = copy["metadata"]["annotations"].as_object().unwrap().iter();
+        all.filter_map(|(own, value)| Some((own.strip_prefix(&key(""))?.to_owned(), value.clone()))).collect::<Value>()
+    };
+    let mut expected = json!({
+        "proxy-buffer-size": "16k", "proxy-buffers-number": "4", "proxy-busy-buffers-size": "32k",
+        "auth-url": "https://auth.test/?to=$host", "configuration-snippet": "expires 1h;",
+    });
+    assert_eq!(passed(), expected);
+    tenant.kubectl(&format!("annotate ingress web {}-", key("proxy-buffer-size"))).run();
+    expected.as_object_mut().unwrap().retain(|name, _| !name.starts_with("proxy-"));
+    assert_eq!(passed(), expected);
+
+    tenant.kubectl("create namespace second").run();
+    let second = |path| with(at("web", path), json!({"metadata": {"namespace": "second"}}));
+    assert_refused(create(&tenant, &second("/shop/")), "as prefixes of this host name");
+    create(&tenant, &second("/shop/cart")).ok();
+    // An Ingress does not collide with what it was.
+    tenant.api.client().patch(&format!("{INGRESSES}/web"), &json!({"spec": at("web", "/shop/")["spec"]})).ok();
 }
