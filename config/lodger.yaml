@@ -29,6 +29,9 @@ listen: 127.0.0.1:8443
 isolation:
   podSecurity: baseline
   # volumeTypes: [csi]
+  # storageClasses: [standard]
+  # For nodes that cannot pull them, as on kind.
+  # cachedImages: [registry.internal/*]
   # quota: {pods: 100, limits.memory: 64Gi, services.loadbalancers: 0}
   # limitRange: [{type: Container, default: {memory: 512Mi}}]
   # nodeSelector: {pool: tenants}

@@ -1,7 +1,7 @@
 //! Work that reaches a real host, through Lodger and straight to the host.
 
 use anyhow::{Context, Result};
-use lodger_harness::{Scratch, BUSYBOX, Cluster, Kubeconfig, Level, NODE_IP, Request, eventually, usage};
+use lodger_harness::{BUSYBOX, Cluster, Kubeconfig, Level, NODE_IP, Request, Scratch, eventually, usage};
 use serde_json::{Value, json};
 
 use crate::bench::{Bench, Turn, await_rest};
@@ -30,7 +30,8 @@ pub fn run(bench: &Bench) -> Result<()> {
     // The node has no registry, and all bursts' pods together exceed the default quota.
     let isolation = json!({"cachedImages": [BUSYBOX], "quota": {"pods": "unlimited"}});
     let config = Scratch::of_process().write("host.yaml", json!({"isolation": isolation}).to_string());
-    let lodger = bench.lodger(&["--config", &config, "--host-kubeconfig", host.admin().path(), "--advertise-address", NODE_IP]);
+    let lodger =
+        bench.lodger(&["--config", &config, "--host-kubeconfig", host.admin().path(), "--advertise-address", NODE_IP]);
     let users = [&lodger.tenant("bench"), host.admin()];
     let processes = [host.process_ids(), vec![lodger.id()]].concat();
     let compare = |title: &str, unit, sample: &dyn Fn(&Kubeconfig, Turn) -> Result<f64>| {

@@ -45,7 +45,7 @@ pub fn cloned(host: &Host, image: &mut Image) -> Result<Vec<String>> {
     for ingress in image.list(Api::INGRESSES.storage) {
         let value = ingress.view()?;
         let hosts: Vec<_> = values_at(&value, "spec.rules.host").into_iter().filter_map(Value::as_str).collect();
-        if !hosts.is_empty() && !ingress_class::is_tenants_own(&value, |key| image.get(key).cloned()) {
+        if !hosts.is_empty() && !ingress_class::of(&value).is_tenants_own(|key| image.get(key).cloned()) {
             let (path, hosts) = (ingress.key().path(), hosts.join(", "));
             unshared.push(format!("the Ingress {path} is not served until it has other host names than {hosts}"));
             kept_off.push(ingress.key().clone());
@@ -84,7 +84,7 @@ pub(super) fn make_anew(image: &mut Image, is_wanted: impl Fn(&Object) -> bool) 
             || object.meta().is_deleting()
             || !goes_to_host(kind, &value)
             || (kind == Kind::Pod && has_ended(&value))
-            || (kind == Kind::Ingress && ingress_class::is_tenants_own(&value, |key| image.get(key).cloned()));
+            || (kind == Kind::Ingress && ingress_class::of(&value).is_tenants_own(|key| image.get(key).cloned()));
         if stays_off || image.get(&source.record_key()).is_some() {
             continue;
         }

@@ -78,7 +78,7 @@ impl<'a> Copy<'a> {
     pub fn goes_to_host(&self, object: &Value) -> bool {
         translate::goes_to_host(self.source.kind, object)
             && !(self.source.kind == Kind::Ingress
-                && ingress_class::is_tenants_own(object, |key| self.cluster.store.peek(key)))
+                && ingress_class::of(object).is_tenants_own(|key| self.cluster.store.peek(key)))
     }
 
     /// What the copy of the tenant's object names.

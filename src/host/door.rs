@@ -43,7 +43,7 @@ pub fn name(purpose: &str, installation: uuid::Uuid) -> String {
 }
 
 /// Whether a name is that of one of an installation's Services, a tenant's for DNS included, or of a slice of one.
-pub fn is_part(_: Api, object: &str, installation: uuid::Uuid) -> bool {
+pub fn is_part(object: &str, installation: uuid::Uuid) -> bool {
     let service = object.rsplit_once('-').map_or(object, |(service, _)| service);
     PURPOSES.iter().any(|purpose| [object, service].contains(&name(purpose, installation).as_str()))
 }
@@ -165,7 +165,7 @@ impl Host {
                 self.client.get(&format!("{}?{selector}", api.path(namespace, ""))).await?.unwrap_or_default();
             for object in defaults::each(&mut listed, "items") {
                 let [name, uid] = ["metadata.name", "metadata.uid"].map(|field| defaults::text(object, field));
-                if is_part(api, name, self.installation) {
+                if is_part(name, self.installation) {
                     self.client.delete(&api.path(namespace, name), uid, None).await?;
                 }
             }

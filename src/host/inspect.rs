@@ -12,7 +12,7 @@ use super::kind::Api;
 use super::names::{self, Tenant};
 use super::record::Source;
 use super::rights::Rights;
-use super::{Host, door};
+use super::{Host, dns, door};
 use crate::kinds::defaults;
 use crate::status::Result;
 
@@ -64,9 +64,9 @@ impl Host {
     ) -> Result<Vec<HostObject>> {
         let namespace = self.shared_namespace.as_deref().unwrap_or_default();
         let mut found = Vec::new();
-        let is_fit = |api: &Api| self.import_problems(&[api.storage]).is_some_and(|problems| problems.is_empty());
-        let imported: Vec<_> = self.settings.imports.apis().filter(is_fit).collect();
-        for api in imported.into_iter().chain(Api::COPIED).chain(namespace.is_empty().then_some(Api::NAMESPACES)) {
+        for api in
+            self.fit_imports().into_iter().chain(Api::COPIED).chain(namespace.is_empty().then_some(Api::NAMESPACES))
+        {
             let list = self
                 .client
                 .get(&format!("{}?labelSelector={}", api.path(namespace, ""), names::INSTALLATION_LABEL))
@@ -97,9 +97,11 @@ impl Host {
             .map(|uid| Tenant { name: tenant_name, uid })
         {
             Err(_) => {
-                installation != self.installation
-                    && is_nobodys(Uuid::nil())
-                    && door::is_part(api, host_name, installation)
+                let is_unused = match dns::service::tenant_served_by(object) {
+                    _ if installation != self.installation => is_nobodys(Uuid::nil()),
+                    served => served.is_some_and(is_nobodys),
+                };
+                is_unused && door::is_part(host_name, installation)
             }
             Ok(tenant) if api == Api::NAMESPACES => tenant.namespace().as_str() == host_name && is_nobodys(tenant.uid),
             Ok(tenant) => {

@@ -216,7 +216,7 @@ impl Copy<'_> {
             Err(status) => return self.withdraw(object, &status).await.and(Err(status)),
         };
         mirror::reported(*self, object, &live, record.due).await?;
-        self.report_withheld(object, value).await?;
+        self.report_withheld(object, value, &live).await?;
         if record.due {
             let lock = self.cluster.store.lock(&self.source.record_key()).await?;
             if let Some(record) = Record::under(&lock)? {

@@ -7,7 +7,6 @@ pub mod claim;
 mod class;
 pub mod volume;
 
-use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 
 use dashmap::DashMap;
@@ -17,11 +16,12 @@ use tokio::sync::mpsc;
 use self::class::Probes;
 use self::volume::Volume;
 use super::cache::{Cache, Scope, Sighting};
-use super::kind::Api;
+use super::kind::{Api, Kind};
 use super::mirror;
+use super::record::Source;
 use crate::admission::quota::Usage;
 use crate::api::Cluster;
-use crate::kinds::claim::Claim;
+use crate::kinds::claim::{Claim, storage};
 use crate::kinds::optional::OptionalText;
 use crate::store::{Key, Object, Store};
 
@@ -60,17 +60,24 @@ pub fn volume_of(claim: &Object) -> Arc<VolumeName> {
     })
 }
 
-/// The volumes that the tenant keeps with no claim. Each counts as a claim of its size, or a tenant could keep any number.
+/// What the tenant's retained volumes count for, or it could keep any number. One with no claim counts as a claim of its
+/// size, under its own key. One that has been claimed again counts under that claim's record, however little that asks for.
 pub fn retained(store: &Store) -> Vec<(Key, Arc<Usage>)> {
-    let claims: Vec<_> = store.peek_all(Api::CLAIMS.storage, "").iter().map(|claim| volume_of(claim)).collect();
-    let claimed: HashSet<_> = claims.iter().map(|volume| volume.0.as_str()).collect();
     let usage = |object: &Arc<Object>| {
         let Volume { spec, status, .. } = object.view().ok()?;
+        let user = spec.claim_ref.as_ref().and_then(|reference| store.peek(&volume::claim_key(reference)));
+        let user = user.filter(|claim| status.phase.text() == "Bound" && volume_of(claim).0 == object.name());
         let is_kept = spec.persistent_volume_reclaim_policy.text() == "Retain" || status.phase.text() == "Available";
-        let claim =
-            json!({"spec": {"storageClassName": spec.storage_class_name, "resources": {"requests": spec.capacity}}});
-        Some((object.key().clone(), Arc::new(Usage::of(Api::CLAIMS.storage, &claim).ok()?))).filter(|_| is_kept)
+        let (key, asked) = match user {
+            Some(claim) if volume::is_claimed_again(&spec) => {
+                (Source::of(Kind::Claim, &claim).record_key(), claim.view::<Claim>().ok()?.spec.resources?.requests)
+            }
+            None if is_kept => (object.key().clone(), None),
+            _ => return None,
+        };
+        let size = storage(&spec.capacity).max(storage(&asked));
+        let claim = json!({"spec": {"storageClassName": spec.storage_class_name, "resources": {"requests": {"storage": size}}}});
+        Some((key, Arc::new(Usage::of(Api::CLAIMS.storage, &claim).ok()?)))
     };
-    let volumes = store.peek_all(Api::VOLUMES.storage, "");
-    volumes.iter().filter(|own| mirror::is_marked(own) && !claimed.contains(own.name())).filter_map(usage).collect()
+    store.peek_all(Api::VOLUMES.storage, "").iter().filter(|own| mirror::is_marked(own)).filter_map(usage).collect()
 }

@@ -49,6 +49,7 @@ pub struct Foundation {
     /// What every tenant serves.
     pub catalog: Arc<Catalog>,
     pub hosts: Arc<Hosts>,
+    pub max_tenants_per_account: Option<usize>,
     pub replicas: Option<Arc<Replicas>>,
     pub controllers: Vec<Arc<dyn Follower>>,
     pub stopping: CancellationToken,

@@ -173,7 +173,11 @@ fn a_stateful_set_and_a_deployment_roll_and_leave_nothing_behind(mode: Mode) {
 
     tenant.kubectl("delete statefulset/db deployment/front service/db pod/once").run();
     eventually("the host is clean, though the DaemonSet remains", || tenant.on_host(ALL_COPIES).is_empty());
-    eventually("no node or volume shows", || tenant.kubectl("get nodes,pv -o name").run().is_empty());
+    let retained = if mode == Mode::Shared { 0 } else { 3 };
+    eventually("no node shows, and only the volumes that are known to be retained", || {
+        let left = tenant.kubectl("get nodes,pv --no-headers").run();
+        (left.lines().count(), left.matches("Released").count()) == (retained, retained)
+    });
 }
 
 #[test]

@@ -69,7 +69,7 @@ impl Release {
         let mut values = json!({
             "image": {"repository": IMAGE},
             "service": {"type": "NodePort", "nodePort": port},
-            "config": {"externalUrl": format!("https://{NODE_IP}:{port}")},
+            "config": {"externalUrl": format!("https://{NODE_IP}:{port}"), "isolation": {"cachedImages": ["test.local/*"]}},
             "pod": {"hostAliases": self.aliases},
         });
         json_patch::merge(&mut values, &more);

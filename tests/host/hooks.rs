@@ -26,7 +26,8 @@ fn the_example_refuses_floating_tags_and_rewrites_images_out_of_the_tenants_sigh
     command.args([&address, "test.local"]);
     let mut hook = Daemon::start(command, folder.path("hook.log"));
     hook.await_that("it listens", |_| TcpStream::connect(&address).is_ok());
-    let world = world(host, "exemplary", &include_str!("../../examples/hook.yaml").replace("127.0.0.1:9443", &address));
+    let hooks = include_str!("../../examples/hook.yaml").replace("127.0.0.1:9443", &address);
+    let world = world(host, "exemplary", &format!("{hooks}isolation: {{cachedImages: ['*']}}\n"));
     let tenant = world.tenant("hooked");
     let complaint = tenant.apply(&[pod("loose", json!({}), json!({"image": "busybox"}))]).fails();
     assert!(

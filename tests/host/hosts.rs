@@ -3,8 +3,9 @@
 use lodger_harness::{Cluster, Etcd, Level, Lodger, eventually};
 use serde_json::{Value, json};
 
+use crate::isolation::configured;
 use crate::world::{
-    Mode, Tenant, World, claim_spec, least_rights, object, plain_pod, pod, service, start, static_volume,
+    Mode, Tenant, World, claim_spec, least_rights, object, plain_pod, pod, reconfigure, service, start, static_volume,
 };
 
 const HOSTS: &str = "/apis/lodger.dev/v1alpha1/hosts";
@@ -30,7 +31,9 @@ fn copied_to(host: &Cluster, tenant: &Tenant, resources: &str) -> Vec<String> {
 
 #[test]
 fn tenants_are_placed_on_and_moved_between_hosts_of_two_versions() {
-    let Some(mut world) = World::own("near", Mode::NamespaceEach, &json!({})) else { return };
+    // The other host has no volume controller that could tell a Role of its storage classes.
+    let isolation = json!({"storageClasses": ["nomad", "none"]});
+    let Some(mut world) = configured("near", Mode::NamespaceEach, &json!({}), isolation) else { return };
     // No controller is there to make service accounts, or to let claims go.
     let flags = [
         "--service-cluster-ip-range=10.97.0.0/16",
@@ -139,7 +142,7 @@ fn pods_on_a_further_host_reach_their_tenant_through_any_replica() {
         return;
     };
     let host_flags = least_rights(host, "first-host", Mode::Shared, &json!({}));
-    std::fs::write(&host_flags[1], json!({"etcd": {"leaseSeconds": 600}}).to_string()).unwrap();
+    reconfigure(&host_flags, &json!({"etcd": {"leaseSeconds": 600}}));
     let flags: Vec<_> = host_flags.iter().cloned().chain(etcd.flags().into_iter().map(String::from)).collect();
     let (world, other) = (World { host, lodger: start(&flags), host_flags }, start(&flags));
     let way = way_to(host, "second-host", Mode::Shared);

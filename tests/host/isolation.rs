@@ -12,7 +12,9 @@ mod shared_limits;
 use lodger_harness::{Cluster, Level, Response, Run, Scratch, eventually};
 use serde_json::{Value, json};
 
-use crate::world::{BINARY, Mode, Tenant, World, claim_spec, in_both_modes, least_rights, object, pod, service, start};
+use crate::world::{
+    BINARY, Mode, Tenant, World, claim_spec, in_both_modes, least_rights, object, pod, reconfigure, service, start,
+};
 
 const DEFAULT: &str = "/api/v1/namespaces/default";
 const TENANTS: &str = "/apis/lodger.dev/v1alpha1/tenants";
@@ -39,10 +41,7 @@ pub fn isolated<'a>(world: &'a World, name: &str, isolation: Value) -> Tenant<'a
 pub fn configured(name: &str, mode: Mode, settings: &Value, isolation: Value) -> Option<World> {
     let host = Cluster::shared(Level::Node)?;
     let flags = least_rights(host, name, mode, settings);
-    let path = &flags[flags.iter().position(|flag| flag == "--config").unwrap() + 1];
-    let mut config: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-    json_patch::merge(&mut config["isolation"], &isolation);
-    std::fs::write(path, config.to_string()).unwrap();
+    reconfigure(&flags, &json!({"isolation": isolation}));
     Some(World { host, lodger: start(&flags), host_flags: flags })
 }
 

@@ -7,6 +7,7 @@ mod charts;
 mod credentials;
 mod deployment;
 mod dns;
+mod etcd_restore;
 mod faults;
 mod hooks;
 mod hosts;

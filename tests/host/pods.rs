@@ -82,7 +82,7 @@ fn attach_carries_input_and_output(mode: Mode) {
     attached.write("echoed\n");
     assert_eq!(attached.line(), "echoed");
 
-    tenant.apply(&[pod("stuck", json!({}), json!({"image": "none", "imagePullPolicy": "Never"}))]).run();
+    tenant.apply(&[pod("stuck", json!({}), json!({"image": "test.local/none", "imagePullPolicy": "Never"}))]).run();
     eventually("it cannot start", || tenant.get("pods", "stuck").to_string().contains("ErrImageNeverPull"));
     for websockets in ["true", "false"] {
         let complaint = tenant.kubectl("attach stuck").env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", websockets).fails();

@@ -109,7 +109,7 @@ fn the_oldest_supported_host_takes_what_lodger_sends_in_both_modes() {
             .arg(r#"{"status": {"phase": "Running"}}"#)
             .run();
         api.kubectl("wait --for=jsonpath={.status.phase}=Running --timeout=180s pod/web").run();
-        api.kubectl("set image pod/web main=other").run();
+        api.kubectl("set image pod/web main=test.local/other").run();
         let too_new = pod("new", json!({"resources": {"limits": {"cpu": "1"}}}), json!({}));
         assert!(create(too_new).fails().contains(r#"unknown field "spec.resources""#));
 

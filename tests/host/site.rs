@@ -4,9 +4,9 @@ use std::sync::{Arc, Weak};
 
 use lodger_harness::{Cluster, DOMAIN, Etcd, Kubeconfig, Level, Lodger, Proxy, ProxyKind};
 use parking_lot::{Mutex, RwLock};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::world::{Mode, Tenant, World, least_rights, start};
+use crate::world::{Mode, Tenant, World, least_rights, reconfigure, start};
 
 pub struct Site {
     /// With the first replica.
@@ -34,10 +34,7 @@ impl Site {
         let (proxies, etcd) = ([Proxy::new(ProxyKind::HaProxy)?, Proxy::new(ProxyKind::Nginx)?], Etcd::start(1, &[])?);
         let host_flags = least_rights(host, &format!("site-{:08x}", rand::random::<u32>()), Mode::Shared, &json!({}));
         // On a busy machine the defaults are too short: a lease lapses, or kube-proxy drops a replica after it has gone.
-        let mut config: Value = serde_json::from_slice(&std::fs::read(&host_flags[1]).unwrap()).unwrap();
-        (config["etcd"], config["shutdownDelaySeconds"]) = (json!({"leaseSeconds": 600}), json!(15));
-        config["domain"] = DOMAIN.into();
-        std::fs::write(&host_flags[1], config.to_string()).unwrap();
+        reconfigure(&host_flags, &json!({"etcd": {"leaseSeconds": 600}, "shutdownDelaySeconds": 15, "domain": DOMAIN}));
         let flags: Vec<_> = host_flags.iter().cloned().chain(etcd.flags().into_iter().map(String::from)).collect();
         let [lodger, second, third] = [(); 3].map(|()| start(&flags));
         let [haproxy, nginx] = proxies.map(|proxy| proxy.start(&[&lodger, &second, &third]));

@@ -70,7 +70,7 @@ fn a_retained_volume_keeps_its_data_and_is_its_tenants_alone() {
     tenant.kubectl("delete pvc one").run();
     eventually("the host has released it", || on_host(world, name)["status"]["phase"] == "Released");
     assert_eq!(await_phase(&tenant, VOLUMES, name, "Released")["metadata"]["labels"]["backup"], "nightly");
-    assert_refused(create(&tenant, &claim("more", "none", json!({}))), "used: requests.storage=1Gi");
+    assert_refused(create(&tenant, &claim("more", "none", json!({}))), "limited: requests.storage=1Gi");
     assert_refused(tenant.api.client().delete(&format!("{VOLUMES}/{name}")), "the host retains it");
 
     // A claim that names it waits until it is made available, and another tenant's gets nothing.
@@ -91,7 +91,9 @@ fn a_retained_volume_keeps_its_data_and_is_its_tenants_alone() {
     await_phase(&tenant, VOLUMES, name, "Released");
     patch_volume(&tenant, name, json!({"claimRef": {"name": "four", "uid": null}})).ok();
     await_phase(&tenant, VOLUMES, name, "Available");
-    bind(&tenant, &claim("four", name, json!({})), name);
+    bind(&tenant, &claim("four", name, json!({"resources": {"requests": {"storage": "1Mi"}}})), name);
+    let small = claim("more", "none", json!({"resources": {"requests": {"storage": "1Mi"}}}));
+    assert_refused(create(&tenant, &small), "used: requests.storage=1Gi");
     assert_eq!(other.copy_of("pvc", "any")["status"]["phase"], "Pending");
     assert_eq!(std::fs::read_to_string(&file).unwrap(), "precious");
 

@@ -80,6 +80,14 @@ pub fn least_rights(host: &Cluster, name: &str, mode: Mode, settings: &Value) ->
     flags
 }
 
+/// Merges more into the config file that [`least_rights`] has written.
+pub fn reconfigure(flags: &[String], more: &Value) {
+    let path = &flags[flags.iter().position(|flag| flag == "--config").unwrap() + 1];
+    let mut config: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    json_patch::merge(&mut config, more);
+    std::fs::write(path, config.to_string()).unwrap();
+}
+
 pub fn start(flags: &[String]) -> Lodger {
     let flags: Vec<_> = flags.iter().map(String::as_str).chain(["--advertise-address", NODE_IP]).collect();
     Lodger::start(BINARY, &flags)

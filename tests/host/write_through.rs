@@ -114,7 +114,7 @@ in_both_modes!(what_the_hosts_admission_adds_never_makes_an_update_fail);
 fn what_the_hosts_admission_adds_never_makes_an_update_fail(mode: Mode) {
     let Some(world) = World::own(&mode.mark("meddling"), mode, &json!({})) else { return };
     let (host, tenant) = (world.host.admin(), world.tenant("meddled"));
-    crate::isolation::set(&tenant, json!({"tolerableTaints": ["own"]}));
+    crate::isolation::set(&tenant, json!({"tolerableTaints": ["own"], "cachedImages": ["*"]}));
     let home = tenant.home();
     let _webhook = webhook(world.host, &home, meddle);
     let default_class = object(

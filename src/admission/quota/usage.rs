@@ -25,8 +25,8 @@ const BY_DEVICE_CLASS: &str = ".deviceclass.resource.k8s.io/devices";
 const ALL_DEVICES: i64 = 32;
 
 /// Limits of Lodger's own on the bytes of data, which only the quota over a whole tenant can have.
-pub const SECRET_BYTES: &str = "secrets.bytes";
-pub const CONFIG_MAP_BYTES: &str = "configmaps.bytes";
+pub const SECRET_BYTES: &str = "lodger.dev/secret-bytes";
+pub const CONFIG_MAP_BYTES: &str = "lodger.dev/configmap-bytes";
 /// What an object counts for beside its data.
 const OBJECT_BYTES: usize = 1024;
 

@@ -133,12 +133,16 @@ impl Copy<'_> {
         Ok(())
     }
 
-    pub async fn report_withheld(&self, object: &Arc<Object>, value: &Value) -> Result<()> {
-        let keys: Vec<_> =
-            withheld(&self.context()?, self.source.kind, value).into_iter().map(|(key, _)| key.as_str()).collect();
-        if !keys.is_empty() {
-            let message =
-                format!("Not sent to the host, as they are not in isolation.annotations: {}", keys.join(", "));
+    /// Tells of the annotations that a stored object's copy lacks, or has left empty because the value is not allowed.
+    pub async fn report_withheld(&self, object: &Arc<Object>, value: &Value, live: &Value) -> Result<()> {
+        let unlisted = withheld(&self.context()?, self.source.kind, value).into_iter();
+        let unlisted = unlisted.map(|(key, _)| format!("{key} is not in isolation.annotations"));
+        let all = value["metadata"]["annotations"].as_object().into_iter().flatten();
+        let emptied = all.filter(|(key, own)| *own != "" && live["metadata"]["annotations"][key] == "");
+        let causes: Vec<_> =
+            unlisted.chain(emptied.map(|(key, _)| format!("{key} has a value that is not allowed"))).collect();
+        if !causes.is_empty() {
+            let message = format!("Not sent to the host: {}", causes.join("; "));
             Recorder::new(self.cluster, "lodger").warning(object, "AnnotationsWithheld", message).await;
         }
         Ok(())

@@ -10,7 +10,7 @@
 //! No policy of a tenant's allows more than the fence, so the fence holds while labels and copies are catching up.
 
 mod block;
-pub mod dns;
+pub mod gateway;
 mod labels;
 mod port;
 
@@ -24,7 +24,7 @@ use serde_json::{Map, Value, json};
 use self::block::Block;
 pub use self::labels::{has_blocks, pod_labels};
 use self::port::Port;
-use crate::host::translate::{Context, DnsPorts, refuse, values_at};
+use crate::host::translate::{Context, refuse, values_at};
 use crate::isolation::{self, Protocol};
 use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalMap};
@@ -150,10 +150,11 @@ impl Fence {
         api_servers.extend(doors.iter().map(|door| door.api.ip()));
         ingress.extend(api_servers.into_iter().map(|caller| Opening::to(Block::only(caller), Vec::new())));
         egress.extend(doors.iter().map(|door| {
-            let ports = [Port::one(Protocol::Tcp, door.api.port())].into_iter().chain(dns::ports_at(context, door));
+            let ports =
+                [Port::one(Protocol::Tcp, door.api.port())].into_iter().chain(gateway::dns_ports_at(context, door));
             Opening::to(Block::only(door.api.ip()), ports.collect())
         }));
-        egress.extend(dns::by_label(context, DnsPorts { shared: false, ..context.dns_ports }));
+        egress.extend(gateway::own_dns_port_by_label(context));
         egress.extend(shared_services.iter().filter_map(Opening::behind));
         Some(Self { own: context.tenant_scope(), gateway: gateway.ip(), ingress, egress })
     }

@@ -48,7 +48,10 @@ pub async fn pod(copy: Copy<'_>, object: &Object, live: &Value) -> Result<()> {
     let mut live = live.clone();
     copy.interpreter().messages(&mut live["status"]);
     let report = |pod: &mut Value| {
-        take_status(pod, &live);
+        // A newer revision may have sent more to the host since `live` was read, and is reconciled next.
+        if super::require_revision(pod, object).is_ok() {
+            take_status(pod, &live);
+        }
         Ok(())
     };
     kubelet(copy).update(object, "status", report).await.optional()?;

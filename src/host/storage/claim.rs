@@ -103,6 +103,7 @@ impl<'a> Copy<'a> {
                 self.volumes().reserve(&own, Some(&self.source.key()), dry_run).await?;
             }
             Target::None(outcome) => {
+                defaults::put(&mut wanted, "spec.volumeName", claim.spec.volume_name.text());
                 drop(self.admit(lock, &wanted, None, true).await?);
                 return Ok(outcome);
             }

@@ -27,6 +27,8 @@ use crate::store::{Key, Object};
 
 /// On the host's volume: the `namespace/name` in the tenant of the claim that Lodger has reserved it for.
 const CLAIM_ANNOTATION: &str = "lodger.dev/claim";
+/// Says so in the spec of the volume that the tenant sees, where the tenant cannot change it.
+const CLAIMED_AGAIN: &str = "claimedAgain";
 /// In place of a UID, it sets the name that a volume is reserved under apart from that of any claim.
 const RESERVED: &str = "reserved";
 /// Without a watch of the host's volumes, how often one is read again, and how often while it is about to change.
@@ -71,7 +73,12 @@ pub fn fits(volume: &Volume, Claim { metadata, spec, .. }: &Claim) -> bool {
         && spec.access_modes.items().iter().all(|mode| own.access_modes.items().contains(mode))
 }
 
-fn claim_key(reference: &ObjectReference) -> Key {
+/// Whether a volume that a tenant is shown has had another claim before its present one.
+pub fn is_claimed_again(shown: &PersistentVolumeSpec) -> bool {
+    shown.csi.as_ref().is_some_and(|csi| csi.volume_attributes.entries().contains_key(CLAIMED_AGAIN))
+}
+
+pub fn claim_key(reference: &ObjectReference) -> Key {
     Key::new(Api::CLAIMS.storage, reference.namespace.text(), reference.name.text())
 }
 
@@ -314,6 +321,9 @@ impl Volumes<'_> {
             }
         };
         let mut volume = json!({"spec": spec_of(name, spec, reference), "status": {"phase": phase}});
+        if metadata.annotations.entries().contains_key(CLAIM_ANNOTATION) {
+            defaults::put(&mut volume, "spec.csi.volumeAttributes", json!({CLAIMED_AGAIN: "true"}));
+        }
         if phase == "Failed" {
             defaults::put(&mut volume, "status.message", "The host cannot reclaim the volume");
         }

@@ -11,13 +11,13 @@ use serde_json::{Value, json};
 
 use self::routes::Routes;
 use super::{Context, pass_spec, refuse, values_at};
+use crate::host::ingress_class::{self, ANNOTATION as CLASS_ANNOTATION};
 use crate::host::isolation::{ingress_names, metadata};
 use crate::host::kind::{Api, Kind};
 use crate::kinds::defaults;
 use crate::schema::field::{Path, Report};
 use crate::store::{Key, Object};
 
-const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 const SECRET_ANNOTATIONS: [&str; 3] = ["auth-secret", "auth-tls-secret", "proxy-ssl-secret"];
 /// How many ExternalNames may lead to one another.
 const MAX_ALIASES: usize = 8;
@@ -95,7 +95,9 @@ fn check_routes(context: &Context, ingress: &Value, report: &mut Report) {
     let key = store_key(context, ingress);
     let read = |other: &Object| other.view().map(|ingress| Routes::of(&ingress)).unwrap_or_default();
     let stored = context.store.peek_all(Api::INGRESSES.storage, "");
-    let others: Vec<_> = stored.iter().filter(|other| *other.key() != key).map(|other| other.memo(read)).collect();
+    let is_for_host = |other: &Object| !ingress_class::of_stored(other).is_tenants_own(|key| context.store.peek(key));
+    let others: Vec<_> =
+        stored.iter().filter(|other| *other.key() != key && is_for_host(other)).map(|other| other.memo(read)).collect();
     own.check(others.iter().map(AsRef::as_ref), report);
 }
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::{Context, pass_spec, refuse, selectors, values_at};
-use crate::host::isolation::network::{Fence, dns};
+use crate::host::isolation::network::{Fence, gateway};
 use crate::host::kind::Kind;
 use crate::host::names;
 use crate::kinds::defaults;
@@ -96,9 +96,10 @@ pub fn policy(context: &Context, policy: &Value, copy: &mut Value, report: &mut 
     if let Some(fence) = Fence::of(context) {
         fence.confine(&mut copy["spec"], report);
     }
-    if values_at(policy, "spec.egress").into_iter().any(allows_dns) {
-        dns::rules(context).into_iter().for_each(|rule| defaults::push(copy, "spec.egress", rule));
-    }
+    let egress = values_at(policy, "spec.egress");
+    let api = egress.iter().any(|rule| gateway::allows_api(context, rule)).then(|| gateway::api_rules(context));
+    let dns = egress.into_iter().any(allows_dns).then(|| gateway::dns_rules(context));
+    api.into_iter().chain(dns).flatten().for_each(|rule| defaults::push(copy, "spec.egress", rule));
 }
 
 fn allows_dns(rule: &Value) -> bool {

@@ -1,10 +1,10 @@
 //! Imports while the host, the Tenant and the config change. Each tenant has a host namespace of its own here.
 
-use lodger_harness::{Cluster, Level, NODE_IP, Run, Scratch, eventually};
+use lodger_harness::{Cluster, Level, NODE_IP, Scratch, eventually};
 use serde_json::{Value, json};
 
 use super::{CERTIFICATES, await_condition, await_secret, certificate, configure, importing, operator};
-use crate::world::{BINARY, Mode, World, object, start};
+use crate::world::{Mode, World, object, start};
 
 const KITES: &str = "kites.imports.test";
 
@@ -21,7 +21,7 @@ fn an_import_follows_the_host_and_loses_nothing_when_it_is_taken_away() {
     let settings = json!({"imports": {"shipped": ["cert-manager"], "resources": [kites]}});
     let Some(mut world) = World::own("changing", Mode::NamespaceEach, &settings) else { return };
     let flags = world.host_flags.clone();
-    let check = || Run::new(BINARY, &format!("host check {}", flags.join(" "))).output().stdout;
+    let check = || crate::setup::check_unfenced(&flags).output().stdout;
     let define =
         |spec| host.admin().kubectl("apply -f -").stdin(operator::definition(KITES, "Kite", spec).to_string()).run();
     let tenant = importing(&world, "changed", &[CERTIFICATES]);
@@ -112,7 +112,8 @@ fn a_made_secret_outlives_the_installation_that_its_tenant_came_from_and_comes_b
     let snapshot = world.lodger.cli("tenant snapshot emigrant -f -").run();
 
     let elsewhere = World { host: world.host, lodger: start(&world.host_flags), host_flags: world.host_flags.clone() };
-    elsewhere.lodger.cli("tenant restore -f -").stdin(&snapshot).run();
+    assert!(elsewhere.lodger.cli("tenant restore -f -").stdin(&snapshot).fails().contains("the Certificate web-"));
+    elsewhere.lodger.cli("tenant restore --take-over -f -").stdin(&snapshot).run();
     world.lodger.cli("tenant delete emigrant --wait").run();
     assert_eq!(host.get(&path).ok()["metadata"]["uid"], made["metadata"]["uid"]);
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::ingress::for_host;
 use super::{DEFAULT, assert_refused, configured, create, idle, set};
 use crate::storage::await_event;
-use crate::world::{Mode, World, service};
+use crate::world::{Mode, World, reconfigure, service};
 
 const MIDDLEWARES: &str = "traefik.ingress.kubernetes.io/router.middlewares";
 const GROUPS: &str = "service.beta.kubernetes.io/aws-load-balancer-security-groups";
@@ -58,9 +58,7 @@ fn what_was_stored_before_its_annotation_was_known_keeps_serving_and_is_told() {
     let Some(mut world) = configured("edging", Mode::Shared, &json!({}), json!({})) else { return };
     let (api, key) = (world.lodger.tenant("early"), "edge.test/allow");
     api.kubectl("create -f -").stdin(annotated(for_host("web", "early.test"), key).to_string()).run();
-    let mut config: Value = serde_json::from_slice(&std::fs::read(&world.host_flags[1]).unwrap()).unwrap();
-    config["host"]["controllerAnnotations"] = json!(["edge.test/*"]);
-    std::fs::write(&world.host_flags[1], config.to_string()).unwrap();
+    reconfigure(&world.host_flags, &json!({"host": {"controllerAnnotations": ["edge.test/*"]}}));
     world.lodger.restart();
 
     let tenant = world.existing("early");

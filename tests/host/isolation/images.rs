@@ -58,7 +58,7 @@ fn an_image_that_another_tenant_has_pulled_needs_its_password_all_the_same() {
     for name in ["never", "ifnotpresent"] {
         eventually("the registry refuses it", || {
             let status = thief.get("pods", name)["status"].to_string();
-            if status.contains("no basic auth credentials") { Ok(()) } else { Err(status) }
+            if status.contains("401 Unauthorized") { Ok(()) } else { Err(status) }
         });
     }
     let diagnosis = world.lodger.cli("doctor image-thief").output().stdout;

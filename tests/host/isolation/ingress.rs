@@ -67,10 +67,11 @@ fn a_name_cannot_be_taken_in_any_spelling(mode: Mode) {
     assert_eq!(thief.copy_of("ingresses", "web")["spec"]["tls"][0]["hosts"], json!([name("own")]));
     let (client, web) = (thief.api.client(), format!("{INGRESSES}/web"));
     assert_refused(client.patch(&web, &json!({"spec": for_host("web", &name("shop"))["spec"]})), "is taken");
-    // A status carries annotations, and is not written through.
-    client.patch(&format!("{web}/status"), &json!({"metadata": {"annotations": {ALIAS: name("shop")}}})).ok();
-    eventually("it is withdrawn", || thief.kubectl("get events").run().contains("is taken on the shared host"));
-    assert!(thief.on_host("ingresses").is_empty());
+    // A status carries annotations.
+    assert_refused(
+        client.patch(&format!("{web}/status"), &json!({"metadata": {"annotations": {ALIAS: name("shop")}}})),
+        "is taken",
+    );
 
     owner.kubectl("delete ingress shop again").run();
     eventually("a name is free when its last Ingress has gone", || {

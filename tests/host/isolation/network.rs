@@ -108,7 +108,7 @@ fn the_fence_is_open_to_the_gateway_and_to_shared_services_and_without_it_there_
     let own = json!([{"podSelector": {"matchLabels": {"lodger.dev/tenant-uid": uid}}}]);
     // Both the gateway and the host's API server have the node's address.
     let node = json!([{"ipBlock": {"cidr": format!("{NODE_IP}/32")}}]);
-    let gateway = json!({"to": node, "ports": [port("TCP", target("api")), port("UDP", target("dns")), port("TCP", target("dns"))]});
+    let gateway = json!({"to": node, "ports": [port("TCP", target("api")), port("UDP", target("tenant-dns")), port("TCP", target("tenant-dns"))]});
     let egress = |target: u16| {
         let namespace = json!({"matchLabels": {"kubernetes.io/metadata.name": "commons"}});
         let shared = json!([{"namespaceSelector": namespace, "podSelector": {"matchLabels": {"app": "db"}}}]);
@@ -210,10 +210,13 @@ fn a_policy_that_cannot_follow_the_fence_is_withdrawn() {
     let mut open = policy("open", json!({"podSelector": {}, "ingress": [{}]}));
     open["metadata"]["finalizers"] = json!(["test.local/held"]);
     create(&tenant, &open).ok();
-    // While it is being deleted it can be changed to what would be refused, which must not keep its copy as it is.
     let (client, path) = (tenant.api.client(), "/apis/networking.k8s.io/v1/namespaces/default/networkpolicies/open");
+    let unfenceable = json!({"spec": {"ingress": [{"from": [{"ipBlock": {"cidr": "::ffff:0.0.0.0/96"}}]}]}});
     client.delete(path).ok();
-    client.patch(path, &json!({"spec": {"ingress": [{"from": [{"ipBlock": {"cidr": "::ffff:0.0.0.0/96"}}]}]}})).ok();
+    assert_refused(client.patch(path, &unfenceable), "write it as one");
+    set(&tenant, json!({"network": {"fence": false}}));
+    client.patch(path, &unfenceable).ok();
+    set(&tenant, json!({"network": {"fence": true}}));
     eventually("the tenant is told", || tenant.kubectl("get events").run().contains("Withdrawn"));
     assert!(tenant.on_host("networkpolicies").is_empty());
 }

@@ -48,7 +48,11 @@ fn the_default_quota_holds_and_shows_until_it_is_lifted(mode: Mode) {
 #[test]
 fn the_bytes_of_copied_secrets_and_config_maps_are_limited() {
     let Some(world) = World::shared(Mode::Shared) else { return };
-    let tenant = isolated(world, "bulky", json!({"quota": {"secrets.bytes": "100Ki", "configmaps.bytes": "100Ki"}}));
+    let tenant = isolated(
+        world,
+        "bulky",
+        json!({"quota": {"lodger.dev/secret-bytes": "100Ki", "lodger.dev/configmap-bytes": "100Ki"}}),
+    );
     let text = |kibibytes: usize| json!({"text": "x".repeat(kibibytes << 10)});
     let naming = |name: &str, secrets: &[&str]| {
         let sources = secrets.iter().map(|name| json!({"secretRef": {"name": name}}));
@@ -61,12 +65,15 @@ fn the_bytes_of_copied_secrets_and_config_maps_are_limited() {
     for name in ["a", "b", "c"] {
         create(&tenant, &object("v1", "Secret", name, json!({"stringData": text(30)}))).ok();
     }
-    assert_refused(create(&tenant, &naming("all", &["a", "b", "c"])), "limited: secrets.bytes=100Ki");
+    assert_refused(create(&tenant, &naming("all", &["a", "b", "c"])), "limited: lodger.dev/secret-bytes=100Ki");
     eventually("the refusal leaves nothing", || tenant.on_host("secrets").is_empty());
     create(&tenant, &naming("some", &["a", "b"])).ok();
     let grown = tenant.api.client().patch(&format!("{DEFAULT}/secrets/a"), &json!({"stringData": text(60)}));
-    assert_refused(grown, "secrets.bytes");
-    assert_refused(create(&tenant, &object("v1", "ConfigMap", "late", json!({"data": text(200)}))), "configmaps.bytes");
+    assert_refused(grown, "lodger.dev/secret-bytes");
+    assert_refused(
+        create(&tenant, &object("v1", "ConfigMap", "late", json!({"data": text(200)}))),
+        "lodger.dev/configmap-bytes",
+    );
     create(&tenant, &object("v1", "ConfigMap", "unused", json!({"data": text(200)}))).ok();
 }
 

@@ -149,12 +149,25 @@ fn opens_dns(tenant: &TenantSample, connection: &Connection) -> bool {
         && policies.into_iter().flat_map(|policy| values_at(policy, "spec.egress")).any(is_for_dns)
 }
 
+/// A rule that allows an API server's port, at any address or at the gateway's, allows the gateway's port.
+fn opens_api(tenant: &TenantSample, connection: &Connection) -> bool {
+    let is_for_api = |rule: &Value| {
+        let reaches =
+            rule.get("to").is_none() || values_at(rule, "to.ipBlock").iter().any(|block| in_block(block, GATEWAY));
+        let is_on = |port| is_on_port(rule, &Connection { port, ..*connection });
+        reaches && rule.get("ports").is_some() && [443, 6443].into_iter().any(is_on)
+    };
+    let policies = evaluator::selecting(&tenant.policies, Side::Egress, connection.from);
+    (connection.to.address, connection.protocol, connection.port) == (GATEWAY, "TCP", GATEWAY_PORT)
+        && policies.into_iter().flat_map(|policy| values_at(policy, "spec.egress")).any(is_for_api)
+}
+
 /// What should become of a connection at the tenant's end of it. None where it may be shut although both allow it.
 fn expected(tenant: &TenantSample, side: Side, on_host: &Connection) -> Option<bool> {
     let (from, to) = (tenant.view_of(on_host.from), tenant.view_of(on_host.to));
     let connection = Connection { from: &from, to: &to, ..*on_host };
-    let by_tenant =
-        allows(&tenant.policies, side, &connection) || (side == Side::Egress && opens_dns(tenant, &connection));
+    let by_tenant = allows(&tenant.policies, side, &connection)
+        || (side == Side::Egress && (opens_dns(tenant, &connection) || opens_api(tenant, &connection)));
     let other = connection.far_end(side);
     if !by_tenant || tenant.network["fence"] == false || tenant.pods.iter().any(|pod| pod.address == other.address) {
         return Some(by_tenant);

@@ -73,7 +73,8 @@ fn block(random: &mut StdRng) -> Value {
 }
 
 fn numbered_port(random: &mut StdRng) -> Value {
-    let ranges = [(53, None), (80, None), (80, Some(90)), (85, Some(8443)), (8443, None), (8444, Some(9000))];
+    let ranges =
+        [(53, None), (80, None), (80, Some(90)), (443, None), (85, Some(8443)), (8443, None), (8444, Some(9000))];
     let (first, last) = pick(random, &ranges);
     let mut port = json!({"protocol": pick(random, &["TCP", "TCP", "UDP"]), "port": first});
     if let Some(last) = last {
