@@ -79,13 +79,10 @@ async fn check_shown(
     let key = old.key();
     if key.resource() == Api::VOLUMES.storage {
         let volumes = Volumes { host, cluster, home: &host.home(cluster)? };
-        return match new {
-            None => volumes.delete(&old.view()?, staged.dry_run).await,
-            Some(new) if new["metadata"]["labels"].get(FROM_HOST_LABEL).is_none() => {
-                Err(forbidden(key, format_args!("it is the host's, so it must keep the label {FROM_HOST_LABEL}")))
-            }
-            Some(new) => volumes.update(&old.view()?, &Volume::deserialize(new)?, staged.dry_run).await,
-        };
+        if new.is_some_and(|new| new["metadata"]["labels"].get(FROM_HOST_LABEL).is_none()) {
+            return Err(forbidden(key, format_args!("it is the host's, so it must keep the label {FROM_HOST_LABEL}")));
+        }
+        return volumes.write(&old.view()?, new.map(Volume::deserialize).transpose()?.as_ref(), staged.dry_run).await;
     }
     let Some(new) = new else {
         let namespace = cluster.store.peek(&Key::new(Api::NAMESPACES.storage, "", key.namespace()));

@@ -41,7 +41,12 @@ impl Host {
             .finish();
         for api in apis {
             let namespace = if api == Api::NAMESPACES { "" } else { home };
-            let listed = self.client.get(&format!("{}?{query}", api.path(namespace, ""))).await?.unwrap_or_default();
+            let is_import = self.settings.imports.find(api.storage).is_some();
+            let listed = match self.client.get(&format!("{}?{query}", api.path(namespace, ""))).await {
+                // The host lacks the resource, or Lodger may not touch it anyway.
+                Err(error) if is_import && matches!(error.code(), Some(403 | 404)) => continue,
+                listed => listed?.unwrap_or_default(),
+            };
             if let Some(found) = values_at(&listed, "items").first() {
                 return Ok(Some((api, (*found).clone())));
             }
@@ -53,7 +58,8 @@ impl Host {
     /// objects the same names, so only one can have it here.
     pub async fn held_by_another(&self, tenant: Tenant<'_>) -> Result<Option<String>> {
         let home = self.wanted_home(tenant);
-        let apis = Api::COPIED.into_iter().chain(self.fit_imports()).chain(home.own.then_some(Api::NAMESPACES));
+        let imported = self.settings.imports.apis();
+        let apis = Api::COPIED.into_iter().chain(imported).chain(home.own.then_some(Api::NAMESPACES));
         let found = self.find_anothers(tenant.uid, &home.namespace, apis).await?;
         Ok(found.map(|(api, object)| format!("the {} {}", api.kind, defaults::text(&object, "metadata.name"))))
     }

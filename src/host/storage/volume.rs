@@ -34,6 +34,8 @@ const RESERVED: &str = "reserved";
 /// Without a watch of the host's volumes, how often one is read again, and how often while it is about to change.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
 const RECHECK_IN_TRANSIT: Duration = Duration::from_secs(1);
+const ATTEMPTS: usize = 5;
+const CHANGED: &str = "the volume has just changed on the host";
 
 pub type Volume = view::Object<PersistentVolumeSpec, PersistentVolumeStatus>;
 
@@ -153,7 +155,7 @@ impl Volumes<'_> {
         let patched = self.host.client.patch(&Api::VOLUMES.path("", name), MERGE_PATCH, &patch, dry_run).await;
         patched.map(drop).map_err(|error| match error.code() {
             Some(403) => lacks_right(name),
-            Some(404 | 409) => Status::unavailable("the volume has just changed on the host").retry_after(1),
+            Some(404 | 409) => Status::unavailable(CHANGED).retry_after(1),
             _ => error.into(),
         })
     }
@@ -173,8 +175,24 @@ impl Volumes<'_> {
         (is_bound && !claim.meta().is_deleting()).then_some(claim)
     }
 
+    /// Carries out a tenant's write, which has no `new` if it is a deletion. The host's controller may change the volume
+    /// between the read and the patch, and then the write is judged again.
+    pub async fn write(self, old: &Volume, new: Option<&Volume>, dry_run: bool) -> Result<()> {
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            let written = match new {
+                Some(new) => self.update(old, new, dry_run).await,
+                None => self.delete(old, dry_run).await,
+            };
+            if attempts == ATTEMPTS || !written.as_ref().is_err_and(|status| status.message == CHANGED) {
+                return written;
+            }
+        }
+    }
+
     /// Sends down a change of the reclaim policy or of `claimRef`, and refuses any other to the spec or the status.
-    pub async fn update(self, old: &Volume, new: &Volume, dry_run: bool) -> Result<()> {
+    async fn update(self, old: &Volume, new: &Volume, dry_run: bool) -> Result<()> {
         let name = old.metadata.name.text();
         let (policy, reference) = (&new.spec.persistent_volume_reclaim_policy, &new.spec.claim_ref);
         let allowed = PersistentVolumeSpec {
@@ -214,7 +232,7 @@ impl Volumes<'_> {
     }
 
     /// A volume that the host keeps stays in sight, since it counts against the tenant's quota.
-    pub async fn delete(self, old: &Volume, dry_run: bool) -> Result<()> {
+    async fn delete(self, old: &Volume, dry_run: bool) -> Result<()> {
         let name = old.metadata.name.text();
         if let Some(claim) = self.user_of(name, old.spec.claim_ref.as_ref()) {
             return Err(forbidden(name, format_args!("it is bound; delete the claim {} first", claim.key().path())));
