@@ -1,12 +1,12 @@
 //! Calls to the host's API server. Objects stay JSON, so that no field is lost, and nothing is ever retried here.
 
+pub mod discovery;
 mod meter;
 mod plugin;
 mod proxy;
 mod renewal;
 mod transport;
 
-use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,12 +20,11 @@ use kube::client::Body;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use self::meter::Underway;
+use self::meter::CallMeter;
 use self::transport::connect;
-use super::Host;
 use crate::api::reply::JSON;
 use crate::kubeconfig::{self, IN_CLUSTER};
-use crate::status::Status;
+use crate::status::{Result, Status};
 use crate::telemetry::HostCalls;
 
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -70,12 +69,12 @@ impl From<HostError> for Status {
     }
 }
 
-pub type Answer<T = Value> = Result<T, HostError>;
+pub type HostResult<T = Value> = Result<T, HostError>;
 
 #[derive(Clone)]
-pub struct HostClient(Arc<Line>);
+pub struct HostClient(Arc<ClientState>);
 
-struct Line {
+struct ClientState {
     /// Or why there is no credential.
     client: watch::Sender<Result<kube::Client, String>>,
     calls: Arc<HostCalls>,
@@ -84,25 +83,6 @@ struct Line {
     is_silent: watch::Sender<bool>,
     /// Fires when the host does not accept the credential.
     rejections: watch::Sender<()>,
-}
-
-impl Host {
-    /// Those to all hosts.
-    pub fn calls(&self) -> &HostCalls {
-        &self.client.0.calls
-    }
-
-    /// Uses a kubeconfig from now on, or fails each call with the reason why there is none.
-    pub fn set_credential(&self, config: anyhow::Result<kube::Config>) {
-        self.client
-            .0
-            .client
-            .send_modify(|client| *client = config.and_then(connect).map_err(|error| format!("{error:#}")));
-    }
-
-    pub fn is_a_tenants_pod(&self, address: IpAddr) -> bool {
-        self.pods.holder(address.to_canonical()).is_some()
-    }
 }
 
 impl HostClient {
@@ -117,19 +97,29 @@ impl HostClient {
         let logged_in = renewal::log_in(&config).await;
         let (client, expiry) =
             logged_in.with_context(|| format!("cannot use the kubeconfig {}", kubeconfig.display()))?;
-        let Self(line) = Self::of(Ok(client), Arc::default());
-        tokio::spawn(renewal::keep_renewing(Arc::downgrade(&line), config, expiry, line.rejections.subscribe()));
-        Ok(Self(line))
+        let Self(state) = Self::of(Ok(client), Arc::default());
+        tokio::spawn(renewal::keep_renewing(Arc::downgrade(&state), config, expiry, state.rejections.subscribe()));
+        Ok(Self(state))
     }
 
     pub(super) fn of(client: Result<kube::Client, String>, calls: Arc<HostCalls>) -> Self {
         let (is_silent, rejections) = Default::default();
-        Self(Arc::new(Line { client: watch::Sender::new(client), calls, is_silent, rejections }))
+        Self(Arc::new(ClientState { client: watch::Sender::new(client), calls, is_silent, rejections }))
     }
 
     /// One for a further host.
     pub fn sibling(&self, config: anyhow::Result<kube::Config>) -> Self {
         Self::of(config.and_then(connect).map_err(|error| format!("{error:#}")), self.0.calls.clone())
+    }
+
+    /// Counts the calls to all hosts.
+    pub fn calls(&self) -> &HostCalls {
+        &self.0.calls
+    }
+
+    /// Uses a kubeconfig from now on, or fails each call with the reason why there is none.
+    pub fn set_credential(&self, config: anyhow::Result<kube::Config>) {
+        self.0.client.send_modify(|client| *client = config.and_then(connect).map_err(|error| format!("{error:#}")));
     }
 
     /// Fires when it has another credential.
@@ -138,32 +128,32 @@ impl HostClient {
     }
 
     /// Asks for the host's version, and notes whether it has fallen silent.
-    pub async fn pulse(&self) -> Answer {
+    pub async fn ping(&self) -> HostResult {
         let answer = tokio::time::timeout(SILENCE, self.exchange(Method::GET, "/version", JSON, None)).await;
         self.0.is_silent.send_if_modified(|known| std::mem::replace(known, answer.is_err()) != *known);
         answer.unwrap_or_else(|_| Err(HostError::Unavailable(SILENT.to_owned())))
     }
 
     /// Gives nothing if there is no such object.
-    pub async fn get(&self, path: &str) -> Answer<Option<Value>> {
+    pub async fn get(&self, path: &str) -> HostResult<Option<Value>> {
         found(self.call(Method::GET, path, JSON, None).await)
     }
 
-    pub async fn create(&self, collection: &str, object: &Value, dry_run: bool) -> Answer {
+    pub async fn create(&self, collection: &str, object: &Value, dry_run: bool) -> HostResult {
         self.call(Method::POST, &with_options(collection, dry_run), JSON, Some(object)).await
     }
 
-    pub async fn patch(&self, path: &str, content_type: &str, patch: &Value, dry_run: bool) -> Answer {
+    pub async fn patch(&self, path: &str, content_type: &str, patch: &Value, dry_run: bool) -> HostResult {
         self.call(Method::PATCH, &with_options(path, dry_run), content_type, Some(patch)).await
     }
 
     /// Deletes the object with this UID, if it is still there.
-    pub async fn delete(&self, path: &str, uid: &str, grace_seconds: Option<i64>) -> Answer<()> {
+    pub async fn delete(&self, path: &str, uid: &str, grace_seconds: Option<i64>) -> HostResult<()> {
         let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_seconds, "propagationPolicy": "Background"});
         found(self.call(Method::DELETE, path, JSON, Some(&options)).await).map(drop)
     }
 
-    pub async fn call(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Answer {
+    pub async fn call(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> HostResult {
         let crowded =
             |_| HostError::Unavailable("the tenant has too many calls to it waiting (limits.hostCalls)".into());
         let _turn = tokio::time::timeout(CALL_TIME, crate::limits::host_turn()).await.map_err(crowded)?;
@@ -180,7 +170,7 @@ impl HostClient {
         }
     }
 
-    async fn exchange(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Answer {
+    async fn exchange(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> HostResult {
         let request =
             Request::builder().method(method).uri(path).header(ACCEPT, JSON).header(CONTENT_TYPE, content_type);
         let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes().into());
@@ -194,10 +184,10 @@ impl HostClient {
     }
 
     /// Sends a request as it is, and returns when the head of the reply has come.
-    pub async fn send(&self, mut request: Request<Body>) -> Answer<http::Response<Body>> {
+    pub async fn send(&self, mut request: Request<Body>) -> HostResult<http::Response<Body>> {
         let client = self.0.client.borrow().clone().map_err(HostError::Unavailable)?;
-        let mut underway = Underway::begin(&self.0.calls, &mut request);
-        let response = client.send(request).await.inspect(|response| underway.code = Some(response.status()));
+        let mut meter = CallMeter::begin(&self.0.calls, &mut request);
+        let response = client.send(request).await.inspect(|response| meter.code = Some(response.status()));
         response.map_err(|error| {
             let error = anyhow::Error::from(error);
             let mut causes =
@@ -214,20 +204,20 @@ fn with_options(path: &str, dry_run: bool) -> String {
 }
 
 /// Only the API server's own word counts. A proxy before it can answer 404 for every object.
-fn found(answer: Answer) -> Answer<Option<Value>> {
+fn found(answer: HostResult) -> HostResult<Option<Value>> {
     match answer {
         Err(HostError::Refused(status)) if status.reason == "NotFound" => Ok(None),
         other => other.map(Some),
     }
 }
 
-pub async fn read(response: http::Response<Body>) -> Answer<bytes::Bytes> {
+pub async fn read(response: http::Response<Body>) -> HostResult<bytes::Bytes> {
     let collected = response.into_body().collect().await;
     Ok(collected.map_err(|error| HostError::Unknown(error.to_string()))?.to_bytes())
 }
 
 /// Turns a failure's `Status` into an error.
-pub async fn succeeded(response: http::Response<Body>) -> Answer<http::Response<Body>> {
+pub async fn succeeded(response: http::Response<Body>) -> HostResult<http::Response<Body>> {
     let code = response.status();
     if code.is_success() || code.is_informational() {
         return Ok(response);

@@ -8,6 +8,7 @@
 mod answer;
 mod cache;
 mod listener;
+pub mod record;
 pub mod service;
 mod share;
 mod source;
@@ -16,7 +17,7 @@ mod zone;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
@@ -28,10 +29,12 @@ use uuid::Uuid;
 
 use self::listener::Destination;
 pub use self::listener::Sockets;
-use self::share::Share;
+use self::share::TenantShare;
 use self::upstream::Upstreams;
-use super::Host;
-use super::settings::HostSettings;
+use super::config::HostConfig;
+use super::directory::Directory;
+use super::gateway_services::GatewayServices;
+use super::pod_addresses::PodAddresses;
 use crate::limits;
 use crate::replicas::{Errand, Place};
 
@@ -42,11 +45,14 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(25);
 const MAX_DATAGRAM_BYTES: usize = 4096;
 
 pub struct NameServer {
-    host: Weak<Host>,
+    config: Arc<HostConfig>,
+    directory: Arc<Directory>,
+    pods: Arc<PodAddresses>,
+    gateway_services: Arc<GatewayServices>,
     upstreams: Upstreams,
     /// Tenants' own ports.
     listeners: Mutex<HashMap<u16, Listener>>,
-    shares: DashMap<Uuid, Arc<Share>>,
+    shares: DashMap<Uuid, Arc<TenantShare>>,
     stopping: CancellationToken,
 }
 
@@ -56,28 +62,43 @@ struct Listener {
 }
 
 impl NameServer {
-    pub fn new(host: Weak<Host>, settings: &HostSettings, stopping: &CancellationToken) -> Self {
-        let (upstreams, stopping) = (Upstreams::new(&settings.dns_upstreams), stopping.clone());
-        Self { host, upstreams, listeners: Mutex::default(), shares: DashMap::new(), stopping }
+    pub fn new(
+        config: &Arc<HostConfig>,
+        directory: &Arc<Directory>,
+        pods: &Arc<PodAddresses>,
+        gateway_services: &Arc<GatewayServices>,
+        stopping: &CancellationToken,
+    ) -> Self {
+        let (upstreams, stopping) = (Upstreams::new(&config.settings.dns_upstreams), stopping.clone());
+        Self {
+            config: config.clone(),
+            directory: directory.clone(),
+            pods: pods.clone(),
+            gateway_services: gateway_services.clone(),
+            upstreams,
+            listeners: Mutex::default(),
+            shares: DashMap::new(),
+            stopping,
+        }
     }
 
     /// Answers for the tenant at this port from now on. Returns false if the port is another's, or another program's.
-    fn listen(&self, port: u16, tenant: Uuid) -> bool {
-        let (mut listeners, Some(host)) = (self.listeners.lock(), self.host.upgrade()) else { return false };
+    fn listen(self: &Arc<Self>, port: u16, tenant: Uuid) -> bool {
+        let mut listeners = self.listeners.lock();
         if let Some(listener) = listeners.get(&port) {
             return listener.tenant == tenant;
         }
         // A tenant has one port on all replicas, and two of those may be on one machine.
-        let sockets = Sockets::at((host.gateway.ip(), port).into(), host.replicas.is_some());
+        let sockets = Sockets::at((self.config.gateway.ip(), port).into(), self.config.replicas.is_some());
         let sockets = sockets.inspect_err(|error| tracing::warn!(%tenant, port, "cannot serve DNS: {error}"));
         let (Ok(sockets), stop) = (sockets, self.stopping.child_token()) else { return false };
-        tokio::spawn(stop.clone().run_until_cancelled_owned(sockets.serve(host, Destination::Tenant(port))));
+        tokio::spawn(stop.clone().run_until_cancelled_owned(sockets.serve(self.clone(), Destination::Tenant(port))));
         listeners.insert(port, Listener { tenant, _stop: stop.drop_guard() });
         true
     }
 
     /// As [`Self::listen`], whoever has had the port so far.
-    fn reassign(&self, port: u16, tenant: Uuid) {
+    fn reassign(self: &Arc<Self>, port: u16, tenant: Uuid) {
         self.listeners.lock().entry(port).and_modify(|listener| listener.tenant = tenant);
         self.listen(port, tenant);
     }
@@ -92,7 +113,7 @@ impl NameServer {
         self.listeners.lock().get(&port).map(|listener| listener.tenant)
     }
 
-    fn share(&self, tenant: Uuid) -> Arc<Share> {
+    fn share(&self, tenant: Uuid) -> Arc<TenantShare> {
         self.shares.entry(tenant).or_default().clone()
     }
 
@@ -101,21 +122,31 @@ impl NameServer {
         self.shares.remove(&tenant);
     }
 
-    pub async fn serve_shared_port(host: Arc<Host>, sockets: Sockets) {
-        sockets.serve(host, Destination::Shared).await;
+    pub async fn serve_shared_port(self: Arc<Self>, sockets: Sockets) {
+        sockets.serve(self, Destination::Shared).await;
+    }
+
+    /// Answers a query that another replica got. With no tenant, it came to the shared port.
+    pub async fn resolve(self: &Arc<Self>, tenant: Option<Uuid>, query: &[u8], from: IpAddr) -> Option<Vec<u8>> {
+        let tenant = tenant.or_else(|| source::tenant_at_shared_port(self, from))?;
+        resolve_here(self, tenant, &Message::from_vec(query).ok()?, from).await?.to_vec().ok()
     }
 }
 
 /// Has the tenant's owner answer. If there is none, there is no answer at all, as "no such name" would be remembered.
-async fn resolve(host: &Arc<Host>, tenant: Uuid, query: &Message, from: IpAddr) -> Option<Message> {
+async fn resolve(server: &Arc<NameServer>, tenant: Uuid, query: &Message, from: IpAddr) -> Option<Message> {
     let until = Instant::now() + HOLD_TIME;
     while Instant::now() < until {
-        if let Some(reply) = resolve_here(host, tenant, query, from).await {
+        if let Some(reply) = resolve_here(server, tenant, query, from).await {
             return Some(reply);
         }
-        if let Some(Place::At(link)) = host.replicas.as_ref().map(|replicas| replicas.place(tenant)) {
-            let errand =
-                Errand::Resolve { host: host.name.clone(), tenant: Some(tenant), from, query: query.to_vec().ok()? };
+        if let Some(Place::At(link)) = server.config.replicas.as_ref().map(|replicas| replicas.place(tenant)) {
+            let errand = Errand::Resolve {
+                host: server.config.name.clone(),
+                tenant: Some(tenant),
+                from,
+                query: query.to_vec().ok()?,
+            };
             if let Ok(Ok(Some(reply))) = timeout_at(until, link.ask::<Option<Vec<u8>>>(&errand)).await {
                 return Message::from_vec(&reply).ok();
             }
@@ -126,18 +157,10 @@ async fn resolve(host: &Arc<Host>, tenant: Uuid, query: &Message, from: IpAddr) 
 }
 
 /// Gives nothing unless the tenant is this process's. The work is charged to it.
-async fn resolve_here(host: &Arc<Host>, tenant: Uuid, query: &Message, from: IpAddr) -> Option<Message> {
-    let (cluster, host, query) = (host.directory.tenant(tenant)?, host.clone(), query.clone());
+async fn resolve_here(server: &Arc<NameServer>, tenant: Uuid, query: &Message, from: IpAddr) -> Option<Message> {
+    let (cluster, server, query) = (server.directory.tenant(tenant)?, server.clone(), query.clone());
     let account = cluster.account.clone();
-    tokio::spawn(limits::paced(Some(account), async move { answer::answer(&host, &cluster, &query, from).await }))
+    tokio::spawn(limits::paced(Some(account), async move { answer::answer(&server, &cluster, &query, from).await }))
         .await
         .ok()
-}
-
-impl Host {
-    /// Answers a query that another replica got. With no tenant, it came to the shared port.
-    pub async fn resolve(self: &Arc<Self>, tenant: Option<Uuid>, query: &[u8], from: IpAddr) -> Option<Vec<u8>> {
-        let tenant = tenant.or_else(|| source::tenant_at_shared_port(self, from))?;
-        resolve_here(self, tenant, &Message::from_vec(query).ok()?, from).await?.to_vec().ok()
-    }
 }

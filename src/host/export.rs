@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::client::MERGE_PATCH;
+use super::client::{HostClient, MERGE_PATCH};
 use super::kind::{Api, Kind};
-use super::{Host, names, translate};
+use super::view::meta;
+use super::{names, translate};
 use crate::kinds::defaults;
 use crate::schema::field::{Path, Report};
 use crate::schema::names::{dns_label, dns_subdomain};
@@ -61,12 +62,18 @@ impl Export {
 }
 
 fn is_export_of(secret: &Value, tenant: Uuid) -> bool {
-    secret["metadata"]["annotations"][EXPORT_ANNOTATION] == tenant.to_string()
+    meta(secret).annotation(EXPORT_ANNOTATION) == Some(&tenant.to_string())
 }
 
-impl Host {
+/// Writes and removes the Secrets.
+pub struct ExportSecrets {
+    pub(super) installation: Uuid,
+    pub(super) client: HostClient,
+}
+
+impl ExportSecrets {
     fn keeps(&self, secret: &Value) -> bool {
-        secret["metadata"]["annotations"][KEEPER_ANNOTATION] == self.installation.to_string()
+        meta(secret).annotation(KEEPER_ANNOTATION) == Some(&self.installation.to_string())
     }
 
     /// Makes the Secret hold what `kubeconfig` gives, unless it was written from the same `inputs` and is unedited.
@@ -93,7 +100,7 @@ impl Host {
                     "the tenant has been restored in another installation, which keeps the Secret",
                 ));
             }
-            Some(live) if self.keeps(live) && live["metadata"]["annotations"][DIGEST_ANNOTATION] == digest(live) => {
+            Some(live) if self.keeps(live) && meta(live).annotation(DIGEST_ANNOTATION) == Some(&digest(live)) => {
                 return Ok(());
             }
             _ => {}
@@ -129,7 +136,7 @@ impl Host {
     /// A Secret that Lodger may not read is left, or a wrong namespace would keep the tenant from being deleted.
     pub async fn withdraw_export(&self, tenant: Uuid, export: &Export) -> Result<()> {
         if let Some(live) = self.find_export(tenant, export).await?.filter(|live| self.keeps(live)) {
-            self.client.delete(&export.path(), defaults::text(&live, "metadata.uid"), None).await?;
+            self.client.delete(&export.path(), meta(&live).uid(), None).await?;
         }
         Ok(())
     }

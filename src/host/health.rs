@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Deserialize;
 use tokio::sync::watch;
 
-use super::Host;
+use super::client::HostClient;
+use super::client::discovery::VersionInfo;
+use super::config::HostConfig;
 use super::rights::{Rights, unsupported};
-use crate::api::base::ServiceAddresses;
-use crate::kinds::defaults;
-use crate::status::Status;
+use crate::status::Result;
 
-const PULSE_INTERVAL: Duration = Duration::from_secs(5);
-const PULSE_IN_TROUBLE: Duration = Duration::from_secs(1);
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+const PING_IN_TROUBLE: Duration = Duration::from_secs(1);
 const RECHECK_INTERVAL: Duration = Duration::from_secs(600);
 const RECHECK_IN_TROUBLE: Duration = Duration::from_secs(10);
 
@@ -35,31 +36,19 @@ impl Health {
     }
 }
 
-impl Host {
-    pub fn health(&self) -> watch::Receiver<Health> {
+pub struct HealthMonitor {
+    config: Arc<HostConfig>,
+    client: HostClient,
+    health: watch::Sender<Health>,
+}
+
+impl HealthMonitor {
+    pub fn new(config: &Arc<HostConfig>, client: &HostClient) -> Self {
+        Self { config: config.clone(), client: client.clone(), health: watch::Sender::default() }
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Health> {
         self.health.subscribe()
-    }
-
-    /// The cluster IPs by which pods reach the gateway, or why they have none.
-    pub fn door_news(&self) -> watch::Receiver<Result<ServiceAddresses, String>> {
-        self.addresses.subscribe()
-    }
-
-    /// Whether it can take new tenants.
-    pub fn readiness(&self) -> Verdict {
-        let Health { reachable, supported, rights, .. } = self.health.borrow().clone();
-        let door = Some(self.addresses.borrow().clone().map(drop)).filter(|door| *door != Err(String::new()));
-        let all = [reachable, supported, rights, door];
-        all.iter().flatten().find(|own| own.is_err()).cloned().or(all.iter().all(Option::is_some).then_some(Ok(())))
-    }
-
-    /// Clients that are told to try again do so ten times before they show the cause, and that grants no right.
-    pub(super) fn door_is_shut(&self, why: String) -> Status {
-        match self.health.borrow().rights {
-            _ if why.is_empty() => Status::unavailable("Lodger has not reached the host yet").retry_after(1),
-            Some(Err(_)) => Status::unavailable(format_args!("{why}; `lodger host check` names each missing right")),
-            _ => Status::unavailable(why).retry_after(1),
-        }
     }
 
     fn note_health(&self, change: impl FnOnce(&mut Health)) {
@@ -67,30 +56,31 @@ impl Host {
             let before = health.clone();
             change(health);
             if let Some(faults) = health.unfitness().filter(|faults| before.unfitness().as_ref() != Some(faults)) {
-                tracing::warn!(host = self.name, "{faults}; see `lodger host rbac` and `lodger host check`");
+                tracing::warn!(host = self.config.name, "{faults}; see `lodger host rbac` and `lodger host check`");
             }
             *health != before
         });
     }
 
-    pub(super) async fn keep_pulse(self: Arc<Self>) {
+    pub async fn keep_pinging(self: Arc<Self>) {
         let mut credentials = self.client.credentials();
         loop {
-            let answer = self.client.pulse().await;
+            let answer = self.client.ping().await;
             self.note_health(|health| {
                 health.reachable = Some(answer.as_ref().map(drop).map_err(ToString::to_string));
                 if let Ok(version) = &answer {
-                    health.version = defaults::text(version, "gitVersion").to_owned();
-                    health.supported = Some(unsupported(version).map_or(Ok(()), Err));
+                    let version = VersionInfo::deserialize(version).unwrap_or_default();
+                    health.supported = Some(unsupported(&version).map_or(Ok(()), Err));
+                    health.version = version.git_version;
                 }
             });
-            let wait = if answer.is_ok() { PULSE_INTERVAL } else { PULSE_IN_TROUBLE };
+            let wait = if answer.is_ok() { PING_INTERVAL } else { PING_IN_TROUBLE };
             let _ = tokio::time::timeout(wait, credentials.changed()).await;
         }
     }
 
-    pub(super) async fn keep_checking(self: Arc<Self>) {
-        let rights = Rights::needed(self.shared_namespace.as_deref(), &self.settings);
+    pub async fn keep_checking_rights(self: Arc<Self>) {
+        let rights = Rights::needed(self.config.shared_namespace.as_deref(), &self.config.settings);
         let mut credentials = self.client.credentials();
         loop {
             let verdict = rights.lacking(&self.client).await;

@@ -1,31 +1,27 @@
 //! The host's custom resources that tenants use as their own, so that one operator on the host serves them all.
 //!
-//! The config [declares](declaration) what may be imported, and a [`survey`] reads the host's schemas. A tenant that
-//! names an import gets its [`definition`]. Its [`objects`] are written through like any other, with a [`spec`] that
-//! holds only what is declared, and the Secrets that the operator has [`made`] for them come back up.
+//! The config declares what may be imported, and [`ImportDiscovery`] reads the host's schemas. This module gives a tenant
+//! that names an import its [`definition`], and the objects that its [`ingress`] annotations ask for. The objects are
+//! synced to the host like any other, with a spec that holds only what is declared.
 
-mod arrival;
-mod declaration;
 mod definition;
 mod ingress;
-mod made;
-mod objects;
-mod schema;
-mod spec;
-mod survey;
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
-pub use self::arrival::let_all_go;
-pub use self::declaration::{Declaration, Imports};
-pub use self::made::{is_made, watch_made};
-pub use self::objects::object_of;
-pub use self::survey::{Survey, lack, listing};
-use super::Host;
-use super::copies::is_deleting;
-use crate::api::custom::definition_key;
+use super::config::HostConfig;
+use super::finalizer;
+use super::import_discovery::ImportDiscovery;
+use super::kind::Api;
+use super::origin::{is_imported, is_imported_definition};
+use super::queues::Queues;
+use super::record::keys;
+use super::settings::Imports;
+use super::settings::imports::Declaration;
+use super::view::meta;
+use crate::api::custom::{definition_key, is_settled};
 use crate::api::{Cluster, Staged};
 use crate::controllers::{Controller, Next};
 use crate::kinds::defaults;
@@ -33,63 +29,45 @@ use crate::kinds::definition::DEFINITIONS;
 use crate::status::{Result, Status};
 use crate::store::{Event, Key, Store};
 
-const INGRESSES: &str = super::kind::Api::INGRESSES.storage;
+const INGRESSES: &str = Api::INGRESSES.storage;
 
 fn is_named(cluster: &Cluster, resource: &str) -> bool {
     cluster.settings.load().imports.iter().any(|name| name == resource)
 }
 
-/// Whether the tenant's definition of a resource is the host's, and not one of its own.
-fn is_from_host(store: &Store, resource: &str) -> bool {
-    resource.contains('.') && store.peek(&definition_key(resource)).is_some_and(|own| definition::is_marked(&own))
+/// The declaration under which a tenant's objects of a resource go to the host, if they do.
+pub fn declaration_for<'a>(imports: &'a Imports, cluster: &Cluster, resource: &str) -> Option<&'a Arc<Declaration>> {
+    let declared = imports.find(resource);
+    declared.filter(|_| is_named(cluster, resource) && is_imported(&cluster.store, resource))
 }
 
-impl Host {
-    /// The declaration under which a tenant's objects of a resource go to the host, if they do.
-    fn import_for(&self, cluster: &Cluster, resource: &str) -> Option<&Arc<Declaration>> {
-        let declared = self.settings.imports.find(resource);
-        declared.filter(|_| is_named(cluster, resource) && is_from_host(&cluster.store, resource))
+/// Holds a write to the rules of imports, and says whether it goes on to the host.
+pub fn admit(imports: &Imports, cluster: &Cluster, staged: &mut Staged) -> Result<bool> {
+    let key = staged.lock.key();
+    if key.resource() == DEFINITIONS {
+        return definition::guard(cluster, staged).map(|()| false);
     }
+    if imports.find(key.resource()).is_none() {
+        return Ok(true);
+    }
+    let Some(new) = staged.new.as_mut().filter(|_| is_imported(&cluster.store, key.resource())) else {
+        return Ok(false);
+    };
+    if is_named(cluster, key.resource()) {
+        finalizer::add(new);
+        return Ok(true);
+    }
+    let old = staged.old.as_ref().map(|old| old.view::<Value>()).transpose()?;
+    if meta(new).is_deleting() || old.is_some_and(|old| defaults::get(&old, "spec") == defaults::get(new, "spec")) {
+        return Ok(false);
+    }
+    Err(withdrawn(key))
+}
 
-    /// The resources that the config lets tenants import.
-    pub fn importable(&self) -> Vec<&'static str> {
-        self.settings.imports.apis().map(|api| api.storage).collect()
-    }
-
-    /// Those of them that the host serves, and that Lodger may use.
-    pub(super) fn fit_imports(&self) -> Vec<super::kind::Api> {
-        let is_fit = |name| self.import_problems(&[name]).is_some_and(|problems| problems.is_empty());
-        self.settings.imports.apis().filter(|api| is_fit(api.storage)).collect()
-    }
-
-    /// Holds a write to the rules of imports, and says whether it goes on to the host.
-    pub(super) fn admit_import(&self, cluster: &Cluster, staged: &mut Staged) -> Result<bool> {
-        let key = staged.lock.key();
-        if key.resource() == DEFINITIONS {
-            return definition::guard(cluster, staged).map(|()| false);
-        }
-        if self.settings.imports.find(key.resource()).is_none() {
-            return Ok(true);
-        }
-        let Some(new) = staged.new.as_mut().filter(|_| is_from_host(&cluster.store, key.resource())) else {
-            return Ok(false);
-        };
-        if is_named(cluster, key.resource()) {
-            objects::hold(new);
-            return Ok(true);
-        }
-        let old = staged.old.as_ref().map(|old| old.view::<Value>()).transpose()?;
-        if is_deleting(new) || old.is_some_and(|old| defaults::get(&old, "spec") == defaults::get(new, "spec")) {
-            return Ok(false);
-        }
-        Err(withdrawn(key))
-    }
-
-    /// Refuses a new object of a resource that was imported until its declaration left the config.
-    pub(super) fn require_declared(&self, store: &Store, key: &Key) -> Result<()> {
-        let is_lost = is_from_host(store, key.resource()) && self.settings.imports.find(key.resource()).is_none();
-        if is_lost { Err(withdrawn(key)) } else { Ok(()) }
-    }
+/// Refuses a new object of a resource that was imported until its declaration left the config.
+pub fn require_declared(imports: &Imports, store: &Store, key: &Key) -> Result<()> {
+    let is_lost = is_imported(store, key.resource()) && imports.find(key.resource()).is_none();
+    if is_lost { Err(withdrawn(key)) } else { Ok(()) }
 }
 
 fn withdrawn(key: &Key) -> Status {
@@ -99,7 +77,27 @@ fn withdrawn(key: &Key) -> Status {
 }
 
 /// Keeps in each tenant what follows from its imports. Its keys are those of definitions and of Ingresses.
-pub struct Importer(pub Arc<Host>);
+#[derive(Clone)]
+pub struct Importer {
+    pub config: Arc<HostConfig>,
+    pub discovery: Arc<ImportDiscovery>,
+    pub queues: Arc<Queues>,
+}
+
+impl Importer {
+    /// Gives a tenant the definitions that it still lacks, so that its very first request finds them.
+    pub async fn provide(&self, cluster: &Arc<Cluster>) {
+        let settings = cluster.settings.load_full();
+        let is_lacking = |name: &&String| {
+            let definition = cluster.store.peek(&definition_key(name));
+            definition.is_none_or(|own| is_imported_definition(&own) && !is_settled(&own))
+        };
+        let provisions: Vec<_> =
+            settings.imports.iter().filter(is_lacking).map(|name| definition::sync(self, cluster, name)).collect();
+        // The importer tries again, and the request may well be for something else.
+        futures::future::join_all(provisions).await;
+    }
+}
 
 impl Controller for Importer {
     const NAME: &'static str = "host-imports";
@@ -112,11 +110,11 @@ impl Controller for Importer {
                 ingress::wake_all(store, wake);
             }
             INGRESSES if !cluster.settings.load().imports.is_empty() => wake(key.clone()),
-            resource if event.old.is_some() && is_from_host(store, resource) => {
-                if event.new.is_none() && self.0.import_for(cluster, resource).is_none() {
+            resource if event.old.is_some() && is_imported(store, resource) => {
+                if event.new.is_none() && declaration_for(&self.config.settings.imports, cluster, resource).is_none() {
                     wake(definition_key(resource));
                 }
-                ingress::wake_askers(store, event, wake);
+                ingress::wake_requesters(store, event, wake);
             }
             _ => {}
         }
@@ -129,7 +127,7 @@ impl Controller for Importer {
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
         self.created(cluster, wake);
         let definitions = cluster.store.peek_all(DEFINITIONS, "");
-        definitions.iter().filter(|own| definition::is_marked(own)).for_each(|own| wake(own.key().clone()));
+        definitions.iter().filter(|own| is_imported_definition(own)).for_each(|own| wake(own.key().clone()));
         if !cluster.settings.load().imports.is_empty() {
             ingress::wake_all(&cluster.store, wake);
         }
@@ -137,12 +135,12 @@ impl Controller for Importer {
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
         if key.resource() == INGRESSES {
-            self.0.answer_ingress(cluster, key).await?;
+            ingress::sync(self, cluster, key).await?;
         } else {
-            self.0.keep_definition(cluster, key.name()).await?;
-            if is_from_host(&cluster.store, key.name()) {
+            definition::sync(self, cluster, key.name()).await?;
+            if is_imported(&cluster.store, key.name()) {
                 for object in cluster.store.peek_all(key.name(), "") {
-                    self.0.wake(cluster, objects::record_of(object.key()));
+                    self.queues.reconciler.wake(cluster, keys::of_imported(object.key()));
                 }
             }
         }

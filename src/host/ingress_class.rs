@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::networking::v1::IngressSpec;
 use serde_json::Value;
 
 use super::kind::Api;
-use super::mirror;
-use crate::kinds::defaults;
+use super::origin::is_from_host;
+use super::view::{self, meta};
 use crate::store::{Key, Object};
 
 /// The older way to name a class.
@@ -16,10 +17,8 @@ pub const ANNOTATION: &str = "kubernetes.io/ingress.class";
 pub struct ClassName(Option<String>);
 
 pub fn of(ingress: &Value) -> ClassName {
-    let annotated = || ingress["metadata"]["annotations"][ANNOTATION].as_str();
-    ClassName(
-        defaults::get(ingress, "spec.ingressClassName").and_then(Value::as_str).or_else(annotated).map(String::from),
-    )
+    let annotated = || meta(ingress).annotation(ANNOTATION).map(String::from);
+    ClassName(view::spec::<IngressSpec>(ingress).ingress_class_name.or_else(annotated))
 }
 
 pub fn of_stored(ingress: &Object) -> Arc<ClassName> {
@@ -30,6 +29,6 @@ impl ClassName {
     /// `find` gives the tenant's object with a key.
     pub fn is_tenants_own(&self, find: impl Fn(&Key) -> Option<Arc<Object>>) -> bool {
         let class = self.0.as_ref().and_then(|name| find(&Key::new(Api::INGRESS_CLASSES.storage, "", name)));
-        class.is_some_and(|class| !mirror::is_marked(&class))
+        class.is_some_and(|class| !is_from_host(&class))
     }
 }

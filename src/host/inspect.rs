@@ -1,4 +1,4 @@
-//! What the operator asks about the host: whether it is fit, whose an object is, and what has been left behind.
+//! Answers `lodger host check`, `whois` and `leftovers`.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,12 +8,16 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::client::HostClient;
+use super::config::HostConfig;
+use super::directory::Directory;
+use super::import_discovery::ImportDiscovery;
 use super::kind::Api;
 use super::names::{self, Tenant};
 use super::record::Source;
 use super::rights::Rights;
-use super::{Host, dns, door};
-use crate::kinds::defaults;
+use super::view::{self, meta};
+use super::{dns, gateway_services};
+use crate::api::Cluster;
 use crate::status::Result;
 
 /// Checks a host with no server running. Gives what is wrong, a line each.
@@ -24,7 +28,7 @@ pub async fn check(kubeconfig: &Path, rights: &Rights) -> anyhow::Result<Vec<Str
 /// A host object that Lodger made.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct HostObject {
+pub struct ObjectInfo {
     pub kind: String,
     pub host: String,
     pub host_namespace: String,
@@ -35,17 +39,24 @@ pub struct HostObject {
     pub name: String,
 }
 
-impl Host {
+pub struct Inspector {
+    pub(super) config: Arc<HostConfig>,
+    pub(super) client: HostClient,
+    pub(super) directory: Arc<Directory>,
+    pub(super) discovery: Arc<ImportDiscovery>,
+}
+
+impl Inspector {
     /// Every copy that has this name on the host.
-    pub fn whois(&self, host_name: &str) -> Result<Vec<HostObject>> {
-        let owners = self.apis().filter_map(|api| Some((api, self.directory.owner(api, host_name)?)));
-        let describe = |(api, (cluster, Source { namespace, name, .. })): (Api, (Arc<crate::api::Cluster>, _))| {
-            Ok(HostObject {
+    pub fn whois(&self, host_name: &str) -> Result<Vec<ObjectInfo>> {
+        let owners = self.config.apis().filter_map(|api| Some((api, self.directory.owner(api, host_name)?)));
+        let describe = |(api, (cluster, Source { namespace, name, .. })): (Api, (Arc<Cluster>, _))| {
+            Ok(ObjectInfo {
                 kind: api.kind.to_owned(),
-                host: self.name.clone(),
-                host_namespace: self.home(&cluster)?,
+                host: self.config.name.clone(),
+                host_namespace: self.config.namespace_of(&cluster)?,
                 host_name: host_name.to_owned(),
-                installation: self.installation.to_string(),
+                installation: self.config.installation.to_string(),
                 tenant: cluster.name.clone(),
                 namespace,
                 name,
@@ -61,21 +72,25 @@ impl Host {
         &self,
         remove: Option<Uuid>,
         is_nobodys: &(dyn Fn(Uuid) -> bool + Sync),
-    ) -> Result<Vec<HostObject>> {
-        let namespace = self.shared_namespace.as_deref().unwrap_or_default();
+    ) -> Result<Vec<ObjectInfo>> {
+        let namespace = self.config.shared_namespace.as_deref().unwrap_or_default();
         let mut found = Vec::new();
-        for api in
-            self.fit_imports().into_iter().chain(Api::COPIED).chain(namespace.is_empty().then_some(Api::NAMESPACES))
+        for api in self
+            .discovery
+            .usable()
+            .into_iter()
+            .chain(Api::COPIED)
+            .chain(namespace.is_empty().then_some(Api::NAMESPACES))
         {
             let list = self
                 .client
                 .get(&format!("{}?labelSelector={}", api.path(namespace, ""), names::INSTALLATION_LABEL))
                 .await?;
-            for object in defaults::each(&mut list.unwrap_or_default(), "items") {
+            for object in view::items(&list.unwrap_or_default()) {
                 let Some(leftover) = self.leftover(api, object, is_nobodys) else { continue };
                 if remove.is_some_and(|installation| installation.to_string() == leftover.installation) {
                     let path = api.path(&leftover.host_namespace, &leftover.host_name);
-                    self.client.delete(&path, defaults::text(object, "metadata.uid"), None).await?;
+                    self.client.delete(&path, meta(object).uid(), None).await?;
                 }
                 found.push(leftover);
             }
@@ -85,27 +100,24 @@ impl Host {
 
     /// Host controllers copy labels to objects of their own, so an object counts only if its name is the one that
     /// Lodger would have given it.
-    fn leftover(&self, api: Api, object: &Value, is_nobodys: &dyn Fn(Uuid) -> bool) -> Option<HostObject> {
-        let metadata = &object["metadata"];
-        let entry = |map: &str, key: &str| metadata[map][key].as_str().unwrap_or_default();
-        let (host_name, name) = (defaults::text(metadata, "name"), entry("annotations", names::NAME_ANNOTATION));
-        let (installation, namespace) =
-            (entry("labels", names::INSTALLATION_LABEL).parse().ok()?, entry("labels", names::NAMESPACE_LABEL));
-        let tenant_name = entry("labels", names::TENANT_LABEL);
-        let is_leftover = match entry("labels", names::TENANT_UID_LABEL)
-            .parse()
-            .map(|uid| Tenant { name: tenant_name, uid })
-        {
+    fn leftover(&self, api: Api, object: &Value, is_nobodys: &dyn Fn(Uuid) -> bool) -> Option<ObjectInfo> {
+        let metadata = meta(object);
+        let label = |key| metadata.label(key).unwrap_or_default();
+        let annotation = |key| metadata.annotation(key).unwrap_or_default();
+        let (host_name, name) = (metadata.name(), annotation(names::NAME_ANNOTATION));
+        let (installation, namespace) = (label(names::INSTALLATION_LABEL).parse().ok()?, label(names::NAMESPACE_LABEL));
+        let tenant_name = label(names::TENANT_LABEL);
+        let is_leftover = match label(names::TENANT_UID_LABEL).parse().map(|uid| Tenant { name: tenant_name, uid }) {
             Err(_) => {
                 let is_unused = match dns::service::tenant_served_by(object) {
-                    _ if installation != self.installation => is_nobodys(Uuid::nil()),
+                    _ if installation != self.config.installation => is_nobodys(Uuid::nil()),
                     served => served.is_some_and(is_nobodys),
                 };
-                is_unused && door::is_part(host_name, installation)
+                is_unused && gateway_services::is_part(host_name, installation)
             }
             Ok(tenant) if api == Api::NAMESPACES => tenant.namespace().as_str() == host_name && is_nobodys(tenant.uid),
             Ok(tenant) => {
-                let is_named = ["", entry("annotations", names::UID_ANNOTATION)]
+                let is_named = ["", annotation(names::UID_ANNOTATION)]
                     .iter()
                     .any(|uid| tenant.object(namespace, name, uid).as_str() == host_name);
                 // Asked before and after, as the tenant may come or go in between.
@@ -113,10 +125,10 @@ impl Host {
                 is_named && is_ours() && self.directory.owner(api, host_name).is_none() && is_ours()
             }
         };
-        is_leftover.then(|| HostObject {
+        is_leftover.then(|| ObjectInfo {
             kind: api.kind.to_owned(),
-            host: self.name.clone(),
-            host_namespace: defaults::text(metadata, "namespace").to_owned(),
+            host: self.config.name.clone(),
+            host_namespace: metadata.namespace().to_owned(),
             host_name: host_name.to_owned(),
             installation: installation.to_string(),
             tenant: tenant_name.to_owned(),

@@ -1,55 +1,64 @@
 //! Keeps tenants apart on the host, as far as each one's [`Isolation`] says.
 //!
-//! What follows from one object is part of its translation: [`placement`], [`metadata`], [`network`], and the grant of
-//! [`ingress_names`]. What depends on the host's other objects is checked by [`Copy::admit`], which every create and
-//! patch passes, whether a request or the reconciler makes it. [`barriers`] are the host objects that hold a whole tenant.
+//! What follows from one object is part of its translation: [`placement`], [`metadata`], [`network`], [`pulls`], and the
+//! grant of [`ingress_names`]. What depends on the host's other objects is checked by [`Reservations`], which every create
+//! and patch passes, whether a request or the reconciler makes it.
 
+pub mod allowed_peers;
 pub mod annotations;
-pub mod barriers;
 pub mod ingress_names;
 pub mod limits;
 pub mod metadata;
 pub mod network;
 pub mod placement;
+pub mod pulls;
 pub mod quota;
-mod surroundings;
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use self::ingress_names::{IngressNames, NameClaim};
-use self::quota::{Ledger, NodePortReservation, NodePorts, Reservation};
-use self::surroundings::ApiServers;
-use super::Host;
-use super::copies::Copy;
-use super::kind::Kind;
+use self::ingress_names::{IngressNames, NameReservation};
+use self::quota::{Ledger, NodePortReservation, NodePorts, QuotaReservation};
+use super::client::HostClient;
+use super::config::HostConfig;
+use super::informer::set::Informers;
+use super::record::Source;
 use crate::api::Cluster;
-use crate::controllers::events::Recorder;
 use crate::isolation::Isolation;
-use crate::status::{Result, Status, Subject};
-use crate::store::{KeyLock, Object};
+use crate::status::Result;
 
-/// What is kept for all tenants.
-#[derive(Default)]
-pub struct State {
+/// Reserves a tenant's quota, node ports and host names for the calls to the host that are in flight.
+pub struct Reservations {
+    config: Arc<HostConfig>,
+    client: HostClient,
+    informers: Arc<Informers>,
     ledger: Ledger,
     node_ports: NodePorts,
     ingress_names: IngressNames,
-    api_servers: ApiServers,
+}
+
+/// The host object that a reservation is for.
+#[derive(Clone, Copy)]
+pub struct ReservationRequest<'a> {
+    pub cluster: &'a Cluster,
+    pub host_namespace: &'a str,
+    pub source: &'a Source,
+    /// The tenant's.
+    pub isolation: &'a Isolation,
 }
 
 /// What one call to the host has reserved.
 #[must_use]
 #[derive(Default)]
 pub struct Admitted<'a> {
-    _quota: Option<Reservation<'a>>,
+    _quota: Option<QuotaReservation<'a>>,
     _node_ports: Option<NodePortReservation<'a>>,
-    names: Option<NameClaim<'a>>,
+    names: Option<NameReservation<'a>>,
 }
 
 impl Admitted<'_> {
-    /// Lets go after the call, when the cache shows what it did.
+    /// Releases the reservations after the call, when the informers show what it did.
     pub fn release<T>(self, outcome: Result<T>) -> Result<T> {
         if let Some(names) = self.names.filter(|_| !outcome.as_ref().is_err_and(|status| status.code >= 500)) {
             names.settle();
@@ -58,57 +67,36 @@ impl Admitted<'_> {
     }
 }
 
-impl Host {
-    pub(super) fn isolation_of(&self, cluster: &Cluster) -> Isolation {
-        cluster.settings.load().isolation.or(&self.settings.isolation)
-    }
-}
-
-impl<'a> Copy<'a> {
-    /// Checks that the host object may become `wanted`, and reserves what that takes.
-    pub async fn admit(
-        &self,
-        lock: &KeyLock,
-        wanted: &Value,
-        live: Option<&Value>,
-        dry_run: bool,
-    ) -> Result<Admitted<'a>> {
-        let (isolation, kind) = (self.host.isolation_of(self.cluster), self.source.kind);
-        limits::check(&isolation, kind, wanted, live).map_err(|why| self.forbidden(why))?;
-        let needs_rehearsal = live.is_none() && quota::is_up_to_the_host(&isolation, kind, wanted);
-        let rehearsed = if needs_rehearsal { Some(self.create(lock, wanted, true).await?) } else { None };
-        let quota = self.reserve(&isolation, rehearsed.as_ref().unwrap_or(wanted)).await?;
-        let node_ports = self.reserve_node_ports(wanted, live).await?;
-        let names = self.claim_names(&isolation, wanted, live).await?;
-        let admitted = Admitted { _quota: quota, _node_ports: node_ports, names };
-        if dry_run { admitted.release(Ok(Admitted::default())) } else { Ok(admitted) }
-    }
-
-    /// As [`Self::admit`], for giving the host's pod the resources of the tenant's.
-    pub async fn admit_resize(&self, pod: &Value, live: &Value) -> Result<Admitted<'a>> {
-        let isolation = self.host.isolation_of(self.cluster);
-        limits::check(&isolation, Kind::Pod, pod, None).map_err(|why| self.forbidden(why))?;
-        Ok(Admitted { _quota: self.reserve(&isolation, &quota::resized(live, pod)).await?, ..Admitted::default() })
-    }
-
-    pub fn forbidden(&self, why: impl std::fmt::Display) -> Status {
-        let api = self.source.kind.api();
-        Status::forbidden(Subject { group: api.group(), kind: api.plural(), name: &self.source.name }, why)
-    }
-
-    /// Removes a copy that opens a way to the tenant's pods or sets an operator to work, and cannot be brought up to
-    /// date, as it may hold what has been taken back. The tenant keeps its object, and is told.
-    pub async fn withdraw(&self, object: &Arc<Object>, refusal: &Status) -> Result<()> {
-        if !matches!(self.source.kind, Kind::Ingress | Kind::NetworkPolicy | Kind::Imported(_)) || refusal.code >= 500 {
-            return Ok(());
+impl Reservations {
+    pub fn new(config: &Arc<HostConfig>, client: &HostClient, informers: &Arc<Informers>) -> Self {
+        let (ledger, node_ports, ingress_names) = Default::default();
+        Self {
+            config: config.clone(),
+            client: client.clone(),
+            informers: informers.clone(),
+            ledger,
+            node_ports,
+            ingress_names,
         }
-        let lock = self.cluster.store.lock(&self.source.record_key()).await?;
-        let is_current = self.cluster.store.get(object.key()).is_some_and(|now| now.revision() == object.revision());
-        let Some(live) = self.live().await?.filter(|_| is_current) else { return Ok(()) };
-        self.delete(&live, None).await?;
-        drop(lock);
-        let message = format!("Removed from the host: {}", refusal.message);
-        Recorder::new(self.cluster, "lodger").warning(object, "Withdrawn", message).await;
-        Ok(())
+    }
+
+    /// Reserves what it takes for `live` to become `wanted`. The quota is charged for `counted`, which is `wanted` with
+    /// whatever the host's admission adds.
+    pub async fn reserve(
+        &self,
+        request: ReservationRequest<'_>,
+        wanted: &Value,
+        counted: &Value,
+        live: Option<&Value>,
+    ) -> Result<Admitted<'_>> {
+        Ok(Admitted {
+            _quota: self.ledger.reserve(&self.informers, request, counted).await?,
+            _node_ports: self.node_ports.reserve(&self.config, &self.informers, request.source, wanted, live).await?,
+            names: ingress_names::reserve_new(self, request, wanted, live).await?,
+        })
+    }
+
+    pub async fn reserve_quota(&self, request: ReservationRequest<'_>, counted: &Value) -> Result<Admitted<'_>> {
+        Ok(Admitted { _quota: self.ledger.reserve(&self.informers, request, counted).await?, ..Admitted::default() })
     }
 }

@@ -1,5 +1,6 @@
 //! The kinds of object that Lodger makes on the host, and which of their fields belong to whom.
 
+use std::hash::Hash;
 use std::ops::Deref;
 
 use parking_lot::Mutex;

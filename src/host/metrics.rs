@@ -1,13 +1,18 @@
 //! What a tenant's pods and nodes use, from the host's `metrics.k8s.io`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::client::HostClient;
+use super::config::HostConfig;
+use super::directory::Directory;
+use super::informer::set::Informers;
 use super::kind::Api;
+use super::names;
 use super::settings::NodeView;
-use super::translate::{HostFacts, values_at};
-use super::{Host, names};
+use super::view::{self, PodSummary, meta, values_at};
 use crate::api::Cluster;
 use crate::kinds::defaults;
 use crate::schema::quantity::Quantity;
@@ -29,7 +34,14 @@ fn sample_of(object: &Object, kind: &str, sample: &Value) -> Value {
     own
 }
 
-impl Host {
+pub struct ResourceMetrics {
+    pub config: Arc<HostConfig>,
+    pub client: HostClient,
+    pub directory: Arc<Directory>,
+    pub informers: Arc<Informers>,
+}
+
+impl ResourceMetrics {
     async fn samples(&self, path: &str) -> Result<Vec<Value>> {
         let unavailable =
             |why: &dyn std::fmt::Display| Status::unavailable(format_args!("the host cluster gives no metrics: {why}"));
@@ -42,22 +54,23 @@ impl Host {
     }
 
     /// Each of the tenant's pods that has a sample, with that sample. An empty namespace is all.
-    async fn measured_pods(&self, cluster: &Cluster, namespace: &str) -> Result<Vec<(Value, Value)>> {
+    async fn measured_pods(&self, cluster: &Cluster, namespace: &str) -> Result<Vec<(PodSummary, Value)>> {
         let path = format!(
             "/namespaces/{}/pods?labelSelector={}%3D{}",
-            self.home(cluster)?,
+            self.config.namespace_of(cluster)?,
             names::TENANT_UID_LABEL,
             cluster.uid
         );
         let own = |sample: Value| {
-            let (owner, source) = self.directory.owner(Api::PODS, defaults::text(&sample, "metadata.name"))?;
+            let (owner, source) = self.directory.owner(Api::PODS, meta(&sample).name())?;
             let is_asked = owner.uid == cluster.uid && ["", &source.namespace].contains(&namespace);
             let object = cluster.store.get(&source.key()).filter(|pod| is_asked && pod.uid() == source.uid)?;
-            let (pod, mut own): (Value, _) = (object.view().ok()?, sample_of(&object, "PodMetrics", &sample));
-            let names = [values_at(&pod, "spec.containers.name"), values_at(&pod, "spec.initContainers.name")].concat();
+            let (pod, mut own): (PodSummary, _) =
+                (view::spec(&object.view().ok()?), sample_of(&object, "PodMetrics", &sample));
+            let is_own = |name: &Value| pod.containers.iter().chain(&pod.init_containers).any(|own| own.name == *name);
             own["containers"] = values_at(&sample, "containers")
                 .into_iter()
-                .filter(|container| names.contains(&&container["name"]))
+                .filter(|container| is_own(&container["name"]))
                 .cloned()
                 .collect();
             Some((pod, own))
@@ -65,16 +78,15 @@ impl Host {
         Ok(self.samples(&path).await?.into_iter().filter_map(own).collect())
     }
 
-    pub(super) async fn pod_metrics(&self, cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
+    pub async fn pod_metrics(&self, cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
         Ok(self.measured_pods(cluster, namespace).await?.into_iter().map(|(_, sample)| sample).collect())
     }
 
-    /// A real node has the host's figure. A stand-in has the sum of the tenant's own pods there.
-    pub(super) async fn node_metrics(&self, cluster: &Cluster) -> Result<Vec<Value>> {
+    /// A real node has the host's figure. A synthetic one has the sum of the tenant's own pods there.
+    pub async fn node_metrics(&self, cluster: &Cluster) -> Result<Vec<Value>> {
         let mut by_node: BTreeMap<String, Value> = BTreeMap::new();
         for (pod, sample) in self.measured_pods(cluster, "").await? {
-            let total =
-                by_node.entry(defaults::text(&pod, "spec.nodeName").to_owned()).or_insert_with(|| sample.clone());
+            let total = by_node.entry(pod.node_name).or_insert_with(|| sample.clone());
             for field in ["usage.cpu", "usage.memory"] {
                 let amounts = values_at(&sample, "containers")
                     .into_iter()
@@ -85,13 +97,10 @@ impl Host {
                 }
             }
         }
-        if self.settings.nodes != NodeView::StandIns {
-            let real = self
-                .samples("/nodes")
-                .await?
-                .into_iter()
-                .map(|sample| (defaults::text(&sample, "metadata.name").to_owned(), sample));
-            by_node.extend(real.filter(|(name, _)| self.shows(Api::NODES.storage, name)));
+        if self.config.settings.nodes != NodeView::StandIns {
+            let real =
+                self.samples("/nodes").await?.into_iter().map(|sample| (meta(&sample).name().to_owned(), sample));
+            by_node.extend(real.filter(|(name, _)| self.informers.is_synced(Api::NODES.storage, name)));
         }
         let visible = by_node
             .iter()

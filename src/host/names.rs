@@ -1,6 +1,7 @@
 //! Names and labels on the host. All of this is a stored format: changing it would orphan every running pod.
 
 use std::fmt::{self, Display};
+use std::hash::Hash;
 
 use aws_lc_rs::digest;
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,8 @@ pub const NAME_ANNOTATION: &str = "lodger.dev/name";
 pub const UID_ANNOTATION: &str = "lodger.dev/uid";
 /// What the EndpointSlices that Lodger makes say that they are managed by.
 pub const SLICE_MANAGER: &str = "lodger.dev";
+/// The policy that denies everything to a tenant's pods, and those that open the fence in each direction.
+pub const FENCE_POLICIES: [&str; 3] = ["fence", "fence-ingress", "fence-egress"];
 
 /// The longest DNS label, which is the strictest limit on any name or label.
 const MAX_BYTES: usize = 63;

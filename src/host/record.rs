@@ -1,14 +1,18 @@
 //! The record that explains a host object. It is committed before the object is created and removed after the object is
 //! gone, and Lodger deletes nothing on the host that has none.
 
+pub mod images;
+pub mod keys;
+
 use std::ops::Not;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::images::Rewrites;
+use self::images::Rewrites;
 use super::kind::Kind;
 use super::names::{HostName, Tenant};
+use crate::status::{Status, Subject};
 use crate::store::{Key, KeyLock, Object, Store};
 
 pub const COPIES: &str = "hostcopies.lodger.dev";
@@ -57,11 +61,16 @@ impl Source {
     pub fn host_name(&self, tenant: Tenant) -> HostName {
         tenant.object(&self.namespace, &self.name, &self.uid)
     }
+
+    pub fn forbidden(&self, why: impl std::fmt::Display) -> Status {
+        let api = self.kind.api();
+        Status::forbidden(Subject { group: api.group(), kind: api.plural(), name: &self.name }, why)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct SyncRecord {
     #[serde(flatten)]
     pub source: Source,
     /// When a create was sent whose outcome has not been recorded: the intent. The host may yet carry it out.
@@ -69,9 +78,9 @@ pub struct Record {
     pub unsettled_since: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Rewrites::is_empty")]
     pub images: Rewrites,
-    /// The host may rightly lack the object, after a sleep, a clone or a restore. Even a pod is then made again.
-    #[serde(default, skip_serializing_if = "Not::not")]
-    pub due: bool,
+    /// The object is to be created on the host, which lacks it after a sleep, a clone or a restore. Even a pod is then made again.
+    #[serde(default, rename = "due", skip_serializing_if = "Not::not")]
+    pub pending_create: bool,
     /// It has been restored, and has not been compared with the host's object since.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub restored: bool,
@@ -83,7 +92,7 @@ pub struct Record {
     pub kept_off: bool,
 }
 
-impl Record {
+impl SyncRecord {
     pub fn intent(source: &Source) -> Self {
         Self { unsettled_since: Some(Timestamp::now()), ..Self::settled(source) }
     }
@@ -93,15 +102,15 @@ impl Record {
             source: source.clone(),
             unsettled_since: None,
             images: Rewrites::default(),
-            due: false,
+            pending_create: false,
             restored: false,
             adopts: false,
             kept_off: false,
         }
     }
 
-    pub fn due(source: &Source) -> Self {
-        Self { due: true, ..Self::settled(source) }
+    pub fn pending(source: &Source) -> Self {
+        Self { pending_create: true, ..Self::settled(source) }
     }
 
     pub fn under(lock: &KeyLock) -> serde_json::Result<Option<Self>> {
@@ -111,19 +120,19 @@ impl Record {
     /// As the successor of the record that is there.
     pub fn after(self, lock: &KeyLock) -> serde_json::Result<Self> {
         let old = Self::under(lock)?.unwrap_or_else(|| Self::settled(&self.source));
-        Ok(Self { due: old.due, restored: old.restored, adopts: old.adopts, ..self })
+        Ok(Self { pending_create: old.pending_create, restored: old.restored, adopts: old.adopts, ..self })
     }
 }
 
 /// The host and the namespace that a tenant's records are about, which are noted on first use.
 #[derive(Serialize, Deserialize)]
-pub struct Home {
+pub struct HostNamespace {
     #[serde(default = "default_host")]
     pub host: String,
     pub namespace: String,
     /// Whether Lodger makes it for the tenant, and so removes it.
     pub own: bool,
-    /// As [`Record::adopts`].
+    /// As [`SyncRecord::adopts`].
     #[serde(default, skip_serializing_if = "Not::not")]
     pub adopts: bool,
 }
@@ -132,9 +141,9 @@ fn default_host() -> String {
     DEFAULT_HOST.to_owned()
 }
 
-impl Home {
+impl HostNamespace {
     pub fn of(store: &Store) -> serde_json::Result<Option<Self>> {
-        store.get(&Self::key()).map(|home| home.record()).transpose()
+        store.get(&Self::key()).map(|host_namespace| host_namespace.record()).transpose()
     }
 
     pub fn key() -> Key {

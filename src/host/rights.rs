@@ -5,13 +5,15 @@ use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 
 use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::authorization::v1::SubjectAccessReviewStatus;
 use serde_json::{Value, json};
 
-use super::client::{Answer, HostClient};
-use super::imports;
+use super::client::discovery::{VersionInfo, api_resource, read_document, why_not_importable};
+use super::client::{HostClient, HostResult};
+use super::informer::synced::SyncedInformer;
 use super::kind::Api;
-use super::mirror::Shown;
 use super::settings::{HostSettings, NodeView};
+use super::view;
 use crate::kinds::defaults;
 
 const SUPPORTED_MINORS: RangeInclusive<u32> = 31..=34;
@@ -96,7 +98,7 @@ impl Rights {
         if settings.nodes != NodeView::StandIns {
             rights.push(at("", "metrics.k8s.io", "nodes", &["list"]));
         }
-        for (scope, share) in Shown::scopes(settings) {
+        for (scope, share) in SyncedInformer::scopes(settings) {
             let name = share.map(|share| share.from.name).unwrap_or_default();
             rights.push(Right {
                 name,
@@ -116,7 +118,7 @@ impl Rights {
         client: &HostClient,
         shared_namespace: Option<&str>,
         api: Api,
-    ) -> Answer<Option<String>> {
+    ) -> HostResult<Option<String>> {
         missing(client, Right::to_keep(shared_namespace, api)).await
     }
 
@@ -160,31 +162,31 @@ impl Rights {
     }
 
     /// What is wrong with the host or the credential, a line each.
-    pub(super) async fn check(&self, client: &HostClient) -> Answer<Vec<String>> {
-        let version = unsupported(&client.get("/version").await?.unwrap_or_default());
+    pub(super) async fn check(&self, client: &HostClient) -> HostResult<Vec<String>> {
+        let version = unsupported(&read_document(client, "/version").await?);
         Ok(version.into_iter().chain(self.lacking(client).await?).collect())
     }
 
-    pub(super) async fn lacking(&self, client: &HostClient) -> Answer<Vec<String>> {
+    pub(super) async fn lacking(&self, client: &HostClient) -> HostResult<Vec<String>> {
         let checks = futures::stream::iter(self.rules.clone()).map(|right| missing(client, right));
         let lacking: Vec<_> = checks.buffered(REVIEWS_AT_ONCE).try_collect().await?;
         let mut problems: Vec<_> = lacking.into_iter().flatten().collect();
         for api in &self.imported {
-            let lack = imports::lack(*api, imports::listing(client, *api).await?.as_ref());
+            let lack = why_not_importable(*api, api_resource(client, *api).await?.as_ref());
             problems.extend(lack.map(|lack| format!("{} cannot be imported: {lack}", api.storage)));
         }
         Ok(problems)
     }
 }
 
-pub fn unsupported(version: &Value) -> Option<String> {
-    let minor = defaults::text(version, "minor").trim_end_matches('+').parse().ok();
-    let (name, (oldest, newest)) = (defaults::text(version, "gitVersion"), SUPPORTED_MINORS.into_inner());
+pub fn unsupported(version: &VersionInfo) -> Option<String> {
+    let minor = version.minor.trim_end_matches('+').parse().ok();
+    let (name, (oldest, newest)) = (&version.git_version, SUPPORTED_MINORS.into_inner());
     (!minor.is_some_and(|minor| SUPPORTED_MINORS.contains(&minor)))
         .then(|| format!("the host is Kubernetes {name}, and Lodger supports 1.{oldest} to 1.{newest}"))
 }
 
-async fn missing(client: &HostClient, right: Right) -> Answer<Option<String>> {
+async fn missing(client: &HostClient, right: Right) -> HostResult<Option<String>> {
     let (resource, subresource) = right.resource.split_once('/').unwrap_or((right.resource, ""));
     let mut lacking = Vec::new();
     for verb in right.verbs {
@@ -194,7 +196,7 @@ async fn missing(client: &HostClient, right: Right) -> Answer<Option<String>> {
         });
         let review = json!({"spec": {"resourceAttributes": attributes}});
         let answer = client.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review, false).await?;
-        lacking.extend((answer["status"]["allowed"] != true).then_some(*verb));
+        lacking.extend((!view::status::<SubjectAccessReviewStatus>(&answer).allowed).then_some(*verb));
     }
     Ok((!lacking.is_empty()).then(|| format!("the credential lacks {} on {right}", lacking.join(", "))))
 }

@@ -1,12 +1,14 @@
 //! The `host:` section of the config file.
 
+pub(super) mod imports;
+
 use std::fmt::{self, Display};
 use std::net::SocketAddr;
 
 use ipnet::IpNet;
 use serde::Deserialize;
 
-pub use super::imports::Imports;
+pub use self::imports::Imports;
 use crate::isolation::{Isolation, KeyPattern};
 
 /// How tenants are served by the host, and what they see of it.

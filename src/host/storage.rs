@@ -1,39 +1,55 @@
 //! Tenants' claims and volumes on the host.
 //!
-//! A [`claim`] goes down only with a real storage [`class`], or for a [`volume`] that is the tenant's already. So it never
+//! A claim is synced to the host only with a real storage [`class`], or for a [`volume`] that is the tenant's already. So it never
 //! binds to what the operator has made for another use, and one that has had data never comes back empty.
 
-pub mod claim;
-mod class;
+pub mod class;
 pub mod volume;
 
 use std::sync::{Arc, Weak};
 
 use dashmap::DashMap;
 use serde_json::json;
-use tokio::sync::mpsc;
 
-use self::class::Probes;
-use self::volume::Volume;
-use super::cache::{Cache, Scope, Sighting};
+use self::volume::{Volume, Volumes};
+use super::client::HostClient;
+use super::config::HostConfig;
+use super::informer::set::Informers;
 use super::kind::{Api, Kind};
-use super::mirror;
+use super::origin::is_from_host;
+use super::queues::Queues;
 use super::record::Source;
 use crate::admission::quota::Usage;
 use crate::api::Cluster;
 use crate::kinds::claim::{Claim, storage};
 use crate::kinds::optional::OptionalText;
+use crate::status::Result;
 use crate::store::{Key, Object, Store};
 
-/// What is kept for all tenants.
-#[derive(Default)]
-pub struct State {
-    /// Whom to tell of a change to one of the host's volumes.
+pub struct HostVolumes {
+    config: Arc<HostConfig>,
+    client: HostClient,
+    informers: Arc<Informers>,
+    queues: Arc<Queues>,
+    /// The tenant to tell of a change to each of the host's volumes.
     shown_in: DashMap<String, Weak<Cluster>>,
-    probes: Probes,
 }
 
-impl State {
+impl HostVolumes {
+    pub fn new(
+        config: &Arc<HostConfig>,
+        client: &HostClient,
+        informers: &Arc<Informers>,
+        queues: &Arc<Queues>,
+    ) -> Self {
+        let (config, client, informers, queues) = (config.clone(), client.clone(), informers.clone(), queues.clone());
+        Self { config, client, informers, queues, shown_in: DashMap::new() }
+    }
+
+    pub fn of<'a>(&'a self, cluster: &'a Arc<Cluster>) -> Result<Volumes<'a>> {
+        Ok(Volumes { host: self, cluster, host_namespace: self.config.namespace_of(cluster)? })
+    }
+
     pub fn tenant_with_volume(&self, name: &str) -> Option<Arc<Cluster>> {
         self.shown_in.get(name)?.upgrade()
     }
@@ -43,12 +59,6 @@ impl State {
             self.shown_in.remove_if(volume.name(), |_, known| known.ptr_eq(&Arc::downgrade(cluster)));
         }
     }
-}
-
-/// Tells of changes to the host's volumes, where Lodger has rights at the cluster scope.
-pub fn watch_volumes(namespace: Option<&str>, sightings: &mpsc::UnboundedSender<Sighting>) -> Option<Arc<Cache>> {
-    let scope = Scope { api: Api::VOLUMES, namespace: String::new(), selectors: Vec::new() };
-    namespace.is_none().then(|| Cache::hollow(scope, sightings.clone()))
 }
 
 /// The name of the volume that a claim has or asks for, which may be empty.
@@ -79,5 +89,5 @@ pub fn retained(store: &Store) -> Vec<(Key, Arc<Usage>)> {
         let claim = json!({"spec": {"storageClassName": spec.storage_class_name, "resources": {"requests": {"storage": size}}}});
         Some((key, Arc::new(Usage::of(Api::CLAIMS.storage, &claim).ok()?)))
     };
-    store.peek_all(Api::VOLUMES.storage, "").iter().filter(|own| mirror::is_marked(own)).filter_map(usage).collect()
+    store.peek_all(Api::VOLUMES.storage, "").iter().filter(|own| is_from_host(own)).filter_map(usage).collect()
 }

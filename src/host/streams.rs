@@ -11,13 +11,11 @@ use http_body_util::BodyExt;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::Host;
-use super::client::{read, succeeded};
-use super::copies::Copy;
+use super::client::{HostError, read, succeeded};
 use super::kind::Kind;
+use super::object::{HostObject, HostObjects};
 use super::record::Source;
-use super::translate::pod::CONTAINER_LISTS;
-use super::translate::values_at;
+use super::view::{self, PodSummary, meta};
 use crate::api::relay::{passed_on, tunnel};
 use crate::api::reply::{self, BoxError, Response};
 use crate::api::request::Target;
@@ -28,63 +26,59 @@ use crate::store::Object;
 /// The host's API server puts its own path before the links in a page. Pages up to this size get the tenant's instead.
 const MAX_REWRITTEN_PAGE: u64 = 1 << 20;
 
-impl Host {
-    pub(super) async fn stream(self: &Arc<Self>, mut request: Authorized, object: Arc<Object>) -> Result<Response> {
-        let (cluster, target) = (request.cluster.clone(), request.target().clone());
-        let Some(kind) = Kind::of(object.key().resource()) else {
-            let subject = Subject { group: "", kind: &target.resource, name: object.name() };
-            return Err(Status::forbidden(subject, "tenants have no access to the kubelets of the shared host"));
-        };
-        let (source, home) = (Source::of(kind, &object), self.home(&cluster)?);
-        if cluster.store.peek(&source.record_key()).is_none() {
-            return Err(Status::bad_request(format_args!("{:?} is not on the host cluster", object.name())));
-        }
-        let copy = Copy { host: self, cluster: &cluster, home: &home, source: &source };
-        let is_proxy = target.subresource == "proxy";
-        let prefix = format!(
-            "{}/{}/{}",
-            kind.api().path(&home, ""),
-            host_address(&target, &object, &copy.host_name())?,
-            target.subresource
-        );
-        let query = request.http.uri().query().unwrap_or_default();
-        let query = if is_proxy || target.subresource == "portforward" {
-            query.to_owned()
-        } else {
-            with_container(query, &object.view()?)?
-        };
-        let url = format!("{prefix}{}?{query}", checked(&target.rest)?);
-        let from_client = hyper::upgrade::on(&mut request.http);
-        let (head, bytes) = body::read(request.http).await?;
-        let mut outgoing = http::Request::new(bytes.into());
-        *outgoing.method_mut() = head.method;
-        *outgoing.uri_mut() = url.trim_end_matches('?').parse().map_err(Status::bad_request)?;
-        *outgoing.headers_mut() = passed_on(&head.headers);
-        let failure = |error| copy.interpreter().status(Status::from(error));
-        let mut response = self.client.send(outgoing).await.map_err(failure)?;
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let from_host = hyper::upgrade::on(&mut response);
-            if !is_proxy && channels::are_spoken(response.headers()) {
-                let host = self.clone();
-                let own_names = move |text: &str| {
-                    Copy { host: &host, cluster: &cluster, home: &home, source: &source }.interpreter().text(text)
-                };
-                tokio::spawn(request.pass.limit(channels::tunnel(from_client, from_host, own_names)));
-            } else {
-                tokio::spawn(request.pass.limit(tunnel(from_client, from_host)));
-            }
-            return Ok(response.map(|_| reply::full("")));
-        }
-        if !is_proxy {
-            response = succeeded(response).await.map_err(|error| match error {
-                // It is the kubelet that has failed, such as for a container that is gone; sending it again will not help.
-                super::client::HostError::Unknown(why) => copy.interpreter().status(Status::internal(why)),
-                other => failure(other),
-            })?;
-        }
-        let own_prefix = request.info.path.strip_suffix(target.rest.as_str()).unwrap_or(&request.info.path);
-        relay(response, copy, request.pass, |text| text.replace(&prefix, own_prefix)).await
+pub async fn connect(objects: &Arc<HostObjects>, mut request: Authorized, object: Arc<Object>) -> Result<Response> {
+    let (cluster, target) = (request.cluster.clone(), request.target().clone());
+    let Some(kind) = Kind::of(object.key().resource()) else {
+        let subject = Subject { group: "", kind: &target.resource, name: object.name() };
+        return Err(Status::forbidden(subject, "tenants have no access to the kubelets of the shared host"));
+    };
+    let (source, host_namespace) = (Source::of(kind, &object), objects.config.namespace_of(&cluster)?);
+    if cluster.store.peek(&source.record_key()).is_none() {
+        return Err(Status::bad_request(format_args!("{:?} is not on the host cluster", object.name())));
     }
+    let copy = objects.get(&cluster, &host_namespace, &source);
+    let is_proxy = target.subresource == "proxy";
+    let prefix = format!(
+        "{}/{}/{}",
+        kind.api().path(&host_namespace, ""),
+        host_address(&target, &object, &copy.host_name())?,
+        target.subresource
+    );
+    let query = request.http.uri().query().unwrap_or_default();
+    let query = if is_proxy || target.subresource == "portforward" {
+        query.to_owned()
+    } else {
+        with_container(query, &object.view()?)?
+    };
+    let url = format!("{prefix}{}?{query}", checked(&target.rest)?);
+    let from_client = hyper::upgrade::on(&mut request.http);
+    let (head, bytes) = body::read(request.http).await?;
+    let mut outgoing = http::Request::new(bytes.into());
+    *outgoing.method_mut() = head.method;
+    *outgoing.uri_mut() = url.trim_end_matches('?').parse().map_err(Status::bad_request)?;
+    *outgoing.headers_mut() = passed_on(&head.headers);
+    let failure = |error| copy.messages().status(Status::from(error));
+    let mut response = objects.client.send(outgoing).await.map_err(failure)?;
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        let from_host = hyper::upgrade::on(&mut response);
+        if !is_proxy && channels::are_spoken(response.headers()) {
+            let objects = objects.clone();
+            let own_names = move |text: &str| objects.get(&cluster, &host_namespace, &source).messages().text(text);
+            tokio::spawn(request.pass.limit(channels::tunnel(from_client, from_host, own_names)));
+        } else {
+            tokio::spawn(request.pass.limit(tunnel(from_client, from_host)));
+        }
+        return Ok(response.map(|_| reply::full("")));
+    }
+    if !is_proxy {
+        response = succeeded(response).await.map_err(|error| match error {
+            // It is the kubelet that has failed, such as for a container that is gone; sending it again will not help.
+            HostError::Unknown(why) => copy.messages().status(Status::internal(why)),
+            other => failure(other),
+        })?;
+    }
+    let own_prefix = request.info.path.strip_suffix(target.rest.as_str()).unwrap_or(&request.info.path);
+    relay(response, copy, request.pass, |text| text.replace(&prefix, own_prefix)).await
 }
 
 /// The host's name in place of the tenant's within `[scheme:]name[:port]`.
@@ -108,13 +102,14 @@ fn checked(rest: &str) -> Result<&str> {
 
 /// Names exactly one container, of the tenant's own: the host's admission may have added others.
 fn with_container(query: &str, pod: &Value) -> Result<String> {
-    let names =
-        |list: &str| values_at(&pod["spec"][list], "name").into_iter().filter_map(Value::as_str).collect::<Vec<_>>();
+    let PodSummary { init_containers, containers, ephemeral_containers, .. } = view::spec(pod);
+    let all: Vec<_> =
+        init_containers.iter().chain(&containers).chain(&ephemeral_containers).map(|own| &*own.name).collect();
     let (asked, others): (Vec<_>, Vec<_>) =
         form_urlencoded::parse(query.as_bytes()).partition(|(key, _)| key == "container");
-    let (name, all) = (pod["metadata"]["name"].as_str().unwrap_or_default(), CONTAINER_LISTS.map(names).concat());
-    let container = match (asked.first().map_or("", |(_, asked)| asked), names("containers").as_slice()) {
-        ("", [only]) => only,
+    let name = meta(pod).name();
+    let container = match (asked.first().map_or("", |(_, asked)| asked), containers.as_slice()) {
+        ("", [only]) => &only.name,
         ("", _) => {
             return Err(Status::bad_request(format_args!(
                 "a container name must be specified for pod {name}, choose one of: [{}]",
@@ -132,7 +127,7 @@ fn with_container(query: &str, pod: &Value) -> Result<String> {
 
 async fn relay(
     response: http::Response<kube::client::Body>,
-    copy: Copy<'_>,
+    copy: HostObject<'_>,
     pass: Pass,
     own_paths: impl Fn(&str) -> String,
 ) -> Result<Response> {
@@ -152,7 +147,7 @@ async fn relay(
         let bytes = read(response).await?;
         match str::from_utf8(&bytes) {
             Ok(page) if is_page => reply::full(own_paths(page)),
-            Ok(failure) => reply::full(copy.interpreter().text(failure)),
+            Ok(failure) => reply::full(copy.messages().text(failure)),
             Err(_) => reply::full(bytes),
         }
     } else {

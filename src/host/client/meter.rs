@@ -6,7 +6,7 @@ use http::{Method, Request, StatusCode};
 
 use crate::telemetry::{HostCalls, Span};
 
-pub struct Underway<'a> {
+pub struct CallMeter<'a> {
     calls: &'a HostCalls,
     method: Method,
     began: Instant,
@@ -15,7 +15,7 @@ pub struct Underway<'a> {
     pub code: Option<StatusCode>,
 }
 
-impl<'a> Underway<'a> {
+impl<'a> CallMeter<'a> {
     pub fn begin<B>(calls: &'a HostCalls, request: &mut Request<B>) -> Self {
         let span = Span::outgoing();
         span.iter().for_each(|span| span.context.mark(request.headers_mut()));
@@ -23,7 +23,7 @@ impl<'a> Underway<'a> {
     }
 }
 
-impl Drop for Underway<'_> {
+impl Drop for CallMeter<'_> {
     fn drop(&mut self) {
         self.calls.add(&self.method, self.code, self.began.elapsed());
         if let Some(span) = self.span.take() {

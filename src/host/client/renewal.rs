@@ -4,12 +4,13 @@
 use std::sync::Weak;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::transport::connect;
-use super::{Line, plugin};
+use super::{ClientState, plugin};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
@@ -23,15 +24,17 @@ pub async fn log_in(config: &kube::Config) -> anyhow::Result<(kube::Client, Opti
     Ok((connect(config)?, expiry))
 }
 
-/// Ends when the line is dropped. After a failure, the last credential stays in use.
+/// Ends when the client is dropped. After a failure, the last credential stays in use.
 pub async fn keep_renewing(
-    line: Weak<Line>,
+    state: Weak<ClientState>,
     config: kube::Config,
     mut expiry: Option<Timestamp>,
     mut rejections: watch::Receiver<()>,
 ) {
-    let mut pause = FIRST_RETRY;
-    loop {
+    let backoff =
+        ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(SLOWEST_RETRY).without_max_times();
+    let mut pauses = backoff.build();
+    while let Some(pause) = pauses.next() {
         let began = Instant::now();
         let left = expiry.map(|expiry| Duration::try_from(expiry.duration_since(Timestamp::now())));
         let due = match left {
@@ -44,12 +47,12 @@ pub async fn keep_renewing(
             rejections.changed().await
         };
         let _ = timeout(due, rejected).await;
-        let Some(line) = line.upgrade() else { return };
+        let Some(state) = state.upgrade() else { return };
         match log_in(&config).await {
             Ok((client, renewed)) => {
                 expiry = renewed;
                 // It stands for the same user, so nobody is woken to check its rights again.
-                line.client.send_if_modified(|own| {
+                state.client.send_if_modified(|own| {
                     *own = Ok(client);
                     false
                 });
@@ -57,6 +60,8 @@ pub async fn keep_renewing(
             }
             Err(error) => tracing::warn!("cannot renew the host kubeconfig's credential: {error:#}"),
         }
-        pause = if began.elapsed() > pause * 2 { FIRST_RETRY } else { (pause * 2).min(SLOWEST_RETRY) };
+        if began.elapsed() > pause * 2 {
+            pauses = backoff.build();
+        }
     }
 }

@@ -76,8 +76,8 @@ async fn calls_to_a_silent_host_fail_at_once_until_it_answers_again() {
         tokio::time::pause();
         held
     };
-    let (underway, _, _held) = tokio::join!(client.get("/early"), client.pulse(), silence);
-    assert!(matches!(underway, Err(HostError::Unknown(why)) if why == SILENT));
+    let (meter, _, _held) = tokio::join!(client.get("/early"), client.ping(), silence);
+    assert!(matches!(meter, Err(HostError::Unknown(why)) if why == SILENT));
     assert!(matches!(client.get("/late").await, Err(HostError::Unavailable(_))));
     tokio::time::resume();
     let answer = async |expected: &str| {
@@ -85,6 +85,6 @@ async fn calls_to_a_silent_host_fail_at_once_until_it_answers_again() {
         assert_eq!(path, expected);
         stream.write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 2\r\n\r\n{}").await.unwrap();
     };
-    tokio::join!(client.pulse(), answer("/version")).0.unwrap();
+    tokio::join!(client.ping(), answer("/version")).0.unwrap();
     tokio::join!(client.get("/again"), answer("/again")).0.unwrap();
 }

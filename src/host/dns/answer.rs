@@ -5,14 +5,13 @@ use std::net::IpAddr;
 use hickory_proto::op::{Message, OpCode, Query, ResponseCode};
 use hickory_proto::rr::RData;
 
-use super::source;
 use super::zone::{self, Found, Zone};
+use super::{NameServer, source};
 use crate::api::Cluster;
-use crate::host::Host;
 
 const MAX_ALIASES: usize = 8;
 
-pub async fn answer(host: &Host, cluster: &Cluster, query: &Message, from: IpAddr) -> Message {
+pub async fn answer(server: &NameServer, cluster: &Cluster, query: &Message, from: IpAddr) -> Message {
     let mut reply = Message::response(query.metadata.id, query.metadata.op_code);
     (reply.metadata.recursion_desired, reply.metadata.recursion_available) = (query.metadata.recursion_desired, true);
     reply.queries.clone_from(&query.queries);
@@ -20,7 +19,7 @@ pub async fn answer(host: &Host, cluster: &Cluster, query: &Message, from: IpAdd
         reply.metadata.response_code = ResponseCode::NotImp;
         return reply;
     };
-    let zone = Zone { store: &cluster.store, asker: source::asker(host, cluster, question, from).await };
+    let zone = Zone { store: &cluster.store, asker: source::asker(server, cluster, question, from).await };
     let mut question = question.clone();
     for _ in 0..MAX_ALIASES {
         let (records, extra) = match zone.find(&question) {
@@ -30,7 +29,7 @@ pub async fn answer(host: &Host, cluster: &Cluster, query: &Message, from: IpAdd
                 Default::default()
             }
             Found::Elsewhere => {
-                match look_outside(host, cluster, question).await {
+                match look_outside(server, cluster, question).await {
                     None => reply.metadata.response_code = ResponseCode::ServFail,
                     Some(outside) if outside.answers.iter().any(zone::points_into_a_cluster) => {
                         reply.metadata.response_code = ResponseCode::NXDomain;
@@ -65,13 +64,13 @@ pub async fn answer(host: &Host, cluster: &Cluster, query: &Message, from: IpAdd
     reply
 }
 
-async fn look_outside(host: &Host, cluster: &Cluster, question: Query) -> Option<Message> {
-    let share = host.name_server.share(cluster.uid);
+async fn look_outside(server: &NameServer, cluster: &Cluster, question: Query) -> Option<Message> {
+    let share = server.share(cluster.uid);
     if let Some(known) = share.cache.get(&question) {
         return Some(known);
     }
     let _permit = share.upstream_queries.try_acquire().ok()?;
-    let reply = host.name_server.upstreams.ask(question.clone()).await?;
+    let reply = server.upstreams.ask(question.clone()).await?;
     share.cache.put(question, &reply);
     Some(reply)
 }

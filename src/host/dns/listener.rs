@@ -13,8 +13,7 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
-use super::{MAX_DATAGRAM_BYTES, resolve, source};
-use crate::host::Host;
+use super::{MAX_DATAGRAM_BYTES, NameServer, resolve, source};
 
 /// Unless the operator names the shared port, it is this far above the gateway's.
 const PORT_OFFSET: u16 = 10;
@@ -29,10 +28,10 @@ pub enum Destination {
 
 impl Destination {
     /// The tenant whose names a sender gets here, if any.
-    fn tenant(self, host: &Host, from: IpAddr) -> Option<Uuid> {
+    fn tenant(self, server: &NameServer, from: IpAddr) -> Option<Uuid> {
         match self {
-            Self::Shared => source::tenant_at_shared_port(host, from),
-            Self::Tenant(port) => host.name_server.tenant_at(port).filter(|own| source::may_ask(host, *own, from)),
+            Self::Shared => source::tenant_at_shared_port(server, from),
+            Self::Tenant(port) => server.tenant_at(port).filter(|own| source::may_ask(server, *own, from)),
         }
     }
 }
@@ -67,7 +66,7 @@ impl Sockets {
             Err(_) if port.is_none() => at(0),
             other => other,
         };
-        bound.with_context(|| format!("cannot serve DNS on {}; set host.dnsPort to a free port", gateway.ip()))
+        bound.with_context(|| format!("cannot serve DNS on {}; set server.dnsPort to a free port", gateway.ip()))
     }
 
     /// A further host's: the next port that is free.
@@ -78,11 +77,11 @@ impl Sockets {
     }
 
     /// What comes from a sender that may not ask, or is beyond its tenant's share, is dropped.
-    pub(super) async fn serve(self, host: Arc<Host>, destination: Destination) {
+    pub(super) async fn serve(self, server: Arc<NameServer>, destination: Destination) {
         let (udp, mut buffer, mut tasks) = (Arc::new(self.udp), vec![0; MAX_DATAGRAM_BYTES], JoinSet::new());
         let sender = |from: SocketAddr| {
-            let tenant = destination.tenant(&host, from.ip().to_canonical())?;
-            Some((tenant, host.name_server.share(tenant)))
+            let tenant = destination.tenant(&server, from.ip().to_canonical())?;
+            Some((tenant, server.share(tenant)))
         };
         loop {
             tokio::select! {
@@ -91,8 +90,8 @@ impl Sockets {
                         && let Some((tenant, share)) = sender(from)
                         && let Ok(permit) = share.datagrams.clone().try_acquire_owned()
                     {
-                        let (host, udp, query) = (host.clone(), udp.clone(), buffer[..length].to_vec());
-                        tasks.spawn(async move { (datagram(&host, tenant, &udp, &query, from).await, permit).0 });
+                        let (server, udp, query) = (server.clone(), udp.clone(), buffer[..length].to_vec());
+                        tasks.spawn(async move { (datagram(&server, tenant, &udp, &query, from).await, permit).0 });
                     }
                 }
                 accepted = self.tcp.accept() => match accepted {
@@ -100,8 +99,8 @@ impl Sockets {
                         if let Some((tenant, share)) = sender(from)
                             && let Ok(permit) = share.connections.clone().try_acquire_owned()
                         {
-                            let host = host.clone();
-                            tasks.spawn(async move { (connection(&host, tenant, stream, from).await, permit).0 });
+                            let server = server.clone();
+                            tasks.spawn(async move { (connection(&server, tenant, stream, from).await, permit).0 });
                         }
                     }
                     // The process has no descriptor left.
@@ -113,18 +112,24 @@ impl Sockets {
     }
 }
 
-async fn datagram(host: &Arc<Host>, tenant: Uuid, udp: &UdpSocket, query: &[u8], from: SocketAddr) -> Option<()> {
+async fn datagram(
+    server: &Arc<NameServer>,
+    tenant: Uuid,
+    udp: &UdpSocket,
+    query: &[u8],
+    from: SocketAddr,
+) -> Option<()> {
     let query = Message::from_vec(query).ok()?;
-    let reply = resolve(host, tenant, &query, from.ip().to_canonical()).await?;
+    let reply = resolve(server, tenant, &query, from.ip().to_canonical()).await?;
     let whole = reply.to_vec().ok()?;
     let bytes = if whole.len() > query.max_payload().into() { reply.truncate().to_vec().ok()? } else { whole };
     udp.send_to(&bytes, from).await.ok().map(drop)
 }
 
-async fn connection(host: &Arc<Host>, tenant: Uuid, mut stream: TcpStream, from: SocketAddr) -> Option<()> {
+async fn connection(server: &Arc<NameServer>, tenant: Uuid, mut stream: TcpStream, from: SocketAddr) -> Option<()> {
     loop {
         let query = tokio::time::timeout(IDLE_TIME, read_message(&mut stream)).await.ok()??;
-        let reply = resolve(host, tenant, &query, from.ip().to_canonical()).await?;
+        let reply = resolve(server, tenant, &query, from.ip().to_canonical()).await?;
         tokio::time::timeout(IDLE_TIME, write_message(&mut stream, &reply)).await.ok()??;
     }
 }

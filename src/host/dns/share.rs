@@ -12,7 +12,7 @@ const CONNECTIONS: usize = 256;
 /// Each takes a socket.
 const UPSTREAM_QUERIES: usize = 256;
 
-pub struct Share {
+pub struct TenantShare {
     /// Queries over UDP that are being answered.
     pub datagrams: Arc<Semaphore>,
     pub connections: Arc<Semaphore>,
@@ -23,7 +23,7 @@ pub struct Share {
     pub is_translated: AtomicBool,
 }
 
-impl Default for Share {
+impl Default for TenantShare {
     fn default() -> Self {
         Self {
             datagrams: Arc::new(Semaphore::new(DATAGRAMS)),

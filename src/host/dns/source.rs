@@ -10,40 +10,40 @@ use hickory_proto::op::Query;
 use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
-use super::HOLD_TIME;
 use super::zone::{self, Asker};
+use super::{HOLD_TIME, NameServer};
 use crate::api::Cluster;
 use crate::host::kind::{Api, Kind};
 use crate::host::record::Source;
-use crate::host::{Host, tenant_of};
+use crate::host::tenant_of;
 
 /// At a tenant's own port, only what is known to come from another tenant's pod is turned away.
-pub fn may_ask(host: &Host, tenant: Uuid, from: IpAddr) -> bool {
-    let pods = host.pods.pods_at(from);
-    pods.is_empty() || pods.iter().any(|pod| pod.tenant == tenant) || host.pods.waiting(tenant) > 0
+pub fn may_ask(server: &NameServer, tenant: Uuid, from: IpAddr) -> bool {
+    let pods = server.pods.pods_at(from);
+    pods.is_empty() || pods.iter().any(|pod| pod.tenant == tenant) || server.pods.waiting(tenant) > 0
 }
 
 /// The shared port answers only the pods that have been given it.
-pub fn tenant_at_shared_port(host: &Host, from: IpAddr) -> Option<Uuid> {
-    let shared = host.addresses()?.dns;
-    host.pods.pods_at(from).into_iter().rfind(|pod| pod.name_server == Some(shared)).map(|pod| pod.tenant)
+pub fn tenant_at_shared_port(server: &NameServer, from: IpAddr) -> Option<Uuid> {
+    let shared = server.gateway_services.addresses()?.dns;
+    server.pods.pods_at(from).into_iter().rfind(|pod| pod.name_server == Some(shared)).map(|pod| pod.tenant)
 }
 
 /// The pod that is asking, as far as that matters: a pod under a subdomain is told its own name.
-pub async fn asker(host: &Host, cluster: &Cluster, question: &Query, from: IpAddr) -> Option<Asker> {
-    let (until, share) = (Instant::now() + HOLD_TIME, host.name_server.share(cluster.uid));
+pub async fn asker(server: &NameServer, cluster: &Cluster, question: &Query, from: IpAddr) -> Option<Asker> {
+    let (until, share) = (Instant::now() + HOLD_TIME, server.share(cluster.uid));
     loop {
-        let changed = host.pods.changed.notified();
-        if let Some(pod) = host.pods.pods_at(from).into_iter().rfind(|pod| pod.tenant == cluster.uid) {
-            return host.directory.owner(Api::PODS, &pod.name).map(|(_, pod)| Asker { pod, address: from });
+        let changed = server.pods.changed.notified();
+        if let Some(pod) = server.pods.pods_at(from).into_iter().rfind(|pod| pod.tenant == cluster.uid) {
+            return server.directory.owner(Api::PODS, &pod.name).map(|(_, pod)| Asker { pod, address: from });
         }
-        let waiting = host.pods.waiting(cluster.uid);
-        if waiting == 0 && !host.pods.is_node(from) {
+        let waiting = server.pods.waiting(cluster.uid);
+        if waiting == 0 && !server.pods.is_node(from) {
             share.is_translated.store(true, Ordering::Relaxed);
         }
-        let is_translated = host.pods.is_node(from) || share.is_translated.load(Ordering::Relaxed);
+        let is_translated = server.pods.is_node(from) || share.is_translated.load(Ordering::Relaxed);
         let pod = Source::of(Kind::Pod, &*zone::pod_named_by(&cluster.store, question)?);
-        match host.pods.address_of(pod.host_name(tenant_of(cluster)).as_str())? {
+        match server.pods.address_of(pod.host_name(tenant_of(cluster)).as_str())? {
             // Any pod may be asking, so all get the answer that this one needs.
             Some(address) => return is_translated.then_some(Asker { pod, address }),
             None if waiting == 1 && !is_translated => return Some(Asker { pod, address: from }),

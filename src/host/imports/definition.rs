@@ -4,33 +4,27 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::is_named;
-use super::schema::Published;
+use super::{Importer, is_named};
 use crate::api::custom::{definition_key, establish, is_settled};
 use crate::api::{Client, Cluster, DeleteOptions, Origin, Staged};
 use crate::controllers::events::Recorder;
-use crate::host::Host;
-use crate::host::copies::is_deleting;
+use crate::host::import_discovery::schema::Published;
+use crate::host::origin::{IMPORTED_LABEL, is_imported_definition};
+use crate::host::view::meta;
 use crate::kinds::defaults;
 use crate::kinds::definition::DEFINITIONS;
 use crate::kinds::definition::status::APPROVAL;
 use crate::status::{Optional, Result, Status, Subject};
-use crate::store::Object;
-
-/// Holds the hash of the spec. It gives no rights on the host, which come from the Tenant and the config.
-const IMPORTED_LABEL: &str = "lodger.dev/imported";
-
-pub fn is_marked(definition: &Object) -> bool {
-    definition.meta().labels.get(IMPORTED_LABEL).is_some()
-}
 
 /// Refuses a tenant's write to an imported definition, and a definition that would take an import's place.
 pub fn guard(cluster: &Cluster, staged: &Staged) -> Result<()> {
     let name = staged.lock.key().name();
-    let is_imported = is_named(cluster, name);
+    let is_wanted = is_named(cluster, name);
     let is_refused = match (&staged.old, &staged.new) {
-        (Some(old), new) if is_marked(old) => is_imported || new.as_ref().is_some_and(|new| !is_deleting(new)),
-        (old, Some(new)) => (old.is_none() && is_imported) || new["metadata"]["labels"].get(IMPORTED_LABEL).is_some(),
+        (Some(old), new) if is_imported_definition(old) => {
+            is_wanted || new.as_ref().is_some_and(|new| !meta(new).is_deleting())
+        }
+        (old, Some(new)) => (old.is_none() && is_wanted) || meta(new).label(IMPORTED_LABEL).is_some(),
         (_, None) => false,
     };
     if !is_refused {
@@ -43,69 +37,55 @@ pub fn guard(cluster: &Cluster, staged: &Staged) -> Result<()> {
     ))
 }
 
-impl Host {
-    /// Gives a tenant the definitions that it still lacks, so that its very first request finds them.
-    pub(in crate::host) async fn provide_imports(&self, cluster: &Arc<Cluster>) {
-        let settings = cluster.settings.load_full();
-        let is_lacking = |name: &&String| {
-            let definition = cluster.store.peek(&definition_key(name));
-            definition.is_none_or(|own| is_marked(&own) && !is_settled(&own))
-        };
-        let provisions: Vec<_> =
-            settings.imports.iter().filter(is_lacking).map(|name| self.keep_definition(cluster, name)).collect();
-        // The importer tries again, and the request may well be for something else.
-        futures::future::join_all(provisions).await;
-    }
-
-    pub(super) async fn keep_definition(&self, cluster: &Arc<Cluster>, resource: &str) -> Result<()> {
-        let (key, client) = (definition_key(resource), Client::new(cluster, "lodger", Origin::Host));
-        let existing = cluster.store.get(&key);
-        if existing.as_ref().is_some_and(|own| own.meta().is_deleting()) {
-            return Ok(());
-        }
-        if !is_named(cluster, resource) || self.settings.imports.find(resource).is_none() {
-            // While there are objects it stays, so that taking an import away loses nothing of the tenant's.
-            if let Some(own) = existing.filter(|own| is_marked(own) && cluster.store.peek_all(resource, "").is_empty())
-            {
-                client.delete(&key, &DeleteOptions::only(&own)).await.optional()?;
-            }
-            return Ok(());
-        }
-        let Some(published) = self.published(resource) else { return Ok(()) };
-        match existing {
-            Some(own) if !is_marked(&own) => {
-                let why = "the host's resource of this name is imported once this definition has been deleted";
-                tracing::warn!(tenant = cluster.name, "{resource} is not imported, as the tenant defines it itself");
-                Recorder::new(cluster, "lodger").warning(&own, "NotImported", why).await;
-                return Ok(());
-            }
-            Some(own) if own.meta().labels.get(IMPORTED_LABEL) == Some(&published.hash) => {}
-            Some(own) => {
-                let follow = |own: &mut Value| {
-                    fill(own, &published);
-                    Ok(())
-                };
-                client.update(&own, "", follow).await?;
-            }
-            None => {
-                let mut definition = json!({"metadata": {"name": resource}, "status": {}});
-                fill(&mut definition, &published);
-                match client.create(DEFINITIONS, definition).await {
-                    Err(status) if !status.is_already_exists() => return Err(status),
-                    _ => {}
-                }
-            }
-        }
-        if cluster.store.peek(&key).is_some_and(|own| !is_settled(&own)) {
-            establish(cluster, resource).await?;
-        }
-        Ok(())
-    }
-}
-
 fn fill(definition: &mut Value, published: &Published) {
     defaults::put(definition, "spec", published.spec.clone());
     defaults::put(definition, "metadata.labels", json!({IMPORTED_LABEL: published.hash}));
     // Kubernetes' own groups must have it.
     defaults::put(definition, "metadata.annotations", json!({APPROVAL: "unapproved, as it is a copy of the host's"}));
+}
+
+pub async fn sync(importer: &Importer, cluster: &Arc<Cluster>, resource: &str) -> Result<()> {
+    let (key, client) = (definition_key(resource), Client::new(cluster, "lodger", Origin::Host));
+    let existing = cluster.store.get(&key);
+    if existing.as_ref().is_some_and(|own| own.meta().is_deleting()) {
+        return Ok(());
+    }
+    if !is_named(cluster, resource) || importer.config.settings.imports.find(resource).is_none() {
+        // While there are objects it stays, so that taking an import away loses nothing of the tenant's.
+        if let Some(own) =
+            existing.filter(|own| is_imported_definition(own) && cluster.store.peek_all(resource, "").is_empty())
+        {
+            client.delete(&key, &DeleteOptions::only(&own)).await.optional()?;
+        }
+        return Ok(());
+    }
+    let Some(published) = importer.discovery.published(resource) else { return Ok(()) };
+    match existing {
+        Some(own) if !is_imported_definition(&own) => {
+            let why = "the host's resource of this name is imported once this definition has been deleted";
+            tracing::warn!(tenant = cluster.name, "{resource} is not imported, as the tenant defines it itself");
+            Recorder::new(cluster, "lodger").warning(&own, "NotImported", why).await;
+            return Ok(());
+        }
+        Some(own) if own.meta().labels.get(IMPORTED_LABEL) == Some(&published.hash) => {}
+        Some(own) => {
+            let follow = |own: &mut Value| {
+                fill(own, &published);
+                Ok(())
+            };
+            client.update(&own, "", follow).await?;
+        }
+        None => {
+            let mut definition = json!({"metadata": {"name": resource}, "status": {}});
+            fill(&mut definition, &published);
+            match client.create(DEFINITIONS, definition).await {
+                Err(status) if !status.is_already_exists() => return Err(status),
+                _ => {}
+            }
+        }
+    }
+    if cluster.store.peek(&key).is_some_and(|own| !is_settled(&own)) {
+        establish(cluster, resource).await?;
+    }
+    Ok(())
 }

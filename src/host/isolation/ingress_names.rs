@@ -1,4 +1,4 @@
-//! Which tenant answers to which host name.
+//! Keeps two tenants from serving the same host name.
 //!
 //! A name belongs to whoever has an Ingress or an imported route with it on the host, so nothing is stored, and a name
 //! is free again when the last has gone. [`IngressNames`] adds only the calls that the host has not answered yet.
@@ -7,19 +7,22 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::networking::v1::IngressSpec;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use crate::host::cache::{Cache, Place};
-use crate::host::copies::Copy;
-use crate::host::imports::Declaration;
+use super::{ReservationRequest, Reservations};
+use crate::host::context::refuse;
+use crate::host::informer::{Informer, ObjectKey};
 use crate::host::kind::{Api, Kind};
 use crate::host::names::TENANT_UID_LABEL;
-use crate::host::translate::{refuse, values_at};
+use crate::host::settings::imports::Declaration;
+use crate::host::view::{self, meta, values_at};
 use crate::isolation::{HostPattern, Isolation};
 use crate::kinds::defaults;
+use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::replicas::Notice;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status};
@@ -40,38 +43,36 @@ pub const MOST_NAMES: usize = 500;
 const LATE_CALL_TIME: Duration = Duration::from_secs(65);
 
 /// Each name that an Ingress answers to, and the field that says so. A rule with no host answers to `*`.
-fn spelled(ingress: &Value) -> Vec<(Path, Result<HostPattern, String>)> {
+fn named_in(ingress: &Value) -> Vec<(Path, Result<HostPattern, String>)> {
     let mut found = Vec::new();
     let mut add = |path: Path, name: &str| {
         found.push((path, HostPattern::try_from(if name.is_empty() { "*" } else { name }.to_owned())));
     };
-    let annotation = |key: &str| ingress["metadata"]["annotations"][key].as_str();
-    let annotations = Path::new("metadata.annotations");
-    for (at, rule) in values_at(ingress, "spec.rules").into_iter().enumerate() {
-        let name = defaults::text(rule, "host");
-        add(Path::new("spec.rules").index(at).child("host"), name);
-        if annotation(WWW_ANNOTATION).is_some_and(|value| value != "false") && !name.is_empty() {
+    let (metadata, spec, annotations) =
+        (meta(ingress), view::spec::<IngressSpec>(ingress), Path::new("metadata.annotations"));
+    for (path, rule) in spec.rules.at(&Path::new("spec.rules")) {
+        let name = rule.host.text();
+        add(path.child("host"), name);
+        if metadata.annotation(WWW_ANNOTATION).is_some_and(|value| value != "false") && !name.is_empty() {
             let other = name.strip_prefix("www.").map_or_else(|| format!("www.{name}"), String::from);
             add(annotations.key(WWW_ANNOTATION), &other);
         }
     }
-    for (at, tls) in values_at(ingress, "spec.tls").into_iter().enumerate() {
-        for (index, name) in values_at(tls, "hosts").into_iter().enumerate() {
-            add(Path::new("spec.tls").index(at).child("hosts").index(index), name.as_str().unwrap_or_default());
-        }
+    for (path, tls) in spec.tls.at(&Path::new("spec.tls")) {
+        tls.hosts.at(&path.child("hosts")).for_each(|(path, name)| add(path, name));
     }
-    if defaults::get(ingress, "spec.defaultBackend").is_some() {
+    if spec.default_backend.is_some() {
         add(Path::new("spec.defaultBackend"), "");
     }
     for key in NAMING_ANNOTATIONS {
-        let names = annotation(key).unwrap_or_default().split(',').map(str::trim);
+        let names = metadata.annotation(key).unwrap_or_default().split(',').map(str::trim);
         names.filter(|name| !name.is_empty()).for_each(|name| add(annotations.key(key), name));
     }
     found
 }
 
 fn names_of(ingress: &Value) -> BTreeSet<HostPattern> {
-    spelled(ingress).into_iter().filter_map(|(_, name)| name.ok()).collect()
+    named_in(ingress).into_iter().filter_map(|(_, name)| name.ok()).collect()
 }
 
 /// Says why, if the operator has not given the tenant this name.
@@ -88,7 +89,7 @@ pub fn require_given(isolation: &Isolation, name: &HostPattern) -> Result<(), St
 
 /// Holds the host's copy of an Ingress to the names that the operator has given the tenant.
 pub fn confine(isolation: &Isolation, copy: &mut Value, report: &mut Report) {
-    let names = spelled(copy);
+    let names = named_in(copy);
     if !report.max_items(&Path::new("spec.rules"), names.len().max(values_at(copy, "spec.tls").len()), MOST_NAMES) {
         return;
     }
@@ -109,16 +110,16 @@ pub fn confine(isolation: &Isolation, copy: &mut Value, report: &mut Report) {
 /// The host's objects of a resource that holds names: Ingresses, or the routes of an import.
 #[derive(Clone, Copy)]
 struct Holders<'a> {
-    cache: &'a Arc<Cache>,
+    informer: &'a Arc<Informer>,
     import: Option<&'a Declaration>,
 }
 
 /// A tenant that asks for names.
 #[derive(Clone, Copy)]
-struct Claimant<'a> {
+struct Requester<'a> {
     tenant: Uuid,
     /// Its namespace on the host.
-    home: &'a str,
+    host_namespace: &'a str,
     /// The names that the operator has given it.
     given: &'a [HostPattern],
 }
@@ -133,33 +134,33 @@ struct Holding {
 }
 
 #[derive(Default)]
-struct Holdings {
+struct NamesInUse {
     /// With the revision that each was read from.
-    on_host: HashMap<(Api, Place), (u64, Holding)>,
+    on_host: HashMap<(Api, ObjectKey), (u64, Holding)>,
     /// With when each lapses, once its caller has gone without an answer.
     in_flight: HashMap<u64, (Option<Instant>, Holding)>,
     calls: u64,
 }
 
 #[derive(Default)]
-pub struct IngressNames(Mutex<Holdings>);
+pub struct IngressNames(Mutex<NamesInUse>);
 
 /// Holds names for one call. Unless it is settled, it holds them for as long as the host may yet carry the call out.
-pub struct NameClaim<'a> {
+pub struct NameReservation<'a> {
     names: &'a IngressNames,
     call: u64,
     /// Holds them against other replicas.
     notice: Option<Notice>,
 }
 
-impl NameClaim<'_> {
+impl NameReservation<'_> {
     pub fn settle(mut self) {
         self.notice.iter_mut().for_each(|notice| notice.lingers = Duration::ZERO);
         self.names.0.lock().in_flight.remove(&self.call);
     }
 }
 
-impl Drop for NameClaim<'_> {
+impl Drop for NameReservation<'_> {
     fn drop(&mut self) {
         if let Some((lapses, _)) = self.names.0.lock().in_flight.get_mut(&self.call) {
             *lapses = Some(Instant::now() + LATE_CALL_TIME);
@@ -167,21 +168,21 @@ impl Drop for NameClaim<'_> {
     }
 }
 
-impl Holdings {
-    fn refresh(&mut self, Holders { cache, import }: Holders) {
-        let api = cache.scope.api;
+impl NamesInUse {
+    fn refresh(&mut self, Holders { informer, import }: Holders) {
+        let api = informer.scope.api;
         self.on_host.retain(|(own, (namespace, name)), (read, _)| {
-            *own != api || cache.revision(namespace, name) == Some(*read)
+            *own != api || informer.revision(namespace, name) == Some(*read)
         });
-        for place in cache.places() {
-            let key = (api, place);
+        for key in informer.keys() {
+            let key = (api, key);
             let (namespace, name) = &key.1;
             if !self.on_host.contains_key(&key)
-                && let Some(revision) = cache.revision(namespace, name)
-                && let Some(object) = cache.get(namespace, name)
+                && let Some(revision) = informer.revision(namespace, name)
+                && let Some(object) = informer.get(namespace, name)
             {
-                let tenant = object["metadata"]["labels"][TENANT_UID_LABEL].as_str().and_then(|uid| uid.parse().ok());
-                let is_solver = tenant.is_none() && object["metadata"]["labels"][SOLVER_LABEL] == "true";
+                let tenant = meta(&object).label(TENANT_UID_LABEL).and_then(|uid| uid.parse().ok());
+                let is_solver = tenant.is_none() && meta(&object).label(SOLVER_LABEL) == Some("true");
                 let solver_in = is_solver.then(|| namespace.clone());
                 let names = import.map_or_else(|| names_of(&object), |import| import.held_names(&object));
                 self.on_host.insert(key, (revision, Holding { tenant, solver_in, names }));
@@ -189,9 +190,10 @@ impl Holdings {
         }
     }
 
-    fn is_taken(&self, name: &HostPattern, Claimant { tenant, home, given }: Claimant) -> bool {
+    fn is_taken(&self, name: &HostPattern, Requester { tenant, host_namespace, given }: Requester) -> bool {
         // A solver in the tenant's host namespace is there for a certificate that a tenant has asked for.
-        let on_host = || self.on_host.values().map(|(_, own)| own).filter(|own| own.solver_in.as_deref() != Some(home));
+        let on_host =
+            || self.on_host.values().map(|(_, own)| own).filter(|own| own.solver_in.as_deref() != Some(host_namespace));
         // What a tenant has already stays its own when a host controller answers to it too, as for a certificate.
         if on_host().any(|holding| holding.tenant == Some(tenant) && holding.names.contains(name)) {
             return false;
@@ -212,123 +214,124 @@ impl Holdings {
 }
 
 impl IngressNames {
-    /// Claims all of `names`, or gives one that is another's.
-    fn claim(
+    /// Reserves all of `names`, or gives one that is another's.
+    fn reserve(
         &self,
         holders: &[Holders],
-        claimant: Claimant,
+        requester: Requester,
         names: BTreeSet<HostPattern>,
-    ) -> Result<NameClaim<'_>, HostPattern> {
-        let mut holdings = self.0.lock();
-        holdings.in_flight.retain(|_, (lapses, _)| lapses.is_none_or(|lapses| lapses > Instant::now()));
-        holders.iter().for_each(|holders| holdings.refresh(*holders));
-        if let Some(taken) = names.iter().find(|name| holdings.is_taken(name, claimant)) {
+    ) -> Result<NameReservation<'_>, HostPattern> {
+        let mut in_use = self.0.lock();
+        in_use.in_flight.retain(|_, (lapses, _)| lapses.is_none_or(|lapses| lapses > Instant::now()));
+        holders.iter().for_each(|holders| in_use.refresh(*holders));
+        if let Some(taken) = names.iter().find(|name| in_use.is_taken(name, requester)) {
             return Err(taken.clone());
         }
-        holdings.calls += 1;
-        let call = holdings.calls;
-        holdings.in_flight.insert(call, (None, Holding { tenant: Some(claimant.tenant), solver_in: None, names }));
-        Ok(NameClaim { names: self, call, notice: None })
+        in_use.calls += 1;
+        let call = in_use.calls;
+        in_use.in_flight.insert(call, (None, Holding { tenant: Some(requester.tenant), solver_in: None, names }));
+        Ok(NameReservation { names: self, call, notice: None })
     }
 }
 
-impl<'a> Copy<'a> {
-    /// Claims the names that the host's object does not have yet.
-    pub(super) async fn claim_names(
-        &self,
-        isolation: &Isolation,
-        wanted: &Value,
-        live: Option<&Value>,
-    ) -> Result<Option<NameClaim<'a>>> {
-        let import = self.host.settings.imports.find(self.source.kind.source());
-        let names = |object| match import {
-            Some(import) => import.host_names(object),
-            None if self.source.kind == Kind::Ingress => names_of(object),
-            None => BTreeSet::new(),
-        };
-        let new = &names(wanted) - &live.map(names).unwrap_or_default();
-        if new.is_empty() {
-            return Ok(None);
-        }
-        let holders = self.holders().await?;
-        let claimant = Claimant { tenant: self.cluster.uid, home: self.home, given: isolation.ingress_hosts() };
-        let notice = self.tell_replicas(&holders, claimant, &new).await?;
-        let claim = self.host.isolation.ingress_names.claim(&holders, claimant, new);
-        let mut claim = claim.map_err(|name| self.taken(&name))?;
-        claim.notice = notice;
-        claim.notice.iter_mut().for_each(|notice| notice.lingers = LATE_CALL_TIME);
-        Ok(Some(claim))
+/// Reserves the names that the host's object does not have yet.
+pub(super) async fn reserve_new<'a>(
+    host: &'a Reservations,
+    request: ReservationRequest<'_>,
+    wanted: &Value,
+    live: Option<&Value>,
+) -> Result<Option<NameReservation<'a>>> {
+    let import = host.config.settings.imports.find(request.source.kind.source());
+    let names = |object| match import {
+        Some(import) => import.host_names(object),
+        None if request.source.kind == Kind::Ingress => names_of(object),
+        None => BTreeSet::new(),
+    };
+    let new = &names(wanted) - &live.map(names).unwrap_or_default();
+    if new.is_empty() {
+        return Ok(None);
     }
+    let holders = holders(host, request).await?;
+    let requester = Requester {
+        tenant: request.cluster.uid,
+        host_namespace: request.host_namespace,
+        given: request.isolation.ingress_hosts(),
+    };
+    let notice = tell_replicas(host, request, &holders, requester, &new).await?;
+    let reserved = host.ingress_names.reserve(&holders, requester, new);
+    let mut reserved = reserved.map_err(|name| taken(request, &name))?;
+    reserved.notice = notice;
+    reserved.notice.iter_mut().for_each(|notice| notice.lingers = LATE_CALL_TIME);
+    Ok(Some(reserved))
+}
 
-    /// An import that the host lacks or forbids holds up only its own objects. The names last seen in it stay taken.
-    async fn holders(&self) -> Result<Vec<Holders<'a>>> {
-        let mut all = vec![Holders { cache: self.host.cache(Api::INGRESSES)?, import: None }];
-        for import in self.host.settings.imports.all() {
-            if import.routes() {
-                all.push(Holders { cache: self.host.cache(*import.api)?, import: Some(import) });
-            }
+/// An import that the host lacks or forbids holds up only its own objects. The names last seen in it stay taken.
+async fn holders<'a>(host: &'a Reservations, request: ReservationRequest<'_>) -> Result<Vec<Holders<'a>>> {
+    let mut all = vec![Holders { informer: host.informers.get(Api::INGRESSES)?, import: None }];
+    for import in host.config.settings.imports.all() {
+        if import.routes() {
+            all.push(Holders { informer: host.informers.get(*import.api)?, import: Some(import) });
         }
-        for Holders { cache, import } in &all {
-            if !cache.is_current().await && (import.is_none() || cache.scope.api == self.source.kind.api()) {
-                return Err(
-                    Status::unavailable("the host cluster cannot say which host names are taken").retry_after(1)
-                );
-            }
-        }
-        Ok(all)
     }
+    for Holders { informer, import } in &all {
+        if !informer.is_current().await && (import.is_none() || informer.scope.api == request.source.kind.api()) {
+            return Err(Status::unavailable("the host cluster cannot say which host names are taken").retry_after(1));
+        }
+    }
+    Ok(all)
+}
 
-    /// Another replica's claim either has a notice that is earlier than this one, or is on the host by now.
-    async fn tell_replicas(
-        &self,
-        holders: &[Holders<'_>],
-        claimant: Claimant<'_>,
-        names: &BTreeSet<HostPattern>,
-    ) -> Result<Option<Notice>> {
-        let Some(replicas) = &self.host.replicas else { return Ok(None) };
-        let spelled: Vec<_> = names.iter().map(ToString::to_string).collect();
-        let (notice, earlier) = replicas.post(&(self.cluster.uid, spelled)).await?;
-        let holding = |(tenant, names): (Uuid, Vec<String>)| {
-            let names = names.into_iter().filter_map(|name| HostPattern::try_from(name).ok()).collect();
-            (None, Holding { tenant: Some(tenant), solver_in: None, names })
-        };
-        let theirs =
-            Holdings { in_flight: (0..).zip(earlier.into_iter().map(holding)).collect(), ..Holdings::default() };
-        if let Some(name) = names.iter().find(|name| theirs.is_taken(name, claimant)) {
-            return Err(self.taken(name));
-        }
-        for Holders { cache, import } in holders {
-            if import.is_some() && !cache.is_current().await {
-                continue;
-            }
-            let all = cache.scope.api.path(&cache.scope.namespace, "");
-            let listed =
-                self.host.client.get(&format!("{all}?labelSelector={TENANT_UID_LABEL}")).await?.unwrap_or_default();
-            values_at(&listed, "items").into_iter().for_each(|object| cache.note(object));
-        }
-        Ok(Some(notice))
+/// Another replica's reservation either has a notice that is earlier than this one, or is on the host by now.
+async fn tell_replicas(
+    host: &Reservations,
+    request: ReservationRequest<'_>,
+    holders: &[Holders<'_>],
+    requester: Requester<'_>,
+    names: &BTreeSet<HostPattern>,
+) -> Result<Option<Notice>> {
+    let Some(replicas) = &host.config.replicas else { return Ok(None) };
+    let spelled: Vec<_> = names.iter().map(ToString::to_string).collect();
+    let (notice, earlier) = replicas.post(&(request.cluster.uid, spelled)).await?;
+    let holding = |(tenant, names): (Uuid, Vec<String>)| {
+        let names = names.into_iter().filter_map(|name| HostPattern::try_from(name).ok()).collect();
+        (None, Holding { tenant: Some(tenant), solver_in: None, names })
+    };
+    let theirs =
+        NamesInUse { in_flight: (0..).zip(earlier.into_iter().map(holding)).collect(), ..NamesInUse::default() };
+    if let Some(name) = names.iter().find(|name| theirs.is_taken(name, requester)) {
+        return Err(taken(request, name));
     }
+    for Holders { informer, import } in holders {
+        if import.is_some() && !informer.is_current().await {
+            continue;
+        }
+        let all = informer.scope.api.path(&informer.scope.namespace, "");
+        let listed = host.client.get(&format!("{all}?labelSelector={TENANT_UID_LABEL}")).await?.unwrap_or_default();
+        view::items(&listed).iter().for_each(|object| informer.note(object));
+    }
+    Ok(Some(notice))
+}
 
-    fn taken(&self, name: &HostPattern) -> Status {
-        self.forbidden(format_args!("the host name {name} is taken on the shared host"))
-    }
+fn taken(request: ReservationRequest<'_>, name: &HostPattern) -> Status {
+    request.source.forbidden(format_args!("the host name {name} is taken on the shared host"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::cache::Scope;
+    use crate::host::informer::Scope;
 
     #[tokio::test(start_paused = true)]
     async fn a_call_with_no_answer_holds_its_names_until_the_host_has_given_up() {
         let scope = Scope { api: Api::INGRESSES, namespace: String::new(), selectors: Vec::new() };
-        let (cache, names) = (Cache::new(scope, tokio::sync::mpsc::unbounded_channel().0), IngressNames::default());
+        let (informer, names) =
+            (Informer::new(scope, tokio::sync::mpsc::unbounded_channel().0), IngressNames::default());
         let claim = |tenant| {
             let name = HostPattern::Exact("shop.test".to_owned());
             names
-                .claim(
-                    &[Holders { cache: &cache, import: None }],
-                    Claimant { tenant: Uuid::from_u128(tenant), home: "tenants", given: &[] },
+                .reserve(
+                    &[Holders { informer: &informer, import: None }],
+                    Requester { tenant: Uuid::from_u128(tenant), host_namespace: "tenants", given: &[] },
                     BTreeSet::from([name]),
                 )
                 .ok()

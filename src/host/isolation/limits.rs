@@ -7,6 +7,7 @@ use crate::admission::limit_range::{claim_faults, fill_containers, pod_faults};
 use crate::host::kind::Kind;
 use crate::isolation::Isolation;
 use crate::kinds::defaults;
+use crate::status::Result;
 
 /// Gives a new pod the default amounts, and returns whether there are any. They are set in the tenant, so that its own
 /// quotas and webhooks see the pod that runs.

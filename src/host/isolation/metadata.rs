@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::annotations;
 use crate::host::names;
+use crate::host::view::meta;
 use crate::isolation::{Isolation, KeyPattern};
 use crate::kinds::optional::OptionalList;
 use crate::kinds::{claim, defaults};
@@ -13,13 +13,40 @@ use crate::kinds::{claim, defaults};
 /// Lists the keys that were let through, so that they can be told from the host's own when they are to go.
 const PASSED_ANNOTATION: &str = "lodger.dev/passed";
 
+/// These annotations are passed by default. They keep a load balancer off the internet, or bear on the tenant's own traffic alone.
+const HARMLESS: [&str; 23] = [
+    "alb.ingress.kubernetes.io/scheme",
+    "appgw.ingress.kubernetes.io/use-private-ip",
+    "cloud.google.com/load-balancer-type",
+    "kubernetes.io/egress-bandwidth",
+    "kubernetes.io/ingress-bandwidth",
+    "load-balancer.hetzner.cloud/disable-public-network",
+    "networking.gke.io/load-balancer-type",
+    "oci-network-load-balancer.oraclecloud.com/internal",
+    "service.beta.kubernetes.io/alibaba-cloud-loadbalancer-address-type",
+    "service.beta.kubernetes.io/aws-load-balancer-internal",
+    "service.beta.kubernetes.io/aws-load-balancer-scheme",
+    "service.beta.kubernetes.io/azure-load-balancer-internal",
+    "service.beta.kubernetes.io/cce-load-balancer-internal-vpc",
+    "service.beta.kubernetes.io/do-loadbalancer-network",
+    "service.beta.kubernetes.io/load-balancer-source-ranges",
+    "service.beta.kubernetes.io/oci-load-balancer-internal",
+    "service.beta.kubernetes.io/openstack-internal-load-balancer",
+    "service.beta.kubernetes.io/scw-loadbalancer-private",
+    "service.kubernetes.io/ibm-load-balancer-cloud-provider-ip-type",
+    "service.kubernetes.io/topology-aware-hints",
+    "service.kubernetes.io/topology-mode",
+    "lb.stackit.cloud/internal-lb",
+    "yandex.cloud/load-balancer-type",
+];
+
 pub fn is_allowed(patterns: &Option<Vec<KeyPattern>>, key: &str) -> bool {
     !names::is_ours(key) && patterns.items().iter().any(|pattern| pattern.matches(key))
 }
 
-/// The annotation that names a claim's class goes down as `spec.storageClassName`, where it is checked.
+/// The annotation that names a claim's class reaches the host as `spec.storageClassName`, where it is checked.
 pub fn passes_annotation(isolation: &Isolation, key: &str) -> bool {
-    key != claim::CLASS_ANNOTATION && (annotations::is_harmless(key) || is_allowed(&isolation.annotations, key))
+    key != claim::CLASS_ANNOTATION && (HARMLESS.contains(&key) || is_allowed(&isolation.annotations, key))
 }
 
 /// What the translation has set already stays.
@@ -42,7 +69,7 @@ pub fn pass(isolation: &Isolation, object: &Value, copy: &mut Value) {
 }
 
 fn passed_lists(copy: &Value) -> BTreeMap<String, Vec<String>> {
-    let listed = copy["metadata"]["annotations"][PASSED_ANNOTATION].as_str();
+    let listed = meta(copy).annotation(PASSED_ANNOTATION);
     listed.and_then(|listed| serde_json::from_str(listed).ok()).unwrap_or_default()
 }
 

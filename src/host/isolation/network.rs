@@ -14,8 +14,8 @@ pub mod gateway;
 mod labels;
 mod port;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, SocketAddr};
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{Service, ServicePort};
 use serde::Deserialize;
@@ -24,15 +24,15 @@ use serde_json::{Map, Value, json};
 use self::block::Block;
 pub use self::labels::{has_blocks, pod_labels};
 use self::port::Port;
-use crate::host::translate::{Context, refuse, values_at};
+use crate::host::context::{AllowedPeers, Context, refuse};
+use crate::host::names::FENCE_POLICIES;
+use crate::host::view::values_at;
 use crate::isolation::{self, Protocol};
 use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalMap};
 use crate::replicas::Door;
 use crate::schema::field::{Path, Report};
-
-/// Their names are part of the stored format.
-pub const FENCE_POLICIES: [&str; 3] = ["fence", INGRESS.policy, EGRESS.policy];
+use crate::status::Result;
 
 /// The words that differ between the two directions.
 struct Direction {
@@ -48,30 +48,19 @@ const INGRESS: Direction = Direction {
     policy_type: "Ingress",
     rules: "ingress",
     peers: "from",
-    policy: "fence-ingress",
+    policy: FENCE_POLICIES[1],
     open_label: "fence.lodger.dev/ingress",
 };
 const EGRESS: Direction = Direction {
     policy_type: "Egress",
     rules: "egress",
     peers: "to",
-    policy: "fence-egress",
+    policy: FENCE_POLICIES[2],
     open_label: "fence.lodger.dev/egress",
 };
 const OPEN: &str = "open";
 /// Of a policy's rules, peers, exceptions and ports in one direction, as each is sent once for every opening.
 const MOST_PARTS: usize = 2000;
-
-/// What every fence is open to, whatever its settings.
-#[derive(Clone)]
-pub struct Surroundings {
-    pub gateway: SocketAddr,
-    /// Those of the other replicas.
-    pub doors: BTreeSet<Door>,
-    pub api_servers: BTreeSet<IpAddr>,
-    /// As the host has them.
-    pub shared_services: Vec<Service>,
-}
 
 /// Someone outside the tenant.
 enum Outsider {
@@ -139,20 +128,21 @@ impl Fence {
     /// None if the tenant is not fenced.
     pub fn of(context: &Context) -> Option<Self> {
         let settings = Some(context.isolation.network()).filter(|settings| settings.is_fenced())?;
-        let Surroundings { gateway, mut doors, mut api_servers, shared_services } =
-            context.host.surroundings(context.tenant.name);
+        let AllowedPeers { gateway, mut replicas, mut api_servers, shared_services } =
+            context.host.allowed_peers(context.tenant.name);
         let open_to = |peers: &Option<Vec<isolation::Peer>>| {
             let internet = (settings.internet != Some(false)).then(|| Opening::to(Block::internet(), Vec::new()));
             internet.into_iter().chain(peers.items().iter().filter_map(Opening::listed)).collect::<Vec<_>>()
         };
         let (mut ingress, mut egress) = (open_to(&settings.ingress_from), open_to(&settings.egress_to));
-        doors.insert(Door { api: gateway, dns: context.dns });
-        api_servers.extend(doors.iter().map(|door| door.api.ip()));
+        replicas.insert(Door { api: gateway, dns: context.dns });
+        api_servers.extend(replicas.iter().map(|replica| replica.api.ip()));
         ingress.extend(api_servers.into_iter().map(|caller| Opening::to(Block::only(caller), Vec::new())));
-        egress.extend(doors.iter().map(|door| {
-            let ports =
-                [Port::one(Protocol::Tcp, door.api.port())].into_iter().chain(gateway::dns_ports_at(context, door));
-            Opening::to(Block::only(door.api.ip()), ports.collect())
+        egress.extend(replicas.iter().map(|replica| {
+            let ports = [Port::one(Protocol::Tcp, replica.api.port())]
+                .into_iter()
+                .chain(gateway::dns_ports_at(context, replica));
+            Opening::to(Block::only(replica.api.ip()), ports.collect())
         }));
         egress.extend(gateway::own_dns_port_by_label(context));
         egress.extend(shared_services.iter().filter_map(Opening::behind));

@@ -5,8 +5,9 @@
 
 use serde_json::{Value, json};
 
+use crate::host::context::{Context, refuse};
 use crate::host::kind::Api;
-use crate::host::translate::{Context, refuse, values_at};
+use crate::host::view::values_at;
 use crate::isolation::{Isolation, KeyPattern};
 use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};

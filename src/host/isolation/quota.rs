@@ -4,29 +4,31 @@
 //! has ended, or let go of a claim that the host still holds. A call that is in flight counts by its reservation.
 
 mod node_ports;
-pub mod report;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use dashmap::DashMap;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::PersistentVolumeClaimSpec;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 pub use self::node_ports::{NodePortReservation, NodePorts};
+use super::ReservationRequest;
 use crate::admission::quota::{Amounts, Budget, TENANT_QUOTA, Usage, resource_of};
 use crate::api::Cluster;
-use crate::host::cache::Cache;
-use crate::host::copies::Copy;
+use crate::host::informer::Informer;
+use crate::host::informer::set::Informers;
 use crate::host::kind::{Api, Kind};
-use crate::host::record::{COPIES, Record, Source};
-use crate::host::translate::values_at;
-use crate::host::{Host, storage, tenant_of};
+use crate::host::record::{COPIES, Source, SyncRecord};
+use crate::host::view::{self, PodSummary, values_at};
+use crate::host::{storage, tenant_of};
 use crate::isolation::Isolation;
 use crate::kinds::defaults;
+use crate::kinds::optional::OptionalText;
 use crate::schema::quantity::Quantity;
 use crate::status::{Result, Status};
 use crate::store::{Key, Object, Range};
@@ -38,13 +40,13 @@ const ALSO_ON_HOST: [Api; 5] = [Api::PODS, Api::SERVICES, Api::CLAIMS, Api::INGR
 #[derive(Default)]
 pub struct Ledger(DashMap<Uuid, HashMap<Key, (Kind, Arc<Usage>)>>);
 
-pub struct Reservation<'a> {
+pub struct QuotaReservation<'a> {
     ledger: &'a Ledger,
     tenant: Uuid,
     record: Key,
 }
 
-impl Drop for Reservation<'_> {
+impl Drop for QuotaReservation<'_> {
     fn drop(&mut self) {
         self.ledger.0.remove_if_mut(&self.tenant, |_, reserved| {
             reserved.remove(&self.record);
@@ -81,7 +83,7 @@ fn is_count(limit: &str) -> bool {
 /// Whether the host's admission adds to what a new object counts for, as it does a runtime's overhead.
 pub fn is_up_to_the_host(isolation: &Isolation, kind: Kind, wanted: &Value) -> bool {
     kind == Kind::Pod
-        && defaults::get(wanted, "spec.runtimeClassName").is_some()
+        && view::spec::<PodSummary>(wanted).runtime_class_name.is_some()
         && !limits_on(isolation.given_quota(), kind).keys().all(|limit| is_count(limit))
 }
 
@@ -100,16 +102,18 @@ pub fn resized(live: &Value, pod: &Value) -> Value {
 }
 
 /// What each of a tenant's objects of one kind counts for, by its record's key. A retained volume is under its own key.
-struct Holdings(HashMap<Key, Arc<Usage>>);
+struct Usages(HashMap<Key, Arc<Usage>>);
 
-impl Holdings {
-    async fn read(host: &Host, cluster: &Cluster, home: &str, kind: Kind) -> Result<Self> {
-        let cache = host.cache(kind.api())?;
-        if !cache.is_current().await {
+impl Usages {
+    async fn read(informers: &Informers, cluster: &Cluster, host_namespace: &str, kind: Kind) -> Result<Self> {
+        let informer = informers.get(kind.api())?;
+        if !informer.is_current().await {
             return Err(Status::unavailable("the host cluster cannot say what the tenant uses").retry_after(1));
         }
         let records = cluster.store.peek_all(COPIES, "");
-        let copies = records.iter().filter_map(|own| Some((own.key().clone(), held(cluster, home, kind, own, cache)?)));
+        let copies = records
+            .iter()
+            .filter_map(|own| Some((own.key().clone(), held(cluster, host_namespace, kind, own, informer)?)));
         let volumes = if kind == Kind::Claim { storage::retained(&cluster.store) } else { Vec::new() };
         Ok(Self(copies.chain(volumes).collect()))
     }
@@ -130,14 +134,20 @@ impl Holdings {
 }
 
 /// What the copy of a record counts for, if it is of this kind.
-fn held(cluster: &Cluster, home: &str, kind: Kind, record: &Object, cache: &Cache) -> Option<Arc<Usage>> {
+fn held(
+    cluster: &Cluster,
+    host_namespace: &str,
+    kind: Kind,
+    record: &Object,
+    informer: &Informer,
+) -> Option<Arc<Usage>> {
     let measured = record.memo(|record| {
-        let source = record.record::<Record>().ok()?.source;
+        let source = record.record::<SyncRecord>().ok()?.source;
         let host_name = source.host_name(tenant_of(cluster)).to_string();
         Some(Measured { source, host_name, last: Mutex::default() })
     });
     let Measured { source, host_name, last } = (*measured).as_ref().filter(|measured| measured.source.kind == kind)?;
-    let Some(revision) = cache.revision(home, host_name) else {
+    let Some(revision) = informer.revision(host_namespace, host_name) else {
         // What has been admitted is made again when it is missing, so its room is kept. A pod is not made again, and the
         // record of a ConfigMap or a Secret comes before its admission.
         let object = cluster.store.peek(&source.key()).filter(|_| kind != Kind::Pod && !kind.is_on_demand());
@@ -145,39 +155,58 @@ fn held(cluster: &Cluster, home: &str, kind: Kind, record: &Object, cache: &Cach
     };
     let mut last = last.lock();
     if last.as_ref().is_none_or(|(seen, _)| *seen != revision) {
-        let usage = Usage::with_bytes(kind.api().storage, &cache.get(home, host_name)?).ok()?;
+        let usage = Usage::with_bytes(kind.api().storage, &informer.get(host_namespace, host_name)?).ok()?;
         *last = Some((revision, Arc::new(usage)));
     }
     last.as_ref().map(|(_, usage)| usage.clone())
 }
 
-impl<'a> Copy<'a> {
+impl Ledger {
     /// Reserves what the host object will count for, unless no limit applies. The caller holds the record's lock.
-    pub(super) async fn reserve(&self, isolation: &Isolation, wanted: &Value) -> Result<Option<Reservation<'a>>> {
-        let (kind, record, store) = (self.source.kind, self.source.record_key(), &self.cluster.store);
+    pub(super) async fn reserve(
+        &self,
+        informers: &Informers,
+        request: ReservationRequest<'_>,
+        wanted: &Value,
+    ) -> Result<Option<QuotaReservation<'_>>> {
+        let ReservationRequest { cluster, host_namespace, source, isolation } = request;
+        let (kind, record, store) = (source.kind, source.record_key(), &cluster.store);
         let (resource, hard) = (kind.api().storage, limits_on(isolation.whole_quota(), kind));
         if hard.is_empty() {
             return Ok(None);
         }
-        let (usage, ledger, tenant) =
-            (Usage::with_bytes(resource, wanted)?, &self.host.isolation.ledger, self.cluster.uid);
+        let (usage, ledger, tenant) = (Usage::with_bytes(resource, wanted)?, self, cluster.uid);
         let _turn = store.lock(&Key::new("hostquotas.lodger.dev", "", resource)).await?;
-        // Reservations are read first: one that has gone by then has left its record, and its object in the cache.
+        // Reservations are read first: one that has gone by then has left its record, and its object in the informer.
         let mut reserved = ledger.0.get(&tenant).map(|reserved| reserved.clone()).unwrap_or_default();
         reserved.retain(|_, (of, _)| *of == kind);
         let records = store.count(&Range { resource: COPIES, ..Range::default() }).ok();
         let at_most = records.and_then(|records| i64::try_from(records + reserved.len()).ok()).map(Quantity::from);
         if !hard.iter().all(|(name, limit)| is_count(name) && at_most.is_some_and(|at_most| at_most < *limit)) {
-            let mut holdings = Holdings::read(self.host, self.cluster, self.home, kind).await?;
+            let mut usages = Usages::read(informers, cluster, host_namespace, kind).await?;
             // A claim takes the place of the retained volume that it names.
-            holdings.0.remove(&Key::new(Api::VOLUMES.storage, "", defaults::text(wanted, "spec.volumeName")));
-            let status = json!({"hard": hard, "used": holdings.total(&hard, &reserved)});
+            if kind == Kind::Claim {
+                let volume = view::spec::<PersistentVolumeClaimSpec>(wanted).volume_name;
+                usages.0.remove(&Key::new(Api::VOLUMES.storage, "", volume.text()));
+            }
+            let status = json!({"hard": hard, "used": usages.total(&hard, &reserved)});
             let budget = Budget::deserialize(json!({"metadata": {"name": TENANT_QUOTA}, "status": status}))?;
             let charged =
-                budget.charge(resource, &usage, holdings.0.get(&record).map(Arc::as_ref), true, Timestamp::now());
-            charged.map_err(|why| self.forbidden(format_args!("{why}; the operator sets it with isolation.quota")))?;
+                budget.charge(resource, &usage, usages.0.get(&record).map(Arc::as_ref), true, Timestamp::now());
+            charged
+                .map_err(|why| source.forbidden(format_args!("{why}; the operator sets it with isolation.quota")))?;
         }
         ledger.0.entry(tenant).or_default().insert(record.clone(), (kind, Arc::new(usage)));
-        Ok(Some(Reservation { ledger, tenant, record }))
+        Ok(Some(QuotaReservation { ledger, tenant, record }))
     }
+}
+
+/// What a tenant uses of each of these limits.
+pub async fn used(informers: &Informers, cluster: &Cluster, host_namespace: &str, hard: &Amounts) -> Result<Amounts> {
+    let mut used = Amounts::new();
+    for kind in hard.keys().filter_map(|name| Kind::of(resource_of(name)?)).collect::<BTreeSet<_>>() {
+        let usages = Usages::read(informers, cluster, host_namespace, kind).await?;
+        used.extend(usages.total(&limits_on(hard.clone(), kind), &HashMap::new()));
+    }
+    Ok(used)
 }

@@ -2,15 +2,23 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::ObjectReference;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::Cluster;
 use crate::controllers::{Controller, Next};
-use crate::host::Host;
-use crate::host::directory::Interpreter;
+use crate::host::config::HostConfig;
+use crate::host::directory::Directory;
+use crate::host::informer::set::Informers;
 use crate::host::kind::{Api, Kind};
+use crate::host::messages::MessageTranslator;
+use crate::host::names;
+use crate::host::origin::mirror_client;
 use crate::host::record::Source;
+use crate::host::view::meta;
 use crate::kinds::defaults;
+use crate::kinds::optional::OptionalText;
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key};
 
@@ -32,21 +40,23 @@ const COPIED: [&str; 12] = [
 const MAX_PREFIX_BYTES: usize = 200;
 
 /// Its keys name Events on the host, and only the host's watch wakes it.
-pub struct Events(pub Arc<Host>);
-
-impl Host {
-    /// The tenant's object that a host Event is about.
-    pub(in crate::host) fn subject_of(&self, event: &Value) -> Option<(Arc<Cluster>, Source)> {
-        let about = &event["involvedObject"];
-        let imported = self.settings.imports.apis().filter(|api| about["apiVersion"] == api.api_version());
-        let api = imported.chain(Api::COPIED).find(|api| about["kind"] == api.kind)?;
-        // The tenant's own disruption controller reports on budgets.
-        let owner = self.directory.owner(api, defaults::text(event, "involvedObject.name"));
-        owner.filter(|(_, source)| !matches!(source.kind, Kind::Tokens | Kind::Budget | Kind::MadeSecret))
-    }
+pub struct EventMirror {
+    pub config: Arc<HostConfig>,
+    pub informers: Arc<Informers>,
+    pub directory: Arc<Directory>,
 }
 
-impl Controller for Events {
+/// The tenant's object that a host Event is about.
+pub fn subject_of(config: &HostConfig, directory: &Directory, event: &Value) -> Option<(Arc<Cluster>, Source)> {
+    let about = ObjectReference::deserialize(&event["involvedObject"]).ok()?;
+    let imported = config.settings.imports.apis().filter(|api| about.api_version.text() == api.api_version());
+    let api = imported.chain(Api::COPIED).find(|api| about.kind.text() == api.kind)?;
+    // The tenant's own disruption controller reports on budgets.
+    let owner = directory.owner(api, about.name.text());
+    owner.filter(|(_, source)| !matches!(source.kind, Kind::Tokens | Kind::Budget | Kind::MadeSecret))
+}
+
+impl Controller for EventMirror {
     const NAME: &'static str = "host-events";
 
     fn changed(&self, _: &Cluster, _: &Event, _: &mut dyn FnMut(Key)) {}
@@ -54,9 +64,9 @@ impl Controller for Events {
     fn opened(&self, _: &Cluster, _: &mut dyn FnMut(Key)) {}
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
-        let host = &*self.0;
-        let Some(event) = host.cache(Api::EVENTS)?.get(key.namespace(), key.name()) else { return Ok(Next::Never) };
-        let Some((_, source)) = host.subject_of(&event) else { return Ok(Next::Never) };
+        let Self { config, informers, directory } = self;
+        let Some(event) = informers.get(Api::EVENTS)?.get(key.namespace(), key.name()) else { return Ok(Next::Never) };
+        let Some((_, source)) = subject_of(config, directory, &event) else { return Ok(Next::Never) };
         // The Event can be ahead of the commit of its object, which holds this lock.
         drop(cluster.store.lock(&source.record_key()).await?);
         let Some(object) =
@@ -65,24 +75,25 @@ impl Controller for Events {
             return Ok(Next::Never);
         };
         let prefix = source.name[..source.name.floor_char_boundary(MAX_PREFIX_BYTES)].trim_end_matches(['.', '-']);
-        let name = format!("{prefix}.{}", crate::host::names::hash(&[defaults::text(&event, "metadata.uid")]));
+        let name = format!("{prefix}.{}", names::hash(&[meta(&event).uid()]));
         let api = source.kind.api();
         let mut about = json!({"apiVersion": api.api_version(), "kind": api.kind, "namespace": source.namespace, "name": source.name, "uid": object.uid()});
         defaults::copy(&mut about, "fieldPath", &event["involvedObject"]);
-        let message = Interpreter { host, cluster, home: key.namespace(), source: &source }
-            .text(defaults::text(&event, "message"));
+        let message =
+            MessageTranslator { config, directory, cluster, host_namespace: key.namespace(), source: &source }
+                .text(defaults::text(&event, "message"));
         let fill = |own: &mut Value| {
             COPIED.iter().for_each(|field| defaults::copy(own, field, &event));
             defaults::put(own, "message", message.as_str());
             Ok(())
         };
         match cluster.store.get(&Key::new(Api::EVENTS.storage, &source.namespace, &name)) {
-            Some(known) => drop(super::client(cluster).update(&known, "", fill).await.optional()?),
+            Some(known) => drop(mirror_client(cluster).update(&known, "", fill).await.optional()?),
             None => {
                 let mut own =
                     json!({"metadata": {"name": name, "namespace": source.namespace}, "involvedObject": about});
                 fill(&mut own)?;
-                super::client(cluster).create(Api::EVENTS.storage, own).await?;
+                mirror_client(cluster).create(Api::EVENTS.storage, own).await?;
             }
         }
         Ok(Next::Never)

@@ -1,30 +1,21 @@
-//! A pod's status and its end.
+//! Shows a tenant the status of its pods on the host, and their end.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::api::{Client, DeleteOptions, Origin};
-use crate::host::arrival;
-use crate::host::copies::{Copy, is_deleting};
+use crate::api::{Client, Cluster, DeleteOptions, Origin};
+use crate::host::messages::MessageTranslator;
+use crate::host::origin::{HOST_CONDITIONS, KUBELET, require_revision};
+use crate::host::rehoming;
 use crate::host::translate::pod::HOSTS_VOLUME;
-use crate::host::translate::values_at;
+use crate::host::view::{meta, values_at};
 use crate::kinds::pod::has_ended;
 use crate::kinds::{conditions, defaults};
 use crate::status::{Optional, Result};
 use crate::store::Object;
-
-/// The conditions that only the host's scheduler and kubelet set.
-pub const HOST_CONDITIONS: [&str; 7] = [
-    "PodScheduled",
-    "PodReadyToStartContainers",
-    "Initialized",
-    "ContainersReady",
-    "Ready",
-    "PodResizePending",
-    "PodResizeInProgress",
-];
 
 const STATUS_LISTS: [(&str, &str); 3] = [
     ("status.initContainerStatuses", "spec.initContainers.name"),
@@ -33,39 +24,38 @@ const STATUS_LISTS: [(&str, &str); 3] = [
 ];
 
 /// How much longer the tenant can take back its word that a pod has ended. A kubelet, too, acts on that only at its next sync.
-pub fn respite(object: &Object) -> Option<Duration> {
-    const RESPITE: Duration = Duration::from_secs(5);
+pub fn time_to_undo_end(object: &Object) -> Option<Duration> {
+    const DELAY: Duration = Duration::from_secs(5);
     struct Noticed(Instant);
-    RESPITE.checked_sub(object.memo(|_| Noticed(Instant::now())).0.elapsed())
+    DELAY.checked_sub(object.memo(|_| Noticed(Instant::now())).0.elapsed())
 }
 
-fn kubelet(copy: Copy) -> Client {
-    Client::new(copy.cluster, arrival::KUBELET, Origin::Host)
+fn kubelet(cluster: &Arc<Cluster>) -> Client {
+    Client::new(cluster, KUBELET, Origin::Host)
 }
 
 /// Shows the tenant the host's pod, and starts deleting the tenant's if the host has, as a drain does.
-pub async fn pod(copy: Copy<'_>, object: &Object, live: &Value) -> Result<()> {
-    let mut live = live.clone();
-    copy.interpreter().messages(&mut live["status"]);
+pub async fn show_status(messages: MessageTranslator<'_>, object: &Object, live: &Value) -> Result<()> {
+    let (mut live, cluster) = (live.clone(), messages.cluster);
+    messages.within(&mut live["status"]);
     let report = |pod: &mut Value| {
         // A newer revision may have sent more to the host since `live` was read, and is reconciled next.
-        if super::require_revision(pod, object).is_ok() {
+        if require_revision(pod, object).is_ok() {
             take_status(pod, &live);
         }
         Ok(())
     };
-    kubelet(copy).update(object, "status", report).await.optional()?;
-    if is_deleting(&live) && !object.meta().is_deleting() {
-        delete(copy, object, defaults::get(&live, "metadata.deletionGracePeriodSeconds").and_then(Value::as_i64))
-            .await?;
+    kubelet(cluster).update(object, "status", report).await.optional()?;
+    if meta(&live).is_deleting() && !object.meta().is_deleting() {
+        delete(cluster, object, meta(&live).deletion_grace_seconds()).await?;
     }
     Ok(())
 }
 
 /// Gives a pod that has left the host a final phase, and then deletes it.
-pub async fn pod_gone(copy: Copy<'_>, object: &Object, last: Option<&Value>) -> Result<()> {
-    let mut last = last.filter(|last| has_ended(last)).cloned();
-    last.iter_mut().for_each(|last| copy.interpreter().messages(&mut last["status"]));
+pub async fn show_gone(messages: MessageTranslator<'_>, object: &Object, last: Option<&Value>) -> Result<()> {
+    let (mut last, cluster) = (last.filter(|last| has_ended(last)).cloned(), messages.cluster);
+    last.iter_mut().for_each(|last| messages.within(&mut last["status"]));
     let report = |pod: &mut Value| {
         match &last {
             Some(last) => take_status(pod, last),
@@ -74,20 +64,20 @@ pub async fn pod_gone(copy: Copy<'_>, object: &Object, last: Option<&Value>) -> 
         }
         Ok(())
     };
-    kubelet(copy).update(object, "status", report).await.optional()?;
-    delete(copy, object, Some(0)).await
+    kubelet(cluster).update(object, "status", report).await.optional()?;
+    delete(cluster, object, Some(0)).await
 }
 
 /// Shows that the containers of a pod to which the tenant has given a final phase are being stopped.
-pub async fn pod_ended(copy: Copy<'_>, object: &Object) -> Result<()> {
+pub async fn show_ended(cluster: &Arc<Cluster>, object: &Object) -> Result<()> {
     let report = |pod: &mut Value| {
         stop_containers(pod, "The pod was given a final phase", Timestamp::now());
         Ok(())
     };
-    kubelet(copy).update(object, "status", report).await.optional().map(drop)
+    kubelet(cluster).update(object, "status", report).await.optional().map(drop)
 }
 
-pub async fn pod_rejected(copy: Copy<'_>, object: &Object, reason: &str) -> Result<()> {
+pub async fn show_rejected(cluster: &Arc<Cluster>, object: &Object, reason: &str) -> Result<()> {
     const MESSAGE: &str = "Pod was rejected: its node lacks the resources or the ports that it asks for";
     let report = |pod: &mut Value| {
         let mut status = json!({"phase": "Failed", "reason": reason, "message": MESSAGE});
@@ -95,24 +85,24 @@ pub async fn pod_rejected(copy: Copy<'_>, object: &Object, reason: &str) -> Resu
         defaults::put(pod, "status", status);
         Ok(())
     };
-    kubelet(copy).update(object, "status", report).await.optional().map(drop)
+    kubelet(cluster).update(object, "status", report).await.optional().map(drop)
 }
 
 /// Shows a pod as one that waits to be made on the host.
-pub async fn pod_unplaced(copy: Copy<'_>, object: &Object, is_asleep: bool) -> Result<()> {
+pub async fn show_unscheduled(cluster: &Arc<Cluster>, object: &Object, is_asleep: bool) -> Result<()> {
     let report = |pod: &mut Value| {
-        arrival::unplace_pod(pod);
+        rehoming::unplace_pod(pod);
         if is_asleep {
             defaults::put(pod, "status.reason", "Asleep");
             defaults::put(pod, "status.message", "The pod starts when the tenant wakes");
         }
         Ok(())
     };
-    kubelet(copy).update(object, "status", report).await.optional().map(drop)
+    kubelet(cluster).update(object, "status", report).await.optional().map(drop)
 }
 
-async fn delete(copy: Copy<'_>, object: &Object, grace_seconds: Option<i64>) -> Result<()> {
-    match kubelet(copy).delete(object.key(), &DeleteOptions { grace_seconds, ..DeleteOptions::only(object) }).await {
+async fn delete(cluster: &Arc<Cluster>, object: &Object, grace_seconds: Option<i64>) -> Result<()> {
+    match kubelet(cluster).delete(object.key(), &DeleteOptions { grace_seconds, ..DeleteOptions::only(object) }).await {
         Err(status) if !status.is_not_found() && !status.is_conflict() => Err(status),
         _ => Ok(()),
     }
@@ -146,8 +136,8 @@ fn take_status(pod: &mut Value, live: &Value) {
     let hosts = values_at(live, "status.conditions").into_iter().filter(|condition| is_hosts(condition));
     defaults::put(&mut new, "status.conditions", own.chain(hosts).cloned().collect::<Value>());
     // The two pods count their generations apart: what has seen the host's newest has seen the tenant's.
-    let behind = |seen: &Value| live["metadata"]["generation"].as_i64().unwrap_or(0) - seen.as_i64().unwrap_or(0);
-    let generation = pod["metadata"]["generation"].as_i64().unwrap_or(1);
+    let behind = |seen: &Value| meta(live).generation().unwrap_or(0) - seen.as_i64().unwrap_or(0);
+    let generation = meta(pod).generation().unwrap_or(1);
     defaults::walk(&mut new, "status.observedGeneration", &mut |seen| {
         *seen = (generation - behind(seen)).max(1).into()
     });
@@ -164,7 +154,7 @@ fn take_status(pod: &mut Value, live: &Value) {
 fn fail(pod: &mut Value, now: Timestamp) {
     const MESSAGE: &str = "The pod is no longer on the host cluster";
     defaults::put(pod, "status.phase", "Failed");
-    if !is_deleting(pod) {
+    if !meta(pod).is_deleting() {
         defaults::put(pod, "status.reason", "RemovedFromHost");
         defaults::put(pod, "status.message", MESSAGE);
         conditions::set(

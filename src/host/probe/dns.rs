@@ -8,7 +8,7 @@ use tokio::net::UdpSocket;
 use tokio::time::{Instant, timeout};
 
 use super::pods::{POLL_INTERVAL, ProbePods, Role};
-use crate::host::door::DNS_PORTS;
+use crate::host::gateway_services::writer::DNS_PORTS;
 
 /// For the node to learn of the Service, once the pod runs.
 const QUERY_TIME: Duration = Duration::from_secs(45);
@@ -16,7 +16,7 @@ const QUERY_TIME: Duration = Duration::from_secs(45);
 /// Gives what is wrong.
 pub async fn probe(pods: &ProbePods<'_>, socket: &UdpSocket) -> anyhow::Result<Option<String>> {
     let (address, name) = (socket.local_addr()?, pods.name(Role::Dns));
-    let server = pods.porch().lead_to(address, &pods.metadata(Role::Dns), &DNS_PORTS).await?;
+    let server = pods.writer().lead_to(address, &pods.metadata(Role::Dns), &DNS_PORTS).await?;
     let script = format!(
         "command -v getent >/dev/null || need nslookup
         while :; do nslookup {name}.cluster.local. || getent hosts {name}.cluster.local.; sleep 1; done"

@@ -11,13 +11,14 @@ use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use crate::host::client::{self, HostClient, MERGE_PATCH};
-use crate::host::door::Porch;
+use crate::host::gateway_services::writer::ServiceWriter;
 use crate::host::kind::Api;
-use crate::host::translate::values_at;
+use crate::host::view::{meta, values_at};
 use crate::isolation::Isolation;
 use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
 use crate::kinds::pod::has_ended;
+use crate::status::Result;
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// Until a kubelet has taken the pod up.
@@ -65,8 +66,8 @@ impl<'a> ProbePods<'a> {
         self.shared_namespace.unwrap_or(&self.id)
     }
 
-    pub fn porch(&self) -> Porch<'_> {
-        Porch { client: self.client, shared_namespace: Some(self.namespace()) }
+    pub fn writer(&self) -> ServiceWriter<'_> {
+        ServiceWriter { client: self.client, shared_namespace: Some(self.namespace()) }
     }
 
     /// Of a pod, and of each object that goes with it.
@@ -174,7 +175,7 @@ impl<'a> ProbePods<'a> {
         let namespace = self.shared_namespace.is_none().then(|| Api::NAMESPACES.path("", &self.id));
         let removals = objects.chain(namespace).map(async |path| {
             let Some(live) = self.client.get(&path).await? else { return Ok(()) };
-            self.client.delete(&path, defaults::text(&live, "metadata.uid"), Some(0)).await
+            self.client.delete(&path, meta(&live).uid(), Some(0)).await
         });
         let removed: Result<(), _> = futures::future::join_all(removals).await.into_iter().collect();
         removed.with_context(|| {

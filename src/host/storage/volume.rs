@@ -1,4 +1,4 @@
-//! The volumes that a tenant sees, and the changes to them that go down.
+//! The volumes that a tenant sees, and the changes to them that are sent to the host.
 //!
 //! A volume on the host is a tenant's while its `claimRef` has a name that only that tenant's translation leads to. That is
 //! never cleared: a volume that the tenant makes available is reserved, on the host, for a claim that cannot exist.
@@ -10,15 +10,15 @@ use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolumeSpec, Persiste
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::volume_of;
+use super::{HostVolumes, volume_of};
 use crate::admission::quota::FROM_HOST_LABEL;
 use crate::api::{Cluster, DeleteOptions};
 use crate::controllers::Next;
 use crate::host::client::MERGE_PATCH;
-use crate::host::copies::require_held;
 use crate::host::kind::{Api, Kind};
+use crate::host::origin::{is_from_host, mirror_client, require_revision};
 use crate::host::record::Source;
-use crate::host::{Host, mirror, tenant_of};
+use crate::host::{require_owned, tenant_of};
 use crate::kinds::claim::{self, Claim};
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::kinds::{defaults, view};
@@ -85,43 +85,38 @@ pub fn claim_key(reference: &ObjectReference) -> Key {
 }
 
 /// One tenant's volumes.
-#[derive(Clone, Copy)]
 pub struct Volumes<'a> {
-    pub host: &'a Host,
-    pub cluster: &'a Arc<Cluster>,
-    pub home: &'a str,
+    pub(super) host: &'a HostVolumes,
+    pub(super) cluster: &'a Arc<Cluster>,
+    pub(super) host_namespace: String,
 }
 
 impl Volumes<'_> {
-    fn name_on_host(self, volume: &str, claim: Option<&Key>) -> String {
+    fn name_on_host(&self, volume: &str, claim: Option<&Key>) -> String {
         let tenant = tenant_of(self.cluster);
         claim
             .map_or_else(|| tenant.object("", volume, RESERVED), |own| tenant.object(own.namespace(), own.name(), ""))
             .to_string()
     }
 
-    fn claims_naming(self, volume: &str) -> Vec<Arc<Object>> {
+    fn claims_naming(&self, volume: &str) -> Vec<Arc<Object>> {
         let mut claims = self.cluster.store.peek_all(Api::CLAIMS.storage, "");
         claims.retain(|claim| volume_of(claim).0 == volume);
         claims
     }
 
     /// What the tenant is shown of a volume.
-    fn shown(self, name: &str) -> Option<Volume> {
-        self.cluster
-            .store
-            .peek(&Key::new(Api::VOLUMES.storage, "", name))
-            .filter(|own| mirror::is_marked(own))?
-            .view()
-            .ok()
+    fn shown(&self, name: &str) -> Option<Volume> {
+        self.cluster.store.peek(&Key::new(Api::VOLUMES.storage, "", name)).filter(|own| is_from_host(own))?.view().ok()
     }
 
-    pub async fn find(self, name: &str) -> Result<Lookup> {
+    pub async fn find(&self, name: &str) -> Result<Lookup> {
         let volume = match self.host.client.get(&Api::VOLUMES.path("", name)).await {
             Err(error) if error.code() == Some(403) => return Ok(Lookup::Unreadable),
             answer => Volume::deserialize(answer?.unwrap_or_else(|| json!({})))?,
         };
-        let Some(reference) = volume.spec.claim_ref.as_ref().filter(|own| own.namespace.text() == self.home) else {
+        let Some(reference) = volume.spec.claim_ref.as_ref().filter(|own| own.namespace.text() == self.host_namespace)
+        else {
             return Ok(Lookup::Absent);
         };
         // None of these is trusted: each is only tried against the name on the host.
@@ -135,23 +130,23 @@ impl Volumes<'_> {
     }
 
     /// Has the host keep a volume for one of the tenant's claims, or with none for any of them.
-    pub async fn reserve(self, own: &OwnVolume, claim: Option<&Key>, dry_run: bool) -> Result<()> {
+    pub async fn reserve(&self, own: &OwnVolume, claim: Option<&Key>, dry_run: bool) -> Result<()> {
         self.patch(own, self.reservation(own, claim), dry_run).await
     }
 
-    fn reservation(self, own: &OwnVolume, claim: Option<&Key>) -> Value {
+    fn reservation(&self, own: &OwnVolume, claim: Option<&Key>) -> Value {
         let name = self.name_on_host(own.volume.metadata.name.text(), claim);
         json!({
             "metadata": {"annotations": {CLAIM_ANNOTATION: claim.map(Key::path), "pv.kubernetes.io/bound-by-controller": null}},
-            "spec": {"claimRef": {"namespace": self.home, "name": name, "uid": null, "resourceVersion": null}},
+            "spec": {"claimRef": {"namespace": self.host_namespace, "name": name, "uid": null, "resourceVersion": null}},
         })
     }
 
     /// It applies only to the revision that was found to be the tenant's.
-    async fn patch(self, own: &OwnVolume, mut patch: Value, dry_run: bool) -> Result<()> {
+    async fn patch(&self, own: &OwnVolume, mut patch: Value, dry_run: bool) -> Result<()> {
         let name = own.volume.metadata.name.text();
         defaults::put(&mut patch, "metadata.resourceVersion", own.volume.metadata.resource_version.text());
-        require_held(self.cluster)?;
+        require_owned(self.cluster)?;
         let patched = self.host.client.patch(&Api::VOLUMES.path("", name), MERGE_PATCH, &patch, dry_run).await;
         patched.map(drop).map_err(|error| match error.code() {
             Some(403) => lacks_right(name),
@@ -160,7 +155,7 @@ impl Volumes<'_> {
         })
     }
 
-    async fn require_own(self, name: &str) -> Result<Box<OwnVolume>> {
+    async fn require_own(&self, name: &str) -> Result<Box<OwnVolume>> {
         match self.find(name).await? {
             Lookup::Own(own) => Ok(own),
             Lookup::Unreadable => Err(lacks_right(name)),
@@ -169,7 +164,7 @@ impl Volumes<'_> {
     }
 
     /// The tenant's claim that is bound to a volume, and is not being deleted.
-    fn user_of(self, name: &str, reference: Option<&ObjectReference>) -> Option<Arc<Object>> {
+    fn user_of(&self, name: &str, reference: Option<&ObjectReference>) -> Option<Arc<Object>> {
         let claim = self.cluster.store.get(&claim_key(reference?))?;
         let is_bound = reference?.uid.text() == claim.uid() && volume_of(&claim).0 == name;
         (is_bound && !claim.meta().is_deleting()).then_some(claim)
@@ -177,7 +172,7 @@ impl Volumes<'_> {
 
     /// Carries out a tenant's write, which has no `new` if it is a deletion. The host's controller may change the volume
     /// between the read and the patch, and then the write is judged again.
-    pub async fn write(self, old: &Volume, new: Option<&Volume>, dry_run: bool) -> Result<()> {
+    pub async fn write(&self, old: &Volume, new: Option<&Volume>, dry_run: bool) -> Result<()> {
         let mut attempts = 0;
         loop {
             attempts += 1;
@@ -191,8 +186,8 @@ impl Volumes<'_> {
         }
     }
 
-    /// Sends down a change of the reclaim policy or of `claimRef`, and refuses any other to the spec or the status.
-    async fn update(self, old: &Volume, new: &Volume, dry_run: bool) -> Result<()> {
+    /// Sends the host a change of the reclaim policy or of `claimRef`, and refuses any other to the spec or the status.
+    async fn update(&self, old: &Volume, new: &Volume, dry_run: bool) -> Result<()> {
         let name = old.metadata.name.text();
         let (policy, reference) = (&new.spec.persistent_volume_reclaim_policy, &new.spec.claim_ref);
         let allowed = PersistentVolumeSpec {
@@ -232,7 +227,7 @@ impl Volumes<'_> {
     }
 
     /// A volume that the host keeps stays in sight, since it counts against the tenant's quota.
-    async fn delete(self, old: &Volume, dry_run: bool) -> Result<()> {
+    async fn delete(&self, old: &Volume, dry_run: bool) -> Result<()> {
         let name = old.metadata.name.text();
         if let Some(claim) = self.user_of(name, old.spec.claim_ref.as_ref()) {
             return Err(forbidden(name, format_args!("it is bound; delete the claim {} first", claim.key().path())));
@@ -251,12 +246,12 @@ impl Volumes<'_> {
     }
 
     /// Makes what the tenant sees of a volume what the host has.
-    pub async fn mirror(self, key: &Key) -> Result<Next> {
-        let (name, shown, client) = (key.name(), self.cluster.store.get(key), mirror::client(self.cluster));
+    pub async fn mirror(&self, key: &Key) -> Result<Next> {
+        let (name, shown, client) = (key.name(), self.cluster.store.get(key), mirror_client(self.cluster));
         let claims = self.claims_naming(name);
         let is_claimed = claims.iter().any(|claim| !claim.meta().is_deleting());
         // The tenant's own object keeps its name.
-        if shown.as_ref().map_or(!is_claimed, |own| !mirror::is_marked(own)) {
+        if shown.as_ref().map_or(!is_claimed, |own| !is_from_host(own)) {
             return Ok(Next::Never);
         }
         let lookup = self.find(name).await?;
@@ -266,12 +261,8 @@ impl Volumes<'_> {
             Lookup::Absent => None,
         };
         let is_known = match lookup {
-            Lookup::Own(_) => {
-                self.host.storage.shown_in.insert(name.to_owned(), Arc::downgrade(self.cluster)).is_some()
-            }
-            _ => {
-                self.host.storage.shown_in.remove_if(name, |_, own| own.ptr_eq(&Arc::downgrade(self.cluster))).is_some()
-            }
+            Lookup::Own(_) => self.host.shown_in.insert(name.to_owned(), Arc::downgrade(self.cluster)).is_some(),
+            _ => self.host.shown_in.remove_if(name, |_, own| own.ptr_eq(&Arc::downgrade(self.cluster))).is_some(),
         };
         match (&wanted, &shown) {
             (Some(wanted), None) => {
@@ -281,8 +272,8 @@ impl Volumes<'_> {
             }
             (Some(wanted), Some(shown)) => {
                 let follow = |own: &mut Value| {
-                    // A write of the tenant's may have gone down since the host was read.
-                    mirror::require_revision(own, shown)?;
+                    // A write of the tenant's may have reached the host since the host was read.
+                    require_revision(own, shown)?;
                     ["spec", "status"].iter().for_each(|field| defaults::copy(own, field, wanted));
                     Ok(())
                 };
@@ -295,14 +286,11 @@ impl Volumes<'_> {
         if !own.is_taken() {
             for claim in self.cluster.store.peek_all(Api::CLAIMS.storage, "") {
                 if ["", name].contains(&volume_of(&claim).0.as_str()) {
-                    self.host.wake(self.cluster, Source::of(Kind::Claim, &claim).record_key());
+                    self.host.queues.reconciler.wake(self.cluster, Source::of(Kind::Claim, &claim).record_key());
                 }
             }
         }
-        let is_watched = match self.host.cache(Api::VOLUMES) {
-            Ok(cache) => cache.is_current().await,
-            Err(_) => false,
-        };
+        let is_watched = self.host.informers.is_current(Api::VOLUMES).await;
         let is_in_transit = own.volume.status.phase.text() == "Bound" && !is_claimed;
         Ok(match (is_watched, is_in_transit || !is_known) {
             (true, _) if is_known => Next::Never,
@@ -311,7 +299,7 @@ impl Volumes<'_> {
         })
     }
 
-    fn present(self, own: &OwnVolume) -> Value {
+    fn present(&self, own: &OwnVolume) -> Value {
         let Volume { metadata, spec, status } = &own.volume;
         let name = metadata.name.text();
         let earlier = self.shown(name).and_then(|shown| shown.spec.claim_ref);

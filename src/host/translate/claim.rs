@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Context, pass_spec, refuse};
+use super::pass_spec;
+use crate::host::context::{Context, refuse};
 use crate::kinds::claim::CLASS_ANNOTATION;
 use crate::kinds::defaults;
 use crate::schema::field::{Path, Report};

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Context;
+use super::selectors::pods_here;
+use crate::host::context::Context;
 use crate::kinds::defaults;
 use crate::schema::field::Report;
 
@@ -26,7 +27,7 @@ pub fn budget(context: &Context, object: &Value, copy: &mut Value, _: &mut Repor
     let whole = |field| defaults::get(object, field).and_then(Value::as_i64);
     let mut spec = json!({"minAvailable": whole("spec.minAvailable").or(whole("status.desiredHealthy")).unwrap_or(0)});
     if let Some(selector) = defaults::get(object, "spec.selector") {
-        spec["selector"] = context.pods_here(selector);
+        spec["selector"] = pods_here(context, selector);
     }
     defaults::copy(&mut spec, "unhealthyPodEvictionPolicy", &object["spec"]);
     defaults::put(copy, "spec", spec);

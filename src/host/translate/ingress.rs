@@ -10,10 +10,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::routes::Routes;
-use super::{Context, pass_spec, refuse, values_at};
+use super::pass_spec;
+use crate::host::context::{Context, refuse};
 use crate::host::ingress_class::{self, ANNOTATION as CLASS_ANNOTATION};
 use crate::host::isolation::{ingress_names, metadata};
 use crate::host::kind::{Api, Kind};
+use crate::host::view::{meta, values_at};
 use crate::kinds::defaults;
 use crate::schema::field::{Path, Report};
 use crate::store::{Key, Object};
@@ -38,7 +40,7 @@ fn secret_in<'a>(namespace: &str, reference: &'a str) -> Option<&'a str> {
 }
 
 pub fn references(ingress: &Value) -> Vec<(Kind, String)> {
-    let namespace = defaults::text(ingress, "metadata.namespace");
+    let namespace = meta(ingress).namespace();
     let annotated = nginx_annotations(ingress).filter(names_a_secret);
     let certificates = values_at(ingress, "spec.tls.secretName").into_iter().filter_map(Value::as_str);
     let names = annotated.filter_map(|(_, reference)| secret_in(namespace, reference)).chain(certificates);
@@ -61,19 +63,19 @@ pub fn translate(context: &Context, ingress: &Value, copy: &mut Value, report: &
 }
 
 fn store_key(context: &Context, ingress: &Value) -> Key {
-    Key::new(Api::INGRESSES.storage, context.namespace, defaults::text(ingress, "metadata.name"))
+    Key::new(Api::INGRESSES.storage, context.namespace, meta(ingress).name())
 }
 
 fn pass_annotations(context: &Context, ingress: &Value, copy: &mut Value, report: &mut Report) {
     let mut send = |key: String, value: &str| defaults::merge(copy, "metadata.annotations", [(key, json!(value))]);
-    if let Some(class) = ingress["metadata"]["annotations"][CLASS_ANNOTATION].as_str() {
+    if let Some(class) = meta(ingress).annotation(CLASS_ANNOTATION) {
         send(CLASS_ANNOTATION.to_owned(), class);
     }
     let key_of = |name: &str| format!("{}{name}", nginx::PREFIX);
     let (secrets, others): (Vec<_>, Vec<_>) = nginx_annotations(ingress).partition(names_a_secret);
     for (name, reference) in secrets {
         match secret_in(context.namespace, reference).map(|own| context.tenant.object(context.namespace, own, "")) {
-            Some(secret) => send(key_of(name), &format!("{}/{secret}", context.home)),
+            Some(secret) => send(key_of(name), &format!("{}/{secret}", context.host_namespace)),
             None => refuse(report, &nginx::path_of(name), "it must name a Secret of the Ingress's own namespace"),
         }
     }

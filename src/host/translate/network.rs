@@ -4,10 +4,13 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::{Context, pass_spec, refuse, selectors, values_at};
+use super::pass_spec;
+use super::selectors::{self, pods_here, pods_in};
+use crate::host::context::{Context, refuse};
 use crate::host::isolation::network::{Fence, gateway};
 use crate::host::kind::Kind;
 use crate::host::names;
+use crate::host::view::values_at;
 use crate::kinds::defaults;
 use crate::kinds::networking::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL, SLICE_CONTROLLER};
 use crate::schema::field::{Path, Report};
@@ -47,7 +50,7 @@ pub fn endpoint_slice(context: &Context, slice: &Value, copy: &mut Value, report
     defaults::copy(copy, "ports", slice);
     for (at, endpoint) in values_at(slice, "endpoints").into_iter().enumerate() {
         let addresses = values_at(endpoint, "addresses");
-        if addresses.iter().all(|address| context.may_point_at(address)) {
+        if addresses.iter().all(|address| may_point_at(context, address)) {
             defaults::push(copy, "endpoints", json!({"addresses": addresses, "conditions": endpoint["conditions"]}));
         } else {
             refuse(report, &Path::new("endpoints").index(at).child("addresses"), FOREIGN_ADDRESS);
@@ -57,39 +60,13 @@ pub fn endpoint_slice(context: &Context, slice: &Value, copy: &mut Value, report
 
 const FOREIGN_ADDRESS: &str = "an endpoint must be one of the tenant's pods, or lie in the operator's endpointRanges";
 
-impl Context<'_> {
-    fn may_point_at(&self, address: &Value) -> bool {
-        address.as_str().and_then(|text| text.parse::<IpAddr>().ok()).is_some_and(|address| {
-            self.settings.endpoint_ranges.iter().any(|range| range.contains(&address))
-                || self.host.has_pod_at(self.tenant.uid, address)
-        })
-    }
-
-    /// Endpoints reach the host as the slices that mirror them, so their author would not see a refusal of those.
-    pub fn check_endpoints(&self, endpoints: &Value, report: &mut Report) {
-        for (at, subset) in values_at(endpoints, "subsets").into_iter().enumerate() {
-            for list in ["addresses", "notReadyAddresses"] {
-                for (index, _) in
-                    values_at(subset, list).iter().enumerate().filter(|(_, address)| !self.may_point_at(&address["ip"]))
-                {
-                    refuse(
-                        report,
-                        &Path::new("subsets").index(at).child(list).index(index).child("ip"),
-                        FOREIGN_ADDRESS,
-                    );
-                }
-            }
-        }
-    }
-}
-
 pub fn policy(context: &Context, policy: &Value, copy: &mut Value, report: &mut Report) {
     pass_spec(policy, copy, &["ingress", "egress", "policyTypes"], &["podSelector"], report);
-    defaults::put(copy, "spec.podSelector", context.pods_here(&policy["spec"]["podSelector"]));
+    defaults::put(copy, "spec.podSelector", pods_here(context, &policy["spec"]["podSelector"]));
     for peers in ["spec.ingress.from", "spec.egress.to"] {
         defaults::walk(copy, peers, &mut |peer| {
             if peer.get("ipBlock").is_none() {
-                *peer = json!({"podSelector": context.pods_in(&peer["podSelector"], Vec::new(), peer.get("namespaceSelector"))});
+                *peer = json!({"podSelector": pods_in(context, &peer["podSelector"], Vec::new(), peer.get("namespaceSelector"))});
             }
         });
     }
@@ -112,4 +89,24 @@ fn allows_dns(rule: &Value) -> bool {
     // Without ports, only a rule that reaches beyond the pod's own namespace can be meant for the name server.
     let reaches_out = peers.is_empty() || peers.iter().any(|peer| peer.get("namespaceSelector").is_some());
     if ports.is_empty() { reaches_out } else { ports.iter().any(covers) }
+}
+
+fn may_point_at(context: &Context, address: &Value) -> bool {
+    address.as_str().and_then(|text| text.parse::<IpAddr>().ok()).is_some_and(|address| {
+        context.settings.endpoint_ranges.iter().any(|range| range.contains(&address))
+            || context.host.has_pod_at(context.tenant.uid, address)
+    })
+}
+
+/// Endpoints reach the host as the slices that mirror them, so their author would not see a refusal of those.
+pub fn check_endpoints(context: &Context, endpoints: &Value, report: &mut Report) {
+    for (at, subset) in values_at(endpoints, "subsets").into_iter().enumerate() {
+        for list in ["addresses", "notReadyAddresses"] {
+            for (index, _) in
+                values_at(subset, list).iter().enumerate().filter(|(_, address)| !may_point_at(context, &address["ip"]))
+            {
+                refuse(report, &Path::new("subsets").index(at).child(list).index(index).child("ip"), FOREIGN_ADDRESS);
+            }
+        }
+    }
 }

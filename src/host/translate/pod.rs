@@ -9,12 +9,14 @@ mod placement;
 use serde_json::{Value, json};
 
 pub use self::changes::changes;
-pub use self::identity::{HOSTS_VOLUME, TokenWish, needs_own_name, token_wishes};
-use super::{Context, refuse, selectors, values_at};
+pub use self::identity::{HOSTS_VOLUME, TokenRequest, needs_own_name, token_requests};
+use super::selectors;
 use crate::admission::pod_security::{Level, Standard, Version};
-use crate::host::isolation;
+use crate::host::context::{Context, refuse};
+use crate::host::isolation::{self, pulls};
 use crate::host::kind::Kind;
-use crate::host::{names, pulls};
+use crate::host::names;
+use crate::host::view::{meta, values_at};
 use crate::isolation::PodSecurity;
 use crate::kinds::defaults;
 use crate::kinds::pod::{Pod, containers};
@@ -73,7 +75,7 @@ pub fn translate(context: &Context, pod: &Value, copy: &mut Value, report: &mut 
     for volume in defaults::each(&mut spec, "volumes") {
         // The tenant's controller makes the claim, under a name that follows from the pod's.
         if defaults::remove(volume, "ephemeral").is_some() {
-            let claim = format!("{}-{}", defaults::text(pod, "metadata.name"), defaults::text(volume, "name"));
+            let claim = format!("{}-{}", meta(pod).name(), defaults::text(volume, "name"));
             defaults::put(volume, "persistentVolumeClaim.claimName", context.name(&claim));
         }
     }
@@ -150,7 +152,7 @@ pub fn check_security(context: &Context, pod: &Value) -> Result<()> {
     match standard.judge(&metadata, &spec) {
         None => Ok(()),
         Some(violations) => Err(Status::forbidden(
-            Subject { group: "", kind: "pods", name: defaults::text(pod, "metadata.name") },
+            Subject { group: "", kind: "pods", name: meta(pod).name() },
             format_args!("violates PodSecurity \"{standard}\", which the shared host requires: {violations}"),
         )),
     }

@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Context, values_at};
+use crate::host::context::Context;
 use crate::host::names::{self, NAMESPACE_LABEL};
+use crate::host::view::values_at;
 use crate::kinds::defaults;
 use crate::schema::selector::Selector;
 
@@ -27,36 +28,35 @@ fn within(scope: Map<String, Value>, pods: &Value) -> Value {
     host
 }
 
-impl Context<'_> {
-    /// A label selector on the pods of this namespace.
-    pub(super) fn pods_here(&self, pods: &Value) -> Value {
-        within(self.namespace_scope(), pods)
-    }
+/// A label selector on the pods of this namespace.
+pub fn pods_here(context: &Context, pods: &Value) -> Value {
+    within(context.namespace_scope(), pods)
+}
 
-    /// A label selector on the pods of the namespaces that are named or selected, or with neither of this one.
-    pub(super) fn pods_in(&self, pods: &Value, mut named: Vec<Value>, selected: Option<&Value>) -> Value {
-        let mut host = within(self.tenant_scope(), pods);
-        match selected {
-            None if named.is_empty() => return self.pods_here(pods),
-            Some(selected) if named.is_empty() => narrow(&mut host, selected, names::namespace_key),
-            _ => {
-                // One selector cannot say "or", so the namespaces that are selected now join the named ones.
-                let selector = selected
-                    .and_then(|selected| Selector::from_api(&serde::Deserialize::deserialize(selected).ok()?).ok());
-                let all = selector.iter().flat_map(|selector| {
-                    self.store
-                        .peek_all("namespaces", "")
-                        .into_iter()
-                        .filter(|namespace| selector.matches(&namespace.meta().labels))
-                });
-                named.extend(all.map(|namespace| json!(namespace.name())));
-                defaults::push(
-                    &mut host,
-                    "matchExpressions",
-                    json!({"key": NAMESPACE_LABEL, "operator": "In", "values": named}),
-                );
-            }
+/// A label selector on the pods of the namespaces that are named or selected, or with neither of this one.
+pub fn pods_in(context: &Context, pods: &Value, mut named: Vec<Value>, selected: Option<&Value>) -> Value {
+    let mut host = within(context.tenant_scope(), pods);
+    match selected {
+        None if named.is_empty() => return pods_here(context, pods),
+        Some(selected) if named.is_empty() => narrow(&mut host, selected, names::namespace_key),
+        _ => {
+            // One selector cannot say "or", so the namespaces that are selected now join the named ones.
+            let selector =
+                selected.and_then(|selected| Selector::from_api(&serde::Deserialize::deserialize(selected).ok()?).ok());
+            let all = selector.iter().flat_map(|selector| {
+                context
+                    .store
+                    .peek_all("namespaces", "")
+                    .into_iter()
+                    .filter(|namespace| selector.matches(&namespace.meta().labels))
+            });
+            named.extend(all.map(|namespace| json!(namespace.name())));
+            defaults::push(
+                &mut host,
+                "matchExpressions",
+                json!({"key": NAMESPACE_LABEL, "operator": "In", "values": named}),
+            );
         }
-        host
     }
+    host
 }

@@ -32,10 +32,10 @@ impl HostFacts for BareHost {
         true
     }
 
-    fn surroundings(&self, _: &str) -> Surroundings {
-        Surroundings {
+    fn allowed_peers(&self, _: &str) -> AllowedPeers {
+        AllowedPeers {
             gateway: ([10, 0, 0, 1], 8443).into(),
-            doors: BTreeSet::new(),
+            replicas: BTreeSet::new(),
             api_servers: BTreeSet::new(),
             shared_services: Vec::new(),
         }
@@ -63,7 +63,7 @@ async fn translated_beside(services: &[Value], kind: Kind, mut object: Value) ->
         tenant: ACME,
         store: &store,
         namespace: "shop",
-        home: "tenants",
+        host_namespace: "tenants",
         settings: &settings,
         isolation: Isolation { volume_types, ..Isolation::default() },
         services: ServiceAddresses { api: address, dns: address },
@@ -105,15 +105,15 @@ fn every_field_of_a_pod_spec_is_classed() {
 
 #[tokio::test]
 async fn every_name_of_another_object_in_a_pod_is_translated_and_known_as_a_reference() {
-    let mut places = Vec::new();
+    let mut keys = Vec::new();
     walk(Type::named(POD_SPEC).unwrap(), "spec", &mut |path, holder, field| {
         let holds_a_name = ["ConfigMap", "Secret", "LocalObjectReference"].iter().any(|word| holder.contains(word));
         let is_reference = ["secretName", "claimName"].contains(&field) || (field == "name" && holds_a_name);
-        places.extend(is_reference.then(|| path.to_owned()));
+        keys.extend(is_reference.then(|| path.to_owned()));
         field != "ephemeral" && fate(holder, field) != Some(Fate::Refused)
     });
-    assert_eq!(places.len(), 27, "{places:#?}");
-    for place in places {
+    assert_eq!(keys.len(), 27, "{places:#?}");
+    for place in keys {
         let nest = |inner: Value, step: &str| {
             step.strip_suffix("[]").map_or_else(|| json!({step: inner}), |list| json!({list: [inner]}))
         };

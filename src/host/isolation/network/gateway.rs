@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::block::Block;
 use super::port::{self, Port};
-use super::{EGRESS, Opening, Rule, Surroundings};
-use crate::host::translate::{Context, DnsPorts};
+use super::{EGRESS, Opening, Rule};
+use crate::host::context::{AllowedPeers, Context, DnsPorts};
 use crate::isolation::{self, Protocol};
 use crate::kinds::optional::OptionalList;
 use crate::replicas::Door;
@@ -20,8 +20,8 @@ fn ports(open: DnsPorts, shared: u16) -> Vec<Port> {
 }
 
 /// Those that the tenant uses at one replica.
-pub(super) fn dns_ports_at(context: &Context, door: &Door) -> Vec<Port> {
-    ports(context.dns_ports, door.dns.port())
+pub(super) fn dns_ports_at(context: &Context, replica: &Door) -> Vec<Port> {
+    ports(context.dns_ports, replica.dns.port())
 }
 
 /// Some network plugins match no pod by its address. The gateway's own pods are those to which the config's `egressTo`
@@ -42,10 +42,10 @@ pub(super) fn own_dns_port_by_label(context: &Context) -> Vec<Opening> {
 
 /// Egress rules to some ports of each replica, by label and by address.
 fn rules(context: &Context, ports_at: impl Fn(&Door) -> Vec<Port>) -> Vec<Value> {
-    let Surroundings { gateway, mut doors, .. } = context.host.surroundings(context.tenant.name);
+    let AllowedPeers { gateway, mut replicas, .. } = context.host.allowed_peers(context.tenant.name);
     let own = Door { api: gateway, dns: context.dns };
-    doors.insert(own);
-    let by_address = doors.iter().map(|door| Opening::to(Block::only(door.api.ip()), ports_at(door)));
+    replicas.insert(own);
+    let by_address = replicas.iter().map(|replica| Opening::to(Block::only(replica.api.ip()), ports_at(replica)));
     let all = by_label(context, ports_at(&own)).into_iter().chain(by_address).filter(|own| !own.ports.is_empty());
     let mut rules: Vec<_> = all.map(|own| json!({"to": [own.outsider.peer()], "ports": own.ports})).collect();
     rules.dedup();
@@ -54,12 +54,12 @@ fn rules(context: &Context, ports_at: impl Fn(&Door) -> Vec<Port>) -> Vec<Value>
 
 /// The egress rules that a tenant's policy gets for allowing the name server.
 pub fn dns_rules(context: &Context) -> Vec<Value> {
-    rules(context, |door| dns_ports_at(context, door))
+    rules(context, |replica| dns_ports_at(context, replica))
 }
 
 /// The egress rules that a tenant's policy gets for allowing the API server.
 pub fn api_rules(context: &Context) -> Vec<Value> {
-    rules(context, |door| vec![Port::one(Protocol::Tcp, door.api.port())])
+    rules(context, |replica| vec![Port::one(Protocol::Tcp, replica.api.port())])
 }
 
 /// Whether a rule of a tenant's policy allows an API server's usual port, at any address or at the tenant's API server's.

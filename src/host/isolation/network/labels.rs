@@ -11,9 +11,10 @@ use serde_json::{Value, json};
 
 use super::block::Block;
 use super::{EGRESS, INGRESS, OPEN};
+use crate::host::context::Context;
 use crate::host::kind::Api;
 use crate::host::names;
-use crate::host::translate::{Context, values_at};
+use crate::host::view::values_at;
 use crate::schema::selector::Selector;
 use crate::store::Object;
 

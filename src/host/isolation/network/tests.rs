@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use self::evaluator::{Connection, End, Side, allows, in_block, is_on_port};
 use self::sample::{API_SERVER, DNS_PORT, GATEWAY, GATEWAY_PORT, HOME, TenantSample};
-use super::{FENCE_POLICIES, Fence, Surroundings};
+use super::{AllowedPeers, FENCE_POLICIES, Fence};
 use crate::api::base::ServiceAddresses;
 use crate::host::kind::Kind;
 use crate::host::names::Tenant;
@@ -43,13 +43,13 @@ impl HostFacts for TenantSample {
         true
     }
 
-    fn surroundings(&self, _: &str) -> Surroundings {
+    fn allowed_peers(&self, _: &str) -> AllowedPeers {
         let spec = json!({"selector": {"app": "db"}, "ports": [{"port": 1, "protocol": "TCP", "targetPort": 80}]});
         let service = serde_json::from_value(json!({"metadata": {"namespace": "platform"}, "spec": spec})).unwrap();
         let shared_services = Vec::from_iter(self.has_share.then_some(service));
-        Surroundings {
+        AllowedPeers {
             gateway: (GATEWAY, GATEWAY_PORT).into(),
-            doors: [].into(),
+            replicas: [].into(),
             api_servers: [API_SERVER].into(),
             shared_services,
         }
@@ -81,7 +81,7 @@ async fn send_down(log: &Arc<dyn Log>, sample: &TenantSample, host: &mut Host) {
         tenant,
         store: &store,
         namespace,
-        home: HOME,
+        host_namespace: HOME,
         settings: &settings,
         isolation: serde_json::from_value(json!({"network": sample.network})).unwrap(),
         services: ServiceAddresses { api: GATEWAY, dns: GATEWAY },
@@ -91,7 +91,7 @@ async fn send_down(log: &Arc<dyn Log>, sample: &TenantSample, host: &mut Host) {
     };
     let mut specs = Vec::new();
     for policy in &sample.policies {
-        let namespace = defaults::text(policy, "metadata.namespace");
+        let namespace = meta(policy).namespace();
         let copy = translate(&context(namespace), &Source::new(Kind::NetworkPolicy, namespace, "policy", ""), policy);
         specs.push(copy.unwrap().unwrap()["spec"].take());
     }

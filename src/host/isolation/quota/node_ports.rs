@@ -7,9 +7,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::host::cache::{Cache, Place};
-use crate::host::copies::Copy;
+use crate::host::config::HostConfig;
+use crate::host::informer::set::Informers;
+use crate::host::informer::{Informer, ObjectKey};
 use crate::host::kind::{Api, Kind};
+use crate::host::record::Source;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::service::Service;
 use crate::replicas::Notice;
@@ -26,7 +28,7 @@ pub struct NodePorts(Mutex<Counts>);
 #[derive(Default)]
 struct Counts {
     /// For each Service on the host, the revision that was read and its node ports.
-    on_host: HashMap<Place, (u64, usize)>,
+    on_host: HashMap<ObjectKey, (u64, usize)>,
     in_flight: usize,
 }
 
@@ -59,47 +61,49 @@ fn count(service: &Value) -> usize {
 }
 
 impl Counts {
-    fn used(&mut self, services: &Cache) -> usize {
+    fn used(&mut self, services: &Informer) -> usize {
         let mut known = std::mem::take(&mut self.on_host);
-        for place in services.places() {
-            let Some(revision) = services.revision(&place.0, &place.1) else { continue };
-            let counted = known.remove(&place).filter(|(read, _)| *read == revision);
-            let counted = counted.or_else(|| Some((revision, count(&services.get(&place.0, &place.1)?))));
-            self.on_host.extend(counted.map(|counted| (place, counted)));
+        for key in services.keys() {
+            let Some(revision) = services.revision(&key.0, &key.1) else { continue };
+            let counted = known.remove(&key).filter(|(read, _)| *read == revision);
+            let counted = counted.or_else(|| Some((revision, count(&services.get(&key.0, &key.1)?))));
+            self.on_host.extend(counted.map(|counted| (key, counted)));
         }
         self.on_host.values().map(|(_, count)| count).sum::<usize>() + self.in_flight
     }
 }
 
-impl<'a> Copy<'a> {
+impl NodePorts {
     /// Reserves the node ports that the host's Service does not have yet.
-    pub(in crate::host::isolation) async fn reserve_node_ports(
+    pub async fn reserve(
         &self,
+        config: &HostConfig,
+        informers: &Informers,
+        source: &Source,
         wanted: &Value,
         live: Option<&Value>,
-    ) -> Result<Option<NodePortReservation<'a>>> {
-        let more =
-            if self.source.kind == Kind::Service { count(wanted).saturating_sub(live.map_or(0, count)) } else { 0 };
+    ) -> Result<Option<NodePortReservation<'_>>> {
+        let more = if source.kind == Kind::Service { count(wanted).saturating_sub(live.map_or(0, count)) } else { 0 };
         if more == 0 {
             return Ok(None);
         }
-        let (host, services) = (self.host, self.host.cache(Api::SERVICES)?);
+        let services = informers.get(Api::SERVICES)?;
         if !services.is_current().await {
             return Err(Status::unavailable("the host cluster cannot say how many node ports are taken").retry_after(1));
         }
-        let (mut notice, earlier) = match &host.replicas {
+        let (mut notice, earlier) = match &config.replicas {
             Some(replicas) => {
                 let (notice, earlier) =
-                    replicas.post(&NodePortNotice { host: host.name.clone(), node_ports: more }).await?;
+                    replicas.post(&NodePortNotice { host: config.name.clone(), node_ports: more }).await?;
                 (Some(notice), earlier)
             }
             None => (None, Vec::new()),
         };
-        let elsewhere: usize = earlier.iter().filter(|own| own.host == host.name).map(|own| own.node_ports).sum();
-        let (pool, limit) = (&host.isolation.node_ports, host.settings.node_ports.unwrap_or(DEFAULT_LIMIT));
+        let elsewhere: usize = earlier.iter().filter(|own| own.host == config.name).map(|own| own.node_ports).sum();
+        let (pool, limit) = (self, config.settings.node_ports.unwrap_or(DEFAULT_LIMIT));
         let mut counts = pool.0.lock();
         if counts.used(services) + elsewhere + more > limit as usize {
-            return Err(self.forbidden(format_args!(
+            return Err(source.forbidden(format_args!(
                 "exceeded the limit of {limit} node ports for all tenants of the shared host together, requested: {more}; \
                  the operator sets it with host.nodePorts"
             )));

@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use super::form::Form::{self, *};
+use super::form::Form;
+use super::form::Form::*;
 use super::form::{KIB, MIB, Pattern, bytes, is_true, number, size};
 use crate::host::translate::refuse;
 use crate::schema::field::{Path, Report};
@@ -78,8 +79,8 @@ pub static HARMLESS: &[(&str, Form)] = &[
     ("allowlist-source-range", Ranges),
     ("app-root", Template(&PATH)),
     ("auth-always-set-cookie", Boolean),
-    ("auth-cache-duration", Text(&CACHE_TIMES)),
-    ("auth-cache-key", Template(&KEY)),
+    ("auth-informer-duration", Text(&CACHE_TIMES)),
+    ("auth-informer-key", Template(&KEY)),
     ("auth-method", OneOf(&["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"])),
     ("auth-realm", Text(&REALM)),
     ("auth-request-redirect", Template(&TARGET)),

@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::status::Result;
+
 /// Not named groups, which define variables for all of nginx, nor lookbehinds, which must have a fixed length.
 const GROUPS: [&str; 5] = ["(?:", "(?=", "(?!", "(?i:", "("];
 const MOST_DEPTH: usize = 16;

@@ -9,6 +9,7 @@ use super::{CLASS_ANNOTATION, pcre};
 use crate::host::translate::refuse;
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::schema::field::{Path, Report};
+use crate::status::Result;
 
 /// nginx reads at most 4,096 bytes as one parameter, and the controller escapes and encodes a path.
 const MOST_LENGTH: usize = 1024;

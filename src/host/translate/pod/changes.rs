@@ -7,12 +7,15 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::super::{Context, merge_patch, values_at};
 use super::{environment, fields, translate_container, write_metadata};
-use crate::host::isolation::placement;
+use crate::host::context::Context;
+use crate::host::isolation::{placement, pulls};
 use crate::host::kind::Kind;
+use crate::host::names;
+use crate::host::origin::HOST_CONDITIONS;
 use crate::host::record::Source;
-use crate::host::{names, pulls};
+use crate::host::translate::merge_patch;
+use crate::host::view::{meta, values_at};
 use crate::kinds::{conditions, defaults};
 use crate::schema::field::Report;
 
@@ -46,8 +49,7 @@ pub fn digests(pod: &Value) -> (String, Value) {
 
 /// In the order in which to send them. Sending any again does no harm.
 pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, report: &mut Report) -> Vec<Change> {
-    let sent =
-        live["metadata"]["annotations"][DIGESTS_ANNOTATION].as_str().and_then(|sent| serde_json::from_str(sent).ok());
+    let sent = meta(live).annotation(DIGESTS_ANNOTATION).and_then(|sent| serde_json::from_str(sent).ok());
     let (sent, now): (BTreeMap<String, String>, _) = (sent.unwrap_or_default(), part_digests(pod));
     let has_changed = |part: &str| sent.get(part) != now.get(part);
     let changed_containers = |field: &str| {
@@ -66,7 +68,7 @@ pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, re
         }
         patch
     };
-    let mut wanted = context.shell(source, &source.uid);
+    let mut wanted = context.skeleton(source, &source.uid);
     write_metadata(context, pod, live, &mut wanted);
     let mut main = changed_containers("image");
     pulls::check_new_images(context, &main, live, report);
@@ -142,7 +144,7 @@ fn readiness_gates(pod: &Value, live: &Value) -> Value {
     let mut patch = json!({});
     // A gate with one of the kubelet's own types would let a tenant write the host's.
     let gates = values_at(pod, "spec.readinessGates.conditionType").into_iter().filter_map(Value::as_str);
-    for gate in gates.filter(|gate| !crate::host::mirror::HOST_CONDITIONS.contains(gate)) {
+    for gate in gates.filter(|gate| !HOST_CONDITIONS.contains(gate)) {
         let status =
             |pod| conditions::find(pod, gate).map_or("Unknown", |condition| defaults::text(condition, "status"));
         if status(pod) != status(live) {

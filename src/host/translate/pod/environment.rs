@@ -9,9 +9,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde_json::{Value, json};
 
-use super::super::{Context, refuse, values_at};
 use super::CONTAINER_LISTS;
+use crate::host::context::{Context, refuse};
 use crate::host::names;
+use crate::host::view::values_at;
 use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::service::Service;

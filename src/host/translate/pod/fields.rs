@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use Fate::{Optional, Passed, Refused, Translated};
 use serde_json::Value;
 
-use super::super::{Context, refuse};
+use crate::host::context::{Context, refuse};
 use crate::isolation::OPTIONAL_VOLUMES;
 use crate::kinds::optional::OptionalList;
 use crate::schema::field::{Path, Report};
@@ -21,8 +22,6 @@ pub enum Fate {
     Optional,
     Refused,
 }
-
-use Fate::{Optional, Passed, Refused, Translated};
 
 const CONTAINER: &str = "args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports readinessProbe \
     resizePolicy resources restartPolicy restartPolicyRules securityContext startupProbe stdin stdinOnce \

@@ -4,9 +4,10 @@ use k8s_openapi::api::core::v1::{HostAlias, PodDNSConfig, PodDNSConfigOption};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::super::{Context, values_at};
 use super::environment::reading;
+use crate::host::context::Context;
 use crate::host::names;
+use crate::host::view::{meta, values_at};
 use crate::kinds::defaults;
 use crate::kinds::optional::OptionalList;
 
@@ -19,24 +20,26 @@ const TOKENS: &str = "volumes.projected.sources.serviceAccountToken";
 /// A token that a pod's volumes ask for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct TokenWish {
+pub struct TokenRequest {
     pub audience: String,
     pub expiration_seconds: u64,
 }
 
-impl TokenWish {
+impl TokenRequest {
     /// Its key in the pod's Secret of tokens.
     pub fn key(&self) -> String {
         names::hash(&[&self.audience, &self.expiration_seconds.to_string()])
     }
 }
 
-pub fn token_wishes(pod: &Value) -> Vec<TokenWish> {
-    let mut wishes: Vec<_> =
-        values_at(&pod["spec"], TOKENS).into_iter().filter_map(|wish| TokenWish::deserialize(wish).ok()).collect();
-    wishes.sort();
-    wishes.dedup();
-    wishes
+pub fn token_requests(pod: &Value) -> Vec<TokenRequest> {
+    let mut requests: Vec<_> = values_at(&pod["spec"], TOKENS)
+        .into_iter()
+        .filter_map(|request| TokenRequest::deserialize(request).ok())
+        .collect();
+    requests.sort();
+    requests.dedup();
+    requests
 }
 
 pub fn translate(context: &Context, pod: &Value, spec: &mut Value) {
@@ -59,9 +62,7 @@ pub fn translate(context: &Context, pod: &Value, spec: &mut Value) {
 
 /// The host takes only a DNS label, so the dots in a pod's name become hyphens.
 fn hostname(pod: &Value) -> String {
-    let name = defaults::get(pod, "spec.hostname")
-        .and_then(Value::as_str)
-        .unwrap_or_else(|| defaults::text(pod, "metadata.name"));
+    let name = defaults::get(pod, "spec.hostname").and_then(Value::as_str).unwrap_or_else(|| meta(pod).name());
     name[..name.floor_char_boundary(63)].replace('.', "-").trim_end_matches('-').to_owned()
 }
 
@@ -82,14 +83,10 @@ fn translate_account(context: &Context, pod: &Value, spec: &mut Value) {
         defaults::put(spec, "serviceAccountName", mapped);
     }
     defaults::put(spec, "automountServiceAccountToken", false);
-    let secret = context.tenant.object(
-        context.namespace,
-        defaults::text(pod, "metadata.name"),
-        defaults::text(pod, "metadata.uid"),
-    );
+    let secret = context.tenant.object(context.namespace, meta(pod).name(), meta(pod).uid());
     defaults::walk(spec, "volumes.projected.sources", &mut |source| {
         if let Some(token) = defaults::remove(source, "serviceAccountToken") {
-            let key = TokenWish::deserialize(&token).unwrap_or_default().key();
+            let key = TokenRequest::deserialize(&token).unwrap_or_default().key();
             defaults::put(source, "secret", json!({"name": secret, "items": [{"key": key, "path": token["path"]}]}));
         }
     });

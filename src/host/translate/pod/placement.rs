@@ -2,9 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::super::{Context, refuse, values_at};
+use crate::host::context::{Context, refuse};
 use crate::host::kind::Api;
 use crate::host::names;
+use crate::host::translate::selectors::pods_in;
+use crate::host::view::values_at;
 use crate::kinds::defaults;
 use crate::schema::field::{Path, Report};
 
@@ -52,6 +54,6 @@ fn confine(context: &Context, term: &mut Value) {
             .map(|field| defaults::remove(term, field));
     if let Some(pods) = pods {
         let named = named.iter().flat_map(|named| values_at(named, "")).cloned().collect();
-        defaults::put(term, "labelSelector", context.pods_in(&pods, named, selected.as_ref()));
+        defaults::put(term, "labelSelector", pods_in(context, &pods, named, selected.as_ref()));
     }
 }

@@ -4,8 +4,8 @@
 use serde::Deserialize;
 
 use super::*;
-use crate::host::door;
 use crate::host::isolation::network::{FENCE_POLICIES, Fence};
+use crate::host::replica;
 use crate::store::{Change, Key};
 
 const INSTALLATION: Uuid = Uuid::from_u128(0xabcd_ef01 << 96);
@@ -43,7 +43,7 @@ async fn whole_copies_never_change() {
         tenant: ACME,
         store: &*store_with_a_namespace().await,
         namespace: "shop",
-        home: "tenants",
+        host_namespace: "tenants",
         settings: &settings,
         isolation: Isolation::default(),
         services: ServiceAddresses { api, dns },
@@ -56,7 +56,7 @@ async fn whole_copies_never_change() {
         translate(&context, &Source::new(kind, "shop", name, uid), &object).unwrap().unwrap()
     };
     let barrier = |name: &str| {
-        let mut policy = context.shell(&Source::new(Kind::Fence, "", name, ""), "");
+        let mut policy = context.skeleton(&Source::new(Kind::Fence, "", name, ""), "");
         policy["spec"] = Fence::of(&context).unwrap().policy(name);
         policy
     };
@@ -71,6 +71,6 @@ async fn whole_copies_never_change() {
 
 #[test]
 fn the_services_that_lead_to_lodger_keep_their_names() {
-    let names = door::PURPOSES.map(|purpose| door::name(purpose, INSTALLATION));
+    let names = replica::PURPOSES.map(|purpose| replica::name(purpose, INSTALLATION));
     assert_eq!(names, ["lodger-api-abcdef01", "lodger-dns-abcdef01"]);
 }

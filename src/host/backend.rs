@@ -1,0 +1,106 @@
+//! A host as the backend of its tenants' clusters.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use super::imports::{self, Importer};
+use super::isolation::{limits, pulls};
+use super::kind::Kind;
+use super::metrics::ResourceMetrics;
+use super::origin::may_come_from_host;
+use super::record::Source;
+use super::sync::{Syncer, cleanup, write_through};
+use super::{service_address, streams};
+use crate::admission::{Attributes, Operation};
+use crate::api::doctor::Finding;
+use crate::api::reply::Response;
+use crate::api::{Authorized, Backend, Cluster, Follower, Staged};
+use crate::kinds::definition::DEFINITIONS;
+use crate::status::Result;
+use crate::store::Object;
+
+pub struct HostBackend {
+    pub sync: Arc<Syncer>,
+    pub importer: Importer,
+    pub metrics: ResourceMetrics,
+    pub followers: Vec<Arc<dyn Follower>>,
+}
+
+impl Backend for HostBackend {
+    fn handles(&self, resource: &str) -> bool {
+        ["endpoints", DEFINITIONS].contains(&resource)
+            || may_come_from_host(resource)
+            || Kind::of(resource).is_some()
+            || self.sync.objects.config.settings.imports.find(resource).is_some()
+    }
+
+    fn provide_imports<'a>(&'a self, cluster: &'a Arc<Cluster>) -> BoxFuture<'a, ()> {
+        self.importer.provide(cluster).boxed()
+    }
+
+    fn authorize_write(&self, write: &Attributes, _: Option<&Value>) -> Result<()> {
+        if write.operation == Operation::Create {
+            imports::require_declared(&self.sync.objects.config.settings.imports, write.store, write.key)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn complete_pod(&self, cluster: &Cluster, pod: &mut Value) -> bool {
+        limits::set_defaults(&self.sync.objects.config.isolation_of(cluster), pod)
+    }
+
+    fn write<'a>(&'a self, cluster: &'a Arc<Cluster>, staged: &'a mut Staged) -> BoxFuture<'a, Result<()>> {
+        write_through::write(&self.sync, cluster, staged).boxed()
+    }
+
+    fn connect(&self, request: Authorized, object: Arc<Object>) -> BoxFuture<'_, Result<Response>> {
+        streams::connect(&self.sync.objects, request, object).boxed()
+    }
+
+    fn clear<'a>(&'a self, cluster: &'a Arc<Cluster>) -> BoxFuture<'a, Result<()>> {
+        cleanup::clear(&self.sync, cluster).boxed()
+    }
+
+    fn pod_metrics<'a>(&'a self, cluster: &'a Arc<Cluster>, namespace: &'a str) -> BoxFuture<'a, Result<Vec<Value>>> {
+        self.metrics.pod_metrics(cluster, namespace).boxed()
+    }
+
+    fn node_metrics<'a>(&'a self, cluster: &'a Arc<Cluster>) -> BoxFuture<'a, Result<Vec<Value>>> {
+        self.metrics.node_metrics(cluster).boxed()
+    }
+
+    fn may_be_running(&self, cluster: &Cluster, pod: &Object) -> bool {
+        cluster.store.peek(&Source::of(Kind::Pod, pod).record_key()).is_some()
+    }
+
+    fn service_address<'a>(
+        &'a self,
+        cluster: &'a Arc<Cluster>,
+        service: &'a Object,
+        port: u16,
+    ) -> BoxFuture<'a, Result<Option<SocketAddr>>> {
+        service_address::find(&self.sync.objects, cluster, service, port).boxed()
+    }
+
+    fn diagnose(&self, cluster: &Cluster) -> Vec<Finding> {
+        self.sync
+            .objects
+            .translator
+            .context(cluster, "", "")
+            .map(|context| pulls::diagnose(&context))
+            .unwrap_or_default()
+    }
+
+    fn host(&self) -> Option<&str> {
+        Some(&self.sync.objects.config.name)
+    }
+
+    fn followers(&self) -> &[Arc<dyn Follower>] {
+        &self.followers
+    }
+}

@@ -1,0 +1,126 @@
+//! What a translation and the isolation rules know about the tenant and the host, and how they refuse a field.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+
+use k8s_openapi::api::core::v1::Service;
+use serde_json::{Map, Value, json};
+use uuid::Uuid;
+
+use super::names::{self, Tenant};
+use super::record::Source;
+use super::settings::HostSettings;
+use crate::api::base::ServiceAddresses;
+use crate::isolation::Isolation;
+use crate::kinds::defaults;
+use crate::replicas::Door;
+use crate::schema::field::{Path, Report};
+use crate::status::{Result, Status, Subject};
+use crate::store::Store;
+
+/// All that a translation depends on, besides its object.
+pub struct Context<'a> {
+    pub installation: Uuid,
+    pub tenant: Tenant<'a>,
+    pub store: &'a Store,
+    /// The tenant's namespace.
+    pub namespace: &'a str,
+    /// The host's namespace.
+    pub host_namespace: &'a str,
+    pub settings: &'a HostSettings,
+    /// The tenant's, with the config's defaults.
+    pub isolation: Isolation,
+    /// The DNS address is the tenant's own, once it has one.
+    pub services: ServiceAddresses,
+    /// The shared DNS port.
+    pub dns: SocketAddr,
+    pub dns_ports: DnsPorts,
+    pub host: &'a (dyn HostFacts + Sync),
+}
+
+/// Where the tenant's DNS queries arrive, once the host has translated the Service's address.
+#[derive(Clone, Copy)]
+pub struct DnsPorts {
+    pub own: Option<u16>,
+    /// Whether any of its pods may ask at the shared port.
+    pub shared: bool,
+}
+
+impl DnsPorts {
+    pub const SHARED: Self = Self { own: None, shared: true };
+}
+
+/// What every fence is open to, whatever its settings.
+#[derive(Clone)]
+pub struct AllowedPeers {
+    pub gateway: SocketAddr,
+    /// Those of the other replicas.
+    pub replicas: BTreeSet<Door>,
+    pub api_servers: BTreeSet<IpAddr>,
+    /// As the host has them.
+    pub shared_services: Vec<Service>,
+}
+
+/// What is known of the host without asking it.
+pub trait HostFacts {
+    /// Whether the host has this class or node, and shows it to tenants.
+    fn shows(&self, resource: &str, name: &str) -> bool;
+    /// The name of a runtime class that it shows, and that has this handler.
+    fn runtime_class_of(&self, _handler: &str) -> Option<String> {
+        None
+    }
+    /// Whether the host has given this address to a live pod of the tenant.
+    fn has_pod_at(&self, tenant: Uuid, address: std::net::IpAddr) -> bool;
+    /// Whether its kubelets check that a pod could have pulled an image that they have already.
+    fn checks_cached_images(&self) -> bool;
+    /// What the fence of the tenant with this name is open to.
+    fn allowed_peers(&self, tenant: &str) -> AllowedPeers;
+}
+
+impl Context<'_> {
+    /// The host name of an object in the same namespace.
+    pub fn name(&self, name: &str) -> Value {
+        self.tenant.object(self.namespace, name, "").as_str().into()
+    }
+
+    /// Translates the names at a path, which passes through lists.
+    pub fn rename(&self, object: &mut Value, path: &str) {
+        defaults::walk(object, path, &mut |name| {
+            if let Some(own) = name.as_str().filter(|own| !own.is_empty()) {
+                *name = self.name(own);
+            }
+        });
+    }
+
+    /// A host object with no content yet, marked with whose it is.
+    pub fn skeleton(&self, source: &Source, uid: &str) -> Value {
+        let mut labels = self.namespace_scope();
+        labels.insert(names::INSTALLATION_LABEL.to_owned(), json!(self.installation));
+        labels.insert(names::TENANT_LABEL.to_owned(), json!(self.tenant.name));
+        let annotations = json!({names::NAME_ANNOTATION: source.name, names::UID_ANNOTATION: uid});
+        let metadata = json!({"name": source.host_name(self.tenant), "labels": labels, "annotations": annotations});
+        json!({"apiVersion": source.kind.api().api_version(), "kind": source.kind.api().kind, "metadata": metadata})
+    }
+
+    pub fn tenant_scope(&self) -> Map<String, Value> {
+        Map::from_iter([(names::TENANT_UID_LABEL.to_owned(), json!(self.tenant.uid))])
+    }
+
+    pub fn namespace_scope(&self) -> Map<String, Value> {
+        let mut labels = self.tenant_scope();
+        labels.insert(names::NAMESPACE_LABEL.to_owned(), json!(self.namespace));
+        labels
+    }
+}
+
+pub fn refuse(report: &mut Report, path: &Path, why: &str) {
+    report.forbidden(path, format!("not available on this shared host: {why}"));
+}
+
+pub fn conclude(source: &Source, report: &Report) -> Result<()> {
+    let api = source.kind.api();
+    match report.errors.as_slice() {
+        [] => Ok(()),
+        errors => Err(Status::invalid(Subject { group: api.group(), kind: api.kind, name: &source.name }, errors)),
+    }
+}

@@ -1,0 +1,53 @@
+//! The record of a tenant's DNS Service.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use crate::host::config::HostConfig;
+use crate::host::context::DnsPorts;
+use crate::host::record::keys::DNS_RECORDS;
+use crate::store::{Key, Object, Store};
+
+/// What a tenant's store holds about its DNS on one host. Part of the stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DnsRecord {
+    /// The record of a tenant that was restored from another installation says nothing about this one.
+    pub installation: Uuid,
+    /// Committed before the Service is made, and cleared after it has gone.
+    pub port: Option<u16>,
+    /// The Service's cluster IP, which is asked for again when it is made anew.
+    pub address: Option<IpAddr>,
+    /// The UIDs of the pods that were there before the record, and so ask at the shared port.
+    pub at_shared_port: Vec<String>,
+}
+
+/// Kept beside a revision of the record.
+pub struct ParsedDnsRecord {
+    pub record: DnsRecord,
+    pub unused_since: Mutex<Option<Instant>>,
+}
+
+impl DnsRecord {
+    pub fn key(config: &HostConfig) -> Key {
+        Key::new(DNS_RECORDS, "", &config.name)
+    }
+
+    /// The tenant's record for this host and this installation.
+    pub fn of(config: &HostConfig, store: &Store) -> Option<Arc<ParsedDnsRecord>> {
+        let parse = |stored: &Object| ParsedDnsRecord {
+            record: stored.record().unwrap_or_default(),
+            unused_since: Mutex::default(),
+        };
+        Some(store.peek(&Self::key(config))?.memo(parse)).filter(|own| own.record.installation == config.installation)
+    }
+
+    pub fn ports(&self) -> DnsPorts {
+        DnsPorts { own: self.port, shared: !self.at_shared_port.is_empty() }
+    }
+}

@@ -1,0 +1,29 @@
+//! The finalizer on imported objects. It keeps a deleted one visible for as long as the host's own finalizers keep its copy.
+
+use serde_json::Value;
+
+use super::view::meta;
+use crate::kinds::defaults;
+use crate::store::Object;
+
+const FINALIZER: &str = "lodger.dev/host-copy";
+
+/// Gives an object the finalizer, unless it is being deleted.
+pub fn add(object: &mut Value) {
+    if !meta(object).is_deleting() && !defaults::each(object, "metadata.finalizers").any(|own| own == FINALIZER) {
+        defaults::push(object, "metadata.finalizers", FINALIZER);
+    }
+}
+
+pub fn remove(object: &mut Value) {
+    defaults::retain(object, "metadata.finalizers", |own| own != FINALIZER);
+}
+
+pub fn is_on(object: &Object) -> bool {
+    object.meta().finalizers.iter().any(|own| own == FINALIZER)
+}
+
+/// Whether an object is being deleted, and has none of the tenant's own finalizers, which keep the copy too.
+pub fn is_last(object: &Object) -> bool {
+    object.meta().is_deleting() && object.meta().finalizers.iter().all(|own| own == FINALIZER)
+}

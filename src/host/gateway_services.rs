@@ -1,0 +1,209 @@
+//! The gateway Services: the two on the host by which all tenants' pods reach the gateway: one for the API, one for the shared DNS port.
+
+pub mod writer;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use futures::future::OptionFuture;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use self::writer::{DNS_PORTS, Port, ServiceWriter};
+use super::client::{HostClient, HostError, HostResult};
+use super::config::HostConfig;
+use super::health::{Health, Verdict};
+use super::kind::Api;
+use super::names;
+use super::view::{self, meta};
+use crate::api::base::ServiceAddresses;
+use crate::replicas::{Door, Place};
+use crate::status::{Result, Status};
+
+const HOST_LABEL: &str = "lodger.dev/host";
+const UNREACHABLE: &str = "pods cannot reach Lodger, as its Services on the host cannot be made";
+const CHECK_INTERVAL: Duration = Duration::from_secs(60);
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+/// How long a start waits for a host whose addresses are known already.
+const PATIENCE_AT_START: Duration = Duration::from_secs(3);
+
+const API_PORTS: [Port; 1] = [("https", "TCP", 443)];
+
+pub const DNS: &str = "dns";
+pub const PURPOSES: [&str; 2] = ["api", DNS];
+
+pub fn name(purpose: &str, installation: uuid::Uuid) -> String {
+    format!("lodger-{purpose}-{}", &installation.simple().to_string()[..8])
+}
+
+/// Whether a name is that of one of an installation's Services, a tenant's for DNS included, or of a slice of one.
+pub fn is_part(object: &str, installation: uuid::Uuid) -> bool {
+    let service = object.rsplit_once('-').map_or(object, |(service, _)| service);
+    PURPOSES.iter().any(|purpose| [object, service].contains(&name(purpose, installation).as_str()))
+}
+
+pub fn metadata(config: &HostConfig, purpose: &str, name: &str) -> Value {
+    let labels =
+        json!({names::INSTALLATION_LABEL: config.installation, "lodger.dev/gateway": purpose, HOST_LABEL: config.name});
+    json!({"name": name, "labels": labels})
+}
+
+pub struct GatewayServices {
+    config: Arc<HostConfig>,
+    client: HostClient,
+    health: watch::Receiver<Health>,
+    /// Their cluster IPs, or why they have none yet. The reason is empty until the host has answered.
+    addresses: watch::Sender<Result<ServiceAddresses, String>>,
+}
+
+impl GatewayServices {
+    /// `known` are the addresses of the last start.
+    pub fn new(
+        config: &Arc<HostConfig>,
+        client: &HostClient,
+        health: watch::Receiver<Health>,
+        known: Option<ServiceAddresses>,
+    ) -> Self {
+        let addresses = watch::Sender::new(known.ok_or_else(String::new));
+        Self { config: config.clone(), client: client.clone(), health, addresses }
+    }
+
+    pub fn addresses(&self) -> Option<ServiceAddresses> {
+        self.addresses.borrow().as_ref().ok().copied()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Result<ServiceAddresses, String>> {
+        self.addresses.subscribe()
+    }
+
+    /// Clients that are told to try again do so ten times before they show the cause, so a missing right is not retried.
+    pub fn require_addresses(&self) -> Result<ServiceAddresses, Status> {
+        let addresses = self.addresses.borrow().clone();
+        addresses.map_err(|why| match self.health.borrow().rights {
+            _ if why.is_empty() => Status::unavailable("Lodger has not reached the host yet").retry_after(1),
+            Some(Err(_)) => Status::unavailable(format_args!("{why}; `lodger host check` names each missing right")),
+            _ => Status::unavailable(why).retry_after(1),
+        })
+    }
+
+    /// Whether the host can take new tenants, which takes these Services and its health.
+    pub fn readiness(&self) -> Verdict {
+        let Health { reachable, supported, rights, .. } = self.health.borrow().clone();
+        let services = Some(self.addresses.borrow().clone().map(drop)).filter(|own| *own != Err(String::new()));
+        let all = [reachable, supported, rights, services];
+        all.iter().flatten().find(|own| own.is_err()).cloned().or(all.iter().all(Option::is_some).then_some(Ok(())))
+    }
+
+    fn writer(&self) -> ServiceWriter<'_> {
+        ServiceWriter::of(&self.config, &self.client)
+    }
+
+    /// A host that has never been reached is a mistake to be told of at once. A missing right is not: it can be
+    /// granted while Lodger runs.
+    pub async fn create_at_start(&self, kubeconfig: &Path) -> anyhow::Result<()> {
+        if self.addresses.borrow().is_ok() {
+            let _ = tokio::time::timeout(PATIENCE_AT_START, self.reconcile()).await;
+            return Ok(());
+        }
+        match self.reconcile().await {
+            Err(error) if error.code() == Some(404) => Err(anyhow!(
+                "the host has no namespace {:?}; create it, or choose another --host-namespace",
+                self.writer().namespace()
+            )),
+            Err(error) if error.code().is_none() => {
+                Err(anyhow!("{error}; check that `kubectl --kubeconfig {} get --raw /api` works", kubeconfig.display()))
+            }
+            Err(error) => {
+                tracing::warn!("{UNREACHABLE}: {error}");
+                Ok(())
+            }
+            Ok(()) => Ok(()),
+        }
+    }
+
+    pub async fn keep_reconciling(self: Arc<Self>) {
+        let mut replicas = self.config.replicas.as_ref().map(|replicas| replicas.all());
+        loop {
+            let is_in_place = self.reconcile().await.is_ok();
+            tokio::select! {
+                () = tokio::time::sleep(if is_in_place { CHECK_INTERVAL } else { RETRY_INTERVAL }) => {}
+                Some(Ok(())) = OptionFuture::from(replicas.as_mut().map(watch::Receiver::changed)) => {}
+            }
+        }
+    }
+
+    /// Where the Services are to lead. Among replicas, only the owner of the management API says.
+    fn endpoints_to_list(&self) -> BTreeSet<Door> {
+        match &self.config.replicas {
+            None => [self.config.own_endpoints()].into(),
+            Some(replicas)
+                if replicas.is_ready() && matches!(replicas.place(self.config.installation), Place::Here) =>
+            {
+                self.config.replica_endpoints(false)
+            }
+            Some(_) => BTreeSet::new(),
+        }
+    }
+
+    fn path(&self, purpose: &str) -> String {
+        Api::SERVICES.path(self.writer().namespace(), &name(purpose, self.config.installation))
+    }
+
+    /// Two Hosts for one place would take turns at the Services, and a move between them would delete what it had made.
+    async fn require_no_alias(&self) -> HostResult<()> {
+        let service = self.client.get(&self.path(PURPOSES[0])).await?.unwrap_or_default();
+        match meta(&service).label(HOST_LABEL) {
+            Some(other) if other != self.config.name => Err(HostError::Refused(Status::bad_request(format_args!(
+                "this cluster and namespace are those of the Host {other}; if that is gone, delete the Service {}/{}",
+                self.writer().namespace(),
+                meta(&service).name(),
+            )))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes the Services from a host that is no longer used. Its garbage collector does not know their slices.
+    pub async fn remove(&self) -> Result<(), Status> {
+        let (namespace, own) = (self.writer().namespace(), names::INSTALLATION_LABEL);
+        let selector =
+            format!("labelSelector={own}%3D{},{HOST_LABEL}%3D{}", self.config.installation, self.config.name);
+        for api in [Api::SERVICES, Api::SLICES] {
+            let listed = self.client.get(&format!("{}?{selector}", api.path(namespace, ""))).await?.unwrap_or_default();
+            for object in view::items(&listed) {
+                let (name, uid) = (meta(object).name(), meta(object).uid());
+                if is_part(name, self.config.installation) {
+                    self.client.delete(&api.path(namespace, name), uid, None).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn reconcile(&self) -> HostResult<()> {
+        let known = self.addresses.borrow().clone();
+        let [api, dns] =
+            PURPOSES.map(|purpose| metadata(&self.config, purpose, &name(purpose, self.config.installation)));
+        let both = async {
+            self.require_no_alias().await?;
+            let known = known.as_ref().ok();
+            let (writer, is_ipv4) = (self.writer(), self.config.gateway.is_ipv4());
+            let (apis, resolvers): (Vec<_>, Vec<_>) =
+                self.endpoints_to_list().iter().map(|own| (own.api, own.dns)).unzip();
+            let opened = writer.service(&api, is_ipv4, known.map(|known| known.api), &API_PORTS).await?;
+            writer.slices(&api, &apis, &API_PORTS).await?;
+            let resolving = writer.service(&dns, is_ipv4, known.map(|known| known.dns), &DNS_PORTS).await?;
+            writer.slices(&dns, &resolvers, &DNS_PORTS).await?;
+            let (api, dns) = (opened, resolving);
+            HostResult::Ok(ServiceAddresses { api, dns })
+        };
+        let opened = both.await;
+        let now = opened.clone().map_err(|error| format!("{UNREACHABLE}: {error}"));
+        if now != known && (now.is_ok() || known.is_err()) {
+            self.addresses.send_modify(|addresses| *addresses = now);
+        }
+        opened.map(drop)
+    }
+}

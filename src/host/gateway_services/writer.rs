@@ -1,0 +1,151 @@
+//! Writes the Services that lead to Lodger, and their EndpointSlices.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+
+use k8s_openapi::api::core::v1::ServiceSpec;
+use serde_json::{Value, json};
+
+use crate::host::client::{HostClient, HostError, HostResult, MERGE_PATCH};
+use crate::host::config::HostConfig;
+use crate::host::kind::Api;
+use crate::host::names;
+use crate::host::view::{self, meta};
+use crate::kinds::defaults;
+use crate::kinds::networking::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL};
+use crate::kinds::optional::OptionalText;
+
+/// Where they are when each tenant has a namespace of its own.
+const SYSTEM_NAMESPACE: &str = "lodger-system";
+
+/// A port's name, its protocol, and its number on the Service.
+pub type Port = (&'static str, &'static str, u16);
+
+pub const DNS_PORTS: [Port; 2] = [("dns", "UDP", 53), ("dns-tcp", "TCP", 53)];
+
+/// A Service with no selector.
+pub fn service_manifest(metadata: &Value, is_ipv4: bool, ports: &[Port]) -> Value {
+    let port = |(name, protocol, port): &Port| json!({"name": name, "protocol": protocol, "port": port});
+    let spec = json!({"ipFamilies": [family(is_ipv4)], "ports": ports.iter().map(port).collect::<Value>()});
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})
+}
+
+/// A slice that leads all ports of the Service with this `metadata` to one port at some addresses.
+pub fn slice_manifest(name: &str, service: &Value, addresses: &BTreeSet<IpAddr>, target: u16, ports: &[Port]) -> Value {
+    let port = |(name, protocol, _): &Port| json!({"name": name, "protocol": protocol, "port": target});
+    let endpoint = |address| json!({"addresses": [address], "conditions": {"ready": true}});
+    let mut slice = json!({
+        "apiVersion": Api::SLICES.api_version(), "kind": Api::SLICES.kind, "metadata": service,
+        "addressType": family(addresses.iter().all(IpAddr::is_ipv4)),
+        "endpoints": addresses.iter().map(endpoint).collect::<Value>(),
+        "ports": ports.iter().map(port).collect::<Value>(),
+    });
+    defaults::put(&mut slice, "metadata.name", name);
+    let labels = [(SERVICE_NAME_LABEL, service["name"].clone()), (MANAGED_BY_LABEL, json!(names::SLICE_MANAGER))];
+    defaults::merge(&mut slice, "metadata.labels", labels.map(|(key, value)| (key.to_owned(), value)));
+    slice
+}
+
+#[derive(Clone, Copy)]
+pub struct ServiceWriter<'a> {
+    pub client: &'a HostClient,
+    pub shared_namespace: Option<&'a str>,
+}
+
+impl<'a> ServiceWriter<'a> {
+    pub fn of(config: &'a HostConfig, client: &'a HostClient) -> Self {
+        Self { client, shared_namespace: config.shared_namespace.as_deref() }
+    }
+
+    pub fn namespace(self) -> &'a str {
+        self.shared_namespace.unwrap_or(SYSTEM_NAMESPACE)
+    }
+
+    /// Makes a Service and one slice of the same name, and returns the Service's address.
+    pub async fn lead_to(self, target: SocketAddr, metadata: &Value, ports: &[Port]) -> HostResult<IpAddr> {
+        let address = self.service(metadata, target.is_ipv4(), None, ports).await?;
+        self.slice(defaults::text(metadata, "name"), metadata, target, ports).await?;
+        Ok(address)
+    }
+
+    /// Makes a Service, and returns its address. Running pods have the `known` one, so it is kept.
+    pub async fn service(
+        self,
+        metadata: &Value,
+        is_ipv4: bool,
+        known: Option<IpAddr>,
+        ports: &[Port],
+    ) -> HostResult<IpAddr> {
+        let (name, service) = (defaults::text(metadata, "name"), service_manifest(metadata, is_ipv4, ports));
+        let mut at_known = service.clone();
+        defaults::put(&mut at_known, "spec.clusterIP", json!(known));
+        let live = match self.ensure(Api::SERVICES, name, &service, &at_known).await {
+            Err(error) if error.code() == Some(422) => self.ensure(Api::SERVICES, name, &service, &service).await,
+            other => other,
+        }?;
+        view::spec::<ServiceSpec>(&live)
+            .cluster_ip
+            .text()
+            .parse()
+            .map_err(|_| HostError::Unknown(format!("its Service {name} has no cluster IP")))
+    }
+
+    /// Gives a Service one slice for each target, as their ports may differ, and no other. With no targets, it is left
+    /// as it is.
+    pub async fn slices(self, service: &Value, targets: &[SocketAddr], ports: &[Port]) -> HostResult<()> {
+        if targets.is_empty() {
+            return Ok(());
+        }
+        let service_name = defaults::text(service, "name");
+        let name = |target: &SocketAddr| format!("{service_name}-{}", names::hash(&[&target.to_string()]));
+        for target in targets {
+            self.slice(&name(target), service, *target, ports).await?;
+        }
+        let path = |name: &str| Api::SLICES.path(self.namespace(), name);
+        let selector = format!("{SERVICE_NAME_LABEL}%3D{service_name},{MANAGED_BY_LABEL}%3D{}", names::SLICE_MANAGER);
+        let listed = self.client.get(&format!("{}?labelSelector={selector}", path(""))).await?.unwrap_or_default();
+        for slice in view::items(&listed) {
+            let own = meta(slice).name();
+            if !targets.iter().any(|target| name(target) == own) {
+                self.client.delete(&path(own), meta(slice).uid(), None).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn slice(self, name: &str, service: &Value, target: SocketAddr, ports: &[Port]) -> HostResult<()> {
+        let slice = slice_manifest(name, service, &[target.ip()].into(), target.port(), ports);
+        self.ensure(Api::SLICES, name, &slice, &slice).await.map(drop)
+    }
+
+    async fn ensure(self, api: Api, name: &str, patch: &Value, whole: &Value) -> HostResult {
+        let path = api.path(self.namespace(), name);
+        match self.client.patch(&path, MERGE_PATCH, patch, false).await {
+            Err(error) if error.code() == Some(404) => {}
+            other => return other,
+        }
+        match self.create(api, whole).await {
+            // Another replica was first.
+            Err(error) if error.code() == Some(409) => self.client.patch(&path, MERGE_PATCH, patch, false).await,
+            other => other,
+        }
+    }
+
+    pub async fn create(self, api: Api, whole: &Value) -> HostResult {
+        let namespace = self.namespace();
+        match self.client.create(&api.path(namespace, ""), whole, false).await {
+            Err(error) if error.code() == Some(404) && self.shared_namespace.is_none() => {
+                let system = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
+                match self.client.create(&Api::NAMESPACES.path("", ""), &system, false).await {
+                    Err(error) if error.code() != Some(409) => Err(error),
+                    _ => self.client.create(&api.path(namespace, ""), whole, false).await,
+                }
+            }
+            other => other,
+        }
+    }
+}
+
+fn family(is_ipv4: bool) -> &'static str {
+    if is_ipv4 { "IPv4" } else { "IPv6" }
+}

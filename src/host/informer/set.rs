@@ -1,0 +1,81 @@
+//! All informers of one host.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::node::v1::RuntimeClass;
+use serde::Deserialize;
+use tokio::sync::mpsc;
+
+use super::synced::SyncedInformer;
+use super::{Informer, InformerEvent, Scope};
+use crate::host::config::HostConfig;
+use crate::host::kind::Api;
+use crate::host::names;
+use crate::status::{Result, Status};
+
+pub struct Informers {
+    /// Of the resources in which Lodger makes objects, and of the host's Events and volumes.
+    own: Vec<Arc<Informer>>,
+    pub synced: Vec<SyncedInformer>,
+}
+
+impl Informers {
+    pub fn new(config: &HostConfig, events: &mpsc::UnboundedSender<InformerEvent>) -> Self {
+        let (namespace, imports) = (config.shared_namespace.as_deref(), &config.settings.imports);
+        let scope = |api, selectors| Scope { api, namespace: namespace.unwrap_or_default().to_owned(), selectors };
+        let ours = vec![("labelSelector", format!("{}={}", names::INSTALLATION_LABEL, config.installation))];
+        // An Ingress or a route holds its host names, whoever made it.
+        let of = |api, has_names: bool| {
+            Informer::new(scope(api, if has_names { Vec::new() } else { ours.clone() }), events.clone())
+        };
+        let mut own: Vec<_> = Api::made(namespace.is_none()).map(|api| of(api, api == Api::INGRESSES)).collect();
+        own.push(Informer::new(scope(Api::EVENTS, Vec::new()), events.clone()));
+        own.extend(imports.all().iter().map(|import| of(*import.api, import.routes())));
+        // Watching volumes takes rights at the cluster scope.
+        if namespace.is_none() {
+            own.push(Informer::without_contents(scope(Api::VOLUMES, Vec::new()), events.clone()));
+        }
+        // The Secrets that operators generate need not have any label of Lodger's.
+        if imports.all().iter().any(|import| import.makes_secrets()) {
+            let selectors = vec![("fieldSelector", "type!=helm.sh/release.v1".to_owned())];
+            own.push(Informer::without_contents(scope(Api::SECRETS, selectors), events.clone()));
+        }
+        Self { own, synced: SyncedInformer::all(&config.settings, events) }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Informer>> {
+        self.own.iter().chain(self.synced.iter().map(|synced| &synced.informer))
+    }
+
+    pub fn get(&self, api: Api) -> Result<&Arc<Informer>> {
+        let informer = self.own.iter().find(|informer| informer.scope.api == api);
+        informer.ok_or_else(|| Status::internal(format_args!("the host's {} are not watched", api.plural())))
+    }
+
+    /// Whether a resource is watched, and the watch works.
+    pub async fn is_current(&self, api: Api) -> bool {
+        match self.get(api) {
+            Ok(informer) => informer.is_current().await,
+            Err(_) => false,
+        }
+    }
+
+    /// Whether the host has this class or node, and tenants see it.
+    pub fn is_synced(&self, resource: &str, name: &str) -> bool {
+        let mut informers = self.synced.iter().map(|synced| &synced.informer);
+        informers.any(|informer| informer.scope.api.storage == resource && informer.get("", name).is_some())
+    }
+
+    /// The first runtime class that tenants see, and that has this handler.
+    pub fn runtime_class_of(&self, handler: &str) -> Option<String> {
+        let informer = &self.synced.iter().find(|synced| synced.informer.scope.api == Api::RUNTIME_CLASSES)?.informer;
+        let classes = informer.objects().into_iter().filter_map(|class| RuntimeClass::deserialize(class).ok());
+        classes.filter(|class| class.handler == handler).filter_map(|class| class.metadata.name).min()
+    }
+
+    /// Those of the host's Services that are shared with a tenant.
+    pub fn shared_services(&self, tenant: &str) -> Vec<&SyncedInformer> {
+        let services = self.synced.iter().filter(|synced| synced.informer.scope.api == Api::SERVICES);
+        services.filter(|synced| synced.is_for_name(tenant)).collect()
+    }
+}

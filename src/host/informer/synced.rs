@@ -1,0 +1,93 @@
+//! An informer of host objects that the operator has chosen to sync into tenants: nodes, classes and shares.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+use super::{Informer, InformerEvent, Scope};
+use crate::api::Cluster;
+use crate::host::kind::Api;
+use crate::host::settings::{Class, HostSettings, NodeView, Share, SharedKind};
+use crate::status::{Result, Status};
+use crate::store::Key;
+
+pub struct SyncedInformer {
+    pub informer: Arc<Informer>,
+    /// Absent for cluster-scoped objects, which all tenants see under their own names.
+    share: Option<Share>,
+}
+
+impl SyncedInformer {
+    pub fn scopes(settings: &HostSettings) -> Vec<(Scope, Option<Share>)> {
+        let everywhere = |api, selectors| (Scope { api, namespace: String::new(), selectors }, None);
+        let nodes = (settings.nodes != NodeView::StandIns)
+            .then(|| everywhere(Api::NODES, vec![("labelSelector", settings.node_selector.clone())]));
+        let classes = settings.classes.iter().map(|class| match class {
+            Class::Ingress => everywhere(Api::INGRESS_CLASSES, Vec::new()),
+            // Its highest classes would let a tenant push the host's own pods aside.
+            Class::Priority => everywhere(
+                Api::PRIORITY_CLASSES,
+                vec![(
+                    "fieldSelector",
+                    "metadata.name!=system-node-critical,metadata.name!=system-cluster-critical".to_owned(),
+                )],
+            ),
+            Class::Runtime => everywhere(Api::RUNTIME_CLASSES, Vec::new()),
+            Class::ServiceRange => everywhere(Api::SERVICE_RANGES, Vec::new()),
+            Class::Storage => everywhere(Api::STORAGE_CLASSES, Vec::new()),
+        });
+        let shares = settings.shares.iter().map(|share| {
+            let api = match share.kind {
+                SharedKind::ConfigMap => Api::CONFIG_MAPS,
+                SharedKind::Secret => Api::SECRETS,
+                SharedKind::Service => Api::SERVICES,
+            };
+            let selectors = vec![("fieldSelector", format!("metadata.name={}", share.from.name))];
+            (Scope { api, namespace: share.from.namespace.clone(), selectors }, Some(share.clone()))
+        });
+        nodes.into_iter().chain(classes).chain(shares).collect()
+    }
+
+    pub fn all(settings: &HostSettings, events: &mpsc::UnboundedSender<InformerEvent>) -> Vec<Self> {
+        Self::scopes(settings)
+            .into_iter()
+            .map(|(scope, share)| Self { informer: Informer::new(scope, events.clone()), share })
+            .collect()
+    }
+
+    pub fn is_for(&self, cluster: &Cluster) -> bool {
+        self.is_for_name(&cluster.name)
+    }
+
+    pub fn is_for_name(&self, tenant: &str) -> bool {
+        self.share
+            .as_ref()
+            .is_none_or(|share| share.tenants.is_empty() || share.tenants.iter().any(|own| own == tenant))
+    }
+
+    /// Where a host object of this name shows in a tenant.
+    pub fn key_of(&self, name: &str) -> Key {
+        let resource = self.informer.scope.api.storage;
+        self.share.as_ref().map_or_else(
+            || Key::new(resource, "", name),
+            |share| Key::new(resource, &share.to.namespace, &share.to.name),
+        )
+    }
+
+    pub fn covers(&self, cluster: &Cluster, key: &Key) -> bool {
+        self.informer.scope.api.storage == key.resource() && self.is_for(cluster) && self.key_of(key.name()) == *key
+    }
+
+    /// The host's object that belongs under this key in a tenant.
+    pub async fn object(&self, key: &Key) -> Result<Option<Value>> {
+        if !self.informer.is_current().await {
+            return Err(Status::unavailable(format_args!(
+                "the host's {} cannot be read",
+                self.informer.scope.api.plural()
+            )));
+        }
+        let name = self.share.as_ref().map_or(key.name(), |share| &share.from.name);
+        Ok(self.informer.get(&self.informer.scope.namespace, name))
+    }
+}

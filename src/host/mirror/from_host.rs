@@ -1,0 +1,192 @@
+//! Syncs the objects that a tenant has because the host does: nodes, volumes, classes, and what the operator shares.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+
+use super::{quota_report, synthetic_nodes};
+use crate::admission::quota::{FROM_HOST_LABEL, QUOTAS, tenant_quota_key};
+use crate::api::{Cluster, DeleteOptions};
+use crate::controllers::{Controller, Next};
+use crate::host::config::HostConfig;
+use crate::host::dns::record::DnsRecord;
+use crate::host::gateway_services::GatewayServices;
+use crate::host::informer::set::Informers;
+use crate::host::kind::Api;
+use crate::host::origin::{
+    FROM_HOST, GATEWAY_SERVICES, dns_service_key, is_from_host, is_gateway_service, is_synced_annotation, mirror_client,
+};
+use crate::host::queues::Queues;
+use crate::host::storage::HostVolumes;
+use crate::host::view::meta;
+use crate::kinds::defaults;
+use crate::kinds::service::Service;
+use crate::status::{Optional, Result};
+use crate::store::{Event, Key, Object};
+
+/// A host object without what is private to the host, or changes with every heartbeat.
+fn presentable(api: Api, mut object: Value) -> Value {
+    let mut metadata = json!({});
+    defaults::copy(&mut metadata, "labels", &object["metadata"]);
+    let annotations = meta(&object).annotations();
+    let says_default = annotations.filter(|(key, _)| is_synced_annotation(key));
+    defaults::merge(&mut metadata, "annotations", says_default.map(|(key, value)| (key.clone(), value.clone())));
+    defaults::put(&mut object, "metadata", metadata);
+    let private: &[&str] = match api {
+        Api::NODES => &["status.images", "status.volumesInUse", "status.volumesAttached"],
+        Api::SERVICES => &["spec.selector"],
+        Api::STORAGE_CLASSES => &["parameters"],
+        _ => &[],
+    };
+    private.iter().for_each(|field| drop(defaults::remove(&mut object, field)));
+    defaults::walk(&mut object, "status.conditions", &mut |condition| {
+        drop(defaults::remove(condition, "lastHeartbeatTime"))
+    });
+    if api == Api::SECRETS && object["type"] == "kubernetes.io/service-account-token" {
+        defaults::put(&mut object, "type", "Opaque");
+    }
+    object
+}
+
+/// Its keys are those of the tenant's objects.
+pub struct FromHostSync {
+    pub config: Arc<HostConfig>,
+    pub informers: Arc<Informers>,
+    pub gateway_services: Arc<GatewayServices>,
+    pub volumes: Arc<HostVolumes>,
+    pub queues: Arc<Queues>,
+}
+
+impl FromHostSync {
+    fn wake_synced(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
+        for shown in self.informers.synced.iter().filter(|shown| shown.is_for(cluster)) {
+            shown.informer.keys().iter().for_each(|(_, name)| wake(shown.key_of(name)));
+        }
+    }
+
+    /// The gateway's Services can get their addresses after the default objects were made.
+    fn stale_address(&self, cluster: &Cluster, key: &Key) -> Option<(Arc<Object>, std::net::IpAddr)> {
+        let addresses = self.gateway_services.addresses()?;
+        let own =
+            || DnsRecord::of(&self.config, &cluster.store).and_then(|own| own.record.address).unwrap_or(addresses.dns);
+        let address = if *key == dns_service_key() { own() } else { addresses.api };
+        let shown = cluster.store.peek(key)?.memo(|service| {
+            ClusterIp(service.view::<Service>().ok().and_then(|service| service.spec.cluster_ip?.parse().ok()))
+        });
+        (shown.0 != Some(address)).then(|| cluster.store.get(key)).flatten().map(|service| (service, address))
+    }
+
+    async fn wanted(&self, cluster: &Cluster, key: &Key) -> Result<Option<Value>> {
+        if let Some(shown) = self.informers.synced.iter().find(|shown| shown.covers(cluster, key))
+            && let Some(object) = shown.object(key).await?
+        {
+            let has_place = key.namespace().is_empty()
+                || cluster
+                    .store
+                    .peek(&Key::new("namespaces", "", key.namespace()))
+                    .is_some_and(|namespace| !namespace.meta().is_deleting());
+            return Ok(has_place.then(|| presentable(shown.informer.scope.api, object)));
+        }
+        Ok((key.resource() == Api::NODES.storage).then(|| synthetic_nodes::node(&cluster.store, key.name())).flatten())
+    }
+}
+
+struct ClusterIp(Option<std::net::IpAddr>);
+
+impl Controller for FromHostSync {
+    const NAME: &'static str = "host-reflections";
+
+    fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
+        match event.key.resource() {
+            "pods" | "persistentvolumeclaims" => synthetic_nodes::changed(event, wake),
+            "namespaces" if event.old.is_none() => self.wake_synced(cluster, wake),
+            QUOTAS if event.new.is_none() => wake(tenant_quota_key()),
+            QUOTAS => {}
+            _ if event.old.as_deref().is_some_and(is_from_host) => wake(event.key.clone()),
+            _ => {}
+        }
+    }
+
+    fn created(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
+        self.wake_synced(cluster, wake);
+        wake(tenant_quota_key());
+        let services = GATEWAY_SERVICES.map(|(namespace, name)| Key::new(Api::SERVICES.storage, namespace, name));
+        services.into_iter().filter(|key| self.stale_address(cluster, key).is_some()).for_each(wake);
+    }
+
+    fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
+        self.created(cluster, wake);
+        synthetic_nodes::opened(&cluster.store, wake);
+        let all = FROM_HOST.into_iter().flat_map(|api| cluster.store.peek_all(api.storage, ""));
+        all.filter(|object| is_from_host(object)).for_each(|object| wake(object.key().clone()));
+    }
+
+    async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
+        let client = mirror_client(cluster);
+        if key.resource() == QUOTAS {
+            return quota_report::publish(&self.config, &self.informers, cluster).await;
+        }
+        if key.resource() == Api::VOLUMES.storage {
+            self.queues.mirror.wake(cluster, tenant_quota_key());
+            return Box::pin(self.volumes.of(cluster)?.mirror(key)).await;
+        }
+        if is_gateway_service(key) {
+            if let Some((service, address)) = self.stale_address(cluster, key) {
+                let readdress = |service: &mut Value| {
+                    defaults::put(service, "spec.clusterIP", json!(address));
+                    defaults::put(service, "spec.clusterIPs", json!([address]));
+                    Ok(())
+                };
+                client.update(&service, "", readdress).await.optional()?;
+            }
+            return Ok(Next::Never);
+        }
+        match (self.wanted(cluster, key).await?, cluster.store.get(key)) {
+            (Some(mut wanted), None) => {
+                defaults::put(&mut wanted, "metadata.name", key.name());
+                defaults::put(&mut wanted, "metadata.namespace", key.namespace());
+                defaults::merge(&mut wanted, "metadata.labels", [(FROM_HOST_LABEL.to_owned(), json!("true"))]);
+                client.create(key.resource(), wanted).await?;
+            }
+            (Some(wanted), Some(own)) if is_from_host(&own) => {
+                let follow = |own: &mut Value| {
+                    adopt(own, &wanted);
+                    Ok(())
+                };
+                client.update(&own, "", follow).await.optional()?;
+            }
+            (None, Some(own)) if is_from_host(&own) => {
+                client.delete(key, &DeleteOptions::only(&own)).await.optional()?;
+            }
+            // The tenant's own object keeps its name.
+            _ => {}
+        }
+        Ok(Next::Never)
+    }
+}
+
+/// Takes the host's content, labels and marks of a default class, and keeps the rest of the tenant's `metadata`.
+fn adopt(own: &mut Value, wanted: &Value) {
+    let is_content = |field: &String| !["apiVersion", "kind", "metadata"].contains(&field.as_str());
+    let content: Map<_, _> = wanted
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(field, _)| is_content(field))
+        .map(|(field, value)| (field.clone(), value.clone()))
+        .collect();
+    if let Some(own) = own.as_object_mut() {
+        own.retain(|field, _| !is_content(field));
+        own.extend(content);
+    }
+    defaults::copy(own, "metadata.labels", wanted);
+    if let Some(Value::Object(annotations)) = defaults::get_mut(own, "metadata.annotations") {
+        annotations.retain(|key, _| !is_synced_annotation(key));
+    }
+    defaults::merge(
+        own,
+        "metadata.annotations",
+        wanted["metadata"]["annotations"].as_object().cloned().unwrap_or_default(),
+    );
+    defaults::merge(own, "metadata.labels", [(FROM_HOST_LABEL.to_owned(), json!("true"))]);
+}

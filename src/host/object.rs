@@ -1,0 +1,377 @@
+//! Reads, creates, changes and removes one host object. Callers hold the lock of its record.
+
+mod hooks;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use super::client::discovery::api_resource;
+use super::client::{HostClient, HostError, MERGE_PATCH};
+use super::config::HostConfig;
+use super::context::Context;
+use super::directory::Directory;
+use super::informer::Informer;
+use super::informer::set::Informers;
+use super::isolation::{Admitted, ReservationRequest, Reservations, limits, quota};
+use super::kind::Kind;
+use super::messages::MessageTranslator;
+use super::namespaces::HostNamespaces;
+use super::record::{COPIES, Source, SyncRecord};
+use super::translator::Translator;
+use super::view::meta;
+use super::{names, require_owned, tenant_of, translate};
+use crate::api::Cluster;
+use crate::controllers::Next;
+use crate::status::{Result, Status};
+use crate::store::{Change, KeyLock};
+
+/// The host gives up on a request after a minute, so a create that has not shown by then never will.
+const LATE_CREATE_TIME: SignedDuration = SignedDuration::from_secs(65);
+/// For what the host is about to do: give a new namespace its service account, or finish deleting a namesake.
+const BRIEF_WAIT: Duration = Duration::from_millis(50);
+const BRIEF_WAITS: usize = 100;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Removal {
+    Done,
+    /// The host has been asked.
+    Asked,
+    /// Nothing is there, but a create may still arrive for this long.
+    Uncertain(Duration),
+}
+
+impl Removal {
+    /// When to reconcile the record again.
+    pub fn next(self) -> Next {
+        match self {
+            Self::Uncertain(wait) => Next::After(wait),
+            Self::Asked => AWAIT_DELETION,
+            Self::Done => Next::Never,
+        }
+    }
+}
+
+/// The watch tells of a deletion sooner, unless it is broken or the object has lost its labels.
+pub const AWAIT_DELETION: Next = Next::After(Duration::from_secs(5));
+
+/// Makes handles on host objects, with what they need to read and write them.
+pub struct HostObjects {
+    pub config: Arc<HostConfig>,
+    pub client: HostClient,
+    pub informers: Arc<Informers>,
+    pub directory: Arc<Directory>,
+    pub namespaces: Arc<HostNamespaces>,
+    pub translator: Translator,
+    pub reservations: Reservations,
+}
+
+impl HostObjects {
+    pub fn get<'a>(&'a self, cluster: &'a Arc<Cluster>, host_namespace: &'a str, source: &'a Source) -> HostObject<'a> {
+        HostObject { objects: self, cluster, host_namespace, source }
+    }
+}
+
+/// The host's copy of one of a tenant's objects, whether or not it exists.
+#[derive(Clone, Copy)]
+pub struct HostObject<'a> {
+    pub objects: &'a HostObjects,
+    pub cluster: &'a Arc<Cluster>,
+    pub host_namespace: &'a str,
+    pub source: &'a Source,
+}
+
+impl<'a> HostObject<'a> {
+    pub fn context(&self) -> Result<Context<'a>> {
+        self.objects.translator.context(self.cluster, self.host_namespace, &self.source.namespace)
+    }
+
+    pub fn messages(&self) -> MessageTranslator<'a> {
+        let HostObjects { config, directory, .. } = self.objects;
+        MessageTranslator {
+            config,
+            directory,
+            cluster: self.cluster,
+            host_namespace: self.host_namespace,
+            source: self.source,
+        }
+    }
+
+    /// What the host should hold for the tenant's object, or nothing if that stays off the host.
+    pub fn translate(&self, object: &Value) -> Result<Option<Value>> {
+        self.objects.translator.translate(self.cluster, self.host_namespace, self.source, object)
+    }
+
+    pub async fn lock(&self) -> Result<KeyLock> {
+        Ok(self.cluster.store.lock(&self.source.record_key()).await?)
+    }
+
+    /// None holds what an operator has made, or the objects of an import that has left the config.
+    fn informer(&self) -> Option<&'a Arc<Informer>> {
+        self.objects.informers.get(self.source.kind.api()).ok().filter(|_| self.source.kind != Kind::MadeSecret)
+    }
+
+    pub fn host_name(&self) -> String {
+        self.source.host_name(tenant_of(self.cluster)).to_string()
+    }
+
+    pub fn path(&self) -> String {
+        self.source.kind.api().path(self.host_namespace, &self.host_name())
+    }
+
+    fn failure(&self, error: HostError) -> Status {
+        self.messages().status(error.into())
+    }
+
+    /// The object as the host has it. It fails if the tenant has been restored elsewhere, and the object went with it.
+    pub async fn live(&self) -> Result<Option<Value>> {
+        let found = self.find().await?;
+        if found.as_ref().is_some_and(|found| self.objects.config.is_foreign(found)) {
+            let why = format!("the host's copy of {:?} belongs to another installation of Lodger", self.source.name);
+            return Err(Status::unavailable(why).retry_after(1));
+        }
+        Ok(found)
+    }
+
+    /// The informer is trusted for what it holds, but only the host can say that something is not there.
+    pub async fn find(&self) -> Result<Option<Value>> {
+        let Some(informer) = self.informer() else { return self.fetch().await };
+        match informer.is_current().await.then(|| informer.get(self.host_namespace, &self.host_name())).flatten() {
+            Some(cached) => Ok(Some(cached)),
+            None => self.fetch().await,
+        }
+    }
+
+    /// The informer is told, or an object that went before its next list would go unnoticed.
+    pub async fn fetch(&self) -> Result<Option<Value>> {
+        let (client, kind) = (&self.objects.client, self.source.kind);
+        let fetched = match client.get(&self.path()).await {
+            // An object goes with its definition.
+            Err(error) if error.code() == Some(404) && matches!(kind, Kind::Imported(_)) => {
+                api_resource(client, kind.api()).await.and_then(|listed| listed.map_or(Ok(None), |_| Err(error)))
+            }
+            fetched => fetched,
+        };
+        Ok(fetched.map_err(|error| self.failure(error))?.map(|object| self.note(object, false)))
+    }
+
+    fn note(&self, object: Value, dry_run: bool) -> Value {
+        if let Some(informer) = self.informer().filter(|_| !dry_run && !self.objects.config.is_foreign(&object)) {
+            informer.note(&object);
+        }
+        object
+    }
+
+    /// Commits the intent to create the object.
+    pub async fn intend(&self, lock: &KeyLock) -> Result<()> {
+        self.record(lock, &SyncRecord::intent(self.source).after(lock)?).await
+    }
+
+    pub async fn record(&self, lock: &KeyLock, record: &SyncRecord) -> Result<()> {
+        self.objects.namespaces.record(self.cluster).await?;
+        self.objects.directory.add(self.cluster, self.source);
+        self.cluster.store.commit(vec![Change::put_record(lock, record)?]).await?;
+        // Removing a tenant closes it and then reads its records, so it has either seen this one or been seen here.
+        if self.cluster.closed.is_cancelled() {
+            return Err(Status::unavailable("the tenant is closed").retry_after(1));
+        }
+        Ok(())
+    }
+
+    /// Creates the object after its intent. The caller settles the intent, unless the host has clearly not done it.
+    pub async fn create(&self, lock: &KeyLock, wanted: &Value, dry_run: bool) -> Result<Value> {
+        if !dry_run {
+            self.intend(lock).await?;
+        }
+        let collection = self.source.kind.api().path(self.host_namespace, "");
+        let mut waits = 0;
+        let refusal = loop {
+            waits += 1;
+            require_owned(self.cluster)?;
+            let (awaits_account, status) = match self.objects.client.create(&collection, wanted, dry_run).await {
+                Ok(created) => return Ok(self.note(created, dry_run)),
+                Err(unknown @ HostError::Unknown(_)) => return Err(self.failure(unknown)),
+                Err(error) => (error.awaits_account(), Status::from(error)),
+            };
+            let lacks_namespace =
+                status.is_not_found() && status.details.as_ref().is_some_and(|details| details.kind == "namespaces");
+            if lacks_namespace && waits < BRIEF_WAITS {
+                match self.objects.namespaces.create(self.cluster, self.host_namespace).await {
+                    Ok(()) => continue,
+                    Err(status) => break status,
+                }
+            }
+            if !awaits_account || waits >= BRIEF_WAITS {
+                break self.messages().status(status);
+            }
+            tokio::time::sleep(BRIEF_WAIT).await;
+        };
+        if !dry_run {
+            self.settle(lock).await?;
+        }
+        // The name is free in the tenant. What holds it on the host is an earlier attempt, which is being rolled back.
+        Err(if refusal.is_already_exists() { Status::unavailable(refusal).retry_after(1) } else { refusal })
+    }
+
+    pub async fn settle(&self, lock: &KeyLock) -> Result<()> {
+        self.amend(lock, &SyncRecord::settled(self.source).after(lock)?).await
+    }
+
+    /// Replaces a record that is there.
+    pub async fn amend(&self, lock: &KeyLock, record: &SyncRecord) -> Result<()> {
+        self.cluster.store.commit(vec![Change::put_record(lock, record)?]).await?;
+        Ok(())
+    }
+
+    /// Makes the host hold `wanted`, and says whether that took a create, whose intent the caller settles.
+    pub async fn put(&self, lock: &KeyLock, wanted: &Value, dry_run: bool) -> Result<(Value, bool)> {
+        let mut live = if lock.current().is_some() { self.live().await? } else { None };
+        let namesake = live.take_if(|live| is_namesake(live, wanted) || meta(live).is_deleting());
+        let wanted = &*self.with_hooks(wanted, live.as_ref(), dry_run).await?;
+        if let Some(namesake) = namesake {
+            if dry_run {
+                return Ok((wanted.clone(), false));
+            }
+            self.replace(&namesake).await?;
+        }
+        let Some(live) = live else {
+            let admitted = self.admit(lock, wanted, None, dry_run).await?;
+            return Ok((admitted.release(self.create(lock, wanted, dry_run).await)?, !dry_run));
+        };
+        match translate::merge_patch(self.source.kind, &live, wanted) {
+            None => Ok((live, false)),
+            Some(patch) => {
+                let admitted = self.admit(lock, wanted, Some(&live), dry_run).await?;
+                Ok((admitted.release(self.patch("", MERGE_PATCH, &patch, dry_run).await)?, false))
+            }
+        }
+    }
+
+    /// Removes the copy of an earlier object of the same name.
+    async fn replace(&self, namesake: &Value) -> Result<()> {
+        self.delete(namesake, None).await?;
+        for _ in 0..BRIEF_WAITS {
+            if self.fetch().await?.is_none() {
+                return Ok(());
+            }
+            tokio::time::sleep(BRIEF_WAIT).await;
+        }
+        Err(Status::unavailable(format_args!("the host is still deleting an earlier {:?}", self.source.name))
+            .retry_after(1))
+    }
+
+    pub async fn patch(&self, subresource: &str, content_type: &str, patch: &Value, dry_run: bool) -> Result<Value> {
+        let path = format!("{}/{subresource}", self.path());
+        require_owned(self.cluster)?;
+        match self.objects.client.patch(path.trim_end_matches('/'), content_type, patch, dry_run).await {
+            Ok(patched) => Ok(self.note(patched, dry_run)),
+            Err(error) if matches!(error.code(), Some(404 | 409)) => {
+                Err(Status::unavailable(self.failure(error)).retry_after(1))
+            }
+            Err(error) => Err(self.failure(error)),
+        }
+    }
+
+    /// Asks the host to delete an object, unless it has been asked with as short a grace period.
+    pub async fn delete(&self, live: &Value, grace_seconds: Option<i64>) -> Result<()> {
+        let granted = meta(live).deletion_grace_seconds().unwrap_or(0);
+        if meta(live).is_deleting() && grace_seconds.is_none_or(|asked| asked >= granted) {
+            return Ok(());
+        }
+        require_owned(self.cluster)?;
+        let deleted = self.objects.client.delete(&self.path(), meta(live).uid(), grace_seconds).await;
+        deleted.map_err(|error| self.failure(error))
+    }
+
+    /// Removes a copy that is no longer wanted, and then its record.
+    pub async fn remove(&self, lock: &KeyLock, record: &SyncRecord) -> Result<Removal> {
+        let mut found = self.find().await?;
+        if let Some(foreign) = found.take_if(|found| !record.adopts && self.objects.config.is_foreign(found))
+            && matches!(record.source.kind, Kind::Imported(_))
+        {
+            self.cede_generated(&foreign).await?;
+        }
+        if let Some(live) = found {
+            if record.unsettled_since.is_some() {
+                self.settle(lock).await?;
+            }
+            // The tenant's pod is gone, so its grace period is over or was waived.
+            self.delete(&live, (record.source.kind == Kind::Pod).then_some(0)).await?;
+            if self.fetch().await?.is_some() {
+                return Ok(Removal::Asked);
+            }
+        } else if let Some(left) =
+            record.unsettled_since.map(|since| LATE_CREATE_TIME - Timestamp::now().duration_since(since))
+            && left.is_positive()
+        {
+            return Ok(Removal::Uncertain(left.unsigned_abs()));
+        }
+        self.cluster.store.commit(vec![Change::delete(lock)]).await?;
+        self.objects.directory.remove(self.cluster, &record.source);
+        Ok(Removal::Done)
+    }
+
+    /// A Secret need not say which installation it belongs to, so it goes with `maker`, a copy that another one has
+    /// taken over.
+    async fn cede_generated(&self, maker: &Value) -> Result<()> {
+        let (store, spec) = (&self.cluster.store, maker["spec"].to_string());
+        for stored in store.peek_all(COPIES, &self.source.namespace) {
+            let source = stored.record::<SyncRecord>()?.source;
+            if source.kind == Kind::MadeSecret && spec.contains(&HostObject { source: &source, ..*self }.host_name()) {
+                let lock = store.lock(stored.key()).await?;
+                if lock.current().is_some() {
+                    store.commit(vec![Change::delete(&lock)]).await?;
+                }
+                self.objects.directory.remove(self.cluster, &source);
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that the host object may become `wanted`, and reserves what that takes.
+    pub async fn admit(
+        &self,
+        lock: &KeyLock,
+        wanted: &Value,
+        live: Option<&Value>,
+        dry_run: bool,
+    ) -> Result<Admitted<'a>> {
+        let (isolation, kind) = (self.objects.config.isolation_of(self.cluster), self.source.kind);
+        limits::check(&isolation, kind, wanted, live).map_err(|why| self.source.forbidden(why))?;
+        let needs_rehearsal = live.is_none() && quota::is_up_to_the_host(&isolation, kind, wanted);
+        let rehearsed = if needs_rehearsal { Some(self.create(lock, wanted, true).await?) } else { None };
+        let request = ReservationRequest {
+            cluster: self.cluster,
+            host_namespace: self.host_namespace,
+            source: self.source,
+            isolation: &isolation,
+        };
+        let admitted =
+            self.objects.reservations.reserve(request, wanted, rehearsed.as_ref().unwrap_or(wanted), live).await?;
+        if dry_run { admitted.release(Ok(Admitted::default())) } else { Ok(admitted) }
+    }
+
+    /// What the operator's hooks make of `wanted`.
+    pub async fn with_hooks<'v>(
+        &self,
+        wanted: &'v Value,
+        live: Option<&Value>,
+        dry_run: bool,
+    ) -> Result<Cow<'v, Value>> {
+        hooks::admit_object(*self, wanted, live, dry_run).await
+    }
+
+    /// Sends a strategic merge patch of a pod, or what the operator's hooks make of its result.
+    pub async fn patch_pod(&self, subresource: &str, patch: &Value, live: &Value, dry_run: bool) -> Result<Value> {
+        hooks::patch_pod(*self, subresource, patch, live, dry_run).await
+    }
+}
+
+/// Whether a host object is the copy of an earlier object of the same name.
+pub fn is_namesake(live: &Value, wanted: &Value) -> bool {
+    let [live, wanted] = [live, wanted].map(|object| meta(object).annotation(names::UID_ANNOTATION));
+    live.is_some() && live != wanted
+}

@@ -1,0 +1,94 @@
+//! The keys of the reconciler's queue, which are those of records, and which of them a change has to wake.
+
+use super::{COPIES, Source};
+use crate::admission::quota::TENANT_QUOTA;
+use crate::host::kind::Kind;
+use crate::host::names;
+use crate::store::{Key, Store};
+
+/// The resource of the record of a tenant's DNS Service.
+pub const DNS_RECORDS: &str = "hostdns.lodger.dev";
+
+/// The object that a record's key stands for, if that is an imported one.
+pub fn imported_object(record: &Key) -> Option<Key> {
+    let (resource, name) = record.name().strip_suffix(':')?.split_once(':')?;
+    resource.contains('.').then(|| Key::new(resource, record.namespace(), name))
+}
+
+/// The reverse of [`imported_object`], which needs no declaration.
+pub fn of_imported(object: &Key) -> Key {
+    Key::new(COPIES, object.namespace(), &format!("{}:{}:", object.resource(), object.name()))
+}
+
+/// The NetworkPolicies that fence a tenant in.
+pub fn fence() -> impl Iterator<Item = Source> {
+    names::FENCE_POLICIES.into_iter().map(|name| Source::new(Kind::Fence, "", name, ""))
+}
+
+/// The ResourceQuota in a tenant's own host namespace.
+pub fn quota() -> Source {
+    Source::new(Kind::Quota, "", TENANT_QUOTA, "")
+}
+
+/// The fence policy or quota that a record's key stands for, whether or not there is such a record.
+pub fn tenant_policy(key: &Key) -> Option<Source> {
+    key.namespace().is_empty().then(|| fence().chain([quota()]).find(|source| source.record_key() == *key))?
+}
+
+pub fn wake_recorded(store: &Store, source: &Source, wake: &mut dyn FnMut(Key)) {
+    let key = source.record_key();
+    if store.peek(&key).is_some() {
+        wake(key);
+    }
+}
+
+pub fn wake_all(store: &Store, kind: Kind, namespace: &str, wake: &mut dyn FnMut(Key)) {
+    for object in store.peek_all(kind.source(), namespace) {
+        wake_recorded(store, &Source::of(kind, &object), wake);
+    }
+}
+
+/// A hand-written endpoint may point at a pod only for as long as the pod has the address.
+pub fn wake_slices(store: &Store, wake: &mut dyn FnMut(Key)) {
+    wake_all(store, Kind::EndpointSlice, "", wake);
+}
+
+/// Wakes the tenant's DNS Service.
+pub fn wake_dns(store: &Store, wake: &mut dyn FnMut(Key)) {
+    store.peek_all(DNS_RECORDS, "").iter().for_each(|record| wake(record.key().clone()));
+}
+
+/// Wakes all that the settings, the shared Services or the host's addresses bear on, but for pods.
+pub fn wake_policies(store: &Store, wake: &mut dyn FnMut(Key)) {
+    wake_dns(store, wake);
+    if !store.peek_all(COPIES, "").is_empty() {
+        fence().chain([quota()]).for_each(|source| wake(source.record_key()));
+        wake_all(store, Kind::NetworkPolicy, "", wake);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn records_are_pinned() {
+        let api = json!({"resource": "kites.example.com", "version": "v1", "kind": "Kite"});
+        for (kind, uid, key) in [
+            (json!("Pod"), "1", "Pod:a.b:1"),
+            (json!("Secret"), "", "Secret:a.b:"),
+            (json!("MadeSecret"), "made", "MadeSecret:a.b:made"),
+            (json!({"Imported": api}), "", "kites.example.com:a.b:"),
+        ] {
+            let stored = json!({"kind": kind, "namespace": "shop", "name": "a.b", "uid": uid});
+            let record: SyncRecord = serde_json::from_value(stored.clone()).unwrap();
+            assert_eq!((json!(record), record.source.record_key().name()), (stored, key));
+            assert_eq!(Source::new(record.source.kind, "shop", "a.b", "1"), record.source);
+            let object = kind.is_object().then(|| record.source.key());
+            assert_eq!(imported_object(&record.source.record_key()), object);
+            assert!(object.is_none_or(|object| of_imported(&object) == record.source.record_key()));
+        }
+    }
+}

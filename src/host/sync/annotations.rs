@@ -1,0 +1,70 @@
+//! Refuses, or tells of, the annotations for the host's controllers that may not go to the host.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::controllers::events::Recorder;
+use crate::host::context::{conclude, refuse};
+use crate::host::isolation::annotations::withheld;
+use crate::host::isolation::metadata;
+use crate::host::kind::Kind;
+use crate::host::object::HostObject;
+use crate::host::view::meta;
+use crate::schema::field::{Path, Report};
+use crate::status::Result;
+use crate::store::Object;
+
+fn refuse_annotations<'a>(copy: HostObject<'_>, keys: impl Iterator<Item = &'a String>) -> Result<()> {
+    let mut report = Report::default();
+    for key in keys {
+        let why =
+            "it is meant for a controller of the host's, and the operator has not put it in isolation.annotations";
+        refuse(&mut report, &Path::new("metadata.annotations").key(key), why);
+    }
+    conclude(copy.source, &report)
+}
+
+/// Refuses what a write adds. `old` is the object before it, if that is on the host.
+pub fn check_added(copy: HostObject<'_>, new: &Value, old: Option<&Value>) -> Result<()> {
+    let (context, kind) = (copy.context()?, copy.source.kind);
+    let before = old.map(|old| withheld(&context, kind, old)).unwrap_or_default();
+    refuse_annotations(
+        copy,
+        withheld(&context, kind, new).into_iter().filter(|own| !before.contains(own)).map(|(key, _)| key),
+    )
+}
+
+/// For an object that was stored with such annotations. A copy that never had them goes on serving. Otherwise losing
+/// them could open it, so an Ingress is refused, and a Service, which must keep its addresses, keeps what it has.
+pub async fn guard_withheld(copy: HostObject<'_>, object: &Value, wanted: &mut Value) -> Result<()> {
+    let withheld = withheld(&copy.context()?, copy.source.kind, object);
+    if withheld.is_empty() || !matches!(copy.source.kind, Kind::Ingress | Kind::Service) {
+        return Ok(());
+    }
+    let live = copy.live().await?;
+    let passed = live.as_ref().map(|live| metadata::passed(live, "annotations"));
+    let lost =
+        withheld.into_iter().map(|(key, _)| key).filter(|key| passed.as_ref().is_none_or(|own| own.contains(key)));
+    match (copy.source.kind, &live) {
+        (Kind::Ingress, _) => return refuse_annotations(copy, lost),
+        (_, Some(live)) => lost.for_each(|key| metadata::keep_annotation(live, key, wanted)),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Tells of the annotations that a stored object's copy lacks, or has left empty because the value is not allowed.
+pub async fn report_withheld(copy: HostObject<'_>, object: &Arc<Object>, value: &Value, live: &Value) -> Result<()> {
+    let unlisted = withheld(&copy.context()?, copy.source.kind, value).into_iter();
+    let unlisted = unlisted.map(|(key, _)| format!("{key} is not in isolation.annotations"));
+    let all = meta(value).annotations();
+    let emptied = all.filter(|(key, own)| *own != "" && meta(live).annotation(key) == Some(""));
+    let causes: Vec<_> =
+        unlisted.chain(emptied.map(|(key, _)| format!("{key} has a value that is not allowed"))).collect();
+    if !causes.is_empty() {
+        let message = format!("Not sent to the host: {}", causes.join("; "));
+        Recorder::new(copy.cluster, "lodger").warning(object, "AnnotationsWithheld", message).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! The one reconciler. For each record it makes the host object what the tenant's calls for, or removes both; and it
+//! hands what the host reports to the mirror.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::strategy::{self, Recorded};
+use super::{Syncer, adoption, tenant_policies};
+use crate::admission::quota::tenant_quota_key;
+use crate::api::Cluster;
+use crate::controllers::{Controller, Next};
+use crate::host::kind::Kind;
+use crate::host::object::AWAIT_DELETION;
+use crate::host::record::{COPIES, HostNamespace, Source, SyncRecord, keys};
+use crate::status::Result;
+use crate::store::{Event, Key};
+
+pub struct Reconciler(pub Arc<Syncer>);
+
+impl Controller for Reconciler {
+    const NAME: &'static str = "host";
+    const WORKERS: (usize, usize) = (64, 16);
+
+    fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
+        let (store, resource) = (&cluster.store, event.key.resource());
+        let imports = &self.0.objects.config.settings.imports;
+        match (resource, &event.old, &event.new) {
+            // Pods carry their namespace's labels, and a backend may be an alias for another Service.
+            ("namespaces", Some(old), Some(new)) if old.meta().labels != new.meta().labels => {
+                keys::wake_all(store, Kind::Pod, new.name(), wake)
+            }
+            ("services" | "ingressclasses.networking.k8s.io", ..) => keys::wake_all(store, Kind::Ingress, "", wake),
+            _ => {}
+        }
+        tenant_policies::changed(store, event, wake);
+        strategy::imported::changed(imports, store, event, wake);
+        if let (Some(kind), Some(object)) = (Kind::of(resource), event.object()) {
+            keys::wake_recorded(store, &Source::of(kind, object), wake);
+            strategy::of(kind).changed(imports, store, event, wake);
+        }
+    }
+
+    fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
+        cluster.store.list(COPIES, "").iter().for_each(|record| wake(record.key().clone()));
+        keys::wake_policies(&cluster.store, wake);
+        cluster.store.peek(&HostNamespace::key()).into_iter().for_each(|namespace| wake(namespace.key().clone()));
+    }
+
+    async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
+        let next = reconcile(&self.0, cluster, key).await;
+        self.0.queues.mirror.wake(cluster, tenant_quota_key());
+        next
+    }
+}
+
+pub async fn reconcile(sync: &Syncer, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
+    if key.resource() == keys::DNS_RECORDS {
+        return Box::pin(sync.dns.reconcile(cluster)).await;
+    } else if !adoption::adopt(&sync.objects, cluster, key).await? {
+        return Ok(AWAIT_DELETION);
+    } else if *key == HostNamespace::key() {
+        return Ok(Next::Never);
+    }
+    if let Some(policy) = keys::tenant_policy(key) {
+        return tenant_policies::reconcile(sync, cluster, &policy, false).await;
+    }
+    // A write in flight holds this lock until its commit, so an intent that is seen here is unfinished for good.
+    let lock = cluster.store.lock(key).await?;
+    if let Some(object) = keys::imported_object(key) {
+        return Box::pin(strategy::imported::reconcile(sync, cluster, &object, lock)).await;
+    }
+    let Some(record) = SyncRecord::under(&lock)? else { return Ok(Next::Never) };
+    let (source, host_namespace) = (&record.source, sync.objects.config.namespace_of(cluster)?);
+    let (copy, strategy) = (sync.objects.get(cluster, &host_namespace, source), strategy::of(source.kind));
+    // The guard is read first: a write that has dropped it since has committed its object.
+    let is_in_use = sync.in_use.contains(cluster, source);
+    let object =
+        cluster.store.get(&source.key()).filter(|object| !source.kind.is_per_uid() || object.uid() == source.uid);
+    let value: Option<Value> = object.as_ref().map(|object| object.view()).transpose()?;
+    if !strategy.is_needed(copy, value.as_ref(), is_in_use) {
+        return strategy.remove(sync, copy, lock, &record, object).await;
+    }
+    match object.as_ref().zip(value.as_ref()) {
+        Some((object, value)) => {
+            strategy.reconcile(sync, copy, lock, Recorded { record: &record, object, value }).await
+        }
+        None => strategy.reconcile_without_object(copy, lock).await,
+    }
+}

@@ -1,0 +1,365 @@
+//! PersistentVolumeClaims: puts one on the host, or says why it stays off.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaimSpec, PersistentVolumeClaimStatus};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Pending, PendingWrite, Recorded, Strategy};
+use crate::api::reply::JSON;
+use crate::controllers::Next;
+use crate::controllers::events::Recorder;
+use crate::host::context::{conclude, refuse};
+use crate::host::kind::Api;
+use crate::host::object::{AWAIT_DELETION, HostObject, is_namesake};
+use crate::host::origin::{HOST_CLAIM_CONDITIONS, is_from_host, mirror_client};
+use crate::host::record::SyncRecord;
+use crate::host::storage::volume::{self, Lookup, OwnVolume, Volume};
+use crate::host::sync::Syncer;
+use crate::host::view::{self, meta};
+use crate::host::{mirror, require_owned};
+use crate::kinds::claim::Claim;
+use crate::kinds::defaults;
+use crate::kinds::optional::{OptionalList, OptionalText};
+use crate::schema::field::{Path, Report};
+use crate::status::{Optional, Result, Status};
+use crate::store::{KeyLock, Object};
+
+/// A claim that waits is looked at again after as long as it has existed, within these bounds.
+const RETRY_TIMES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(120));
+
+/// What has become of a claim.
+enum Outcome {
+    /// The host's object, and whether that took a create, whose intent the caller settles.
+    OnHost(Value, bool),
+    /// It stays Pending for this reason, as it would in any cluster.
+    Waiting(String),
+    /// Its copy has gone, and it cannot return to its volume.
+    Lost(String),
+}
+
+/// What a claim with no copy is to be bound to.
+enum Target {
+    Volume(Box<OwnVolume>),
+    Class(String),
+    None(Outcome),
+}
+
+fn has_had_data(claim: &Claim) -> bool {
+    claim.spec.volume_name.given().is_some() && ["Bound", "Lost"].contains(&claim.status.phase.text())
+}
+
+fn retry(claim: &Claim) -> Next {
+    let age =
+        claim.metadata.creation_timestamp.as_ref().map(|made| Timestamp::now().duration_since(made.0).unsigned_abs());
+    Next::After(age.unwrap_or_default().clamp(RETRY_TIMES.0, RETRY_TIMES.1))
+}
+
+pub struct Claims;
+
+impl Strategy for Claims {
+    fn validate_status<'a>(&self, copy: HostObject<'a>, old: &'a Value, new: &'a Value) -> Pending<'a, ()> {
+        Box::pin(async move {
+            let why = "its status comes from the shared host; only conditions of your own types can be written";
+            if hosts_part_of_claim(old)? == hosts_part_of_claim(new)? {
+                Ok(())
+            } else {
+                Err(copy.source.forbidden(why))
+            }
+        })
+    }
+
+    fn write<'a>(&self, sync: &'a Syncer, copy: HostObject<'a>, write: PendingWrite<'a>) -> Pending<'a, ()> {
+        Box::pin(write_claim(sync, copy, write))
+    }
+
+    fn reconcile<'a>(
+        &self,
+        sync: &'a Syncer,
+        copy: HostObject<'a>,
+        lock: KeyLock,
+        recorded: Recorded<'a>,
+    ) -> Pending<'a, Next> {
+        Box::pin(reconcile(sync, copy, lock, recorded.record, recorded.object, recorded.value))
+    }
+}
+
+async fn write_claim(sync: &Syncer, copy: HostObject<'_>, mut write: PendingWrite<'_>) -> Result<()> {
+    if !write.validate(copy).await? {
+        return Ok(());
+    }
+    check_volume_name(copy, write.new, write.old.as_ref())?;
+    let Some(wanted) = copy.translate(write.new)? else { return Ok(()) };
+    write.supply_dependencies(sync, copy, None).await?;
+    let lock = write.lock(sync, copy).await?;
+    match put_claim(sync, copy, &lock, write.new, wanted, write.dry_run).await? {
+        Outcome::OnHost(live, created) => write.accept(copy.source, &lock, &live, created),
+        Outcome::Lost(why) if !write.keeps("spec") => Err(copy.source.forbidden(format_args!("it is lost: {why}"))),
+        Outcome::Waiting(why) | Outcome::Lost(why) => {
+            write.warnings.add([format!("the claim is not bound: {why}")]);
+            if write.dry_run || write.has_record {
+                Ok(())
+            } else {
+                copy.record(&lock, &SyncRecord::settled(copy.source)).await
+            }
+        }
+    }
+}
+
+fn hosts_part_of_claim(claim: &Value) -> Result<PersistentVolumeClaimStatus> {
+    let mut status = Claim::deserialize(claim)?.status;
+    status.conditions.get_or_insert_default().retain(|own| HOST_CLAIM_CONDITIONS.contains(&own.type_.as_str()));
+    Ok(status)
+}
+
+fn refuse_field(copy: HostObject<'_>, field: &str, why: &str) -> Status {
+    let mut report = Report::default();
+    refuse(&mut report, &Path::new(field), why);
+    conclude(copy.source, &report).err().unwrap_or_else(|| Status::internal(why))
+}
+
+/// A tenant can name only a volume that it is shown, and only in a new claim.
+fn check_volume_name(copy: HostObject<'_>, new: &Value, old: Option<&Value>) -> Result<()> {
+    let volume_of = |claim| view::spec::<PersistentVolumeClaimSpec>(claim).volume_name.unwrap_or_default();
+    let name = volume_of(new);
+    let is_shown = || {
+        copy.cluster.store.peek_all(Api::VOLUMES.storage, "").iter().any(|own| own.name() == name && is_from_host(own))
+    };
+    match old {
+        Some(old) if volume_of(old) != name => {
+            Err(refuse_field(copy, "spec.volumeName", "it can be given only in a new claim"))
+        }
+        None if !name.is_empty() && !is_shown() => Err(refuse_field(
+            copy,
+            "spec.volumeName",
+            "a claim can name only a volume that this cluster has retained; name a storage class instead",
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// As [`HostObject::put`]. `wanted` is the claim's translation, which names no volume.
+async fn put_claim(
+    sync: &Syncer,
+    copy: HostObject<'_>,
+    lock: &KeyLock,
+    claim: &Value,
+    mut wanted: Value,
+    dry_run: bool,
+) -> Result<Outcome> {
+    let (claim, record) = (Claim::deserialize(claim)?, SyncRecord::under(lock)?);
+    let live = if record.is_some() { copy.live().await? } else { None };
+    match live.filter(|live| !is_namesake(live, &wanted)) {
+        // Somebody has deleted it on the host, where it lasts as long as a pod uses it.
+        Some(live) if meta(&live).is_deleting() => return Ok(Outcome::OnHost(live, false)),
+        Some(_) => return copy.put(lock, &wanted, dry_run).await.map(|(live, made)| Outcome::OnHost(live, made)),
+        None => {}
+    }
+    match target(sync, copy, lock, &claim, &wanted, record.is_some_and(|record| record.pending_create)).await? {
+        Target::Class(class) => defaults::put(&mut wanted, "spec.storageClassName", class),
+        Target::Volume(own) => {
+            defaults::put(&mut wanted, "spec.volumeName", own.volume.metadata.name.text());
+            defaults::put(&mut wanted, "spec.storageClassName", own.volume.spec.storage_class_name.text());
+            // A claim that is refused must leave the volume as it was.
+            copy.put(lock, &wanted, true).await?;
+            sync.volumes.of(copy.cluster)?.reserve(&own, Some(&copy.source.key()), dry_run).await?;
+        }
+        Target::None(outcome) => {
+            defaults::put(&mut wanted, "spec.volumeName", claim.spec.volume_name.text());
+            drop(copy.admit(lock, &wanted, None, true).await?);
+            return Ok(outcome);
+        }
+    }
+    copy.put(lock, &wanted, dry_run).await.map(|(live, made)| Outcome::OnHost(live, made))
+}
+
+/// A claim that `is_restored` from a snapshot gets a new volume if its own has gone.
+async fn target(
+    sync: &Syncer,
+    copy: HostObject<'_>,
+    lock: &KeyLock,
+    claim: &Claim,
+    wanted: &Value,
+    is_restored: bool,
+) -> Result<Target> {
+    if let Some(name) = claim.spec.volume_name.given() {
+        match named_volume(sync, copy, name, claim).await? {
+            Ok(own) => return Ok(Target::Volume(own)),
+            Err(why) if !has_had_data(claim) => return Ok(Target::None(Outcome::Waiting(why))),
+            Err(why) if !is_restored => return Ok(Target::None(Outcome::Lost(why))),
+            Err(_) => {}
+        }
+    }
+    let class = match view::spec::<PersistentVolumeClaimSpec>(wanted).storage_class_name {
+        Some(class) => Some(class),
+        None => {
+            let rehearsed = copy.create(lock, &*copy.with_hooks(wanted, None, true).await?, true).await?;
+            Claim::deserialize(rehearsed)?.spec.storage_class_name
+        }
+    };
+    if let Some(own) = available_volume(sync, copy, claim, class.text()).await? {
+        return Ok(Target::Volume(own));
+    }
+    let Some(class) = class else {
+        let why = "the claim names no storage class, and the host has no default one; set spec.storageClassName";
+        return Ok(Target::None(Outcome::Waiting(why.to_owned())));
+    };
+    require_allowed(copy, &class)?;
+    let is_named = copy.context()?.isolation.storage_classes.items().iter().any(|own| own.as_str() == class);
+    Ok(match is_named || sync.storage_classes.exists(&class, wanted).await? {
+        true => Target::Class(class),
+        false => {
+            Target::None(Outcome::Waiting(format!("the host has no storage class {class:?}; name one that it has")))
+        }
+    })
+}
+
+fn require_allowed(copy: HostObject<'_>, class: &str) -> Result<()> {
+    let why = match copy.context()?.isolation.storage_classes {
+        _ if class.is_empty() => {
+            "a claim with no class would take one of the host's own volumes; name a storage class".to_owned()
+        }
+        Some(allowed) if !allowed.iter().any(|pattern| pattern.matches(class)) => {
+            let allowed: Vec<_> = allowed.iter().map(|pattern| pattern.as_str()).collect();
+            format!("the storage class {class:?} is not in isolation.storageClasses: [{}]", allowed.join(", "))
+        }
+        _ => return Ok(()),
+    };
+    Err(refuse_field(copy, "spec.storageClassName", &why))
+}
+
+/// The volume, or why the claim cannot have it now.
+async fn named_volume(
+    sync: &Syncer,
+    copy: HostObject<'_>,
+    name: &str,
+    claim: &Claim,
+) -> Result<Result<Box<OwnVolume>, String>> {
+    let own = match sync.volumes.of(copy.cluster)?.find(name).await? {
+        Lookup::Own(own) => own,
+        Lookup::Absent => return Ok(Err(format!("the host no longer has the volume {name} for this cluster"))),
+        Lookup::Unreadable if !has_had_data(claim) => return Err(volume::lacks_right(name)),
+        Lookup::Unreadable => return Ok(Err(format!("Lodger may not read the host's volumes, such as {name}"))),
+    };
+    let is_for_claim = own.claim == Some(copy.source.key());
+    let why = match (own.is_taken(), has_had_data(claim)) {
+        (true, true) if is_for_claim && !own.is_retained() => "is being deleted, as its reclaim policy is Delete",
+        (_, true) if is_for_claim => return Ok(Ok(own)),
+        (false, _) if !is_for_claim && own.claim.is_some() => "is reserved for another claim",
+        (false, _) if volume::fits(&own.volume, claim) => return Ok(Ok(own)),
+        (false, _) => "is too small, or of another class or mode",
+        (true, _) => "is bound or released; a released one is available once its spec.claimRef is removed",
+    };
+    Ok(Err(format!("the volume {name} {why}")))
+}
+
+/// The retained volume that is reserved for the claim, or else the smallest available one that fits it.
+async fn available_volume(
+    sync: &Syncer,
+    copy: HostObject<'_>,
+    claim: &Claim,
+    class: &str,
+) -> Result<Option<Box<OwnVolume>>> {
+    let shown = copy.cluster.store.peek_all(Api::VOLUMES.storage, "");
+    let shown = shown.iter().filter(|own| is_from_host(own)).filter_map(|own| own.view::<Volume>().ok());
+    let is_unbound = |own: &Volume| {
+        own.status.phase.text() == "Available" || own.spec.claim_ref.as_ref().is_none_or(|own| own.uid.is_none())
+    };
+    let mut fitting: Vec<_> = shown.filter(|own| is_unbound(own) && volume::fits(own, claim)).collect();
+    fitting.sort_by_key(|own| (own.spec.claim_ref.is_none(), crate::kinds::claim::storage(&own.spec.capacity)));
+    for shown in fitting {
+        let Lookup::Own(own) = sync.volumes.of(copy.cluster)?.find(shown.metadata.name.text()).await? else { continue };
+        let is_for_any = own.claim.is_none() && own.volume.spec.storage_class_name.text() == class;
+        if !own.is_taken() && (is_for_any || own.claim == Some(copy.source.key())) {
+            return Ok(Some(own));
+        }
+    }
+    Ok(None)
+}
+
+async fn reconcile(
+    sync: &Syncer,
+    copy: HostObject<'_>,
+    lock: KeyLock,
+    record: &SyncRecord,
+    object: &Arc<Object>,
+    value: &Value,
+) -> Result<Next> {
+    let (claim, events) = (Claim::deserialize(value)?, Recorder::new(copy.cluster, "lodger"));
+    let Some(wanted) = copy.translate(value)? else { return Ok(Next::Never) };
+    let (live, is_new) = match put_claim(sync, copy, &lock, value, wanted, false).await {
+        Ok(Outcome::OnHost(live, is_new)) => (live, is_new),
+        Err(status) if status.code >= 500 || copy.live().await?.is_some() => return Err(status),
+        Ok(Outcome::Lost(why)) => return lose(copy, lock, object, &claim, &why).await,
+        Err(refusal) if has_had_data(&claim) => return lose(copy, lock, object, &claim, &refusal.message).await,
+        Ok(Outcome::Waiting(why)) => return Ok(wait(copy, lock, object, &claim, &why).await),
+        Err(refusal) => return Ok(wait(copy, lock, object, &claim, &refusal.message).await),
+    };
+    if is_new || record.unsettled_since.is_some() || record.pending_create {
+        copy.amend(&lock, &SyncRecord { pending_create: false, ..SyncRecord::settled(copy.source).after(&lock)? })
+            .await?;
+    }
+    let hosts = Claim::deserialize(&live)?;
+    if hosts.spec.volume_name.given().is_none() && !meta(&live).is_deleting() {
+        let class = hosts.spec.storage_class_name.text();
+        if let Some(own) = available_volume(sync, copy, &claim, class).await?.filter(|own| own.claim.is_none()) {
+            sync.volumes.of(copy.cluster)?.reserve(&own, Some(&copy.source.key()), false).await?;
+        } else if class.is_empty() {
+            return withdraw_classless(copy, &hosts).await.map(|()| AWAIT_DELETION);
+        }
+    }
+    // Mirroring writes the tenant's object, whose lock comes before this one.
+    drop(lock);
+    mirror::reported(copy.messages(), object, &live, false).await?;
+    if is_new && has_had_data(&claim) {
+        let volume = claim.spec.volume_name.text();
+        match hosts.spec.volume_name.text() == volume {
+            true => {
+                events
+                    .normal(object, "Rebound", format!("The claim had gone from the host, and returns to {volume}"))
+                    .await
+            }
+            false => {
+                events
+                    .warning(
+                        object,
+                        "NewVolume",
+                        format!("The volume {volume} has gone, so the claim gets an empty one"),
+                    )
+                    .await
+            }
+        }
+    }
+    Ok(Next::Never)
+}
+
+/// A copy that waits with no class would take the next volume that the operator makes by hand.
+async fn withdraw_classless(copy: HostObject<'_>, Claim { metadata, .. }: &Claim) -> Result<()> {
+    let options = json!({"preconditions": {"uid": metadata.uid, "resourceVersion": metadata.resource_version}});
+    require_owned(copy.cluster)?;
+    Ok(copy.objects.client.call(Method::DELETE, &copy.path(), JSON, Some(&options)).await.map(drop)?)
+}
+
+async fn wait(copy: HostObject<'_>, lock: KeyLock, object: &Object, claim: &Claim, why: &str) -> Next {
+    drop(lock);
+    Recorder::new(copy.cluster, "lodger").warning(object, "FailedBinding", why).await;
+    retry(claim)
+}
+
+async fn lose(copy: HostObject<'_>, lock: KeyLock, object: &Object, claim: &Claim, why: &str) -> Result<Next> {
+    drop(lock);
+    if claim.status.phase.text() != "Lost" {
+        let message = format!("The claim has gone from the host, and cannot return to its volume: {why}");
+        Recorder::new(copy.cluster, "lodger").warning(object, "ClaimLost", message).await;
+        let mark = |own: &mut Value| {
+            defaults::put(own, "status", json!({"phase": "Lost"}));
+            Ok(())
+        };
+        mirror_client(copy.cluster).update(object, "status", mark).await.optional()?;
+    }
+    Ok(retry(claim))
+}

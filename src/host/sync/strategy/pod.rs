@@ -1,0 +1,222 @@
+//! Pods. A pod is created on the host with the tenant's or never: one that is missing there has ended.
+
+pub mod pending;
+mod rejection;
+mod status;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Pending, PendingWrite, Recorded, Strategy};
+use crate::controllers::Next;
+use crate::host::context::conclude;
+use crate::host::isolation::{Admitted, ReservationRequest, limits, quota};
+use crate::host::kind::{Api, Kind};
+use crate::host::object::{AWAIT_DELETION, HostObject};
+use crate::host::record::images::Rewrites;
+use crate::host::record::{Source, SyncRecord, keys};
+use crate::host::settings::Imports;
+use crate::host::sync::{Syncer, dependencies};
+use crate::host::translate::pod::token_requests;
+use crate::host::view::meta;
+use crate::host::{mirror, translate};
+use crate::kinds::pod::{has_ended, is_final};
+use crate::schema::field::Report;
+use crate::status::Result;
+use crate::store::{Change, Event, Key, KeyLock, Object, Store};
+
+pub struct Pods;
+
+impl Strategy for Pods {
+    fn sends(&self, source: &Source, write: &PendingWrite) -> Result<bool> {
+        match &write.old {
+            Some(old) if !write.has_record && write.is_status => {
+                status::check_off_host(source, old, write.new).map(|()| false)
+            }
+            Some(_) if !write.has_record => Ok(false),
+            // Deleting a pod, and taking its finalizers off, work while the host is down.
+            _ => Ok(!meta(write.new).is_deleting()),
+        }
+    }
+
+    fn write<'a>(&self, sync: &'a Syncer, copy: HostObject<'a>, write: PendingWrite<'a>) -> Pending<'a, ()> {
+        Box::pin(async move {
+            write.check_annotations(copy)?;
+            if !write.keeps("metadata.generation") {
+                translate::pod::check_security(&copy.context()?, write.new)?;
+            }
+            if write.old.is_none() { create(sync, copy, write).await } else { update(sync, copy, write).await }
+        })
+    }
+
+    fn changed(&self, imports: &Imports, store: &Store, event: &Event, wake: &mut dyn FnMut(Key)) {
+        match (&event.old, &event.new) {
+            // The renewal of its tokens stops while a pod's phase is final.
+            (Some(old), Some(new)) if is_ended(old) && !is_ended(new) => {
+                keys::wake_recorded(store, &Source::of(Kind::Tokens, new), wake);
+            }
+            (Some(old), None) => {
+                keys::wake_slices(store, wake);
+                keys::wake_dns(store, wake);
+                for needed in dependencies::of(imports, old).0.iter().chain([&Source::of(Kind::Tokens, old)]) {
+                    keys::wake_recorded(store, needed, wake);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn reconcile<'a>(
+        &self,
+        sync: &'a Syncer,
+        copy: HostObject<'a>,
+        lock: KeyLock,
+        recorded: Recorded<'a>,
+    ) -> Pending<'a, Next> {
+        Box::pin(async move {
+            let Recorded { record, object, value } = recorded;
+            if !object.meta().is_deleting() && pending::is_pending(copy, record, value).await? {
+                pending::reconcile(sync, copy, lock, record.clone(), object, value).await
+            } else {
+                reconcile_created(copy, lock, record, object, value).await
+            }
+        })
+    }
+}
+
+async fn create(sync: &Syncer, copy: HostObject<'_>, mut write: PendingWrite<'_>) -> Result<()> {
+    // While the tenant sleeps, the host is only asked whether it would take such a pod.
+    let is_deferred = !write.dry_run && copy.cluster.settings.load().asleep;
+    write.dry_run |= is_deferred;
+    if !write.dry_run {
+        sync.dns.provide(copy.cluster).await?;
+    }
+    let Some(mut wanted) = copy.translate(write.new)? else { return Ok(()) };
+    write.warnings.add(translate::pod::warnings(write.new, &wanted));
+    if meta(write.new).has_controller() {
+        copy.objects.namespaces.mark_as_controlled(copy.cluster, copy.host_namespace, &mut wanted).await?;
+    }
+    write.supply_dependencies(sync, copy, tokens_of(copy.source, write.new)).await?;
+    let lock = write.lock(sync, copy).await?;
+    let (live, created) = copy.put(&lock, &wanted, write.dry_run).await?;
+    write.accept(copy.source, &lock, &live, created)?;
+    if is_deferred {
+        copy.record(&lock, &SyncRecord::pending(copy.source)).await?;
+    }
+    Ok(())
+}
+
+async fn update(sync: &Syncer, copy: HostObject<'_>, mut write: PendingWrite<'_>) -> Result<()> {
+    if !write.is_status {
+        write.supply_dependencies(sync, copy, None).await?;
+    }
+    write.lock(sync, copy).await?;
+    let live = copy.live().await?;
+    if let Some(old) = write.old.as_ref().filter(|_| write.is_status) {
+        status::send(copy, old, write.new, live.as_ref(), write.dry_run).await?;
+    }
+    let Some(live) = live else { return Ok(()) };
+    send_changes(copy, write.new, live, write.dry_run).await.map(drop)
+}
+
+/// The Secret that a pod needs for its tokens, if it has any.
+fn tokens_of(source: &Source, pod: &Value) -> Option<Source> {
+    (!token_requests(pod).is_empty()).then(|| Source { kind: Kind::Tokens, ..source.clone() })
+}
+
+fn is_ended(pod: &Object) -> bool {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Phased {
+        status: Phase,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Phase {
+        phase: String,
+    }
+    is_final(&pod.memo(|pod| pod.view::<Phased>().unwrap_or_default()).status.phase)
+}
+
+/// Sends whatever has changed in a pod, and returns the host's pod after that.
+async fn send_changes(copy: HostObject<'_>, pod: &Value, mut live: Value, dry_run: bool) -> Result<Value> {
+    let mut report = Report::default();
+    let changes = translate::pod::changes(&copy.context()?, copy.source, pod, &live, &mut report);
+    conclude(copy.source, &report)?;
+    let is_resized = changes.iter().any(|change| change.subresource == "resize");
+    let _admitted = if is_resized { Some(admit_resize(copy, pod, &live).await?) } else { None };
+    for change in changes {
+        live = copy.patch_pod(change.subresource, &change.patch, &live, dry_run).await?;
+    }
+    Ok(live)
+}
+
+/// As [`HostObject::admit`], for giving the host's pod the resources of the tenant's.
+async fn admit_resize<'a>(copy: HostObject<'a>, pod: &Value, live: &Value) -> Result<Admitted<'a>> {
+    let (HostObject { objects, cluster, host_namespace, source }, isolation) =
+        (copy, copy.objects.config.isolation_of(copy.cluster));
+    limits::check(&isolation, Kind::Pod, pod, None).map_err(|why| source.forbidden(why))?;
+    let request = ReservationRequest { cluster, host_namespace, source, isolation: &isolation };
+    objects.reservations.reserve_quota(request, &quota::resized(live, pod)).await
+}
+
+/// A pod is not made again unasked: if it is not on the host, it has ended.
+async fn reconcile_created(
+    copy: HostObject<'_>,
+    lock: KeyLock,
+    record: &SyncRecord,
+    object: &Object,
+    pod: &Value,
+) -> Result<Next> {
+    let next = if object.meta().is_deleting() { AWAIT_DELETION } else { Next::Never };
+    let Some(live) = copy.live().await? else {
+        drop(lock);
+        let last = copy.objects.informers.get(Api::PODS)?.last_state(copy.host_namespace, &copy.host_name());
+        return mirror::pods::show_gone(copy.messages(), object, last.as_ref()).await.map(|()| next);
+    };
+    if let Some(reason) = rejection::reason(pod, &live).filter(|_| !object.meta().is_deleting()) {
+        return rejection::reject(copy, lock, record, object, &live, &reason).await.map(|()| next);
+    }
+    let is_ended_by_tenant = has_ended(pod) && !has_ended(&live);
+    if is_ended_by_tenant && !object.meta().is_deleting() {
+        if let Some(rest) = mirror::pods::time_to_undo_end(object) {
+            return Ok(Next::After(rest));
+        }
+        // The phase itself is not sent, or the host would stop counting containers that are still running.
+        copy.amend(&lock, &SyncRecord { pending_create: true, ..record.clone() }).await?;
+        copy.delete(&live, None).await?;
+        drop(lock);
+        return mirror::pods::show_ended(copy.cluster, object).await.map(|()| AWAIT_DELETION);
+    }
+    let sent = match meta(pod).deletion_grace_seconds() {
+        Some(grace) => copy.delete(&live, Some(grace)).await,
+        None => match send_changes(copy, pod, live.clone(), false).await {
+            Ok(updated) => restore_images(copy, &lock, record, pod, updated).await,
+            Err(status) => Err(status),
+        },
+    };
+    drop(lock);
+    if !is_ended_by_tenant {
+        mirror::pods::show_status(copy.messages(), object, &live).await?;
+    }
+    sent.map(|()| next)
+}
+
+/// A rewrite of an image that the tenant has just changed looks like an edit at first. Sending that image again
+/// changes nothing, and the answer shows it for what it is.
+async fn restore_images(
+    copy: HostObject<'_>,
+    lock: &KeyLock,
+    record: &SyncRecord,
+    pod: &Value,
+    mut live: Value,
+) -> Result<()> {
+    if let Some(patch) = record.images.restoring(pod, &live) {
+        live = copy.patch_pod("", &patch, &live, false).await?;
+    }
+    let images = Rewrites::between(pod, &live);
+    if images != record.images {
+        copy.cluster.store.commit(vec![Change::put_record(lock, &SyncRecord { images, ..record.clone() })?]).await?;
+    }
+    Ok(())
+}

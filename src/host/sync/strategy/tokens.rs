@@ -1,0 +1,112 @@
+//! The Secret on the host that holds a pod's tokens. They are the tenant's, and bound to the pod.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Pending, Recorded, Strategy};
+use crate::auth::pki::DAY;
+use crate::auth::token::{self, Binding, Claims, Reference};
+use crate::controllers::Next;
+use crate::host::names;
+use crate::host::object::HostObject;
+use crate::host::sync::Syncer;
+use crate::host::translate::pod::{TokenRequest, token_requests};
+use crate::host::view::{self, PodSummary, meta};
+use crate::kinds::defaults;
+use crate::kinds::pod::has_ended;
+use crate::status::{Result, Status, Subject};
+use crate::store::{Key, KeyLock};
+
+const RENEW_ANNOTATION: &str = "lodger.dev/renew";
+/// Shows whether the tokens are still the ones that were issued.
+const DIGEST_ANNOTATION: &str = "lodger.dev/digest";
+/// What service-account admission asks for. Upstream makes such a token last a year, for clients that read it once.
+const ADMISSION_SECONDS: u64 = 3607;
+const LONGEST_USE: Duration = DAY;
+
+fn lifetime(request: &TokenRequest) -> Duration {
+    let is_admissions = request.expiration_seconds == ADMISSION_SECONDS && request.audience.is_empty();
+    if is_admissions { DAY * 365 } else { Duration::from_secs(request.expiration_seconds) }
+}
+
+fn digest(secret: &Value) -> Value {
+    names::hash(&[&secret["data"].to_string()]).into()
+}
+
+pub struct TokenSecrets;
+
+impl Strategy for TokenSecrets {
+    fn supply<'a>(&self, _: &'a Syncer, copy: HostObject<'a>, pod: &'a Value) -> Pending<'a, ()> {
+        Box::pin(async move { issue(copy, &copy.lock().await?, pod).await.map(drop) })
+    }
+
+    fn is_needed(&self, _: HostObject, pod: Option<&Value>, is_in_use: bool) -> bool {
+        is_in_use || pod.is_some()
+    }
+
+    fn reconcile<'a>(
+        &self,
+        _: &'a Syncer,
+        copy: HostObject<'a>,
+        lock: KeyLock,
+        recorded: Recorded<'a>,
+    ) -> Pending<'a, Next> {
+        Box::pin(async move {
+            if has_ended(recorded.value) {
+                Ok(Next::Never)
+            } else {
+                issue(copy, &lock, recorded.value).await.map(Next::After)
+            }
+        })
+    }
+}
+
+/// Makes sure that the Secret has fresh tokens, and returns when they need renewing. That is halfway through their
+/// life, as the kubelet takes a minute or two to show a change.
+async fn issue(copy: HostObject<'_>, lock: &KeyLock, pod: &Value) -> Result<Duration> {
+    let (requests, now) = (token_requests(pod), Timestamp::now());
+    let live = if lock.current().is_some() { copy.live().await? } else { None };
+    let is_good = |encoded: &Value| {
+        let token = BASE64_STANDARD.decode(encoded.as_str().unwrap_or_default()).unwrap_or_default();
+        !token::is_outdated(&String::from_utf8_lossy(&token), &copy.cluster.keys.load())
+    };
+    let is_whole = |live: &Value| requests.iter().all(|request| live["data"].get(request.key()).is_some_and(is_good));
+    let mut secret = copy.context()?.skeleton(copy.source, &copy.source.uid);
+    let is_unedited = |live: &Value| {
+        let mut labels = meta(&secret).labels();
+        meta(live).annotation(DIGEST_ANNOTATION) == digest(live).as_str()
+            && labels.all(|(key, value)| meta(live).label(key) == value.as_str())
+    };
+    let renewal = live
+        .filter(|live| is_whole(live) && is_unedited(live))
+        .and_then(|live| meta(&live).annotation(RENEW_ANNOTATION)?.parse::<Timestamp>().ok());
+    if let Some(renewal) = renewal.filter(|at| *at > now) {
+        return Ok(renewal.duration_since(now).unsigned_abs());
+    }
+    let (store, spec) = (&copy.cluster.store, view::spec::<PodSummary>(pod));
+    let name = &spec.service_account_name;
+    let account = store.get(&Key::new("serviceaccounts", &copy.source.namespace, name));
+    let account = account.ok_or_else(|| Status::not_found(Subject { group: "", kind: "serviceaccounts", name }))?;
+    let mut binding = Binding::to_account(&account);
+    binding.pod = Some(Reference { name: copy.source.name.clone(), uid: copy.source.uid.clone() });
+    binding.note_node(store, &spec.node_name);
+    for request in &requests {
+        let audiences = Some(request.audience.clone()).filter(|audience| !audience.is_empty());
+        let claims =
+            Claims::for_service_account(binding.clone(), audiences.into_iter().collect(), Some(lifetime(request)));
+        let token = copy.cluster.sign(&claims)?;
+        defaults::merge(&mut secret, "data", [(request.key(), BASE64_STANDARD.encode(token).into())]);
+    }
+    let fresh_for = requests.iter().map(|request| lifetime(request) / 2).fold(LONGEST_USE, Duration::min);
+    let renew = now.checked_add(fresh_for).map_err(Status::internal)?;
+    let notes = [(RENEW_ANNOTATION.to_owned(), json!(renew)), (DIGEST_ANNOTATION.to_owned(), digest(&secret))];
+    defaults::merge(&mut secret, "metadata.annotations", notes);
+    if copy.put(lock, &secret, false).await?.1 {
+        copy.settle(lock).await?;
+    }
+    Ok(fresh_for)
+}
