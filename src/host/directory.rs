@@ -26,6 +26,14 @@ impl Directory {
         self.tenants.get(&uid)?.upgrade().filter(|cluster| cluster.store.is_held())
     }
 
+    /// The tenant whose own host namespace this is.
+    pub fn tenant_in(&self, host_namespace: &str) -> Option<Arc<Cluster>> {
+        // Hashing is left for those whose name fits.
+        let (readable, _) = host_namespace.strip_prefix("lodger-")?.rsplit_once('-')?;
+        let mut named = self.tenants().into_iter().filter(|cluster| cluster.name.starts_with(readable));
+        named.find(|cluster| tenant_of(cluster).namespace().as_str() == host_namespace)
+    }
+
     pub fn knows(&self, tenant: Uuid) -> bool {
         self.tenant(tenant).is_some()
     }

@@ -89,7 +89,8 @@ impl Dispatcher {
                     .for_each(|(cluster, _)| self.events.wake(cluster, Key::new(api.storage, &namespace, &name)));
             }
             Api::VOLUMES => {
-                let tenant = self.volumes.tenant_with_volume(&name);
+                let retained_in = self.volumes.note(&name, informer.get("", &name).as_ref());
+                let tenant = self.volumes.tenant_with_volume(&name).or_else(|| directory.tenant_in(&retained_in?));
                 tenant.iter().for_each(|cluster| self.from_host.wake(cluster, Key::new(api.storage, "", &name)));
             }
             Api::PODS => {

@@ -26,6 +26,10 @@ pub fn of_stored(ingress: &Object) -> Arc<ClassName> {
 }
 
 impl ClassName {
+    pub fn name(&self) -> Option<&str> {
+        self.0.as_deref()
+    }
+
     /// `find` gives the tenant's object with a key.
     pub fn is_tenants_own(&self, find: impl Fn(&Key) -> Option<Arc<Object>>) -> bool {
         let class = self.0.as_ref().and_then(|name| find(&Key::new(Api::INGRESS_CLASSES.storage, "", name)));

@@ -52,12 +52,17 @@ pub struct ReservationRequest<'a> {
 #[must_use]
 #[derive(Default)]
 pub struct Admitted<'a> {
-    _quota: Option<QuotaReservation<'a>>,
+    quota: Option<QuotaReservation>,
     _node_ports: Option<NodePortReservation<'a>>,
     names: Option<NameReservation<'a>>,
 }
 
 impl Admitted<'_> {
+    /// For an object that makes no call to the host, and counts only once the tenant's commit is over.
+    pub fn into_quota(self) -> Option<QuotaReservation> {
+        self.quota
+    }
+
     /// Releases the reservations after the call, when the informers show what it did.
     pub fn release<T>(self, outcome: Result<T>) -> Result<T> {
         if let Some(names) = self.names.filter(|_| !outcome.as_ref().is_err_and(|status| status.code >= 500)) {
@@ -90,13 +95,13 @@ impl Reservations {
         live: Option<&Value>,
     ) -> Result<Admitted<'_>> {
         Ok(Admitted {
-            _quota: self.ledger.reserve(&self.informers, request, counted).await?,
+            quota: self.ledger.reserve(&self.informers, request, counted).await?,
             _node_ports: self.node_ports.reserve(&self.config, &self.informers, request.source, wanted, live).await?,
             names: ingress_names::reserve_new(self, request, wanted, live).await?,
         })
     }
 
     pub async fn reserve_quota(&self, request: ReservationRequest<'_>, counted: &Value) -> Result<Admitted<'_>> {
-        Ok(Admitted { _quota: self.ledger.reserve(&self.informers, request, counted).await?, ..Admitted::default() })
+        Ok(Admitted { quota: self.ledger.reserve(&self.informers, request, counted).await?, ..Admitted::default() })
     }
 }

@@ -9,7 +9,8 @@ pub mod volume;
 use std::sync::{Arc, Weak};
 
 use dashmap::DashMap;
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use self::volume::{Volume, Volumes};
 use super::client::HostClient;
@@ -19,6 +20,7 @@ use super::kind::{Api, Kind};
 use super::origin::is_from_host;
 use super::queues::Queues;
 use super::record::Source;
+use super::tenant_of;
 use crate::admission::quota::Usage;
 use crate::api::Cluster;
 use crate::kinds::claim::{Claim, storage};
@@ -33,6 +35,9 @@ pub struct HostVolumes {
     queues: Arc<Queues>,
     /// The tenant to tell of a change to each of the host's volumes.
     shown_in: DashMap<String, Weak<Cluster>>,
+    /// The host's retained volumes that have no claim, each with the host namespace that its last one was in. A tenant with a
+    /// namespace of its own finds those here that it has lost sight of, as after a restore.
+    unbound: DashMap<String, String>,
 }
 
 impl HostVolumes {
@@ -43,11 +48,34 @@ impl HostVolumes {
         queues: &Arc<Queues>,
     ) -> Self {
         let (config, client, informers, queues) = (config.clone(), client.clone(), informers.clone(), queues.clone());
-        Self { config, client, informers, queues, shown_in: DashMap::new() }
+        Self { config, client, informers, queues, shown_in: DashMap::new(), unbound: DashMap::new() }
     }
 
     pub fn of<'a>(&'a self, cluster: &'a Arc<Cluster>) -> Result<Volumes<'a>> {
         Ok(Volumes { host: self, cluster, host_namespace: self.config.namespace_of(cluster)? })
+    }
+
+    /// Takes in a volume's new state, or its deletion. Returns the host namespace for which it is retained with no claim.
+    pub fn note(&self, name: &str, volume: Option<&Value>) -> Option<String> {
+        let Volume { spec, status, .. } =
+            volume.and_then(|volume| Volume::deserialize(volume).ok()).unwrap_or_default();
+        let is_unbound = spec.persistent_volume_reclaim_policy.text() == "Retain" && status.phase.text() != "Bound";
+        let namespace = spec.claim_ref.and_then(|reference| reference.namespace).filter(|_| is_unbound);
+        match &namespace {
+            Some(namespace) => drop(self.unbound.insert(name.to_owned(), namespace.clone())),
+            None => drop(self.unbound.remove(name)),
+        }
+        namespace
+    }
+
+    /// The keys of the volumes that are retained for a tenant with no claim.
+    pub fn unbound_of(&self, cluster: &Cluster) -> Vec<Key> {
+        if self.unbound.is_empty() {
+            return Vec::new();
+        }
+        let namespace = tenant_of(cluster).namespace();
+        let own = self.unbound.iter().filter(|volume| volume.value() == namespace.as_str());
+        own.map(|volume| Key::new(Api::VOLUMES.storage, "", volume.key())).collect()
     }
 
     pub fn tenant_with_volume(&self, name: &str) -> Option<Arc<Cluster>> {

@@ -198,3 +198,63 @@ fn a_claim_grows_if_the_hosts_class_allows_it(mode: Mode) {
     let refusal = eventually("the host refuses", || Some(grow(&sizes.next()?)).filter(|reply| !reply.is_success()));
     assert_refused(refusal, "must support resize");
 }
+
+#[test]
+fn a_retained_volume_that_the_tenant_has_lost_sight_of_comes_back() {
+    let Some(world) = World::shared(Mode::NamespaceEach) else { return };
+    let (tenant, name) = (world.tenant("forgetful"), "forgotten");
+    let snapshot = world.lodger.cli("tenant snapshot forgetful -f -").run();
+    static_volume(world.host, name, name);
+    bind(&tenant, &claim("data", name, json!({})), name);
+    tenant.kubectl("delete pvc data").run();
+    await_phase(&tenant, VOLUMES, name, "Released");
+    world.lodger.cli("tenant restore --replace -f -").stdin(&snapshot).run();
+
+    await_phase(&tenant, VOLUMES, name, "Released");
+    patch_volume(&tenant, name, json!({"claimRef": null})).ok();
+    bind(&tenant, &claim("again", name, json!({"volumeName": name})), name);
+}
+
+#[test]
+fn a_class_of_the_tenants_own_cannot_promise_to_retain() {
+    let Some(world) = World::shared(Mode::NamespaceEach) else { return };
+    let (tenant, name, classes) = (world.tenant("promising"), "promised", "/apis/storage.k8s.io/v1/storageclasses");
+    storage_class(world.host, name);
+    let class = object(
+        "storage.k8s.io/v1",
+        "StorageClass",
+        name,
+        json!({"provisioner": "a.test/b", "reclaimPolicy": "Retain"}),
+    );
+    assert!(tenant.api.client().post(classes, &class).header("warning").unwrap().contains("the host's settings"));
+    assert_refused(create(&tenant, &claim("data", name, json!({}))), "would not hold");
+    tenant.api.client().delete(&format!("{classes}/{name}")).ok();
+    create(&tenant, &claim("data", name, json!({}))).ok();
+}
+
+#[test]
+fn claims_that_wait_are_held_to_the_quota_under_a_race() {
+    let Some(world) = World::shared(Mode::NamespaceEach) else { return };
+    let tenant = &isolated(world, "queueing", json!({"quota": {"requests.storage": "1Gi"}}));
+    let accepted = std::thread::scope(|scope| {
+        let race = |number| scope.spawn(move || create(tenant, &claim(&format!("c{number}"), "unknown", json!({}))));
+        let racers: Vec<_> = (0..16).map(race).collect();
+        racers.into_iter().map(|racer| racer.join().unwrap()).filter(Response::is_success).count()
+    });
+    assert_eq!(accepted, 1);
+}
+
+#[test]
+fn a_claim_that_is_being_deleted_on_the_host_says_so_and_cannot_grow() {
+    let Some(world) = World::shared(Mode::Shared) else { return };
+    let (tenant, name) = (world.tenant("undermined"), "undermined");
+    static_volume(world.host, name, name);
+    bind(&tenant, &claim("db", name, json!({})), name);
+    let copy = tenant.copy_of("pvc", "db");
+    tenant.on_copy(&copy, "patch {} --type=merge -p").arg(r#"{"metadata":{"finalizers":["a.test/hold"]}}"#).run();
+    tenant.on_copy(&copy, "delete {} --wait=false").run();
+    await_event(&tenant, "DeletedOnHost", "Retain");
+    let grow = json!({"spec": {"resources": {"requests": {"storage": "2Gi"}}}});
+    assert_refused(tenant.api.client().patch(&format!("{CLAIMS}/db"), &grow), "deleted the claim on the host");
+    tenant.on_copy(&copy, "patch {} --type=merge -p").arg(r#"{"metadata":{"finalizers":null}}"#).run();
+}

@@ -56,6 +56,8 @@ pub fn is_measured(resource: &str) -> bool {
 
 #[derive(Default)]
 pub struct Usage {
+    /// Whether it draws nothing on the limits that count objects.
+    is_uncounted: bool,
     amounts: Amounts,
     /// The scopes that can apply to it, each with its values. A plain scope that it is in has one, which is empty.
     scopes: BTreeMap<&'static str, Vec<String>>,
@@ -96,6 +98,12 @@ impl Usage {
         Ok(usage)
     }
 
+    /// The part of it that draws on one limit.
+    pub fn only(mut self, limit: &str) -> Self {
+        self.amounts.retain(|name, _| name == limit);
+        Self { is_uncounted: true, ..self }
+    }
+
     pub fn stored(object: &Object) -> Arc<Self> {
         let read = |object: &Object| Self::of(object.key().resource(), &object.view()?);
         object.memo(|object| read(object).unwrap_or_default())
@@ -104,7 +112,7 @@ impl Usage {
     /// How much it draws on a limit for which [`resource_of`] gives its resource.
     pub fn amount(&self, limit: &str, now: Timestamp) -> Quantity {
         match self.amounts.get(limit) {
-            _ if limit.starts_with("count/") => Quantity::from(1),
+            _ if limit.starts_with("count/") => Quantity::from(i64::from(!self.is_uncounted)),
             Some(amount) if self.lapses.is_none_or(|lapses| now <= lapses) => *amount,
             _ => Quantity::ZERO,
         }

@@ -33,7 +33,7 @@ impl Informers {
         own.extend(imports.all().iter().map(|import| of(*import.api, import.routes())));
         // Watching volumes takes rights at the cluster scope.
         if namespace.is_none() {
-            own.push(Informer::without_contents(scope(Api::VOLUMES, Vec::new()), events.clone()));
+            own.push(Informer::new(scope(Api::VOLUMES, Vec::new()), events.clone()));
         }
         // The Secrets that operators generate need not have any label of Lodger's.
         if imports.all().iter().any(|import| import.makes_secrets()) {

@@ -66,7 +66,7 @@ impl Followed {
 
 /// If watches end this long after they should.
 async fn lists_in_an_hour(lateness: Duration) -> usize {
-    let followed = follow(FakeHost { revision: 7, watch_time: WATCH_TIME + lateness, ..Host::default() }).await;
+    let followed = follow(FakeHost { revision: 7, watch_time: WATCH_TIME + lateness, ..FakeHost::default() }).await;
     tokio::time::sleep(Duration::from_secs(3600)).await;
     followed.host.lock().lists
 }

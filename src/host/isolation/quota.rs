@@ -18,7 +18,7 @@ use uuid::Uuid;
 
 pub use self::node_ports::{NodePortReservation, NodePorts};
 use super::ReservationRequest;
-use crate::admission::quota::{Amounts, Budget, TENANT_QUOTA, Usage, resource_of};
+use crate::admission::quota::{Amounts, Budget, SECRET_BYTES, TENANT_QUOTA, Usage, resource_of};
 use crate::api::Cluster;
 use crate::host::informer::Informer;
 use crate::host::informer::set::Informers;
@@ -37,16 +37,18 @@ use crate::store::{Key, Object, Range};
 const ALSO_ON_HOST: [Api; 5] = [Api::PODS, Api::SERVICES, Api::CLAIMS, Api::INGRESSES, Api::BUDGETS];
 
 /// What the calls in flight will make of their copies, by tenant and record.
-#[derive(Default)]
-pub struct Ledger(DashMap<Uuid, HashMap<Key, (Kind, Arc<Usage>)>>);
+#[derive(Clone, Default)]
+pub struct Ledger(Arc<DashMap<Uuid, Reserved>>);
 
-pub struct QuotaReservation<'a> {
-    ledger: &'a Ledger,
+type Reserved = HashMap<Key, (Kind, Arc<Usage>)>;
+
+pub struct QuotaReservation {
+    ledger: Ledger,
     tenant: Uuid,
     record: Key,
 }
 
-impl Drop for QuotaReservation<'_> {
+impl Drop for QuotaReservation {
     fn drop(&mut self) {
         self.ledger.0.remove_if_mut(&self.tenant, |_, reserved| {
             reserved.remove(&self.record);
@@ -59,7 +61,18 @@ impl Drop for QuotaReservation<'_> {
 struct Measured {
     source: Source,
     host_name: String,
+    is_pending_create: bool,
     last: Mutex<Option<(u64, Arc<Usage>)>>,
+}
+
+/// The Secret of a pod's tokens counts for its bytes, as the tenant decides how large they are, and not as an object.
+fn usage_of(kind: Kind, object: &Value) -> serde_json::Result<Usage> {
+    let usage = Usage::with_bytes(kind.api().storage, object)?;
+    Ok(if kind == Kind::Tokens { usage.only(SECRET_BYTES) } else { usage })
+}
+
+fn charged_as(kind: Kind) -> Kind {
+    if kind == Kind::Tokens { Kind::Secret } else { kind }
 }
 
 /// Those of the limits that objects of a kind draw on.
@@ -119,7 +132,7 @@ impl Usages {
     }
 
     /// An object that is being changed counts for the greater of its two states.
-    fn total(&self, limits: &Amounts, reserved: &HashMap<Key, (Kind, Arc<Usage>)>) -> Amounts {
+    fn total(&self, limits: &Amounts, reserved: &Reserved) -> Amounts {
         let now = Timestamp::now();
         let total = |limit: &String| {
             let amount = |key: &Key| {
@@ -142,20 +155,22 @@ fn held(
     informer: &Informer,
 ) -> Option<Arc<Usage>> {
     let measured = record.memo(|record| {
-        let source = record.record::<SyncRecord>().ok()?.source;
+        let SyncRecord { source, pending_create, .. } = record.record().ok()?;
         let host_name = source.host_name(tenant_of(cluster)).to_string();
-        Some(Measured { source, host_name, last: Mutex::default() })
+        Some(Measured { source, host_name, is_pending_create: pending_create, last: Mutex::default() })
     });
-    let Measured { source, host_name, last } = (*measured).as_ref().filter(|measured| measured.source.kind == kind)?;
+    let Measured { source, host_name, is_pending_create, last } =
+        (*measured).as_ref().filter(|measured| charged_as(measured.source.kind) == kind)?;
     let Some(revision) = informer.revision(host_namespace, host_name) else {
-        // What has been admitted is made again when it is missing, so its room is kept. A pod is not made again, and the
-        // record of a ConfigMap or a Secret comes before its admission.
-        let object = cluster.store.peek(&source.key()).filter(|_| kind != Kind::Pod && !kind.is_on_demand());
+        // What has been admitted is made again when it is missing, so its room is kept. A pod is not made again. A pending
+        // create, and the record of a ConfigMap or a Secret, come before their admission.
+        let is_admitted = kind != Kind::Pod && !kind.is_on_demand() && !is_pending_create;
+        let object = cluster.store.peek(&source.key()).filter(|_| is_admitted);
         return object.map(|object| Usage::stored(&object));
     };
     let mut last = last.lock();
     if last.as_ref().is_none_or(|(seen, _)| *seen != revision) {
-        let usage = Usage::with_bytes(kind.api().storage, &informer.get(host_namespace, host_name)?).ok()?;
+        let usage = usage_of(source.kind, &informer.get(host_namespace, host_name)?).ok()?;
         *last = Some((revision, Arc::new(usage)));
     }
     last.as_ref().map(|(_, usage)| usage.clone())
@@ -168,14 +183,14 @@ impl Ledger {
         informers: &Informers,
         request: ReservationRequest<'_>,
         wanted: &Value,
-    ) -> Result<Option<QuotaReservation<'_>>> {
+    ) -> Result<Option<QuotaReservation>> {
         let ReservationRequest { cluster, host_namespace, source, isolation } = request;
-        let (kind, record, store) = (source.kind, source.record_key(), &cluster.store);
+        let (kind, record, store) = (charged_as(source.kind), source.record_key(), &cluster.store);
         let (resource, hard) = (kind.api().storage, limits_on(isolation.whole_quota(), kind));
         if hard.is_empty() {
             return Ok(None);
         }
-        let (usage, ledger, tenant) = (Usage::with_bytes(resource, wanted)?, self, cluster.uid);
+        let (usage, ledger, tenant) = (usage_of(source.kind, wanted)?, self, cluster.uid);
         let _turn = store.lock(&Key::new("hostquotas.lodger.dev", "", resource)).await?;
         // Reservations are read first: one that has gone by then has left its record, and its object in the informer.
         let mut reserved = ledger.0.get(&tenant).map(|reserved| reserved.clone()).unwrap_or_default();
@@ -197,7 +212,7 @@ impl Ledger {
                 .map_err(|why| source.forbidden(format_args!("{why}; the operator sets it with isolation.quota")))?;
         }
         ledger.0.entry(tenant).or_default().insert(record.clone(), (kind, Arc::new(usage)));
-        Ok(Some(QuotaReservation { ledger, tenant, record }))
+        Ok(Some(QuotaReservation { ledger: ledger.clone(), tenant, record }))
     }
 }
 

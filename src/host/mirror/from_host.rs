@@ -110,6 +110,7 @@ impl Controller for FromHostSync {
     fn created(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
         self.wake_synced(cluster, wake);
         wake(tenant_quota_key());
+        self.volumes.unbound_of(cluster).into_iter().for_each(&mut *wake);
         let services = GATEWAY_SERVICES.map(|(namespace, name)| Key::new(Api::SERVICES.storage, namespace, name));
         services.into_iter().filter(|key| self.stale_address(cluster, key).is_some()).for_each(wake);
     }

@@ -72,6 +72,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::host::record::SyncRecord;
 
     #[test]
     fn records_are_pinned() {

@@ -20,12 +20,15 @@ use crate::host::names;
 use crate::host::view::meta;
 use crate::kinds::optional::OptionalText;
 use crate::status::{Result, Status};
+use crate::store::{Key, Store};
 
 const VERDICT_TIME: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long what a probe has found is trusted.
 const PRESENT_TIME: Duration = Duration::from_secs(300);
 const ABSENT_TIME: Duration = Duration::from_secs(5);
+/// Keeps a tenant that makes up names from probing as fast as the host answers.
+const ABSENT_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct StorageClasses {
     config: Arc<HostConfig>,
@@ -51,14 +54,21 @@ impl StorageClasses {
     }
 
     /// `claim` is the copy that would have the class.
-    pub async fn exists(&self, class: &str, claim: &Value) -> Result<bool> {
+    pub async fn exists(&self, tenant: &Arc<Store>, class: &str, claim: &Value) -> Result<bool> {
         match self.client.get(&Api::STORAGE_CLASSES.path("", class)).await {
             Err(error) if error.code() == Some(403) => {}
             answer => return Ok(answer?.is_some()),
         }
         let finding = self.cached(class);
+        let known =
+            |finding: &Option<(bool, Instant)>| finding.filter(|(_, until)| *until > Instant::now()).map(|own| own.0);
+        if let Some(exists) = known(&*finding.lock().await) {
+            return Ok(exists);
+        }
+        // A probe is an object on the host that no quota counts, so each tenant has one at a time.
+        let _turn = tenant.lock(&Key::new("hostprobes.lodger.dev", "", "class")).await?;
         let mut finding = finding.lock().await;
-        if let Some((exists, _)) = finding.filter(|(_, until)| *until > Instant::now()) {
+        if let Some(exists) = known(&finding) {
             return Ok(exists);
         }
         let exists = self.probe(class, claim).await.map_err(|status| {
@@ -68,6 +78,9 @@ impl StorageClasses {
             ))
         })?;
         *finding = Some((exists, Instant::now() + if exists { PRESENT_TIME } else { ABSENT_TIME }));
+        if !exists {
+            tokio::time::sleep(ABSENT_PAUSE).await;
+        }
         Ok(exists)
     }
 

@@ -105,6 +105,10 @@ impl Volumes<'_> {
         claims
     }
 
+    fn is_unbound(&self, volume: &str) -> bool {
+        self.host.unbound.get(volume).is_some_and(|namespace| *namespace == self.host_namespace)
+    }
+
     /// What the tenant is shown of a volume.
     fn shown(&self, name: &str) -> Option<Volume> {
         self.cluster.store.peek(&Key::new(Api::VOLUMES.storage, "", name)).filter(|own| is_from_host(own))?.view().ok()
@@ -126,6 +130,9 @@ impl Volumes<'_> {
         let naming = self.claims_naming(name).into_iter().map(|claim| claim.key().clone());
         let mut candidates = naming.chain(noted).chain(shown).map(Some).chain([None]);
         let claim = candidates.find(|claim| self.name_on_host(name, claim.as_ref()) == reference.name.text());
+        // Nobody else has claims in a namespace of the tenant's own, so the claim is one that the tenant has forgotten.
+        let forgotten = || Some(Key::new(Api::CLAIMS.storage, &self.host_namespace, reference.name.text()));
+        let claim = claim.or_else(|| self.host.config.shared_namespace.is_none().then(forgotten));
         Ok(claim.map_or(Lookup::Absent, |claim| Lookup::Own(Box::new(OwnVolume { volume, claim }))))
     }
 
@@ -234,8 +241,7 @@ impl Volumes<'_> {
         }
         let Lookup::Own(own) = self.find(name).await? else { return Ok(()) };
         if own.is_retained() {
-            let why =
-                "the host retains it; to remove it with its data, set spec.persistentVolumeReclaimPolicy to Delete";
+            let why = "the host retains it; to remove it with its data, set spec.persistentVolumeReclaimPolicy to Delete first";
             return Err(forbidden(name, why));
         }
         if own.is_taken() {
@@ -251,7 +257,7 @@ impl Volumes<'_> {
         let claims = self.claims_naming(name);
         let is_claimed = claims.iter().any(|claim| !claim.meta().is_deleting());
         // The tenant's own object keeps its name.
-        if shown.as_ref().map_or(!is_claimed, |own| !is_from_host(own)) {
+        if shown.as_ref().map_or(!is_claimed && !self.is_unbound(name), |own| !is_from_host(own)) {
             return Ok(Next::Never);
         }
         let lookup = self.find(name).await?;

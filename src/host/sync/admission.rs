@@ -9,16 +9,20 @@ use serde_json::Value;
 use super::Syncer;
 use crate::admission::quota::FROM_HOST_LABEL;
 use crate::api::{Cluster, Staged};
+use crate::host::ingress_class;
 use crate::host::kind::{Api, Kind};
 use crate::host::origin::{
     dns_service_key, is_built_in, is_from_host, is_generated, is_synced_annotation, may_come_from_host,
 };
 use crate::host::record::Source;
 use crate::host::storage::volume::Volume;
+use crate::host::storage::volume_of;
 use crate::host::view::meta;
 use crate::kinds::defaults;
 use crate::status::{Result, Status, Subject};
 use crate::store::{Key, Object};
+
+const OWN_STORAGE_CLASS: &str = "volumes come from the shared host, so a claim of this class gets the host's class of the same name, with the host's settings";
 
 /// Where a write that is let through has to go.
 pub enum WriteTarget {
@@ -55,6 +59,13 @@ pub async fn check(sync: &Syncer, cluster: &Arc<Cluster>, staged: &Staged) -> Re
     }
     match (Kind::of(key.resource()), old, new) {
         (None, None, Some(new)) if key.resource() == Api::VOLUMES.storage => check_new_volume(staged, new)?,
+        (None, Some(old), Some(new)) if key.resource() == Api::VOLUMES.storage => check_own_volume(cluster, old, new)?,
+        (None, None, Some(_)) if key.resource() == Api::STORAGE_CLASSES.storage => {
+            staged.warnings.add([OWN_STORAGE_CLASS.to_owned()])
+        }
+        (None, None, _) | (None, _, None) if key.resource() == Api::INGRESS_CLASSES.storage => {
+            warn_of_ingresses(cluster, staged)
+        }
         (Some(Kind::Secret), Some(old), Some(new)) if !staged.is_own => check_generated_secret(cluster, old, new)?,
         _ => {}
     }
@@ -130,6 +141,29 @@ fn check_new_volume(staged: &Staged, new: &Value) -> Result<()> {
                        storage classes";
     staged.warnings.add([WHY.to_owned()]);
     Volume::deserialize(new)?.spec.csi.map(drop).ok_or_else(|| forbidden(staged.lock.key(), WHY))
+}
+
+/// A volume that the tenant has made can have the name of the host's volume that a claim is bound to. It says nothing of that.
+fn check_own_volume(cluster: &Cluster, old: &Object, new: &Value) -> Result<()> {
+    let is_named = cluster.store.peek_all(Api::CLAIMS.storage, "").iter().any(|claim| volume_of(claim).0 == old.name());
+    if is_named && old.view::<Volume>()?.spec != Volume::deserialize(new)?.spec {
+        let why = "it hides the host's volume of the same name, on which a change would have no effect; delete it to see that one";
+        return Err(forbidden(old.key(), why));
+    }
+    Ok(())
+}
+
+/// Making or deleting an IngressClass changes who serves the Ingresses of that class.
+fn warn_of_ingresses(cluster: &Cluster, staged: &Staged) {
+    let mut ingresses = cluster.store.peek_all(Api::INGRESSES.storage, "");
+    ingresses.retain(|ingress| ingress_class::of_stored(ingress).name() == Some(staged.lock.key().name()));
+    let effect = match staged.old {
+        None => "leave the shared host, and are served only by a controller of your own",
+        Some(_) => "stay off the shared host until they are written again",
+    };
+    staged.warnings.add(
+        ingresses.first().map(|first| format!("the Ingresses of this class, such as {}, {effect}", first.key().path())),
+    );
 }
 
 /// While an operator on the host keeps a Secret, its data is that operator's.

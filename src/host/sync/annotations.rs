@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::ServiceSpec;
 use serde_json::Value;
 
 use crate::controllers::events::Recorder;
@@ -10,7 +11,9 @@ use crate::host::isolation::annotations::withheld;
 use crate::host::isolation::metadata;
 use crate::host::kind::Kind;
 use crate::host::object::HostObject;
-use crate::host::view::meta;
+use crate::host::view::{self, meta};
+use crate::kinds::defaults;
+use crate::kinds::optional::OptionalText;
 use crate::schema::field::{Path, Report};
 use crate::status::Result;
 use crate::store::Object;
@@ -37,6 +40,7 @@ pub fn check_added(copy: HostObject<'_>, new: &Value, old: Option<&Value>) -> Re
 
 /// For an object that was stored with such annotations. A copy that never had them goes on serving. Otherwise losing
 /// them could open it, so an Ingress is refused, and a Service, which must keep its addresses, keeps what it has.
+/// A Service that has no load balancer yet, as in a clone, gets none.
 pub async fn guard_withheld(copy: HostObject<'_>, object: &Value, wanted: &mut Value) -> Result<()> {
     let withheld = withheld(&copy.context()?, copy.source.kind, object);
     if withheld.is_empty() || !matches!(copy.source.kind, Kind::Ingress | Kind::Service) {
@@ -48,10 +52,25 @@ pub async fn guard_withheld(copy: HostObject<'_>, object: &Value, wanted: &mut V
         withheld.into_iter().map(|(key, _)| key).filter(|key| passed.as_ref().is_none_or(|own| own.contains(key)));
     match (copy.source.kind, &live) {
         (Kind::Ingress, _) => return refuse_annotations(copy, lost),
-        (_, Some(live)) => lost.for_each(|key| metadata::keep_annotation(live, key, wanted)),
-        _ => {}
+        (_, Some(live)) if view::spec::<ServiceSpec>(live).type_.text() == "LoadBalancer" => {
+            lost.for_each(|key| metadata::keep_annotation(live, key, wanted));
+        }
+        _ => keep_within_cluster(wanted),
     }
     Ok(())
+}
+
+fn keep_within_cluster(service: &mut Value) {
+    let for_balancers = [
+        "allocateLoadBalancerNodePorts",
+        "externalTrafficPolicy",
+        "healthCheckNodePort",
+        "loadBalancerClass",
+        "loadBalancerSourceRanges",
+    ];
+    defaults::remove_all(service, "spec", &for_balancers);
+    defaults::each(service, "spec.ports").for_each(|port| drop(defaults::remove(port, "nodePort")));
+    defaults::put(service, "spec.type", "ClusterIP");
 }
 
 /// Tells of the annotations that a stored object's copy lacks, or has left empty because the value is not allowed.

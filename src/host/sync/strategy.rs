@@ -63,6 +63,8 @@ pub struct SyncPolicy {
     /// Whether a copy is removed when its update is refused. One that opens a way to the tenant's pods, or sets an
     /// operator to work, may hold what has been taken back.
     pub is_withdrawn_if_refused: bool,
+    /// Whether a copy can lead traffic from outside the host to the tenant's pods.
+    pub exposes_pods: bool,
 }
 
 /// A tenant's create or update, on its way to the host.
@@ -204,7 +206,9 @@ impl PendingWrite<'_> {
     }
 
     fn check_annotations(&self, copy: HostObject) -> Result<()> {
-        annotations::check_added(copy, self.new, self.old.as_ref().filter(|_| self.has_record))
+        // A change to the spec of an Ingress or a Service can open more than was open without its annotations.
+        let may_open_more = of(copy.source.kind).policy().exposes_pods && !self.keeps("spec");
+        annotations::check_added(copy, self.new, self.old.as_ref().filter(|_| self.has_record && !may_open_more))
     }
 
     /// Makes the checks that come before a translation, and says whether there is anything to send.

@@ -57,7 +57,9 @@ pub fn translate(context: &Context, ingress: &Value, copy: &mut Value, report: &
         });
     }
     pass_annotations(context, ingress, copy, report);
-    check_routes(context, ingress, report);
+    if may_reach_nginx(ingress) {
+        check_routes(context, ingress, report);
+    }
     metadata::pass(&context.isolation, ingress, copy);
     ingress_names::confine(&context.isolation, copy, report);
 }
@@ -86,6 +88,26 @@ fn pass_annotations(context: &Context, ingress: &Value, copy: &mut Value, report
     for (key, value) in nginx::Annotations::check(others.into_iter(), is_listed, is_stored, report).entries() {
         send(key, value);
     }
+}
+
+/// Lodger need not be able to read the host's IngressClasses, so it goes by the names that other controllers give theirs.
+fn may_reach_nginx(ingress: &Value) -> bool {
+    const OTHERS: [&str; 11] = [
+        "alb",
+        "apisix",
+        "azure-application-gateway",
+        "cilium",
+        "contour",
+        "gce",
+        "gce-internal",
+        "haproxy",
+        "istio",
+        "kong",
+        "traefik",
+    ];
+    let class = ingress_class::of(ingress);
+    class.name().is_none()
+        || class.name().into_iter().chain(meta(ingress).annotation(CLASS_ANNOTATION)).any(|own| !OTHERS.contains(&own))
 }
 
 /// The controller joins all Ingresses of a host name, which are all one tenant's.

@@ -73,6 +73,11 @@ pub fn translate(context: &Context, pod: &Value, copy: &mut Value, report: &mut 
     let links = environment::service_links(context, pod, report);
     containers::change_all(&mut spec, |container| translate_container(context, pod, container, &links));
     for volume in defaults::each(&mut spec, "volumes") {
+        if let Some(image) = volume.get_mut("image")
+            && pulls::is_forced(context, defaults::text(image, "reference"))
+        {
+            defaults::put(image, "pullPolicy", "Always");
+        }
         // The tenant's controller makes the claim, under a name that follows from the pod's.
         if defaults::remove(volume, "ephemeral").is_some() {
             let claim = format!("{}-{}", meta(pod).name(), defaults::text(volume, "name"));

@@ -2,6 +2,13 @@
 
 mod golden;
 
+use crate::host::view::values_at;
+use crate::host::names::{self, Tenant};
+use crate::host::context::{AllowedPeers, DnsPorts, HostFacts};
+use crate::store::Store;
+use crate::host::settings::HostSettings;
+use crate::isolation::Isolation;
+use crate::api::base::ServiceAddresses;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;

@@ -49,6 +49,11 @@ fn an_annotation_for_a_controller_is_never_left_off_in_silence() {
     await_event(&tenant, "AnnotationsWithheld", GROUPS);
     assert!(tenant.on_host("ingresses").is_empty());
     assert_eq!(tenant.copy_of("services", "db")["metadata"]["annotations"][GROUPS], "office");
+    let more = json!({"spec": {"ports": [{"port": 5432}]}});
+    assert_refused(client.patch(&format!("{DEFAULT}/services/db"), &more), "isolation.annotations");
+    tenant.kubectl("delete ingress web").run();
+    world.lodger.cli("tenant clone narrowing narrowing-clone").run();
+    assert_eq!(world.existing("narrowing-clone").copy_of("services", "db")["spec"]["type"], "ClusterIP");
     tenant.kubectl(&format!("annotate service db {GROUPS}-")).run();
     assert!(tenant.copy_of("services", "db")["metadata"]["annotations"].get(GROUPS).is_none());
 }

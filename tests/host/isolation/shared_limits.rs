@@ -96,3 +96,31 @@ fn all_tenants_together_leave_the_host_its_node_ports_under_a_race() {
         world.lodger.cli(&format!("tenant delete {} --wait", tenant.name)).run();
     }
 }
+
+#[test]
+fn a_pods_tokens_count_for_their_bytes_and_not_as_a_secret() {
+    let Some(world) = World::shared(Mode::Shared) else { return };
+    let tenant = isolated(world, "tokenful", json!({"quota": {"lodger.dev/secret-bytes": "50Ki", "count/secrets": 0}}));
+    let asking = |name: &str, bytes: usize| {
+        let token = json!({"serviceAccountToken": {"path": "token", "audience": "a".repeat(bytes)}});
+        gated(name, json!({"volumes": [{"name": "token", "projected": {"sources": [token]}}]}), json!({}))
+    };
+    create(&tenant, &asking("small", 10)).ok();
+    assert_refused(create(&tenant, &asking("large", 50 << 10)), "lodger.dev/secret-bytes");
+}
+
+#[test]
+fn a_clone_is_held_to_its_own_quota() {
+    let Some(world) = World::shared(Mode::Shared) else { return };
+    let tenant = world.tenant("roomy");
+    tenant.apply(&[on_nodes("a", 2), on_nodes("b", 2)]).run();
+    set(&tenant, json!({"quota": {"services.nodeports": 3}}));
+    let spec = json!({"cloneOf": "roomy", "isolation": {"quota": {"services.nodeports": 3}}});
+    let clone = object("lodger.dev/v1alpha1", "Tenant", "cramped", json!({"spec": spec}));
+    world.lodger.admin().kubectl("create -f -").stdin(clone.to_string()).run();
+    let clone = eventually("it is served", || {
+        world.lodger.cli("tenant kubeconfig cramped").try_run().map(|_| world.existing("cramped"))
+    });
+    crate::storage::await_event(&clone, "FailedCreate", "services.nodeports=3");
+    assert_eq!(clone.on_host("services").len(), 1);
+}

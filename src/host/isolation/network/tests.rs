@@ -16,13 +16,16 @@ use uuid::Uuid;
 
 use self::evaluator::{Connection, End, Side, allows, in_block, is_on_port};
 use self::sample::{API_SERVER, DNS_PORT, GATEWAY, GATEWAY_PORT, HOME, TenantSample};
-use super::{AllowedPeers, FENCE_POLICIES, Fence};
+use super::Fence;
 use crate::api::base::ServiceAddresses;
 use crate::host::kind::Kind;
 use crate::host::names::Tenant;
 use crate::host::record::Source;
 use crate::host::settings::HostSettings;
-use crate::host::translate::{Context, DnsPorts, HostFacts, pod, translate, values_at};
+use crate::host::translate::{pod, translate};
+use crate::host::context::{AllowedPeers, Context, DnsPorts, HostFacts};
+use crate::host::view::{meta, values_at};
+use crate::host::names::FENCE_POLICIES;
 use crate::kinds::defaults;
 use crate::schema::field::Report;
 use crate::store::log::{EmbeddedLog, Log};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::Method;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaimSpec, PersistentVolumeClaimStatus};
+use k8s_openapi::api::storage::v1::StorageClass;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -24,13 +25,15 @@ use crate::host::view::{self, meta};
 use crate::host::{mirror, require_owned};
 use crate::kinds::claim::Claim;
 use crate::kinds::defaults;
-use crate::kinds::optional::{OptionalList, OptionalText};
+use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::schema::field::{Path, Report};
 use crate::status::{Optional, Result, Status};
-use crate::store::{KeyLock, Object};
+use crate::store::{Key, KeyLock, Object};
 
 /// A claim that waits is looked at again after as long as it has existed, within these bounds.
 const RETRY_TIMES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(120));
+const DELETED_ON_HOST: &str = "somebody has deleted the claim on the host, where it lasts only as long as a pod uses it; to keep \
+                               its data, set its volume's spec.persistentVolumeReclaimPolicy to Retain";
 
 /// What has become of a claim.
 enum Outcome {
@@ -96,11 +99,28 @@ async fn write_claim(sync: &Syncer, copy: HostObject<'_>, mut write: PendingWrit
     let Some(wanted) = copy.translate(write.new)? else { return Ok(()) };
     write.supply_dependencies(sync, copy, None).await?;
     let lock = write.lock(sync, copy).await?;
-    match put_claim(sync, copy, &lock, write.new, wanted, write.dry_run).await? {
+    let outcome = match put_claim(sync, copy, &lock, write.new, wanted.clone(), write.dry_run).await {
+        // A stored claim that may not go to the host can still have its metadata changed.
+        Err(refusal) if refusal.code < 500 && write.keeps("spec") && copy.live().await?.is_none() => {
+            Outcome::Waiting(refusal.message.clone())
+        }
+        outcome => outcome?,
+    };
+    match outcome {
+        Outcome::OnHost(live, _) if meta(&live).is_deleting() && !write.keeps("spec") => {
+            Err(copy.source.forbidden(DELETED_ON_HOST))
+        }
         Outcome::OnHost(live, created) => write.accept(copy.source, &lock, &live, created),
         Outcome::Lost(why) if !write.keeps("spec") => Err(copy.source.forbidden(format_args!("it is lost: {why}"))),
         Outcome::Waiting(why) | Outcome::Lost(why) => {
             write.warnings.add([format!("the claim is not bound: {why}")]);
+            if !write.keeps("spec") {
+                let mut counted = wanted;
+                let volume = view::spec::<PersistentVolumeClaimSpec>(write.new).volume_name;
+                defaults::put(&mut counted, "spec.volumeName", volume.text());
+                // It goes first, so that it is released before the record's lock.
+                write.held.insert(0, Box::new(copy.admit(&lock, &counted, None, false).await?.into_quota()));
+            }
             if write.dry_run || write.has_record {
                 Ok(())
             } else {
@@ -168,11 +188,7 @@ async fn put_claim(
             copy.put(lock, &wanted, true).await?;
             sync.volumes.of(copy.cluster)?.reserve(&own, Some(&copy.source.key()), dry_run).await?;
         }
-        Target::None(outcome) => {
-            defaults::put(&mut wanted, "spec.volumeName", claim.spec.volume_name.text());
-            drop(copy.admit(lock, &wanted, None, true).await?);
-            return Ok(outcome);
-        }
+        Target::None(outcome) => return Ok(outcome),
     }
     copy.put(lock, &wanted, dry_run).await.map(|(live, made)| Outcome::OnHost(live, made))
 }
@@ -209,13 +225,33 @@ async fn target(
         return Ok(Target::None(Outcome::Waiting(why.to_owned())));
     };
     require_allowed(copy, &class)?;
-    let is_named = copy.context()?.isolation.storage_classes.items().iter().any(|own| own.as_str() == class);
-    Ok(match is_named || sync.storage_classes.exists(&class, wanted).await? {
-        true => Target::Class(class),
+    Ok(match host_has_class(sync, copy, &class, wanted).await? {
+        true => require_no_promises(copy, &class).map(|()| Target::Class(class))?,
         false => {
             Target::None(Outcome::Waiting(format!("the host has no storage class {class:?}; name one that it has")))
         }
     })
+}
+
+/// The operator's word is taken for a class that `isolation.storageClasses` names.
+async fn host_has_class(sync: &Syncer, copy: HostObject<'_>, class: &str, claim: &Value) -> Result<bool> {
+    let is_named = copy.context()?.isolation.storage_classes.items().iter().any(|own| own.as_str() == class);
+    Ok(is_named || sync.storage_classes.exists(&copy.cluster.store, class, claim).await?)
+}
+
+/// The host's class of that name makes the volume, so what a class of the tenant's own says of it would not hold.
+fn require_no_promises(copy: HostObject<'_>, class: &str) -> Result<()> {
+    let own =
+        copy.cluster.store.peek(&Key::new(Api::STORAGE_CLASSES.storage, "", class)).filter(|own| !is_from_host(own));
+    let Some(own) = own.map(|own| own.view::<StorageClass>()).transpose()? else { return Ok(()) };
+    if own.reclaim_policy.text() != "Retain" && own.parameters.entries().is_empty() {
+        return Ok(());
+    }
+    let why = format!(
+        "the host's class {class:?} would make the volume, so the reclaimPolicy and the parameters of this cluster's own \
+         StorageClass would not hold; delete that, and set Retain on the volume once it is bound"
+    );
+    Err(refuse_field(copy, "spec.storageClassName", &why))
 }
 
 fn require_allowed(copy: HostObject<'_>, class: &str) -> Result<()> {
@@ -308,37 +344,30 @@ async fn reconcile(
         let class = hosts.spec.storage_class_name.text();
         if let Some(own) = available_volume(sync, copy, &claim, class).await?.filter(|own| own.claim.is_none()) {
             sync.volumes.of(copy.cluster)?.reserve(&own, Some(&copy.source.key()), false).await?;
-        } else if class.is_empty() {
-            return withdraw_classless(copy, &hosts).await.map(|()| AWAIT_DELETION);
+        } else if class.is_empty() || (!is_new && !host_has_class(sync, copy, class, &live).await.unwrap_or(true)) {
+            return withdraw_unbound(copy, &hosts).await.map(|()| AWAIT_DELETION);
         }
     }
     // Mirroring writes the tenant's object, whose lock comes before this one.
     drop(lock);
     mirror::reported(copy.messages(), object, &live, false).await?;
-    if is_new && has_had_data(&claim) {
-        let volume = claim.spec.volume_name.text();
-        match hosts.spec.volume_name.text() == volume {
-            true => {
-                events
-                    .normal(object, "Rebound", format!("The claim had gone from the host, and returns to {volume}"))
-                    .await
-            }
-            false => {
-                events
-                    .warning(
-                        object,
-                        "NewVolume",
-                        format!("The volume {volume} has gone, so the claim gets an empty one"),
-                    )
-                    .await
-            }
-        }
+    let volume = claim.spec.volume_name.text();
+    if meta(&live).is_deleting() {
+        events.warning(object, "DeletedOnHost", DELETED_ON_HOST).await;
+    } else if is_new && has_had_data(&claim) && hosts.spec.volume_name.text() == volume {
+        events.normal(object, "Rebound", format!("The claim had gone from the host, and returns to {volume}")).await;
+    } else if is_new && has_had_data(&claim) {
+        let message = format!(
+            "The volume {volume} has gone, or Lodger may not read it, so the claim gets an empty one. If the host retains \
+             that volume, the operator can still reach its data"
+        );
+        events.warning(object, "NewVolume", message).await;
     }
     Ok(Next::Never)
 }
 
-/// A copy that waits with no class would take the next volume that the operator makes by hand.
-async fn withdraw_classless(copy: HostObject<'_>, Claim { metadata, .. }: &Claim) -> Result<()> {
+/// A copy that waits with no class, or with one that the host lacks, would take the next volume that the operator makes by hand.
+async fn withdraw_unbound(copy: HostObject<'_>, Claim { metadata, .. }: &Claim) -> Result<()> {
     let options = json!({"preconditions": {"uid": metadata.uid, "resourceVersion": metadata.resource_version}});
     require_owned(copy.cluster)?;
     Ok(copy.objects.client.call(Method::DELETE, &copy.path(), JSON, Some(&options)).await.map(drop)?)

@@ -17,7 +17,7 @@ pub struct Ingresses;
 
 impl Strategy for Ingresses {
     fn policy(&self) -> SyncPolicy {
-        SyncPolicy { is_withdrawn_if_refused: true, ..SyncPolicy::default() }
+        SyncPolicy { is_withdrawn_if_refused: true, exposes_pods: true, ..SyncPolicy::default() }
     }
 
     fn has_copy(&self, copy: HostObject, ingress: &Value) -> bool {

@@ -13,6 +13,10 @@ use crate::store::KeyLock;
 pub struct Services;
 
 impl Strategy for Services {
+    fn policy(&self) -> SyncPolicy {
+        SyncPolicy { exposes_pods: true, ..SyncPolicy::default() }
+    }
+
     fn validate_status<'a>(&self, copy: HostObject<'a>, old: &'a Value, new: &'a Value) -> Pending<'a, ()> {
         Box::pin(validate_addresses(copy, old, new))
     }

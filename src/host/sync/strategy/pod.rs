@@ -35,7 +35,7 @@ impl Strategy for Pods {
             }
             Some(_) if !write.has_record => Ok(false),
             // Deleting a pod, and taking its finalizers off, work while the host is down.
-            _ => Ok(!meta(write.new).is_deleting()),
+            _ => Ok(!meta(write.new).is_deleting() || write.is_status || !write.keeps_content(Kind::Pod)),
         }
     }
 

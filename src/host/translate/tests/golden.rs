@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::*;
 use crate::host::isolation::network::{FENCE_POLICIES, Fence};
-use crate::host::replica;
+use crate::host::gateway_services;
 use crate::store::{Change, Key};
 
 const INSTALLATION: Uuid = Uuid::from_u128(0xabcd_ef01 << 96);
@@ -71,6 +71,6 @@ async fn whole_copies_never_change() {
 
 #[test]
 fn the_services_that_lead_to_lodger_keep_their_names() {
-    let names = replica::PURPOSES.map(|purpose| replica::name(purpose, INSTALLATION));
+    let names = gateway_services::PURPOSES.map(|purpose| gateway_services::name(purpose, INSTALLATION));
     assert_eq!(names, ["lodger-api-abcdef01", "lodger-dns-abcdef01"]);
 }
