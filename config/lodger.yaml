@@ -22,10 +22,10 @@ listen: 127.0.0.1:8443
 # Where tenants' webhooks and hand-written endpoints may point, beside their own pods.
 # endpointRanges: [192.0.2.0/24]
 
-# The hosts of the OIDC providers that tenants may use, and of their keys: see docs/identity.md.
+# The hosts of the OIDC providers that tenants may use, and of their keys: see docs/concepts/identity.md.
 # oidcProviders: [login.example.com]
 
-# What a tenant may do on the host, where its own spec.isolation does not say: see docs/isolation.md.
+# What a tenant may do on the host, where its own spec.isolation does not say: see docs/concepts/isolation.md.
 isolation:
   podSecurity: baseline
   # volumeTypes: [csi]
@@ -42,45 +42,45 @@ isolation:
     # Without this, the host's ingress controller cannot reach tenants' pods.
     # ingressFrom: [{namespace: ingress-nginx}]
 
-# What tenants see of the host: see docs/host.md.
+# What tenants see of the host: see docs/reference/configuration.md.
 host:
   nodes: StandIns
   # classes: [StorageClass, IngressClass]
   # shares:
   #   - {kind: Secret, from: {namespace: platform, name: registry}, to: {namespace: default, name: registry}}
-  # The host's custom resources that a Tenant's spec.imports may name: see docs/imports.md.
+  # The host's custom resources that a Tenant's spec.imports may name: see docs/concepts/imports.md.
   # imports: {shipped: [cert-manager], allow: {clusterIssuers: [letsencrypt]}}
 
-# Replicas keep their tenants in etcd: see docs/replicas.md.
+# Replicas keep their tenants in etcd: see docs/concepts/replicas.md.
 # etcd:
 #   endpoints: [https://10.0.0.1:2379]
 #   caFile: etcd-ca.crt
 
-# Encrypts Secrets and private keys at rest: see docs/storage.md.
+# Encrypts Secrets and private keys at rest: see docs/concepts/storage.md.
 # encryption:
 #   keyFile: /etc/lodger/storage.key
 
-# For every tenant, where its own spec.limits says nothing: see docs/limits.md.
+# For every tenant, where its own spec.limits says nothing: see docs/reference/limits.md.
 # limits: {objects: 50000, storedBytes: 256Mi}
 
 # How many tenants an account may own: a number, or `unlimited`.
 # maxTenantsPerAccount: 500
 
-# Admission webhooks that tenants cannot see or remove: see docs/hooks.md.
+# Admission webhooks that tenants cannot see or remove: see docs/concepts/webhooks.md.
 # hooks:
 #   - name: fixed-tags
 #     stage: Request
 #     url: http://127.0.0.1:9443/tags
 #     rules: [{operations: [CREATE], apiGroups: [""], resources: [pods]}]
 
-# Audit events in Kubernetes' format: see docs/audit.md.
+# Audit events in Kubernetes' format: see docs/reference/audit.md.
 # audit: {path: /var/log/lodger/audit.log, policyFile: audit-policy.yaml}
 
-# A plain port for Prometheus, and a collector for traces: see docs/monitoring.md.
+# A plain port for Prometheus, and a collector for traces: see docs/reference/monitoring.md.
 # metrics: {listen: 127.0.0.1:9090, maxTenants: 1000}
 # traces: {endpoint: "http://127.0.0.1:4318", sampleRatio: 0.01}
 
-# The proxies whose X-Forwarded-For is believed, and those that may use the PROXY protocol: see docs/gateway.md.
+# The proxies whose X-Forwarded-For is believed, and those that may use the PROXY protocol: see docs/concepts/gateway.md.
 # proxies: {forwardedFor: [192.0.2.1], protocol: [198.51.100.0/24]}
 
 tls:

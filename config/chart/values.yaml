@@ -1,4 +1,4 @@
-# docs/deployment.md explains these, with examples.
+# docs/reference/chart.md explains these.
 
 image:
   # Required. The chart of a release has it filled in.

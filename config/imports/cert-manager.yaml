@@ -1,4 +1,4 @@
-# Built in, as `host.imports.shipped: [cert-manager]`: see docs/imports.md.
+# Built in, as `host.imports.shipped: [cert-manager]`: see docs/concepts/imports.md.
 # It goes by `allow.clusterIssuers`, `allow.acmeServers`, `allow.acmeIngressClasses`, `allow.vaultServers` and
 # `allow.vaultAudiences`.
 

@@ -1,4 +1,4 @@
-# Built in, as `host.imports.shipped: [gateway-api]`: see docs/imports.md.
+# Built in, as `host.imports.shipped: [gateway-api]`: see docs/concepts/imports.md.
 # It goes by `allow.gateways`, each as NAMESPACE/NAME on the host.
 
 # Left out: backends of another kind or namespace, the filters of a single backend, and extension filters.

@@ -1,4 +1,4 @@
-# Built in, as `host.imports.shipped: [vault-secrets-operator]`: see docs/imports.md.
+# Built in, as `host.imports.shipped: [vault-secrets-operator]`: see docs/concepts/imports.md.
 # It goes by `allow.vaultServers` and `allow.vaultAudiences`.
 
 # Left out: caCertPath, which is a file of the operator's, and headers, which could redirect a login.

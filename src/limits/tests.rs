@@ -35,7 +35,7 @@ fn usage(account: &Account) -> Usage {
 
 #[test]
 fn the_table_in_the_docs_has_every_default() {
-    let rows = include_str!("../../docs/limits.md").lines().take_while(|line| !line.starts_with("## "));
+    let rows = include_str!("../../docs/reference/limits.md").lines().take_while(|line| !line.starts_with("## "));
     let cells = rows.filter_map(|row| row.strip_prefix("| `")?.split_once("` | "));
     let stated = cells.map(|(name, rest)| {
         let text = rest.split(" |").next().unwrap().replace(',', "");

@@ -1,9 +1,9 @@
-//! The differences and counts that docs/compatibility.md states.
+//! The differences and counts that differences.md states.
 
 use anyhow::{Context, Result, ensure};
 use regex::Regex;
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/compatibility.md");
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/differential/differences.md");
 
 /// A row of the table: patterns for case names and for places in the reply.
 struct Row {
@@ -45,11 +45,11 @@ impl Listed {
         let page = std::fs::read_to_string(PAGE)?;
         let counts = format!("**{cases} cases** and **{} listed differences**", self.0.len());
         let stated = Regex::new(r"\*\*\d+ cases\*\* and \*\*\d+ listed differences\*\*")?;
-        let stated = stated.find(&page).context("docs/compatibility.md states no counts")?.as_str();
+        let stated = stated.find(&page).context("differences.md states no counts")?.as_str();
         if rewrite {
             return Ok(std::fs::write(PAGE, page.replace(stated, &counts))?);
         }
-        ensure!(stated == counts, "docs/compatibility.md should say {counts}: run with LODGER_DIFF_COUNT=rewrite");
+        ensure!(stated == counts, "differences.md should say {counts}: run with LODGER_DIFF_COUNT=rewrite");
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Where things lie in etcd. This is a stored format, which docs/replicas.md describes.
+//! Where things lie in etcd. This is a stored format, which docs/reference/formats.md describes.
 
 use uuid::Uuid;
 

@@ -129,7 +129,7 @@ fn the_dashboard_and_the_manual_name_only_metrics_and_labels_that_exist() {
         assert_eq!(unknown_words(&query, &series), [""; 0], "{query}");
     }
 
-    let manual = read("docs/monitoring.md");
+    let manual = read("docs/reference/monitoring.md");
     let name = Regex::new(r"`((?:lodger|process)_[a-z_]+)`").unwrap();
     let listed: BTreeSet<_> = name.captures_iter(&manual).map(|found| found.extract::<1>().1[0]).collect();
     let without_suffix = |name| ["_bucket", "_sum", "_count"].into_iter().fold(name, str::trim_end_matches);
