@@ -80,7 +80,8 @@ host:
 # metrics: {listen: 127.0.0.1:9090, maxTenants: 1000}
 # traces: {endpoint: "http://127.0.0.1:4318", sampleRatio: 0.01}
 
-# The proxies whose X-Forwarded-For is believed, and those that may use the PROXY protocol: see docs/concepts/gateway.md.
+# The proxies whose X-Forwarded-For is believed, and those that may use the PROXY protocol:
+# see docs/concepts/gateway.md.
 # proxies: {forwardedFor: [192.0.2.1], protocol: [198.51.100.0/24]}
 
 tls:

@@ -12,7 +12,8 @@ spec:
   # alwaysPullImages: true
   # The user of the management API whose tenant this is. By default, whoever creates it.
   # owner: account:ci
-  # Lets users in with ID tokens, if the server has a domain and lists the host in oidcProviders: see docs/concepts/identity.md.
+  # Lets users in with ID tokens, if the server has a domain and lists the host in oidcProviders:
+  # see docs/concepts/identity.md.
   # oidc:
   #   issuer: https://login.example.com/realms/acme
   #   audiences: [kubectl]

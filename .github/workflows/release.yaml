@@ -1,4 +1,5 @@
-# A tag vX.Y.Z publishes the binaries, the image and the chart. docs/reference/chart.md lists the variables and the secret.
+# A tag vX.Y.Z publishes the binaries, the image and the chart.
+# docs/reference/chart.md lists the variables and the secret.
 name: Release
 
 on:
