@@ -5,7 +5,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends ca-certifica
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked --bin lodger
-RUN install -D --strip target/release/lodger /image/usr/bin/lodger \
+RUN install -D target/release/lodger /image/usr/bin/lodger \
  && cp --parents --dereference $(ldd target/release/lodger | grep -o '/[^ ]*') /etc/ssl/certs/ca-certificates.crt /image \
  && mkdir /data
 

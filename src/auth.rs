@@ -1,7 +1,9 @@
 //! Keys and certificates, who a credential stands for, and what they may do.
 
 pub mod credential;
+mod error;
 pub mod escalation;
+pub mod keyring;
 pub mod keys;
 pub mod oidc;
 pub mod pki;

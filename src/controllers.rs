@@ -34,6 +34,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 pub use self::runner::{Controller, Next, Runner};
+use self::workload::Builtin;
 use crate::api::{Client, Cluster, Follower, Origin};
 
 /// How many writes one pass of a controller has in flight, so that they share the log's syncs.
@@ -56,7 +57,28 @@ pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
         Runner::start(certificates::Certificates, stopping),
         Runner::start(event_expiry::EventExpiry, stopping),
     ];
-    [system, workload::start(stopping)].concat()
+    [system, start_workloads(stopping)].concat()
+}
+
+/// Starts the controllers that a tenant can turn off.
+fn start_workloads(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
+    vec![
+        Runner::start(Builtin(replica_set::Replicas::<true>), stopping),
+        Runner::start(Builtin(replica_set::Replicas::<false>), stopping),
+        Runner::start(Builtin(deployment::Deployments), stopping),
+        Runner::start(Builtin(stateful_set::StatefulSets), stopping),
+        Runner::start(Builtin(daemon_set::DaemonSets), stopping),
+        Runner::start(Builtin(job::Jobs), stopping),
+        Runner::start(Builtin(job::StrayPods), stopping),
+        Runner::start(Builtin(job::FinishedJobs), stopping),
+        Runner::start(Builtin(cron_job::CronJobs), stopping),
+        Runner::start(Builtin(endpoints::Services), stopping),
+        Runner::start(Builtin(endpoints::Mirroring), stopping),
+        Runner::start(Builtin(disruption::Budgets), stopping),
+        Runner::start(Builtin(ephemeral::EphemeralVolumes), stopping),
+        Runner::start(Builtin(autoscaler::Autoscalers::default()), stopping),
+        Runner::start(Builtin(policy_types::PolicyTypes), stopping),
+    ]
 }
 
 /// Writes under the field manager that people know from a stock cluster.

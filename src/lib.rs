@@ -28,25 +28,20 @@ pub mod controllers;
 mod gateway;
 mod host;
 pub mod isolation;
-#[doc(hidden)]
-pub mod kinds;
 mod kubeconfig;
 #[doc(hidden)]
 pub mod limits;
 #[doc(hidden)]
 pub mod outbound;
 mod replicas;
-#[doc(hidden)]
-pub mod schema;
 mod server;
-#[doc(hidden)]
-pub mod status;
 #[doc(hidden)]
 pub mod store;
 mod telemetry;
 mod tenant;
+
 #[doc(hidden)]
-pub mod user;
+pub use lodger_kubernetes::{kinds, schema, selectable, status, unstructured, user};
 
 pub use self::api::HookSettings;
 pub use self::audit::Audit;

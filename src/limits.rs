@@ -1,10 +1,10 @@
 //! What one tenant may use, and how tenants share what the process has.
 //!
-//! [`Limits`] are what the operator writes, and [`Bounds`] what is then in force. A tenant's [`Account`] counts its use
-//! against them. Where tenants compete (for seats, processors and the host) they wait at a [`gate`] and go by turns.
+//! [`Limits`] are what the operator writes, and [`Bounds`] what is then in force. A tenant's [`UsageAccount`] counts
+//! its usage against them. Tenants wait in fair queues for what they share: seats, processors and calls to the host.
 
 mod account;
-mod gate;
+mod cpu;
 mod pace;
 mod rate;
 mod seat;
@@ -16,13 +16,17 @@ use std::num::NonZeroU32;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::account::{Account, Shares, Tally, Usage};
-pub use self::gate::Ticket;
-pub use self::pace::{Shift, begin_here, current_account, expect_long_work, host_turn, own_task, paced, work_for};
+pub use self::account::fair_queue::Ticket;
+pub use self::account::{Shares, Usage, UsageAccount, UsageReservation};
+pub use self::pace::{CpuCharge, begin_here, current_account, expect_long_work, host_turn, own_task, paced, work_for};
 pub use self::seat::{Waiting, give_up_seat};
 pub use self::size::Size;
 use crate::store::HistoryLimit;
 
+pub type Account = UsageAccount; // TEMP
+pub type Tally = UsageReservation; // TEMP
+pub type Shift = CpuCharge; // TEMP
+#[rustfmt::skip] impl Shares { pub fn strangers(self: &std::sync::Arc<Self>) -> std::sync::Arc<UsageAccount> { self.anonymous_account() } } // TEMP
 const MIB: u64 = 1 << 20;
 
 macro_rules! limits {

@@ -6,15 +6,16 @@
 
 mod base;
 mod commit;
+mod dump;
+mod error;
 pub mod etcd;
-mod image;
 mod locks;
 pub mod log;
 mod object;
+mod ownership;
 mod private;
 mod space;
 mod state;
-mod tenure;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -25,8 +26,10 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 pub use self::base::{Base, Layer};
-pub use self::commit::{Change, CommitError};
-pub use self::image::Image;
+pub use self::commit::Change;
+pub use self::dump::Dump;
+pub use self::error::CommitError;
+pub type Image = Dump; // TEMP
 pub use self::locks::KeyLock;
 use self::log::{Epoch, Loaded, Log, LogError};
 pub use self::object::{Key, Labels, MAX_OBJECT_BYTES, Meta, Object, Owner, Revision};
@@ -40,8 +43,8 @@ pub type Observer = Box<dyn Fn(&Arc<Event>) + Send + Sync>;
 pub struct Store {
     tenant: Uuid,
     log: Arc<dyn Log>,
-    /// False if the tenant is another replica's. It never becomes true again.
-    taken: AtomicBool,
+    /// False if another replica owns the tenant. It never becomes true again.
+    acquired: AtomicBool,
     lease: Option<Arc<etcd::Lease>>,
     state: RwLock<State>,
     writer: Mutex<commit::Writer>,
@@ -66,7 +69,7 @@ impl Store {
         Ok(Arc::new(Self {
             tenant,
             log,
-            taken: AtomicBool::new(loaded.epoch != Epoch::NONE),
+            acquired: AtomicBool::new(loaded.epoch != Epoch::NONE),
             lease: loaded.lease,
             state: RwLock::new(state),
             writer: Mutex::new(writer),

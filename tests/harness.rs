@@ -1,12 +1,22 @@
 //! The harness keeps its own promises: pods run, servers restart, and nothing is left behind.
 
+// The benchmark's HTTP/2 driver, which is tested here.
+#[path = "../benches/load/hpack.rs"]
+mod hpack;
+#[path = "../benches/load/tls.rs"]
+mod tls;
+#[path = "../benches/load/wire.rs"]
+mod wire;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use lodger_harness::{
-    Cluster, Daemon, FileServer, Image, Kubeconfig, Level, NODE_IP, Part, Request, Run, Scratch, Wire, eventually,
+    Cluster, Daemon, FileServer, Image, Kubeconfig, Level, NODE_IP, Request, Run, Scratch, eventually,
 };
 use serde_json::json;
+
+use crate::wire::{Part, Wire};
 
 fn is_running(id: u32) -> bool {
     std::fs::read(format!("/proc/{id}/cmdline")).is_ok_and(|line| !line.is_empty())

@@ -51,7 +51,7 @@ jobs:
       - name: Build the binary
         run: |
           rustup toolchain install 1.95 --profile minimal
-          CARGO_PROFILE_RELEASE_STRIP=true cargo +1.95 build --release --locked --bin lodger
+          cargo +1.95 build --release --locked --bin lodger
           tar -czf "lodger-$GITHUB_REF_NAME-linux-$ARCHITECTURE.tar.gz" LICENSE -C target/release lodger
       - uses: actions/upload-artifact@v4
         with:

@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use lodger_harness::{Kubeconfig, Lodger, PATIENCE, Part, Request, Wire, usage};
+use lodger_harness::{Kubeconfig, Lodger, PATIENCE, Request, usage};
 
 use crate::bench::await_rest;
+use crate::wire::{Part, Wire};
 
 pub const IN_FLIGHT: usize = 64;
 pub const CONNECTIONS: usize = 4;

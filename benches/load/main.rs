@@ -10,6 +10,7 @@ mod etcd;
 mod flood;
 mod footprint;
 mod host;
+mod hpack;
 mod latency;
 mod objects;
 mod options;
@@ -17,8 +18,10 @@ mod report;
 mod requests;
 mod rollouts;
 mod tenants;
+mod tls;
 mod tunnels;
 mod watchers;
+mod wire;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use lodger_harness::{Connection, Kubeconfig, Part, Protocol, Request, Wire};
+use lodger_harness::{Connection, Kubeconfig, Protocol, Request};
 use serde_json::json;
 use tokio::sync::Notify;
 
@@ -13,6 +13,7 @@ use crate::config_maps::{self, MERGE_PATCH, PAYLOAD};
 use crate::driver::{block_on, patiently};
 use crate::report::{self, PEER, Row, Target, Unit, count};
 use crate::requests::accounts;
+use crate::wire::{Part, Wire};
 
 const NAMESPACE: &str = "watch";
 const CHANGES_AT_ONCE: usize = 8;

@@ -37,7 +37,7 @@ pub use self::command::{Background, Output, Run};
 pub use self::daemon::Daemon;
 pub use self::etcd::Etcd;
 pub use self::file_server::FileServer;
-pub use self::http::{Client, Connection, Part, Protocol, Request, Response, Stream, Wire};
+pub use self::http::{Client, Connection, Protocol, Request, Response, Stream, connection};
 pub use self::kubeconfig::{Credential, Kubeconfig};
 pub use self::lodger::Lodger;
 pub use self::network::free_port;

@@ -19,9 +19,9 @@ use crate::api::reply::Response;
 use crate::api::request::{RequestInfo, Verb};
 use crate::api::{Cluster, body};
 use crate::auth::rbac;
-use crate::kinds::defaults;
 use crate::schema::decode;
-use crate::telemetry::Call;
+use crate::telemetry::RequestContext;
+use crate::unstructured;
 use crate::user::User;
 
 const MAX_OBJECT_BYTES: usize = 256 << 10;
@@ -47,7 +47,7 @@ struct Draft {
 }
 
 impl Trail {
-    pub fn begin<B>(auditor: Arc<Auditor>, call: &Call, request: &Request<B>) -> Self {
+    pub fn begin<B>(auditor: Arc<Auditor>, call: &RequestContext, request: &Request<B>) -> Self {
         let agent = request.headers().get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
         let uri = redact::uri(request.uri().path_and_query().map_or("", |uri| uri.as_str()));
         let event = Event {
@@ -175,7 +175,7 @@ impl Draft {
         };
         let Some(mut object) = parsed.map(|document| document.value).filter(|value| !value.is_null()) else { return };
         if let Some(own) = self.event.object_ref.as_mut().filter(|_| matches!(verb, Verb::Create | Verb::Update)) {
-            let text = |field| short(defaults::text(&object, field));
+            let text = |field| short(unstructured::text(&object, field));
             (own.uid, own.resource_version) = (text("metadata.uid"), text("metadata.resourceVersion"));
             if own.name.is_empty() {
                 own.name = text("metadata.name");
@@ -233,9 +233,9 @@ impl Draft {
             return None;
         }
         if self.verdict().omits_managed_fields {
-            defaults::remove(&mut object, "metadata.managedFields");
-            defaults::each(&mut object, "items")
-                .for_each(|item| drop(defaults::remove(item, "metadata.managedFields")));
+            unstructured::remove(&mut object, "metadata.managedFields");
+            unstructured::each(&mut object, "items")
+                .for_each(|item| drop(unstructured::remove(item, "metadata.managedFields")));
         }
         Some(object)
     }

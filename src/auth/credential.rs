@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use x509_parser::extensions::ParsedExtension;
 use x509_parser::parse_x509_certificate;
 
-use super::keys::{KeyId, TenantKeys};
+use super::keyring::TenantKeys;
+use super::keys::KeyId;
 use super::pki::{certificates_in, generation_in};
 use super::revocation::{Provenance, Source};
 use super::token::{self, Claims};
@@ -25,10 +26,10 @@ pub enum Credential<'a> {
 pub struct Verified {
     user: Arc<User>,
     pub provenance: Arc<Provenance>,
-    terms: Terms,
+    validity: Validity,
 }
 
-enum Terms {
+enum Validity {
     Certificate { not_before: i64, not_after: i64 },
     Token(Box<Claims>),
 }
@@ -57,7 +58,7 @@ impl Credential<'_> {
                 let (claims, provenance) = Claims::verify(token, keys)?;
                 let for_the_api = claims.aud.iter().any(|audience| audience == token::ISSUER);
                 let (user, provenance) = (Arc::new(claims.user()), Arc::new(provenance));
-                for_the_api.then(|| Verified { user, provenance, terms: Terms::Token(Box::new(claims)) })
+                for_the_api.then(|| Verified { user, provenance, validity: Validity::Token(Box::new(claims)) })
             }
         }
     }
@@ -83,22 +84,22 @@ fn verify_certificate(der: &[u8], signer: KeyId, keys: &TenantKeys) -> Option<Ve
     let (not_before, not_after) = (validity.not_before.timestamp(), validity.not_after.timestamp());
     let source = Source::Own { signer, generation: generation_in(certificate.raw_serial())? };
     let provenance = Arc::new(Provenance { user: user.name.clone(), source });
-    Some(Verified { user: Arc::new(user), provenance, terms: Terms::Certificate { not_before, not_after } })
+    Some(Verified { user: Arc::new(user), provenance, validity: Validity::Certificate { not_before, not_after } })
 }
 
 impl Verified {
     /// See [`Claims::with_node`].
     pub fn with_node(self, store: &Store) -> Self {
-        let Terms::Token(claims) = self.terms else { return self };
+        let Validity::Token(claims) = self.validity else { return self };
         let claims = Box::new(claims.with_node(store));
-        Self { user: Arc::new(claims.user()), provenance: self.provenance, terms: Terms::Token(claims) }
+        Self { user: Arc::new(claims.user()), provenance: self.provenance, validity: Validity::Token(claims) }
     }
 
     /// Who it stands for, if it is in force at that time.
     pub fn user(&self, keys: &TenantKeys, store: &Store, now: Timestamp) -> Option<&Arc<User>> {
-        let in_force = match &self.terms {
-            Terms::Certificate { not_before, not_after } => (*not_before..=*not_after).contains(&now.as_second()),
-            Terms::Token(claims) => claims.hold(store, now),
+        let in_force = match &self.validity {
+            Validity::Certificate { not_before, not_after } => (*not_before..=*not_after).contains(&now.as_second()),
+            Validity::Token(claims) => claims.hold(store, now),
         };
         (in_force && keys.honour(&self.provenance, now)).then_some(&self.user)
     }

@@ -1,27 +1,17 @@
-//! A tenant's private keys. Every credential names the key that signed it, and that key decides the tenant.
+//! Signing keys and their IDs. Every credential names the key that signed it, and that key decides the tenant.
 
 use std::fmt;
-use std::sync::Arc;
-use std::time::Duration;
 
-use arc_swap::{ArcSwap, Guard};
 use aws_lc_rs::digest;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use compact_str::CompactString;
-use jiff::Timestamp;
 use rcgen::{KeyPair, PublicKeyData};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::sync::Notify;
-use tokio::sync::futures::Notified;
 
-use super::pki::{Authority, Holder, PkiError};
-use super::revocation::{Provenance, Revocations, Source};
-use super::rotation::Rotating;
-
-const CLIENT_CA: &str = "lodger-client-ca";
-const FRONT_PROXY_CA: &str = "lodger-front-proxy-ca";
+use super::error::PkiError;
+pub use super::keyring::{Keyring, Purpose, TenantKeys}; // TEMP
 
 /// A digest of a public key: a token's `kid`, and a certificate's authority key identifier.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -85,110 +75,5 @@ impl PrivateKey {
 impl fmt::Debug for PrivateKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "PrivateKey({})", self.id.as_str())
-    }
-}
-
-/// All the keys that a tenant needs, made together so that none can be missing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct TenantKeys {
-    /// Signs its users' client certificates.
-    pub client_ca: Rotating<Authority>,
-    /// Signs the certificate that Lodger shows to the tenant's aggregated APIs. It opens nothing in Lodger.
-    pub front_proxy_ca: Rotating<Authority>,
-    /// Signs its bearer tokens.
-    pub tokens: Rotating<PrivateKey>,
-    pub revocations: Revocations,
-}
-
-/// One of [`TenantKeys`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    ClientCa,
-    FrontProxyCa,
-    Tokens,
-}
-
-impl TenantKeys {
-    pub fn generate() -> Result<Self, PkiError> {
-        Ok(Self {
-            client_ca: Rotating::new(Authority::generate(CLIENT_CA)?),
-            front_proxy_ca: Rotating::new(Authority::generate(FRONT_PROXY_CA)?),
-            tokens: Rotating::new(PrivateKey::generate()?),
-            revocations: Revocations::default(),
-        })
-    }
-
-    /// The keys whose signatures open this tenant.
-    pub fn ids(&self, now: Timestamp) -> impl Iterator<Item = &KeyId> {
-        self.client_ca.in_force(now).map(Authority::key_id).chain(self.tokens.in_force(now).map(PrivateKey::id))
-    }
-
-    /// Whether a credential is not revoked, and the key that signed it not retired.
-    pub fn honour(&self, credential: &Provenance, now: Timestamp) -> bool {
-        let has_key = match &credential.source {
-            Source::Own { signer, .. } => self.ids(now).any(|id| id == signer),
-            Source::Issuer { .. } => true,
-        };
-        has_key && !self.revocations.cover(credential)
-    }
-
-    pub fn next_retirement(&self, now: Timestamp) -> Option<Timestamp> {
-        let authorities = [&self.client_ca, &self.front_proxy_ca].map(|authority| authority.next_retirement(now));
-        authorities.into_iter().chain([self.tokens.next_retirement(now)]).flatten().min()
-    }
-
-    /// Whom a client certificate that is issued now is for.
-    pub fn holder<'a>(&self, user: &'a str, groups: &'a [String]) -> Holder<'a> {
-        Holder { user, groups, generation: self.revocations.generation() }
-    }
-
-    pub fn rotate(&mut self, purpose: Purpose, overlap: Duration, now: Timestamp) -> Result<(), PkiError> {
-        match purpose {
-            Purpose::ClientCa => self.client_ca.rotate(Authority::generate(CLIENT_CA)?, overlap, now),
-            Purpose::FrontProxyCa => self.front_proxy_ca.rotate(Authority::generate(FRONT_PROXY_CA)?, overlap, now),
-            Purpose::Tokens => self.tokens.rotate(PrivateKey::generate()?, overlap, now),
-        }
-    }
-
-    pub fn revoke_all(&mut self, now: Timestamp) -> Result<(), PkiError> {
-        self.revocations = Revocations::of_everyone(now);
-        self.rotate(Purpose::ClientCa, Duration::ZERO, now)?;
-        self.rotate(Purpose::Tokens, Duration::ZERO, now)
-    }
-}
-
-/// A served tenant's keys as they are now.
-pub struct Keyring {
-    keys: ArcSwap<TenantKeys>,
-    changed: Notify,
-}
-
-impl Keyring {
-    pub fn new(keys: TenantKeys) -> Self {
-        Self { keys: ArcSwap::from_pointee(keys), changed: Notify::new() }
-    }
-
-    pub fn load(&self) -> Guard<Arc<TenantKeys>> {
-        self.keys.load()
-    }
-
-    pub fn load_full(&self) -> Arc<TenantKeys> {
-        self.keys.load_full()
-    }
-
-    pub fn replace(&self, keys: TenantKeys) {
-        self.keys.store(Arc::new(keys));
-        self.recheck();
-    }
-
-    /// Has every open request look at its credential again.
-    pub fn recheck(&self) {
-        self.changed.notify_waiters();
-    }
-
-    /// Ends at the first [`Self::recheck`] after this call.
-    pub fn changed(&self) -> Notified<'_> {
-        self.changed.notified()
     }
 }

@@ -15,6 +15,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
+pub use super::error::PkiError;
 use super::keys::{KeyId, PrivateKey, digest_of, new_pair};
 use super::revocation::Generation;
 
@@ -22,16 +23,6 @@ pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 pub const AUTHORITY_LIFETIME: Duration = DAY.saturating_mul(3650);
 /// Certificates start this long ago, for clients whose clocks are behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
-
-#[derive(Debug, thiserror::Error)]
-pub enum PkiError {
-    #[error("{0}")]
-    Certificate(#[from] rcgen::Error),
-    #[error("cannot sign a token: {0}")]
-    Token(#[from] jsonwebtoken::errors::Error),
-    #[error("{0}")]
-    Unusable(&'static str),
-}
 
 /// A certificate and its new key, in PEM.
 pub struct Issued {

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::error::PkiError;
 use super::keys::KeyId;
-use super::pki::PkiError;
 
 const MAX_REVOKED_USERS: usize = 1000;
 

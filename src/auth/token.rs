@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
 
-use super::keys::{KeyId, TenantKeys};
+use super::keyring::TenantKeys;
+use super::keys::KeyId;
 use super::pki::PkiError;
 use super::revocation::{Generation, Provenance, Source};
 use crate::store::{Key, Object, Store};

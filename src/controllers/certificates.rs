@@ -12,13 +12,14 @@ use serde_json::{Value, json};
 
 use super::{Controller, Next, system_client};
 use crate::api::{Cluster, DeleteOptions};
-use crate::auth::keys::TenantKeys;
+use crate::auth::keyring::TenantKeys;
 use crate::auth::pki::DAY;
 use crate::kinds::certificate_request::{Applicant, CLIENT_SIGNER, REQUESTS, Request};
+use crate::kinds::conditions;
 use crate::kinds::optional::OptionalList;
-use crate::kinds::{conditions, defaults};
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key};
+use crate::unstructured;
 
 const LONGEST_LIFETIME: Duration = DAY.saturating_mul(365);
 const KEPT_WHEN_ANSWERED: Duration = Duration::from_secs(60 * 60);
@@ -56,7 +57,7 @@ impl Controller for Certificates {
                 let outcome = sign(&cluster.keys.load(), &request.spec);
                 let answer = |request: &mut Value| {
                     match &outcome {
-                        Ok(pem) => defaults::set(request, "status.certificate", BASE64_STANDARD.encode(pem)),
+                        Ok(pem) => unstructured::set(request, "status.certificate", BASE64_STANDARD.encode(pem)),
                         Err(why) => {
                             let failed = json!({"type": "Failed", "status": "True", "reason": "SignerValidationFailure", "message": why});
                             conditions::set(request, failed, now);

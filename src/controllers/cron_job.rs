@@ -13,14 +13,13 @@ use serde_json::Value;
 use self::timetable::Timetable;
 use super::Next;
 use super::job::{JOB, Progress};
-use super::workload::template;
 use super::workload::time::{after, next_at};
-use super::workload::{Action, Kind, Unread, View, Wake, Work, Workload, amount};
+use super::workload::{Action, Kind, Unread, View, Wake, Work, Workload, amount, template};
 use crate::api::Cluster;
-use crate::kinds::defaults::put;
 use crate::kinds::{Propagation, schedule};
 use crate::status::Result;
 use crate::store::{Event, Object};
+use crate::unstructured::put;
 
 const SCHEDULED: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
 

@@ -17,10 +17,10 @@ use super::workload::template::{self, HASH_LABEL, Identity, annotate};
 use super::workload::time::{after, next_at};
 use super::workload::{Head, Kind, PODS, View, Wake, Work, Workload};
 use crate::api::Cluster;
-use crate::kinds::defaults::{self, put};
 use crate::kinds::workload::portion::Rollout;
 use crate::status::Result;
 use crate::store::Event;
+use crate::unstructured::{self, put};
 
 const SETS: &str = REPLICA_SET.resource;
 /// How old one of its own ReplicaSets must be before a Deployment makes another of the same template. A webhook that
@@ -166,7 +166,7 @@ impl Deployment<'_> {
         };
         let (mut template, mut selector) = (self.spec.template.clone(), self.spec.selector.clone());
         template::label(&mut template, HASH_LABEL, &hash);
-        defaults::merge(&mut selector, "matchLabels", [(HASH_LABEL.to_owned(), hash.into())]);
+        unstructured::merge(&mut selector, "matchLabels", [(HASH_LABEL.to_owned(), hash.into())]);
         let mut set = json!({
             "metadata": {"name": name, "labels": template["metadata"]["labels"]},
             "spec": {"selector": selector, "template": template, "minReadySeconds": self.spec.min_ready_seconds},

@@ -10,9 +10,9 @@ use super::Next;
 use super::workload::pod::POD;
 use super::workload::{CLAIMS, Kind, Unread, View, Wake, Work, Workload, template};
 use crate::api::Cluster;
-use crate::kinds::defaults::put;
 use crate::status::{Result, Status};
 use crate::store::{Event, Object};
+use crate::unstructured::put;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -101,7 +101,7 @@ mod tests {
 
     use super::*;
     use crate::api::{Catalog, Installation, Standalone};
-    use crate::auth::keys::{Keyring, TenantKeys};
+    use crate::auth::keyring::{Keyring, TenantKeys};
     use crate::store::log::EmbeddedLog;
     use crate::store::{Base, Change, HistoryLimit, Store};
 

@@ -14,9 +14,9 @@ use uuid::Uuid;
 
 use super::system_client;
 use crate::api::Cluster;
-use crate::kinds::defaults::{put, timestamp};
 use crate::status::{Result, Status};
 use crate::store::{Key, Object};
+use crate::unstructured::{put, timestamp};
 
 pub const EVENTS: &str = "events";
 /// The different messages that one object keeps for one reason. One more Event counts all further ones.

@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::{Controller, Next, system_client};
 use crate::api::Cluster;
 use crate::api::base::{EXTENSION_TRUST, extension_authorities};
-use crate::kinds::defaults;
 use crate::status::Result;
 use crate::store::{Event, Key};
+use crate::unstructured;
 
 pub struct ExtensionTrust;
 
@@ -35,7 +35,7 @@ impl Controller for ExtensionTrust {
         let (wanted, found): (_, Value) = (extension_authorities(&keys, now), config_map.view()?);
         if wanted.iter().any(|(name, bundle)| found["data"][name] != *bundle) {
             let publish = |config_map: &mut Value| {
-                defaults::merge(config_map, "data", wanted.clone());
+                unstructured::merge(config_map, "data", wanted.clone());
                 Ok(())
             };
             system_client(cluster).update(&config_map, "", publish).await?;

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use crate::api::Client;
-use crate::kinds::defaults;
 use crate::status::{Optional, Result};
 use crate::store::{Meta, Object};
+use crate::unstructured;
 
 pub fn has(meta: &Meta, finalizer: &str) -> bool {
     meta.finalizers.iter().any(|own| own == finalizer)
@@ -14,7 +14,7 @@ pub fn has(meta: &Meta, finalizer: &str) -> bool {
 /// A change that takes a name out of the list at `path`.
 pub fn without(path: &'static str, finalizer: &'static str) -> impl Fn(&mut Value) -> Result<()> + Sync {
     move |object| {
-        defaults::retain(object, path, |name| name != finalizer);
+        unstructured::retain(object, path, |name| name != finalizer);
         Ok(())
     }
 }

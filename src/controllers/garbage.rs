@@ -14,15 +14,15 @@ use serde_json::Value;
 pub use self::aggregated::AggregatedGarbage;
 use self::aggregated::{LOOK_AGAIN, WHILE_DEPENDENTS_REMAIN};
 use self::index::Index;
-use self::verdict::{Departure, FOREGROUND, ORPHAN, Standing, Verdict};
+use self::verdict::{Departure, FOREGROUND, ORPHAN, OwnerState, Verdict};
 use super::events::Recorder;
 use super::{Controller, Next, WRITES_AT_ONCE, finalizers, system_client};
 use crate::api::aggregation::API_SERVICES;
 use crate::api::{Client, Cluster, DeleteOptions};
-use crate::kinds::defaults;
 use crate::kinds::definition::DEFINITIONS;
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Meta, Object, Owner};
+use crate::unstructured;
 
 /// It lives with the tenant's store, from the first owner reference on.
 type SharedIndex = Mutex<Index>;
@@ -136,19 +136,21 @@ impl<'a> Pass<'a> {
         self.cluster.store.get(place).filter(|found| found.uid() == owner.uid)
     }
 
-    fn standing(&self, namespace: &str, owner: &Owner) -> Standing {
+    fn standing(&self, namespace: &str, owner: &Owner) -> OwnerState {
         match self.place_of(namespace, owner).map(|place| self.find(&place, owner)) {
-            Some(Some(found)) => Standing::of(found.meta()),
-            Some(None) => Standing::Absent,
+            Some(Some(found)) => OwnerState::of(found.meta()),
+            Some(None) => OwnerState::Absent,
             // The owner's definition may have gone along with it.
-            None if self.index.lock().saw_removal(&owner.uid, namespace) => Standing::Absent,
-            None => Standing::Unknown,
+            None if self.index.lock().saw_removal(&owner.uid, namespace) => OwnerState::Absent,
+            None => OwnerState::Unknown,
         }
     }
 
     async fn forget(&self, object: &Object, owners: &[&str]) -> Result<()> {
         let forget = |object: &mut Value| {
-            defaults::retain(object, "metadata.ownerReferences", |own| !owners.contains(&defaults::text(own, "uid")));
+            unstructured::retain(object, "metadata.ownerReferences", |own| {
+                !owners.contains(&unstructured::text(own, "uid"))
+            });
             Ok(())
         };
         self.client.update(object, "", forget).await.optional().map(drop)

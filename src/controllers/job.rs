@@ -9,7 +9,6 @@ mod ledger;
 mod plan;
 mod run;
 mod spec;
-mod verdict;
 
 use serde_json::{Value, json};
 
@@ -25,9 +24,9 @@ use super::workload::time::next_at;
 use super::workload::{Kind, MOST_WRITES, PODS, View, Wake, Work, Workload};
 use super::{Next, finalizers, system_client};
 use crate::api::Cluster;
-use crate::kinds::defaults::{self, put};
 use crate::status::Result;
 use crate::store::{Event, Object};
+use crate::unstructured::{self, put};
 
 pub const JOB: Kind = Kind { resource: "jobs.batch", api_version: "batch/v1", name: "Job" };
 const TRACKING: &str = "batch.kubernetes.io/job-tracking";
@@ -74,7 +73,7 @@ impl Workload for Jobs {
 async fn claim(work: &Work) -> Result<Vec<Pod>> {
     let orphans = work.orphans(PODS);
     let marks = orphans.iter().filter(|pod| !is_tracked(pod)).map(|pod| async move {
-        work.revise(pod, "", &|stored| defaults::push(stored, "metadata.finalizers", TRACKING)).await
+        work.revise(pod, "", &|stored| unstructured::push(stored, "metadata.finalizers", TRACKING)).await
     });
     let marks: Vec<_> = marks.collect();
     let is_all = marks.len() <= MOST_WRITES;
@@ -109,7 +108,7 @@ async fn announce(work: &Work, old: &Status, new: &Status) {
 
 fn pod(job: &str, spec: &Spec, start: Start) -> Value {
     let mut pod = template::pod(&spec.template, job);
-    defaults::push(&mut pod, "metadata.finalizers", TRACKING);
+    unstructured::push(&mut pod, "metadata.finalizers", TRACKING);
     let Some(index) = start.index else { return pod };
     let suffix = format!("-{index}-");
     let prefix = job[..job.floor_char_boundary(MAX_PREFIX_BYTES - suffix.len())].trim_end_matches('.');
@@ -125,9 +124,9 @@ fn pod(job: &str, spec: &Spec, start: Start) -> Value {
     }
     let source = json!({"fieldRef": {"fieldPath": format!("metadata.labels['{INDEX}']")}});
     for containers in ["spec.initContainers", "spec.containers"] {
-        for container in defaults::each(&mut pod, containers) {
-            if defaults::each(container, "env").all(|variable| variable["name"] != "JOB_COMPLETION_INDEX") {
-                defaults::push(container, "env", json!({"name": "JOB_COMPLETION_INDEX", "valueFrom": source}));
+        for container in unstructured::each(&mut pod, containers) {
+            if unstructured::each(container, "env").all(|variable| variable["name"] != "JOB_COMPLETION_INDEX") {
+                unstructured::push(container, "env", json!({"name": "JOB_COMPLETION_INDEX", "valueFrom": source}));
             }
         }
     }

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::{Controller, Next, system_client};
 use crate::api::Cluster;
 use crate::api::base::{ROOT_CA, is_current_bundle, root_ca};
-use crate::kinds::defaults;
 use crate::status::Result;
 use crate::store::{Event, Key, Object};
+use crate::unstructured;
 
 const NAMESPACES: &str = "namespaces";
 const ACCOUNTS: &str = "serviceaccounts";
@@ -69,7 +69,7 @@ async fn keep_bundle(cluster: &Arc<Cluster>, namespace: &str) -> Result<()> {
         Some(found) if is_current(cluster, &found) => {}
         Some(found) => {
             let restore = |config_map: &mut Value| {
-                defaults::copy(config_map, "data", &wanted);
+                unstructured::copy(config_map, "data", &wanted);
                 Ok(())
             };
             client.update(&found, "", restore).await?;

@@ -10,9 +10,10 @@ use crate::api::aside::Lane;
 use crate::api::{Catalog, Client, Origin, Resource};
 use crate::kinds::admission::expressions::Environment;
 use crate::kinds::optional::{OptionalList, OptionalText};
-use crate::kinds::{defaults, view};
+use crate::kinds::view;
 use crate::schema::cel::Type;
 use crate::status::{Optional, Result};
+use crate::unstructured;
 
 const MOST_KINDS: usize = 10;
 /// For all warnings of a policy, each of which quotes its expression once a kind.
@@ -38,8 +39,8 @@ impl Workload for PolicyTypes {
         let catalog = cluster.await_catalog().await;
         let warnings = Lane::Work.run(&cluster.store, || warnings(&policy.spec, &catalog)).await;
         let report = |policy: &mut Value| {
-            defaults::put(policy, "status.observedGeneration", json!(generation));
-            defaults::put(policy, "status.typeChecking", json!({"expressionWarnings": warnings}));
+            unstructured::put(policy, "status.observedGeneration", json!(generation));
+            unstructured::put(policy, "status.typeChecking", json!({"expressionWarnings": warnings}));
             Ok(())
         };
         Client::new(cluster, Self::COMPONENT, Origin::Tenant)

@@ -4,17 +4,20 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use crate::store::Key;
 
-const FIRST_RETRY: Duration = Duration::from_millis(10);
-const SLOWEST_RETRY: Duration = Duration::from_secs(30);
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(10))
+    .with_max_delay(Duration::from_secs(30))
+    .without_max_times();
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Stage {
-    /// Only a timer, or a count of failures, is kept.
+    /// Only a timer, or a backoff, is kept.
     #[default]
     Resting,
     Queued,
@@ -27,7 +30,8 @@ enum Stage {
 struct Item {
     stage: Stage,
     due: Option<Instant>,
-    failures: u32,
+    /// Present while the key keeps failing. It is boxed so that the other items stay small.
+    backoff: Option<Box<ExponentialBackoff>>,
 }
 
 struct Tenant<T> {
@@ -126,13 +130,10 @@ impl<T: Clone> Queue<T> {
         let Some(item) = tenant.items.get_mut(&key) else { return };
         tenant.running -= 1;
         let stale = std::mem::take(&mut item.stage) == Stage::RunningStale;
-        let failures = std::mem::take(&mut item.failures);
+        let backoff = item.backoff.take();
         let wait = match outcome {
             // A failure waits even if it was woken meanwhile, as the cause is often its own report of the failure.
-            Outcome::Failed => {
-                item.failures = failures.saturating_add(1);
-                Some(FIRST_RETRY.saturating_mul(2_u32.saturating_pow(failures)).min(SLOWEST_RETRY))
-            }
+            Outcome::Failed => item.backoff.insert(backoff.unwrap_or_else(|| Box::new(RETRIES.build()))).next(),
             _ if stale => Some(Duration::ZERO),
             Outcome::Again(wait) => Some(wait),
             Outcome::Done => None,

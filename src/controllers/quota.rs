@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use super::{Controller, Next, system_client};
 use crate::admission::quota::{Amounts, Budget, QUOTAS, Usage, is_measured, resource_of};
 use crate::api::Cluster;
-use crate::kinds::defaults;
 use crate::kinds::definition::DEFINITIONS;
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key};
+use crate::unstructured;
 
 pub struct QuotaStatus;
 
@@ -52,7 +52,7 @@ impl Controller for QuotaStatus {
             let recount = |quota: &mut Value| {
                 let budget: Budget = serde::Deserialize::deserialize(&*quota)?;
                 let fresh = Count::of(&budget, |resource| usages(cluster, resource, key), Timestamp::now());
-                defaults::put(quota, "status", json!({"hard": budget.spec.hard, "used": fresh.used}));
+                unstructured::put(quota, "status", json!({"hard": budget.spec.hard, "used": fresh.used}));
                 *count.lock() = fresh;
                 Ok(())
             };

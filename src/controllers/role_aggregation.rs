@@ -9,11 +9,11 @@ use serde_json::Value;
 use super::{Controller, Next};
 use crate::api::{Client, Cluster, Origin};
 use crate::auth::rbac::CLUSTER_ROLES;
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalList;
 use crate::schema::selector::Selector;
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Object};
+use crate::unstructured;
 
 pub struct RoleAggregation;
 
@@ -65,8 +65,8 @@ impl Controller for RoleAggregation {
             if let Some((rules, role)) = new_rules(&roles, index).zip(cluster.store.get(object.key())) {
                 let rules: Value = serde_json::from_str(&format!("[{}]", rules.join(",")))?;
                 let replace = |role: &mut Value| {
-                    if defaults::get(role, "aggregationRule").is_some() {
-                        defaults::put(role, "rules", rules.clone());
+                    if unstructured::get(role, "aggregationRule").is_some() {
+                        unstructured::put(role, "rules", rules.clone());
                     }
                     Ok(())
                 };

@@ -20,9 +20,9 @@ use super::workload::template::{self, label};
 use super::workload::time::next_at;
 use super::workload::{Action, Kind, PODS, View, Wake, Work, Workload, count};
 use crate::api::Cluster;
-use crate::kinds::defaults::put;
 use crate::status::Result;
 use crate::store::Event;
+use crate::unstructured::put;
 
 const NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 const INDEX_LABEL: &str = "apps.kubernetes.io/pod-index";

@@ -14,11 +14,11 @@ use super::{Controller, Next, system_client};
 use crate::api::base::is_current_bundle;
 use crate::api::{Cluster, DeleteOptions};
 use crate::auth::token::{self, Binding, Claims, Reference};
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalMap;
 use crate::kinds::secret::{ACCOUNT_NAME, TOKEN_TYPE};
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Object};
+use crate::unstructured;
 
 const SECRETS: &str = "secrets";
 const ACCOUNTS: &str = "serviceaccounts";
@@ -162,10 +162,10 @@ async fn fill(cluster: &Arc<Cluster>, secret: &Object, wish: &Wish, account: &Ob
     }
     let fill = |newest: &mut Value| {
         // It fails if the Secret has changed, as it may name another account by now.
-        defaults::put(newest, "metadata.resourceVersion", secret.revision().to_string());
+        unstructured::put(newest, "metadata.resourceVersion", secret.revision().to_string());
         let encoded = data.iter().map(|(name, text)| ((*name).to_owned(), BASE64_STANDARD.encode(text).into()));
-        defaults::merge(newest, "data", encoded);
-        defaults::merge(newest, "metadata.annotations", [(ACCOUNT_UID.to_owned(), account.uid().into())]);
+        unstructured::merge(newest, "data", encoded);
+        unstructured::merge(newest, "metadata.annotations", [(ACCOUNT_UID.to_owned(), account.uid().into())]);
         Ok(())
     };
     system_client(cluster).update(secret, "", fill).await.optional().map(drop)
@@ -177,7 +177,7 @@ async fn unlist(cluster: &Arc<Cluster>, namespace: &str, account: &str, secret: 
         return Ok(());
     };
     let unlist = |account: &mut Value| {
-        defaults::retain(account, "secrets", |listed| listed["name"] != secret);
+        unstructured::retain(account, "secrets", |listed| listed["name"] != secret);
         Ok(())
     };
     system_client(cluster).update(&account, "", unlist).await.optional().map(drop)

@@ -15,40 +15,16 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use tokio_util::sync::CancellationToken;
 
 pub use self::work::{Action, MOST_WRITES, Work};
-use super::{
-    Controller, Next, Runner, autoscaler, cron_job, daemon_set, deployment, disruption, endpoints, ephemeral, job,
-    policy_types, replica_set, stateful_set,
-};
-use crate::api::{Cluster, Controllers, Follower};
+use super::{Controller, Next};
+use crate::api::{Cluster, Controllers};
 use crate::status::Result;
 use crate::store::{Event, Key, Object, Revision};
 
 pub const PODS: &str = "pods";
 pub const NODES: &str = "nodes";
 pub const CLAIMS: &str = "persistentvolumeclaims";
-
-pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
-    vec![
-        Runner::start(Builtin(replica_set::Replicas::<true>), stopping),
-        Runner::start(Builtin(replica_set::Replicas::<false>), stopping),
-        Runner::start(Builtin(deployment::Deployments), stopping),
-        Runner::start(Builtin(stateful_set::StatefulSets), stopping),
-        Runner::start(Builtin(daemon_set::DaemonSets), stopping),
-        Runner::start(Builtin(job::Jobs), stopping),
-        Runner::start(Builtin(job::StrayPods), stopping),
-        Runner::start(Builtin(job::FinishedJobs), stopping),
-        Runner::start(Builtin(cron_job::CronJobs), stopping),
-        Runner::start(Builtin(endpoints::Services), stopping),
-        Runner::start(Builtin(endpoints::Mirroring), stopping),
-        Runner::start(Builtin(disruption::Budgets), stopping),
-        Runner::start(Builtin(ephemeral::EphemeralVolumes), stopping),
-        Runner::start(Builtin(autoscaler::Autoscalers::default()), stopping),
-        Runner::start(Builtin(policy_types::PolicyTypes), stopping),
-    ]
-}
 
 pub type Wake<'a> = &'a mut dyn FnMut(Key);
 
@@ -87,7 +63,7 @@ pub trait Workload: Send + Sync + 'static {
 }
 
 /// Runs a workload controller for the tenants that have not turned them off.
-struct Builtin<W>(W);
+pub struct Builtin<W>(pub W);
 
 fn is_on<W: Workload>(cluster: &Cluster) -> bool {
     let settings = cluster.settings.load();

@@ -6,12 +6,13 @@ use std::path::Path;
 use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use encoding_rs::UTF_8;
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 
 use super::{first_line, load, resolve};
-use crate::kinds::defaults;
 use crate::schema::decode;
+use crate::unstructured;
 
 /// The fields of a cluster or a user that name a file, and those that hold its content instead.
 const FILES: [(&str, &str); 4] = [
@@ -45,10 +46,10 @@ pub fn flatten(path: &Path) -> anyhow::Result<String> {
             let mut entry = named(part, &context["context"][part])?;
             require_no_program(&entry[part])?;
             for (file, content) in FILES {
-                let Some(Value::String(path)) = defaults::remove(&mut entry[part], file) else { continue };
+                let Some(Value::String(path)) = unstructured::remove(&mut entry[part], file) else { continue };
                 let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read its {file} {path}"))?;
                 let inline = if content == "token" { text.trim().to_owned() } else { BASE64_STANDARD.encode(text) };
-                defaults::set(&mut entry[part], content, inline);
+                unstructured::set(&mut entry[part], content, inline);
             }
             flat[format!("{part}s")] = json!([entry]);
         }
@@ -58,7 +59,7 @@ pub fn flatten(path: &Path) -> anyhow::Result<String> {
 }
 
 pub async fn parse_contained(text: &str) -> anyhow::Result<kube::Config> {
-    let kubeconfig = Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}')).map_err(first_line)?;
+    let kubeconfig = Kubeconfig::from_yaml(&UTF_8.decode_with_bom_removal(text.as_bytes()).0).map_err(first_line)?;
     let whole = serde_json::to_value(&kubeconfig)?;
     for part in ["cluster", "user"] {
         for entry in whole[format!("{part}s")].as_array().into_iter().flatten() {

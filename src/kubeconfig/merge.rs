@@ -11,7 +11,7 @@ use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
 use self::file::File;
-use crate::kinds::defaults;
+use crate::unstructured;
 
 /// Each list, the field that holds an entry's settings, and the settings that must not stay beside the new ones.
 const LISTS: [(&str, &str, &[&str]); 3] = [
@@ -45,7 +45,7 @@ impl fmt::Display for Merged {
 
 /// `issued` is what [`super::render`] made. The current context changes only if there is none.
 pub fn merge(issued: &Value, context: Option<&str>) -> anyhow::Result<Merged> {
-    let name = context.unwrap_or(defaults::text(issued, "current-context"));
+    let name = context.unwrap_or(unstructured::text(issued, "current-context"));
     let paths = paths(std::env::var_os("KUBECONFIG"), std::env::home_dir())?;
     // kubectl puts what is new in the first file that exists, or else makes the last.
     let primary =
@@ -76,8 +76,8 @@ pub fn merge(issued: &Value, context: Option<&str>) -> anyhow::Result<Merged> {
         let (at, mut entry) = find(&files, list).unwrap_or_else(|| (0, json!({"name": name, field: {}})));
         let settings =
             if list == "contexts" { &json!({"cluster": name, "user": name}) } else { &issued[list][0][field] };
-        defaults::remove_all(&mut entry, field, superseded);
-        defaults::merge(&mut entry, field, settings.as_object().cloned().unwrap_or_default());
+        unstructured::remove_all(&mut entry, field, superseded);
+        unstructured::merge(&mut entry, field, settings.as_object().cloned().unwrap_or_default());
         files[at].put(list, name, entry);
     }
     let current = files.iter().map(File::current_context).find(|current| !current.is_empty()).map(String::from);

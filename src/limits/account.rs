@@ -1,4 +1,6 @@
-//! What one tenant is using: a few counters, with no task or timer behind them.
+//! Tracks one tenant's usage against its limits, in a few counters with no task or timer.
+
+pub(super) mod fair_queue;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -7,8 +9,8 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 
-use super::gate::{Gate, Good, Lane};
-use super::pace::{Clock, Exertion};
+use self::fair_queue::{FairQueue, Flow, SharedResource};
+use super::cpu::{Clock, CpuUsage, PollMode};
 use super::rate::Rate;
 use super::{Bounds, Limits, Size};
 use crate::status::{Result, Status};
@@ -26,7 +28,7 @@ const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 #[derive(Debug)]
 pub struct Shares {
     defaults: Arc<Bounds>,
-    gates: [Gate; 3],
+    fair_queues: [FairQueue; 3],
     pub(super) clock: Clock,
     pub meters: Arc<Meters>,
 }
@@ -53,20 +55,20 @@ impl Shares {
 
     pub(super) fn with_capacities(defaults: Bounds, capacities: [u64; 3], meters: Arc<Meters>) -> Arc<Self> {
         let [seats, processors, host_calls] = capacities;
-        let gates = [
-            Gate::new(Good::Seat, seats, SURE_SEATS),
-            Gate::new(Good::Processor, processors, 0),
-            Gate::new(Good::HostCall, host_calls, 0),
+        let fair_queues = [
+            FairQueue::new(SharedResource::Seat, seats, SURE_SEATS),
+            FairQueue::new(SharedResource::Processor, processors, 0),
+            FairQueue::new(SharedResource::HostCall, host_calls, 0),
         ];
-        Arc::new(Self { defaults: Arc::new(defaults), gates, clock: Clock::default(), meters })
+        Arc::new(Self { defaults: Arc::new(defaults), fair_queues, clock: Clock::default(), meters })
     }
 
     pub fn report(&self, report: &mut Report) {
-        self.gates.iter().for_each(|gate| gate.report(report));
+        self.fair_queues.iter().for_each(|fair_queue| fair_queue.report(report));
     }
 
-    pub(super) fn gate(&self, good: Good) -> &Gate {
-        &self.gates[good as usize]
+    pub(super) fn fair_queue(&self, resource: SharedResource) -> &FairQueue {
+        &self.fair_queues[resource as usize]
     }
 
     /// What is in force for a tenant with these limits of its own.
@@ -74,23 +76,23 @@ impl Shares {
         own.or(&self.defaults)
     }
 
-    /// A new tenant's, under the config's limits.
-    pub fn account(self: &Arc<Self>) -> Arc<Account> {
-        Arc::new(self.new_account(Exertion::of_tenant()))
+    /// An account for a new tenant, under the config's limits.
+    pub fn account(self: &Arc<Self>) -> Arc<UsageAccount> {
+        Arc::new(self.new_account(CpuUsage::of_tenant()))
     }
 
-    /// One for all connections that have not shown whose they are.
-    pub fn strangers(self: &Arc<Self>) -> Arc<Account> {
-        Arc::new(self.new_account(Exertion::default()))
+    /// The account that all unauthenticated connections share.
+    pub fn anonymous_account(self: &Arc<Self>) -> Arc<UsageAccount> {
+        Arc::new(self.new_account(CpuUsage::default()))
     }
 
-    fn new_account(self: &Arc<Self>, exertion: Exertion) -> Account {
-        Account {
+    fn new_account(self: &Arc<Self>, cpu: CpuUsage) -> UsageAccount {
+        UsageAccount {
             shares: self.clone(),
             bounds: ArcSwap::new(self.defaults.clone()),
-            lanes: Default::default(),
+            flows: Default::default(),
             gauges: Default::default(),
-            exertion,
+            cpu,
             served: AtomicU64::new(0),
             rate: Rate::default(),
             refused: AtomicU64::new(0),
@@ -106,12 +108,12 @@ pub(super) enum Gauge {
     ReplyBytes,
 }
 
-pub struct Account {
+pub struct UsageAccount {
     pub(super) shares: Arc<Shares>,
     bounds: ArcSwap<Bounds>,
-    lanes: [Lane; 3],
+    flows: [Flow; 3],
     gauges: [AtomicU64; 4],
-    pub(super) exertion: Exertion,
+    cpu: CpuUsage,
     served: AtomicU64,
     rate: Rate,
     refused: AtomicU64,
@@ -136,7 +138,7 @@ pub struct Usage {
     pub host_calls: u64,
 }
 
-impl Account {
+impl UsageAccount {
     pub fn bounds(&self) -> Bounds {
         **self.bounds.load()
     }
@@ -144,7 +146,7 @@ impl Account {
     pub fn set_bounds(&self, bounds: Bounds) {
         if bounds != self.bounds() {
             self.bounds.store(Arc::new(bounds));
-            self.shares.gates.iter().for_each(Gate::review);
+            self.shares.fair_queues.iter().for_each(FairQueue::review);
         }
     }
 
@@ -154,12 +156,12 @@ impl Account {
             stored_bytes: stored.bytes,
             requests_served: self.served.load(Relaxed),
             requests_refused: self.refused.load(Relaxed),
-            seats: self.lane(Good::Seat).held.load(Relaxed),
+            seats: self.flow(SharedResource::Seat).held.load(Relaxed),
             queued: self.level(Gauge::Queue),
             watches: self.level(Gauge::Watches),
             connections: self.level(Gauge::Connections),
             reply_bytes: self.level(Gauge::ReplyBytes),
-            host_calls: self.lane(Good::HostCall).held.load(Relaxed),
+            host_calls: self.flow(SharedResource::HostCall).held.load(Relaxed),
         }
     }
 
@@ -168,20 +170,28 @@ impl Account {
         self.rate.per_second(self.shares.clock.now())
     }
 
+    pub(super) fn poll_mode(&self, now: u64) -> PollMode {
+        self.cpu.poll_mode(&self.shares.clock, now)
+    }
+
+    pub(super) fn charge(&self, spent: u64, now: u64) {
+        self.cpu.charge(&self.shares.clock, spent, now);
+    }
+
     pub(super) fn count_served(&self) {
         self.served.fetch_add(1, Relaxed);
         self.rate.add(self.shares.clock.now());
     }
 
-    pub(super) fn lane(&self, good: Good) -> &Lane {
-        &self.lanes[good as usize]
+    pub(super) fn flow(&self, resource: SharedResource) -> &Flow {
+        &self.flows[resource as usize]
     }
 
-    pub(super) fn most(&self, good: Good) -> u64 {
-        match good {
-            Good::Seat => self.bounds.load().requests,
-            Good::Processor => u64::MAX,
-            Good::HostCall => self.bounds.load().host_calls,
+    pub(super) fn most(&self, resource: SharedResource) -> u64 {
+        match resource {
+            SharedResource::Seat => self.bounds.load().requests,
+            SharedResource::Processor => u64::MAX,
+            SharedResource::HostCall => self.bounds.load().host_calls,
         }
     }
 
@@ -189,15 +199,16 @@ impl Account {
         self.gauges[gauge as usize].load(Relaxed)
     }
 
-    pub(super) fn tally(self: &Arc<Self>, gauge: Gauge, amount: u64) -> Tally {
+    pub(super) fn reserve(self: &Arc<Self>, gauge: Gauge, amount: u64) -> UsageReservation {
         self.gauges[gauge as usize].fetch_add(amount, Relaxed);
-        Tally { account: self.clone(), gauge, amount }
+        UsageReservation { account: self.clone(), gauge, amount }
     }
 
-    /// The first always fits, however large it is.
-    pub(super) fn tally_within(self: &Arc<Self>, gauge: Gauge, amount: u64, most: u64) -> Option<Tally> {
+    /// The first reservation always fits, however large it is.
+    pub(super) fn reserve_within(self: &Arc<Self>, gauge: Gauge, amount: u64, most: u64) -> Option<UsageReservation> {
         let before = self.gauges[gauge as usize].fetch_add(amount, Relaxed);
-        Some(Tally { account: self.clone(), gauge, amount }).filter(|_| before == 0 || before + amount <= most)
+        Some(UsageReservation { account: self.clone(), gauge, amount })
+            .filter(|_| before == 0 || before + amount <= most)
     }
 
     pub(super) fn refusal(&self, what: &str, limit: &str, value: impl std::fmt::Display) -> Status {
@@ -206,21 +217,21 @@ impl Account {
         Status::too_many_requests(message).retry_after(1)
     }
 
-    pub fn open_watch(self: &Arc<Self>) -> Result<Tally> {
+    pub fn open_watch(self: &Arc<Self>) -> Result<UsageReservation> {
         let most = self.bounds.load().watches;
         let refusal = || self.refusal("the tenant has too many watches and other streams open", "watches", most);
-        self.tally_within(Gauge::Watches, 1, most).ok_or_else(refusal)
+        self.reserve_within(Gauge::Watches, 1, most).ok_or_else(refusal)
     }
 
-    pub fn open_connection(self: &Arc<Self>) -> Result<Tally> {
+    pub fn open_connection(self: &Arc<Self>) -> Result<UsageReservation> {
         let most = self.bounds.load().connections;
         let refusal = || self.refusal("the tenant has too many connections open", "connections", most);
-        self.tally_within(Gauge::Connections, 1, most).ok_or_else(refusal)
+        self.reserve_within(Gauge::Connections, 1, most).ok_or_else(refusal)
     }
 
     /// Counts memory that is held until a client reads.
-    pub fn hold_for_reply(self: &Arc<Self>, bytes: usize) -> Tally {
-        self.tally(Gauge::ReplyBytes, bytes as u64)
+    pub fn hold_for_reply(self: &Arc<Self>, bytes: usize) -> UsageReservation {
+        self.reserve(Gauge::ReplyBytes, bytes as u64)
     }
 
     /// Whether unread replies have filled their room. Large ones are then not begun, and stalled ones are closed.
@@ -245,7 +256,7 @@ impl Account {
     }
 }
 
-impl std::fmt::Debug for Account {
+impl std::fmt::Debug for UsageAccount {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.usage(Space::default()).fmt(f)
     }
@@ -253,13 +264,13 @@ impl std::fmt::Debug for Account {
 
 /// Counts against a tenant until it is dropped.
 #[derive(Debug)]
-pub struct Tally {
-    pub(super) account: Arc<Account>,
+pub struct UsageReservation {
+    pub(super) account: Arc<UsageAccount>,
     gauge: Gauge,
     pub(super) amount: u64,
 }
 
-impl Drop for Tally {
+impl Drop for UsageReservation {
     fn drop(&mut self) {
         self.account.gauges[self.gauge as usize].fetch_sub(self.amount, Relaxed);
     }

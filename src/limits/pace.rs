@@ -10,31 +10,17 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::gate::Good;
+use super::account::fair_queue::SharedResource;
+use super::cpu::{MILLISECOND, PollMode};
 use super::stopwatch::Stopwatch;
-use super::{Account, Ticket};
+use super::{Ticket, UsageAccount};
 use crate::telemetry::carried;
 
-/// Times here are in nanoseconds since the server started.
-const MILLISECOND: u64 = 1_000_000;
-/// A tenant is busy while it uses more than one part in this many of a processor...
-const QUIET_SHARE: u64 = 10;
-/// ...once it has spent this much beyond that.
-const BURST: u64 = 20 * MILLISECOND;
-/// How long a tenant stays busy, at most, after its work ends.
-const LONGEST_DEBT: u64 = 2_000 * MILLISECOND;
-/// How long a tenant counts as present after its last work.
-const PRESENCE: u64 = 2_000 * MILLISECOND;
-/// A poll is long from here on, when others are present and when they are not.
-const LONG_POLL: (u64, u64) = (4 * MILLISECOND, 25 * MILLISECOND);
-/// For how long after a long poll, beside its own length, more are expected.
-const LONG_POLL_ECHO: u64 = 100 * MILLISECOND;
 /// How much of one poll a task lends to work that [begins in it](begin_here).
 const LENT_TIME: u64 = MILLISECOND;
 
@@ -49,7 +35,7 @@ thread_local! {
 
 #[derive(Default)]
 struct Task {
-    account: RefCell<Option<Arc<Account>>>,
+    account: RefCell<Option<Arc<UsageAccount>>>,
     /// It works for nobody once this poll has been charged.
     leaving: Cell<bool>,
     next_poll_is_long: Cell<bool>,
@@ -59,89 +45,9 @@ struct Task {
     charged_before: Cell<u64>,
 }
 
-/// The time, and whether more than one tenant is present.
-#[derive(Debug)]
-pub(super) struct Clock {
-    start: Instant,
-    last_tenant: AtomicUsize,
-    contended_until: AtomicU64,
-}
-
-impl Default for Clock {
-    fn default() -> Self {
-        Self { start: Instant::now(), last_tenant: AtomicUsize::new(0), contended_until: AtomicU64::new(0) }
-    }
-}
-
-impl Clock {
-    pub fn now(&self) -> u64 {
-        self.at(Instant::now())
-    }
-
-    fn at(&self, moment: Instant) -> u64 {
-        moment.saturating_duration_since(self.start).as_nanos() as u64
-    }
-
-    fn is_contended(&self, now: u64) -> bool {
-        now < self.contended_until.load(Relaxed)
-    }
-}
-
-/// How hard an account has been working the processors.
-#[derive(Debug, Default)]
-pub(super) struct Exertion {
-    is_tenant: bool,
-    /// When a quiet tenant would have earned the time that this one has used.
-    paid_off: AtomicU64,
-    long_polls_until: AtomicU64,
-}
-
-impl Exertion {
-    pub fn of_tenant() -> Self {
-        Self { is_tenant: true, ..Self::default() }
-    }
-}
-
-/// How a task's next poll is run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Manner {
-    AtOnce,
-    InTurn,
-    /// In turn, and after handing the thread's other tasks to another thread.
-    Apart,
-}
-
-impl Account {
-    pub(super) fn manner(&self, now: u64) -> Manner {
-        let Exertion { paid_off, long_polls_until, is_tenant } = &self.exertion;
-        if paid_off.load(Relaxed) <= now + BURST * QUIET_SHARE {
-            Manner::AtOnce
-        } else if now < long_polls_until.load(Relaxed) {
-            Manner::Apart
-        } else if !is_tenant || self.shares.clock.is_contended(now) {
-            Manner::InTurn
-        } else {
-            Manner::AtOnce
-        }
-    }
-
-    pub(super) fn charge(&self, spent: u64, now: u64) {
-        let (Exertion { paid_off, long_polls_until, is_tenant }, clock) = (&self.exertion, &self.shares.clock);
-        // Polls that end together may lose one's charge, which matters less than a loop here would.
-        paid_off.store((paid_off.load(Relaxed).max(now) + spent * QUIET_SHARE).min(now + LONGEST_DEBT), Relaxed);
-        let own = std::ptr::from_ref(self).addr();
-        if *is_tenant && clock.last_tenant.load(Relaxed) != own && clock.last_tenant.swap(own, Relaxed) != 0 {
-            clock.contended_until.store(now + PRESENCE, Relaxed);
-        }
-        if spent > if clock.is_contended(now) { LONG_POLL.0 } else { LONG_POLL.1 } {
-            long_polls_until.store(now + spent + LONG_POLL_ECHO, Relaxed);
-        }
-    }
-}
-
 /// Runs `work` for an account. It must be the whole of a task, since a turn that has come is held until the next poll.
 /// It belongs to the same request as its caller.
-pub fn paced<F: Future>(account: Option<Arc<Account>>, work: F) -> impl Future<Output = F::Output> {
+pub fn paced<F: Future>(account: Option<Arc<UsageAccount>>, work: F) -> impl Future<Output = F::Output> {
     pace(Task { account: RefCell::new(account), ..Task::default() }, work)
 }
 
@@ -169,17 +75,17 @@ fn pace<F: Future>(task: Task, work: F) -> impl Future<Output = F::Output> {
         let (mut work, mut awaited) = (pin!(work), None::<Ticket>);
         poll_fn(|context| {
             let (start, has_waited) = (Instant::now(), awaited.is_some());
-            let manner = TASK.with(|task| {
+            let poll_mode = TASK.with(|task| {
                 task.charged_before.set(CHARGED.get());
                 let account = task.account.borrow();
-                let Some(account) = account.as_ref() else { return Manner::AtOnce };
+                let Some(account) = account.as_ref() else { return PollMode::AtOnce };
                 let now = account.shares.clock.at(start);
-                let manner = if task.next_poll_is_long.get() { Manner::Apart } else { account.manner(now) };
-                if manner != Manner::AtOnce && awaited.is_none() {
-                    awaited = Some(Ticket::take(account.clone(), Good::Processor, 1));
+                let poll_mode = if task.next_poll_is_long.get() { PollMode::Apart } else { account.poll_mode(now) };
+                if poll_mode != PollMode::AtOnce && awaited.is_none() {
+                    awaited = Some(Ticket::take(account.clone(), SharedResource::Processor, 1));
                     task.is_guest.set(false);
                 }
-                manner
+                poll_mode
             });
             if let Some(ticket) = &mut awaited {
                 ready!(ticket.poll_granted(context));
@@ -192,7 +98,8 @@ fn pace<F: Future>(task: Task, work: F) -> impl Future<Output = F::Output> {
             }
             let (turn, stopwatch) = (awaited.take(), Stopwatch::start(start));
             let mut poll = || work.as_mut().poll(context);
-            let is_apart = manner == Manner::Apart && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+            let is_apart =
+                poll_mode == PollMode::Apart && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
             let polled = if is_apart { tokio::task::block_in_place(poll) } else { poll() };
             TASK.with(|task| task.settle(stopwatch, turn));
             polled
@@ -216,7 +123,7 @@ impl Task {
             CHARGED.set(CHARGED.get() + own);
             account.charge(own, account.shares.clock.at(end));
             if let Some(turn) = turn {
-                turn.account.lane(Good::Processor).served.fetch_add(spent, Relaxed);
+                turn.account.flow(SharedResource::Processor).served.fetch_add(spent, Relaxed);
             }
         }
         self.is_guest.set(false);
@@ -227,30 +134,30 @@ impl Task {
 }
 
 /// The account that this task works for.
-pub fn current_account() -> Option<Arc<Account>> {
+pub fn current_account() -> Option<Arc<UsageAccount>> {
     TASK.try_with(|task| task.account.borrow().clone()).ok().flatten()
 }
 
 /// From now on this task works for that account, or for nobody.
-pub fn work_for(account: Option<Arc<Account>>) {
+pub fn work_for(account: Option<Arc<UsageAccount>>) {
     let _ = TASK.try_with(|task| (task.account.replace(account), task.leaving.take()));
 }
 
-/// A time for which a task that serves many tenants works for one.
-pub struct Shift(());
+/// Charges a task that serves many tenants to one of them, until it is dropped.
+pub struct CpuCharge(());
 
-impl Shift {
+impl CpuCharge {
     /// Returns in the account's turn, if it has to take turns.
-    pub async fn begin(account: &Arc<Account>) -> Self {
+    pub async fn begin(account: &Arc<UsageAccount>) -> Self {
         work_for(Some(account.clone()));
-        if account.manner(account.shares.clock.now()) != Manner::AtOnce {
+        if account.poll_mode(account.shares.clock.now()) != PollMode::AtOnce {
             end_poll().await;
         }
         Self(())
     }
 }
 
-impl Drop for Shift {
+impl Drop for CpuCharge {
     fn drop(&mut self) {
         let _ = TASK.try_with(|task| task.leaving.set(true));
     }
@@ -277,11 +184,13 @@ async fn end_poll() {
 
 /// Waits until the tenant that this task works for may call the host. Lodger's own calls never wait.
 pub async fn host_turn() -> Option<Ticket> {
-    Some(Ticket::take(current_account()?, Good::HostCall, 1).granted().await)
+    Some(Ticket::take(current_account()?, SharedResource::HostCall, 1).granted().await)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::AtomicUsize;
+
     use super::*;
     use crate::limits::Shares;
 

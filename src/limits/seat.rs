@@ -1,13 +1,13 @@
-//! A request's way to a seat. Until it has one, and again once it calls one of the tenant's own servers, it has a place
-//! in the tenant's queue instead.
+//! Gives each request its seats. While it waits for them, or calls one of the tenant's own servers, the request counts
+//! against the tenant's queue instead.
 
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::account::Gauge;
-use super::gate::Good;
-use super::{Account, Tally, Ticket};
+use super::account::fair_queue::SharedResource;
+use super::{Ticket, UsageAccount, UsageReservation};
 use crate::status::Result;
 
 const BYTES_A_SEAT: u64 = 64 << 10;
@@ -15,25 +15,25 @@ const BYTES_A_SEAT: u64 = 64 << 10;
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
 tokio::task_local! {
-    static STANDING: RefCell<Standing>;
+    static SEAT: RefCell<SeatState>;
 }
 
-enum Standing {
+enum SeatState {
     Seated(Ticket),
-    CallingOut { _place: Tally },
+    CallingOut { _place: UsageReservation },
 }
 
 /// A request that has been let into the queue.
-pub struct Waiting(Tally);
+pub struct Waiting(UsageReservation);
 
-impl Account {
+impl UsageAccount {
     /// Reads may fill the queue twice over, so that a webhook can read while the writes that wait for it fill it once.
     pub fn enqueue(self: &Arc<Self>, most_bytes: u64, is_read: bool) -> Result<Waiting> {
         if self.is_choked() {
             return Err(self.backed_up());
         }
         let places = self.bounds().queued_requests;
-        let place = self.tally_within(Gauge::Queue, width(most_bytes), places << u8::from(is_read));
+        let place = self.reserve_within(Gauge::Queue, width(most_bytes), places << u8::from(is_read));
         place.map(Waiting).ok_or_else(|| self.refusal("the tenant's queue is full", "queuedRequests", places))
     }
 }
@@ -46,7 +46,7 @@ impl Waiting {
     /// Waits for seats for a request that has turned out to be of this size, and serves it while holding them.
     pub async fn serve<F: Future>(self, bytes: u64, start: impl FnOnce() -> F) -> Result<F::Output> {
         let account = &self.0.account;
-        let mut ticket = Ticket::take(account.clone(), Good::Seat, width(bytes).min(self.0.amount));
+        let mut ticket = Ticket::take(account.clone(), SharedResource::Seat, width(bytes).min(self.0.amount));
         if ticket.must_wait() {
             let refusal = |_| account.refusal("no seat became free in time", "requests", account.bounds().requests);
             ticket = Box::pin(tokio::time::timeout(LONGEST_WAIT, ticket.granted())).await.map_err(refusal)?;
@@ -56,16 +56,16 @@ impl Waiting {
         if ticket.width > 2 {
             super::expect_long_work().await;
         }
-        Ok(STANDING.scope(RefCell::new(Standing::Seated(ticket)), start()).await)
+        Ok(SEAT.scope(RefCell::new(SeatState::Seated(ticket)), start()).await)
     }
 }
 
 /// The request that this task serves, if any, is about to wait for a server that may itself need a seat to answer.
 pub fn give_up_seat() {
-    let _ = STANDING.try_with(|standing| {
-        let mut standing = standing.borrow_mut();
-        if let Standing::Seated(ticket) = &*standing {
-            *standing = Standing::CallingOut { _place: ticket.account.tally(Gauge::Queue, ticket.width) };
+    let _ = SEAT.try_with(|state| {
+        let mut state = state.borrow_mut();
+        if let SeatState::Seated(ticket) = &*state {
+            *state = SeatState::CallingOut { _place: ticket.account.reserve(Gauge::Queue, ticket.width) };
         }
     });
 }

@@ -8,8 +8,8 @@ use std::task::{Context, Waker};
 use futures::FutureExt;
 use serde_json::{Value, json};
 
-use super::gate::Good;
-use super::pace::Manner;
+use super::account::fair_queue::SharedResource;
+use super::cpu::PollMode;
 use super::*;
 use crate::store::Space;
 
@@ -19,7 +19,7 @@ fn limits(written: Value) -> Result<Limits, serde_json::Error> {
     Limits::deserialize(written)
 }
 
-fn tenants<const N: usize>(written: Value, capacities: [u64; 3]) -> [Arc<Account>; N] {
+fn tenants<const N: usize>(written: Value, capacities: [u64; 3]) -> [Arc<UsageAccount>; N] {
     let meters = crate::telemetry::Meters::new(&Default::default());
     let shares = Shares::with_capacities(limits(written).unwrap().or(&Bounds::default()), capacities, meters);
     std::array::from_fn(|_| shares.account())
@@ -29,7 +29,7 @@ fn is_granted(ticket: &mut Ticket) -> bool {
     ticket.poll_granted(&Context::from_waker(Waker::noop())).is_ready()
 }
 
-fn usage(account: &Account) -> Usage {
+fn usage(account: &UsageAccount) -> Usage {
     account.usage(Space::default())
 }
 
@@ -59,13 +59,13 @@ fn each_field_falls_back_on_its_own() {
 
 #[test]
 fn an_idle_tenant_costs_a_few_words() {
-    assert!(size_of::<Account>() <= 19 * size_of::<u64>(), "{}", size_of::<Account>());
+    assert!(size_of::<UsageAccount>() <= 19 * size_of::<u64>(), "{}", size_of::<UsageAccount>());
 }
 
 #[test]
 fn a_long_queue_wins_its_tenant_nothing() {
     let [loud, quiet] = tenants(json!({}), [1, 1, 1]);
-    let take = |account: &Arc<Account>| Ticket::take(account.clone(), Good::HostCall, 1);
+    let take = |account: &Arc<UsageAccount>| Ticket::take(account.clone(), SharedResource::HostCall, 1);
     let mut tickets: Vec<_> = (0..50).map(|_| ('L', take(&loud))).chain((0..3).map(|_| ('q', take(&quiet)))).collect();
     let mut order = String::new();
     while let Some(at) = tickets.iter_mut().position(|(_, ticket)| is_granted(ticket)) {
@@ -78,7 +78,7 @@ fn a_long_queue_wins_its_tenant_nothing() {
 #[test]
 fn a_tenant_has_some_seats_whatever_others_hold_and_never_more_than_its_own() {
     let [loud, quiet] = tenants(json!({"requests": 8}), [8, 1, 1]);
-    let take = |account: &Arc<Account>| Ticket::take(account.clone(), Good::Seat, 1);
+    let take = |account: &Arc<UsageAccount>| Ticket::take(account.clone(), SharedResource::Seat, 1);
     let granted = |tickets: &mut [Ticket]| tickets.iter_mut().map(is_granted).filter(|is| *is).count();
     let [mut many, mut few] = [&loud, &quiet].map(|account| (0..20).map(|_| take(account)).collect::<Vec<_>>());
     assert_eq!((granted(&mut many), granted(&mut few)), (8, 4));
@@ -91,7 +91,7 @@ fn a_tenant_has_some_seats_whatever_others_hold_and_never_more_than_its_own() {
 #[test]
 fn raising_a_limit_lets_waiters_in() {
     let [own] = tenants(json!({"hostCalls": 1}), [8, 1, 8]);
-    let [_first, mut second] = [(); 2].map(|()| Ticket::take(own.clone(), Good::HostCall, 1));
+    let [_first, mut second] = [(); 2].map(|()| Ticket::take(own.clone(), SharedResource::HostCall, 1));
     assert!(!is_granted(&mut second));
     own.set_bounds(Bounds::default());
     assert!(is_granted(&mut second));
@@ -127,13 +127,13 @@ fn only_a_busy_tenant_takes_turns_and_only_in_company_or_for_long_polls() {
     let [busy, quiet] = tenants(json!({}), [1, 1, 1]);
     let work = |from: u64| (from..from + 100).for_each(|now| busy.charge(MILLISECOND, now * MILLISECOND));
     work(0);
-    assert_eq!(busy.manner(100 * MILLISECOND), Manner::AtOnce);
+    assert_eq!(busy.poll_mode(100 * MILLISECOND), PollMode::AtOnce);
     quiet.charge(5 * MILLISECOND, 100 * MILLISECOND);
-    assert_eq!([&busy, &quiet].map(|own| own.manner(101 * MILLISECOND)), [Manner::InTurn, Manner::AtOnce]);
+    assert_eq!([&busy, &quiet].map(|own| own.poll_mode(101 * MILLISECOND)), [PollMode::InTurn, PollMode::AtOnce]);
     work(101);
-    assert_eq!(busy.manner(2200 * MILLISECOND), Manner::AtOnce);
+    assert_eq!(busy.poll_mode(2200 * MILLISECOND), PollMode::AtOnce);
     busy.charge(300 * MILLISECOND, 9000 * MILLISECOND);
-    assert_eq!(busy.manner(9001 * MILLISECOND), Manner::Apart);
+    assert_eq!(busy.poll_mode(9001 * MILLISECOND), PollMode::Apart);
 }
 
 /// Counts polls and not time: how many of a busy tenant's run between a quiet one's waking and its running.
@@ -148,7 +148,7 @@ async fn a_thousand_endless_tasks_of_one_tenant_do_not_stand_in_another_s_way() 
                 polls.fetch_add(1, SeqCst);
                 // As if it took a second, which keeps it busy however fast this machine is.
                 own.charge(1000 * MILLISECOND, own.shares.clock.now());
-                own.lane(Good::Processor).served.fetch_add(1000 * MILLISECOND, Relaxed);
+                own.flow(SharedResource::Processor).served.fetch_add(1000 * MILLISECOND, Relaxed);
                 tokio::task::yield_now().await;
             }
         }));
@@ -203,7 +203,7 @@ async fn a_panic_gives_its_turn_and_its_host_call_back() {
 #[test]
 fn a_report_counts_who_holds_and_who_waits() {
     let [one, other] = tenants(json!({}), [1, 1, 2]);
-    let _tickets = [&one, &one, &one, &other, &other].map(|own| Ticket::take(own.clone(), Good::HostCall, 1));
+    let _tickets = [&one, &one, &one, &other, &other].map(|own| Ticket::take(own.clone(), SharedResource::HostCall, 1));
     let mut report = crate::telemetry::Report::default();
     one.shares.report(&mut report);
     let text = report.into_text();

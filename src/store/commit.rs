@@ -6,19 +6,7 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::log::{Batch, Epoch, LogError, Record};
-use super::{Event, KeyLock, MAX_OBJECT_BYTES, Object, Revision, Store};
-
-#[derive(Debug, thiserror::Error)]
-pub enum CommitError {
-    #[error("the object is {0} bytes long, and the limit is {MAX_OBJECT_BYTES}")]
-    TooLarge(usize),
-    #[error("the object cannot be stored: {0}")]
-    Malformed(#[from] serde_json::Error),
-    #[error("the tenant has been deleted")]
-    Destroyed,
-    #[error(transparent)]
-    Log(#[from] LogError),
-}
+use super::{CommitError, Event, KeyLock, MAX_OBJECT_BYTES, Object, Revision, Store};
 
 pub struct Change {
     lock: KeyLock,
@@ -94,7 +82,7 @@ impl Store {
         if writer.closed {
             return Err(CommitError::Destroyed);
         }
-        if !self.is_held() {
+        if !self.is_owned() {
             return Err(LogError::NotOwner.into());
         }
         let mut records = Vec::with_capacity(changes.len());
@@ -146,14 +134,14 @@ impl Store {
 
     /// After a failed commit, learns what the log really holds. Watchers get whatever did reach it as ordinary events.
     pub async fn reload_if_stale(&self) -> Result<(), LogError> {
-        if !self.writer.lock().stale || !self.is_taken() {
+        if !self.writer.lock().stale || !self.is_acquired() {
             return Ok(());
         }
         let _only_one = self.reloading.lock().await;
         if self.writer.lock().stale {
             let loading = {
                 let _not_let_go = self.writer.lock();
-                self.is_held().then(|| self.log.load(self.tenant, self.revision()))
+                self.is_owned().then(|| self.log.load(self.tenant, self.revision()))
             };
             let loaded = loading.ok_or(LogError::NotOwner)?.await?;
             let events = self.state.write().replay(loaded.records)?;

@@ -24,7 +24,7 @@ pub use self::layout::Layout;
 pub use self::lease::Lease;
 pub use self::settings::EtcdSettings;
 use self::wire::{Condition, Entries, Granted, Ignored, Number, Operation, Outcome, Range, Transaction, Watch};
-use super::log::LogError;
+use super::error::LogError;
 
 const CALL_TIME: Duration = Duration::from_secs(5);
 /// Short, so that a member that hangs does not use up the lease.

@@ -14,21 +14,21 @@ pub(super) struct Locks(Mutex<HashMap<Key, Entry>>);
 #[derive(Default)]
 struct Entry {
     mutex: Arc<tokio::sync::Mutex<()>>,
-    claims: usize,
+    references: usize,
 }
 
 /// Keeps a key's entry alive, from the start of the wait.
-struct Claim {
+struct EntryRef {
     store: Arc<Store>,
     key: Key,
 }
 
-impl Drop for Claim {
+impl Drop for EntryRef {
     fn drop(&mut self) {
         let mut locks = self.store.locks.0.lock();
         if let Some(entry) = locks.get_mut(&self.key) {
-            entry.claims -= 1;
-            if entry.claims == 0 {
+            entry.references -= 1;
+            if entry.references == 0 {
                 locks.remove(&self.key);
             }
         }
@@ -38,7 +38,7 @@ impl Drop for Claim {
 /// The sole right to change one key. A commit shares it, so it lasts until the outcome is known even if the writer
 /// has gone.
 #[derive(Clone)]
-pub struct KeyLock(Arc<(OwnedMutexGuard<()>, Claim)>);
+pub struct KeyLock(Arc<(OwnedMutexGuard<()>, EntryRef)>);
 
 impl KeyLock {
     pub fn key(&self) -> &Key {
@@ -55,13 +55,13 @@ impl Store {
         let mutex = {
             let mut locks = self.locks.0.lock();
             let entry = locks.entry(key.clone()).or_default();
-            entry.claims += 1;
+            entry.references += 1;
             entry.mutex.clone()
         };
-        let claim = Claim { store: self.clone(), key: key.clone() };
+        let reference = EntryRef { store: self.clone(), key: key.clone() };
         let guard = mutex.lock_owned().await;
         // The last holder's commit may have an unknown outcome, which has to be settled before the key is read.
         self.reload_if_stale().await?;
-        Ok(KeyLock(Arc::new((guard, claim))))
+        Ok(KeyLock(Arc::new((guard, reference))))
     }
 }

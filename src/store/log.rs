@@ -20,6 +20,7 @@ pub use self::embedded::EmbeddedLog;
 pub use self::folder::{DataFolder, FolderError};
 pub use self::sealed::{Encryption, SealedLog};
 pub use self::shared::SharedLog;
+pub use super::error::LogError;
 use super::etcd::Lease;
 use super::{Key, Revision};
 
@@ -62,27 +63,6 @@ pub struct Loaded {
     pub lease: Option<Arc<Lease>>,
     pub floor: Revision,
     pub records: Vec<Record>,
-}
-
-/// After any of these from an append, its outcome is unknown until the tenant is loaded again.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum LogError {
-    #[error("the server's storage is full; writes resume when there is room")]
-    Full,
-    #[error("the log could not be written: {0}")]
-    Failed(String),
-    #[error("the write was not made, because one just before it failed")]
-    Fenced,
-    #[error("the log is damaged: {0}")]
-    Damaged(String),
-    #[error("{0}")]
-    Sealed(String),
-    #[error("the tenant is moving to another replica")]
-    NotOwner,
-    #[error("etcd is unavailable: {0}")]
-    Unavailable(String),
-    #[error("the server is shutting down")]
-    Closed,
 }
 
 pub type Done = Box<dyn FnOnce(Result<(), LogError>) + Send>;

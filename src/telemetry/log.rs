@@ -7,7 +7,8 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use uuid::Uuid;
 
-use super::{Meters, Span};
+use super::Meters;
+use super::request::inner_span;
 use crate::store::Revision;
 use crate::store::log::{Batch, Done, Loaded, Log, LogError};
 
@@ -23,7 +24,7 @@ impl Log for MeteredLog {
     }
 
     fn append(&self, batch: Batch, done: Done) {
-        let (meters, span, began) = (self.1.clone(), Span::inner(), Instant::now());
+        let (meters, span, began) = (self.1.clone(), inner_span(), Instant::now());
         let bytes = batch.records.iter().filter_map(|record| record.json.as_ref()).map(Bytes::len).sum::<usize>();
         meters.written_bytes.add(bytes as u64);
         let counted = move |result: Result<(), LogError>| {

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
+use encoding_rs::UTF_8;
 use http::header::CONTENT_TYPE;
 use http::{Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
@@ -171,7 +172,8 @@ impl Collector {
 }
 
 fn roots(path: &Path) -> anyhow::Result<Vec<Vec<u8>>> {
-    let found = certificates_in(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}'))?;
+    let text = std::fs::read_to_string(path)?;
+    let found = certificates_in(&UTF_8.decode_with_bom_removal(text.as_bytes()).0)?;
     ensure!(!found.is_empty(), "it holds no certificate in PEM");
     Ok(found.iter().map(|certificate| certificate.to_vec()).collect())
 }

@@ -11,7 +11,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use super::otlp::{Collector, Finished, Kind};
-use super::{Call, Meters, Traces};
+use super::{Meters, Traces};
 
 pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 const DEFAULT_RATIO: f64 = 0.01;
@@ -98,7 +98,7 @@ impl Tracer {
     }
 }
 
-/// A place in a trace.
+/// Identifies a span and its trace.
 #[derive(Clone)]
 pub struct Context {
     tracer: Arc<Tracer>,
@@ -107,6 +107,10 @@ pub struct Context {
 }
 
 impl Context {
+    pub(super) fn child(&self, kind: Kind) -> Option<Span> {
+        self.tracer.span(self.trace, Some(self.span), kind)
+    }
+
     /// Makes it the parent of a request, in place of any other.
     pub fn mark(&self, headers: &mut HeaderMap) {
         if let Ok(parent) = format!("00-{:032x}-{:016x}-01", self.trace, self.span).try_into() {
@@ -123,20 +127,6 @@ pub struct Span {
 }
 
 impl Span {
-    /// A step of this task's request, if that is traced.
-    pub fn inner() -> Option<Self> {
-        Self::under_the_call(Kind::Internal)
-    }
-
-    /// As [`Self::inner`], for a call to another server.
-    pub fn outgoing() -> Option<Self> {
-        Self::under_the_call(Kind::Client)
-    }
-
-    fn under_the_call(kind: Kind) -> Option<Self> {
-        Call::with(|call| call.trace.as_ref().and_then(|own| own.tracer.span(own.trace, Some(own.span), kind)))?
-    }
-
     pub fn end(self, name: String, attributes: Vec<(&'static str, Value)>, has_failed: bool) {
         let Self { context: Context { tracer, trace, span }, parent, kind, start } = self;
         let finished =

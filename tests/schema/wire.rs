@@ -47,7 +47,7 @@ fn normalized_objects_fit_their_k8s_openapi_structs() {
         macro_rules! kinds {
             ($($kind:ty,)*) => {{ $(checked += usize::from(fits::<$kind>(&object));)* }};
         }
-        include!("../../src/schema/generated/kinds.rs");
+        include!("../../crates/kubernetes/src/schema/generated/kinds.rs");
     }
     assert!(checked > 400, "only {checked} objects had a struct");
 }

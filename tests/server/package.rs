@@ -24,23 +24,31 @@ fn files_under(path: &Path) -> Vec<PathBuf> {
     }
 }
 
-#[test]
-fn the_package_has_every_file_that_the_build_reads_and_no_tests() {
-    let listed = cargo(&in_project(""), &["package", "--list", "--locked", "--allow-dirty"]);
-    assert!(!listed.lines().any(|file| file.starts_with("tests/") || file.starts_with("harness/")), "{listed}");
-    assert_contains(&listed, &["Cargo.lock\n", "LICENSE\n"]);
-    let packed: BTreeSet<_> = listed.lines().flat_map(|file| std::fs::canonicalize(in_project(file))).collect();
+/// Each published package, and its folder in the project.
+const PACKAGES: [(&str, &str); 2] = [("lodger-kubernetes", "crates/kubernetes"), ("lodger", "")];
 
+#[test]
+fn the_packages_have_every_file_that_the_build_reads_and_no_tests() {
     // Any form but a plain path is caught too, as a file that does not exist.
     let inclusion = Regex::new(r#"include(?:_str|_bytes)?!\(\s*"?([^"]*)"#).unwrap();
-    let mut read = files_under(in_project("src").as_ref());
-    for source in read.clone().iter().filter(|file| file.extension().is_some_and(|extension| extension == "rs")) {
-        let text = std::fs::read_to_string(source).unwrap();
-        read.extend(inclusion.captures_iter(&text).map(|found| source.parent().unwrap().join(&found[1])));
+    let mut finds_inclusions = false;
+    for (package, folder) in PACKAGES {
+        let folder = PathBuf::from(in_project(folder));
+        let listed = cargo(&in_project(""), &["package", "--list", "--locked", "--allow-dirty", "--package", package]);
+        assert!(!listed.lines().any(|file| file.starts_with("tests/") || file.starts_with("harness/")), "{listed}");
+        assert_contains(&listed, &["Cargo.lock\n", "LICENSE\n"]);
+        let packed: BTreeSet<_> = listed.lines().flat_map(|file| folder.join(file).canonicalize()).collect();
+
+        let mut read = files_under(&folder.join("src"));
+        for source in read.clone().iter().filter(|file| file.extension().is_some_and(|extension| extension == "rs")) {
+            let text = std::fs::read_to_string(source).unwrap();
+            read.extend(inclusion.captures_iter(&text).map(|found| source.parent().unwrap().join(&found[1])));
+        }
+        finds_inclusions |= read.iter().any(|file| file.ends_with("../generated/types.tsv"));
+        read.retain(|file| !file.canonicalize().is_ok_and(|file| packed.contains(&file)));
+        assert!(read.is_empty(), "`include` in the Cargo.toml of {package} leaves out {read:?}");
     }
-    assert!(read.iter().any(|file| file.ends_with("../generated/types.tsv")), "the search finds no inclusion");
-    read.retain(|file| !file.canonicalize().is_ok_and(|file| packed.contains(&file)));
-    assert!(read.is_empty(), "`include` in Cargo.toml leaves out {read:?}");
+    assert!(finds_inclusions, "the search finds no inclusion");
 }
 
 #[test]
@@ -87,11 +95,17 @@ fn installed_from_git_or_from_the_package_it_works_outside_the_checkout() {
         format!("{root}/bin/lodger")
     };
     cargo(&project, &["package", "--locked", "--allow-dirty", "--no-verify", "--target-dir", &target]);
-    let package = format!("lodger-{}", env!("CARGO_PKG_VERSION"));
-    Run::new("tar", "--extract --file").arg(format!("{target}/package/{package}.crate")).current_dir(&here).run();
+    let [library, package] = PACKAGES.map(|(name, _)| format!("{name}-{}", env!("CARGO_PKG_VERSION")));
+    for name in [&library, &package] {
+        Run::new("tar", "--extract --file").arg(format!("{target}/package/{name}.crate")).current_dir(&here).run();
+    }
     let from_git = install("from-git", &["--git", &format!("file://{project}"), "lodger"]);
-    let from_package = install("from-package", &["--path", &package]);
-    std::fs::remove_dir_all(scratch.path(&package)).unwrap();
+    // The unpacked library stands in for the published one.
+    let patch = format!("patch.crates-io.lodger-kubernetes.path={:?}", scratch.path(&library));
+    let from_package = install("from-package", &["--path", &package, "--config", &patch]);
+    for name in [&library, &package] {
+        std::fs::remove_dir_all(scratch.path(name)).unwrap();
+    }
     for program in [from_git, from_package] {
         works_as_a_plugin(&program, &Lodger::start(&program, &[]));
     }

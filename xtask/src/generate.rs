@@ -1,4 +1,4 @@
-//! Derives the tables in `src/schema/generated` from a real kube-apiserver.
+//! Derives the tables in `crates/kubernetes/src/schema/generated` from a real kube-apiserver.
 
 mod discovery;
 mod go_types;
@@ -24,7 +24,7 @@ pub fn run() -> Result<()> {
         ("resources.tsv", "#", discovery::table(&server, &group_versions)),
         ("objects.txt", "#", objects::table(&server)?),
     ];
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../src/schema/generated");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates/kubernetes/src/schema/generated");
     for (name, comment, table) in tables {
         let content = format!("{comment} Written by `cargo xtask generate`; do not edit.\n{table}");
         fs::write(folder.join(name), content).with_context(|| format!("cannot write {name}"))?;

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 const USAGE: &str = "usage: cargo xtask generate
 
-Starts the kube-apiserver that the tests use, and rewrites src/schema/generated from it.";
+Starts the kube-apiserver that the tests use, and rewrites the tables in crates/kubernetes/src/schema/generated.";
 
 fn main() -> Result<()> {
     match std::env::args().skip(1).collect::<Vec<_>>().as_slice() {

@@ -102,31 +102,31 @@ impl Connection {
     }
 }
 
-pub(super) async fn dial(kubeconfig: &Kubeconfig) -> Result<TcpStream> {
+pub async fn dial(kubeconfig: &Kubeconfig) -> Result<TcpStream> {
     let authority = authority_of(kubeconfig)?;
     let socket = TcpStream::connect(authority.as_str()).await.with_context(|| format!("dialling {authority}"))?;
     socket.set_nodelay(true)?;
     Ok(socket)
 }
 
-pub(super) fn server_name_of(kubeconfig: &Kubeconfig) -> Result<ServerName<'static>> {
+pub fn server_name_of(kubeconfig: &Kubeconfig) -> Result<ServerName<'static>> {
     let authority = authority_of(kubeconfig)?;
     let name = kubeconfig.server_name().unwrap_or(authority.host().trim_matches(['[', ']']));
     Ok(ServerName::try_from(name.to_owned())?)
 }
 
-pub(super) fn bearer_of(kubeconfig: &Kubeconfig) -> Result<Option<HeaderValue>> {
+pub fn bearer_of(kubeconfig: &Kubeconfig) -> Result<Option<HeaderValue>> {
     Ok(match kubeconfig.credential() {
         Credential::Token(token) => Some(format!("Bearer {token}").try_into()?),
         _ => None,
     })
 }
 
-pub(super) fn authority_of(kubeconfig: &Kubeconfig) -> Result<Authority> {
+pub fn authority_of(kubeconfig: &Kubeconfig) -> Result<Authority> {
     kubeconfig.server().parse::<Uri>()?.authority().cloned().context("the URL has no host")
 }
 
-pub(super) fn tls_settings(kubeconfig: &Kubeconfig, protocol: Protocol) -> Result<ClientConfig> {
+pub fn tls_settings(kubeconfig: &Kubeconfig, protocol: Protocol) -> Result<ClientConfig> {
     let chain = |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(chain(kubeconfig.authority())?);

@@ -11,10 +11,10 @@ use serde_json::Value;
 #[must_use]
 #[derive(Clone, Debug)]
 pub struct Request {
-    pub(super) method: Method,
-    pub(super) target: String,
-    pub(super) headers: HeaderMap,
-    pub(super) body: Bytes,
+    pub method: Method,
+    pub target: String,
+    pub headers: HeaderMap,
+    pub body: Bytes,
 }
 
 impl Request {

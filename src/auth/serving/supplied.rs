@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
+use encoding_rs::UTF_8;
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
@@ -76,7 +77,7 @@ impl Files {
 
 fn text(path: &Path) -> anyhow::Result<String> {
     let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    Ok(UTF_8.decode_with_bom_removal(text.as_bytes()).0.into_owned())
 }
 
 /// The certificates alone, so that a key in the same file does not go out in kubeconfigs.

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use crate::controllers::workload::pod::Pod;
 use crate::controllers::workload::{Unread, View};
-use crate::kinds::defaults::put;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::status::Result;
 use crate::store::Object;
+use crate::unstructured::put;
 
 /// The troubles of a node through which its daemons keep running. The last is only for those on the node's network.
 const TOLERATED: [(&str, &str); 7] = [

@@ -8,10 +8,10 @@ use super::slices::{Groups, Port};
 use super::{ENDPOINTS, Labels, families, labels_of};
 use crate::controllers::workload::Work;
 use crate::controllers::workload::template::annotate;
-use crate::kinds::defaults::{get_mut, put};
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::status::Result;
 use crate::store::Object;
+use crate::unstructured::{get_mut, put};
 
 const MANAGED_BY: (&str, &str) = ("endpoints.kubernetes.io/managed-by", "endpoint-controller");
 const OVER_CAPACITY: &str = "endpoints.kubernetes.io/over-capacity";

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 
 use super::{Labels, labels_of};
 use crate::controllers::workload::Work;
-use crate::kinds::defaults::put;
 use crate::kinds::networking::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL};
 use crate::kinds::optional::OptionalList;
 use crate::status::Result;
 use crate::store::Object;
+use crate::unstructured::put;
 
 pub const SLICES: &str = "endpointslices.discovery.k8s.io";
 

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::verdict::{Departure, FOREGROUND, ORPHAN, Standing, Verdict};
+use super::verdict::{Departure, FOREGROUND, ORPHAN, OwnerState, Verdict};
 use super::{Pass, blocks};
 use crate::api::aggregation::{API_SERVICES, Collection, Collections, Member, Remotes};
 use crate::api::{Cluster, DeleteOptions, Preconditions};
 use crate::controllers::{Controller, Next};
-use crate::kinds::defaults;
 use crate::schema::catalog::split_api_version;
 use crate::status::{Result, Status};
 use crate::store::{Event, Key, Meta, Owner};
+use crate::unstructured;
 
 pub const LOOK_AGAIN: Duration = Duration::from_secs(30);
 pub const WHILE_DEPENDENTS_REMAIN: Duration = Duration::from_secs(2);
@@ -76,18 +76,18 @@ impl Pass<'_> {
     }
 
     /// As [`Pass::standing`], also for an owner that an aggregated API has.
-    pub(super) async fn standing_anywhere(&self, namespace: &str, owner: &Owner) -> Standing {
+    pub(super) async fn standing_anywhere(&self, namespace: &str, owner: &Owner) -> OwnerState {
         let (all, (group, _)) = (Collections::of(self.cluster), split_api_version(&owner.api_version));
         let Some(collection) = all.available.iter().find(|own| own.holds(group, &owner.kind)) else {
             return self.standing(namespace, owner);
         };
         if collection.namespaced && namespace.is_empty() {
-            return Standing::Unknown;
+            return OwnerState::Unknown;
         }
         match collection.get(self.cluster, namespace, &owner.name).await {
-            Ok(Some(found)) if found.meta.uid == owner.uid => Standing::of(&found.meta),
-            Ok(_) => Standing::Absent,
-            Err(_) => Standing::Unknown,
+            Ok(Some(found)) if found.meta.uid == owner.uid => OwnerState::of(&found.meta),
+            Ok(_) => OwnerState::Absent,
+            Err(_) => OwnerState::Unknown,
         }
     }
 
@@ -109,7 +109,7 @@ impl Pass<'_> {
     }
 
     async fn forget_for(&self, collection: &Collection, member: &Member, owners: &[&str]) -> Result<()> {
-        let is_kept = |own: &&Value| !owners.contains(&defaults::text(own, "uid"));
+        let is_kept = |own: &&Value| !owners.contains(&unstructured::text(own, "uid"));
         let kept: Vec<_> = member.references.iter().filter(is_kept).collect();
         collection.set_metadata(self.cluster, member, "ownerReferences", json!(kept)).await
     }

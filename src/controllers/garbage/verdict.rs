@@ -26,7 +26,7 @@ impl Departure {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum OwnerState {
     Present,
     /// Being deleted in the foreground.
     Waiting,
@@ -35,7 +35,7 @@ pub enum Standing {
     Unknown,
 }
 
-impl Standing {
+impl OwnerState {
     /// Of an owner that exists.
     pub fn of(owner: &Meta) -> Self {
         if Departure::of(owner) == Some(Departure::Foreground) { Self::Waiting } else { Self::Present }
@@ -52,10 +52,10 @@ pub enum Verdict<'a> {
 
 impl<'a> Verdict<'a> {
     /// `owners` are UIDs.
-    pub fn of(meta: &Meta, owners: &[(&'a str, Standing)], has_dependents: bool) -> Self {
-        let is_lost = |standing: &Standing| matches!(standing, Standing::Waiting | Standing::Absent);
+    pub fn of(meta: &Meta, owners: &[(&'a str, OwnerState)], has_dependents: bool) -> Self {
+        let is_lost = |standing: &OwnerState| matches!(standing, OwnerState::Waiting | OwnerState::Absent);
         let lost: Vec<_> = owners.iter().filter(|(_, standing)| is_lost(standing)).map(|(uid, _)| *uid).collect();
-        let is_awaited = owners.iter().any(|(_, standing)| *standing == Standing::Waiting);
+        let is_awaited = owners.iter().any(|(_, standing)| *standing == OwnerState::Waiting);
         match Departure::planned(meta) {
             _ if lost.is_empty() => Self::Keep,
             _ if lost.len() < owners.len() => Self::Forget(lost),
@@ -69,7 +69,7 @@ impl<'a> Verdict<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::Standing::{Absent, Present, Unknown, Waiting};
+    use super::OwnerState::{Absent, Present, Unknown, Waiting};
     use super::*;
 
     #[test]

@@ -1,13 +1,15 @@
 //! Brings a Job's status up to date with its pods.
 
+mod verdict;
+
 use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
+use self::verdict::Verdict;
 use super::indexes::Indexes;
 use super::run::{Ruling, Run};
 use super::spec::{FAILING, SUCCEEDING, Spec, Status, Uncounted};
-use super::verdict::{self, Verdict};
 use crate::controllers::workload::condition::Condition;
 use crate::controllers::workload::{MOST_WRITES, count};
 

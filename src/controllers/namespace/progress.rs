@@ -121,7 +121,7 @@ fn condition(name: &str, well: [&str; 2], trouble: Option<(&str, String)>) -> Va
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kinds::defaults::text;
+    use crate::unstructured::text;
 
     fn troubles(progress: &Progress) -> Vec<String> {
         let raised = progress.conditions().into_iter().filter(|condition| condition["status"] == "True");

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use super::{Spec, StatefulSet};
 use crate::controllers::workload::pod::{POD, Phase, Pod};
 use crate::controllers::workload::{CLAIMS, MOST_WRITES, template};
-use crate::kinds::defaults::{self, put, text};
 use crate::kinds::optional::OptionalMap;
 use crate::status::{Result, Status};
 use crate::store::{Object, Owner};
+use crate::unstructured::{self, put, text};
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 enum Fate {
@@ -56,7 +56,7 @@ impl StatefulSet<'_> {
     pub(super) fn mount_claims(&self, pod: &mut Value, name: &str) {
         let volume = |(template, claim): (&Value, String)| json!({"name": text(template, "metadata.name"), "persistentVolumeClaim": {"claimName": claim}});
         let mut volumes: Vec<_> = self.spec.claims(name).map(volume).collect();
-        for own in defaults::each(pod, "spec.volumes") {
+        for own in unstructured::each(pod, "spec.volumes") {
             if volumes.iter().all(|volume| volume["name"] != own["name"]) {
                 volumes.push(own.take());
             }
@@ -79,7 +79,7 @@ impl StatefulSet<'_> {
             }
             let mut claim = template::instance(template);
             put(&mut claim, "metadata.name", name.as_str());
-            defaults::copy(&mut claim, "metadata.finalizers", template);
+            unstructured::copy(&mut claim, "metadata.finalizers", template);
             self.spec
                 .selector
                 .match_labels
@@ -87,7 +87,7 @@ impl StatefulSet<'_> {
                 .iter()
                 .for_each(|(key, value)| template::label(&mut claim, key, value));
             if self.spec.persistent_volume_claim_retention_policy.keeper(false).is_some() {
-                defaults::push(&mut claim, "metadata.ownerReferences", work.reference());
+                unstructured::push(&mut claim, "metadata.ownerReferences", work.reference());
             }
             if let Err(mut refusal) = work.create(CLAIMS, claim).await {
                 refusal.message = format!("failed to create PVC {name}: {refusal}");
@@ -128,10 +128,10 @@ impl StatefulSet<'_> {
         let change = |stored: &mut Value| {
             let is_other =
                 |owner: &Value| !is_ours(text(owner, "kind"), text(owner, "name"), &self.work.object, &pod.object);
-            defaults::retain(stored, "metadata.ownerReferences", is_other);
+            unstructured::retain(stored, "metadata.ownerReferences", is_other);
             match keeper {
-                Some(Keeper::Set) => defaults::push(stored, "metadata.ownerReferences", self.work.reference()),
-                Some(Keeper::Pod) => defaults::push(stored, "metadata.ownerReferences", POD.reference(&pod.object)),
+                Some(Keeper::Set) => unstructured::push(stored, "metadata.ownerReferences", self.work.reference()),
+                Some(Keeper::Pod) => unstructured::push(stored, "metadata.ownerReferences", POD.reference(&pod.object)),
                 None => {}
             }
         };

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::pod::Pod;
 use super::template::{self, Identity};
 use super::{Work, amount};
-use crate::kinds::defaults::{self, put};
 use crate::status::Result;
 use crate::store::Object;
+use crate::unstructured::{self, put};
 
 pub const REVISIONS: &str = "controllerrevisions.apps";
 /// Says which revision a pod was made from.
@@ -41,7 +41,7 @@ impl Revision {
     }
 
     pub fn template(&self) -> Result<Value> {
-        Ok(defaults::remove(&mut self.object.view::<Stored>()?.data, "spec.template").unwrap_or_default())
+        Ok(unstructured::remove(&mut self.object.view::<Stored>()?.data, "spec.template").unwrap_or_default())
     }
 }
 
@@ -75,8 +75,8 @@ impl History {
                 let mut revision = json!({"revision": number, "data": {"spec": {"template": template}}});
                 put(&mut revision, "data.spec.template.$patch", "replace");
                 put(&mut revision, "metadata.name", template::hashed_name(work.name(), &hash));
-                defaults::copy(&mut revision, "metadata.annotations", &work.object.view()?);
-                defaults::copy(&mut revision, "metadata.labels", template);
+                unstructured::copy(&mut revision, "metadata.annotations", &work.object.view()?);
+                unstructured::copy(&mut revision, "metadata.labels", template);
                 template::label(&mut revision, hash_label, hash);
                 work.create_member(REVISIONS, revision).await?
             }

@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use super::pod::Pod;
 use super::{Kind, MOST_WRITES, PODS, Unread, View, Wake, Work};
 use crate::api::Cluster;
-use crate::kinds::defaults;
 use crate::schema::selector::Selector;
 use crate::status::{Result, Status};
 use crate::store::{Event, Key, Object};
+use crate::unstructured;
 
 /// An object's `spec.selector`. With none, it selects nothing.
 pub struct Selection(Option<Selector>);
@@ -92,36 +92,36 @@ impl Kind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Claim {
+enum ClaimAction {
     Keep,
     Adopt,
     Release,
     Ignore,
 }
 
-fn claim(owner: &Object, selection: &Selection, object: &Object) -> Claim {
+fn claim(owner: &Object, selection: &Selection, object: &Object) -> ClaimAction {
     let is_leaving = owner.meta().is_deleting();
     match object.meta().controller() {
-        Some(other) if other.uid != owner.uid() => Claim::Ignore,
-        Some(_) if selection.matches(object) => Claim::Keep,
-        Some(_) if !is_leaving => Claim::Release,
-        None if !is_leaving && !object.meta().is_deleting() && selection.matches(object) => Claim::Adopt,
-        _ => Claim::Ignore,
+        Some(other) if other.uid != owner.uid() => ClaimAction::Ignore,
+        Some(_) if selection.matches(object) => ClaimAction::Keep,
+        Some(_) if !is_leaving => ClaimAction::Release,
+        None if !is_leaving && !object.meta().is_deleting() && selection.matches(object) => ClaimAction::Adopt,
+        _ => ClaimAction::Ignore,
     }
 }
 
 impl Work {
     /// The objects that this one controls and selects.
     pub fn members(&self, resource: &str) -> Vec<Arc<Object>> {
-        self.having(resource, Claim::Keep)
+        self.having(resource, ClaimAction::Keep)
     }
 
     /// The objects that this one could adopt.
     pub fn orphans(&self, resource: &str) -> Vec<Arc<Object>> {
-        self.having(resource, Claim::Adopt)
+        self.having(resource, ClaimAction::Adopt)
     }
 
-    fn having(&self, resource: &str, wanted: Claim) -> Vec<Arc<Object>> {
+    fn having(&self, resource: &str, wanted: ClaimAction) -> Vec<Arc<Object>> {
         let (selection, mut objects) = (Selection::of(&self.object), self.list(resource));
         objects.retain(|object| claim(&self.object, &selection, object) == wanted);
         objects
@@ -137,10 +137,10 @@ impl Work {
         let (mut kept, mut transfers) = (Vec::new(), Vec::new());
         for object in self.list(resource) {
             match claim(&self.object, &selection, &object) {
-                Claim::Keep => kept.push(object),
-                Claim::Adopt if eligible(&object) => transfers.push(self.transfer(object, Claim::Adopt)),
-                Claim::Release => transfers.push(self.transfer(object, Claim::Release)),
-                Claim::Adopt | Claim::Ignore => {}
+                ClaimAction::Keep => kept.push(object),
+                ClaimAction::Adopt if eligible(&object) => transfers.push(self.transfer(object, ClaimAction::Adopt)),
+                ClaimAction::Release => transfers.push(self.transfer(object, ClaimAction::Release)),
+                ClaimAction::Adopt | ClaimAction::Ignore => {}
             }
         }
         if transfers.is_empty() {
@@ -160,15 +160,15 @@ impl Work {
         Ok(pods.into_iter().map(Pod::new).collect())
     }
 
-    async fn transfer(&self, object: Arc<Object>, claim: Claim) -> Result<()> {
+    async fn transfer(&self, object: Arc<Object>, claim: ClaimAction) -> Result<()> {
         // An owner that is being deleted must not take back what the garbage collector has just orphaned.
         if self.is_overtaken() {
             return Ok(());
         }
         let change = |member: &mut Value| {
-            defaults::retain(member, "metadata.ownerReferences", |owner| owner["uid"] != self.object.uid());
-            if claim == Claim::Adopt {
-                defaults::push(member, "metadata.ownerReferences", self.reference());
+            unstructured::retain(member, "metadata.ownerReferences", |owner| owner["uid"] != self.object.uid());
+            if claim == ClaimAction::Adopt {
+                unstructured::push(member, "metadata.ownerReferences", self.reference());
             }
         };
         self.revise(&object, "", &change).await.map(drop)
@@ -189,15 +189,15 @@ mod tests {
             Object::sample(resource, &json!({"metadata": metadata, "spec": {"selector": {"app": "web"}}}))
         };
         for (owner_is_deleting, app, controller, is_deleting, expected) in [
-            (false, "web", "me", false, Claim::Keep),
-            (true, "web", "me", true, Claim::Keep),
-            (false, "db", "me", false, Claim::Release),
-            (true, "db", "me", false, Claim::Ignore),
-            (false, "web", "", false, Claim::Adopt),
-            (true, "web", "", false, Claim::Ignore),
-            (false, "web", "", true, Claim::Ignore),
-            (false, "db", "", false, Claim::Ignore),
-            (false, "web", "other", false, Claim::Ignore),
+            (false, "web", "me", false, ClaimAction::Keep),
+            (true, "web", "me", true, ClaimAction::Keep),
+            (false, "db", "me", false, ClaimAction::Release),
+            (true, "db", "me", false, ClaimAction::Ignore),
+            (false, "web", "", false, ClaimAction::Adopt),
+            (true, "web", "", false, ClaimAction::Ignore),
+            (false, "web", "", true, ClaimAction::Ignore),
+            (false, "db", "", false, ClaimAction::Ignore),
+            (false, "web", "other", false, ClaimAction::Ignore),
         ] {
             let owner = object("replicationcontrollers", "", "", owner_is_deleting);
             let found = claim(&owner, &Selection::of(&owner), &object(PODS, app, controller, is_deleting));

@@ -152,7 +152,7 @@ impl Pod {
     fn sample(text: &str) -> Self {
         use serde_json::json;
 
-        use crate::kinds::defaults::{merge, put};
+        use crate::unstructured::{merge, put};
 
         let words: Vec<_> = text.split_whitespace().collect();
         let value = |key| words.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix('='));

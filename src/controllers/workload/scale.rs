@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::Work;
 use crate::api::Resource;
-use crate::kinds::defaults::{self, put};
 use crate::status::{Result, Status};
 use crate::store::Object;
+use crate::unstructured::{self, put};
 
 pub struct Scalable {
     pub object: Arc<Object>,
@@ -29,8 +29,8 @@ impl Scalable {
         })?;
         let object = work.get(&resource.storage, name).ok_or_else(|| Status::not_found(resource.subject(name)))?;
         let scale = resource.scale_of(&object.view()?);
-        let replicas = defaults::get(&scale, "spec.replicas").and_then(Value::as_i64).unwrap_or(0);
-        let selector = defaults::text(&scale, "status.selector").into();
+        let replicas = unstructured::get(&scale, "spec.replicas").and_then(Value::as_i64).unwrap_or(0);
+        let selector = unstructured::text(&scale, "status.selector").into();
         Ok(Self { object, replicas, selector, resource: resource.clone() })
     }
 

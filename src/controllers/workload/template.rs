@@ -3,7 +3,7 @@
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
-use crate::kinds::defaults::{self, copy, put};
+use crate::unstructured::{self, copy, put};
 
 /// The label by which a Deployment tells its ReplicaSets' pods apart. It is no part of a template's identity.
 pub const HASH_LABEL: &str = "pod-template-hash";
@@ -19,13 +19,13 @@ pub struct Identity(u128);
 impl Identity {
     pub fn of(template: &Value) -> Self {
         let mut template = template.clone();
-        if let Some(Value::Object(labels)) = defaults::get_mut(&mut template, "metadata.labels") {
+        if let Some(Value::Object(labels)) = unstructured::get_mut(&mut template, "metadata.labels") {
             labels.remove(HASH_LABEL);
             if labels.is_empty() {
-                defaults::remove(&mut template, "metadata.labels");
+                unstructured::remove(&mut template, "metadata.labels");
             }
         }
-        defaults::remove(&mut template, "$patch");
+        unstructured::remove(&mut template, "$patch");
         template.sort_all_objects();
         Self(number(template.to_string().as_bytes()))
     }
@@ -73,11 +73,11 @@ pub fn pod(template: &Value, owner: &str) -> Value {
 }
 
 pub fn label(object: &mut Value, key: &str, value: impl ToString) {
-    defaults::merge(object, "metadata.labels", [(key.to_owned(), value.to_string().into())]);
+    unstructured::merge(object, "metadata.labels", [(key.to_owned(), value.to_string().into())]);
 }
 
 pub fn annotate(object: &mut Value, key: &str, value: impl ToString) {
-    defaults::merge(object, "metadata.annotations", [(key.to_owned(), value.to_string().into())]);
+    unstructured::merge(object, "metadata.annotations", [(key.to_owned(), value.to_string().into())]);
 }
 
 #[cfg(test)]

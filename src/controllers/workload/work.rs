@@ -12,9 +12,10 @@ use super::{Kind, PODS, time};
 use crate::api::{Client, Cluster, DeleteOptions};
 use crate::controllers::events::{Recorder, Severity};
 use crate::controllers::system_client;
-use crate::kinds::{Propagation, defaults};
+use crate::kinds::Propagation;
 use crate::status::{Optional, Result};
 use crate::store::{Key, Object};
+use crate::unstructured;
 
 /// The most writes of one sort in one look. Their events bring the controller back for the rest, after others' turns.
 pub const MOST_WRITES: usize = 512;
@@ -102,13 +103,13 @@ impl Work {
 
     /// Creates an object in the same namespace.
     pub fn create<'a>(&'a self, resource: &'a str, mut object: Value) -> BoxFuture<'a, Result<Arc<Object>>> {
-        defaults::put(&mut object, "metadata.namespace", self.object.namespace());
+        unstructured::put(&mut object, "metadata.namespace", self.object.namespace());
         Box::pin(self.client.create(resource, object))
     }
 
     /// Creates an object that this one controls.
     pub fn create_member<'a>(&'a self, resource: &'a str, mut object: Value) -> BoxFuture<'a, Result<Arc<Object>>> {
-        defaults::put(&mut object, "metadata.ownerReferences", json!([self.reference()]));
+        unstructured::put(&mut object, "metadata.ownerReferences", json!([self.reference()]));
         self.create(resource, object)
     }
 
@@ -135,7 +136,7 @@ impl Work {
     ) -> Result<Option<Arc<Object>>> {
         let change = |newest: &mut Value| {
             change(newest);
-            defaults::put(newest, "metadata.resourceVersion", object.revision().to_string());
+            unstructured::put(newest, "metadata.resourceVersion", object.revision().to_string());
         };
         self.update(object, subresource, &change).await
     }
@@ -149,7 +150,7 @@ impl Work {
     pub async fn save_status<S: Serialize + PartialEq>(&self, old: &S, new: &S) -> Result<()> {
         if old != new {
             let status = serde_json::to_value(new)?;
-            self.revise(&self.object, "status", &|object| defaults::put(object, "status", status.clone())).await?;
+            self.revise(&self.object, "status", &|object| unstructured::put(object, "status", status.clone())).await?;
         }
         Ok(())
     }

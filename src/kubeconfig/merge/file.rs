@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempPath};
 
 use super::{LISTS, splice};
-use crate::kinds::defaults;
 use crate::schema::decode;
+use crate::unstructured;
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_LINKS: usize = 40;
@@ -97,12 +97,12 @@ impl File {
         self.text = self.text.take().and_then(|text| splice::put(&text, list, at, &entry));
         match at {
             Some(at) => self.value[list][at] = entry,
-            None => defaults::push(&mut self.value, list, entry),
+            None => unstructured::push(&mut self.value, list, entry),
         }
     }
 
     pub fn current_context(&self) -> &str {
-        defaults::text(&self.value, "current-context")
+        unstructured::text(&self.value, "current-context")
     }
 
     pub fn set_current_context(&mut self, name: &str) {

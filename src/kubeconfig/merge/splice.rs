@@ -1,21 +1,23 @@
 //! Changes a kubeconfig's text line by line, which keeps its comments, order and line ends. It knows only the block
 //! layout, so whoever uses it must read the result back.
 
+use encoding_rs::Encoding;
 use serde_json::{Value, json};
 
 use crate::schema::decode::to_yaml;
 
 struct Lines {
-    mark: &'static str,
+    /// The byte-order mark, which is written back.
+    mark: String,
     lines: Vec<String>,
     end: &'static str,
 }
 
 impl Lines {
     fn of(text: &str) -> Self {
-        let (mark, text) = text.strip_prefix('\u{feff}').map_or(("", text), |rest| ("\u{feff}", rest));
+        let (mark, text) = text.split_at(Encoding::for_bom(text.as_bytes()).map_or(0, |(_, length)| length));
         Self {
-            mark,
+            mark: mark.to_owned(),
             lines: text.lines().map(String::from).collect(),
             end: if text.contains("\r\n") { "\r\n" } else { "\n" },
         }

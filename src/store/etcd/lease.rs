@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::Etcd;
-use crate::store::log::LogError;
+use crate::store::error::LogError;
 
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
 /// The share of a lease's time that is relied on. The rest allows for clocks that run at different rates.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use encoding_rs::UTF_8;
 use serde::Deserialize;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
@@ -98,5 +99,5 @@ impl EtcdSettings {
 fn pem(path: &Path) -> anyhow::Result<String> {
     let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(text.contains("-----BEGIN "), "{} is not in PEM", path.display());
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    Ok(UTF_8.decode_with_bom_removal(text.as_bytes()).0.into_owned())
 }

@@ -19,6 +19,9 @@ use super::receipt::{RECEIPT_FILE, Receipt};
 use super::{Batch, Done, Epoch, Loaded, Log, LogError, Record};
 use crate::store::Revision;
 
+/// The log has this name while it is written anew.
+pub(super) const COPY_FILE: &str = "log.redb.copy";
+
 const RECORDS: TableDefinition<(u128, u64), &[u8]> = TableDefinition::new("records");
 const FLOORS: TableDefinition<u128, u64> = TableDefinition::new("floors");
 /// How many commits the log has had.
@@ -36,13 +39,13 @@ const REOPEN_INTERVAL: Duration = Duration::from_millis(250);
 pub type Opener = Box<dyn FnMut(&redb::Builder) -> Result<Database, redb::DatabaseError> + Send>;
 
 /// What can share a transaction.
-enum Write {
+enum Mutation {
     Append(Batch),
     Remove(Uuid),
 }
 
 enum Job {
-    Write(Write, Done),
+    Mutation(Mutation, Done),
     Load(Uuid, Revision, oneshot::Sender<Result<Loaded, LogError>>),
     Peek(Uuid, Revision, oneshot::Sender<Result<Loaded, LogError>>),
     Release(Uuid, oneshot::Sender<Result<(), LogError>>),
@@ -112,11 +115,11 @@ impl Log for EmbeddedLog {
     }
 
     fn append(&self, batch: Batch, done: Done) {
-        let _ = self.jobs.send(Job::Write(Write::Append(batch), done));
+        let _ = self.jobs.send(Job::Mutation(Mutation::Append(batch), done));
     }
 
     fn remove(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
-        self.ask(|reply| Job::Write(Write::Remove(tenant), Box::new(move |result| drop(reply.send(result)))))
+        self.ask(|reply| Job::Mutation(Mutation::Remove(tenant), Box::new(move |result| drop(reply.send(result)))))
     }
 
     fn close(&self) -> BoxFuture<'static, ()> {
@@ -146,7 +149,7 @@ impl Writer {
             let job = if writes.is_empty() { queue.recv().ok() } else { queue.try_recv().ok() };
             match job {
                 None if writes.is_empty() => return,
-                Some(Job::Write(write, done)) if writes.len() < MAX_WRITES_A_COMMIT => {
+                Some(Job::Mutation(write, done)) if writes.len() < MAX_WRITES_A_COMMIT => {
                     writes.push((write, done));
                     continue;
                 }
@@ -154,7 +157,7 @@ impl Writer {
             }
             match job {
                 None => {}
-                Some(Job::Write(write, done)) => writes.push((write, done)),
+                Some(Job::Mutation(write, done)) => writes.push((write, done)),
                 Some(Job::Load(tenant, after, reply)) => drop(reply.send(self.load(tenant, after))),
                 Some(Job::Peek(tenant, after, reply)) => drop(reply.send(self.read(tenant, after))),
                 Some(Job::Release(tenant, reply)) => {
@@ -171,10 +174,10 @@ impl Writer {
         }
     }
 
-    fn commit(&mut self, writes: Vec<(Write, Done)>) {
+    fn commit(&mut self, writes: Vec<(Mutation, Done)>) {
         let (accepted, fenced): (Vec<_>, Vec<_>) = writes.into_iter().partition(|(write, _)| match write {
-            Write::Append(batch) => self.epochs.get(&batch.tenant) == Some(&batch.epoch),
-            Write::Remove(tenant) => {
+            Mutation::Append(batch) => self.epochs.get(&batch.tenant) == Some(&batch.epoch),
+            Mutation::Remove(tenant) => {
                 self.epochs.remove(tenant);
                 true
             }
@@ -183,7 +186,7 @@ impl Writer {
         if !accepted.is_empty() {
             let result = self.transact(|transaction| apply(transaction, accepted.iter().map(|(write, _)| write)));
             for (write, done) in accepted {
-                if let (Write::Append(batch), Err(_)) = (&write, &result) {
+                if let (Mutation::Append(batch), Err(_)) = (&write, &result) {
                     self.epochs.remove(&batch.tenant);
                 }
                 done(result.clone().map(drop));
@@ -270,13 +273,16 @@ fn count_commit(transaction: &WriteTransaction, acknowledged: u64) -> Result<u64
     Ok(held + 1)
 }
 
-fn apply<'a>(transaction: &WriteTransaction, writes: impl Iterator<Item = &'a Write>) -> Result<Turnover, redb::Error> {
+fn apply<'a>(
+    transaction: &WriteTransaction,
+    writes: impl Iterator<Item = &'a Mutation>,
+) -> Result<Turnover, redb::Error> {
     let mut records = transaction.open_table(RECORDS)?;
     let (mut bytes, mut turnover) = (Vec::new(), Turnover::default());
     for write in writes {
         let batch = match write {
-            Write::Append(batch) => batch,
-            Write::Remove(tenant) => {
+            Mutation::Append(batch) => batch,
+            Mutation::Remove(tenant) => {
                 let id = tenant.as_u128();
                 records.retain_in((id, 0)..=(id, u64::MAX), |_, record| {
                     turnover.removed += record.len() as u64;

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use super::embedded::COPY_FILE;
 use super::receipt::{RECEIPT_FILE, Receipt};
 use super::{EmbeddedLog, LogError};
 
@@ -15,8 +16,6 @@ const LOCK_FILE: &str = "lock";
 const LOG_FILE: &str = "log.redb";
 /// The log has this name until the folder is complete, which tells an interrupted first start from a lost file.
 const NEW_LOG_FILE: &str = "log.redb.new";
-/// The log has this name while it is written anew.
-pub(super) const COPY_FILE: &str = "log.redb.copy";
 
 #[derive(Debug, thiserror::Error)]
 pub enum FolderError {

@@ -12,6 +12,7 @@ use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, Unbou
 use aws_lc_rs::digest;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use encoding_rs::UTF_8;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde::Deserialize;
@@ -55,8 +56,8 @@ impl Key {
 
     /// No error quotes the text.
     fn parse(text: &str) -> anyhow::Result<Self> {
-        let lines = text.trim_start_matches('\u{feff}').lines();
-        let encoded: String = lines.filter_map(|line| line.split('#').next()).map(str::trim).collect();
+        let (text, _) = UTF_8.decode_with_bom_removal(text.as_bytes());
+        let encoded: String = text.lines().filter_map(|line| line.split('#').next()).map(str::trim).collect();
         let bytes = BASE64_STANDARD.decode(encoded).ok().context("it is not base64")?;
         ensure!(bytes.len() == 32, "it holds {} bytes, not 32", bytes.len());
         let id = *digest::digest(&digest::SHA256, &bytes).as_ref().first_chunk().context("no digest")?;

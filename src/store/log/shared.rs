@@ -29,7 +29,7 @@ enum Job {
 }
 
 #[derive(Default)]
-struct Lane {
+struct TenantQueue {
     jobs: VecDeque<Job>,
     is_running: bool,
     owned: Option<(Epoch, Head)>,
@@ -43,22 +43,22 @@ struct Inner {
     lease: Arc<ArcSwap<Lease>>,
     runtime: tokio::runtime::Handle,
     /// Absent once the log is closed.
-    lanes: Mutex<Option<HashMap<Uuid, Lane>>>,
+    queues: Mutex<Option<HashMap<Uuid, TenantQueue>>>,
 }
 
 impl SharedLog {
     /// Tenants are loaded under whichever lease is current.
     pub fn new(etcd: Arc<Etcd>, lease: Arc<ArcSwap<Lease>>) -> Self {
-        let lanes = Mutex::new(Some(HashMap::new()));
-        Self(Arc::new(Inner { etcd, lease, runtime: tokio::runtime::Handle::current(), lanes }))
+        let queues = Mutex::new(Some(HashMap::new()));
+        Self(Arc::new(Inner { etcd, lease, runtime: tokio::runtime::Handle::current(), queues }))
     }
 
     fn queue(&self, tenant: Uuid, job: Job) {
-        let mut lanes = self.0.lanes.lock();
-        let Some(lane) = lanes.as_mut().map(|lanes| lanes.entry(tenant).or_default()) else { return };
-        lane.jobs.push_back(job);
-        if !std::mem::replace(&mut lane.is_running, true) {
-            self.0.runtime.spawn(self.0.clone().run(tenant, lane.owned));
+        let mut queues = self.0.queues.lock();
+        let Some(queue) = queues.as_mut().map(|queues| queues.entry(tenant).or_default()) else { return };
+        queue.jobs.push_back(job);
+        if !std::mem::replace(&mut queue.is_running, true) {
+            self.0.runtime.spawn(self.0.clone().run(tenant, queue.owned));
         }
     }
 
@@ -105,11 +105,11 @@ impl Log for SharedLog {
     /// Tenants with nothing queued are given up with the lease, all at once.
     fn close(&self) -> BoxFuture<'static, ()> {
         let log = self.clone();
-        let lanes = self.0.lanes.lock();
-        let busy: Vec<_> = lanes.iter().flatten().filter(|(_, lane)| lane.is_running).map(|(uid, _)| *uid).collect();
+        let queues = self.0.queues.lock();
+        let busy: Vec<_> = queues.iter().flatten().filter(|(_, queue)| queue.is_running).map(|(uid, _)| *uid).collect();
         async move {
             join_all(busy.into_iter().map(|tenant| log.release(tenant))).await;
-            let abandoned = log.0.lanes.lock().take();
+            let abandoned = log.0.queues.lock().take();
             drop(abandoned);
             log.0.lease.load_full().end(&log.0.etcd).await;
         }
@@ -142,17 +142,17 @@ impl Inner {
         }
     }
 
-    /// With none left, the lane's task must end.
+    /// With none left, the queue's task must end.
     fn take_jobs(&self, tenant: Uuid, owned: Option<(Epoch, Head)>) -> Option<VecDeque<Job>> {
-        let mut lanes = self.lanes.lock();
-        let lanes = lanes.as_mut()?;
-        let lane = lanes.get_mut(&tenant)?;
-        if !lane.jobs.is_empty() {
-            return Some(std::mem::take(&mut lane.jobs));
+        let mut queues = self.queues.lock();
+        let queues = queues.as_mut()?;
+        let queue = queues.get_mut(&tenant)?;
+        if !queue.jobs.is_empty() {
+            return Some(std::mem::take(&mut queue.jobs));
         }
-        (lane.is_running, lane.owned) = (false, owned);
+        (queue.is_running, queue.owned) = (false, owned);
         if owned.is_none() {
-            lanes.remove(&tenant);
+            queues.remove(&tenant);
         }
         None
     }

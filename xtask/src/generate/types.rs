@@ -1,5 +1,5 @@
 //! The table of types, which joins the server's OpenAPI markers with its Go struct definitions.
-//! `src/schema/types/table.rs` reads it and describes the format.
+//! `crates/kubernetes/src/schema/types/table.rs` reads it and describes the format.
 
 use std::collections::BTreeMap;
 

@@ -6,9 +6,9 @@ use redb::{
     CompactionMode, Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
 };
 
+use super::COPY_FILE;
 use super::{CACHE_BYTES, COMMITS, FLOORS, RECORDS, REPLACED, Writer};
 use crate::store::log::LogError;
-use crate::store::log::folder::COPY_FILE;
 
 const LEAST_SLACK: u64 = 1 << 20;
 /// Writes wait while the file is shrunk, for a time that grows with the records that are left.

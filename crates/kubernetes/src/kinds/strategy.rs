@@ -1,0 +1,195 @@
+//! The interface between the one write path and the kinds.
+//!
+//! A write calls, in order: `set_defaults` (again after each mutating webhook), `prepare`, `validate`. Around them the
+//! write path does what all kinds share: it normalizes the object to its schema, fills in and checks `metadata`, drops
+//! or restores `status`, and counts `generation`.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::decode::view;
+use super::finalizers::FinalizerNames;
+use super::names;
+use crate::schema::field::{Fault, Path, Report};
+use crate::user::User;
+
+/// A subresource that writes the object itself. (`scale` arrives as a write to the whole object.)
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subresource {
+    Status,
+    Approval,
+    EphemeralContainers,
+    Finalize,
+    Resize,
+}
+
+/// The circumstances of one write.
+#[derive(Clone, Copy)]
+pub struct Write<'a> {
+    pub subresource: Option<Subresource>,
+    pub user: &'a User,
+    pub now: Timestamp,
+}
+
+impl Write<'_> {
+    pub fn is_status(&self) -> bool {
+        self.subresource == Some(Subresource::Status)
+    }
+
+    /// The time of the write, as objects hold times.
+    pub fn time(&self) -> String {
+        format!("{:.0}", self.now)
+    }
+}
+
+/// What happens to an object's dependents when it is deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+pub enum Propagation {
+    Background,
+    Foreground,
+    Orphan,
+}
+
+/// How the shared write path treats a kind.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    /// What is wrong with a name, or with a `generateName` prefix when the flag is set.
+    pub check_name: fn(&str, bool) -> Vec<String>,
+    pub finalizer_names: FinalizerNames,
+    /// The top-level fields whose change raises `metadata.generation`; a dotted path names a deeper one. With none,
+    /// the kind has no generation.
+    pub generation_follows: &'static [&'static str],
+    /// Whether a create keeps the `status` that the client sent, although the kind has a status subresource.
+    pub keeps_status_on_create: bool,
+    /// Whether a PUT creates a missing object.
+    pub creates_on_update: bool,
+    /// Whether a PUT must carry a `resourceVersion`.
+    pub requires_revision: bool,
+    /// Whether a completed delete answers with the object rather than a `Status`.
+    pub returns_deleted_object: bool,
+    pub default_propagation: Propagation,
+    /// Whether validation compiles or runs a tenant's CEL or regular expressions.
+    pub is_slow_to_validate: bool,
+}
+
+impl Policy {
+    pub const DEFAULT: Self = Self {
+        check_name: names::subdomain_name,
+        finalizer_names: FinalizerNames::Qualified,
+        generation_follows: &[],
+        keeps_status_on_create: false,
+        creates_on_update: false,
+        requires_revision: false,
+        returns_deleted_object: false,
+        default_propagation: Propagation::Background,
+        is_slow_to_validate: false,
+    };
+
+    /// The default of the groups that accept a finalizer without a domain.
+    pub const UNCHECKED_FINALIZERS: Self = Self { finalizer_names: FinalizerNames::Any, ..Self::DEFAULT };
+}
+
+/// A column of the kind's `Table`.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Column {
+    pub name: Cow<'static, str>,
+    #[serde(rename = "type")]
+    pub cell_type: Cow<'static, str>,
+    pub format: Cow<'static, str>,
+    pub description: Cow<'static, str>,
+    /// Columns above 0 show only with `-o wide`.
+    pub priority: i32,
+}
+
+/// A field that selectors may name, besides `metadata.name` and `metadata.namespace`.
+#[derive(Clone, Debug)]
+pub struct SelectableField {
+    /// The name in a selector.
+    pub label: Cow<'static, str>,
+    /// JSON pointers into the stored object. The first that leads to a value gives the field's.
+    pub pointers: Cow<'static, [Cow<'static, str>]>,
+    /// The field's value when no pointer leads to one.
+    pub absent: &'static str,
+}
+
+/// A kind's behaviour, on untyped objects. Built-in kinds get it by implementing [`Kind`].
+pub trait Strategy: Send + Sync {
+    fn policy(&self) -> Policy;
+    fn set_defaults(&self, object: &mut Value);
+    fn prepare(&self, object: &mut Value, old: Option<&Value>, write: &Write);
+    fn validate(&self, object: &Value, old: Option<&Value>, write: &Write, report: &mut Report);
+    fn selectable_fields(&self) -> &[SelectableField];
+    fn columns(&self) -> &[Column];
+    fn cells(&self, object: &Value, now: Timestamp) -> Vec<Value>;
+
+    fn row_conditions(&self, _object: &Value) -> Option<Value> {
+        None
+    }
+}
+
+/// A built-in kind, which reads its objects through a typed view. Changes are made to the JSON, as a view drops the
+/// fields that it does not know.
+pub trait Kind: Send + Sync {
+    type View: DeserializeOwned;
+
+    const POLICY: Policy;
+    const COLUMNS: &'static [Column];
+    const FIELDS: &'static [SelectableField] = &[];
+
+    /// Fills in what a client may leave out. Doing it twice changes nothing.
+    fn set_defaults(_object: &mut Value) {}
+
+    /// Sets what the server owns and restores what this write may not change. `old` is absent on create.
+    fn prepare(_object: &mut Value, _old: Option<&Value>, _write: &Write) {}
+
+    /// Reports every fault outside `metadata`, and the kind's warnings. `old` is absent on create.
+    fn validate(object: &Self::View, old: Option<&Self::View>, write: &Write, report: &mut Report);
+
+    /// One cell for each of [`Self::COLUMNS`].
+    fn cells(object: &Self::View, now: Timestamp) -> Vec<Value>;
+
+    /// What a table says of the object's row as a whole.
+    fn row_conditions(_object: &Value) -> Option<Value> {
+        None
+    }
+}
+
+impl<K: Kind> Strategy for K {
+    fn policy(&self) -> Policy {
+        K::POLICY
+    }
+
+    fn set_defaults(&self, object: &mut Value) {
+        K::set_defaults(object);
+    }
+
+    fn prepare(&self, object: &mut Value, old: Option<&Value>, write: &Write) {
+        K::prepare(object, old, write);
+    }
+
+    fn validate(&self, object: &Value, old: Option<&Value>, write: &Write, report: &mut Report) {
+        match (view::<K::View>(object), old.map(view::<K::View>).transpose()) {
+            (Ok(object), Ok(old)) => K::validate(&object, old.as_ref(), write, report),
+            (Err(error), _) | (_, Err(error)) => report.add(Fault::Invalid, &Path::default(), None, error.to_string()),
+        }
+    }
+
+    fn selectable_fields(&self) -> &[SelectableField] {
+        K::FIELDS
+    }
+
+    fn columns(&self) -> &[Column] {
+        K::COLUMNS
+    }
+
+    fn row_conditions(&self, object: &Value) -> Option<Value> {
+        K::row_conditions(object)
+    }
+
+    fn cells(&self, object: &Value, now: Timestamp) -> Vec<Value> {
+        view::<K::View>(object).map_or_else(|_| vec![Value::Null; K::COLUMNS.len()], |object| K::cells(&object, now))
+    }
+}

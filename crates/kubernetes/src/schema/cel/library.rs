@@ -1,0 +1,99 @@
+//! The functions that expressions can call: their signatures for the checker, and their code.
+
+mod conversions;
+mod lists;
+mod named_formats;
+mod network;
+mod operators;
+mod quantity;
+mod semver;
+mod signature;
+mod strings;
+mod template;
+mod time;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+pub use self::conversions::shown;
+pub use self::operators::{index, member};
+use self::signature::Signature;
+pub use self::time::parse as parse_time;
+use super::budget::Meter;
+use super::{Error, Result, Type, Value};
+
+/// Answers [`Error::NoOverload`] to what it does not know. It pays for whatever it does beyond reading its text
+/// arguments once, and for any result that can be much larger than they are.
+type Code = for<'a> fn(&str, &[Value<'a>], &Meter) -> Result<Value<'a>>;
+
+/// The methods of `authorizer`, which the caller supplies as an [`super::Extern`].
+const AUTHORIZATION: &str = "
+    .path: Authorizer string -> PathCheck
+    .group: Authorizer string -> GroupCheck
+    .serviceAccount: Authorizer string string -> Authorizer
+    .resource: GroupCheck string -> ResourceCheck
+    .subresource .namespace .name .fieldSelector .labelSelector: ResourceCheck string -> ResourceCheck
+    .check: ResourceCheck|PathCheck string -> Decision
+    .allowed .errored: Decision -> bool
+    .reason .error: Decision -> string";
+
+const PARTS: [(&str, Code); 11] = [
+    (operators::SIGNATURES, operators::call),
+    (conversions::SIGNATURES, conversions::call),
+    (strings::SIGNATURES, strings::call),
+    (template::SIGNATURES, template::call),
+    (lists::SIGNATURES, lists::call),
+    (time::SIGNATURES, time::call),
+    (network::SIGNATURES, network::call),
+    (quantity::SIGNATURES, quantity::call),
+    (semver::SIGNATURES, semver::call),
+    (named_formats::SIGNATURES, named_formats::call),
+    (AUTHORIZATION, call_extern),
+];
+
+#[derive(Default)]
+struct Function {
+    signatures: Vec<Signature>,
+    /// Indexes into [`PARTS`].
+    parts: Vec<usize>,
+}
+
+static FUNCTIONS: LazyLock<HashMap<&str, Function>> = LazyLock::new(|| {
+    let mut functions: HashMap<_, Function> = HashMap::new();
+    for (part, (table, _)) in PARTS.iter().enumerate() {
+        for (name, signature) in signature::read_all(table) {
+            let function = functions.entry(name).or_default();
+            function.signatures.push(signature);
+            function.parts.push(part);
+            function.parts.dedup();
+        }
+    }
+    functions
+});
+
+pub fn declares(name: &str) -> bool {
+    FUNCTIONS.contains_key(name)
+}
+
+/// Nothing if no overload takes such arguments, and `dyn` if several do that disagree.
+pub fn result_type<'s>(name: &str, is_method: bool, arguments: &[Type<'s>]) -> Option<Type<'s>> {
+    let results = FUNCTIONS.get(name)?.signatures.iter().filter_map(|signature| signature.apply(is_method, arguments));
+    results.reduce(|one, other| one.join(&other).unwrap_or(Type::Dyn))
+}
+
+pub fn call<'a>(name: &str, arguments: &[Value<'a>], meter: &Meter) -> Result<Value<'a>> {
+    let bytes: usize = arguments.iter().map(Value::bytes).sum();
+    // Kubernetes charges these by their shorter argument or not at all, and here they are fast enough to nearly agree.
+    let is_cheap = matches!(name, "size" | "startsWith" | "endsWith" | "_==_" | "_!=_" | "type" | "dyn");
+    meter.charge_bytes(if is_cheap { bytes / 100 } else { bytes })?;
+    let parts = FUNCTIONS.get(name).map_or(&[][..], |function| &function.parts);
+    let mut results = parts.iter().map(|part| PARTS[*part].1(name, arguments, meter));
+    results.find(|result| !matches!(result, Err(Error::NoOverload))).unwrap_or(Err(Error::NoOverload))
+}
+
+fn call_extern<'a>(name: &str, arguments: &[Value<'a>], _: &Meter) -> Result<Value<'a>> {
+    match arguments {
+        [Value::Extern(receiver), rest @ ..] => receiver.call(name, rest),
+        _ => Err(Error::NoOverload),
+    }
+}

@@ -1,0 +1,202 @@
+//! Fair queueing for a resource that tenants share: seats, processors or calls to the host.
+//!
+//! Each tenant waits in a queue of its own, which exists only while someone is in it. Room goes to the tenant that
+//! holds least, and among equals to the one that has been served least, so a long queue wins its tenant nothing.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+
+use crate::limits::UsageAccount;
+use crate::telemetry::Report;
+
+/// What tenants compete for.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::limits) enum SharedResource {
+    Seat,
+    Processor,
+    HostCall,
+}
+
+/// One tenant's counters at one fair queue.
+#[derive(Debug, Default)]
+pub(in crate::limits) struct Flow {
+    pub held: AtomicU64,
+    /// How much it has been served, on the fair queue's clock.
+    pub served: AtomicU64,
+}
+
+#[derive(Debug)]
+pub(in crate::limits) struct FairQueue {
+    resource: SharedResource,
+    capacity: u64,
+    /// What a tenant may hold even when the others have taken everything.
+    floor: u64,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    held: u64,
+    /// How much the tenant that went last had been served. None is behind this, so idling earns no credit.
+    clock: u64,
+    last_place: u64,
+    queues: BTreeMap<usize, Queue>,
+}
+
+#[derive(Debug)]
+struct Queue {
+    account: Arc<UsageAccount>,
+    waiters: BTreeMap<u64, Waiter>,
+}
+
+#[derive(Debug)]
+struct Waiter {
+    width: u64,
+    waker: Option<Waker>,
+}
+
+fn id(account: &Arc<UsageAccount>) -> usize {
+    Arc::as_ptr(account).addr()
+}
+
+impl FairQueue {
+    pub fn new(resource: SharedResource, capacity: u64, floor: u64) -> Self {
+        Self { resource, capacity, floor, state: Mutex::default() }
+    }
+
+    pub fn report(&self, report: &mut Report) {
+        let name = match self.resource {
+            SharedResource::Seat => "seats",
+            SharedResource::Processor => "processors",
+            SharedResource::HostCall => "host-calls",
+        };
+        let state = self.state.lock();
+        let (held, waiting) = (state.held, state.queues.values().map(|queue| queue.waiters.len() as u64).sum());
+        drop(state);
+        for (metric, help, level) in [
+            ("lodger_fair_queue_capacity", "How much there is of what tenants share", self.capacity),
+            ("lodger_fair_queue_held", "How much of it they hold", held),
+            ("lodger_fair_queue_waiting", "Requests and tasks that wait for it", waiting),
+        ] {
+            report.gauge(metric, help).add([("queue", name)], level as f64);
+        }
+    }
+
+    /// Any room at all admits any width, or narrow requests could keep a wide one out for ever.
+    fn has_room(&self, state: &State, account: &UsageAccount) -> bool {
+        let own = account.flow(self.resource).held.load(Relaxed);
+        own < account.most(self.resource) && (state.held < self.capacity || own < self.floor)
+    }
+
+    fn grant(&self, state: &mut State, account: &UsageAccount, width: u64) {
+        let flow = account.flow(self.resource);
+        flow.held.fetch_add(width, Relaxed);
+        state.held += width;
+        state.clock = state.clock.max(flow.served.load(Relaxed));
+        flow.served.fetch_max(state.clock + width, Relaxed);
+    }
+
+    /// Lets in whoever has room, as after a change of limits.
+    pub fn review(&self) {
+        self.dispatch(&mut self.state.lock());
+    }
+
+    fn dispatch(&self, state: &mut State) {
+        while let Some(id) = self.next_queue(state)
+            && let Some(queue) = state.queues.get_mut(&id)
+            && let Some((_, Waiter { width, waker })) = queue.waiters.pop_first()
+        {
+            let account = queue.account.clone();
+            if queue.waiters.is_empty() {
+                state.queues.remove(&id);
+            }
+            self.grant(state, &account, width);
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    fn next_queue(&self, state: &State) -> Option<usize> {
+        let standing = |account: &UsageAccount| {
+            let flow = account.flow(self.resource);
+            (flow.held.load(Relaxed), flow.served.load(Relaxed))
+        };
+        let ready = state.queues.iter().filter(|(_, queue)| self.has_room(state, &queue.account));
+        ready.min_by_key(|(_, queue)| standing(&queue.account)).map(|(id, _)| *id)
+    }
+}
+
+/// A place in a queue, and once that is reached a share of the resource. Dropping it gives up either.
+#[derive(Debug)]
+pub struct Ticket {
+    pub(in crate::limits) account: Arc<UsageAccount>,
+    resource: SharedResource,
+    pub(in crate::limits) width: u64,
+    /// Absent once it is known to be granted.
+    place: Option<u64>,
+}
+
+impl Ticket {
+    pub(in crate::limits) fn take(account: Arc<UsageAccount>, resource: SharedResource, width: u64) -> Self {
+        let fair_queue = account.shares.fair_queue(resource);
+        let mut state = fair_queue.state.lock();
+        // A tenant that has room has no queue, as every release lets in all who fit.
+        let place = if fair_queue.has_room(&state, &account) {
+            fair_queue.grant(&mut state, &account, width);
+            None
+        } else {
+            account.flow(resource).served.fetch_max(state.clock, Relaxed);
+            state.last_place += 1;
+            let place = state.last_place;
+            let new = || Queue { account: account.clone(), waiters: BTreeMap::new() };
+            state.queues.entry(id(&account)).or_insert_with(new).waiters.insert(place, Waiter { width, waker: None });
+            Some(place)
+        };
+        drop(state);
+        Self { account, resource, width, place }
+    }
+
+    pub(in crate::limits) fn must_wait(&self) -> bool {
+        self.place.is_some()
+    }
+
+    pub(in crate::limits) fn poll_granted(&mut self, context: &Context<'_>) -> Poll<()> {
+        let Some(place) = self.place else { return Poll::Ready(()) };
+        let mut state = self.account.shares.fair_queue(self.resource).state.lock();
+        if let Some(waiter) = state.queues.get_mut(&id(&self.account)).and_then(|queue| queue.waiters.get_mut(&place)) {
+            waiter.waker = Some(context.waker().clone());
+            return Poll::Pending;
+        }
+        self.place = None;
+        Poll::Ready(())
+    }
+
+    pub(in crate::limits) async fn granted(mut self) -> Self {
+        poll_fn(|context| self.poll_granted(context)).await;
+        self
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let fair_queue = self.account.shares.fair_queue(self.resource);
+        let mut state = fair_queue.state.lock();
+        if let Some(place) = self.place
+            && let Some(queue) = state.queues.get_mut(&id(&self.account))
+            && queue.waiters.remove(&place).is_some()
+        {
+            if queue.waiters.is_empty() {
+                state.queues.remove(&id(&self.account));
+            }
+            return;
+        }
+        self.account.flow(self.resource).held.fetch_sub(self.width, Relaxed);
+        state.held -= self.width;
+        fair_queue.dispatch(&mut state);
+    }
+}

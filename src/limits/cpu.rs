@@ -1,0 +1,98 @@
+//! Tracks the processor time that each tenant uses, and decides from it whether the tenant's tasks wait for a turn.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Instant;
+
+/// Times here are in nanoseconds since the server started.
+pub(super) const MILLISECOND: u64 = 1_000_000;
+/// A tenant is busy while it uses more than one part in this many of a processor...
+const QUIET_SHARE: u64 = 10;
+/// ...once it has spent this much beyond that.
+const BURST: u64 = 20 * MILLISECOND;
+/// How long a tenant stays busy, at most, after its work ends.
+const LONGEST_DEBT: u64 = 2_000 * MILLISECOND;
+/// How long a tenant counts as present after its last work.
+const PRESENCE: u64 = 2_000 * MILLISECOND;
+/// A poll is long from here on, when others are present and when they are not.
+const LONG_POLL: (u64, u64) = (4 * MILLISECOND, 25 * MILLISECOND);
+/// For how long after a long poll, beside its own length, more are expected.
+const LONG_POLL_ECHO: u64 = 100 * MILLISECOND;
+
+/// The time, and whether more than one tenant is present.
+#[derive(Debug)]
+pub(super) struct Clock {
+    start: Instant,
+    last_tenant: AtomicUsize,
+    contended_until: AtomicU64,
+}
+
+impl Default for Clock {
+    fn default() -> Self {
+        Self { start: Instant::now(), last_tenant: AtomicUsize::new(0), contended_until: AtomicU64::new(0) }
+    }
+}
+
+impl Clock {
+    pub fn now(&self) -> u64 {
+        self.at(Instant::now())
+    }
+
+    pub fn at(&self, moment: Instant) -> u64 {
+        moment.saturating_duration_since(self.start).as_nanos() as u64
+    }
+
+    fn is_contended(&self, now: u64) -> bool {
+        now < self.contended_until.load(Relaxed)
+    }
+}
+
+/// An account's recent use of the processors.
+#[derive(Debug, Default)]
+pub(super) struct CpuUsage {
+    is_tenant: bool,
+    /// When a quiet tenant would have earned the time that this one has used.
+    paid_off: AtomicU64,
+    long_polls_until: AtomicU64,
+}
+
+impl CpuUsage {
+    pub fn of_tenant() -> Self {
+        Self { is_tenant: true, ..Self::default() }
+    }
+
+    pub fn poll_mode(&self, clock: &Clock, now: u64) -> PollMode {
+        let Self { paid_off, long_polls_until, is_tenant } = self;
+        if paid_off.load(Relaxed) <= now + BURST * QUIET_SHARE {
+            PollMode::AtOnce
+        } else if now < long_polls_until.load(Relaxed) {
+            PollMode::Apart
+        } else if !is_tenant || clock.is_contended(now) {
+            PollMode::InTurn
+        } else {
+            PollMode::AtOnce
+        }
+    }
+
+    pub fn charge(&self, clock: &Clock, spent: u64, now: u64) {
+        let Self { paid_off, long_polls_until, is_tenant } = self;
+        // Polls that end together may lose one's charge, which matters less than a loop here would.
+        paid_off.store((paid_off.load(Relaxed).max(now) + spent * QUIET_SHARE).min(now + LONGEST_DEBT), Relaxed);
+        let own = std::ptr::from_ref(self).addr();
+        if *is_tenant && clock.last_tenant.load(Relaxed) != own && clock.last_tenant.swap(own, Relaxed) != 0 {
+            clock.contended_until.store(now + PRESENCE, Relaxed);
+        }
+        if spent > if clock.is_contended(now) { LONG_POLL.0 } else { LONG_POLL.1 } {
+            long_polls_until.store(now + spent + LONG_POLL_ECHO, Relaxed);
+        }
+    }
+}
+
+/// How a task's next poll is run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum PollMode {
+    AtOnce,
+    InTurn,
+    /// In turn, and after handing the thread's other tasks to another thread.
+    Apart,
+}

@@ -1,0 +1,139 @@
+//! The request that a task works on, for the log and for traces.
+
+use std::net::IpAddr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use compact_str::CompactString;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use uuid::Uuid;
+
+use super::otlp::Kind;
+use super::trace::{Context, Span};
+use crate::user::User;
+
+const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
+const MAX_ID_BYTES: usize = 128;
+
+tokio::task_local! {
+    static REQUEST: Option<Arc<RequestContext>>;
+}
+
+pub struct RequestContext {
+    id: HeaderValue,
+    peer: IpAddr,
+    /// What trusted proxies say lies before the peer, the client first.
+    forwarded_for: Vec<IpAddr>,
+    pub trace: Option<Context>,
+    target: OnceLock<Target>,
+    requester: OnceLock<(CompactString, Arc<User>)>,
+    is_passed_on: AtomicBool,
+}
+
+pub struct Target {
+    pub verb: &'static str,
+    pub resource: CompactString,
+    /// How much of the path's end is for a proxied server, and may hold anything.
+    pub foreign_bytes: usize,
+}
+
+impl RequestContext {
+    /// A client, or the replica that passes its request on, can choose the ID.
+    pub fn new(headers: &HeaderMap, peer: IpAddr, forwarded_for: Vec<IpAddr>, trace: Option<Context>) -> Arc<Self> {
+        let is_usable = |id: &&HeaderValue| id.to_str().is_ok_and(|id| (1..=MAX_ID_BYTES).contains(&id.len()));
+        Arc::new(Self {
+            id: headers.get(AUDIT_ID).filter(is_usable).cloned().unwrap_or_else(new_id),
+            peer: peer.to_canonical(),
+            forwarded_for,
+            trace,
+            target: OnceLock::new(),
+            requester: OnceLock::new(),
+            is_passed_on: AtomicBool::new(false),
+        })
+    }
+
+    pub fn during<F: Future>(self: Arc<Self>, work: F) -> impl Future<Output = F::Output> {
+        REQUEST.scope(Some(self), work)
+    }
+
+    /// Looks at the request that this task works on, if there is one.
+    pub fn with<T>(look: impl FnOnce(&Self) -> T) -> Option<T> {
+        REQUEST.try_with(|request| request.as_deref().map(look)).ok().flatten()
+    }
+
+    pub fn id(&self) -> &str {
+        self.id.to_str().unwrap_or_default()
+    }
+
+    pub fn client(&self) -> IpAddr {
+        self.forwarded_for.first().copied().unwrap_or(self.peer)
+    }
+
+    /// The client, then each proxy.
+    pub fn sources(&self) -> Vec<IpAddr> {
+        self.forwarded_for.iter().copied().chain([self.peer]).collect()
+    }
+
+    pub fn set_target(&self, verb: &'static str, resource: &str, foreign_bytes: usize) {
+        self.target.get_or_init(|| Target { verb, resource: resource.into(), foreign_bytes });
+    }
+
+    pub fn target(&self) -> Option<&Target> {
+        self.target.get()
+    }
+
+    pub fn set_requester(&self, tenant: &str, user: &Arc<User>) {
+        self.requester.get_or_init(|| (tenant.into(), user.clone()));
+    }
+
+    /// The names of the tenant and the user.
+    pub fn requester(&self) -> Option<(&str, &str)> {
+        self.requester.get().map(|(tenant, user)| (tenant.as_str(), user.name.as_str()))
+    }
+
+    /// Another replica has answered it.
+    pub fn note_passed_on(&self) {
+        self.is_passed_on.store(true, Relaxed);
+    }
+
+    pub fn is_passed_on(&self) -> bool {
+        self.is_passed_on.load(Relaxed)
+    }
+
+    pub fn mark_reply(&self, headers: &mut HeaderMap) {
+        headers.insert(AUDIT_ID, self.id.clone());
+    }
+
+    /// Has the next replica use the same ID, and go on with the same trace.
+    pub fn mark_onward(&self, headers: &mut HeaderMap) {
+        self.mark_reply(headers);
+        self.trace.iter().for_each(|own| own.mark(headers));
+    }
+}
+
+/// Lets another task go on with this task's request.
+pub fn carried<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    REQUEST.scope(REQUEST.try_with(Clone::clone).ok().flatten(), work)
+}
+
+/// A span for a step of this task's request, if the request is traced.
+pub fn inner_span() -> Option<Span> {
+    RequestContext::with(|request| request.trace.as_ref()?.child(Kind::Internal))?
+}
+
+/// As [`inner_span`], for a call to another server.
+pub fn outgoing_span() -> Option<Span> {
+    RequestContext::with(|request| request.trace.as_ref()?.child(Kind::Client))?
+}
+
+fn new_id() -> HeaderValue {
+    let mut text = Uuid::encode_buffer();
+    HeaderValue::from_str(Uuid::new_v4().hyphenated().encode_lower(&mut text)).unwrap_or(HeaderValue::from_static(""))
+}
+
+#[rustfmt::skip] impl Span { pub fn outgoing() -> Option<Self> { super::outgoing_span() } } // TEMP
+#[rustfmt::skip] impl RequestContext { pub fn note_asked(&self, v: &'static str, r: &str, f: usize) { self.set_target(v, r, f) } } // TEMP
+#[rustfmt::skip] impl RequestContext { pub fn note_asker(&self, t: &str, u: &Arc<User>) { self.set_requester(t, u) } } // TEMP
+#[rustfmt::skip] impl RequestContext { pub fn asked(&self) -> Option<&Target> { self.target() } } // TEMP
+#[rustfmt::skip] impl RequestContext { pub fn asker(&self) -> Option<(&str, &str)> { self.requester() } } // TEMP
