@@ -1,4 +1,4 @@
-//! Keys and certificates, who a credential stands for, and what they may do.
+//! Authentication and authorization: keys, certificates, tokens and RBAC.
 
 pub mod credential;
 mod error;

@@ -1,4 +1,4 @@
-//! What one tenant may use, and how tenants share what the process has.
+//! Limits on each tenant, and fair sharing of the process among tenants.
 //!
 //! [`Limits`] are what the operator writes, and [`Bounds`] what is then in force. A tenant's [`UsageAccount`] counts
 //! its usage against them. Tenants wait in fair queues for what they share: seats, processors and calls to the host.

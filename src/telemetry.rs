@@ -1,4 +1,4 @@
-//! What a server tells its operator: metrics, traces, and which request a message in the log is about.
+//! Metrics, traces, and the request context for log messages.
 //!
 //! Work adds to the [`Meters`] that all tenants share. What belongs to one tenant is read from that tenant when a
 //! [`Report`] is made, so nothing is kept here for it.

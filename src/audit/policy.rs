@@ -45,7 +45,7 @@ struct Resources {
     resource_names: Vec<String>,
 }
 
-/// What the policy says of one request.
+/// The policy's decision for one request.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Verdict {
     pub level: Level,

@@ -1,4 +1,4 @@
-//! What is learnt of one request on its way, and the events that it gives.
+//! Collects the facts about one request as it passes through the gateway, and makes its audit events.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ use crate::unstructured;
 use crate::user::User;
 
 const MAX_OBJECT_BYTES: usize = 256 << 10;
-/// For each text that a client chooses freely.
+/// The limit on each text that a client chooses freely.
 const MAX_TEXT_BYTES: usize = 1024;
 const MAX_URI_BYTES: usize = 8 << 10;
 const TRUNCATED: &str = "audit.k8s.io/truncated";

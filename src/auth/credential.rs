@@ -95,7 +95,7 @@ impl Verified {
         Self { user: Arc::new(claims.user()), provenance: self.provenance, validity: Validity::Token(claims) }
     }
 
-    /// Who it stands for, if it is in force at that time.
+    /// The credential's user, if the credential is valid at that time.
     pub fn user(&self, keys: &TenantKeys, store: &Store, now: Timestamp) -> Option<&Arc<User>> {
         let in_force = match &self.validity {
             Validity::Certificate { not_before, not_after } => (*not_before..=*not_after).contains(&now.as_second()),

@@ -67,7 +67,7 @@ impl TenantKeys {
         authorities.into_iter().chain([self.tokens.next_retirement(now)]).flatten().min()
     }
 
-    /// Whom a client certificate that is issued now is for.
+    /// The subject of a client certificate that is issued now.
     pub fn holder<'a>(&self, user: &'a str, groups: &'a [String]) -> Holder<'a> {
         Holder { user, groups, generation: self.revocations.generation() }
     }
@@ -111,7 +111,7 @@ impl Keyring {
         self.recheck();
     }
 
-    /// Has every open request look at its credential again.
+    /// Makes every open request check its credential again.
     pub fn recheck(&self) {
         self.changed.notify_waiters();
     }

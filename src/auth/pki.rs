@@ -30,7 +30,7 @@ pub struct Issued {
     pub key: String,
 }
 
-/// Whom a client certificate is for.
+/// The subject of a client certificate.
 #[derive(Clone, Copy, Default)]
 pub struct Holder<'a> {
     pub user: &'a str,

@@ -1,4 +1,4 @@
-//! Which of a tenant's credentials have been taken back.
+//! Tracks which of a tenant's credentials are revoked.
 //!
 //! Lodger keeps no list of what it issues. Each credential carries the number of revocations before it, its generation,
 //! so one made just after a revocation is told from one made just before with no help from a clock.
@@ -22,7 +22,7 @@ impl Generation {
     }
 }
 
-/// As much of a credential as it takes to tell later whether it has been taken back. It holds no secret.
+/// The facts about a credential that show later whether it has been revoked. It holds no secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Provenance {
     /// Before any impersonation.
@@ -60,7 +60,7 @@ struct Revoked {
 }
 
 impl Revocations {
-    /// That of the credentials that are issued now.
+    /// The generation of the credentials that are issued now.
     pub(super) fn generation(&self) -> Generation {
         self.generation
     }

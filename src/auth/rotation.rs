@@ -28,12 +28,12 @@ impl<K> Rotating<K> {
         Self { newest: key, retiring: Vec::new() }
     }
 
-    /// What to sign with when Lodger is the one who verifies.
+    /// The key to sign with when Lodger itself verifies.
     pub fn newest(&self) -> &K {
         &self.newest
     }
 
-    /// What to sign with when others verify, as they need the overlap to learn of the newest.
+    /// The key to sign with when others verify, as they need the overlap to learn of the newest.
     pub fn oldest(&self, now: Timestamp) -> &K {
         self.in_force(now).last().unwrap_or(&self.newest)
     }

@@ -30,18 +30,18 @@ pub type Names = Box<dyn Fn() -> Vec<String> + Send + Sync>;
 /// A connection keeps the certificate that it began with, so no change drops one.
 pub struct Serving {
     names: Names,
-    own: Mutex<Own>,
+    own: Mutex<SelfIssued>,
     operators: Mutex<Option<Arc<CertifiedKey>>>,
 }
 
-struct Own {
+struct SelfIssued {
     authority: Authority,
     key: Arc<CertifiedKey>,
     names: Vec<String>,
     renew: Timestamp,
 }
 
-impl Own {
+impl SelfIssued {
     fn issue(authority: &Authority, names: Vec<String>, now: Timestamp) -> anyhow::Result<Self> {
         let issued = authority.issue_serving(&names, LIFETIME)?;
         let chain = certificates_in(&[&issued.certificate, authority.certificate()].concat())?;
@@ -53,14 +53,14 @@ impl Own {
 
 impl Serving {
     pub fn new(authority: &Authority, operators: Option<Arc<CertifiedKey>>, names: Names) -> anyhow::Result<Self> {
-        let own = Own::issue(authority, names(), Timestamp::now())?;
+        let own = SelfIssued::issue(authority, names(), Timestamp::now())?;
         Ok(Self { names, own: Mutex::new(own), operators: Mutex::new(operators) })
     }
 
     pub fn replace(&self, authority: &Authority, operators: Option<Arc<CertifiedKey>>) -> anyhow::Result<()> {
         let mut own = self.own.lock();
         if own.authority != *authority {
-            *own = Own::issue(authority, (self.names)(), Timestamp::now())?;
+            *own = SelfIssued::issue(authority, (self.names)(), Timestamp::now())?;
         }
         *self.operators.lock() = operators;
         Ok(())
@@ -70,7 +70,7 @@ impl Serving {
     pub fn own(&self, now: Timestamp) -> Arc<CertifiedKey> {
         let (names, mut own) = ((self.names)(), self.own.lock());
         if now > own.renew || own.names != names {
-            match Own::issue(&own.authority, names, now) {
+            match SelfIssued::issue(&own.authority, names, now) {
                 Ok(renewed) => *own = renewed,
                 Err(error) => tracing::error!("cannot renew the serving certificate: {error}"),
             }

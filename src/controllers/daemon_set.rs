@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::placement::{Fit, Placement};
-use self::plan::{Rules, Site};
+use self::plan::{NodePods, Rules};
 use super::Next;
 use super::workload::condition::Conditions;
 use super::workload::history::{History, REVISION_LABEL, REVISIONS};
@@ -18,7 +18,7 @@ use super::workload::template::{self, label};
 use super::workload::time::next_at;
 use super::workload::{Kind, NODES, PODS, View, Wake, Work, Workload, count};
 use crate::api::Cluster;
-use crate::kinds::workload::portion::Rollout;
+use crate::kinds::workload::int_or_percent::Rollout;
 use crate::status::Result;
 use crate::store::{Event, Object};
 
@@ -72,9 +72,9 @@ impl Workload for DaemonSets {
         let (pods, nodes) = (work.claim_pods(&|_| true).await?, work.cluster.store.peek_all(NODES, ""));
         let placement = Placement::new(&spec.template)?;
         let mut sites: BTreeMap<_, _> =
-            nodes.iter().map(|node| (node.name().to_owned(), Site::new(placement.fit(node)))).collect();
+            nodes.iter().map(|node| (node.name().to_owned(), NodePods::new(placement.fit(node)))).collect();
         for pod in &pods {
-            sites.entry(placement::node_of(pod)).or_insert_with(|| Site::new(Fit::Absent)).pods.push(pod);
+            sites.entry(placement::node_of(pod)).or_insert_with(|| NodePods::new(Fit::Absent)).pods.push(pod);
         }
         let rules =
             Rules { strategy: &spec.update_strategy, min_ready_seconds: spec.min_ready_seconds, hash, now: work.now };
@@ -114,11 +114,11 @@ fn hash_of(revision: &Object) -> Option<&str> {
 }
 
 /// Counts nodes, each by its oldest pod.
-fn tally(rules: &Rules, sites: &BTreeMap<String, Site>) -> Status {
+fn tally(rules: &Rules, sites: &BTreeMap<String, NodePods>) -> Status {
     let wanted = || sites.values().filter(|site| site.fit == Fit::Wanted);
     let pods = || wanted().filter_map(|site| site.live().first().copied());
     let number_available = count(pods().filter(|pod| rules.is_available(pod)));
-    let is_misplaced = |site: &&Site| !matches!(site.fit, Fit::Wanted | Fit::Absent) && !site.live().is_empty();
+    let is_misplaced = |site: &&NodePods| !matches!(site.fit, Fit::Wanted | Fit::Absent) && !site.live().is_empty();
     Status {
         desired_number_scheduled: count(wanted()),
         current_number_scheduled: count(pods()),

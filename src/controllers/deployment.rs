@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use self::set::{DESIRED_REPLICAS, MAX_REPLICAS, REVISION, Set, Sets};
 use self::sizes::Goal;
-use self::status::{Course, Status};
+use self::status::{LastStep, Status};
 use super::Next;
 use super::replica_set::REPLICA_SET;
 use super::workload::pod::Pod;
@@ -17,7 +17,7 @@ use super::workload::template::{self, HASH_LABEL, Identity, annotate};
 use super::workload::time::{after, next_at};
 use super::workload::{Head, Kind, PODS, View, Wake, Work, Workload};
 use crate::api::Cluster;
-use crate::kinds::workload::portion::Rollout;
+use crate::kinds::workload::int_or_percent::Rollout;
 use crate::status::Result;
 use crate::store::Event;
 use crate::unstructured::{self, put};
@@ -65,8 +65,8 @@ impl Workload for Deployments {
         let (goal, identity) = (Goal::new(spec.replicas, &spec.strategy), Identity::of(&spec.template));
         let mut deployment =
             Deployment { work, metadata, spec, goal, identity, collisions: status.collision_count.unwrap_or(0) };
-        let course = deployment.advance().await;
-        deployment.conclude(&status, course).await
+        let last_step = deployment.advance().await;
+        deployment.conclude(&status, last_step).await
     }
 }
 
@@ -85,9 +85,9 @@ impl Deployment<'_> {
     }
 
     /// Takes one step. The writes that it makes bring the controller back for the next.
-    async fn advance(&mut self) -> Result<Course> {
+    async fn advance(&mut self) -> Result<LastStep> {
         if self.work.is_deleting() {
-            return Ok(Course::Held);
+            return Ok(LastStep::Held);
         }
         let sets = self.sets();
         if let Some(new) = &sets.new {
@@ -95,14 +95,14 @@ impl Deployment<'_> {
         }
         if self.spec.paused || sizes::is_rescaled(self.goal, &sets) {
             self.resize(sizes::rescale(self.goal, &sets)).await?;
-            return Ok(Course::Held);
+            return Ok(LastStep::Held);
         }
         if self.goal.recreates && (sets.old.iter().any(|set| set.replicas > 0) || self.has_old_pods(&sets)) {
             self.resize(sets.old.iter().filter(|set| set.replicas > 0).map(|set| (set, 0)).collect()).await?;
-            return Ok(Course::Rolling);
+            return Ok(LastStep::Rolling);
         }
         match &sets.new {
-            Some(new) => self.resize(sizes::roll(self.goal, new, &sets.old)).await.map(|()| Course::Rolling),
+            Some(new) => self.resize(sizes::roll(self.goal, new, &sets.old)).await.map(|()| LastStep::Rolling),
             None => Ok(self.create(&sets).await),
         }
     }
@@ -152,7 +152,7 @@ impl Deployment<'_> {
         }
     }
 
-    async fn create(&mut self, sets: &Sets) -> Course {
+    async fn create(&mut self, sets: &Sets) -> LastStep {
         let work = self.work;
         let (name, hash) = loop {
             let hash = self.identity.hash(self.collisions);
@@ -160,7 +160,7 @@ impl Deployment<'_> {
             let Some(taken) = work.get(SETS, &name).map(Set::new) else { break (name, hash) };
             let until = after(taken.metadata.creation_timestamp, REMAKE_SECONDS);
             if work.controls(&taken.object) && until > work.now {
-                return Course::Waiting(until);
+                return LastStep::Waiting(until);
             }
             self.collisions += 1;
         };
@@ -178,20 +178,20 @@ impl Deployment<'_> {
         match work.create_member(SETS, set).await {
             Ok(_) => {
                 self.announce(&name, 0, size).await;
-                Course::Created(name)
+                LastStep::Created(name)
             }
             Err(mut refusal) => {
                 refusal.message = format!("Failed to create new replica set {name:?}: {refusal}");
                 work.events().warning(&work.object, status::CREATE_ERROR, refusal.message.clone()).await;
-                Course::Refused(refusal)
+                LastStep::Refused(refusal)
             }
         }
     }
 
     /// Reports how things stand after a step, and trims the history once nothing is moving.
-    async fn conclude(&self, old: &Status, course: Result<Course>) -> Result<Next> {
+    async fn conclude(&self, old: &Status, last_step: Result<LastStep>) -> Result<Next> {
         let (work, sets) = (self.work, self.sets());
-        let taken = course.as_ref().unwrap_or(&Course::Rolling);
+        let taken = last_step.as_ref().unwrap_or(&LastStep::Rolling);
         let mut status = old.next(work.name(), &self.spec, &sets, taken, work.now);
         status.observed_generation = work.generation();
         status.collision_count = Some(self.collisions).filter(|collisions| *collisions > 0);
@@ -209,9 +209,9 @@ impl Deployment<'_> {
             let deletions: Vec<_> = expired.into_iter().map(|set| work.delete(&set.object, None)).collect();
             work.batch(deletions).await?;
         }
-        match course? {
-            Course::Refused(refusal) => Err(refusal),
-            Course::Waiting(until) => Ok(next_at([until])),
+        match last_step? {
+            LastStep::Refused(refusal) => Err(refusal),
+            LastStep::Waiting(until) => Ok(next_at([until])),
             _ if work.is_deleting() => Ok(Next::Never),
             _ => Ok(next_at(status.deadline(&self.spec))),
         }

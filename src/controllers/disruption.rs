@@ -15,7 +15,7 @@ use super::workload::scale::Scalable;
 use super::workload::time::{after, next_at};
 use super::workload::{Kind, PODS, View, Wake, Work, Workload, count};
 use crate::api::Cluster;
-use crate::kinds::workload::portion::Portion;
+use crate::kinds::workload::int_or_percent::IntOrPercent;
 use crate::status::{self, Result};
 use crate::store::{Event, Owner};
 
@@ -25,8 +25,8 @@ const EVICTION_SECONDS: i64 = 120;
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
-    min_available: Option<Portion>,
-    max_unavailable: Option<Portion>,
+    min_available: Option<IntOrPercent>,
+    max_unavailable: Option<IntOrPercent>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -92,7 +92,7 @@ impl Workload for Budgets {
 impl Spec {
     /// Whether the budget is a part of the pods that there should be, and not of those that there are.
     fn counts_replicas(&self) -> bool {
-        self.max_unavailable.is_some() || self.min_available.as_ref().is_some_and(Portion::is_percentage)
+        self.max_unavailable.is_some() || self.min_available.as_ref().is_some_and(IntOrPercent::is_percentage)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Who stands behind a Service: its Endpoints and EndpointSlices, from the pods that it selects.
+//! Maintains a Service's Endpoints and EndpointSlices from the pods that it selects.
 
 mod backend;
 mod legacy;

@@ -1,4 +1,4 @@
-//! Keeps the CAs in `extension-apiserver-authentication` those that are in force, while a tenant's keys are rotated.
+//! Keeps the CAs in `extension-apiserver-authentication` current while a tenant's keys are rotated.
 
 use std::sync::Arc;
 

@@ -14,7 +14,7 @@ use serde_json::Value;
 pub use self::aggregated::AggregatedGarbage;
 use self::aggregated::{LOOK_AGAIN, WHILE_DEPENDENTS_REMAIN};
 use self::index::Index;
-use self::verdict::{Departure, FOREGROUND, ORPHAN, OwnerState, Verdict};
+use self::verdict::{DeletionFinalizer, FOREGROUND, ORPHAN, OwnerState, Verdict};
 use super::events::Recorder;
 use super::{Controller, Next, WRITES_AT_ONCE, finalizers, system_client};
 use crate::api::aggregation::API_SERVICES;
@@ -52,9 +52,9 @@ impl Controller for GarbageCollector {
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
         let Some(object) = cluster.store.get(key) else { return Ok(Next::Never) };
-        let pass = Pass::new(cluster);
-        if let Some(departure) = Departure::of(object.meta()) {
-            return pass.see_off(&object, departure).await;
+        let pass = Reconciliation::new(cluster);
+        if let Some(deletion_finalizer) = DeletionFinalizer::of(object.meta()) {
+            return pass.see_off(&object, deletion_finalizer).await;
         }
         pass.judge(&object).await?;
         let is_polled = object.meta().owner_references.iter().any(|owner| pass.is_aggregated(owner));
@@ -76,13 +76,13 @@ fn note(cluster: &Cluster, key: &Key, old: Option<&Meta>, new: Option<&Meta>, wa
 }
 
 /// One look at one object. The index only says where to look: what is done rests on the store.
-struct Pass<'a> {
+struct Reconciliation<'a> {
     cluster: &'a Arc<Cluster>,
     index: Arc<SharedIndex>,
     client: Client,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> Reconciliation<'a> {
     fn new(cluster: &'a Arc<Cluster>) -> Self {
         Self { cluster, index: cluster.store.derived_if_built().unwrap_or_default(), client: system_client(cluster) }
     }
@@ -157,20 +157,20 @@ impl<'a> Pass<'a> {
     }
 
     /// Takes the collector's finalizer off an owner once its dependents have been dealt with.
-    async fn see_off(&self, owner: &Arc<Object>, departure: Departure) -> Result<Next> {
+    async fn see_off(&self, owner: &Arc<Object>, deletion_finalizer: DeletionFinalizer) -> Result<Next> {
         let Some(keys) = self.index.lock().dependents_of_departing(owner.uid()) else { return Ok(Next::Never) };
-        if self.see_to_members(owner.meta(), owner.namespace(), departure).await? {
+        if self.see_to_members(owner.meta(), owner.namespace(), deletion_finalizer).await? {
             return Ok(Next::After(WHILE_DEPENDENTS_REMAIN));
         }
         let mut dependents = keys.iter().filter_map(|key| self.cluster.store.get(key));
-        match departure {
-            Departure::Orphan => {
+        match deletion_finalizer {
+            DeletionFinalizer::Orphan => {
                 let release = |dependent: Arc<Object>| async move { self.forget(&dependent, &[owner.uid()]).await };
                 let releases = futures::stream::iter(dependents.collect::<Vec<_>>()).map(release);
                 releases.buffer_unordered(WRITES_AT_ONCE).try_collect::<()>().await?;
                 finalizers::remove(&self.client, owner, ORPHAN).await?;
             }
-            Departure::Foreground => {
+            DeletionFinalizer::Foreground => {
                 let cycle = self.waiting_for(owner);
                 if !dependents.any(|own| blocks(own.meta(), owner.meta()) && !cycle.contains(own.key())) {
                     finalizers::remove(&self.client, owner, FOREGROUND).await?;
@@ -186,7 +186,8 @@ impl<'a> Pass<'a> {
         while let Some(dependent) = next.pop() {
             let blocked = dependent.meta().owner_references.iter().filter(|owner| owner.block_owner_deletion);
             let owners = blocked.filter_map(|owner| self.find(&self.place_of(dependent.namespace(), owner)?, owner));
-            let waiting = owners.filter(|owner| Departure::of(owner.meta()) == Some(Departure::Foreground));
+            let waiting =
+                owners.filter(|owner| DeletionFinalizer::of(owner.meta()) == Some(DeletionFinalizer::Foreground));
             next.extend(waiting.filter(|owner| seen.insert(owner.key().clone())));
         }
         seen

@@ -1,4 +1,4 @@
-//! Empties a namespace that is being deleted, and then lets it go.
+//! Deletes the contents of a terminating namespace, and then removes its finalizer.
 
 mod aggregated;
 mod progress;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::claims::Retention;
-use self::plan::Situation;
+use self::plan::Observed;
 use super::Next;
 use super::workload::condition::Conditions;
 use super::workload::history::{History, REVISION_LABEL, REVISIONS, Revision};
@@ -176,7 +176,7 @@ impl StatefulSet<'_> {
 
     async fn advance(&self) -> Result<()> {
         let (work, latest) = (self.work, &self.history.latest);
-        let plan = Situation { spec: self.spec, pods: &self.pods, latest: latest.object.name(), now: work.now }.plan();
+        let plan = Observed { spec: self.spec, pods: &self.pods, latest: latest.object.name(), now: work.now }.plan();
         let deletions = plan
             .delete
             .iter()

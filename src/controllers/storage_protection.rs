@@ -1,4 +1,4 @@
-//! Lets a deleted claim, volume or volume attributes class go once nothing uses it.
+//! Removes the protection finalizer from a deleted claim, volume or volume attributes class once nothing uses it.
 
 use std::sync::Arc;
 

@@ -32,7 +32,7 @@ pub struct TokenSecrets;
 
 /// What a token Secret asks for.
 #[derive(Clone, Default)]
-struct Wish {
+struct TokenRequest {
     account: String,
     /// Known once it has been filled in.
     account_uid: Option<String>,
@@ -50,7 +50,7 @@ enum Step {
     Delete,
 }
 
-impl Wish {
+impl TokenRequest {
     fn of(secret: &Object) -> Arc<Option<Self>> {
         #[derive(Deserialize)]
         struct Typed<'a> {
@@ -104,8 +104,8 @@ impl Controller for TokenSecrets {
         match (event.key.resource(), &event.old, &event.new) {
             (SECRETS, _, Some(_)) | (ACCOUNTS, None, _) | (ACCOUNTS, _, None) => wake(event.key.clone()),
             (SECRETS, Some(gone), None) => {
-                if let Some(wish) = &*Wish::of(gone) {
-                    wake(Key::new(LISTINGS, gone.namespace(), &format!("{}/{}", wish.account, gone.name())));
+                if let Some(request) = &*TokenRequest::of(gone) {
+                    wake(Key::new(LISTINGS, gone.namespace(), &format!("{}/{}", request.account, gone.name())));
                 }
             }
             _ => {}
@@ -121,7 +121,7 @@ impl Controller for TokenSecrets {
             (LISTINGS, Some((account, secret))) => unlist(cluster, key.namespace(), account, secret).await?,
             (ACCOUNTS, _) => {
                 for secret in cluster.store.list(SECRETS, key.namespace()) {
-                    if Option::as_ref(&Wish::of(&secret)).is_some_and(|wish| wish.account == key.name()) {
+                    if Option::as_ref(&TokenRequest::of(&secret)).is_some_and(|request| request.account == key.name()) {
                         tend(cluster, &secret).await?;
                     }
                 }
@@ -137,26 +137,26 @@ impl Controller for TokenSecrets {
 }
 
 async fn tend(cluster: &Arc<Cluster>, secret: &Object) -> Result<Next> {
-    let Some(wish) = Option::clone(&Wish::of(secret)) else { return Ok(Next::Never) };
-    let wish = &wish.less_outdated(cluster);
-    let account = cluster.store.get(&Key::new(ACCOUNTS, secret.namespace(), &wish.account));
-    match (wish.next_step(account.as_deref().map(Object::uid), Timestamp::now()), account) {
+    let Some(request) = Option::clone(&TokenRequest::of(secret)) else { return Ok(Next::Never) };
+    let request = &request.less_outdated(cluster);
+    let account = cluster.store.get(&Key::new(ACCOUNTS, secret.namespace(), &request.account));
+    match (request.next_step(account.as_deref().map(Object::uid), Timestamp::now()), account) {
         (Step::Wait(time), _) => return Ok(Next::After(time)),
         (Step::Delete, _) => {
             system_client(cluster).delete(secret.key(), &DeleteOptions::as_seen(secret)).await.optional()?;
         }
-        (Step::Fill, Some(account)) => fill(cluster, secret, wish, &account).await?,
+        (Step::Fill, Some(account)) => fill(cluster, secret, request, &account).await?,
         _ => {}
     }
     Ok(Next::Never)
 }
 
-async fn fill(cluster: &Arc<Cluster>, secret: &Object, wish: &Wish, account: &Object) -> Result<()> {
+async fn fill(cluster: &Arc<Cluster>, secret: &Object, request: &TokenRequest, account: &Object) -> Result<()> {
     let mut data = vec![
         ("ca.crt", cluster.installation.ca_bundle.load().to_string()),
         ("namespace", secret.namespace().to_owned()),
     ];
-    if wish.token.is_empty() {
+    if request.token.is_empty() {
         let binding = Binding { secret: Some(Reference::to(secret)), ..Binding::to_account(account) };
         data.push(("token", cluster.sign(&Claims::for_service_account(binding, Vec::new(), None))?));
     }
@@ -198,9 +198,10 @@ mod tests {
             (None, false, None, 1, Step::Wait(Duration::from_secs(2))),
             (None, false, None, 3, Step::Delete),
         ] {
-            let wish = Wish { account_uid: filled_for.map(String::from), is_complete, ..Wish::default() };
+            let request =
+                TokenRequest { account_uid: filled_for.map(String::from), is_complete, ..TokenRequest::default() };
             assert_eq!(
-                wish.next_step(account, Timestamp::from_second(age).unwrap()),
+                request.next_step(account, Timestamp::from_second(age).unwrap()),
                 step,
                 "{filled_for:?} {account:?}"
             );

@@ -17,14 +17,14 @@ use crate::status::{Result, Status};
 use crate::store::Space;
 use crate::telemetry::{Meters, Metrics, Report};
 
-/// For all tenants together, unless the config lets one tenant have more than a quarter of them.
+/// The seats for all tenants together, unless the config lets one tenant have more than a quarter of them.
 const SEATS: u64 = 1024;
 /// Each tenant can have these, whatever the others hold.
 const SURE_SEATS: u64 = 4;
 const HOST_CALLS: u64 = 128;
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// What the tenants of one server share.
+/// The fair queues and default limits that the tenants of one server share.
 #[derive(Debug)]
 pub struct Shares {
     defaults: Arc<Bounds>,
@@ -45,7 +45,7 @@ impl Shares {
             defaults,
             [
                 SEATS.max(4 * defaults.requests),
-                // One stays free for the tenants that ask for little.
+                // One processor stays free for the tenants that ask for little.
                 (processors - 1).max(1),
                 HOST_CALLS.max(4 * defaults.host_calls),
             ],
@@ -71,7 +71,7 @@ impl Shares {
         &self.fair_queues[resource as usize]
     }
 
-    /// What is in force for a tenant with these limits of its own.
+    /// The limits in force for a tenant with these limits of its own.
     pub fn bounds(&self, own: &Limits) -> Bounds {
         own.or(&self.defaults)
     }
@@ -127,7 +127,7 @@ pub struct Usage {
     pub stored_bytes: u64,
     /// The requests that have been given a seat since the tenant was loaded.
     pub requests_served: u64,
-    /// Those that a limit has refused with 429.
+    /// The requests that a limit has refused with 429.
     pub requests_refused: u64,
     pub seats: u64,
     /// The places taken in its queue.

@@ -36,7 +36,7 @@ thread_local! {
 #[derive(Default)]
 struct Task {
     account: RefCell<Option<Arc<UsageAccount>>>,
-    /// It works for nobody once this poll has been charged.
+    /// The task drops its account once this poll has been charged.
     leaving: Cell<bool>,
     next_poll_is_long: Cell<bool>,
     /// This poll is within another task's.
@@ -110,7 +110,7 @@ fn pace<F: Future>(task: Task, work: F) -> impl Future<Output = F::Output> {
 }
 
 impl Task {
-    /// What guests have been charged during this poll.
+    /// The time charged to nested tasks during this poll.
     fn charged_within(&self) -> u64 {
         CHARGED.get() - self.charged_before.get()
     }
@@ -163,7 +163,7 @@ impl Drop for CpuCharge {
     }
 }
 
-/// What this task does next may take long, even if its tenant has been quiet so far.
+/// Marks the next poll of this task as long, even if its tenant has been quiet so far.
 pub async fn expect_long_work() {
     if TASK.try_with(|task| task.next_poll_is_long.set(true)).is_ok() {
         end_poll().await;

@@ -1,4 +1,4 @@
-//! How many requests a second a tenant has made of late, in two words and with no timer.
+//! Estimates a tenant's recent requests per second, with two counters and no timer.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;

@@ -32,7 +32,7 @@ impl Change {
     }
 }
 
-/// The tenant's standing with the log.
+/// The state of the tenant's writes to the log.
 pub(super) struct Writer {
     pub(super) epoch: Epoch,
     /// The last revision handed out. One that a failed commit took is not used again.

@@ -98,7 +98,7 @@ impl Etcd {
         self.call("/etcdserverpb.KV/Txn", transaction, CALL_TIME).await
     }
 
-    /// Has etcd forget its own history before a revision.
+    /// Compacts the history of etcd itself before a revision.
     pub async fn compact(&self, revision: i64) -> Result<(), LogError> {
         self.call("/etcdserverpb.KV/Compact", Number { value: revision }, CALL_TIME).await.map(|Ignored {}| ())
     }

@@ -48,7 +48,7 @@ pub struct Compaction {
     pub obsolete: Vec<Revision>,
 }
 
-/// What one commit writes, wholly or not at all.
+/// The records of one commit, which are written atomically.
 pub struct Batch {
     pub tenant: Uuid,
     pub epoch: Epoch,

@@ -1,4 +1,4 @@
-//! How much a store holds, and how much more has been promised to writes that are under way.
+//! Tracks a store's size, and the space reserved for writes in progress.
 
 use std::sync::Arc;
 

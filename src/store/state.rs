@@ -1,4 +1,4 @@
-//! What readers see of a tenant: its objects over the base layers, and its recent events.
+//! A store's in-memory state: the tenant's objects over the base layers, and its recent events.
 
 mod listing;
 
@@ -126,7 +126,7 @@ pub(super) struct State {
     history: VecDeque<Arc<Event>>,
     history_bytes: usize,
     limit: HistoryLimit,
-    /// What the log has yet to be told to drop.
+    /// The compaction that has yet to be sent to the log.
     pub(super) compaction: Compaction,
     derived: Vec<Derived>,
 }
@@ -155,7 +155,7 @@ impl State {
         self.collections.keys().map(ToString::to_string).collect()
     }
 
-    /// All that differs from the default objects.
+    /// The entries that differ from the default objects.
     pub(super) fn own_entries(&self) -> impl Iterator<Item = (Key, Option<Arc<Object>>)> {
         self.collections.iter().flat_map(|(resource, collection)| {
             let slots = collection.slots.iter();

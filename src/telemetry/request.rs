@@ -23,7 +23,7 @@ tokio::task_local! {
 pub struct RequestContext {
     id: HeaderValue,
     peer: IpAddr,
-    /// What trusted proxies say lies before the peer, the client first.
+    /// The addresses that trusted proxies report before the peer, the client first.
     forwarded_for: Vec<IpAddr>,
     pub trace: Option<Context>,
     target: OnceLock<Target>,
@@ -92,7 +92,7 @@ impl RequestContext {
         self.requester.get().map(|(tenant, user)| (tenant.as_str(), user.name.as_str()))
     }
 
-    /// Another replica has answered it.
+    /// Records that another replica has answered the request.
     pub fn note_passed_on(&self) {
         self.is_passed_on.store(true, Relaxed);
     }
@@ -105,7 +105,7 @@ impl RequestContext {
         headers.insert(AUDIT_ID, self.id.clone());
     }
 
-    /// Has the next replica use the same ID, and go on with the same trace.
+    /// Makes the next replica use the same ID, and continue the same trace.
     pub fn mark_onward(&self, headers: &mut HeaderMap) {
         self.mark_reply(headers);
         self.trace.iter().for_each(|own| own.mark(headers));

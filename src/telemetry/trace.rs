@@ -26,7 +26,7 @@ pub struct Tracer {
     stopping: DropGuard,
 }
 
-/// What a W3C `traceparent` header says.
+/// A parsed W3C `traceparent` header.
 #[derive(Debug, PartialEq)]
 struct Parent {
     trace: u128,

@@ -1,4 +1,4 @@
-//! What makes each kind different from the others: one [`Strategy`] a kind. No I/O and no tenants.
+//! One [`Strategy`] for each kind: its defaults, validation and table columns.
 
 pub mod address;
 pub mod admission;

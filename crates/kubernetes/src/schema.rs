@@ -1,4 +1,4 @@
-//! What Kubernetes objects are made of, and the operations on them that need no I/O and know no tenant.
+//! The types of Kubernetes objects, and the operations on them: codecs, patches, selectors, validation and CEL.
 
 pub mod catalog;
 pub mod cel;

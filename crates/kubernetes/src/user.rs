@@ -1,4 +1,4 @@
-//! Who is making a request.
+//! The authenticated user of a request.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! How fast an autoscaler may follow its metrics.
+//! An autoscaler's scaling behavior: stabilization windows and rate policies.
 
 use std::cmp::Ordering;
 use std::ops::RangeInclusive;
@@ -56,7 +56,7 @@ impl Memory {
         self.changes.push((change, now));
     }
 
-    /// Moves from `size` only as far as every wish within the window has asked.
+    /// Moves from `size` only as far as every recommendation within the window allows.
     pub fn stabilize(&mut self, behavior: Option<&Behavior>, size: i64, wanted: i64, now: Timestamp) -> i64 {
         if self.wishes.is_empty() {
             self.wishes.push((size, now));

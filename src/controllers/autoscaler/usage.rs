@@ -1,4 +1,4 @@
-//! The size that one resource metric asks for.
+//! Computes the replica count that one resource metric asks for.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Display};

@@ -104,12 +104,12 @@ pub fn node_of(pod: &Pod) -> String {
     if !pod.node.is_empty() {
         return pod.node.to_string();
     }
-    struct Pinned(String);
+    struct TargetNode(String);
     let pinned = pod.object.memo(|pod| {
         let spec = pod.view::<View<Placement, Unread>>().unwrap_or_default().spec;
         let mut fields = spec.terms().unwrap_or_default().iter().flat_map(|term| term.match_fields.items());
         let name = fields.find(|field| field.operator == "In").and_then(|field| field.values.items().first());
-        Pinned(name.cloned().unwrap_or_default())
+        TargetNode(name.cloned().unwrap_or_default())
     });
     pinned.0.clone()
 }

@@ -1,4 +1,4 @@
-//! On which nodes to create a pod, and which pods to delete.
+//! Decides on which nodes to create a DaemonSet's pod, and which pods to delete.
 
 use std::collections::BTreeMap;
 
@@ -8,15 +8,15 @@ use super::placement::Fit;
 use crate::controllers::workload::history::REVISION_LABEL;
 use crate::controllers::workload::pod::Pod;
 use crate::controllers::workload::{amount, count};
-use crate::kinds::workload::portion::Rollout;
+use crate::kinds::workload::int_or_percent::Rollout;
 
 /// A node, and the DaemonSet's pods on it.
-pub struct Site<'a> {
+pub struct NodePods<'a> {
     pub fit: Fit,
     pub pods: Vec<&'a Pod>,
 }
 
-impl<'a> Site<'a> {
+impl<'a> NodePods<'a> {
     pub fn new(fit: Fit) -> Self {
         Self { fit, pods: Vec::new() }
     }
@@ -44,7 +44,7 @@ pub struct Plan<'a> {
 }
 
 /// How many nodes an update may disturb at once.
-enum Pace {
+enum UpdateLimit {
     OnDelete,
     /// The old pod goes first.
     Unavailable(i64),
@@ -61,17 +61,17 @@ impl Rules<'_> {
         pod.label(REVISION_LABEL) == Some(self.hash)
     }
 
-    fn pace(&self, nodes: i64) -> Pace {
+    fn pace(&self, nodes: i64) -> UpdateLimit {
         match self.strategy.rolling_update.as_ref().filter(|_| self.strategy.kind != "OnDelete") {
-            None => Pace::OnDelete,
+            None => UpdateLimit::OnDelete,
             Some(limits) if limits.max_surge.is_zero() => {
-                Pace::Unavailable(limits.max_unavailable.ceiling_of(nodes).max(1))
+                UpdateLimit::Unavailable(limits.max_unavailable.ceiling_of(nodes).max(1))
             }
-            Some(limits) => Pace::Surge(limits.max_surge.ceiling_of(nodes)),
+            Some(limits) => UpdateLimit::Surge(limits.max_surge.ceiling_of(nodes)),
         }
     }
 
-    pub fn plan<'a>(&self, sites: &'a BTreeMap<String, Site<'a>>) -> Plan<'a> {
+    pub fn plan<'a>(&self, sites: &'a BTreeMap<String, NodePods<'a>>) -> Plan<'a> {
         let pace = self.pace(count(sites.values().filter(|site| site.fit == Fit::Wanted)));
         // The nodes on which an old pod works well, and how many others are in the middle of a change.
         let (mut plan, mut waiting, mut busy) = (Plan::default(), Vec::new(), 0);
@@ -82,7 +82,7 @@ impl Rules<'_> {
             if !may_stay {
                 continue;
             }
-            let (live, surges) = (site.live(), matches!(pace, Pace::Surge(_)));
+            let (live, surges) = (site.live(), matches!(pace, UpdateLimit::Surge(_)));
             let eligible = || live.iter().copied().take(if surges { usize::MAX } else { 1 });
             let (new, old) =
                 (eligible().find(|pod| self.is_updated(pod)), eligible().find(|pod| !self.is_updated(pod)));
@@ -97,21 +97,25 @@ impl Rules<'_> {
                 (Some(old), Some(_)) if works(new) || !old.is_ready() => plan.delete.push(old),
                 (Some(pod), None) if works(old) => waiting.push((node.as_str(), pod)),
                 (Some(old), None) => match pace {
-                    Pace::OnDelete => {}
-                    Pace::Unavailable(_) => plan.delete.push(old),
-                    Pace::Surge(_) => plan.create.push(node),
+                    UpdateLimit::OnDelete => {}
+                    UpdateLimit::Unavailable(_) => plan.delete.push(old),
+                    UpdateLimit::Surge(_) => plan.create.push(node),
                 },
                 _ => {}
             }
             busy += i64::from(match pace {
-                Pace::Surge(_) => !works(new) && (new.is_some() || !works(old)),
+                UpdateLimit::Surge(_) => !works(new) && (new.is_some() || !works(old)),
                 _ => !works(new) && !works(old),
             });
         }
         match pace {
-            Pace::OnDelete => {}
-            Pace::Unavailable(most) => plan.delete.extend(waiting.iter().take(amount(most - busy)).map(|(_, old)| old)),
-            Pace::Surge(most) => plan.create.extend(waiting.iter().take(amount(most - busy)).map(|(node, _)| node)),
+            UpdateLimit::OnDelete => {}
+            UpdateLimit::Unavailable(most) => {
+                plan.delete.extend(waiting.iter().take(amount(most - busy)).map(|(_, old)| old))
+            }
+            UpdateLimit::Surge(most) => {
+                plan.create.extend(waiting.iter().take(amount(most - busy)).map(|(node, _)| node))
+            }
         }
         plan
     }
@@ -152,7 +156,7 @@ mod tests {
                 ("gone", Fit::Absent),
             ];
             let site = |(node, fit): (&str, _)| {
-                (node.into(), Site { fit, pods: samples.iter().filter(|pod| pod.node == node).collect() })
+                (node.into(), NodePods { fit, pods: samples.iter().filter(|pod| pod.node == node).collect() })
             };
             let sites = fits.map(site).into();
             let plan = Rules { strategy: &strategy, min_ready_seconds: 0, hash: "v2", now: second(100) }.plan(&sites);

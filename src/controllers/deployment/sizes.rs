@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::set::{MAX_REPLICAS, Set, Sets};
-use crate::kinds::workload::portion::Rollout;
+use crate::kinds::workload::int_or_percent::Rollout;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Goal {

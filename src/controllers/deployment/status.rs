@@ -20,7 +20,7 @@ const PAUSED: &str = "DeploymentPaused";
 const NO_DEADLINE: i64 = i32::MAX as i64;
 
 /// What the last step was.
-pub enum Course {
+pub enum LastStep {
     /// At most the size was followed.
     Held,
     Rolling,
@@ -50,7 +50,7 @@ fn condition(kind: &str, holds: bool, reason: &str, message: impl Display, now: 
 }
 
 impl Status {
-    pub(super) fn next(&self, name: &str, spec: &Spec, sets: &Sets, course: &Course, now: Timestamp) -> Self {
+    pub(super) fn next(&self, name: &str, spec: &Spec, sets: &Sets, last_step: &LastStep, now: Timestamp) -> Self {
         let sum = |count: fn(&Set) -> i64| sets.all().map(count).sum::<i64>();
         let available_replicas = sum(|set| set.status.available_replicas);
         let mut next = Self {
@@ -80,14 +80,16 @@ impl Status {
         }
         next.note_pause(spec.paused, now);
         let new = sets.new.as_ref().map(|new| new.object.name());
-        match course {
-            Course::Held => {}
-            Course::Created(set) => {
+        match last_step {
+            LastStep::Held => {}
+            LastStep::Created(set) => {
                 let message = format!("Created new replica set {set:?}");
                 next.conditions.set(condition(PROGRESSING, true, "NewReplicaSetCreated", message, now));
             }
-            Course::Refused(why) => next.conditions.set_if_news(condition(PROGRESSING, false, CREATE_ERROR, why, now)),
-            Course::Rolling | Course::Waiting(_) => next.note_progress(self, spec, (name, new), now),
+            LastStep::Refused(why) => {
+                next.conditions.set_if_news(condition(PROGRESSING, false, CREATE_ERROR, why, now))
+            }
+            LastStep::Rolling | LastStep::Waiting(_) => next.note_progress(self, spec, (name, new), now),
         }
         next
     }
@@ -164,8 +166,8 @@ mod tests {
             (900, "a 0/0, new 2/0", false, COMPLETE, None),
         ] {
             let spec = Spec { replicas: 2, progress_deadline_seconds: 60, paused, ..Spec::default() };
-            let course = if paused { Course::Held } else { Course::Rolling };
-            status = status.next("web", &spec, &Sets::samples(sets, (2, 3)), &course, second(time));
+            let last_step = if paused { LastStep::Held } else { LastStep::Rolling };
+            status = status.next("web", &spec, &Sets::samples(sets, (2, 3)), &last_step, second(time));
             assert_eq!((status.reason(), status.deadline(&spec)), (Some(expected), deadline.map(second)), "at {time}");
         }
         assert_eq!((status.conditions.holding("Available"), status.unavailable_replicas), (None, 2));

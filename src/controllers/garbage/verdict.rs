@@ -1,4 +1,4 @@
-//! What becomes of an object, given how its owners stand.
+//! Decides what to do with a dependent, given the state of its owners.
 
 use crate::controllers::finalizers;
 use crate::kinds::Propagation;
@@ -9,12 +9,12 @@ pub const FOREGROUND: &str = "foregroundDeletion";
 
 /// What a deletion waits for the collector to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Departure {
+pub enum DeletionFinalizer {
     Orphan,
     Foreground,
 }
 
-impl Departure {
+impl DeletionFinalizer {
     pub fn of(meta: &Meta) -> Option<Self> {
         meta.is_deleting().then(|| Self::planned(meta)).flatten()
     }
@@ -38,7 +38,7 @@ pub enum OwnerState {
 impl OwnerState {
     /// Of an owner that exists.
     pub fn of(owner: &Meta) -> Self {
-        if Departure::of(owner) == Some(Departure::Foreground) { Self::Waiting } else { Self::Present }
+        if DeletionFinalizer::of(owner) == Some(DeletionFinalizer::Foreground) { Self::Waiting } else { Self::Present }
     }
 }
 
@@ -56,12 +56,12 @@ impl<'a> Verdict<'a> {
         let is_lost = |standing: &OwnerState| matches!(standing, OwnerState::Waiting | OwnerState::Absent);
         let lost: Vec<_> = owners.iter().filter(|(_, standing)| is_lost(standing)).map(|(uid, _)| *uid).collect();
         let is_awaited = owners.iter().any(|(_, standing)| *standing == OwnerState::Waiting);
-        match Departure::planned(meta) {
+        match DeletionFinalizer::planned(meta) {
             _ if lost.is_empty() => Self::Keep,
             _ if lost.len() < owners.len() => Self::Forget(lost),
             _ if is_awaited && has_dependents => Self::Delete(Propagation::Foreground),
-            Some(Departure::Orphan) => Self::Delete(Propagation::Orphan),
-            Some(Departure::Foreground) => Self::Delete(Propagation::Foreground),
+            Some(DeletionFinalizer::Orphan) => Self::Delete(Propagation::Orphan),
+            Some(DeletionFinalizer::Foreground) => Self::Delete(Propagation::Foreground),
             None => Self::Delete(Propagation::Background),
         }
     }

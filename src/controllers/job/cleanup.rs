@@ -1,4 +1,4 @@
-//! What is left when a Job is over: finalizers that nobody would remove, and the Job itself.
+//! Removes stray pods' tracking finalizers, and deletes finished Jobs after their TTL.
 
 use super::{JOB, Progress, is_tracked, release};
 use crate::api::{Cluster, DeleteOptions, Preconditions};

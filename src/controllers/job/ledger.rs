@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use self::verdict::Verdict;
 use super::indexes::Indexes;
-use super::run::{Ruling, Run};
+use super::run::{FailureAction, Run};
 use super::spec::{FAILING, SUCCEEDING, Spec, Status, Uncounted};
 use crate::controllers::workload::condition::Condition;
 use crate::controllers::workload::{MOST_WRITES, count};
@@ -99,8 +99,10 @@ impl<'a> Ledger<'a> {
         }
         let Some(limit) = spec.backoff_limit_per_index else { return };
         for (index, run) in tracked().filter(|(index, run)| run.has_failed(spec) && !self.completed.contains(*index)) {
-            let ruling = run.ruling(spec);
-            if ruling == Ruling::FailIndex || (ruling != Ruling::Ignore && run.failures >= limit) {
+            let failure_action = run.failure_action(spec);
+            if failure_action == FailureAction::FailIndex
+                || (failure_action != FailureAction::Ignore && run.failures >= limit)
+            {
                 self.failed.add(index..=index);
             }
         }
@@ -146,7 +148,7 @@ impl<'a> Ledger<'a> {
             } else if run.has_succeeded() {
                 (!spec.is_indexed()).then_some(&mut *succeeded)
             } else if run.has_failed(spec) {
-                (run.ruling(spec) != Ruling::Ignore).then_some(&mut *failed)
+                (run.failure_action(spec) != FailureAction::Ignore).then_some(&mut *failed)
             } else if verdict.is_some() || is_deleting {
                 // The pods that a Job's failure cuts short have failed with it.
                 (verdict == Some(true)).then_some(&mut *failed)

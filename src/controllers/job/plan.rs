@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 
 use super::ledger::Ledger;
-use super::run::{Ruling, Run};
+use super::run::{FailureAction, Run};
 use super::spec::Spec;
 use crate::controllers::workload::time::{after, doubled};
 use crate::controllers::workload::{MOST_WRITES, amount, count};
@@ -95,7 +95,7 @@ fn delay(spec: &Spec, runs: &[Run]) -> Option<Timestamp> {
 /// The next pod of an index, and when it is due.
 fn next_try(spec: &Spec, index: i32, last: Option<&Run>) -> (Start, Option<Timestamp>) {
     let Some(last) = last else { return (Start { index: Some(index), ..Start::default() }, None) };
-    let is_ignored = last.ruling(spec) == Ruling::Ignore;
+    let is_ignored = last.failure_action(spec) == FailureAction::Ignore;
     let (failures, ignored_failures) =
         (last.failures + i64::from(!is_ignored), last.ignored_failures + i64::from(is_ignored));
     (Start { index: Some(index), failures, ignored_failures }, Some(delayed(last.ended, failures + ignored_failures)))

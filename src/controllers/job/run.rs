@@ -77,7 +77,7 @@ impl Deref for Run {
 
 /// What a pod's failure means.
 #[derive(Debug, PartialEq)]
-pub enum Ruling {
+pub enum FailureAction {
     Count,
     Ignore,
     FailIndex,
@@ -112,17 +112,17 @@ impl Run {
     }
 
     /// The first rule that matches decides.
-    pub fn ruling(&self, spec: &Spec) -> Ruling {
+    pub fn failure_action(&self, spec: &Spec) -> FailureAction {
         let matched = spec.pod_failure_policy.rules.iter().enumerate().find_map(|(at, rule)| {
             let cause = self.cause(rule)?;
             Some(match rule.action.as_str() {
-                "Ignore" => Ruling::Ignore,
-                "FailIndex" => Ruling::FailIndex,
-                "FailJob" => Ruling::FailJob(format!("{cause} matching FailJob rule at index {at}")),
-                _ => Ruling::Count,
+                "Ignore" => FailureAction::Ignore,
+                "FailIndex" => FailureAction::FailIndex,
+                "FailJob" => FailureAction::FailJob(format!("{cause} matching FailJob rule at index {at}")),
+                _ => FailureAction::Count,
             })
         });
-        matched.unwrap_or(Ruling::Count)
+        matched.unwrap_or(FailureAction::Count)
     }
 
     fn cause(&self, rule: &PodFailurePolicyRule) -> Option<String> {

@@ -1,4 +1,4 @@
-//! What still holds a namespace, and the conditions that say so.
+//! The content that remains in a terminating namespace, and the conditions that report it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

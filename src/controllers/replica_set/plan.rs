@@ -1,4 +1,4 @@
-//! How many pods to add, or which to take away.
+//! Decides how many pods to create, or which pods to delete.
 
 use std::collections::HashMap;
 

@@ -14,7 +14,7 @@ use crate::store::{Object, Owner};
 use crate::unstructured::{self, put, text};
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
-enum Fate {
+enum RetentionPolicy {
     #[default]
     Retain,
     Delete,
@@ -23,22 +23,22 @@ enum Fate {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Retention {
-    when_deleted: Fate,
-    when_scaled: Fate,
+    when_deleted: RetentionPolicy,
+    when_scaled: RetentionPolicy,
 }
 
 /// With what a claim is deleted.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Keeper {
+enum ClaimOwner {
     Set,
     Pod,
 }
 
 impl Retention {
-    fn keeper(&self, is_surplus: bool) -> Option<Keeper> {
+    fn claim_owner(&self, is_surplus: bool) -> Option<ClaimOwner> {
         match (self.when_scaled, self.when_deleted) {
-            (Fate::Delete, _) if is_surplus => Some(Keeper::Pod),
-            (_, Fate::Delete) => Some(Keeper::Set),
+            (RetentionPolicy::Delete, _) if is_surplus => Some(ClaimOwner::Pod),
+            (_, RetentionPolicy::Delete) => Some(ClaimOwner::Set),
             _ => None,
         }
     }
@@ -86,7 +86,7 @@ impl StatefulSet<'_> {
                 .entries()
                 .iter()
                 .for_each(|(key, value)| template::label(&mut claim, key, value));
-            if self.spec.persistent_volume_claim_retention_policy.keeper(false).is_some() {
+            if self.spec.persistent_volume_claim_retention_policy.claim_owner(false).is_some() {
                 unstructured::push(&mut claim, "metadata.ownerReferences", work.reference());
             }
             if let Err(mut refusal) = work.create(CLAIMS, claim).await {
@@ -104,15 +104,16 @@ impl StatefulSet<'_> {
         let (mut transfers, mut lacking) = (Vec::new(), Vec::new());
         for (ordinal, pod) in &self.pods {
             let is_surplus = !self.spec.ordinals().contains(ordinal);
-            let keeper = self.spec.persistent_volume_claim_retention_policy.keeper(is_surplus);
+            let claim_owner = self.spec.persistent_volume_claim_retention_policy.claim_owner(is_surplus);
             let claims: Vec<_> = self.spec.claims(pod.name()).map(|(_, name)| self.work.get(CLAIMS, &name)).collect();
             if claims.iter().any(Option::is_none) && pod.phase == Phase::Pending && !pod.is_deleting() && !is_surplus {
                 lacking.push(Box::pin(self.create_claims(pod.name())));
             }
             for claim in claims.into_iter().flatten() {
-                if let Some(keeper) = new_keeper(&claim.meta().owner_references, &self.work.object, &pod.object, keeper)
+                if let Some(claim_owner) =
+                    new_keeper(&claim.meta().owner_references, &self.work.object, &pod.object, claim_owner)
                 {
-                    transfers.push(self.transfer(claim, pod, keeper));
+                    transfers.push(self.transfer(claim, pod, claim_owner));
                 }
             }
         }
@@ -124,14 +125,16 @@ impl StatefulSet<'_> {
         self.work.batch(lacking).await
     }
 
-    async fn transfer(&self, claim: Arc<Object>, pod: &Pod, keeper: Option<Keeper>) -> Result<()> {
+    async fn transfer(&self, claim: Arc<Object>, pod: &Pod, claim_owner: Option<ClaimOwner>) -> Result<()> {
         let change = |stored: &mut Value| {
             let is_other =
                 |owner: &Value| !is_ours(text(owner, "kind"), text(owner, "name"), &self.work.object, &pod.object);
             unstructured::retain(stored, "metadata.ownerReferences", is_other);
-            match keeper {
-                Some(Keeper::Set) => unstructured::push(stored, "metadata.ownerReferences", self.work.reference()),
-                Some(Keeper::Pod) => unstructured::push(stored, "metadata.ownerReferences", POD.reference(&pod.object)),
+            match claim_owner {
+                Some(ClaimOwner::Set) => unstructured::push(stored, "metadata.ownerReferences", self.work.reference()),
+                Some(ClaimOwner::Pod) => {
+                    unstructured::push(stored, "metadata.ownerReferences", POD.reference(&pod.object))
+                }
                 None => {}
             }
         };
@@ -143,13 +146,13 @@ fn is_ours(kind: &str, name: &str, set: &Object, pod: &Object) -> bool {
     (kind, name) == ("StatefulSet", set.name()) || (kind, name) == (POD.name, pod.name())
 }
 
-/// The keeper that a claim should be given, unless its owners are right already. A claim that something else controls
+/// The claim_owner that a claim should be given, unless its owners are right already. A claim that something else controls
 /// is outside the policy.
-fn new_keeper(owners: &[Owner], set: &Object, pod: &Object, wanted: Option<Keeper>) -> Option<Option<Keeper>> {
+fn new_keeper(owners: &[Owner], set: &Object, pod: &Object, wanted: Option<ClaimOwner>) -> Option<Option<ClaimOwner>> {
     let (ours, others): (Vec<_>, Vec<_>) = owners.iter().partition(|owner| is_ours(&owner.kind, &owner.name, set, pod));
-    let keeper = wanted.filter(|_| others.iter().all(|owner| !owner.controller));
-    let uid = keeper.map(|keeper| if keeper == Keeper::Set { set.uid() } else { pod.uid() });
-    (!ours.iter().map(|owner| owner.uid.as_str()).eq(uid)).then_some(keeper)
+    let claim_owner = wanted.filter(|_| others.iter().all(|owner| !owner.controller));
+    let uid = claim_owner.map(|claim_owner| if claim_owner == ClaimOwner::Set { set.uid() } else { pod.uid() });
+    (!ours.iter().map(|owner| owner.uid.as_str()).eq(uid)).then_some(claim_owner)
 }
 
 #[cfg(test)]
@@ -167,18 +170,18 @@ mod tests {
             ..Owner::default()
         };
         let (set, pod, other) = ([owner("StatefulSet", "web")], [owner("Pod", "web-0")], [owner("Backup", "web")]);
-        let (keep, delete) = (Fate::Retain, Fate::Delete);
+        let (keep, delete) = (RetentionPolicy::Retain, RetentionPolicy::Delete);
         for (when_deleted, when_scaled, is_surplus, owners, expected) in [
             (keep, keep, true, &[][..], None),
             (keep, keep, false, &set, Some(None)),
-            (delete, keep, true, &[], Some(Some(Keeper::Set))),
+            (delete, keep, true, &[], Some(Some(ClaimOwner::Set))),
             (delete, keep, false, &set, None),
             (keep, delete, false, &[], None),
             (keep, delete, false, &pod, Some(None)),
-            (delete, delete, true, &set, Some(Some(Keeper::Pod))),
+            (delete, delete, true, &set, Some(Some(ClaimOwner::Pod))),
             (delete, delete, true, &other, None),
         ] {
-            let wanted = Retention { when_deleted, when_scaled }.keeper(is_surplus);
+            let wanted = Retention { when_deleted, when_scaled }.claim_owner(is_surplus);
             assert_eq!(new_keeper(owners, &object("web"), &object("web-0"), wanted), expected, "{owners:?}");
         }
     }

@@ -9,7 +9,7 @@ use crate::controllers::workload::MOST_WRITES;
 use crate::controllers::workload::history::REVISION_LABEL;
 use crate::controllers::workload::pod::Pod;
 
-pub(super) struct Situation<'a> {
+pub(super) struct Observed<'a> {
     pub spec: &'a Spec,
     pub pods: &'a BTreeMap<i64, &'a Pod>,
     /// The name of the newest revision.
@@ -23,7 +23,7 @@ pub struct Plan<'a> {
     pub delete: Vec<&'a Pod>,
 }
 
-impl<'a> Situation<'a> {
+impl<'a> Observed<'a> {
     pub fn plan(&self) -> Plan<'a> {
         let mut plan = if self.spec.pod_management_policy == "Parallel" { self.all_at_once() } else { self.in_order() };
         plan.delete.retain(|pod| !pod.is_deleting());
@@ -119,7 +119,7 @@ mod tests {
         ] {
             let (spec, samples) = (serde_json::from_value(spec.clone()).unwrap(), Pod::samples(pods));
             let by_ordinal = samples.iter().map(|pod| (pod.name().parse().unwrap(), pod)).collect();
-            let plan = Situation { spec: &spec, pods: &by_ordinal, latest: "v2", now: second(100) }.plan();
+            let plan = Observed { spec: &spec, pods: &by_ordinal, latest: "v2", now: second(100) }.plan();
             assert_eq!((&plan.create[..], Pod::names(plan.delete).as_str()), (create, delete), "{pods}");
         }
     }

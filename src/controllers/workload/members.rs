@@ -1,4 +1,4 @@
-//! Which objects belong to a controller: selectors, adoption and release, and whom a member's change wakes.
+//! Finds the objects that a controller owns, adopts and releases them, and maps their events to their owners.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

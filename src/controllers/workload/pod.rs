@@ -1,4 +1,4 @@
-//! What controllers need to know of a pod, parsed once a revision.
+//! The controllers' view of a pod, parsed once for each revision.
 
 use std::cmp::Reverse;
 use std::ops::Deref;

@@ -1,4 +1,4 @@
-//! One look at one object, and the writes that follow from it.
+//! One reconciliation of one object, and its writes.
 
 use std::sync::Arc;
 

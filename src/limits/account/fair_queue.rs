@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use crate::limits::UsageAccount;
 use crate::telemetry::Report;
 
-/// What tenants compete for.
+/// A resource that tenants compete for.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::limits) enum SharedResource {
     Seat,
@@ -102,7 +102,7 @@ impl FairQueue {
         flow.served.fetch_max(state.clock + width, Relaxed);
     }
 
-    /// Lets in whoever has room, as after a change of limits.
+    /// Admits the waiters that now fit, as after a change of limits.
     pub fn review(&self) {
         self.dispatch(&mut self.state.lock());
     }

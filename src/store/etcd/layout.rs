@@ -1,4 +1,4 @@
-//! Where things lie in etcd. This is a stored format, which docs/replicas.md describes.
+//! The layout of keys in etcd. This is a stored format, which docs/replicas.md describes.
 
 use uuid::Uuid;
 

@@ -38,7 +38,7 @@ const REOPEN_INTERVAL: Duration = Duration::from_millis(250);
 /// Opens the database: at the start, and again after each failure, as redb requires.
 pub type Opener = Box<dyn FnMut(&redb::Builder) -> Result<Database, redb::DatabaseError> + Send>;
 
-/// What can share a transaction.
+/// A change that can share a transaction with others.
 enum Mutation {
     Append(Batch),
     Remove(Uuid),

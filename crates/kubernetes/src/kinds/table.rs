@@ -1,4 +1,4 @@
-//! What the kinds' tables and field selectors are made of.
+//! Helpers for the kinds' table columns and selectable fields.
 
 use std::borrow::Cow;
 

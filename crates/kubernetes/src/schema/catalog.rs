@@ -1,4 +1,4 @@
-//! What a default kube-apiserver serves, and the objects that it starts with.
+//! The resources that a default kube-apiserver serves, and the objects that it starts with.
 
 use std::sync::LazyLock;
 

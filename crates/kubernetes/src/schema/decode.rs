@@ -1,10 +1,10 @@
-//! Turns request bodies into values, and values into what Kubernetes would hold after reading them.
+//! Decodes request bodies, and normalizes values to the form that kube-apiserver would store.
 
+mod budget;
 mod go;
 mod json;
 mod order;
 mod prune;
-mod room;
 pub mod time;
 mod trail;
 mod typed;
@@ -13,9 +13,9 @@ mod yaml_scalar;
 
 use serde_json::Value;
 
+pub use self::budget::ValueBudget;
 pub use self::json::{json, json_at_depth};
 pub use self::order::put_in_order;
-pub use self::room::Room;
 use self::trail::{Complaints, Trail};
 pub use self::yaml::{to_yaml, yaml, yaml_stream};
 use super::types::Schema;

@@ -1,11 +1,11 @@
-//! Who set which field of an object (`metadata.managedFields`), and server-side apply, which builds on that.
+//! Field ownership (`metadata.managedFields`) and server-side apply.
 
 mod apply;
 mod changes;
 mod check;
 mod conflict;
+mod entries;
 mod last_applied;
-mod ledger;
 mod merge;
 mod parts;
 mod prune;
@@ -26,7 +26,7 @@ pub use scope::Scope;
 use super::decode;
 use super::types::Schema;
 use changes::Changes;
-use ledger::{Ledger, MANAGED_FIELDS, Operation};
+use entries::{MANAGED_FIELDS, ManagedFields, Operation};
 
 /// Who makes a write, and through which door.
 #[derive(Clone, Copy, Debug)]
@@ -43,12 +43,12 @@ pub struct Manager<'a> {
 ///
 /// Both objects are normalized, defaulted and in the manager's version; admission has not yet touched `new`.
 pub fn record_update(schema: &Schema, live: Option<&Value>, new: &mut Value, manager: &Manager) {
-    let sent = ledger::take_entries(new).filter(|_| manager.subresource.is_empty());
+    let sent = entries::take_entries(new).filter(|_| manager.subresource.is_empty());
     let mut ledger = match sent {
-        Some(entries) if ledger::is_reset(&entries) => Ledger::default(),
+        Some(entries) if entries::is_reset(&entries) => ManagedFields::default(),
         _ => {
-            let sent = sent.and_then(|entries| Ledger::decode(&entries).ok()).filter(|sent| !sent.is_empty());
-            sent.or_else(|| Ledger::of(live?).ok()).unwrap_or_default()
+            let sent = sent.and_then(|entries| ManagedFields::decode(&entries).ok()).filter(|sent| !sent.is_empty());
+            sent.or_else(|| ManagedFields::of(live?).ok()).unwrap_or_default()
         }
     };
     // An object that has lost its entries is not tracked again until it is applied.
@@ -74,7 +74,7 @@ pub fn preserve_reset(object: &mut Value) {
 }
 
 /// Gives the manager the fields that it changed, and takes them and those that it removed from everyone else.
-fn record(schema: &Schema, ledger: &mut Ledger, old: &Value, new: &Value, manager: &Manager) {
+fn record(schema: &Schema, ledger: &mut ManagedFields, old: &Value, new: &Value, manager: &Manager) {
     let changes = Changes::between(schema.root(), old, new).within(manager.scope);
     ledger.release(&changes, manager.api_version);
     let fields = scope::without_identity(changes.set);

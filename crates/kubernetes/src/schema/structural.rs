@@ -1,4 +1,4 @@
-//! The schema of a custom resource: whether it is a sound one, and what it does to objects.
+//! The structural schema of a custom resource: checks of the schema, and defaulting and validation of objects.
 
 mod check;
 mod defaults;

@@ -5,7 +5,7 @@ use k8s_openapi::api::batch::v1::SuccessPolicyRule;
 
 use super::Ledger;
 use crate::controllers::job::indexes::Indexes;
-use crate::controllers::job::run::{Ruling, Run};
+use crate::controllers::job::run::{FailureAction, Run};
 use crate::controllers::job::spec::Spec;
 use crate::controllers::workload::count;
 use crate::unstructured::text;
@@ -23,11 +23,11 @@ pub fn reach(spec: &Spec, ledger: &Ledger, runs: &[Run], now: Timestamp) -> Opti
 
 fn failure(spec: &Spec, ledger: &Ledger, runs: &[Run], now: Timestamp) -> Option<(&'static str, String)> {
     for run in runs.iter().filter(|run| run.is_tracked() && run.has_failed(spec)) {
-        if let Ruling::FailJob(message) = run.ruling(spec) {
+        if let FailureAction::FailJob(message) = run.failure_action(spec) {
             return Some(("PodFailurePolicy", message));
         }
     }
-    let waiting = ledger.last_tries.values().filter(|run| run.ruling(spec) != Ruling::Ignore);
+    let waiting = ledger.last_tries.values().filter(|run| run.failure_action(spec) != FailureAction::Ignore);
     let restarts: i64 = runs.iter().filter(|run| !run.pod.has_ended()).map(|run| run.restarts).sum();
     let restarts_too_often =
         text(&spec.template, "spec.restartPolicy") == "OnFailure" && restarts >= spec.backoff_limit.max(1);

@@ -1,4 +1,4 @@
-//! Where a webhook is: at a URL, or behind a Service.
+//! Validates a webhook's client config, which names a URL or a Service.
 
 use http::uri::Authority;
 use k8s_openapi::api::admissionregistration::v1::WebhookClientConfig;

@@ -1,4 +1,4 @@
-//! What a PKCS #10 request says.
+//! Parses a PKCS #10 certificate request.
 
 use x509_parser::pem::Pem;
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509CertificationRequest};

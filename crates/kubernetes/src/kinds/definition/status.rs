@@ -1,4 +1,4 @@
-//! What the server says about a CustomResourceDefinition: which of its names it got, and whether it is served.
+//! A CustomResourceDefinition's status: its accepted names, and whether it is established.
 
 use std::collections::HashSet;
 

@@ -27,7 +27,7 @@ use crate::kinds::{Subresource, metadata, names};
 use crate::schema::field::{Path, Report};
 
 /// What the rules for one container need to know of the rest of the pod.
-struct Surroundings<'a> {
+struct PodContext<'a> {
     spec: &'a PodSpec,
     /// Only the valid ones: a mount of any other is reported as not found.
     volumes: HashMap<&'a str, &'a Volume>,
@@ -113,14 +113,14 @@ fn running(pod: &Pod, report: &mut Report) {
 fn spec(spec: &PodSpec, pod: Option<&ObjectMeta>, path: &Path, report: &mut Report) {
     let pod_name = pod.and_then(|metadata| metadata.name.given());
     let claims = spec.resource_claims.items().iter().map(|claim| claim.name.as_str());
-    let surroundings = Surroundings {
+    let context = PodContext {
         spec,
         volumes: volumes::all(spec.volumes.items(), pod_name, &path.child("volumes"), report),
         claims: claims.filter(|name| !name.is_empty()).collect(),
     };
     resource_claims(spec, pod.is_some_and(annotations::is_mirror), &path.child("resourceClaims"), report);
-    container::all(&surroundings, path, report);
-    requirements::of_pod(spec, &surroundings.claims, path, report);
+    container::all(&context, path, report);
+    requirements::of_pod(spec, &context.claims, path, report);
     report.required_one_of(&path.child("restartPolicy"), spec.restart_policy.text(), &["Always", "OnFailure", "Never"]);
     network::of_pod(spec, path, report);
     security::of_pod(spec, path, report);

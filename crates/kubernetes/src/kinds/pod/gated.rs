@@ -1,4 +1,4 @@
-//! Fields whose feature is off in a default Kubernetes 1.34, which drops them without a word.
+//! Drops the pod fields whose feature gate is off in a default Kubernetes 1.34.
 
 use std::collections::HashSet;
 

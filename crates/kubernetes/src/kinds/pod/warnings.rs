@@ -1,4 +1,4 @@
-//! What Kubernetes accepts in a pod but warns of.
+//! Warnings about pod specs that are valid but probably mistaken.
 
 mod overlaps;
 

@@ -1,4 +1,4 @@
-//! What a Service may hold that has no effect, or will be refused one day.
+//! Warnings about Service fields that have no effect or are deprecated.
 
 use super::validate::{TOPOLOGY_HINTS, TOPOLOGY_MODE};
 use super::{Service, ServiceNeeds};

@@ -1,4 +1,4 @@
-//! What CSI drivers publish: themselves, the nodes that they run on, and the room that they have.
+//! CSIDrivers, CSINodes and CSIStorageCapacities.
 
 use std::collections::{HashMap, HashSet};
 

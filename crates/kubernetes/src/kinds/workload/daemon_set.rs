@@ -5,7 +5,7 @@ use k8s_openapi::api::apps::v1::DaemonSetStatus;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::Value;
 
-use super::portion::Rollout;
+use super::int_or_percent::Rollout;
 use super::{TEMPLATE, counts, status_write};
 use crate::kinds::optional::OptionalMap;
 use crate::kinds::pod::template::{self, Template};

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::Value;
 
-use super::portion::Rollout;
+use super::int_or_percent::Rollout;
 use super::{ReplicaCounts, TEMPLATE, counts, status_write};
 use crate::kinds::pod::template::{self, Template};
 use crate::kinds::view::Object;

@@ -5,7 +5,7 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudgetStatus;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::Value;
 
-use super::portion::Portion;
+use super::int_or_percent::IntOrPercent;
 use super::{counts, status_write};
 use crate::kinds::optional::OptionalList;
 use crate::kinds::view::Object;
@@ -17,9 +17,9 @@ pub struct DisruptionBudgets;
 #[derive(Debug, Default, serde::Deserialize, serde::Serialize)]
 #[serde(default, rename_all(deserialize = "camelCase", serialize = "PascalCase"))]
 pub struct Spec {
-    min_available: Option<Portion>,
+    min_available: Option<IntOrPercent>,
     selector: Option<LabelSelector>,
-    max_unavailable: Option<Portion>,
+    max_unavailable: Option<IntOrPercent>,
     unhealthy_pod_eviction_policy: Option<String>,
 }
 
@@ -67,7 +67,8 @@ impl Kind for DisruptionBudgets {
     }
 
     fn cells(Object { metadata, spec, status }: &Self::View, now: Timestamp) -> Vec<Value> {
-        let shown = |portion: &Option<Portion>| portion.as_ref().map_or_else(|| "N/A".to_owned(), Portion::text);
+        let shown =
+            |portion: &Option<IntOrPercent>| portion.as_ref().map_or_else(|| "N/A".to_owned(), IntOrPercent::text);
         table::cells![
             table::name(metadata),
             shown(&spec.min_available),

@@ -8,15 +8,15 @@ use serde_json::map::Entry;
 use serde_json::{Map, Value};
 
 use super::trail::{Complaints, Trail};
-use super::{DecodeError, Document, MAX_DEPTH, Room};
+use super::{DecodeError, Document, MAX_DEPTH, ValueBudget};
 
 /// Parses one JSON value. As in Go, the last of a repeated key wins and bytes that are not UTF-8 become U+FFFD.
 pub fn json(bytes: &[u8]) -> Result<Document, DecodeError> {
-    json_at_depth(bytes, 0, &Room::default())
+    json_at_depth(bytes, 0, &ValueBudget::default())
 }
 
 /// Parses JSON that will be put inside `depth` other objects and lists.
-pub fn json_at_depth(bytes: &[u8], depth: usize, room: &Room) -> Result<Document, DecodeError> {
+pub fn json_at_depth(bytes: &[u8], depth: usize, room: &ValueBudget) -> Result<Document, DecodeError> {
     let (text, _) = UTF_8.decode_with_bom_removal(bytes);
     let mut parser = serde_json::Deserializer::from_str(&text);
     let mut duplicates = Complaints::default();
@@ -31,7 +31,7 @@ pub fn json_at_depth(bytes: &[u8], depth: usize, room: &Room) -> Result<Document
 struct Reader<'a> {
     trail: &'a Trail<'a>,
     depth: usize,
-    room: &'a Room,
+    room: &'a ValueBudget,
     duplicates: &'a mut Complaints,
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle};
 
 use super::trail::Complaints;
-use super::{DecodeError, Document, MAX_DEPTH, Room, yaml_scalar};
+use super::{DecodeError, Document, MAX_DEPTH, ValueBudget, yaml_scalar};
 
 /// Roughly how many bytes of memory anchors and aliases may copy.
 const COPY_BUDGET: usize = 32 << 20;
@@ -90,7 +90,7 @@ struct Builder {
     open: Vec<Open>,
     anchors: HashMap<usize, Node>,
     copied: usize,
-    room: Room,
+    room: ValueBudget,
     duplicates: Complaints,
 }
 

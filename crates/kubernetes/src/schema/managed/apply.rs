@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::changes::Changes;
+use super::entries::{self, Entry, MANAGED_FIELDS, ManagedFields, Operation, Owner};
 use super::last_applied::{self, KUBECTL};
-use super::ledger::{self, Entry, Ledger, MANAGED_FIELDS, Operation, Owner};
 use super::set::FieldSet;
 use super::versions::translate;
 use super::{Manager, blank, check, conflict, merge, parts, prune, record, scope};
@@ -58,12 +58,12 @@ pub fn apply(schema: &Schema, live: Option<&Value>, config: Value, manager: &Man
 }
 
 /// The live object's entries, and the object without them.
-fn starting_point(schema: &Schema, live: Option<&Value>, manager: &Manager) -> Result<(Ledger, Value)> {
-    let Some(live) = live else { return Ok((Ledger::default(), blank(schema))) };
-    let mut ledger =
-        Ledger::of(live).map_err(|why| Status::new(500, "", format_args!("failed to decode managed fields: {why}")))?;
+fn starting_point(schema: &Schema, live: Option<&Value>, manager: &Manager) -> Result<(ManagedFields, Value)> {
+    let Some(live) = live else { return Ok((ManagedFields::default(), blank(schema))) };
+    let mut ledger = ManagedFields::of(live)
+        .map_err(|why| Status::new(500, "", format_args!("failed to decode managed fields: {why}")))?;
     let mut old = live.clone();
-    ledger::take_entries(&mut old);
+    entries::take_entries(&mut old);
     if ledger.is_empty() {
         record(schema, &mut ledger, &blank(schema), &old, &Manager { name: BEFORE_FIRST_APPLY, ..*manager });
     }

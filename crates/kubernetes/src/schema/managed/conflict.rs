@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::ledger::Ledger;
+use super::entries::ManagedFields;
 use super::set::FieldSet;
 use super::versions::translate;
 use crate::status::{Result, Status};
@@ -11,7 +11,7 @@ use crate::status::{Result, Status};
 const MOST_BYTES_LISTED: usize = 1 << 20;
 
 /// Refuses to set `fields`, named as in `api_version`, if anyone in the ledger owns one.
-pub fn refuse_owned(ledger: &Ledger, fields: &FieldSet, api_version: &str) -> Result<()> {
+pub fn refuse_owned(ledger: &ManagedFields, fields: &FieldSet, api_version: &str) -> Result<()> {
     let conflicts: Vec<_> = (ledger.0.iter())
         .map(|(owner, entry)| (owner, entry.fields.intersection(&translate(fields, api_version, &entry.api_version))))
         .filter(|(_, owned)| !owned.is_empty())

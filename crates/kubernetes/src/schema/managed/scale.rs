@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::ledger::{self, Entry, Ledger};
+use super::entries::{self, Entry, ManagedFields};
 use super::set::FieldSet;
 
 const SCALE_VERSION: &str = "autoscaling/v1";
@@ -10,17 +10,20 @@ const SCALE_REPLICAS: &[&str] = &["spec", "replicas"];
 
 /// The `managedFields` of the parent's `Scale`: the owners of the field at `replicas_path`, if it has any.
 pub fn to_scale(parent: &Value, replicas_path: &[&str]) -> Option<Value> {
-    let owners = Ledger::of(parent).ok()?.0.into_iter().filter(|(_, entry)| entry.fields.contains(replicas_path));
+    let owners =
+        ManagedFields::of(parent).ok()?.0.into_iter().filter(|(_, entry)| entry.fields.contains(replicas_path));
     let entries = owners.map(|(owner, Entry { time, .. })| {
         let entry = Entry { api_version: SCALE_VERSION.to_owned(), fields: FieldSet::of(SCALE_REPLICAS), time };
         (owner.in_version(SCALE_VERSION), entry)
     });
-    Ledger(entries.collect()).encode()
+    ManagedFields(entries.collect()).encode()
 }
 
 /// Makes the owners of the written `Scale`'s replicas the owners of the parent's field at `replicas_path`.
 pub fn from_scale(parent: &mut Value, scale: &Value, replicas_path: &[&str]) {
-    let (Ok(mut ledger), Ok(Ledger(mut scalers))) = (Ledger::of(parent), Ledger::of(scale)) else { return };
+    let (Ok(mut ledger), Ok(ManagedFields(mut scalers))) = (ManagedFields::of(parent), ManagedFields::of(scale)) else {
+        return;
+    };
     let replicas = FieldSet::of(replicas_path);
     scalers.retain(|_, entry| entry.fields.contains(SCALE_REPLICAS));
     for (owner, entry) in ledger.0.iter_mut().filter(|(_, entry)| entry.fields.contains(replicas_path)) {
@@ -35,6 +38,6 @@ pub fn from_scale(parent: &mut Value, scale: &Value, replicas_path: &[&str]) {
         api_version.clone_into(&mut entry.api_version);
         entry.fields.add(replicas.clone());
     }
-    ledger::take_entries(parent);
+    entries::take_entries(parent);
     ledger.write_to(parent);
 }

@@ -6,7 +6,7 @@ use json_patch::{AddOperation, PatchOperation, RemoveOperation};
 use serde_json::Value;
 
 use super::{go, rejected};
-use crate::schema::decode::{DecodeError, MAX_DEPTH, Room};
+use crate::schema::decode::{DecodeError, MAX_DEPTH, ValueBudget};
 use crate::status::{Result, Status};
 
 const MOST_OPERATIONS: usize = 10_000;
@@ -50,7 +50,7 @@ pub(super) fn apply(object: &mut Value, patch: &Value) -> Result<()> {
             "The allowed maximum operations in a JSON patch is {MOST_OPERATIONS}, got {count}"
         )));
     }
-    let mut document = Document { root: object, bytes_copied: 0, room: Room::default(), items_shifted: 0 };
+    let mut document = Document { root: object, bytes_copied: 0, room: ValueBudget::default(), items_shifted: 0 };
     operations.iter().enumerate().try_for_each(|(index, operation @ Operation { op, path, .. })| {
         document.run(operation).map_err(|why| rejected(format_args!("operation {index} ({op:?} at {path:?}): {why}")))
     })
@@ -82,7 +82,7 @@ impl<'a> Operation<'a> {
 struct Document<'a> {
     root: &'a mut Value,
     bytes_copied: usize,
-    room: Room,
+    room: ValueBudget,
     items_shifted: usize,
 }
 

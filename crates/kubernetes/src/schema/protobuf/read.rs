@@ -5,14 +5,14 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use super::wire::{self, Fields, Payload, malformed};
-use crate::schema::decode::{DecodeError, MAX_DEPTH, Room, json_at_depth, time};
+use crate::schema::decode::{DecodeError, MAX_DEPTH, ValueBudget, json_at_depth, time};
 use crate::schema::types::{List, Opaque, Scalar, Shape, Struct, Type};
 
 /// Inside how many objects and lists a value is, and how many more values the whole may have.
 #[derive(Clone, Copy)]
 struct Depth<'a> {
     levels: usize,
-    room: &'a Room,
+    room: &'a ValueBudget,
 }
 
 impl Depth<'_> {
@@ -23,7 +23,7 @@ impl Depth<'_> {
 
 /// Merges a struct's message into `target`.
 pub fn message(ty: &Type, bytes: &[u8], target: &mut Value) -> Result<(), DecodeError> {
-    field(ty, Payload::Bytes(bytes), target, Depth { levels: 0, room: &Room::default() })
+    field(ty, Payload::Bytes(bytes), target, Depth { levels: 0, room: &ValueBudget::default() })
 }
 
 /// Merges one occurrence of a field into `target`: a list gains an item, a map an entry, a struct more fields.

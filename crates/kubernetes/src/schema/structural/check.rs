@@ -1,4 +1,4 @@
-//! Whether a CustomResourceDefinition may have a schema.
+//! Validates the schema in a CustomResourceDefinition.
 
 use serde_json::Value;
 

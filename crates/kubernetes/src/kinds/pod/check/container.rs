@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use k8s_openapi::api::core::v1::{Container, ResourceRequirements};
 
-use super::{Surroundings, environment, forbid_set, mounts, network, probes, requirements, security};
+use super::{PodContext, environment, forbid_set, mounts, network, probes, requirements, security};
 use crate::kinds::names;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::pod::containers::{from_ephemeral, is_sidecar};
 use crate::schema::field::{Path, Report};
 
-pub fn all(pod: &Surroundings, spec_path: &Path, report: &mut Report) {
+pub fn all(pod: &PodContext, spec_path: &Path, report: &mut Report) {
     let mut seen = HashSet::new();
     let list = spec_path.child("containers");
     if pod.spec.containers.is_empty() {
@@ -44,7 +44,7 @@ pub fn all(pod: &Surroundings, spec_path: &Path, report: &mut Report) {
     ephemeral(pod, &seen, &spec_path.child("ephemeralContainers"), report);
 }
 
-fn ephemeral(pod: &Surroundings, lasting_names: &HashSet<&str>, list: &Path, report: &mut Report) {
+fn ephemeral(pod: &PodContext, lasting_names: &HashSet<&str>, list: &Path, report: &mut Report) {
     const WHY: &str = "cannot be set for an Ephemeral Container";
     let mut seen = HashSet::new();
     for (path, sent) in pod.spec.ephemeral_containers.at(list) {
@@ -72,7 +72,7 @@ fn ephemeral(pod: &Surroundings, lasting_names: &HashSet<&str>, list: &Path, rep
     }
 }
 
-fn any(container: &Container, pod: &Surroundings, path: &Path, report: &mut Report) {
+fn any(container: &Container, pod: &PodContext, path: &Path, report: &mut Report) {
     report.check_required(&path.child("name"), &container.name, names::dns_label);
     report.require(&path.child("image"), container.image.text());
     report.required_one_of(

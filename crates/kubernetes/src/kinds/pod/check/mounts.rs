@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use k8s_openapi::api::core::v1::{Container, VolumeMount};
 
-use super::{Surroundings, files};
+use super::{PodContext, files};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::volume_driver::steps_back;
 use crate::schema::field::{Path, Report};
@@ -28,7 +28,7 @@ impl<'a> Uses<'a> {
         &mut self,
         (volume, place): (&'a str, &'a str),
         other: &Self,
-        pod: &Surroundings,
+        pod: &PodContext,
         path: &Path,
         report: &mut Report,
     ) {
@@ -50,7 +50,7 @@ impl<'a> Uses<'a> {
     }
 }
 
-pub fn of_container(container: &Container, pod: &Surroundings, path: &Path, report: &mut Report) {
+pub fn of_container(container: &Container, pod: &PodContext, path: &Path, report: &mut Report) {
     let devices = container.volume_devices.items().iter().map(|device| (&*device.name, &*device.device_path));
     let mut devices = Uses::new("volumeDevices", "devicePath", devices);
     let mut mounts = Uses::new("volumeMounts", "mountPath", std::iter::empty());

@@ -1,4 +1,4 @@
-//! Whether a schema may have its rules.
+//! Validates the CEL rules in a schema.
 
 use super::{Programs, Rule};
 use crate::schema::field::{Path, Report};

@@ -10,15 +10,15 @@ use super::DecodeError;
 const MAX_COLLECTIONS: usize = 100_000;
 const SCALARS_A_COLLECTION: usize = 8;
 
-pub struct Room(Cell<usize>);
+pub struct ValueBudget(Cell<usize>);
 
-impl Default for Room {
+impl Default for ValueBudget {
     fn default() -> Self {
         Self(Cell::new(MAX_COLLECTIONS * SCALARS_A_COLLECTION))
     }
 }
 
-impl Room {
+impl ValueBudget {
     pub fn scalar(&self) -> Result<(), DecodeError> {
         self.take(1)
     }

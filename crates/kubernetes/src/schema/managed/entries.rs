@@ -102,7 +102,7 @@ pub enum InvalidEntry {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Ledger(pub BTreeMap<Owner, Entry>);
+pub struct ManagedFields(pub BTreeMap<Owner, Entry>);
 
 pub fn take_entries(object: &mut Value) -> Option<Value> {
     object.get_mut("metadata")?.as_object_mut()?.remove(MANAGED_FIELDS)
@@ -113,7 +113,7 @@ pub fn is_reset(entries: &Value) -> bool {
     matches!(entries.as_array().map(Vec::as_slice), Some([Value::Object(only)]) if only.is_empty())
 }
 
-impl Ledger {
+impl ManagedFields {
     pub fn of(object: &Value) -> Result<Self, InvalidEntry> {
         Self::decode(&object["metadata"][MANAGED_FIELDS])
     }

@@ -6,9 +6,9 @@ use crate::kinds::names;
 use crate::schema::field::{Path, Report};
 
 #[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
-pub struct Portion(IntOrString);
+pub struct IntOrPercent(IntOrString);
 
-impl Portion {
+impl IntOrPercent {
     /// The number, whether or not it is a percentage. What is malformed counts as zero.
     fn figure(&self) -> i64 {
         match &self.0 {
@@ -78,6 +78,6 @@ pub struct Rollout {
 #[derive(Debug, Default, serde::Deserialize, serde::Serialize)]
 #[serde(default, rename_all(deserialize = "camelCase", serialize = "PascalCase"))]
 pub struct RollingUpdate {
-    pub max_unavailable: Portion,
-    pub max_surge: Portion,
+    pub max_unavailable: IntOrPercent,
+    pub max_surge: IntOrPercent,
 }
