@@ -133,7 +133,11 @@ impl<T: Clone> Queue<T> {
         let backoff = item.backoff.take();
         let wait = match outcome {
             // A failure waits even if it was woken meanwhile, as the cause is often its own report of the failure.
-            Outcome::Failed => item.backoff.insert(backoff.unwrap_or_else(|| Box::new(RETRIES.build()))).next(),
+            Outcome::Failed => {
+                let backoff = item.backoff.insert(backoff.unwrap_or_else(|| Box::new(RETRIES.build())));
+                // backon doubles in `f32`, which is off by some nanoseconds.
+                backoff.next().map(|wait| Duration::from_millis((wait.as_secs_f64() * 1e3).round() as u64))
+            }
             _ if stale => Some(Duration::ZERO),
             Outcome::Again(wait) => Some(wait),
             Outcome::Done => None,

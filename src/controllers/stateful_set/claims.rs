@@ -146,7 +146,7 @@ fn is_ours(kind: &str, name: &str, set: &Object, pod: &Object) -> bool {
     (kind, name) == ("StatefulSet", set.name()) || (kind, name) == (POD.name, pod.name())
 }
 
-/// The claim_owner that a claim should be given, unless its owners are right already. A claim that something else controls
+/// The owner that a claim should be given, unless its owners are right already. A claim that something else controls
 /// is outside the policy.
 fn new_keeper(owners: &[Owner], set: &Object, pod: &Object, wanted: Option<ClaimOwner>) -> Option<Option<ClaimOwner>> {
     let (ours, others): (Vec<_>, Vec<_>) = owners.iter().partition(|owner| is_ours(&owner.kind, &owner.name, set, pod));
