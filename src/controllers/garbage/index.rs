@@ -1,10 +1,10 @@
-//! One tenant's graph of owners and dependents, updated from its events.
+//! Who depends on whom in one tenant, kept up from its events, and whom each event concerns.
 
 use std::collections::{HashMap, HashSet};
 
 use compact_str::CompactString;
 
-use super::verdict::DeletionFinalizer;
+use super::verdict::Departure;
 use crate::schema::catalog::split_api_version;
 use crate::store::{Key, Meta, Owner};
 
@@ -40,7 +40,7 @@ fn reaches(owner: &Key, namespace: &str) -> bool {
 impl Index {
     /// Whether a change is of interest even where nothing is indexed yet. Any removal is, once something is.
     pub fn is_changed_by(old: Option<&Meta>, new: Option<&Meta>) -> bool {
-        owners(old) != owners(new) || old.and_then(DeletionFinalizer::of) != new.and_then(DeletionFinalizer::of)
+        owners(old) != owners(new) || old.and_then(Departure::of) != new.and_then(Departure::of)
     }
 
     pub fn note(&mut self, key: &Key, old: Option<&Meta>, new: Option<&Meta>, wake: &mut dyn FnMut(Key)) {
@@ -48,18 +48,18 @@ impl Index {
             self.relink(key, owners(old), owners(new), wake);
         }
         let Some(uid) = new.or(old).map(|meta| &meta.uid) else { return };
-        let deletion_finalizer = new.and_then(DeletionFinalizer::of);
-        if deletion_finalizer.is_some() {
+        let departure = new.and_then(Departure::of);
+        if departure.is_some() {
             self.0.entry(uid.clone()).or_default();
             wake(key.clone());
         }
         if let Some(family) = self.0.get_mut(uid) {
-            family.owner = match (new, deletion_finalizer) {
+            family.owner = match (new, departure) {
                 (None, _) => Seen::Removed(key.clone()),
                 (_, Some(_)) => Seen::Departing(key.clone()),
                 (_, None) => Seen::Nothing,
             };
-            if new.is_none() || deletion_finalizer == Some(DeletionFinalizer::Foreground) {
+            if new.is_none() || departure == Some(Departure::Foreground) {
                 family.dependents.iter().cloned().for_each(wake);
             }
         }

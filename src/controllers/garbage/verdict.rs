@@ -1,4 +1,4 @@
-//! Decides what to do with a dependent, given the state of its owners.
+//! What becomes of an object, given how its owners stand.
 
 use crate::controllers::finalizers;
 use crate::kinds::Propagation;
@@ -9,12 +9,12 @@ pub const FOREGROUND: &str = "foregroundDeletion";
 
 /// What a deletion waits for the collector to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DeletionFinalizer {
+pub enum Departure {
     Orphan,
     Foreground,
 }
 
-impl DeletionFinalizer {
+impl Departure {
     pub fn of(meta: &Meta) -> Option<Self> {
         meta.is_deleting().then(|| Self::planned(meta)).flatten()
     }
@@ -26,7 +26,7 @@ impl DeletionFinalizer {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OwnerState {
+pub enum Standing {
     Present,
     /// Being deleted in the foreground.
     Waiting,
@@ -35,10 +35,10 @@ pub enum OwnerState {
     Unknown,
 }
 
-impl OwnerState {
+impl Standing {
     /// Of an owner that exists.
     pub fn of(owner: &Meta) -> Self {
-        if DeletionFinalizer::of(owner) == Some(DeletionFinalizer::Foreground) { Self::Waiting } else { Self::Present }
+        if Departure::of(owner) == Some(Departure::Foreground) { Self::Waiting } else { Self::Present }
     }
 }
 
@@ -52,16 +52,16 @@ pub enum Verdict<'a> {
 
 impl<'a> Verdict<'a> {
     /// `owners` are UIDs.
-    pub fn of(meta: &Meta, owners: &[(&'a str, OwnerState)], has_dependents: bool) -> Self {
-        let is_lost = |standing: &OwnerState| matches!(standing, OwnerState::Waiting | OwnerState::Absent);
+    pub fn of(meta: &Meta, owners: &[(&'a str, Standing)], has_dependents: bool) -> Self {
+        let is_lost = |standing: &Standing| matches!(standing, Standing::Waiting | Standing::Absent);
         let lost: Vec<_> = owners.iter().filter(|(_, standing)| is_lost(standing)).map(|(uid, _)| *uid).collect();
-        let is_awaited = owners.iter().any(|(_, standing)| *standing == OwnerState::Waiting);
-        match DeletionFinalizer::planned(meta) {
+        let is_awaited = owners.iter().any(|(_, standing)| *standing == Standing::Waiting);
+        match Departure::planned(meta) {
             _ if lost.is_empty() => Self::Keep,
             _ if lost.len() < owners.len() => Self::Forget(lost),
             _ if is_awaited && has_dependents => Self::Delete(Propagation::Foreground),
-            Some(DeletionFinalizer::Orphan) => Self::Delete(Propagation::Orphan),
-            Some(DeletionFinalizer::Foreground) => Self::Delete(Propagation::Foreground),
+            Some(Departure::Orphan) => Self::Delete(Propagation::Orphan),
+            Some(Departure::Foreground) => Self::Delete(Propagation::Foreground),
             None => Self::Delete(Propagation::Background),
         }
     }
@@ -69,7 +69,7 @@ impl<'a> Verdict<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::OwnerState::{Absent, Present, Unknown, Waiting};
+    use super::Standing::{Absent, Present, Unknown, Waiting};
     use super::*;
 
     #[test]
