@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::claims::Retention;
-use self::plan::Situation;
+use self::plan::Observed;
 use super::Next;
 use super::workload::condition::Conditions;
 use super::workload::history::{History, REVISION_LABEL, REVISIONS, Revision};
@@ -20,9 +20,9 @@ use super::workload::template::{self, label};
 use super::workload::time::next_at;
 use super::workload::{Action, Kind, PODS, View, Wake, Work, Workload, count};
 use crate::api::Cluster;
-use crate::kinds::defaults::put;
 use crate::status::Result;
 use crate::store::Event;
+use crate::unstructured::put;
 
 const NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 const INDEX_LABEL: &str = "apps.kubernetes.io/pod-index";
@@ -176,7 +176,7 @@ impl StatefulSet<'_> {
 
     async fn advance(&self) -> Result<()> {
         let (work, latest) = (self.work, &self.history.latest);
-        let plan = Situation { spec: self.spec, pods: &self.pods, latest: latest.object.name(), now: work.now }.plan();
+        let plan = Observed { spec: self.spec, pods: &self.pods, latest: latest.object.name(), now: work.now }.plan();
         let deletions = plan
             .delete
             .iter()

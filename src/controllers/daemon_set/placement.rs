@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use crate::controllers::workload::pod::Pod;
 use crate::controllers::workload::{Unread, View};
-use crate::kinds::defaults::put;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::status::Result;
 use crate::store::Object;
+use crate::unstructured::put;
 
 /// The troubles of a node through which its daemons keep running. The last is only for those on the node's network.
 const TOLERATED: [(&str, &str); 7] = [
@@ -104,12 +104,12 @@ pub fn node_of(pod: &Pod) -> String {
     if !pod.node.is_empty() {
         return pod.node.to_string();
     }
-    struct Pinned(String);
+    struct TargetNode(String);
     let pinned = pod.object.memo(|pod| {
         let spec = pod.view::<View<Placement, Unread>>().unwrap_or_default().spec;
         let mut fields = spec.terms().unwrap_or_default().iter().flat_map(|term| term.match_fields.items());
         let name = fields.find(|field| field.operator == "In").and_then(|field| field.values.items().first());
-        Pinned(name.cloned().unwrap_or_default())
+        TargetNode(name.cloned().unwrap_or_default())
     });
     pinned.0.clone()
 }

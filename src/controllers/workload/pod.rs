@@ -1,4 +1,4 @@
-//! What controllers need to know of a pod, parsed once a revision.
+//! The controllers' view of a pod, parsed once for each revision.
 
 use std::cmp::Reverse;
 use std::ops::Deref;
@@ -152,7 +152,7 @@ impl Pod {
     fn sample(text: &str) -> Self {
         use serde_json::json;
 
-        use crate::kinds::defaults::{merge, put};
+        use crate::unstructured::{merge, put};
 
         let words: Vec<_> = text.split_whitespace().collect();
         let value = |key| words.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix('='));

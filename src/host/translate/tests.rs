@@ -112,15 +112,15 @@ fn every_field_of_a_pod_spec_is_classed() {
 
 #[tokio::test]
 async fn every_name_of_another_object_in_a_pod_is_translated_and_known_as_a_reference() {
-    let mut keys = Vec::new();
+    let mut places = Vec::new();
     walk(Type::named(POD_SPEC).unwrap(), "spec", &mut |path, holder, field| {
         let holds_a_name = ["ConfigMap", "Secret", "LocalObjectReference"].iter().any(|word| holder.contains(word));
         let is_reference = ["secretName", "claimName"].contains(&field) || (field == "name" && holds_a_name);
-        keys.extend(is_reference.then(|| path.to_owned()));
+        places.extend(is_reference.then(|| path.to_owned()));
         field != "ephemeral" && fate(holder, field) != Some(Fate::Refused)
     });
-    assert_eq!(keys.len(), 27, "{places:#?}");
-    for place in keys {
+    assert_eq!(places.len(), 27, "{places:#?}");
+    for place in places {
         let nest = |inner: Value, step: &str| {
             step.strip_suffix("[]").map_or_else(|| json!({step: inner}), |list| json!({list: [inner]}))
         };
