@@ -48,7 +48,7 @@ use self::aggregation::Remotes;
 use self::aside::Lane;
 pub use self::catalog::Catalog;
 pub use self::client::Client;
-pub use self::cluster::{Backend, Cluster, Controllers, Follower, Installation, Settings};
+pub use self::cluster::{Backend, Cluster, Controllers, Follower, Installation, ManagementApi, Settings};
 use self::doctor::Journal;
 pub use self::extension::{HookSettings, Hooks, HostWrite};
 pub use self::pass::Pass;

@@ -11,7 +11,6 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::catalog::nothing_at;
 use super::period::Period;
 use super::reply::Response;
 use super::request::RequestInfo;
@@ -80,6 +79,8 @@ pub struct Cluster {
     /// What it serves before it adds resources of its own.
     pub base_catalog: Arc<Catalog>,
     pub backend: Arc<dyn Backend>,
+    /// Set only on the cluster that is the management API.
+    pub management: Option<Arc<dyn ManagementApi>>,
     pub hooks: Arc<Hooks>,
     /// Cancelled when the tenant is deleted or moves, or the server stops. Watches and tunnels end with it.
     pub closed: CancellationToken,
@@ -90,8 +91,13 @@ impl Cluster {
     pub fn authorize(&self, user: &User, access: &Access) -> Result<Option<FieldTerm>> {
         match rbac::require(&self.store, user, access) {
             Ok(()) => Ok(None),
-            Err(refusal) => self.backend.allows_confined(self, user, access).map(Some).ok_or(refusal),
+            Err(refusal) => self.confined_access(user, access).map(Some).ok_or(refusal),
         }
+    }
+
+    /// See [`ManagementApi::allows_confined`].
+    pub fn confined_access(&self, user: &User, access: &Access) -> Option<FieldTerm> {
+        self.management.as_ref()?.allows_confined(self, user, access)
     }
 
     /// Takes effect at once. What is already beyond a lowered limit stays, except for history.
@@ -142,23 +148,7 @@ pub trait Backend: Send + Sync {
         self.pod_metrics(cluster, "")
     }
 
-    /// Answers a path under `/host/`, which only the management API has.
-    fn serve_host<'a>(&'a self, request: &'a RequestInfo) -> BoxFuture<'a, Result<Response>> {
-        Box::pin(std::future::ready(Err(nothing_at(format_args!("nothing is served at {:?}", request.path)))))
-    }
-
-    /// Answers a path under `/installation/`, which only the management API has.
-    fn serve_installation(&self, request: Authorized) -> BoxFuture<'_, Result<Response>> {
-        Box::pin(std::future::ready(Err(nothing_at(format_args!("nothing is served at {:?}", request.info.path)))))
-    }
-
-    /// For an access that RBAC refuses: the objects, if any, on which the user has it all the same. Reads are held to
-    /// them; for writes that is left to [`Self::authorize_write`].
-    fn allows_confined(&self, _cluster: &Cluster, _user: &User, _access: &Access) -> Option<FieldTerm> {
-        None
-    }
-
-    /// Refuses a write that its user may not make, for what the object holds. A deletion has no `new`.
+    /// Refuses a write that the backend could not carry out, before validating admission. A deletion has no `new`.
     fn authorize_write(&self, _write: &Attributes, _new: Option<&Value>) -> Result<()> {
         Ok(())
     }
@@ -192,6 +182,22 @@ pub trait Backend: Send + Sync {
     fn may_be_running(&self, _cluster: &Cluster, _pod: &Object) -> bool {
         false
     }
+}
+
+/// What the management API serves and decides beyond a tenant's API.
+pub trait ManagementApi: Send + Sync {
+    /// Answers a path under `/host/`.
+    fn serve_host<'a>(&'a self, request: &'a RequestInfo) -> BoxFuture<'a, Result<Response>>;
+
+    /// Answers a path under `/installation/`, `/metrics` or `/usage`.
+    fn serve_installation(&self, request: Authorized) -> BoxFuture<'_, Result<Response>>;
+
+    /// For an access that RBAC refuses: the objects, if any, on which the user has it all the same. Reads are held to
+    /// them; for writes that is left to [`Self::authorize_write`].
+    fn allows_confined(&self, cluster: &Cluster, user: &User, access: &Access) -> Option<FieldTerm>;
+
+    /// Refuses a write that its user may not make, for what the object holds. A deletion has no `new`.
+    fn authorize_write(&self, write: &Attributes, new: Option<&Value>) -> Result<()>;
 }
 
 /// Works for all tenants, woken by their changes. One task calls all followers, so they only queue work.

@@ -162,7 +162,7 @@ fn access(call: &Call, kind: &str, metadata: &Value, question: Question) -> Resu
     let named = User { name: question.user, uid: question.uid, groups: question.groups, extra: question.extra };
     let (cluster, user): (_, &User) = (&call.cluster, if about_self { &call.user } else { &named });
     Ok(match rbac::explain(&cluster.store, user, &access) {
-        (false, _) if cluster.backend.allows_confined(cluster, user, &access).is_some() => {
+        (false, _) if cluster.confined_access(user, &access).is_some() => {
             json!({"allowed": true, "reason": "allowed on the user's own"})
         }
         (allowed, Some(reason)) => json!({"allowed": allowed, "reason": reason}),

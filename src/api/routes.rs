@@ -1,9 +1,11 @@
 //! The paths that name no resource. Nothing else is served: the router, `/` and the isolation tests read this table.
 
+use std::sync::Arc;
+
 use http::Method;
 
 use super::reply::Response;
-use super::{Authorized, aggregation, catalog, health, issuer, list_apis, openapi};
+use super::{Authorized, ManagementApi, aggregation, catalog, health, issuer, list_apis, openapi};
 use crate::status::{Result, Status};
 
 pub struct Route {
@@ -78,11 +80,16 @@ pub(super) fn listed() -> impl Iterator<Item = &'static str> {
     ROUTES.iter().filter(|route| route.is_for_tenants() && !route.path.is_empty()).map(|route| route.path)
 }
 
+fn management(request: &Authorized) -> Result<Arc<dyn ManagementApi>> {
+    let missing = || catalog::nothing_at(format_args!("nothing is served at {:?}", request.info.path));
+    request.cluster.management.clone().ok_or_else(missing)
+}
+
 pub(super) async fn serve(request: Authorized) -> Result<Response> {
     let (cluster, path, method) = (&request.cluster, request.info.path.trim_end_matches('/'), request.http.method());
     let found = match Route::of(path).map(|route| route.handler) {
-        Some(Handler::Host) => return cluster.backend.serve_host(&request.info).await,
-        Some(Handler::Installation) => return cluster.backend.clone().serve_installation(request).await,
+        Some(Handler::Host) => return management(&request)?.serve_host(&request.info).await,
+        Some(Handler::Installation) => return management(&request)?.serve_installation(request).await,
         _ if ![Method::GET, Method::HEAD].contains(method) => {
             return Err(Status::method_not_allowed(format_args!("{method} is not allowed on {path:?}")));
         }

@@ -16,7 +16,7 @@ use super::{clone, credentials, host_condition, hosts, import_condition, metrics
 use crate::admission::Attributes;
 use crate::api::reply::{self, Response};
 use crate::api::request::{RequestInfo, Verb};
-use crate::api::{Authorized, Backend, Catalog, Cluster, Staged, oidc};
+use crate::api::{Authorized, Backend, Catalog, Cluster, ManagementApi, Staged, oidc};
 use crate::auth::rbac::Access;
 use crate::host::DEFAULT_HOST;
 use crate::kinds::defaults;
@@ -61,7 +61,7 @@ async fn require_allowed_issuer(management: &Cluster, staged: &Staged) -> Result
     })
 }
 
-impl Backend for Management {
+impl ManagementApi for Management {
     fn serve_host<'a>(&'a self, request: &'a RequestInfo) -> BoxFuture<'a, Result<Response>> {
         async move {
             let host = request.query.all("host").next().unwrap_or(DEFAULT_HOST).to_owned();
@@ -124,7 +124,9 @@ impl Backend for Management {
         }
         Ok(())
     }
+}
 
+impl Backend for Management {
     fn handles(&self, resource: &str) -> bool {
         [HOSTS, TENANTS].contains(&resource)
     }

@@ -53,13 +53,15 @@ impl Layers {
     }
 
     pub(super) fn management(&self, foundation: &Foundation, backend: Management, store: Arc<Store>) -> Arc<Cluster> {
+        let backend = Arc::new(backend);
         let record = foundation.certificates.installation.current().management.clone();
-        let cluster = new_cluster(foundation, record, store, Arc::new(backend));
+        let cluster = new_cluster(foundation, record, store, backend.clone());
         // The config's limits and hooks are for tenants.
         cluster.set_bounds(Bounds::default());
         Arc::new(Cluster {
             base_catalog: self.management_catalog.clone(),
             hooks: Arc::default(),
+            management: Some(backend),
             own_url: None,
             ..cluster
         })
@@ -213,6 +215,7 @@ fn new_cluster(foundation: &Foundation, record: TenantRecord, store: Arc<Store>,
         installation: foundation.installation.clone(),
         base_catalog: foundation.catalog.clone(),
         backend,
+        management: None,
         hooks: foundation.hooks.clone(),
         closed: foundation.stopping.child_token(),
     }

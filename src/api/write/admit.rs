@@ -40,9 +40,16 @@ impl Call {
         Ok(())
     }
 
+    fn authorize_write(&self, attributes: &Attributes<'_>, new: Option<&Value>) -> Result<()> {
+        if let Some(management) = &self.cluster.management {
+            management.authorize_write(attributes, new)?;
+        }
+        self.cluster.backend.authorize_write(attributes, new)
+    }
+
     /// Validating admission, on the finished object.
     pub async fn admit(&self, form: &Resource, attributes: &Attributes<'_>, object: &Value) -> Result<()> {
-        self.cluster.backend.authorize_write(attributes, Some(object))?;
+        self.authorize_write(attributes, Some(object))?;
         admission::validate(attributes, Some(object)).await?;
         if self.is_reviewed() {
             Box::pin(Review::of_write(self, form, attributes).validate(object)).await?;
@@ -51,7 +58,7 @@ impl Call {
     }
 
     pub(super) async fn admit_deletion(&self, attributes: &Attributes<'_>, options: &DeleteOptions) -> Result<()> {
-        self.cluster.backend.authorize_write(attributes, None)?;
+        self.authorize_write(attributes, None)?;
         admission::validate(attributes, None).await?;
         if self.is_reviewed() {
             let review = Review::of_deletion(self, attributes, options);
