@@ -17,7 +17,7 @@ mod tolerations;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-pub use self::lifecycle::NAMESPACE_TERMINATING;
+pub use self::plugins::lifecycle::NAMESPACE_TERMINATING;
 use crate::auth::escalation;
 use crate::status::{Result, Status, Subject};
 use crate::store::{Key, Store};

@@ -43,25 +43,25 @@ use std::sync::Arc;
 
 use hyper::body::Incoming;
 
-use self::activity::Activity;
-use self::aggregation::Remotes;
-use self::aside::Lane;
-pub use self::catalog::Catalog;
-pub use self::client::Client;
-pub use self::cluster::{Backend, Cluster, Controllers, Follower, Installation, ManagementApi, Settings};
-use self::doctor::Journal;
-pub use self::extension::{HookSettings, Hooks, HostWrite};
-pub use self::pass::Pass;
-use self::reply::Response;
-use self::request::{RequestInfo, Target, Verb};
-pub use self::resource::Resource;
-pub use self::standalone::Standalone;
-pub use self::subresources::CONNECTIONS;
-pub use self::watch::STALL_TIME;
-pub use self::write::{DeleteOptions, Origin, Preconditions, Staged};
+use crate::sleep::Activity;
+use crate::cluster::api_services::ApiServices;
+use crate::cluster::blocking_pool::BlockingPool;
+use crate::cluster::journal::Journal;
+use crate::protocol::reply::Response;
+use crate::protocol::request::{RequestInfo, Target, Verb};
 use crate::schema::selector::FieldTerm;
 use crate::status::{Result, Status};
 use crate::user::User;
+pub use crate::cluster::catalog::Catalog;
+pub use self::client::Client;
+pub use crate::cluster::{Backend, Cluster, Controllers, EventHandler, Installation, ManagementApi, Settings};
+pub use crate::admission::dynamic::{HookSettings, Hooks, HostWrite};
+pub use crate::cluster::credential_guard::CredentialGuard;
+pub use crate::cluster::resource::Resource;
+pub use crate::standalone::Standalone;
+pub use self::rest::subresources::CONNECTIONS;
+pub use self::rest::watch::STALL_TIME;
+pub use self::write::{DeleteOptions, Origin, Preconditions, Staged};
 
 /// A request that its user may make. Only [`Authorized::check`] makes one.
 pub struct Authorized {
@@ -69,7 +69,7 @@ pub struct Authorized {
     pub user: Arc<User>,
     pub info: RequestInfo,
     pub http: http::Request<Incoming>,
-    pub pass: Pass,
+    pub pass: CredentialGuard,
     /// Set when the user may do this only to the objects that match.
     confined_to: Option<FieldTerm>,
     _proof: Checked,
@@ -81,7 +81,7 @@ impl Authorized {
     pub fn check(
         cluster: Arc<Cluster>,
         user: Arc<User>,
-        pass: Pass,
+        pass: CredentialGuard,
         info: RequestInfo,
         http: http::Request<Incoming>,
     ) -> Result<Self> {
@@ -103,9 +103,9 @@ pub async fn serve(request: Authorized) -> Result<Response> {
         return Box::pin(routes::serve(request)).await;
     };
     if !target.group.is_empty()
-        && let Some(remote) = Remotes::of(&request.cluster).find(&target.group, &target.version)
+        && let Some(api_service) = ApiServices::of(&request.cluster).find(&target.group, &target.version)
     {
-        return Box::pin(aggregation::forward(request, remote)).await;
+        return Box::pin(aggregation::forward(request, api_service)).await;
     }
     let resource = match request.cluster.base_catalog.find(&target.group, &target.version, &target.resource) {
         Some(_) => request.cluster.base_catalog.route(target),
@@ -143,10 +143,10 @@ async fn serve_resource(request: Authorized, resource: Arc<Resource>) -> Result<
 
 /// Answers from a listing of the tenant's APIs, which may have to be built, or to have aggregated APIs added.
 async fn list_apis<T>(cluster: &Cluster, is_built: bool, answer: impl FnOnce() -> T) -> T {
-    if is_built && Remotes::of(cluster).0.is_empty() {
+    if is_built && ApiServices::of(cluster).0.is_empty() {
         answer()
     } else {
-        Lane::Listings.run(&cluster.store, answer).await
+        BlockingPool::Listings.run(cluster, answer).await
     }
 }
 

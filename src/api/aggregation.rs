@@ -17,15 +17,15 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 
 pub(super) use self::listing::{Listing, extend};
-pub use self::objects::{Collection, Collections, Member};
-use self::probe::Learned;
-pub use self::probe::{Availability, forget, probe};
 pub(super) use self::proxy::forward;
 pub(super) use self::swagger::extend_v2;
-use super::peer::{Peer, ServiceReference};
-use super::prebuilt::Prebuilt;
-use super::reply::Response;
-use super::{Authorized, Catalog, Cluster};
+pub use self::objects::{Collection, Collections, Member};
+pub use self::probe::{Availability, forget, probe};
+use crate::cluster::api_services::cache::Discovered;
+use crate::cluster::client_config::{ClientConfig, ServiceReference};
+use crate::protocol::prebuilt::Prebuilt;
+use crate::protocol::reply::Response;
+use crate::cluster::{Authorized, Catalog, Cluster};
 use crate::kinds::custom::preference;
 use crate::kinds::{conditions, defaults};
 use crate::status::{Result, Status};
@@ -36,29 +36,29 @@ pub const API_SERVICES: &str = "apiservices.apiregistration.k8s.io";
 /// An APIService that names a Service.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Remote {
+pub struct ApiService {
     group: String,
     version: String,
     group_priority_minimum: i32,
     version_priority: i32,
     #[serde(flatten)]
-    peer: Peer,
+    peer: ClientConfig,
     /// Why it is not available, as its condition says.
     #[serde(skip)]
-    pub trouble: Option<String>,
+    pub unavailable_reason: Option<String>,
 }
 
-impl Remote {
+impl ApiService {
     /// Kubernetes' own APIs stay where they are, so that no tenant can lock itself out.
     fn read(object: &Object) -> Option<Arc<Self>> {
         let object: serde_json::Value = object.view().ok()?;
-        let mut remote = Self::deserialize(&object["spec"]).ok()?;
+        let mut api_service = Self::deserialize(&object["spec"]).ok()?;
         if !conditions::is_true(&object, "Available") {
             let condition = conditions::find(&object, "Available");
-            remote.trouble = Some(condition.map_or("not checked yet", |own| defaults::text(own, "message")).to_owned());
+            api_service.unavailable_reason = Some(condition.map_or("not checked yet", |own| defaults::text(own, "message")).to_owned());
         }
-        let is_builtin = Catalog::builtin().versions().any(|own| remote.is(&own[0].group, &own[0].version));
-        (remote.service().is_some() && !is_builtin).then(|| Arc::new(remote))
+        let is_builtin = Catalog::builtin().versions().any(|own| api_service.is(&own[0].group, &own[0].version));
+        (api_service.service().is_some() && !is_builtin).then(|| Arc::new(api_service))
     }
 
     pub fn name(&self) -> String {
@@ -83,7 +83,7 @@ impl Remote {
     }
 
     fn require_available(&self) -> Result<()> {
-        self.trouble.as_ref().map_or(Ok(()), |why| Err(self.unavailable(why)))
+        self.unavailable_reason.as_ref().map_or(Ok(()), |why| Err(self.unavailable(why)))
     }
 
     /// Clients match the first words.
@@ -96,13 +96,13 @@ impl Remote {
 }
 
 /// In the order of discovery.
-pub struct Remotes(pub Vec<Arc<Remote>>);
+pub struct ApiServices(pub Vec<Arc<ApiService>>);
 
-impl Remotes {
+impl ApiServices {
     pub fn of(cluster: &Cluster) -> Arc<Self> {
         cluster.store.derived(&[API_SERVICES], || {
             let objects = cluster.store.peek_all(API_SERVICES, "");
-            let mut all: Vec<_> = objects.iter().filter_map(|object| (*object.memo(Remote::read)).clone()).collect();
+            let mut all: Vec<_> = objects.iter().filter_map(|object| (*object.memo(ApiService::read)).clone()).collect();
             all.sort_by(|one, other| preference(&one.version).cmp(&preference(&other.version)));
             all.sort_by_key(|own| {
                 (Reverse(own.group_priority_minimum), own.group.clone(), Reverse(own.version_priority))
@@ -111,8 +111,8 @@ impl Remotes {
         })
     }
 
-    pub fn find(&self, group: &str, version: &str) -> Option<Arc<Remote>> {
-        self.0.iter().find(|remote| remote.is(group, version)).cloned()
+    pub fn find(&self, group: &str, version: &str) -> Option<Arc<ApiService>> {
+        self.0.iter().find(|api_service| api_service.is(group, version)).cloned()
     }
 }
 
@@ -120,7 +120,7 @@ impl Remotes {
 #[derive(Default)]
 struct Cache {
     /// By the APIService's name.
-    learned: HashMap<String, Arc<Learned>>,
+    discovered: HashMap<String, Arc<Discovered>>,
     listings: HashMap<Listing, listing::Extended>,
     v2: Option<swagger::Merged>,
 }
@@ -131,8 +131,8 @@ impl Cache {
     }
 }
 
-fn learned(cluster: &Cluster, remote: &Remote) -> Option<Arc<Learned>> {
-    Cache::of(cluster).lock().learned.get(&remote.name()).cloned()
+fn discovered(cluster: &Cluster, api_service: &ApiService) -> Option<Arc<Discovered>> {
+    Cache::of(cluster).lock().discovered.get(&api_service.name()).cloned()
 }
 
 /// Answers a path that names no resource, if it is about an aggregated API alone.
@@ -140,17 +140,17 @@ pub(super) fn serve_path(path: &str, request: &Authorized) -> Result<Option<Resp
     let (cluster, headers) = (&request.cluster, request.http.headers());
     let (is_openapi, path) = path.strip_prefix("/openapi/v3").map_or((false, path), |rest| (true, rest));
     let Some(path) = path.strip_prefix("/apis/") else { return Ok(None) };
-    let remotes = Remotes::of(cluster);
+    let api_services = ApiServices::of(cluster);
     let Some((group, version)) = path.split_once('/') else {
-        let is_aggregated = !is_openapi && remotes.0.iter().any(|remote| remote.group == path);
-        return Ok(is_aggregated.then(|| listing::group(cluster, &remotes, path).serve(headers)));
+        let is_aggregated = !is_openapi && api_services.0.iter().any(|api_service| api_service.group == path);
+        return Ok(is_aggregated.then(|| listing::group(cluster, &api_services, path).serve(headers)));
     };
-    let Some(remote) = remotes.find(group, version) else { return Ok(None) };
-    let learned = learned(cluster, &remote);
+    let Some(api_service) = api_services.find(group, version) else { return Ok(None) };
+    let discovered = discovered(cluster, &api_service);
     if is_openapi {
-        return Ok(learned.and_then(|learned| Some(learned.v3.document.as_ref()?.serve(headers))));
+        return Ok(discovered.and_then(|discovered| Some(discovered.v3.document.as_ref()?.serve(headers))));
     }
-    remote.require_available()?;
-    let resources: &Prebuilt = &learned.as_ref().ok_or_else(|| remote.unavailable("not checked yet"))?.resources;
+    api_service.require_available()?;
+    let resources: &Prebuilt = &discovered.as_ref().ok_or_else(|| api_service.unavailable("not checked yet"))?.resources;
     Ok(Some(resources.serve(headers)))
 }

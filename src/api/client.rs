@@ -4,10 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
 
-use super::catalog::nothing_at;
-use super::verbs::establish_definition;
-use super::write::{Call, DeleteOptions, Edit, FieldValidation, Options, Origin, Written};
-use super::{Cluster, Resource};
+use crate::cluster::catalog::nothing_at;
+use super::rest::verbs::establish_definition;
+use super::write::{WriteRequest, DeleteOptions, Edit, FieldValidation, Options, Origin, Written};
+use crate::cluster::{Cluster, Resource};
 use crate::kinds::defaults;
 use crate::schema::decode::Document;
 use crate::status::{Result, Status};
@@ -37,14 +37,14 @@ impl Client {
         Self { user, ..self }
     }
 
-    fn call(&self, key: Key, subresource: &str) -> Result<Call> {
+    fn call(&self, key: Key, subresource: &str) -> Result<WriteRequest> {
         let builtin = self.cluster.base_catalog.stored(key.resource()).cloned();
         let resource = builtin.or_else(|| self.cluster.catalog().stored(key.resource()).cloned());
         Ok(self.call_on(resource.ok_or_else(|| nothing_at(key.resource()))?, key, subresource))
     }
 
-    fn call_on(&self, resource: Arc<Resource>, key: Key, subresource: &str) -> Call {
-        Call {
+    fn call_on(&self, resource: Arc<Resource>, key: Key, subresource: &str) -> WriteRequest {
+        WriteRequest {
             cluster: self.cluster.clone(),
             resource,
             subresource: subresource.into(),

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::reply::{self, Response};
-use super::request::RequestInfo;
+use crate::protocol::reply::{self, Response};
+use crate::protocol::request::RequestInfo;
 
 const CHECKS: [&str; 3] = ["/healthz", "/livez", "/readyz"];
 

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::Cluster;
-use super::reply::{self, Response};
+use crate::cluster::Cluster;
+use crate::protocol::reply::{self, Response};
 use crate::auth::token::{Claims, ISSUER};
 use crate::status::{Result, Status};
 

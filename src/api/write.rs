@@ -22,11 +22,10 @@ use serde_json::Value;
 pub use self::delete::{DeleteOptions, Deleted, Preconditions};
 pub use self::edit::Edit;
 pub use self::options::{FieldValidation, Options};
-use super::aside::Lane;
-use super::{Cluster, Resource};
-use crate::admission::{self, Attributes, Operation, Warnings};
+use crate::cluster::blocking_pool::BlockingPool;
+use crate::cluster::{Cluster, Resource, Attributes, Operation, Warnings};
+use crate::{admission, limits};
 use crate::kinds::{self, Subresource, defaults};
-use crate::limits;
 use crate::schema::field::Report;
 use crate::schema::managed::{Manager, Scope};
 use crate::status::{Result, Status, Subject};
@@ -43,7 +42,7 @@ pub enum Origin {
 }
 
 /// One write to one object: who asks, for what, and how.
-pub struct Call {
+pub struct WriteRequest {
     pub cluster: Arc<Cluster>,
     pub resource: Arc<Resource>,
     pub subresource: CompactString,
@@ -115,7 +114,7 @@ impl From<CommitError> for Status {
     }
 }
 
-impl Call {
+impl WriteRequest {
     /// The same caller and options, aimed at another object or subresource.
     pub fn retarget(&self, resource: &Arc<Resource>, subresource: &str, key: Key) -> Self {
         Self {
@@ -203,7 +202,7 @@ impl Call {
         kinds::metadata::validate(object, old, resource.info.namespaced, &resource.strategy.policy(), &mut report);
         let mut validate = || resource.strategy.validate(object, old, &self.write(now), &mut report);
         if resource.strategy.policy().is_slow_to_validate {
-            Box::pin(Lane::Work.run(&self.cluster.store, validate)).await;
+            Box::pin(BlockingPool::Work.run(&self.cluster, validate)).await;
         } else {
             validate();
         }

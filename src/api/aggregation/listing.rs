@@ -6,11 +6,11 @@ use std::sync::{Arc, Weak};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use serde_json::{Value, json};
 
-use super::probe::Learned;
-use super::{Cache, Remote, Remotes};
-use crate::api::Cluster;
-use crate::api::discovery::without_empty;
-use crate::api::prebuilt::Prebuilt;
+use crate::cluster::api_services::cache::{Discovered, Cache};
+use crate::cluster::api_services::{ApiService, ApiServices};
+use crate::cluster::Cluster;
+use crate::cluster::catalog::discovery::without_empty;
+use crate::protocol::prebuilt::Prebuilt;
 use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalText};
 
@@ -24,52 +24,52 @@ pub enum Listing {
 /// A listing, and what it was made from.
 pub(super) struct Extended {
     local_hash: String,
-    remotes: Weak<Remotes>,
+    api_services: Weak<ApiServices>,
     document: Prebuilt,
 }
 
 /// Nothing if the tenant has no aggregated API.
 pub fn extend(cluster: &Cluster, listing: Listing, local: &Prebuilt) -> Option<Prebuilt> {
-    let remotes = Some(Remotes::of(cluster)).filter(|remotes| !remotes.0.is_empty())?;
+    let api_services = Some(ApiServices::of(cluster)).filter(|api_services| !api_services.0.is_empty())?;
     let cache = Cache::of(cluster);
     let mut cache = cache.lock();
-    let is_current = |own: &&Extended| own.local_hash == local.hash && own.remotes.as_ptr() == Arc::as_ptr(&remotes);
+    let is_current = |own: &&Extended| own.local_hash == local.hash && own.api_services.as_ptr() == Arc::as_ptr(&api_services);
     if let Some(extended) = cache.listings.get(&listing).filter(is_current) {
         return Some(extended.document.clone());
     }
     let document = local.edited(|document| {
-        for remote in &remotes.0 {
-            let learned = cache.learned.get(&remote.name()).map(Arc::as_ref);
+        for api_service in &api_services.0 {
+            let discovered = cache.discovered.get(&api_service.name()).map(Arc::as_ref);
             match listing {
-                Listing::Groups => add_version(group_in(&mut document["groups"], "name", remote), remote),
+                Listing::Groups => add_version(group_in(&mut document["groups"], "name", api_service), api_service),
                 Listing::AggregatedGroups => {
-                    add_resources(group_in(&mut document["items"], "metadata.name", remote), remote, learned);
+                    add_resources(group_in(&mut document["items"], "metadata.name", api_service), api_service, discovered);
                 }
-                Listing::OpenApi => add_document(document, remote, learned),
+                Listing::OpenApi => add_document(document, api_service, discovered),
             }
         }
     })?;
-    let (local_hash, remotes) = (local.hash.clone(), Arc::downgrade(&remotes));
-    cache.listings.insert(listing, Extended { local_hash, remotes, document: document.clone() });
+    let (local_hash, api_services) = (local.hash.clone(), Arc::downgrade(&api_services));
+    cache.listings.insert(listing, Extended { local_hash, api_services, document: document.clone() });
     Some(document)
 }
 
 /// `/apis/GROUP`, for a group with at least one aggregated version.
-pub(super) fn group(cluster: &Cluster, remotes: &Remotes, name: &str) -> Prebuilt {
+pub(super) fn group(cluster: &Cluster, api_services: &ApiServices, name: &str) -> Prebuilt {
     let catalog = cluster.catalog();
     let local = catalog.versions().filter(|version| version[0].group == name);
     let local: Vec<_> = local.map(|version| version_entry(name, &version[0].version)).collect();
     let mut group = json!({"kind": "APIGroup", "apiVersion": "v1", "name": name, "versions": local});
-    remotes.0.iter().filter(|remote| remote.group == name).for_each(|remote| add_version(&mut group, remote));
+    api_services.0.iter().filter(|api_service| api_service.group == name).for_each(|api_service| add_version(&mut group, api_service));
     Prebuilt::json(&group)
 }
 
 /// The group's entry in a list, which is added if it is missing.
-fn group_in<'a>(groups: &'a mut Value, name_field: &str, remote: &Remote) -> &'a mut Value {
+fn group_in<'a>(groups: &'a mut Value, name_field: &str, api_service: &ApiService) -> &'a mut Value {
     let Value::Array(groups) = groups else { return groups };
-    let at = groups.iter().position(|group| defaults::text(group, name_field) == remote.group).unwrap_or_else(|| {
+    let at = groups.iter().position(|group| defaults::text(group, name_field) == api_service.group).unwrap_or_else(|| {
         let mut group = json!({});
-        defaults::put(&mut group, name_field, remote.group.as_str());
+        defaults::put(&mut group, name_field, api_service.group.as_str());
         groups.push(group);
         groups.len() - 1
     });
@@ -89,23 +89,23 @@ fn put_version(group: &mut Value, entry: Value) {
     }
 }
 
-fn add_version(group: &mut Value, remote: &Remote) {
-    put_version(group, version_entry(&remote.group, &remote.version));
+fn add_version(group: &mut Value, api_service: &ApiService) {
+    put_version(group, version_entry(&api_service.group, &api_service.version));
     let preferred = group["versions"][0].clone();
     defaults::put(group, "preferredVersion", preferred);
 }
 
-fn add_resources(group: &mut Value, remote: &Remote, learned: Option<&Learned>) {
-    let freshness = if learned.is_some() && remote.trouble.is_none() { "Current" } else { "Stale" };
-    let resources = learned.map_or(&[][..], |learned| &learned.entries);
-    let entry = json!({"version": remote.version, "resources": resources, "freshness": freshness});
+fn add_resources(group: &mut Value, api_service: &ApiService, discovered: Option<&Discovered>) {
+    let freshness = if discovered.is_some() && api_service.unavailable_reason.is_none() { "Current" } else { "Stale" };
+    let resources = discovered.map_or(&[][..], |discovered| &discovered.entries);
+    let entry = json!({"version": api_service.version, "resources": resources, "freshness": freshness});
     put_version(group, without_empty(entry, &["resources"]));
 }
 
-fn add_document(index: &mut Value, remote: &Remote, learned: Option<&Learned>) {
-    if let Some(document) = learned.and_then(|learned| learned.v3.document.as_ref()) {
-        let entry = json!({"serverRelativeURL": format!("/openapi/v3/{}?hash={}", remote.path(), document.hash)});
-        defaults::merge(index, "paths", [(remote.path(), entry)]);
+fn add_document(index: &mut Value, api_service: &ApiService, discovered: Option<&Discovered>) {
+    if let Some(document) = discovered.and_then(|discovered| discovered.v3.document.as_ref()) {
+        let entry = json!({"serverRelativeURL": format!("/openapi/v3/{}?hash={}", api_service.path(), document.hash)});
+        defaults::merge(index, "paths", [(api_service.path(), entry)]);
     }
 }
 

@@ -12,9 +12,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Remote, Remotes, learned, proxy};
-use crate::api::peer::{self, Error};
-use crate::api::{Cluster, DeleteOptions, reply};
+use crate::cluster::api_services::{ApiService, ApiServices};
+use crate::cluster::api_services::cache::discovered;
+use super::proxy;
+use crate::cluster::client_config::{self, Error};
+use crate::cluster::Cluster;
+use crate::api::DeleteOptions;
+use crate::protocol::reply;
 use crate::kinds::defaults;
 use crate::outbound;
 use crate::status::Result;
@@ -31,7 +35,7 @@ const METADATA_ONLY: &str = "application/json;g=meta.k8s.io;v=v1;as=PartialObjec
 
 /// A resource of an aggregated API whose objects can be listed and deleted.
 pub struct Collection {
-    remote: Arc<Remote>,
+    api_service: Arc<ApiService>,
     plural: String,
     kind: String,
     pub namespaced: bool,
@@ -76,19 +80,19 @@ impl TryFrom<Item> for Member {
 impl Collections {
     pub fn of(cluster: &Cluster) -> Self {
         let (mut all, mut seen) = (Self::default(), HashSet::new());
-        for remote in &Remotes::of(cluster).0 {
-            match learned(cluster, remote) {
-                Some(learned) if remote.trouble.is_none() || learned.deletable.is_empty() => {
+        for api_service in &ApiServices::of(cluster).0 {
+            match discovered(cluster, api_service) {
+                Some(discovered) if api_service.unavailable_reason.is_none() || discovered.deletable.is_empty() => {
                     let new =
-                        learned.deletable.iter().filter(|own| seen.insert((remote.group.clone(), own.name.clone())));
+                        discovered.deletable.iter().filter(|own| seen.insert((api_service.group.clone(), own.name.clone())));
                     all.available.extend(new.map(|own| Collection {
-                        remote: remote.clone(),
+                        api_service: api_service.clone(),
                         plural: own.name.clone(),
                         kind: own.kind.clone(),
                         namespaced: own.namespaced,
                     }));
                 }
-                _ => all.unavailable.push(format!("{}/{}", remote.group, remote.version)),
+                _ => all.unavailable.push(format!("{}/{}", api_service.group, api_service.version)),
             }
         }
         all
@@ -98,11 +102,11 @@ impl Collections {
 impl Collection {
     /// `PLURAL.GROUP`.
     pub fn name(&self) -> String {
-        format!("{}.{}", self.plural, self.remote.group)
+        format!("{}.{}", self.plural, self.api_service.group)
     }
 
     pub fn holds(&self, group: &str, kind: &str) -> bool {
-        self.remote.group == group && self.kind == kind
+        self.api_service.group == group && self.kind == kind
     }
 
     /// Those in one namespace or, given `""`, all.
@@ -128,7 +132,7 @@ impl Collection {
                 token => query = format!("&continue={}", escaped(token)),
             }
         }
-        Err(self.remote.unavailable(format_args!("its list of {} is too long", self.plural)))
+        Err(self.api_service.unavailable(format_args!("its list of {} is too long", self.plural)))
     }
 
     pub async fn get(&self, cluster: &Arc<Cluster>, namespace: &str, name: &str) -> Result<Option<Member>> {
@@ -154,20 +158,20 @@ impl Collection {
     fn path(&self, namespace: &str) -> String {
         let is_scoped = self.namespaced && !namespace.is_empty();
         let scope = if is_scoped { format!("namespaces/{}/", escaped(namespace)) } else { String::new() };
-        format!("/{}/{scope}{}", self.remote.path(), escaped(&self.plural))
+        format!("/{}/{scope}{}", self.api_service.path(), escaped(&self.plural))
     }
 
     fn about(&self, method: Method, namespace: &str, name: &str) -> Result<http::request::Builder> {
         // Such a path would mean the whole collection, or what lies above it.
         if ["", ".", ".."].contains(&name) {
-            return Err(self.remote.unavailable(format_args!("{name:?} is not the name of an object")));
+            return Err(self.api_service.unavailable(format_args!("{name:?} is not the name of an object")));
         }
         let target = format!("{}/{}", self.path(namespace), escaped(name));
         Ok(Request::builder().method(method).uri(target).header(ACCEPT, reply::JSON))
     }
 
     fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T> {
-        serde_json::from_slice(body).map_err(|error| self.remote.unavailable(format_args!("malformed reply: {error}")))
+        serde_json::from_slice(body).map_err(|error| self.api_service.unavailable(format_args!("malformed reply: {error}")))
     }
 
     /// Nothing if the API says that there is no such thing. Any other 404 may be that of a proxy, and is an error.
@@ -180,18 +184,18 @@ impl Collection {
         let user = User::authenticated("system:kube-controller-manager", [user::MASTERS.to_owned()]);
         let request = request.body(body.map(|body| Bytes::from(body.to_string())).unwrap_or_default());
         let exchange = async {
-            let response = proxy::send(cluster, &self.remote, &user, request.map_err(Error::other)?).await?;
+            let response = proxy::send(cluster, &self.api_service, &user, request.map_err(Error::other)?).await?;
             let response = outbound::read(response, MAX_REPLY_BYTES).await?;
             let says_so =
                 || serde_json::from_slice::<Value>(response.body()).is_ok_and(|own| own["reason"] == "NotFound");
             if response.status() == StatusCode::NOT_FOUND && says_so() {
                 return Ok(None);
             }
-            Ok(Some(peer::succeeded(response)?.into_body()))
+            Ok(Some(client_config::succeeded(response)?.into_body()))
         };
         let result = tokio::time::timeout(PATIENCE, exchange).await;
         let result = result.unwrap_or_else(|_| Err(Error::other("context deadline exceeded")));
-        result.map_err(|error| self.remote.unavailable(error))
+        result.map_err(|error| self.api_service.unavailable(error))
     }
 }
 

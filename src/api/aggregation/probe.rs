@@ -10,11 +10,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Cache, Remote, learned, listing, proxy};
-use crate::api::aside::Lane;
-use crate::api::peer::{self, Error};
-use crate::api::prebuilt::Prebuilt;
-use crate::api::{Cluster, reply};
+use crate::cluster::api_services::cache::{Cache, discovered};
+use crate::cluster::api_services::ApiService;
+use super::{listing, proxy};
+use crate::cluster::blocking_pool::BlockingPool;
+use crate::cluster::client_config::{self, Error};
+use crate::protocol::prebuilt::Prebuilt;
+use crate::cluster::Cluster;
+use crate::protocol::reply;
 use crate::kinds::optional::OptionalList;
 use crate::outbound;
 use crate::user::{self, User};
@@ -24,7 +27,7 @@ const MAX_DISCOVERY_BYTES: usize = 2 << 20;
 const MAX_OPENAPI_BYTES: usize = 8 << 20;
 
 /// What an aggregated API last said of itself.
-pub(super) struct Learned {
+pub(super) struct Discovered {
     pub resources: Prebuilt,
     /// The same in the form of aggregated discovery.
     pub entries: Vec<Value>,
@@ -48,19 +51,19 @@ pub struct Availability {
     pub message: String,
 }
 
-pub async fn probe(cluster: &Arc<Cluster>, remote: &Remote) -> Availability {
-    let Err(error) = learn(cluster, remote).await else {
+pub async fn probe(cluster: &Arc<Cluster>, api_service: &ApiService) -> Availability {
+    let Err(error) = learn(cluster, api_service).await else {
         return Availability { is_available: true, reason: "Passed", message: "all checks passed".to_owned() };
     };
     let service =
-        remote.service().map(|own| format!("service/{} in {:?}", own.name, own.namespace)).unwrap_or_default();
+        api_service.service().map(|own| format!("service/{} in {:?}", own.name, own.namespace)).unwrap_or_default();
     let (reason, message) = match error {
         Error::NoService(_) => ("ServiceNotFound", format!("{service} is not present")),
         Error::NoPort(_, port) => ("ServicePortError", format!("{service} is not listening on port {port}")),
         Error::NoEndpoints(_) => ("MissingEndpoints", format!("endpointslices for {service} have no addresses")),
         _ => (
             "FailedDiscoveryCheck",
-            format!("failing or missing response from {}/{}: {error}", remote.peer, remote.path()),
+            format!("failing or missing response from {}/{}: {error}", api_service.peer, api_service.path()),
         ),
     };
     Availability { is_available: false, reason, message }
@@ -70,47 +73,47 @@ pub async fn probe(cluster: &Arc<Cluster>, remote: &Remote) -> Availability {
 pub fn forget(cluster: &Cluster, name: &str) {
     if let Some(cache) = cluster.store.derived_if_built::<parking_lot::Mutex<Cache>>() {
         let mut cache = cache.lock();
-        cache.learned.remove(name);
+        cache.discovered.remove(name);
         cache.listings.clear();
         cache.v2 = None;
     }
 }
 
-async fn learn(cluster: &Arc<Cluster>, remote: &Remote) -> Result<(), Error> {
+async fn learn(cluster: &Arc<Cluster>, api_service: &ApiService) -> Result<(), Error> {
     #[derive(Deserialize)]
     struct List {
         resources: Option<Vec<APIResource>>,
     }
-    let known = learned(cluster, remote);
-    let list = peer::succeeded(get(cluster, remote, &format!("/{}", remote.path()), None, MAX_DISCOVERY_BYTES).await?)?
+    let known = discovered(cluster, api_service);
+    let list = client_config::succeeded(get(cluster, api_service, &format!("/{}", api_service.path()), None, MAX_DISCOVERY_BYTES).await?)?
         .into_body();
     let parsed: List = serde_json::from_slice(&list)
         .map_err(|error| Error::other(format_args!("not a list of resources: {error}")))?;
     let [v2, v3] = known.as_ref().map(|known| [known.v2.clone(), known.v3.clone()]).unwrap_or_default();
-    let v3 = refresh(cluster, remote, &format!("/openapi/v3/{}", remote.path()), v3).await;
-    let v2 = refresh(cluster, remote, "/openapi/v2", v2).await;
+    let v3 = refresh(cluster, api_service, &format!("/openapi/v3/{}", api_service.path()), v3).await;
+    let v2 = refresh(cluster, api_service, "/openapi/v2", v2).await;
     let entries = listing::entries(parsed.resources.items());
     let mut deletable = parsed.resources.unwrap_or_default();
     let has = |own: &APIResource, wanted: &str| own.verbs.iter().any(|verb| verb == wanted);
     deletable.retain(|own| !own.name.contains('/') && has(own, "list") && has(own, "delete"));
-    let new = Learned { resources: Prebuilt::new(reply::JSON, list.into()), entries, deletable, v2, v3 };
-    let hashes = |own: &Learned| (own.resources.hash.clone(), own.v3.document.as_ref().map(|own| own.hash.clone()));
+    let new = Discovered { resources: Prebuilt::new(reply::JSON, list.into()), entries, deletable, v2, v3 };
+    let hashes = |own: &Discovered| (own.resources.hash.clone(), own.v3.document.as_ref().map(|own| own.hash.clone()));
     let cache = Cache::of(cluster);
     let mut cache = cache.lock();
     if known.is_none_or(|known| hashes(&known) != hashes(&new)) {
         cache.listings.clear();
     }
-    cache.learned.insert(remote.name(), Arc::new(new));
+    cache.discovered.insert(api_service.name(), Arc::new(new));
     Ok(())
 }
 
 /// What was known stands if the document is unchanged or cannot be had just now.
-async fn refresh(cluster: &Arc<Cluster>, remote: &Remote, path: &str, known: Published) -> Published {
-    match get(cluster, remote, path, known.tag.clone(), MAX_OPENAPI_BYTES).await {
+async fn refresh(cluster: &Arc<Cluster>, api_service: &ApiService, path: &str, known: Published) -> Published {
+    match get(cluster, api_service, path, known.tag.clone(), MAX_OPENAPI_BYTES).await {
         Ok(response) if response.status() == StatusCode::OK => {
             let tag = response.headers().get(ETAG).cloned();
             let build = || Prebuilt::new(reply::JSON, response.into_body().into());
-            Published { document: Some(Lane::Work.run(&cluster.store, build).await), tag }
+            Published { document: Some(BlockingPool::Work.run(cluster, build).await), tag }
         }
         Ok(response) if response.status() == StatusCode::NOT_FOUND => Published::default(),
         _ => known,
@@ -119,7 +122,7 @@ async fn refresh(cluster: &Arc<Cluster>, remote: &Remote, path: &str, known: Pub
 
 async fn get(
     cluster: &Arc<Cluster>,
-    remote: &Remote,
+    api_service: &ApiService,
     path: &str,
     known: Option<HeaderValue>,
     most_bytes: usize,
@@ -129,6 +132,6 @@ async fn get(
     request.headers_mut().extend(known.map(|tag| (IF_NONE_MATCH, tag)));
     let user =
         User { name: "system:kube-aggregator".to_owned(), groups: vec![user::MASTERS.to_owned()], ..User::default() };
-    let exchange = async { Ok(outbound::read(proxy::send(cluster, remote, &user, request).await?, most_bytes).await?) };
+    let exchange = async { Ok(outbound::read(proxy::send(cluster, api_service, &user, request).await?, most_bytes).await?) };
     tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(|_| Err(Error::other("context deadline exceeded")))
 }

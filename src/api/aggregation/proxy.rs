@@ -11,26 +11,27 @@ use hyper::body::Incoming;
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::Remote;
-use crate::api::peer::Error;
-use crate::api::reply::{self, BoxError, Response};
-use crate::api::{Authorized, Cluster, body, relay};
+use crate::cluster::api_services::ApiService;
+use crate::cluster::client_config::Error;
+use crate::protocol::reply::{self, BoxError, Response};
+use crate::cluster::{Authorized, Cluster};
+use crate::protocol::{body, relay};
 use crate::status::{Result, Status};
 use crate::user::User;
 
 pub(super) const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-pub async fn forward(request: Authorized, remote: Arc<Remote>) -> Result<Response> {
-    remote.require_available()?;
-    let Authorized { cluster, user, mut http, pass, .. } = request;
+pub async fn forward(request: Authorized, api_service: Arc<ApiService>) -> Result<Response> {
+    api_service.require_available()?;
+    let Authorized { cluster, user, mut http, guard, .. } = request;
     let from_client = hyper::upgrade::on(&mut http);
     let (head, bytes) = body::read(http).await?;
     let mut outgoing = http::Request::new(bytes);
     *outgoing.uri_mut() = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
     (*outgoing.method_mut(), *outgoing.headers_mut()) = (head.method, relay::passed_on(&head.headers));
-    let sent = cluster.closed.run_until_cancelled(send(&cluster, &remote, &user, outgoing)).await;
+    let sent = cluster.closed.run_until_cancelled(send(&cluster, &api_service, &user, outgoing)).await;
     let mut response =
-        sent.ok_or_else(|| remote.unavailable("the tenant is closed"))?.map_err(|error| remote.unavailable(error))?;
+        sent.ok_or_else(|| api_service.unavailable("the tenant is closed"))?.map_err(|error| api_service.unavailable(error))?;
     let code = response.status();
     if code.is_redirection() && response.headers().contains_key(LOCATION) {
         return Err(Status::new(502, "", "the backend attempted to redirect this request, which is not permitted"));
@@ -38,11 +39,11 @@ pub async fn forward(request: Authorized, remote: Arc<Remote>) -> Result<Respons
     let headers = relay::passed_on(response.headers());
     let mut relayed = Response::new(if code == StatusCode::SWITCHING_PROTOCOLS {
         let tunnel = relay::tunnel(from_client, hyper::upgrade::on(&mut response));
-        tokio::spawn(pass.limit(tunnel));
+        tokio::spawn(guard.limit(tunnel));
         reply::full("")
     } else {
         let chunks = response.into_body().into_data_stream().map_err(BoxError::from);
-        reply::streamed(chunks.take_until(pass.ended()))
+        reply::streamed(chunks.take_until(guard.ended()))
     });
     (*relayed.status_mut(), *relayed.headers_mut()) = (code, headers);
     Ok(relayed)
@@ -50,12 +51,12 @@ pub async fn forward(request: Authorized, remote: Arc<Remote>) -> Result<Respons
 
 pub(super) async fn send(
     cluster: &Arc<Cluster>,
-    remote: &Remote,
+    api_service: &ApiService,
     user: &User,
     mut request: http::Request<Bytes>,
 ) -> Result<http::Response<Incoming>, Error> {
     identify(request.headers_mut(), user)?;
-    let route = remote.peer.route(cluster).await?;
+    let route = api_service.peer.route(cluster).await?;
     let keys = cluster.keys.load_full();
     Ok(cluster.installation.dialer.send(route, Some(keys.front_proxy_ca.oldest(Timestamp::now())), request).await?)
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::{Cache, Remotes, learned};
-use crate::api::Cluster;
-use crate::api::aside::Lane;
-use crate::api::openapi::V2;
-use crate::api::prebuilt::Prebuilt;
+use crate::cluster::api_services::cache::{Cache, discovered};
+use crate::cluster::api_services::ApiServices;
+use crate::cluster::Cluster;
+use crate::cluster::blocking_pool::BlockingPool;
+use crate::cluster::catalog::openapi::V2;
+use crate::protocol::prebuilt::Prebuilt;
 
 /// The document, and the hashes of those that it was made from.
 pub(super) struct Merged {
@@ -18,8 +19,8 @@ pub(super) struct Merged {
 
 /// Nothing if no aggregated API of the tenant's has published a document.
 pub(in crate::api) async fn extend_v2(cluster: &Cluster, local: &V2) -> Option<Arc<V2>> {
-    let remotes = Remotes::of(cluster);
-    let published = remotes.0.iter().filter_map(|own| Some((own.path(), learned(cluster, own)?.v2.document.clone()?)));
+    let api_services = ApiServices::of(cluster);
+    let published = api_services.0.iter().filter_map(|own| Some((own.path(), discovered(cluster, own)?.v2.document.clone()?)));
     let published: Vec<_> = published.collect();
     if published.is_empty() {
         return None;
@@ -35,7 +36,7 @@ pub(in crate::api) async fn extend_v2(cluster: &Cluster, local: &V2) -> Option<A
         Some(document)
     };
     match known() {
-        None => Lane::Work.run(&cluster.store, || known().or_else(build)).await,
+        None => BlockingPool::Work.run(cluster, || known().or_else(build)).await,
         document => document,
     }
 }

@@ -5,16 +5,16 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{Call, DeleteOptions, edit};
-use crate::admission::{self, Attributes, Operation};
-use crate::api::Resource;
-use crate::api::extension::{self, Review};
+use super::{WriteRequest, DeleteOptions, edit};
+use crate::admission::{self, dynamic};
+use crate::cluster::{Attributes, Operation, Resource};
+use crate::admission::review::Review;
 use crate::kinds::defaults;
 use crate::status::{Result, Status};
 
-impl Call {
+impl WriteRequest {
     fn is_reviewed(&self) -> bool {
-        !self.options.admitted && extension::has_any(&self.cluster)
+        !self.options.admitted && dynamic::has_any(&self.cluster)
     }
 
     /// Mutating admission, on an object of the kind `form`.

@@ -4,10 +4,9 @@ use jiff::Timestamp;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{Call, Effect, Origin, Written};
-use crate::admission::Operation;
-use crate::api::Resource;
-use crate::api::custom::definition_key;
+use super::{WriteRequest, Effect, Origin, Written};
+use crate::cluster::{Operation, Resource};
+use crate::cluster::catalog::crd::definition_key;
 use crate::kinds::defaults;
 use crate::schema::managed;
 use crate::schema::names::random_suffix;
@@ -18,8 +17,8 @@ use crate::store::Key;
 const MAX_PREFIX_BYTES: usize = 58;
 const NAME_ATTEMPTS: usize = 8;
 
-impl Call {
-    /// Creates what [`Call::decode`] gave.
+impl WriteRequest {
+    /// Creates what [`WriteRequest::decode`] gave.
     pub async fn create(&self, mut object: Value) -> Result<Written> {
         let now = Timestamp::now();
         self.check_namespace(&mut object)?;

@@ -7,11 +7,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::options::check_dry_run;
-use super::{Call, Effect, Origin, Written};
-use crate::admission::Operation;
-use crate::api::Resource;
-use crate::api::list::invalid_options;
-use crate::api::request::Query;
+use super::{WriteRequest, Effect, Origin, Written, invalid_options};
+use crate::cluster::{Operation, Resource};
+use crate::protocol::request::Query;
 use crate::kinds::definition::{self, DEFINITIONS};
 use crate::kinds::pod::has_ended;
 use crate::kinds::{Propagation, defaults};
@@ -135,7 +133,7 @@ pub(super) fn is_released(resource: &Resource, object: &Value) -> bool {
     !(has("metadata.finalizers") || has("metadata.deletionGracePeriodSeconds") || has_content)
 }
 
-impl Call {
+impl WriteRequest {
     pub async fn delete(&self, options: &DeleteOptions) -> Result<Deleted> {
         if self.resource.storage == "jobs.batch" && options.propagation.is_none() {
             self.warnings.add([JOB_ORPHANS_PODS.to_owned()]);

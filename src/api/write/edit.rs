@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::Call;
+use super::WriteRequest;
 use super::options::FieldValidation;
-use crate::api::Resource;
+use crate::cluster::Resource;
 use crate::kinds::defaults;
 use crate::schema::decode::{DecodeError, Document, Nulls, normalize_with};
 use crate::schema::field::{Path, Report};
@@ -17,7 +17,7 @@ use crate::status::{Result, Status, Subject};
 pub type Mutation<'a> = &'a (dyn Fn(&mut Value) -> Result<()> + Sync);
 
 pub enum Edit<'a> {
-    /// With what [`Call::decode`] gave.
+    /// With what [`WriteRequest::decode`] gave.
     Replace(Value),
     Patch(Patch, Document),
     Apply(Document),
@@ -43,7 +43,7 @@ fn settle_with(form: &Resource, object: &mut Value, nulls: Nulls) -> Result<Vec<
     Ok(unknown)
 }
 
-impl Call {
+impl WriteRequest {
     /// Reads a whole object of the kind `form` from a request's body.
     pub fn decode(&self, form: &Resource, document: Document) -> Result<Value> {
         self.decode_body(form, document, &[])

@@ -5,8 +5,8 @@ use http::HeaderMap;
 use http::header::USER_AGENT;
 use serde_json::{Value, json};
 
-use crate::api::list::invalid_options;
-use crate::api::request::{Query, Verb};
+use super::invalid_options;
+use crate::protocol::request::{Query, Verb};
 use crate::schema::field::{Path, Report};
 use crate::status::Result;
 

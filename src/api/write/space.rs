@@ -1,6 +1,6 @@
 //! Keeps a tenant within its limits on objects and stored bytes, but never from what it needs to get back under them.
 
-use super::{Call, Origin};
+use super::{WriteRequest, Origin};
 use crate::limits::Size;
 use crate::status::{Result, Status};
 use crate::store::{Exceeded, Key, Object, Reservation, Space};
@@ -8,7 +8,7 @@ use crate::store::{Exceeded, Key, Object, Reservation, Space};
 /// Updates may go this part further than creates, since a controller often writes a status before it lets an object go.
 const HEADROOM_DIVISOR: u64 = 10;
 
-impl Call {
+impl WriteRequest {
     /// Sets aside what it takes to store `bytes` in place of `old`.
     pub(super) fn reserve_space(&self, key: &Key, old: Option<&Object>, bytes: usize) -> Result<Option<Reservation>> {
         let growth = bytes.saturating_sub(old.map_or(0, |old| old.json().len())) as u64;

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::create::drop_server_fields;
 use super::delete::is_released;
-use super::{Call, Edit, Effect, Origin, Written};
-use crate::admission::Operation;
+use super::{WriteRequest, Edit, Effect, Origin, Written};
+use crate::cluster::Operation;
 use crate::auth::rbac::Access;
 use crate::kinds::{Subresource, defaults};
 use crate::schema::field::{Path, Report};
@@ -19,7 +19,7 @@ use crate::store::Object;
 pub const MODIFIED: &str =
     "the object has been modified; please apply your changes to the latest version and try again";
 
-impl Call {
+impl WriteRequest {
     /// Returns the object, and whether it was created.
     pub async fn update(&self, edit: &Edit<'_>) -> Result<(Written, bool)> {
         loop {

@@ -1,0 +1,158 @@
+//! Evaluates the expressions of webhooks and policies, off the request threads.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+
+use super::review::{Review, VersionedRequest};
+use self::authorizer::AccessCheck;
+use crate::cluster::blocking_pool::BlockingPool;
+use crate::kinds::admission::expressions::{Environment, Purpose};
+use crate::schema::cel::{self, Budget, Extern, Program, Value};
+use crate::status::{Result, Status};
+use crate::store::Store;
+use crate::user::User;
+
+/// An expression with its program, or with why it has none.
+pub struct Expression {
+    pub source: String,
+    program: Result<Program, String>,
+}
+
+impl Expression {
+    pub fn compile(environment: &Environment, source: &str, purpose: Purpose) -> Self {
+        Self { source: source.trim().to_owned(), program: environment.compile(source, purpose) }
+    }
+
+    pub fn define(environment: &mut Environment, name: &str, source: &str) -> Named {
+        (name.to_owned(), Self { source: source.trim().to_owned(), program: environment.define(name, source) })
+    }
+}
+
+/// What expressions can read of a request.
+pub struct Inputs {
+    store: Arc<Store>,
+    user: Arc<User>,
+    pub shown: VersionedRequest,
+    pub namespace: Json,
+}
+
+impl Inputs {
+    pub fn new(review: &Review, shown: VersionedRequest) -> Self {
+        Self { store: review.context.cluster.store.clone(), user: review.context.user.clone(), shown, namespace: Json::Null }
+    }
+
+    /// A whole budget's worth of work takes long enough to hold up other tenants' requests.
+    pub async fn off_thread<T: Send + 'static>(self, work: impl FnOnce(Self) -> T + Send + 'static) -> Result<T> {
+        let turn = BlockingPool::Work.turn(&self.store).await;
+        let work = move || {
+            let _turn = turn;
+            work(self)
+        };
+        tokio::task::spawn_blocking(work).await.map_err(Status::internal)
+    }
+
+    /// Runs `work` with one budget, within which each variable is computed at most once.
+    pub fn scope<T>(&self, params: &Json, variables: &[Named], cost: u64, work: impl FnOnce(&Scope) -> T) -> T {
+        let budget = Budget::new(cost);
+        let known = Rc::new(RefCell::new(vec![None; variables.len()]));
+        let scope = Scope { inputs: self, params, variables, budget: &budget, known };
+        let result = work(&scope);
+        // A variable's value can refer to the scope, which would then never be freed.
+        scope.known.take();
+        result
+    }
+
+    /// Whether all conditions hold. One that is false outweighs any that fail.
+    pub fn meet(&self, conditions: &[Expression], params: &Json, variables: &[Named]) -> Result<bool, String> {
+        self.scope(params, variables, Budget::MATCH_CONDITIONS, |scope| {
+            let mut faults = Vec::new();
+            for condition in conditions {
+                match scope.test(condition) {
+                    Ok(true) => {}
+                    Ok(false) => return Ok(false),
+                    Err(fault) => faults.push(fault),
+                }
+            }
+            faults.dedup();
+            match faults.as_slice() {
+                [] => Ok(true),
+                [one] => Err(one.clone()),
+                many => Err(format!("[{}]", many.join(", "))),
+            }
+        })
+    }
+}
+
+pub type Named = (String, Expression);
+
+#[derive(Clone)]
+pub struct Scope<'a> {
+    inputs: &'a Inputs,
+    params: &'a Json,
+    variables: &'a [Named],
+    budget: &'a Budget,
+    known: Rc<RefCell<Vec<Option<cel::Result<Value<'a>>>>>>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn test(&self, expression: &Expression) -> Result<bool, String> {
+        self.evaluate(expression, |value| value.as_bool().ok_or(cel::Error::NoOverload))
+    }
+
+    /// Nothing if the result is not a string.
+    pub fn text(&self, expression: &Expression) -> Result<Option<String>, String> {
+        self.evaluate(expression, |value| Ok(value.as_str().map(String::from)))
+    }
+
+    fn evaluate<T>(&self, expression: &Expression, take: fn(Value) -> cel::Result<T>) -> Result<T, String> {
+        let program = expression.program.as_ref().map_err(|fault| format!("compilation error: {fault}"))?;
+        program.evaluate(&self.bindings(), self.budget).and_then(take).map_err(|error| match error {
+            cel::Error::OutOfBudget => error.to_string(),
+            _ => format!("expression '{}' resulted in error: {error}", expression.source),
+        })
+    }
+
+    fn bindings(&self) -> [(&'static str, Value<'a>); 8] {
+        let Inputs { store, user, shown, namespace } = self.inputs;
+        [
+            ("object", Value::json(&shown.object)),
+            ("oldObject", Value::json(&shown.old)),
+            ("request", Value::json(&shown.request)),
+            ("params", Value::json(self.params)),
+            ("namespaceObject", Value::json(namespace)),
+            ("variables", Value::Extern(Rc::new(self.clone()))),
+            ("authorizer", AccessCheck::about(&Json::Null, store, user, self.budget)),
+            ("authorizer.requestResource", AccessCheck::about(&shown.request, store, user, self.budget)),
+        ]
+    }
+
+    /// A variable sees only those before it.
+    fn compute(&self, at: usize) -> cel::Result<Value<'a>> {
+        let (name, expression) = &self.variables[at];
+        let failed = |stage: &str, fault: &dyn std::fmt::Display| {
+            cel::Error::failed(format_args!("composited variable {name:?} fails to {stage}: {fault}"))
+        };
+        let program = expression.program.as_ref().map_err(|fault| failed("compile", fault))?;
+        let earlier = Self { variables: &self.variables[..at], ..self.clone() };
+        let result = program.evaluate(&earlier.bindings(), self.budget);
+        result.map_err(|error| if error.is_fatal() { error } else { failed("evaluate", &error) })
+    }
+}
+
+impl Extern for Scope<'_> {
+    fn field<'a>(&self, name: &str) -> Option<cel::Result<Value<'a>>>
+    where
+        Self: 'a,
+    {
+        let at = self.variables.iter().position(|(own, _)| own == name)?;
+        let known = self.known.borrow()[at].clone();
+        Some(known.unwrap_or_else(|| {
+            let value = self.compute(at);
+            self.known.borrow_mut()[at] = Some(value.clone());
+            value
+        }))
+    }
+}

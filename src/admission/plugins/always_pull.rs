@@ -1,0 +1,60 @@
+//! For tenants that ask for it: every image is pulled, so no pod runs one that it could not get with its own secrets.
+
+use std::collections::HashSet;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::cluster::{Attributes, Operation};
+use super::Plugin;
+use crate::kinds::defaults;
+use crate::kinds::optional::OptionalText;
+use crate::kinds::pod::{Pod, containers};
+use crate::schema::field::{Path, Report};
+use crate::status::Result;
+
+const ALWAYS: &str = "Always";
+
+pub struct AlwaysPullImages;
+
+/// The containers that the pod already had, by name and image. Their policy cannot change, and pulls nothing new.
+fn settled(attributes: &Attributes) -> Result<HashSet<(String, String)>> {
+    let old = attributes.old.map(Pod::deserialize).transpose()?.unwrap_or_default();
+    Ok(containers::all(&old.spec).map(|own| (own.name.clone(), own.image.text().to_owned())).collect())
+}
+
+impl Plugin for AlwaysPullImages {
+    fn applies(&self, attributes: &Attributes) -> bool {
+        attributes.always_pull_images
+            && attributes.key.resource() == "pods"
+            && attributes.operation != Operation::Delete
+            && matches!(attributes.subresource, "" | "ephemeralcontainers")
+    }
+
+    fn mutate(&self, attributes: &Attributes, pod: &mut Value) -> Result<()> {
+        let settled = settled(attributes)?;
+        let Some(spec) = defaults::get_mut(pod, "spec") else { return Ok(()) };
+        containers::change_all(spec, |container| {
+            let [name, image] = ["name", "image"].map(|field| defaults::text(container, field).to_owned());
+            if !settled.contains(&(name, image)) {
+                defaults::put(container, "imagePullPolicy", ALWAYS);
+            }
+        });
+        Ok(())
+    }
+
+    /// A webhook may have added a container since.
+    fn validate(&self, attributes: &Attributes, object: Option<&Value>) -> Result<()> {
+        let (pod, settled) = (object.map(Pod::deserialize).transpose()?.unwrap_or_default(), settled(attributes)?);
+        let (spec, mut report) = (Path::new("spec"), Report::default());
+        for (path, container) in containers::at(&pod.spec, &spec) {
+            let policy = container.image_pull_policy.text();
+            if policy != ALWAYS && !settled.contains(&(container.name.clone(), container.image.text().to_owned())) {
+                report.not_supported(&path.child("imagePullPolicy"), policy, &[ALWAYS]);
+            }
+        }
+        report.errors.first().map_or(Ok(()), |error| {
+            Err(attributes.forbidden(object, format_args!("{}: {}", error.path.as_str(), error.message())))
+        })
+    }
+}

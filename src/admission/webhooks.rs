@@ -1,0 +1,189 @@
+//! Mutating and validating admission webhooks.
+
+pub mod answer;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::admissionregistration::v1::MatchCondition;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use uuid::Uuid;
+
+use self::answer::{Answer, Reply};
+use super::review::{Review, VersionedRequest};
+use super::cel::{Expression, Inputs};
+use super::matching::Matcher;
+use crate::cluster::Resource;
+use crate::cluster::blocking_pool::run_blocking;
+use crate::protocol::body::MAX_BODY_BYTES;
+use crate::cluster::journal::Journal;
+use crate::cluster::client_config::ClientConfig;
+use crate::kinds::admission::expressions::{Environment, Purpose};
+use crate::schema::patch::Patch;
+use crate::status::{Result, Status};
+use crate::store::{Object, Store};
+
+pub const MUTATING: &str = "mutatingwebhookconfigurations.admissionregistration.k8s.io";
+pub const VALIDATING: &str = "validatingwebhookconfigurations.admissionregistration.k8s.io";
+const CALLS_AT_ONCE: usize = 16;
+
+/// Only webhooks without side effects on a dry run can be stored, so every one is called for those too.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Webhook {
+    pub name: String,
+    client_config: ClientConfig,
+    #[serde(flatten)]
+    matcher: Matcher,
+    #[serde(deserialize_with = "compile")]
+    match_conditions: Vec<Expression>,
+    failure_policy: String,
+    reinvocation_policy: String,
+    timeout_seconds: u64,
+    admission_review_versions: Vec<String>,
+}
+
+fn compile<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Expression>, D::Error> {
+    let conditions = Vec::<MatchCondition>::deserialize(deserializer)?;
+    Ok(conditions
+        .iter()
+        .map(|own| Expression::compile(&Environment::of_webhook(), &own.expression, Purpose::Condition))
+        .collect())
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Configuration {
+    webhooks: Vec<Arc<Webhook>>,
+}
+
+impl Webhook {
+    /// In the order of their configurations' names.
+    pub fn all(store: &Store, resource: &str) -> Vec<Arc<Self>> {
+        let read = |object: &Object| {
+            let unreadable = |error: &_| tracing::error!(key = %object.key(), "cannot read its webhooks: {error}");
+            run_blocking(|| object.view::<Configuration>()).inspect_err(unreadable).unwrap_or_default()
+        };
+        store.peek_all(resource, "").iter().flat_map(|object| object.memo(read).webhooks.clone()).collect()
+    }
+
+    fn fails_open(&self) -> bool {
+        self.failure_policy == "Ignore"
+    }
+
+    /// What the webhook is to be sent, if the request is one for it.
+    async fn select(self: &Arc<Self>, review: &Review<'_>, object: &Value) -> Result<Option<(Arc<Resource>, VersionedRequest)>> {
+        // So that no webhook can prevent its own repair.
+        if review.context.resource.group == "admissionregistration.k8s.io" {
+            return Ok(None);
+        }
+        let Some(version) = self.matcher.version(review, object)? else { return Ok(None) };
+        let shown = review.show(object, &version).await?;
+        if self.match_conditions.is_empty() {
+            return Ok(Some((version, shown)));
+        }
+        let hook = self.clone();
+        let test = move |inputs: Inputs| (inputs.meet(&hook.match_conditions, &Value::Null, &[]), inputs.shown);
+        match Inputs::new(review, shown).off_thread(test).await? {
+            (Ok(true), shown) => Ok(Some((version, shown))),
+            (Err(fault), _) if !self.fails_open() => {
+                Err(Status::forbidden(review.context.resource.subject(review.key.name()), fault))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Gives the operations of the webhook's patch, and none if it has failed open.
+    async fn call(&self, review: &Review<'_>, shown: &VersionedRequest, may_patch: bool) -> Result<Vec<Value>> {
+        let cluster = review.context.cluster;
+        let answer = self.ask(review, shown, may_patch).await;
+        Journal::note_webhook(cluster, &self.name, answer.as_ref().err().map(String::as_str));
+        match answer {
+            Ok(Answer { warnings, verdict }) => {
+                review.context.warnings.add(warnings);
+                verdict
+            }
+            Err(_) if self.fails_open() => Ok(Vec::new()),
+            Err(fault) => Err(Status::internal(format_args!("failed calling webhook {:?}: {fault}", self.name))),
+        }
+    }
+
+    async fn ask(&self, review: &Review<'_>, shown: &VersionedRequest, may_patch: bool) -> Result<Answer, String> {
+        let version = self.admission_review_versions.iter().find(|own| ["v1", "v1beta1"].contains(&own.as_str()));
+        let version = version.ok_or("webhook does not accept known AdmissionReview versions (v1, v1beta1)")?;
+        let uid = Uuid::new_v4().to_string();
+        let sent = shown.to_review(version, &uid);
+        let timeout = Duration::from_secs(self.timeout_seconds);
+        let reply = self.client_config.post::<Reply>(review.context.cluster, &sent, timeout, MAX_BODY_BYTES).await;
+        let reply = reply.map_err(|fault| format!("failed to call webhook: {fault}"))?;
+        if version == "v1" {
+            reply.check(&uid, may_patch).map_err(|fault| format!("received invalid webhook response: {fault}"))?;
+        }
+        reply.into_answer(&self.name, may_patch)
+    }
+
+    /// Returns whether it changed the object, or nothing if it is not for this request.
+    async fn mutate(self: &Arc<Self>, review: &Review<'_>, object: &mut Value) -> Result<Option<bool>> {
+        let Some((version, shown)) = self.select(review, object).await? else { return Ok(None) };
+        let operations = self.call(review, &shown, true).await?;
+        if operations.is_empty() {
+            return Ok(Some(false));
+        }
+        if object.is_null() {
+            return Err(Status::internal(format_args!(
+                "admission webhook {:?} attempted to modify the object, which is not supported for this operation",
+                self.name
+            )));
+        }
+        let mut patched = shown.object;
+        Patch::Json.apply(&version.schema, &mut patched, &operations.into()).map_err(|fault| {
+            Status::internal(format_args!("the patch of admission webhook {:?} does not apply: {fault}", self.name))
+        })?;
+        let patched = review.take_back(patched, &version).await?;
+        Ok(Some(std::mem::replace(object, patched) != *object))
+    }
+}
+
+/// Calls each in turn. If any changed the object, the built-in plugins run again, and then those webhooks that ask to
+/// and whose result has been changed since.
+pub async fn mutate(hooks: &[Arc<Webhook>], review: &Review<'_>, object: &mut Value) -> Result<()> {
+    let (mut satisfied, mut overtaken, mut changed) = (Vec::new(), HashSet::new(), false);
+    for is_second_round in [false, true] {
+        for (at, hook) in hooks.iter().enumerate() {
+            if is_second_round && !overtaken.contains(&at) {
+                continue;
+            }
+            let Some(has_changed) = hook.mutate(review, object).await? else { continue };
+            if has_changed {
+                changed = true;
+                overtaken.extend(satisfied.drain(..));
+            }
+            satisfied.extend((hook.reinvocation_policy == "IfNeeded").then_some(at));
+        }
+        if is_second_round || !changed {
+            break;
+        }
+        if let Some((form, attributes)) = review.write {
+            let before = object.clone();
+            review.context.mutate_builtin(form, attributes, object).await?;
+            if before != *object {
+                overtaken.extend(satisfied.drain(..));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Calls them side by side. Of several refusals, that of the first webhook is the answer.
+pub async fn validate(hooks: &[Arc<Webhook>], review: &Review<'_>, object: &Value) -> Result<()> {
+    let mut calls = Vec::new();
+    for hook in hooks {
+        if let Some((_, shown)) = hook.select(review, object).await? {
+            calls.push(async move { hook.call(review, &shown, false).await.map(drop) });
+        }
+    }
+    futures::stream::iter(calls).buffered(CALLS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+}

@@ -1,0 +1,52 @@
+//! Gives a definition its names, which is all that it takes to serve it.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::cluster::catalog::crd::compiled::Summary;
+use crate::cluster::catalog::crd::definition_key;
+use crate::api::{Client, Origin};
+use crate::cluster::Cluster;
+use crate::kinds::definition::status::{self, TakenNames};
+use crate::kinds::definition::{DEFINITIONS, Names};
+use crate::status::{Optional, Result};
+use crate::store::{Key, Object};
+
+/// Whether a definition is served under all its names, so that [`establish`] has nothing to do for it.
+pub fn is_settled(definition: &Object) -> bool {
+    let summary = Summary::of(definition);
+    summary.has_names && summary.compiled.is_some()
+}
+
+/// Brings the status of a definition up to date, if it exists.
+pub async fn establish(cluster: &Arc<Cluster>, name: &str) -> Result<()> {
+    let group = group_of(name);
+    // Two definitions must not both find a name free.
+    let _names = cluster.store.lock(&Key::new("names.lodger.dev", "", group)).await?;
+    let Some(definition) = cluster.store.get(&definition_key(name)) else { return Ok(()) };
+    let mut taken = TakenNames::default();
+    for other in cluster.store.peek_all(DEFINITIONS, "") {
+        if other.name() != name && group_of(other.name()) == group {
+            taken.add(&Summary::of(&other).accepted);
+        }
+    }
+    for info in cluster.base_catalog.group(group).iter().flat_map(|group| &group.resources).map(|own| &own.info) {
+        taken.add(&Names { plural: info.plural.clone(), kind: info.kind.clone(), ..Names::default() });
+    }
+    let settle = |definition: &mut _| {
+        status::settle(definition, &taken, Timestamp::now());
+        Ok(())
+    };
+    let client = Client::new(cluster, "kube-apiserver", Origin::Host);
+    if let Some(settled) = client.update(&definition, "status", settle).await.optional()?.flatten() {
+        // Compiled now, it costs the next request nothing.
+        Summary::of(&settled);
+    }
+    Ok(())
+}
+
+/// The group in the name of a definition.
+pub fn group_of(name: &str) -> &str {
+    name.split_once('.').map_or("", |(_, group)| group)
+}

@@ -1,0 +1,279 @@
+//! Writes objects, lists and watch events in the representation that the client chose. The usual case copies bytes.
+
+mod large;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::StatusCode;
+use http::header::USER_AGENT;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::protocol::media::{self, Format, Shape};
+use crate::protocol::reply::{self, Response};
+use crate::cluster::{Authorized, Resource};
+use crate::kinds::defaults;
+use crate::limits::Account;
+use crate::schema::{decode, protobuf};
+use crate::status::{Result, Status};
+use crate::store::Object;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ListMeta {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub resource_version: String,
+    #[serde(rename = "continue", skip_serializing_if = "Option::is_none")]
+    pub continue_token: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remaining_item_count: Option<usize>,
+}
+
+impl ListMeta {
+    /// As tables and lists of metadata show it.
+    fn without_blanks(&self) -> Value {
+        let mut shown = json!(self);
+        if self.continue_token.as_deref() == Some("") {
+            defaults::remove(&mut shown, "continue");
+        }
+        shown
+    }
+}
+
+/// What a table's rows carry beside their cells.
+#[derive(Clone, Copy)]
+enum RowObject {
+    None,
+    Metadata,
+    Whole,
+}
+
+#[derive(Clone)]
+pub struct Serializer {
+    resource: Arc<Resource>,
+    format: Format,
+    shape: Shape,
+    rows: RowObject,
+    pretty: bool,
+}
+
+impl Serializer {
+    pub fn new(request: &Authorized, resource: &Arc<Resource>) -> Result<Self> {
+        let (headers, query) = (request.http.headers(), &request.info.query);
+        let (format, shape) = media::negotiate(headers, resource.custom_schema.is_none())?;
+        let rows = match query.text("includeObject") {
+            "None" => RowObject::None,
+            "Object" => RowObject::Whole,
+            other if matches!(shape, Shape::Table(_)) && !["", "Metadata"].contains(&other) => {
+                return Err(Status::bad_request(format_args!(
+                    "includeObject must be None, Metadata or Object, not {other:?}"
+                )));
+            }
+            _ => RowObject::Metadata,
+        };
+        let agent = headers.get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
+        let for_people = || ["curl", "Wget", "Mozilla"].iter().any(|name| agent.starts_with(name.as_bytes()));
+        let pretty = query.option("pretty").unwrap_or_else(for_people);
+        Ok(Self { resource: resource.clone(), format, shape, rows, pretty })
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    fn copies_bytes(&self) -> bool {
+        (self.format, self.shape) == (Format::Json, Shape::Whole) && self.resource.is_stored_form()
+    }
+
+    pub fn object(&self, code: StatusCode, object: &Object) -> Result<Response> {
+        if self.copies_bytes() && !self.pretty {
+            return Ok(reply::with_body(code, reply::JSON, reply::full(object.json().clone())));
+        }
+        self.value(code, object.view()?)
+    }
+
+    /// Shows an object that is in its stored form but not in the store.
+    pub fn value(&self, code: StatusCode, object: Value) -> Result<Response> {
+        self.as_is(code, &self.shaped(object, true)?)
+    }
+
+    /// Shows something that no conversion applies to, such as a `Status`.
+    pub fn as_is(&self, code: StatusCode, value: &Value) -> Result<Response> {
+        let bytes = match self.format {
+            Format::Json if self.pretty => serde_json::to_vec_pretty(value)?,
+            Format::Json => serde_json::to_vec(value)?,
+            Format::Yaml => decode::to_yaml(value).into_bytes(),
+            Format::Protobuf => to_protobuf(value)?,
+        };
+        Ok(reply::with_body(code, self.format.media_type(), reply::full(bytes)))
+    }
+
+    fn copies_list(&self) -> bool {
+        self.copies_bytes() && !self.pretty
+    }
+
+    pub fn list(&self, account: &Arc<Account>, objects: Vec<Arc<Object>>, metadata: &ListMeta) -> Result<Response> {
+        let mut bytes = 0;
+        if objects.iter().any(|object| {
+            bytes += object.json().len();
+            bytes > large::LARGE_BYTES
+        }) {
+            return self.large_list(account, objects, metadata);
+        }
+        if self.copies_list() {
+            return Ok(reply::ok(reply::JSON, self.copy_list(&objects, metadata)?));
+        }
+        self.list_values(objects.iter().map(|object| object.view()).collect::<Result<_, _>>()?, metadata)
+    }
+
+    pub fn list_values(&self, objects: Vec<Value>, metadata: &ListMeta) -> Result<Response> {
+        self.as_is(StatusCode::OK, &self.list_value(objects, metadata)?)
+    }
+
+    fn list_value(&self, objects: Vec<Value>, metadata: &ListMeta) -> Result<Value> {
+        let resource = &self.resource;
+        let list = |api_version: &str, kind: &str, items: Vec<Value>| {
+            let metadata = if self.shape == Shape::Whole { json!(metadata) } else { metadata.without_blanks() };
+            let mut list = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata});
+            list["items"] = items.into();
+            list
+        };
+        let item = |object| {
+            let mut item = resource.to_served(object);
+            if let Some(fields) = item.as_object_mut().filter(|_| resource.custom_schema.is_none()) {
+                fields.retain(|field, _| field != "kind" && field != "apiVersion");
+            }
+            item
+        };
+        let objects = objects.into_iter();
+        Ok(match self.shape {
+            Shape::Whole => list(&resource.api_version, &resource.list_kind, objects.map(item).collect()),
+            Shape::Table(version) => self.table(version, objects, metadata.without_blanks(), true),
+            Shape::MetadataList(version) if objects.len() == 0 => {
+                json!({"apiVersion": version, "kind": "PartialObjectMetadataList", "metadata": metadata.without_blanks(), "items": null})
+            }
+            Shape::MetadataList(version) => {
+                list(version, "PartialObjectMetadataList", objects.map(|object| metadata_of(version, object)).collect())
+            }
+            Shape::Metadata(_) => {
+                return Err(media::not_acceptable(
+                    "you requested PartialObjectMetadata, but the requested object is a list",
+                ));
+            }
+        })
+    }
+
+    fn copy_list(&self, objects: &[Arc<Object>], metadata: &ListMeta) -> Result<Bytes> {
+        let mut out = Vec::with_capacity(objects.iter().map(|object| object.json().len() + 1).sum::<usize>() + 512);
+        let (kind, api_version) = (json!(self.resource.list_kind), json!(self.resource.api_version));
+        out.extend(format!(r#"{{"kind":{kind},"apiVersion":{api_version},"metadata":"#).as_bytes());
+        serde_json::to_writer(&mut out, metadata)?;
+        out.extend(br#","items":["#);
+        self.copy_items(objects, &mut out);
+        out.extend(b"]}\n");
+        Ok(out.into())
+    }
+
+    fn copy_items(&self, objects: &[Arc<Object>], out: &mut Vec<u8>) {
+        for (at, object) in objects.iter().enumerate() {
+            out.extend(&b","[..usize::from(at > 0)]);
+            if self.resource.custom_schema.is_some() {
+                out.extend_from_slice(object.json());
+            } else {
+                out.push(b'{');
+                out.extend_from_slice(object.json_after_type());
+            }
+        }
+    }
+
+    /// Appends one event of a watch. Only the `first` of a table watch carries the columns.
+    pub fn event(&self, event_type: &str, object: &Object, first: bool, out: &mut Vec<u8>) -> Result<()> {
+        if self.copies_bytes() {
+            write_json_event(event_type, object.json(), out);
+            return Ok(());
+        }
+        self.event_as_is(event_type, &self.shaped(object.view()?, first)?, out)
+    }
+
+    pub fn bookmark(&self, metadata: Value, out: &mut Vec<u8>) -> Result<()> {
+        let resource = &self.resource;
+        let bookmark = match self.shape {
+            Shape::Table(version) => self.table(version, std::iter::empty(), metadata, false),
+            Shape::Metadata(version) | Shape::MetadataList(version) => partial(version, metadata),
+            Shape::Whole => {
+                let mut empty =
+                    json!({"apiVersion": resource.api_version, "kind": resource.info.kind, "metadata": metadata});
+                decode::normalize(&resource.schema, &mut empty).map_err(Status::internal)?;
+                empty
+            }
+        };
+        self.event_as_is("BOOKMARK", &bookmark, out)
+    }
+
+    pub fn event_as_is(&self, event_type: &str, value: &Value, out: &mut Vec<u8>) -> Result<()> {
+        match self.format {
+            Format::Protobuf => out.extend(protobuf::watch_frame(event_type, &to_protobuf(value)?)),
+            _ => write_json_event(event_type, &serde_json::to_vec(value)?, out),
+        }
+        Ok(())
+    }
+
+    fn shaped(&self, object: Value, with_columns: bool) -> Result<Value> {
+        match self.shape {
+            Shape::Whole => Ok(self.resource.to_served(object)),
+            Shape::Metadata(version) => Ok(metadata_of(version, object)),
+            Shape::Table(version) => {
+                let revision = object.pointer("/metadata/resourceVersion");
+                let metadata = revision.map_or_else(|| json!({}), |revision| json!({"resourceVersion": revision}));
+                Ok(self.table(version, std::iter::once(object), metadata, with_columns))
+            }
+            Shape::MetadataList(_) => Err(media::not_acceptable(
+                "you requested PartialObjectMetadataList, but the requested object is not a list",
+            )),
+        }
+    }
+
+    fn table(&self, version: &str, objects: impl Iterator<Item = Value>, metadata: Value, with_columns: bool) -> Value {
+        let (strategy, now) = (&self.resource.strategy, Timestamp::now());
+        let row = |object: Value| {
+            let mut row = json!({"cells": strategy.cells(&object, now)});
+            if let Some(conditions) = strategy.row_conditions(&object) {
+                row["conditions"] = conditions;
+            }
+            row["object"] = match self.rows {
+                RowObject::None => Value::Null,
+                RowObject::Metadata => metadata_of(version, object),
+                RowObject::Whole => self.resource.to_served(object),
+            };
+            row
+        };
+        let columns = with_columns.then(|| strategy.columns());
+        let mut table =
+            json!({"kind": "Table", "apiVersion": version, "metadata": metadata, "columnDefinitions": columns});
+        table["rows"] = objects.map(row).collect();
+        table
+    }
+}
+
+/// That of the stored form, as in kube-apiserver: it lacks the annotations in which an older API keeps newer fields.
+fn metadata_of(version: &str, mut object: Value) -> Value {
+    partial(version, object.get_mut("metadata").map(Value::take).unwrap_or_default())
+}
+
+fn partial(version: &str, metadata: Value) -> Value {
+    let mut partial = json!({"kind": "PartialObjectMetadata", "apiVersion": version});
+    partial["metadata"] = metadata;
+    partial
+}
+
+fn to_protobuf(value: &Value) -> Result<Vec<u8>> {
+    protobuf::encode(value).ok_or_else(|| media::not_acceptable(format_args!("{} has no protobuf form", value["kind"])))
+}
+
+fn write_json_event(event_type: &str, object: &[u8], out: &mut Vec<u8>) {
+    let parts = [br#"{"type":""#, event_type.as_bytes(), br#"","object":"#, object, b"}\n"];
+    out.reserve(parts.iter().map(|part| part.len()).sum());
+    parts.iter().for_each(|part| out.extend_from_slice(part));
+}

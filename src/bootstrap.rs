@@ -1,0 +1,162 @@
+//! The objects of a new cluster, as layers that tenants share.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::standalone::{SERVICE_RANGE, address_object};
+use crate::cluster::{Catalog, Cluster, Controllers, Installation};
+use crate::auth::keys::TenantKeys;
+use crate::kinds::defaults;
+use crate::kinds::networking::SERVICE_NAME_LABEL;
+use crate::schema::catalog::default_objects;
+use crate::store::{Key, Layer};
+
+/// Each tenant records the version that it was made on, and keeps it.
+pub const VERSION: u32 = 1;
+
+pub const ROOT_CA: &str = "kube-root-ca.crt";
+pub const EXTENSION_TRUST: &str = "extension-apiserver-authentication";
+const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
+
+/// The cluster IPs of `kubernetes` and `kube-dns`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct ServiceAddresses {
+    pub api: IpAddr,
+    pub dns: IpAddr,
+}
+
+const LOCAL_API: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 1);
+const LOCAL_DNS: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 10);
+
+/// What every tenant starts with, of the kinds in its catalog. `on_host` is absent when there is no host.
+pub fn shared(
+    catalog: &Catalog,
+    installation: &Installation,
+    on_host: Option<ServiceAddresses>,
+) -> serde_json::Result<Layer> {
+    let mut objects = default_objects();
+    for namespace in NAMESPACES {
+        objects.push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default", "namespace": namespace}}));
+        objects.push(root_ca(installation, namespace));
+    }
+    let ServiceAddresses { api, dns } =
+        on_host.unwrap_or(ServiceAddresses { api: LOCAL_API.into(), dns: LOCAL_DNS.into() });
+    let gateway = installation.address;
+    let metadata = json!({"name": "kubernetes", "namespace": "default", "labels": {"component": "apiserver", "provider": "kubernetes"}});
+    objects.push(service(
+        metadata,
+        api,
+        json!([{"name": "https", "protocol": "TCP", "port": 443, "targetPort": gateway.port()}]),
+    ));
+    let labels =
+        json!({"k8s-app": "kube-dns", "kubernetes.io/cluster-service": "true", "kubernetes.io/name": "CoreDNS"});
+    let ports = [("dns", "UDP"), ("dns-tcp", "TCP")]
+        .map(|(name, protocol)| json!({"name": name, "protocol": protocol, "port": 53, "targetPort": 53}));
+    objects.push(service(json!({"name": "kube-dns", "namespace": "kube-system", "labels": labels}), dns, json!(ports)));
+    objects.extend(api_endpoints(installation));
+    objects.push(token_tracking());
+    if on_host.is_none() {
+        objects.extend(local_addresses());
+    }
+    layer(catalog, objects)
+}
+
+/// The one default object that differs between tenants: it tells aggregated APIs whom to trust.
+pub fn own(keys: &TenantKeys) -> serde_json::Result<Layer> {
+    let data = json!({
+        "requestheader-allowed-names": r#"["front-proxy-client"]"#,
+        "requestheader-username-headers": r#"["X-Remote-User"]"#,
+        "requestheader-group-headers": r#"["X-Remote-Group"]"#,
+        "requestheader-extra-headers-prefix": r#"["X-Remote-Extra-"]"#,
+    });
+    let metadata = json!({"name": EXTENSION_TRUST, "namespace": "kube-system"});
+    let mut config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+    defaults::merge(&mut config_map, "data", extension_authorities(keys, Timestamp::now()));
+    layer(Catalog::builtin(), vec![config_map])
+}
+
+/// The part of [`own`] that changes when keys are rotated.
+pub fn extension_authorities(keys: &TenantKeys, now: Timestamp) -> [(String, Value); 2] {
+    [("client-ca-file", &keys.client_ca), ("requestheader-client-ca-file", &keys.front_proxy_ca)]
+        .map(|(name, authorities)| (name.to_owned(), authorities.bundle(now).into()))
+}
+
+/// Whether pods may be left with this CA bundle. Under a stock controller manager it may have more in it, as that
+/// publishes its own and the two must not take turns.
+pub fn is_current_bundle(cluster: &Cluster, found: &str) -> bool {
+    let (bundle, is_shared) =
+        (cluster.installation.ca_bundle.load(), cluster.settings.load().controllers == Controllers::External);
+    found.trim() == bundle.trim() || (is_shared && found.contains(bundle.trim()))
+}
+
+pub fn root_ca(installation: &Installation, namespace: &str) -> Value {
+    let annotations = json!({"kubernetes.io/description": "The CA bundle with which pods verify the API server."});
+    json!({
+        "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": ROOT_CA, "namespace": namespace, "annotations": annotations},
+        "data": {"ca.crt": installation.ca_bundle.load().as_str()},
+    })
+}
+
+/// A stock controller-manager reads this, and removes old tokens that show no use since its date. Lodger does not
+/// record their use, so the date never comes.
+fn token_tracking() -> Value {
+    let metadata = json!({"name": "kube-apiserver-legacy-service-account-token-tracking", "namespace": "kube-system"});
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"since": "2999-01-01"}})
+}
+
+pub fn layer(catalog: &Catalog, objects: Vec<Value>) -> serde_json::Result<Layer> {
+    let mut layer = Layer::default();
+    for object in objects {
+        let text = |field| defaults::text(&object, field);
+        if let Some(resource) = catalog.of_kind(text("apiVersion"), text("kind")) {
+            layer.insert(resource.key(text("metadata.namespace"), text("metadata.name")), object)?;
+        }
+    }
+    Ok(layer)
+}
+
+fn family(address: IpAddr) -> &'static str {
+    if address.is_ipv4() { "IPv4" } else { "IPv6" }
+}
+
+fn service(metadata: Value, address: IpAddr, ports: Value) -> Value {
+    let spec = json!({
+        "ports": ports, "clusterIP": address, "clusterIPs": [address], "type": "ClusterIP", "sessionAffinity": "None",
+        "ipFamilies": [family(address)], "ipFamilyPolicy": "SingleStack", "internalTrafficPolicy": "Cluster",
+    });
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec, "status": {"loadBalancer": {}}})
+}
+
+fn api_endpoints(installation: &Installation) -> [Value; 2] {
+    let address = installation.address.ip();
+    let ports = json!([{"name": "https", "port": installation.address.port(), "protocol": "TCP"}]);
+    [
+        json!({
+            "apiVersion": "v1", "kind": "Endpoints",
+            "metadata": {"name": "kubernetes", "namespace": "default", "labels": {"endpointslice.kubernetes.io/skip-mirror": "true"}},
+            "subsets": [{"addresses": [{"ip": address}], "ports": ports}],
+        }),
+        json!({
+            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
+            "metadata": {"name": "kubernetes", "namespace": "default", "generation": 1, "labels": {SERVICE_NAME_LABEL: "kubernetes"}},
+            "addressType": family(address), "endpoints": [{"addresses": [address], "conditions": {"ready": true}}], "ports": ports,
+        }),
+    ]
+}
+
+fn local_addresses() -> [Value; 3] {
+    let ready = json!({
+        "type": "Ready", "status": "True", "reason": "", "message": "Kubernetes Service CIDR is ready",
+        "lastTransitionTime": "2025-01-01T00:00:00Z",
+    });
+    [
+        address_object(LOCAL_API, &Key::new("services", "default", "kubernetes")),
+        address_object(LOCAL_DNS, &Key::new("services", "kube-system", "kube-dns")),
+        json!({
+            "apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR", "metadata": {"name": "kubernetes"},
+            "spec": {"cidrs": [SERVICE_RANGE]}, "status": {"conditions": [ready]},
+        }),
+    ]
+}

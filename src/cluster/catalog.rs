@@ -1,0 +1,162 @@
+//! The resources that a tenant serves. Tenants that serve the same ones share a catalog, and so its documents.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use uuid::Uuid;
+
+use self::discovery::{Discovery, GroupDiscovery};
+use self::openapi::{Document, OpenApi};
+use crate::protocol::request::Target;
+use super::resource::Resource;
+use crate::schema::catalog::{self, split_api_version};
+use crate::status::{Result, Status};
+
+pub struct Catalog {
+    /// In the order of discovery.
+    groups: Vec<Arc<Group>>,
+    resources: Vec<Arc<Resource>>,
+    by_plural: HashMap<String, Vec<Arc<Resource>>>,
+    stored: HashMap<String, Arc<Resource>>,
+    discovery: OnceLock<Discovery>,
+    pub(super) openapi: OpenApi,
+}
+
+/// The resources of one API group, and the documents that depend on them alone.
+pub(super) struct Group {
+    /// Stands for this very value, in the keys of what is built from it.
+    pub id: Uuid,
+    pub name: String,
+    /// A version's resources stand together, the preferred version first.
+    pub resources: Vec<Arc<Resource>>,
+    /// The storage versions of its custom resources, served or not.
+    defined: Vec<Arc<Resource>>,
+    pub discovery: OnceLock<GroupDiscovery>,
+    pub openapi: OnceLock<Vec<Arc<Document>>>,
+}
+
+impl Group {
+    pub fn new(name: String, resources: Vec<Arc<Resource>>, defined: Vec<Arc<Resource>>) -> Self {
+        Self { id: Uuid::new_v4(), name, resources, defined, discovery: OnceLock::new(), openapi: OnceLock::new() }
+    }
+
+    pub fn versions(&self) -> impl Iterator<Item = &[Arc<Resource>]> {
+        self.resources.chunk_by(|one, other| one.version == other.version)
+    }
+}
+
+impl Catalog {
+    /// What a default kube-apiserver serves.
+    pub fn builtin() -> &'static Arc<Self> {
+        static BUILTIN: LazyLock<Arc<Catalog>> = LazyLock::new(|| {
+            let versions =
+                catalog::groups().iter().flat_map(|group| group.versions.iter().map(move |version| (group, version)));
+            let resources = versions.flat_map(|(group, version)| {
+                version.resources.iter().filter_map(|info| Resource::builtin(&group.name, &version.name, info))
+            });
+            Arc::new(Catalog::new(resources.map(Arc::new).collect()))
+        });
+        &BUILTIN
+    }
+
+    /// A group's resources must stand together.
+    pub fn new(resources: Vec<Arc<Resource>>) -> Self {
+        let groups = resources.chunk_by(|one, other| one.group == other.group);
+        Self::of_groups(
+            groups.map(|own| Arc::new(Group::new(own[0].group.clone(), own.to_vec(), Vec::new()))).collect(),
+        )
+    }
+
+    pub(super) fn of_groups(groups: Vec<Arc<Group>>) -> Self {
+        let resources: Vec<_> = groups.iter().flat_map(|group| group.resources.iter().cloned()).collect();
+        let mut by_plural: HashMap<_, Vec<_>> = HashMap::new();
+        for resource in &resources {
+            by_plural.entry(resource.info.plural.clone()).or_default().push(resource.clone());
+        }
+        let builtin = resources.iter().filter(|resource| resource.defined.is_none() && resource.is_stored_form());
+        let stored = builtin.chain(groups.iter().flat_map(|group| &group.defined));
+        let stored = stored.map(|resource| (resource.storage.clone(), resource.clone())).collect();
+        Self { openapi: OpenApi::default(), groups, resources, by_plural, stored, discovery: OnceLock::new() }
+    }
+
+    pub(super) fn groups(&self) -> &[Arc<Group>] {
+        &self.groups
+    }
+
+    pub(super) fn group(&self, name: &str) -> Option<&Arc<Group>> {
+        self.groups.iter().find(|group| group.name == name)
+    }
+
+    pub fn resources(&self) -> &[Arc<Resource>] {
+        &self.resources
+    }
+
+    /// The resources of each group version.
+    pub(super) fn versions(&self) -> impl Iterator<Item = &[Arc<Resource>]> {
+        self.groups.iter().flat_map(|group| group.versions())
+    }
+
+    pub fn find(&self, group: &str, version: &str, plural: &str) -> Option<&Arc<Resource>> {
+        self.by_plural.get(plural)?.iter().find(|resource| resource.group == group && resource.version == version)
+    }
+
+    /// The resource whose objects the store holds under this name, in the form that it holds them.
+    pub fn stored(&self, storage: &str) -> Option<&Arc<Resource>> {
+        self.stored.get(storage)
+    }
+
+    /// One for each name in the store, even a custom resource that is served in no version.
+    pub fn all_stored(&self) -> impl Iterator<Item = &Arc<Resource>> {
+        self.stored.values().filter(|resource| resource.is_stored())
+    }
+
+    /// The resource of a kind, in any version of the group that `api_version` names.
+    pub fn of_kind(&self, api_version: &str, kind: &str) -> Option<&Arc<Resource>> {
+        let (group, _) = split_api_version(api_version);
+        self.resources.iter().find(|resource| resource.info.kind == kind && resource.group == group)
+    }
+
+    pub(super) fn route(&self, target: &Target) -> Result<Arc<Resource>> {
+        let Target { group, version, resource: plural, subresource, .. } = target;
+        let missing = |what: &dyn Display| nothing_at(format_args!("{what} in group {group:?}, version {version:?}"));
+        let resource = self
+            .find(group, version, plural)
+            .ok_or_else(|| missing(&format_args!("there is no resource {plural:?}")))?;
+        let has_rest = !matches!(target.rest.as_str(), "" | "/") && subresource != "proxy";
+        if !subresource.is_empty() && (resource.subresource(subresource).is_none() || has_rest) {
+            // Clients take this answer as the sign that a definition has no `status` subresource.
+            if resource.defined.is_some() {
+                return Err(Status::not_found(resource.subject(&target.name)));
+            }
+            return Err(missing(&format_args!("there is no subresource \"{plural}/{subresource}{}\"", target.rest)));
+        }
+        match (resource.info.namespaced, target.namespace.is_empty()) {
+            (false, false) => Err(missing(&format_args!("the resource {plural:?} has no namespace"))),
+            (true, true) if !target.name.is_empty() => {
+                Err(missing(&format_args!("the resource {plural:?} needs a namespace")))
+            }
+            _ => Ok(resource.clone()),
+        }
+    }
+
+    pub(super) fn discovery(&self) -> &Discovery {
+        self.discovery.get_or_init(|| Discovery::of(self))
+    }
+
+    pub(super) fn has_discovery(&self) -> bool {
+        self.discovery.get().is_some()
+    }
+
+    /// Builds the discovery and OpenAPI documents now, which blocks, so that no request has to.
+    pub fn prebuild(&self) {
+        self.discovery();
+        self.openapi.prebuild(self);
+    }
+}
+
+/// Clients match the first words, and people need the rest.
+pub(super) fn nothing_at(detail: impl Display) -> Status {
+    Status::new(404, "NotFound", format_args!("the server could not find the requested resource: {detail}"))
+        .with_details()
+}

@@ -1,0 +1,78 @@
+//! Ends a request, and any stream that it opened, when its credential is revoked or its tenant closes.
+
+use std::sync::Arc;
+
+use futures::future::OptionFuture;
+use jiff::Timestamp;
+
+use super::Cluster;
+use crate::sleep::ActivityGuard;
+use crate::auth::revocation::{Provenance, Source};
+use crate::status::Status;
+
+/// The credential by which a request came in. Its mere expiry ends nothing, as in Kubernetes.
+#[derive(Clone)]
+pub struct CredentialGuard {
+    cluster: Arc<Cluster>,
+    /// Absent for an anonymous request.
+    credential: Option<Arc<Provenance>>,
+    _visit: Option<Arc<ActivityGuard>>,
+}
+
+impl CredentialGuard {
+    pub fn new(cluster: Arc<Cluster>, credential: Option<Arc<Provenance>>) -> Self {
+        Self { cluster, credential, _visit: None }
+    }
+
+    pub(super) fn during(self, visit: Option<ActivityGuard>) -> Self {
+        Self { _visit: visit.map(Arc::new), ..self }
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.credential.is_none()
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        let Some(credential) = &self.credential else { return false };
+        let is_trusted = match &credential.source {
+            Source::Own { .. } => true,
+            Source::Issuer { url, .. } => {
+                self.cluster.settings.load().oidc.as_ref().is_some_and(|own| own.issuer == *url)
+            }
+        };
+        !(is_trusted && self.cluster.keys.load().honour(credential, Timestamp::now()))
+    }
+
+    /// What a request that is cut short is told.
+    pub fn refusal() -> Status {
+        Status::unauthorized("Unauthorized: the credential has been revoked")
+    }
+
+    pub async fn revoked(&self) {
+        loop {
+            let (changed, now) = (self.cluster.keys.changed(), Timestamp::now());
+            if self.is_revoked() {
+                return;
+            }
+            let retirement = self.cluster.keys.load().next_retirement(now);
+            let retired = retirement.map(|at| Box::pin(tokio::time::sleep(at.duration_since(now).unsigned_abs())));
+            tokio::select! {
+                () = changed => {}
+                Some(()) = OptionFuture::from(retired) => {}
+            }
+        }
+    }
+
+    pub async fn ended(self) {
+        self.cluster.closed.run_until_cancelled(self.revoked()).await;
+    }
+
+    /// Gives nothing if the pass ends first.
+    pub async fn limit<T>(self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.ended() => None,
+            done = work => Some(done),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! A tenant's recent failures, in bounded memory. A tenant that has had none has no journal.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+
+use super::Cluster;
+use crate::protocol::request::RequestInfo;
+use crate::user::User;
+
+const MAX_ENTRIES: usize = 64;
+const MAX_NAME_BYTES: usize = 320;
+const MAX_FAULT_BYTES: usize = 1024;
+const MAX_GROUPS: usize = 16;
+const RECENT: SignedDuration = SignedDuration::from_hours(1);
+
+/// A request that was refused, or that found no such resource. For discovery, `resource` is empty.
+pub struct FailedRequest {
+    pub user: User,
+    pub verb: &'static str,
+    pub group: String,
+    pub version: String,
+    pub resource: String,
+    pub subresource: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+pub struct WebhookFailure {
+    /// Its name, or for a conversion webhook that of its definition.
+    pub webhook: String,
+    pub fault: String,
+}
+
+#[derive(Clone, Copy)]
+pub struct Occurrences {
+    pub count: u64,
+    pub last: Timestamp,
+}
+
+/// The most recent entry is the last.
+pub type Entries<T> = Vec<(Arc<T>, Occurrences)>;
+
+#[derive(Default)]
+pub struct Journal {
+    requests: Mutex<Entries<FailedRequest>>,
+    webhooks: Mutex<Entries<WebhookFailure>>,
+}
+
+fn cut(text: &str, most_bytes: usize) -> String {
+    text[..text.floor_char_boundary(most_bytes)].to_owned()
+}
+
+fn add<T>(entries: &mut Entries<T>, new: T, is_same: impl Fn(&T, &T) -> bool) {
+    let earlier = entries.iter().position(|(own, _)| is_same(own, &new)).map_or(0, |at| entries.remove(at).1.count);
+    if entries.len() == MAX_ENTRIES {
+        entries.remove(0);
+    }
+    entries.push((Arc::new(new), Occurrences { count: earlier + 1, last: Timestamp::now() }));
+}
+
+impl Journal {
+    fn of(cluster: &Cluster) -> Arc<Self> {
+        cluster.store.derived(&[], Self::default)
+    }
+
+    pub fn note_request(cluster: &Cluster, user: &User, info: &RequestInfo) {
+        let discovered = || info.path.trim_end_matches('/').strip_prefix("/apis/")?.split_once('/');
+        let Some((group, version)) = info.target.as_ref().map(|own| (&*own.group, &*own.version)).or_else(discovered)
+        else {
+            return;
+        };
+        let (access, short) = (info.access(&http::Method::GET), |text: &str| cut(text, MAX_NAME_BYTES));
+        let groups = user.groups.iter().take(MAX_GROUPS).map(|group| short(group)).collect();
+        let asked = FailedRequest {
+            user: User { name: short(&user.name), groups, ..User::default() },
+            verb: info.verb.as_str(),
+            group: short(group),
+            version: short(version),
+            resource: short(access.resource),
+            subresource: short(access.subresource),
+            namespace: short(access.namespace),
+            name: short(access.name),
+        };
+        fn identity(own: &FailedRequest) -> [&str; 7] {
+            [&own.user.name, own.verb, &own.group, &own.version, &own.resource, &own.subresource, &own.namespace]
+        }
+        add(&mut Self::of(cluster).requests.lock(), asked, |one, other| identity(one) == identity(other));
+    }
+
+    /// A call that succeeds clears the webhook's entry.
+    pub fn note_webhook(cluster: &Cluster, name: &str, fault: Option<&str>) {
+        if let Some(fault) = fault {
+            let failure = WebhookFailure { webhook: cut(name, MAX_NAME_BYTES), fault: cut(fault, MAX_FAULT_BYTES) };
+            add(&mut Self::of(cluster).webhooks.lock(), failure, |one, other| one.webhook == other.webhook);
+        } else if let Some(journal) = cluster.store.derived_if_built::<Self>() {
+            journal.webhooks.lock().retain(|(own, _)| own.webhook != name);
+        }
+    }
+
+    /// The newest first.
+    pub(super) fn recent(cluster: &Cluster) -> (Entries<FailedRequest>, Entries<WebhookFailure>) {
+        fn recent<T>(entries: &Entries<T>) -> Entries<T> {
+            let is_recent = |(_, tally): &&(Arc<T>, Occurrences)| Timestamp::now().duration_since(tally.last) < RECENT;
+            entries.iter().rev().filter(is_recent).cloned().collect()
+        }
+        let journal = cluster.store.derived_if_built::<Self>().unwrap_or_default();
+        let requests = recent(&journal.requests.lock());
+        (requests, recent(&journal.webhooks.lock()))
+    }
+}
