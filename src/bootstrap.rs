@@ -5,12 +5,12 @@ use std::net::{IpAddr, Ipv4Addr};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::standalone::{SERVICE_RANGE, address_object};
-use crate::cluster::{Catalog, Cluster, Controllers, Installation};
 use crate::auth::keys::TenantKeys;
+use crate::cluster::{Catalog, Cluster, Controllers, Installation};
 use crate::kinds::defaults;
 use crate::kinds::networking::SERVICE_NAME_LABEL;
 use crate::schema::catalog::default_objects;
+use crate::standalone::{SERVICE_RANGE, address_object};
 use crate::store::{Key, Layer};
 
 /// Each tenant records the version that it was made on, and keeps it.

@@ -1,30 +1,57 @@
-//! One tenant's API server, and the two ways in which the layers above take part in it.
+//! One tenant's typed state, and the interfaces that the layers above implement: [`Backend`], [`EventHandler`] and
+//! [`ManagementApi`].
+
+pub mod api_services;
+mod attributes;
+mod authorized;
+mod backend;
+pub mod blocking_pool;
+pub mod catalog;
+pub mod client_config;
+mod credential_guard;
+pub mod dependents;
+mod event_handler;
+pub mod finding;
+pub mod hooks;
+pub mod interner;
+pub mod journal;
+mod management_api;
+pub mod oidc_keys;
+pub mod resource;
+pub mod rule;
+mod settings;
+mod staged;
+mod state;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use futures::future::BoxFuture;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use crate::duration::HumanDuration;
-use crate::protocol::reply::Response;
-use crate::protocol::request::RequestInfo;
-use self::{Authorized, Catalog, Staged, Attributes};
+pub use self::attributes::{Attributes, Operation, Warnings};
+pub use self::authorized::Authorized;
+pub use self::backend::Backend;
+pub use self::catalog::Catalog;
+use self::catalog::crd;
+pub use self::credential_guard::CredentialGuard;
+pub use self::event_handler::EventHandler;
 use self::hooks::Hooks;
+pub use self::management_api::ManagementApi;
+pub use self::resource::Resource;
+pub use self::settings::{Controllers, Settings};
+pub use self::staged::Staged;
+pub use self::state::State;
 use crate::auth::keys::Keyring;
-use crate::auth::oidc::Oidc;
 use crate::auth::rbac::{self, Access};
-use crate::isolation::Isolation;
+use crate::auth::token::{Claims, ISSUER};
 use crate::limits::{Account, Bounds, Shares, Usage};
 use crate::outbound::Dialer;
 use crate::schema::selector::FieldTerm;
+use crate::sleep::Activity;
 use crate::status::{Result, Status};
-use crate::store::{Event, Object, Store};
+use crate::store::Store;
 use crate::user::User;
 
 /// What all tenants of one Lodger have in common.
@@ -38,34 +65,7 @@ pub struct Installation {
     pub shares: Arc<Shares>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Controllers {
-    #[default]
-    Builtin,
-    /// The workload controllers are off.
-    External,
-}
-
-/// The part of a Tenant's `spec` that its API server acts on.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Settings {
-    /// External turns the workload controllers off, for those who bring their own or want none.
-    pub controllers: Controllers,
-    /// Sets the imagePullPolicy of every container to Always.
-    pub always_pull_images: bool,
-    /// Lets users in with the ID tokens of an OpenID Connect provider. It needs the server to have a domain.
-    pub oidc: Option<Oidc>,
-    /// What the tenant may do on the host. A field that is absent takes its value from the config file.
-    pub isolation: Isolation,
-    /// Takes the tenant's pods off the host until it is false again. The API goes on answering.
-    pub asleep: bool,
-    /// Sets asleep after so long with no request, such as 30m, and clears it at the next request.
-    pub sleep_after: Option<HumanDuration>,
-    /// The host's resources that the tenant uses as its own, such as certificates.cert-manager.io. The config file declares them.
-    pub imports: Vec<String>,
-}
-
+/// A loaded tenant, or the management API.
 pub struct Cluster {
     pub name: String,
     pub uid: Uuid,
@@ -76,18 +76,19 @@ pub struct Cluster {
     pub settings: ArcSwap<Settings>,
     pub account: Arc<Account>,
     pub installation: Arc<Installation>,
-    /// What it serves before it adds resources of its own.
+    /// The resources that it serves without any CRD.
     pub base_catalog: Arc<Catalog>,
     pub backend: Arc<dyn Backend>,
     /// Set only on the cluster that is the management API.
     pub management: Option<Arc<dyn ManagementApi>>,
     pub hooks: Arc<Hooks>,
+    pub state: State,
     /// Cancelled when the tenant is deleted or moves, or the server stops. Watches and tunnels end with it.
     pub closed: CancellationToken,
 }
 
 impl Cluster {
-    /// Fails unless the user may. Gives a term if that is so only for the objects that match it.
+    /// Fails unless the user has this access. Returns a field selector term if the access is limited to matching objects.
     pub fn authorize(&self, user: &User, access: &Access) -> Result<Option<FieldTerm>> {
         match rbac::require(&self.store, user, access) {
             Ok(()) => Ok(None),
@@ -109,107 +110,37 @@ impl Cluster {
     pub fn usage(&self) -> Usage {
         self.account.usage(self.store.space())
     }
-}
 
-/// What stands behind a tenant's API: a host cluster, nothing, or for the management API the tenants themselves.
-pub trait Backend: Send + Sync {
-    /// Whether writes to this stored resource go through [`Self::write`].
-    fn handles(&self, resource: &str) -> bool;
-
-    /// Comes before each request to a tenant that has imports, and gives it those that it does not serve yet.
-    fn provide_imports<'a>(&'a self, _cluster: &'a Arc<Cluster>) -> BoxFuture<'a, ()> {
-        Box::pin(std::future::ready(()))
+    /// The resources that the tenant serves: the base catalog and those of its CRDs.
+    pub fn catalog(&self) -> Arc<Catalog> {
+        crd::catalog_of(self)
     }
 
-    /// Gives a new pod the operator's defaults, after the tenant's own. Returns whether it may have changed.
-    fn complete_pod(&self, _cluster: &Cluster, _pod: &mut Value) -> bool {
-        false
+    /// [`Self::catalog`] for requests, of which any number may find it outdated at once. One of them builds it.
+    pub async fn await_catalog(&self) -> Arc<Catalog> {
+        if let Some(built) = crd::cached_catalog_of(self) {
+            return built;
+        }
+        let _permit = blocking_pool::BlockingPool::Listings.acquire(self).await;
+        self.catalog()
     }
 
-    /// The last step before a commit, under the object's lock. It may refuse the write, change the object, or add to
-    /// the commit. It runs to its end even if the client has gone.
-    fn write<'a>(&'a self, cluster: &'a Arc<Cluster>, staged: &'a mut Staged) -> BoxFuture<'a, Result<()>>;
-
-    /// Serves a subresource that the store cannot: `log`, `exec`, `proxy` and the like. The object exists.
-    fn connect(&self, request: Authorized, object: Arc<Object>) -> BoxFuture<'_, Result<Response>>;
-
-    /// Removes what a deleted tenant has outside the store. It is called until it succeeds.
-    fn clear<'a>(&'a self, _cluster: &'a Arc<Cluster>) -> BoxFuture<'a, Result<()>> {
-        Box::pin(std::future::ready(Ok(())))
+    /// Whether a name in the store is one that a CRD may have: not a built-in resource's, nor a private record's.
+    pub fn is_custom(&self, storage: &str) -> bool {
+        crd::may_define(&self.base_catalog, storage)
     }
 
-    /// What the pods of a namespace use: `metrics.k8s.io/v1beta1` PodMetrics, in the tenant's names.
-    fn pod_metrics<'a>(&'a self, _cluster: &'a Arc<Cluster>, _namespace: &'a str) -> BoxFuture<'a, Result<Vec<Value>>> {
-        Box::pin(std::future::ready(Err(Status::unavailable("no metrics: this Lodger has no host"))))
+    /// The record of the tenant's requests, which is created on first use.
+    pub fn activity(&self) -> Arc<Activity> {
+        self.state.activity.get_or_init(Arc::default).clone()
     }
 
-    /// The NodeMetrics of the nodes that the tenant sees.
-    fn node_metrics<'a>(&'a self, cluster: &'a Arc<Cluster>) -> BoxFuture<'a, Result<Vec<Value>>> {
-        self.pod_metrics(cluster, "")
+    /// The `iss` of its tokens. If it has its own address, anyone who is shown a token can find the keys there.
+    pub fn issuer(&self) -> &str {
+        self.own_url.as_deref().unwrap_or(ISSUER)
     }
 
-    /// Refuses a write that the backend could not carry out, before validating admission. A deletion has no `new`.
-    fn authorize_write(&self, _write: &Attributes, _new: Option<&Value>) -> Result<()> {
-        Ok(())
+    pub fn sign(&self, claims: &Claims) -> Result<String> {
+        claims.sign(&self.keys.load(), self.issuer()).map_err(Status::internal)
     }
-
-    /// Where the backend itself says that a port of a Service with a selector leads to the tenant's pods.
-    fn service_address<'a>(
-        &'a self,
-        _cluster: &'a Arc<Cluster>,
-        _service: &'a Object,
-        _port: u16,
-    ) -> BoxFuture<'a, Result<Option<SocketAddr>>> {
-        Box::pin(std::future::ready(Ok(None)))
-    }
-
-    /// What it finds wrong with the tenant, for `lodger doctor`.
-    fn diagnose(&self, _cluster: &Cluster) -> Vec<finding::Finding> {
-        Vec::new()
-    }
-
-    /// The name of the host, if there is one.
-    fn host(&self) -> Option<&str> {
-        None
-    }
-
-    /// Those that work only for the tenants that it stands behind.
-    fn followers(&self) -> &[Arc<dyn EventHandler>] {
-        &[]
-    }
-
-    /// Whether a pod may be running even though it shows no node yet, so that deleting it has to wait.
-    fn may_be_running(&self, _cluster: &Cluster, _pod: &Object) -> bool {
-        false
-    }
-}
-
-/// What the management API serves and decides beyond a tenant's API.
-pub trait ManagementApi: Send + Sync {
-    /// Answers a path under `/host/`.
-    fn serve_host<'a>(&'a self, request: &'a RequestInfo) -> BoxFuture<'a, Result<Response>>;
-
-    /// Answers a path under `/installation/`, `/metrics` or `/usage`.
-    fn serve_installation(&self, request: Authorized) -> BoxFuture<'_, Result<Response>>;
-
-    /// For an access that RBAC refuses: the objects, if any, on which the user has it all the same. Reads are held to
-    /// them; for writes that is left to [`Self::authorize_write`].
-    fn allows_confined(&self, cluster: &Cluster, user: &User, access: &Access) -> Option<FieldTerm>;
-
-    /// Refuses a write that its user may not make, for what the object holds. A deletion has no `new`.
-    fn authorize_write(&self, write: &Attributes, new: Option<&Value>) -> Result<()>;
-}
-
-/// Works for all tenants, woken by their changes. One task calls all followers, so they only queue work.
-pub trait EventHandler: Send + Sync {
-    /// A tenant was loaded that has only the default objects.
-    fn created(&self, _cluster: &Arc<Cluster>) {}
-
-    /// A tenant was loaded with objects of its own, or its settings changed: anything in it may need work.
-    fn opened(&self, cluster: &Arc<Cluster>);
-
-    fn changed(&self, cluster: &Arc<Cluster>, event: &Arc<Event>);
-
-    /// A cluster is no longer served: its tenant has been removed, or has another owner now.
-    fn left(&self, _cluster: &Arc<Cluster>) {}
 }

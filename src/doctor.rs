@@ -3,66 +3,32 @@
 //! The [`Journal`] holds what has recently failed. Each entry is tried again when a diagnosis is asked for, so a fault
 //! that has been mended is not reported.
 
-mod journal;
-
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub use crate::cluster::journal::Journal;
-use crate::cluster::journal::{FailedRequest, Occurrences};
+use crate::admission::dynamic::DynamicAdmission;
+use crate::auth::rbac::{self, Access};
 use crate::cluster::api_services::ApiServices;
 use crate::cluster::catalog::crd::definition_key;
-use crate::admission::dynamic::DynamicAdmission;
+use crate::cluster::finding::{Finding, Problem};
+use crate::cluster::journal::{FailedRequest, Journal};
 use crate::cluster::{Catalog, Cluster};
-use crate::auth::rbac::{self, Access};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Problem {
-    MissingResource,
-    Forbidden,
-    FailingWebhook,
-    UnavailableApiService,
-    FailingPull,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Finding {
-    pub problem: Problem,
-    /// The user who asked, or the name of what fails.
-    pub subject: String,
-    pub message: String,
-    pub cure: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub count: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_seen: Option<Timestamp>,
-}
-
-impl Finding {
-    pub fn new(problem: Problem, subject: &str, (message, cure): (String, String), tally: Option<Occurrences>) -> Self {
-        let (count, last_seen) = tally.map(|tally| (tally.count, tally.last)).unzip();
-        Self { problem, subject: subject.to_owned(), message, cure, count, last_seen }
-    }
-}
 
 pub fn diagnose(cluster: &Cluster) -> Vec<Finding> {
     let (catalog, api_services, mut findings) = (cluster.catalog(), ApiServices::of(cluster), Vec::new());
     let (requests, webhooks) = Journal::recent(cluster);
-    for (asked, tally) in requests {
+    for (asked, occurrences) in requests {
         let is_aggregated = api_services.find(&asked.group, &asked.version).is_some();
         let missing = missing(&catalog, &asked).filter(|_| !is_aggregated).map(|own| (Problem::MissingResource, own));
         for (problem, texts) in
             missing.into_iter().chain(forbidden(cluster, &asked).map(|own| (Problem::Forbidden, own)))
         {
-            findings.push(Finding::new(problem, &asked.user.name, texts, Some(tally)));
+            findings.push(Finding::new(problem, &asked.user.name, texts, Some(occurrences)));
         }
     }
-    let extensions = DynamicAdmission::of(cluster);
-    for (failure, tally) in webhooks {
+    let admission = DynamicAdmission::of(cluster);
+    for (failure, occurrences) in webhooks {
         let name = &failure.webhook;
-        let cure = if extensions.as_ref().is_some_and(|own| own.has_webhook(name)) {
+        let cure = if admission.as_ref().is_some_and(|own| own.has_webhook(name)) {
             "mend the webhook's server or its clientConfig, or delete its configuration"
         } else if cluster.store.peek(&definition_key(name)).is_some() {
             "mend the conversion webhook's server, or spec.conversion in the CustomResourceDefinition"
@@ -73,7 +39,7 @@ pub fn diagnose(cluster: &Cluster) -> Vec<Finding> {
             Problem::FailingWebhook,
             name,
             (failure.fault.clone(), cure.to_owned()),
-            Some(tally),
+            Some(occurrences),
         ));
     }
     for api_service in &api_services.0 {
@@ -85,7 +51,10 @@ pub fn diagnose(cluster: &Cluster) -> Vec<Finding> {
     findings
 }
 
-fn missing(catalog: &Catalog, FailedRequest { group, version, resource, .. }: &FailedRequest) -> Option<(String, String)> {
+fn missing(
+    catalog: &Catalog,
+    FailedRequest { group, version, resource, .. }: &FailedRequest,
+) -> Option<(String, String)> {
     let named = catalog.resources().iter().filter(|own| own.group == *group);
     let named: Vec<_> = named.filter(|own| resource.is_empty() || own.info.plural == *resource).collect();
     let mut served: Vec<_> = named.iter().map(|own| own.version.as_str()).collect();

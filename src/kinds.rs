@@ -46,7 +46,7 @@ pub mod volume_driver;
 pub mod workload;
 
 pub use crate::schema::names;
-pub use strategy::{Column, Kind, Policy, Propagation, SelectableField, Strategy, Subresource, Write};
+pub use strategy::{Column, DeleteStrategy, Kind, Policy, Propagation, SelectableField, Strategy, Subresource, Write};
 
 /// The strategy of a kind that has no rules of its own, and no columns but its name and time of creation.
 pub static PLAIN: &dyn Strategy = &plain::Plain;

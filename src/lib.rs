@@ -21,10 +21,18 @@ mod audit;
 #[doc(hidden)]
 pub mod auth;
 #[doc(hidden)]
+pub mod bootstrap;
+#[doc(hidden)]
 pub mod cli;
+#[doc(hidden)]
+pub mod cluster;
 mod config;
 #[doc(hidden)]
 pub mod controllers;
+#[doc(hidden)]
+pub mod doctor;
+#[doc(hidden)]
+pub mod duration;
 mod gateway;
 mod host;
 pub mod isolation;
@@ -34,11 +42,21 @@ mod kubeconfig;
 #[doc(hidden)]
 pub mod limits;
 #[doc(hidden)]
+pub mod oidc;
+#[doc(hidden)]
 pub mod outbound;
+#[doc(hidden)]
+pub mod protocol;
+#[doc(hidden)]
+pub mod quota;
 mod replicas;
 #[doc(hidden)]
 pub mod schema;
 mod server;
+#[doc(hidden)]
+pub mod sleep;
+#[doc(hidden)]
+pub mod standalone;
 #[doc(hidden)]
 pub mod status;
 #[doc(hidden)]
@@ -48,9 +66,9 @@ mod tenant;
 #[doc(hidden)]
 pub mod user;
 
-pub use self::api::HookSettings;
 pub use self::audit::Audit;
 pub use self::auth::serving::ClientsTrust;
+pub use self::cluster::hooks::HookSettings;
 pub use self::config::{Config, Tls};
 pub use self::gateway::{AddressRange, Proxies};
 #[doc(hidden)]

@@ -1,4 +1,4 @@
-//! When a tenant that sleeps after idleness was last used. Other tenants keep no such note.
+//! Decides when a tenant with `sleepAfter` goes to sleep and when it wakes, from a record of its requests.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -6,21 +6,18 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::cluster::Cluster;
-use crate::user::User;
-
 pub struct Activity {
     state: Mutex<State>,
-    /// Rung by a request that finds the tenant asleep.
+    /// Called by a request that finds the tenant asleep.
     alarm: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 struct State {
     last: Instant,
-    visits: usize,
-    is_resting: bool,
-    /// A request has come since it began to rest.
-    is_stirred: bool,
+    requests_in_flight: usize,
+    is_sleeping: bool,
+    /// A request has arrived since the tenant went to sleep.
+    wake_requested: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -37,36 +34,27 @@ pub struct ActivityGuard(Arc<Activity>);
 impl Drop for ActivityGuard {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
-        (state.last, state.visits) = (Instant::now(), state.visits - 1);
+        (state.last, state.requests_in_flight) = (Instant::now(), state.requests_in_flight - 1);
+    }
+}
+
+impl Default for Activity {
+    fn default() -> Self {
+        let state = State { last: Instant::now(), requests_in_flight: 0, is_sleeping: false, wake_requested: false };
+        Self { state: Mutex::new(state), alarm: OnceLock::new() }
     }
 }
 
 impl Activity {
-    fn new() -> Self {
-        let state = State { last: Instant::now(), visits: 0, is_resting: false, is_stirred: false };
-        Self { state: Mutex::new(state), alarm: OnceLock::new() }
-    }
-
-    pub fn of(cluster: &Cluster) -> Arc<Self> {
-        let built = cluster.store.derived(&[], Self::new);
-        // Two may be built at once, and one of them is kept.
-        cluster.store.derived_if_built().unwrap_or(built)
-    }
-
-    /// The tenant's own pods do not count: an operator's lease alone would keep it awake for ever.
-    pub(super) fn visit(cluster: &Cluster, user: &User) -> Option<ActivityGuard> {
-        let settings = cluster.settings.load();
-        (settings.sleep_after.is_some() && !user.is_pod()).then(|| Self::of(cluster).begin(settings.asleep))
-    }
-
-    fn begin(self: Arc<Self>, is_asleep: bool) -> ActivityGuard {
-        let rings = {
+    /// Records the start of a request.
+    pub(crate) fn begin(self: Arc<Self>, is_asleep: bool) -> ActivityGuard {
+        let must_wake = {
             let mut state = self.state.lock();
-            state.visits += 1;
-            state.is_resting |= is_asleep;
-            state.is_resting && !std::mem::replace(&mut state.is_stirred, true)
+            state.requests_in_flight += 1;
+            state.is_sleeping |= is_asleep;
+            state.is_sleeping && !std::mem::replace(&mut state.wake_requested, true)
         };
-        self.alarm.get().filter(|_| rings).into_iter().for_each(|alarm| alarm());
+        self.alarm.get().filter(|_| must_wake).into_iter().for_each(|alarm| alarm());
         ActivityGuard(self)
     }
 
@@ -74,18 +62,19 @@ impl Activity {
         let _ = self.alarm.set(Box::new(alarm));
     }
 
-    pub fn due(&self, is_asleep: bool, patience: Duration) -> SleepDecision {
+    pub fn due(&self, is_asleep: bool, sleep_after: Duration) -> SleepDecision {
         let mut state = self.state.lock();
         if is_asleep {
-            state.is_resting = true;
-            return if state.is_stirred { SleepDecision::Wake } else { SleepDecision::Nothing };
+            state.is_sleeping = true;
+            return if state.wake_requested { SleepDecision::Wake } else { SleepDecision::Nothing };
         }
-        if state.is_resting {
-            (state.is_resting, state.is_stirred, state.last) = (false, false, Instant::now());
+        if state.is_sleeping {
+            (state.is_sleeping, state.wake_requested, state.last) = (false, false, Instant::now());
         }
-        let left = if state.visits > 0 { patience } else { patience.saturating_sub(state.last.elapsed()) };
-        state.is_resting = left.is_zero();
-        if state.is_resting { SleepDecision::Sleep } else { SleepDecision::LookAgain(left) }
+        let left =
+            if state.requests_in_flight > 0 { sleep_after } else { sleep_after.saturating_sub(state.last.elapsed()) };
+        state.is_sleeping = left.is_zero();
+        if state.is_sleeping { SleepDecision::Sleep } else { SleepDecision::LookAgain(left) }
     }
 }
 
@@ -97,7 +86,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_open_stream_keeps_it_awake_and_a_request_while_it_falls_asleep_wakes_it() {
-        let activity = Arc::new(Activity::new());
+        let activity = Arc::new(Activity::default());
         let stream = activity.clone().begin(false);
         tokio::time::advance(HOUR * 2).await;
         assert_eq!(activity.due(false, HOUR), SleepDecision::LookAgain(HOUR));

@@ -14,11 +14,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::protocol::reply::{self, Response};
 use crate::cluster::{Authorized, Backend, Cluster, Staged};
 use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::service::{Service, ServiceNeeds};
+use crate::protocol::reply::{self, Response};
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::store::{Change, Key, Object};
@@ -108,7 +108,7 @@ fn address_key(address: Ipv4Addr) -> Key {
     Key::new(ADDRESSES, "", &address.to_string())
 }
 
-pub(super) fn address_object(address: Ipv4Addr, service: &Key) -> Value {
+pub(crate) fn address_object(address: Ipv4Addr, service: &Key) -> Value {
     let labels = json!({"ipaddress.kubernetes.io/ip-family": "IPv4", "ipaddress.kubernetes.io/managed-by": "ipallocator.k8s.io"});
     json!({
         "apiVersion": "networking.k8s.io/v1", "kind": "IPAddress", "metadata": {"name": address, "labels": labels},

@@ -1,18 +1,20 @@
 //! Evaluates the expressions of webhooks and policies, off the request threads.
 
+mod authorizer;
+
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use super::review::{Review, VersionedRequest};
 use self::authorizer::AccessCheck;
+use super::review::{Review, VersionedRequest};
+use crate::cluster::Cluster;
 use crate::cluster::blocking_pool::BlockingPool;
 use crate::kinds::admission::expressions::{Environment, Purpose};
 use crate::schema::cel::{self, Budget, Extern, Program, Value};
 use crate::status::{Result, Status};
-use crate::store::Store;
 use crate::user::User;
 
 /// An expression with its program, or with why it has none.
@@ -33,22 +35,27 @@ impl Expression {
 
 /// What expressions can read of a request.
 pub struct Inputs {
-    store: Arc<Store>,
+    cluster: Arc<Cluster>,
     user: Arc<User>,
-    pub shown: VersionedRequest,
+    pub versioned: VersionedRequest,
     pub namespace: Json,
 }
 
 impl Inputs {
-    pub fn new(review: &Review, shown: VersionedRequest) -> Self {
-        Self { store: review.context.cluster.store.clone(), user: review.context.user.clone(), shown, namespace: Json::Null }
+    pub fn new(review: &Review, versioned: VersionedRequest) -> Self {
+        Self {
+            cluster: review.context.cluster.clone(),
+            user: review.context.user.clone(),
+            versioned,
+            namespace: Json::Null,
+        }
     }
 
     /// A whole budget's worth of work takes long enough to hold up other tenants' requests.
-    pub async fn off_thread<T: Send + 'static>(self, work: impl FnOnce(Self) -> T + Send + 'static) -> Result<T> {
-        let turn = BlockingPool::Work.turn(&self.store).await;
+    pub async fn run_blocking<T: Send + 'static>(self, work: impl FnOnce(Self) -> T + Send + 'static) -> Result<T> {
+        let permit = BlockingPool::Work.acquire(&self.cluster).await;
         let work = move || {
-            let _turn = turn;
+            let _permit = permit;
             work(self)
         };
         tokio::task::spawn_blocking(work).await.map_err(Status::internal)
@@ -102,7 +109,7 @@ impl<'a> Scope<'a> {
         self.evaluate(expression, |value| value.as_bool().ok_or(cel::Error::NoOverload))
     }
 
-    /// Nothing if the result is not a string.
+    /// `None` if the result is not a string.
     pub fn text(&self, expression: &Expression) -> Result<Option<String>, String> {
         self.evaluate(expression, |value| Ok(value.as_str().map(String::from)))
     }
@@ -116,16 +123,17 @@ impl<'a> Scope<'a> {
     }
 
     fn bindings(&self) -> [(&'static str, Value<'a>); 8] {
-        let Inputs { store, user, shown, namespace } = self.inputs;
+        let Inputs { cluster, user, versioned, namespace } = self.inputs;
+        let store = &cluster.store;
         [
-            ("object", Value::json(&shown.object)),
-            ("oldObject", Value::json(&shown.old)),
-            ("request", Value::json(&shown.request)),
+            ("object", Value::json(&versioned.object)),
+            ("oldObject", Value::json(&versioned.old)),
+            ("request", Value::json(&versioned.request)),
             ("params", Value::json(self.params)),
             ("namespaceObject", Value::json(namespace)),
             ("variables", Value::Extern(Rc::new(self.clone()))),
             ("authorizer", AccessCheck::about(&Json::Null, store, user, self.budget)),
-            ("authorizer.requestResource", AccessCheck::about(&shown.request, store, user, self.budget)),
+            ("authorizer.requestResource", AccessCheck::about(&versioned.request, store, user, self.budget)),
         ]
     }
 

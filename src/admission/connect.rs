@@ -4,44 +4,44 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::RequestContext;
+use super::dynamic::{self, has_any};
 use super::review::Review;
-use super::dynamic::has_any;
+use crate::cluster::{Authorized, Resource, Warnings};
 use crate::protocol::request::Query;
-use crate::api::write::{WriteRequest, Options, Origin};
-use crate::cluster::{Authorized, Resource};
 use crate::status::{Result, Status};
 
-/// Gives the warnings. What webhooks change in the options is written back into the request's query.
+/// Returns the warnings. What webhooks change in the options is written back into the request's query.
 pub async fn admit_connection(request: &mut Authorized, resource: &Arc<Resource>) -> Result<Vec<String>> {
     let target = request.target();
     let kind = resource.subresource(&target.subresource).map(|subresource| subresource.kind.as_str());
     let Some(kind) = kind.filter(|kind| kind.ends_with("Options") && has_any(&request.cluster)) else {
         return Ok(Vec::new());
     };
-    let call = WriteRequest {
-        cluster: request.cluster.clone(),
-        resource: resource.clone(),
-        subresource: target.subresource.clone(),
-        key: resource.key(&target.namespace, &target.name),
-        user: request.user.clone(),
-        origin: Origin::Tenant,
-        options: Options::default(),
-        warnings: Arc::default(),
+    let (key, warnings) = (resource.key(&target.namespace, &target.name), Warnings::default());
+    let context = RequestContext {
+        cluster: &request.cluster,
+        resource,
+        subresource: &target.subresource,
+        namespace: key.namespace(),
+        user: &request.user,
+        dry_run: false,
+        warnings: &warnings,
     };
     let asked = options(kind, &request.info.query, &target.rest);
     let (mut admitted, kind) = (asked.clone(), ["", "v1", kind]);
-    let review = Review { call: &call, key: &call.key, write: None, operation: "CONNECT", kind, options: Value::Null };
-    review.mutate(&mut admitted).await?;
-    review.validate(&admitted).await?;
+    let review = Review { context, key: &key, write: None, operation: "CONNECT", kind, options: Value::Null };
+    dynamic::mutate(&review, &mut admitted).await?;
+    dynamic::validate(&review, &admitted).await?;
     if admitted != asked {
-        if call.subresource == "proxy" {
+        if target.subresource == "proxy" {
             return Err(Status::internal("an admission webhook may not change the path of a proxied request"));
         }
         let query = query_of(&admitted);
         *request.http.uri_mut() = format!("{}?{query}", request.info.path).parse().map_err(Status::internal)?;
         request.info.query = Query::parse(&query);
     }
-    Ok(call.warnings.take())
+    Ok(warnings.take())
 }
 
 fn options(kind: &str, query: &Query, rest: &str) -> Value {

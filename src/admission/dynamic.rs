@@ -1,35 +1,25 @@
-//! The admission that is configured: a tenant's own webhooks and validating policies, and the operator's hooks.
-
-mod authorizer;
-mod connect;
-mod evaluation;
-mod hooks;
-mod matching;
-mod policy;
-mod review;
-mod webhook;
+//! Dynamic admission: a tenant's own webhooks and validating policies, and the operator's hooks.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
-pub(super) use super::connect::admit_connection;
-pub(super) use super::review::Review;
-pub use super::hooks::{HookSettings, Hooks, HostWrite};
-use super::policy::{BINDINGS, BoundPolicy, POLICIES};
-use super::webhooks::{Webhook, MUTATING, VALIDATING};
+use super::hooks;
+use super::policy::{self, BINDINGS, BoundPolicy, POLICIES};
+use super::review::Review;
+use super::webhooks::{self, MUTATING, VALIDATING, Webhook};
 use crate::cluster::Cluster;
 use crate::status::Result;
 
-/// All that the tenant has, in the order in which it applies.
-pub(super) struct DynamicAdmission {
+/// A tenant's webhooks and policies, in the order in which they apply.
+pub struct DynamicAdmission {
     mutating: Vec<Arc<Webhook>>,
     policies: Vec<BoundPolicy>,
     validating: Vec<Arc<Webhook>>,
 }
 
 impl DynamicAdmission {
-    /// Nothing for a tenant that has none, which costs it one lookup.
+    /// `None` for a tenant that has none, which costs it one lookup.
     pub fn of(cluster: &Cluster) -> Option<Arc<Self>> {
         let store = &cluster.store;
         let own = store.derived(&[MUTATING, VALIDATING, POLICIES, BINDINGS], || Self {
@@ -46,24 +36,23 @@ impl DynamicAdmission {
 }
 
 /// Whether anything but the built-in plugins could have a say in a tenant's writes.
-pub(super) fn has_any(cluster: &Cluster) -> bool {
+pub(crate) fn has_any(cluster: &Cluster) -> bool {
     !cluster.hooks.is_empty() || DynamicAdmission::of(cluster).is_some()
 }
 
-impl Review<'_> {
-    /// `object` is null for a deletion.
-    pub async fn mutate(&self, object: &mut Value) -> Result<()> {
-        if let Some(own) = DynamicAdmission::of(&self.context.cluster) {
-            webhook::mutate(&own.mutating, self, object).await?;
-        }
-        self.context.cluster.hooks.mutate(self, object).await
+/// Calls the tenant's mutating webhooks and then the operator's. `object` is null for a deletion.
+pub async fn mutate(review: &Review<'_>, object: &mut Value) -> Result<()> {
+    if let Some(own) = DynamicAdmission::of(review.context.cluster) {
+        webhooks::mutate(&own.mutating, review, object).await?;
     }
+    hooks::mutate(review, object).await
+}
 
-    pub async fn validate(&self, object: &Value) -> Result<()> {
-        if let Some(own) = DynamicAdmission::of(&self.context.cluster) {
-            policy::validate(&own.policies, self, object).await?;
-            webhook::validate(&own.validating, self, object).await?;
-        }
-        self.context.cluster.hooks.validate(self, object).await
+/// Evaluates the tenant's policies, and calls its validating webhooks and then the operator's.
+pub async fn validate(review: &Review<'_>, object: &Value) -> Result<()> {
+    if let Some(own) = DynamicAdmission::of(review.context.cluster) {
+        policy::validate(&own.policies, review, object).await?;
+        webhooks::validate(&own.validating, review, object).await?;
     }
+    hooks::validate(review, object).await
 }

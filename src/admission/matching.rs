@@ -1,4 +1,4 @@
-//! Which requests a webhook, a policy or a binding is for.
+//! Decides which requests a webhook, a policy or a binding applies to.
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::review::Review;
 use crate::cluster::Resource;
+use crate::cluster::rule::Rule;
 use crate::schema::selector::Selector;
 use crate::status::{Result, Status, Subject};
 use crate::store::Key;
@@ -32,55 +33,11 @@ impl<'de> Deserialize<'de> for Selection {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Rule {
-    operations: Vec<String>,
-    api_groups: Vec<String>,
-    api_versions: Vec<String>,
-    resources: Vec<String>,
-    resource_names: Vec<String>,
-    scope: String,
-}
-
-impl Rule {
-    /// All but the group and the version.
-    fn covers(&self, review: &Review) -> bool {
-        let (resource, subresource) = (&review.context.resource.info, review.context.subresource.as_str());
-        self.scope != if resource.namespaced { "Cluster" } else { "Namespaced" }
-            && self.names_act(review.operation, [&resource.plural, subresource])
-            && (self.resource_names.is_empty() || self.resource_names.iter().any(|name| name == review.key.name()))
-    }
-
-    fn names_act(&self, operation: &str, [plural, subresource]: [&str; 2]) -> bool {
-        let names_resource = |rule: &String| {
-            let (own, own_subresource) = rule.split_once('/').unwrap_or((rule, ""));
-            ["*", plural].contains(&own) && ["*", subresource].contains(&own_subresource)
-        };
-        among(&self.operations, operation) && self.resources.iter().any(names_resource)
-    }
-
-    fn names(&self, version: &Resource) -> bool {
-        among(&self.api_groups, &version.group) && among(&self.api_versions, &version.version)
-    }
-}
-
-fn among(values: &[String], wanted: &str) -> bool {
-    values.iter().any(|value| value == "*" || value == wanted)
-}
-
 impl Matcher {
     /// The version in which the request is to be shown, if it matches.
     pub fn version(&self, review: &Review, object: &Value) -> Result<Option<Arc<Resource>>> {
         let Some(version) = self.version_in(&self.resource_rules, review) else { return Ok(None) };
         Ok(self.selects(review, object)?.then_some(version))
-    }
-
-    /// By its rules alone, for a write that is no tenant's request.
-    pub fn names(&self, operation: &str, [group, version]: [&str; 2], resource: [&str; 2]) -> bool {
-        self.resource_rules.iter().any(|rule| {
-            among(&rule.api_groups, group) && among(&rule.api_versions, version) && rule.names_act(operation, resource)
-        })
     }
 
     /// For a binding, where no rules mean all requests.
@@ -90,21 +47,7 @@ impl Matcher {
     }
 
     fn version_in(&self, rules: &[Rule], review: &Review) -> Option<Arc<Resource>> {
-        let (call, own) = (review.call, &review.context.resource);
-        let covering: Vec<_> = rules.iter().filter(|rule| rule.covers(review)).collect();
-        if covering.iter().any(|rule| rule.names(own)) {
-            return Some(own.clone());
-        }
-        if covering.is_empty() || self.match_policy == "Exact" {
-            return None;
-        }
-        let catalog = call.cluster.catalog();
-        let is_equivalent = |other: &&Arc<Resource>| {
-            other.storage == own.storage
-                && (call.subresource.is_empty() || other.subresource(&call.subresource).is_some())
-        };
-        let equivalents = || catalog.resources().iter().filter(is_equivalent);
-        covering.iter().find_map(|rule| equivalents().find(|other| rule.names(other))).cloned()
+        matching_version(rules, self.match_policy == "Exact", review)
     }
 
     fn selects(&self, review: &Review, object: &Value) -> Result<bool> {
@@ -127,4 +70,26 @@ impl Matcher {
         let namespace = namespace.ok_or_else(|| Status::not_found(Subject { group: "", kind: "namespaces", name }))?;
         Ok(selector.matches(&namespace.meta().labels))
     }
+}
+
+/// The version of the resource under which the rules match a request. Unless `is_exact`, any equivalent version will do.
+pub fn matching_version(rules: &[Rule], is_exact: bool, review: &Review) -> Option<Arc<Resource>> {
+    let (context, own) = (review.context, review.context.resource);
+    let covering: Vec<_> = rules
+        .iter()
+        .filter(|rule| rule.covers(review.operation, &own.info, context.subresource, review.key.name()))
+        .collect();
+    if covering.iter().any(|rule| rule.names_version(own)) {
+        return Some(own.clone());
+    }
+    if covering.is_empty() || is_exact {
+        return None;
+    }
+    let catalog = context.cluster.catalog();
+    let is_equivalent = |other: &&Arc<Resource>| {
+        other.storage == own.storage
+            && (context.subresource.is_empty() || other.subresource(context.subresource).is_some())
+    };
+    let equivalents = || catalog.resources().iter().filter(is_equivalent);
+    covering.iter().find_map(|rule| equivalents().find(|other| rule.names_version(other))).cloned()
 }

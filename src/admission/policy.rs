@@ -6,9 +6,9 @@ use k8s_openapi::api::admissionregistration::v1::{ParamKind, ValidatingAdmission
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::review::Review;
 use super::cel::{Expression, Inputs, Named, Scope};
 use super::matching::{Matcher, Selection};
+use super::review::Review;
 use crate::cluster::Resource;
 use crate::cluster::blocking_pool::run_blocking;
 use crate::kinds::admission::expressions::{Environment, Purpose};
@@ -146,7 +146,8 @@ impl Policy {
 
     fn param_resource(&self, review: &Review) -> Result<Option<Arc<Resource>>, String> {
         let Some(kind) = &self.param_kind else { return Ok(None) };
-        let (api_version, kind, catalog) = (kind.api_version.text(), kind.kind.text(), review.context.cluster.catalog());
+        let (api_version, kind, catalog) =
+            (kind.api_version.text(), kind.kind.text(), review.context.cluster.catalog());
         let found = catalog.resources().iter().find(|own| own.api_version == api_version && own.info.kind == kind);
         let group = if api_version.contains('/') { "" } else { "/" };
         let missing =
@@ -261,7 +262,10 @@ impl BoundPolicy {
             if binding.does("Warn") {
                 let start =
                     format!("Validation failed for ValidatingAdmissionPolicy '{}' with binding '{name}'", policy.name);
-                review.context.warnings.add(objections.iter().map(|objection| format!("{start}: {}", objection.message)));
+                review
+                    .context
+                    .warnings
+                    .add(objections.iter().map(|objection| format!("{start}: {}", objection.message)));
             }
             if let Some(first) = objections.into_iter().next().filter(|_| binding.does("Deny")) {
                 verdict = verdict.and(Err(policy.refusal(review, Some(name), first)));
@@ -288,7 +292,7 @@ impl BoundPolicy {
         // One at a time, so that the work ends soon after its request does.
         for params in params {
             let policy = self.policy.clone();
-            let (found, used) = inputs.off_thread(move |inputs| (policy.judge(&inputs, &params), inputs)).await?;
+            let (found, used) = inputs.run_blocking(move |inputs| (policy.judge(&inputs, &params), inputs)).await?;
             objections.extend(found);
             inputs = used;
         }

@@ -4,21 +4,21 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::RequestContext;
+use crate::cluster::resource::normalize::{check_type, normalize_and_default, set_namespace};
 use crate::cluster::{Attributes, Operation, Resource};
-use crate::api::write::WriteRequest;
-use crate::api::DeleteOptions;
-use crate::status::Result;
+use crate::status::{Result, Status};
 use crate::store::Key;
 
 pub struct Review<'a> {
-    pub(super) call: &'a WriteRequest,
+    pub(super) context: RequestContext<'a>,
     pub(super) key: &'a Key,
     /// Both are absent for a connection, whose object is its options.
     pub(super) write: Option<(&'a Resource, &'a Attributes<'a>)>,
     pub(super) operation: &'static str,
     /// The group, version and kind of the object.
     pub(super) kind: [&'a str; 3],
-    pub(super) options: Value,
+    pub options: Value,
 }
 
 /// A review in the version that a webhook or a policy asks for. Absent objects are null.
@@ -40,27 +40,20 @@ impl VersionedRequest {
 }
 
 impl<'a> Review<'a> {
-    /// A create or an update of an object of the kind `form`.
-    pub fn of_write(call: &'a WriteRequest, form: &'a Resource, attributes: &'a Attributes<'a>) -> Self {
-        let (operation, options) = match attributes.operation {
-            Operation::Create => ("CREATE", "CreateOptions"),
-            Operation::Update => ("UPDATE", "UpdateOptions"),
-            Operation::Delete => ("DELETE", "DeleteOptions"),
+    /// A write of an object of the kind `form`. `options` is its `CreateOptions` or the like.
+    pub fn of_write(
+        context: RequestContext<'a>,
+        form: &'a Resource,
+        attributes: &'a Attributes<'a>,
+        options: Value,
+    ) -> Self {
+        let operation = match attributes.operation {
+            Operation::Create => "CREATE",
+            Operation::Update => "UPDATE",
+            Operation::Delete => "DELETE",
         };
-        Self {
-            call,
-            key: attributes.key,
-            write: Some((form, attributes)),
-            operation,
-            kind: [&form.group, &form.version, &form.info.kind],
-            options: call.options.to_value(options),
-        }
-    }
-
-    pub fn of_deletion(call: &'a WriteRequest, attributes: &'a Attributes<'a>, options: &DeleteOptions) -> Self {
-        let mut review = Self::of_write(call, &call.resource, attributes);
-        options.describe(&mut review.options);
-        review
+        let kind = [&*form.group, &form.version, &form.info.kind];
+        Self { context, key: attributes.key, write: Some((form, attributes)), operation, kind, options }
     }
 
     pub(super) fn old(&self) -> &Value {
@@ -78,26 +71,26 @@ impl<'a> Review<'a> {
 
     /// Whether the object has another form in that version. A `Scale`, for one, has not.
     fn differs_in(&self, version: &Resource) -> bool {
-        let own = &self.context.resource;
+        let own = self.context.resource;
         self.kind[2] == own.info.kind && version.api_version != own.api_version
     }
 
     pub(super) async fn show(&self, object: &Value, version: &Resource) -> Result<VersionedRequest> {
-        let (call, own) = (self.call, &*self.context.resource);
+        let (context, own) = (self.context, &**self.context.resource);
         let (mut object, mut old, mut kind) = (object.clone(), self.old().clone(), self.kind);
         if self.differs_in(version) {
             kind = [&version.group, &version.version, &version.info.kind];
             for object in [&mut object, &mut old].into_iter().filter(|object| !object.is_null()) {
-                own.convert(&call.cluster, object, version).await?;
+                own.convert(context.cluster, object, version).await?;
             }
         }
         let named_kind = |[group, version, kind]: [&str; 3]| json!({"group": group, "version": version, "kind": kind});
         let named = |own: &Resource| json!({"group": own.group, "version": own.version, "resource": own.info.plural});
         let mut request = json!({
-            "kind": named_kind(kind), "resource": named(version), "subResource": call.subresource,
-            "requestKind": named_kind(self.kind), "requestResource": named(own), "requestSubResource": call.subresource,
+            "kind": named_kind(kind), "resource": named(version), "subResource": context.subresource,
+            "requestKind": named_kind(self.kind), "requestResource": named(own), "requestSubResource": context.subresource,
             "name": self.key.name(), "namespace": self.namespace(), "operation": self.operation,
-            "userInfo": call.user, "dryRun": call.options.dry_run, "options": self.options,
+            "userInfo": context.user, "dryRun": context.dry_run, "options": self.options,
         });
         if let Some(fields) = request.as_object_mut() {
             fields.retain(|_, value| value != "");
@@ -106,13 +99,20 @@ impl<'a> Review<'a> {
     }
 
     /// Turns what a webhook made of [`Self::show`]'s object into the request's version and normal form.
-    pub(super) async fn take_back(&self, mut object: Value, version: &Arc<Resource>) -> Result<Value> {
+    pub(super) async fn convert_back(&self, mut object: Value, version: &Arc<Resource>) -> Result<Value> {
         let Some((form, _)) = self.write else { return Ok(object) };
         if self.differs_in(version) {
-            self.context.resettle(version, &mut object)?;
-            version.convert(&self.context.cluster, &mut object, form).await?;
+            self.normalize(version, &mut object)?;
+            version.convert(self.context.cluster, &mut object, form).await?;
         }
-        self.context.resettle(form, &mut object)?;
+        self.normalize(form, &mut object)?;
         Ok(object)
+    }
+
+    /// Checks and normalizes an object that a webhook has patched.
+    fn normalize(&self, form: &Resource, object: &mut Value) -> Result<()> {
+        check_type(form, object).map_err(Status::internal)?;
+        normalize_and_default(form, object).map_err(Status::internal)?;
+        set_namespace(self.context.namespace, object)
     }
 }

@@ -13,15 +13,15 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use self::answer::{Answer, Reply};
-use super::review::{Review, VersionedRequest};
 use super::cel::{Expression, Inputs};
 use super::matching::Matcher;
+use super::review::{Review, VersionedRequest};
 use crate::cluster::Resource;
 use crate::cluster::blocking_pool::run_blocking;
-use crate::protocol::body::MAX_BODY_BYTES;
-use crate::cluster::journal::Journal;
 use crate::cluster::client_config::ClientConfig;
+use crate::cluster::journal::Journal;
 use crate::kinds::admission::expressions::{Environment, Purpose};
+use crate::protocol::body::MAX_BODY_BYTES;
 use crate::schema::patch::Patch;
 use crate::status::{Result, Status};
 use crate::store::{Object, Store};
@@ -75,20 +75,24 @@ impl Webhook {
     }
 
     /// What the webhook is to be sent, if the request is one for it.
-    async fn select(self: &Arc<Self>, review: &Review<'_>, object: &Value) -> Result<Option<(Arc<Resource>, VersionedRequest)>> {
+    async fn select(
+        self: &Arc<Self>,
+        review: &Review<'_>,
+        object: &Value,
+    ) -> Result<Option<(Arc<Resource>, VersionedRequest)>> {
         // So that no webhook can prevent its own repair.
         if review.context.resource.group == "admissionregistration.k8s.io" {
             return Ok(None);
         }
         let Some(version) = self.matcher.version(review, object)? else { return Ok(None) };
-        let shown = review.show(object, &version).await?;
+        let versioned = review.show(object, &version).await?;
         if self.match_conditions.is_empty() {
-            return Ok(Some((version, shown)));
+            return Ok(Some((version, versioned)));
         }
         let hook = self.clone();
-        let test = move |inputs: Inputs| (inputs.meet(&hook.match_conditions, &Value::Null, &[]), inputs.shown);
-        match Inputs::new(review, shown).off_thread(test).await? {
-            (Ok(true), shown) => Ok(Some((version, shown))),
+        let test = move |inputs: Inputs| (inputs.meet(&hook.match_conditions, &Value::Null, &[]), inputs.versioned);
+        match Inputs::new(review, versioned).run_blocking(test).await? {
+            (Ok(true), versioned) => Ok(Some((version, versioned))),
             (Err(fault), _) if !self.fails_open() => {
                 Err(Status::forbidden(review.context.resource.subject(review.key.name()), fault))
             }
@@ -96,10 +100,10 @@ impl Webhook {
         }
     }
 
-    /// Gives the operations of the webhook's patch, and none if it has failed open.
-    async fn call(&self, review: &Review<'_>, shown: &VersionedRequest, may_patch: bool) -> Result<Vec<Value>> {
+    /// Returns the operations of the webhook's patch, and none if it has failed open.
+    async fn call(&self, review: &Review<'_>, versioned: &VersionedRequest, may_patch: bool) -> Result<Vec<Value>> {
         let cluster = review.context.cluster;
-        let answer = self.ask(review, shown, may_patch).await;
+        let answer = self.ask(review, versioned, may_patch).await;
         Journal::note_webhook(cluster, &self.name, answer.as_ref().err().map(String::as_str));
         match answer {
             Ok(Answer { warnings, verdict }) => {
@@ -111,11 +115,11 @@ impl Webhook {
         }
     }
 
-    async fn ask(&self, review: &Review<'_>, shown: &VersionedRequest, may_patch: bool) -> Result<Answer, String> {
+    async fn ask(&self, review: &Review<'_>, versioned: &VersionedRequest, may_patch: bool) -> Result<Answer, String> {
         let version = self.admission_review_versions.iter().find(|own| ["v1", "v1beta1"].contains(&own.as_str()));
         let version = version.ok_or("webhook does not accept known AdmissionReview versions (v1, v1beta1)")?;
         let uid = Uuid::new_v4().to_string();
-        let sent = shown.to_review(version, &uid);
+        let sent = versioned.to_review(version, &uid);
         let timeout = Duration::from_secs(self.timeout_seconds);
         let reply = self.client_config.post::<Reply>(review.context.cluster, &sent, timeout, MAX_BODY_BYTES).await;
         let reply = reply.map_err(|fault| format!("failed to call webhook: {fault}"))?;
@@ -125,10 +129,10 @@ impl Webhook {
         reply.into_answer(&self.name, may_patch)
     }
 
-    /// Returns whether it changed the object, or nothing if it is not for this request.
+    /// Returns whether it changed the object, or `None` if it is not for this request.
     async fn mutate(self: &Arc<Self>, review: &Review<'_>, object: &mut Value) -> Result<Option<bool>> {
-        let Some((version, shown)) = self.select(review, object).await? else { return Ok(None) };
-        let operations = self.call(review, &shown, true).await?;
+        let Some((version, versioned)) = self.select(review, object).await? else { return Ok(None) };
+        let operations = self.call(review, &versioned, true).await?;
         if operations.is_empty() {
             return Ok(Some(false));
         }
@@ -138,11 +142,11 @@ impl Webhook {
                 self.name
             )));
         }
-        let mut patched = shown.object;
+        let mut patched = versioned.object;
         Patch::Json.apply(&version.schema, &mut patched, &operations.into()).map_err(|fault| {
             Status::internal(format_args!("the patch of admission webhook {:?} does not apply: {fault}", self.name))
         })?;
-        let patched = review.take_back(patched, &version).await?;
+        let patched = review.convert_back(patched, &version).await?;
         Ok(Some(std::mem::replace(object, patched) != *object))
     }
 }
@@ -168,7 +172,7 @@ pub async fn mutate(hooks: &[Arc<Webhook>], review: &Review<'_>, object: &mut Va
         }
         if let Some((form, attributes)) = review.write {
             let before = object.clone();
-            review.context.mutate_builtin(form, attributes, object).await?;
+            super::mutate_builtin(review.context.cluster, form, attributes, object).await?;
             if before != *object {
                 overtaken.extend(satisfied.drain(..));
             }
@@ -181,8 +185,8 @@ pub async fn mutate(hooks: &[Arc<Webhook>], review: &Review<'_>, object: &mut Va
 pub async fn validate(hooks: &[Arc<Webhook>], review: &Review<'_>, object: &Value) -> Result<()> {
     let mut calls = Vec::new();
     for hook in hooks {
-        if let Some((_, shown)) = hook.select(review, object).await? {
-            calls.push(async move { hook.call(review, &shown, false).await.map(drop) });
+        if let Some((_, versioned)) = hook.select(review, object).await? {
+            calls.push(async move { hook.call(review, &versioned, false).await.map(drop) });
         }
     }
     futures::stream::iter(calls).buffered(CALLS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()

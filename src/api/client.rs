@@ -1,23 +1,20 @@
 //! The write path without HTTP, for controllers and the host mirror. They read from the store.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::crd::establish_written;
+use super::write::{DeleteOptions, Edit, FieldValidation, Options, Origin, WriteRequest, Written, system_user};
 use crate::cluster::catalog::nothing_at;
-use super::rest::verbs::establish_definition;
-use super::write::{WriteRequest, DeleteOptions, Edit, FieldValidation, Options, Origin, Written};
 use crate::cluster::{Cluster, Resource};
 use crate::kinds::defaults;
 use crate::schema::decode::Document;
 use crate::status::{Result, Status};
 use crate::store::{Key, Object};
-use crate::user::{self, User};
+use crate::user::User;
 
-static SYSTEM: LazyLock<Arc<User>> =
-    LazyLock::new(|| Arc::new(User::authenticated("system:kube-controller-manager", [user::MASTERS.to_owned()])));
-
-/// Takes and gives objects in the form in which they are stored. `resource` is a name in the store, such as `pods`.
+/// Takes and returns objects in the form in which they are stored. `resource` is a name in the store, such as `pods`.
 #[derive(Clone)]
 pub struct Client {
     cluster: Arc<Cluster>,
@@ -29,7 +26,7 @@ pub struct Client {
 impl Client {
     /// `manager` is the name under which its changes show in `managedFields`.
     pub fn new(cluster: &Arc<Cluster>, manager: &'static str, origin: Origin) -> Self {
-        Self { cluster: cluster.clone(), user: SYSTEM.clone(), manager, origin }
+        Self { cluster: cluster.clone(), user: system_user(), manager, origin }
     }
 
     /// The same client as the user whom admission sees.
@@ -37,52 +34,36 @@ impl Client {
         Self { user, ..self }
     }
 
-    fn call(&self, key: Key, subresource: &str) -> Result<WriteRequest> {
+    fn request(&self, key: Key, subresource: &str) -> Result<WriteRequest> {
         let builtin = self.cluster.base_catalog.stored(key.resource()).cloned();
         let resource = builtin.or_else(|| self.cluster.catalog().stored(key.resource()).cloned());
-        Ok(self.call_on(resource.ok_or_else(|| nothing_at(key.resource()))?, key, subresource))
+        Ok(self.request_on(resource.ok_or_else(|| nothing_at(key.resource()))?, key, subresource))
     }
 
-    fn call_on(&self, resource: Arc<Resource>, key: Key, subresource: &str) -> WriteRequest {
-        WriteRequest {
-            cluster: self.cluster.clone(),
-            resource,
-            subresource: subresource.into(),
-            key,
-            user: self.user.clone(),
-            origin: self.origin,
-            options: Options { manager: self.manager.into(), is_own: true, ..Options::default() },
-            warnings: Arc::default(),
-        }
+    fn request_on(&self, resource: Arc<Resource>, key: Key, subresource: &str) -> WriteRequest {
+        let user = self.user.clone();
+        WriteRequest::internal(&self.cluster, resource, key, subresource, user, self.manager, self.origin)
     }
 
     /// `kind` and `apiVersion` may be left out.
     pub async fn create(&self, resource: &str, object: Value) -> Result<Arc<Object>> {
-        let call = self.call(Key::new(resource, defaults::text(&object, "metadata.namespace"), ""), "")?;
-        let object = call.decode(&call.resource, Document { value: object, duplicates: Vec::new() })?;
-        match call.create(object).await? {
+        let write = self.request(Key::new(resource, defaults::text(&object, "metadata.namespace"), ""), "")?;
+        let object = write.decode(&write.resource, Document { value: object, duplicates: Vec::new() })?;
+        match write.create(object).await? {
             Written::Stored(object) => Ok(object),
             Written::Unsaved(_) => Err(Status::internal("a created object was not stored")),
         }
     }
 
     /// Changes the newest revision of an object, through a subresource unless that is empty. A later object of the same
-    /// name counts as not found. Gives nothing if the change let a deleted object go.
+    /// name counts as not found. Returns `None` if the change completed the object's deletion.
     pub async fn update(
         &self,
         object: &Object,
         subresource: &str,
         change: impl Fn(&mut Value) -> Result<()> + Sync,
     ) -> Result<Option<Arc<Object>>> {
-        let call = self.call(object.key().clone(), subresource)?;
-        let change_this_one = |newest: &mut Value| match defaults::text(newest, "metadata.uid") == object.uid() {
-            true => change(newest),
-            false => Err(Status::not_found(call.subject())),
-        };
-        Ok(match call.update(&Edit::With(&change_this_one)).await?.0 {
-            Written::Stored(object) => Some(object),
-            Written::Unsaved(_) => None,
-        })
+        self.request(object.key().clone(), subresource)?.modify(object, change).await
     }
 
     /// As `kubectl apply --server-side --force-conflicts` does, with the same checks and limits.
@@ -95,16 +76,16 @@ impl Client {
         let resource = resource.ok_or_else(unknown)?.clone();
         let namespace = Some(text("metadata.namespace")).filter(|named| !named.is_empty()).unwrap_or("default");
         let key = resource.key(if resource.info.namespaced { namespace } else { "" }, text("metadata.name"));
-        let mut call = self.call_on(resource, key, "");
-        call.options =
-            Options { is_own: false, force: true, field_validation: FieldValidation::Strict, ..call.options };
-        let (written, _) = call.update(&Edit::Apply(Document { value: manifest, duplicates: Vec::new() })).await?;
-        establish_definition(&call, &written).await;
+        let mut write = self.request_on(resource, key, "");
+        write.options =
+            Options { is_own: false, force: true, field_validation: FieldValidation::Strict, ..write.options };
+        let (written, _) = write.update(&Edit::Apply(Document { value: manifest, duplicates: Vec::new() })).await?;
+        establish_written(&write, &written).await;
         Ok(())
     }
 
     /// Returns whether the object is gone already.
     pub async fn delete(&self, key: &Key, options: &DeleteOptions) -> Result<bool> {
-        Ok(self.call(key.clone(), "")?.delete(options).await?.gone)
+        Ok(self.request(key.clone(), "")?.delete(options).await?.gone)
     }
 }

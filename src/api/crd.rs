@@ -1,13 +1,15 @@
-//! Gives a definition its names, which is all that it takes to serve it.
+//! Establishes a CustomResourceDefinition: accepts its names, after which its resources are served.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::Origin;
+use super::write::{WriteRequest, Written, system_user};
+use crate::cluster::Cluster;
 use crate::cluster::catalog::crd::compiled::Summary;
 use crate::cluster::catalog::crd::definition_key;
-use crate::api::{Client, Origin};
-use crate::cluster::Cluster;
+use crate::cluster::catalog::nothing_at;
 use crate::kinds::definition::status::{self, TakenNames};
 use crate::kinds::definition::{DEFINITIONS, Names};
 use crate::status::{Optional, Result};
@@ -38,8 +40,10 @@ pub async fn establish(cluster: &Arc<Cluster>, name: &str) -> Result<()> {
         status::settle(definition, &taken, Timestamp::now());
         Ok(())
     };
-    let client = Client::new(cluster, "kube-apiserver", Origin::Host);
-    if let Some(settled) = client.update(&definition, "status", settle).await.optional()?.flatten() {
+    let resource = cluster.base_catalog.stored(DEFINITIONS).cloned().ok_or_else(|| nothing_at(DEFINITIONS))?;
+    let key = definition.key().clone();
+    let write = WriteRequest::internal(cluster, resource, key, "status", system_user(), "kube-apiserver", Origin::Host);
+    if let Some(settled) = write.modify(&definition, settle).await.optional()?.flatten() {
         // Compiled now, it costs the next request nothing.
         Summary::of(&settled);
     }
@@ -49,4 +53,15 @@ pub async fn establish(cluster: &Arc<Cluster>, name: &str) -> Result<()> {
 /// The group in the name of a definition.
 pub fn group_of(name: &str) -> &str {
     name.split_once('.').map_or("", |(_, group)| group)
+}
+
+/// A definition is served by the time its write is answered. Should this step fail, a controller repeats it.
+pub(super) async fn establish_written(write: &WriteRequest, written: &Written) {
+    if let Written::Stored(object) = written
+        && write.resource.storage == DEFINITIONS
+        && !write.options.dry_run
+        && let Err(status) = Box::pin(establish(&write.cluster, object.name())).await
+    {
+        tracing::debug!(definition = object.name(), "not established yet: {status}");
+    }
 }

@@ -1,25 +1,12 @@
-//! A tenant as the issuer of its tokens: signing them, and the two documents by which others verify them.
+//! The two OIDC discovery documents by which others verify a tenant's tokens.
 
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::protocol::reply::{self, Response};
-use crate::auth::token::{Claims, ISSUER};
+use crate::protocol::routes::KEYS_PATH;
 use crate::status::{Result, Status};
-
-pub const KEYS_PATH: &str = "/openid/v1/jwks";
-
-impl Cluster {
-    /// With an address of its own, anyone who is shown a token can find its keys from `iss`.
-    fn issuer(&self) -> &str {
-        self.own_url.as_deref().unwrap_or(ISSUER)
-    }
-
-    pub fn sign(&self, claims: &Claims) -> Result<String> {
-        claims.sign(&self.keys.load(), self.issuer()).map_err(Status::internal)
-    }
-}
 
 pub(super) fn configuration(cluster: &Cluster) -> Response {
     let server = cluster.own_url.clone().unwrap_or_else(|| format!("https://{}", cluster.installation.address));

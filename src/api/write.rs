@@ -12,7 +12,7 @@ mod space;
 mod update;
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use compact_str::CompactString;
 use futures::FutureExt;
@@ -21,17 +21,17 @@ use serde_json::Value;
 
 pub use self::delete::{DeleteOptions, Deleted, Preconditions};
 pub use self::edit::Edit;
-pub use self::options::{FieldValidation, Options};
+pub use self::options::{FieldValidation, Options, invalid_options};
 use crate::cluster::blocking_pool::BlockingPool;
-use crate::cluster::{Cluster, Resource, Attributes, Operation, Warnings};
-use crate::{admission, limits};
+use crate::cluster::{Attributes, Cluster, Operation, Resource, Staged, Warnings};
 use crate::kinds::{self, Subresource, defaults};
 use crate::schema::field::Report;
 use crate::schema::managed::{Manager, Scope};
 use crate::status::{Result, Status, Subject};
 use crate::store::log::LogError;
-use crate::store::{Change, CommitError, Key, KeyLock, Object};
-use crate::user::User;
+use crate::store::{Change, CommitError, Key, Object};
+use crate::user::{self, User};
+use crate::{admission, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -41,7 +41,7 @@ pub enum Origin {
     Host,
 }
 
-/// One write to one object: who asks, for what, and how.
+/// One write to one object: its user, target and options.
 pub struct WriteRequest {
     pub cluster: Arc<Cluster>,
     pub resource: Arc<Resource>,
@@ -70,26 +70,6 @@ impl Written {
     }
 }
 
-/// A write that has passed every check and holds its key's lock, as the backend sees it.
-pub struct Staged {
-    pub lock: KeyLock,
-    pub user: Arc<User>,
-    pub old: Option<Arc<Object>>,
-    /// Absent when the object is being removed.
-    pub new: Option<Value>,
-    pub subresource: Option<Subresource>,
-    pub dry_run: bool,
-    /// Whether one of Lodger's own controllers makes it.
-    pub is_own: bool,
-    pub warnings: Arc<Warnings>,
-    /// When the client stops waiting.
-    pub deadline: Option<tokio::time::Instant>,
-    /// Further changes for the same commit.
-    pub also: Vec<Change>,
-    /// Locks and the like, to keep until the commit is over.
-    pub held: Vec<Box<dyn Send + Sync>>,
-}
-
 /// What a write does to the stored object.
 enum Effect {
     Put(Value),
@@ -114,7 +94,36 @@ impl From<CommitError> for Status {
     }
 }
 
+/// The user that Lodger's own controllers act as.
+pub(super) fn system_user() -> Arc<User> {
+    static SYSTEM: LazyLock<Arc<User>> =
+        LazyLock::new(|| Arc::new(User::authenticated("system:kube-controller-manager", [user::MASTERS.to_owned()])));
+    SYSTEM.clone()
+}
+
 impl WriteRequest {
+    /// A write by Lodger's own code. `manager` is the name under which it shows in `managedFields`.
+    pub fn internal(
+        cluster: &Arc<Cluster>,
+        resource: Arc<Resource>,
+        key: Key,
+        subresource: &str,
+        user: Arc<User>,
+        manager: &str,
+        origin: Origin,
+    ) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            resource,
+            subresource: subresource.into(),
+            key,
+            user,
+            origin,
+            options: Options { manager: manager.into(), is_own: true, ..Options::default() },
+            warnings: Arc::default(),
+        }
+    }
+
     /// The same caller and options, aimed at another object or subresource.
     pub fn retarget(&self, resource: &Arc<Resource>, subresource: &str, key: Key) -> Self {
         Self {
@@ -228,7 +237,7 @@ impl WriteRequest {
         }
     }
 
-    /// Returns nothing if the stored object is no longer `old`, so that the caller starts again.
+    /// Returns `None` if the stored object is no longer `old`, so that the caller starts again.
     async fn commit(&self, key: &Key, old: Option<&Arc<Object>>, mut effect: Effect) -> Result<Option<Written>> {
         if let Effect::Put(new) | Effect::Mark(new) = &mut effect {
             self.resource.to_storage(&self.cluster, new).await?;
@@ -292,7 +301,8 @@ impl WriteRequest {
         let Some(new) = staged.new.as_ref().filter(|_| self.origin == Origin::Tenant) else { return Ok(()) };
         let operation = if staged.old.is_some() { Operation::Update } else { Operation::Create };
         let attributes = self.attributes(operation, key, None);
-        let reserved = admission::quota::reserve(&self.cluster.store, &attributes, new, staged.old.as_deref()).await?;
+        let reserved =
+            admission::plugins::quota::reserve(&self.cluster.store, &attributes, new, staged.old.as_deref()).await?;
         staged.also.extend(reserved.changes);
         staged.held.push(Box::new(reserved.locks));
         Ok(())

@@ -75,8 +75,8 @@ impl Oidc {
         if self.audiences.is_empty() || self.audiences.iter().any(String::is_empty) {
             report.required(&path.child("audiences"), "at least one, and none empty");
         }
-        let authorities = self.certificate_authority.trim_start_matches('\u{feff}');
-        if !authorities.is_empty() && !certificates_in(authorities).is_ok_and(|found| !found.is_empty()) {
+        let authorities = encoding_rs::UTF_8.decode(self.certificate_authority.as_bytes()).0;
+        if !authorities.is_empty() && !certificates_in(&authorities).is_ok_and(|found| !found.is_empty()) {
             report.forbidden(&path.child("certificateAuthority"), "must hold certificates in PEM, not in base64");
         }
         let groups = &self.claim_mappings.groups;

@@ -1,24 +1,24 @@
 //! Keeps slow computation off the threads that serve requests: compiling schemas and CEL, evaluating CEL, and building
 //! the documents that describe a tenant's APIs.
 //!
-//! A tenant does only a few such things at once, so one that has many waits for itself alone.
+//! A tenant does only a few such things at once, so its backlog delays no other tenant.
 
 use std::sync::{Arc, LazyLock};
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
+use super::Cluster;
 use crate::limits;
-use crate::store::Store;
 
-/// For all tenants together. The runtime has 512 spare threads, and needs one to replace each that steps aside.
+/// For all tenants together. The runtime has 512 spare threads, and needs one to replace each that blocks.
 static THREADS: Semaphore = Semaphore::const_new(128);
 
 /// A tenant leaves half of the processors to the others.
 static WORK_AT_ONCE: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8)));
 
-/// A queue of one tenant's.
+/// The pools in which a tenant's slow work waits. Each tenant has its own.
 #[derive(Clone, Copy)]
 pub enum BlockingPool {
     /// The catalog, discovery and the OpenAPI index, which every client needs and which so wait for nothing else.
@@ -27,8 +27,14 @@ pub enum BlockingPool {
     Work,
 }
 
-/// Made for a tenant when it first needs one.
-struct Lanes([Arc<Semaphore>; 2]);
+/// One tenant's semaphores, one for each [`BlockingPool`].
+pub(super) struct Queues([Arc<Semaphore>; 2]);
+
+impl Default for Queues {
+    fn default() -> Self {
+        Self([1, *WORK_AT_ONCE].map(|width| Arc::new(Semaphore::new(width))))
+    }
+}
 
 /// The right to keep a thread busy.
 pub struct Permit {
@@ -37,17 +43,17 @@ pub struct Permit {
 }
 
 impl BlockingPool {
-    pub async fn turn(self, store: &Store) -> Permit {
+    pub async fn acquire(self, cluster: &Cluster) -> Permit {
         limits::own_task().await;
-        let lanes = store.derived(&[], || Lanes([1, *WORK_AT_ONCE].map(|width| Arc::new(Semaphore::new(width)))));
+        let queues = cluster.state.blocking_queues.get_or_init(Queues::default);
         // Neither is ever closed.
-        let own = lanes.0[self as usize].clone().acquire_owned().await.ok();
+        let own = queues.0[self as usize].clone().acquire_owned().await.ok();
         Permit { _own: own, _shared: THREADS.acquire().await.ok() }
     }
 
-    /// Waits for the tenant's turn, and then does `work` by [`run_blocking`].
-    pub async fn run<T>(self, store: &Store, work: impl FnOnce() -> T) -> T {
-        let _turn = self.turn(store).await;
+    /// Waits for a permit, and then does `work` by [`run_blocking`].
+    pub async fn run<T>(self, cluster: &Cluster, work: impl FnOnce() -> T) -> T {
+        let _permit = self.acquire(cluster).await;
         run_blocking(work)
     }
 }

@@ -1,5 +1,9 @@
 //! The resources that a tenant serves. Tenants that serve the same ones share a catalog, and so its documents.
 
+pub mod crd;
+pub mod discovery;
+pub mod openapi;
+
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -8,8 +12,8 @@ use uuid::Uuid;
 
 use self::discovery::{Discovery, GroupDiscovery};
 use self::openapi::{Document, OpenApi};
-use crate::protocol::request::Target;
 use super::resource::Resource;
+use crate::protocol::request::Target;
 use crate::schema::catalog::{self, split_api_version};
 use crate::status::{Result, Status};
 
@@ -20,15 +24,15 @@ pub struct Catalog {
     by_plural: HashMap<String, Vec<Arc<Resource>>>,
     stored: HashMap<String, Arc<Resource>>,
     discovery: OnceLock<Discovery>,
-    pub(super) openapi: OpenApi,
+    pub(crate) openapi: OpenApi,
 }
 
 /// The resources of one API group, and the documents that depend on them alone.
-pub(super) struct Group {
-    /// Stands for this very value, in the keys of what is built from it.
+pub struct Group {
+    /// Identifies this value in the cache keys of what is built from it.
     pub id: Uuid,
     pub name: String,
-    /// A version's resources stand together, the preferred version first.
+    /// A version's resources are adjacent, the preferred version first.
     pub resources: Vec<Arc<Resource>>,
     /// The storage versions of its custom resources, served or not.
     defined: Vec<Arc<Resource>>,
@@ -60,7 +64,7 @@ impl Catalog {
         &BUILTIN
     }
 
-    /// A group's resources must stand together.
+    /// A group's resources must be adjacent.
     pub fn new(resources: Vec<Arc<Resource>>) -> Self {
         let groups = resources.chunk_by(|one, other| one.group == other.group);
         Self::of_groups(
@@ -68,7 +72,7 @@ impl Catalog {
         )
     }
 
-    pub(super) fn of_groups(groups: Vec<Arc<Group>>) -> Self {
+    pub(crate) fn of_groups(groups: Vec<Arc<Group>>) -> Self {
         let resources: Vec<_> = groups.iter().flat_map(|group| group.resources.iter().cloned()).collect();
         let mut by_plural: HashMap<_, Vec<_>> = HashMap::new();
         for resource in &resources {
@@ -80,11 +84,11 @@ impl Catalog {
         Self { openapi: OpenApi::default(), groups, resources, by_plural, stored, discovery: OnceLock::new() }
     }
 
-    pub(super) fn groups(&self) -> &[Arc<Group>] {
+    pub(crate) fn groups(&self) -> &[Arc<Group>] {
         &self.groups
     }
 
-    pub(super) fn group(&self, name: &str) -> Option<&Arc<Group>> {
+    pub(crate) fn group(&self, name: &str) -> Option<&Arc<Group>> {
         self.groups.iter().find(|group| group.name == name)
     }
 
@@ -93,7 +97,7 @@ impl Catalog {
     }
 
     /// The resources of each group version.
-    pub(super) fn versions(&self) -> impl Iterator<Item = &[Arc<Resource>]> {
+    pub(crate) fn versions(&self) -> impl Iterator<Item = &[Arc<Resource>]> {
         self.groups.iter().flat_map(|group| group.versions())
     }
 
@@ -117,7 +121,7 @@ impl Catalog {
         self.resources.iter().find(|resource| resource.info.kind == kind && resource.group == group)
     }
 
-    pub(super) fn route(&self, target: &Target) -> Result<Arc<Resource>> {
+    pub(crate) fn route(&self, target: &Target) -> Result<Arc<Resource>> {
         let Target { group, version, resource: plural, subresource, .. } = target;
         let missing = |what: &dyn Display| nothing_at(format_args!("{what} in group {group:?}, version {version:?}"));
         let resource = self
@@ -140,11 +144,11 @@ impl Catalog {
         }
     }
 
-    pub(super) fn discovery(&self) -> &Discovery {
+    pub(crate) fn discovery(&self) -> &Discovery {
         self.discovery.get_or_init(|| Discovery::of(self))
     }
 
-    pub(super) fn has_discovery(&self) -> bool {
+    pub(crate) fn has_discovery(&self) -> bool {
         self.discovery.get().is_some()
     }
 
@@ -156,7 +160,7 @@ impl Catalog {
 }
 
 /// Clients match the first words, and people need the rest.
-pub(super) fn nothing_at(detail: impl Display) -> Status {
+pub(crate) fn nothing_at(detail: impl Display) -> Status {
     Status::new(404, "NotFound", format_args!("the server could not find the requested resource: {detail}"))
         .with_details()
 }

@@ -1,4 +1,4 @@
-//! A server that a tenant names, by a URL or a Service, and how that becomes an address.
+//! The `clientConfig` of a webhook or an APIService: resolves its URL or Service to an address, and calls it.
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
@@ -16,10 +16,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Cluster;
-use crate::protocol::reply;
 use crate::kinds::networking::SERVICE_NAME_LABEL;
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::outbound::{self, Address, Route, Trust};
+use crate::protocol::reply;
 use crate::store::Key;
 
 pub const ENDPOINT_SLICES: &str = "endpointslices.discovery.k8s.io";

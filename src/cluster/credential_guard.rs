@@ -6,8 +6,8 @@ use futures::future::OptionFuture;
 use jiff::Timestamp;
 
 use super::Cluster;
-use crate::sleep::ActivityGuard;
 use crate::auth::revocation::{Provenance, Source};
+use crate::sleep::ActivityGuard;
 use crate::status::Status;
 
 /// The credential by which a request came in. Its mere expiry ends nothing, as in Kubernetes.
@@ -16,16 +16,16 @@ pub struct CredentialGuard {
     cluster: Arc<Cluster>,
     /// Absent for an anonymous request.
     credential: Option<Arc<Provenance>>,
-    _visit: Option<Arc<ActivityGuard>>,
+    _activity: Option<Arc<ActivityGuard>>,
 }
 
 impl CredentialGuard {
     pub fn new(cluster: Arc<Cluster>, credential: Option<Arc<Provenance>>) -> Self {
-        Self { cluster, credential, _visit: None }
+        Self { cluster, credential, _activity: None }
     }
 
-    pub(super) fn during(self, visit: Option<ActivityGuard>) -> Self {
-        Self { _visit: visit.map(Arc::new), ..self }
+    pub(crate) fn during(self, activity: Option<ActivityGuard>) -> Self {
+        Self { _activity: activity.map(Arc::new), ..self }
     }
 
     pub fn is_anonymous(&self) -> bool {
@@ -43,7 +43,7 @@ impl CredentialGuard {
         !(is_trusted && self.cluster.keys.load().honour(credential, Timestamp::now()))
     }
 
-    /// What a request that is cut short is told.
+    /// The error for a request that a revocation interrupts.
     pub fn refusal() -> Status {
         Status::unauthorized("Unauthorized: the credential has been revoked")
     }
@@ -67,7 +67,7 @@ impl CredentialGuard {
         self.cluster.closed.run_until_cancelled(self.revoked()).await;
     }
 
-    /// Gives nothing if the pass ends first.
+    /// Returns `None` if the credential is revoked or the tenant closes first.
     pub async fn limit<T>(self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;

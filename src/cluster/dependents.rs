@@ -1,12 +1,32 @@
-//! Who depends on whom in one tenant, kept up from its events, and whom each event concerns.
+//! The garbage collector's index from owners to their dependents, which is kept up from a tenant's events.
 
 use std::collections::{HashMap, HashSet};
 
 use compact_str::CompactString;
 
-use crate::controllers::garbage::verdict::Departure;
 use crate::schema::catalog::split_api_version;
 use crate::store::{Key, Meta, Owner};
+
+pub const ORPHAN: &str = "orphan";
+pub const FOREGROUND: &str = "foregroundDeletion";
+
+/// What a deletion waits for the garbage collector to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    Orphan,
+    Foreground,
+}
+
+impl Departure {
+    pub fn of(meta: &Meta) -> Option<Self> {
+        meta.is_deleting().then(|| Self::planned(meta)).flatten()
+    }
+
+    pub fn planned(meta: &Meta) -> Option<Self> {
+        let has = |finalizer: &str| meta.finalizers.iter().any(|own| own == finalizer);
+        has(ORPHAN).then_some(Self::Orphan).or_else(|| has(FOREGROUND).then_some(Self::Foreground))
+    }
+}
 
 /// By the owner's UID.
 #[derive(Default)]
@@ -111,7 +131,7 @@ impl Index {
         matches!(self.0.get(uid), Some(Family { owner: Seen::Removed(key), .. }) if reaches(key, namespace))
     }
 
-    /// Nothing until the owner's deletion has been noted: the index trails the store, and only from then on is it sure
+    /// `None` until the owner's deletion has been noted: the index trails the store, and only from then on is it sure
     /// to hold every dependent that was made before.
     pub fn dependents_of_departing(&self, uid: &str) -> Option<Vec<Key>> {
         let Family { owner: Seen::Departing(owner), dependents, .. } = self.0.get(uid)? else { return None };
@@ -121,7 +141,6 @@ impl Index {
 
 #[cfg(test)]
 mod tests {
-    use crate::controllers::garbage::verdict::FOREGROUND;
     use super::*;
 
     fn meta(uid: &str, owners: &[&str]) -> Meta {

@@ -1,4 +1,4 @@
-//! Values that are built once for everyone who asks with the same content, and freed with their last user.
+//! Shares one value among all tenants that build it from the same content, and frees it with its last user.
 
 use std::collections::HashMap;
 use std::fmt::{self, Display};
@@ -32,15 +32,15 @@ impl AsRef<[u8]> for Digest {
     }
 }
 
-pub struct Shared<T>(Mutex<HashMap<Digest, Weak<T>>>);
+pub struct Interner<T>(Mutex<HashMap<Digest, Weak<T>>>);
 
-impl<T> Default for Shared<T> {
+impl<T> Default for Interner<T> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T> Shared<T> {
+impl<T> Interner<T> {
     pub fn get(&self, digest: Digest, build: impl FnOnce() -> T) -> Arc<T> {
         self.find(digest).unwrap_or_else(|| self.keep(digest, build()))
     }

@@ -61,8 +61,8 @@ fn add<T>(entries: &mut Entries<T>, new: T, is_same: impl Fn(&T, &T) -> bool) {
 }
 
 impl Journal {
-    fn of(cluster: &Cluster) -> Arc<Self> {
-        cluster.store.derived(&[], Self::default)
+    fn of(cluster: &Cluster) -> &Self {
+        cluster.state.journal.get_or_init(Box::default)
     }
 
     pub fn note_request(cluster: &Cluster, user: &User, info: &RequestInfo) {
@@ -94,18 +94,19 @@ impl Journal {
         if let Some(fault) = fault {
             let failure = WebhookFailure { webhook: cut(name, MAX_NAME_BYTES), fault: cut(fault, MAX_FAULT_BYTES) };
             add(&mut Self::of(cluster).webhooks.lock(), failure, |one, other| one.webhook == other.webhook);
-        } else if let Some(journal) = cluster.store.derived_if_built::<Self>() {
+        } else if let Some(journal) = cluster.state.journal.get() {
             journal.webhooks.lock().retain(|(own, _)| own.webhook != name);
         }
     }
 
     /// The newest first.
-    pub(super) fn recent(cluster: &Cluster) -> (Entries<FailedRequest>, Entries<WebhookFailure>) {
+    pub(crate) fn recent(cluster: &Cluster) -> (Entries<FailedRequest>, Entries<WebhookFailure>) {
         fn recent<T>(entries: &Entries<T>) -> Entries<T> {
-            let is_recent = |(_, tally): &&(Arc<T>, Occurrences)| Timestamp::now().duration_since(tally.last) < RECENT;
+            let is_recent =
+                |(_, occurrences): &&(Arc<T>, Occurrences)| Timestamp::now().duration_since(occurrences.last) < RECENT;
             entries.iter().rev().filter(is_recent).cloned().collect()
         }
-        let journal = cluster.store.derived_if_built::<Self>().unwrap_or_default();
+        let Some(journal) = cluster.state.journal.get() else { return Default::default() };
         let requests = recent(&journal.requests.lock());
         (requests, recent(&journal.webhooks.lock()))
     }

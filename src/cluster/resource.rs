@@ -1,13 +1,18 @@
 //! One version of one resource, and all that the shared machinery needs to know about it.
 
+mod conversion_webhook;
+mod convert;
+mod crd;
+pub mod normalize;
+
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::{Value, json};
 
-use self::CrdInfo;
-use crate::protocol::request::{Target, Verb};
+pub use self::crd::{CrdInfo, CrdVersions};
 use crate::kinds::{self, Strategy};
+use crate::protocol::request::{Target, Verb};
 use crate::schema::catalog::{ResourceInfo, SubresourceInfo};
 use crate::schema::decode::normalize;
 use crate::schema::types::Schema;
@@ -57,18 +62,21 @@ pub struct Resource {
 }
 
 impl Resource {
-    pub(super) fn builtin(group: &str, version: &str, info: &ResourceInfo) -> Option<Self> {
+    pub(crate) fn builtin(group: &str, version: &str, info: &ResourceInfo) -> Option<Self> {
         let strategy = kinds::strategy(group, version, &info.kind).unwrap_or(kinds::PLAIN);
         let mut resource =
             Self::new(group, version, info.clone(), Schema::builtin(group, version, &info.kind)?, strategy);
         match (group, version) {
             ("events.k8s.io", _) => {
                 resource.storage = "events".to_owned();
-                resource.conversion = Some(Conversion { to_stored: kinds::event::to_core, from_stored: kinds::event::from_core });
+                resource.conversion =
+                    Some(Conversion { to_stored: kinds::event::to_core, from_stored: kinds::event::from_core });
             }
             ("autoscaling", "v1") => {
-                resource.conversion =
-                    Some(Conversion { to_stored: kinds::autoscaler::v1_to_v2, from_stored: kinds::autoscaler::v2_to_v1 });
+                resource.conversion = Some(Conversion {
+                    to_stored: kinds::autoscaler::v1_to_v2,
+                    from_stored: kinds::autoscaler::v2_to_v1,
+                });
             }
             _ => {}
         }
@@ -86,7 +94,7 @@ impl Resource {
         Self { custom_schema: Some(Arc::new(schema)), ..resource }
     }
 
-    pub(super) fn defined(group: &str, version: &str, info: ResourceInfo, list_kind: &str, defined: CrdInfo) -> Self {
+    pub(crate) fn defined(group: &str, version: &str, info: ResourceInfo, list_kind: &str, defined: CrdInfo) -> Self {
         let resource = Self::new(group, version, info, defined.version.schema.clone(), kinds::PLAIN);
         Self {
             list_kind: list_kind.to_owned(),
@@ -119,7 +127,7 @@ impl Resource {
     }
 
     /// What a subresource of another kind, such as `Scale` or `Eviction`, takes and gives.
-    pub(super) fn payload_of(&self, subresource: &str) -> Option<Self> {
+    pub(crate) fn payload_of(&self, subresource: &str) -> Option<Self> {
         let SubresourceInfo { group, version, kind, .. } = self.subresource(subresource)?;
         let info = ResourceInfo { kind: kind.clone(), subresources: Vec::new(), ..self.info.clone() };
         let strategy = kinds::strategy(group, version, kind).unwrap_or(kinds::PLAIN);
@@ -152,7 +160,7 @@ impl Resource {
         self.info.subresources.iter().find(|subresource| subresource.name == name)
     }
 
-    pub(super) fn supports(&self, target: &Target, verb: Verb) -> bool {
+    pub(crate) fn supports(&self, target: &Target, verb: Verb) -> bool {
         if target.subresource == "proxy" {
             return true;
         }
@@ -185,7 +193,7 @@ impl Resource {
     }
 
     /// The `status` of a stored object on which nothing has reported yet.
-    pub(super) fn empty_status(&self) -> Option<&Value> {
+    pub(crate) fn empty_status(&self) -> Option<&Value> {
         let of_empty_object = || {
             let mut object = json!({"apiVersion": self.api_version, "kind": self.info.kind});
             normalize(&self.schema, &mut object).ok()?;

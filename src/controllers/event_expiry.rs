@@ -1,7 +1,7 @@
 //! Deletes Events an hour after their last write. A tenant has one timer for them all, and none once they are gone.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
@@ -20,14 +20,9 @@ const LEAST_WAIT: Duration = Duration::from_secs(30);
 
 pub struct EventExpiry;
 
-/// Whether a tenant's timer is running. No write can need an earlier sweep than the one that it is set for.
-#[derive(Default)]
-struct Armed(AtomicBool);
-
-impl Armed {
-    fn swap(cluster: &Cluster, armed: bool) -> bool {
-        cluster.store.derived(&[], Self::default).0.swap(armed, Ordering::SeqCst)
-    }
+/// Records whether the tenant's timer is running, and returns whether it was.
+fn swap_armed(cluster: &Cluster, armed: bool) -> bool {
+    cluster.state.event_sweep_scheduled.swap(armed, Ordering::SeqCst)
 }
 
 /// The times in an Event that the server set.
@@ -64,25 +59,25 @@ impl Controller for EventExpiry {
     const NAME: &'static str = "event-expiry";
 
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
-        if event.key.resource() == EVENTS && event.new.is_some() && !Armed::swap(cluster, true) {
+        if event.key.resource() == EVENTS && event.new.is_some() && !swap_armed(cluster, true) {
             wake(Key::new(EVENTS, "", ""));
         }
     }
 
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
-        if !cluster.store.peek_all(EVENTS, "").is_empty() && !Armed::swap(cluster, true) {
+        if !cluster.store.peek_all(EVENTS, "").is_empty() && !swap_armed(cluster, true) {
             wake(Key::new(EVENTS, "", ""));
         }
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, _: &Key) -> Result<Next> {
         // Cleared before the Events are read, so that one that is written meanwhile is either read or wakes this again.
-        Armed::swap(cluster, false);
+        swap_armed(cluster, false);
         let (mut events, now) = (cluster.store.list(EVENTS, ""), Timestamp::now());
         let time_left = |event: &Arc<Object>| Stamps::of(event).time_left(now);
         let soonest = events.iter().map(time_left).filter(|left| !left.is_zero()).min();
         if soonest.is_some() {
-            Armed::swap(cluster, true);
+            swap_armed(cluster, true);
         }
         events.retain(|event| time_left(event).is_zero());
         // Expiry is not a request, so admission has no say in it.
@@ -127,7 +122,9 @@ mod tests {
             }),
             base_catalog: Catalog::builtin().clone(),
             backend: Arc::new(Standalone),
+            management: None,
             hooks: Default::default(),
+            state: Default::default(),
             closed: Default::default(),
         })
     }

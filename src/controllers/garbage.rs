@@ -1,7 +1,6 @@
 //! Garbage collection: deletes objects whose owners are gone, and finishes foreground and orphaning deletions.
 
 mod aggregated;
-mod index;
 mod verdict;
 
 use std::collections::HashSet;
@@ -13,19 +12,16 @@ use serde_json::Value;
 
 pub use self::aggregated::AggregatedGarbage;
 use self::aggregated::{LOOK_AGAIN, WHILE_DEPENDENTS_REMAIN};
-use self::index::Index;
 use self::verdict::{Departure, FOREGROUND, ORPHAN, Standing, Verdict};
 use super::events::Recorder;
 use super::{Controller, Next, WRITES_AT_ONCE, finalizers, system_client};
 use crate::api::aggregation::API_SERVICES;
 use crate::api::{Client, Cluster, DeleteOptions};
+use crate::cluster::dependents::Index;
 use crate::kinds::defaults;
 use crate::kinds::definition::DEFINITIONS;
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Meta, Object, Owner};
-
-/// It lives with the tenant's store, from the first owner reference on.
-type SharedIndex = Mutex<Index>;
 
 pub struct GarbageCollector;
 
@@ -38,7 +34,7 @@ impl Controller for GarbageCollector {
         note(cluster, &event.key, old, new, wake);
         if [DEFINITIONS, API_SERVICES].contains(&event.key.resource())
             && let Some((_, group)) = event.key.name().split_once('.')
-            && let Some(index) = cluster.store.derived_if_built::<SharedIndex>()
+            && let Some(index) = cluster.state.dependents.get()
         {
             index.lock().wake_group(group, wake);
         }
@@ -64,9 +60,9 @@ impl Controller for GarbageCollector {
 
 fn note(cluster: &Cluster, key: &Key, old: Option<&Meta>, new: Option<&Meta>, wake: &mut dyn FnMut(Key)) {
     let index = if Index::is_changed_by(old, new) {
-        Some(cluster.store.derived(&[], SharedIndex::default))
+        Some(cluster.state.dependents.get_or_init(Arc::default))
     } else if new.is_none() {
-        cluster.store.derived_if_built()
+        cluster.state.dependents.get()
     } else {
         None
     };
@@ -78,13 +74,17 @@ fn note(cluster: &Cluster, key: &Key, old: Option<&Meta>, new: Option<&Meta>, wa
 /// One look at one object. The index only says where to look: what is done rests on the store.
 struct Pass<'a> {
     cluster: &'a Arc<Cluster>,
-    index: Arc<SharedIndex>,
+    index: Arc<Mutex<Index>>,
     client: Client,
 }
 
 impl<'a> Pass<'a> {
     fn new(cluster: &'a Arc<Cluster>) -> Self {
-        Self { cluster, index: cluster.store.derived_if_built().unwrap_or_default(), client: system_client(cluster) }
+        Self {
+            cluster,
+            index: cluster.state.dependents.get().cloned().unwrap_or_default(),
+            client: system_client(cluster),
+        }
     }
 
     async fn judge(&self, object: &Object) -> Result<()> {

@@ -36,7 +36,7 @@ impl Workload for PolicyTypes {
             return Ok(Next::Never);
         }
         let catalog = cluster.await_catalog().await;
-        let warnings = Lane::Work.run(&cluster.store, || warnings(&policy.spec, &catalog)).await;
+        let warnings = Lane::Work.run(cluster, || warnings(&policy.spec, &catalog)).await;
         let report = |policy: &mut Value| {
             defaults::put(policy, "status.observedGeneration", json!(generation));
             defaults::put(policy, "status.typeChecking", json!({"expressionWarnings": warnings}));

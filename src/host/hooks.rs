@@ -33,7 +33,8 @@ impl Copy<'_> {
 
     async fn ask_hooks(&self, write: &HostWrite<'_>, mut object: Value) -> Result<Value> {
         defaults::put(&mut object, "metadata.namespace", self.home);
-        let admitted = Box::pin(self.cluster.hooks.admit_to_host(self.cluster, write, object, keeps_identity)).await;
+        let admitted =
+            Box::pin(crate::admission::hooks::admit_to_host(self.cluster, write, object, keeps_identity)).await;
         admitted.map_err(|status| self.interpreter().status(status))
     }
 
@@ -41,7 +42,7 @@ impl Copy<'_> {
     pub async fn hooked<'a>(&self, wanted: &'a Value, live: Option<&Value>, dry_run: bool) -> Result<Cow<'a, Value>> {
         let write = self.write_of("", live, dry_run);
         let is_a_change = || live.is_none_or(|live| translate::merge_patch(self.source.kind, live, wanted).is_some());
-        match self.cluster.hooks.concern(self.cluster, &write) && is_a_change() {
+        match crate::admission::hooks::concern(self.cluster, &write) && is_a_change() {
             true => self.ask_hooks(&write, wanted.clone()).await.map(Cow::Owned),
             false => Ok(Cow::Borrowed(wanted)),
         }
@@ -50,7 +51,7 @@ impl Copy<'_> {
     /// Sends a strategic merge patch of a pod, or what the hooks make of its result.
     pub async fn patch_pod(&self, subresource: &str, patch: &Value, live: &Value, dry_run: bool) -> Result<Value> {
         let write = self.write_of(subresource, Some(live), dry_run);
-        if subresource != "status" && self.cluster.hooks.concern(self.cluster, &write) {
+        if subresource != "status" && crate::admission::hooks::concern(self.cluster, &write) {
             let schema = Schema::builtin("", "v1", "Pod").ok_or_else(|| Status::internal("pods have no schema"))?;
             let mut result = live.clone();
             Patch::Strategic.apply(&schema, &mut result, patch)?;

@@ -69,9 +69,9 @@ impl Host {
                 let own_names = move |text: &str| {
                     Copy { host: &host, cluster: &cluster, home: &home, source: &source }.interpreter().text(text)
                 };
-                tokio::spawn(request.pass.limit(channels::tunnel(from_client, from_host, own_names)));
+                tokio::spawn(request.guard.limit(channels::tunnel(from_client, from_host, own_names)));
             } else {
-                tokio::spawn(request.pass.limit(tunnel(from_client, from_host)));
+                tokio::spawn(request.guard.limit(tunnel(from_client, from_host)));
             }
             return Ok(response.map(|_| reply::full("")));
         }
@@ -83,7 +83,7 @@ impl Host {
             })?;
         }
         let own_prefix = request.info.path.strip_suffix(target.rest.as_str()).unwrap_or(&request.info.path);
-        relay(response, copy, request.pass, |text| text.replace(&prefix, own_prefix)).await
+        relay(response, copy, request.guard, |text| text.replace(&prefix, own_prefix)).await
     }
 }
 

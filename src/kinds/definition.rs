@@ -67,6 +67,16 @@ type Definition = Object<Spec, CustomResourceDefinitionStatus>;
 
 pub struct Definitions;
 
+impl super::DeleteStrategy for Definitions {
+    /// The first deletion only starts the cleanup of the custom objects.
+    fn mark(&self, marked: &mut Value, old: &Value, now: Timestamp) {
+        if defaults::text(old, "metadata.deletionTimestamp").is_empty() {
+            marked.clone_from(old);
+            status::begin_deletion(marked, now);
+        }
+    }
+}
+
 impl Kind for Definitions {
     type View = Definition;
 
@@ -76,6 +86,7 @@ impl Kind for Definitions {
         is_slow_to_validate: true,
         ..Policy::UNCHECKED_FINALIZERS
     };
+    const DELETION: &'static dyn super::DeleteStrategy = &Self;
     const COLUMNS: &'static [Column] = &[NAME, CREATED_AT];
 
     fn set_defaults(definition: &mut Value) {

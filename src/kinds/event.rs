@@ -29,11 +29,18 @@ const COLUMNS: &[Column] = &[
 /// The Events of core `v1`.
 pub struct CoreEvents;
 
+impl super::DeleteStrategy for CoreEvents {
+    fn can_own_dependents(&self) -> bool {
+        false
+    }
+}
+
 impl Kind for CoreEvents {
     type View = Event;
 
     const POLICY: Policy =
         Policy { check_name: names::path_segment_name, creates_on_update: true, ..Policy::UNCHECKED_FINALIZERS };
+    const DELETION: &'static dyn super::DeleteStrategy = &Self;
     const COLUMNS: &'static [Column] = COLUMNS;
     const FIELDS: &'static [SelectableField] = &[
         selectable!("involvedObject.kind", "/involvedObject/kind"),
@@ -82,10 +89,17 @@ impl Kind for CoreEvents {
 /// The Events of `events.k8s.io/v1`. Its fields are in the order of [`CoreEvents`]', so the two can share an index.
 pub struct Events;
 
+impl super::DeleteStrategy for Events {
+    fn can_own_dependents(&self) -> bool {
+        false
+    }
+}
+
 impl Kind for Events {
     type View = Event;
 
     const POLICY: Policy = Policy { creates_on_update: true, ..Policy::DEFAULT };
+    const DELETION: &'static dyn super::DeleteStrategy = &Self;
     const COLUMNS: &'static [Column] = COLUMNS;
     const FIELDS: &'static [SelectableField] = &[
         selectable!("regarding.kind", "/involvedObject/kind"),

@@ -17,10 +17,26 @@ type Namespace = Object<NamespaceSpec, NamespaceStatus>;
 
 pub struct Namespaces;
 
+impl super::DeleteStrategy for Namespaces {
+    fn precondition_failure(&self, field: &str, wanted: &str, actual: &str) -> Option<String> {
+        Some(format!("Precondition failed: {field} in precondition: {wanted}, {field} in object meta: {actual}"))
+    }
+
+    fn mark(&self, marked: &mut Value, old: &Value, _: Timestamp) {
+        defaults::put(marked, "status.phase", "Terminating");
+        defaults::copy(marked, "metadata.deletionGracePeriodSeconds", old);
+    }
+
+    fn is_held(&self, namespace: &Value) -> bool {
+        defaults::get(namespace, "spec.finalizers").is_some_and(|finalizers| !defaults::is_zero(finalizers))
+    }
+}
+
 impl Kind for Namespaces {
     type View = Namespace;
 
     const POLICY: Policy = Policy { check_name: names::label_name, returns_deleted_object: true, ..Policy::DEFAULT };
+    const DELETION: &'static dyn super::DeleteStrategy = &Self;
     const COLUMNS: &'static [Column] = &[NAME, Column::text("Status", "Active or Terminating."), AGE];
     const FIELDS: &'static [SelectableField] = &[selectable!("status.phase", "/status/phase")];
 

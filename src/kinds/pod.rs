@@ -33,6 +33,25 @@ pub fn has_ended(pod: &Value) -> bool {
 
 pub struct Pods;
 
+/// A hundred years, which keeps the time of deletion within what a timestamp can hold.
+const MAX_GRACE_SECONDS: i64 = 100 * 365 * 24 * 3600;
+
+impl super::DeleteStrategy for Pods {
+    /// A second deletion can only shorten the grace period.
+    fn grace_seconds(&self, pod: &Value, asked: Option<i64>, may_be_running: &dyn Fn() -> bool) -> Option<i64> {
+        let seconds = |pointer| pod.pointer(pointer).and_then(Value::as_i64);
+        let bounded = |seconds: i64| if seconds < 0 { 1 } else { seconds.min(MAX_GRACE_SECONDS) };
+        if let Some(granted) = seconds("/metadata/deletionGracePeriodSeconds") {
+            return Some(asked.map_or(granted, |asked| bounded(asked).min(granted)));
+        }
+        let placed = may_be_running() || pod["spec"]["nodeName"].as_str().is_some_and(|node| !node.is_empty());
+        if has_ended(pod) || !placed {
+            return Some(0);
+        }
+        Some(bounded(asked.or(seconds("/spec/terminationGracePeriodSeconds")).unwrap_or(0)))
+    }
+}
+
 impl Kind for Pods {
     type View = Pod;
 
@@ -42,6 +61,7 @@ impl Kind for Pods {
         returns_deleted_object: true,
         ..Policy::DEFAULT
     };
+    const DELETION: &'static dyn super::DeleteStrategy = &Self;
     const COLUMNS: &'static [Column] = columns::COLUMNS;
     const FIELDS: &'static [SelectableField] = &[
         selectable!("spec.nodeName", "/spec/nodeName"),

@@ -16,10 +16,17 @@ const HIGHEST_USER_VALUE: i32 = 1_000_000_000;
 
 pub struct PriorityClasses;
 
+impl super::DeleteStrategy for PriorityClasses {
+    fn refusal(&self, name: &str) -> Option<&'static str> {
+        name.starts_with("system-").then_some("this is a system priority class and cannot be deleted")
+    }
+}
+
 impl Kind for PriorityClasses {
     type View = PriorityClass;
 
     const POLICY: Policy = Policy { generation_follows: &["value"], ..Policy::DEFAULT };
+    const DELETION: &'static dyn super::DeleteStrategy = &Self;
     const COLUMNS: &'static [Column] = &[
         NAME,
         Column::integer("Value", "The priority of its pods."),

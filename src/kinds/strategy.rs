@@ -115,9 +115,53 @@ pub struct SelectableField {
     pub absent: &'static str,
 }
 
+/// How deleting a kind's objects differs from the usual. The defaults suit most kinds.
+pub trait DeleteStrategy: Sync {
+    /// A warning for a deletion that asks for this propagation.
+    fn warning(&self, _asked: Option<Propagation>) -> Option<&'static str> {
+        None
+    }
+
+    /// Why the object of this name may not be deleted.
+    fn refusal(&self, _name: &str) -> Option<&'static str> {
+        None
+    }
+
+    /// The message for a precondition that does not hold, if the kind has one of its own.
+    fn precondition_failure(&self, _field: &str, _wanted: &str, _actual: &str) -> Option<String> {
+        None
+    }
+
+    /// The seconds that the object has to stop, if the kind is deleted gracefully. Watchers see such an object marked
+    /// before it is removed. `may_be_running` tells whether it may have started although it does not show that yet.
+    fn grace_seconds(&self, _object: &Value, _asked: Option<i64>, _may_be_running: &dyn Fn() -> bool) -> Option<i64> {
+        None
+    }
+
+    /// Whether an object can be an owner, so that its deletion propagates.
+    fn can_own_dependents(&self) -> bool {
+        true
+    }
+
+    /// Adjusts an object that has been given its deletion timestamp and finalizers. `old` is the stored one.
+    fn mark(&self, _marked: &mut Value, _old: &Value, _now: Timestamp) {}
+
+    /// Whether something outside `metadata` keeps an object that is marked for deletion.
+    fn is_held(&self, _object: &Value) -> bool {
+        false
+    }
+}
+
+struct OrdinaryDeletion;
+
+impl DeleteStrategy for OrdinaryDeletion {}
+
 /// A kind's behaviour, on untyped objects. Built-in kinds get it by implementing [`Kind`].
 pub trait Strategy: Send + Sync {
     fn policy(&self) -> Policy;
+    fn deletion(&self) -> &'static dyn DeleteStrategy {
+        &OrdinaryDeletion
+    }
     fn set_defaults(&self, object: &mut Value);
     fn prepare(&self, object: &mut Value, old: Option<&Value>, write: &Write);
     fn validate(&self, object: &Value, old: Option<&Value>, write: &Write, report: &mut Report);
@@ -136,6 +180,7 @@ pub trait Kind: Send + Sync {
     type View: DeserializeOwned;
 
     const POLICY: Policy;
+    const DELETION: &'static dyn DeleteStrategy = &OrdinaryDeletion;
     const COLUMNS: &'static [Column];
     const FIELDS: &'static [SelectableField] = &[];
 
@@ -160,6 +205,10 @@ pub trait Kind: Send + Sync {
 impl<K: Kind> Strategy for K {
     fn policy(&self) -> Policy {
         K::POLICY
+    }
+
+    fn deletion(&self) -> &'static dyn DeleteStrategy {
+        K::DELETION
     }
 
     fn set_defaults(&self, object: &mut Value) {

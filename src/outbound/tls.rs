@@ -45,8 +45,8 @@ impl Roots {
         if bundle.is_empty() {
             return Ok(SYSTEM.clone());
         }
-        let pem = bundle.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bundle);
-        let roots = Self::new(CertificateDer::pem_slice_iter(pem).flatten().collect());
+        let pem = encoding_rs::UTF_8.decode(bundle).0;
+        let roots = Self::new(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect());
         if roots.store.is_empty() { Err(Error::Bundle) } else { Ok(roots) }
     }
 }

@@ -96,7 +96,7 @@ pub fn parse(headers: &http::HeaderMap, bytes: &[u8], has_protobuf: bool) -> Res
     parsed.map_err(Status::bad_request)
 }
 
-pub(super) fn unknown_format(accepted: &[&str]) -> Status {
+pub(crate) fn unknown_format(accepted: &[&str]) -> Status {
     Status::unsupported_media_type(format_args!(
         "the body of the request was in an unknown format - accepted media types include: {}",
         accepted.join(", ")

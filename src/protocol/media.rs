@@ -31,7 +31,7 @@ impl Format {
     }
 }
 
-/// What the objects are shown as. The text is the `apiVersion` of the stand-in.
+/// The kind in which objects are sent. The text is the `apiVersion` of that kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
     Whole,

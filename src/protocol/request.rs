@@ -57,7 +57,7 @@ pub struct Target {
 
 impl Target {
     const EMPTY: CompactString = CompactString::const_new("");
-    pub(super) const NONE: Self = Self {
+    pub(crate) const NONE: Self = Self {
         group: Self::EMPTY,
         version: Self::EMPTY,
         namespace: Self::EMPTY,

@@ -9,7 +9,6 @@ use k8s_openapi::api::resource::v1::{DeviceRequest, ResourceClaimSpec};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::admission::plugins::storage::CLAIMS;
 use crate::kinds::claim::{self, Claim};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::pod::resources::{self, QosClass, Side};
@@ -18,6 +17,7 @@ use crate::kinds::resource_name;
 use crate::schema::quantity::{Format, Quantity};
 use crate::store::Object;
 
+const CLAIMS: &str = "persistentvolumeclaims";
 const DEVICE_CLAIMS: &str = "resourceclaims.resource.k8s.io";
 const BY_STORAGE_CLASS: &str = ".storageclass.storage.k8s.io/";
 const BY_DEVICE_CLASS: &str = ".deviceclass.resource.k8s.io/devices";

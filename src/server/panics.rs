@@ -49,7 +49,9 @@ async fn a_panic_in_a_write_s_task_frees_its_key_and_its_space() {
         installation: own.installation.clone(),
         base_catalog: own.base_catalog.clone(),
         backend: Arc::new(PanicsOnce(false.into())),
+        management: None,
         hooks: own.hooks.clone(),
+        state: Default::default(),
         closed: own.closed.clone(),
     });
     cluster.set_bounds(crate::limits::Bounds { objects: cluster.usage().objects + 1, ..Default::default() });

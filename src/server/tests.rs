@@ -95,10 +95,10 @@ async fn a_tenants_slow_work_holds_up_only_its_own_slow_work() {
     let gate = Arc::new(tokio::sync::RwLock::new(()));
     let (closed, (started, mut starts)) = (gate.write().await, tokio::sync::mpsc::unbounded_channel());
     for _ in 0..16 {
-        let (store, gate, started) = (busy.store.clone(), gate.clone(), started.clone());
+        let (busy, gate, started) = (busy.clone(), gate.clone(), started.clone());
         tokio::spawn(async move {
             started.send(()).unwrap();
-            Lane::Work.run(&store, || drop(gate.blocking_read())).await;
+            Lane::Work.run(&busy, || drop(gate.blocking_read())).await;
         });
     }
     let meanwhile = async {

@@ -38,7 +38,7 @@ pub async fn serve(
     }
     let (head, bytes) = body::read(request.http).await?;
     let asked = if bytes.is_empty() { json!({}) } else { body::parse(&head.headers, &bytes, false)?.value };
-    if request.pass.is_revoked() {
+    if request.guard.is_revoked() {
         return Err(Pass::refusal());
     }
     let action = action.to_owned();

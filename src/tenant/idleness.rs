@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::registry::{Registry, alive};
-use crate::api::activity::{Activity, Due};
+use crate::api::activity::Due;
 use crate::api::{Cluster, Follower};
 use crate::controllers::{Controller, Next, Runner};
 use crate::kinds::defaults;
@@ -51,7 +51,7 @@ impl Controller for Idleness {
         let settings = cluster.settings.load_full();
         let Some(patience) = &settings.sleep_after else { return Ok(Next::Never) };
         let (activity, runner, sleeper, key) =
-            (Activity::of(cluster), self.runner.clone(), Arc::downgrade(cluster), key.clone());
+            (cluster.activity(), self.runner.clone(), Arc::downgrade(cluster), key.clone());
         activity.set_alarm(move || {
             if let Some((runner, cluster)) = runner.get().and_then(Weak::upgrade).zip(sleeper.upgrade()) {
                 runner.wake(&cluster, key.clone());

@@ -217,6 +217,7 @@ fn new_cluster(foundation: &Foundation, record: TenantRecord, store: Arc<Store>,
         backend,
         management: None,
         hooks: foundation.hooks.clone(),
+        state: Default::default(),
         closed: foundation.stopping.child_token(),
     }
 }

@@ -102,7 +102,7 @@ impl Registry {
             None => Ok(None),
         });
         let chunks = chunks.inspect_err(|status| tracing::warn!("a snapshot failed: {status}")).map_err(BoxError::from);
-        let body = reply::streamed(chunks.take_until(request.pass.clone().ended()));
+        let body = reply::streamed(chunks.take_until(request.guard.clone().ended()));
         Ok(reply::with_body(StatusCode::OK, "application/jsonl", body))
     }
 

@@ -1,4 +1,4 @@
-//! `authorizer` in CEL: a question about rights, built up call by call.
+//! `authorizer` in CEL: an authorization check that an expression builds with chained calls.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ pub struct AccessCheck<'a> {
 }
 
 impl<'a> AccessCheck<'a> {
-    /// About the object of an `AdmissionRequest`, or given null about nothing yet.
+    /// A check on the object of an `AdmissionRequest`, or an empty check if the request is null.
     pub fn about(request: &Json, store: &'a Store, user: &Arc<User>, budget: &'a Budget) -> Value<'a> {
         let text = |field| defaults::text(request, field).into();
         Value::Extern(Rc::new(Self {

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::cluster::{Attributes, Operation};
 use super::Plugin;
+use crate::cluster::{Attributes, Operation};
 use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
 use crate::kinds::pod::{Pod, containers};

@@ -4,9 +4,9 @@ use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::cluster::{Attributes, Operation};
 use super::Plugin;
 use crate::auth::rbac::{self, Access};
+use crate::cluster::{Attributes, Operation};
 use crate::kinds::certificate_request::{Applicant, CLIENT_SIGNER, REQUESTS};
 use crate::kinds::defaults;
 use crate::status::Result;

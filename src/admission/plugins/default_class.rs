@@ -6,8 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::cluster::{Attributes, Operation};
 use super::Plugin;
+use crate::cluster::{Attributes, Operation};
 use crate::kinds::optional::OptionalMap;
 use crate::kinds::{claim, defaults};
 use crate::status::Result;

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::cluster::{Attributes, Operation};
 use super::Plugin;
+use crate::cluster::{Attributes, Operation};
 use crate::kinds::defaults::get;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};

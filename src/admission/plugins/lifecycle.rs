@@ -1,4 +1,4 @@
-//! Nothing is made in a namespace that is missing or going, and the system's namespaces stay.
+//! Refuses to create objects in a missing or terminating namespace, and to delete the system's namespaces.
 
 use serde_json::Value;
 

@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1::{LimitRange, LimitRangeItem, PersistentVolumeCla
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::cluster::{Attributes, Operation};
 use super::Plugin;
+use crate::cluster::{Attributes, Operation};
 use crate::kinds::defaults::{self, get};
 use crate::kinds::optional::{OptionalList, OptionalMap};
 use crate::kinds::pod::resources::{self, Amounts, Side, amounts};

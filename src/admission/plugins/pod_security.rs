@@ -1,6 +1,7 @@
 //! Pod Security: holds pods to the standard that their namespace's labels name.
 
 mod baseline;
+mod check;
 mod culprits;
 mod restricted;
 mod standard;
@@ -11,8 +12,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::standard::{Level, Standard, Version, Violations};
-use crate::cluster::{Attributes, Operation};
 use super::Plugin;
+use crate::cluster::{Attributes, Operation};
 use crate::kinds::defaults;
 use crate::kinds::pod::containers;
 use crate::kinds::pod::template::Template;

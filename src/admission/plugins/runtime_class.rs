@@ -6,8 +6,8 @@ use k8s_openapi::api::node::v1::{RuntimeClass, Scheduling};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cluster::{Attributes, Operation};
 use super::{Plugin, tolerations};
+use crate::cluster::{Attributes, Operation};
 use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalMap};
 use crate::schema::quantity::Quantity;

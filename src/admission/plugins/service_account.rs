@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::secrets::Allowance;
-use crate::cluster::{Attributes, Operation};
 use super::Plugin;
+use crate::cluster::{Attributes, Operation};
 use crate::kinds::defaults;
 use crate::kinds::optional::OptionalList;
 use crate::kinds::pod::Pod;

@@ -4,8 +4,8 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::cluster::{Attributes, Operation};
 use super::Plugin;
+use crate::cluster::{Attributes, Operation};
 use crate::kinds::claim::{self, Claim};
 use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;

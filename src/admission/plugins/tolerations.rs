@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::Toleration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cluster::{Attributes, Operation};
 use super::Plugin;
+use crate::cluster::{Attributes, Operation};
 use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
 use crate::status::Result;

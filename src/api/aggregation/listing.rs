@@ -1,39 +1,26 @@
 //! Adds aggregated APIs to the documents that list all APIs.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use serde_json::{Value, json};
 
-use crate::cluster::api_services::cache::{Discovered, Cache};
-use crate::cluster::api_services::{ApiService, ApiServices};
 use crate::cluster::Cluster;
+use crate::cluster::api_services::cache::{Cache, Discovered, Extended, Listing};
+use crate::cluster::api_services::{ApiService, ApiServices};
 use crate::cluster::catalog::discovery::without_empty;
-use crate::protocol::prebuilt::Prebuilt;
 use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalText};
+use crate::protocol::prebuilt::Prebuilt;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Listing {
-    Groups,
-    AggregatedGroups,
-    OpenApi,
-}
-
-/// A listing, and what it was made from.
-pub(super) struct Extended {
-    local_hash: String,
-    api_services: Weak<ApiServices>,
-    document: Prebuilt,
-}
-
-/// Nothing if the tenant has no aggregated API.
+/// `None` if the tenant has no aggregated API.
 pub fn extend(cluster: &Cluster, listing: Listing, local: &Prebuilt) -> Option<Prebuilt> {
     let api_services = Some(ApiServices::of(cluster)).filter(|api_services| !api_services.0.is_empty())?;
     let cache = Cache::of(cluster);
     let mut cache = cache.lock();
-    let is_current = |own: &&Extended| own.local_hash == local.hash && own.api_services.as_ptr() == Arc::as_ptr(&api_services);
+    let is_current =
+        |own: &&Extended| own.local_hash == local.hash && own.api_services.as_ptr() == Arc::as_ptr(&api_services);
     if let Some(extended) = cache.listings.get(&listing).filter(is_current) {
         return Some(extended.document.clone());
     }
@@ -43,7 +30,11 @@ pub fn extend(cluster: &Cluster, listing: Listing, local: &Prebuilt) -> Option<P
             match listing {
                 Listing::Groups => add_version(group_in(&mut document["groups"], "name", api_service), api_service),
                 Listing::AggregatedGroups => {
-                    add_resources(group_in(&mut document["items"], "metadata.name", api_service), api_service, discovered);
+                    add_resources(
+                        group_in(&mut document["items"], "metadata.name", api_service),
+                        api_service,
+                        discovered,
+                    );
                 }
                 Listing::OpenApi => add_document(document, api_service, discovered),
             }
@@ -60,19 +51,24 @@ pub(super) fn group(cluster: &Cluster, api_services: &ApiServices, name: &str) -
     let local = catalog.versions().filter(|version| version[0].group == name);
     let local: Vec<_> = local.map(|version| version_entry(name, &version[0].version)).collect();
     let mut group = json!({"kind": "APIGroup", "apiVersion": "v1", "name": name, "versions": local});
-    api_services.0.iter().filter(|api_service| api_service.group == name).for_each(|api_service| add_version(&mut group, api_service));
+    api_services
+        .0
+        .iter()
+        .filter(|api_service| api_service.group == name)
+        .for_each(|api_service| add_version(&mut group, api_service));
     Prebuilt::json(&group)
 }
 
 /// The group's entry in a list, which is added if it is missing.
 fn group_in<'a>(groups: &'a mut Value, name_field: &str, api_service: &ApiService) -> &'a mut Value {
     let Value::Array(groups) = groups else { return groups };
-    let at = groups.iter().position(|group| defaults::text(group, name_field) == api_service.group).unwrap_or_else(|| {
-        let mut group = json!({});
-        defaults::put(&mut group, name_field, api_service.group.as_str());
-        groups.push(group);
-        groups.len() - 1
-    });
+    let at =
+        groups.iter().position(|group| defaults::text(group, name_field) == api_service.group).unwrap_or_else(|| {
+            let mut group = json!({});
+            defaults::put(&mut group, name_field, api_service.group.as_str());
+            groups.push(group);
+            groups.len() - 1
+        });
     &mut groups[at]
 }
 

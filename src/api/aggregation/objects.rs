@@ -12,15 +12,15 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::cluster::api_services::{ApiService, ApiServices};
-use crate::cluster::api_services::cache::discovered;
 use super::proxy;
-use crate::cluster::client_config::{self, Error};
-use crate::cluster::Cluster;
 use crate::api::DeleteOptions;
-use crate::protocol::reply;
+use crate::cluster::Cluster;
+use crate::cluster::api_services::cache::discovered;
+use crate::cluster::api_services::{ApiService, ApiServices};
+use crate::cluster::client_config::{self, Error};
 use crate::kinds::defaults;
 use crate::outbound;
+use crate::protocol::reply;
 use crate::status::Result;
 use crate::store::Meta;
 use crate::user::{self, User};
@@ -83,8 +83,10 @@ impl Collections {
         for api_service in &ApiServices::of(cluster).0 {
             match discovered(cluster, api_service) {
                 Some(discovered) if api_service.unavailable_reason.is_none() || discovered.deletable.is_empty() => {
-                    let new =
-                        discovered.deletable.iter().filter(|own| seen.insert((api_service.group.clone(), own.name.clone())));
+                    let new = discovered
+                        .deletable
+                        .iter()
+                        .filter(|own| seen.insert((api_service.group.clone(), own.name.clone())));
                     all.available.extend(new.map(|own| Collection {
                         api_service: api_service.clone(),
                         plural: own.name.clone(),
@@ -171,10 +173,11 @@ impl Collection {
     }
 
     fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T> {
-        serde_json::from_slice(body).map_err(|error| self.api_service.unavailable(format_args!("malformed reply: {error}")))
+        serde_json::from_slice(body)
+            .map_err(|error| self.api_service.unavailable(format_args!("malformed reply: {error}")))
     }
 
-    /// Nothing if the API says that there is no such thing. Any other 404 may be that of a proxy, and is an error.
+    /// `None` if the API says that there is no such thing. Any other 404 may be that of a proxy, and is an error.
     async fn send(
         &self,
         cluster: &Arc<Cluster>,

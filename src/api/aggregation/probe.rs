@@ -8,41 +8,22 @@ use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
 use http::{HeaderValue, StatusCode};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use serde::Deserialize;
-use serde_json::Value;
 
-use crate::cluster::api_services::cache::{Cache, discovered};
-use crate::cluster::api_services::ApiService;
 use super::{listing, proxy};
+use crate::cluster::Cluster;
+use crate::cluster::api_services::ApiService;
+use crate::cluster::api_services::cache::{Cache, Discovered, Published, discovered};
 use crate::cluster::blocking_pool::BlockingPool;
 use crate::cluster::client_config::{self, Error};
-use crate::protocol::prebuilt::Prebuilt;
-use crate::cluster::Cluster;
-use crate::protocol::reply;
 use crate::kinds::optional::OptionalList;
 use crate::outbound;
+use crate::protocol::prebuilt::Prebuilt;
+use crate::protocol::reply;
 use crate::user::{self, User};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DISCOVERY_BYTES: usize = 2 << 20;
 const MAX_OPENAPI_BYTES: usize = 8 << 20;
-
-/// What an aggregated API last said of itself.
-pub(super) struct Discovered {
-    pub resources: Prebuilt,
-    /// The same in the form of aggregated discovery.
-    pub entries: Vec<Value>,
-    /// The resources whose objects can be listed and deleted.
-    pub deletable: Vec<APIResource>,
-    pub v2: Published,
-    pub v3: Published,
-}
-
-/// An OpenAPI document, if the API has one.
-#[derive(Clone, Default)]
-pub(super) struct Published {
-    pub document: Option<Prebuilt>,
-    tag: Option<HeaderValue>,
-}
 
 /// The content of the `Available` condition.
 pub struct Availability {
@@ -52,7 +33,7 @@ pub struct Availability {
 }
 
 pub async fn probe(cluster: &Arc<Cluster>, api_service: &ApiService) -> Availability {
-    let Err(error) = learn(cluster, api_service).await else {
+    let Err(error) = discover(cluster, api_service).await else {
         return Availability { is_available: true, reason: "Passed", message: "all checks passed".to_owned() };
     };
     let service =
@@ -63,30 +44,22 @@ pub async fn probe(cluster: &Arc<Cluster>, api_service: &ApiService) -> Availabi
         Error::NoEndpoints(_) => ("MissingEndpoints", format!("endpointslices for {service} have no addresses")),
         _ => (
             "FailedDiscoveryCheck",
-            format!("failing or missing response from {}/{}: {error}", api_service.peer, api_service.path()),
+            format!("failing or missing response from {}/{}: {error}", api_service.client_config, api_service.path()),
         ),
     };
     Availability { is_available: false, reason, message }
 }
 
-/// Drops what was learned of an APIService that is gone.
-pub fn forget(cluster: &Cluster, name: &str) {
-    if let Some(cache) = cluster.store.derived_if_built::<parking_lot::Mutex<Cache>>() {
-        let mut cache = cache.lock();
-        cache.discovered.remove(name);
-        cache.listings.clear();
-        cache.v2 = None;
-    }
-}
-
-async fn learn(cluster: &Arc<Cluster>, api_service: &ApiService) -> Result<(), Error> {
+async fn discover(cluster: &Arc<Cluster>, api_service: &ApiService) -> Result<(), Error> {
     #[derive(Deserialize)]
     struct List {
         resources: Option<Vec<APIResource>>,
     }
     let known = discovered(cluster, api_service);
-    let list = client_config::succeeded(get(cluster, api_service, &format!("/{}", api_service.path()), None, MAX_DISCOVERY_BYTES).await?)?
-        .into_body();
+    let list = client_config::succeeded(
+        get(cluster, api_service, &format!("/{}", api_service.path()), None, MAX_DISCOVERY_BYTES).await?,
+    )?
+    .into_body();
     let parsed: List = serde_json::from_slice(&list)
         .map_err(|error| Error::other(format_args!("not a list of resources: {error}")))?;
     let [v2, v3] = known.as_ref().map(|known| [known.v2.clone(), known.v3.clone()]).unwrap_or_default();
@@ -107,7 +80,7 @@ async fn learn(cluster: &Arc<Cluster>, api_service: &ApiService) -> Result<(), E
     Ok(())
 }
 
-/// What was known stands if the document is unchanged or cannot be had just now.
+/// Keeps the known document if it is unchanged or cannot be fetched now.
 async fn refresh(cluster: &Arc<Cluster>, api_service: &ApiService, path: &str, known: Published) -> Published {
     match get(cluster, api_service, path, known.tag.clone(), MAX_OPENAPI_BYTES).await {
         Ok(response) if response.status() == StatusCode::OK => {
@@ -132,6 +105,7 @@ async fn get(
     request.headers_mut().extend(known.map(|tag| (IF_NONE_MATCH, tag)));
     let user =
         User { name: "system:kube-aggregator".to_owned(), groups: vec![user::MASTERS.to_owned()], ..User::default() };
-    let exchange = async { Ok(outbound::read(proxy::send(cluster, api_service, &user, request).await?, most_bytes).await?) };
-    tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(|_| Err(Error::other("context deadline exceeded")))
+    let exchange =
+        async { Ok(outbound::read(proxy::send(cluster, api_service, &user, request).await?, most_bytes).await?) };
+    tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|_| Err(Error::other("context deadline exceeded")))
 }

@@ -13,8 +13,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::cluster::api_services::ApiService;
 use crate::cluster::client_config::Error;
-use crate::protocol::reply::{self, BoxError, Response};
 use crate::cluster::{Authorized, Cluster};
+use crate::protocol::reply::{self, BoxError, Response};
 use crate::protocol::{body, relay};
 use crate::status::{Result, Status};
 use crate::user::User;
@@ -30,8 +30,9 @@ pub async fn forward(request: Authorized, api_service: Arc<ApiService>) -> Resul
     *outgoing.uri_mut() = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
     (*outgoing.method_mut(), *outgoing.headers_mut()) = (head.method, relay::passed_on(&head.headers));
     let sent = cluster.closed.run_until_cancelled(send(&cluster, &api_service, &user, outgoing)).await;
-    let mut response =
-        sent.ok_or_else(|| api_service.unavailable("the tenant is closed"))?.map_err(|error| api_service.unavailable(error))?;
+    let mut response = sent
+        .ok_or_else(|| api_service.unavailable("the tenant is closed"))?
+        .map_err(|error| api_service.unavailable(error))?;
     let code = response.status();
     if code.is_redirection() && response.headers().contains_key(LOCATION) {
         return Err(Status::new(502, "", "the backend attempted to redirect this request, which is not permitted"));
@@ -56,7 +57,7 @@ pub(super) async fn send(
     mut request: http::Request<Bytes>,
 ) -> Result<http::Response<Incoming>, Error> {
     identify(request.headers_mut(), user)?;
-    let route = api_service.peer.route(cluster).await?;
+    let route = api_service.client_config.route(cluster).await?;
     let keys = cluster.keys.load_full();
     Ok(cluster.installation.dialer.send(route, Some(keys.front_proxy_ca.oldest(Timestamp::now())), request).await?)
 }

@@ -4,23 +4,18 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use crate::cluster::api_services::cache::{Cache, discovered};
-use crate::cluster::api_services::ApiServices;
 use crate::cluster::Cluster;
+use crate::cluster::api_services::ApiServices;
+use crate::cluster::api_services::cache::{Cache, Merged, discovered};
 use crate::cluster::blocking_pool::BlockingPool;
 use crate::cluster::catalog::openapi::V2;
 use crate::protocol::prebuilt::Prebuilt;
 
-/// The document, and the hashes of those that it was made from.
-pub(super) struct Merged {
-    sources: Vec<String>,
-    document: Arc<V2>,
-}
-
-/// Nothing if no aggregated API of the tenant's has published a document.
+/// `None` if no aggregated API of the tenant's has published a document.
 pub(in crate::api) async fn extend_v2(cluster: &Cluster, local: &V2) -> Option<Arc<V2>> {
     let api_services = ApiServices::of(cluster);
-    let published = api_services.0.iter().filter_map(|own| Some((own.path(), discovered(cluster, own)?.v2.document.clone()?)));
+    let published =
+        api_services.0.iter().filter_map(|own| Some((own.path(), discovered(cluster, own)?.v2.document.clone()?)));
     let published: Vec<_> = published.collect();
     if published.is_empty() {
         return None;

@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, Weak};
 
-use crate::limits::{Account, Occurrences};
+use crate::limits::{Account, Tally};
 use crate::status::{Result, Status};
 use crate::store::Object;
 
@@ -14,7 +14,7 @@ const BYTES_AN_ITEM: usize = 32;
 
 pub struct Backlog {
     items: std::vec::IntoIter<Item>,
-    _memory: Occurrences,
+    _memory: Tally,
 }
 
 enum Item {

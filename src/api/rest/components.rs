@@ -1,4 +1,4 @@
-//! ComponentStatus, which is worked out rather than stored. The components are all this process, which is answering.
+//! Serves ComponentStatus, which is not stored. Every component is this process, so all are healthy.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use http::StatusCode;
 use serde_json::json;
 
 use super::serializer::{ListMeta, Serializer};
-use crate::protocol::reply::Response;
 use crate::cluster::{Authorized, Resource};
+use crate::protocol::reply::Response;
 use crate::status::{Result, Status};
 
 pub const RESOURCE: &str = "componentstatuses";

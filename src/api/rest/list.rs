@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::filter::{self, Filter};
 use super::serializer::{ListMeta, Serializer};
+use crate::api::write::invalid_options;
+use crate::cluster::{Authorized, Resource};
 use crate::protocol::reply::Response;
 use crate::protocol::request::Query;
-use crate::cluster::{Authorized, Resource};
 use crate::schema::field::{Path, Report};
-use crate::status::{Result, Status, Subject};
+use crate::status::{Result, Status};
 use crate::store::{Object, Range, Revision, Snapshot, Store};
 
 pub async fn get(request: &Authorized, resource: &Arc<Resource>) -> Result<Response> {
@@ -193,13 +194,6 @@ pub fn check_options(query: &Query, watch: bool) -> Result<()> {
         report.forbidden(&Path::new("sendInitialEvents"), "sendInitialEvents is forbidden for list");
     }
     invalid_options("ListOptions", &report)
-}
-
-pub fn invalid_options(kind: &str, report: &Report) -> Result<()> {
-    match report.errors.as_slice() {
-        [] => Ok(()),
-        errors => Err(Status::invalid(Subject { group: "meta.k8s.io", kind, name: "" }, errors)),
-    }
 }
 
 #[cfg(test)]

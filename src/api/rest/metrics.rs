@@ -6,9 +6,9 @@ use http::StatusCode;
 use serde_json::json;
 
 use super::serializer::{ListMeta, Serializer};
-use crate::protocol::reply::Response;
 use crate::cluster::{Authorized, Resource};
 use crate::kinds::{self, defaults};
+use crate::protocol::reply::Response;
 use crate::schema::catalog::ResourceInfo;
 use crate::schema::selector::{FieldSelector, Selector};
 use crate::status::{Result, Status};

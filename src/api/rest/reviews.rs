@@ -10,15 +10,15 @@ use k8s_openapi::api::authorization::v1::{NonResourceAttributes, ResourceAttribu
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::protocol::reply::Response;
 use super::verbs::ParsedWrite;
 use crate::api::write::WriteRequest;
-use crate::cluster::{Authorized, Resource};
-use crate::oidc;
 use crate::auth::rbac::{self, Access, Grants, Rule};
 use crate::auth::token::{Claims, ISSUER};
+use crate::cluster::{Authorized, Resource};
 use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
+use crate::oidc;
+use crate::protocol::reply::Response;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::user::User;

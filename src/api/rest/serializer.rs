@@ -11,11 +11,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::protocol::media::{self, Format, Shape};
-use crate::protocol::reply::{self, Response};
 use crate::cluster::{Authorized, Resource};
 use crate::kinds::defaults;
 use crate::limits::Account;
+use crate::protocol::media::{self, Format, Shape};
+use crate::protocol::reply::{self, Response};
 use crate::schema::{decode, protobuf};
 use crate::status::{Result, Status};
 use crate::store::Object;

@@ -10,13 +10,13 @@ use std::sync::Arc;
 use http::StatusCode;
 use serde_json::{Value, json};
 
+use super::list;
+use super::verbs::{ParsedWrite, success};
 use crate::admission::connect::admit_connection;
+use crate::cluster::{Authorized, Operation, Resource};
+use crate::kinds::defaults;
 use crate::protocol::reply::{self, Response};
 use crate::protocol::request::{Target, Verb};
-use super::verbs::{ParsedWrite, success};
-use crate::cluster::{Authorized, Resource, Operation};
-use super::list;
-use crate::kinds::defaults;
 use crate::status::{Result, Status};
 
 /// The subresources that a backend serves.

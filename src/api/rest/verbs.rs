@@ -7,15 +7,14 @@ use futures::{StreamExt, TryStreamExt};
 use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
+use super::list;
 use super::serializer::Serializer;
-use crate::protocol::reply::{self, Response};
-use crate::protocol::request::{RequestInfo, Verb};
-use crate::api::write::{WriteRequest, DeleteOptions, Deleted, Edit, Options, Origin, Written};
+use crate::api::crd::establish_written;
+use crate::api::write::{DeleteOptions, Deleted, Edit, Options, Origin, WriteRequest, Written};
 use crate::cluster::{Authorized, Resource};
 use crate::protocol::body;
-use crate::cluster::catalog::crd;
-use super::list;
-use crate::kinds::definition::DEFINITIONS;
+use crate::protocol::reply::{self, Response};
+use crate::protocol::request::{RequestInfo, Verb};
 use crate::schema::decode::{self, Document};
 use crate::schema::patch::Patch;
 use crate::status::{Optional, Result, Status};
@@ -117,7 +116,7 @@ impl ParsedWrite {
         }
     }
 
-    /// Adds the call's warnings, which failures carry too.
+    /// Adds the write's warnings, which failures carry too.
     pub fn respond(&self, result: Result<Response>) -> Response {
         let mut response = result.unwrap_or_else(|status| reply::failure(&status));
         reply::add_warnings(&mut response, &self.write.warnings.take());
@@ -146,25 +145,14 @@ pub async fn write(request: Authorized, resource: Arc<Resource>) -> Result<Respo
 
 async fn create(received: &ParsedWrite) -> Result<Response> {
     let written = received.write.create(received.object()?).await?;
-    establish_definition(&received.write, &written).await;
+    establish_written(&received.write, &written).await;
     received.show(StatusCode::CREATED, written)
 }
 
 async fn update(received: &ParsedWrite) -> Result<Response> {
     let (written, created) = received.write.update(&received.edit()?).await?;
-    establish_definition(&received.write, &written).await;
+    establish_written(&received.write, &written).await;
     received.show(if created { StatusCode::CREATED } else { StatusCode::OK }, written)
-}
-
-/// A definition is served by the time its write is answered. Should this step fail, a controller repeats it.
-pub(super) async fn establish_definition(write: &WriteRequest, written: &Written) {
-    if let Written::Stored(object) = written
-        && write.resource.storage == DEFINITIONS
-        && !write.options.dry_run
-        && let Err(status) = Box::pin(crd::establish(&write.cluster, object.name())).await
-    {
-        tracing::debug!(definition = object.name(), "not established yet: {status}");
-    }
 }
 
 async fn delete(received: &mut ParsedWrite) -> Result<Response> {

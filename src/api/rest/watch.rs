@@ -17,12 +17,12 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::backlog::Backlog;
 use super::filter::Filter;
-use crate::protocol::media::{self, Format};
-use super::serializer::Serializer;
-use crate::protocol::reply::{self, Response};
-use crate::cluster::{Authorized, Cluster, CredentialGuard, Resource};
 use super::list;
+use super::serializer::Serializer;
+use crate::cluster::{Authorized, Cluster, CredentialGuard, Resource};
 use crate::kinds::definition::DEFINITIONS;
+use crate::protocol::media::{self, Format};
+use crate::protocol::reply::{self, Response};
 use crate::status::{Result, Status};
 use crate::store::{Compacted, Event, Object, Range, Revision};
 
@@ -139,7 +139,7 @@ impl Watcher {
         })
     }
 
-    /// The next whole events, or nothing once the watch is over.
+    /// The next whole events, or `None` once the watch is over.
     async fn next(&mut self) -> Option<Bytes> {
         let mut out = Vec::new();
         while out.is_empty() && !matches!(self.phase, Phase::Ended) {

@@ -1,69 +1,66 @@
-//! Puts a write to admission: first to the built-in plugins, then to the tenant's webhooks and policies, and last to
-//! the operator's hooks.
+//! Runs the admission chain on a write.
 
 use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{WriteRequest, DeleteOptions, edit};
-use crate::admission::{self, dynamic};
-use crate::cluster::{Attributes, Operation, Resource};
+use super::{DeleteOptions, WriteRequest};
 use crate::admission::review::Review;
+use crate::admission::{self, RequestContext, dynamic};
+use crate::cluster::{Attributes, Operation, Resource};
 use crate::kinds::defaults;
-use crate::status::{Result, Status};
+use crate::status::Result;
 
 impl WriteRequest {
     fn is_reviewed(&self) -> bool {
         !self.options.admitted && dynamic::has_any(&self.cluster)
     }
 
+    /// This write as webhooks and policies see it, for an object of the kind `form`.
+    fn review<'a>(&'a self, form: &'a Resource, attributes: &'a Attributes<'a>) -> Review<'a> {
+        let context = RequestContext {
+            cluster: &self.cluster,
+            resource: &self.resource,
+            subresource: &self.subresource,
+            namespace: self.key.namespace(),
+            user: &self.user,
+            dry_run: self.options.dry_run,
+            warnings: &self.warnings,
+        };
+        let options = self.options.to_value(match attributes.operation {
+            Operation::Create => "CreateOptions",
+            Operation::Update => "UpdateOptions",
+            Operation::Delete => "DeleteOptions",
+        });
+        Review::of_write(context, form, attributes, options)
+    }
+
     /// Mutating admission, on an object of the kind `form`.
     pub async fn mutate(&self, form: &Resource, attributes: &Attributes<'_>, object: &mut Value) -> Result<()> {
-        self.mutate_builtin(form, attributes, object).await?;
+        admission::mutate_builtin(&self.cluster, form, attributes, object).await?;
         if self.is_reviewed() {
-            Box::pin(Review::of_write(self, form, attributes).mutate(object)).await?;
+            Box::pin(dynamic::mutate(&self.review(form, attributes), object)).await?;
         }
         self.drop_repeated_owners(object);
         Ok(())
     }
 
-    pub async fn mutate_builtin(&self, form: &Resource, attributes: &Attributes<'_>, object: &mut Value) -> Result<()> {
-        // Pods can be evicted from a namespace that is going, as they can be deleted.
-        if object.is_null() || self.subresource == "eviction" {
-            return Ok(());
-        }
-        let mutated = admission::mutate(attributes, object).await?;
-        let is_new_pod = attributes.is(Operation::Create, "pods");
-        if (is_new_pod && self.cluster.backend.complete_pod(&self.cluster, object)) || mutated {
-            edit::settle(form, object).map_err(Status::internal)?;
-        }
-        Ok(())
-    }
-
-    fn authorize_write(&self, attributes: &Attributes<'_>, new: Option<&Value>) -> Result<()> {
-        if let Some(management) = &self.cluster.management {
-            management.authorize_write(attributes, new)?;
-        }
-        self.cluster.backend.authorize_write(attributes, new)
-    }
-
     /// Validating admission, on the finished object.
     pub async fn admit(&self, form: &Resource, attributes: &Attributes<'_>, object: &Value) -> Result<()> {
-        self.authorize_write(attributes, Some(object))?;
-        admission::validate(attributes, Some(object)).await?;
+        admission::validate_builtin(&self.cluster, attributes, Some(object)).await?;
         if self.is_reviewed() {
-            Box::pin(Review::of_write(self, form, attributes).validate(object)).await?;
+            Box::pin(dynamic::validate(&self.review(form, attributes), object)).await?;
         }
         Ok(())
     }
 
     pub(super) async fn admit_deletion(&self, attributes: &Attributes<'_>, options: &DeleteOptions) -> Result<()> {
-        self.authorize_write(attributes, None)?;
-        admission::validate(attributes, None).await?;
+        admission::validate_builtin(&self.cluster, attributes, None).await?;
         if self.is_reviewed() {
-            let review = Review::of_deletion(self, attributes, options);
-            Box::pin(review.mutate(&mut Value::Null)).await?;
-            Box::pin(review.validate(&Value::Null)).await?;
+            let mut review = self.review(&self.resource, attributes);
+            options.describe(&mut review.options);
+            Box::pin(dynamic::mutate(&review, &mut Value::Null)).await?;
+            Box::pin(dynamic::validate(&review, &Value::Null)).await?;
         }
         Ok(())
     }

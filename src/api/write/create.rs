@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{WriteRequest, Effect, Origin, Written};
-use crate::cluster::{Operation, Resource};
+use super::{Effect, Origin, WriteRequest, Written};
 use crate::cluster::catalog::crd::definition_key;
+use crate::cluster::{Operation, Resource};
 use crate::kinds::defaults;
 use crate::schema::managed;
 use crate::schema::names::random_suffix;
@@ -33,7 +33,7 @@ impl WriteRequest {
         managed::record_update(&form.schema, None, object, &self.manager(form, now));
     }
 
-    /// Gives nothing if the name is taken.
+    /// Returns `None` if the name is taken.
     pub(super) async fn insert(&self, mut object: Value, now: Timestamp) -> Result<(Key, Option<Written>)> {
         let (resource, checked) = (&self.resource, self.origin == Origin::Tenant);
 

@@ -7,22 +7,16 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::options::check_dry_run;
-use super::{WriteRequest, Effect, Origin, Written, invalid_options};
+use super::{Effect, Origin, WriteRequest, Written, invalid_options};
 use crate::cluster::{Operation, Resource};
-use crate::protocol::request::Query;
-use crate::kinds::definition::{self, DEFINITIONS};
-use crate::kinds::pod::has_ended;
 use crate::kinds::{Propagation, defaults};
+use crate::protocol::request::Query;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::store::Object;
 
 const ORPHAN_FINALIZER: &str = "orphan";
 const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
-const JOB_ORPHANS_PODS: &str = "child pods are preserved by default when jobs are deleted; set \
-    propagationPolicy=Background to remove them or set propagationPolicy=Orphan to suppress this warning";
-/// A hundred years, which keeps the time of deletion within what a timestamp can hold.
-const MAX_GRACE_SECONDS: i64 = 100 * 365 * 24 * 3600;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -129,19 +123,21 @@ pub struct Deleted {
 /// Whether nothing keeps an object that is marked for deletion.
 pub(super) fn is_released(resource: &Resource, object: &Value) -> bool {
     let has = |field| defaults::get(object, field).is_some_and(|value| !defaults::is_zero(value));
-    let has_content = resource.storage == "namespaces" && has("spec.finalizers");
-    !(has("metadata.finalizers") || has("metadata.deletionGracePeriodSeconds") || has_content)
+    !(has("metadata.finalizers")
+        || has("metadata.deletionGracePeriodSeconds")
+        || resource.strategy.deletion().is_held(object))
 }
 
 impl WriteRequest {
     pub async fn delete(&self, options: &DeleteOptions) -> Result<Deleted> {
-        if self.resource.storage == "jobs.batch" && options.propagation.is_none() {
-            self.warnings.add([JOB_ORPHANS_PODS.to_owned()]);
+        let strategy = self.resource.strategy.deletion();
+        if let Some(warning) = strategy.warning(options.propagation) {
+            self.warnings.add([warning.to_owned()]);
         }
         loop {
             let current = self.current()?;
-            if self.resource.storage == "priorityclasses.scheduling.k8s.io" && current.name().starts_with("system-") {
-                return Err(Status::forbidden(self.subject(), "this is a system priority class and cannot be deleted"));
+            if let Some(why) = strategy.refusal(current.name()) {
+                return Err(Status::forbidden(self.subject(), why));
             }
             self.check_preconditions(&options.preconditions, &current)?;
             if let Some(deleted) = self.try_delete(options, &current).await? {
@@ -156,36 +152,21 @@ impl WriteRequest {
             self.admit_deletion(&self.attributes(Operation::Delete, &self.key, Some(&self.served(&old))), options)
                 .await?;
         }
-        let is_pod = self.resource.storage == "pods";
-        let grace = if is_pod {
-            pod_grace(&old, options.grace_seconds, self.cluster.backend.may_be_running(&self.cluster, current))
-        } else {
-            0
-        };
-        let mut marked = old.clone();
-        mark(&mut marked, current, grace, Timestamp::now());
-        // An Event cannot be an owner, so it has no dependents to wait for.
-        if self.resource.storage != "events" {
-            set_finalizers(
-                &mut marked,
-                current,
-                options.propagation,
-                self.resource.strategy.policy().default_propagation,
-            );
+        let strategy = self.resource.strategy.deletion();
+        let may_be_running = || self.cluster.backend.may_be_running(&self.cluster, current);
+        let grace = strategy.grace_seconds(&old, options.grace_seconds, &may_be_running);
+        let (mut marked, now) = (old.clone(), Timestamp::now());
+        mark(&mut marked, current, grace.unwrap_or(0), now);
+        if strategy.can_own_dependents() {
+            let default = self.resource.strategy.policy().default_propagation;
+            set_finalizers(&mut marked, current, options.propagation, default);
         }
-        if self.resource.storage == "namespaces" {
-            defaults::put(&mut marked, "status.phase", "Terminating");
-            defaults::copy(&mut marked, "metadata.deletionGracePeriodSeconds", &old);
-        }
-        if self.resource.storage == DEFINITIONS && !current.meta().is_deleting() {
-            marked = old.clone();
-            definition::status::begin_deletion(&mut marked, Timestamp::now());
-        }
+        strategy.mark(&mut marked, &old, now);
         let gone = is_released(&self.resource, &marked);
         let effect = match (gone, marked == old) {
             (false, true) => return Ok(Some(Deleted { object: self.unchanged(current).await?, gone })),
             (false, false) => Effect::Mark(marked),
-            (true, false) if is_pod => Effect::PutAndRemove(marked),
+            (true, false) if grace.is_some() => Effect::PutAndRemove(marked),
             (true, _) => Effect::Remove,
         };
         Ok(self.commit(&self.key, Some(current), effect).await?.map(|object| Deleted { object, gone }))
@@ -198,10 +179,7 @@ impl WriteRequest {
             ("ResourceVersion", &preconditions.resource_version, &revision, "modified"),
         ] {
             if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != actual) {
-                if self.resource.storage == "namespaces" {
-                    let why = format!(
-                        "Precondition failed: {field} in precondition: {wanted}, {field} in object meta: {actual}"
-                    );
+                if let Some(why) = self.resource.strategy.deletion().precondition_failure(field, wanted, actual) {
                     return Err(Status::conflict(self.subject(), why));
                 }
                 let why = format!(
@@ -212,21 +190,6 @@ impl WriteRequest {
             }
         }
         Ok(())
-    }
-}
-
-/// The seconds that a pod has to stop. A second deletion can only shorten them.
-fn pod_grace(pod: &Value, asked: Option<i64>, may_run_unseen: bool) -> i64 {
-    let seconds = |field| defaults::get(pod, field).and_then(Value::as_i64);
-    let bounded = |seconds: i64| if seconds < 0 { 1 } else { seconds.min(MAX_GRACE_SECONDS) };
-    if let Some(granted) = seconds("metadata.deletionGracePeriodSeconds") {
-        return asked.map_or(granted, |asked| bounded(asked).min(granted));
-    }
-    let placed = may_run_unseen || !defaults::text(pod, "spec.nodeName").is_empty();
-    if has_ended(pod) || !placed {
-        0
-    } else {
-        bounded(asked.or(seconds("spec.terminationGracePeriodSeconds")).unwrap_or(0))
     }
 }
 

@@ -6,8 +6,11 @@ use serde_json::Value;
 use super::WriteRequest;
 use super::options::FieldValidation;
 use crate::cluster::Resource;
+use crate::cluster::resource::normalize::{
+    check_type, normalize_and_default, normalize_and_default_with, set_namespace,
+};
 use crate::kinds::defaults;
-use crate::schema::decode::{DecodeError, Document, Nulls, normalize_with};
+use crate::schema::decode::{Document, Nulls};
 use crate::schema::field::{Path, Report};
 use crate::schema::managed;
 use crate::schema::patch::Patch;
@@ -26,23 +29,6 @@ pub enum Edit<'a> {
 
 const REDACTED: &str = "<secret contents redacted>";
 
-/// Brings an object into normal form and fills in its defaults. Returns the complaints about fields that it dropped.
-pub(super) fn settle(form: &Resource, object: &mut Value) -> Result<Vec<String>, DecodeError> {
-    settle_with(form, object, Nulls::Dropped)
-}
-
-fn settle_with(form: &Resource, object: &mut Value, nulls: Nulls) -> Result<Vec<String>, DecodeError> {
-    let unknown = normalize_with(&form.schema, object, nulls)?;
-    if !form.is_stored_form() {
-        *object = form.to_stored(object.take());
-    }
-    form.strategy.set_defaults(object);
-    if !form.is_stored_form() {
-        *object = form.to_served(object.take());
-    }
-    Ok(unknown)
-}
-
 impl WriteRequest {
     /// Reads a whole object of the kind `form` from a request's body.
     pub fn decode(&self, form: &Resource, document: Document) -> Result<Value> {
@@ -60,19 +46,12 @@ impl WriteRequest {
                 form.info.kind
             ))
         };
-        duplicates.extend(settle(form, &mut value).map_err(|error| refuse(&error))?);
+        duplicates.extend(normalize_and_default(form, &mut value).map_err(|error| refuse(&error))?);
         if !form.schema.is_custom() {
             crate::schema::decode::put_in_order(&mut duplicates, body);
         }
         self.check_fields(duplicates).map_err(|complaint| refuse(&complaint))?;
         Ok(value)
-    }
-
-    /// Checks and normalizes what a webhook has made of an object.
-    pub fn resettle(&self, form: &Resource, object: &mut Value) -> Result<()> {
-        check_type(form, object).map_err(Status::internal)?;
-        settle(form, object).map_err(Status::internal)?;
-        self.check_namespace(object)
     }
 
     /// Warns of unknown and repeated fields, or under `fieldValidation=Strict` complains.
@@ -98,7 +77,7 @@ impl WriteRequest {
             Edit::With(mutation) => {
                 let mut object = existing()?;
                 mutation(&mut object)?;
-                settle(form, &mut object).map_err(Status::internal)?;
+                normalize_and_default(form, &mut object).map_err(Status::internal)?;
                 object
             }
             Edit::Patch(patch, document) => {
@@ -111,7 +90,7 @@ impl WriteRequest {
                 let refuse = |why: String| invalid_patch(shown(), why);
                 check_type(form, &mut object).map_err(|status| refuse(status.message.clone()))?;
                 managed::preserve_reset(&mut object);
-                let unknown = settle(form, &mut object).map_err(|error| refuse(error.to_string()))?;
+                let unknown = normalize_and_default(form, &mut object).map_err(|error| refuse(error.to_string()))?;
                 self.check_fields([document.duplicates.clone(), unknown].concat()).map_err(refuse)?;
                 object
             }
@@ -123,7 +102,7 @@ impl WriteRequest {
                         .map_err(|status| if is_secret { unquoted_apply(status) } else { status })?;
                 // The management API's kinds are not held to a schema's types afterwards.
                 let nulls = if form.defined.is_some() { Nulls::Kept } else { Nulls::Dropped };
-                settle_with(form, &mut object, nulls).map_err(|why| {
+                normalize_and_default_with(form, &mut object, nulls).map_err(|why| {
                     Status::new(500, "", format_args!("failed to convert new object to proper version: {why}"))
                 })?;
                 object
@@ -153,58 +132,8 @@ impl WriteRequest {
 
     /// Gives the object the request's namespace, unless it names another.
     pub fn check_namespace(&self, object: &mut Value) -> Result<()> {
-        match (self.key.namespace(), defaults::text(object, "metadata.namespace")) {
-            ("", _) => drop(defaults::remove(object, "metadata.namespace")),
-            (wanted, "") => defaults::put(object, "metadata.namespace", wanted),
-            (wanted, own) if wanted == own => {}
-            _ => {
-                let message = "the namespace of the provided object does not match the namespace sent on the request";
-                return Err(Status::bad_request(message));
-            }
-        }
-        Ok(())
+        set_namespace(self.key.namespace(), object)
     }
-}
-
-/// Fills in a missing `kind` and `apiVersion`, and refuses wrong ones. Returns the kind and the version.
-fn check_type<'a>(form: &'a Resource, object: &mut Value) -> Result<(&'a str, &'a str)> {
-    let expected = &form.info.kind;
-    if !object.is_object() {
-        return Err(Status::bad_request(format_args!("the body must be an object of the kind {expected}")));
-    }
-    if form.defined.is_some() && defaults::text(object, "kind") != expected {
-        return Err(wrong_custom_kind(form, object));
-    }
-    defaults::set_if_zero(object, "kind", expected.as_str());
-    defaults::set_if_zero(object, "apiVersion", form.api_version.as_str());
-    defaults::set(object, "metadata", serde_json::Map::new());
-    let (kind, api_version) = (defaults::text(object, "kind"), defaults::text(object, "apiVersion"));
-    if kind != expected {
-        return Err(Status::bad_request(format_args!(
-            "{kind} in version {api_version:?} cannot be handled as a {expected}"
-        )));
-    }
-    // kubectl before 1.22, and the drain libraries of its time, send the older one.
-    if api_version != form.api_version && (kind, api_version) != ("Eviction", "policy/v1beta1") {
-        return Err(Status::bad_request(format_args!(
-            "the API version in the data ({api_version}) does not match the expected API version ({})",
-            form.api_version
-        )));
-    }
-    Ok((expected, &form.version))
-}
-
-/// A custom object must state its kind.
-fn wrong_custom_kind(form: &Resource, object: &Value) -> Status {
-    let (kind, expected, mut report) = (defaults::text(object, "kind"), &form.info.kind, Report::default());
-    if kind.is_empty() {
-        let why = "Object 'Kind' is missing";
-        return Status::bad_request(format_args!(
-            "the object provided is unrecognized (must be of type {expected}): {why}"
-        ));
-    }
-    report.invalid(&Path::new("kind"), kind, format!("must be {expected}"));
-    Status::invalid(Subject { group: &form.group, kind, name: defaults::text(object, "metadata.name") }, &report.errors)
 }
 
 /// The complaints of a strategic merge quote the maps that they are about.

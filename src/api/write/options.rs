@@ -5,10 +5,9 @@ use http::HeaderMap;
 use http::header::USER_AGENT;
 use serde_json::{Value, json};
 
-use super::invalid_options;
 use crate::protocol::request::{Query, Verb};
 use crate::schema::field::{Path, Report};
-use crate::status::Result;
+use crate::status::{Result, Status, Subject};
 
 const MAX_MANAGER_BYTES: usize = 128;
 
@@ -103,4 +102,11 @@ fn program_of(headers: &HeaderMap) -> CompactString {
     let mut program: CompactString = agent.chars().take_while(|c| *c != '/').filter(|c| !c.is_control()).collect();
     program.truncate(program.floor_char_boundary(MAX_MANAGER_BYTES));
     program
+}
+
+pub fn invalid_options(kind: &str, report: &Report) -> Result<()> {
+    match report.errors.as_slice() {
+        [] => Ok(()),
+        errors => Err(Status::invalid(Subject { group: "meta.k8s.io", kind, name: "" }, errors)),
+    }
 }

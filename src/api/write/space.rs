@@ -1,6 +1,6 @@
 //! Keeps a tenant within its limits on objects and stored bytes, but never from what it needs to get back under them.
 
-use super::{WriteRequest, Origin};
+use super::{Origin, WriteRequest};
 use crate::limits::Size;
 use crate::status::{Result, Status};
 use crate::store::{Exceeded, Key, Object, Reservation, Space};

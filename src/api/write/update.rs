@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::create::drop_server_fields;
 use super::delete::is_released;
-use super::{WriteRequest, Edit, Effect, Origin, Written};
-use crate::cluster::Operation;
+use super::{Edit, Effect, Origin, WriteRequest, Written};
 use crate::auth::rbac::Access;
+use crate::cluster::Operation;
 use crate::kinds::{Subresource, defaults};
 use crate::schema::field::{Path, Report};
 use crate::schema::managed;
@@ -32,6 +32,23 @@ impl WriteRequest {
                 return Ok((written, current.is_none()));
             }
         }
+    }
+
+    /// Changes the newest revision of an object. A later object of the same name counts as not found. Returns `None` if
+    /// the change completed the object's deletion.
+    pub async fn modify(
+        &self,
+        object: &Object,
+        change: impl Fn(&mut Value) -> Result<()> + Sync,
+    ) -> Result<Option<Arc<Object>>> {
+        let change_this_one = |newest: &mut Value| match defaults::text(newest, "metadata.uid") == object.uid() {
+            true => change(newest),
+            false => Err(Status::not_found(self.subject())),
+        };
+        Ok(match self.update(&Edit::With(&change_this_one)).await?.0 {
+            Written::Stored(object) => Some(object),
+            Written::Unsaved(_) => None,
+        })
     }
 
     async fn try_create(&self, edit: &Edit<'_>, now: Timestamp) -> Result<Option<Written>> {
@@ -136,7 +153,7 @@ impl WriteRequest {
         Ok(new)
     }
 
-    /// Stores a finished update, unless it changes nothing. Gives nothing if the object has changed meanwhile.
+    /// Stores a finished update, unless it changes nothing. Returns `None` if the object has changed meanwhile.
     pub async fn save(&self, current: &Arc<Object>, old: &Value, new: Value) -> Result<Option<Written>> {
         if current.meta().is_deleting() && is_released(&self.resource, &new) {
             let removed = self.commit(&self.key, Some(current), Effect::Remove).await?;

@@ -3,35 +3,28 @@
 //! A definition, a group of them and a whole catalog are each built once for all the tenants that have the same ones.
 //! Servers in one process may differ in their base catalogs, so that is part of each key.
 
-mod compiled;
-mod convert;
-mod establish;
-mod shared;
-mod webhook;
+pub mod compiled;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 
-pub use crate::cluster::resource::CrdInfo;
-pub use crate::api::crd::{establish, group_of, is_settled};
 use self::compiled::{Compiled, Summary};
-use crate::cluster::interner::Shared;
-use crate::cluster::blocking_pool::{BlockingPool, run_blocking};
 use super::Group;
+use crate::cluster::blocking_pool::run_blocking;
+use crate::cluster::interner::{Digest, Interner};
 use crate::cluster::{Catalog, Cluster};
 use crate::kinds::custom::preference;
 use crate::kinds::definition::{DEFINITIONS, is_reserved};
 use crate::store::{Key, Object};
-pub(super) use crate::cluster::interner::Digest;
 
-static GROUPS: LazyLock<Shared<Group>> = LazyLock::new(Shared::default);
-static CATALOGS: LazyLock<Shared<Catalog>> = LazyLock::new(Shared::default);
+static GROUPS: LazyLock<Interner<Group>> = LazyLock::new(Interner::default);
+static CATALOGS: LazyLock<Interner<Catalog>> = LazyLock::new(Interner::default);
 
 struct Extended(Arc<Catalog>);
 
-/// Hangs on a definition, so that its group's documents outlive the catalogs that changes to other groups replace.
+/// Memoized on a CRD, so that its group's documents outlive the catalogs that changes to other groups replace.
 #[derive(Default)]
 struct Membership(Mutex<Option<Arc<Group>>>);
 
@@ -40,29 +33,22 @@ pub fn definition_key(storage: &str) -> Key {
     Key::new(DEFINITIONS, "", storage)
 }
 
-impl Cluster {
-    pub fn catalog(&self) -> Arc<Catalog> {
-        let build = || match self.store.peek_all(DEFINITIONS, "").as_slice() {
-            [] => Extended(self.base_catalog.clone()),
-            definitions => Extended(run_blocking(|| extend(&self.base_catalog, definitions))),
-        };
-        self.store.derived(&[DEFINITIONS], build).0.clone()
-    }
+/// The tenant's catalog, which is built again after any CRD has changed.
+pub(in crate::cluster) fn catalog_of(cluster: &Cluster) -> Arc<Catalog> {
+    let build = || match cluster.store.peek_all(DEFINITIONS, "").as_slice() {
+        [] => Extended(cluster.base_catalog.clone()),
+        definitions => Extended(run_blocking(|| extend(&cluster.base_catalog, definitions))),
+    };
+    cluster.store.derived(&[DEFINITIONS], build).0.clone()
+}
 
-    /// [`Self::catalog`] for requests, of which any number may find it outdated at once. One of them builds it.
-    pub async fn await_catalog(&self) -> Arc<Catalog> {
-        if let Some(built) = self.store.derived_if_built::<Extended>() {
-            return built.0.clone();
-        }
-        let _turn = BlockingPool::Listings.turn(&self.store).await;
-        self.catalog()
-    }
+pub(in crate::cluster) fn cached_catalog_of(cluster: &Cluster) -> Option<Arc<Catalog>> {
+    Some(cluster.store.derived_if_built::<Extended>()?.0.clone())
+}
 
-    /// Whether a name in the store is one that a definition may have: not a built-in resource's, nor a private record's.
-    pub fn is_custom(&self, storage: &str) -> bool {
-        storage.split_once('.').is_some_and(|(_, group)| group.contains('.') && !is_reserved(group))
-            && !is_builtin(&self.base_catalog, storage)
-    }
+pub(in crate::cluster) fn may_define(base: &Catalog, storage: &str) -> bool {
+    storage.split_once('.').is_some_and(|(_, group)| group.contains('.') && !is_reserved(group))
+        && !is_builtin(base, storage)
 }
 
 fn is_builtin(base: &Catalog, name: &str) -> bool {

@@ -1,17 +1,14 @@
-//! The discovery documents, legacy and aggregated.
+//! Builds a catalog's discovery documents, legacy and aggregated.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::api::aggregation::{self, Listing};
 use super::Group;
-use crate::protocol::media::MediaRange;
+use crate::cluster::{Catalog, Resource};
 use crate::protocol::prebuilt::Prebuilt;
-use crate::protocol::reply::{self, Response};
-use crate::cluster::{Authorized, Catalog, Resource};
-use crate::protocol::routes;
+use crate::protocol::{reply, routes};
 use crate::schema::catalog::SubresourceInfo;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
@@ -20,9 +17,9 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
 type Version<'a> = &'a [Arc<Resource>];
 
 pub struct Discovery {
-    legacy: BTreeMap<String, Prebuilt>,
-    aggregated_core: Prebuilt,
-    aggregated_groups: Prebuilt,
+    pub legacy: BTreeMap<String, Prebuilt>,
+    pub aggregated_core: Prebuilt,
+    pub aggregated_groups: Prebuilt,
 }
 
 /// One group's own documents, and its entries, as JSON, in the lists of all groups.
@@ -62,33 +59,6 @@ impl Discovery {
         paths.dedup();
         legacy.insert(String::new(), Prebuilt::json(&json!({"paths": paths})));
         Self { legacy, aggregated_core: aggregated(&core), aggregated_groups: aggregated(&named) }
-    }
-
-    pub fn serve(&self, path: &str, request: &Authorized) -> Option<Response> {
-        let headers = request.http.headers();
-        let wants_aggregated = || {
-            let form = |range: &MediaRange| match (range.media_type(), range.parameter("as"), range.parameter("v")) {
-                (reply::JSON, Some("APIGroupDiscoveryList"), Some("v2")) => Some(true),
-                (reply::JSON, None, _) => Some(false),
-                _ => None,
-            };
-            MediaRange::accepted(headers).iter().find_map(form) == Some(true)
-        };
-        let extended = |listing, local| {
-            aggregation::extend(&request.cluster, listing, local).as_ref().unwrap_or(local).serve(headers)
-        };
-        Some(match path {
-            "/api" if wants_aggregated() => self.aggregated_core.serve(headers),
-            "/apis" if wants_aggregated() => extended(Listing::AggregatedGroups, &self.aggregated_groups),
-            "/apis" => extended(Listing::Groups, self.legacy.get(path)?),
-            "/api" => {
-                let address = json!({"clientCIDR": "0.0.0.0/0", "serverAddress": request.cluster.installation.address});
-                let versions =
-                    json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": [address]});
-                reply::ok(reply::JSON, versions.to_string())
-            }
-            _ => self.legacy.get(path)?.serve(headers),
-        })
     }
 }
 

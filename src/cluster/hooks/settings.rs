@@ -17,25 +17,25 @@ const MOST_SECONDS: u8 = 30;
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct HookSettings {
-    pub(super) name: String,
-    pub(super) stage: Stage,
+    pub(crate) name: String,
+    pub(crate) stage: Stage,
     #[serde(default)]
-    pub(super) mutating: bool,
+    pub(crate) mutating: bool,
     url: String,
     /// With none, this machine's authorities are trusted.
     pub(crate) ca_file: Option<PathBuf>,
-    pub(super) rules: Vec<Rule>,
+    pub(crate) rules: Vec<Rule>,
     /// With none, all.
     #[serde(default)]
-    pub(super) tenants: Vec<String>,
+    pub(crate) tenants: Vec<String>,
     #[serde(default = "usual_seconds")]
-    pub(super) timeout_seconds: u8,
+    pub(crate) timeout_seconds: u8,
     #[serde(default)]
-    pub(super) failure_policy: FailurePolicy,
+    pub(crate) failure_policy: FailurePolicy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-pub(super) enum Stage {
+pub(crate) enum Stage {
     /// A write or a connection in a tenant.
     Request,
     /// A translated object on its way to the host.
@@ -43,7 +43,7 @@ pub(super) enum Stage {
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
-pub(super) enum FailurePolicy {
+pub(crate) enum FailurePolicy {
     #[default]
     Fail,
     Ignore,
@@ -51,7 +51,7 @@ pub(super) enum FailurePolicy {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub(super) struct Rule {
+pub(crate) struct Rule {
     operations: Vec<String>,
     api_groups: Vec<String>,
     #[serde(default = "any")]
@@ -72,8 +72,8 @@ impl HookSettings {
         self.stage == Stage::Host
     }
 
-    /// Gives the way to the hook's server.
-    pub(super) fn check(&self) -> anyhow::Result<Route> {
+    /// Checks the entry, and returns the route to the hook's server.
+    pub(crate) fn check(&self) -> anyhow::Result<Route> {
         ensure!(!self.name.is_empty(), "it needs a name");
         ensure!((1..=MOST_SECONDS).contains(&self.timeout_seconds), "timeoutSeconds must be from 1 to {MOST_SECONDS}");
         ensure!(!self.rules.is_empty(), "it has no rules, so nothing would be put to it");
@@ -123,7 +123,7 @@ impl HookSettings {
     }
 
     /// The path and the query.
-    pub(super) fn target(&self) -> String {
+    pub(crate) fn target(&self) -> String {
         let url = self.url.parse::<Uri>().unwrap_or_default();
         url.query().map_or_else(|| url.path().to_owned(), |query| format!("{}?{query}", url.path()))
     }

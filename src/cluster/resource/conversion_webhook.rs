@@ -1,4 +1,4 @@
-//! Has a definition's webhook convert its objects.
+//! Calls a CRD's conversion webhook.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::cluster::Cluster;
-use crate::protocol::body::MAX_BODY_BYTES;
-use crate::cluster::journal::Journal;
 use crate::cluster::client_config::ClientConfig;
+use crate::cluster::journal::Journal;
 use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
+use crate::protocol::body::MAX_BODY_BYTES;
 use crate::schema::names;
 use crate::status::{Result, Status};
 
@@ -63,14 +63,14 @@ async fn call(
     objects: &mut [&mut Value],
     api_version: &str,
 ) -> Result<(), String> {
-    let peer = ClientConfig::deserialize(json!(webhook.client_config)).map_err(|error| error.to_string())?;
+    let client_config = ClientConfig::deserialize(json!(webhook.client_config)).map_err(|error| error.to_string())?;
     let version = webhook.conversion_review_versions.iter().find(|own| ["v1", "v1beta1"].contains(&own.as_str()));
     let (version, uid) = (version.ok_or("no supported conversion review versions")?, Uuid::new_v4().to_string());
     let sent = json!({
         "apiVersion": format!("apiextensions.k8s.io/{version}"), "kind": "ConversionReview",
         "request": {"uid": uid, "desiredAPIVersion": api_version, "objects": objects},
     });
-    let reply: Reply = peer.post(cluster, &sent, TIMEOUT, MAX_BODY_BYTES).await?;
+    let reply: Reply = client_config.post(cluster, &sent, TIMEOUT, MAX_BODY_BYTES).await?;
     let response = reply.response.ok_or("no response provided")?;
     if version == "v1" && response.uid.text() != uid {
         return Err(format!("expected response.uid={uid:?}, got {:?}", response.uid.text()));

@@ -1,4 +1,4 @@
-//! Between the version that a custom object is stored in and the one that a request names. Every read passes through
+//! Converts custom objects between their storage version and the requested one. Every read passes through
 //! [`Resource::load`], and every write through [`Resource::to_storage`].
 
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::kinds::{Strategy, defaults};
 use crate::status::{Result, Status};
 use crate::store::Object;
 
-/// Hangs on an object: the definition under which it was last found to need no pruning and no defaults.
+/// Memoized on an object: the definition under which it was last found to need no pruning and no defaults.
 #[derive(Default)]
 struct Conforms(Mutex<Digest>);
 
@@ -47,20 +47,20 @@ impl Resource {
     }
 
     /// Turns an object of this version into what the store holds.
-    pub(in crate::api) async fn to_storage(&self, cluster: &Arc<Cluster>, object: &mut Value) -> Result<()> {
+    pub(crate) async fn to_storage(&self, cluster: &Arc<Cluster>, object: &mut Value) -> Result<()> {
         let Some(defined) = &self.defined else { return Ok(()) };
         Box::pin(defined.family.convert(cluster, std::slice::from_mut(object), &defined.family.stored)).await
     }
 
     /// Turns what [`Self::to_storage`] gave, and a dry run did not store, into what a read would give.
-    pub(in crate::api) async fn load_unsaved(&self, cluster: &Arc<Cluster>, object: &mut Value) -> Result<()> {
+    pub(crate) async fn load_unsaved(&self, cluster: &Arc<Cluster>, object: &mut Value) -> Result<()> {
         let Some(defined) = &self.defined else { return Ok(()) };
         defined.family.stored.set_defaults(object);
         Box::pin(defined.family.convert(cluster, std::slice::from_mut(object), &defined.version)).await
     }
 
     /// Turns an object of this version into one of another version of the same resource.
-    pub(in crate::api) async fn convert(&self, cluster: &Arc<Cluster>, object: &mut Value, to: &Self) -> Result<()> {
+    pub(crate) async fn convert(&self, cluster: &Arc<Cluster>, object: &mut Value, to: &Self) -> Result<()> {
         if let Some(CrdInfo { family, version, .. }) = &to.defined {
             return family.convert(cluster, std::slice::from_mut(object), version).await;
         }
@@ -69,7 +69,7 @@ impl Resource {
     }
 
     /// Whether a write that changes nothing must store the object all the same, which is how objects are migrated.
-    pub(in crate::api) fn is_outdated(&self, object: &Object) -> Result<bool> {
+    pub(crate) fn is_outdated(&self, object: &Object) -> Result<bool> {
         let Some(defined) = &self.defined else { return Ok(false) };
         Ok(!object.is_of_version(&defined.family.stored.api_version) || defined.family.refresh(object)?.is_some())
     }

@@ -1,29 +1,8 @@
 //! What becomes of an object, given how its owners stand.
 
-use crate::controllers::finalizers;
+pub use crate::cluster::dependents::{Departure, FOREGROUND, ORPHAN};
 use crate::kinds::Propagation;
 use crate::store::Meta;
-
-pub const ORPHAN: &str = "orphan";
-pub const FOREGROUND: &str = "foregroundDeletion";
-
-/// What a deletion waits for the collector to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Departure {
-    Orphan,
-    Foreground,
-}
-
-impl Departure {
-    pub fn of(meta: &Meta) -> Option<Self> {
-        meta.is_deleting().then(|| Self::planned(meta)).flatten()
-    }
-
-    fn planned(meta: &Meta) -> Option<Self> {
-        let has = |finalizer| finalizers::has(meta, finalizer);
-        has(ORPHAN).then_some(Self::Orphan).or_else(|| has(FOREGROUND).then_some(Self::Foreground))
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {

@@ -29,10 +29,20 @@ type Job = Object<Spec, JobStatus>;
 
 pub struct Jobs;
 
+impl super::super::DeleteStrategy for Jobs {
+    fn warning(&self, asked: Option<Propagation>) -> Option<&'static str> {
+        asked.is_none().then_some(
+            "child pods are preserved by default when jobs are deleted; set propagationPolicy=Background to remove \
+             them or set propagationPolicy=Orphan to suppress this warning",
+        )
+    }
+}
+
 impl Kind for Jobs {
     type View = Job;
 
     const POLICY: Policy = Policy { default_propagation: Propagation::Orphan, ..super::POLICY };
+    const DELETION: &'static dyn super::super::DeleteStrategy = &Self;
     const COLUMNS: &'static [Column] = &[
         table::NAME,
         Column::text("Status", "The state of the job, in a word."),

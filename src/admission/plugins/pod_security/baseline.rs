@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{Container, SELinuxOptions};
 
+use super::check::{Check, Pod, Violation};
 use super::culprits::{named, plural, quoted, uses};
-use super::standard::{Check, Pod, Violation};
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::kinds::pod::profiles::{CONTAINER_APP_ARMOR, CONTAINER_SECCOMP, POD_SECCOMP, Profile};
 

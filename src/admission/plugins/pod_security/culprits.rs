@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 
 use k8s_openapi::api::core::v1::{Container, PodSecurityContext, SecurityContext};
 
-use super::standard::{Pod, Violation};
+use super::check::{Pod, Violation};
 
 /// Displays as `pod and containers "a", "b"`.
 pub struct Culprits<'a> {

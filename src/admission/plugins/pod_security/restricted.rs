@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1::{PodSecurityContext, SecurityContext};
 use serde_json::json;
 
 use super::baseline;
+use super::check::{Check, Pod, Violation};
 use super::culprits::{named, uses};
-use super::standard::{Check, Pod, Violation};
 use crate::kinds::optional::OptionalList;
 
 /// In the order in which violations are reported.

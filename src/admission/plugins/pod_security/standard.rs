@@ -1,12 +1,12 @@
 //! The Pod Security Standards, as a pure function of a pod.
 
-use std::borrow::Cow;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use k8s_openapi::api::core::v1::{Container, PodSpec};
+use k8s_openapi::api::core::v1::PodSpec;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+use super::check::{Pod, Violation};
 use super::{baseline, restricted};
 use crate::kinds::pod::containers;
 
@@ -84,44 +84,16 @@ impl Standard {
         if self.level == Level::Privileged {
             return None;
         }
-        let pod = Pod { standard: self, metadata, spec, containers: containers::all(spec).collect() };
-        let stricter = if self.level == Level::Restricted { restricted::CHECKS } else { &[] };
+        let minor = match self.version {
+            Version::Latest => None,
+            Version::Minor(minor) => Some(minor),
+        };
+        let is_restricted = self.level == Level::Restricted;
+        let pod = Pod { is_restricted, minor, metadata, spec, containers: containers::all(spec).collect() };
+        let stricter = if is_restricted { restricted::CHECKS } else { &[] };
         let violations: Vec<_> = baseline::CHECKS.iter().chain(stricter).filter_map(|check| check(&pod)).collect();
         (!violations.is_empty()).then_some(Violations(violations))
     }
-}
-
-/// A pod under judgement.
-pub(super) struct Pod<'a> {
-    standard: Standard,
-    pub metadata: &'a ObjectMeta,
-    pub spec: &'a PodSpec,
-    pub containers: Vec<Cow<'a, Container>>,
-}
-
-impl Pod<'_> {
-    /// Whether the standard is that of this release or a later one.
-    pub fn since(&self, minor: u64) -> bool {
-        !matches!(self.standard.version, Version::Minor(own) if own < minor)
-    }
-
-    pub fn is_restricted(&self) -> bool {
-        self.standard.level == Level::Restricted
-    }
-
-    /// Whether a rule of the restricted level that came with this release, and is about Linux, applies.
-    pub fn is_restricted_on_linux(&self, minor: u64) -> bool {
-        let is_exempt = self.since(25) && self.spec.os.as_ref().is_some_and(|os| os.name == "windows");
-        self.is_restricted() && self.since(minor) && !is_exempt
-    }
-}
-
-pub(super) type Check = fn(&Pod) -> Option<Violation>;
-
-#[derive(Debug)]
-pub(super) struct Violation {
-    pub reason: &'static str,
-    pub detail: String,
 }
 
 /// Displays each rule that is broken, and by what.

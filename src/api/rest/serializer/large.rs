@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::{ListMeta, Serializer};
 use crate::api::rest::backlog::Backlog;
+use crate::limits::{Account, Size};
 use crate::protocol::media::{self, Format, Shape};
 use crate::protocol::reply::{self, BoxError, Response};
-use crate::limits::{Account, Size};
 use crate::schema::{decode, protobuf};
 use crate::status::{Result, Status};
 use crate::store::Object;

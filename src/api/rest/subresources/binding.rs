@@ -5,8 +5,8 @@ use k8s_openapi::api::core::v1::Binding;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cluster::Resource;
 use crate::api::write::WriteRequest;
+use crate::cluster::Resource;
 use crate::kinds::optional::OptionalText;
 use crate::kinds::{conditions, defaults};
 use crate::schema::field::{Path, Report};

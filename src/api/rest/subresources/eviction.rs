@@ -7,11 +7,11 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::api::write::{DeleteOptions, Edit, WriteRequest};
 use crate::cluster::Resource;
-use crate::protocol::request::Query;
-use crate::api::write::{WriteRequest, DeleteOptions, Edit};
 use crate::kinds::pod::has_ended;
 use crate::kinds::{conditions, defaults};
+use crate::protocol::request::Query;
 use crate::schema::selector::Selector;
 use crate::status::{Result, Status};
 use crate::store::Object;

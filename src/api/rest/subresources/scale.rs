@@ -4,11 +4,11 @@ use http::StatusCode;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::cluster::{Operation, Resource};
-use crate::protocol::reply::Response;
 use crate::api::rest::verbs::ParsedWrite;
 use crate::api::write::Edit;
+use crate::cluster::{Operation, Resource};
 use crate::kinds::{self, defaults};
+use crate::protocol::reply::Response;
 use crate::schema::field::Report;
 use crate::schema::managed;
 use crate::status::{Result, Status};
@@ -54,7 +54,11 @@ pub async fn update(received: &ParsedWrite) -> Result<Response> {
         let attributes = write.attributes(Operation::Update, &write.key, Some(&old_scale));
         write.mutate(form, &attributes, &mut scale).await?;
         write.check_uid(&scale, &current)?;
-        write.check_revision(&scale, &current, matches!(edit, Edit::Replace(_)) && resource.custom_scale().is_none())?;
+        write.check_revision(
+            &scale,
+            &current,
+            matches!(edit, Edit::Replace(_)) && resource.custom_scale().is_none(),
+        )?;
         let replicas = defaults::get(&scale, "spec.replicas").and_then(Value::as_i64).unwrap_or(0);
         let mut report = Report::default();
         form.strategy.validate(&scale, None, &kinds::Write { subresource: None, user: &write.user, now }, &mut report);

@@ -7,9 +7,9 @@ use k8s_openapi::api::authentication::v1::{BoundObjectReference, TokenRequestSpe
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cluster::Resource;
 use crate::api::write::WriteRequest;
 use crate::auth::token::{Binding, Claims, Reference};
+use crate::cluster::Resource;
 use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
 use crate::schema::catalog::split_api_version;

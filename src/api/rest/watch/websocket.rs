@@ -12,9 +12,9 @@ use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
 use super::{STALL_TIME, Watcher};
+use crate::limits;
 use crate::protocol::media::Format;
 use crate::protocol::reply::{self, BoxError, Response};
-use crate::limits;
 use crate::status::{Result, Status};
 
 /// The client has nothing to say but pings and goodbye.

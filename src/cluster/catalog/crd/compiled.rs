@@ -4,15 +4,14 @@ use std::sync::{Arc, LazyLock};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinitionStatus, WebhookConversion,
-};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinitionStatus;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::cluster::interner::{Digest, Shared};
 use crate::cluster::Resource;
 use crate::cluster::blocking_pool::run_blocking;
+use crate::cluster::interner::{Digest, Interner};
+use crate::cluster::resource::{CrdInfo, CrdVersions};
 use crate::kinds::custom::{Version, preference};
 use crate::kinds::definition::status::is_established;
 use crate::kinds::definition::{Names, Spec, VersionSpec};
@@ -20,7 +19,7 @@ use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::schema::catalog::{ResourceInfo, SubresourceInfo};
 use crate::store::Object;
 
-static COMPILED: LazyLock<Shared<Compiled>> = LazyLock::new(Shared::default);
+static COMPILED: LazyLock<Interner<Compiled>> = LazyLock::new(Interner::default);
 
 /// What is kept beside each revision of a definition.
 #[derive(Default)]
@@ -37,32 +36,6 @@ pub struct Compiled {
     pub served: Vec<Arc<Resource>>,
     /// The storage version, which need not be served.
     pub stored: Arc<Resource>,
-}
-
-/// What a [`Resource`] has for coming from a definition.
-pub struct CrdInfo {
-    pub version: Arc<Version>,
-    /// The warning that every request for this version gets.
-    pub deprecation: Option<String>,
-    pub(super) family: Arc<CrdVersions>,
-}
-
-impl CrdInfo {
-    /// Stands for all that its definition says.
-    pub(in crate::api) fn digest(&self) -> Digest {
-        self.family.digest
-    }
-}
-
-/// All versions of one definition.
-pub(super) struct CrdVersions {
-    pub digest: Digest,
-    pub versions: Vec<Arc<Version>>,
-    /// That of the definition.
-    pub name: String,
-    pub stored: Arc<Version>,
-    /// Absent if the versions differ only in `apiVersion`.
-    pub webhook: Option<WebhookConversion>,
 }
 
 impl Summary {

@@ -1,0 +1,80 @@
+//! The discovery and OpenAPI documents of a tenant's aggregated APIs, as the last probe fetched them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use http::HeaderValue;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{ApiService, ApiServices};
+use crate::cluster::Cluster;
+use crate::cluster::catalog::openapi::V2;
+use crate::protocol::prebuilt::Prebuilt;
+
+#[derive(Default)]
+pub struct Cache {
+    /// By the APIService's name.
+    pub discovered: HashMap<String, Arc<Discovered>>,
+    pub listings: HashMap<Listing, Extended>,
+    pub v2: Option<Merged>,
+}
+
+impl Cache {
+    pub fn of(cluster: &Cluster) -> &Mutex<Self> {
+        cluster.state.aggregated_apis.get_or_init(Box::default)
+    }
+}
+
+/// What an aggregated API last said of itself.
+pub struct Discovered {
+    pub resources: Prebuilt,
+    /// The same in the form of aggregated discovery.
+    pub entries: Vec<Value>,
+    /// The resources whose objects can be listed and deleted.
+    pub deletable: Vec<APIResource>,
+    pub v2: Published,
+    pub v3: Published,
+}
+
+/// An OpenAPI document, if the API has one.
+#[derive(Clone, Default)]
+pub struct Published {
+    pub document: Option<Prebuilt>,
+    pub tag: Option<HeaderValue>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Listing {
+    Groups,
+    AggregatedGroups,
+    OpenApi,
+}
+
+/// A listing, and what it was made from.
+pub struct Extended {
+    pub local_hash: String,
+    pub api_services: Weak<ApiServices>,
+    pub document: Prebuilt,
+}
+
+/// The document, and the hashes of those that it was made from.
+pub struct Merged {
+    pub sources: Vec<String>,
+    pub document: Arc<V2>,
+}
+
+pub fn discovered(cluster: &Cluster, api_service: &ApiService) -> Option<Arc<Discovered>> {
+    Cache::of(cluster).lock().discovered.get(&api_service.name()).cloned()
+}
+
+/// Drops what was discovered of an APIService that is gone.
+pub fn forget(cluster: &Cluster, name: &str) {
+    if let Some(cache) = cluster.state.aggregated_apis.get() {
+        let mut cache = cache.lock();
+        cache.discovered.remove(name);
+        cache.listings.clear();
+        cache.v2 = None;
+    }
+}

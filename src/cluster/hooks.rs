@@ -1,0 +1,47 @@
+//! The operator's admission webhooks, as the config file declares them. `admission::hooks` calls them.
+
+pub(crate) mod settings;
+
+use serde_json::json;
+
+pub use self::settings::HookSettings;
+use self::settings::Stage;
+use super::Cluster;
+use super::rule::Rule;
+use crate::outbound::Route;
+
+/// The mutating ones come first, in the config's order.
+#[derive(Default)]
+pub struct Hooks(Vec<Hook>);
+
+pub(crate) struct Hook {
+    pub settings: HookSettings,
+    pub route: Route,
+    pub rules: Vec<Rule>,
+}
+
+impl Hooks {
+    pub fn new(all: &[HookSettings]) -> anyhow::Result<Self> {
+        let mut hooks: Vec<Hook> = Vec::new();
+        for settings in all {
+            let name = &settings.name;
+            anyhow::ensure!(hooks.iter().all(|hook| hook.settings.name != *name), "hooks: two are named {name:?}");
+            let route = settings.check().map_err(|error| anyhow::anyhow!("hooks: {name:?}: {error:#}"))?;
+            let rules = serde_json::from_value(json!(settings.rules))?;
+            hooks.push(Hook { settings: settings.clone(), route, rules });
+        }
+        hooks.sort_by_key(|hook| !hook.settings.mutating);
+        Ok(Self(hooks))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The hooks of one stage that apply to a tenant.
+    pub(crate) fn at<'a>(&'a self, stage: Stage, cluster: &'a Cluster) -> impl Iterator<Item = &'a Hook> {
+        self.0.iter().filter(move |Hook { settings, .. }| {
+            settings.stage == stage && (settings.tenants.is_empty() || settings.tenants.contains(&cluster.name))
+        })
+    }
+}

@@ -1,0 +1,28 @@
+//! The routes and authorization rules that only the management API has.
+
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use super::{Attributes, Authorized, Cluster};
+use crate::auth::rbac::Access;
+use crate::protocol::reply::Response;
+use crate::protocol::request::RequestInfo;
+use crate::schema::selector::FieldTerm;
+use crate::status::Result;
+use crate::user::User;
+
+/// What the management API serves and decides beyond a tenant's API.
+pub trait ManagementApi: Send + Sync {
+    /// Answers a path under `/host/`.
+    fn serve_host<'a>(&'a self, request: &'a RequestInfo) -> BoxFuture<'a, Result<Response>>;
+
+    /// Answers a path under `/installation/`, `/metrics` or `/usage`.
+    fn serve_installation(&self, request: Authorized) -> BoxFuture<'_, Result<Response>>;
+
+    /// For an access that RBAC refuses: the objects, if any, on which the user has it all the same. Reads are held to
+    /// them; for writes that is left to [`Self::authorize_write`].
+    fn allows_confined(&self, cluster: &Cluster, user: &User, access: &Access) -> Option<FieldTerm>;
+
+    /// Refuses a write that its user may not make, for what the object holds. A deletion has no `new`.
+    fn authorize_write(&self, write: &Attributes, new: Option<&Value>) -> Result<()>;
+}

@@ -1,0 +1,11 @@
+//! The HTTP conventions of the Kubernetes API: request paths, bodies, media types and responses.
+//!
+//! Nothing here depends on a tenant.
+
+pub mod body;
+pub mod media;
+pub mod prebuilt;
+pub mod relay;
+pub mod reply;
+pub mod request;
+pub mod routes;
