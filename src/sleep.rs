@@ -7,12 +7,12 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 pub struct Activity {
-    state: Mutex<State>,
+    state: Mutex<Record>,
     /// Called by a request that finds the tenant asleep.
     alarm: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
-struct State {
+struct Record {
     last: Instant,
     requests_in_flight: usize,
     is_sleeping: bool,
@@ -40,7 +40,7 @@ impl Drop for ActivityGuard {
 
 impl Default for Activity {
     fn default() -> Self {
-        let state = State { last: Instant::now(), requests_in_flight: 0, is_sleeping: false, wake_requested: false };
+        let state = Record { last: Instant::now(), requests_in_flight: 0, is_sleeping: false, wake_requested: false };
         Self { state: Mutex::new(state), alarm: OnceLock::new() }
     }
 }

@@ -30,10 +30,10 @@ impl Departure {
 
 /// By the owner's UID.
 #[derive(Default)]
-pub struct Index(HashMap<CompactString, Family>);
+pub struct Index(HashMap<CompactString, OwnerNode>);
 
 #[derive(Default)]
-struct Family {
+struct OwnerNode {
     /// The owner's API group, as a dependent gave it.
     group: CompactString,
     owner: Seen,
@@ -96,7 +96,7 @@ impl Index {
             family.dependents.insert(key.clone());
         }
         for owner in before.iter().chain(after) {
-            if let Some(Family { owner: Seen::Departing(owner), .. }) = self.0.get(&owner.uid) {
+            if let Some(OwnerNode { owner: Seen::Departing(owner), .. }) = self.0.get(&owner.uid) {
                 wake(owner.clone());
             }
             self.prune(&owner.uid);
@@ -107,7 +107,7 @@ impl Index {
     }
 
     fn prune(&mut self, uid: &str) {
-        let is_spent = |family: &Family| family.dependents.is_empty() && !matches!(family.owner, Seen::Departing(_));
+        let is_spent = |family: &OwnerNode| family.dependents.is_empty() && !matches!(family.owner, Seen::Departing(_));
         if self.0.get(uid).is_some_and(is_spent) {
             self.0.remove(uid);
         }
@@ -128,13 +128,13 @@ impl Index {
 
     /// Whether an owner within reach of a namespace was seen to go.
     pub fn saw_removal(&self, uid: &str, namespace: &str) -> bool {
-        matches!(self.0.get(uid), Some(Family { owner: Seen::Removed(key), .. }) if reaches(key, namespace))
+        matches!(self.0.get(uid), Some(OwnerNode { owner: Seen::Removed(key), .. }) if reaches(key, namespace))
     }
 
     /// `None` until the owner's deletion has been noted: the index trails the store, and only from then on is it sure
     /// to hold every dependent that was made before.
     pub fn dependents_of_departing(&self, uid: &str) -> Option<Vec<Key>> {
-        let Family { owner: Seen::Departing(owner), dependents, .. } = self.0.get(uid)? else { return None };
+        let OwnerNode { owner: Seen::Departing(owner), dependents, .. } = self.0.get(uid)? else { return None };
         Some(dependents.iter().filter(|key| reaches(owner, key.namespace())).cloned().collect())
     }
 }

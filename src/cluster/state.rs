@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::api_services::cache::Cache;
+use super::api_services::cache::DiscoveryCache;
 use super::blocking_pool::Queues;
 use super::dependents::Index;
 use super::journal::Journal;
@@ -17,7 +17,7 @@ use crate::sleep::Activity;
 pub struct State {
     /// Filled only for a tenant with `sleepAfter`.
     pub(super) activity: OnceLock<Arc<Activity>>,
-    pub(super) aggregated_apis: OnceLock<Box<Mutex<Cache>>>,
+    pub(super) aggregated_apis: OnceLock<Box<Mutex<DiscoveryCache>>>,
     pub(super) blocking_queues: OnceLock<Queues>,
     pub(super) journal: OnceLock<Box<Journal>>,
     pub(crate) oidc_keys: OnceLock<Arc<KeyCache>>,

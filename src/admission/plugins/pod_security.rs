@@ -25,12 +25,12 @@ use crate::store::Key;
 const MOST_PODS_CHECKED: usize = 3000;
 
 /// What a namespace asks of its pods.
-struct Policy {
+struct NamespacePolicy {
     enforce: Standard,
     warn: Standard,
 }
 
-impl Policy {
+impl NamespacePolicy {
     /// A malformed level is reported, and counts as the strictest.
     fn read(labels: &impl Labels, report: &mut Report) -> Self {
         fn label<T: std::str::FromStr<Err = &'static str>>(
@@ -76,7 +76,7 @@ impl Plugin for PodSecurity {
         let Some(namespace) = attributes.store.peek(&Key::new("namespaces", "", attributes.key.namespace())) else {
             return Ok(());
         };
-        let policy = Policy::read(&namespace.meta().labels, &mut Report::default());
+        let policy = NamespacePolicy::read(&namespace.meta().labels, &mut Report::default());
         if (policy.enforce.level, policy.warn.level) == (Level::Privileged, Level::Privileged) {
             return Ok(());
         }
@@ -129,7 +129,7 @@ fn runs_the_same(pod: &Template, old: &Template) -> bool {
 
 fn check_namespace(attributes: &Attributes, namespace: &Value) -> Result<()> {
     let mut report = Report::default();
-    let new = Policy::read(&namespace["metadata"]["labels"], &mut report).enforce;
+    let new = NamespacePolicy::read(&namespace["metadata"]["labels"], &mut report).enforce;
     if !report.errors.is_empty() {
         return Err(Status::invalid(
             Subject { group: "", kind: "Namespace", name: attributes.key.name() },
@@ -137,7 +137,7 @@ fn check_namespace(attributes: &Attributes, namespace: &Value) -> Result<()> {
         ));
     }
     if let Some(old) = attributes.old.filter(|_| attributes.operation == Operation::Update) {
-        let old = Policy::read(&old["metadata"]["labels"], &mut report).enforce;
+        let old = NamespacePolicy::read(&old["metadata"]["labels"], &mut report).enforce;
         if new.level != Level::Privileged && (new.level > old.level || new.version != old.version) {
             warn_of_existing_pods(attributes, new);
         }

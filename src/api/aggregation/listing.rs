@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
-use crate::cluster::api_services::cache::{Cache, Discovered, Extended, Listing};
+use crate::cluster::api_services::cache::{Discovered, DiscoveryCache, ExtendedListing, Listing};
 use crate::cluster::api_services::{ApiService, ApiServices};
 use crate::cluster::catalog::discovery::without_empty;
 use crate::kinds::defaults;
@@ -17,10 +17,11 @@ use crate::protocol::prebuilt::Prebuilt;
 /// `None` if the tenant has no aggregated API.
 pub fn extend(cluster: &Cluster, listing: Listing, local: &Prebuilt) -> Option<Prebuilt> {
     let api_services = Some(ApiServices::of(cluster)).filter(|api_services| !api_services.0.is_empty())?;
-    let cache = Cache::of(cluster);
+    let cache = DiscoveryCache::of(cluster);
     let mut cache = cache.lock();
-    let is_current =
-        |own: &&Extended| own.local_hash == local.hash && own.api_services.as_ptr() == Arc::as_ptr(&api_services);
+    let is_current = |own: &&ExtendedListing| {
+        own.local_hash == local.hash && own.api_services.as_ptr() == Arc::as_ptr(&api_services)
+    };
     if let Some(extended) = cache.listings.get(&listing).filter(is_current) {
         return Some(extended.document.clone());
     }
@@ -41,7 +42,7 @@ pub fn extend(cluster: &Cluster, listing: Listing, local: &Prebuilt) -> Option<P
         }
     })?;
     let (local_hash, api_services) = (local.hash.clone(), Arc::downgrade(&api_services));
-    cache.listings.insert(listing, Extended { local_hash, api_services, document: document.clone() });
+    cache.listings.insert(listing, ExtendedListing { local_hash, api_services, document: document.clone() });
     Some(document)
 }
 

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::{listing, proxy};
 use crate::cluster::Cluster;
 use crate::cluster::api_services::ApiService;
-use crate::cluster::api_services::cache::{Cache, Discovered, Published, discovered};
+use crate::cluster::api_services::cache::{Discovered, DiscoveryCache, Published, discovered};
 use crate::cluster::blocking_pool::BlockingPool;
 use crate::cluster::client_config::{self, Error};
 use crate::kinds::optional::OptionalList;
@@ -71,7 +71,7 @@ async fn discover(cluster: &Arc<Cluster>, api_service: &ApiService) -> Result<()
     deletable.retain(|own| !own.name.contains('/') && has(own, "list") && has(own, "delete"));
     let new = Discovered { resources: Prebuilt::new(reply::JSON, list.into()), entries, deletable, v2, v3 };
     let hashes = |own: &Discovered| (own.resources.hash.clone(), own.v3.document.as_ref().map(|own| own.hash.clone()));
-    let cache = Cache::of(cluster);
+    let cache = DiscoveryCache::of(cluster);
     let mut cache = cache.lock();
     if known.is_none_or(|known| hashes(&known) != hashes(&new)) {
         cache.listings.clear();

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::cluster::Cluster;
 use crate::cluster::api_services::ApiServices;
-use crate::cluster::api_services::cache::{Cache, Merged, discovered};
+use crate::cluster::api_services::cache::{DiscoveryCache, MergedV2, discovered};
 use crate::cluster::blocking_pool::BlockingPool;
 use crate::cluster::catalog::openapi::V2;
 use crate::protocol::prebuilt::Prebuilt;
@@ -21,13 +21,13 @@ pub(in crate::api) async fn extend_v2(cluster: &Cluster, local: &V2) -> Option<A
         return None;
     }
     let sources = published.iter().map(|(path, document)| format!("{path} {}", document.hash));
-    let (sources, cache) = (Vec::from_iter(sources.chain([local.json.hash.clone()])), Cache::of(cluster));
+    let (sources, cache) = (Vec::from_iter(sources.chain([local.json.hash.clone()])), DiscoveryCache::of(cluster));
     let known = || cache.lock().v2.as_ref().filter(|own| own.sources == sources).map(|own| own.document.clone());
     let build = || {
         let mut whole = local.json.parsed()?;
         published.iter().for_each(|(path, document)| add(&mut whole, path, document));
         let document = Arc::new(V2::of(&whole));
-        cache.lock().v2 = Some(Merged { sources: sources.clone(), document: document.clone() });
+        cache.lock().v2 = Some(MergedV2 { sources: sources.clone(), document: document.clone() });
         Some(document)
     };
     match known() {

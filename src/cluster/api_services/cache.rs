@@ -14,14 +14,14 @@ use crate::cluster::catalog::openapi::V2;
 use crate::protocol::prebuilt::Prebuilt;
 
 #[derive(Default)]
-pub struct Cache {
+pub struct DiscoveryCache {
     /// By the APIService's name.
     pub discovered: HashMap<String, Arc<Discovered>>,
-    pub listings: HashMap<Listing, Extended>,
-    pub v2: Option<Merged>,
+    pub listings: HashMap<Listing, ExtendedListing>,
+    pub v2: Option<MergedV2>,
 }
 
-impl Cache {
+impl DiscoveryCache {
     pub fn of(cluster: &Cluster) -> &Mutex<Self> {
         cluster.state.aggregated_apis.get_or_init(Box::default)
     }
@@ -53,20 +53,20 @@ pub enum Listing {
 }
 
 /// A listing, and what it was made from.
-pub struct Extended {
+pub struct ExtendedListing {
     pub local_hash: String,
     pub api_services: Weak<ApiServices>,
     pub document: Prebuilt,
 }
 
 /// The document, and the hashes of those that it was made from.
-pub struct Merged {
+pub struct MergedV2 {
     pub sources: Vec<String>,
     pub document: Arc<V2>,
 }
 
 pub fn discovered(cluster: &Cluster, api_service: &ApiService) -> Option<Arc<Discovered>> {
-    Cache::of(cluster).lock().discovered.get(&api_service.name()).cloned()
+    DiscoveryCache::of(cluster).lock().discovered.get(&api_service.name()).cloned()
 }
 
 /// Drops what was discovered of an APIService that is gone.

@@ -22,7 +22,7 @@ use crate::store::{Key, Object};
 static GROUPS: LazyLock<Interner<Group>> = LazyLock::new(Interner::default);
 static CATALOGS: LazyLock<Interner<Catalog>> = LazyLock::new(Interner::default);
 
-struct Extended(Arc<Catalog>);
+struct ExtendedCatalog(Arc<Catalog>);
 
 /// Memoized on a CRD, so that its group's documents outlive the catalogs that changes to other groups replace.
 #[derive(Default)]
@@ -36,14 +36,14 @@ pub fn definition_key(storage: &str) -> Key {
 /// The tenant's catalog, which is built again after any CRD has changed.
 pub(in crate::cluster) fn catalog_of(cluster: &Cluster) -> Arc<Catalog> {
     let build = || match cluster.store.peek_all(DEFINITIONS, "").as_slice() {
-        [] => Extended(cluster.base_catalog.clone()),
-        definitions => Extended(run_blocking(|| extend(&cluster.base_catalog, definitions))),
+        [] => ExtendedCatalog(cluster.base_catalog.clone()),
+        definitions => ExtendedCatalog(run_blocking(|| extend(&cluster.base_catalog, definitions))),
     };
     cluster.store.derived(&[DEFINITIONS], build).0.clone()
 }
 
 pub(in crate::cluster) fn cached_catalog_of(cluster: &Cluster) -> Option<Arc<Catalog>> {
-    Some(cluster.store.derived_if_built::<Extended>()?.0.clone())
+    Some(cluster.store.derived_if_built::<ExtendedCatalog>()?.0.clone())
 }
 
 pub(in crate::cluster) fn may_define(base: &Catalog, storage: &str) -> bool {
