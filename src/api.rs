@@ -13,7 +13,7 @@ mod write;
 pub use self::client::Client;
 pub use self::rest::{CONNECTIONS, STALL_TIME};
 pub use self::write::{DeleteOptions, Origin, Preconditions};
-use crate::cluster::api_services::ApiServices;
+use crate::cluster::api_services::AggregatedApis;
 use crate::protocol::reply::Response;
 use crate::status::Result;
 
@@ -28,7 +28,7 @@ pub async fn serve(request: Authorized) -> Result<Response> {
         return Box::pin(non_resource::serve(request)).await;
     };
     if !target.group.is_empty()
-        && let Some(api_service) = ApiServices::of(&request.cluster).find(&target.group, &target.version)
+        && let Some(api_service) = AggregatedApis::of(&request.cluster).find(&target.group, &target.version)
     {
         return Box::pin(aggregation::forward(request, api_service)).await;
     }

@@ -7,14 +7,14 @@ use serde_json::json;
 
 use crate::admission::dynamic::DynamicAdmission;
 use crate::auth::rbac::{self, Access};
-use crate::cluster::api_services::ApiServices;
+use crate::cluster::api_services::AggregatedApis;
 use crate::cluster::catalog::crd::definition_key;
 use crate::cluster::finding::{Finding, Problem};
 use crate::cluster::journal::{FailedRequest, Journal};
 use crate::cluster::{Catalog, Cluster};
 
 pub fn diagnose(cluster: &Cluster) -> Vec<Finding> {
-    let (catalog, api_services, mut findings) = (cluster.catalog(), ApiServices::of(cluster), Vec::new());
+    let (catalog, api_services, mut findings) = (cluster.catalog(), AggregatedApis::of(cluster), Vec::new());
     let (requests, webhooks) = Journal::recent(cluster);
     for (asked, occurrences) in requests {
         let is_aggregated = api_services.find(&asked.group, &asked.version).is_some();

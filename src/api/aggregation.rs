@@ -15,7 +15,7 @@ pub use self::probe::{Availability, probe};
 pub(super) use self::proxy::forward;
 pub(super) use self::swagger::extend_v2;
 use crate::cluster::Authorized;
-use crate::cluster::api_services::ApiServices;
+use crate::cluster::api_services::AggregatedApis;
 use crate::cluster::api_services::cache::discovered;
 pub use crate::cluster::api_services::cache::forget;
 use crate::protocol::prebuilt::Prebuilt;
@@ -27,7 +27,7 @@ pub(super) fn serve_path(path: &str, request: &Authorized) -> Result<Option<Resp
     let (cluster, headers) = (&request.cluster, request.http.headers());
     let (is_openapi, path) = path.strip_prefix("/openapi/v3").map_or((false, path), |rest| (true, rest));
     let Some(path) = path.strip_prefix("/apis/") else { return Ok(None) };
-    let api_services = ApiServices::of(cluster);
+    let api_services = AggregatedApis::of(cluster);
     let Some((group, version)) = path.split_once('/') else {
         let is_aggregated = !is_openapi && api_services.0.iter().any(|api_service| api_service.group == path);
         return Ok(is_aggregated.then(|| listing::group(cluster, &api_services, path).serve(headers)));
@@ -43,4 +43,4 @@ pub(super) fn serve_path(path: &str, request: &Authorized) -> Result<Option<Resp
     Ok(Some(resources.serve(headers)))
 }
 
-#[rustfmt::skip] pub use crate::cluster::api_services::{API_SERVICES, ApiServices as Remotes}; // TEMP
+#[rustfmt::skip] pub use crate::cluster::api_services::{API_SERVICES, AggregatedApis as Remotes}; // TEMP

@@ -5,7 +5,7 @@ pub(super) mod openapi;
 use serde_json::json;
 
 use super::aggregation;
-use crate::cluster::api_services::ApiServices;
+use crate::cluster::api_services::AggregatedApis;
 use crate::cluster::api_services::cache::Listing;
 use crate::cluster::blocking_pool::BlockingPool;
 use crate::cluster::catalog::discovery::Discovery;
@@ -20,7 +20,7 @@ pub(super) async fn serve(path: &str, request: &Authorized) -> Option<Response> 
 
 /// Answers from a listing of the tenant's APIs, which may have to be built, or to have aggregated APIs added.
 async fn list_apis<T>(cluster: &Cluster, is_built: bool, answer: impl FnOnce() -> T) -> T {
-    if is_built && ApiServices::of(cluster).0.is_empty() {
+    if is_built && AggregatedApis::of(cluster).0.is_empty() {
         answer()
     } else {
         BlockingPool::Listings.run(cluster, answer).await

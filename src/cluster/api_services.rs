@@ -80,9 +80,9 @@ impl ApiService {
 }
 
 /// In the order of discovery.
-pub struct ApiServices(pub Vec<Arc<ApiService>>);
+pub struct AggregatedApis(pub Vec<Arc<ApiService>>);
 
-impl ApiServices {
+impl AggregatedApis {
     pub fn of(cluster: &Cluster) -> Arc<Self> {
         cluster.store.derived(&[API_SERVICES], || {
             let objects = cluster.store.peek_all(API_SERVICES, "");

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 use crate::cluster::api_services::cache::{Discovered, DiscoveryCache, ExtendedListing, Listing};
-use crate::cluster::api_services::{ApiService, ApiServices};
+use crate::cluster::api_services::{AggregatedApis, ApiService};
 use crate::cluster::catalog::discovery::without_empty;
 use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalText};
@@ -16,7 +16,7 @@ use crate::protocol::prebuilt::Prebuilt;
 
 /// `None` if the tenant has no aggregated API.
 pub fn extend(cluster: &Cluster, listing: Listing, local: &Prebuilt) -> Option<Prebuilt> {
-    let api_services = Some(ApiServices::of(cluster)).filter(|api_services| !api_services.0.is_empty())?;
+    let api_services = Some(AggregatedApis::of(cluster)).filter(|api_services| !api_services.0.is_empty())?;
     let cache = DiscoveryCache::of(cluster);
     let mut cache = cache.lock();
     let is_current = |own: &&ExtendedListing| {
@@ -47,7 +47,7 @@ pub fn extend(cluster: &Cluster, listing: Listing, local: &Prebuilt) -> Option<P
 }
 
 /// `/apis/GROUP`, for a group with at least one aggregated version.
-pub(super) fn group(cluster: &Cluster, api_services: &ApiServices, name: &str) -> Prebuilt {
+pub(super) fn group(cluster: &Cluster, api_services: &AggregatedApis, name: &str) -> Prebuilt {
     let catalog = cluster.catalog();
     let local = catalog.versions().filter(|version| version[0].group == name);
     let local: Vec<_> = local.map(|version| version_entry(name, &version[0].version)).collect();

@@ -16,7 +16,7 @@ use super::proxy;
 use crate::api::DeleteOptions;
 use crate::cluster::Cluster;
 use crate::cluster::api_services::cache::discovered;
-use crate::cluster::api_services::{ApiService, ApiServices};
+use crate::cluster::api_services::{AggregatedApis, ApiService};
 use crate::cluster::client_config::{self, Error};
 use crate::kinds::defaults;
 use crate::outbound;
@@ -80,7 +80,7 @@ impl TryFrom<Item> for Member {
 impl Collections {
     pub fn of(cluster: &Cluster) -> Self {
         let (mut all, mut seen) = (Self::default(), HashSet::new());
-        for api_service in &ApiServices::of(cluster).0 {
+        for api_service in &AggregatedApis::of(cluster).0 {
             match discovered(cluster, api_service) {
                 Some(discovered) if api_service.unavailable_reason.is_none() || discovered.deletable.is_empty() => {
                     let new = discovered

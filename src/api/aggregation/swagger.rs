@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use crate::cluster::Cluster;
-use crate::cluster::api_services::ApiServices;
+use crate::cluster::api_services::AggregatedApis;
 use crate::cluster::api_services::cache::{DiscoveryCache, MergedV2, discovered};
 use crate::cluster::blocking_pool::BlockingPool;
 use crate::cluster::catalog::openapi::V2;
@@ -13,7 +13,7 @@ use crate::protocol::prebuilt::Prebuilt;
 
 /// `None` if no aggregated API of the tenant's has published a document.
 pub(in crate::api) async fn extend_v2(cluster: &Cluster, local: &V2) -> Option<Arc<V2>> {
-    let api_services = ApiServices::of(cluster);
+    let api_services = AggregatedApis::of(cluster);
     let published =
         api_services.0.iter().filter_map(|own| Some((own.path(), discovered(cluster, own)?.v2.document.clone()?)));
     let published: Vec<_> = published.collect();

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{ApiService, ApiServices};
+use super::{AggregatedApis, ApiService};
 use crate::cluster::Cluster;
 use crate::cluster::catalog::openapi::V2;
 use crate::protocol::prebuilt::Prebuilt;
@@ -55,7 +55,7 @@ pub enum Listing {
 /// A listing, and what it was made from.
 pub struct ExtendedListing {
     pub local_hash: String,
-    pub api_services: Weak<ApiServices>,
+    pub api_services: Weak<AggregatedApis>,
     pub document: Prebuilt,
 }
 
