@@ -4,38 +4,34 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::{Cache, Remotes, learned};
-use crate::api::Cluster;
-use crate::api::aside::Lane;
-use crate::api::openapi::V2;
-use crate::api::prebuilt::Prebuilt;
+use crate::cluster::Cluster;
+use crate::cluster::api_services::AggregatedApis;
+use crate::cluster::api_services::cache::{DiscoveryCache, MergedV2, discovered};
+use crate::cluster::blocking_pool::BlockingPool;
+use crate::cluster::catalog::openapi::V2;
+use crate::protocol::prebuilt::Prebuilt;
 
-/// The document, and the hashes of those that it was made from.
-pub(super) struct Merged {
-    sources: Vec<String>,
-    document: Arc<V2>,
-}
-
-/// Nothing if no aggregated API of the tenant's has published a document.
+/// `None` if no aggregated API of the tenant's has published a document.
 pub(in crate::api) async fn extend_v2(cluster: &Cluster, local: &V2) -> Option<Arc<V2>> {
-    let remotes = Remotes::of(cluster);
-    let published = remotes.0.iter().filter_map(|own| Some((own.path(), learned(cluster, own)?.v2.document.clone()?)));
+    let api_services = AggregatedApis::of(cluster);
+    let published =
+        api_services.0.iter().filter_map(|own| Some((own.path(), discovered(cluster, own)?.v2.document.clone()?)));
     let published: Vec<_> = published.collect();
     if published.is_empty() {
         return None;
     }
     let sources = published.iter().map(|(path, document)| format!("{path} {}", document.hash));
-    let (sources, cache) = (Vec::from_iter(sources.chain([local.json.hash.clone()])), Cache::of(cluster));
+    let (sources, cache) = (Vec::from_iter(sources.chain([local.json.hash.clone()])), DiscoveryCache::of(cluster));
     let known = || cache.lock().v2.as_ref().filter(|own| own.sources == sources).map(|own| own.document.clone());
     let build = || {
         let mut whole = local.json.parsed()?;
         published.iter().for_each(|(path, document)| add(&mut whole, path, document));
         let document = Arc::new(V2::of(&whole));
-        cache.lock().v2 = Some(Merged { sources: sources.clone(), document: document.clone() });
+        cache.lock().v2 = Some(MergedV2 { sources: sources.clone(), document: document.clone() });
         Some(document)
     };
     match known() {
-        None => Lane::Work.run(&cluster.store, || known().or_else(build)).await,
+        None => BlockingPool::Work.run(cluster, || known().or_else(build)).await,
         document => document,
     }
 }

@@ -4,10 +4,9 @@ use jiff::Timestamp;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{Call, Effect, Origin, Written};
-use crate::admission::Operation;
-use crate::api::Resource;
-use crate::api::custom::definition_key;
+use super::{Effect, Origin, WriteRequest, Written};
+use crate::cluster::catalog::crd::definition_key;
+use crate::cluster::{Operation, Resource};
 use crate::kinds::defaults;
 use crate::schema::managed;
 use crate::schema::names::random_suffix;
@@ -18,8 +17,8 @@ use crate::store::Key;
 const MAX_PREFIX_BYTES: usize = 58;
 const NAME_ATTEMPTS: usize = 8;
 
-impl Call {
-    /// Creates what [`Call::decode`] gave.
+impl WriteRequest {
+    /// Creates what [`WriteRequest::decode`] gave.
     pub async fn create(&self, mut object: Value) -> Result<Written> {
         let now = Timestamp::now();
         self.check_namespace(&mut object)?;
@@ -34,7 +33,7 @@ impl Call {
         managed::record_update(&form.schema, None, object, &self.manager(form, now));
     }
 
-    /// Gives nothing if the name is taken.
+    /// Returns `None` if the name is taken.
     pub(super) async fn insert(&self, mut object: Value, now: Timestamp) -> Result<(Key, Option<Written>)> {
         let (resource, checked) = (&self.resource, self.origin == Origin::Tenant);
 

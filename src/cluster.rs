@@ -1,0 +1,146 @@
+//! One tenant's typed state, and the interfaces that the layers above implement: [`Backend`], [`EventHandler`] and
+//! [`ManagementApi`].
+
+pub mod api_services;
+mod attributes;
+mod authorized;
+mod backend;
+pub mod blocking_pool;
+pub mod catalog;
+pub mod client_config;
+mod credential_guard;
+pub mod dependents;
+mod event_handler;
+pub mod finding;
+pub mod hooks;
+pub mod interner;
+pub mod journal;
+mod management_api;
+pub mod oidc_keys;
+pub mod resource;
+pub mod rule;
+mod settings;
+mod staged;
+mod state;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+pub use self::attributes::{Attributes, Operation, Warnings};
+pub use self::authorized::Authorized;
+pub use self::backend::Backend;
+pub use self::catalog::Catalog;
+use self::catalog::crd;
+pub use self::credential_guard::CredentialGuard;
+pub use self::event_handler::EventHandler;
+use self::hooks::Hooks;
+pub use self::management_api::ManagementApi;
+pub use self::resource::Resource;
+pub use self::settings::{Controllers, Settings};
+pub use self::staged::Staged;
+pub use self::state::State;
+use crate::auth::keys::Keyring;
+use crate::auth::rbac::{self, Access};
+use crate::auth::token::{Claims, ISSUER};
+use crate::limits::{Account, Bounds, Shares, Usage};
+use crate::outbound::Dialer;
+use crate::schema::selector::FieldTerm;
+use crate::sleep::Activity;
+use crate::status::{Result, Status};
+use crate::store::Store;
+use crate::user::User;
+
+/// What all tenants of one Lodger have in common.
+#[derive(Debug)]
+pub struct Installation {
+    /// In PEM: what clients trust, and `kube-root-ca.crt` holds.
+    pub ca_bundle: ArcSwap<String>,
+    /// Where pods, or with no host any client, reach the gateway.
+    pub address: SocketAddr,
+    pub dialer: Dialer,
+    pub shares: Arc<Shares>,
+}
+
+/// A loaded tenant, or the management API.
+pub struct Cluster {
+    pub name: String,
+    pub uid: Uuid,
+    pub store: Arc<Store>,
+    pub keys: Keyring,
+    /// Its address, if it has a host name of its own.
+    pub own_url: Option<String>,
+    pub settings: ArcSwap<Settings>,
+    pub account: Arc<Account>,
+    pub installation: Arc<Installation>,
+    /// The resources that it serves without any CRD.
+    pub base_catalog: Arc<Catalog>,
+    pub backend: Arc<dyn Backend>,
+    /// Set only on the cluster that is the management API.
+    pub management: Option<Arc<dyn ManagementApi>>,
+    pub hooks: Arc<Hooks>,
+    pub state: State,
+    /// Cancelled when the tenant is deleted or moves, or the server stops. Watches and tunnels end with it.
+    pub closed: CancellationToken,
+}
+
+impl Cluster {
+    /// Fails unless the user has this access. Returns a field selector term if the access is limited to matching objects.
+    pub fn authorize(&self, user: &User, access: &Access) -> Result<Option<FieldTerm>> {
+        match rbac::require(&self.store, user, access) {
+            Ok(()) => Ok(None),
+            Err(refusal) => self.confined_access(user, access).map(Some).ok_or(refusal),
+        }
+    }
+
+    /// See [`ManagementApi::allows_confined`].
+    pub fn confined_access(&self, user: &User, access: &Access) -> Option<FieldTerm> {
+        self.management.as_ref()?.allows_confined(self, user, access)
+    }
+
+    /// Takes effect at once. What is already beyond a lowered limit stays, except for history.
+    pub fn set_bounds(&self, bounds: Bounds) {
+        self.account.set_bounds(bounds);
+        self.store.set_history(bounds.history());
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.account.usage(self.store.space())
+    }
+
+    /// The resources that the tenant serves: the base catalog and those of its CRDs.
+    pub fn catalog(&self) -> Arc<Catalog> {
+        crd::catalog_of(self)
+    }
+
+    /// [`Self::catalog`] for requests, of which any number may find it outdated at once. One of them builds it.
+    pub async fn await_catalog(&self) -> Arc<Catalog> {
+        if let Some(built) = crd::cached_catalog_of(self) {
+            return built;
+        }
+        let _permit = blocking_pool::BlockingPool::Listings.acquire(self).await;
+        self.catalog()
+    }
+
+    /// Whether a name in the store is one that a CRD may have: not a built-in resource's, nor a private record's.
+    pub fn is_custom(&self, storage: &str) -> bool {
+        crd::may_define(&self.base_catalog, storage)
+    }
+
+    /// The record of the tenant's requests, which is created on first use.
+    pub fn activity(&self) -> Arc<Activity> {
+        self.state.activity.get_or_init(Arc::default).clone()
+    }
+
+    /// The `iss` of its tokens. If it has its own address, anyone who is shown a token can find the keys there.
+    pub fn issuer(&self) -> &str {
+        self.own_url.as_deref().unwrap_or(ISSUER)
+    }
+
+    pub fn sign(&self, claims: &Claims) -> Result<String> {
+        claims.sign(&self.keys.load(), self.issuer()).map_err(Status::internal)
+    }
+}

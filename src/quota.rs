@@ -1,0 +1,21 @@
+//! The arithmetic of ResourceQuotas: what an object uses, and whether a quota has room for it.
+
+mod evaluator;
+mod usage;
+
+pub use self::evaluator::Quota;
+pub use self::usage::{Amounts, CONFIG_MAP_BYTES, SECRET_BYTES, Usage, is_measured, resource_of};
+use crate::store::Key;
+
+pub use self::evaluator::Quota as Budget; // TEMP
+
+pub const QUOTAS: &str = "resourcequotas";
+/// The name, in refusals, of the quota over a whole tenant.
+pub const TENANT_QUOTA: &str = "tenant";
+/// Marks an object that a tenant has because its host does.
+pub const FROM_HOST_LABEL: &str = "lodger.dev/from-host";
+
+/// The key of the ResourceQuota that shows a tenant its quota on the host. That object limits nothing by itself, and is not counted here.
+pub fn tenant_quota_key() -> Key {
+    Key::new(QUOTAS, "kube-system", TENANT_QUOTA)
+}
