@@ -7,6 +7,7 @@ mod credential;
 mod doctor;
 mod etcd;
 mod host;
+mod input;
 mod logging;
 mod management;
 mod output;
@@ -16,6 +17,7 @@ mod snapshot;
 mod tenant;
 mod usage;
 mod version;
+mod wait;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

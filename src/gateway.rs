@@ -1,4 +1,4 @@
-//! The front door: TLS, connections, and the steps that every request passes on its way to a tenant's API.
+//! The gateway: TLS, connections, and the steps that every request passes on its way to a tenant's API.
 
 mod audit;
 mod authentication;
@@ -8,7 +8,6 @@ mod deadline;
 mod forward;
 mod identity;
 mod impersonation;
-mod link;
 mod observer;
 mod outcome;
 mod peers;
@@ -16,6 +15,7 @@ mod proxies;
 mod routing;
 mod share;
 mod stall;
+mod state;
 mod step;
 mod streams;
 mod tls;
@@ -32,9 +32,10 @@ use self::authentication::AuthenticationLayer;
 pub use self::connection::Gateway;
 use self::deadline::DeadlineLayer;
 use self::identity::{Authenticator, Identified, Peer};
-use self::link::Link;
 pub use self::observer::Observer;
+pub use self::peers::listen_to_replicas;
 pub use self::proxies::{AddressRange, Proxies};
+use self::state::ConnectionState;
 use self::step::{AroundLayer, StepLayer};
 pub use self::tls::server_config;
 use crate::api::reply::Response;
@@ -49,24 +50,24 @@ struct Parsed {
     http: http::Request<Incoming>,
 }
 
-/// The way of a request, from the outside in. Each step takes the type that the one before it gives, and may answer
+/// The path of a request, from the outside in. Each step takes the type that the one before it gives, and may answer
 /// instead of passing it on. Before it come the [`Observer`], and among replicas [`routing`].
 fn stack(
     authenticator: Arc<Authenticator>,
     auditor: Option<Arc<Auditor>>,
     peer: Arc<Peer>,
-    link: Arc<Link>,
+    state: Arc<ConnectionState>,
 ) -> impl Service<http::Request<Incoming>, Response = Response, Error = Status, Future: Send> + Clone + Send {
-    let own_link = link.clone();
+    let own_state = state.clone();
     ServiceBuilder::new()
-        .layer(AroundLayer(move |rest, http| outcome::answer(rest, auditor.clone(), own_link.clone(), http).boxed()))
+        .layer(AroundLayer(move |rest, http| outcome::answer(rest, auditor.clone(), own_state.clone(), http).boxed()))
         .layer(StepLayer(|http: http::Request<Incoming>| {
             Ok(audit::parsed(Box::new(Parsed { info: RequestInfo::parse(http.method(), http.uri())?, http })))
         }))
         .layer(AuthenticationLayer(authenticator, peer))
         .map_request(audit::identified)
         .layer(StepLayer(|request| Ok(version::check(request)?)))
-        .layer(AroundLayer(move |rest, request| share::serve(rest, link.clone(), request)))
+        .layer(AroundLayer(move |rest, request| share::serve(rest, state.clone(), request)))
         // After authentication, so that a timeout is logged with its tenant; before authorization, as upstream has it.
         .layer(DeadlineLayer)
         .map_request(audit::received)

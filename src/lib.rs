@@ -25,6 +25,7 @@ pub mod cli;
 mod config;
 #[doc(hidden)]
 pub mod controllers;
+mod error;
 mod gateway;
 mod host;
 pub mod isolation;
@@ -33,6 +34,7 @@ pub mod kinds;
 mod kubeconfig;
 #[doc(hidden)]
 pub mod limits;
+mod management;
 #[doc(hidden)]
 pub mod outbound;
 mod replicas;
@@ -52,12 +54,13 @@ pub use self::api::HookSettings;
 pub use self::audit::Audit;
 pub use self::auth::serving::ClientsTrust;
 pub use self::config::{Config, Tls};
+pub use self::error::Error;
 pub use self::gateway::{AddressRange, Proxies};
 #[doc(hidden)]
 pub use self::host::names as host_names;
 pub use self::host::settings as host_settings;
 pub use self::limits::{Limits, Size};
-pub use self::server::{Error, Server};
+pub use self::server::Server;
 pub use self::store::etcd::EtcdSettings;
 pub use self::store::log::Encryption;
 pub use self::telemetry::{Metrics, Traces};

@@ -1,13 +1,13 @@
-//! The replicas that share an etcd: who they are, whose a tenant is, and how one reaches another.
+//! The replicas that share an etcd: their membership, the placement of tenants, and the clients between them.
 //!
-//! Placement only says who should own a tenant. Who does is settled by the log, so replicas that briefly disagree cost
-//! a request some time, and nothing else.
+//! Placement only says which replica should own a tenant. The log decides which one does, so a brief disagreement only
+//! delays a request.
 
+mod announcement;
 mod barrier;
-mod errand;
-mod link;
+mod client;
 mod member;
-mod notice;
+mod rpc;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -20,13 +20,17 @@ use rustls::pki_types::CertificateDer;
 use tokio::sync::{Notify, watch};
 use uuid::Uuid;
 
+pub use self::announcement::Announcement;
 pub use self::barrier::Barrier;
-pub use self::errand::{ERRAND_PATH, Errand};
-pub use self::link::{CONNECTION_WINDOW, Failure, Link, PEER_NAME, STREAM_WINDOW};
-pub use self::member::{Door, Member};
+pub use self::client::{CONNECTION_WINDOW, Failure, PEER_NAME, PeerClient, STREAM_WINDOW};
+pub use self::member::{GatewayEndpoint, Member};
 use self::member::{PROTOCOL, require_one_protocol, score};
-pub use self::notice::Notice;
+pub use self::rpc::PeerRequest as Errand; // TEMP
+pub use self::rpc::{PeerRequest, RPC_PATH};
 use crate::auth::pki::Authority;
+pub use crate::replicas::Announcement as Notice; // TEMP
+pub use crate::replicas::GatewayEndpoint as Door; // TEMP
+pub use crate::replicas::Placement as Place; // TEMP
 use crate::status::Result;
 use crate::store::CommitError;
 use crate::store::etcd::wire::{Operation, Range, Transaction};
@@ -34,21 +38,21 @@ use crate::store::etcd::{Etcd, EtcdSettings, Lease};
 use crate::store::log::SharedLog;
 use crate::telemetry::VERSION;
 
-/// For when the watch that tells of changes is broken.
+/// How often etcd is read in case its watch is broken.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const ETCD_HISTORY: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 pub struct Replica {
-    /// That of its lease.
+    /// The ID of its lease.
     pub id: i64,
     pub member: Member,
-    pub link: Arc<Link>,
+    pub client: Arc<PeerClient>,
 }
 
-pub enum Place {
+pub enum Placement {
     Here,
-    At(Arc<Link>),
+    At(Arc<PeerClient>),
     /// No replica can take it now.
     Nowhere,
 }
@@ -62,7 +66,7 @@ pub struct Replicas {
     published: tokio::sync::Mutex<Option<Member>>,
     all: watch::Sender<Vec<Replica>>,
     reading: Barrier,
-    news: Notify,
+    changed: Notify,
     /// A revision of etcd to compact to once it is old enough, if that is Lodger's job.
     compaction: Option<Mutex<(i64, Instant)>>,
 }
@@ -78,7 +82,7 @@ impl Replicas {
             version: VERSION.to_owned(),
             address,
             authority: authority.certificate().to_owned(),
-            doors: BTreeMap::new(),
+            endpoints: BTreeMap::new(),
             draining: false,
         };
         let lease = Arc::new(ArcSwap::new(Lease::take(&etcd).await?));
@@ -91,7 +95,7 @@ impl Replicas {
             published: Default::default(),
             all: watch::Sender::default(),
             reading: Barrier::default(),
-            news: Notify::new(),
+            changed: Notify::new(),
             compaction: settings.compact.then(|| Mutex::new((0, Instant::now()))),
         };
         Ok((Arc::new(replicas), log))
@@ -101,7 +105,7 @@ impl Replicas {
         self.lease.load_full()
     }
 
-    /// Replaces a lease that has ended. All that was owned under it must have been let go.
+    /// Replaces a lease that has ended. Every tenant that was owned under it must have been released.
     pub async fn rejoin(&self) -> Result<()> {
         may_join(&self.etcd).await.inspect_err(|status| tracing::warn!("cannot join: {status}"))?;
         self.lease.store(Lease::take(&self.etcd).await.map_err(CommitError::from)?);
@@ -126,10 +130,10 @@ impl Replicas {
         self.enter().await
     }
 
-    /// Tells the others, once this replica has joined them.
-    pub async fn set_doors(&self, doors: BTreeMap<String, Door>) -> Result<()> {
-        self.own.lock().doors.clone_from(&doors);
-        let told = self.published.lock().await.as_ref().map(|told| told.doors == doors);
+    /// Sets where each host's pods reach this replica, and publishes that if it has joined.
+    pub async fn set_endpoints(&self, endpoints: BTreeMap<String, GatewayEndpoint>) -> Result<()> {
+        self.own.lock().endpoints.clone_from(&endpoints);
+        let told = self.published.lock().await.as_ref().map(|told| told.endpoints == endpoints);
         if told == Some(false) { self.publish().await } else { Ok(()) }
     }
 
@@ -143,7 +147,7 @@ impl Replicas {
         !self.own.lock().draining && self.lease.load().holds()
     }
 
-    /// Of two that come at once and speak different protocols, the second fails here.
+    /// Writes this replica's entry. If two with different protocols join at once, the second fails here.
     async fn publish(&self) -> Result<()> {
         let mut published = self.published.lock().await;
         let (lease, own) = (self.lease.load().id, self.own.lock().clone());
@@ -162,26 +166,32 @@ impl Replicas {
         self.all.subscribe()
     }
 
-    pub fn others(&self) -> Vec<Arc<Link>> {
+    pub fn others(&self) -> Vec<Arc<PeerClient>> {
         let own = self.own.lock().address;
-        self.all.borrow().iter().filter(|other| other.member.address != own).map(|other| other.link.clone()).collect()
+        self.all.borrow().iter().filter(|other| other.member.address != own).map(|other| other.client.clone()).collect()
     }
 
-    pub fn place(&self, tenant: Uuid) -> Place {
+    pub fn place(&self, tenant: Uuid) -> Placement {
         let all = self.all.borrow();
         // The last replicas to stop keep their tenants to the end.
         match all.iter().max_by_key(|replica| (!replica.member.draining, score(tenant, replica.id))) {
-            Some(replica) if replica.id == self.lease.load().id => Place::Here,
-            // One at this address is an earlier life of this one, whose lease has to run out.
-            Some(replica) if replica.member.address != self.own.lock().address => Place::At(replica.link.clone()),
-            _ => Place::Nowhere,
+            Some(replica) if replica.id == self.lease.load().id => Placement::Here,
+            // An entry with this address is from an earlier run of this replica, whose lease has yet to expire.
+            Some(replica) if replica.member.address != self.own.lock().address => Placement::At(replica.client.clone()),
+            _ => Placement::Nowhere,
         }
     }
 
     /// The replica that a client certificate is from.
-    pub async fn sender_of(&self, certificate: &CertificateDer<'_>) -> Option<Arc<Link>> {
-        let find =
-            || self.all.borrow().iter().map(|replica| &replica.link).find(|link| link.has_signed(certificate)).cloned();
+    pub async fn sender_of(&self, certificate: &CertificateDer<'_>) -> Option<Arc<PeerClient>> {
+        let find = || {
+            self.all
+                .borrow()
+                .iter()
+                .map(|replica| &replica.client)
+                .find(|client| client.has_signed(certificate))
+                .cloned()
+        };
         if find().is_none() {
             self.refresh().await.ok()?;
         }
@@ -206,40 +216,40 @@ impl Replicas {
             }
             let mut before = std::mem::take(all);
             for (id, member) in members {
-                let link = match before.iter().position(|known| known.id == id) {
-                    Some(at) => before.swap_remove(at).link,
+                let client = match before.iter().position(|known| known.id == id) {
+                    Some(at) => before.swap_remove(at).client,
                     None => {
                         if member.version != VERSION {
                             let Member { address, version, .. } = &member;
                             tracing::info!(%address, version, "working with a replica of another version");
                         }
-                        Arc::new(Link::new(member.clone(), self.authority.clone()))
+                        Arc::new(PeerClient::new(member.clone(), self.authority.clone()))
                     }
                 };
-                all.push(Replica { id, member, link });
+                all.push(Replica { id, member, client });
             }
-            before.iter().for_each(|left| left.link.gone.cancel());
+            before.iter().for_each(|left| left.client.gone.cancel());
             true
         });
         Ok(())
     }
 
-    /// Feeds [`Self::news`], for ever, with changes to the replicas and to the logs of these tenants.
+    /// Feeds [`Self::changed`], for ever, with changes to the replicas and to the logs of these tenants.
     pub async fn listen(&self, tenants: [Uuid; 2]) {
         let layout = &self.etcd.layout;
         let ranges: Vec<_> =
             tenants.map(|uid| Range::one(layout.head(uid))).into_iter().chain([layout.replicas()]).collect();
         loop {
-            if let Err(error) = self.etcd.watch(ranges.clone(), || self.news.notify_one()).await {
+            if let Err(error) = self.etcd.watch(ranges.clone(), || self.changed.notify_one()).await {
                 tracing::debug!("the watch on etcd broke: {error}");
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// Returns when it is time to look at etcd again.
-    pub async fn news(&self) {
-        let _ = tokio::time::timeout(POLL_INTERVAL, self.news.notified()).await;
+    /// Returns when etcd has changed, or the poll interval has passed.
+    pub async fn changed(&self) {
+        let _ = tokio::time::timeout(POLL_INTERVAL, self.changed.notified()).await;
     }
 
     /// Unless it is compacted, etcd keeps every value that was ever written. One replica calls this, often.

@@ -6,7 +6,6 @@ mod listeners;
 mod scrapers;
 mod storage;
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,16 +21,18 @@ use self::listeners::Listeners;
 use self::storage::Storage;
 use crate::api::{Catalog, Cluster, Hooks, Installation, metrics};
 use crate::config::Config;
+use crate::error::Error;
 use crate::gateway::{self, Gateway, Observer};
 use crate::host::{Connection, Host, Started};
 use crate::limits::Shares;
+use crate::management::{KubeconfigRequest, Management};
 use crate::outbound::Dialer;
-use crate::replicas::{Errand, Replicas};
+use crate::replicas::{PeerRequest, Replicas};
 use crate::status::Status;
 use crate::store::Key;
 use crate::store::log::{DataFolder, Log};
 use crate::telemetry::{MeteredLog, Meters, Tracer};
-use crate::tenant::{Certificates, Foundation, Hosts, InstallationStore, Issue, Registry, TENANTS};
+use crate::tenant::{Certificates, ClusterFactory, Hosts, InstallationStore, ServerContext, TENANTS, Tenants};
 use crate::{controllers, kubeconfig, tenant};
 
 const DEFAULT_TENANT: &str = "default";
@@ -39,27 +40,10 @@ const DEFAULT_TENANT: &str = "default";
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 const SHUTDOWN_DELAY_SECONDS: u16 = 3;
 
-/// Why the server could not do something. Its text is one line that names the cause.
-#[derive(Debug)]
-pub struct Error(anyhow::Error);
-
-impl From<anyhow::Error> for Error {
-    fn from(error: anyhow::Error) -> Self {
-        Self(error)
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#}", self.0)
-    }
-}
-
-impl std::error::Error for Error {}
-
 /// A running Lodger. Dropping it stops it too, but only [`Server::stop`] waits until the data folder is free.
 pub struct Server {
-    registry: Arc<Registry>,
+    tenants: Tenants,
+    management: Management,
     gateway: Arc<Gateway>,
     log: Arc<dyn Log>,
     stop: DropGuard,
@@ -118,8 +102,7 @@ impl Server {
             move || serving_hosts.all().into_iter().filter_map(|site| Some(site.host.addresses()?.api.to_string()));
         let names = Box::new(move || names.iter().cloned().chain(services()).collect());
         let certificates = Arc::new(Certificates::new(installation.clone(), config.tls.files(), supplied, names)?);
-        let foundation = Foundation {
-            log: log.clone(),
+        let factory = ClusterFactory {
             installation: Arc::new(Installation {
                 ca_bundle: ArcSwap::from_pointee(certificates.authorities()?.bundle(Timestamp::now())),
                 address: listeners.for_pods,
@@ -128,37 +111,44 @@ impl Server {
             }),
             url: format!("https://{}", listeners.for_clients),
             addresses,
-            certificates: certificates.clone(),
             hooks,
             catalog: catalog.clone(),
-            hosts,
-            max_tenants_per_account: config.max_tenants_per_account,
-            replicas: replicas.clone(),
-            controllers: controllers::start(&stopping),
             stopping: stopping.clone(),
         };
+        let context = ServerContext {
+            log: log.clone(),
+            factory,
+            certificates: certificates.clone(),
+            hosts,
+            replicas: replicas.clone(),
+        };
+        let controllers = controllers::start(&stopping);
         let tls = gateway::server_config(certificates.serving.clone())?;
-        let registry = Registry::start(foundation).await.with_context(unreadable)?;
+        let (management, tenants) =
+            Management::start(context, controllers, config.max_tenants_per_account).await.with_context(unreadable)?;
         log.scrub().await.context("cannot erase what was stored under an earlier key")?;
         let metrics_address = listeners.for_scrapers.as_ref().map(|listener| listener.local_addr()).transpose()?;
         if let Some(listener) = listeners.for_scrapers {
-            tokio::spawn(stopping.clone().run_until_cancelled_owned(scrapers::serve(listener, registry.clone())));
+            tokio::spawn(
+                stopping.clone().run_until_cancelled_owned(scrapers::serve(listener, tenants.metrics.clone())),
+            );
         }
         let observer = Observer { proxies: config.proxies.clone(), meters, tracer };
-        let gateway = Gateway::new(tls, registry.clone(), auditor, observer, stopping);
+        let gateway = Gateway::new(tls, &tenants, management.endpoints.addresses.clone(), auditor, observer, stopping);
         let delay = replicas.as_ref().map_or(0, |_| config.shutdown_delay_seconds.unwrap_or(SHUTDOWN_DELAY_SECONDS));
         let (folder, shutdown_delay) = (Arc::new(folder), Duration::from_secs(delay.into()));
-        let server = Self { registry, gateway, log, stop, shutdown_delay, metrics_address, folder, temporary: None };
+        let server =
+            Self { tenants, management, gateway, log, stop, shutdown_delay, metrics_address, folder, temporary: None };
         if let Some((replicas, listener)) = replicas.zip(peer_listener) {
-            server.gateway.listen_to_replicas(&replicas, listener)?;
-            server.registry.tell_doors().await?;
+            gateway::listen_to_replicas(&server.gateway, &replicas, listener)?;
+            server.tenants.connector.publish_endpoints().await?;
             replicas.join().await?;
         }
         if !installation.current().made_default_tenant {
             server.add_default_tenant(&installation).await?;
         }
-        files::write(&server.folder, &server.registry)?;
-        certificates.listen(Box::new(files::rewriter(&server.folder)));
+        files::write(&server.folder, &server.tenants.registry, server.url())?;
+        certificates.listen(Box::new(files::rewriter(&server.folder, server.url().to_owned())));
         listeners.sockets.into_iter().for_each(|listener| server.gateway.listen(listener));
         std::thread::Builder::new().name("lodger-openapi".into()).spawn(move || catalog.prebuild())?;
         Ok(server)
@@ -166,7 +156,7 @@ impl Server {
 
     /// Where clients reach it, such as `https://127.0.0.1:8443`.
     pub fn url(&self) -> &str {
-        self.registry.url()
+        &self.management.endpoints.url
     }
 
     /// Where it serves `/metrics` in plain HTTP, if it has been told to.
@@ -181,19 +171,21 @@ impl Server {
 
     /// How to connect to the management API, where tenants are objects of the kind `Tenant`.
     pub async fn admin(&self) -> Result<kube::Config, Error> {
-        Ok(self.client_config(&self.registry.management()).await?)
+        Ok(self.client_config(&self.tenants.registry.management()).await?)
     }
 
     /// A kubeconfig for a tenant's administrator, to give to kubectl or Helm.
     pub async fn kubeconfig(&self, tenant: &str) -> Result<String, Error> {
         let cluster = self.tenant(tenant).await?.with_context(|| format!("there is no tenant {tenant:?}"))?;
-        Ok(Issue::default().public_kubeconfig(&cluster, &self.registry).map_err(anyhow::Error::from)?)
+        Ok(KubeconfigRequest::default()
+            .public_kubeconfig(&cluster, &self.management.endpoints)
+            .map_err(anyhow::Error::from)?)
     }
 
     /// Ends watches, lets other requests finish, and closes the data folder. A replica first hands its tenants over.
     pub async fn stop(self) {
         let delay = tokio::time::sleep(self.shutdown_delay);
-        if let Err(status) = self.registry.hand_over().await {
+        if let Err(status) = self.tenants.ownership.hand_over().await {
             tracing::warn!("cannot hand the tenants over, so they move when the lease has run out: {status}");
         }
         delay.await;
@@ -210,24 +202,24 @@ impl Server {
     }
 
     async fn client_config(&self, cluster: &Cluster) -> anyhow::Result<kube::Config> {
-        kubeconfig::parse(&Issue::default().kubeconfig(cluster, self.url())?).await
+        kubeconfig::parse(&KubeconfigRequest::default().kubeconfig(cluster, self.url())?).await
     }
 
     async fn tenant(&self, name: &str) -> anyhow::Result<Option<Arc<Cluster>>> {
-        self.registry.catch_up().await?;
-        match self.registry.management().store.get(&Key::new(TENANTS, "", name)) {
-            Some(tenant) if !tenant.meta().is_deleting() => Ok(Some(self.registry.cluster_of(&tenant).await?)),
+        self.tenants.ownership.catch_up().await?;
+        match self.tenants.registry.management().store.get(&Key::new(TENANTS, "", name)) {
+            Some(tenant) if !tenant.meta().is_deleting() => Ok(Some(self.tenants.loader.cluster_of(&tenant).await?)),
             _ => Ok(None),
         }
     }
 
     pub(crate) async fn add_tenant(&self, name: &str) -> anyhow::Result<Arc<Cluster>> {
-        self.ask_for_tenant(name).await?;
+        self.create_tenant_object(name).await?;
         self.tenant(name).await?.with_context(|| format!("the tenant {name:?} was deleted at once"))
     }
 
     async fn add_default_tenant(&self, installation: &InstallationStore) -> anyhow::Result<()> {
-        match self.ask_for_tenant(DEFAULT_TENANT).await {
+        match self.create_tenant_object(DEFAULT_TENANT).await {
             Err(status) if status.reason != "AlreadyExists" => return Err(status.into()),
             _ => self.tenant(DEFAULT_TENANT).await?,
         };
@@ -238,9 +230,9 @@ impl Server {
         Ok(made.await?)
     }
 
-    async fn ask_for_tenant(&self, name: &str) -> Result<(), Status> {
-        let errand = Errand::CreateTenant { name: name.to_owned() };
-        self.registry.ask_owner(self.registry.management().uid, errand).await.map(drop)
+    async fn create_tenant_object(&self, name: &str) -> Result<(), Status> {
+        let request = PeerRequest::CreateTenant { name: name.to_owned() };
+        self.tenants.rpc.call_owner(self.tenants.registry.management().uid, request).await.map(drop)
     }
 }
 

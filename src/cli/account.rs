@@ -2,10 +2,10 @@
 
 use clap::builder::NonEmptyStringValueParser;
 
-use super::credential::{Terms, revoke};
-use super::management::Management;
+use super::credential::{CredentialFlags, revoke};
+use super::management::ManagementClient;
 use super::output::Output;
-use crate::tenant::ACCOUNTS;
+use crate::management::ACCOUNTS;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -25,7 +25,7 @@ pub enum Command {
         #[arg(long = "group", value_name = "GROUP", default_value = ACCOUNTS)]
         groups: Vec<String>,
         #[command(flatten)]
-        terms: Terms,
+        terms: CredentialFlags,
     },
     /// Revoke the kubeconfigs that an account has been given; its tenants and their credentials stay
     #[command(after_help = "Examples:\n  lodger account revoke ci\n  lodger account revoke --all")]
@@ -46,7 +46,7 @@ fn user_of(account: String) -> String {
 }
 
 impl Command {
-    pub async fn run(self, api: &Management) -> anyhow::Result<()> {
+    pub async fn run(self, api: &ManagementClient) -> anyhow::Result<()> {
         match self {
             Self::Kubeconfig { name, groups, terms } => terms.issue(api, None, Some(user_of(name)), groups).await,
             Self::Revoke { name, all, output } => revoke(api, None, name.map(user_of), all, &output).await,

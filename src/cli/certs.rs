@@ -6,11 +6,12 @@ use http::Method;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::management::Management;
+use super::management::ManagementClient;
 use super::output::{self, Output};
 use crate::api::period::seconds;
 use crate::kinds::defaults;
-use crate::tenant::{Expiries, Expiry, KeyName, Rotation};
+use crate::management::{KeyName, Rotation};
+use crate::tenant::{Expiries, Expiry};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -53,7 +54,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, api: &Management) -> anyhow::Result<()> {
+    pub async fn run(self, api: &ManagementClient) -> anyhow::Result<()> {
         match self {
             Self::Check { tenant, within, output } => check(api, tenant, within, &output).await,
             Self::Rotate { key, tenant, management, overlap, output } => {
@@ -76,7 +77,7 @@ impl Command {
     }
 }
 
-async fn check(api: &Management, tenant: Option<String>, within: u64, output: &Output) -> anyhow::Result<()> {
+async fn check(api: &ManagementClient, tenant: Option<String>, within: u64, output: &Output) -> anyhow::Result<()> {
     let mut found: Expiries = serde_json::from_value(api.call(Method::GET, "/installation/certificates").await??)?;
     if let Some(tenant) = tenant {
         found.items.retain(|item| item.tenant == tenant);

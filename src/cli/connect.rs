@@ -9,8 +9,8 @@ use anyhow::Context;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::management::Management;
-use crate::tenant::Issue;
+use super::management::ManagementClient;
+use crate::management::KubeconfigRequest;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,10 +34,10 @@ pub struct Connect {
 
 impl Connect {
     /// Ends as the command does. The kubeconfig lasts as long as the command.
-    pub async fn run(mut self, api: &Management) -> anyhow::Result<ExitCode> {
+    pub async fn run(mut self, api: &ManagementClient) -> anyhow::Result<ExitCode> {
         let folder = tempfile::Builder::new().prefix("lodger-").tempdir()?;
         let mut kubeconfig = tempfile::Builder::new().suffix(".kubeconfig").tempfile_in(&folder)?;
-        let issue = Issue { token: self.token, ..Issue::default() };
+        let issue = KubeconfigRequest { token: self.token, ..KubeconfigRequest::default() };
         kubeconfig.write_all(api.kubeconfig(Some(&self.name), &issue).await?.as_bytes())?;
         if self.command.is_empty() {
             eprintln!("Starting a shell in which kubectl talks to the tenant {:?}; `exit` leaves it.", self.name);

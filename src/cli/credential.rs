@@ -1,14 +1,14 @@
-//! What the commands that issue and revoke credentials have in common.
+//! The flags and helpers of the commands that issue and revoke credentials.
 
-use super::management::Management;
+use super::management::ManagementClient;
 use super::output::Output;
 use crate::api::period::seconds;
 use crate::kubeconfig;
+use crate::management::{KubeconfigRequest, Revocation};
 use crate::schema::decode;
-use crate::tenant::{Issue, Revocation};
 
 #[derive(clap::Args)]
-pub struct Terms {
+pub struct CredentialFlags {
     /// How long the credential lasts, such as 90m, 8h or 30d [default: 365d]
     #[arg(long, value_name = "DURATION", value_parser = seconds)]
     ttl: Option<u64>,
@@ -25,17 +25,18 @@ pub struct Terms {
     output: Output,
 }
 
-impl Terms {
+impl CredentialFlags {
     /// With no tenant, the credential is for the management API.
     pub async fn issue(
         self,
-        api: &Management,
+        api: &ManagementClient,
         tenant: Option<&str>,
         user: Option<String>,
         groups: Vec<String>,
     ) -> anyhow::Result<()> {
-        let text =
-            api.kubeconfig(tenant, &Issue { token: self.token, user, groups, expiration_seconds: self.ttl }).await?;
+        let text = api
+            .kubeconfig(tenant, &KubeconfigRequest { token: self.token, user, groups, expiration_seconds: self.ttl })
+            .await?;
         let issued = decode::yaml(text.as_bytes())?.value;
         if self.merge {
             return Ok(self.output.tell(&kubeconfig::merge(&issued, self.context.as_deref())?.to_string())?);
@@ -45,7 +46,7 @@ impl Terms {
 }
 
 pub async fn revoke(
-    api: &Management,
+    api: &ManagementClient,
     tenant: Option<&str>,
     user: Option<String>,
     all: bool,

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use serde::Deserialize;
 
-use super::management::Management;
+use super::management::ManagementClient;
 use super::one_line;
 use super::output::Output;
 use crate::api::doctor::{Finding, Problem};
@@ -26,7 +26,7 @@ pub struct Doctor {
 }
 
 impl Doctor {
-    pub async fn run(self, management: &Management) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, management: &ManagementClient) -> anyhow::Result<ExitCode> {
         let diagnosis = management.diagnosis(&self.tenant).await??;
         let findings = Vec::<Finding>::deserialize(&diagnosis["findings"])?;
         let text = match findings.as_slice() {

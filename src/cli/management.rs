@@ -1,4 +1,4 @@
-//! Finds the management API and talks to it.
+//! The client of the management API, and the flags that locate it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,10 +16,11 @@ use crate::api::reply::JSON;
 use crate::config::DEFAULT_DATA_DIR;
 use crate::gateway::version;
 use crate::kubeconfig;
+use crate::management::KubeconfigRequest;
 use crate::server::ADMIN_KUBECONFIG;
 use crate::status::Status;
 use crate::telemetry::VERSION;
-use crate::tenant::{API_VERSION, Issue};
+use crate::tenant::API_VERSION;
 
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 /// Longer than the server's own deadline, so that its answer comes first.
@@ -37,7 +38,7 @@ pub struct Target {
 }
 
 impl Target {
-    pub async fn connect(self) -> anyhow::Result<Management> {
+    pub async fn connect(self) -> anyhow::Result<ManagementClient> {
         let in_folder = self.data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into()).join(ADMIN_KUBECONFIG);
         ensure!(
             self.kubeconfig.is_some() || in_folder.exists(),
@@ -51,11 +52,11 @@ impl Target {
         let url = config.cluster_url.to_string();
         let client =
             kube::Client::try_from(config).with_context(|| format!("cannot use the kubeconfig {}", path.display()))?;
-        Ok(Management { client, url })
+        Ok(ManagementClient { client, url })
     }
 }
 
-pub struct Management {
+pub struct ManagementClient {
     client: kube::Client,
     url: String,
 }
@@ -81,7 +82,7 @@ pub fn path_of(name: &str) -> String {
     format!("/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }
 
-impl Management {
+impl ManagementClient {
     pub async fn create(&self, tenant: &Value) -> Answer {
         self.post(&format!("/apis/{API_VERSION}/tenants"), tenant).await
     }
@@ -116,7 +117,7 @@ impl Management {
             .await??)
     }
 
-    pub async fn kubeconfig(&self, tenant: Option<&str>, issue: &Issue) -> anyhow::Result<String> {
+    pub async fn kubeconfig(&self, tenant: Option<&str>, issue: &KubeconfigRequest) -> anyhow::Result<String> {
         let answer = self.ask(tenant, "kubeconfig", issue).await?;
         answer["status"]["kubeconfig"].as_str().map(String::from).context("the server's answer holds no kubeconfig")
     }

@@ -13,8 +13,9 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::management::{Answer, Management};
-use super::tenant::{await_gone, await_ready, read_input};
+use super::input::read_input;
+use super::management::{Answer, ManagementClient};
+use super::wait::{await_gone, await_ready};
 use crate::kinds::defaults;
 use crate::status::Optional;
 use crate::tenant::snapshot::{Reader, Section, Snapshot};
@@ -65,7 +66,7 @@ fn progress(length: u64) -> anyhow::Result<ProgressBar> {
 }
 
 impl Take {
-    pub async fn run(self, api: &Management) -> anyhow::Result<()> {
+    pub async fn run(self, api: &ManagementClient) -> anyhow::Result<()> {
         if self.file == Path::new("-") {
             ensure!(!std::io::stdout().is_terminal(), "a snapshot holds private keys; send it to a file or a pipe");
             return self.download(api, &mut std::io::stdout()).await.map(drop);
@@ -83,7 +84,7 @@ impl Take {
         Ok(writeln!(std::io::stdout(), "{what} saved to {}", self.file.display())?)
     }
 
-    async fn download(&self, api: &Management, out: &mut impl Write) -> anyhow::Result<usize> {
+    async fn download(&self, api: &ManagementClient, out: &mut impl Write) -> anyhow::Result<usize> {
         let query = self.name.iter().map(|name| format!("?tenant={}", utf8_percent_encode(name, NON_ALPHANUMERIC)));
         let mut body = api.download(&format!("/installation/snapshot{}", query.collect::<String>())).await?;
         let (mut reader, bar) = (Reader::default(), progress(1000)?);
@@ -106,7 +107,7 @@ fn name_of(tenant: &Value) -> &str {
 }
 
 impl Restore {
-    pub async fn run(self, api: &Management) -> anyhow::Result<()> {
+    pub async fn run(self, api: &ManagementClient) -> anyhow::Result<()> {
         let snapshot = read_input(&self.file).and_then(|bytes| Snapshot::read(&bytes));
         let mut sections = snapshot.with_context(|| format!("cannot use {}", self.file.display()))?.sections;
         if let Some(name) = &self.name {
@@ -143,7 +144,7 @@ impl Restore {
         outcome
     }
 
-    async fn restore(&self, api: &Management, section: &Section, bar: &ProgressBar) -> anyhow::Result<()> {
+    async fn restore(&self, api: &ManagementClient, section: &Section, bar: &ProgressBar) -> anyhow::Result<()> {
         let what = section
             .tenant()
             .map_or("the management API's objects".to_owned(), |tenant| format!("tenant/{}", name_of(tenant)));
@@ -176,7 +177,7 @@ impl Restore {
         Ok(())
     }
 
-    async fn upload(&self, api: &Management, bytes: Bytes, options: &str, on_piece: impl Fn()) -> Answer {
+    async fn upload(&self, api: &ManagementClient, bytes: Bytes, options: &str, on_piece: impl Fn()) -> Answer {
         let (upload, mut offset) = (Uuid::new_v4(), 0);
         loop {
             let end = bytes.len().min(offset + PIECE_BYTES);

@@ -2,34 +2,29 @@
 
 mod start;
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
 
 use self::start::Start;
-use super::credential::{Terms, revoke};
-use super::management::Management;
+use super::credential::{CredentialFlags, revoke};
+use super::input::read_input;
+use super::management::ManagementClient;
 use super::output::Output;
 use super::snapshot;
+use super::wait::{await_gone, await_ready, await_until, refusal};
 use crate::kinds::{conditions, defaults};
+use crate::management::LEAVE_CLAIMS;
 use crate::schema::decode;
-use crate::status::Optional;
-use crate::tenant::{API_VERSION, LEAVE_CLAIMS, REFUSED};
+use crate::tenant::API_VERSION;
 
 pub const EXAMPLES: &str = "\
 Examples:
   lodger tenant create acme
   lodger tenant kubeconfig acme > acme.kubeconfig
   lodger tenant delete acme --wait";
-
-const FIRST_POLL: Duration = Duration::from_millis(4);
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// A wait that takes longer says what it is waiting for.
-const QUIET_POLLS: u32 = 100;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -133,7 +128,7 @@ pub enum Command {
         #[arg(long = "group", value_name = "GROUP", requires = "user")]
         groups: Vec<String>,
         #[command(flatten)]
-        terms: Terms,
+        terms: CredentialFlags,
     },
     /// Revoke the credentials that have been issued so far, and end their watches and tunnels
     #[command(after_help = "Examples:\n  lodger tenant revoke acme --user jo\n  lodger tenant revoke acme --all")]
@@ -152,7 +147,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, api: &Management) -> anyhow::Result<()> {
+    pub async fn run(self, api: &ManagementClient) -> anyhow::Result<()> {
         match self {
             Self::Create { name, file, if_not_exists, start, output } => {
                 let (mut created, mut told) = (Vec::new(), Ok(()));
@@ -231,16 +226,6 @@ fn manifests(name: Option<String>, file: Option<&Path>) -> anyhow::Result<Vec<Va
 }
 
 /// A file, or for `-` standard input.
-pub fn read_input(file: &Path) -> anyhow::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if file == "-" {
-        std::io::stdin().read_to_end(&mut bytes)?;
-    } else {
-        bytes = std::fs::read(file)?;
-    }
-    Ok(bytes)
-}
-
 fn read(file: &Path) -> anyhow::Result<Vec<Value>> {
     let documents = decode::yaml_stream(&read_input(file)?)?;
     ensure!(!documents.is_empty(), "it is empty; it should hold a Tenant");
@@ -251,7 +236,11 @@ fn read(file: &Path) -> anyhow::Result<Vec<Value>> {
     Ok(documents.into_iter().map(|document| document.value).collect())
 }
 
-async fn create(api: &Management, manifest: &Value, if_not_exists: bool) -> anyhow::Result<(Value, &'static str)> {
+async fn create(
+    api: &ManagementClient,
+    manifest: &Value,
+    if_not_exists: bool,
+) -> anyhow::Result<(Value, &'static str)> {
     let is_deleting = |tenant: &Value| defaults::get(tenant, "metadata.deletionTimestamp").is_some();
     loop {
         let (name, what) = match api.create(manifest).await? {
@@ -274,49 +263,5 @@ async fn create(api: &Management, manifest: &Value, if_not_exists: bool) -> anyh
             },
             None => ensure!(if_not_exists, "the tenant {name:?} was deleted before it was ready"),
         }
-    }
-}
-
-fn refusal(tenant: &Value) -> Option<&str> {
-    conditions::find(tenant, "Ready").filter(|ready| ready["reason"] == REFUSED)?["message"].as_str()
-}
-
-/// Also gives up on one that was never ready, and needs mending.
-pub async fn await_ready(api: &Management, name: &str) -> anyhow::Result<Value> {
-    let is_settled =
-        |own: Option<&Value>| own.is_none_or(|own| conditions::is_true(own, "Ready") || refusal(own).is_some());
-    await_until(api, name, is_settled).await?.with_context(|| format!("the tenant {name:?} has been deleted"))
-}
-
-pub async fn await_gone(api: &Management, tenant: &Value) -> anyhow::Result<()> {
-    let is_gone = |now: Option<&Value>| now.is_none_or(|now| now["metadata"]["uid"] != tenant["metadata"]["uid"]);
-    await_until(api, defaults::text(tenant, "metadata.name"), is_gone).await.map(drop)
-}
-
-async fn await_until(
-    api: &Management,
-    name: &str,
-    done: impl Fn(Option<&Value>) -> bool,
-) -> anyhow::Result<Option<Value>> {
-    let mut polls = 0;
-    loop {
-        let tenant = api.get(name).await?.optional()?;
-        if done(tenant.as_ref()) {
-            return Ok(tenant);
-        }
-        polls += 1;
-        if polls == QUIET_POLLS {
-            let why = tenant
-                .as_ref()
-                .and_then(|tenant| conditions::find(tenant, "Ready"))
-                .map_or("", |ready| defaults::text(ready, "message"));
-            eprintln!("still waiting for tenant/{name}: {why}");
-        }
-        tokio::time::sleep(if polls < QUIET_POLLS {
-            POLL_INTERVAL.min(FIRST_POLL * polls)
-        } else {
-            POLL_INTERVAL * 10
-        })
-        .await;
     }
 }

@@ -7,10 +7,11 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::management::Management;
+use super::management::ManagementClient;
 use super::one_line;
 use super::output::{self, Output};
-use crate::tenant::{TenantUsage, USAGE_PATH, UsageList};
+use crate::management::{USAGE_PATH, UsageList};
+use crate::tenant::TenantUsage;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -62,7 +63,7 @@ pub struct Top {
 }
 
 impl Top {
-    pub async fn run(self, api: &Management) -> anyhow::Result<()> {
+    pub async fn run(self, api: &ManagementClient) -> anyhow::Result<()> {
         let mut usage = self.read(api).await?;
         if self.once || self.output.format.is_some() || !std::io::stdout().is_terminal() {
             usage.warnings.iter().for_each(|warning| eprintln!("warning: {}", one_line(warning)));
@@ -81,7 +82,7 @@ impl Top {
         }
     }
 
-    async fn read(&self, api: &Management) -> anyhow::Result<UsageList> {
+    async fn read(&self, api: &ManagementClient) -> anyhow::Result<UsageList> {
         let mut usage = read(api, None).await?;
         let weight = |own: &TenantUsage| match self.sort_by {
             Order::Requests => own.requests_per_second,
@@ -96,13 +97,13 @@ impl Top {
     }
 }
 
-async fn read(api: &Management, name: Option<&str>) -> anyhow::Result<UsageList> {
+async fn read(api: &ManagementClient, name: Option<&str>) -> anyhow::Result<UsageList> {
     let query = form_urlencoded::Serializer::new(String::new()).append_pair("name", name.unwrap_or_default()).finish();
     Ok(UsageList::deserialize(api.call(Method::GET, &format!("{USAGE_PATH}?{query}")).await??)?)
 }
 
 /// The server's table of Tenants, with what each uses. A figure that cannot be had is a dash.
-pub async fn beside(api: &Management, name: Option<&str>, tenants: &Value) -> anyhow::Result<String> {
+pub async fn beside(api: &ManagementClient, name: Option<&str>, tenants: &Value) -> anyhow::Result<String> {
     let failed = |error| UsageList { items: Vec::new(), warnings: vec![format!("usage is not shown: {error:#}")] };
     let usage = read(api, name).await.unwrap_or_else(failed);
     usage.warnings.iter().for_each(|warning| eprintln!("warning: {}", one_line(warning)));

@@ -1,4 +1,4 @@
-//! Tells the observer, and a request's audit trail if it has one, what each step has learnt.
+//! Records what each step finds out about a request, for the observer and for the audit log.
 
 use super::identity::Identified;
 use super::{Parsed, observer};

@@ -31,11 +31,11 @@ struct Outbox<S> {
     gathered: Vec<u8>,
     last_size: usize,
     full_batches_in_poll: usize,
-    stage: Stage,
+    stage: BatchState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum BatchState {
     Open,
     /// The tasks that were ready have been given their chance to add to it.
     LastCall,
@@ -57,7 +57,7 @@ impl<S: AsyncWrite + Unpin> Batched<S> {
             gathered: Vec::new(),
             last_size: 0,
             full_batches_in_poll: 0,
-            stage: Stage::Open,
+            stage: BatchState::Open,
         };
         Self(Arc::new(Mutex::new(outbox)))
     }
@@ -75,10 +75,10 @@ impl<S: AsyncWrite + Unpin> Batched<S> {
             let mut outbox = self.0.lock();
             (outbox.is_gathering, outbox.full_batches_in_poll) = (streams.any_has_begun(), 0);
             match outbox.stage {
-                Stage::Open if outbox.gathered.is_empty() => {}
+                BatchState::Open if outbox.gathered.is_empty() => {}
                 // A stream that wakes its connection has it run next, ahead of the other streams that are ready.
-                Stage::Open if streams.any_is_open() => {
-                    outbox.stage = Stage::LastCall;
+                BatchState::Open if streams.any_is_open() => {
+                    outbox.stage = BatchState::LastCall;
                     context.waker().wake_by_ref();
                 }
                 _ => ready!(outbox.poll_send(context))?,
@@ -90,22 +90,22 @@ impl<S: AsyncWrite + Unpin> Batched<S> {
 
 impl<S: AsyncWrite + Unpin> Outbox<S> {
     fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut sent = if let Stage::Sending(sent) = self.stage { sent } else { 0 };
+        let mut sent = if let BatchState::Sending(sent) = self.stage { sent } else { 0 };
         while sent < self.gathered.len() {
-            (self.stage, self.last_size) = (Stage::Sending(sent), self.gathered.len());
+            (self.stage, self.last_size) = (BatchState::Sending(sent), self.gathered.len());
             match ready!(Pin::new(&mut self.stream).poll_write(context, &self.gathered[sent..]))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 taken => sent += taken,
             }
         }
-        (self.gathered, self.stage) = (Vec::new(), Stage::Sending(0));
+        (self.gathered, self.stage) = (Vec::new(), BatchState::Sending(0));
         ready!(Pin::new(&mut self.stream).poll_flush(context))?;
-        self.stage = Stage::Open;
+        self.stage = BatchState::Open;
         Poll::Ready(Ok(()))
     }
 
     fn poll_gather(&mut self, context: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        if matches!(self.stage, Stage::Sending(_)) || self.gathered.len() == BATCH_BYTES {
+        if matches!(self.stage, BatchState::Sending(_)) || self.gathered.len() == BATCH_BYTES {
             if self.full_batches_in_poll == BATCHES_A_POLL {
                 context.waker().wake_by_ref();
                 return Poll::Pending;
@@ -154,7 +154,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Batched<S> {
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut outbox = self.0.lock();
-        if outbox.gathered.is_empty() || matches!(outbox.stage, Stage::Sending(_)) {
+        if outbox.gathered.is_empty() || matches!(outbox.stage, BatchState::Sending(_)) {
             outbox.poll_send(context)
         } else {
             Poll::Ready(Ok(()))

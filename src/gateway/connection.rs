@@ -25,18 +25,18 @@ use tower::Service;
 use super::batch::Batched;
 use super::forward::Caller;
 use super::identity::{Authenticator, Peer};
-use super::link::{Link, Lobby};
 use super::observer::Observer;
-use super::routing::Routing;
+use super::routing::{Router, Routing};
 use super::share::MAX_HEAD_BYTES;
 use super::stall::unless_stalled;
+use super::state::{AnonymousPool, ConnectionState};
 use super::streams::Streams;
 use super::wire::Wire;
 use crate::api::reply::{BoxError, Response};
 use crate::audit::Auditor;
 use crate::limits::paced;
 use crate::status::Status;
-use crate::tenant::Registry;
+use crate::tenant::{Addresses, Tenants};
 
 pub(super) const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// For an HTTP/1.1 connection between requests, and for any until it shows a credential. Longer than Go clients keep an
@@ -48,19 +48,20 @@ const PING_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_STREAMS: u32 = 2048;
 /// What an HTTP/2 stream, and what the kernel for a connection, may hold ahead of a client that does not read.
 const UNSENT_BYTES: u32 = 128 << 10;
-/// For a connection that is being sent away to write its last words.
-const PARTING_TIME: Duration = Duration::from_secs(1);
+/// How long a connection that is being closed gets to write what it still has.
+const CLOSE_GRACE: Duration = Duration::from_secs(1);
 /// Accepting fails mostly for want of file descriptors, which takes a while to pass.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Gateway {
     tls: TlsAcceptor,
-    pub(super) registry: Arc<Registry>,
+    /// Used only when there are replicas.
+    pub(super) router: Arc<Router>,
     pub(super) authenticator: Arc<Authenticator>,
     pub(super) auditor: Option<Arc<Auditor>>,
     pub(super) observer: Arc<Observer>,
-    has_told_of_a_proxy: AtomicBool,
-    pub(super) lobby: Arc<Lobby>,
+    has_warned_of_proxy: AtomicBool,
+    pub(super) anonymous: Arc<AnonymousPool>,
     pub(super) stopping: CancellationToken,
     connections: TaskTracker,
 }
@@ -68,22 +69,33 @@ pub struct Gateway {
 impl Gateway {
     pub fn new(
         tls: Arc<ServerConfig>,
-        registry: Arc<Registry>,
+        tenants: &Tenants,
+        addresses: Addresses,
         auditor: Option<Arc<Auditor>>,
         observer: Observer,
         stopping: CancellationToken,
     ) -> Arc<Self> {
-        let lobby = Lobby::new(registry.management().installation.shares.strangers());
-        let authenticator = Arc::new(Authenticator::new(registry.clone()));
+        let anonymous = AnonymousPool::new(tenants.registry.management().installation.shares.strangers());
+        let authenticator = Arc::new(Authenticator::new(tenants.registry.clone(), tenants.loader.clone(), addresses));
         tokio::spawn(stopping.clone().run_until_cancelled_owned(authenticator.clone().sweep()));
+        let observer = Arc::new(observer);
+        let router = Arc::new(Router {
+            registry: tenants.registry.clone(),
+            ownership: tenants.ownership.clone(),
+            rpc: tenants.rpc.clone(),
+            authenticator: authenticator.clone(),
+            auditor: auditor.clone(),
+            observer: observer.clone(),
+            stopping: stopping.clone(),
+        });
         Arc::new(Self {
             tls: tls.into(),
-            registry,
+            router,
             authenticator,
             auditor,
-            observer: Arc::new(observer),
-            has_told_of_a_proxy: AtomicBool::new(false),
-            lobby,
+            observer,
+            has_warned_of_proxy: AtomicBool::new(false),
+            anonymous,
             stopping,
             connections: TaskTracker::new(),
         })
@@ -91,15 +103,15 @@ impl Gateway {
 
     /// Serves a listener in the background until the server stops.
     pub fn listen(self: &Arc<Self>, listener: TcpListener) {
-        self.accept(listener, |gateway, socket, link| {
-            paced(Some(gateway.lobby.account()), Box::pin(gateway.secure(socket, link)))
+        self.accept(listener, |gateway, socket, state| {
+            paced(Some(gateway.anonymous.account()), Box::pin(gateway.handshake(socket, state)))
         });
     }
 
     pub(super) fn accept<F>(
         self: &Arc<Self>,
         listener: TcpListener,
-        serve: impl Fn(Arc<Self>, TcpStream, Arc<Link>) -> F + Send + 'static,
+        serve: impl Fn(Arc<Self>, TcpStream, Arc<ConnectionState>) -> F + Send + 'static,
     ) where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
@@ -108,11 +120,11 @@ impl Gateway {
             loop {
                 match listener.accept().await {
                     Ok((socket, address)) => {
-                        let link = gateway.lobby.admit(address);
-                        let serving = serve(gateway.clone(), socket, link.clone());
+                        let state = gateway.anonymous.admit(address);
+                        let serving = serve(gateway.clone(), socket, state.clone());
                         gateway.connections.spawn(async move {
                             if let Err(error) = serving.await {
-                                tracing::debug!(address = %link.address(), "a connection ended: {error}");
+                                tracing::debug!(address = %state.address(), "a connection ended: {error}");
                             }
                         });
                     }
@@ -141,7 +153,7 @@ impl Gateway {
         }
     }
 
-    async fn secure(self: Arc<Self>, mut socket: TcpStream, link: Arc<Link>) -> Result<(), BoxError> {
+    async fn handshake(self: Arc<Self>, mut socket: TcpStream, state: Arc<ConnectionState>) -> Result<(), BoxError> {
         socket.set_nodelay(true)?;
         // HTTP/1.1 and tunnels have no ping of their own.
         let probes = TcpKeepalive::new().with_time(PING_INTERVAL).with_interval(PING_TIMEOUT / 3).with_retries(3);
@@ -149,29 +161,29 @@ impl Gateway {
         #[cfg(target_os = "linux")]
         let _ = SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES);
         let handshake = tokio::time::timeout(HANDSHAKE_TIME, async {
-            self.take_proxy_header(&mut socket, &link).await?;
+            self.take_proxy_header(&mut socket, &state).await?;
             Ok::<_, BoxError>(self.tls.accept(socket).await?)
         });
-        let stream = link.unwanted.run_until_cancelled(handshake).await.ok_or("it made way for a newer one")???;
+        let stream = state.close.run_until_cancelled(handshake).await.ok_or("it made way for a newer one")???;
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        if self.registry.replicas().is_some() {
-            let caller = Caller::new(certificate.map(AsRef::as_ref), stream.get_ref().1.server_name(), link.address());
-            let service = Routing { gateway: self.clone(), caller: Some(Arc::new(caller)), link: link.clone() };
+        if self.router.ownership.replicas().is_some() {
+            let caller = Caller::new(certificate.map(AsRef::as_ref), stream.get_ref().1.server_name(), state.address());
+            let service = Routing { router: self.router.clone(), caller: Some(Arc::new(caller)), state: state.clone() };
             let has_goaway = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            return Box::pin(self.carry(stream, service, link, self.last_call(has_goaway))).await;
+            return Box::pin(self.serve_http(stream, service, state, self.shutdown_signal(has_goaway))).await;
         }
         let mut peer = self.authenticator.peer(certificate.map(AsRef::as_ref));
         peer.server_name = stream.get_ref().1.server_name().map(String::from);
-        self.serve(stream, peer, link).await
+        self.serve(stream, peer, state).await
     }
 
     /// A proxy that is set up wrongly fails every time, so only the first failure is a warning.
-    async fn take_proxy_header(&self, socket: &mut TcpStream, link: &Link) -> Result<(), BoxError> {
-        match self.observer.proxies.client_of(socket, link.address().ip()).await {
-            Ok(client) => client.into_iter().for_each(|client| _ = link.relayed_for.set(client)),
+    async fn take_proxy_header(&self, socket: &mut TcpStream, state: &ConnectionState) -> Result<(), BoxError> {
+        match self.observer.proxies.client_of(socket, state.address().ip()).await {
+            Ok(client) => client.into_iter().for_each(|client| _ = state.relayed_for.set(client)),
             Err(error) => {
-                if !self.has_told_of_a_proxy.swap(true, Relaxed) {
-                    tracing::warn!(address = %link.address(), "refusing a connection: {error:#}");
+                if !self.has_warned_of_proxy.swap(true, Relaxed) {
+                    tracing::warn!(address = %state.address(), "refusing a connection: {error:#}");
                 }
                 return Err(format!("{error:#}").into());
             }
@@ -183,58 +195,58 @@ impl Gateway {
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: Peer,
-        link: Arc<Link>,
+        state: Arc<ConnectionState>,
     ) -> Result<(), BoxError> {
         // A connection without a certificate may be a proxy's, which carries many tenants.
         let over = match peer.tenant() {
             None => self.stopping.clone(),
             Some((cluster, pass)) => {
-                link.adopt(&cluster.account);
-                link.rest_on(&pass);
+                state.adopt(&cluster.account);
+                state.set_credential(&pass);
                 cluster.closed.clone()
             }
         };
-        let service = super::stack(self.authenticator.clone(), self.auditor.clone(), Arc::new(peer), link.clone());
-        self.carry(stream, service, link, over.cancelled()).await
+        let service = super::stack(self.authenticator.clone(), self.auditor.clone(), Arc::new(peer), state.clone());
+        self.serve_http(stream, service, state, over.cancelled()).await
     }
 
-    /// When a replica ends a connection. HTTP/1.1 cannot tell a client that its request was not taken, so one that is
+    /// Returns when a replica should close a connection. HTTP/1.1 cannot tell a client that its request was not taken, so one that is
     /// already on its way gets time to arrive.
-    async fn last_call(&self, has_goaway: bool) {
+    async fn shutdown_signal(&self, has_goaway: bool) {
         self.stopping.cancelled().await;
         if !has_goaway {
-            tokio::time::sleep(PARTING_TIME).await;
+            tokio::time::sleep(CLOSE_GRACE).await;
         }
     }
 
-    /// Speaks HTTP until the client leaves or it is `over`.
-    async fn carry<S>(
+    /// Serves HTTP until the client leaves or `over` completes.
+    async fn serve_http<S>(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         service: S,
-        link: Arc<Link>,
+        state: Arc<ConnectionState>,
         over: impl Future<Output = ()>,
     ) -> Result<(), BoxError>
     where
         S: Service<Request<Incoming>, Response = Response, Error = Status, Future: Send> + Clone + Send + 'static,
     {
-        let service = TowerToHyperService::new(self.observer.clone().before(service, link.address().ip()));
-        let (stream, streams) = (Batched::new(Wire::new(stream, link.clone())), Streams::of(link.clone()));
+        let service = TowerToHyperService::new(self.observer.clone().before(service, state.address().ip()));
+        let (stream, streams) = (Batched::new(Wire::new(stream, state.clone())), Streams::of(state.clone()));
         let http = protocols(streams.clone());
         let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream.clone()), service));
         let serving = poll_fn(|context| {
-            link.charge_owner();
+            state.charge_owner();
             stream.drive(connection.as_mut(), &streams).poll_unpin(context)
         });
-        let parting_time = tokio::select! {
+        let grace = tokio::select! {
             biased;
             () = over => PING_TIMEOUT,
-            () = link.until_unwanted(IDLE_TIME) => PARTING_TIME,
-            () = link.until_revoked() => PARTING_TIME,
+            () = state.until_closing(IDLE_TIME) => CLOSE_GRACE,
+            () = state.until_revoked() => CLOSE_GRACE,
             ended = unless_stalled(serving) => return ended.unwrap_or(Ok(())),
         };
         connection.as_mut().graceful_shutdown();
-        tokio::time::timeout(parting_time, stream.drive(connection, &streams)).await?
+        tokio::time::timeout(grace, stream.drive(connection, &streams)).await?
     }
 }
 

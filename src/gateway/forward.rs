@@ -23,10 +23,10 @@ use super::{observer, stall};
 use crate::api::relay;
 use crate::api::reply::{self, Response};
 use crate::api::request::{RequestInfo, Verb};
-use crate::replicas::{Failure, Link, PEER_NAME};
+use crate::replicas::{Failure, PEER_NAME, PeerClient};
 use crate::status::{Result, Status};
 use crate::telemetry::Call;
-use crate::tenant::{ROUTING_TIME, Registry, Route};
+use crate::tenant::{Ownership, ROUTING_TIME, Registry, Route};
 
 /// Only the listener for replicas reads it.
 const CALLER: HeaderName = HeaderName::from_static("lodger-caller");
@@ -69,13 +69,14 @@ impl Caller {
 }
 
 pub enum Routed {
-    /// While the guard lasts, the tenant stays.
+    /// The tenant stays on this replica until the guard is dropped.
     Here(Box<Request<Incoming>>, Option<OwnedRwLockReadGuard<()>>),
     Answered(Box<Response>),
 }
 
 pub async fn route(
-    registry: &Arc<Registry>,
+    registry: &Registry,
+    ownership: &Arc<Ownership>,
     tenant: Uuid,
     caller: &Caller,
     mut request: Request<Incoming>,
@@ -85,12 +86,12 @@ pub async fn route(
     observer::note_asked(&asked);
     let until = asked.deadline.into_iter().fold(Instant::now() + ROUTING_TIME, Instant::min);
     if caller.hops > 0 && !registry.by_uid(tenant).is_some_and(|cluster| cluster.store.is_held()) {
-        registry.catch_up().await?;
+        ownership.catch_up().await?;
     }
     loop {
-        let link = match registry.route(tenant, until).await? {
-            Some(Route::Elsewhere(link)) => link,
-            Some(Route::Here(staying)) => return Ok(Routed::Here(Box::new(request), Some(staying))),
+        let owner = match ownership.route(tenant, until).await? {
+            Some(Route::Elsewhere(owner)) => owner,
+            Some(Route::Here(in_flight)) => return Ok(Routed::Here(Box::new(request), Some(in_flight))),
             None => return Ok(Routed::Here(Box::new(request), None)),
         };
         if caller.hops >= MAX_HOPS {
@@ -99,7 +100,7 @@ pub async fn route(
         let onward = serde_json::to_vec(&Caller { hops: caller.hops + 1, ..caller.clone() })?;
         request.headers_mut().insert(CALLER, onward.try_into().map_err(Status::bad_request)?);
         Call::with(|call| call.mark_onward(request.headers_mut()));
-        request = match pass_on(&link, request, asked.verb == Verb::Watch, stopping).await {
+        request = match forward(&owner, request, asked.verb == Verb::Watch, stopping).await {
             Ok(response) => return Ok(Routed::Answered(Box::new(response))),
             Err(Failure::Unsent(unsent, _)) if Instant::now() < until => match unsent.into_parts() {
                 (mut head, Either::Right(body)) => {
@@ -114,8 +115,8 @@ pub async fn route(
     }
 }
 
-async fn pass_on(
-    link: &Link,
+async fn forward(
+    owner: &PeerClient,
     mut request: Request<Incoming>,
     is_watch: bool,
     stopping: &CancellationToken,
@@ -127,10 +128,10 @@ async fn pass_on(
         let absolute = |host| Uri::builder().scheme("https").authority(host).path_and_query(path).build();
         *request.uri_mut() = absolute(host).or_else(|_| absolute(PEER_NAME)).unwrap_or_default();
     }
-    let mut response = link.send(request.map(Either::Right)).await?;
+    let mut response = owner.send(request.map(Either::Right)).await?;
     *response.version_mut() = Version::default();
     if let Some(client) = client.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
-        let tunnel = link.while_there(relay::tunnel(client, hyper::upgrade::on(&mut response)));
+        let tunnel = owner.while_there(relay::tunnel(client, hyper::upgrade::on(&mut response)));
         tokio::spawn(stopping.clone().run_until_cancelled_owned(tunnel));
         return Ok(response.map(|_| reply::full("")));
     }

@@ -22,7 +22,7 @@ use crate::auth::keys::KeyId;
 use crate::auth::rbac;
 use crate::auth::revocation::Provenance;
 use crate::status::Status;
-use crate::tenant::Registry;
+use crate::tenant::{Addresses, Loader, Registry};
 use crate::user::User;
 
 /// Checking a signature costs more than serving a request, so good tokens are remembered, up to this many.
@@ -95,13 +95,13 @@ impl Peer {
 }
 
 #[derive(Default)]
-pub(super) struct Claim {
+pub(super) struct TenantHint {
     verified: Option<Uuid>,
     keys: Vec<KeyId>,
     name: Option<String>,
 }
 
-impl Claim {
+impl TenantHint {
     pub(super) fn tenant(&self, registry: &Registry) -> Option<Uuid> {
         let by_key = || self.keys.iter().find_map(|key| registry.by_key(key));
         self.verified.or_else(|| by_key().or_else(|| registry.served(self.name.as_ref()?)).map(|cluster| cluster.uid))
@@ -110,14 +110,16 @@ impl Claim {
 
 pub struct Authenticator {
     registry: Arc<Registry>,
+    loader: Arc<Loader>,
+    addresses: Addresses,
     tokens: DashMap<Box<str>, Signed>,
     /// Among replicas, a certificate is looked up for each request, as its tenant can move.
     certificates: DashMap<Box<str>, Arc<Signed>>,
 }
 
 impl Authenticator {
-    pub fn new(registry: Arc<Registry>) -> Self {
-        Self { registry, tokens: DashMap::new(), certificates: DashMap::new() }
+    pub fn new(registry: Arc<Registry>, loader: Arc<Loader>, addresses: Addresses) -> Self {
+        Self { registry, loader, addresses, tokens: DashMap::new(), certificates: DashMap::new() }
     }
 
     /// Forgets the credentials of tenants that have gone, for as long as it is polled.
@@ -159,11 +161,11 @@ impl Authenticator {
         Some(signed)
     }
 
-    /// Whose a request says that it is. That is good for finding the replica that can check it, and for nothing else.
-    pub(super) fn claim<B>(&self, caller: &Caller, request: &http::Request<B>) -> Option<Claim> {
+    /// The tenant that a request names, unverified. It serves only to find the replica that can authenticate it.
+    pub(super) fn hint<B>(&self, caller: &Caller, request: &http::Request<B>) -> Option<TenantHint> {
         let known = caller.encoded_certificate().and_then(|encoded| self.certificates.get(encoded)?.cluster());
         if let Some(cluster) = known {
-            return Some(Claim { verified: Some(cluster.uid), ..Claim::default() });
+            return Some(TenantHint { verified: Some(cluster.uid), ..TenantHint::default() });
         }
         let offered =
             [AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL].map(|name| Some((request.headers().get(&name)?.clone(), name)));
@@ -173,7 +175,7 @@ impl Authenticator {
         let certificate = caller.certificate().and_then(|der| Credential::Certificate(&der).signer());
         let name = self.named_tenant(caller.server_name.as_deref(), request).ok().flatten();
         let keys: Vec<_> = certificate.into_iter().chain(token).collect();
-        (name.is_some() || !keys.is_empty()).then_some(Claim { verified: None, keys, name })
+        (name.is_some() || !keys.is_empty()).then_some(TenantHint { verified: None, keys, name })
     }
 
     fn verify(&self, credential: Credential) -> Option<Signed> {
@@ -231,13 +233,13 @@ impl Authenticator {
 
     /// For a request at a tenant's host name. A client that made the handshake itself would have asked for that name.
     fn is_through_a_proxy(&self, peer: &Peer, headers: &HeaderMap) -> bool {
-        peer.server_name.as_deref().and_then(|name| self.registry.addresses().tenant_in(name)).is_none()
+        peer.server_name.as_deref().and_then(|name| self.addresses.tenant_in(name)).is_none()
             || SIGNS_OF_A_PROXY.iter().any(|name| headers.contains_key(*name))
     }
 
     /// The one tenant that SNI, the request's authority and its `Host` headers name, if any does.
     fn named_tenant<B>(&self, server_name: Option<&str>, request: &http::Request<B>) -> Result<Option<String>, Status> {
-        let addresses = self.registry.addresses();
+        let addresses = &self.addresses;
         if !addresses.has_domain() {
             return Ok(None);
         }
@@ -252,7 +254,7 @@ impl Authenticator {
 
     /// For a request that only its host name ties to a tenant: it has an OIDC token, or is anonymous.
     async fn by_name(&self, name: &str, token: Option<&str>) -> Result<Identity, Status> {
-        let cluster = self.registry.by_name(name).await.ok_or_else(|| Status::unauthorized("Unauthorized"))?;
+        let cluster = self.loader.by_name(name).await.ok_or_else(|| Status::unauthorized("Unauthorized"))?;
         let Some(token) = token else {
             return Ok(Identity { cluster, user: Arc::new(User::anonymous()), credential: None });
         };

@@ -1,4 +1,4 @@
-//! The first and the last to see a request: it gives it an ID, and counts, logs and traces it.
+//! Gives each request an ID, and counts, logs and traces it. This wraps the whole stack.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -28,14 +28,14 @@ pub struct Observer {
 
 /// Where a request has come from.
 #[derive(Clone, Copy)]
-pub(super) struct Arrival {
+pub(super) struct Source {
     /// The far end of the client's connection.
     pub peer: IpAddr,
     pub is_from_a_replica: bool,
 }
 
 impl Observer {
-    /// Stands before the service of a client's connection.
+    /// Wraps the service of a client's connection.
     pub(super) fn before<S>(
         self: Arc<Self>,
         service: S,
@@ -44,15 +44,15 @@ impl Observer {
     where
         S: Service<Request<Incoming>, Response = Response, Error = Status, Future: Send> + Clone + Send + 'static,
     {
-        let arrival = Arrival { peer, is_from_a_replica: false };
+        let source = Source { peer, is_from_a_replica: false };
         // Boxed, so that a watch does not keep the memory that it took to begin.
-        let observe = move |rest: S, request| self.clone().around(arrival, request, |own| rest.oneshot(own)).boxed();
+        let observe = move |rest: S, request| self.clone().around(source, request, |own| rest.oneshot(own)).boxed();
         AroundLayer(observe).layer(service)
     }
 
     pub(super) async fn around<B, F: Future<Output = Result<Response>>>(
         self: Arc<Self>,
-        Arrival { peer, is_from_a_replica }: Arrival,
+        Source { peer, is_from_a_replica }: Source,
         request: Request<B>,
         serve: impl FnOnce(Request<B>) -> F,
     ) -> Result<Response> {
@@ -62,9 +62,10 @@ impl Observer {
         let call = Call::new(headers, peer, self.proxies.before(peer, headers), trace);
         let (method, uri) = (request.method().clone(), request.uri().clone());
         let serving = async {
-            let mut visit = Visit { meters: &self.meters, method, uri, span, began: Instant::now(), code: ABANDONED };
+            let mut record =
+                RequestRecord { meters: &self.meters, method, uri, span, began: Instant::now(), code: ABANDONED };
             let mut response = serve(request).await.unwrap_or_else(|status| reply::failure(&status));
-            visit.answered(&mut response);
+            record.answered(&mut response);
             Ok(response)
         };
         call.during(serving).await
@@ -76,8 +77,8 @@ pub(super) fn note_asked(info: &RequestInfo) {
     Call::with(|call| call.note_asked(info.verb.as_str(), cut(resource), rest.len()));
 }
 
-/// It ends when the reply begins, or the client leaves.
-struct Visit<'a> {
+/// What is logged and counted of a request. It ends when the reply begins, or the client leaves.
+struct RequestRecord<'a> {
     meters: &'a Meters,
     method: Method,
     uri: Uri,
@@ -86,7 +87,7 @@ struct Visit<'a> {
     code: u16,
 }
 
-impl Visit<'_> {
+impl RequestRecord<'_> {
     fn answered(&mut self, response: &mut Response) {
         self.code = response.status().as_u16();
         Call::with(|call| call.mark_reply(response.headers_mut()));
@@ -126,13 +127,13 @@ impl Visit<'_> {
     }
 }
 
-impl Drop for Visit<'_> {
+impl Drop for RequestRecord<'_> {
     fn drop(&mut self) {
         Call::with(|call| self.end(call));
     }
 }
 
-/// For where a path has not been parsed: it without what may be meant for a proxied server.
+/// An unparsed path, without the part that may be meant for a proxied server.
 pub(super) fn before_proxy(path: &str) -> &str {
     path.find("/proxy/").map_or(path, |at| &path[..at + "/proxy".len()])
 }

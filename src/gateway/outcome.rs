@@ -8,7 +8,7 @@ use http::StatusCode;
 use http_body_util::{BodyExt, Either};
 use tower::{Service, ServiceExt};
 
-use super::link::Link;
+use super::state::ConnectionState;
 use crate::api::reply::{self, Response};
 use crate::audit::{Auditor, Trail};
 use crate::status::{Result, Status};
@@ -18,7 +18,7 @@ use crate::telemetry::Call;
 pub async fn answer<S, B>(
     rest: S,
     auditor: Option<Arc<Auditor>>,
-    link: Arc<Link>,
+    state: Arc<ConnectionState>,
     mut request: http::Request<B>,
 ) -> Result<Response>
 where
@@ -36,7 +36,7 @@ where
     let Some(trail) = trail else { return Ok(response) };
     trail.answered(&response);
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        link.keep_until_closed(trail);
+        state.keep_until_closed(trail);
         return Ok(response);
     }
     Ok(response.map(|body| match body {
@@ -55,21 +55,21 @@ where
 mod tests {
     use super::*;
     use crate::audit::Audit;
-    use crate::gateway::link::Lobby;
+    use crate::gateway::state::AnonymousPool;
     use crate::limits::Shares;
 
     #[tokio::test]
     async fn a_panic_before_or_after_the_first_wait_is_a_500_and_an_event() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let auditor = Audit { path: Some(file.path().into()), ..Audit::default() }.start().unwrap().unwrap();
-        let link = Lobby::new(Shares::new(&Default::default()).strangers()).admit(([127, 0, 0, 1], 1).into());
+        let state = AnonymousPool::new(Shares::new(&Default::default()).strangers()).admit(([127, 0, 0, 1], 1).into());
         for at_once in [true, false] {
             let rest = tower::service_fn(|_| {
                 assert!(!at_once, "on purpose");
                 tokio::task::yield_now().map(|()| -> Result<Response> { panic!("on purpose") })
             });
-            let answering = answer(rest, Some(auditor.clone()), link.clone(), http::Request::new(()));
-            let call = Call::new(&Default::default(), link.address().ip(), Vec::new(), None);
+            let answering = answer(rest, Some(auditor.clone()), state.clone(), http::Request::new(()));
+            let call = Call::new(&Default::default(), state.address().ip(), Vec::new(), None);
             assert_eq!(call.during(answering).await.unwrap().status(), 500);
         }
         auditor.flush();

@@ -1,4 +1,4 @@
-//! Among replicas, the step before all others: a request is served here only if its tenant is here.
+//! With replicas, routes each request to its tenant's owner before the stack sees it.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -6,24 +6,30 @@ use std::task::{Context, Poll};
 use futures::future::BoxFuture;
 use http::header::{AUTHORIZATION, CONNECTION};
 use http::{HeaderValue, Request, StatusCode, Version};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use tokio_util::sync::CancellationToken;
 use tower::{Service, ServiceExt};
 use uuid::Uuid;
 
-use super::Gateway;
 use super::forward::{self, Caller, Routed};
-use super::link::Link;
+use super::identity::Authenticator;
+use super::observer::{Observer, Source};
+use super::state::ConnectionState;
 use crate::api::reply::{self, Response};
+use crate::audit::Auditor;
+use crate::replicas::RPC_PATH;
 use crate::status::{Result, Status};
 use crate::telemetry::Call;
+use crate::tenant::{Ownership, PeerRpc, Registry};
 
 /// Serves one connection.
 #[derive(Clone)]
 pub struct Routing {
-    pub gateway: Arc<Gateway>,
-    /// Absent on another replica's connection, where each request says.
+    pub router: Arc<Router>,
+    /// Absent on another replica's connection, where each request names its caller.
     pub caller: Option<Arc<Caller>>,
-    pub link: Arc<Link>,
+    pub state: Arc<ConnectionState>,
 }
 
 impl Service<Request<Incoming>> for Routing {
@@ -36,16 +42,16 @@ impl Service<Request<Incoming>> for Routing {
     }
 
     fn call(&mut self, request: Request<Incoming>) -> Self::Future {
-        let Self { gateway, caller, link } = self.clone();
+        let Self { router, caller, state } = self.clone();
         Box::pin(async move {
             let is_clients_http1 = caller.is_some() && request.version() < Version::HTTP_2;
             let answer = match caller {
-                Some(caller) => gateway.answer_among_replicas(&caller, link, request).await,
-                None => gateway.answer_replica(&link, request).await,
+                Some(caller) => router.answer_among_replicas(&caller, state, request).await,
+                None => router.answer_replica(&state, request).await,
             };
             let mut response = answer.unwrap_or_else(|status| reply::failure(&status));
             // A client that kept the connection could send a request just as this replica closes it.
-            if is_clients_http1 && gateway.may_stop_after(&response) {
+            if is_clients_http1 && router.may_stop_after(&response) {
                 response.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
             }
             Ok(response)
@@ -53,24 +59,37 @@ impl Service<Request<Incoming>> for Routing {
     }
 }
 
-impl Gateway {
+/// Serves a request here if this replica owns its tenant, and otherwise forwards it to the owner.
+pub struct Router {
+    pub registry: Arc<Registry>,
+    pub ownership: Arc<Ownership>,
+    pub rpc: Arc<PeerRpc>,
+    pub authenticator: Arc<Authenticator>,
+    pub auditor: Option<Arc<Auditor>>,
+    pub observer: Arc<Observer>,
+    pub stopping: CancellationToken,
+}
+
+impl Router {
     /// A watch or a log lasts for long, and may well end because this replica stops.
     fn may_stop_after(&self, response: &Response) -> bool {
         response.headers().contains_key("x-accel-buffering")
-            || self.registry.replicas().is_some_and(|own| !own.is_ready())
+            || self.ownership.replicas().is_some_and(|own| !own.is_ready())
     }
 
-    pub(super) async fn answer_among_replicas(
+    async fn answer_among_replicas(
         &self,
         caller: &Caller,
-        link: Arc<Link>,
+        state: Arc<ConnectionState>,
         request: Request<Incoming>,
     ) -> Result<Response> {
         let tenant = self.tenant_of(caller, &request).await?;
         let has_credential = caller.encoded_certificate().is_some() || request.headers().contains_key(AUTHORIZATION);
         let routed = match tenant {
-            Some(tenant) => forward::route(&self.registry, tenant, caller, request, &self.stopping).await?,
-            None if is_readiness_probe(&request) && !self.registry.replicas().is_some_and(|own| own.is_ready()) => {
+            Some(tenant) => {
+                forward::route(&self.registry, &self.ownership, tenant, caller, request, &self.stopping).await?
+            }
+            None if is_readiness_probe(&request) && !self.ownership.replicas().is_some_and(|own| own.is_ready()) => {
                 return Err(Status::unavailable("this replica is stopping, or has no lease from etcd"));
             }
             None => Routed::Here(Box::new(request), None),
@@ -83,25 +102,42 @@ impl Gateway {
                     .filter(|_| has_credential && is_proven && caller.hops == 0)
                     .and_then(|uid| self.registry.by_uid(uid))
                 {
-                    link.adopt(&cluster.account);
+                    state.adopt(&cluster.account);
                 }
                 Ok(*response)
             }
-            Routed::Here(request, _staying) => {
+            Routed::Here(request, _in_flight) => {
                 let peer = Arc::new(self.authenticator.peer_of(caller));
-                super::stack(self.authenticator.clone(), self.auditor.clone(), peer, link).oneshot(*request).await
+                super::stack(self.authenticator.clone(), self.auditor.clone(), peer, state).oneshot(*request).await
             }
         }
     }
 
     /// A key or a name that is not known may be of a tenant that another replica has just made.
     async fn tenant_of(&self, caller: &Caller, request: &Request<Incoming>) -> Result<Option<Uuid>> {
-        let Some(claim) = self.authenticator.claim(caller, request) else { return Ok(None) };
-        if let Some(tenant) = claim.tenant(&self.registry) {
+        let Some(hint) = self.authenticator.hint(caller, request) else { return Ok(None) };
+        if let Some(tenant) = hint.tenant(&self.registry) {
             return Ok(Some(tenant));
         }
-        self.registry.catch_up().await?;
-        Ok(claim.tenant(&self.registry))
+        self.ownership.catch_up().await?;
+        Ok(hint.tenant(&self.registry))
+    }
+
+    /// Answers a request on another replica's connection: a forwarded one, or a peer RPC.
+    async fn answer_replica(&self, state: &Arc<ConnectionState>, mut request: Request<Incoming>) -> Result<Response> {
+        if let Some(caller) = Caller::take(&mut request) {
+            let source = Source { peer: caller.address.ip(), is_from_a_replica: true };
+            let answer = |request| self.answer_among_replicas(&caller, state.carrying(caller.address), request);
+            return self.observer.clone().around(source, request, answer).await;
+        }
+        if request.uri().path() != RPC_PATH {
+            return Err(Status::bad_request("a replica sends errands, and requests with their caller"));
+        }
+        let bytes = request.into_body().collect().await.map_err(Status::bad_request)?.to_bytes();
+        let call = serde_json::from_slice(&bytes).map_err(|error| {
+            Status::bad_request(format_args!("Lodger {} does not know this errand: {error}", env!("CARGO_PKG_VERSION")))
+        })?;
+        Ok(reply::ok(reply::JSON, self.rpc.serve_peer(call).await?.to_string()))
     }
 }
 

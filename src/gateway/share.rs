@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use tower::{Service, ServiceExt};
 
 use super::identity::Identified;
-use super::link::Link;
+use super::state::ConnectionState;
 use super::{deadline, stall};
 use crate::api::body::{self, MAX_BODY_BYTES};
 use crate::api::reply::{self, Body, Response};
@@ -32,7 +32,7 @@ const LARGE_REPLY_BYTES: u64 = 64 << 10;
 /// What a stream keeps of each byte of its query: a selector, parsed.
 const QUERY_EXPANSION: usize = 32;
 
-pub(super) async fn serve<S>(inner: S, link: Arc<Link>, mut identified: Identified) -> Result<Response>
+pub(super) async fn serve<S>(inner: S, state: Arc<ConnectionState>, mut identified: Identified) -> Result<Response>
 where
     S: Service<Identified, Response = Response, Error = Status>,
 {
@@ -41,8 +41,8 @@ where
         return inner.oneshot(identified).await;
     }
     let account = identified.cluster.account.clone();
-    link.claim(&account)?;
-    link.rest_on(&identified.pass);
+    state.claim(&account)?;
+    state.set_credential(&identified.pass);
     let shift = Shift::begin(&account).await;
     let (info, http) = (&identified.request.info, &identified.request.http);
     let (verb, has_deadline, is_read) = (info.verb, info.deadline.is_some(), http.method() == Method::GET);
@@ -62,7 +62,7 @@ where
     let waiting = account.enqueue(head_bytes + announced, is_read)?;
     // Before the wait for a seat: unread bodies would fill their connection's window, and stall the seated requests.
     let body_bytes = if announced > 0 { receive_body(&mut identified).await? } else { 0 };
-    if !is_brief || link.sole_owner().is_none() {
+    if !is_brief || state.sole_owner().is_none() {
         limits::own_task().await;
     }
     let serving = || async {
@@ -74,7 +74,7 @@ where
     let (was_backed_up, response) = waiting.serve(head_bytes + body_bytes, serving).await?;
     let response = response?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        link.keep_until_closed(watch);
+        state.keep_until_closed(watch);
         return Ok(response);
     }
     if was_backed_up && is_read && response.body().size_hint().exact().is_none_or(|size| size > LARGE_REPLY_BYTES) {

@@ -6,21 +6,21 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use futures::FutureExt;
 
-use super::link::Link;
 use super::stall::unless_stalled;
+use super::state::ConnectionState;
 use crate::limits::{begin_here, current_account, paced};
 
 /// Runs each under [`unless_stalled`], and until it shows its tenant at its connection's pace.
 #[derive(Clone)]
-pub struct Streams(Arc<Census>);
+pub struct Streams(Arc<StreamCounts>);
 
-struct Census {
-    link: Arc<Link>,
+struct StreamCounts {
+    state: Arc<ConnectionState>,
     any_has_begun: AtomicBool,
     open: AtomicUsize,
 }
 
-struct Open(Arc<Census>);
+struct Open(Arc<StreamCounts>);
 
 impl Drop for Open {
     fn drop(&mut self) {
@@ -29,8 +29,8 @@ impl Drop for Open {
 }
 
 impl Streams {
-    pub fn of(link: Arc<Link>) -> Self {
-        Self(Arc::new(Census { link, any_has_begun: AtomicBool::new(false), open: AtomicUsize::new(0) }))
+    pub fn of(state: Arc<ConnectionState>) -> Self {
+        Self(Arc::new(StreamCounts { state, any_has_begun: AtomicBool::new(false), open: AtomicUsize::new(0) }))
     }
 
     /// If so, the connection speaks HTTP/2.
@@ -50,7 +50,7 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams
         let open = Open(self.0.clone());
         let serving = unless_stalled(stream).map(move |_| drop(open));
         // Whatever runs in the connection's task holds up its other streams, which must not be another tenant's.
-        if self.0.link.sole_owner().is_some() {
+        if self.0.state.sole_owner().is_some() {
             begin_here(serving);
         } else {
             tokio::spawn(paced(current_account(), serving));

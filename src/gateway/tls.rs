@@ -40,7 +40,7 @@ impl ResolvesServerCert for ByName {
 }
 
 /// Takes any client certificate whose key the client holds. Which tenant signed it, if any, is settled after the
-/// handshake, so that a stranger gets a 401 and not a broken connection.
+/// handshake, so that an unknown client gets a 401 and not a broken connection.
 #[derive(Debug)]
 struct HoldsItsKey(Arc<CryptoProvider>);
 

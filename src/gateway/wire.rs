@@ -11,7 +11,7 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
-use super::link::Link;
+use super::state::ConnectionState;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const FRAME_HEAD_BYTES: usize = 9;
@@ -23,40 +23,40 @@ const BYTES_A_POLL: usize = 256 << 10;
 
 pub struct Wire<S> {
     stream: S,
-    link: Arc<Link>,
+    state: Arc<ConnectionState>,
     frames: Frames,
     read_since_pause: usize,
 }
 
 impl<S> Wire<S> {
-    pub fn new(stream: S, link: Arc<Link>) -> Self {
-        Self { stream, link, frames: Frames::new(), read_since_pause: 0 }
+    pub fn new(stream: S, state: Arc<ConnectionState>) -> Self {
+        Self { stream, state, frames: Frames::new(), read_since_pause: 0 }
     }
 
     /// Another replica passes on the resets of all its clients, which is no flood.
-    pub fn of_replica(stream: S, link: Arc<Link>) -> Self {
-        Self { frames: Frames { place: Place::NotHttp2, ..Frames::new() }, ..Self::new(stream, link) }
+    pub fn of_replica(stream: S, state: Arc<ConnectionState>) -> Self {
+        Self { frames: Frames { parse_state: ParseState::NotHttp2, ..Frames::new() }, ..Self::new(stream, state) }
     }
 }
 
-enum Place {
-    /// After so many of its bytes.
+enum ParseState {
+    /// Inside the connection preface, after this many bytes.
     Preface(usize),
     Head([u8; FRAME_HEAD_BYTES], usize),
-    /// With so many bytes to come.
+    /// Inside a payload, with this many bytes left.
     Payload(usize),
     NotHttp2,
 }
 
 struct Frames {
-    place: Place,
+    parse_state: ParseState,
     allowance: f64,
     topped_up: Instant,
 }
 
 impl Frames {
     fn new() -> Self {
-        Self { place: Place::Preface(0), allowance: IDLE_FRAMES_AT_ONCE, topped_up: Instant::now() }
+        Self { parse_state: ParseState::Preface(0), allowance: IDLE_FRAMES_AT_ONCE, topped_up: Instant::now() }
     }
 
     fn is_flood(&self) -> bool {
@@ -64,21 +64,25 @@ impl Frames {
     }
 
     fn scan(&mut self, mut bytes: &[u8]) {
-        const NEXT: Place = Place::Head([0; FRAME_HEAD_BYTES], 0);
+        const NEXT: ParseState = ParseState::Head([0; FRAME_HEAD_BYTES], 0);
         while let Some(&byte) = bytes.first().filter(|_| !self.is_flood()) {
             let mut used = 1;
-            self.place = match self.place {
-                Place::NotHttp2 => return,
-                Place::Preface(at) if PREFACE[at] != byte => Place::NotHttp2,
-                Place::Preface(at) if at + 1 == PREFACE.len() => NEXT,
-                Place::Preface(at) => Place::Preface(at + 1),
-                Place::Head(mut head, at) => {
+            self.parse_state = match self.parse_state {
+                ParseState::NotHttp2 => return,
+                ParseState::Preface(at) if PREFACE[at] != byte => ParseState::NotHttp2,
+                ParseState::Preface(at) if at + 1 == PREFACE.len() => NEXT,
+                ParseState::Preface(at) => ParseState::Preface(at + 1),
+                ParseState::Head(mut head, at) => {
                     head[at] = byte;
-                    if at + 1 < FRAME_HEAD_BYTES { Place::Head(head, at + 1) } else { Place::Payload(self.count(head)) }
+                    if at + 1 < FRAME_HEAD_BYTES {
+                        ParseState::Head(head, at + 1)
+                    } else {
+                        ParseState::Payload(self.count(head))
+                    }
                 }
-                Place::Payload(left) => {
+                ParseState::Payload(left) => {
                     used = left.min(bytes.len());
-                    if used == left { NEXT } else { Place::Payload(left - used) }
+                    if used == left { NEXT } else { ParseState::Payload(left - used) }
                 }
             };
             bytes = &bytes[used..];
@@ -125,8 +129,8 @@ impl<S: AsyncRead + Unpin> AsyncRead for Wire<S> {
         self.read_since_pause = since_pause + read.len();
         self.frames.scan(read);
         if self.frames.is_flood() {
-            tracing::info!(address = %self.link.address(), "closing a connection that floods HTTP/2 control frames");
-            self.link.unwanted.cancel();
+            tracing::info!(address = %self.state.address(), "closing a connection that floods HTTP/2 control frames");
+            self.state.close.cancel();
         }
         Poll::Ready(Ok(()))
     }

@@ -125,7 +125,7 @@ impl Host {
     pub(super) fn doors(&self, with_draining: bool) -> BTreeSet<Door> {
         let all = self.replicas.as_ref().map(|replicas| replicas.all().borrow().clone()).unwrap_or_default();
         let listed = all.iter().filter(|replica| with_draining || !replica.member.draining);
-        listed.filter_map(|replica| replica.member.doors.get(&self.name).copied()).collect()
+        listed.filter_map(|replica| replica.member.endpoints.get(&self.name).copied()).collect()
     }
 
     /// Where the Services are to lead. Among replicas, only the owner of the management API says.

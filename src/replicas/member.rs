@@ -1,4 +1,4 @@
-//! What a replica says of itself in etcd, and which of them a tenant belongs to.
+//! A replica's entry in etcd, and the hash that places tenants on replicas.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -23,13 +23,14 @@ pub struct Member {
     /// In PEM: the CA of its certificates, which it made at its start and stores nowhere.
     pub authority: String,
     /// Where the pods of each host reach it.
-    pub doors: BTreeMap<String, Door>,
+    #[serde(rename = "doors")]
+    pub endpoints: BTreeMap<String, GatewayEndpoint>,
     /// It is about to stop, and takes no tenants.
     pub draining: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Door {
+pub struct GatewayEndpoint {
     pub api: SocketAddr,
     pub dns: SocketAddr,
 }

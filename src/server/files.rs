@@ -1,4 +1,4 @@
-//! The files for people in the data folder: two kubeconfigs and the CA's certificate.
+//! Writes the files for users into the data folder: two kubeconfigs and the CA's certificate.
 
 use std::sync::Arc;
 
@@ -13,16 +13,17 @@ use super::DEFAULT_TENANT;
 use crate::api::Cluster;
 use crate::auth::credential::Credential;
 use crate::auth::pki::{DAY, certificates_in};
+use crate::management::KubeconfigRequest;
 use crate::schema::decode;
 use crate::store::log::DataFolder;
-use crate::tenant::{Issue, Registry};
+use crate::tenant::Registry;
 
 pub const ADMIN_KUBECONFIG: &str = "admin.kubeconfig";
 pub const DEFAULT_KUBECONFIG: &str = "default.kubeconfig";
 pub const CA_FILE: &str = "ca.crt";
 
 /// Writes only what is missing or no longer works, so that people's edits last and a full disk does not stop a start.
-pub fn write(folder: &DataFolder, registry: &Registry) -> anyhow::Result<()> {
+pub fn write(folder: &DataFolder, registry: &Registry, url: &str) -> anyhow::Result<()> {
     let read = |name| std::fs::read(folder.path().join(name)).unwrap_or_default();
     let save = |name, contents: &str| {
         folder
@@ -36,26 +37,26 @@ pub fn write(folder: &DataFolder, registry: &Registry) -> anyhow::Result<()> {
     for (name, cluster) in
         [(ADMIN_KUBECONFIG, Some(registry.management())), (DEFAULT_KUBECONFIG, registry.served(DEFAULT_TENANT))]
     {
-        if let Some(cluster) = cluster.filter(|cluster| still_opens(&read(name), cluster, registry.url()).is_none()) {
-            save(name, &Issue::default().kubeconfig(&cluster, registry.url())?)?;
+        if let Some(cluster) = cluster.filter(|cluster| is_still_valid(&read(name), cluster, url).is_none()) {
+            save(name, &KubeconfigRequest::default().kubeconfig(&cluster, url)?)?;
         }
     }
     Ok(())
 }
 
 /// Keeps the files working while the server runs, and does not keep the folder from being freed.
-pub fn rewriter(folder: &Arc<DataFolder>) -> impl Fn(&Registry) + Send + Sync + use<> {
+pub fn rewriter(folder: &Arc<DataFolder>, url: String) -> impl Fn(&Registry) + Send + Sync + use<> {
     let folder = Mutex::new(Arc::downgrade(folder));
     move |registry| {
         let folder = folder.lock();
-        if let Some(Err(error)) = folder.upgrade().map(|folder| write(&folder, registry)) {
+        if let Some(Err(error)) = folder.upgrade().map(|folder| write(&folder, registry, &url)) {
             tracing::warn!("{error:#}");
         }
     }
 }
 
-/// Whether a kubeconfig of ours will open the cluster at this address for months to come.
-fn still_opens(kubeconfig: &[u8], cluster: &Cluster, url: &str) -> Option<()> {
+/// Whether a kubeconfig of ours will authenticate to the cluster at this address for months to come.
+fn is_still_valid(kubeconfig: &[u8], cluster: &Cluster, url: &str) -> Option<()> {
     let kubeconfig = decode::yaml(kubeconfig).ok()?.value;
     let entries = |list: &str| kubeconfig.get(list).and_then(Value::as_array).into_iter().flatten();
     let pem =

@@ -1,4 +1,4 @@
-//! Keeps Git from offering the data folder's keys for commit.
+//! Writes a `.gitignore`, so that the keys in the data folder are not committed.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

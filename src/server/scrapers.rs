@@ -14,44 +14,44 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use crate::api::reply::{self, Response};
 use crate::telemetry::OPEN_METRICS;
-use crate::tenant::Registry;
+use crate::tenant::LocalMetrics;
 
-/// One more ends the oldest.
+/// A connection beyond this number closes the oldest one.
 const MAX_CONNECTIONS: usize = 16;
 /// Each connection is for one request.
 const CONNECTION_TIME: Duration = Duration::from_secs(15);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub async fn serve(listener: TcpListener, registry: Arc<Registry>) {
-    let (mut connections, mut places) = (JoinSet::new(), Vec::new());
+pub async fn serve(listener: TcpListener, metrics: Arc<LocalMetrics>) {
+    let (mut connections, mut handles) = (JoinSet::new(), Vec::new());
     loop {
         let Ok((socket, address)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        if registry.is_a_tenants_pod(address.ip()) {
+        if metrics.is_a_tenants_pod(address.ip()) {
             tracing::debug!(%address, "refusing the metrics to a tenant's pod");
             continue;
         }
-        places.retain(|place: &AbortHandle| !place.is_finished());
+        handles.retain(|handle: &AbortHandle| !handle.is_finished());
         while connections.try_join_next().is_some() {}
-        if places.len() >= MAX_CONNECTIONS {
-            places.remove(0).abort();
+        if handles.len() >= MAX_CONNECTIONS {
+            handles.remove(0).abort();
         }
-        let registry = registry.clone();
-        let service = service_fn(move |request| std::future::ready(Ok::<_, Infallible>(answer(&registry, &request))));
+        let metrics = metrics.clone();
+        let service = service_fn(move |request| std::future::ready(Ok::<_, Infallible>(answer(&metrics, &request))));
         let connection = Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), service);
-        places.push(connections.spawn(tokio::time::timeout(CONNECTION_TIME, connection)));
+        handles.push(connections.spawn(tokio::time::timeout(CONNECTION_TIME, connection)));
     }
 }
 
-fn answer(registry: &Registry, request: &Request<Incoming>) -> Response {
+fn answer(metrics: &LocalMetrics, request: &Request<Incoming>) -> Response {
     let refusal = |code, why: &'static str| reply::with_body(code, reply::TEXT, reply::full(why));
     if request.uri().path() != "/metrics" {
         refusal(StatusCode::NOT_FOUND, "only /metrics is served here\n")
     } else if ![Method::GET, Method::HEAD].contains(request.method()) {
         refusal(StatusCode::METHOD_NOT_ALLOWED, "metrics can only be read\n")
     } else {
-        reply::ok(OPEN_METRICS, registry.own_metrics().into_text())
+        reply::ok(OPEN_METRICS, metrics.gather().into_text())
     }
 }

@@ -14,9 +14,9 @@ use crate::store::log::{DataFolder, Log};
 pub struct Storage {
     pub folder: DataFolder,
     pub log: Arc<dyn Log>,
-    /// With where the other replicas connect.
+    /// With the listener for the other replicas.
     pub replicas: Option<(Arc<Replicas>, TcpListener)>,
-    /// For errors.
+    /// Names the storage in error messages.
     pub description: String,
 }
 

@@ -26,12 +26,12 @@ const IDLE_INTERVAL: Duration = Duration::from_secs(60 * 60);
 type Listener = Box<dyn Fn(&Registry) + Send + Sync>;
 
 pub struct Certificates {
-    pub(super) installation: InstallationStore,
+    pub installation: InstallationStore,
     pub serving: Arc<Serving>,
     files: Files,
     loaded: Mutex<Loaded>,
     /// Held while a change is carried out, so that an earlier one cannot overtake it.
-    following: Mutex<()>,
+    applying: Mutex<()>,
     changed: Notify,
     listener: OnceLock<Listener>,
 }
@@ -41,7 +41,7 @@ struct Loaded {
     /// The bytes of the files that it came from.
     contents: Vec<Option<Vec<u8>>>,
     /// Why the files as they are now cannot be used.
-    trouble: Option<String>,
+    fault: Option<String>,
 }
 
 impl Certificates {
@@ -57,8 +57,8 @@ impl Certificates {
             serving: Arc::new(Serving::new(authorities.oldest(Timestamp::now()), supplied.serving.clone(), names)?),
             installation,
             files,
-            loaded: Mutex::new(Loaded { supplied, contents: Vec::new(), trouble: None }),
-            following: Mutex::default(),
+            loaded: Mutex::new(Loaded { supplied, contents: Vec::new(), fault: None }),
+            applying: Mutex::default(),
             changed: Notify::new(),
             listener: OnceLock::new(),
         })
@@ -71,13 +71,13 @@ impl Certificates {
     }
 
     /// What a kubeconfig for this public address trusts, unless that is Lodger's CA. Empty for the system's roots.
-    pub(super) fn clients_trust(&self, server: &str) -> Option<String> {
+    pub fn clients_trust(&self, server: &str) -> Option<String> {
         let is_operators = || self.serving.operators_for(Url::parse(server).ok()?.host_str()?);
         let configured = self.loaded.lock().supplied.clients_trust.clone();
         configured.or_else(|| is_operators().map(|_| String::new()))
     }
 
-    pub(super) fn require_own_authority(&self) -> Result<()> {
+    pub fn require_own_authority(&self) -> Result<()> {
         let Some((certificate, _)) = &self.files.authority else { return Ok(()) };
         let path = certificate.display();
         Err(Status::bad_request(format_args!("the CA is the operator's; replace {path} and its key, which reload")))
@@ -88,71 +88,65 @@ impl Certificates {
         let _ = self.listener.set(listener);
     }
 
-    pub(super) fn announce(&self, registry: &Registry) {
+    pub fn announce(&self, registry: &Registry) {
         self.listener.get().into_iter().for_each(|listener| listener(registry));
     }
 
     /// Returns whether there is anything new. Files that cannot be used, as when half are replaced, change nothing.
     fn reload(&self) -> bool {
         let contents: Vec<_> = self.files.paths().map(|path| std::fs::read(path).ok()).collect();
-        if Some(self.loaded.lock()).is_some_and(|loaded| loaded.contents == contents && loaded.trouble.is_none()) {
+        if Some(self.loaded.lock()).is_some_and(|loaded| loaded.contents == contents && loaded.fault.is_none()) {
             return false;
         }
         let (read, mut loaded) = (self.files.read(), self.loaded.lock());
         match read.map_err(|error| format!("{error:#}")) {
-            Ok(supplied) => *loaded = Loaded { supplied, contents, trouble: None },
-            Err(trouble) if loaded.trouble.as_ref() == Some(&trouble) => {}
-            Err(trouble) => {
-                tracing::warn!("keeping the certificates that were loaded before: {trouble}");
-                loaded.trouble = Some(trouble);
+            Ok(supplied) => *loaded = Loaded { supplied, contents, fault: None },
+            Err(fault) if loaded.fault.as_ref() == Some(&fault) => {}
+            Err(fault) => {
+                tracing::warn!("keeping the certificates that were loaded before: {fault}");
+                loaded.fault = Some(fault);
             }
         }
-        loaded.trouble.is_none()
-    }
-}
-
-fn in_use(supplied: &Supplied, generated: &Rotating<Authority>) -> Rotating<Authority> {
-    supplied.authority.clone().map_or_else(|| generated.clone(), Rotating::new)
-}
-
-impl Registry {
-    /// Acts on whatever has changed in the installation's record or the operator's files.
-    pub(super) fn follow_certificates(&self) {
-        self.apply_certificates();
-        self.foundation.certificates.changed.notify_one();
+        loaded.fault.is_none()
     }
 
-    /// Returns when there will be more to do.
-    fn apply_certificates(&self) -> Option<Timestamp> {
-        let (certificates, installation) = (&self.foundation.certificates, &self.foundation.installation);
-        let _one_at_a_time = certificates.following.lock();
-        let (now, operators) = (Timestamp::now(), certificates.loaded.lock().supplied.serving.clone());
+    /// Applies whatever has changed in the installation's record or the operator's files.
+    pub fn refresh(&self, registry: &Registry) {
+        self.apply(registry);
+        self.changed.notify_one();
+    }
+
+    /// Returns the time at which the next CA retires.
+    fn apply(&self, registry: &Registry) -> Option<Timestamp> {
+        let installation = registry.management().installation.clone();
+        let _one_at_a_time = self.applying.lock();
+        let (now, operators) = (Timestamp::now(), self.loaded.lock().supplied.serving.clone());
         let apply = || {
-            self.adopt_keys(&self.management(), certificates.installation.current().management.keys.clone());
-            let authorities = certificates.authorities()?;
-            certificates.serving.replace(authorities.oldest(now), operators)?;
+            registry.adopt_keys(&registry.management(), self.installation.current().management.keys.clone());
+            let authorities = self.authorities()?;
+            self.serving.replace(authorities.oldest(now), operators)?;
             let bundle = Arc::new(authorities.bundle(now));
             if installation.ca_bundle.swap(bundle.clone()) != bundle {
                 tracing::info!("the CAs that clients are told to trust have changed");
-                self.review_all();
+                registry.resync_all();
             }
             anyhow::Ok(authorities.next_retirement(now))
         };
         let next = apply().inspect_err(|error| tracing::error!("cannot put certificates to use: {error:#}"));
-        certificates.announce(self);
+        self.announce(registry);
         next.ok().flatten()
     }
 
-    pub(super) async fn keep_certificates(self: Arc<Self>) {
-        let certificates = self.foundation.certificates.clone();
-        let has_files = certificates.files.paths().next().is_some();
+    /// Reloads the files and retires CAs, until the server stops.
+    pub async fn run(self: Arc<Self>, registry: Arc<Registry>) {
+        let has_files = self.files.paths().next().is_some();
         loop {
-            let left = self.apply_certificates().map(|at| at.duration_since(Timestamp::now()));
+            let left = self.apply(&registry).map(|at| at.duration_since(Timestamp::now()));
             let wait = left.map_or(IDLE_INTERVAL, |left| left.try_into().unwrap_or(Duration::ZERO)).min(IDLE_INTERVAL);
             let reloaded = async {
                 loop {
                     tokio::time::sleep(FILE_INTERVAL).await;
-                    let certificates = certificates.clone();
+                    let certificates = self.clone();
                     if tokio::task::spawn_blocking(move || certificates.reload()).await.unwrap_or(false) {
                         break;
                     }
@@ -160,9 +154,13 @@ impl Registry {
             };
             tokio::select! {
                 () = tokio::time::sleep(wait) => {}
-                () = certificates.changed.notified() => {}
+                () = self.changed.notified() => {}
                 () = reloaded, if has_files => {}
             }
         }
     }
+}
+
+fn in_use(supplied: &Supplied, generated: &Rotating<Authority>) -> Rotating<Authority> {
+    supplied.authority.clone().map_or_else(|| generated.clone(), Rotating::new)
 }

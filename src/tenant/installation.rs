@@ -50,7 +50,7 @@ impl InstallationRecord {
         })
     }
 
-    pub(super) fn rotate_authority(&mut self, overlap: Duration, now: Timestamp) -> Result<(), PkiError> {
+    pub fn rotate_authority(&mut self, overlap: Duration, now: Timestamp) -> Result<(), PkiError> {
         self.authority.rotate(Authority::generate(AUTHORITY_NAME)?, overlap, now)
     }
 }

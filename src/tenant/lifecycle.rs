@@ -1,139 +1,167 @@
-//! Makes the tenants that are served follow the Tenant objects: opens new ones, and removes all of a deleted one.
+//! Reconciles the tenants with their Tenant objects: loads new ones, moves them between hosts, and removes deleted ones.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
+use dashmap::DashSet;
+use futures::future::BoxFuture;
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::kind::{FINALIZER, TENANTS};
+use super::hosts::HostConnector;
+use super::loader::Loader;
+use super::object::FINALIZER;
+use super::ownership::Ownership;
+use super::queue::{Work, WorkQueue};
 use super::record::TenantRecord;
 use super::registry::Registry;
-use crate::api::{Client, Origin};
+use super::stores::LoadMode;
+use crate::api::Cluster;
 use crate::host::{DEFAULT_HOST, DEPARTURES};
 use crate::kinds::{conditions, defaults};
-use crate::status::{Optional, Result};
-use crate::store::{Change, CommitError, Key, Object};
+use crate::status::{Result, Status};
+use crate::store::{Change, CommitError};
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const SLOWEST_RETRY: Duration = Duration::from_secs(5);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(5))
+    .without_max_times();
+const SHRINK_INTERVAL: Duration = Duration::from_secs(60);
 
-impl Registry {
-    /// Acts, in the background, on whatever has become of a tenant.
-    pub(super) fn reconcile(self: &Arc<Self>, uid: Uuid) {
-        let registry = self.clone();
-        self.persevere(uid, move || {
-            let registry = registry.clone();
-            async move { registry.follow_tenant(uid).await }
-        });
+/// Deletes what a higher layer keeps for a tenant, before the tenant's store is destroyed. It may be called again.
+pub trait RemovalHook: Send + Sync {
+    fn clean_up<'a>(&'a self, cluster: &'a Cluster) -> BoxFuture<'a, Result<()>>;
+}
+
+pub struct Lifecycle {
+    pub registry: Arc<Registry>,
+    pub loader: Arc<Loader>,
+    pub ownership: Arc<Ownership>,
+    pub connector: Arc<HostConnector>,
+    pub removal_hook: Arc<dyn RemovalHook>,
+    pub queue: WorkQueue,
+    /// The tenants whose removal is under way.
+    pub removing: DashSet<Uuid>,
+}
+
+impl Lifecycle {
+    /// Runs each item of the queue in a task of its own, which retries until it succeeds or the server stops.
+    pub async fn run(self: Arc<Self>, mut queue: mpsc::UnboundedReceiver<Work>, stopping: CancellationToken) {
+        let mut shrink = tokio::time::interval(SHRINK_INTERVAL);
+        loop {
+            tokio::select! {
+                _ = shrink.tick() => self.removing.shrink_to_fit(),
+                Some(work) = queue.recv() => {
+                    tokio::spawn(stopping.clone().run_until_cancelled_owned(self.clone().retry(work)));
+                }
+            }
+        }
     }
 
-    /// Lets a deleted Tenant go, in the background, if nothing is left of it but the object.
-    pub(super) fn release(self: &Arc<Self>, tenant: &Object) {
-        let Some(uid) = tenant.uid().parse().ok().filter(|_| tenant.meta().is_deleting()) else { return };
-        let (registry, name) = (self.clone(), tenant.name().to_owned());
-        self.persevere(uid, move || {
-            let (registry, name) = (registry.clone(), name.clone());
-            async move { registry.release_if_removed(uid, &name).await }
-        });
+    async fn retry(self: Arc<Self>, work: Work) -> Result<()> {
+        let uid = match work {
+            Work::Reconcile(uid) | Work::Reload(uid) | Work::Remove(uid) | Work::Finalize { uid, .. } => uid,
+            Work::SyncHosts => self.registry.management().uid,
+        };
+        let log = |status: &Status, wait: Duration| {
+            tracing::debug!(tenant = self.name_of(uid), "trying again in {wait:?}: {status}");
+        };
+        (|| self.attempt(uid, &work)).retry(BACKOFF).notify(log).await
     }
 
-    /// Opens a tenant, takes it or gives it up, and begins its removal if no Tenant wants it any more.
-    pub(super) async fn follow_tenant(self: &Arc<Self>, uid: Uuid) -> Result<()> {
-        self.open(uid).await?;
-        self.clone().settle(uid).await?;
-        self.follow_move(uid).await?;
-        let unwanted = self.by_uid(uid).filter(|cluster| cluster.store.is_taken() && !self.wants(cluster));
+    /// While a removal fails, the Tenant's Ready condition says why.
+    async fn attempt(&self, uid: Uuid, work: &Work) -> Result<()> {
+        let outcome = match work {
+            Work::Reconcile(_) => self.reconcile(uid).await,
+            Work::Reload(_) => {
+                self.ownership.reload(uid, LoadMode::Owned).await.inspect(|()| self.queue.reconcile(uid))
+            }
+            Work::Remove(_) => self.remove(uid).await,
+            Work::Finalize { name, .. } => self.finalize(uid, name).await,
+            Work::SyncHosts => self.connector.connect_all().await.and(self.connector.publish_endpoints().await),
+        };
+        if let Err(status) = &outcome
+            && self.removing.contains(&uid)
+        {
+            let stuck = json!({"type": "Ready", "status": "False", "reason": "Terminating", "message": status.message});
+            let report = |tenant: &mut Value| conditions::set(tenant, stuck.clone(), Timestamp::now());
+            let _ = self.registry.edit_tenant(uid, &self.name_of(uid), "status", report).await;
+        }
+        outcome
+    }
+
+    fn name_of(&self, uid: Uuid) -> String {
+        self.registry.by_uid(uid).map(|cluster| cluster.name.clone()).unwrap_or_default()
+    }
+
+    /// Loads a tenant, acquires or releases it, and starts its removal if its Tenant has been deleted.
+    async fn reconcile(&self, uid: Uuid) -> Result<()> {
+        self.loader.load(uid).await?;
+        self.ownership.clone().acquire_or_release(uid).await?;
+        self.move_to_its_host(uid).await?;
+        let unwanted =
+            self.registry.by_uid(uid).filter(|cluster| cluster.store.is_taken() && !self.registry.is_wanted(cluster));
         if unwanted.is_some() && self.removing.insert(uid) {
-            let registry = self.clone();
-            self.persevere(uid, move || registry.clone().remove(uid));
+            self.queue.add(Work::Remove(uid));
         }
         Ok(())
     }
 
-    async fn remove(self: Arc<Self>, uid: Uuid) -> Result<()> {
+    /// Loads a tenant again if it is owned here and its Tenant names another host.
+    async fn move_to_its_host(&self, uid: Uuid) -> Result<()> {
+        let held = self
+            .registry
+            .by_uid(uid)
+            .filter(|cluster| cluster.store.is_held() && self.registry.tenant_of(cluster).is_some());
+        match held {
+            Some(cluster) if !self.loader.is_on_its_host(&cluster).await? => {
+                self.ownership.rewrite(&cluster, async { Ok(()) }).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn remove(&self, uid: Uuid) -> Result<()> {
         // Under the map's lock, so that a tenant that is taken again at this moment is not missed.
-        let is_elsewhere = |uid: &Uuid| !self.by_uid(*uid).is_some_and(|cluster| cluster.store.is_taken());
+        let is_elsewhere = |uid: &Uuid| !self.registry.by_uid(*uid).is_some_and(|cluster| cluster.store.is_taken());
         if self.removing.remove_if(&uid, is_elsewhere).is_some() {
             return Ok(());
         }
-        let Some(cluster) = self.by_uid(uid) else { return Ok(()) };
-        // What is on a host that has been removed is given up.
-        if self.site(cluster.backend.host().unwrap_or(DEFAULT_HOST)).await?.is_some() {
+        let Some(cluster) = self.registry.by_uid(uid) else { return Ok(()) };
+        // Objects on a host that has been removed are abandoned.
+        if self.connector.get(cluster.backend.host().unwrap_or(DEFAULT_HOST)).await?.is_some() {
             cluster.backend.clear(&cluster).await?;
         }
         for departure in cluster.store.list(DEPARTURES, "") {
-            self.clear_departure(&cluster, departure.name(), true).await?;
+            self.connector.clear_departure(&cluster, departure.name(), true).await?;
         }
-        self.keep_export(&cluster).await?;
-        let store = &self.management().store;
+        self.removal_hook.clean_up(&cluster).await?;
+        let store = &self.registry.management().store;
         let lock = store.lock(&TenantRecord::key(cluster.uid)).await?;
         if lock.current().is_some() {
             cluster.store.destroy().await.map_err(CommitError::from)?;
             store.commit(vec![Change::delete(&lock)]).await?;
         }
-        self.forget(uid);
+        self.registry.forget(uid);
         self.removing.remove(&uid);
         Ok(())
     }
 
-    async fn release_if_removed(&self, uid: Uuid, name: &str) -> Result<()> {
-        let store = &self.management().store;
+    async fn finalize(&self, uid: Uuid, name: &str) -> Result<()> {
+        let store = &self.registry.management().store;
         if !store.is_taken() || store.peek(&TenantRecord::key(uid)).is_some() {
             return Ok(());
         }
-        self.edit_tenant(uid, name, "", |tenant| {
-            if let Some(Value::Array(finalizers)) = defaults::get_mut(tenant, "metadata.finalizers") {
-                finalizers.retain(|finalizer| finalizer != FINALIZER);
-            }
-        })
-        .await
-    }
-
-    pub(super) async fn edit_tenant(
-        &self,
-        uid: Uuid,
-        name: &str,
-        subresource: &str,
-        edit: impl Fn(&mut Value) + Sync,
-    ) -> Result<()> {
-        let tenant = self.management().store.get(&Key::new(TENANTS, "", name));
-        let Some(tenant) = tenant.filter(|tenant| tenant.uid() == uid.to_string()) else { return Ok(()) };
-        let edit = |tenant: &mut Value| {
-            edit(tenant);
-            Ok(())
-        };
-        Client::new(&self.management(), "lodger", Origin::Tenant)
-            .update(&tenant, subresource, edit)
-            .await
-            .optional()
-            .map(drop)
-    }
-
-    /// Tries until it works or the server stops. While a removal fails, the Tenant's condition says why.
-    pub(super) fn persevere<F>(self: &Arc<Self>, uid: Uuid, attempt: impl Fn() -> F + Send + 'static)
-    where
-        F: Future<Output = Result<()>> + Send,
-    {
-        let registry = self.clone();
-        tokio::spawn(self.foundation.stopping.clone().run_until_cancelled_owned(async move {
-            let mut wait = FIRST_RETRY;
-            while let Err(status) = attempt().await {
-                let name = registry.by_uid(uid).map(|cluster| cluster.name.clone()).unwrap_or_default();
-                tracing::debug!(tenant = name, "trying again in {wait:?}: {status}");
-                if registry.removing.contains(&uid) {
-                    let stuck =
-                        json!({"type": "Ready", "status": "False", "reason": "Terminating", "message": status.message});
-                    let _ = registry
-                        .edit_tenant(uid, &name, "status", |tenant| {
-                            conditions::set(tenant, stuck.clone(), Timestamp::now())
-                        })
-                        .await;
+        self.registry
+            .edit_tenant(uid, name, "", |tenant| {
+                if let Some(Value::Array(finalizers)) = defaults::get_mut(tenant, "metadata.finalizers") {
+                    finalizers.retain(|finalizer| finalizer != FINALIZER);
                 }
-                tokio::time::sleep(wait).await;
-                wait = (wait * 2).min(SLOWEST_RETRY);
-            }
-        }));
+            })
+            .await
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::ADMIN;
+use super::object::ADMIN;
 use crate::api::body::MAX_BODY_BYTES;
 use crate::api::{Client, Cluster, Origin};
 use crate::kinds::defaults;

@@ -1,17 +1,15 @@
-//! Gathers a server's metrics, and serves those of all replicas at `/metrics` of the management API.
+//! Gathers the metrics of this process.
 
 use std::cmp::Reverse;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use super::hosts::Hosts;
 use super::registry::Registry;
-use super::usage::TenantUsage;
-use crate::api::Authorized;
-use crate::api::reply::{self, Response};
-use crate::api::request::Verb;
-use crate::replicas::Errand;
-use crate::status::{Result, Status};
-use crate::telemetry::{HostCalls, OPEN_METRICS, Report};
+use super::usage::{TenantUsage, local_usage};
+use crate::api::Installation;
+use crate::replicas::Replicas;
+use crate::telemetry::{HostCalls, Report};
 
 type Figure = (&'static str, &'static str, fn(&TenantUsage) -> u64);
 
@@ -29,22 +27,30 @@ const COUNTS: [Figure; 2] = [
     ("lodger_tenant_refused_requests", "Requests that a limit refused with 429", |own| own.refused_requests),
 ];
 
-impl Registry {
-    /// Those of this process.
-    pub fn own_metrics(&self) -> Report {
-        let (shares, mut report) = (&self.foundation.installation.shares, Report::default());
+pub struct LocalMetrics {
+    pub(super) registry: Arc<Registry>,
+    pub(super) installation: Arc<Installation>,
+    pub(super) hosts: Arc<Hosts>,
+    pub(super) replicas: Option<Arc<Replicas>>,
+}
+
+impl LocalMetrics {
+    pub fn gather(&self) -> Report {
+        let (shares, mut report) = (&self.installation.shares, Report::default());
         shares.meters.report(&mut report);
         shares.report(&mut report);
-        self.foundation.hosts.default_host().map_or(&HostCalls::default(), |host| host.calls()).report(&mut report);
-        let (replicas, is_ready) = self.replicas().map_or((1, true), |own| (own.others().len() + 1, own.is_ready()));
+        self.hosts.default_host().map_or(&HostCalls::default(), |host| host.calls()).report(&mut report);
+        let (replicas, is_ready) =
+            self.replicas.as_ref().map_or((1, true), |own| (own.others().len() + 1, own.is_ready()));
         report.gauge("lodger_replicas", "The replicas that this one knows, itself included").add([], replicas as f64);
         report.gauge("lodger_ready", "0 while it is stopping, or has no lease from etcd").add([], is_ready.into());
-        report_tenants(self.own_usage(None), shares.meters.max_tenants, &mut report);
+        report_tenants(local_usage(&self.registry, None), shares.meters.max_tenants, &mut report);
         report
     }
 
+    /// Such an address may not read the metrics, which name other tenants.
     pub fn is_a_tenants_pod(&self, address: IpAddr) -> bool {
-        self.foundation.hosts.all().iter().any(|site| site.host.is_a_tenants_pod(address))
+        self.hosts.all().iter().any(|connected| connected.host.is_a_tenants_pod(address))
     }
 }
 
@@ -62,20 +68,4 @@ fn report_tenants(mut all: Vec<TenantUsage>, most: usize, report: &mut Report) {
         let mut each = report.counter(name, help);
         named.iter().for_each(|own| each.add([("tenant", &own.name)], figure(own) as f64));
     }
-}
-
-pub async fn serve(registry: Arc<Registry>, request: Authorized) -> Result<Response> {
-    if request.info.verb != Verb::Get {
-        return Err(Status::method_not_allowed("metrics can only be read"));
-    }
-    let own = registry.own_metrics();
-    let Some(replicas) = registry.replicas() else { return Ok(reply::ok(OPEN_METRICS, own.into_text())) };
-    let mut all = Report::default();
-    let others = registry.poll_others(&Errand::Metrics).await;
-    for (address, answer) in [(replicas.address(), Ok(own))].into_iter().chain(others) {
-        let (address, is_up) = (address.to_string(), answer.is_ok());
-        all.gauge("lodger_replica_up", "Whether a replica gave its metrics").add([("replica", &address)], is_up.into());
-        all.absorb(answer.unwrap_or_default(), "replica", &address);
-    }
-    Ok(reply::ok(OPEN_METRICS, all.into_text()))
 }

@@ -1,172 +1,228 @@
-//! Who may do what to a Tenant, beyond what RBAC's usual verbs say.
+//! Decides which replica serves a tenant: acquires those that are placed here, and releases the others.
 //!
-//! The verb `own` allows creating tenants and using those of which one is `spec.owner`. What else it takes
-//! to set each field of the spec, such as the verb `configure`, is in [`fields`].
+//! Every replica has a [`Cluster`] for every tenant, so that it can tell whose a credential is. Only the owner's has the
+//! tenant's objects. A change of owner replaces the cluster, which ends all that the old one was doing.
 
-mod fields;
-pub mod quota;
+use std::sync::Arc;
+use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::StreamExt;
+use tokio::sync::{OwnedRwLockReadGuard, Semaphore};
+use tokio::time::{Instant, sleep, timeout};
+use uuid::Uuid;
 
-pub use self::fields::HARMLESS_FIELDS;
-use self::fields::Permission;
-use super::kind::{FINALIZER, GROUP, TENANTS};
-use super::spec::TenantSpec;
-use crate::admission::{Attributes, Operation};
-use crate::auth::rbac::{self, Access};
-use crate::schema::selector::FieldTerm;
-use crate::status::{Result, Status, Subject};
-use crate::store::{Key, Object, Store};
-use crate::user::User;
+use super::loader::Loader;
+use super::management_sync::ManagementSync;
+use super::queue::{Work, WorkQueue};
+use super::registry::Registry;
+use super::stores::{LoadMode, MAX_CONCURRENT_LOADS};
+use crate::api::Cluster;
+use crate::replicas::{PeerClient, Placement, Replicas};
+use crate::status::{Result, Status};
+use crate::store::CommitError;
+use crate::store::log::Log;
 
-/// The group that may own tenants from the start.
-pub const ACCOUNTS: &str = "lodger:accounts";
-pub const OWNER: &str = "spec.owner";
-const OWNER_ROLE: &str = "lodger:tenant-owner";
+/// How long requests in flight get to finish before their tenant moves.
+const HANDOVER_TIME: Duration = Duration::from_secs(10);
+/// How long a request waits for its tenant to have an owner.
+pub const ROUTING_TIME: Duration = Duration::from_secs(20);
+const ROUTING_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(10))
+    .with_max_delay(Duration::from_millis(250))
+    .without_max_times();
+const LEASE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// A replica that stops spreads its tenants' moves over this time, so that their watchers do not all return at once.
+const STAGGER_TIME: Duration = Duration::from_secs(1);
 
-/// The management API has these among its default objects.
-pub fn default_objects() -> Vec<Value> {
-    let (api_version, metadata) = (format!("{}/v1", rbac::GROUP), json!({"name": OWNER_ROLE}));
-    let named = |kind, name| json!({"apiGroup": rbac::GROUP, "kind": kind, "name": name});
-    let rule = json!({"apiGroups": [GROUP], "resources": ["tenants"], "verbs": ["own"]});
-    vec![
-        json!({"apiVersion": api_version, "kind": "ClusterRole", "metadata": metadata, "rules": [rule]}),
-        json!({
-            "apiVersion": api_version, "kind": "ClusterRoleBinding", "metadata": metadata,
-            "roleRef": named("ClusterRole", OWNER_ROLE), "subjects": [named("Group", ACCOUNTS)],
-        }),
-    ]
+pub enum Route {
+    /// The tenant stays until this is dropped.
+    Here(OwnedRwLockReadGuard<()>),
+    Elsewhere(Arc<PeerClient>),
 }
 
-/// The term that picks the user's own tenants, if an owner has this access to them.
-pub fn confine(store: &Store, user: &User, access: &Access) -> Option<FieldTerm> {
-    let is_not_anothers =
-        || store.get(&Key::new(TENANTS, "", access.name)).is_none_or(|tenant| is_owner(user, &tenant));
-    let is_an_owners = (access.group, access.resource) == (GROUP, "tenants")
-        && match (access.verb, access.subresource) {
-            ("create" | "list" | "watch", "") => true,
-            ("get" | "update" | "patch" | "delete", "") | ("get", "diagnosis") => is_not_anothers(),
-            ("create", "kubeconfig" | "revocation") => is_not_anothers(),
-            _ => false,
+pub struct Ownership {
+    registry: Arc<Registry>,
+    loader: Arc<Loader>,
+    management_sync: Arc<ManagementSync>,
+    replicas: Option<Arc<Replicas>>,
+    log: Arc<dyn Log>,
+    queue: WorkQueue,
+    loads: Semaphore,
+}
+
+impl Ownership {
+    pub fn new(
+        registry: Arc<Registry>,
+        loader: Arc<Loader>,
+        management_sync: Arc<ManagementSync>,
+        replicas: Option<Arc<Replicas>>,
+        log: Arc<dyn Log>,
+        queue: WorkQueue,
+    ) -> Self {
+        Self { registry, loader, management_sync, replicas, log, queue, loads: Semaphore::new(MAX_CONCURRENT_LOADS) }
+    }
+
+    /// See [`ManagementSync::catch_up`].
+    pub async fn catch_up(&self) -> Result<()> {
+        self.management_sync.catch_up().await
+    }
+
+    /// Replaces the cluster of a tenant or of the management API.
+    pub async fn reload(&self, uid: Uuid, mode: LoadMode) -> Result<()> {
+        if uid == self.registry.management().uid {
+            self.management_sync.reload(mode).await
+        } else {
+            self.loader.reload(uid, mode).await
+        }
+    }
+
+    pub fn replicas(&self) -> Option<&Arc<Replicas>> {
+        self.replicas.as_ref()
+    }
+
+    /// Finds the tenant's owner, and waits while it has none. Gives nothing if the tenant is gone.
+    pub async fn route(self: &Arc<Self>, uid: Uuid, until: Instant) -> Result<Option<Route>> {
+        let mut delays = ROUTING_BACKOFF.build();
+        let mut wait = delays.next().unwrap_or_default();
+        loop {
+            let Some(locks) = self.registry.locks(uid) else { return Ok(None) };
+            let in_flight = locks.requests.clone().read_owned().await;
+            let Some(cluster) = self.registry.by_uid(uid) else { return Ok(None) };
+            if cluster.store.is_held() {
+                return Ok(Some(Route::Here(in_flight)));
+            }
+            drop(in_flight);
+            let cause = match self.place(&cluster) {
+                Placement::At(client) => return Ok(Some(Route::Elsewhere(client))),
+                Placement::Nowhere => {
+                    Some(Status::unavailable("this replica has no lease from etcd, or no replica has the tenant yet"))
+                }
+                // In a task, as a client that hangs up must not leave a move half done.
+                Placement::Here => {
+                    tokio::spawn(self.clone().acquire_or_release(uid)).await.map_err(Status::internal)?.err()
+                }
+            };
+            if Instant::now() + wait > until {
+                return Err(cause.unwrap_or_else(|| Status::unavailable("the tenant is moving")).retry_after(1));
+            }
+            // Without replicas there is nothing to acquire: the tenant is being rewritten.
+            if cause.is_some() || self.replicas().is_none() {
+                sleep(wait).await;
+                wait = delays.next().unwrap_or(wait);
+            }
+        }
+    }
+
+    /// A deleted tenant goes to the owner of the management API, which alone can record that it is gone.
+    fn place(&self, cluster: &Cluster) -> Placement {
+        let Some(replicas) = self.replicas() else { return Placement::Here };
+        let is_wanted = self.registry.is_wanted(cluster);
+        match replicas.place(if is_wanted { cluster.uid } else { self.registry.management().uid }) {
+            _ if !replicas.lease().holds() => Placement::Nowhere,
+            place => place,
+        }
+    }
+
+    /// Takes a tenant that is held here out of service, has `change` rewrite its log, and loads it again.
+    pub async fn rewrite(&self, cluster: &Cluster, change: impl Future<Output = Result<()>>) -> Result<()> {
+        let (uid, moving) =
+            (cluster.uid, || Status::unavailable("the tenant is moving, or has been deleted").retry_after(1));
+        let locks = self.registry.locks(uid).ok_or_else(moving)?;
+        let _no_move = locks.claimed.lock().await;
+        Some(&cluster.store).filter(|store| store.is_held()).ok_or_else(moving)?.let_go();
+        let changed = change.await;
+        let reloaded = self.reload(uid, LoadMode::Owned).await;
+        if reloaded.is_err() && self.replicas().is_none() {
+            self.queue.add(Work::Reload(uid));
+        }
+        self.queue.reconcile(uid);
+        changed.and(reloaded)
+    }
+
+    /// Acquires a tenant that is placed here, or releases one that is not.
+    pub async fn acquire_or_release(self: Arc<Self>, uid: Uuid) -> Result<()> {
+        let Some(locks) = self.replicas().and_then(|_| self.registry.locks(uid)) else { return Ok(()) };
+        let mut claimed = locks.claimed.lock().await;
+        let Some(cluster) = self.registry.by_uid(uid) else { return Ok(()) };
+        let belongs_here = matches!(self.place(&cluster), Placement::Here);
+        if belongs_here && cluster.store.is_held() {
+            return Ok(());
+        }
+        if cluster.store.is_taken() || (*claimed && !belongs_here) {
+            let grace = if cluster.store.is_held() { HANDOVER_TIME } else { Duration::ZERO };
+            let _no_requests = timeout(grace, locks.requests.write()).await;
+            cluster.store.let_go();
+            self.reload(uid, LoadMode::KeysOnly).await?;
+        }
+        if belongs_here {
+            let _turn = self.loads.acquire().await;
+            *claimed = true;
+            let taken = self.reload(uid, LoadMode::Owned).await;
+            // While it was being loaded it did not look misplaced, whatever became of the replicas.
+            if !matches!(self.place(&cluster), Placement::Here) {
+                self.queue.reconcile(uid);
+            }
+            taken?;
+        } else if *claimed {
+            self.log.release(uid).await.map_err(CommitError::from)?;
+            *claimed = false;
+        }
+        Ok(())
+    }
+
+    /// Watches etcd and rebalances the tenants, until the server stops.
+    pub async fn run(self: Arc<Self>, replicas: Arc<Replicas>) {
+        let follow = async {
+            loop {
+                replicas.changed().await;
+                if replicas.lease().ended.is_cancelled() {
+                    tracing::warn!("this replica's lease ran out, so it joins again");
+                    let _ = replicas.rejoin().await;
+                }
+                if let Err(status) = self.catch_up().await {
+                    tracing::debug!("cannot follow etcd: {status}");
+                }
+                if self.registry.management().store.is_held() {
+                    replicas.compact_etcd().await;
+                }
+            }
         };
-    let may_own =
-        is_an_owners && rbac::allows(store, user, &Access { verb: "own", subresource: "", namespace: "", ..*access });
-    may_own.then(|| FieldTerm { field: OWNER.to_owned(), value: user.name.clone(), equal: true })
-}
-
-/// Whether the user could get the kubeconfig of this very Tenant's administrator, and so read all that it holds.
-pub fn may_open(store: &Store, user: &User, tenant: &Object) -> bool {
-    Caller { store, user, tenant: tenant.name() }.has(Permission::Open, is_owner(user, tenant))
-}
-
-fn is_owner(user: &User, tenant: &Object) -> bool {
-    struct Owner(Option<String>);
-    let owner = tenant.memo(|tenant| Owner(TenantSpec::of(tenant).ok().map(|spec| spec.owner)));
-    owner.0.as_ref() == Some(&user.name)
-}
-
-/// A user of the management API, and the name of the Tenant that it acts on.
-struct Caller<'a> {
-    store: &'a Store,
-    user: &'a User,
-    tenant: &'a str,
-}
-
-impl Caller<'_> {
-    fn may(&self, verb: &str, subresource: &str) -> bool {
-        let access = Access { verb, group: GROUP, resource: "tenants", name: self.tenant, ..Access::default() };
-        rbac::allows(self.store, self.user, &Access { subresource, ..access })
+        let rebalance = async {
+            let (mut members, mut last_lease) = (replicas.all(), None);
+            loop {
+                let lease = replicas.lease();
+                let now = (lease.id, lease.holds());
+                if last_lease.replace(now) != Some(now) {
+                    self.misplaced().into_iter().for_each(|uid| self.queue.reconcile(uid));
+                }
+                // A draining replica moves its tenants in `hand_over`, at a slower pace.
+                if timeout(LEASE_CHECK_INTERVAL, members.changed()).await.is_ok() && replicas.is_ready() {
+                    last_lease = None;
+                }
+            }
+        };
+        tokio::join!(follow, rebalance, replicas.listen([Uuid::nil(), self.registry.management().uid]));
     }
 
-    fn has(&self, permission: Permission, is_owner: bool) -> bool {
-        match permission {
-            Permission::Configure => self.may("configure", ""),
-            Permission::Open => self.may("create", "kubeconfig") || (is_owner && self.may("own", "")),
-            Permission::Delete => is_owner || self.may("delete", ""),
-            Permission::Assign => self.may("create", "kubeconfig"),
-        }
+    fn misplaced(&self) -> Vec<Uuid> {
+        let is_settled = |cluster: &Cluster| match self.place(cluster) {
+            Placement::Here => cluster.store.is_held(),
+            _ => !cluster.store.is_taken(),
+        };
+        self.registry.all().iter().filter(|cluster| !is_settled(cluster)).map(|cluster| cluster.uid).collect()
     }
 
-    fn forbidden(&self, why: impl std::fmt::Display) -> Status {
-        let subject = Subject { group: GROUP, kind: "tenants", name: self.tenant };
-        Status::forbidden(subject, format_args!("User {:?} {why}", self.user.name))
+    /// Gives all tenants to the other replicas, if there are any. Requests that still come are passed on.
+    pub async fn hand_over(self: &Arc<Self>) -> Result<()> {
+        let Some(replicas) = self.replicas() else { return Ok(()) };
+        replicas.start_draining().await?;
+        let (began, leaving) = (Instant::now(), self.misplaced());
+        let interval = STAGGER_TIME / u32::try_from(leaving.len() + 1).unwrap_or(u32::MAX);
+        let moves = futures::stream::iter(leaving.into_iter().zip(0..)).map(|(uid, turn)| async move {
+            tokio::time::sleep_until(began + interval * turn).await;
+            self.clone().acquire_or_release(uid).await
+        });
+        moves.buffer_unordered(MAX_CONCURRENT_LOADS).collect::<Vec<_>>().await.into_iter().collect()
     }
-
-    fn lacks(&self, permission: Permission, field: &str) -> Status {
-        const KUBECONFIG: &str = r#"the verb "create" on tenants/kubeconfig"#;
-        self.forbidden(match permission {
-            Permission::Configure => format!(
-                "cannot set {field}: without the verb \"configure\", only {} may be set",
-                HARMLESS_FIELDS.join(", ")
-            ),
-            Permission::Open => format!("may not open it, so cannot change {field}; that takes {KUBECONFIG}"),
-            Permission::Delete => format!("cannot change {field} without the verb \"delete\""),
-            Permission::Assign => format!("cannot set {field} without {KUBECONFIG}"),
-        })
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Tenant {
-    metadata: ObjectMeta,
-    spec: TenantSpec,
-}
-
-/// Judges the very revision that is being replaced, as the name may have passed to another since [`confine`].
-/// `has_grants` says whether the config gives something of the host's to a tenant of this name.
-pub fn authorize_write(write: &Attributes, new: Option<&Value>, has_grants: bool) -> Result<()> {
-    let caller = Caller { store: write.store, user: write.user, tenant: write.key.name() };
-    let verbs: &[&str] = match write.operation {
-        Operation::Create => &["create"],
-        Operation::Update => &["update", "patch"],
-        Operation::Delete => &["delete", "deletecollection"],
-    };
-    let is_confined = !verbs.iter().any(|verb| caller.may(verb, write.subresource));
-    // An administrator can mend or delete even a Tenant whose spec can no longer be read.
-    let all = [Permission::Configure, Permission::Open, Permission::Delete, Permission::Assign];
-    if !is_confined && all.iter().all(|permission| caller.has(*permission, false)) {
-        return Ok(());
-    }
-    let is_new = write.old.is_none();
-    let old = match write.old {
-        Some(old) => Tenant::deserialize(old)?,
-        None => {
-            let spec = TenantSpec { owner: write.user.name.clone(), ..TenantSpec::default() };
-            Tenant { spec, ..Tenant::default() }
-        }
-    };
-    let is_owner = old.spec.owner == write.user.name;
-    if is_confined && !is_owner {
-        return Err(caller.forbidden("is not its owner"));
-    }
-    let Some(new) = new.map(Tenant::deserialize).transpose()? else { return Ok(()) };
-    let require = |permission, field: &str| {
-        // A new tenant holds nothing but what its creator puts in.
-        let is_met = (is_new && permission == Permission::Open) || caller.has(permission, is_owner);
-        if is_met { Ok(()) } else { Err(caller.lacks(permission, field)) }
-    };
-    let may_configure = || caller.has(Permission::Configure, is_owner);
-    if is_new && has_grants && !may_configure() {
-        return Err(
-            caller.forbidden("cannot take this name without the verb \"configure\", as the server's config names it")
-        );
-    }
-    for field in fields::compare(&old.spec, &new.spec).iter().filter(|field| field.is_changed) {
-        field.needs.iter().try_for_each(|permission| require(*permission, &format!("spec.{}", field.name)))?;
-    }
-    let (old, new) = (old.metadata, new.metadata);
-    let changes_owners = old.owner_references.unwrap_or_default() != new.owner_references.unwrap_or_default();
-    let old_finalizers = if is_new { vec![FINALIZER.to_owned()] } else { old.finalizers.unwrap_or_default() };
-    let changes_finalizers = old_finalizers != new.finalizers.unwrap_or_default();
-    // With these, an owner could hold up the deletion of its own tenant or another's.
-    for (field, is_changed) in [("finalizers", changes_finalizers), ("ownerReferences", changes_owners)] {
-        if is_changed && is_confined && !may_configure() {
-            return Err(caller.forbidden(format_args!("cannot set metadata.{field}")));
-        }
-    }
-    // The garbage collector deletes a Tenant whose owner is gone.
-    if changes_owners { require(Permission::Delete, "metadata.ownerReferences") } else { Ok(()) }
 }

@@ -1,142 +1,52 @@
-//! The tenants that are being served, found by UID or by the key that signed a credential.
+//! The set of tenants that this process knows, indexed by UID and by the keys that sign their credentials.
+//!
+//! It loads nothing itself. The loader puts clusters in, and each change is sent on as a [`Notification`].
 
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use dashmap::{DashMap, DashSet};
+use dashmap::DashMap;
 use jiff::Timestamp;
-use tokio::sync::{Mutex, RwLock, Semaphore, mpsc};
-use tokio_util::sync::CancellationToken;
+use serde_json::Value;
+use tokio::sync::{Mutex, RwLock, mpsc};
 use uuid::Uuid;
 
-use super::addresses::Addresses;
-use super::certificates::Certificates;
-use super::expiry::Expiry;
-use super::export::Exports;
-use super::hosts::{Departures, Hosts, bears_on_hosts};
-use super::idleness::Idleness;
-use super::kind::TENANTS;
-use super::management::Management;
-use super::opening::{Hold, Layers};
-use super::planting::Weeding;
-use super::preparation::Preparation;
-use super::record::{RECORDS, TenantRecord};
-use super::tenure::Gate;
-use super::transfer::Uploads;
-use crate::api::{Catalog, Cluster, Follower, Hooks, Installation};
+use super::object::TENANTS;
+use crate::api::{Client, Cluster, Origin};
 use crate::auth::keys::{KeyId, TenantKeys};
-use crate::controllers::Runner;
-use crate::replicas::{Barrier, Replicas};
-use crate::status::{Result, Status, Subject};
-use crate::store::log::Log;
+use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Object, Revision};
 
-/// How long an event stays in the watch history, as in a default kube-apiserver.
-const HISTORY_AGE: Duration = Duration::from_secs(5 * 60);
-const COMPACTION_INTERVAL: Duration = Duration::from_secs(60);
-pub(super) const LOADS_AT_ONCE: usize = 64;
-
-/// What all tenants stand on.
-pub struct Foundation {
-    pub log: Arc<dyn Log>,
-    pub installation: Arc<Installation>,
-    /// Where the gateway listens.
-    pub url: String,
-    pub addresses: Addresses,
-    pub certificates: Arc<Certificates>,
-    pub hooks: Arc<Hooks>,
-    /// What every tenant serves.
-    pub catalog: Arc<Catalog>,
-    pub hosts: Arc<Hosts>,
-    pub max_tenants_per_account: Option<usize>,
-    pub replicas: Option<Arc<Replicas>>,
-    pub controllers: Vec<Arc<dyn Follower>>,
-    pub stopping: CancellationToken,
-}
-
-enum News {
+/// What the controllers are told about a cluster.
+pub enum Notification {
     Created(Arc<Cluster>),
     Opened(Arc<Cluster>),
     Changed(Arc<Cluster>, Arc<Event>),
     Left(Arc<Cluster>),
 }
 
-pub struct Registry {
-    pub(super) foundation: Foundation,
-    pub(super) layers: Layers,
-    management: ArcSwap<Cluster>,
-    /// Held while the management API's cluster is replaced, or its copy follows the log.
-    pub(super) replacing_management: Mutex<()>,
-    /// Read by whoever relies on a lock in the management API's store, which goes with its cluster.
-    pub(super) steady: RwLock<()>,
-    pub(super) catching_up: Barrier,
-    pub(super) gates: DashMap<Uuid, Arc<Gate>>,
-    pub(super) loads: Semaphore,
-    tenants: DashMap<Uuid, Arc<Cluster>>,
-    by_key: DashMap<KeyId, Arc<Cluster>>,
-    /// The tenants whose removal is under way.
-    pub(super) removing: DashSet<Uuid>,
-    pub(super) uploads: Uploads,
-    /// The registry's own followers: of the management API, and of the tenants.
-    own_followers: [Vec<Arc<dyn Follower>>; 2],
-    news: mpsc::UnboundedSender<News>,
+/// The locks that keep a tenant on this replica. They outlive its cluster, which a change of owner replaces.
+#[derive(Default)]
+pub struct OwnershipLocks {
+    /// Locked while the tenant is acquired or released. True while etcd may name this replica as the owner.
+    pub claimed: Mutex<bool>,
+    /// Each request in flight holds a read lock.
+    pub requests: Arc<RwLock<()>>,
 }
 
-/// For what the registry itself holds.
-pub(super) fn alive(registry: &Weak<Registry>) -> Result<Arc<Registry>> {
-    registry.upgrade().ok_or_else(|| Status::unavailable("the server is shutting down"))
+pub struct Registry {
+    management: ArcSwap<Cluster>,
+    tenants: DashMap<Uuid, Arc<Cluster>>,
+    by_key: DashMap<KeyId, Arc<Cluster>>,
+    locks: DashMap<Uuid, Arc<OwnershipLocks>>,
+    notifications: mpsc::UnboundedSender<Notification>,
 }
 
 impl Registry {
-    /// Opens every tenant, and starts the one task that tells the followers of their changes.
-    pub async fn start(foundation: Foundation) -> anyhow::Result<Arc<Self>> {
-        let layers = Layers::new(&foundation)?;
-        let hold = if foundation.replicas.is_some() { Hold::Copy } else { Hold::Objects };
-        let store = layers.management_store(&foundation, hold).await?;
-        let (news, inbox) = mpsc::unbounded_channel();
-        let registry = Arc::new_cyclic(|registry| Self {
-            management: ArcSwap::new(layers.management(&foundation, Management(registry.clone()), store)),
-            own_followers: [
-                vec![
-                    Runner::start(Preparation(registry.clone()), &foundation.stopping),
-                    Runner::start(Expiry, &foundation.stopping),
-                    Runner::start(Exports(registry.clone()), &foundation.stopping),
-                    Runner::start(Weeding(foundation.log.clone()), &foundation.stopping),
-                ],
-                vec![
-                    Idleness::start(registry.clone(), &foundation.stopping),
-                    Runner::start(Departures(registry.clone()), &foundation.stopping),
-                ],
-            ],
-            uploads: Uploads::default(),
-            foundation,
-            layers,
-            replacing_management: Mutex::default(),
-            steady: RwLock::default(),
-            catching_up: Barrier::default(),
-            gates: DashMap::new(),
-            loads: Semaphore::new(LOADS_AT_ONCE),
-            tenants: DashMap::new(),
-            by_key: DashMap::new(),
-            removing: DashSet::new(),
-            news,
-        });
-        registry.serve(&registry.management());
-        registry.connect_hosts().await?;
-        for uid in registry.learn_all().await? {
-            if registry.by_uid(uid).is_some_and(|cluster| !registry.wants(&cluster)) {
-                registry.reconcile(uid);
-            }
-        }
-        registry.manage();
-        let stopping = || registry.foundation.stopping.clone();
-        tokio::spawn(stopping().run_until_cancelled_owned(registry.clone().run(inbox)));
-        tokio::spawn(stopping().run_until_cancelled_owned(registry.clone().keep_certificates()));
-        if let Some(replicas) = registry.replicas() {
-            tokio::spawn(stopping().run_until_cancelled_owned(registry.clone().keep_tenures(replicas.clone())));
-        }
-        Ok(registry)
+    pub fn new(management: Arc<Cluster>) -> (Arc<Self>, mpsc::UnboundedReceiver<Notification>) {
+        let (notifications, receiver) = mpsc::unbounded_channel();
+        let (tenants, by_key, locks) = Default::default();
+        (Arc::new(Self { management: ArcSwap::new(management), tenants, by_key, locks, notifications }), receiver)
     }
 
     pub fn management(&self) -> Arc<Cluster> {
@@ -149,17 +59,9 @@ impl Registry {
         tenant.or_else(|| Some(self.management()).filter(|management| management.uid == uid))
     }
 
-    /// All that [`Self::by_uid`] finds.
+    /// Every cluster, the management API's included.
     pub fn all(&self) -> Vec<Arc<Cluster>> {
         self.tenants.iter().map(|cluster| cluster.clone()).chain([self.management()]).collect()
-    }
-
-    pub fn url(&self) -> &str {
-        &self.foundation.url
-    }
-
-    pub fn addresses(&self) -> &Addresses {
-        &self.foundation.addresses
     }
 
     /// The tenant that is being served under a name.
@@ -169,38 +71,54 @@ impl Registry {
         (!tenant.meta().is_deleting() && !cluster.closed.is_cancelled()).then_some(cluster)
     }
 
-    /// As [`Self::served`], but waits for a tenant that has only just been created.
-    pub async fn by_name(&self, name: &str) -> Option<Arc<Cluster>> {
-        match self.served(name) {
-            None => self.cluster_of(&*self.management().store.get(&Key::new(TENANTS, "", name))?).await.ok(),
-            served => served,
-        }
-    }
-
     pub fn by_key(&self, key: &KeyId) -> Option<Arc<Cluster>> {
         self.by_key.get(key).map(|cluster| cluster.clone())
     }
 
-    /// The cluster of a Tenant. Credentials come only through here, so none is ever ahead of its tenant.
-    pub async fn cluster_of(&self, tenant: &Object) -> Result<Arc<Cluster>> {
-        let deleted = || {
-            Status::conflict(
-                Subject { group: "lodger.dev", kind: "tenants", name: tenant.name() },
-                "it is being deleted",
-            )
-        };
-        let opened = self.open(tenant.uid().parse().map_err(Status::internal)?).await?;
-        opened.filter(|_| !tenant.meta().is_deleting()).ok_or_else(deleted)
+    /// False for a cluster whose Tenant has been deleted.
+    pub fn is_wanted(&self, cluster: &Cluster) -> bool {
+        cluster.uid == self.management().uid || self.tenant_of(cluster).is_some()
     }
 
-    /// Puts a new cluster in the place of its tenant's last one, if there was one.
-    pub(super) fn serve(&self, cluster: &Arc<Cluster>) {
+    pub fn tenant_of(&self, cluster: &Cluster) -> Option<Arc<Object>> {
+        let tenant = self.management().store.get(&Key::new(TENANTS, "", &cluster.name));
+        tenant.filter(|tenant| tenant.uid().parse() == Ok(cluster.uid) && !tenant.meta().is_deleting())
+    }
+
+    /// Updates the Tenant of this name, unless it is gone or has another UID.
+    pub async fn edit_tenant(
+        &self,
+        uid: Uuid,
+        name: &str,
+        subresource: &str,
+        edit: impl Fn(&mut Value) + Sync,
+    ) -> Result<()> {
+        let tenant = self.management().store.get(&Key::new(TENANTS, "", name));
+        let Some(tenant) = tenant.filter(|tenant| tenant.uid() == uid.to_string()) else { return Ok(()) };
+        let edit = |tenant: &mut Value| {
+            edit(tenant);
+            Ok(())
+        };
+        Client::new(&self.management(), "lodger", Origin::Tenant)
+            .update(&tenant, subresource, edit)
+            .await
+            .optional()
+            .map(drop)
+    }
+
+    pub fn locks(&self, uid: Uuid) -> Option<Arc<OwnershipLocks>> {
+        let known = self.locks.get(&uid).map(|locks| locks.clone());
+        known.or_else(|| self.by_uid(uid).map(|_| self.locks.entry(uid).or_default().clone()))
+    }
+
+    /// Adds a cluster, and retires the one that its tenant had before.
+    pub fn serve(&self, cluster: &Arc<Cluster>) {
         let is_active = cluster.store.is_taken() && !cluster.closed.is_cancelled();
         if is_active {
-            let (weak, news) = (Arc::downgrade(cluster), self.news.clone());
+            let (weak, sender) = (Arc::downgrade(cluster), self.notifications.clone());
             cluster.store.observe(Box::new(move |event| {
                 if let Some(cluster) = weak.upgrade() {
-                    let _ = news.send(News::Changed(cluster, event.clone()));
+                    let _ = sender.send(Notification::Changed(cluster, event.clone()));
                 }
             }));
         }
@@ -212,21 +130,27 @@ impl Registry {
         };
         last.filter(|last| !Arc::ptr_eq(last, cluster)).into_iter().for_each(|last| self.retire(last));
         if is_active {
-            let news = if cluster.store.revision() > Revision::BASE { News::Opened } else { News::Created };
-            let _ = self.news.send(news(cluster.clone()));
+            let notification =
+                if cluster.store.revision() > Revision::BASE { Notification::Opened } else { Notification::Created };
+            let _ = self.notifications.send(notification(cluster.clone()));
         }
     }
 
     fn retire(&self, cluster: Arc<Cluster>) {
         self.stop_serving(&cluster);
-        let _ = self.news.send(News::Left(cluster));
+        let _ = self.notifications.send(Notification::Left(cluster));
     }
 
-    /// Has the followers look at everything in a tenant again.
-    pub(super) fn review(&self, cluster: &Arc<Cluster>) {
+    /// Asks the controllers to reconcile every object of a tenant.
+    pub fn resync(&self, cluster: &Arc<Cluster>) {
         if cluster.store.is_taken() {
-            let _ = self.news.send(News::Opened(cluster.clone()));
+            let _ = self.notifications.send(Notification::Opened(cluster.clone()));
         }
+    }
+
+    /// Asks the controllers to reconcile every object of every tenant.
+    pub fn resync_all(&self) {
+        self.all().iter().for_each(|cluster| self.resync(cluster));
     }
 
     fn index_keys(&self, cluster: &Arc<Cluster>) {
@@ -239,7 +163,7 @@ impl Registry {
     }
 
     /// Puts the keys and revocations of a tenant's record into force. Calls for one tenant must not overlap.
-    pub(super) fn adopt_keys(&self, cluster: &Arc<Cluster>, keys: TenantKeys) {
+    pub fn adopt_keys(&self, cluster: &Arc<Cluster>, keys: TenantKeys) {
         let cluster = &self.by_uid(cluster.uid).unwrap_or_else(|| cluster.clone());
         let old = cluster.keys.load_full();
         if *old == keys {
@@ -250,82 +174,26 @@ impl Registry {
         }
         cluster.keys.replace(keys);
         self.index_keys(cluster);
-        self.review(cluster);
+        self.resync(cluster);
     }
 
-    /// Has the followers look at everything in every tenant again.
-    pub(super) fn review_all(&self) {
-        self.all().iter().for_each(|cluster| self.review(cluster));
-    }
-
-    /// From now on its credentials open nothing, and its streams end.
-    pub(super) fn stop_serving(&self, cluster: &Cluster) {
+    /// Rejects the cluster's credentials from now on, and ends its streams.
+    pub fn stop_serving(&self, cluster: &Cluster) {
         cluster.closed.cancel();
         for key in cluster.keys.load().ids(Timestamp::MIN) {
             self.by_key.remove_if(key, |_, holder| std::ptr::eq(&**holder, cluster));
         }
     }
 
-    pub(super) fn forget(&self, uid: Uuid) {
+    pub fn forget(&self, uid: Uuid) {
         self.tenants.remove(&uid).into_iter().for_each(|(_, cluster)| self.retire(cluster));
-        self.gates.remove(&uid);
+        self.locks.remove(&uid);
     }
 
-    async fn run(self: Arc<Self>, mut inbox: mpsc::UnboundedReceiver<News>) {
-        let mut compaction = tokio::time::interval(COMPACTION_INTERVAL);
-        loop {
-            tokio::select! {
-                _ = compaction.tick() => self.compact(),
-                Some(news) = inbox.recv() => match news {
-                    News::Created(cluster) => self.followers(&cluster).for_each(|follower| follower.created(&cluster)),
-                    News::Opened(cluster) => self.followers(&cluster).for_each(|follower| follower.opened(&cluster)),
-                    News::Left(cluster) => self.followers(&cluster).for_each(|follower| follower.left(&cluster)),
-                    News::Changed(cluster, event) => {
-                        if cluster.uid == self.management().uid {
-                            self.note(&cluster, &event);
-                        }
-                        self.followers(&cluster).for_each(|follower| follower.changed(&cluster, &event));
-                    }
-                },
-            }
-        }
-    }
-
-    /// Acts on a change in the management API.
-    fn note(self: &Arc<Self>, management: &Cluster, event: &Event) {
-        match (event.key.resource(), event.object()) {
-            (TENANTS, Some(tenant)) => {
-                tenant.uid().parse().into_iter().for_each(|uid| self.reconcile(uid));
-                self.release(tenant);
-            }
-            (RECORDS, Some(record)) if event.new.is_none() => {
-                let name = record.record::<TenantRecord>().map(|record| record.name).unwrap_or_default();
-                management
-                    .store
-                    .get(&Key::new(TENANTS, "", &name))
-                    .into_iter()
-                    .for_each(|tenant| self.release(&tenant));
-            }
-            _ if bears_on_hosts(&event.key) => self.follow_hosts(),
-            _ => {}
-        }
-    }
-
-    fn followers<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Arc<dyn Follower>> {
-        let is_tenant = cluster.uid != self.management().uid;
-        self.foundation
-            .controllers
-            .iter()
-            .chain(cluster.backend.followers())
-            .chain(&self.own_followers[usize::from(is_tenant)])
-    }
-
-    fn compact(&self) {
-        let Some(before) = Instant::now().checked_sub(HISTORY_AGE) else { return };
-        self.all().iter().for_each(|cluster| cluster.store.compact(before));
+    /// Returns the memory of removed tenants' slots.
+    pub fn shrink(&self) {
         self.tenants.shrink_to_fit();
         self.by_key.shrink_to_fit();
-        self.gates.shrink_to_fit();
-        self.removing.shrink_to_fit();
+        self.locks.shrink_to_fit();
     }
 }

@@ -1,4 +1,4 @@
-//! Starts a server as the one that a snapshot was taken of: with its CA, its administrator, and its place on the host.
+//! Fills an empty log from the snapshot of a whole installation: its CA, its management API and its tenants.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,11 +8,10 @@ use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 
 use super::installation::{self, InstallationRecord};
-use super::kind::TENANTS;
-use super::planting::refusal;
+use super::object::TENANTS;
 use super::record::TenantRecord;
-use super::registry::LOADS_AT_ONCE;
 use super::snapshot::{Owner, Section, Snapshot};
+use super::stores::{MAX_CONCURRENT_LOADS, log_error};
 use crate::host::arrival;
 use crate::kinds::defaults;
 use crate::status::Result;
@@ -64,7 +63,7 @@ async fn write_all(
         tenants.push((record, image));
     }
     let writes = futures::stream::iter(tenants).map(|(record, image)| write(log, record, image));
-    writes.buffer_unordered(LOADS_AT_ONCE).try_collect::<()>().await?;
+    writes.buffer_unordered(MAX_CONCURRENT_LOADS).try_collect::<()>().await?;
     write(log, own.clone(), management).await
 }
 
@@ -76,5 +75,5 @@ async fn write(log: &Arc<dyn Log>, record: TenantRecord, mut image: Image) -> Re
         Store::open(log.clone(), base, HistoryLimit::UNLIMITED).await?.overwrite(image).await?;
         log.release(record.uid).await
     };
-    written.await.map_err(refusal)
+    written.await.map_err(log_error)
 }

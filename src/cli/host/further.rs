@@ -11,7 +11,7 @@ use clap::builder::NonEmptyStringValueParser;
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::cli::management::{Management, path_of};
+use crate::cli::management::{ManagementClient, path_of};
 use crate::cli::output::{self, Output};
 use crate::host::DEFAULT_HOST;
 use crate::kinds::{conditions, defaults};
@@ -64,7 +64,7 @@ pub struct Add {
 }
 
 impl Add {
-    pub async fn run(self, api: &Management) -> anyhow::Result<()> {
+    pub async fn run(self, api: &ManagementClient) -> anyhow::Result<()> {
         let (name, path) = (&self.name, format!("{}{}", hosts(), path_of(&self.name)));
         ensure!(name != DEFAULT_HOST, "the name {DEFAULT_HOST} is that of the server's own --host-kubeconfig");
         let data = json!({SECRET_KEY: BASE64_STANDARD.encode(kubeconfig::flatten(&self.host_kubeconfig)?)});
@@ -109,7 +109,7 @@ impl Add {
 }
 
 /// A missing right explains more than what fails for lack of it, so that check is waited for.
-async fn await_verdict(api: &Management, path: &str) -> anyhow::Result<Value> {
+async fn await_verdict(api: &ManagementClient, path: &str) -> anyhow::Result<Value> {
     let until = Instant::now() + PATIENCE;
     loop {
         let host = api.call(Method::GET, path).await??;
@@ -123,7 +123,7 @@ async fn await_verdict(api: &Management, path: &str) -> anyhow::Result<Value> {
     }
 }
 
-pub async fn list(api: &Management, output: &Output) -> anyhow::Result<()> {
+pub async fn list(api: &ManagementClient, output: &Output) -> anyhow::Result<()> {
     if output.format.is_some() {
         return Ok(output.show(&api.call(Method::GET, &hosts()).await??)?);
     }
@@ -132,7 +132,7 @@ pub async fn list(api: &Management, output: &Output) -> anyhow::Result<()> {
     Ok(output.tell(&if rows.len() > 1 { output::aligned(&rows) } else { none })?)
 }
 
-pub async fn remove(api: &Management, name: &str, output: &Output) -> anyhow::Result<()> {
+pub async fn remove(api: &ManagementClient, name: &str, output: &Output) -> anyhow::Result<()> {
     let path = format!("{}{}", hosts(), path_of(name));
     let host = api.call(Method::GET, &path).await??;
     api.call(Method::DELETE, &path).await??;

@@ -5,12 +5,14 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow};
 use serde_json::{Value, json};
 
-use super::{create, read_input};
+use super::create;
 use crate::api::period::Period;
-use crate::cli::management::Management;
+use crate::cli::input::read_input;
+use crate::cli::management::ManagementClient;
 use crate::kinds::{conditions, defaults};
+use crate::management::{CLONED, HARMLESS_FIELDS};
 use crate::status::Status;
-use crate::tenant::{API_VERSION, CLONED, HARMLESS_FIELDS, objects_in};
+use crate::tenant::{API_VERSION, objects_in};
 
 /// These are about the source itself, and not about how it behaves.
 const NOT_INHERITED: [&str; 6] = ["asleep", "cloneOf", "exportKubeconfig", "manifests", "owner", "ttl"];
@@ -59,7 +61,7 @@ impl Start {
 }
 
 /// The clone has its source's settings, or those of them that the caller may set.
-pub async fn clone(api: &Management, source: &str, name: &str, start: &Start) -> anyhow::Result<Value> {
+pub async fn clone(api: &ManagementClient, source: &str, name: &str, start: &Start) -> anyhow::Result<Value> {
     let mut tenant = json!({"apiVersion": API_VERSION, "kind": "Tenant", "metadata": {"name": name}});
     defaults::copy(&mut tenant, "spec", &api.get(source).await??);
     defaults::remove_all(&mut tenant, "spec", &NOT_INHERITED);

@@ -39,14 +39,14 @@ impl io::Write for &Logged {
     }
 }
 
-struct Stage {
+struct Fixture {
     server: Server,
     certificate: Vec<u8>,
     logged: Arc<Logged>,
     _logging: DefaultGuard,
 }
 
-impl Stage {
+impl Fixture {
     /// A tenant with so many large Secrets. The clock then stops, which a write would not survive: it would jump to
     /// the deadline while the log's thread works.
     async fn with_secrets(count: usize) -> Self {
@@ -56,15 +56,15 @@ impl Stage {
         let server = Server::temporary().await.unwrap();
         let encoded = server.create_tenant("acme").await.unwrap().auth_info.client_certificate_data.unwrap();
         let pem = String::from_utf8(BASE64_STANDARD.decode(encoded).unwrap()).unwrap();
-        let stage = Self { server, certificate: certificates_in(&pem).unwrap()[0].to_vec(), logged, _logging };
-        let (mut client, _) = stage.http2().await;
+        let fixture = Self { server, certificate: certificates_in(&pem).unwrap()[0].to_vec(), logged, _logging };
+        let (mut client, _) = fixture.http2().await;
         for _ in 0..count {
             let secret = json!({"metadata": {"generateName": "s"}, "data": {"a": "AAAA".repeat(75_000)}});
             let request = http::Request::post(format!("https://lodger{SECRETS}")).body(secret.to_string().into());
             assert_eq!(client.send_request(request.unwrap()).await.unwrap().status(), 201);
         }
         tokio::time::pause();
-        stage
+        fixture
     }
 
     /// The client's end of a connection, and the task that serves the other.
@@ -76,8 +76,8 @@ impl Stage {
     fn serve(&self, far: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> JoinHandle<()> {
         let gateway = self.server.gateway().clone();
         let peer = gateway.authenticator.peer(Some(&self.certificate));
-        let link = gateway.lobby.admit(([127, 0, 0, 1], 0).into());
-        tokio::spawn(paced(None, async move { drop(gateway.serve(far, peer, link).await) }))
+        let state = gateway.anonymous.admit(([127, 0, 0, 1], 0).into());
+        tokio::spawn(paced(None, async move { drop(gateway.serve(far, peer, state).await) }))
     }
 
     async fn http2(&self) -> (SendRequest<Full<Bytes>>, JoinHandle<()>) {
@@ -116,22 +116,22 @@ async fn reply(stream: &mut DuplexStream) -> String {
 
 #[tokio::test]
 async fn an_ordinary_request_ends_at_its_deadline() {
-    let stage = Stage::with_secrets(0).await;
+    let fixture = Fixture::with_secrets(0).await;
     for (query, seconds) in [("", 60), ("timeout=5s", 5), ("timeout=7m46s", 60), ("timeout=0", 60), ("watch=true", 60)]
     {
         let start = Instant::now();
-        let (mut stream, _) = stage.http1(&format!("POST {SECRETS}?{query}"), "content-length: 10\r\n").await;
+        let (mut stream, _) = fixture.http1(&format!("POST {SECRETS}?{query}"), "content-length: 10\r\n").await;
         let reply = reply(&mut stream).await;
         assert!(reply.starts_with("HTTP/1.1 504") && reply.contains(r#""reason":"Timeout""#), "{reply}");
         assert_eq!(start.elapsed().as_secs(), seconds, "{query}");
     }
-    assert_eq!(stage.log().lines().filter(|line| line.contains(TIMED_OUT) && line.contains("acme")).count(), 5);
+    assert_eq!(fixture.log().lines().filter(|line| line.contains(TIMED_OUT) && line.contains("acme")).count(), 5);
 }
 
 #[tokio::test]
 async fn a_watch_runs_to_its_own_end_and_closes_with_a_bookmark() {
-    let stage = Stage::with_secrets(0).await;
-    let (mut client, _) = stage.http2().await;
+    let fixture = Fixture::with_secrets(0).await;
+    let (mut client, _) = fixture.http2().await;
     for bookmarks in [true, false] {
         let start = Instant::now();
         let query = format!("watch=true&timeout=7m46s&timeoutSeconds=466&allowWatchBookmarks={bookmarks}");
@@ -144,29 +144,29 @@ async fn a_watch_runs_to_its_own_end_and_closes_with_a_bookmark() {
         }
         assert_eq!((start.elapsed().as_secs(), last), (466, bookmarks.then_some(466)));
     }
-    assert!(!stage.log().contains(TIMED_OUT));
+    assert!(!fixture.log().contains(TIMED_OUT));
 }
 
 #[tokio::test]
 async fn a_silent_watch_outlives_every_timeout_of_http1_and_of_an_upgrade() {
-    let stage = Stage::with_secrets(0).await;
+    let fixture = Fixture::with_secrets(0).await;
     let target = format!("{SECRETS}?watch=true&timeout=5s&timeoutSeconds=900");
     let start = Instant::now();
-    let (mut stream, _) = stage.http1(&format!("GET {target}"), "").await;
+    let (mut stream, _) = fixture.http1(&format!("GET {target}"), "").await;
     assert!(reply(&mut stream).await.starts_with("HTTP/1.1 200"));
     assert_eq!((reply(&mut stream).await.as_str(), start.elapsed().as_secs()), ("0\r\n\r\n", 900));
 
     let (mut socket, _) =
-        tokio_tungstenite::client_async(format!("ws://lodger{target}"), stage.connect().0).await.unwrap();
+        tokio_tungstenite::client_async(format!("ws://lodger{target}"), fixture.connect().0).await.unwrap();
     assert!(socket.next().await.unwrap().unwrap().is_close());
     assert_eq!(start.elapsed().as_secs(), 1800);
-    assert!(!stage.log().contains(TIMED_OUT));
+    assert!(!fixture.log().contains(TIMED_OUT));
 }
 
 #[tokio::test]
 async fn a_stalled_http2_watch_is_reset_and_its_neighbours_go_on() {
-    let stage = Stage::with_secrets(6).await;
-    let (mut client, _) = stage.http2().await;
+    let fixture = Fixture::with_secrets(6).await;
+    let (mut client, _) = fixture.http2().await;
     let stalled = get(&mut client, "watch=true&timeoutSeconds=600").await;
     let slow = get(&mut client, "watch=true&timeoutSeconds=600").await;
     sleep(STALL_TIME - SECOND).await;
@@ -179,11 +179,11 @@ async fn a_stalled_http2_watch_is_reset_and_its_neighbours_go_on() {
 
 #[tokio::test]
 async fn a_stalled_http1_or_websocket_watch_loses_its_connection() {
-    let stage = Stage::with_secrets(6).await;
+    let fixture = Fixture::with_secrets(6).await;
     let upgrade = "connection: upgrade\r\nupgrade: websocket\r\nsec-websocket-version: 13\r\n\
                    sec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA==\r\n";
     for headers in ["", upgrade] {
-        let (mut stream, _) = stage.http1(&format!("GET {SECRETS}?watch=true"), headers).await;
+        let (mut stream, _) = fixture.http1(&format!("GET {SECRETS}?watch=true"), headers).await;
         sleep(STALL_TIME - SECOND).await;
         assert!(stream.write(b"").await.is_ok(), "closed too soon: {headers}");
         sleep(2 * SECOND).await;
@@ -195,10 +195,10 @@ async fn a_stalled_http1_or_websocket_watch_loses_its_connection() {
 #[tokio::test]
 async fn replies_that_are_ready_together_leave_together() {
     const REQUESTS: usize = 32;
-    let stage = Stage::with_secrets(0).await;
+    let fixture = Fixture::with_secrets(0).await;
     let (writes, (near, far)) = (Arc::new(AtomicUsize::new(0)), tokio::io::duplex(1 << 20));
     let counted = writes.clone();
-    stage.serve(InspectWriter::new(far, move |_| _ = counted.fetch_add(1, Relaxed)));
+    fixture.serve(InspectWriter::new(far, move |_| _ = counted.fetch_add(1, Relaxed)));
     let (client, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(near)).await.unwrap();
     tokio::spawn(connection);
     for (path, kind) in [("namespaces/default", "Namespace"), ("namespaces", "NamespaceList")] {
@@ -218,9 +218,9 @@ async fn replies_that_are_ready_together_leave_together() {
 
 #[tokio::test]
 async fn a_peer_that_answers_no_ping_is_dropped() {
-    let stage = Stage::with_secrets(0).await;
-    let (_quiet, serving_quiet) = stage.http2().await;
-    let (mut dead, serving_dead) = stage.connect();
+    let fixture = Fixture::with_secrets(0).await;
+    let (_quiet, serving_quiet) = fixture.http2().await;
+    let (mut dead, serving_dead) = fixture.connect();
     let start = Instant::now();
     dead.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await.unwrap();
     serving_dead.await.unwrap();
@@ -231,13 +231,13 @@ async fn a_peer_that_answers_no_ping_is_dropped() {
 
 #[tokio::test]
 async fn a_large_body_is_refused_before_it_is_read() {
-    let stage = Stage::with_secrets(0).await;
+    let fixture = Fixture::with_secrets(0).await;
     let (line, start) = (format!("POST {SECRETS}"), Instant::now());
     for headers in ["content-length: 3145729\r\n", "content-length: 3145729\r\nexpect: 100-continue\r\n"] {
-        let reply = reply(&mut stage.http1(&line, headers).await.0).await;
+        let reply = reply(&mut fixture.http1(&line, headers).await.0).await;
         assert!(reply.starts_with("HTTP/1.1 413") && reply.contains("RequestEntityTooLarge"), "{reply}");
     }
-    let (mut endless, _) = stage.http1(&line, "transfer-encoding: chunked\r\n").await;
+    let (mut endless, _) = fixture.http1(&line, "transfer-encoding: chunked\r\n").await;
     endless.write_all(&[b"fffffff\r\n".as_slice(), &vec![b' '; 3_145_729]].concat()).await.unwrap();
     assert!(reply(&mut endless).await.starts_with("HTTP/1.1 413"));
     assert_eq!(start.elapsed().as_secs(), 0);
@@ -245,9 +245,9 @@ async fn a_large_body_is_refused_before_it_is_read() {
 
 #[tokio::test]
 async fn a_connection_that_shows_no_credential_is_closed_in_the_end() {
-    let stage = Stage::with_secrets(0).await;
-    let (gateway, (_silent, far)) = (stage.server.gateway(), tokio::io::duplex(1024));
-    let (link, start) = (gateway.lobby.admit(([127, 0, 0, 1], 0).into()), Instant::now());
-    drop(gateway.serve(far, gateway.authenticator.peer(None), link).await);
-    assert!((IDLE_TIME..IDLE_TIME + 2 * PARTING_TIME).contains(&start.elapsed()), "{:?}", start.elapsed());
+    let fixture = Fixture::with_secrets(0).await;
+    let (gateway, (_silent, far)) = (fixture.server.gateway(), tokio::io::duplex(1024));
+    let (state, start) = (gateway.anonymous.admit(([127, 0, 0, 1], 0).into()), Instant::now());
+    drop(gateway.serve(far, gateway.authenticator.peer(None), state).await);
+    assert!((IDLE_TIME..IDLE_TIME + 2 * CLOSE_GRACE).contains(&start.elapsed()), "{:?}", start.elapsed());
 }

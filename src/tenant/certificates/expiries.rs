@@ -1,13 +1,14 @@
-//! Lists every CA, certificate and signing key, and when it ends.
+//! Lists every CA, certificate and signing key, with its expiry.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Certificates;
 use crate::auth::pki::{Authority, certificates_in};
 use crate::auth::rotation::Rotating;
 use crate::status::Result;
+use crate::store::Store;
 use crate::tenant::record::{RECORDS, TenantRecord};
-use crate::tenant::registry::Registry;
 
 #[derive(Serialize, Deserialize)]
 pub struct Expiries {
@@ -51,9 +52,9 @@ impl Expiry {
     }
 }
 
-impl Registry {
-    pub(in crate::tenant) fn expiries(&self) -> Result<Expiries> {
-        let (certificates, now) = (&self.foundation.certificates, Timestamp::now());
+impl Expiries {
+    pub fn list(certificates: &Certificates, management: &Store) -> Result<Self> {
+        let now = Timestamp::now();
         let row =
             |key: &str, tenant: &str| Expiry { key: key.to_owned(), tenant: tenant.to_owned(), ..Expiry::default() };
         let mut items = row("ca", "").of_authorities(&certificates.authorities()?, now);
@@ -61,7 +62,7 @@ impl Registry {
         items.extend(own.cert.first().and_then(|der| Expiry { renews: true, ..row("serving", "") }.of(der)));
         let (supplied, trouble) = {
             let loaded = certificates.loaded.lock();
-            (loaded.supplied.clone(), loaded.trouble.clone())
+            (loaded.supplied.clone(), loaded.fault.clone())
         };
         items.extend(
             supplied.serving.iter().flat_map(|key| &key.cert).filter_map(|der| row("tls.certFile", "").of(der)),
@@ -69,7 +70,7 @@ impl Registry {
         items.extend(row("tls.clientsTrust", "").of_pem(&supplied.clients_trust.unwrap_or_default()));
         let mut records =
             vec![TenantRecord { name: String::new(), ..certificates.installation.current().management.clone() }];
-        for record in self.management().store.list(RECORDS, "") {
+        for record in management.list(RECORDS, "") {
             records.push(record.record()?);
         }
         records.sort_by(|one, other| one.name.cmp(&other.name));

@@ -1,4 +1,4 @@
-//! Keeps a Host's status, and the Host that stands for the default host.
+//! Writes each Host's status, and creates the Host that represents the default host.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,17 +6,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::kind::HOSTS;
 use crate::api::{Client, Cluster, Origin};
 use crate::host::{DEFAULT_HOST, Health, Host};
 use crate::kinds::{conditions, defaults};
 use crate::status::Result;
 use crate::store::Key;
+use crate::tenant::object::HOSTS;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What is not known yet is left as it was, so that a restart writes nothing.
-fn note(object: &mut Value, host: &Host) {
+fn set(object: &mut Value, host: &Host) {
     let Health { version, reachable, supported, rights } = host.health().borrow().clone();
     for (condition_type, verdict, [good, bad]) in [
         ("Reachable", reachable, ["Answering", "Unreachable"]),
@@ -46,13 +46,13 @@ async fn write(management: &Arc<Cluster>, host: &Host) -> Result<()> {
         None => return Ok(()),
     };
     let change = |object: &mut Value| {
-        note(object, host);
+        set(object, host);
         Ok(())
     };
     client.update(&object, "status", change).await.map(drop)
 }
 
-pub async fn follow(management: Arc<Cluster>, host: Arc<Host>) {
+pub async fn run(management: Arc<Cluster>, host: Arc<Host>) {
     let (mut health, mut door) = (host.health(), host.door_news());
     loop {
         let written = write(&management, &host).await;

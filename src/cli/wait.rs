@@ -1,0 +1,60 @@
+//! Polls a Tenant until it is ready or gone.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use serde_json::Value;
+
+use super::management::ManagementClient;
+use crate::kinds::{conditions, defaults};
+use crate::status::Optional;
+use crate::tenant::readiness::REFUSED;
+
+const FIRST_POLL: Duration = Duration::from_millis(4);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// A wait that takes longer says what it is waiting for.
+const QUIET_POLLS: u32 = 100;
+
+pub fn refusal(tenant: &Value) -> Option<&str> {
+    conditions::find(tenant, "Ready").filter(|ready| ready["reason"] == REFUSED)?["message"].as_str()
+}
+
+/// Also gives up on one that was never ready, and needs mending.
+pub async fn await_ready(api: &ManagementClient, name: &str) -> anyhow::Result<Value> {
+    let is_settled =
+        |own: Option<&Value>| own.is_none_or(|own| conditions::is_true(own, "Ready") || refusal(own).is_some());
+    await_until(api, name, is_settled).await?.with_context(|| format!("the tenant {name:?} has been deleted"))
+}
+
+pub async fn await_gone(api: &ManagementClient, tenant: &Value) -> anyhow::Result<()> {
+    let is_gone = |now: Option<&Value>| now.is_none_or(|now| now["metadata"]["uid"] != tenant["metadata"]["uid"]);
+    await_until(api, defaults::text(tenant, "metadata.name"), is_gone).await.map(drop)
+}
+
+pub async fn await_until(
+    api: &ManagementClient,
+    name: &str,
+    done: impl Fn(Option<&Value>) -> bool,
+) -> anyhow::Result<Option<Value>> {
+    let mut polls = 0;
+    loop {
+        let tenant = api.get(name).await?.optional()?;
+        if done(tenant.as_ref()) {
+            return Ok(tenant);
+        }
+        polls += 1;
+        if polls == QUIET_POLLS {
+            let why = tenant
+                .as_ref()
+                .and_then(|tenant| conditions::find(tenant, "Ready"))
+                .map_or("", |ready| defaults::text(ready, "message"));
+            eprintln!("still waiting for tenant/{name}: {why}");
+        }
+        tokio::time::sleep(if polls < QUIET_POLLS {
+            POLL_INTERVAL.min(FIRST_POLL * polls)
+        } else {
+            POLL_INTERVAL * 10
+        })
+        .await;
+    }
+}

@@ -1,0 +1,122 @@
+//! The management API: a cluster like any other, which serves the Tenant and Host kinds.
+//!
+//! This module decides who may write them, issues credentials, and serves snapshots, usage and metrics. It imports
+//! `tenant`, which knows it only through traits.
+
+mod admission;
+mod authorization;
+mod backend;
+mod clone;
+mod credentials;
+mod export;
+mod keys;
+mod kinds;
+mod kubeconfig;
+mod metrics;
+mod readiness_controller;
+mod restore;
+mod routes;
+mod scheduler;
+mod snapshots;
+mod staging;
+mod ttl;
+mod usage;
+
+use std::sync::Arc;
+
+use self::admission::Admission;
+pub use self::authorization::{ACCOUNTS, HARMLESS_FIELDS};
+use self::backend::{Handlers, ManagementBackend};
+pub use self::clone::CLONED;
+use self::credentials::Credentials;
+use self::export::{ExportController, Exporter};
+use self::keys::KeyManager;
+pub use self::keys::{KeyName, Revocation, Rotation};
+pub use self::kubeconfig::{KubeconfigRequest, PublicEndpoints};
+use self::readiness_controller::ReadinessController;
+use self::restore::Restorer;
+use self::routes::Routes;
+use self::scheduler::HostScheduler;
+pub use self::scheduler::LEAVE_CLAIMS;
+use self::snapshots::Snapshots;
+use self::staging::{OrphanCleanup, Staging};
+use self::ttl::TtlController;
+pub use self::usage::{USAGE_PATH, UsageList};
+use crate::api::Follower;
+use crate::controllers::Runner;
+use crate::tenant::{ManagementTemplate, ServerContext, Tenants};
+
+/// A running management API. Its cluster answers 503 for Tenants and Hosts once this is dropped.
+pub struct Management {
+    pub endpoints: Arc<PublicEndpoints>,
+    _handlers: Arc<Handlers>,
+}
+
+impl Management {
+    /// Starts the management API, and loads the tenants that it lists. `controllers` run for every cluster.
+    pub async fn start(
+        context: ServerContext,
+        controllers: Vec<Arc<dyn Follower>>,
+        max_tenants_per_account: Option<usize>,
+    ) -> anyhow::Result<(Self, Tenants)> {
+        let (certificates, hosts, stopping) =
+            (context.certificates.clone(), context.hosts.clone(), context.factory.stopping.clone());
+        let endpoints = Arc::new(PublicEndpoints {
+            url: context.factory.url.clone(),
+            addresses: context.factory.addresses.clone(),
+            certificates: certificates.clone(),
+        });
+        let backend = Arc::new(ManagementBackend::default());
+        let template = ManagementTemplate {
+            catalog: kinds::catalog(),
+            default_objects: authorization::default_objects(),
+            backend: backend.clone(),
+            api: backend.clone(),
+        };
+        let (tenants, startup) = Tenants::open(context, template).await?;
+        let Tenants { registry, stores, connector, loader, ownership, rpc, metrics } = &tenants;
+
+        let staging = Arc::new(Staging { registry: registry.clone(), stores: stores.clone() });
+        let scheduler = Arc::new(HostScheduler { connector: connector.clone(), staging: staging.clone() });
+        let restorer = Restorer {
+            registry: registry.clone(),
+            loader: loader.clone(),
+            connector: connector.clone(),
+            rpc: rpc.clone(),
+            scheduler: scheduler.clone(),
+            staging: staging.clone(),
+        };
+        let admission = Admission {
+            connector: connector.clone(),
+            scheduler,
+            staging: staging.clone(),
+            max_tenants_per_account,
+            has_domain: endpoints.addresses.has_domain(),
+        };
+        let routes = Routes {
+            registry: registry.clone(),
+            loader: loader.clone(),
+            rpc: rpc.clone(),
+            metrics: metrics.clone(),
+            replicas: ownership.replicas().cloned(),
+            snapshots: Arc::new(Snapshots::new(staging, restorer, certificates.installation.clone())),
+            credentials: Arc::new(Credentials {
+                keys: KeyManager { registry: registry.clone(), certificates },
+                endpoints: endpoints.clone(),
+            }),
+        };
+        let handlers = Arc::new(Handlers { admission, routes });
+        backend.attach(&handlers);
+
+        let exporter = Arc::new(Exporter { registry: registry.clone(), hosts, endpoints: endpoints.clone() });
+        let readiness = ReadinessController { registry: registry.clone(), loader: loader.clone(), rpc: rpc.clone() };
+        let own_controllers: Vec<Arc<dyn Follower>> = vec![
+            Runner::start(readiness, &stopping),
+            Runner::start(TtlController, &stopping),
+            Runner::start(ExportController { loader: loader.clone(), exporter: exporter.clone() }, &stopping),
+            Runner::start(OrphanCleanup(stores.log.clone()), &stopping),
+        ];
+        startup.run(&tenants, controllers, own_controllers, exporter).await?;
+        Ok((Self { endpoints, _handlers: handlers }, tenants))
+    }
+}

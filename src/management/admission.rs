@@ -1,0 +1,98 @@
+//! Checks each write of a Tenant or a Host, and adds to a new Tenant's commit its keys and, for a clone, its objects.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::scheduler::HostScheduler;
+use super::staging::Staging;
+use super::{authorization, clone};
+use crate::admission::Attributes;
+use crate::api::{Cluster, Staged, oidc};
+use crate::kinds::defaults;
+use crate::schema::field::{Path, Report};
+use crate::status::{Result, Status, Subject};
+use crate::store::Change;
+use crate::tenant::hosts::{host_condition, import_condition};
+use crate::tenant::{GROUP, HOSTS, HostConnector, TenantRecord, TenantSpec, TenantView, host_named_in, readiness};
+
+pub struct Admission {
+    pub connector: Arc<HostConnector>,
+    pub scheduler: Arc<HostScheduler>,
+    pub staging: Arc<Staging>,
+    pub max_tenants_per_account: Option<usize>,
+    pub has_domain: bool,
+}
+
+impl Admission {
+    /// Refuses a write that its user may not make, or that adds a field which this server cannot honour.
+    pub fn check_tenant(&self, write: &Attributes, new: Option<&Value>) -> Result<()> {
+        let host = self.connector.hosts.default_host();
+        let has_grants = host.is_some_and(|host| host.has_grants_for(write.key.name()));
+        authorization::authorize_write(write, new, has_grants)?;
+        let Some(new) = new.map(TenantView::deserialize).transpose()? else { return Ok(()) };
+        let old = write.old.and_then(|old| TenantView::deserialize(old).ok()).unwrap_or_default();
+        let is_newly_set = |old: &Option<Value>, new: &Option<Value>| new.is_some() && new != old;
+        if host.is_none() && is_newly_set(&old.spec.export_kubeconfig, &new.spec.export_kubeconfig) {
+            return Err(Status::bad_request(
+                "spec.exportKubeconfig needs a host; start the server with --host-kubeconfig",
+            ));
+        }
+        import_condition::check(host.map(Arc::as_ref), Some(&old), &new)?;
+        if is_newly_set(&old.spec.oidc, &new.spec.oidc) && !self.has_domain {
+            return Err(Status::bad_request(
+                "spec.oidc needs a host name to tell whose an ID token is; start the server with --domain",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Runs under the object's lock, just before the commit.
+    pub async fn write(&self, cluster: &Arc<Cluster>, staged: &mut Staged) -> Result<()> {
+        if staged.lock.key().resource() == HOSTS {
+            return self.scheduler.admit_host(&cluster.store, staged);
+        }
+        require_allowed_issuer(cluster, staged).await?;
+        authorization::quota::reserve(&cluster.store, staged, self.max_tenants_per_account).await?;
+        self.scheduler.assign_host(&cluster.store, staged).await?;
+        let Some(tenant) = &mut staged.new else { return Ok(()) };
+        let connected = self.connector.get(host_named_in(tenant)).await?;
+        if let Some(connected) = &connected {
+            host_condition::set(tenant, &connected.host);
+            import_condition::set(tenant, &connected.host);
+        }
+        if staged.old.is_some() {
+            return Ok(());
+        }
+        let uid = defaults::text(tenant, "metadata.uid").parse().map_err(Status::internal)?;
+        let record = TenantRecord::generate(staged.lock.key().name(), uid).map_err(Status::internal)?;
+        staged.also.push(Change::put_record(&cluster.store.lock(&TenantRecord::key(uid)).await?, &record)?);
+        let spec = TenantSpec::deserialize(&tenant["spec"])?;
+        readiness::set_initial(tenant, !spec.manifests.is_empty() || (spec.clone_of.is_some() && connected.is_some()));
+        if let Some(source) = &spec.clone_of {
+            let host = self.connector.hosts.default_host().cloned();
+            let (image, unshared) = clone::image(&self.staging, host, source, &record, &staged.user).await?;
+            clone::set_condition(tenant, &unshared);
+            if !staged.dry_run {
+                staged.also.push(Change::delete(&self.staging.stage(cluster, &record, image).await?));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Only a new issuer is checked, so that a Tenant can still be written after the config has changed.
+async fn require_allowed_issuer(management: &Cluster, staged: &Staged) -> Result<()> {
+    let Some(new) = &staged.new else { return Ok(()) };
+    let Some(new) = TenantSpec::deserialize(&new["spec"])?.settings.oidc else { return Ok(()) };
+    let old = staged.old.as_deref().map(TenantSpec::of).transpose()?.and_then(|old| old.settings.oidc);
+    if old.is_some_and(|old| old.issuer == new.issuer) {
+        return Ok(());
+    }
+    oidc::check_issuer(&management.installation.dialer, &new).await.map_err(|why| {
+        let mut report = Report::default();
+        report.invalid(&Path::new("spec.oidc.issuer"), &new.issuer, why.to_string());
+        Status::invalid(Subject { group: GROUP, kind: "Tenant", name: staged.lock.key().name() }, &report.errors)
+    })
+}

@@ -1,0 +1,169 @@
+//! Who may do what to a Tenant, beyond what RBAC's usual verbs say.
+//!
+//! The verb `own` allows creating tenants and using those of which one is `spec.owner`. What else it takes
+//! to set each field of the spec, such as the verb `configure`, is in [`fields`].
+
+mod fields;
+pub mod quota;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub use self::fields::HARMLESS_FIELDS;
+use self::fields::Permission;
+use crate::admission::{Attributes, Operation};
+use crate::auth::rbac::{self, Access};
+use crate::schema::selector::FieldTerm;
+use crate::status::{Result, Status, Subject};
+use crate::store::{Key, Object, Store};
+use crate::tenant::{FINALIZER, GROUP, OWNER_FIELD, TENANTS, TenantSpec};
+use crate::user::User;
+
+/// The group that may own tenants from the start.
+pub const ACCOUNTS: &str = "lodger:accounts";
+const OWNER_ROLE: &str = "lodger:tenant-owner";
+
+/// The management API has these among its default objects.
+pub fn default_objects() -> Vec<Value> {
+    let (api_version, metadata) = (format!("{}/v1", rbac::GROUP), json!({"name": OWNER_ROLE}));
+    let named = |kind, name| json!({"apiGroup": rbac::GROUP, "kind": kind, "name": name});
+    let rule = json!({"apiGroups": [GROUP], "resources": ["tenants"], "verbs": ["own"]});
+    vec![
+        json!({"apiVersion": api_version, "kind": "ClusterRole", "metadata": metadata, "rules": [rule]}),
+        json!({
+            "apiVersion": api_version, "kind": "ClusterRoleBinding", "metadata": metadata,
+            "roleRef": named("ClusterRole", OWNER_ROLE), "subjects": [named("Group", ACCOUNTS)],
+        }),
+    ]
+}
+
+/// The term that picks the user's own tenants, if an owner has this access to them.
+pub fn confine(store: &Store, user: &User, access: &Access) -> Option<FieldTerm> {
+    let is_not_anothers =
+        || store.get(&Key::new(TENANTS, "", access.name)).is_none_or(|tenant| is_owner(user, &tenant));
+    let is_an_owners = (access.group, access.resource) == (GROUP, "tenants")
+        && match (access.verb, access.subresource) {
+            ("create" | "list" | "watch", "") => true,
+            ("get" | "update" | "patch" | "delete", "") | ("get", "diagnosis") => is_not_anothers(),
+            ("create", "kubeconfig" | "revocation") => is_not_anothers(),
+            _ => false,
+        };
+    let may_own =
+        is_an_owners && rbac::allows(store, user, &Access { verb: "own", subresource: "", namespace: "", ..*access });
+    may_own.then(|| FieldTerm { field: OWNER_FIELD.to_owned(), value: user.name.clone(), equal: true })
+}
+
+/// Whether the user could get the kubeconfig of this very Tenant's administrator, and so read all that it holds.
+pub fn may_open(store: &Store, user: &User, tenant: &Object) -> bool {
+    Requester { store, user, tenant: tenant.name() }.has(Permission::Open, is_owner(user, tenant))
+}
+
+pub fn is_owner(user: &User, tenant: &Object) -> bool {
+    struct Owner(Option<String>);
+    let owner = tenant.memo(|tenant| Owner(TenantSpec::of(tenant).ok().map(|spec| spec.owner)));
+    owner.0.as_ref() == Some(&user.name)
+}
+
+/// A user of the management API, and the name of the Tenant that it acts on.
+struct Requester<'a> {
+    store: &'a Store,
+    user: &'a User,
+    tenant: &'a str,
+}
+
+impl Requester<'_> {
+    fn may(&self, verb: &str, subresource: &str) -> bool {
+        let access = Access { verb, group: GROUP, resource: "tenants", name: self.tenant, ..Access::default() };
+        rbac::allows(self.store, self.user, &Access { subresource, ..access })
+    }
+
+    fn has(&self, permission: Permission, is_owner: bool) -> bool {
+        match permission {
+            Permission::Configure => self.may("configure", ""),
+            Permission::Open => self.may("create", "kubeconfig") || (is_owner && self.may("own", "")),
+            Permission::Delete => is_owner || self.may("delete", ""),
+            Permission::Assign => self.may("create", "kubeconfig"),
+        }
+    }
+
+    fn forbidden(&self, why: impl std::fmt::Display) -> Status {
+        let subject = Subject { group: GROUP, kind: "tenants", name: self.tenant };
+        Status::forbidden(subject, format_args!("User {:?} {why}", self.user.name))
+    }
+
+    fn lacks(&self, permission: Permission, field: &str) -> Status {
+        const KUBECONFIG: &str = r#"the verb "create" on tenants/kubeconfig"#;
+        self.forbidden(match permission {
+            Permission::Configure => format!(
+                "cannot set {field}: without the verb \"configure\", only {} may be set",
+                HARMLESS_FIELDS.join(", ")
+            ),
+            Permission::Open => format!("may not open it, so cannot change {field}; that takes {KUBECONFIG}"),
+            Permission::Delete => format!("cannot change {field} without the verb \"delete\""),
+            Permission::Assign => format!("cannot set {field} without {KUBECONFIG}"),
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Tenant {
+    metadata: ObjectMeta,
+    spec: TenantSpec,
+}
+
+/// Checks the revision that is being replaced, as the name may have passed to another owner since [`confine`].
+/// `has_grants` says whether the config gives something of the host's to a tenant of this name.
+pub fn authorize_write(write: &Attributes, new: Option<&Value>, has_grants: bool) -> Result<()> {
+    let requester = Requester { store: write.store, user: write.user, tenant: write.key.name() };
+    let verbs: &[&str] = match write.operation {
+        Operation::Create => &["create"],
+        Operation::Update => &["update", "patch"],
+        Operation::Delete => &["delete", "deletecollection"],
+    };
+    let is_confined = !verbs.iter().any(|verb| requester.may(verb, write.subresource));
+    // An administrator can mend or delete even a Tenant whose spec can no longer be read.
+    let all = [Permission::Configure, Permission::Open, Permission::Delete, Permission::Assign];
+    if !is_confined && all.iter().all(|permission| requester.has(*permission, false)) {
+        return Ok(());
+    }
+    let is_new = write.old.is_none();
+    let old = match write.old {
+        Some(old) => Tenant::deserialize(old)?,
+        None => {
+            let spec = TenantSpec { owner: write.user.name.clone(), ..TenantSpec::default() };
+            Tenant { spec, ..Tenant::default() }
+        }
+    };
+    let is_owner = old.spec.owner == write.user.name;
+    if is_confined && !is_owner {
+        return Err(requester.forbidden("is not its owner"));
+    }
+    let Some(new) = new.map(Tenant::deserialize).transpose()? else { return Ok(()) };
+    let require = |permission, field: &str| {
+        // A new tenant holds nothing but what its creator puts in.
+        let is_met = (is_new && permission == Permission::Open) || requester.has(permission, is_owner);
+        if is_met { Ok(()) } else { Err(requester.lacks(permission, field)) }
+    };
+    let may_configure = || requester.has(Permission::Configure, is_owner);
+    if is_new && has_grants && !may_configure() {
+        return Err(requester
+            .forbidden("cannot take this name without the verb \"configure\", as the server's config names it"));
+    }
+    for field in fields::compare(&old.spec, &new.spec).iter().filter(|field| field.is_changed) {
+        field.needs.iter().try_for_each(|permission| require(*permission, &format!("spec.{}", field.name)))?;
+    }
+    let (old, new) = (old.metadata, new.metadata);
+    let changes_owners = old.owner_references.unwrap_or_default() != new.owner_references.unwrap_or_default();
+    let old_finalizers = if is_new { vec![FINALIZER.to_owned()] } else { old.finalizers.unwrap_or_default() };
+    let changes_finalizers = old_finalizers != new.finalizers.unwrap_or_default();
+    // With these, an owner could hold up the deletion of its own tenant or another's.
+    for (field, is_changed) in [("finalizers", changes_finalizers), ("ownerReferences", changes_owners)] {
+        if is_changed && is_confined && !may_configure() {
+            return Err(requester.forbidden(format_args!("cannot set metadata.{field}")));
+        }
+    }
+    // The garbage collector deletes a Tenant whose owner is gone.
+    if changes_owners { require(Permission::Delete, "metadata.ownerReferences") } else { Ok(()) }
+}

@@ -1,0 +1,69 @@
+//! The permissions that it takes to set each field of a Tenant's `spec`.
+
+use crate::api::Settings;
+use crate::tenant::TenantSpec;
+
+/// The fields that need no [`Permission::Configure`]. What they do, the tenant's owner could do by other means as well.
+pub const HARMLESS_FIELDS: [&str; 7] = ["asleep", "cloneOf", "controllers", "manifests", "oidc", "sleepAfter", "ttl"];
+
+/// What a change takes beside the verb of its request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Permission {
+    /// It decides what the tenant gets of the server and its hosts.
+    Configure,
+    /// It gives someone the tenant's data, or its administrator's rights.
+    Open,
+    /// It deletes the tenant.
+    Delete,
+    /// It gives the tenant to someone, which is more than its owner may do.
+    Assign,
+}
+
+pub struct Field {
+    pub name: &'static str,
+    pub is_changed: bool,
+    pub needs: &'static [Permission],
+}
+
+/// The patterns have no `..`, so that a new field does not compile until it has a row here.
+pub fn compare(old: &TenantSpec, new: &TenantSpec) -> Vec<Field> {
+    use Permission::{Assign, Configure, Delete, Open};
+    let TenantSpec { owner, settings, limits, clone_of, manifests, ttl, host, host_selector, export_kubeconfig } = new;
+    let Settings { controllers, always_pull_images, oidc, isolation, asleep, sleep_after, imports } = settings;
+    let field = |name, is_changed, needs| Field { name, is_changed, needs };
+    vec![
+        field("controllers", *controllers != old.settings.controllers, &[]),
+        field("asleep", *asleep != old.settings.asleep, &[]),
+        field("sleepAfter", *sleep_after != old.settings.sleep_after, &[]),
+        // The right to open the source is checked where the source is read.
+        field("cloneOf", *clone_of != old.clone_of, &[]),
+        field("ttl", *ttl != old.ttl, &[Delete]),
+        field("manifests", *manifests != old.manifests, &[Open]),
+        field("oidc", *oidc != old.settings.oidc, &[Open]),
+        field("alwaysPullImages", *always_pull_images != old.settings.always_pull_images, &[Configure]),
+        field("imports", *imports != old.settings.imports, &[Configure]),
+        field("isolation", *isolation != old.settings.isolation, &[Configure]),
+        field("limits", *limits != old.limits, &[Configure]),
+        field("exportKubeconfig", *export_kubeconfig != old.export_kubeconfig, &[Configure, Open]),
+        // A move hands its Secrets and its pods' tokens to whoever runs the other host.
+        field("host", *host != old.host, &[Configure, Open]),
+        field("hostSelector", *host_selector != old.host_selector, &[Configure, Open]),
+        field("owner", *owner != old.owner, &[Configure, Assign]),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_rows_are_the_fields_of_the_schema() {
+        let rows = compare(&TenantSpec::default(), &TenantSpec::default());
+        let in_schema = TenantSpec::schema()["properties"].as_object().unwrap().keys().map(String::as_str);
+        assert_eq!(BTreeSet::from_iter(rows.iter().map(|row| row.name)), in_schema.collect());
+        let harmless = rows.iter().filter(|row| !row.needs.contains(&Permission::Configure));
+        assert_eq!(BTreeSet::from_iter(harmless.map(|row| row.name)), HARMLESS_FIELDS.into());
+    }
+}

@@ -1,0 +1,72 @@
+//! Connects the management API's cluster to its admission and its routes.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use super::admission::Admission;
+use super::routes::Routes;
+use super::{authorization, usage};
+use crate::admission::Attributes;
+use crate::api::reply::Response;
+use crate::api::request::RequestInfo;
+use crate::api::{Authorized, Backend, Cluster, ManagementApi, Staged};
+use crate::auth::rbac::Access;
+use crate::schema::selector::FieldTerm;
+use crate::status::{Result, Status};
+use crate::store::Object;
+use crate::tenant::{HOSTS, TENANTS};
+use crate::user::User;
+
+pub struct Handlers {
+    pub admission: Admission,
+    pub routes: Routes,
+}
+
+/// The reference is weak because the handlers reach the cluster that holds this, and set late for the same reason.
+#[derive(Default)]
+pub struct ManagementBackend(OnceLock<Weak<Handlers>>);
+
+impl ManagementBackend {
+    pub fn attach(&self, handlers: &Arc<Handlers>) {
+        let _ = self.0.set(Arc::downgrade(handlers));
+    }
+
+    fn handlers(&self) -> Result<Arc<Handlers>> {
+        self.0.get().and_then(Weak::upgrade).ok_or_else(|| Status::unavailable("the server is shutting down"))
+    }
+}
+
+impl ManagementApi for ManagementBackend {
+    fn serve_host<'a>(&'a self, request: &'a RequestInfo) -> BoxFuture<'a, Result<Response>> {
+        async move { self.handlers()?.routes.serve_host(request).await }.boxed()
+    }
+
+    fn serve_installation(&self, request: Authorized) -> BoxFuture<'_, Result<Response>> {
+        async move { self.handlers()?.routes.serve_installation(request).await }.boxed()
+    }
+
+    fn allows_confined(&self, cluster: &Cluster, user: &User, access: &Access) -> Option<FieldTerm> {
+        authorization::confine(&cluster.store, user, access).or_else(|| usage::confine(user, access))
+    }
+
+    fn authorize_write(&self, write: &Attributes, new: Option<&Value>) -> Result<()> {
+        if write.key.resource() == TENANTS { self.handlers()?.admission.check_tenant(write, new) } else { Ok(()) }
+    }
+}
+
+impl Backend for ManagementBackend {
+    fn handles(&self, resource: &str) -> bool {
+        [HOSTS, TENANTS].contains(&resource)
+    }
+
+    fn write<'a>(&'a self, cluster: &'a Arc<Cluster>, staged: &'a mut Staged) -> BoxFuture<'a, Result<()>> {
+        async move { self.handlers()?.admission.write(cluster, staged).await }.boxed()
+    }
+
+    fn connect(&self, request: Authorized, tenant: Arc<Object>) -> BoxFuture<'_, Result<Response>> {
+        async move { self.handlers()?.routes.serve_subresource(request, &tenant).await }.boxed()
+    }
+}

@@ -1,0 +1,90 @@
+//! Serves the requests about credentials: for one tenant, or under `/installation/` for the management API itself.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::keys::{KeyManager, Revocation, Rotation};
+use super::kubeconfig::{KubeconfigRequest, PublicEndpoints};
+use crate::api::reply::{self, Response};
+use crate::api::request::Verb;
+use crate::api::{Authorized, Cluster, Pass, body};
+use crate::kinds::defaults;
+use crate::status::{Result, Status};
+use crate::tenant::API_VERSION;
+
+pub struct Credentials {
+    pub keys: KeyManager,
+    pub endpoints: Arc<PublicEndpoints>,
+}
+
+impl Credentials {
+    /// `action` is a subresource, or the last part of a path.
+    pub async fn serve(self: Arc<Self>, cluster: Arc<Cluster>, action: &str, request: Authorized) -> Result<Response> {
+        match (action, request.info.verb) {
+            ("certificates", Verb::Get) => {
+                let expiries =
+                    tokio::task::spawn_blocking(move || self.keys.expiries()).await.map_err(Status::internal)??;
+                return Ok(reply::ok(reply::JSON, serde_json::to_vec(&expiries)?));
+            }
+            ("kubeconfig" | "revocation" | "rotation", Verb::Create) => {}
+            _ => {
+                return Err(Status::method_not_allowed(format_args!(
+                    "that cannot be done with {:?}",
+                    request.info.path
+                )));
+            }
+        }
+        if request.info.query.option("dryRun").is_some() {
+            return Err(Status::bad_request(format_args!("{action} has no dry run")));
+        }
+        let (head, bytes) = body::read(request.http).await?;
+        let asked = if bytes.is_empty() { json!({}) } else { body::parse(&head.headers, &bytes, false)?.value };
+        if request.pass.is_revoked() {
+            return Err(Pass::refusal());
+        }
+        let action = action.to_owned();
+        // A task of its own outlives the request, so what has been committed takes effect.
+        let answer = tokio::spawn(crate::telemetry::carried(async move {
+            let (kind, spec, status) = match action.as_str() {
+                "kubeconfig" => {
+                    let wanted: KubeconfigRequest = spec_of(asked)?;
+                    (
+                        "KubeconfigRequest",
+                        json!(wanted),
+                        json!({"kubeconfig": wanted.public_kubeconfig(&cluster, &self.endpoints)?}),
+                    )
+                }
+                "revocation" => {
+                    let revocation: Revocation = spec_of(asked)?;
+                    self.keys.revoke(&cluster, &revocation).await?;
+                    ("Revocation", json!(revocation), json!({}))
+                }
+                _ => {
+                    let rotation: Rotation = spec_of(asked)?;
+                    let retires = defaults::timestamp(self.keys.rotate(&cluster, &rotation).await?);
+                    ("Rotation", json!(rotation), json!({"retires": retires}))
+                }
+            };
+            let metadata = json!({"name": cluster.name});
+            Ok::<_, Status>(
+                json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec, "status": status}),
+            )
+        }));
+        let answer = answer.await.map_err(Status::internal)??;
+        Ok(reply::with_body(StatusCode::CREATED, reply::JSON, reply::full(answer.to_string())))
+    }
+}
+
+/// A field outside `spec` is refused, as a request for a user must not be taken for one for the administrator.
+fn spec_of<T: DeserializeOwned>(request: Value) -> Result<T> {
+    let mut fields = serde_json::Map::deserialize(request).map_err(Status::bad_request)?;
+    let spec = fields.remove("spec").unwrap_or_else(|| json!({}));
+    match fields.keys().find(|field| !["apiVersion", "kind", "metadata", "status"].contains(&field.as_str())) {
+        Some(field) => Err(Status::bad_request(format_args!("unknown field {field:?}; the request belongs in `spec`"))),
+        None => T::deserialize(spec).map_err(|error| Status::bad_request(format_args!("spec: {error}"))),
+    }
+}

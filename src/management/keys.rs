@@ -1,0 +1,126 @@
+//! Revocations and key rotations. Each is committed to the tenant's record, and only then takes effect.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::kubeconfig::check_name;
+use crate::api::Cluster;
+use crate::auth::keys::{Purpose, TenantKeys};
+use crate::auth::pki::{AUTHORITY_LIFETIME, DAY, PkiError};
+use crate::status::{Result, Status};
+use crate::store::Change;
+use crate::tenant::{Certificates, Expiries, Registry, TenantRecord};
+
+const DEFAULT_OVERLAP: Duration = DAY.saturating_mul(30);
+
+/// The `spec` of a Revocation: one of the two.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Revocation {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    pub all: bool,
+}
+
+/// The `spec` of a Rotation.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Rotation {
+    pub key: KeyName,
+    pub overlap_seconds: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum KeyName {
+    /// The installation's CA, which signs the serving certificate
+    Ca,
+    /// Signs a tenant's client certificates
+    ClientCa,
+    /// Vouches for Lodger to a tenant's aggregated APIs
+    FrontProxyCa,
+    /// Signs a tenant's tokens
+    TokenKey,
+}
+
+fn refused(error: PkiError) -> Status {
+    match error {
+        PkiError::Unusable(why) => Status::bad_request(why),
+        other => Status::internal(other),
+    }
+}
+
+pub struct KeyManager {
+    pub registry: Arc<Registry>,
+    pub certificates: Arc<Certificates>,
+}
+
+impl KeyManager {
+    pub fn expiries(&self) -> Result<Expiries> {
+        Expiries::list(&self.certificates, &self.registry.management().store)
+    }
+
+    pub async fn revoke(&self, cluster: &Arc<Cluster>, revocation: &Revocation) -> Result<()> {
+        match (&revocation.user, revocation.all) {
+            (Some(user), false) => {
+                check_name(user)?;
+                self.change_keys(cluster, |keys| keys.revocations.add(user, Timestamp::now())).await?;
+            }
+            (None, true) => self.change_keys(cluster, |keys| keys.revoke_all(Timestamp::now())).await?,
+            _ => return Err(Status::bad_request("a revocation needs either spec.user or spec.all")),
+        }
+        tracing::info!(tenant = cluster.name, user = revocation.user, "revoked credentials");
+        Ok(())
+    }
+
+    /// Returns when the earlier keys retire.
+    pub async fn rotate(&self, cluster: &Arc<Cluster>, rotation: &Rotation) -> Result<Timestamp> {
+        let (overlap, now) = (rotation.overlap_seconds.map_or(DEFAULT_OVERLAP, Duration::from_secs), Timestamp::now());
+        if overlap > AUTHORITY_LIFETIME {
+            return Err(Status::bad_request("an overlap can be at most 3650 days"));
+        }
+        let own = |purpose| self.change_keys(cluster, move |keys| keys.rotate(purpose, overlap, now));
+        match rotation.key {
+            KeyName::ClientCa => own(Purpose::ClientCa).await?,
+            KeyName::FrontProxyCa => own(Purpose::FrontProxyCa).await?,
+            KeyName::TokenKey => own(Purpose::Tokens).await?,
+            KeyName::Ca if cluster.uid == self.registry.management().uid => {
+                let certificates = &self.certificates;
+                certificates.require_own_authority()?;
+                certificates
+                    .installation
+                    .change(|record| record.rotate_authority(overlap, now).map_err(refused))
+                    .await?;
+                certificates.refresh(&self.registry);
+            }
+            KeyName::Ca => return Err(Status::bad_request("all tenants share that CA, so name no tenant")),
+        }
+        tracing::info!(tenant = cluster.name, key = ?rotation.key, ?overlap, "rotated a key");
+        now.checked_add(overlap).map_err(Status::internal)
+    }
+
+    async fn change_keys(
+        &self,
+        cluster: &Arc<Cluster>,
+        change: impl FnOnce(&mut TenantKeys) -> Result<(), PkiError>,
+    ) -> Result<()> {
+        let certificates = &self.certificates;
+        if cluster.uid == self.registry.management().uid {
+            certificates.installation.change(|record| change(&mut record.management.keys).map_err(refused)).await?;
+            certificates.refresh(&self.registry);
+            return Ok(());
+        }
+        let store = &self.registry.management().store;
+        let lock = store.lock(&TenantRecord::key(cluster.uid)).await?;
+        let mut record: TenantRecord =
+            lock.current().ok_or_else(|| Status::unavailable("the tenant is gone"))?.record()?;
+        change(&mut record.keys).map_err(refused)?;
+        store.commit(vec![Change::put_record(&lock, &record)?]).await?;
+        self.registry.adopt_keys(cluster, record.keys);
+        certificates.announce(&self.registry);
+        Ok(())
+    }
+}

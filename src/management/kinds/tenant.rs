@@ -1,0 +1,136 @@
+//! The Tenant kind: its schema, defaults, validation and columns.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{conditions_schema, served};
+use crate::api::Resource;
+use crate::kinds::{Column, Kind, Policy, SelectableField, Write, defaults, metadata, names, table};
+use crate::schema::field::{Path, Report};
+use crate::selectable;
+use crate::status::{Result, Status, Subject};
+use crate::tenant::{FINALIZER, GROUP, HOST_FIELD, OWNER_FIELD, TenantSpec, readiness};
+
+pub fn resource() -> Arc<Resource> {
+    let subresources = [
+        ("diagnosis", "Diagnosis", "get"),
+        ("kubeconfig", "KubeconfigRequest", "create"),
+        ("revocation", "Revocation", "create"),
+        ("rotation", "Rotation", "create"),
+        ("status", "Tenant", "get patch update"),
+    ];
+    served("Tenant", &subresources, schema(), &TenantKind)
+}
+
+fn schema() -> Value {
+    json!({"type": "object", "description": "A Kubernetes cluster of its own, served by Lodger.", "properties": {
+        "spec": TenantSpec::schema(),
+        "status": {"type": "object", "description": "How the tenant is doing.", "properties": {
+            "conditions": conditions_schema("Ready is true once the tenant answers requests and has what it starts with."),
+        }},
+    }})
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Tenant {
+    metadata: ObjectMeta,
+    spec: Value,
+    status: TenantStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TenantStatus {
+    conditions: Vec<Condition>,
+}
+
+/// Validates a Tenant that does not come through the write path.
+pub fn check(tenant: &Value) -> Result<(), Status> {
+    let (name, mut report) = (defaults::text(tenant, "metadata.name"), Report::default());
+    metadata::validate(tenant, None, false, &TenantKind::POLICY, &mut report);
+    TenantSpec::read(&tenant["spec"], &Path::new("spec"), &mut report);
+    match report.errors.as_slice() {
+        [] => Ok(()),
+        errors => Err(Status::invalid(Subject { group: GROUP, kind: "Tenant", name }, errors)),
+    }
+}
+
+struct TenantKind;
+
+impl Kind for TenantKind {
+    type View = Tenant;
+
+    const POLICY: Policy = Policy { check_name: names::label_name, generation_follows: &["spec"], ..Policy::DEFAULT };
+    const COLUMNS: &'static [Column] = &[
+        table::NAME,
+        Column::text("Status", "Ready, or the reason why not."),
+        table::AGE,
+        Column::wide("Owner", "Whose it is."),
+        Column::wide("Host", "Where its pods run, unless that is the default host."),
+        Column::wide("Controllers", "Who runs the workload controllers."),
+        Column::wide("Message", "What is wrong, if anything is."),
+    ];
+    const FIELDS: &'static [SelectableField] = &[selectable!("spec.owner", "/spec/owner")];
+
+    fn set_defaults(tenant: &mut Value) {
+        defaults::set(tenant, "spec.controllers", "Builtin");
+    }
+
+    /// Replacing a Tenant with a manifest must not lose its owner or its host, nor until it is being deleted the finalizer.
+    fn prepare(tenant: &mut Value, old: Option<&Value>, write: &Write) {
+        defaults::set_if_zero(
+            tenant,
+            OWNER_FIELD,
+            old.map_or(write.user.name.as_str(), |old| defaults::text(old, OWNER_FIELD)),
+        );
+        old.and_then(|old| defaults::get(old, HOST_FIELD))
+            .into_iter()
+            .for_each(|host| defaults::set(tenant, HOST_FIELD, host.clone()));
+        let is_deleting = defaults::get(tenant, "metadata.deletionTimestamp").is_some();
+        if !is_deleting && !defaults::each(tenant, "metadata.finalizers").any(|finalizer| finalizer == FINALIZER) {
+            defaults::push(tenant, "metadata.finalizers", FINALIZER);
+        }
+    }
+
+    fn validate(tenant: &Tenant, old: Option<&Tenant>, _: &Write, report: &mut Report) {
+        if let Some(old) = old {
+            report.immutable(&Path::new("spec.cloneOf"), &tenant.spec["cloneOf"], &old.spec["cloneOf"]);
+            let is_preparing =
+                old.status.conditions.iter().any(|own| readiness::is_never_ready(&own.type_, &own.reason));
+            let manifests = &tenant.spec["manifests"];
+            if !is_preparing && !defaults::is_zero(manifests) && *manifests != old.spec["manifests"] {
+                report.forbidden(&Path::new("spec.manifests"), "they are applied only when the tenant is created");
+            }
+        }
+        let spec = TenantSpec::read(&tenant.spec, &Path::new("spec"), report);
+        if let Some(oidc) = spec.as_ref().and_then(|spec| spec.settings.oidc.as_ref()) {
+            oidc.validate(&Path::new("spec.oidc"), report);
+        }
+        metadata::conditions(&tenant.status.conditions, &Path::new("status.conditions"), report);
+    }
+
+    fn cells(tenant: &Tenant, now: Timestamp) -> Vec<Value> {
+        let trouble = tenant.status.conditions.iter().find(|condition| condition.status != "True");
+        let status = match trouble {
+            _ if tenant.metadata.deletion_timestamp.is_some() => "Terminating",
+            Some(condition) => &condition.reason,
+            None if tenant.spec["asleep"] == true => "Asleep",
+            None => "Ready",
+        };
+        let message = trouble.map_or("", |condition| &condition.message);
+        vec![
+            table::name(&tenant.metadata),
+            status.into(),
+            table::age(&tenant.metadata, now),
+            tenant.spec["owner"].clone(),
+            tenant.spec["host"].as_str().unwrap_or_default().into(),
+            tenant.spec["controllers"].clone(),
+            message.into(),
+        ]
+    }
+}

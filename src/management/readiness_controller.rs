@@ -1,0 +1,72 @@
+//! The controller that has a new, moved or restored tenant prepared by its owner, and then marks its Tenant ready.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::api::Cluster;
+use crate::controllers::{Controller, Next};
+use crate::replicas::PeerRequest;
+use crate::status::Result;
+use crate::store::{Event, Key, Object};
+use crate::tenant::{Loader, PeerRpc, Registry, TENANTS, readiness};
+
+fn is_pending(tenant: &Object) -> bool {
+    !tenant.meta().is_deleting()
+        && tenant.view().is_ok_and(|tenant| readiness::is_unprepared(&tenant) || readiness::is_arriving(&tenant))
+}
+
+pub struct ReadinessController {
+    pub registry: Arc<Registry>,
+    pub loader: Arc<Loader>,
+    pub rpc: Arc<PeerRpc>,
+}
+
+impl Controller for ReadinessController {
+    const NAME: &'static str = "tenant-preparation";
+    /// All tenants' keys are the management API's, and a call may wait on a tenant's webhook.
+    const WORKERS: (usize, usize) = (256, 256);
+
+    fn changed(&self, _: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
+        let Some(new) = event.new.as_ref().filter(|_| event.key.resource() == TENANTS) else { return };
+        if event.old.as_ref().is_none_or(|old| old.meta().generation != new.meta().generation) && is_pending(new) {
+            wake(event.key.clone());
+        }
+    }
+
+    fn opened(&self, management: &Cluster, wake: &mut dyn FnMut(Key)) {
+        let tenants = management.store.list(TENANTS, "");
+        tenants.iter().filter(|tenant| is_pending(tenant)).for_each(|tenant| wake(tenant.key().clone()));
+    }
+
+    async fn sync(&self, management: &Arc<Cluster>, key: &Key) -> Result<Next> {
+        let Some(tenant) = management.store.get(key).filter(|tenant| is_pending(tenant)) else {
+            return Ok(Next::Never);
+        };
+        let uid = self.loader.cluster_of(&tenant).await?.uid;
+        let outcome = self.rpc.call_owner(uid, PeerRequest::Prepare { tenant: uid }).await;
+        let was_ready = readiness::is_arriving(&tenant.view()?);
+        let obstacle = outcome.as_ref().err().map(|status| {
+            // An apply that does not fit its schema is a 500 too, with no reason.
+            let is_transient =
+                (status.code >= 500 && !status.reason.is_empty()) || status.code == 429 || status.is_conflict();
+            (
+                if was_ready {
+                    readiness::ARRIVING
+                } else if is_transient {
+                    readiness::PREPARING
+                } else {
+                    readiness::REFUSED
+                },
+                status.message.as_str(),
+            )
+        });
+        let report = |newest: &mut Value| {
+            if newest["metadata"]["generation"] == tenant.meta().generation {
+                readiness::set(newest, obstacle);
+            }
+        };
+        self.registry.edit_tenant(uid, key.name(), "status", report).await?;
+        outcome.map(|_| Next::Never)
+    }
+}

@@ -1,0 +1,220 @@
+//! Restores a section of a snapshot into a running server.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::kinds;
+use super::scheduler::HostScheduler;
+use super::staging::Staging;
+use crate::api::{Client, Origin};
+use crate::host::{DEFAULT_HOST, arrival, names};
+use crate::kinds::defaults;
+use crate::replicas::PeerRequest;
+use crate::status::{Result, Status, Subject};
+use crate::store::{Change, Image, Key, Object};
+use crate::tenant::hosts::{host_condition, import_condition};
+use crate::tenant::snapshot::{Owner, Section};
+use crate::tenant::{
+    API_VERSION, ConnectedHost, FINALIZER, GROUP, HOSTS, HostConnector, Loader, PeerRpc, Registry, TENANTS,
+    TenantRecord, TenantSpec, TenantView, host_named_in, readiness,
+};
+
+/// An old `ttl` might be up already, and the tenant is not to move unasked.
+const KEPT_IN_PLACE: [&str; 4] = ["spec.host", "spec.hostSelector", "spec.manifests", "spec.ttl"];
+
+#[derive(Clone, Copy)]
+pub struct RestoreOptions {
+    pub replace: bool,
+    /// Takes what another installation has of the tenant on the host.
+    pub take_over: bool,
+    /// Only says whether it would be refused, once any namesake has been deleted.
+    pub dry_run: bool,
+}
+
+pub struct Restorer {
+    pub registry: Arc<Registry>,
+    pub loader: Arc<Loader>,
+    pub connector: Arc<HostConnector>,
+    pub rpc: Arc<PeerRpc>,
+    pub scheduler: Arc<HostScheduler>,
+    pub staging: Arc<Staging>,
+}
+
+impl Restorer {
+    /// Runs on the owner of the management API, and returns warnings.
+    pub async fn restore(
+        &self,
+        Section { owner, mut image }: Section,
+        RestoreOptions { replace, take_over, dry_run }: RestoreOptions,
+    ) -> Result<Vec<String>> {
+        let (object, record) = match owner {
+            Owner::Tenant { object, record } => (object, record),
+            Owner::Installation(_) if dry_run => return Ok(Vec::new()),
+            Owner::Installation(_) => return self.restore_management(&image, replace).await,
+        };
+        let (management, uid) = (self.registry.management(), record.uid);
+        let subject = Subject { group: GROUP, kind: "tenants", name: &record.name };
+        let (mut tenant, hosts) = (as_new(&object, &record)?, &self.connector.hosts);
+        // Without its declaration, an import's objects would be taken over and then removed from the host.
+        if let Some(host) = hosts.default_host() {
+            import_condition::check(Some(host), None, &TenantView::deserialize(&tenant)?)?;
+        }
+        if !take_over {
+            self.require_no_other_installation(&record, &tenant).await?;
+        }
+        image.outrun_clients();
+        let name = management.store.lock(&Key::new(TENANTS, "", &record.name)).await?;
+        let is_itself = |current: &Arc<Object>| current.uid().parse() == Ok(uid);
+        let is_taken =
+            uid == management.uid || uid.is_nil() || management.store.peek(&TenantRecord::key(uid)).is_some();
+        let warnings = match name.current() {
+            Some(_) if !replace => return Err(Status::already_exists(subject)),
+            current if is_taken && !current.as_ref().is_some_and(is_itself) => {
+                return Err(Status::conflict(subject, "another tenant has its UID"));
+            }
+            _ if dry_run => return Ok(Vec::new()),
+            Some(current) if !is_itself(&current) || current.meta().is_deleting() => {
+                return Err(Status::already_exists(subject));
+            }
+            Some(current) => {
+                drop(name);
+                let connected = self.connector.get(host_named_in(&current.view()?)).await?;
+                let warning = disown_other_home(connected.as_deref(), &record, &mut image)?;
+                let refused = self.restore_in_place(&record, &tenant, image, take_over).await?;
+                warning.into_iter().chain(refused).collect()
+            }
+            None => {
+                let mut warnings = Vec::new();
+                let held = self.scheduler.lock_host(&management.store, host_named_in(&tenant)).await?;
+                if held.is_none() && host_named_in(&tenant) != DEFAULT_HOST {
+                    warnings.push(format!(
+                        "this server has no Host {:?}, so it is on the default one",
+                        host_named_in(&tenant)
+                    ));
+                    defaults::remove_all(&mut tenant, "spec", &["host", "hostSelector"]);
+                }
+                let connected = hosts.named(host_named_in(&tenant));
+                warnings.extend(disown_other_home(connected.as_deref(), &record, &mut image)?);
+                arrival::restored(&mut image, connected.is_some(), take_over)?;
+                if let Some(connected) = connected {
+                    readiness::set_arriving(&mut tenant);
+                    host_condition::set(&mut tenant, &connected.host);
+                }
+                let keys = management.store.lock(&TenantRecord::key(uid)).await?;
+                if keys.current().is_some() {
+                    return Err(Status::conflict(subject, "another tenant has its UID"));
+                }
+                let made = vec![Change::put_record(&keys, &record)?, Change::put(&name, &tenant)?];
+                let intent = self.staging.stage(&management, &record, image).await?;
+                management.store.commit([Change::delete(&intent)].into_iter().chain(made).collect()).await?;
+                warnings
+            }
+        };
+        tracing::info!(tenant = record.name, "restored from a snapshot");
+        Ok(warnings)
+    }
+
+    /// Fails if another installation has this tenant on the host that it would get here.
+    async fn require_no_other_installation(&self, record: &TenantRecord, tenant: &Value) -> Result<()> {
+        let hosts = &self.connector.hosts;
+        let Some(default) = hosts.named(DEFAULT_HOST) else { return Ok(()) };
+        let present = self.registry.management().store.get(&Key::new(TENANTS, "", &record.name));
+        let present = present.filter(|own| own.uid().parse() == Ok(record.uid)).map(|own| own.view()).transpose()?;
+        let connected =
+            self.connector.get(host_named_in(present.as_ref().unwrap_or(tenant))).await?.unwrap_or(default.clone());
+        let mut held = connected.host.held_by_another(names::Tenant { name: &record.name, uid: record.uid }).await?;
+        if let Some(export) = TenantSpec::deserialize(&tenant["spec"])?.export_kubeconfig
+            && default.host.is_exported_by_another(record.uid, &export).await?
+        {
+            held.get_or_insert(format!("the Secret {}/{}", export.namespace, export.name));
+        }
+        held.map_or(Ok(()), |held| {
+            let why = format_args!(
+                "another installation of Lodger has it on the same host, with {held}; to move it here, with its pods and claims, \
+                 add --take-over; to try the snapshot, use a server with no host or another one"
+            );
+            Err(Status::conflict(Subject { group: GROUP, kind: "tenants", name: &record.name }, why))
+        })
+    }
+
+    /// Gives a warning if the objects are back and the spec is not.
+    async fn restore_in_place(
+        &self,
+        record: &TenantRecord,
+        tenant: &Value,
+        image: Image,
+        take_over: bool,
+    ) -> Result<Option<String>> {
+        let uid = record.uid;
+        self.loader.load(uid).await?;
+        // The owner may be another replica, which reads the objects from the log.
+        let staged = TenantRecord { uid: Uuid::new_v4(), ..record.clone() };
+        let _removed_when_dropped = self.staging.stage(&self.registry.management(), &staged, image).await?;
+        self.rpc.call_owner(uid, PeerRequest::Restore { tenant: uid, from: staged.uid, take_over }).await?;
+        let respecify = |own: &mut Value| {
+            let present = own.clone();
+            defaults::copy(own, "spec", tenant);
+            KEPT_IN_PLACE.iter().for_each(|field| defaults::copy(own, field, &present));
+        };
+        let refusal = self.registry.edit_tenant(uid, &record.name, "", respecify).await.err();
+        Ok(refusal.map(|status| format!("its objects are back, but it keeps its present spec: {}", status.message)))
+    }
+
+    /// Roles, bindings and the like come back as ordinary writes. The server keeps its own identity.
+    async fn restore_management(&self, image: &Image, replace: bool) -> Result<Vec<String>> {
+        let (management, mut warnings) = (self.registry.management(), Vec::new());
+        let client = Client::new(&management, "lodger", Origin::Tenant);
+        let wanted = image.objects().filter(|object| !object.is_record() && object.key().resource() != "events");
+        let mut objects: Vec<_> = wanted.filter(|object| !object.meta().is_deleting()).cloned().collect();
+        objects.retain(|object| *object.key() != Key::new(HOSTS, "", DEFAULT_HOST));
+        objects.sort_by_key(|object| !object.namespace().is_empty());
+        for object in objects {
+            let mut value: Value = object.view()?;
+            defaults::remove_all(&mut value, "metadata", &["resourceVersion", "uid", "ownerReferences"]);
+            let overwrite = |current: &mut Value| {
+                current.clone_from(&value);
+                Ok(())
+            };
+            let written = match management.store.get(object.key()) {
+                None => client.create(object.key().resource(), value.clone()).await.map(drop),
+                Some(current) if replace => client.update(&current, "", overwrite).await.map(drop),
+                Some(_) => Ok(()),
+            };
+            match written {
+                Err(status) if status.code >= 500 => return Err(status),
+                Err(status) if !status.is_already_exists() => {
+                    warnings.push(format!("{}: {}", object.key(), status.message))
+                }
+                _ => {}
+            }
+        }
+        Ok(warnings)
+    }
+}
+
+fn disown_other_home(
+    connected: Option<&ConnectedHost>,
+    record: &TenantRecord,
+    image: &mut Image,
+) -> Result<Option<String>> {
+    let names = names::Tenant { name: &record.name, uid: record.uid };
+    connected.map_or(Ok(None), |connected| connected.host.disown_other_home(names, image))
+}
+
+/// The Tenant as this server would have made it just now, so that its `ttl` starts again.
+fn as_new(old: &Value, record: &TenantRecord) -> Result<Value> {
+    let metadata = json!({
+        "name": record.name, "uid": record.uid, "generation": 1, "finalizers": [FINALIZER],
+        "creationTimestamp": defaults::timestamp(Timestamp::now()),
+    });
+    let mut tenant = json!({"apiVersion": API_VERSION, "kind": "Tenant", "metadata": metadata});
+    for field in ["metadata.labels", "metadata.annotations", "metadata.managedFields", "spec"] {
+        defaults::copy(&mut tenant, field, old);
+    }
+    readiness::set_initial(&mut tenant, readiness::is_unprepared(old));
+    kinds::tenant::check(&tenant).map(|()| tenant)
+}

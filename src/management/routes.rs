@@ -1,0 +1,72 @@
+//! Routes the management API's requests that are not reads or writes of objects.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::credentials::Credentials;
+use super::snapshots::Snapshots;
+use super::{metrics, usage};
+use crate::api::Authorized;
+use crate::api::reply::{self, Response};
+use crate::api::request::{RequestInfo, Verb};
+use crate::host::DEFAULT_HOST;
+use crate::replicas::{PeerRequest, Replicas};
+use crate::status::{Result, Status};
+use crate::store::Object;
+use crate::tenant::{API_VERSION, Loader, LocalMetrics, PeerRpc, Registry};
+
+pub struct Routes {
+    pub registry: Arc<Registry>,
+    pub loader: Arc<Loader>,
+    pub rpc: Arc<PeerRpc>,
+    pub metrics: Arc<LocalMetrics>,
+    pub replicas: Option<Arc<Replicas>>,
+    pub snapshots: Arc<Snapshots>,
+    pub credentials: Arc<Credentials>,
+}
+
+impl Routes {
+    /// Answers a path under `/host/`.
+    pub async fn serve_host(&self, request: &RequestInfo) -> Result<Response> {
+        let host = request.query.all("host").next().unwrap_or(DEFAULT_HOST).to_owned();
+        let question = match (request.verb, request.path.as_str()) {
+            (Verb::Get, "/host/objects") => PeerRequest::Whois { name: request.query.text("name").to_owned() },
+            (Verb::Get, "/host/leftovers") => PeerRequest::Leftovers { host, remove: None },
+            (Verb::Delete, "/host/leftovers") => {
+                let installation = request.query.text("installation").parse();
+                let installation = installation.map_err(|_| Status::bad_request("installation must be a UUID"))?;
+                PeerRequest::Leftovers { host, remove: Some(installation) }
+            }
+            (_, path) => return Err(Status::method_not_allowed(format_args!("that cannot be done with {path:?}"))),
+        };
+        let objects = self.rpc.call_all(question).await?;
+        Ok(reply::ok(reply::JSON, json!({"items": objects}).to_string()))
+    }
+
+    /// Answers a path under `/installation/`, `/metrics` or `/usage`.
+    pub async fn serve_installation(&self, request: Authorized) -> Result<Response> {
+        let action = request.info.path.trim_matches('/').trim_start_matches("installation/").to_owned();
+        match (action.as_str(), request.info.verb) {
+            ("snapshot", Verb::Get) => self.snapshots.download(&request),
+            ("restore", Verb::Create) => self.snapshots.clone().upload(request).await,
+            ("metrics", _) => metrics::serve(&self.metrics, self.replicas.as_deref(), &self.rpc, request).await,
+            ("usage", _) => usage::serve(&self.registry, &self.rpc, request).await,
+            _ => self.credentials.clone().serve(request.cluster.clone(), &action, request).await,
+        }
+    }
+
+    /// Answers a Tenant's subresource other than `status`.
+    pub async fn serve_subresource(&self, request: Authorized, tenant: &Object) -> Result<Response> {
+        if request.target().subresource == "diagnosis" {
+            let uid = self.loader.cluster_of(tenant).await?.uid;
+            let findings = self.rpc.call_owner(uid, PeerRequest::Diagnose { tenant: uid }).await?;
+            let diagnosis = json!({
+                "apiVersion": API_VERSION, "kind": "Diagnosis", "metadata": {"name": tenant.name()}, "findings": findings,
+            });
+            return Ok(reply::ok(reply::JSON, diagnosis.to_string()));
+        }
+        let (cluster, action) = (self.loader.cluster_of(tenant).await?, request.target().subresource.clone());
+        self.credentials.clone().serve(cluster, &action, request).await
+    }
+}

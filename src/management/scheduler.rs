@@ -1,0 +1,156 @@
+//! Assigns each Tenant to a host, and makes sure that no Tenant names a Host that does not exist.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::staging::Staging;
+use crate::api::Staged;
+use crate::host::DEFAULT_HOST;
+use crate::kinds::defaults;
+use crate::schema::field::{Path, Report};
+use crate::schema::selector::Selector;
+use crate::status::{Result, Status, Subject};
+use crate::store::{Key, KeyLock, Object, Store};
+use crate::tenant::{
+    ConnectedHost, GROUP, HOST_FIELD, HOSTS, HostConnector, TENANTS, TenantRecord, TenantSpec, TenantView,
+    host_named_in, is_on, readiness,
+};
+
+/// An annotation that lets one move leave the tenant's claims behind. The move removes it.
+pub const LEAVE_CLAIMS: &str = "lodger.dev/leave-claims";
+const MAX_NAMES: usize = 5;
+
+fn some_of(names: Vec<String>) -> String {
+    let more = (names.len() > MAX_NAMES).then(|| format!("{} more", names.len() - MAX_NAMES));
+    names.into_iter().take(MAX_NAMES).chain(more).collect::<Vec<_>>().join(", ")
+}
+
+fn invalid(tenant: &Value, field: &str, why: String) -> Status {
+    let mut report = Report::default();
+    report.invalid(&Path::new(field), defaults::get(tenant, field).unwrap_or(&Value::Null), why);
+    Status::invalid(
+        Subject { group: GROUP, kind: "Tenant", name: defaults::text(tenant, "metadata.name") },
+        &report.errors,
+    )
+}
+
+fn matches(management: &Store, selector: &Selector, host: &str) -> bool {
+    management.peek(&Key::new(HOSTS, "", host)).is_some_and(|host| selector.matches(&host.meta().labels))
+}
+
+pub struct HostScheduler {
+    pub connector: Arc<HostConnector>,
+    pub staging: Arc<Staging>,
+}
+
+impl HostScheduler {
+    /// Of the ready hosts that match, the one with the fewest tenants.
+    fn pick(&self, management: &Store, selector: &Selector) -> Option<String> {
+        let (tenants, all) = (management.list(TENANTS, ""), self.connector.hosts.all());
+        let ready = all
+            .iter()
+            .filter(|connected| connected.host.readiness() == Some(Ok(())))
+            .map(|connected| &connected.host.name);
+        let matching = ready.filter(|name| matches(management, selector, name));
+        matching.min_by_key(|name| tenants.iter().filter(|tenant| is_on(tenant, name)).count()).cloned()
+    }
+
+    /// Fills in `spec.host` by the selector. A Host's labels matter only when one of the two fields is written.
+    fn select(&self, management: &Store, tenant: &mut Value, old: Option<&Value>) -> Result<()> {
+        let after = TenantView::deserialize(&*tenant)?.spec;
+        let before = old.map(TenantView::deserialize).transpose()?.unwrap_or_default().spec;
+        let (is_named, is_selected) = (before.host != after.host, before.host_selector != after.host_selector);
+        let selector = "spec.hostSelector";
+        let wanted = TenantSpec::deserialize(&tenant["spec"])?.host_selector.filter(|_| is_named || is_selected);
+        let Some(wanted) = wanted else { return Ok(()) };
+        let wanted = Selector::from_api(&wanted).map_err(Status::bad_request)?;
+        if (is_named || old.is_some()) && matches(management, &wanted, host_named_in(tenant)) {
+            return Ok(());
+        } else if is_named {
+            return Err(invalid(tenant, HOST_FIELD, format!("no Host of that name matches {selector}")));
+        }
+        let picked = self.pick(management, &wanted);
+        let none = || invalid(tenant, selector, "it matches no Host that is ready; see `lodger host list`".to_owned());
+        let picked = picked.ok_or_else(none)?;
+        defaults::put(tenant, HOST_FIELD, picked);
+        Ok(())
+    }
+
+    /// A host that stays registered for as long as the lock is kept, or nothing if there is none of that name.
+    pub async fn lock_host(
+        &self,
+        management: &Arc<Store>,
+        name: &str,
+    ) -> Result<Option<(Arc<ConnectedHost>, Option<KeyLock>)>> {
+        let lock = if name == DEFAULT_HOST { None } else { Some(management.lock(&Key::new(HOSTS, "", name)).await?) };
+        let is_going = lock.as_ref().is_some_and(|lock| lock.current().is_none_or(|host| host.meta().is_deleting()));
+        Ok(self.connector.get(name).await?.filter(|_| !is_going).map(|connected| (connected, lock)))
+    }
+
+    /// Decides the host of a Tenant that is being written.
+    pub async fn assign_host(&self, management: &Arc<Store>, staged: &mut Staged) -> Result<()> {
+        let Staged { old: stored, new: Some(tenant), held, .. } = staged else { return Ok(()) };
+        let old = stored.as_ref().map(|old| old.view::<Value>()).transpose()?;
+        self.select(management, tenant, old.as_ref())?;
+        let consents = TenantView::deserialize(&*tenant)?.annotation(LEAVE_CLAIMS) == Some("true");
+        let annotations = defaults::get_mut(tenant, "metadata.annotations").and_then(Value::as_object_mut);
+        annotations.map(|annotations| annotations.remove(LEAVE_CLAIMS));
+        let name = host_named_in(tenant);
+        if name == old.as_ref().map_or(DEFAULT_HOST, host_named_in) {
+            return Ok(());
+        }
+        let connected = self.lock_host(management, name).await?;
+        held.push(Box::new(
+            connected.ok_or_else(|| {
+                invalid(tenant, HOST_FIELD, "there is no such Host; see `lodger host list`".to_owned())
+            })?,
+        ));
+        if let Some(stored) = stored {
+            self.require_movable(management, stored, consents).await?;
+            readiness::set_arriving(tenant);
+        }
+        Ok(())
+    }
+
+    async fn require_movable(&self, management: &Store, tenant: &Object, leaves_claims: bool) -> Result<()> {
+        let refuse = |why| Err(Status::forbidden(Subject { group: GROUP, kind: "tenants", name: tenant.name() }, why));
+        let Some(record) = TenantRecord::of(management, tenant)?.filter(|_| !tenant.meta().is_deleting()) else {
+            return refuse("it is being deleted, so it cannot move".to_owned());
+        };
+        let image = if leaves_claims { None } else { self.staging.image_of(&record).await? };
+        let claims = image.iter().flat_map(|image| image.list("persistentvolumeclaims"));
+        match claims.map(|claim| claim.key().path().to_owned()).collect::<Vec<_>>() {
+            none if none.is_empty() => Ok(()),
+            claims => refuse(format!(
+                "the volumes of its claims would be left behind ({}); to move it all the same, add --leave-claims, or the \
+                 annotation {LEAVE_CLAIMS}=true",
+                some_of(claims)
+            )),
+        }
+    }
+
+    /// Checks a write of a Host. Its lock is held, so no Tenant is about to name it.
+    pub fn admit_host(&self, management: &Store, staged: &Staged) -> Result<()> {
+        let (name, has_default) = (staged.lock.key().name(), self.connector.hosts.default_host().is_some());
+        let refuse = |why| Err(Status::forbidden(Subject { group: GROUP, kind: "hosts", name }, why));
+        if staged.old.is_none() && !has_default {
+            return refuse("further hosts need a first one; start the server with --host-kubeconfig".to_owned());
+        } else if staged.new.as_ref().is_some_and(|new| defaults::get(new, "metadata.deletionTimestamp").is_none()) {
+            return Ok(());
+        } else if name == DEFAULT_HOST {
+            return if has_default { refuse("it is the server's --host-kubeconfig".to_owned()) } else { Ok(()) };
+        }
+        let mut tenants = management.list(TENANTS, "");
+        // On a host that is gone for good, a deletion would never end.
+        if self.connector.hosts.named(name).is_none_or(|connected| matches!(connected.host.readiness(), Some(Err(_)))) {
+            tenants.retain(|tenant| !tenant.meta().is_deleting());
+        }
+        match Vec::from_iter(tenants.iter().filter(|tenant| is_on(tenant, name)).map(|tenant| tenant.name().to_owned()))
+        {
+            none if none.is_empty() => Ok(()),
+            names => refuse(format!("tenants are on it ({}); move or delete them first", some_of(names))),
+        }
+    }
+}

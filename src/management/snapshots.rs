@@ -1,0 +1,159 @@
+//! Serves the download and the upload of snapshots.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use dashmap::DashMap;
+use futures::{StreamExt, TryStreamExt};
+use http::StatusCode;
+use serde_json::json;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::restore::{RestoreOptions, Restorer};
+use super::staging::{STAGING_INTENTS, Staging};
+use crate::api::reply::{self, BoxError, Response};
+use crate::api::{Authorized, body};
+use crate::status::{Result, Status, Subject};
+use crate::store::{Key, Object, Store};
+use crate::tenant::snapshot::{Head, Owner, Reader, Section, Writer};
+use crate::tenant::{GROUP, InstallationStore, RECORDS, TENANTS, TenantRecord};
+
+const CHUNK_BYTES: usize = 64 << 10;
+/// An upload whose next piece takes longer is dropped.
+const PIECE_TIME: Duration = Duration::from_secs(120);
+
+pub struct Snapshots {
+    staging: Arc<Staging>,
+    restorer: Restorer,
+    installation: InstallationStore,
+    /// A snapshot comes in several requests, as a request's size is bounded, here and in proxies.
+    uploads: DashMap<Uuid, Upload>,
+}
+
+struct Upload {
+    reader: Reader,
+    bytes: i64,
+    expires: Instant,
+}
+
+/// A snapshot that is being written as the client takes it. One tenant's image is held at a time.
+struct Download {
+    staging: Arc<Staging>,
+    writer: Writer,
+    owners: std::vec::IntoIter<Owner>,
+    entries: std::collections::btree_map::IntoIter<Key, Option<Arc<Object>>>,
+    is_of_one: bool,
+}
+
+impl Download {
+    fn begin(&mut self, Section { owner, image }: Section) -> Result<()> {
+        self.writer.begin(&owner, &image)?;
+        self.entries = image.entries.into_iter();
+        Ok(())
+    }
+
+    /// The next bytes, and itself unless they are the last.
+    async fn next(mut self) -> Result<(Bytes, Option<Self>)> {
+        loop {
+            if let Some(chunk) = self.writer.take(CHUNK_BYTES) {
+                return Ok((chunk, Some(self)));
+            } else if let Some((key, object)) = self.entries.next() {
+                self.writer.entry(&key, object.as_deref())?;
+                continue;
+            }
+            let Some(Owner::Tenant { object, record }) = self.owners.next() else {
+                return Ok((self.writer.end()?, None));
+            };
+            match self.staging.image_of(&record).await? {
+                Some(image) => self.begin(Section { owner: Owner::Tenant { object, record }, image })?,
+                None if self.is_of_one => return Err(Status::unavailable("the tenant has been deleted")),
+                None => {}
+            }
+        }
+    }
+}
+
+fn owner_of(store: &Store, tenant: &Object) -> Result<Option<Owner>> {
+    let record = TenantRecord::of(store, tenant)?.filter(|_| !tenant.meta().is_deleting());
+    record.map(|record| Ok(Owner::Tenant { object: tenant.view()?, record })).transpose()
+}
+
+impl Snapshots {
+    pub fn new(staging: Arc<Staging>, restorer: Restorer, installation: InstallationStore) -> Self {
+        Self { staging, restorer, installation, uploads: DashMap::new() }
+    }
+
+    pub fn download(&self, request: &Authorized) -> Result<Response> {
+        let (store, name) = (&request.cluster.store, request.info.query.all("tenant").next());
+        let tenants = name
+            .map_or_else(|| store.list(TENANTS, ""), |name| Vec::from_iter(store.get(&Key::new(TENANTS, "", name))));
+        let owners =
+            tenants.iter().filter_map(|tenant| owner_of(store, tenant).transpose()).collect::<Result<Vec<_>>>()?;
+        if let Some(name) = name.filter(|_| owners.is_empty()) {
+            return Err(Status::not_found(Subject { group: GROUP, kind: "tenants", name }));
+        }
+        let (is_of_one, installation) = (name.is_some(), self.installation.current());
+        let writer = Writer::new(&Head::new(owners.len() + usize::from(!is_of_one)))?;
+        let mut download = Download {
+            staging: self.staging.clone(),
+            writer,
+            owners: owners.into_iter(),
+            entries: Default::default(),
+            is_of_one,
+        };
+        if !is_of_one {
+            let mut image = store.image();
+            image.remove(|object| [TENANTS, RECORDS, STAGING_INTENTS].contains(&object.key().resource()));
+            download.begin(Section { owner: Owner::Installation((*installation).clone()), image })?;
+        }
+        let chunks = futures::stream::try_unfold(Some(download), async |download| match download {
+            Some(download) => download.next().await.map(Some),
+            None => Ok(None),
+        });
+        let chunks = chunks.inspect_err(|status| tracing::warn!("a snapshot failed: {status}")).map_err(BoxError::from);
+        let body = reply::streamed(chunks.take_until(request.pass.clone().ended()));
+        Ok(reply::with_body(StatusCode::OK, "application/jsonl", body))
+    }
+
+    pub async fn upload(self: Arc<Self>, request: Authorized) -> Result<Response> {
+        let query = &request.info.query;
+        let id = query.text("upload").parse().map_err(|_| Status::bad_request("upload must be a UUID"))?;
+        let (offset, (_, piece)) = (query.integer("offset")?.unwrap_or(0), body::read(request.http).await?);
+        let mut upload = match self.uploads.remove(&id) {
+            _ if offset == 0 => Upload { reader: Reader::default(), bytes: 0, expires: Instant::now() },
+            Some((_, upload)) if upload.bytes == offset => upload,
+            _ => return Err(Status::unavailable("the server lacks the upload's earlier pieces; restore again")),
+        };
+        upload.reader.feed(&piece).map_err(Status::bad_request)?;
+        if query.flag("more") {
+            (upload.bytes, upload.expires) = (offset + piece.len() as i64, Instant::now() + PIECE_TIME);
+            self.uploads.insert(id, upload);
+            let snapshots = Arc::downgrade(&self);
+            tokio::spawn(async move {
+                tokio::time::sleep(PIECE_TIME).await;
+                snapshots
+                    .upgrade()
+                    .map(|snapshots| snapshots.uploads.remove_if(&id, |_, upload| upload.expires <= Instant::now()))
+            });
+            return Ok(reply::ok(reply::JSON, "{}"));
+        }
+        let snapshot = upload.reader.finish().map_err(Status::bad_request)?;
+        let options = RestoreOptions {
+            replace: query.flag("replace"),
+            take_over: query.flag("takeOver"),
+            dry_run: query.option("dryRun").is_some(),
+        };
+        // A task of its own outlives the request, so a tenant is never left out of service.
+        let restoring = tokio::spawn(async move {
+            let mut warnings = Vec::new();
+            for section in snapshot.sections {
+                warnings.extend(self.restorer.restore(section, options).await?);
+            }
+            Ok::<_, Status>(warnings)
+        });
+        let warnings = restoring.await.map_err(Status::internal)??;
+        Ok(reply::ok(reply::JSON, json!({"warnings": warnings}).to_string()))
+    }
+}

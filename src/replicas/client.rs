@@ -1,0 +1,149 @@
+//! The client for another replica: mutual TLS, one HTTP/2 connection for all requests, and an HTTP/1.1 one per upgrade.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::UPGRADE;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Either, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::RootCertStore;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use serde::de::DeserializeOwned;
+use tokio::net::TcpStream;
+use tokio::sync::Mutex;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_util::sync::CancellationToken;
+
+use super::member::Member;
+use super::rpc::{PeerRequest, RPC_PATH};
+use crate::api::reply::BoxError;
+use crate::auth::pki::{Authority, certificates_in};
+use crate::outbound::{Trust, client_config};
+use crate::status::{Result, Status};
+
+/// What every replica's serving certificate is for.
+pub const PEER_NAME: &str = "replica.lodger.invalid";
+/// The most that HTTP/2 allows, so that streams which nobody reads never hold up the others.
+pub const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
+pub const STREAM_WINDOW: u32 = 256 << 10;
+const CONNECT_TIME: Duration = Duration::from_secs(3);
+const PING_INTERVAL: Duration = Duration::from_secs(15);
+
+/// The body of a peer RPC, or of a forwarded request.
+type Body = Either<Full<Bytes>, Incoming>;
+
+pub enum Failure {
+    /// Nothing was sent, so it can go elsewhere.
+    Unsent(Box<Request<Body>>, String),
+    Unknown(String),
+}
+
+impl From<Failure> for Status {
+    fn from(failure: Failure) -> Self {
+        let (Failure::Unsent(_, cause) | Failure::Unknown(cause)) = failure;
+        Self::unavailable(format_args!("the replica that has the tenant did not answer: {cause}")).retry_after(1)
+    }
+}
+
+pub struct PeerClient {
+    member: Member,
+    own: Authority,
+    shared: Mutex<Option<http2::SendRequest<Body>>>,
+    /// Ends all connections, which a replica that is paused or cut off would leave hanging.
+    pub gone: CancellationToken,
+}
+
+impl PeerClient {
+    pub(super) fn new(member: Member, own: Authority) -> Self {
+        Self { member, own, shared: Mutex::default(), gone: CancellationToken::new() }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.member.address
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&self, call: &PeerRequest) -> Result<T> {
+        let request = Request::post(format!("https://{PEER_NAME}{RPC_PATH}"));
+        let request = request.body(Either::Left(Full::from(serde_json::to_vec(call)?))).map_err(Status::internal)?;
+        let (head, body) = self.send(request).await?.into_parts();
+        let bytes = body.collect().await.map_err(|error| Failure::Unknown(error.to_string()))?.to_bytes();
+        if head.status.is_success() {
+            Ok(serde_json::from_slice(&bytes)?)
+        } else {
+            Err(serde_json::from_slice(&bytes)?)
+        }
+    }
+
+    pub async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, Failure> {
+        let unsent = |request, error: BoxError| Failure::Unsent(Box::new(request), error.to_string());
+        let sent = if request.headers().contains_key(UPGRADE) {
+            match self.for_one_upgrade().await {
+                Ok(mut sender) => self.gone.run_until_cancelled(sender.try_send_request(request)).await,
+                Err(error) => return Err(unsent(request, error)),
+            }
+        } else {
+            match self.for_all().await {
+                Ok(mut sender) => self.gone.run_until_cancelled(sender.try_send_request(request)).await,
+                Err(error) => return Err(unsent(request, error)),
+            }
+        };
+        sent.ok_or_else(|| Failure::Unknown("its lease has ended".to_owned()))?.map_err(|mut error| {
+            match error.take_message() {
+                Some(request) => unsent(request, error.into_error().into()),
+                None => Failure::Unknown(error.into_error().to_string()),
+            }
+        })
+    }
+
+    /// Runs `work` unless the replica goes first.
+    pub fn while_there<F: Future>(&self, work: F) -> impl Future<Output = Option<F::Output>> + use<F> {
+        self.gone.clone().run_until_cancelled_owned(work)
+    }
+
+    /// Whether this replica's CA signed a client certificate.
+    pub(super) fn has_signed(&self, certificate: &CertificateDer) -> bool {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates_in(&self.member.authority).unwrap_or_default());
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider).build();
+        verifier.is_ok_and(|verifier| verifier.verify_client_cert(certificate, &[], UnixTime::now()).is_ok())
+    }
+
+    async fn for_all(&self) -> Result<http2::SendRequest<Body>, BoxError> {
+        let mut shared = self.shared.lock().await;
+        if let Some(sender) = shared.as_ref().filter(|sender| !sender.is_closed()) {
+            return Ok(sender.clone());
+        }
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder.initial_connection_window_size(CONNECTION_WINDOW).initial_stream_window_size(STREAM_WINDOW);
+        builder.max_header_list_size(1 << 20).timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
+        let (sender, connection) = builder.handshake(self.connect(b"h2").await?).await?;
+        tokio::spawn(self.while_there(connection));
+        Ok(shared.insert(sender).clone())
+    }
+
+    async fn for_one_upgrade(&self) -> Result<http1::SendRequest<Body>, BoxError> {
+        let (sender, connection) = http1::handshake(self.connect(b"http/1.1").await?).await?;
+        tokio::spawn(self.while_there(connection.with_upgrades()));
+        Ok(sender)
+    }
+
+    async fn connect(&self, protocol: &[u8]) -> Result<TokioIo<TlsStream<TcpStream>>, BoxError> {
+        let connecting = async {
+            let socket = TcpStream::connect(self.member.address).await?;
+            socket.set_nodelay(true)?;
+            let mut config = client_config(&Trust::Bundle(self.member.authority.clone().into()), Some(&self.own))?;
+            config.alpn_protocols = vec![protocol.to_vec()];
+            let stream = TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(PEER_NAME)?, socket).await?;
+            Ok(TokioIo::new(stream))
+        };
+        self.while_there(tokio::time::timeout(CONNECT_TIME, connecting)).await.ok_or("its lease has ended")??
+    }
+}

@@ -1,0 +1,54 @@
+//! The requests of the peer RPC between replicas. Each is a POST of JSON, and its answer is JSON.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub const RPC_PATH: &str = "/errand";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "errand", rename_all = "camelCase")]
+pub enum PeerRequest {
+    /// Answers a pod's query. Both are DNS messages.
+    Resolve {
+        host: String,
+        tenant: Option<Uuid>,
+        from: IpAddr,
+        query: Vec<u8>,
+    },
+    Whois {
+        name: String,
+    },
+    /// Finds, and may remove, the host objects of the replica's own tenants that no record explains.
+    Leftovers {
+        host: String,
+        remove: Option<Uuid>,
+    },
+    Diagnose {
+        tenant: Uuid,
+    },
+    /// Gives a new tenant what it starts with.
+    Prepare {
+        tenant: Uuid,
+    },
+    /// Makes a tenant hold what lies in the log under another UID.
+    Restore {
+        tenant: Uuid,
+        from: Uuid,
+        #[serde(default)]
+        take_over: bool,
+    },
+    SetAsleep {
+        tenant: Uuid,
+        asleep: bool,
+    },
+    /// What the replica's own tenants use, or those among them that are listed.
+    Usage {
+        only: Option<Vec<Uuid>>,
+    },
+    Metrics,
+    CreateTenant {
+        name: String,
+    },
+}

@@ -1,0 +1,133 @@
+//! Connects to the host of each Host object, and disconnects when the object is deleted.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use k8s_openapi::api::core::v1::Secret;
+use tokio_util::sync::CancellationToken;
+
+use super::{ConnectedHost, Hosts};
+use crate::api::Cluster;
+use crate::host::{DEFAULT_HOST, Sibling, forget_departure};
+use crate::kubeconfig;
+use crate::replicas::Replicas;
+use crate::status::{Result, Status};
+use crate::store::{Key, Store};
+use crate::tenant::object::{HOSTS, HostView, SECRET_KEY, SECRET_NAMESPACE};
+use crate::tenant::registry::Registry;
+
+pub struct HostConnector {
+    pub hosts: Arc<Hosts>,
+    registry: Arc<Registry>,
+    replicas: Option<Arc<Replicas>>,
+    stopping: CancellationToken,
+}
+
+impl HostConnector {
+    pub fn new(
+        hosts: Arc<Hosts>,
+        registry: Arc<Registry>,
+        replicas: Option<Arc<Replicas>>,
+        stopping: &CancellationToken,
+    ) -> Self {
+        Self { hosts, registry, replicas, stopping: stopping.clone() }
+    }
+
+    /// The host of that name, which may have been registered just now. Nothing if there is none.
+    pub async fn get(&self, name: &str) -> Result<Option<Arc<ConnectedHost>>> {
+        let (hosts, registered) = (&self.hosts, || self.registry.management().store.peek(&Key::new(HOSTS, "", name)));
+        let is_current = |connected: Option<Arc<ConnectedHost>>| {
+            connected.map(|connected| connected.uid.clone()) == registered().map(|own| own.uid().into())
+        };
+        if name != DEFAULT_HOST && !is_current(hosts.named(name)) {
+            self.connect_all().await?;
+        }
+        Ok(hosts.named(name))
+    }
+
+    /// Tells the other replicas where each host's pods reach this one.
+    pub async fn publish_endpoints(&self) -> Result<()> {
+        let Some(replicas) = &self.replicas else { return Ok(()) };
+        let hosts = &self.hosts;
+        let _no_change = hosts.updating.lock().await;
+        replicas
+            .set_endpoints(
+                hosts.all().iter().map(|connected| (connected.host.name.clone(), connected.host.door())).collect(),
+            )
+            .await
+    }
+
+    pub async fn connect_all(&self) -> Result<()> {
+        let hosts = &self.hosts;
+        let Some(first) = hosts.default_host() else { return Ok(()) };
+        let _one_at_a_time = hosts.updating.lock().await;
+        let (management, mut connections) = (self.registry.management(), (**hosts.further.load()).clone());
+        let registered = management.store.list(HOSTS, "");
+        for (_, gone) in
+            connections.extract_if(.., |_, connected| registered.iter().all(|host| host.uid() != connected.uid))
+        {
+            gone.stop.cancel();
+            if management.store.is_held() {
+                tokio::spawn(async move {
+                    if let Err(status) = gone.host.shut_door().await {
+                        tracing::warn!(
+                            host = gone.host.name,
+                            "Lodger's Services stay on a host that was removed: {status}"
+                        );
+                    }
+                });
+            }
+        }
+        hosts.further.store(Arc::new(connections.clone()));
+        for stored in registered.iter().filter(|host| host.name() != DEFAULT_HOST) {
+            let (name, object) = (stored.name(), stored.view::<HostView>()?);
+            let kubeconfig = kubeconfig_of(&management.store, &object);
+            if let Some(connected) = connections.get(name) {
+                if connected.kubeconfig.lock().as_ref() != Some(&kubeconfig) {
+                    connected.host.set_credential(credential(&kubeconfig).await);
+                    *connected.kubeconfig.lock() = Some(kubeconfig);
+                }
+                continue;
+            }
+            let (credential, stop) = (credential(&kubeconfig).await, self.stopping.child_token());
+            let sibling =
+                Sibling { name, credential, namespace: object.namespace(), known_addresses: object.addresses() };
+            let started = first.start_sibling(sibling, &stop).await;
+            let connected = ConnectedHost::new(
+                started.map_err(|error| Status::unavailable(format_args!("{error:#}")))?,
+                stored.uid(),
+                stop,
+            );
+            *connected.kubeconfig.lock() = Some(kubeconfig);
+            connections.insert(name.to_owned(), connected);
+            hosts.further.store(Arc::new(connections.clone()));
+        }
+        if management.store.is_taken() {
+            hosts.all().iter().for_each(|connected| connected.report_to(&management));
+        }
+        Ok(())
+    }
+
+    /// Fails for as long as the tenant has anything on a host that it has left.
+    pub async fn clear_departure(&self, cluster: &Arc<Cluster>, host: &str, with_claims: bool) -> Result<()> {
+        let cleared = match self.get(host).await? {
+            Some(connected) => connected.host.clear_departed(cluster, with_claims).await,
+            // The server may be started with its hosts again.
+            None if self.hosts.default_host().is_none() => Ok(()),
+            None => forget_departure(&cluster.store, host).await,
+        };
+        cleared.map_err(|status| status.of(format_args!("the host {host}, which it has left")))
+    }
+}
+
+fn kubeconfig_of(management: &Store, host: &HostView) -> Result<String, String> {
+    let (name, key) = (host.secret(), Key::new("secrets", SECRET_NAMESPACE, host.secret()));
+    let bytes = management.get(&key).and_then(|secret| secret.view::<Secret>().ok()?.data?.remove(SECRET_KEY));
+    let missing = || format!("the management API has no Secret {SECRET_NAMESPACE}/{name} with the key {SECRET_KEY}");
+    Ok(String::from_utf8_lossy(&bytes.ok_or_else(missing)?.0).into_owned())
+}
+
+async fn credential(kubeconfig: &Result<String, String>) -> anyhow::Result<kube::Config> {
+    let text = kubeconfig.as_ref().map_err(|why| anyhow::anyhow!("{why}"))?;
+    kubeconfig::parse_contained(text).await.context("its kubeconfig cannot be used")
+}

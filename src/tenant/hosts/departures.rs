@@ -1,0 +1,26 @@
+//! The controller that deletes a tenant's objects from the hosts that it has left.
+
+use std::sync::Arc;
+
+use super::connector::HostConnector;
+use crate::api::Cluster;
+use crate::controllers::{Controller, Next};
+use crate::host::DEPARTURES;
+use crate::status::Result;
+use crate::store::{Event, Key};
+
+pub struct DepartureCleanup(pub Arc<HostConnector>);
+
+impl Controller for DepartureCleanup {
+    const NAME: &'static str = "tenant-departures";
+
+    fn changed(&self, _: &Cluster, _: &Event, _: &mut dyn FnMut(Key)) {}
+
+    fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
+        cluster.store.list(DEPARTURES, "").iter().for_each(|departure| wake(departure.key().clone()));
+    }
+
+    async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
+        self.0.clear_departure(cluster, key.name(), false).await.map(|()| Next::Never)
+    }
+}

@@ -1,0 +1,65 @@
+//! The HostReady condition of a Tenant, which reports a fault of its host.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::api::{Client, Cluster, Origin};
+use crate::host::Host;
+use crate::kinds::conditions;
+use crate::store::Object;
+use crate::tenant::object::{TENANTS, is_on};
+
+const HOST_READY: &str = "HostReady";
+const WRITES_AT_ONCE: usize = 64;
+const PAUSE: Duration = Duration::from_secs(10);
+
+/// A Tenant whose host has never been in trouble has no such condition, so that a start does not write to them all.
+pub fn set(tenant: &mut Value, host: &Host) {
+    let health = host.health().borrow().clone();
+    let condition = match health.unfitness() {
+        Some(trouble) => json!({"type": HOST_READY, "status": "False", "reason": "HostUnfit", "message": trouble}),
+        None if conditions::find(tenant, HOST_READY).is_none() || health.rights.is_none() => return,
+        None => json!({"type": HOST_READY, "status": "True", "reason": "HostFit", "message": ""}),
+    };
+    conditions::set(tenant, condition, Timestamp::now());
+}
+
+/// A pass misses a Tenant that is being written as the host's health changes, so a second pass always follows.
+pub async fn run(management: Arc<Cluster>, host: Arc<Host>) {
+    let (client, mut health) = (Client::new(&management, "lodger", Origin::Tenant), host.health());
+    let mut is_last_pass = false;
+    loop {
+        let is_fit = health.borrow_and_update().unfitness().is_none();
+        let (client, host) = (&client, &*host);
+        let update = |tenant: Arc<Object>| async move {
+            let write = |tenant: &mut Value| {
+                set(tenant, host);
+                Ok(())
+            };
+            if is_on(&tenant, &host.name)
+                && is_outdated(&tenant, host)
+                && let Err(status) = client.update(&tenant, "status", write).await
+            {
+                tracing::debug!(tenant = tenant.name(), "cannot note the host's condition: {status}");
+            }
+        };
+        futures::stream::iter(management.store.list(TENANTS, "")).for_each_concurrent(WRITES_AT_ONCE, update).await;
+        is_last_pass = tokio::select! {
+            Ok(()) = health.changed() => false,
+            () = tokio::time::sleep(PAUSE), if !is_last_pass => is_fit,
+            else => return,
+        };
+    }
+}
+
+fn is_outdated(tenant: &Object, host: &Host) -> bool {
+    tenant.view::<Value>().is_ok_and(|before| {
+        let mut after = before.clone();
+        set(&mut after, host);
+        after != before
+    })
+}

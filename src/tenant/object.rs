@@ -1,0 +1,121 @@
+//! The names and typed views of the Tenant and Host objects in the management API.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::api::base::ServiceAddresses;
+use crate::host::DEFAULT_HOST;
+use crate::store::{Key, Object};
+
+pub const API_VERSION: &str = "lodger.dev/v1alpha1";
+pub const TENANTS: &str = "tenants.lodger.dev";
+/// Keeps a deleted Tenant in sight until all of it is gone.
+pub const FINALIZER: &str = "lodger.dev/remove-tenant";
+pub const GROUP: &str = "lodger.dev";
+pub const OWNER_FIELD: &str = "spec.owner";
+pub const HOST_FIELD: &str = "spec.host";
+pub const HOSTS: &str = "hosts.lodger.dev";
+/// The namespace of the management API that holds the Secrets with the Hosts' kubeconfigs.
+pub const SECRET_NAMESPACE: &str = "kube-system";
+pub const SECRET_KEY: &str = "value";
+/// The user name of a cluster's administrator.
+pub const ADMIN: &str = "kubernetes-admin";
+
+/// The fields of a Tenant that admission compares between revisions. Unlike the whole spec, it can be read from a
+/// Tenant that another version wrote, so an administrator can still mend one.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct TenantView {
+    pub metadata: MetadataView,
+    pub spec: SpecView,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct MetadataView {
+    pub name: Option<String>,
+    annotations: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SpecView {
+    pub host: Option<String>,
+    pub imports: Option<Vec<String>>,
+    pub host_selector: Option<Value>,
+    pub oidc: Option<Value>,
+    pub export_kubeconfig: Option<Value>,
+}
+
+impl TenantView {
+    pub fn imports(&self) -> Vec<&str> {
+        self.spec.imports.iter().flatten().map(String::as_str).collect()
+    }
+
+    pub fn annotation(&self, name: &str) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.get(name).map(String::as_str)
+    }
+}
+
+/// The name of the host that a Tenant asks for.
+pub fn host_named_in(tenant: &Value) -> &str {
+    #[derive(Deserialize)]
+    struct Tenant<'a> {
+        #[serde(borrow)]
+        spec: Spec<'a>,
+    }
+    #[derive(Deserialize)]
+    struct Spec<'a> {
+        host: Option<&'a str>,
+    }
+    Tenant::deserialize(tenant).ok().and_then(|tenant| tenant.spec.host).unwrap_or(DEFAULT_HOST)
+}
+
+/// Whether a stored Tenant names this host.
+pub fn is_on(tenant: &Object, host: &str) -> bool {
+    *HostName::of(tenant).0 == *host
+}
+
+/// The host that a stored Tenant names, parsed once for each revision.
+pub struct HostName(pub Box<str>);
+
+impl HostName {
+    pub fn of(tenant: &Object) -> Arc<Self> {
+        tenant.memo(|tenant| Self(host_named_in(&tenant.view().unwrap_or_default()).into()))
+    }
+}
+
+/// Whether a change to this key of the management API may add, remove or reconfigure a host.
+pub fn affects_hosts(key: &Key) -> bool {
+    key.resource() == HOSTS || (key.resource() == "secrets" && key.namespace() == SECRET_NAMESPACE)
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct HostView {
+    pub metadata: ObjectMeta,
+    pub spec: Value,
+    pub status: Value,
+}
+
+impl HostView {
+    pub fn secret(&self) -> &str {
+        self.spec["kubeconfigSecret"].as_str().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.spec["namespace"].as_str()
+    }
+
+    pub fn addresses(&self) -> Option<ServiceAddresses> {
+        ServiceAddresses::deserialize(&self.status["addresses"]).ok()
+    }
+
+    pub fn conditions(&self) -> Vec<Condition> {
+        Vec::deserialize(&self.status["conditions"]).unwrap_or_default()
+    }
+}

@@ -1,0 +1,149 @@
+//! Peer RPC: runs a [`PeerRequest`] on a tenant's owner or on every replica, this process included.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{BoxFuture, join_all, try_join_all};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout};
+use uuid::Uuid;
+
+use super::hosts::HostConnector;
+use super::loader::Loader;
+use super::metrics::LocalMetrics;
+use super::object::{ADMIN, GROUP, TENANTS};
+use super::ownership::{Ownership, ROUTING_TIME, Route};
+use super::record::TenantRecord;
+use super::registry::Registry;
+use super::sleep::SleepSwitch;
+use super::stores::Stores;
+use super::usage::local_usage;
+use super::{preparation, restore};
+use crate::api::{Client, Origin, doctor};
+use crate::host::{DEFAULT_HOST, Host, HostObject};
+use crate::kinds::defaults;
+use crate::replicas::PeerRequest;
+use crate::status::{Result, Status, Subject};
+
+/// How long a poll waits for one replica. A partial answer is better than one that hangs.
+const POLL_TIME: Duration = Duration::from_secs(5);
+
+pub struct PeerRpc {
+    pub(super) registry: Arc<Registry>,
+    pub(super) stores: Arc<Stores>,
+    pub(super) connector: Arc<HostConnector>,
+    pub(super) loader: Arc<Loader>,
+    pub(super) ownership: Arc<Ownership>,
+    pub(super) metrics: Arc<LocalMetrics>,
+}
+
+impl PeerRpc {
+    /// Runs a request on a tenant's owner, which may be this process.
+    pub async fn call_owner(&self, tenant: Uuid, request: PeerRequest) -> Result<Value> {
+        match self.ownership.route(tenant, Instant::now() + ROUTING_TIME).await? {
+            Some(Route::Here(_in_flight)) => self.run_here(request).await,
+            Some(Route::Elsewhere(client)) => client.ask(&request).await,
+            None => Err(Status::unavailable("the tenant has been deleted")),
+        }
+    }
+
+    /// Runs a request about the host on every replica. It fails unless all of them answer.
+    pub async fn call_all(&self, request: PeerRequest) -> Result<Vec<HostObject>> {
+        let others = self.ownership.replicas().map(|replicas| replicas.others()).unwrap_or_default();
+        let theirs = try_join_all(others.iter().map(|client| client.ask::<Vec<HostObject>>(&request))).await?;
+        let own: Vec<_> = serde_json::from_value(self.run_here(request).await?)?;
+        Ok(theirs.into_iter().chain([own]).flatten().collect())
+    }
+
+    /// What each of the other replicas answers, or why it does not.
+    pub async fn poll_others<T: DeserializeOwned>(&self, request: &PeerRequest) -> Vec<(SocketAddr, Result<T>)> {
+        let others = self.ownership.replicas().map(|replicas| replicas.others()).unwrap_or_default();
+        let asking = others.iter().map(|client| async move {
+            let answer = timeout(POLL_TIME, client.ask(request)).await;
+            (client.address(), answer.unwrap_or_else(|_| Err(Status::timeout("it did not answer in time"))))
+        });
+        join_all(asking).await
+    }
+
+    /// Runs what another replica has asked for.
+    pub async fn serve_peer(&self, request: PeerRequest) -> Result<Value> {
+        let tenant = match request {
+            PeerRequest::Diagnose { tenant }
+            | PeerRequest::Prepare { tenant }
+            | PeerRequest::Restore { tenant, .. } => tenant,
+            PeerRequest::CreateTenant { .. } | PeerRequest::SetAsleep { .. } => self.registry.management().uid,
+            PeerRequest::Usage { .. } | PeerRequest::Metrics => return self.run_here(request).await,
+            PeerRequest::Resolve { .. } | PeerRequest::Whois { .. } | PeerRequest::Leftovers { .. } => {
+                return self.run_here(request).await;
+            }
+        };
+        self.ownership.catch_up().await?;
+        self.call_owner(tenant, request).await
+    }
+
+    async fn run_here(&self, request: PeerRequest) -> Result<Value> {
+        let management = self.registry.management();
+        Ok(match request {
+            PeerRequest::Resolve { host, tenant, from, query } => {
+                json!(self.host(&host).await?.resolve(tenant, &query, from).await)
+            }
+            PeerRequest::Whois { name } => {
+                self.host(DEFAULT_HOST).await?;
+                let found = self.connector.hosts.all().into_iter().map(|connected| connected.host.whois(&name));
+                json!(found.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect::<Vec<_>>())
+            }
+            PeerRequest::Leftovers { host, remove } => {
+                let is_nobodys =
+                    |uid| management.store.is_held() && management.store.peek(&TenantRecord::key(uid)).is_none();
+                json!(self.host(&host).await?.leftovers(remove, &is_nobodys).await?)
+            }
+            PeerRequest::Usage { only } => json!(local_usage(&self.registry, only.as_deref())),
+            PeerRequest::Metrics => json!(self.metrics.gather()),
+            PeerRequest::Diagnose { tenant } => {
+                json!(self.registry.by_uid(tenant).map(|cluster| doctor::diagnose(&cluster)))
+            }
+            PeerRequest::Prepare { tenant } => {
+                json!(preparation::prepare(&self.registry, &self.loader, &self.connector.hosts, tenant).await?)
+            }
+            PeerRequest::Restore { tenant, from, take_over } => {
+                let (registry, stores, ownership) =
+                    (self.registry.clone(), self.stores.clone(), self.ownership.clone());
+                let has_host = self.connector.hosts.default_host().is_some();
+                json!(restore::from_staged(registry, stores, ownership, has_host, tenant, from, take_over).await?)
+            }
+            PeerRequest::SetAsleep { tenant, asleep } => json!(self.write_asleep(tenant, asleep).await?),
+            PeerRequest::CreateTenant { name } => {
+                let client = Client::new(&management, "lodger", Origin::Tenant);
+                client.create(TENANTS, json!({"metadata": {"name": name}, "spec": {"owner": ADMIN}})).await?.view()?
+            }
+        })
+    }
+
+    /// Runs on the owner of the management API.
+    async fn write_asleep(&self, uid: Uuid, asleep: bool) -> Result<()> {
+        let Some(cluster) = self.registry.by_uid(uid) else { return Ok(()) };
+        self.registry
+            .edit_tenant(uid, &cluster.name, "", |tenant: &mut Value| defaults::put(tenant, "spec.asleep", asleep))
+            .await
+    }
+
+    async fn host(&self, name: &str) -> Result<Arc<Host>> {
+        let lacking = || match self.connector.hosts.default_host() {
+            None => Status::bad_request("this Lodger has no host; start it with --host-kubeconfig"),
+            Some(_) => Status::not_found(Subject { group: GROUP, kind: "hosts", name }),
+        };
+        Ok(self.connector.get(name).await?.ok_or_else(lacking)?.host.clone())
+    }
+}
+
+impl SleepSwitch for PeerRpc {
+    fn set_asleep(&self, tenant: Uuid, asleep: bool) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            self.call_owner(self.registry.management().uid, PeerRequest::SetAsleep { tenant, asleep }).await?;
+            self.ownership.catch_up().await?;
+            self.loader.load(tenant).await.map(drop)
+        })
+    }
+}
