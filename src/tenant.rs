@@ -1,8 +1,8 @@
 //! The tenants that a server serves, from their creation to their removal.
 //!
-//! From the bottom up: the [`Registry`] is the set of tenants, the [`Loader`] fills it, [`Ownership`] moves tenants among
-//! replicas, the [`Lifecycle`] reconciles them with their Tenant objects, and the [`Dispatcher`] sends their changes to
-//! the controllers. A lower part asks for a reconcile through the [`WorkQueue`].
+//! From the bottom up: the [`Registry`] is the set of tenants, the [`Loader`] fills it, [`Ownership`] moves tenants
+//! among replicas, the [`Lifecycle`] reconciles them with their Tenant objects, and the [`Dispatcher`] sends their
+//! changes to the controllers. A lower part asks for a reconcile through the [`WorkQueue`].
 
 mod addresses;
 mod certificates;

@@ -127,6 +127,7 @@ mod tests {
             }),
             base_catalog: Catalog::builtin().clone(),
             backend: Arc::new(Standalone),
+            management: None,
             hooks: Default::default(),
             closed: Default::default(),
         })

@@ -210,8 +210,8 @@ impl Gateway {
         self.serve_http(stream, service, state, over.cancelled()).await
     }
 
-    /// Returns when a replica should close a connection. HTTP/1.1 cannot tell a client that its request was not taken, so one that is
-    /// already on its way gets time to arrive.
+    /// Returns when a replica should close a connection. HTTP/1.1 cannot tell a client that its request was not taken,
+    /// so one that is already on its way gets time to arrive.
     async fn shutdown_signal(&self, has_goaway: bool) {
         self.stopping.cancelled().await;
         if !has_goaway {

@@ -20,7 +20,8 @@ const MAX_ANONYMOUS: u64 = 4096;
 /// How long a connection stays open after its credential is revoked. A 401 says more than a closed connection.
 const TIME_AFTER_REVOCATION: Duration = Duration::from_secs(15);
 
-/// The connections that have shown no credential yet. When the pool is full the oldest is closed, so a new one always fits.
+/// The connections that have shown no credential yet. When the pool is full the oldest is closed, so a new one always
+/// fits.
 pub struct AnonymousPool {
     account: Arc<Account>,
     capacity: usize,

@@ -1,4 +1,5 @@
-//! The gateway's TLS: serving certificates that no tenant has a say in, and client certificates that are judged afterwards.
+//! The gateway's TLS: serving certificates that no tenant has a say in, and client certificates that are judged
+//! afterwards.
 
 use std::sync::Arc;
 

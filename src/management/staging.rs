@@ -1,7 +1,7 @@
 //! Reads a whole tenant from the log, and stages one there before its Tenant exists.
 //!
-//! An intent is committed first, and removed in the commit that creates the Tenant. So [`OrphanCleanup`] finds and removes
-//! whatever a failure or a crash leaves behind.
+//! An intent is committed first, and removed in the commit that creates the Tenant. So [`OrphanCleanup`] finds and
+//! removes whatever a failure or a crash leaves behind.
 
 use std::sync::Arc;
 

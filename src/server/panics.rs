@@ -1,4 +1,4 @@
-//! A panic costs the request, the write or the controller's look in which it happens, and nothing else.
+//! A panic costs the request, the write or the reconcile in which it happens, and nothing else.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -49,6 +49,7 @@ async fn a_panic_in_a_write_s_task_frees_its_key_and_its_space() {
         installation: own.installation.clone(),
         base_catalog: own.base_catalog.clone(),
         backend: Arc::new(PanicsOnce(false.into())),
+        management: None,
         hooks: own.hooks.clone(),
         closed: own.closed.clone(),
     });

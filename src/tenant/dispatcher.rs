@@ -31,17 +31,21 @@ impl Dispatcher {
         loop {
             tokio::select! {
                 _ = compaction.tick() => self.compact(),
-                Some(notification) = inbox.recv() => match notification {
-                    Notification::Created(cluster) => self.followers(&cluster).for_each(|follower| follower.created(&cluster)),
-                    Notification::Opened(cluster) => self.followers(&cluster).for_each(|follower| follower.opened(&cluster)),
-                    Notification::Left(cluster) => self.followers(&cluster).for_each(|follower| follower.left(&cluster)),
-                    Notification::Changed(cluster, event) => {
-                        if cluster.uid == self.registry.management().uid {
-                            self.queue_work(&cluster, &event);
-                        }
-                        self.followers(&cluster).for_each(|follower| follower.changed(&cluster, &event));
-                    }
-                },
+                Some(notification) = inbox.recv() => self.dispatch(notification),
+            }
+        }
+    }
+
+    fn dispatch(&self, notification: Notification) {
+        match notification {
+            Notification::Created(cluster) => self.followers(&cluster).for_each(|follower| follower.created(&cluster)),
+            Notification::Opened(cluster) => self.followers(&cluster).for_each(|follower| follower.opened(&cluster)),
+            Notification::Left(cluster) => self.followers(&cluster).for_each(|follower| follower.left(&cluster)),
+            Notification::Changed(cluster, event) => {
+                if cluster.uid == self.registry.management().uid {
+                    self.queue_work(&cluster, &event);
+                }
+                self.followers(&cluster).for_each(|follower| follower.changed(&cluster, &event));
             }
         }
     }

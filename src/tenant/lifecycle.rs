@@ -1,4 +1,5 @@
-//! Reconciles the tenants with their Tenant objects: loads new ones, moves them between hosts, and removes deleted ones.
+//! Reconciles the tenants with their Tenant objects: loads new ones, moves them between hosts, and removes deleted
+//! ones.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,7 +1,7 @@
 //! Decides which replica serves a tenant: acquires those that are placed here, and releases the others.
 //!
-//! Every replica has a [`Cluster`] for every tenant, so that it can tell whose a credential is. Only the owner's has the
-//! tenant's objects. A change of owner replaces the cluster, which ends all that the old one was doing.
+//! Every replica has a [`Cluster`] for every tenant, so that it can tell whose a credential is. Only the owner's has
+//! the tenant's objects. A change of owner replaces the cluster, which ends all that the old one was doing.
 
 use std::sync::Arc;
 use std::time::Duration;

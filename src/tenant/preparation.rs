@@ -1,4 +1,5 @@
-//! Gives a new, moved or restored tenant what it needs to be ready: its host objects, its Services' addresses, its manifests.
+//! Gives a new, moved or restored tenant what it needs to be ready: its host objects, its Services' addresses, its
+//! manifests.
 
 use uuid::Uuid;
 

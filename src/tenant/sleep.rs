@@ -17,8 +17,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 /// Writes a Tenant's `spec.asleep`.
 pub trait SleepSwitch: Send + Sync {
-    /// Returns once the tenant's cluster has the new setting. If the next sync saw the old one, it would take that for a
-    /// wake and forget a request.
+    /// Returns once the tenant's cluster has the new setting. If the next sync saw the old one, it would take that for
+    /// a wake and forget a request.
     fn set_asleep(&self, tenant: Uuid, asleep: bool) -> BoxFuture<'_, Result<()>>;
 }
 

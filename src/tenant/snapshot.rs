@@ -1,5 +1,5 @@
-//! The snapshot file, a stored format that docs/snapshots.md describes: lines of JSON, from a head that has the format's
-//! version to an end that has the SHA-256 of all lines before it.
+//! The snapshot file, a stored format that docs/snapshots.md describes: lines of JSON, from a head that has the
+//! format's version to an end that has the SHA-256 of all lines before it.
 
 use std::borrow::Cow;
 use std::sync::Arc;

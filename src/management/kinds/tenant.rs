@@ -81,7 +81,8 @@ impl Kind for TenantKind {
         defaults::set(tenant, "spec.controllers", "Builtin");
     }
 
-    /// Replacing a Tenant with a manifest must not lose its owner or its host, nor until it is being deleted the finalizer.
+    /// Replacing a Tenant with a manifest must not lose its owner or its host, nor until it is being deleted the
+    /// finalizer.
     fn prepare(tenant: &mut Value, old: Option<&Value>, write: &Write) {
         defaults::set_if_zero(
             tenant,
