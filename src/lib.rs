@@ -33,12 +33,14 @@ pub mod controllers;
 pub mod doctor;
 #[doc(hidden)]
 pub mod duration;
+mod error;
 mod gateway;
 mod host;
 pub mod isolation;
 mod kubeconfig;
 #[doc(hidden)]
 pub mod limits;
+mod management;
 #[doc(hidden)]
 pub mod oidc;
 #[doc(hidden)]
@@ -65,12 +67,13 @@ pub use self::audit::Audit;
 pub use self::auth::serving::ClientsTrust;
 pub use self::cluster::hooks::HookSettings;
 pub use self::config::{Config, Tls};
+pub use self::error::Error;
 pub use self::gateway::{AddressRange, Proxies};
 #[doc(hidden)]
 pub use self::host::names as host_names;
 pub use self::host::settings as host_settings;
 pub use self::limits::{Limits, Size};
-pub use self::server::{Error, Server};
+pub use self::server::Server;
 pub use self::store::etcd::EtcdSettings;
 pub use self::store::log::Encryption;
 pub use self::telemetry::{Metrics, Traces};

@@ -1,4 +1,5 @@
-//! The gateway's TLS: serving certificates that no tenant has a say in, and client certificates that are judged afterwards.
+//! The gateway's TLS: serving certificates that no tenant has a say in, and client certificates that are judged
+//! afterwards.
 
 use std::sync::Arc;
 
@@ -40,7 +41,7 @@ impl ResolvesServerCert for ByName {
 }
 
 /// Takes any client certificate whose key the client holds. Which tenant signed it, if any, is settled after the
-/// handshake, so that a stranger gets a 401 and not a broken connection.
+/// handshake, so that an unknown client gets a 401 and not a broken connection.
 #[derive(Debug)]
 struct HoldsItsKey(Arc<CryptoProvider>);
 

@@ -1,4 +1,4 @@
-//! A panic costs the request, the write or the controller's look in which it happens, and nothing else.
+//! A panic costs the request, the write or the reconcile in which it happens, and nothing else.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
