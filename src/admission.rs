@@ -16,11 +16,9 @@ use serde_json::Value;
 
 pub use self::plugins::NAMESPACE_TERMINATING;
 use crate::cluster::resource::normalize::normalize_and_default;
-use crate::cluster::{Cluster, Resource, Warnings};
+use crate::cluster::{Attributes, Cluster, Operation, Resource, Warnings};
 use crate::status::{Result, Status};
 use crate::user::User;
-
-#[rustfmt::skip] pub use crate::cluster::{Attributes, Operation}; // KEEP
 
 /// Who makes a request, and on what. Webhooks and policies need this beside the object.
 #[derive(Clone, Copy)]
@@ -62,5 +60,3 @@ pub async fn validate_builtin(cluster: &Cluster, attributes: &Attributes<'_>, ob
     cluster.backend.authorize_write(attributes, object)?;
     plugins::validate(attributes, object).await
 }
-
-#[rustfmt::skip] pub use {self::plugins::{limit_range, pod_security, storage}, crate::quota}; // TEMP

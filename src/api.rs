@@ -13,11 +13,10 @@ mod write;
 pub use self::client::Client;
 pub use self::rest::{CONNECTIONS, STALL_TIME};
 pub use self::write::{DeleteOptions, Origin, Preconditions};
+use crate::cluster::Authorized;
 use crate::cluster::api_services::AggregatedApis;
-use crate::protocol::reply::Response;
+use crate::protocol::reply::{self, Response};
 use crate::status::Result;
-
-#[rustfmt::skip] pub use crate::{cluster::Authorized, protocol::reply}; // KEEP
 
 /// Routes a request to a non-resource handler, an aggregated API or one of the tenant's resources.
 pub async fn serve(request: Authorized) -> Result<Response> {
@@ -44,11 +43,3 @@ pub async fn serve(request: Authorized) -> Result<Response> {
     reply::add_warnings(&mut response, &[warning]);
     Ok(response)
 }
-
-#[rustfmt::skip] pub use crate::cluster::{Backend, Catalog, Cluster, Controllers, CredentialGuard as Pass, EventHandler as Follower, Installation, ManagementApi, Resource, Settings, Staged, hooks::{HookSettings, Hooks}, client_config as peer}; // TEMP
-#[rustfmt::skip] pub use crate::{admission::hooks::HostWrite, standalone::Standalone, bootstrap as base, oidc, protocol::{body, relay, request, routes}, api::rest::metrics}; // TEMP
-#[rustfmt::skip] pub mod activity { pub use crate::sleep::{Activity, SleepDecision as Due}; } // TEMP
-#[rustfmt::skip] pub mod aside { pub use crate::cluster::blocking_pool::BlockingPool as Lane; } // TEMP
-#[rustfmt::skip] pub mod custom { pub use {super::crd::*, crate::cluster::catalog::crd::definition_key}; } // TEMP
-#[rustfmt::skip] pub mod doctor { pub use crate::{doctor::*, cluster::finding::*}; } // TEMP
-#[rustfmt::skip] pub mod period { pub use crate::duration::{HumanDuration as Period, seconds}; } // TEMP

@@ -5,13 +5,13 @@ use std::net::{IpAddr, Ipv4Addr};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::auth::keys::TenantKeys;
+use crate::auth::keyring::TenantKeys;
 use crate::cluster::{Catalog, Cluster, Controllers, Installation};
-use crate::kinds::defaults;
 use crate::kinds::networking::SERVICE_NAME_LABEL;
 use crate::schema::catalog::default_objects;
 use crate::standalone::{SERVICE_RANGE, address_object};
 use crate::store::{Key, Layer};
+use crate::unstructured;
 
 /// Each tenant records the version that it was made on, and keeps it.
 pub const VERSION: u32 = 1;
@@ -73,7 +73,7 @@ pub fn own(keys: &TenantKeys) -> serde_json::Result<Layer> {
     });
     let metadata = json!({"name": EXTENSION_TRUST, "namespace": "kube-system"});
     let mut config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
-    defaults::merge(&mut config_map, "data", extension_authorities(keys, Timestamp::now()));
+    unstructured::merge(&mut config_map, "data", extension_authorities(keys, Timestamp::now()));
     layer(Catalog::builtin(), vec![config_map])
 }
 
@@ -109,7 +109,7 @@ fn token_tracking() -> Value {
 pub fn layer(catalog: &Catalog, objects: Vec<Value>) -> serde_json::Result<Layer> {
     let mut layer = Layer::default();
     for object in objects {
-        let text = |field| defaults::text(&object, field);
+        let text = |field| unstructured::text(&object, field);
         if let Some(resource) = catalog.of_kind(text("apiVersion"), text("kind")) {
             layer.insert(resource.key(text("metadata.namespace"), text("metadata.name")), object)?;
         }

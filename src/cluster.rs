@@ -1,6 +1,7 @@
 //! One tenant's typed state, and the interfaces that the layers above implement: [`Backend`], [`EventHandler`] and
 //! [`ManagementApi`].
 
+pub mod activity;
 pub mod api_services;
 mod attributes;
 mod authorized;
@@ -30,6 +31,7 @@ use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use self::activity::Activity;
 pub use self::attributes::{Attributes, Operation, Warnings};
 pub use self::authorized::Authorized;
 pub use self::backend::Backend;
@@ -43,13 +45,12 @@ pub use self::resource::Resource;
 pub use self::settings::{Controllers, Settings};
 pub use self::staged::Staged;
 pub use self::state::State;
-use crate::auth::keys::Keyring;
+use crate::auth::keyring::Keyring;
 use crate::auth::rbac::{self, Access};
 use crate::auth::token::{Claims, ISSUER};
-use crate::limits::{Account, Bounds, Shares, Usage};
+use crate::limits::{Bounds, Shares, Usage, UsageAccount};
 use crate::outbound::Dialer;
 use crate::schema::selector::FieldTerm;
-use crate::sleep::Activity;
 use crate::status::{Result, Status};
 use crate::store::Store;
 use crate::user::User;
@@ -74,7 +75,7 @@ pub struct Cluster {
     /// Its address, if it has a host name of its own.
     pub own_url: Option<String>,
     pub settings: ArcSwap<Settings>,
-    pub account: Arc<Account>,
+    pub account: Arc<UsageAccount>,
     pub installation: Arc<Installation>,
     /// The resources that it serves without any CRD.
     pub base_catalog: Arc<Catalog>,

@@ -8,9 +8,9 @@ use ipnet::IpNet;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::api::HookSettings;
 use crate::audit::Audit;
 use crate::auth::serving::{ClientsTrust, Files, INNER_NAMES};
+use crate::cluster::hooks::HookSettings;
 use crate::error::Error;
 use crate::gateway::Proxies;
 use crate::host::settings::HostSettings;

@@ -16,6 +16,7 @@ mod extension_trust;
 mod finalizers;
 mod garbage;
 mod job;
+mod kubernetes_service;
 mod namespace;
 mod namespace_defaults;
 mod policy_types;
@@ -35,17 +36,19 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::runner::{Controller, Next, Runner};
 use self::workload::Builtin;
-use crate::api::{Client, Cluster, Follower, Origin};
+use crate::api::{Client, Origin};
+use crate::cluster::{Cluster, EventHandler};
 
 /// How many writes one pass of a controller has in flight, so that they share the log's syncs.
 const WRITES_AT_ONCE: usize = 64;
 
 /// Starts every controller. They end when the token is cancelled.
-pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
-    let system: Vec<Arc<dyn Follower>> = vec![
+pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn EventHandler>> {
+    let system: Vec<Arc<dyn EventHandler>> = vec![
         Runner::start(definitions::Definitions, stopping),
         Runner::start(api_services::ApiServices, stopping),
         Runner::start(namespace_defaults::NamespaceDefaults, stopping),
+        Runner::start(kubernetes_service::KubernetesService, stopping),
         Runner::start(extension_trust::ExtensionTrust, stopping),
         Runner::start(namespace::NamespaceDeletion, stopping),
         Runner::start(garbage::GarbageCollector, stopping),
@@ -61,7 +64,7 @@ pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
 }
 
 /// Starts the controllers that a tenant can turn off.
-fn start_workloads(stopping: &CancellationToken) -> Vec<Arc<dyn Follower>> {
+fn start_workloads(stopping: &CancellationToken) -> Vec<Arc<dyn EventHandler>> {
     vec![
         Runner::start(Builtin(replica_set::Replicas::<true>), stopping),
         Runner::start(Builtin(replica_set::Replicas::<false>), stopping),

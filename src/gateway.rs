@@ -38,10 +38,11 @@ pub use self::proxies::{AddressRange, Proxies};
 use self::state::ConnectionState;
 use self::step::{AroundLayer, StepLayer};
 pub use self::tls::server_config;
-use crate::api::reply::Response;
-use crate::api::request::RequestInfo;
-use crate::api::{self, Authorized};
+use crate::api;
 use crate::audit::Auditor;
+use crate::cluster::Authorized;
+use crate::protocol::reply::Response;
+use crate::protocol::request::RequestInfo;
 use crate::status::Status;
 
 /// Passed on in a box, as each step's future would otherwise hold copies of it.

@@ -95,8 +95,8 @@ use self::sync::reconciler::Reconciler;
 use self::sync::strategy::pod::pending;
 use self::sync::{Syncer, adoption, cleanup};
 use self::translator::Translator;
-use crate::api::base::ServiceAddresses;
-use crate::api::{Backend, Cluster, Follower};
+use crate::bootstrap::ServiceAddresses;
+use crate::cluster::{Backend, Cluster, EventHandler};
 use crate::controllers::Runner;
 use crate::replicas::Replicas;
 use crate::status::Result;
@@ -282,7 +282,7 @@ impl Host {
             name_server: self.name_server.clone(),
             volumes: volumes.clone(),
         };
-        let followers: Vec<Arc<dyn Follower>> = vec![
+        let followers: Vec<Arc<dyn EventHandler>> = vec![
             Arc::new(tracker),
             dispatcher.reconciler.clone(),
             dispatcher.from_host.clone(),
@@ -343,5 +343,5 @@ fn tenant_of(cluster: &Cluster) -> Tenant<'_> {
 
 /// Fails unless this replica owns the tenant. It comes right before each write to the host.
 fn require_owned(cluster: &Cluster) -> Result<()> {
-    if cluster.store.is_held() { Ok(()) } else { Err(CommitError::Log(LogError::NotOwner).into()) }
+    if cluster.store.is_owned() { Ok(()) } else { Err(CommitError::Log(LogError::NotOwner).into()) }
 }

@@ -23,10 +23,6 @@ pub use self::seat::{Waiting, give_up_seat};
 pub use self::size::Size;
 use crate::store::HistoryLimit;
 
-pub type Account = UsageAccount; // TEMP
-pub type Tally = UsageReservation; // TEMP
-pub type Shift = CpuCharge; // TEMP
-#[rustfmt::skip] impl Shares { pub fn strangers(self: &std::sync::Arc<Self>) -> std::sync::Arc<UsageAccount> { self.anonymous_account() } } // TEMP
 const MIB: u64 = 1 << 20;
 
 macro_rules! limits {

@@ -42,7 +42,7 @@ use self::snapshots::Snapshots;
 use self::staging::{OrphanCleanup, Staging};
 use self::ttl::TtlController;
 pub use self::usage::{USAGE_PATH, UsageList};
-use crate::api::Follower;
+use crate::cluster::EventHandler;
 use crate::controllers::Runner;
 use crate::tenant::{ManagementTemplate, ServerContext, Tenants};
 
@@ -56,7 +56,7 @@ impl Management {
     /// Starts the management API, and loads the tenants that it lists. `controllers` run for every cluster.
     pub async fn start(
         context: ServerContext,
-        controllers: Vec<Arc<dyn Follower>>,
+        controllers: Vec<Arc<dyn EventHandler>>,
         max_tenants_per_account: Option<usize>,
     ) -> anyhow::Result<(Self, Tenants)> {
         let (certificates, hosts, stopping) =
@@ -110,7 +110,7 @@ impl Management {
 
         let exporter = Arc::new(Exporter { registry: registry.clone(), hosts, endpoints: endpoints.clone() });
         let readiness = ReadinessController { registry: registry.clone(), loader: loader.clone(), rpc: rpc.clone() };
-        let own_controllers: Vec<Arc<dyn Follower>> = vec![
+        let own_controllers: Vec<Arc<dyn EventHandler>> = vec![
             Runner::start(readiness, &stopping),
             Runner::start(TtlController, &stopping),
             Runner::start(ExportController { loader: loader.clone(), exporter: exporter.clone() }, &stopping),

@@ -7,8 +7,6 @@ pub use self::evaluator::Quota;
 pub use self::usage::{Amounts, CONFIG_MAP_BYTES, SECRET_BYTES, Usage, is_measured, resource_of};
 use crate::store::Key;
 
-pub use self::evaluator::Quota as Budget; // TEMP
-
 pub const QUOTAS: &str = "resourcequotas";
 /// The name, in refusals, of the quota over a whole tenant.
 pub const TENANT_QUOTA: &str = "tenant";

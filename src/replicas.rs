@@ -25,12 +25,8 @@ pub use self::barrier::Barrier;
 pub use self::client::{CONNECTION_WINDOW, Failure, PEER_NAME, PeerClient, STREAM_WINDOW};
 pub use self::member::{GatewayEndpoint, Member};
 use self::member::{PROTOCOL, require_one_protocol, score};
-pub use self::rpc::PeerRequest as Errand; // TEMP
 pub use self::rpc::{PeerRequest, RPC_PATH};
 use crate::auth::pki::Authority;
-pub use crate::replicas::Announcement as Notice; // TEMP
-pub use crate::replicas::GatewayEndpoint as Door; // TEMP
-pub use crate::replicas::Placement as Place; // TEMP
 use crate::status::Result;
 use crate::store::CommitError;
 use crate::store::etcd::wire::{Operation, Range, Transaction};

@@ -19,7 +19,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 pub use self::files::{ADMIN_KUBECONFIG, DEFAULT_KUBECONFIG};
 use self::listeners::Listeners;
 use self::storage::Storage;
-use crate::api::{Catalog, Cluster, Hooks, Installation, metrics};
+use crate::api::rest::metrics;
+use crate::cluster::hooks::Hooks;
+use crate::cluster::{Catalog, Cluster, Installation};
 use crate::config::Config;
 use crate::error::Error;
 use crate::gateway::{self, Gateway, Observer};
@@ -32,8 +34,8 @@ use crate::status::Status;
 use crate::store::Key;
 use crate::store::log::{DataFolder, Log};
 use crate::telemetry::{MeteredLog, Meters, Tracer};
-use crate::tenant::{Certificates, ClusterFactory, Hosts, InstallationStore, ServerContext, TENANTS, Tenants};
-use crate::{controllers, kubeconfig, tenant};
+use crate::tenant::{self, Certificates, ClusterFactory, Hosts, InstallationStore, ServerContext, TENANTS, Tenants};
+use crate::{controllers, kubeconfig};
 
 const DEFAULT_TENANT: &str = "default";
 /// How long requests in flight get to finish when the server stops.
@@ -98,8 +100,12 @@ impl Server {
         };
         let hosts = Arc::new(Hosts::new(started, &stopping));
         let (names, serving_hosts) = ([listeners.names(&config.tls), addresses.names()].concat(), hosts.clone());
-        let services =
-            move || serving_hosts.all().into_iter().filter_map(|site| Some(site.host.addresses()?.api.to_string()));
+        let services = move || {
+            serving_hosts
+                .all()
+                .into_iter()
+                .filter_map(|site| Some(site.host.gateway_services.addresses()?.api.to_string()))
+        };
         let names = Box::new(move || names.iter().cloned().chain(services()).collect());
         let certificates = Arc::new(Certificates::new(installation.clone(), config.tls.files(), supplied, names)?);
         let factory = ClusterFactory {
@@ -258,7 +264,7 @@ async fn start_host(
         known_addresses: record.host_addresses,
     };
     let started = Host::start(connection, stopping).await?;
-    let addresses = started.host.addresses();
+    let addresses = started.host.gateway_services.addresses();
     if record.host_addresses != addresses {
         let noted = installation.change(|record| {
             record.host_addresses = addresses;

@@ -1,105 +1,72 @@
-//! Decides when a tenant with `sleepAfter` goes to sleep and when it wakes, from a record of its requests.
+//! The controller that puts a tenant to sleep after its `spec.sleepAfter`, and wakes it for the next request.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::time::Instant;
+use futures::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
-pub struct Activity {
-    state: Mutex<Record>,
-    /// Called by a request that finds the tenant asleep.
-    alarm: OnceLock<Box<dyn Fn() + Send + Sync>>,
+use crate::cluster::activity::SleepDecision;
+use crate::cluster::{Cluster, EventHandler};
+use crate::controllers::{Controller, Next, Runner};
+use crate::status::Result;
+use crate::store::{Event, Key};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+
+/// Writes a Tenant's `spec.asleep`.
+pub trait SleepSwitch: Send + Sync {
+    /// Returns once the tenant's cluster has the new setting. If the next sync saw the old one, it would take that for
+    /// a wake and forget a request.
+    fn set_asleep(&self, tenant: Uuid, asleep: bool) -> BoxFuture<'_, Result<()>>;
 }
 
-struct Record {
-    last: Instant,
-    requests_in_flight: usize,
-    is_sleeping: bool,
-    /// A request has arrived since the tenant went to sleep.
-    wake_requested: bool,
+pub struct SleepController {
+    switch: Arc<dyn SleepSwitch>,
+    runner: Arc<OnceLock<Weak<Runner<Self>>>>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum SleepDecision {
-    Sleep,
-    Wake,
-    LookAgain(Duration),
-    Nothing,
-}
-
-/// Keeps a tenant from being idle until it is dropped.
-pub struct ActivityGuard(Arc<Activity>);
-
-impl Drop for ActivityGuard {
-    fn drop(&mut self) {
-        let mut state = self.0.state.lock();
-        (state.last, state.requests_in_flight) = (Instant::now(), state.requests_in_flight - 1);
+impl SleepController {
+    pub fn start(switch: Arc<dyn SleepSwitch>, stopping: &CancellationToken) -> Arc<dyn EventHandler> {
+        let known = Arc::new(OnceLock::new());
+        let runner = Runner::start(Self { switch, runner: known.clone() }, stopping);
+        let _ = known.set(Arc::downgrade(&runner));
+        runner
     }
 }
 
-impl Default for Activity {
-    fn default() -> Self {
-        let state = Record { last: Instant::now(), requests_in_flight: 0, is_sleeping: false, wake_requested: false };
-        Self { state: Mutex::new(state), alarm: OnceLock::new() }
-    }
-}
+impl Controller for SleepController {
+    const NAME: &'static str = "tenant-idleness";
 
-impl Activity {
-    /// Records the start of a request.
-    pub(crate) fn begin(self: Arc<Self>, is_asleep: bool) -> ActivityGuard {
-        let must_wake = {
-            let mut state = self.state.lock();
-            state.requests_in_flight += 1;
-            state.is_sleeping |= is_asleep;
-            state.is_sleeping && !std::mem::replace(&mut state.wake_requested, true)
+    fn changed(&self, _: &Cluster, _: &Event, _: &mut dyn FnMut(Key)) {}
+
+    fn created(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
+        self.opened(cluster, wake);
+    }
+
+    fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
+        if cluster.settings.load().sleep_after.is_some() {
+            wake(Key::new("", "", ""));
+        }
+    }
+
+    async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
+        let settings = cluster.settings.load_full();
+        let Some(idle_time) = &settings.sleep_after else { return Ok(Next::Never) };
+        let (activity, runner, sleeper, key) =
+            (cluster.activity(), self.runner.clone(), Arc::downgrade(cluster), key.clone());
+        activity.set_alarm(move || {
+            if let Some((runner, cluster)) = runner.get().and_then(Weak::upgrade).zip(sleeper.upgrade()) {
+                runner.wake(&cluster, key.clone());
+            }
+        });
+        let asleep = match activity.due(settings.asleep, idle_time.length()) {
+            SleepDecision::Nothing => return Ok(Next::Never),
+            SleepDecision::LookAgain(wait) => return Ok(Next::After(wait.min(LONGEST_WAIT))),
+            due => due == SleepDecision::Sleep,
         };
-        self.alarm.get().filter(|_| must_wake).into_iter().for_each(|alarm| alarm());
-        ActivityGuard(self)
-    }
-
-    pub fn set_alarm(&self, alarm: impl Fn() + Send + Sync + 'static) {
-        let _ = self.alarm.set(Box::new(alarm));
-    }
-
-    pub fn due(&self, is_asleep: bool, sleep_after: Duration) -> SleepDecision {
-        let mut state = self.state.lock();
-        if is_asleep {
-            state.is_sleeping = true;
-            return if state.wake_requested { SleepDecision::Wake } else { SleepDecision::Nothing };
-        }
-        if state.is_sleeping {
-            (state.is_sleeping, state.wake_requested, state.last) = (false, false, Instant::now());
-        }
-        let left =
-            if state.requests_in_flight > 0 { sleep_after } else { sleep_after.saturating_sub(state.last.elapsed()) };
-        state.is_sleeping = left.is_zero();
-        if state.is_sleeping { SleepDecision::Sleep } else { SleepDecision::LookAgain(left) }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const HOUR: Duration = Duration::from_secs(3600);
-
-    #[tokio::test(start_paused = true)]
-    async fn an_open_stream_keeps_it_awake_and_a_request_while_it_falls_asleep_wakes_it() {
-        let activity = Arc::new(Activity::default());
-        let stream = activity.clone().begin(false);
-        tokio::time::advance(HOUR * 2).await;
-        assert_eq!(activity.due(false, HOUR), SleepDecision::LookAgain(HOUR));
-        drop(stream);
-        tokio::time::advance(HOUR / 4).await;
-        assert_eq!(activity.due(false, HOUR), SleepDecision::LookAgain(HOUR / 4 * 3));
-        tokio::time::advance(HOUR).await;
-        assert_eq!(activity.due(false, HOUR), SleepDecision::Sleep);
-        drop(activity.clone().begin(false));
-        assert_eq!(activity.due(true, HOUR), SleepDecision::Wake);
-        assert_eq!(activity.due(false, HOUR), SleepDecision::LookAgain(HOUR));
-        // Earlier requests do not undo an order to sleep.
-        drop(activity.clone().begin(false));
-        assert_eq!(activity.due(true, HOUR), SleepDecision::Nothing);
+        self.switch.set_asleep(cluster.uid, asleep).await?;
+        Ok(Next::After(Duration::ZERO))
     }
 }

@@ -15,13 +15,13 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::cluster::{Authorized, Backend, Cluster, Staged};
-use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::service::{Service, ServiceNeeds};
 use crate::protocol::reply::{self, Response};
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::store::{Change, Key, Object};
+use crate::unstructured;
 
 pub const SERVICE_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16);
 /// The first addresses of the range are left for people to ask for.
@@ -79,8 +79,8 @@ async fn allocate(cluster: &Cluster, staged: &mut Staged) -> Result<()> {
         let in_use = |address: &Ipv4Addr| Some(*address) != old_address && store.peek(&address_key(*address)).is_some();
         address = choose_address(&service, in_use, &mut report);
         if let Some(address) = address {
-            defaults::put(new, "spec.clusterIP", address.to_string());
-            defaults::put(new, "spec.clusterIPs", json!([address]));
+            unstructured::put(new, "spec.clusterIP", address.to_string());
+            unstructured::put(new, "spec.clusterIPs", json!([address]));
         }
         if service.spec.may_have_node_ports() {
             let others = store.peek_all("services", "").into_iter().filter(|other| *other.key() != key);
@@ -97,8 +97,8 @@ async fn allocate(cluster: &Cluster, staged: &mut Staged) -> Result<()> {
     }
     if let Some(taken) = address.filter(|_| address != old_address) {
         let mut object = address_object(taken, &key);
-        defaults::put(&mut object, "metadata.uid", Uuid::new_v4().to_string());
-        defaults::put(&mut object, "metadata.creationTimestamp", defaults::timestamp(Timestamp::now()));
+        unstructured::put(&mut object, "metadata.uid", Uuid::new_v4().to_string());
+        unstructured::put(&mut object, "metadata.creationTimestamp", unstructured::timestamp(Timestamp::now()));
         staged.also.push(Change::put(&store.lock(&address_key(taken)).await?, &object)?);
     }
     Ok(())
@@ -182,15 +182,15 @@ fn choose_ports(service: &Service, others: HashSet<i32>, object: &mut Value, rep
         );
     }
     for (port, number) in
-        defaults::each(object, "spec.ports").zip(chosen).filter_map(|(port, number)| Some((port, number?)))
+        unstructured::each(object, "spec.ports").zip(chosen).filter_map(|(port, number)| Some((port, number?)))
     {
-        defaults::put(port, "nodePort", number);
+        unstructured::put(port, "nodePort", number);
     }
     if let Some(number) = spec
         .needs_health_check()
         .then(|| choose(spec.health_check_node_port, Path::new("spec.healthCheckNodePort")))
         .flatten()
     {
-        defaults::put(object, "spec.healthCheckNodePort", number);
+        unstructured::put(object, "spec.healthCheckNodePort", number);
     }
 }

@@ -29,7 +29,6 @@ pub use self::base::{Base, Layer};
 pub use self::commit::Change;
 pub use self::dump::Dump;
 pub use self::error::CommitError;
-pub type Image = Dump; // TEMP
 pub use self::locks::KeyLock;
 use self::log::{Epoch, Loaded, Log, LogError};
 pub use self::object::{Key, Labels, MAX_OBJECT_BYTES, Meta, Object, Owner, Revision};
@@ -97,6 +96,11 @@ impl Store {
     /// time mean nothing, and its [`Object::memo`] is shared too. For decisions, never for replies.
     pub fn peek(&self, key: &Key) -> Option<Arc<Object>> {
         self.state.read().peek(key)
+    }
+
+    /// The default object under this key, even if the tenant has changed or deleted it.
+    pub fn default_object(&self, key: &Key) -> Option<Arc<Object>> {
+        self.state.read().default_object(key)
     }
 
     /// The objects of a resource, in one namespace or, given `""`, in all.

@@ -18,5 +18,4 @@ pub use self::request::{RequestContext, carried, outgoing_span};
 pub use self::settings::{Metrics, Traces};
 pub use self::trace::{Span, TRACEPARENT, Tracer};
 
-pub type Call = RequestContext; // TEMP
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -25,7 +25,6 @@ mod registry;
 mod restore;
 mod rpc;
 mod seed;
-mod sleep;
 pub mod snapshot;
 mod spec;
 mod stores;
@@ -61,13 +60,13 @@ use self::registry::Notification;
 pub use self::registry::Registry;
 pub use self::rpc::PeerRpc;
 pub use self::seed::seed;
-use self::sleep::SleepController;
 pub use self::spec::TenantSpec;
 pub use self::stores::{LoadMode, Stores, log_error};
 pub use self::usage::{TenantUsage, local_usage};
-use crate::api::Follower;
+use crate::cluster::EventHandler;
 use crate::controllers::Runner;
 use crate::replicas::Replicas;
+use crate::sleep::SleepController;
 use crate::status::Result;
 use crate::store::log::Log;
 
@@ -106,7 +105,7 @@ impl Tenants {
     pub async fn open(context: ServerContext, template: ManagementTemplate) -> anyhow::Result<(Self, Startup)> {
         let ServerContext { log, factory, certificates, hosts, replicas } = context;
         let (stopping, installation) = (factory.stopping.clone(), factory.installation.clone());
-        let addresses = hosts.default_host().and_then(|host| host.addresses());
+        let addresses = hosts.default_host().and_then(|host| host.gateway_services.addresses());
         let stores = Arc::new(Stores::new(log.clone(), &factory.installation, addresses, &template)?);
         let mode = if replicas.is_some() { LoadMode::ReadOnly } else { LoadMode::Owned };
         let record = certificates.installation.current().management.clone();
@@ -151,8 +150,8 @@ impl Startup {
     pub async fn run(
         self,
         tenants: &Tenants,
-        common: Vec<Arc<dyn Follower>>,
-        for_management: Vec<Arc<dyn Follower>>,
+        common: Vec<Arc<dyn EventHandler>>,
+        for_management: Vec<Arc<dyn EventHandler>>,
         removal_hook: Arc<dyn RemovalHook>,
     ) -> Result<()> {
         let Self { certificates, management_sync, queue, work, notifications, stopping } = self;

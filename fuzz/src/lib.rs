@@ -1,7 +1,7 @@
 //! What each fuzz target does with its input. Each returns whether the parser accepted it.
 
-use lodger::api::request::RequestInfo;
 use lodger::host_names::{self, Tenant};
+use lodger::protocol::request::RequestInfo;
 use lodger::schema::catalog::split_api_version;
 use lodger::schema::decode::{self, normalize};
 use lodger::schema::jsonpath::JsonPath;

@@ -13,7 +13,7 @@ use super::review::{Review, VersionedRequest};
 use crate::cluster::Cluster;
 use crate::cluster::blocking_pool::BlockingPool;
 use crate::kinds::admission::expressions::{Environment, Purpose};
-use crate::schema::cel::{self, Budget, Extern, Program, Value};
+use crate::schema::cel::{self, CostBudget, Extern, Program, Value};
 use crate::status::{Result, Status};
 use crate::user::User;
 
@@ -63,7 +63,7 @@ impl Inputs {
 
     /// Runs `work` with one budget, within which each variable is computed at most once.
     pub fn scope<T>(&self, params: &Json, variables: &[Named], cost: u64, work: impl FnOnce(&Scope) -> T) -> T {
-        let budget = Budget::new(cost);
+        let budget = CostBudget::new(cost);
         let known = Rc::new(RefCell::new(vec![None; variables.len()]));
         let scope = Scope { inputs: self, params, variables, budget: &budget, known };
         let result = work(&scope);
@@ -74,7 +74,7 @@ impl Inputs {
 
     /// Whether all conditions hold. One that is false outweighs any that fail.
     pub fn meet(&self, conditions: &[Expression], params: &Json, variables: &[Named]) -> Result<bool, String> {
-        self.scope(params, variables, Budget::MATCH_CONDITIONS, |scope| {
+        self.scope(params, variables, CostBudget::MATCH_CONDITIONS, |scope| {
             let mut faults = Vec::new();
             for condition in conditions {
                 match scope.test(condition) {
@@ -100,7 +100,7 @@ pub struct Scope<'a> {
     inputs: &'a Inputs,
     params: &'a Json,
     variables: &'a [Named],
-    budget: &'a Budget,
+    budget: &'a CostBudget,
     known: Rc<RefCell<Vec<Option<cel::Result<Value<'a>>>>>>,
 }
 

@@ -57,7 +57,7 @@ fn options(kind: &str, query: &Query, rest: &str) -> Value {
         _ => json!({"path": percent_encoding::percent_decode_str(rest).decode_utf8_lossy()}),
     };
     if let Some(fields) = options.as_object_mut() {
-        fields.retain(|_, value| !crate::kinds::defaults::is_zero(value));
+        fields.retain(|_, value| !crate::unstructured::is_zero(value));
     }
     if kind == "PodExecOptions" {
         options["command"] = query.all("command").collect();

@@ -14,7 +14,7 @@ use crate::cluster::blocking_pool::run_blocking;
 use crate::kinds::admission::expressions::{Environment, Purpose};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::view;
-use crate::schema::cel::Budget;
+use crate::schema::cel::CostBudget;
 use crate::status::{Result, Status, Subject};
 use crate::store::{Key, Object, Store};
 
@@ -136,7 +136,7 @@ impl Policy {
     fn judge(&self, inputs: &Inputs, params: &Value) -> Vec<Objection> {
         let failed = |fault| self.fails_closed.then(|| Objection::fault(fault));
         match inputs.meet(&self.conditions, params, &self.variables) {
-            Ok(true) => inputs.scope(params, &self.variables, Budget::RULES, |scope| {
+            Ok(true) => inputs.scope(params, &self.variables, CostBudget::RULES, |scope| {
                 self.checks.iter().filter_map(|check| check.judge(scope).unwrap_or_else(failed)).collect()
             }),
             Ok(false) => Vec::new(),

@@ -42,5 +42,3 @@ pub(super) fn serve_path(path: &str, request: &Authorized) -> Result<Option<Resp
         &discovered.as_ref().ok_or_else(|| api_service.unavailable("not checked yet"))?.resources;
     Ok(Some(resources.serve(headers)))
 }
-
-#[rustfmt::skip] pub use crate::cluster::api_services::{API_SERVICES, AggregatedApis as Remotes}; // TEMP

@@ -8,10 +8,10 @@ use super::crd::establish_written;
 use super::write::{DeleteOptions, Edit, FieldValidation, Options, Origin, WriteRequest, Written, system_user};
 use crate::cluster::catalog::nothing_at;
 use crate::cluster::{Cluster, Resource};
-use crate::kinds::defaults;
 use crate::schema::decode::Document;
 use crate::status::{Result, Status};
 use crate::store::{Key, Object};
+use crate::unstructured;
 use crate::user::User;
 
 /// Takes and returns objects in the form in which they are stored. `resource` is a name in the store, such as `pods`.
@@ -47,7 +47,7 @@ impl Client {
 
     /// `kind` and `apiVersion` may be left out.
     pub async fn create(&self, resource: &str, object: Value) -> Result<Arc<Object>> {
-        let write = self.request(Key::new(resource, defaults::text(&object, "metadata.namespace"), ""), "")?;
+        let write = self.request(Key::new(resource, unstructured::text(&object, "metadata.namespace"), ""), "")?;
         let object = write.decode(&write.resource, Document { value: object, duplicates: Vec::new() })?;
         match write.create(object).await? {
             Written::Stored(object) => Ok(object),
@@ -68,7 +68,7 @@ impl Client {
 
     /// As `kubectl apply --server-side --force-conflicts` does, with the same checks and limits.
     pub async fn apply(&self, manifest: Value) -> Result<()> {
-        let text = |field| defaults::text(&manifest, field);
+        let text = |field| unstructured::text(&manifest, field);
         let catalog = self.cluster.await_catalog().await;
         let mut stored = catalog.resources().iter().filter(|resource| resource.is_stored());
         let resource = stored.find(|own| own.api_version == text("apiVersion") && own.info.kind == text("kind"));

@@ -24,14 +24,14 @@ pub use self::edit::Edit;
 pub use self::options::{FieldValidation, Options, invalid_options};
 use crate::cluster::blocking_pool::BlockingPool;
 use crate::cluster::{Attributes, Cluster, Operation, Resource, Staged, Warnings};
-use crate::kinds::{self, Subresource, defaults};
+use crate::kinds::{self, Subresource};
 use crate::schema::field::Report;
 use crate::schema::managed::{Manager, Scope};
 use crate::status::{Result, Status, Subject};
 use crate::store::log::LogError;
 use crate::store::{Change, CommitError, Key, Object};
 use crate::user::{self, User};
-use crate::{admission, limits};
+use crate::{admission, limits, unstructured};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -215,7 +215,7 @@ impl WriteRequest {
         } else {
             validate();
         }
-        self.conclude(resource, defaults::text(object, "metadata.name"), report)
+        self.conclude(resource, unstructured::text(object, "metadata.name"), report)
     }
 
     /// Turns a report on an object of the kind `form` into an error, or else into warnings.

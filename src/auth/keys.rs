@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::error::PkiError;
-pub use super::keyring::{Keyring, Purpose, TenantKeys}; // TEMP
 
 /// A digest of a public key: a token's `kid`, and a certificate's authority key identifier.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::management::ManagementClient;
 use super::output::{self, Output};
-use crate::api::period::seconds;
-use crate::kinds::defaults;
+use crate::duration::seconds;
 use crate::management::{KeyName, Rotation};
 use crate::tenant::{Expiries, Expiry};
+use crate::unstructured;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -70,7 +70,7 @@ impl Command {
                     KeyName::TokenKey => "; by then, replace the tokens that were handed out (pods get new ones)",
                     KeyName::FrontProxyCa => "",
                 };
-                let [key, retires] = ["spec.key", "status.retires"].map(|field| defaults::text(&answer, field));
+                let [key, retires] = ["spec.key", "status.retires"].map(|field| unstructured::text(&answer, field));
                 Ok(output.print(&answer, &format!("{key} rotated; the earlier one retires at {retires}{advice}"))?)
             }
         }

@@ -2,7 +2,7 @@
 
 use super::management::ManagementClient;
 use super::output::Output;
-use crate::api::period::seconds;
+use crate::duration::seconds;
 use crate::kubeconfig;
 use crate::management::{KubeconfigRequest, Revocation};
 use crate::schema::decode;

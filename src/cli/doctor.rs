@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::management::ManagementClient;
 use super::one_line;
 use super::output::Output;
-use crate::api::doctor::{Finding, Problem};
+use crate::cluster::finding::{Finding, Problem};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -16,7 +16,7 @@ pub use self::further::label;
 use super::management::Target;
 use super::output::{self, Output};
 use crate::Config;
-use crate::host::{self, HostObject, Probe, Rights};
+use crate::host::{self, ObjectInfo, Probe, Rights};
 use crate::schema::decode;
 
 pub const EXAMPLES: &str = "\
@@ -193,11 +193,11 @@ async fn check(config: &Config, image: &str) -> anyhow::Result<()> {
 
 /// For leftovers, `deleted` holds the installation whose objects were deleted, if any were.
 fn print(list: &Value, output: &Output, deleted: Option<Option<Uuid>>) -> anyhow::Result<()> {
-    let objects: Vec<HostObject> = serde::Deserialize::deserialize(&list["items"])?;
+    let objects: Vec<ObjectInfo> = serde::Deserialize::deserialize(&list["items"])?;
     let mut rows = vec![
         ["KIND", "HOST", "NAME THERE", "TENANT", "NAMESPACE", "NAME", "INSTALLATION", ""].map(String::from).to_vec(),
     ];
-    for HostObject { kind, host, host_namespace, host_name, installation, tenant, namespace, name } in objects {
+    for ObjectInfo { kind, host, host_namespace, host_name, installation, tenant, namespace, name } in objects {
         let fate = if deleted.flatten().is_some_and(|id| id.to_string() == installation) { "deleted" } else { "" };
         let place = format!("{host_namespace}/{host_name}").trim_start_matches('/').to_owned();
         rows.push(vec![kind, host, place, tenant, namespace, name, installation, fate.to_owned()]);

@@ -16,7 +16,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::telemetry::Call;
+use crate::telemetry::RequestContext;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogFormat {
@@ -55,11 +55,11 @@ fn is_discreet(message: &Metadata) -> bool {
 }
 
 fn request_fields() -> Vec<(&'static str, String)> {
-    let fields = |call: &Call| {
+    let fields = |call: &RequestContext| {
         let trace = call.trace.as_ref().map(|context| ("trace_id", format!("{:032x}", context.trace)));
         [("request_id", call.id().to_owned()), ("client", call.client().to_string())].into_iter().chain(trace).collect()
     };
-    Call::with(fields).unwrap_or_default()
+    RequestContext::with(fields).unwrap_or_default()
 }
 
 struct TextFields;

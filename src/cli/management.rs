@@ -12,11 +12,11 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::api::reply::JSON;
 use crate::config::DEFAULT_DATA_DIR;
 use crate::gateway::version;
 use crate::kubeconfig;
 use crate::management::KubeconfigRequest;
+use crate::protocol::reply::JSON;
 use crate::server::ADMIN_KUBECONFIG;
 use crate::status::Status;
 use crate::telemetry::VERSION;

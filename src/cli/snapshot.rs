@@ -16,9 +16,9 @@ use uuid::Uuid;
 use super::input::read_input;
 use super::management::{Answer, ManagementClient};
 use super::wait::{await_gone, await_ready};
-use crate::kinds::defaults;
 use crate::status::Optional;
 use crate::tenant::snapshot::{Reader, Section, Snapshot};
+use crate::unstructured;
 
 /// Under nginx's default limit on a request.
 const PIECE_BYTES: usize = 1_000_000;
@@ -103,7 +103,7 @@ impl Take {
 }
 
 fn name_of(tenant: &Value) -> &str {
-    defaults::text(tenant, "metadata.name")
+    unstructured::text(tenant, "metadata.name")
 }
 
 impl Restore {
@@ -169,7 +169,7 @@ impl Restore {
             await_ready(api, name_of(tenant)).await?;
         }
         bar.suspend(|| {
-            defaults::each(&mut answer, "warnings")
+            unstructured::each(&mut answer, "warnings")
                 .for_each(|warning| eprintln!("warning: {what}: {}", warning.as_str().unwrap_or_default()));
             // Nobody may be reading, which is no reason to stop halfway.
             let _ = writeln!(std::io::stdout(), "{what} restored");

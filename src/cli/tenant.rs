@@ -15,10 +15,11 @@ use super::management::ManagementClient;
 use super::output::Output;
 use super::snapshot;
 use super::wait::{await_gone, await_ready, await_until, refusal};
-use crate::kinds::{conditions, defaults};
+use crate::kinds::conditions;
 use crate::management::LEAVE_CLAIMS;
 use crate::schema::decode;
 use crate::tenant::API_VERSION;
+use crate::unstructured;
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -156,8 +157,8 @@ impl Command {
                 for manifest in manifests {
                     let (tenant, what) = create(api, &manifest, if_not_exists).await?;
                     // At once, so that a later failure does not hide it. A closed pipe must not stop the rest.
-                    told =
-                        told.and(output.tell(&format!("tenant/{} {what}", defaults::text(&tenant, "metadata.name"))));
+                    told = told
+                        .and(output.tell(&format!("tenant/{} {what}", unstructured::text(&tenant, "metadata.name"))));
                     created.push(tenant);
                 }
                 let shown = if let [one] = created.as_slice() {
@@ -218,7 +219,7 @@ fn manifests(name: Option<String>, file: Option<&Path>) -> anyhow::Result<Vec<Va
         None => vec![json!({"apiVersion": API_VERSION, "kind": "Tenant"})],
     };
     match (name, tenants.as_mut_slice()) {
-        (Some(name), [tenant]) => defaults::put(tenant, "metadata.name", name),
+        (Some(name), [tenant]) => unstructured::put(tenant, "metadata.name", name),
         (Some(_), _) => bail!("the file holds several tenants; leave the name out to create them all"),
         (None, _) => {}
     }
@@ -241,12 +242,12 @@ async fn create(
     manifest: &Value,
     if_not_exists: bool,
 ) -> anyhow::Result<(Value, &'static str)> {
-    let is_deleting = |tenant: &Value| defaults::get(tenant, "metadata.deletionTimestamp").is_some();
+    let is_deleting = |tenant: &Value| unstructured::get(tenant, "metadata.deletionTimestamp").is_some();
     loop {
         let (name, what) = match api.create(manifest).await? {
-            Ok(created) => (defaults::text(&created, "metadata.name").to_owned(), "created"),
+            Ok(created) => (unstructured::text(&created, "metadata.name").to_owned(), "created"),
             Err(status) if status.is_already_exists() && if_not_exists => {
-                (defaults::text(manifest, "metadata.name").to_owned(), "unchanged")
+                (unstructured::text(manifest, "metadata.name").to_owned(), "unchanged")
             }
             Err(status) => return Err(status.into()),
         };

@@ -6,9 +6,10 @@ use anyhow::Context;
 use serde_json::Value;
 
 use super::management::ManagementClient;
-use crate::kinds::{conditions, defaults};
+use crate::kinds::conditions;
 use crate::status::Optional;
 use crate::tenant::readiness::REFUSED;
+use crate::unstructured;
 
 const FIRST_POLL: Duration = Duration::from_millis(4);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -28,7 +29,7 @@ pub async fn await_ready(api: &ManagementClient, name: &str) -> anyhow::Result<V
 
 pub async fn await_gone(api: &ManagementClient, tenant: &Value) -> anyhow::Result<()> {
     let is_gone = |now: Option<&Value>| now.is_none_or(|now| now["metadata"]["uid"] != tenant["metadata"]["uid"]);
-    await_until(api, defaults::text(tenant, "metadata.name"), is_gone).await.map(drop)
+    await_until(api, unstructured::text(tenant, "metadata.name"), is_gone).await.map(drop)
 }
 
 pub async fn await_until(
@@ -47,7 +48,7 @@ pub async fn await_until(
             let why = tenant
                 .as_ref()
                 .and_then(|tenant| conditions::find(tenant, "Ready"))
-                .map_or("", |ready| defaults::text(ready, "message"));
+                .map_or("", |ready| unstructured::text(ready, "message"));
             eprintln!("still waiting for tenant/{name}: {why}");
         }
         tokio::time::sleep(if polls < QUIET_POLLS {

@@ -9,10 +9,11 @@ use serde::Deserialize;
 
 use super::client_config::{ClientConfig, ServiceReference};
 use super::{Catalog, Cluster};
+use crate::kinds::conditions;
 use crate::kinds::custom::preference;
-use crate::kinds::{conditions, defaults};
 use crate::status::{Result, Status};
 use crate::store::Object;
+use crate::unstructured;
 
 pub const API_SERVICES: &str = "apiservices.apiregistration.k8s.io";
 
@@ -39,7 +40,7 @@ impl ApiService {
         if !conditions::is_true(&object, "Available") {
             let condition = conditions::find(&object, "Available");
             api_service.unavailable_reason =
-                Some(condition.map_or("not checked yet", |own| defaults::text(own, "message")).to_owned());
+                Some(condition.map_or("not checked yet", |own| unstructured::text(own, "message")).to_owned());
         }
         let is_builtin = Catalog::builtin().versions().any(|own| api_service.is(&own[0].group, &own[0].version));
         (api_service.service().is_some() && !is_builtin).then(|| Arc::new(api_service))

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use hyper::body::Incoming;
 
+use super::activity::ActivityGuard;
 use super::journal::Journal;
 use super::{Cluster, CredentialGuard};
 use crate::protocol::request::{RequestInfo, Target, Verb};
 use crate::schema::selector::FieldTerm;
-use crate::sleep::ActivityGuard;
 use crate::status::Result;
 use crate::user::User;
 

@@ -6,8 +6,8 @@ use futures::future::OptionFuture;
 use jiff::Timestamp;
 
 use super::Cluster;
+use super::activity::ActivityGuard;
 use crate::auth::revocation::{Provenance, Source};
-use crate::sleep::ActivityGuard;
 use crate::status::Status;
 
 /// The credential by which a request came in. Its mere expiry ends nothing, as in Kubernetes.

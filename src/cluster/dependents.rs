@@ -12,12 +12,12 @@ pub const FOREGROUND: &str = "foregroundDeletion";
 
 /// What a deletion waits for the garbage collector to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Departure {
+pub enum DeletionFinalizer {
     Orphan,
     Foreground,
 }
 
-impl Departure {
+impl DeletionFinalizer {
     pub fn of(meta: &Meta) -> Option<Self> {
         meta.is_deleting().then(|| Self::planned(meta)).flatten()
     }
@@ -60,7 +60,7 @@ fn reaches(owner: &Key, namespace: &str) -> bool {
 impl Index {
     /// Whether a change is of interest even where nothing is indexed yet. Any removal is, once something is.
     pub fn is_changed_by(old: Option<&Meta>, new: Option<&Meta>) -> bool {
-        owners(old) != owners(new) || old.and_then(Departure::of) != new.and_then(Departure::of)
+        owners(old) != owners(new) || old.and_then(DeletionFinalizer::of) != new.and_then(DeletionFinalizer::of)
     }
 
     pub fn note(&mut self, key: &Key, old: Option<&Meta>, new: Option<&Meta>, wake: &mut dyn FnMut(Key)) {
@@ -68,7 +68,7 @@ impl Index {
             self.relink(key, owners(old), owners(new), wake);
         }
         let Some(uid) = new.or(old).map(|meta| &meta.uid) else { return };
-        let departure = new.and_then(Departure::of);
+        let departure = new.and_then(DeletionFinalizer::of);
         if departure.is_some() {
             self.0.entry(uid.clone()).or_default();
             wake(key.clone());
@@ -79,7 +79,7 @@ impl Index {
                 (_, Some(_)) => Seen::Departing(key.clone()),
                 (_, None) => Seen::Nothing,
             };
-            if new.is_none() || departure == Some(Departure::Foreground) {
+            if new.is_none() || departure == Some(DeletionFinalizer::Foreground) {
                 family.dependents.iter().cloned().for_each(wake);
             }
         }

@@ -5,12 +5,12 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::activity::Activity;
 use super::api_services::cache::DiscoveryCache;
 use super::blocking_pool::Queues;
 use super::dependents::Index;
 use super::journal::Journal;
 use super::oidc_keys::KeyCache;
-use crate::sleep::Activity;
 
 /// Each part is allocated on first use, so an idle tenant pays only for the empty cells.
 #[derive(Default)]

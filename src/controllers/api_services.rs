@@ -7,9 +7,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Controller, Next};
-use crate::api::aggregation::{self, API_SERVICES, Availability, Remotes};
-use crate::api::peer::ENDPOINT_SLICES;
-use crate::api::{Client, Cluster, Origin};
+use crate::api::aggregation::{self, Availability};
+use crate::api::{Client, Origin};
+use crate::cluster::Cluster;
+use crate::cluster::api_services::{API_SERVICES, AggregatedApis};
+use crate::cluster::client_config::ENDPOINT_SLICES;
 use crate::kinds::conditions;
 use crate::kinds::networking::SERVICE_NAME_LABEL;
 use crate::status::{Optional, Result};
@@ -32,7 +34,7 @@ impl Controller for ApiServices {
             ENDPOINT_SLICES => event.object().and_then(|slice| slice.meta().labels.get(SERVICE_NAME_LABEL)),
             _ => return,
         };
-        for remote in &Remotes::of(cluster).0 {
+        for remote in &AggregatedApis::of(cluster).0 {
             if remote.service().is_some_and(|own| own.namespace == event.key.namespace() && Some(&*own.name) == service)
             {
                 wake(Key::new(API_SERVICES, "", &remote.name()));
@@ -41,13 +43,13 @@ impl Controller for ApiServices {
     }
 
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
-        Remotes::of(cluster).0.iter().for_each(|remote| wake(Key::new(API_SERVICES, "", &remote.name())));
+        AggregatedApis::of(cluster).0.iter().for_each(|remote| wake(Key::new(API_SERVICES, "", &remote.name())));
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
         let object = cluster.store.get(key);
         let (version, group) = key.name().split_once('.').unwrap_or_default();
-        let (found, next) = if let Some(remote) = Remotes::of(cluster).find(group, version) {
+        let (found, next) = if let Some(remote) = AggregatedApis::of(cluster).find(group, version) {
             let found = aggregation::probe(cluster, &remote).await;
             let wait = if found.is_available { WHILE_AVAILABLE } else { WHILE_FAILING };
             (found, Next::After(wait))

@@ -22,7 +22,7 @@ use super::workload::pod::Pod;
 use super::workload::scale::Scalable;
 use super::workload::time::{after, next_at};
 use super::workload::{Kind, PODS, Unread, View, Work, Workload};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::kinds::optional::OptionalText;
 use crate::schema::selector::Selector;
 use crate::status::Result;

@@ -11,9 +11,10 @@ use rcgen::SubjectPublicKeyInfo;
 use serde_json::{Value, json};
 
 use super::{Controller, Next, system_client};
-use crate::api::{Cluster, DeleteOptions};
+use crate::api::DeleteOptions;
 use crate::auth::keyring::TenantKeys;
 use crate::auth::pki::DAY;
+use crate::cluster::Cluster;
 use crate::kinds::certificate_request::{Applicant, CLIENT_SIGNER, REQUESTS, Request};
 use crate::kinds::conditions;
 use crate::kinds::optional::OptionalList;

@@ -15,7 +15,7 @@ use super::Next;
 use super::job::{JOB, Progress};
 use super::workload::time::{after, next_at};
 use super::workload::{Action, Kind, Unread, View, Wake, Work, Workload, amount, template};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::kinds::{Propagation, schedule};
 use crate::status::Result;
 use crate::store::{Event, Object};

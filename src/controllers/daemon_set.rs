@@ -17,7 +17,7 @@ use super::workload::pod::Pod;
 use super::workload::template::{self, label};
 use super::workload::time::next_at;
 use super::workload::{Kind, NODES, PODS, View, Wake, Work, Workload, count};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::kinds::workload::int_or_percent::Rollout;
 use crate::status::Result;
 use crate::store::{Event, Object};

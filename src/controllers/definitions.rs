@@ -7,8 +7,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Controller, Next};
-use crate::api::custom::{definition_key, establish, group_of, is_settled};
-use crate::api::{Client, Cluster, DeleteOptions, Origin};
+use crate::api::crd::{establish, group_of, is_settled};
+use crate::api::{Client, DeleteOptions, Origin};
+use crate::cluster::Cluster;
+use crate::cluster::catalog::crd::definition_key;
 use crate::kinds::definition::DEFINITIONS;
 use crate::kinds::definition::status::{self, CLEANUP_FINALIZER};
 use crate::status::{Optional, Result};

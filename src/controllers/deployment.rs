@@ -16,7 +16,7 @@ use super::workload::pod::Pod;
 use super::workload::template::{self, HASH_LABEL, Identity, annotate};
 use super::workload::time::{after, next_at};
 use super::workload::{Head, Kind, PODS, View, Wake, Work, Workload};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::kinds::workload::int_or_percent::Rollout;
 use crate::status::Result;
 use crate::store::Event;

@@ -14,7 +14,7 @@ use super::workload::pod::Pod;
 use super::workload::scale::Scalable;
 use super::workload::time::{after, next_at};
 use super::workload::{Kind, PODS, View, Wake, Work, Workload, count};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::kinds::workload::int_or_percent::IntOrPercent;
 use crate::status::{self, Result};
 use crate::store::{Event, Owner};

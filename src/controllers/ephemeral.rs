@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Next;
 use super::workload::pod::POD;
 use super::workload::{CLAIMS, Kind, Unread, View, Wake, Work, Workload, template};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::status::{Result, Status};
 use crate::store::{Event, Object};
 use crate::unstructured::put;

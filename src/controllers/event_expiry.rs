@@ -10,7 +10,8 @@ use serde::Deserialize;
 
 use super::events::EVENTS;
 use super::{Controller, Next, WRITES_AT_ONCE};
-use crate::api::{Client, Cluster, DeleteOptions, Origin};
+use crate::api::{Client, DeleteOptions, Origin};
+use crate::cluster::Cluster;
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Object};
 
@@ -95,8 +96,9 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::api::{Catalog, Installation, Standalone};
     use crate::auth::keyring::{Keyring, TenantKeys};
+    use crate::cluster::{Catalog, Installation};
+    use crate::standalone::Standalone;
     use crate::store::log::EmbeddedLog;
     use crate::store::{Base, Change, HistoryLimit, Store};
 

@@ -13,7 +13,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::system_client;
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::status::{Result, Status};
 use crate::store::{Key, Object};
 use crate::unstructured::{put, timestamp};

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Controller, Next, system_client};
-use crate::api::Cluster;
-use crate::api::base::{EXTENSION_TRUST, extension_authorities};
+use crate::bootstrap::{EXTENSION_TRUST, extension_authorities};
+use crate::cluster::Cluster;
 use crate::status::Result;
 use crate::store::{Event, Key};
 use crate::unstructured;

@@ -12,16 +12,17 @@ use serde_json::Value;
 
 pub use self::aggregated::AggregatedGarbage;
 use self::aggregated::{LOOK_AGAIN, WHILE_DEPENDENTS_REMAIN};
-use self::verdict::{Departure, FOREGROUND, ORPHAN, Standing, Verdict};
+use self::verdict::{DeletionFinalizer, FOREGROUND, ORPHAN, OwnerState, Verdict};
 use super::events::Recorder;
 use super::{Controller, Next, WRITES_AT_ONCE, finalizers, system_client};
-use crate::api::aggregation::API_SERVICES;
-use crate::api::{Client, Cluster, DeleteOptions};
+use crate::api::{Client, DeleteOptions};
+use crate::cluster::Cluster;
+use crate::cluster::api_services::API_SERVICES;
 use crate::cluster::dependents::Index;
-use crate::kinds::defaults;
 use crate::kinds::definition::DEFINITIONS;
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Meta, Object, Owner};
+use crate::unstructured;
 
 pub struct GarbageCollector;
 
@@ -48,8 +49,8 @@ impl Controller for GarbageCollector {
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
         let Some(object) = cluster.store.get(key) else { return Ok(Next::Never) };
-        let pass = Pass::new(cluster);
-        if let Some(departure) = Departure::of(object.meta()) {
+        let pass = Reconciliation::new(cluster);
+        if let Some(departure) = DeletionFinalizer::of(object.meta()) {
             return pass.see_off(&object, departure).await;
         }
         pass.judge(&object).await?;
@@ -72,13 +73,13 @@ fn note(cluster: &Cluster, key: &Key, old: Option<&Meta>, new: Option<&Meta>, wa
 }
 
 /// One look at one object. The index only says where to look: what is done rests on the store.
-struct Pass<'a> {
+struct Reconciliation<'a> {
     cluster: &'a Arc<Cluster>,
     index: Arc<Mutex<Index>>,
     client: Client,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> Reconciliation<'a> {
     fn new(cluster: &'a Arc<Cluster>) -> Self {
         Self {
             cluster,
@@ -136,39 +137,41 @@ impl<'a> Pass<'a> {
         self.cluster.store.get(place).filter(|found| found.uid() == owner.uid)
     }
 
-    fn standing(&self, namespace: &str, owner: &Owner) -> Standing {
+    fn standing(&self, namespace: &str, owner: &Owner) -> OwnerState {
         match self.place_of(namespace, owner).map(|place| self.find(&place, owner)) {
-            Some(Some(found)) => Standing::of(found.meta()),
-            Some(None) => Standing::Absent,
+            Some(Some(found)) => OwnerState::of(found.meta()),
+            Some(None) => OwnerState::Absent,
             // The owner's definition may have gone along with it.
-            None if self.index.lock().saw_removal(&owner.uid, namespace) => Standing::Absent,
-            None => Standing::Unknown,
+            None if self.index.lock().saw_removal(&owner.uid, namespace) => OwnerState::Absent,
+            None => OwnerState::Unknown,
         }
     }
 
     async fn forget(&self, object: &Object, owners: &[&str]) -> Result<()> {
         let forget = |object: &mut Value| {
-            defaults::retain(object, "metadata.ownerReferences", |own| !owners.contains(&defaults::text(own, "uid")));
+            unstructured::retain(object, "metadata.ownerReferences", |own| {
+                !owners.contains(&unstructured::text(own, "uid"))
+            });
             Ok(())
         };
         self.client.update(object, "", forget).await.optional().map(drop)
     }
 
     /// Takes the collector's finalizer off an owner once its dependents have been dealt with.
-    async fn see_off(&self, owner: &Arc<Object>, departure: Departure) -> Result<Next> {
+    async fn see_off(&self, owner: &Arc<Object>, departure: DeletionFinalizer) -> Result<Next> {
         let Some(keys) = self.index.lock().dependents_of_departing(owner.uid()) else { return Ok(Next::Never) };
         if self.see_to_members(owner.meta(), owner.namespace(), departure).await? {
             return Ok(Next::After(WHILE_DEPENDENTS_REMAIN));
         }
         let mut dependents = keys.iter().filter_map(|key| self.cluster.store.get(key));
         match departure {
-            Departure::Orphan => {
+            DeletionFinalizer::Orphan => {
                 let release = |dependent: Arc<Object>| async move { self.forget(&dependent, &[owner.uid()]).await };
                 let releases = futures::stream::iter(dependents.collect::<Vec<_>>()).map(release);
                 releases.buffer_unordered(WRITES_AT_ONCE).try_collect::<()>().await?;
                 finalizers::remove(&self.client, owner, ORPHAN).await?;
             }
-            Departure::Foreground => {
+            DeletionFinalizer::Foreground => {
                 let cycle = self.waiting_for(owner);
                 if !dependents.any(|own| blocks(own.meta(), owner.meta()) && !cycle.contains(own.key())) {
                     finalizers::remove(&self.client, owner, FOREGROUND).await?;
@@ -184,7 +187,8 @@ impl<'a> Pass<'a> {
         while let Some(dependent) = next.pop() {
             let blocked = dependent.meta().owner_references.iter().filter(|owner| owner.block_owner_deletion);
             let owners = blocked.filter_map(|owner| self.find(&self.place_of(dependent.namespace(), owner)?, owner));
-            let waiting = owners.filter(|owner| Departure::of(owner.meta()) == Some(Departure::Foreground));
+            let waiting =
+                owners.filter(|owner| DeletionFinalizer::of(owner.meta()) == Some(DeletionFinalizer::Foreground));
             next.extend(waiting.filter(|owner| seen.insert(owner.key().clone())));
         }
         seen

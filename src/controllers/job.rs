@@ -23,7 +23,7 @@ use super::workload::template::{self, annotate};
 use super::workload::time::next_at;
 use super::workload::{Kind, MOST_WRITES, PODS, View, Wake, Work, Workload};
 use super::{Next, finalizers, system_client};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::status::Result;
 use crate::store::{Event, Object};
 use crate::unstructured::{self, put};

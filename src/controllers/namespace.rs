@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 
 use self::progress::Progress;
 use super::{Controller, Next, WRITES_AT_ONCE, finalizers, system_client};
-use crate::api::{Client, Cluster, DeleteOptions};
+use crate::api::{Client, DeleteOptions};
+use crate::cluster::Cluster;
 use crate::kinds::namespace::FINALIZER;
 use crate::kinds::{Propagation, conditions};
 use crate::status::{Optional, Result, Status};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Controller, Next, system_client};
-use crate::api::Cluster;
-use crate::api::base::{ROOT_CA, is_current_bundle, root_ca};
+use crate::bootstrap::{ROOT_CA, is_current_bundle, root_ca};
+use crate::cluster::Cluster;
 use crate::status::Result;
 use crate::store::{Event, Key, Object};
 use crate::unstructured;

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::Next;
 use super::workload::{Kind, Work, Workload};
-use crate::api::aside::Lane;
-use crate::api::{Catalog, Client, Origin, Resource};
+use crate::api::{Client, Origin};
+use crate::cluster::blocking_pool::BlockingPool;
+use crate::cluster::{Catalog, Resource};
 use crate::kinds::admission::expressions::Environment;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::view;
@@ -37,7 +38,7 @@ impl Workload for PolicyTypes {
             return Ok(Next::Never);
         }
         let catalog = cluster.await_catalog().await;
-        let warnings = Lane::Work.run(cluster, || warnings(&policy.spec, &catalog)).await;
+        let warnings = BlockingPool::Work.run(cluster, || warnings(&policy.spec, &catalog)).await;
         let report = |policy: &mut Value| {
             unstructured::put(policy, "status.observedGeneration", json!(generation));
             unstructured::put(policy, "status.typeChecking", json!({"expressionWarnings": warnings}));

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{Controller, Next, system_client};
-use crate::admission::quota::{Amounts, Budget, QUOTAS, Usage, is_measured, resource_of};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::kinds::definition::DEFINITIONS;
+use crate::quota::{Amounts, QUOTAS, Quota, Usage, is_measured, resource_of};
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key};
 use crate::unstructured;
@@ -33,7 +33,7 @@ impl Controller for QuotaStatus {
             return;
         }
         for quota in cluster.store.peek_all(QUOTAS, namespace) {
-            if Budget::of(&quota).spec.hard.keys().any(|limit| resource_of(limit) == Some(resource)) {
+            if Quota::of(&quota).spec.hard.keys().any(|limit| resource_of(limit) == Some(resource)) {
                 wake(quota.key().clone());
             }
         }
@@ -45,12 +45,12 @@ impl Controller for QuotaStatus {
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
         let Some(quota) = cluster.store.get(key) else { return Ok(Next::Never) };
-        let budget = Budget::of(&quota);
+        let budget = Quota::of(&quota);
         let count = Mutex::new(Count::of(&budget, |resource| usages(cluster, resource, key), Timestamp::now()));
         if budget.status.hard != budget.spec.hard || budget.status.used != count.lock().used {
             // Counted anew for each attempt, since an attempt fails when admission has charged the quota meanwhile.
             let recount = |quota: &mut Value| {
-                let budget: Budget = serde::Deserialize::deserialize(&*quota)?;
+                let budget: Quota = serde::Deserialize::deserialize(&*quota)?;
                 let fresh = Count::of(&budget, |resource| usages(cluster, resource, key), Timestamp::now());
                 unstructured::put(quota, "status", json!({"hard": budget.spec.hard, "used": fresh.used}));
                 *count.lock() = fresh;
@@ -80,7 +80,7 @@ struct Count {
 }
 
 impl Count {
-    fn of(budget: &Budget, usages: impl Fn(&str) -> Option<Vec<Arc<Usage>>>, now: Timestamp) -> Self {
+    fn of(budget: &Quota, usages: impl Fn(&str) -> Option<Vec<Arc<Usage>>>, now: Timestamp) -> Self {
         let (mut covered, mut used) = (HashMap::new(), BTreeMap::new());
         for limit in budget.spec.hard.keys() {
             let Some(resource) = resource_of(limit) else { continue };

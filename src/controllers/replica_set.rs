@@ -13,7 +13,7 @@ use super::workload::condition::{Condition, Conditions};
 use super::workload::pod::Pod;
 use super::workload::time::next_at;
 use super::workload::{Action, Kind, PODS, View, Wake, Work, Workload, count, template};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::schema::selector::Selector;
 use crate::status::Result;
 use crate::store::{Event, Object};

@@ -7,8 +7,9 @@ use k8s_openapi::api::rbac::v1::ClusterRole;
 use serde_json::Value;
 
 use super::{Controller, Next};
-use crate::api::{Client, Cluster, Origin};
+use crate::api::{Client, Origin};
 use crate::auth::rbac::CLUSTER_ROLES;
+use crate::cluster::Cluster;
 use crate::kinds::optional::OptionalList;
 use crate::schema::selector::Selector;
 use crate::status::{Optional, Result};

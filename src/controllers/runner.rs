@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::queue::{Outcome, Queue};
-use crate::api::{Cluster, Follower};
+use crate::cluster::{Cluster, EventHandler};
 use crate::limits;
 use crate::status::Result;
 use crate::store::{Event, Key};
@@ -119,7 +119,7 @@ impl<C: Controller> Runner<C> {
     }
 }
 
-impl<C: Controller> Follower for Runner<C> {
+impl<C: Controller> EventHandler for Runner<C> {
     fn created(&self, cluster: &Arc<Cluster>) {
         contained(|| self.controller.created(cluster, &mut |key| self.wake(cluster, key)));
     }

@@ -19,7 +19,7 @@ use super::workload::pod::Pod;
 use super::workload::template::{self, label};
 use super::workload::time::next_at;
 use super::workload::{Action, Kind, PODS, View, Wake, Work, Workload, count};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::status::Result;
 use crate::store::Event;
 use crate::unstructured::put;

@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1::{PersistentVolume, Volume};
 use serde_json::Value;
 
 use super::{Controller, Next, finalizers, system_client};
-use crate::admission::storage::{ATTRIBUTES_CLASSES, CLAIMS, VOLUMES, protect, protection};
-use crate::api::Cluster;
+use crate::admission::plugins::storage::{ATTRIBUTES_CLASSES, CLAIMS, VOLUMES, protect, protection};
+use crate::cluster::Cluster;
 use crate::kinds::claim;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::pod::Pod;

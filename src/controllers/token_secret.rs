@@ -11,9 +11,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Controller, Next, system_client};
-use crate::api::base::is_current_bundle;
-use crate::api::{Cluster, DeleteOptions};
+use crate::api::DeleteOptions;
 use crate::auth::token::{self, Binding, Claims, Reference};
+use crate::bootstrap::is_current_bundle;
+use crate::cluster::Cluster;
 use crate::kinds::optional::OptionalMap;
 use crate::kinds::secret::{ACCOUNT_NAME, TOKEN_TYPE};
 use crate::status::{Optional, Result};

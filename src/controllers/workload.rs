@@ -18,7 +18,7 @@ use serde::Deserialize;
 
 pub use self::work::{Action, MOST_WRITES, Work};
 use super::{Controller, Next};
-use crate::api::{Cluster, Controllers};
+use crate::cluster::{Cluster, Controllers};
 use crate::status::Result;
 use crate::store::{Event, Key, Object, Revision};
 

@@ -3,7 +3,7 @@
 use super::identity::Identified;
 use super::{Parsed, observer};
 use crate::audit::Trail;
-use crate::telemetry::Call;
+use crate::telemetry::RequestContext;
 
 pub(super) fn parsed(request: Box<Parsed>) -> Box<Parsed> {
     observer::note_asked(&request.info);
@@ -15,7 +15,7 @@ pub(super) fn parsed(request: Box<Parsed>) -> Box<Parsed> {
 
 /// Before the fair share, so that its refusals are recorded with their user and tenant.
 pub(super) fn identified(identified: Identified) -> Identified {
-    Call::with(|call| call.note_asker(&identified.cluster.name, &identified.user));
+    RequestContext::with(|call| call.set_requester(&identified.cluster.name, &identified.user));
     if let Some(trail) = Trail::of(&identified.request.http) {
         trail.identified(&identified.cluster, &identified.user);
     }

@@ -10,8 +10,8 @@ use tower::{Layer, Service, ServiceExt};
 use super::Parsed;
 use super::identity::{Authenticator, Identified, Peer};
 use super::step::Stop;
-use crate::api::Pass;
-use crate::api::reply::Response;
+use crate::cluster::CredentialGuard;
+use crate::protocol::reply::Response;
 use crate::status::{Result, Status};
 
 #[derive(Clone)]
@@ -54,7 +54,7 @@ where
             tokio::select! {
                 biased;
                 response = inner.oneshot(identified) => response,
-                () = pass.revoked(), if is_watched => Err(Pass::refusal()),
+                () = pass.revoked(), if is_watched => Err(CredentialGuard::refusal()),
             }
         }
         .boxed()

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::streams::Streams;
-use crate::api::reply::BoxError;
+use crate::protocol::reply::BoxError;
 
 /// rustls takes this much at once, and it fits in the largest TCP segment.
 const BATCH_BYTES: usize = 63 << 10;

@@ -32,9 +32,9 @@ use super::stall::unless_stalled;
 use super::state::{AnonymousPool, ConnectionState};
 use super::streams::Streams;
 use super::wire::Wire;
-use crate::api::reply::{BoxError, Response};
 use crate::audit::Auditor;
 use crate::limits::paced;
+use crate::protocol::reply::{BoxError, Response};
 use crate::status::Status;
 use crate::tenant::{Addresses, Tenants};
 
@@ -75,7 +75,7 @@ impl Gateway {
         observer: Observer,
         stopping: CancellationToken,
     ) -> Arc<Self> {
-        let anonymous = AnonymousPool::new(tenants.registry.management().installation.shares.strangers());
+        let anonymous = AnonymousPool::new(tenants.registry.management().installation.shares.anonymous_account());
         let authenticator = Arc::new(Authenticator::new(tenants.registry.clone(), tenants.loader.clone(), addresses));
         tokio::spawn(stopping.clone().run_until_cancelled_owned(authenticator.clone().sweep()));
         let observer = Arc::new(observer);

@@ -9,8 +9,8 @@ use http::{Method, Uri};
 use tower::{Layer, Service};
 
 use super::identity::Identified;
-use crate::api::Cluster;
-use crate::api::reply::Response;
+use crate::cluster::Cluster;
+use crate::protocol::reply::Response;
 use crate::status::{Result, Status};
 
 pub struct DeadlineLayer;

@@ -20,12 +20,12 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::{observer, stall};
-use crate::api::relay;
-use crate::api::reply::{self, Response};
-use crate::api::request::{RequestInfo, Verb};
+use crate::protocol::relay;
+use crate::protocol::reply::{self, Response};
+use crate::protocol::request::{RequestInfo, Verb};
 use crate::replicas::{Failure, PEER_NAME, PeerClient};
 use crate::status::{Result, Status};
-use crate::telemetry::Call;
+use crate::telemetry::RequestContext;
 use crate::tenant::{Ownership, ROUTING_TIME, Registry, Route};
 
 /// Only the listener for replicas reads it.
@@ -85,7 +85,7 @@ pub async fn route(
     let asked = RequestInfo::parse(request.method(), request.uri())?;
     observer::note_asked(&asked);
     let until = asked.deadline.into_iter().fold(Instant::now() + ROUTING_TIME, Instant::min);
-    if caller.hops > 0 && !registry.by_uid(tenant).is_some_and(|cluster| cluster.store.is_held()) {
+    if caller.hops > 0 && !registry.by_uid(tenant).is_some_and(|cluster| cluster.store.is_owned()) {
         ownership.catch_up().await?;
     }
     loop {
@@ -99,7 +99,7 @@ pub async fn route(
         }
         let onward = serde_json::to_vec(&Caller { hops: caller.hops + 1, ..caller.clone() })?;
         request.headers_mut().insert(CALLER, onward.try_into().map_err(Status::bad_request)?);
-        Call::with(|call| call.mark_onward(request.headers_mut()));
+        RequestContext::with(|call| call.mark_onward(request.headers_mut()));
         request = match forward(&owner, request, asked.verb == Verb::Watch, stopping).await {
             Ok(response) => return Ok(Routed::Answered(Box::new(response))),
             Err(Failure::Unsent(unsent, _)) if Instant::now() < until => match unsent.into_parts() {

@@ -15,12 +15,15 @@ use uuid::Uuid;
 use super::Parsed;
 use super::forward::Caller;
 use super::step::Stop;
-use crate::api::routes::{Handler, Route};
-use crate::api::{Cluster, Pass, health, oidc, reply};
+use crate::api::health;
 use crate::auth::credential::{Credential, Verified};
 use crate::auth::keys::KeyId;
 use crate::auth::rbac;
 use crate::auth::revocation::Provenance;
+use crate::cluster::{Cluster, CredentialGuard};
+use crate::oidc;
+use crate::protocol::reply;
+use crate::protocol::routes::{Handler, Route};
 use crate::status::Status;
 use crate::tenant::{Addresses, Loader, Registry};
 use crate::user::User;
@@ -39,7 +42,7 @@ const SIGNS_OF_A_PROXY: [&str; 3] = ["x-forwarded-for", "forwarded", "via"];
 pub struct Identified {
     pub cluster: Arc<Cluster>,
     pub user: Arc<User>,
-    pub pass: Pass,
+    pub pass: CredentialGuard,
     pub request: Box<Parsed>,
 }
 
@@ -88,9 +91,9 @@ pub struct Peer {
 
 impl Peer {
     /// The tenant that signed its certificate, if that is in force.
-    pub fn tenant(&self) -> Option<(Arc<Cluster>, Pass)> {
+    pub fn tenant(&self) -> Option<(Arc<Cluster>, CredentialGuard)> {
         let Identity { cluster, credential, .. } = self.signed.as_ref()?.in_force(Timestamp::now())?;
-        Some((cluster.clone(), Pass::new(cluster, credential)))
+        Some((cluster.clone(), CredentialGuard::new(cluster, credential)))
     }
 }
 
@@ -217,7 +220,7 @@ impl Authenticator {
         };
         let Identity { cluster, user, credential } = identity;
         // Among replicas: a request whose credentials name several tenants can have been routed by another of them.
-        if !cluster.store.is_held() {
+        if !cluster.store.is_owned() {
             return Err(Status::unavailable("the tenant is at another replica").retry_after(1).into());
         }
         // The management API has a name too, which a tenant may share.
@@ -228,7 +231,7 @@ impl Authenticator {
             let access = request.info.access(request.http.method());
             rbac::require(&cluster.store, &user, &access).map_err(|refusal| needs_a_token(Some(&refusal)))?;
         }
-        Ok(Identified { pass: Pass::new(cluster.clone(), credential), cluster, user, request })
+        Ok(Identified { pass: CredentialGuard::new(cluster.clone(), credential), cluster, user, request })
     }
 
     /// For a request at a tenant's host name. A client that made the handshake itself would have asked for that name.

@@ -11,10 +11,10 @@ use tower::{Layer, Service, ServiceExt};
 
 use super::Proxies;
 use super::step::AroundLayer;
-use crate::api::reply::{self, Response};
-use crate::api::request::RequestInfo;
+use crate::protocol::reply::{self, Response};
+use crate::protocol::request::RequestInfo;
 use crate::status::{Result, Status};
-use crate::telemetry::{Call, Meters, Span, TRACEPARENT, Tracer};
+use crate::telemetry::{Meters, RequestContext, Span, TRACEPARENT, Tracer};
 
 /// What nginx logs when a client has left before its reply.
 const ABANDONED: u16 = 499;
@@ -59,7 +59,7 @@ impl Observer {
         let headers = request.headers();
         let span = self.tracer.as_ref().and_then(|tracer| tracer.begin(headers.get(TRACEPARENT), !is_from_a_replica));
         let trace = span.as_ref().map(|span| span.context.clone());
-        let call = Call::new(headers, peer, self.proxies.before(peer, headers), trace);
+        let call = RequestContext::new(headers, peer, self.proxies.before(peer, headers), trace);
         let (method, uri) = (request.method().clone(), request.uri().clone());
         let serving = async {
             let mut record =
@@ -74,7 +74,7 @@ impl Observer {
 
 pub(super) fn note_asked(info: &RequestInfo) {
     let (resource, rest) = info.target.as_ref().map_or(("", ""), |target| (&target.resource, &target.rest));
-    Call::with(|call| call.note_asked(info.verb.as_str(), cut(resource), rest.len()));
+    RequestContext::with(|call| call.set_target(info.verb.as_str(), cut(resource), rest.len()));
 }
 
 /// What is logged and counted of a request. It ends when the reply begins, or the client leaves.
@@ -90,11 +90,11 @@ struct RequestRecord<'a> {
 impl RequestRecord<'_> {
     fn answered(&mut self, response: &mut Response) {
         self.code = response.status().as_u16();
-        Call::with(|call| call.mark_reply(response.headers_mut()));
+        RequestContext::with(|call| call.mark_reply(response.headers_mut()));
     }
 
-    fn end(&mut self, call: &Call) {
-        let (code, time, asked) = (self.code, self.began.elapsed(), call.asked());
+    fn end(&mut self, call: &RequestContext) {
+        let (code, time, asked) = (self.code, self.began.elapsed(), call.target());
         let verb = asked.map(|asked| asked.verb).filter(|verb| !verb.is_empty()).unwrap_or("other");
         let what = if call.is_passed_on() {
             self.meters.passed_on(code);
@@ -108,7 +108,7 @@ impl RequestRecord<'_> {
         let own = asked
             .map_or(Some(before_proxy(whole)), |asked| whole.get(..whole.len().saturating_sub(asked.foreign_bytes)));
         let (method, path) = (cut(self.method.as_str()), cut(own.unwrap_or_default()));
-        let (tenant, user) = call.asker().map(|(tenant, user)| (tenant, cut(user))).unzip();
+        let (tenant, user) = call.requester().map(|(tenant, user)| (tenant, cut(user))).unzip();
         let seconds = time.as_secs_f64();
         tracing::debug!(target: "lodger::requests", tenant, user, method, path, code, seconds, "{what}");
         let Some(span) = self.span.take() else { return };
@@ -129,7 +129,7 @@ impl RequestRecord<'_> {
 
 impl Drop for RequestRecord<'_> {
     fn drop(&mut self) {
-        Call::with(|call| self.end(call));
+        RequestContext::with(|call| self.end(call));
     }
 }
 

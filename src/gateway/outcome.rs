@@ -9,10 +9,10 @@ use http_body_util::{BodyExt, Either};
 use tower::{Service, ServiceExt};
 
 use super::state::ConnectionState;
-use crate::api::reply::{self, Response};
 use crate::audit::{Auditor, Trail};
+use crate::protocol::reply::{self, Response};
 use crate::status::{Result, Status};
-use crate::telemetry::Call;
+use crate::telemetry::RequestContext;
 
 /// An error becomes its `Status`, and a panic costs one request.
 pub async fn answer<S, B>(
@@ -24,7 +24,7 @@ pub async fn answer<S, B>(
 where
     S: Service<http::Request<B>, Response = Response, Error = Status>,
 {
-    let trail = auditor.and_then(|auditor| Call::with(|call| Trail::begin(auditor, call, &request)));
+    let trail = auditor.and_then(|auditor| RequestContext::with(|call| Trail::begin(auditor, call, &request)));
     if let Some(trail) = &trail {
         request.extensions_mut().insert(trail.clone());
     }
@@ -62,14 +62,15 @@ mod tests {
     async fn a_panic_before_or_after_the_first_wait_is_a_500_and_an_event() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let auditor = Audit { path: Some(file.path().into()), ..Audit::default() }.start().unwrap().unwrap();
-        let state = AnonymousPool::new(Shares::new(&Default::default()).strangers()).admit(([127, 0, 0, 1], 1).into());
+        let state =
+            AnonymousPool::new(Shares::new(&Default::default()).anonymous_account()).admit(([127, 0, 0, 1], 1).into());
         for at_once in [true, false] {
             let rest = tower::service_fn(|_| {
                 assert!(!at_once, "on purpose");
                 tokio::task::yield_now().map(|()| -> Result<Response> { panic!("on purpose") })
             });
             let answering = answer(rest, Some(auditor.clone()), state.clone(), http::Request::new(()));
-            let call = Call::new(&Default::default(), state.address().ip(), Vec::new(), None);
+            let call = RequestContext::new(&Default::default(), state.address().ip(), Vec::new(), None);
             assert_eq!(call.during(answering).await.unwrap().status(), 500);
         }
         auditor.flush();

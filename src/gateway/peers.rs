@@ -10,15 +10,14 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
 use super::batch::Batched;
-use super::connection::Gateway;
-use super::connection::HANDSHAKE_TIME;
+use super::connection::{Gateway, HANDSHAKE_TIME};
 use super::routing::Routing;
 use super::state::ConnectionState;
 use super::streams::Streams;
 use super::tls::server_config;
 use super::wire::Wire;
-use crate::api::reply::BoxError;
 use crate::auth::serving::Serving;
+use crate::protocol::reply::BoxError;
 use crate::replicas::{CONNECTION_WINDOW, PEER_NAME, Replicas, STREAM_WINDOW};
 
 /// Serves the other replicas in the background until the server stops.

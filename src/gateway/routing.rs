@@ -16,11 +16,11 @@ use super::forward::{self, Caller, Routed};
 use super::identity::Authenticator;
 use super::observer::{Observer, Source};
 use super::state::ConnectionState;
-use crate::api::reply::{self, Response};
 use crate::audit::Auditor;
+use crate::protocol::reply::{self, Response};
 use crate::replicas::RPC_PATH;
 use crate::status::{Result, Status};
-use crate::telemetry::Call;
+use crate::telemetry::RequestContext;
 use crate::tenant::{Ownership, PeerRpc, Registry};
 
 /// Serves one connection.
@@ -96,7 +96,7 @@ impl Router {
         };
         match routed {
             Routed::Answered(response) => {
-                Call::with(Call::note_passed_on);
+                RequestContext::with(RequestContext::note_passed_on);
                 let is_proven = response.status() != StatusCode::UNAUTHORIZED && !response.status().is_server_error();
                 if let Some(cluster) = tenant
                     .filter(|_| has_credential && is_proven && caller.hops == 0)

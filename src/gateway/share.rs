@@ -15,10 +15,10 @@ use tower::{Service, ServiceExt};
 use super::identity::Identified;
 use super::state::ConnectionState;
 use super::{deadline, stall};
-use crate::api::body::{self, MAX_BODY_BYTES};
-use crate::api::reply::{self, Body, Response};
-use crate::api::request::Verb;
-use crate::limits::{self, Account, Shift, Tally};
+use crate::limits::{self, CpuCharge, UsageAccount, UsageReservation};
+use crate::protocol::body::{self, MAX_BODY_BYTES};
+use crate::protocol::reply::{self, Body, Response};
+use crate::protocol::request::Verb;
 use crate::status::{Result, Status};
 
 /// A request's line and headers.
@@ -43,7 +43,7 @@ where
     let account = identified.cluster.account.clone();
     state.claim(&account)?;
     state.set_credential(&identified.pass);
-    let shift = Shift::begin(&account).await;
+    let shift = CpuCharge::begin(&account).await;
     let (info, http) = (&identified.request.info, &identified.request.http);
     let (verb, has_deadline, is_read) = (info.verb, info.deadline.is_some(), http.method() == Method::GET);
     let is_brief = verb == Verb::Get && info.target.as_ref().is_some_and(|target| target.subresource.is_empty());
@@ -100,7 +100,7 @@ async fn receive_body(identified: &mut Identified) -> Result<u64> {
 /// Bytes that count against a tenant until the connection has written them and lets them go.
 struct Counted {
     bytes: Bytes,
-    _memory: Tally,
+    _memory: UsageReservation,
 }
 
 impl AsRef<[u8]> for Counted {
@@ -109,15 +109,15 @@ impl AsRef<[u8]> for Counted {
     }
 }
 
-fn counted(account: &Arc<Account>, bytes: Bytes) -> Bytes {
+fn counted(account: &Arc<UsageAccount>, bytes: Bytes) -> Bytes {
     if bytes.len() <= SMALL_REPLY_BYTES { bytes } else { always_counted(account, bytes) }
 }
 
-fn always_counted(account: &Arc<Account>, bytes: Bytes) -> Bytes {
+fn always_counted(account: &Arc<UsageAccount>, bytes: Bytes) -> Bytes {
     Bytes::from_owner(Counted { _memory: account.hold_for_reply(bytes.len()), bytes })
 }
 
-fn counted_stream(account: Arc<Account>, body: Body, held: impl Send + 'static) -> Body {
+fn counted_stream(account: Arc<UsageAccount>, body: Body, held: impl Send + 'static) -> Body {
     let state = (account, body.into_data_stream(), held);
     reply::streamed(futures::stream::unfold(state, async |(account, mut chunks, held)| {
         account.until_not_choked().await;

@@ -15,8 +15,8 @@ use http_body_util::BodyExt;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::api::STALL_TIME;
-use crate::api::reply::{self, Body};
 use crate::limits::current_account;
+use crate::protocol::reply::{self, Body};
 
 /// In place of [`STALL_TIME`], while the tenant's unread replies fill their room.
 const BRIEF_STALL: Duration = Duration::from_secs(2);

@@ -12,8 +12,8 @@ use rustix::process::{Resource, getrlimit};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::Pass;
-use crate::limits::{self, Account, Tally};
+use crate::cluster::CredentialGuard;
+use crate::limits::{self, UsageAccount, UsageReservation};
 use crate::status::Result;
 
 const MAX_ANONYMOUS: u64 = 4096;
@@ -23,19 +23,19 @@ const TIME_AFTER_REVOCATION: Duration = Duration::from_secs(15);
 /// The connections that have shown no credential yet. When the pool is full the oldest is closed, so a new one always
 /// fits.
 pub struct AnonymousPool {
-    account: Arc<Account>,
+    account: Arc<UsageAccount>,
     capacity: usize,
     /// The sequence number of the newest connection, and the close token of each by its number.
     members: Mutex<(u64, BTreeMap<u64, CancellationToken>)>,
 }
 
 impl AnonymousPool {
-    pub fn new(account: Arc<Account>) -> Arc<Self> {
+    pub fn new(account: Arc<UsageAccount>) -> Arc<Self> {
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Arc::new(Self { account, capacity: MAX_ANONYMOUS.min(files / 2) as usize, members: Mutex::default() })
     }
 
-    pub fn account(&self) -> Arc<Account> {
+    pub fn account(&self) -> Arc<UsageAccount> {
         self.account.clone()
     }
 
@@ -73,12 +73,12 @@ pub struct ConnectionState {
     pub close: CancellationToken,
     anonymous: Arc<AnonymousPool>,
     number: u64,
-    owner: OnceLock<(Arc<Account>, Tally)>,
+    owner: OnceLock<(Arc<UsageAccount>, UsageReservation)>,
     /// It has carried more than one tenant's requests, so it is a proxy's.
     is_shared: AtomicBool,
     owner_changed: AtomicBool,
     /// The first credential that it showed, until the connection's task has taken that over.
-    pass: OnceLock<Mutex<Option<Pass>>>,
+    pass: OnceLock<Mutex<Option<CredentialGuard>>>,
     has_pass: Notify,
     kept: Mutex<Vec<Box<dyn Send>>>,
     /// The connection from another replica, if this stands for a client's connection to that one.
@@ -115,7 +115,7 @@ impl ConnectionState {
     }
 
     /// Charges the connection to a tenant. If that tenant has too many connections, this one is refused and closed.
-    pub fn claim(&self, account: &Arc<Account>) -> Result<()> {
+    pub fn claim(&self, account: &Arc<UsageAccount>) -> Result<()> {
         match self.owner.get() {
             None if self.carrier.is_some() => return Ok(()),
             Some((owner, _)) if Arc::ptr_eq(owner, account) || self.is_shared.swap(true, Relaxed) => return Ok(()),
@@ -127,7 +127,7 @@ impl ConnectionState {
     }
 
     /// Charges the connection to its certificate's tenant. If that tenant has too many, the first request is refused.
-    pub fn adopt(&self, account: &Arc<Account>) {
+    pub fn adopt(&self, account: &Arc<UsageAccount>) {
         let _ = self.own(account);
     }
 
@@ -139,7 +139,7 @@ impl ConnectionState {
     }
 
     /// Records a credential that the connection has shown. Only the first counts.
-    pub fn set_credential(&self, pass: &Pass) {
+    pub fn set_credential(&self, pass: &CredentialGuard) {
         if self.pass.get().is_none() && self.pass.set(Mutex::new(Some(pass.clone()))).is_ok() {
             self.has_pass.notify_one();
         }
@@ -159,7 +159,7 @@ impl ConnectionState {
     }
 
     /// Runs under the pool's lock, so that requests that arrive together count the connection once.
-    fn own(&self, account: &Arc<Account>) -> Result<()> {
+    fn own(&self, account: &Arc<UsageAccount>) -> Result<()> {
         let mut members = self.anonymous.members.lock();
         if self.is_anonymous() {
             let _ = self.owner.set((account.clone(), account.open_connection()?));
@@ -173,7 +173,7 @@ impl ConnectionState {
     }
 
     /// The tenant that the connection is charged to, unless it has carried another tenant's requests too.
-    pub fn sole_owner(&self) -> Option<&Arc<Account>> {
+    pub fn sole_owner(&self) -> Option<&Arc<UsageAccount>> {
         self.owner.get().map(|(owner, _)| owner).filter(|_| !self.is_shared.load(Relaxed))
     }
 
@@ -205,7 +205,8 @@ mod tests {
     #[test]
     fn a_full_pool_closes_its_oldest_anonymous_connection_and_never_a_tenant_s_connection() {
         let shares = Shares::new(&Default::default());
-        let anonymous = Arc::new(AnonymousPool { account: shares.strangers(), capacity: 2, members: Mutex::default() });
+        let anonymous =
+            Arc::new(AnonymousPool { account: shares.anonymous_account(), capacity: 2, members: Mutex::default() });
         let admit = || anonymous.admit(SocketAddr::from(([127, 0, 0, 1], 1)));
         let known = admit();
         known.claim(&shares.account()).unwrap();

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use futures::future::Either;
 use tower::{Layer, Service};
 
-use crate::api::reply::Response;
+use crate::protocol::reply::Response;
 use crate::status::{Result, Status};
 
 /// Why a request goes no further.

@@ -15,11 +15,10 @@ use super::origin::may_come_from_host;
 use super::record::Source;
 use super::sync::{Syncer, cleanup, write_through};
 use super::{service_address, streams};
-use crate::admission::{Attributes, Operation};
-use crate::api::doctor::Finding;
-use crate::api::reply::Response;
-use crate::api::{Authorized, Backend, Cluster, Follower, Staged};
+use crate::cluster::finding::Finding;
+use crate::cluster::{Attributes, Authorized, Backend, Cluster, EventHandler, Operation, Staged};
 use crate::kinds::definition::DEFINITIONS;
+use crate::protocol::reply::Response;
 use crate::status::Result;
 use crate::store::Object;
 
@@ -27,7 +26,7 @@ pub struct HostBackend {
     pub sync: Arc<Syncer>,
     pub importer: Importer,
     pub metrics: ResourceMetrics,
-    pub followers: Vec<Arc<dyn Follower>>,
+    pub followers: Vec<Arc<dyn EventHandler>>,
 }
 
 impl Backend for HostBackend {
@@ -100,7 +99,7 @@ impl Backend for HostBackend {
         Some(&self.sync.objects.config.name)
     }
 
-    fn followers(&self) -> &[Arc<dyn Follower>] {
+    fn followers(&self) -> &[Arc<dyn EventHandler>] {
         &self.followers
     }
 }

@@ -22,8 +22,8 @@ use tokio::sync::watch;
 
 use self::meter::CallMeter;
 use self::transport::connect;
-use crate::api::reply::JSON;
 use crate::kubeconfig::{self, IN_CLUSTER};
+use crate::protocol::reply::JSON;
 use crate::status::{Result, Status};
 use crate::telemetry::HostCalls;
 

@@ -13,9 +13,9 @@ use super::record::{COPIES, HostNamespace};
 use super::settings::HostSettings;
 use super::tenant_of;
 use super::view::meta;
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::isolation::Isolation;
-use crate::replicas::{Door, Replicas};
+use crate::replicas::{GatewayEndpoint, Replicas};
 use crate::status::{Result, Status};
 
 #[derive(Clone)]
@@ -75,14 +75,14 @@ impl HostConfig {
     }
 
     /// Where pods reach this process.
-    pub fn own_endpoints(&self) -> Door {
-        Door { api: self.gateway, dns: self.dns }
+    pub fn own_endpoints(&self) -> GatewayEndpoint {
+        GatewayEndpoint { api: self.gateway, dns: self.dns }
     }
 
     /// Where pods reach the replicas: all of them, or those that are not stopping.
-    pub fn replica_endpoints(&self, with_draining: bool) -> BTreeSet<Door> {
+    pub fn replica_endpoints(&self, with_draining: bool) -> BTreeSet<GatewayEndpoint> {
         let all = self.replicas.as_ref().map(|replicas| replicas.all().borrow().clone()).unwrap_or_default();
         let listed = all.iter().filter(|replica| with_draining || !replica.member.draining);
-        listed.filter_map(|replica| replica.member.doors.get(&self.name).copied()).collect()
+        listed.filter_map(|replica| replica.member.endpoints.get(&self.name).copied()).collect()
     }
 }

@@ -10,13 +10,13 @@ use uuid::Uuid;
 use super::names::{self, Tenant};
 use super::record::Source;
 use super::settings::HostSettings;
-use crate::api::base::ServiceAddresses;
+use crate::bootstrap::ServiceAddresses;
 use crate::isolation::Isolation;
-use crate::kinds::defaults;
-use crate::replicas::Door;
+use crate::replicas::GatewayEndpoint;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::store::Store;
+use crate::unstructured;
 
 /// All that a translation depends on, besides its object.
 pub struct Context<'a> {
@@ -55,7 +55,7 @@ impl DnsPorts {
 pub struct AllowedPeers {
     pub gateway: SocketAddr,
     /// Those of the other replicas.
-    pub replicas: BTreeSet<Door>,
+    pub replicas: BTreeSet<GatewayEndpoint>,
     pub api_servers: BTreeSet<IpAddr>,
     /// As the host has them.
     pub shared_services: Vec<Service>,
@@ -85,7 +85,7 @@ impl Context<'_> {
 
     /// Translates the names at a path, which passes through lists.
     pub fn rename(&self, object: &mut Value, path: &str) {
-        defaults::walk(object, path, &mut |name| {
+        unstructured::walk(object, path, &mut |name| {
             if let Some(own) = name.as_str().filter(|own| !own.is_empty()) {
                 *name = self.name(own);
             }

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::kind::Api;
 use super::record::{COPIES, Source, SyncRecord};
 use super::tenant_of;
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 
 #[derive(Default)]
 pub struct Directory {
@@ -23,7 +23,7 @@ impl Directory {
 
     /// The tenant, if this process has it and all of its records are here.
     pub fn tenant(&self, uid: Uuid) -> Option<Arc<Cluster>> {
-        self.tenants.get(&uid)?.upgrade().filter(|cluster| cluster.store.is_held())
+        self.tenants.get(&uid)?.upgrade().filter(|cluster| cluster.store.is_owned())
     }
 
     /// The tenant whose own host namespace this is.

@@ -21,8 +21,8 @@ use super::pod_addresses::PodAddresses;
 use super::record::keys;
 use super::storage::HostVolumes;
 use super::sync::reconciler::Reconciler;
-use crate::api::base::ServiceAddresses;
-use crate::api::{Cluster, Follower};
+use crate::bootstrap::ServiceAddresses;
+use crate::cluster::{Cluster, EventHandler};
 use crate::controllers::Runner;
 use crate::status::Result;
 use crate::store::{Event, Key};
@@ -115,7 +115,7 @@ pub struct TenantTracker {
     pub volumes: Arc<HostVolumes>,
 }
 
-impl Follower for TenantTracker {
+impl EventHandler for TenantTracker {
     fn created(&self, cluster: &Arc<Cluster>) {
         self.directory.add_tenant(cluster);
     }

@@ -36,7 +36,7 @@ use super::directory::Directory;
 use super::gateway_services::GatewayServices;
 use super::pod_addresses::PodAddresses;
 use crate::limits;
-use crate::replicas::{Errand, Place};
+use crate::replicas::{PeerRequest, Placement};
 
 /// The longest that a query waits for anything. Resolvers try again after five seconds.
 const HOLD_TIME: Duration = Duration::from_millis(4500);
@@ -140,8 +140,8 @@ async fn resolve(server: &Arc<NameServer>, tenant: Uuid, query: &Message, from: 
         if let Some(reply) = resolve_here(server, tenant, query, from).await {
             return Some(reply);
         }
-        if let Some(Place::At(link)) = server.config.replicas.as_ref().map(|replicas| replicas.place(tenant)) {
-            let errand = Errand::Resolve {
+        if let Some(Placement::At(link)) = server.config.replicas.as_ref().map(|replicas| replicas.place(tenant)) {
+            let errand = PeerRequest::Resolve {
                 host: server.config.name.clone(),
                 tenant: Some(tenant),
                 from,

@@ -13,10 +13,10 @@ use super::client::{HostClient, MERGE_PATCH};
 use super::kind::{Api, Kind};
 use super::view::meta;
 use super::{names, translate};
-use crate::kinds::defaults;
 use crate::schema::field::{Path, Report};
 use crate::schema::names::{dns_label, dns_subdomain};
 use crate::status::{Result, Status};
+use crate::unstructured;
 
 /// Holds the tenant's UID. A Secret without it is somebody else's.
 const EXPORT_ANNOTATION: &str = "lodger.dev/export-of";
@@ -108,7 +108,7 @@ impl ExportSecrets {
         let data = json!({export.key.as_deref().unwrap_or(USUAL_KEY): BASE64_STANDARD.encode(kubeconfig()?)});
         let mut secret = json!({"apiVersion": "v1", "kind": Api::SECRETS.kind, "data": data});
         let annotations = json!({EXPORT_ANNOTATION: tenant, KEEPER_ANNOTATION: self.installation, DIGEST_ANNOTATION: digest(&secret)});
-        defaults::put(
+        unstructured::put(
             &mut secret,
             "metadata",
             json!({"name": export.name, "labels": export.labels, "annotations": annotations}),

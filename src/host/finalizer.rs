@@ -3,20 +3,20 @@
 use serde_json::Value;
 
 use super::view::meta;
-use crate::kinds::defaults;
 use crate::store::Object;
+use crate::unstructured;
 
 const FINALIZER: &str = "lodger.dev/host-copy";
 
 /// Gives an object the finalizer, unless it is being deleted.
 pub fn add(object: &mut Value) {
-    if !meta(object).is_deleting() && !defaults::each(object, "metadata.finalizers").any(|own| own == FINALIZER) {
-        defaults::push(object, "metadata.finalizers", FINALIZER);
+    if !meta(object).is_deleting() && !unstructured::each(object, "metadata.finalizers").any(|own| own == FINALIZER) {
+        unstructured::push(object, "metadata.finalizers", FINALIZER);
     }
 }
 
 pub fn remove(object: &mut Value) {
-    defaults::retain(object, "metadata.finalizers", |own| own != FINALIZER);
+    unstructured::retain(object, "metadata.finalizers", |own| own != FINALIZER);
 }
 
 pub fn is_on(object: &Object) -> bool {

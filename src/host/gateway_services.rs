@@ -19,8 +19,8 @@ use super::health::{Health, Verdict};
 use super::kind::Api;
 use super::names;
 use super::view::{self, meta};
-use crate::api::base::ServiceAddresses;
-use crate::replicas::{Door, Place};
+use crate::bootstrap::ServiceAddresses;
+use crate::replicas::{GatewayEndpoint, Placement};
 use crate::status::{Result, Status};
 
 const HOST_LABEL: &str = "lodger.dev/host";
@@ -136,11 +136,11 @@ impl GatewayServices {
     }
 
     /// Where the Services are to lead. Among replicas, only the owner of the management API says.
-    fn endpoints_to_list(&self) -> BTreeSet<Door> {
+    fn endpoints_to_list(&self) -> BTreeSet<GatewayEndpoint> {
         match &self.config.replicas {
             None => [self.config.own_endpoints()].into(),
             Some(replicas)
-                if replicas.is_ready() && matches!(replicas.place(self.config.installation), Place::Here) =>
+                if replicas.is_ready() && matches!(replicas.place(self.config.installation), Placement::Here) =>
             {
                 self.config.replica_endpoints(false)
             }

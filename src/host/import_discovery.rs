@@ -18,8 +18,8 @@ use super::informer::set::Informers;
 use super::kind::Api;
 use super::rights::Rights;
 use super::settings::imports::Declaration;
-use crate::kinds::defaults;
 use crate::status::{Result, Status};
+use crate::unstructured;
 
 /// OpenAPI cannot be watched. Its index is small, and names each document by its hash.
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -129,7 +129,7 @@ impl ImportDiscovery {
         let (mut states, mut documents) = (BTreeMap::new(), HashMap::new());
         for declaration in self.config.settings.imports.all() {
             let api = *declaration.api;
-            let url = defaults::text(&index["paths"][format!("apis/{}", api.api_version())], "serverRelativeURL");
+            let url = unstructured::text(&index["paths"][format!("apis/{}", api.api_version())], "serverRelativeURL");
             let known =
                 self.discovered.borrow().0.get(api.storage).filter(|known| known.url == url && !is_thorough).cloned();
             let is_watched = self.informers.is_current(api).await;

@@ -21,13 +21,14 @@ use super::record::keys;
 use super::settings::Imports;
 use super::settings::imports::Declaration;
 use super::view::meta;
-use crate::api::custom::{definition_key, is_settled};
-use crate::api::{Cluster, Staged};
+use crate::api::crd::is_settled;
+use crate::cluster::catalog::crd::definition_key;
+use crate::cluster::{Cluster, Staged};
 use crate::controllers::{Controller, Next};
-use crate::kinds::defaults;
 use crate::kinds::definition::DEFINITIONS;
 use crate::status::{Result, Status};
 use crate::store::{Event, Key, Store};
+use crate::unstructured;
 
 const INGRESSES: &str = Api::INGRESSES.storage;
 
@@ -58,7 +59,9 @@ pub fn admit(imports: &Imports, cluster: &Cluster, staged: &mut Staged) -> Resul
         return Ok(true);
     }
     let old = staged.old.as_ref().map(|old| old.view::<Value>()).transpose()?;
-    if meta(new).is_deleting() || old.is_some_and(|old| defaults::get(&old, "spec") == defaults::get(new, "spec")) {
+    if meta(new).is_deleting()
+        || old.is_some_and(|old| unstructured::get(&old, "spec") == unstructured::get(new, "spec"))
+    {
         return Ok(false);
     }
     Err(withdrawn(key))

@@ -25,7 +25,7 @@ use tokio_util::io::StreamReader;
 use super::client::{CALL_TIME, HostClient, HostError, HostResult, succeeded};
 use super::kind::Api;
 use super::view::meta;
-use crate::kinds::defaults;
+use crate::unstructured;
 
 const PAGE_SIZE: usize = 500;
 const WATCH_TIME: Duration = Duration::from_secs(120);
@@ -177,7 +177,7 @@ impl Informer {
     }
 
     fn put(self: &Arc<Self>, mut object: Value, deleted: bool, watched: bool) {
-        defaults::remove(&mut object, "metadata.managedFields");
+        unstructured::remove(&mut object, "metadata.managedFields");
         let json = if self.drops_contents { Box::default() } else { object.to_string().into() };
         let (key, revision, fingerprint) = (key_of(&object), revision_of(&object), fingerprint_of(&object));
         let mut contents = self.contents.lock();
@@ -288,11 +288,11 @@ impl Informer {
         let position = loop {
             let page = client.get(&self.url(&[("limit", PAGE_SIZE.to_string()), ("continue", token)])).await?;
             let mut page = page.ok_or_else(|| HostError::Unavailable("it does not serve them".to_owned()))?;
-            for object in defaults::each(&mut page, "items") {
+            for object in unstructured::each(&mut page, "items") {
                 listed.insert(key_of(object));
                 self.put(object.take(), false, true);
             }
-            token = defaults::text(&page, "metadata.continue").to_owned();
+            token = unstructured::text(&page, "metadata.continue").to_owned();
             if token.is_empty() {
                 break revision_of(&page);
             }

@@ -17,7 +17,7 @@ use super::record::Source;
 use super::rights::Rights;
 use super::view::{self, meta};
 use super::{dns, gateway_services};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::status::Result;
 
 /// Checks a host with no server running. Gives what is wrong, a line each.

@@ -24,7 +24,7 @@ use super::client::HostClient;
 use super::config::HostConfig;
 use super::informer::set::Informers;
 use super::record::Source;
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::isolation::Isolation;
 use crate::status::Result;
 

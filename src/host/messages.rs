@@ -8,7 +8,7 @@ use super::config::HostConfig;
 use super::directory::Directory;
 use super::record::Source;
 use super::{names, tenant_of};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::status::Status;
 
 #[derive(Clone, Copy)]

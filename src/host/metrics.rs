@@ -13,11 +13,11 @@ use super::kind::Api;
 use super::names;
 use super::settings::NodeView;
 use super::view::{self, PodSummary, meta, values_at};
-use crate::api::Cluster;
-use crate::kinds::defaults;
+use crate::cluster::Cluster;
 use crate::schema::quantity::Quantity;
 use crate::status::{Result, Status};
 use crate::store::{Key, Object};
+use crate::unstructured;
 
 const METRICS: &str = "/apis/metrics.k8s.io/v1beta1";
 
@@ -26,10 +26,10 @@ fn sample_of(object: &Object, kind: &str, sample: &Value) -> Value {
     let labels: BTreeMap<_, _> = object.meta().labels.iter().collect();
     let mut own = json!({"apiVersion": "metrics.k8s.io/v1beta1", "kind": kind, "metadata": {"name": object.name(), "labels": labels}});
     if !object.namespace().is_empty() {
-        defaults::put(&mut own, "metadata.namespace", object.namespace());
+        unstructured::put(&mut own, "metadata.namespace", object.namespace());
     }
     for field in ["metadata.creationTimestamp", "timestamp", "window", "usage"] {
-        defaults::copy(&mut own, field, sample);
+        unstructured::copy(&mut own, field, sample);
     }
     own
 }
@@ -50,7 +50,7 @@ impl ResourceMetrics {
             _ => unavailable(&error),
         })?;
         let mut list = list.ok_or_else(|| unavailable(&"it has no metrics-server"))?;
-        Ok(defaults::each(&mut list, "items").map(Value::take).collect())
+        Ok(unstructured::each(&mut list, "items").map(Value::take).collect())
     }
 
     /// Each of the tenant's pods that has a sample, with that sample. An empty namespace is all.
@@ -91,9 +91,9 @@ impl ResourceMetrics {
                 let amounts = values_at(&sample, "containers")
                     .into_iter()
                     .chain([&*total])
-                    .filter_map(|holder| defaults::text(holder, field).parse::<Quantity>().ok());
+                    .filter_map(|holder| unstructured::text(holder, field).parse::<Quantity>().ok());
                 if let Some(sum) = amounts.reduce(|sum, amount| sum + amount) {
-                    defaults::put(total, field, sum.to_string());
+                    unstructured::put(total, field, sum.to_string());
                 }
             }
         }

@@ -11,7 +11,7 @@ use super::names::Tenant;
 use super::record::{COPIES, HostNamespace, Source, SyncRecord};
 use super::rehoming;
 use crate::status::Result;
-use crate::store::{Change, Image, Key, Store};
+use crate::store::{Change, Dump, Key, Store};
 
 /// Each is the [`HostNamespace`] that a tenant had on a host, under that host's name.
 pub const DEPARTURES: &str = "hostdepartures.lodger.dev";
@@ -38,7 +38,7 @@ pub async fn forget_departure(store: &Arc<Store>, host: &str) -> Result<()> {
     Ok(())
 }
 
-fn depart(image: &mut Image, host_namespace: &HostNamespace) -> Result<()> {
+fn depart(image: &mut Dump, host_namespace: &HostNamespace) -> Result<()> {
     let records = image.list(COPIES);
     image.remove(|object| object.key().resource() == COPIES || *object.key() == HostNamespace::key());
     image.put_record(&departure_key(&host_namespace.host), host_namespace)?;
@@ -55,7 +55,7 @@ fn depart(image: &mut Image, host_namespace: &HostNamespace) -> Result<()> {
 }
 
 /// What is still on a host from an earlier stay is the tenant's again.
-fn come_back(image: &mut Image, host_namespace: &HostNamespace) -> Result<()> {
+fn come_back(image: &mut Dump, host_namespace: &HostNamespace) -> Result<()> {
     let left: Vec<_> =
         image.list(LEFT_BEHIND).into_iter().filter(|record| record.namespace() == host_namespace.host).collect();
     for stored in &left {
@@ -71,7 +71,7 @@ fn come_back(image: &mut Image, host_namespace: &HostNamespace) -> Result<()> {
 }
 
 /// What a tenant's store must become before this host can serve it, unless it is fit as it is.
-pub fn moved_here(config: &HostConfig, tenant: Tenant, store: &Store) -> Result<Option<Image>> {
+pub fn moved_here(config: &HostConfig, tenant: Tenant, store: &Store) -> Result<Option<Dump>> {
     let elsewhere = HostNamespace::of(store)?.filter(|host_namespace| host_namespace.host != config.name);
     let earlier = store
         .get(&departure_key(&config.name))
@@ -80,7 +80,7 @@ pub fn moved_here(config: &HostConfig, tenant: Tenant, store: &Store) -> Result<
     if elsewhere.is_none() && earlier.is_none() {
         return Ok(None);
     }
-    let mut image = store.image();
+    let mut image = store.dump();
     elsewhere.iter().try_for_each(|host_namespace| depart(&mut image, host_namespace))?;
     match earlier {
         Some(host_namespace) if host_namespace.namespace == config.namespace_for(tenant).namespace => {

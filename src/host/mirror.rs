@@ -12,9 +12,10 @@ use super::kind::Kind;
 use super::messages::MessageTranslator;
 use super::origin::{HOST_CLAIM_CONDITIONS, MANAGER, mirror_client, require_revision};
 use super::view::{LoadBalanced, meta, values_at};
-use crate::kinds::{conditions, defaults};
+use crate::kinds::conditions;
 use crate::status::{Optional, Result};
 use crate::store::Object;
+use crate::unstructured;
 
 /// Copies into the tenant the fields of a Service, a claim or an Ingress that the host sets. Those that it `assigns` can be the tenant's
 /// to set too, so they are taken only into the revision that `live` was made from. What the tenant has put in the status
@@ -35,15 +36,15 @@ pub async fn reported(messages: MessageTranslator<'_>, object: &Object, live: &V
         if LoadBalanced::addresses_of(&live).is_empty()
             && meta(own).is_set_by_other_than(MANAGER, &["status", "loadBalancer", "ingress"])
         {
-            defaults::copy(&mut live, "status.loadBalancer", own);
+            unstructured::copy(&mut live, "status.loadBalancer", own);
         }
         for condition in values_at(own, "status.conditions").into_iter().filter(|_| kind == Kind::Claim) {
-            let condition_type = defaults::text(condition, "type");
+            let condition_type = unstructured::text(condition, "type");
             if !HOST_CLAIM_CONDITIONS.contains(&condition_type) && conditions::find(&live, condition_type).is_none() {
-                defaults::push(&mut live, "status.conditions", condition.clone());
+                unstructured::push(&mut live, "status.conditions", condition.clone());
             }
         }
-        fields.iter().for_each(|field| defaults::copy(own, field, &live));
+        fields.iter().for_each(|field| unstructured::copy(own, field, &live));
         Ok(())
     };
     mirror_client(messages.cluster).update(object, "status", take_over).await.optional().map(drop)

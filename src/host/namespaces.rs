@@ -12,10 +12,10 @@ use super::names::{self, Tenant};
 use super::record::HostNamespace;
 use super::view::{self, meta};
 use super::{require_owned, tenant_of};
-use crate::api::Cluster;
-use crate::kinds::defaults;
+use crate::cluster::Cluster;
 use crate::status::{Result, Status};
 use crate::store::{Change, KeyLock};
+use crate::unstructured;
 
 pub struct HostNamespaces {
     pub config: Arc<HostConfig>,
@@ -71,7 +71,7 @@ impl HostNamespaces {
             let (kind, uid) = (Api::NAMESPACES.kind, &namespace["metadata"]["uid"]);
             let owner =
                 json!({"apiVersion": "v1", "kind": kind, "name": host_namespace, "uid": uid, "controller": true});
-            defaults::push(pod, "metadata.ownerReferences", owner);
+            unstructured::push(pod, "metadata.ownerReferences", owner);
         }
         Ok(())
     }

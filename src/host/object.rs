@@ -24,7 +24,7 @@ use super::record::{COPIES, Source, SyncRecord};
 use super::translator::Translator;
 use super::view::meta;
 use super::{names, require_owned, tenant_of, translate};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::controllers::Next;
 use crate::status::{Result, Status};
 use crate::store::{Change, KeyLock};

@@ -6,9 +6,10 @@ use serde_json::Value;
 
 use super::kind::Api;
 use super::view::meta;
-use crate::admission::quota::{FROM_HOST_LABEL, QUOTAS};
-use crate::api::custom::definition_key;
-use crate::api::{Client, Cluster, Origin};
+use crate::api::{Client, Origin};
+use crate::cluster::Cluster;
+use crate::cluster::catalog::crd::definition_key;
+use crate::quota::{FROM_HOST_LABEL, QUOTAS};
 use crate::status::{Result, Status};
 use crate::store::{Key, Object, Store};
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::controllers::{Controller, Runner};
 use crate::store::{Key, Store};
 

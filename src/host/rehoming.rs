@@ -13,15 +13,15 @@ use super::record::{COPIES, HostNamespace, Source, SyncRecord};
 use super::translate::goes_to_host;
 use super::view::{self, meta};
 use super::{finalizer, ingress_class};
-use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::pod::has_ended;
 use crate::status::Result;
-use crate::store::{Image, Object};
+use crate::store::{Dump, Object};
+use crate::unstructured;
 
 /// The tenant keeps whatever the host still has of it, and the rest is made again. What another installation has
 /// is left alone, unless the tenant is to `take_over`.
-pub fn restored(image: &mut Image, has_host: bool, take_over: bool) -> Result<()> {
+pub fn restored(image: &mut Dump, has_host: bool, take_over: bool) -> Result<()> {
     if !has_host {
         return remove_import_finalizers(image);
     }
@@ -42,7 +42,7 @@ pub fn restored(image: &mut Image, has_host: bool, take_over: bool) -> Result<()
 }
 
 /// For an image that has no records. Returns what the clone cannot share with its source.
-pub fn cloned(config: &HostConfig, image: &mut Image) -> Result<Vec<String>> {
+pub fn cloned(config: &HostConfig, image: &mut Dump) -> Result<Vec<String>> {
     image.remove(|object| {
         is_from_host(object) || (object.key().resource() == Api::PODS.storage && object.meta().is_deleting())
     });
@@ -65,7 +65,7 @@ pub fn cloned(config: &HostConfig, image: &mut Image) -> Result<Vec<String>> {
 }
 
 /// Takes from each object that has no record what a host gave it, and marks it as a pending create if it `is_wanted` there.
-pub fn reset_unrecorded(image: &mut Image, is_wanted: impl Fn(&Object) -> bool) -> Result<()> {
+pub fn reset_unrecorded(image: &mut Dump, is_wanted: impl Fn(&Object) -> bool) -> Result<()> {
     let objects = image.objects().filter_map(|object| Some((Kind::of(object.key().resource())?, object.clone())));
     for (kind, object) in objects.filter(|(kind, _)| !kind.is_on_demand()).collect::<Vec<_>>() {
         let (source, mut value) = (Source::of(kind, &object), object.view::<Value>()?);
@@ -81,10 +81,10 @@ pub fn reset_unrecorded(image: &mut Image, is_wanted: impl Fn(&Object) -> bool) 
         match kind {
             Kind::Pod => unplace_pod(&mut value),
             Kind::Service => unplace_service(&mut value),
-            Kind::Ingress => defaults::put(&mut value, "status", json!({"loadBalancer": {}})),
+            Kind::Ingress => unstructured::put(&mut value, "status", json!({"loadBalancer": {}})),
             Kind::Claim => {
-                defaults::remove(&mut value, "spec.volumeName");
-                defaults::put(&mut value, "status", json!({"phase": "Pending"}));
+                unstructured::remove(&mut value, "spec.volumeName");
+                unstructured::put(&mut value, "status", json!({"phase": "Pending"}));
             }
             _ => {}
         }
@@ -99,26 +99,26 @@ pub fn reset_unrecorded(image: &mut Image, is_wanted: impl Fn(&Object) -> bool) 
 /// A node that the tenant itself named is kept.
 pub fn unplace_pod(pod: &mut Value) {
     if !meta(pod).is_set_by_other_than(KUBELET, &["spec", "nodeName"]) {
-        defaults::remove(pod, "spec.nodeName");
+        unstructured::remove(pod, "spec.nodeName");
     }
     // No pod can be created with these.
-    defaults::remove(pod, "spec.ephemeralContainers");
+    unstructured::remove(pod, "spec.ephemeralContainers");
     let mut status = json!({"phase": "Pending"});
-    defaults::copy(&mut status, "qosClass", &pod["status"]);
-    defaults::put(pod, "status", status);
+    unstructured::copy(&mut status, "qosClass", &pod["status"]);
+    unstructured::put(pod, "status", status);
 }
 
 pub fn unplace_service(service: &mut Value) {
     if view::spec::<ServiceSpec>(service).cluster_ip.text() != "None" {
-        defaults::remove_all(service, "spec", &["clusterIP", "clusterIPs"]);
+        unstructured::remove_all(service, "spec", &["clusterIP", "clusterIPs"]);
     }
-    defaults::remove(service, "spec.healthCheckNodePort");
-    defaults::each(service, "spec.ports").for_each(|port| drop(defaults::remove(port, "nodePort")));
-    defaults::put(service, "status", json!({"loadBalancer": {}}));
+    unstructured::remove(service, "spec.healthCheckNodePort");
+    unstructured::each(service, "spec.ports").for_each(|port| drop(unstructured::remove(port, "nodePort")));
+    unstructured::put(service, "status", json!({"loadBalancer": {}}));
 }
 
 /// Drops the records of a tenant that lived in a host namespace which is not its own here, and says so.
-pub fn disown_other_namespace(config: &HostConfig, tenant: Tenant, image: &mut Image) -> Result<Option<String>> {
+pub fn disown_other_namespace(config: &HostConfig, tenant: Tenant, image: &mut Dump) -> Result<Option<String>> {
     let host_namespace =
         image.get(&HostNamespace::key()).map(|host_namespace| host_namespace.record::<HostNamespace>()).transpose()?;
     let (Some(HostNamespace { namespace, .. }), wanted) = (host_namespace, config.namespace_for(tenant)) else {
@@ -134,7 +134,7 @@ pub fn disown_other_namespace(config: &HostConfig, tenant: Tenant, image: &mut I
     )))
 }
 /// On a server with no host, nothing would ever remove the finalizer of imported objects.
-fn remove_import_finalizers(image: &mut Image) -> Result<()> {
+fn remove_import_finalizers(image: &mut Dump) -> Result<()> {
     for object in Vec::from_iter(image.objects().filter(|object| finalizer::is_on(object)).cloned()) {
         let mut value = object.view()?;
         finalizer::remove(&mut value);
@@ -144,12 +144,12 @@ fn remove_import_finalizers(image: &mut Image) -> Result<()> {
 }
 
 /// Drops what the host said of the source's objects, and returns what the clone cannot share with it.
-fn clone_imports(config: &HostConfig, image: &mut Image) -> Result<Vec<String>> {
+fn clone_imports(config: &HostConfig, image: &mut Dump) -> Result<Vec<String>> {
     let mut unshared = Vec::new();
     for declaration in config.settings.imports.all() {
         for object in image.list(declaration.api.storage).iter().filter(|object| finalizer::is_on(object)) {
             let mut value: Value = object.view()?;
-            defaults::remove(&mut value, "status");
+            unstructured::remove(&mut value, "status");
             image.put(object.key(), &value)?;
             let names: Vec<_> = declaration.host_names(&value).iter().map(ToString::to_string).collect();
             if !names.is_empty() {

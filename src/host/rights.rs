@@ -14,7 +14,7 @@ use super::informer::synced::SyncedInformer;
 use super::kind::Api;
 use super::settings::{HostSettings, NodeView};
 use super::view;
-use crate::kinds::defaults;
+use crate::unstructured;
 
 const SUPPORTED_MINORS: RangeInclusive<u32> = 31..=34;
 const ROLE_NAME: &str = "lodger-gateway";
@@ -135,7 +135,7 @@ impl Rights {
                 ["apiGroups", "verbs", "resourceNames"].iter().all(|field| other[field] == rule[field])
             };
             match rules.iter_mut().find(is_alike) {
-                Some(alike) => defaults::push(alike, "resources", *resource),
+                Some(alike) => unstructured::push(alike, "resources", *resource),
                 None => {
                     rule["resources"] = json!([resource]);
                     rules.push(rule);
@@ -207,7 +207,8 @@ mod tests {
 
     #[test]
     fn a_version_outside_the_range_is_named() {
-        let of = |minor: &str| unsupported(&json!({"minor": minor, "gitVersion": format!("v1.{minor}.2")}));
+        let of =
+            |minor: &str| unsupported(&VersionInfo { minor: minor.to_owned(), git_version: format!("v1.{minor}.2") });
         assert_eq!([of("31"), of("33+"), of("34")], [None, None, None]);
         assert_eq!(of("30").unwrap(), "the host is Kubernetes v1.30.2, and Lodger supports 1.31 to 1.34");
         assert!(of("35").is_some() && of("").is_some());

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 use super::kind::Kind;
 use super::object::HostObjects;
 use super::record::Source;
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::status::Result;
 use crate::store::Object;

@@ -21,10 +21,10 @@ use super::origin::is_from_host;
 use super::queues::Queues;
 use super::record::Source;
 use super::tenant_of;
-use crate::admission::quota::Usage;
-use crate::api::Cluster;
-use crate::kinds::claim::{Claim, storage};
+use crate::cluster::Cluster;
+use crate::kinds::claim::{VolumeClaim, storage};
 use crate::kinds::optional::OptionalText;
+use crate::quota::Usage;
 use crate::status::Result;
 use crate::store::{Key, Object, Store};
 
@@ -94,7 +94,7 @@ pub struct VolumeName(pub String);
 
 pub fn volume_of(claim: &Object) -> Arc<VolumeName> {
     claim.memo(|claim| {
-        VolumeName(claim.view::<Claim>().ok().and_then(|claim| claim.spec.volume_name).unwrap_or_default())
+        VolumeName(claim.view::<VolumeClaim>().ok().and_then(|claim| claim.spec.volume_name).unwrap_or_default())
     })
 }
 
@@ -107,9 +107,10 @@ pub fn retained(store: &Store) -> Vec<(Key, Arc<Usage>)> {
         let user = user.filter(|claim| status.phase.text() == "Bound" && volume_of(claim).0 == object.name());
         let is_kept = spec.persistent_volume_reclaim_policy.text() == "Retain" || status.phase.text() == "Available";
         let (key, asked) = match user {
-            Some(claim) if volume::is_claimed_again(&spec) => {
-                (Source::of(Kind::Claim, &claim).record_key(), claim.view::<Claim>().ok()?.spec.resources?.requests)
-            }
+            Some(claim) if volume::is_claimed_again(&spec) => (
+                Source::of(Kind::Claim, &claim).record_key(),
+                claim.view::<VolumeClaim>().ok()?.spec.resources?.requests,
+            ),
             None if is_kept => (object.key().clone(), None),
             _ => return None,
         };

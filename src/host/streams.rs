@@ -16,10 +16,11 @@ use super::kind::Kind;
 use super::object::{HostObject, HostObjects};
 use super::record::Source;
 use super::view::{self, PodSummary, meta};
-use crate::api::relay::{passed_on, tunnel};
-use crate::api::reply::{self, BoxError, Response};
-use crate::api::request::Target;
-use crate::api::{Authorized, Pass, body};
+use crate::cluster::{Authorized, CredentialGuard};
+use crate::protocol::body;
+use crate::protocol::relay::{passed_on, tunnel};
+use crate::protocol::reply::{self, BoxError, Response};
+use crate::protocol::request::Target;
 use crate::status::{Result, Status, Subject};
 use crate::store::Object;
 
@@ -64,9 +65,9 @@ pub async fn connect(objects: &Arc<HostObjects>, mut request: Authorized, object
         if !is_proxy && channels::are_spoken(response.headers()) {
             let objects = objects.clone();
             let own_names = move |text: &str| objects.get(&cluster, &host_namespace, &source).messages().text(text);
-            tokio::spawn(request.pass.limit(channels::tunnel(from_client, from_host, own_names)));
+            tokio::spawn(request.guard.limit(channels::tunnel(from_client, from_host, own_names)));
         } else {
-            tokio::spawn(request.pass.limit(tunnel(from_client, from_host)));
+            tokio::spawn(request.guard.limit(tunnel(from_client, from_host)));
         }
         return Ok(response.map(|_| reply::full("")));
     }
@@ -78,7 +79,7 @@ pub async fn connect(objects: &Arc<HostObjects>, mut request: Authorized, object
         })?;
     }
     let own_prefix = request.info.path.strip_suffix(target.rest.as_str()).unwrap_or(&request.info.path);
-    relay(response, copy, request.pass, |text| text.replace(&prefix, own_prefix)).await
+    relay(response, copy, request.guard, |text| text.replace(&prefix, own_prefix)).await
 }
 
 /// The host's name in place of the tenant's within `[scheme:]name[:port]`.
@@ -128,7 +129,7 @@ fn with_container(query: &str, pod: &Value) -> Result<String> {
 async fn relay(
     response: http::Response<kube::client::Body>,
     copy: HostObject<'_>,
-    pass: Pass,
+    pass: CredentialGuard,
     own_paths: impl Fn(&str) -> String,
 ) -> Result<Response> {
     let (code, received) = (response.status(), response.headers().clone());

@@ -21,10 +21,10 @@ use super::isolation::metadata;
 use super::kind::Kind;
 use super::record::Source;
 use super::view::{self, meta};
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status};
+use crate::unstructured;
 
 /// The host's copy of an object, or nothing if it stays off the host.
 pub fn translate(context: &Context, source: &Source, object: &Value) -> Result<Option<Value>> {
@@ -83,7 +83,7 @@ pub fn dependencies(kind: Kind, object: &Value) -> Vec<Source> {
 fn pass_spec(object: &Value, copy: &mut Value, passed: &[&str], handled: &[&str], report: &mut Report) {
     for (field, value) in object.get("spec").and_then(Value::as_object).into_iter().flatten() {
         if passed.contains(&field.as_str()) {
-            defaults::merge(copy, "spec", [(field.clone(), value.clone())]);
+            unstructured::merge(copy, "spec", [(field.clone(), value.clone())]);
         } else if !handled.contains(&field.as_str()) {
             refuse(report, &Path::new("spec").child(field), "it could reach what is not the tenant's");
         }

@@ -23,11 +23,11 @@ use super::record::Source;
 use super::translate::import::SpecTranslator;
 use super::view::meta;
 use super::{tenant_of, translate};
-use crate::api::Cluster;
-use crate::api::base::ServiceAddresses;
-use crate::kinds::defaults;
+use crate::bootstrap::ServiceAddresses;
+use crate::cluster::Cluster;
 use crate::schema::field::Report;
 use crate::status::Result;
+use crate::unstructured;
 
 pub struct Translator {
     pub config: Arc<HostConfig>,
@@ -84,7 +84,7 @@ impl Translator {
         let Context { tenant, namespace, settings, ref isolation, .. } = context;
         let translator = SpecTranslator { tenant, namespace, settings, isolation };
         let (mut copy, mut report) = (context.skeleton(source, meta(object).uid()), Report::default());
-        defaults::put(&mut copy, "spec", translator.spec(declaration, published.schema(), object, &mut report));
+        unstructured::put(&mut copy, "spec", translator.spec(declaration, published.schema(), object, &mut report));
         conclude(source, &report).map(|()| Some(copy))
     }
 }

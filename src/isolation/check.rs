@@ -1,10 +1,10 @@
 //! What can be wrong with the settings beyond their types.
 
 use super::{Isolation, OPTIONAL_VOLUMES, Peer};
-use crate::admission::quota::{CONFIG_MAP_BYTES, SECRET_BYTES, resource_of};
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::kinds::pod::check::scheduling;
 use crate::kinds::{limit_range, metadata, names};
+use crate::quota::{CONFIG_MAP_BYTES, SECRET_BYTES, resource_of};
 use crate::schema::field::{Path, Report};
 
 /// The resources of which each object has one copy on the host.

@@ -8,8 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::Isolation;
-use crate::admission::quota::{Amounts, CONFIG_MAP_BYTES, SECRET_BYTES};
 use crate::kinds::optional::OptionalMap;
+use crate::quota::{Amounts, CONFIG_MAP_BYTES, SECRET_BYTES};
 use crate::schema::quantity::{Format, Quantity};
 
 const UNLIMITED: &str = "unlimited";

@@ -8,14 +8,13 @@ use serde_json::Value;
 use super::scheduler::HostScheduler;
 use super::staging::Staging;
 use super::{authorization, clone};
-use crate::admission::Attributes;
-use crate::api::{Cluster, Staged, oidc};
-use crate::kinds::defaults;
+use crate::cluster::{Attributes, Cluster, Staged};
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::store::Change;
 use crate::tenant::hosts::{host_condition, import_condition};
 use crate::tenant::{GROUP, HOSTS, HostConnector, TenantRecord, TenantSpec, TenantView, host_named_in, readiness};
+use crate::{oidc, unstructured};
 
 pub struct Admission {
     pub connector: Arc<HostConnector>,
@@ -29,7 +28,7 @@ impl Admission {
     /// Refuses a write that its user may not make, or that adds a field which this server cannot honour.
     pub fn check_tenant(&self, write: &Attributes, new: Option<&Value>) -> Result<()> {
         let host = self.connector.hosts.default_host();
-        let has_grants = host.is_some_and(|host| host.has_grants_for(write.key.name()));
+        let has_grants = host.is_some_and(|host| host.config.has_grants_for(write.key.name()));
         authorization::authorize_write(write, new, has_grants)?;
         let Some(new) = new.map(TenantView::deserialize).transpose()? else { return Ok(()) };
         let old = write.old.and_then(|old| TenantView::deserialize(old).ok()).unwrap_or_default();
@@ -65,7 +64,7 @@ impl Admission {
         if staged.old.is_some() {
             return Ok(());
         }
-        let uid = defaults::text(tenant, "metadata.uid").parse().map_err(Status::internal)?;
+        let uid = unstructured::text(tenant, "metadata.uid").parse().map_err(Status::internal)?;
         let record = TenantRecord::generate(staged.lock.key().name(), uid).map_err(Status::internal)?;
         staged.also.push(Change::put_record(&cluster.store.lock(&TenantRecord::key(uid)).await?, &record)?);
         let spec = TenantSpec::deserialize(&tenant["spec"])?;

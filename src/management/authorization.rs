@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 pub use self::fields::HARMLESS_FIELDS;
 use self::fields::Permission;
-use crate::admission::{Attributes, Operation};
 use crate::auth::rbac::{self, Access};
+use crate::cluster::{Attributes, Operation};
 use crate::schema::selector::FieldTerm;
 use crate::status::{Result, Status, Subject};
 use crate::store::{Key, Object, Store};

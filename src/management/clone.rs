@@ -7,12 +7,13 @@ use serde_json::{Value, json};
 
 use super::authorization;
 use super::staging::Staging;
-use crate::host::{Host, arrival};
+use crate::host::{Host, rehoming};
+use crate::kinds::conditions;
 use crate::kinds::secret::TOKEN_TYPE;
-use crate::kinds::{conditions, defaults};
 use crate::status::{Result, Status, Subject};
-use crate::store::{Image, Key, Revision};
+use crate::store::{Dump, Key, Revision};
 use crate::tenant::{GROUP, TENANTS, TenantRecord};
+use crate::unstructured;
 use crate::user::User;
 
 /// The condition whose message has, a line each, what the clone could not share with its source.
@@ -34,7 +35,7 @@ pub async fn image(
     source: &str,
     clone: &TenantRecord,
     user: &User,
-) -> Result<(Image, Vec<String>)> {
+) -> Result<(Dump, Vec<String>)> {
     let (store, subject) =
         (&staging.registry.management().store, Subject { group: GROUP, kind: "tenants", name: source });
     let missing = || Status::not_found(subject);
@@ -53,18 +54,18 @@ pub async fn image(
         image.remove(|object| object.is_record() || object.key().resource() == "events");
         image.renew_uids(&from, &to)?;
         remove_tokens(&mut image)?;
-        let unshared = host.map_or(Ok(Vec::new()), |host| arrival::cloned(&host, &mut image))?;
+        let unshared = host.map_or(Ok(Vec::new()), |host| rehoming::cloned(&host.config, &mut image))?;
         Ok((image, unshared))
     });
     renewing.await.map_err(Status::internal)?
 }
 
 /// Service account tokens authenticate to the source. A controller issues new ones in the clone.
-fn remove_tokens(image: &mut Image) -> Result<()> {
+fn remove_tokens(image: &mut Dump) -> Result<()> {
     for stored in image.list("secrets") {
         let mut secret: Value = stored.view()?;
         if secret["type"] == TOKEN_TYPE {
-            defaults::remove(&mut secret, "data.token");
+            unstructured::remove(&mut secret, "data.token");
             image.put(stored.key(), &secret)?;
         }
     }

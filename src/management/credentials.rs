@@ -9,12 +9,13 @@ use serde_json::{Value, json};
 
 use super::keys::{KeyManager, Revocation, Rotation};
 use super::kubeconfig::{KubeconfigRequest, PublicEndpoints};
-use crate::api::reply::{self, Response};
-use crate::api::request::Verb;
-use crate::api::{Authorized, Cluster, Pass, body};
-use crate::kinds::defaults;
+use crate::cluster::{Authorized, Cluster, CredentialGuard};
+use crate::protocol::body;
+use crate::protocol::reply::{self, Response};
+use crate::protocol::request::Verb;
 use crate::status::{Result, Status};
 use crate::tenant::API_VERSION;
+use crate::unstructured;
 
 pub struct Credentials {
     pub keys: KeyManager,
@@ -43,8 +44,8 @@ impl Credentials {
         }
         let (head, bytes) = body::read(request.http).await?;
         let asked = if bytes.is_empty() { json!({}) } else { body::parse(&head.headers, &bytes, false)?.value };
-        if request.pass.is_revoked() {
-            return Err(Pass::refusal());
+        if request.guard.is_revoked() {
+            return Err(CredentialGuard::refusal());
         }
         let action = action.to_owned();
         // A task of its own outlives the request, so what has been committed takes effect.
@@ -65,7 +66,7 @@ impl Credentials {
                 }
                 _ => {
                     let rotation: Rotation = spec_of(asked)?;
-                    let retires = defaults::timestamp(self.keys.rotate(&cluster, &rotation).await?);
+                    let retires = unstructured::timestamp(self.keys.rotate(&cluster, &rotation).await?);
                     ("Rotation", json!(rotation), json!({"retires": retires}))
                 }
             };

@@ -12,13 +12,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::kubeconfig::{KubeconfigRequest, PublicEndpoints};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::controllers::{Controller, Next};
 use crate::host::{Export, Host};
-use crate::kinds::{conditions, defaults};
+use crate::kinds::conditions;
 use crate::status::{Result, Status};
 use crate::store::{Change, Event, Key, Object};
 use crate::tenant::{Hosts, Loader, RECORDS, Registry, RemovalHook, TENANTS, TenantRecord, TenantSpec};
+use crate::unstructured;
 
 const EXPORTS: &str = "exports.lodger.dev";
 const EXPORTED: &str = "KubeconfigExported";
@@ -80,7 +81,7 @@ impl Controller for ExportController {
         let kept = self.exporter.reconcile(&cluster).await;
         let report = |tenant: &mut Value| {
             let (status, reason, message) = match &kept {
-                Ok(false) => return defaults::retain(tenant, "status.conditions", |own| own["type"] != EXPORTED),
+                Ok(false) => return unstructured::retain(tenant, "status.conditions", |own| own["type"] != EXPORTED),
                 Ok(true) => ("True", "Exported", ""),
                 Err(status) => ("False", "ExportFailed", status.message.as_str()),
             };
@@ -115,7 +116,7 @@ impl Exporter {
         let (host, mut is_made) = (self.hosts.default_host(), recorded.as_ref().is_some_and(|own| own.is_made));
         if recorded.as_ref().map(|own| own.export.path()) != wanted.as_ref().map(Export::path) {
             if let Some((host, old)) = host.zip(recorded) {
-                host.withdraw_export(cluster.uid, &old.export).await?;
+                host.exports.withdraw_export(cluster.uid, &old.export).await?;
             }
             is_made = false;
             let new = wanted.clone().map(|export| Change::put_record(&lock, &ExportRecord { export, is_made }));
@@ -135,7 +136,10 @@ impl Exporter {
         let (server, trusted) = match self.endpoints.of(cluster).filter(|_| !export.in_cluster) {
             Some(public) => public,
             None => {
-                let services = host.addresses().ok_or_else(|| Status::unavailable("the gateway has no Service yet"))?;
+                let services = host
+                    .gateway_services
+                    .addresses()
+                    .ok_or_else(|| Status::unavailable("the gateway has no Service yet"))?;
                 (
                     format!("https://{}", SocketAddr::new(services.api, 443)),
                     cluster.installation.ca_bundle.load().to_string(),
@@ -143,7 +147,8 @@ impl Exporter {
             }
         };
         let inputs = json!([server, trusted, **cluster.keys.load(), Timestamp::now().as_second() / RENEWAL_SECONDS]);
-        host.export(cluster.uid, export, &inputs.to_string(), is_first, || wanted.render(cluster, &server, &trusted))
+        host.exports
+            .export(cluster.uid, export, &inputs.to_string(), is_first, || wanted.render(cluster, &server, &trusted))
             .await
     }
 }

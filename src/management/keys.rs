@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::kubeconfig::check_name;
-use crate::api::Cluster;
-use crate::auth::keys::{Purpose, TenantKeys};
+use crate::auth::keyring::{Purpose, TenantKeys};
 use crate::auth::pki::{AUTHORITY_LIFETIME, DAY, PkiError};
+use crate::cluster::Cluster;
 use crate::status::{Result, Status};
 use crate::store::Change;
 use crate::tenant::{Certificates, Expiries, Registry, TenantRecord};

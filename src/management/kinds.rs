@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::api::{Catalog, Resource};
+use crate::cluster::{Catalog, Resource};
 use crate::schema::catalog::{ResourceInfo, SubresourceInfo};
 use crate::tenant::GROUP;
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::Cluster;
 use crate::auth::pki::{AUTHORITY_LIFETIME, DAY, MAX_GROUPS};
 use crate::auth::token::Claims;
+use crate::cluster::Cluster;
 use crate::kubeconfig::{self, Login};
 use crate::status::{Result, Status};
 use crate::tenant::{ADMIN, Addresses, Certificates};

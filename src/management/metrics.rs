@@ -1,8 +1,8 @@
 //! Serves the metrics of all replicas at `/metrics` of the management API.
 
-use crate::api::Authorized;
-use crate::api::reply::{self, Response};
-use crate::api::request::Verb;
+use crate::cluster::Authorized;
+use crate::protocol::reply::{self, Response};
+use crate::protocol::request::Verb;
 use crate::replicas::{PeerRequest, Replicas};
 use crate::status::{Result, Status};
 use crate::telemetry::{OPEN_METRICS, Report};

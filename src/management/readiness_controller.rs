@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::controllers::{Controller, Next};
 use crate::replicas::PeerRequest;
 use crate::status::Result;

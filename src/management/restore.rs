@@ -11,17 +11,17 @@ use super::kinds;
 use super::scheduler::HostScheduler;
 use super::staging::Staging;
 use crate::api::{Client, Origin};
-use crate::host::{DEFAULT_HOST, arrival, names};
-use crate::kinds::defaults;
+use crate::host::{DEFAULT_HOST, names, rehoming};
 use crate::replicas::PeerRequest;
 use crate::status::{Result, Status, Subject};
-use crate::store::{Change, Image, Key, Object};
+use crate::store::{Change, Dump, Key, Object};
 use crate::tenant::hosts::{host_condition, import_condition};
 use crate::tenant::snapshot::{Owner, Section};
 use crate::tenant::{
     API_VERSION, ConnectedHost, FINALIZER, GROUP, HOSTS, HostConnector, Loader, PeerRpc, Registry, TENANTS,
     TenantRecord, TenantSpec, TenantView, host_named_in, readiness,
 };
+use crate::unstructured;
 
 /// An old `ttl` might be up already, and the tenant is not to move unasked.
 const KEPT_IN_PLACE: [&str; 4] = ["spec.host", "spec.hostSelector", "spec.manifests", "spec.ttl"];
@@ -95,11 +95,11 @@ impl Restorer {
                         "this server has no Host {:?}, so it is on the default one",
                         host_named_in(&tenant)
                     ));
-                    defaults::remove_all(&mut tenant, "spec", &["host", "hostSelector"]);
+                    unstructured::remove_all(&mut tenant, "spec", &["host", "hostSelector"]);
                 }
                 let connected = hosts.named(host_named_in(&tenant));
                 warnings.extend(disown_other_home(connected.as_deref(), &record, &mut image)?);
-                arrival::restored(&mut image, connected.is_some(), take_over)?;
+                rehoming::restored(&mut image, connected.is_some(), take_over)?;
                 if let Some(connected) = connected {
                     readiness::set_arriving(&mut tenant);
                     host_condition::set(&mut tenant, &connected.host);
@@ -126,9 +126,10 @@ impl Restorer {
         let present = present.filter(|own| own.uid().parse() == Ok(record.uid)).map(|own| own.view()).transpose()?;
         let connected =
             self.connector.get(host_named_in(present.as_ref().unwrap_or(tenant))).await?.unwrap_or(default.clone());
-        let mut held = connected.host.held_by_another(names::Tenant { name: &record.name, uid: record.uid }).await?;
+        let mut held =
+            connected.host.namespaces.foreign_object_of(names::Tenant { name: &record.name, uid: record.uid }).await?;
         if let Some(export) = TenantSpec::deserialize(&tenant["spec"])?.export_kubeconfig
-            && default.host.is_exported_by_another(record.uid, &export).await?
+            && default.host.exports.is_exported_by_another(record.uid, &export).await?
         {
             held.get_or_insert(format!("the Secret {}/{}", export.namespace, export.name));
         }
@@ -146,7 +147,7 @@ impl Restorer {
         &self,
         record: &TenantRecord,
         tenant: &Value,
-        image: Image,
+        image: Dump,
         take_over: bool,
     ) -> Result<Option<String>> {
         let uid = record.uid;
@@ -157,15 +158,15 @@ impl Restorer {
         self.rpc.call_owner(uid, PeerRequest::Restore { tenant: uid, from: staged.uid, take_over }).await?;
         let respecify = |own: &mut Value| {
             let present = own.clone();
-            defaults::copy(own, "spec", tenant);
-            KEPT_IN_PLACE.iter().for_each(|field| defaults::copy(own, field, &present));
+            unstructured::copy(own, "spec", tenant);
+            KEPT_IN_PLACE.iter().for_each(|field| unstructured::copy(own, field, &present));
         };
         let refusal = self.registry.edit_tenant(uid, &record.name, "", respecify).await.err();
         Ok(refusal.map(|status| format!("its objects are back, but it keeps its present spec: {}", status.message)))
     }
 
     /// Roles, bindings and the like come back as ordinary writes. The server keeps its own identity.
-    async fn restore_management(&self, image: &Image, replace: bool) -> Result<Vec<String>> {
+    async fn restore_management(&self, image: &Dump, replace: bool) -> Result<Vec<String>> {
         let (management, mut warnings) = (self.registry.management(), Vec::new());
         let client = Client::new(&management, "lodger", Origin::Tenant);
         let wanted = image.objects().filter(|object| !object.is_record() && object.key().resource() != "events");
@@ -174,7 +175,7 @@ impl Restorer {
         objects.sort_by_key(|object| !object.namespace().is_empty());
         for object in objects {
             let mut value: Value = object.view()?;
-            defaults::remove_all(&mut value, "metadata", &["resourceVersion", "uid", "ownerReferences"]);
+            unstructured::remove_all(&mut value, "metadata", &["resourceVersion", "uid", "ownerReferences"]);
             let overwrite = |current: &mut Value| {
                 current.clone_from(&value);
                 Ok(())
@@ -199,21 +200,21 @@ impl Restorer {
 fn disown_other_home(
     connected: Option<&ConnectedHost>,
     record: &TenantRecord,
-    image: &mut Image,
+    image: &mut Dump,
 ) -> Result<Option<String>> {
     let names = names::Tenant { name: &record.name, uid: record.uid };
-    connected.map_or(Ok(None), |connected| connected.host.disown_other_home(names, image))
+    connected.map_or(Ok(None), |connected| rehoming::disown_other_namespace(&connected.host.config, names, image))
 }
 
 /// The Tenant as this server would have made it just now, so that its `ttl` starts again.
 fn as_new(old: &Value, record: &TenantRecord) -> Result<Value> {
     let metadata = json!({
         "name": record.name, "uid": record.uid, "generation": 1, "finalizers": [FINALIZER],
-        "creationTimestamp": defaults::timestamp(Timestamp::now()),
+        "creationTimestamp": unstructured::timestamp(Timestamp::now()),
     });
     let mut tenant = json!({"apiVersion": API_VERSION, "kind": "Tenant", "metadata": metadata});
     for field in ["metadata.labels", "metadata.annotations", "metadata.managedFields", "spec"] {
-        defaults::copy(&mut tenant, field, old);
+        unstructured::copy(&mut tenant, field, old);
     }
     readiness::set_initial(&mut tenant, readiness::is_unprepared(old));
     kinds::tenant::check(&tenant).map(|()| tenant)

@@ -6,9 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::staging::Staging;
-use crate::api::Staged;
+use crate::cluster::Staged;
 use crate::host::DEFAULT_HOST;
-use crate::kinds::defaults;
 use crate::schema::field::{Path, Report};
 use crate::schema::selector::Selector;
 use crate::status::{Result, Status, Subject};
@@ -17,6 +16,7 @@ use crate::tenant::{
     ConnectedHost, GROUP, HOST_FIELD, HOSTS, HostConnector, TENANTS, TenantRecord, TenantSpec, TenantView,
     host_named_in, is_on, readiness,
 };
+use crate::unstructured;
 
 /// An annotation that lets one move leave the tenant's claims behind. The move removes it.
 pub const LEAVE_CLAIMS: &str = "lodger.dev/leave-claims";
@@ -29,9 +29,9 @@ fn some_of(names: Vec<String>) -> String {
 
 fn invalid(tenant: &Value, field: &str, why: String) -> Status {
     let mut report = Report::default();
-    report.invalid(&Path::new(field), defaults::get(tenant, field).unwrap_or(&Value::Null), why);
+    report.invalid(&Path::new(field), unstructured::get(tenant, field).unwrap_or(&Value::Null), why);
     Status::invalid(
-        Subject { group: GROUP, kind: "Tenant", name: defaults::text(tenant, "metadata.name") },
+        Subject { group: GROUP, kind: "Tenant", name: unstructured::text(tenant, "metadata.name") },
         &report.errors,
     )
 }
@@ -51,8 +51,8 @@ impl HostScheduler {
         let (tenants, all) = (management.list(TENANTS, ""), self.connector.hosts.all());
         let ready = all
             .iter()
-            .filter(|connected| connected.host.readiness() == Some(Ok(())))
-            .map(|connected| &connected.host.name);
+            .filter(|connected| connected.host.gateway_services.readiness() == Some(Ok(())))
+            .map(|connected| &connected.host.config.name);
         let matching = ready.filter(|name| matches(management, selector, name));
         matching.min_by_key(|name| tenants.iter().filter(|tenant| is_on(tenant, name)).count()).cloned()
     }
@@ -74,7 +74,7 @@ impl HostScheduler {
         let picked = self.pick(management, &wanted);
         let none = || invalid(tenant, selector, "it matches no Host that is ready; see `lodger host list`".to_owned());
         let picked = picked.ok_or_else(none)?;
-        defaults::put(tenant, HOST_FIELD, picked);
+        unstructured::put(tenant, HOST_FIELD, picked);
         Ok(())
     }
 
@@ -95,7 +95,7 @@ impl HostScheduler {
         let old = stored.as_ref().map(|old| old.view::<Value>()).transpose()?;
         self.select(management, tenant, old.as_ref())?;
         let consents = TenantView::deserialize(&*tenant)?.annotation(LEAVE_CLAIMS) == Some("true");
-        let annotations = defaults::get_mut(tenant, "metadata.annotations").and_then(Value::as_object_mut);
+        let annotations = unstructured::get_mut(tenant, "metadata.annotations").and_then(Value::as_object_mut);
         annotations.map(|annotations| annotations.remove(LEAVE_CLAIMS));
         let name = host_named_in(tenant);
         if name == old.as_ref().map_or(DEFAULT_HOST, host_named_in) {
@@ -137,14 +137,20 @@ impl HostScheduler {
         let refuse = |why| Err(Status::forbidden(Subject { group: GROUP, kind: "hosts", name }, why));
         if staged.old.is_none() && !has_default {
             return refuse("further hosts need a first one; start the server with --host-kubeconfig".to_owned());
-        } else if staged.new.as_ref().is_some_and(|new| defaults::get(new, "metadata.deletionTimestamp").is_none()) {
+        } else if staged.new.as_ref().is_some_and(|new| unstructured::get(new, "metadata.deletionTimestamp").is_none())
+        {
             return Ok(());
         } else if name == DEFAULT_HOST {
             return if has_default { refuse("it is the server's --host-kubeconfig".to_owned()) } else { Ok(()) };
         }
         let mut tenants = management.list(TENANTS, "");
         // On a host that is gone for good, a deletion would never end.
-        if self.connector.hosts.named(name).is_none_or(|connected| matches!(connected.host.readiness(), Some(Err(_)))) {
+        if self
+            .connector
+            .hosts
+            .named(name)
+            .is_none_or(|connected| matches!(connected.host.gateway_services.readiness(), Some(Err(_))))
+        {
             tenants.retain(|tenant| !tenant.meta().is_deleting());
         }
         match Vec::from_iter(tenants.iter().filter(|tenant| is_on(tenant, name)).map(|tenant| tenant.name().to_owned()))

@@ -13,8 +13,9 @@ use uuid::Uuid;
 
 use super::restore::{RestoreOptions, Restorer};
 use super::staging::{STAGING_INTENTS, Staging};
-use crate::api::reply::{self, BoxError, Response};
-use crate::api::{Authorized, body};
+use crate::cluster::Authorized;
+use crate::protocol::body;
+use crate::protocol::reply::{self, BoxError, Response};
 use crate::status::{Result, Status, Subject};
 use crate::store::{Key, Object, Store};
 use crate::tenant::snapshot::{Head, Owner, Reader, Section, Writer};
@@ -104,7 +105,7 @@ impl Snapshots {
             is_of_one,
         };
         if !is_of_one {
-            let mut image = store.image();
+            let mut image = store.dump();
             image.remove(|object| [TENANTS, RECORDS, STAGING_INTENTS].contains(&object.key().resource()));
             download.begin(Section { owner: Owner::Installation((*installation).clone()), image })?;
         }

@@ -5,11 +5,11 @@
 
 use std::sync::Arc;
 
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::controllers::{Controller, Next};
 use crate::status::{Result, Status};
 use crate::store::log::{Log, LogError};
-use crate::store::{Change, Event, Image, Key, KeyLock};
+use crate::store::{Change, Dump, Event, Key, KeyLock};
 use crate::tenant::{LoadMode, Registry, Stores, TENANTS, TenantRecord, log_error};
 
 pub const STAGING_INTENTS: &str = "plantings.lodger.dev";
@@ -21,7 +21,7 @@ pub struct Staging {
 
 impl Staging {
     /// Returns the lock of the intent. Unless that is deleted before the lock is dropped, the objects are removed.
-    pub async fn stage(&self, management: &Cluster, record: &TenantRecord, image: Image) -> Result<KeyLock> {
+    pub async fn stage(&self, management: &Cluster, record: &TenantRecord, image: Dump) -> Result<KeyLock> {
         let intent = management.store.lock(&Key::new(STAGING_INTENTS, "", &record.uid.to_string())).await?;
         management.store.commit(vec![Change::put_record(&intent, &record.name)?]).await?;
         let written =
@@ -31,14 +31,14 @@ impl Staging {
     }
 
     /// All of a tenant at one revision, whoever owns it. Gives nothing if it has been deleted.
-    pub async fn image_of(&self, record: &TenantRecord) -> Result<Option<Image>> {
-        let image = match self.registry.by_uid(record.uid).filter(|cluster| cluster.store.is_held()) {
-            Some(cluster) => cluster.store.image(),
-            None => self.stores.open(record, LoadMode::ReadOnly).await?.image(),
+    pub async fn image_of(&self, record: &TenantRecord) -> Result<Option<Dump>> {
+        let image = match self.registry.by_uid(record.uid).filter(|cluster| cluster.store.is_owned()) {
+            Some(cluster) => cluster.store.dump(),
+            None => self.stores.open(record, LoadMode::ReadOnly).await?.dump(),
         };
         // Asked afterwards, as a tenant that has been removed reads as an empty one.
         let store = &self.registry.management().store;
-        if !store.is_held() {
+        if !store.is_owned() {
             return Err(log_error(LogError::NotOwner));
         }
         let tenant = store.get(&Key::new(TENANTS, "", &record.name));
@@ -67,7 +67,7 @@ impl Controller for OrphanCleanup {
         let intent = management.store.lock(key).await?;
         // Only the owner can know that no Tenant has come of it.
         if intent.current().is_some() {
-            if !management.store.is_held() {
+            if !management.store.is_owned() {
                 return Err(log_error(LogError::NotOwner));
             }
             self.0.remove(key.name().parse().map_err(Status::internal)?).await.map_err(log_error)?;

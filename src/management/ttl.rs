@@ -6,9 +6,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::api::period::Period;
-use crate::api::{Client, Cluster, DeleteOptions, Origin};
+use crate::api::{Client, DeleteOptions, Origin};
+use crate::cluster::Cluster;
 use crate::controllers::{Controller, Next};
+use crate::duration::HumanDuration;
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Object};
 use crate::tenant::TENANTS;
@@ -29,7 +30,7 @@ fn end_of(tenant: &Object) -> Option<Timestamp> {
     }
     #[derive(Deserialize)]
     struct Spec {
-        ttl: Period,
+        ttl: HumanDuration,
     }
     let Tenant { metadata, spec } = tenant.view().ok().filter(|_| !tenant.meta().is_deleting())?;
     metadata.creation_timestamp.checked_add(spec.ttl.length()).ok()

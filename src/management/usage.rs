@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::authorization;
-use crate::api::reply::{self, Response};
-use crate::api::request::Verb;
-use crate::api::{Authorized, Cluster};
 use crate::auth::rbac::Access;
+use crate::cluster::{Authorized, Cluster};
+use crate::protocol::reply::{self, Response};
+use crate::protocol::request::Verb;
 use crate::replicas::PeerRequest;
 use crate::schema::selector::FieldTerm;
 use crate::status::{Result, Status};

@@ -9,7 +9,7 @@ use k8s_openapi::api::resource::v1::{DeviceRequest, ResourceClaimSpec};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::kinds::claim::{self, Claim};
+use crate::kinds::claim::{self, VolumeClaim};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::pod::resources::{self, QosClass, Side};
 use crate::kinds::pod::{Pod, is_final};
@@ -79,7 +79,7 @@ impl Usage {
         match resource {
             "pods" => usage.measure_pod(&Pod::deserialize(object)?),
             "services" => usage.measure_service(&WithSpec::deserialize(object)?.spec),
-            CLAIMS => usage.measure_claim(&Claim::deserialize(object)?),
+            CLAIMS => usage.measure_claim(&VolumeClaim::deserialize(object)?),
             DEVICE_CLAIMS => usage.measure_devices(&WithSpec::deserialize(object)?.spec),
             _ => usage.add(resource, 1),
         }
@@ -199,8 +199,8 @@ impl Usage {
         self.add("services.nodeports", on_nodes.map(|_| 1).sum::<i64>());
     }
 
-    fn measure_claim(&mut self, claim: &Claim) {
-        let Claim { metadata, spec, status } = claim;
+    fn measure_claim(&mut self, claim: &VolumeClaim) {
+        let VolumeClaim { metadata, spec, status } = claim;
         let requested = spec.resources.as_ref().map(|resources| claim::storage(&resources.requests));
         let size = claim::storage(&status.allocated_resources).max(requested.unwrap_or_default());
         let size = if size.is_whole() { size } else { Quantity::new(size.value(), size.format()) };

@@ -23,9 +23,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::member::Member;
 use super::rpc::{PeerRequest, RPC_PATH};
-use crate::api::reply::BoxError;
 use crate::auth::pki::{Authority, certificates_in};
 use crate::outbound::{Trust, client_config};
+use crate::protocol::reply::BoxError;
 use crate::status::{Result, Status};
 
 /// What every replica's serving certificate is for.

@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::DEFAULT_TENANT;
-use crate::api::Cluster;
 use crate::auth::credential::Credential;
 use crate::auth::pki::{DAY, certificates_in};
+use crate::cluster::Cluster;
 use crate::management::KubeconfigRequest;
 use crate::schema::decode;
 use crate::store::log::DataFolder;

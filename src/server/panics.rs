@@ -10,10 +10,11 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::Server;
-use crate::api::reply::Response;
-use crate::api::{Authorized, Backend, Client, Cluster, Follower, Origin, Staged};
-use crate::auth::keys::{Keyring, TenantKeys};
+use crate::api::{Client, Origin};
+use crate::auth::keyring::{Keyring, TenantKeys};
+use crate::cluster::{Authorized, Backend, Cluster, EventHandler, Staged};
 use crate::controllers::{Controller, Next, Runner};
+use crate::protocol::reply::Response;
 use crate::status::Result;
 use crate::store::{Event, Key, Object};
 

@@ -12,7 +12,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::api::reply::{self, Response};
+use crate::protocol::reply::{self, Response};
 use crate::telemetry::OPEN_METRICS;
 use crate::tenant::LocalMetrics;
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Server;
-use crate::api::aside::Lane;
-use crate::api::custom::establish;
-use crate::api::{Catalog, Client, Cluster, Origin, Resource};
+use crate::api::crd::establish;
+use crate::api::{Client, Origin};
+use crate::cluster::blocking_pool::BlockingPool;
+use crate::cluster::{Catalog, Cluster, Resource};
 use crate::kinds::definition::DEFINITIONS;
 
 fn definition(plural: &str, group: &str, version: &str, longest: u32) -> Value {
@@ -98,7 +99,7 @@ async fn a_tenants_slow_work_holds_up_only_its_own_slow_work() {
         let (busy, gate, started) = (busy.clone(), gate.clone(), started.clone());
         tokio::spawn(async move {
             started.send(()).unwrap();
-            Lane::Work.run(&busy, || drop(gate.blocking_read())).await;
+            BlockingPool::Work.run(&busy, || drop(gate.blocking_read())).await;
         });
     }
     let meanwhile = async {

@@ -53,10 +53,3 @@ impl Store {
         self.acquired.store(false, Ordering::Relaxed);
     }
 }
-
-#[rustfmt::skip] impl Store { pub fn is_taken(&self) -> bool { self.is_acquired() } } // TEMP
-#[rustfmt::skip] impl Store { pub fn is_held(&self) -> bool { self.is_owned() } } // TEMP
-#[rustfmt::skip] impl Store { pub fn let_go(&self) { self.release() } } // TEMP
-#[rustfmt::skip] impl Store { pub fn image(&self) -> super::Dump { self.dump() } } // TEMP
-#[rustfmt::skip] impl Store { pub async fn copy(log: Arc<dyn Log>, base: Base) -> Result<Arc<Self>, LogError> { Self::read_only(log, base).await } } // TEMP
-#[rustfmt::skip] impl Store { pub fn vacant(log: Arc<dyn Log>, base: Base) -> Result<Arc<Self>, LogError> { Self::placeholder(log, base) } } // TEMP

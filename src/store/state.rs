@@ -168,6 +168,10 @@ impl State {
         self.base.get(key).map(|shared| self.base.stamp(shared))
     }
 
+    pub(super) fn default_object(&self, key: &Key) -> Option<Arc<Object>> {
+        self.base.get(key).cloned()
+    }
+
     pub(super) fn peek(&self, key: &Key) -> Option<Arc<Object>> {
         match self.collections.get(&key.resource).and_then(|collection| collection.slots.get(&key.path)) {
             Some(slot) => slot.object().cloned(),

@@ -131,9 +131,3 @@ fn new_id() -> HeaderValue {
     let mut text = Uuid::encode_buffer();
     HeaderValue::from_str(Uuid::new_v4().hyphenated().encode_lower(&mut text)).unwrap_or(HeaderValue::from_static(""))
 }
-
-#[rustfmt::skip] impl Span { pub fn outgoing() -> Option<Self> { super::outgoing_span() } } // TEMP
-#[rustfmt::skip] impl RequestContext { pub fn note_asked(&self, v: &'static str, r: &str, f: usize) { self.set_target(v, r, f) } } // TEMP
-#[rustfmt::skip] impl RequestContext { pub fn note_asker(&self, t: &str, u: &Arc<User>) { self.set_requester(t, u) } } // TEMP
-#[rustfmt::skip] impl RequestContext { pub fn asked(&self) -> Option<&Target> { self.target() } } // TEMP
-#[rustfmt::skip] impl RequestContext { pub fn asker(&self) -> Option<(&str, &str)> { self.requester() } } // TEMP

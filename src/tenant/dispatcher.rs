@@ -9,7 +9,7 @@ use super::object::{TENANTS, affects_hosts};
 use super::queue::{Work, WorkQueue};
 use super::record::{RECORDS, TenantRecord};
 use super::registry::{Notification, Registry};
-use crate::api::{Cluster, Follower};
+use crate::cluster::{Cluster, EventHandler};
 use crate::store::{Event, Key};
 
 /// How long an event stays in the watch history, as in a default kube-apiserver.
@@ -20,9 +20,9 @@ pub struct Dispatcher {
     pub registry: Arc<Registry>,
     pub queue: WorkQueue,
     /// The controllers of every cluster, the management API's included.
-    pub common: Vec<Arc<dyn Follower>>,
-    pub for_management: Vec<Arc<dyn Follower>>,
-    pub for_tenants: Vec<Arc<dyn Follower>>,
+    pub common: Vec<Arc<dyn EventHandler>>,
+    pub for_management: Vec<Arc<dyn EventHandler>>,
+    pub for_tenants: Vec<Arc<dyn EventHandler>>,
 }
 
 impl Dispatcher {
@@ -70,7 +70,7 @@ impl Dispatcher {
         }
     }
 
-    fn followers<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Arc<dyn Follower>> {
+    fn followers<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Arc<dyn EventHandler>> {
         let is_tenant = cluster.uid != self.registry.management().uid;
         let specific = if is_tenant { &self.for_tenants } else { &self.for_management };
         self.common.iter().chain(cluster.backend.followers()).chain(specific)

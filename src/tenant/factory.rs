@@ -8,8 +8,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::addresses::Addresses;
 use super::record::TenantRecord;
-use crate::api::{Backend, Catalog, Cluster, Hooks, Installation, ManagementApi};
-use crate::auth::keys::Keyring;
+use crate::auth::keyring::Keyring;
+use crate::cluster::hooks::Hooks;
+use crate::cluster::{Backend, Catalog, Cluster, Installation, ManagementApi};
 use crate::limits::Bounds;
 use crate::store::Store;
 
@@ -37,6 +38,7 @@ pub struct ClusterFactory {
 impl ClusterFactory {
     pub fn tenant(&self, record: TenantRecord, store: Arc<Store>, backend: Arc<dyn Backend>) -> Cluster {
         Cluster {
+            state: Default::default(),
             own_url: self.addresses.of_tenant(&record.name, &self.url),
             name: record.name,
             uid: record.uid,

@@ -16,8 +16,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::connector::HostConnector;
 pub use self::departures::DepartureCleanup;
-use crate::api::{Backend, Cluster, Standalone};
+use crate::cluster::{Backend, Cluster};
 use crate::host::{DEFAULT_HOST, Host, Started};
+use crate::standalone::Standalone;
 use crate::status::Result;
 
 /// A host that this process has a client for.

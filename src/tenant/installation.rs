@@ -11,9 +11,9 @@ use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use super::record::TenantRecord;
-use crate::api::base::ServiceAddresses;
 use crate::auth::pki::{Authority, PkiError};
 use crate::auth::rotation::Rotating;
+use crate::bootstrap::ServiceAddresses;
 use crate::status::{Result, Status};
 use crate::store::log::{Log, LogError};
 use crate::store::{Base, Change, CommitError, HistoryLimit, Key, Revision, Store};
@@ -98,7 +98,7 @@ impl InstallationStore {
     /// Reads what another replica may have written, and returns whether there was anything.
     pub(super) async fn refresh(&self) -> Result<bool> {
         let mut revision = self.revision.lock().await;
-        let copy = Store::copy(self.log.clone(), base()).await.map_err(CommitError::from)?;
+        let copy = Store::read_only(self.log.clone(), base()).await.map_err(CommitError::from)?;
         let Some(newer) = copy.get(&key()).filter(|stored| stored.revision() > *revision) else { return Ok(false) };
         self.current.store(Arc::new(newer.record()?));
         *revision = newer.revision();

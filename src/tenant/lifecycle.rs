@@ -21,11 +21,12 @@ use super::queue::{Work, WorkQueue};
 use super::record::TenantRecord;
 use super::registry::Registry;
 use super::stores::LoadMode;
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::host::{DEFAULT_HOST, DEPARTURES};
-use crate::kinds::{conditions, defaults};
+use crate::kinds::conditions;
 use crate::status::{Result, Status};
 use crate::store::{Change, CommitError};
+use crate::unstructured;
 
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
@@ -104,8 +105,10 @@ impl Lifecycle {
         self.loader.load(uid).await?;
         self.ownership.clone().acquire_or_release(uid).await?;
         self.move_to_its_host(uid).await?;
-        let unwanted =
-            self.registry.by_uid(uid).filter(|cluster| cluster.store.is_taken() && !self.registry.is_wanted(cluster));
+        let unwanted = self
+            .registry
+            .by_uid(uid)
+            .filter(|cluster| cluster.store.is_acquired() && !self.registry.is_wanted(cluster));
         if unwanted.is_some() && self.removing.insert(uid) {
             self.queue.add(Work::Remove(uid));
         }
@@ -117,7 +120,7 @@ impl Lifecycle {
         let held = self
             .registry
             .by_uid(uid)
-            .filter(|cluster| cluster.store.is_held() && self.registry.tenant_of(cluster).is_some());
+            .filter(|cluster| cluster.store.is_owned() && self.registry.tenant_of(cluster).is_some());
         match held {
             Some(cluster) if !self.loader.is_on_its_host(&cluster).await? => {
                 self.ownership.rewrite(&cluster, async { Ok(()) }).await
@@ -128,7 +131,7 @@ impl Lifecycle {
 
     async fn remove(&self, uid: Uuid) -> Result<()> {
         // Under the map's lock, so that a tenant that is taken again at this moment is not missed.
-        let is_elsewhere = |uid: &Uuid| !self.registry.by_uid(*uid).is_some_and(|cluster| cluster.store.is_taken());
+        let is_elsewhere = |uid: &Uuid| !self.registry.by_uid(*uid).is_some_and(|cluster| cluster.store.is_acquired());
         if self.removing.remove_if(&uid, is_elsewhere).is_some() {
             return Ok(());
         }
@@ -154,12 +157,12 @@ impl Lifecycle {
 
     async fn finalize(&self, uid: Uuid, name: &str) -> Result<()> {
         let store = &self.registry.management().store;
-        if !store.is_taken() || store.peek(&TenantRecord::key(uid)).is_some() {
+        if !store.is_acquired() || store.peek(&TenantRecord::key(uid)).is_some() {
             return Ok(());
         }
         self.registry
             .edit_tenant(uid, name, "", |tenant| {
-                if let Some(Value::Array(finalizers)) = defaults::get_mut(tenant, "metadata.finalizers") {
+                if let Some(Value::Array(finalizers)) = unstructured::get_mut(tenant, "metadata.finalizers") {
                     finalizers.retain(|finalizer| finalizer != FINALIZER);
                 }
             })

@@ -9,16 +9,15 @@ use tokio::sync::RwLock;
 use uuid::Uuid;
 
 use super::factory::{ClusterFactory, ManagementTemplate};
-use super::hosts::HostConnector;
-use super::hosts::{ConnectedHost, backend_of};
+use super::hosts::{ConnectedHost, HostConnector, backend_of};
 use super::installation::InstallationStore;
 use super::object::{HostName, TENANTS};
 use super::record::{RECORDS, TenantRecord};
 use super::registry::Registry;
 use super::spec::TenantSpec;
 use super::stores::{LoadMode, MAX_CONCURRENT_LOADS, Stores, log_error};
-use crate::api::Cluster;
-use crate::host::{DEFAULT_HOST, Home, names};
+use crate::cluster::Cluster;
+use crate::host::{DEFAULT_HOST, HostNamespace, migration, names};
 use crate::status::{Result, Status, Subject};
 use crate::store::{Key, Object, Store};
 
@@ -115,7 +114,7 @@ impl Loader {
         };
         // A replica can learn of a tenant's removal and of its restore at once.
         let is_back = |cluster: &Cluster| {
-            cluster.closed.is_cancelled() && !cluster.store.is_taken() && self.registry.is_wanted(cluster)
+            cluster.closed.is_cancelled() && !cluster.store.is_acquired() && self.registry.is_wanted(cluster)
         };
         let kept = self.registry.by_uid(uid).filter(|cluster| replace.is_none() && !is_back(cluster));
         let cluster = match &kept {
@@ -156,12 +155,15 @@ impl Loader {
         let mut store = self.stores.open(record, mode).await?;
         let connected = self.host_for(&record.name, record.uid, &store).await?;
         if let Some(connected) = connected.as_ref().filter(|_| mode == LoadMode::Owned)
-            && let Some(image) =
-                connected.host.moved_here(names::Tenant { name: &record.name, uid: record.uid }, &store)?
+            && let Some(image) = migration::moved_here(
+                &connected.host.config,
+                names::Tenant { name: &record.name, uid: record.uid },
+                &store,
+            )?
         {
             store.overwrite(image).await.map_err(log_error)?;
             store = self.stores.open(record, mode).await?;
-            tracing::info!(tenant = record.name, host = connected.host.name, "moved to another host");
+            tracing::info!(tenant = record.name, host = connected.host.config.name, "moved to another host");
         }
         Ok((store, connected))
     }
@@ -179,7 +181,7 @@ impl Loader {
         let tenant = self.registry.management().store.get(&Key::new(TENANTS, "", name));
         let host = match tenant.filter(|tenant| tenant.uid().parse() == Ok(uid)) {
             Some(tenant) => HostName::of(&tenant).0.to_string(),
-            None => Home::of(store)?.map_or_else(|| DEFAULT_HOST.to_owned(), |home| home.host),
+            None => HostNamespace::of(store)?.map_or_else(|| DEFAULT_HOST.to_owned(), |home| home.host),
         };
         Ok(self.connector.get(&host).await?.or_else(|| self.connector.hosts.named(DEFAULT_HOST)))
     }

@@ -64,7 +64,7 @@ impl ManagementSync {
     pub fn resume_work(&self) {
         self.queue.add(Work::SyncHosts);
         let management = self.registry.management();
-        if management.store.is_taken() {
+        if management.store.is_acquired() {
             management.store.list(TENANTS, "").iter().for_each(|tenant| self.queue.finalize(tenant));
         }
     }
@@ -87,7 +87,7 @@ impl ManagementSync {
         if self.certificates.installation.refresh().await? {
             self.certificates.refresh(&self.registry);
         }
-        if management.store.is_taken() {
+        if management.store.is_acquired() {
             // The copies may know of a commit whose reply was lost.
             return Ok(management.store.reload_if_stale().await.map_err(CommitError::from)?);
         }

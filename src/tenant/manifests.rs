@@ -5,11 +5,12 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::object::ADMIN;
-use crate::api::body::MAX_BODY_BYTES;
-use crate::api::{Client, Cluster, Origin};
-use crate::kinds::defaults;
+use crate::api::{Client, Origin};
+use crate::cluster::Cluster;
+use crate::protocol::body::MAX_BODY_BYTES;
 use crate::schema::decode;
 use crate::status::{Result, Status};
+use crate::unstructured;
 use crate::user::{self, User};
 
 /// The objects in a text of YAML or JSON documents, with Lists unpacked.
@@ -20,13 +21,15 @@ pub fn objects_in(text: &[u8]) -> Result<Vec<Value>, String> {
             return Err(duplicate.clone());
         }
         match document.value {
-            mut list if list["kind"] == "List" => objects.extend(defaults::each(&mut list, "items").map(Value::take)),
+            mut list if list["kind"] == "List" => {
+                objects.extend(unstructured::each(&mut list, "items").map(Value::take))
+            }
             object => objects.push(object),
         }
     }
     for (at, object) in objects.iter().enumerate() {
         let mut required = ["apiVersion", "kind", "metadata.name"].into_iter();
-        if let Some(field) = required.find(|field| defaults::text(object, field).is_empty()) {
+        if let Some(field) = required.find(|field| unstructured::text(object, field).is_empty()) {
             return Err(format!("object {} has no {field}", at + 1));
         }
     }
@@ -57,7 +60,7 @@ pub async fn apply(cluster: &Arc<Cluster>, texts: &[String]) -> Result<()> {
         let (tried, mut first_refusal) = (left.len(), None);
         for object in std::mem::take(&mut left) {
             if let Err(status) = client.apply(object.clone()).await {
-                let [kind, name] = ["kind", "metadata.name"].map(|field| defaults::text(&object, field));
+                let [kind, name] = ["kind", "metadata.name"].map(|field| unstructured::text(&object, field));
                 first_refusal.get_or_insert(status.of(format_args!("{kind} {name:?}")));
                 left.push(object);
             }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::hosts::Hosts;
 use super::registry::Registry;
 use super::usage::{TenantUsage, local_usage};
-use crate::api::Installation;
+use crate::cluster::Installation;
 use crate::replicas::Replicas;
 use crate::telemetry::{HostCalls, Report};
 
@@ -39,7 +39,7 @@ impl LocalMetrics {
         let (shares, mut report) = (&self.installation.shares, Report::default());
         shares.meters.report(&mut report);
         shares.report(&mut report);
-        self.hosts.default_host().map_or(&HostCalls::default(), |host| host.calls()).report(&mut report);
+        self.hosts.default_host().map_or(&HostCalls::default(), |host| host.client.calls()).report(&mut report);
         let (replicas, is_ready) =
             self.replicas.as_ref().map_or((1, true), |own| (own.others().len() + 1, own.is_ready()));
         report.gauge("lodger_replicas", "The replicas that this one knows, itself included").add([], replicas as f64);

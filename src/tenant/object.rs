@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::base::ServiceAddresses;
+use crate::bootstrap::ServiceAddresses;
 use crate::host::DEFAULT_HOST;
 use crate::store::{Key, Object};
 

@@ -17,7 +17,7 @@ use super::management_sync::ManagementSync;
 use super::queue::{Work, WorkQueue};
 use super::registry::Registry;
 use super::stores::{LoadMode, MAX_CONCURRENT_LOADS};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::replicas::{PeerClient, Placement, Replicas};
 use crate::status::{Result, Status};
 use crate::store::CommitError;
@@ -89,7 +89,7 @@ impl Ownership {
             let Some(locks) = self.registry.locks(uid) else { return Ok(None) };
             let in_flight = locks.requests.clone().read_owned().await;
             let Some(cluster) = self.registry.by_uid(uid) else { return Ok(None) };
-            if cluster.store.is_held() {
+            if cluster.store.is_owned() {
                 return Ok(Some(Route::Here(in_flight)));
             }
             drop(in_flight);
@@ -130,7 +130,7 @@ impl Ownership {
             (cluster.uid, || Status::unavailable("the tenant is moving, or has been deleted").retry_after(1));
         let locks = self.registry.locks(uid).ok_or_else(moving)?;
         let _no_move = locks.claimed.lock().await;
-        Some(&cluster.store).filter(|store| store.is_held()).ok_or_else(moving)?.let_go();
+        Some(&cluster.store).filter(|store| store.is_owned()).ok_or_else(moving)?.release();
         let changed = change.await;
         let reloaded = self.reload(uid, LoadMode::Owned).await;
         if reloaded.is_err() && self.replicas().is_none() {
@@ -146,13 +146,13 @@ impl Ownership {
         let mut claimed = locks.claimed.lock().await;
         let Some(cluster) = self.registry.by_uid(uid) else { return Ok(()) };
         let belongs_here = matches!(self.place(&cluster), Placement::Here);
-        if belongs_here && cluster.store.is_held() {
+        if belongs_here && cluster.store.is_owned() {
             return Ok(());
         }
-        if cluster.store.is_taken() || (*claimed && !belongs_here) {
-            let grace = if cluster.store.is_held() { HANDOVER_TIME } else { Duration::ZERO };
+        if cluster.store.is_acquired() || (*claimed && !belongs_here) {
+            let grace = if cluster.store.is_owned() { HANDOVER_TIME } else { Duration::ZERO };
             let _no_requests = timeout(grace, locks.requests.write()).await;
-            cluster.store.let_go();
+            cluster.store.release();
             self.reload(uid, LoadMode::KeysOnly).await?;
         }
         if belongs_here {
@@ -183,7 +183,7 @@ impl Ownership {
                 if let Err(status) = self.catch_up().await {
                     tracing::debug!("cannot follow etcd: {status}");
                 }
-                if self.registry.management().store.is_held() {
+                if self.registry.management().store.is_owned() {
                     replicas.compact_etcd().await;
                 }
             }
@@ -207,8 +207,8 @@ impl Ownership {
 
     fn misplaced(&self) -> Vec<Uuid> {
         let is_settled = |cluster: &Cluster| match self.place(cluster) {
-            Placement::Here => cluster.store.is_held(),
-            _ => !cluster.store.is_taken(),
+            Placement::Here => cluster.store.is_owned(),
+            _ => !cluster.store.is_acquired(),
         };
         self.registry.all().iter().filter(|cluster| !is_settled(cluster)).map(|cluster| cluster.uid).collect()
     }

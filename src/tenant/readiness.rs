@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::kinds::{conditions, defaults};
+use crate::kinds::conditions;
+use crate::unstructured;
 
 const READY: &str = "Ready";
 pub const PREPARING: &str = "Preparing";
@@ -17,7 +18,7 @@ pub fn is_never_ready(condition_type: &str, reason: &str) -> bool {
 }
 
 pub fn is_unprepared(tenant: &Value) -> bool {
-    conditions::find(tenant, READY).is_some_and(|ready| is_never_ready(READY, defaults::text(ready, "reason")))
+    conditions::find(tenant, READY).is_some_and(|ready| is_never_ready(READY, unstructured::text(ready, "reason")))
 }
 
 pub fn set_initial(tenant: &mut Value, needs_preparing: bool) {

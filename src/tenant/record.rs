@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::api::base;
-use crate::auth::keys::TenantKeys;
+use crate::auth::keyring::TenantKeys;
 use crate::auth::pki::PkiError;
+use crate::bootstrap;
 use crate::status::Status;
 use crate::store::{Base, Key, Layer, Object, Store};
 
@@ -29,11 +29,11 @@ pub struct TenantRecord {
 impl TenantRecord {
     pub fn generate(name: &str, uid: Uuid) -> Result<Self, PkiError> {
         let keys = TenantKeys::generate()?;
-        Ok(Self { name: name.to_owned(), uid, created: Timestamp::now(), base_layer: base::VERSION, keys })
+        Ok(Self { name: name.to_owned(), uid, created: Timestamp::now(), base_layer: bootstrap::VERSION, keys })
     }
 
     pub fn base(&self, layers: Vec<Arc<Layer>>) -> Result<Base, Status> {
-        if self.base_layer != base::VERSION {
+        if self.base_layer != bootstrap::VERSION {
             let name = &self.name;
             return Err(Status::internal(format_args!("the tenant {name:?} was made by a newer Lodger; use that one")));
         }

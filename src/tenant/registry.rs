@@ -12,8 +12,10 @@ use tokio::sync::{Mutex, RwLock, mpsc};
 use uuid::Uuid;
 
 use super::object::TENANTS;
-use crate::api::{Client, Cluster, Origin};
-use crate::auth::keys::{KeyId, TenantKeys};
+use crate::api::{Client, Origin};
+use crate::auth::keyring::TenantKeys;
+use crate::auth::keys::KeyId;
+use crate::cluster::Cluster;
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Object, Revision};
 
@@ -113,7 +115,7 @@ impl Registry {
 
     /// Adds a cluster, and retires the one that its tenant had before.
     pub fn serve(&self, cluster: &Arc<Cluster>) {
-        let is_active = cluster.store.is_taken() && !cluster.closed.is_cancelled();
+        let is_active = cluster.store.is_acquired() && !cluster.closed.is_cancelled();
         if is_active {
             let (weak, sender) = (Arc::downgrade(cluster), self.notifications.clone());
             cluster.store.observe(Box::new(move |event| {
@@ -143,7 +145,7 @@ impl Registry {
 
     /// Asks the controllers to reconcile every object of a tenant.
     pub fn resync(&self, cluster: &Arc<Cluster>) {
-        if cluster.store.is_taken() {
+        if cluster.store.is_acquired() {
             let _ = self.notifications.send(Notification::Opened(cluster.clone()));
         }
     }

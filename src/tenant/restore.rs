@@ -8,7 +8,7 @@ use super::ownership::Ownership;
 use super::record::TenantRecord;
 use super::registry::Registry;
 use super::stores::{LoadMode, Stores, log_error};
-use crate::host::arrival;
+use crate::host::rehoming;
 use crate::status::{Result, Status};
 use crate::store::Revision;
 
@@ -27,7 +27,7 @@ pub async fn from_staged(
     let restoring = async move {
         let (management, key) = (registry.management(), TenantRecord::key(uid));
         let record: TenantRecord = management.store.get(&key).ok_or_else(deleted)?.record()?;
-        let mut image = stores.open(&TenantRecord { uid: from, ..record.clone() }, LoadMode::ReadOnly).await?.image();
+        let mut image = stores.open(&TenantRecord { uid: from, ..record.clone() }, LoadMode::ReadOnly).await?.dump();
         if image.revision <= Revision::BASE {
             return Err(Status::unavailable("the upload has been dropped; restore again"));
         }
@@ -35,11 +35,11 @@ pub async fn from_staged(
             let not_being_removed = management.store.lock(&key).await?;
             not_being_removed.current().ok_or_else(deleted)?;
             let store = stores.open(&record, LoadMode::Owned).await?;
-            let records = store.image().entries.into_iter();
+            let records = store.dump().entries.into_iter();
             image
                 .entries
                 .extend(records.filter(|(_, object)| object.as_ref().is_some_and(|object| object.is_record())));
-            arrival::restored(&mut image, has_host, take_over)?;
+            rehoming::restored(&mut image, has_host, take_over)?;
             store.overwrite(image).await.map_err(log_error)
         };
         ownership.rewrite(&*registry.by_uid(uid).ok_or_else(deleted)?, overwrite).await

@@ -17,15 +17,15 @@ use super::object::{ADMIN, GROUP, TENANTS};
 use super::ownership::{Ownership, ROUTING_TIME, Route};
 use super::record::TenantRecord;
 use super::registry::Registry;
-use super::sleep::SleepSwitch;
 use super::stores::Stores;
 use super::usage::local_usage;
 use super::{preparation, restore};
-use crate::api::{Client, Origin, doctor};
-use crate::host::{DEFAULT_HOST, Host, HostObject};
-use crate::kinds::defaults;
+use crate::api::{Client, Origin};
+use crate::host::{DEFAULT_HOST, Host, ObjectInfo};
 use crate::replicas::PeerRequest;
+use crate::sleep::SleepSwitch;
 use crate::status::{Result, Status, Subject};
+use crate::{doctor, unstructured};
 
 /// How long a poll waits for one replica. A partial answer is better than one that hangs.
 const POLL_TIME: Duration = Duration::from_secs(5);
@@ -50,9 +50,9 @@ impl PeerRpc {
     }
 
     /// Runs a request about the host on every replica. It fails unless all of them answer.
-    pub async fn call_all(&self, request: PeerRequest) -> Result<Vec<HostObject>> {
+    pub async fn call_all(&self, request: PeerRequest) -> Result<Vec<ObjectInfo>> {
         let others = self.ownership.replicas().map(|replicas| replicas.others()).unwrap_or_default();
-        let theirs = try_join_all(others.iter().map(|client| client.ask::<Vec<HostObject>>(&request))).await?;
+        let theirs = try_join_all(others.iter().map(|client| client.ask::<Vec<ObjectInfo>>(&request))).await?;
         let own: Vec<_> = serde_json::from_value(self.run_here(request).await?)?;
         Ok(theirs.into_iter().chain([own]).flatten().collect())
     }
@@ -87,17 +87,18 @@ impl PeerRpc {
         let management = self.registry.management();
         Ok(match request {
             PeerRequest::Resolve { host, tenant, from, query } => {
-                json!(self.host(&host).await?.resolve(tenant, &query, from).await)
+                json!(self.host(&host).await?.name_server.resolve(tenant, &query, from).await)
             }
             PeerRequest::Whois { name } => {
                 self.host(DEFAULT_HOST).await?;
-                let found = self.connector.hosts.all().into_iter().map(|connected| connected.host.whois(&name));
+                let found =
+                    self.connector.hosts.all().into_iter().map(|connected| connected.host.inspector.whois(&name));
                 json!(found.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect::<Vec<_>>())
             }
             PeerRequest::Leftovers { host, remove } => {
                 let is_nobodys =
-                    |uid| management.store.is_held() && management.store.peek(&TenantRecord::key(uid)).is_none();
-                json!(self.host(&host).await?.leftovers(remove, &is_nobodys).await?)
+                    |uid| management.store.is_owned() && management.store.peek(&TenantRecord::key(uid)).is_none();
+                json!(self.host(&host).await?.inspector.leftovers(remove, &is_nobodys).await?)
             }
             PeerRequest::Usage { only } => json!(local_usage(&self.registry, only.as_deref())),
             PeerRequest::Metrics => json!(self.metrics.gather()),
@@ -125,7 +126,7 @@ impl PeerRpc {
     async fn write_asleep(&self, uid: Uuid, asleep: bool) -> Result<()> {
         let Some(cluster) = self.registry.by_uid(uid) else { return Ok(()) };
         self.registry
-            .edit_tenant(uid, &cluster.name, "", |tenant: &mut Value| defaults::put(tenant, "spec.asleep", asleep))
+            .edit_tenant(uid, &cluster.name, "", |tenant: &mut Value| unstructured::put(tenant, "spec.asleep", asleep))
             .await
     }
 

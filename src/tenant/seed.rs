@@ -12,11 +12,11 @@ use super::object::TENANTS;
 use super::record::TenantRecord;
 use super::snapshot::{Owner, Section, Snapshot};
 use super::stores::{MAX_CONCURRENT_LOADS, log_error};
-use crate::host::arrival;
-use crate::kinds::defaults;
+use crate::host::rehoming;
 use crate::status::Result;
 use crate::store::log::Log;
-use crate::store::{HistoryLimit, Image, Key, Store};
+use crate::store::{Dump, HistoryLimit, Key, Store};
+use crate::unstructured;
 
 /// Fills a log that holds no installation, and does nothing to one that this snapshot has filled. The installation's
 /// record is written last, so an interrupted start can be repeated.
@@ -46,7 +46,7 @@ pub async fn seed(log: &Arc<dyn Log>, file: &Path, has_host: bool) -> anyhow::Re
 async fn write_all(
     log: &Arc<dyn Log>,
     own: &TenantRecord,
-    mut management: Image,
+    mut management: Dump,
     sections: Vec<Section>,
     has_host: bool,
 ) -> Result<()> {
@@ -55,11 +55,11 @@ async fn write_all(
         let Owner::Tenant { mut object, record } = owner else { continue };
         // It starts again, as it may have been lengthened since.
         if object["spec"]["ttl"].is_string() {
-            defaults::put(&mut object, "metadata.creationTimestamp", defaults::timestamp(Timestamp::now()));
+            unstructured::put(&mut object, "metadata.creationTimestamp", unstructured::timestamp(Timestamp::now()));
         }
         management.put(&Key::new(TENANTS, "", &record.name), &object)?;
         management.put_record(&TenantRecord::key(record.uid), &record)?;
-        arrival::restored(&mut image, has_host, false)?;
+        rehoming::restored(&mut image, has_host, false)?;
         tenants.push((record, image));
     }
     let writes = futures::stream::iter(tenants).map(|(record, image)| write(log, record, image));
@@ -67,7 +67,7 @@ async fn write_all(
     write(log, own.clone(), management).await
 }
 
-async fn write(log: &Arc<dyn Log>, record: TenantRecord, mut image: Image) -> Result<()> {
+async fn write(log: &Arc<dyn Log>, record: TenantRecord, mut image: Dump) -> Result<()> {
     let base = record.base(Vec::new())?;
     image.outrun_clients();
     let written = async {

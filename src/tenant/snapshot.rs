@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 
 use super::installation::InstallationRecord;
 use super::record::TenantRecord;
-use crate::store::{Image, Key, Object, Revision};
+use crate::store::{Dump, Key, Object, Revision};
 
 const FORMAT: u64 = 1;
 
@@ -54,7 +54,7 @@ pub enum Owner {
 
 pub struct Section {
     pub owner: Owner,
-    pub image: Image,
+    pub image: Dump,
 }
 
 impl Section {
@@ -115,7 +115,7 @@ impl Writer {
     }
 
     /// Each of the image's entries must follow.
-    pub fn begin(&mut self, owner: &Owner, image: &Image) -> serde_json::Result<()> {
+    pub fn begin(&mut self, owner: &Owner, image: &Dump) -> serde_json::Result<()> {
         self.line(&Line::Section {
             of: Box::new(owner.clone()),
             revision: image.revision.0,
@@ -212,7 +212,7 @@ impl Reader {
         match (parsed, self.entries.1, self.sections.last_mut()) {
             (Line::Section { of, revision, entries }, 0, _) => {
                 self.sections
-                    .push(Section { owner: *of, image: Image { revision: Revision(revision), ..Image::default() } });
+                    .push(Section { owner: *of, image: Dump { revision: Revision(revision), ..Dump::default() } });
                 self.entries = (entries, entries);
             }
             (Line::Entry { key: [resource, namespace, name], object }, 1.., Some(section)) => {
@@ -263,7 +263,7 @@ mod tests {
     use super::*;
 
     fn sample() -> Bytes {
-        let mut image = Image { revision: Revision(9), ..Image::default() };
+        let mut image = Dump { revision: Revision(9), ..Dump::default() };
         image.put(&Key::new("configmaps", "a", "é\"\n"), &json!({"metadata": {}, "data": {"a": "1\n2"}})).unwrap();
         image.entries.insert(Key::new("namespaces", "", "kube-public"), None);
         let owner =

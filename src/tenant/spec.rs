@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::manifests::objects_of;
-use crate::api::Settings;
-use crate::api::period::Period;
+use crate::cluster::Settings;
+use crate::duration::HumanDuration;
 use crate::host::Export;
 use crate::limits::Limits;
 use crate::schema::field::{Path, Report};
@@ -33,7 +33,7 @@ pub struct TenantSpec {
     /// YAML texts whose objects are applied once, before the tenant is ready. They cannot be changed after that.
     pub manifests: Vec<String>,
     /// Deletes the tenant so long after its creation, such as 2h.
-    pub ttl: Option<Period>,
+    pub ttl: Option<HumanDuration>,
     /// The Host that runs its pods, if that is not the default one. Changing it moves the tenant.
     pub host: Option<String>,
     /// Picks the host by its labels, where none is named. A host that is named must match it.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::factory::ManagementTemplate;
 use super::record::TenantRecord;
-use crate::api::base::{self, ServiceAddresses};
-use crate::api::{Catalog, Installation};
+use crate::bootstrap::{self, ServiceAddresses};
+use crate::cluster::{Catalog, Installation};
 use crate::status::{Result, Status};
 use crate::store::log::{Log, LogError};
 use crate::store::{Base, CommitError, HistoryLimit, Layer, Store};
@@ -36,8 +36,8 @@ impl Stores {
         addresses: Option<ServiceAddresses>,
         management: &ManagementTemplate,
     ) -> anyhow::Result<Self> {
-        let shared = |catalog: &Catalog| base::shared(catalog, installation, addresses).map(Arc::new);
-        let roles = Arc::new(base::layer(&management.catalog, management.default_objects.clone())?);
+        let shared = |catalog: &Catalog| bootstrap::shared(catalog, installation, addresses).map(Arc::new);
+        let roles = Arc::new(bootstrap::layer(&management.catalog, management.default_objects.clone())?);
         Ok(Self {
             log,
             tenant_defaults: shared(Catalog::builtin())?,
@@ -46,7 +46,7 @@ impl Stores {
     }
 
     pub fn defaults_of(&self, record: &TenantRecord) -> Result<Base> {
-        record.base(vec![self.tenant_defaults.clone(), Arc::new(base::own(&record.keys)?)])
+        record.base(vec![self.tenant_defaults.clone(), Arc::new(bootstrap::own(&record.keys)?)])
     }
 
     /// Opens a new store for a tenant, whether or not a cluster has one already.
@@ -63,8 +63,8 @@ impl Stores {
         let store = match mode {
             // All the history that the log has kept, until the tenant's limits are set.
             LoadMode::Owned => Store::open(log, base, HistoryLimit::UNLIMITED).await,
-            LoadMode::ReadOnly => Store::copy(log, base).await,
-            LoadMode::KeysOnly => Store::vacant(log, base),
+            LoadMode::ReadOnly => Store::read_only(log, base).await,
+            LoadMode::KeysOnly => Store::placeholder(log, base),
         };
         Ok(store.map_err(CommitError::from)?)
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::registry::Registry;
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 
 /// Later versions may add fields.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -46,6 +46,6 @@ pub fn local_usage(registry: &Registry, only: Option<&[Uuid]>) -> Vec<TenantUsag
     let clusters =
         only.map_or_else(|| registry.all(), |uids| uids.iter().filter_map(|uid| registry.by_uid(*uid)).collect());
     let management = registry.management().uid;
-    let is_served = |own: &Cluster| own.uid != management && own.store.is_taken() && !own.closed.is_cancelled();
+    let is_served = |own: &Cluster| own.uid != management && own.store.is_acquired() && !own.closed.is_cancelled();
     clusters.iter().filter(|cluster| is_served(cluster)).map(|cluster| TenantUsage::of(cluster)).collect()
 }

@@ -23,6 +23,18 @@ fn the_default_account_and_the_ca_bundle_come_back() {
     });
 }
 
+#[test]
+fn the_kubernetes_service_comes_back_at_its_address() {
+    let lodger = Lodger::start(BINARY, &[]);
+    let (tenant, objects) =
+        (lodger.tenant("bereft"), "service/kubernetes endpoints/kubernetes endpointslice/kubernetes");
+    let addresses = format!("get {objects} -o jsonpath={{..clusterIP}},{{..addresses}}");
+    let before = tenant.kubectl(&addresses).run();
+    assert!(before.starts_with("10.96.0.1,"), "{before}");
+    tenant.kubectl(&format!("delete {objects} --wait=false")).run();
+    assert_eq!(eventually("all are back", || tenant.kubectl(&addresses).try_run()), before);
+}
+
 /// The conditions of the stage's namespace, once one has this message.
 fn conditions_with(stage: &Stage, message: &str) -> Vec<Value> {
     let all = |namespace: &Value| namespace["status"]["conditions"].as_array().cloned().unwrap_or_default();

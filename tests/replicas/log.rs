@@ -58,7 +58,7 @@ async fn keeps_the_contract(log: Arc<dyn Log>) {
 
     let (old, new) = (open(&log, 2).await, open(&log, 2).await);
     assert!(matches!(commit(&old, &one("a", "old")).await, Err(CommitError::Log(LogError::Fenced))));
-    let copy = Store::copy(log.clone(), base(2)).await.unwrap();
+    let copy = Store::read_only(log.clone(), base(2)).await.unwrap();
     commit(&new, &one("a", "new")).await.unwrap();
     assert_eq!(copy.catch_up().await.unwrap().unwrap().len(), 1);
     assert!(matches!(commit(&copy, &one("a", "copy")).await, Err(CommitError::Log(LogError::NotOwner))));
@@ -149,7 +149,7 @@ async fn a_full_etcd_fails_writes_only_until_its_alarm_is_cleared() {
         }
     };
     assert!(matches!(error, CommitError::Log(LogError::Full)), "{error}");
-    assert!(store.is_held() && contents(&store, None).unwrap().contains_key("a"));
+    assert!(store.is_owned() && contents(&store, None).unwrap().contains_key("a"));
     let status = etcd.call("maintenance/status", &json!({}));
     etcd.call("kv/compaction", &json!({"revision": status["header"]["revision"], "physical": true}));
     etcd.call("maintenance/defragment", &json!({}));

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use futures::StreamExt;
-use lodger::api::routes::{Handler, Route};
+use lodger::protocol::routes::{Handler, Route};
 use lodger_harness::{Connection, Credential, Kubeconfig, Lodger, Protocol, Request, Response, eventually};
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, Issuer, KeyPair};
 use serde_json::{Value, json};

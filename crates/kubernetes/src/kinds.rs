@@ -45,8 +45,9 @@ pub mod view;
 pub mod volume_driver;
 pub mod workload;
 
-pub use crate::schema::names;
 pub use strategy::{Column, DeleteStrategy, Kind, Policy, Propagation, SelectableField, Strategy, Subresource, Write};
+
+pub use crate::schema::names;
 
 /// The strategy of a kind that has no rules of its own, and no columns but its name and time of creation.
 pub static PLAIN: &dyn Strategy = &plain::Plain;
@@ -115,7 +116,6 @@ static KINDS: &[(&str, &str, &str, &dyn Strategy)] = &[
     ("storage.k8s.io", "v1", "VolumeAttributesClass", &storage::AttributesClasses),
 ];
 
-pub use crate::unstructured as defaults; // TEMP
 /// The strategy of a built-in kind.
 pub fn strategy(group: &str, version: &str, kind: &str) -> Option<&'static dyn Strategy> {
     KINDS.iter().find(|row| (row.2, row.1, row.0) == (kind, version, group)).map(|row| row.3)

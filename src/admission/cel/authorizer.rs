@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 
 use crate::auth::rbac::{self, Access};
-use crate::kinds::defaults;
-use crate::schema::cel::{Budget, Error, Extern, Result, Value};
+use crate::schema::cel::{CostBudget, Error, Extern, Result, Value};
 use crate::store::Store;
+use crate::unstructured;
 use crate::user::User;
 
 /// As in Kubernetes, where it keeps a policy to a few dozen checks.
@@ -17,7 +17,7 @@ const CHECK_COST: u64 = 350_000;
 #[derive(Clone)]
 pub struct AccessCheck<'a> {
     store: &'a Store,
-    budget: &'a Budget,
+    budget: &'a CostBudget,
     user: Arc<User>,
     path: Option<Rc<str>>,
     group: Rc<str>,
@@ -29,8 +29,8 @@ pub struct AccessCheck<'a> {
 
 impl<'a> AccessCheck<'a> {
     /// A check on the object of an `AdmissionRequest`, or an empty check if the request is null.
-    pub fn about(request: &Json, store: &'a Store, user: &Arc<User>, budget: &'a Budget) -> Value<'a> {
-        let text = |field| defaults::text(request, field).into();
+    pub fn about(request: &Json, store: &'a Store, user: &Arc<User>, budget: &'a CostBudget) -> Value<'a> {
+        let text = |field| unstructured::text(request, field).into();
         Value::Extern(Rc::new(Self {
             store,
             budget,

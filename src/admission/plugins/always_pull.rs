@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use super::Plugin;
 use crate::cluster::{Attributes, Operation};
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
 use crate::kinds::pod::{Pod, containers};
 use crate::schema::field::{Path, Report};
 use crate::status::Result;
+use crate::unstructured;
 
 const ALWAYS: &str = "Always";
 
@@ -33,11 +33,11 @@ impl Plugin for AlwaysPullImages {
 
     fn mutate(&self, attributes: &Attributes, pod: &mut Value) -> Result<()> {
         let settled = settled(attributes)?;
-        let Some(spec) = defaults::get_mut(pod, "spec") else { return Ok(()) };
+        let Some(spec) = unstructured::get_mut(pod, "spec") else { return Ok(()) };
         containers::change_all(spec, |container| {
-            let [name, image] = ["name", "image"].map(|field| defaults::text(container, field).to_owned());
+            let [name, image] = ["name", "image"].map(|field| unstructured::text(container, field).to_owned());
             if !settled.contains(&(name, image)) {
-                defaults::put(container, "imagePullPolicy", ALWAYS);
+                unstructured::put(container, "imagePullPolicy", ALWAYS);
             }
         });
         Ok(())

@@ -8,8 +8,8 @@ use super::Plugin;
 use crate::auth::rbac::{self, Access};
 use crate::cluster::{Attributes, Operation};
 use crate::kinds::certificate_request::{Applicant, CLIENT_SIGNER, REQUESTS};
-use crate::kinds::defaults;
 use crate::status::Result;
+use crate::unstructured;
 use crate::user::MASTERS;
 
 pub struct Certificates;
@@ -31,7 +31,7 @@ impl Plugin for Certificates {
 }
 
 fn check_signer(attributes: &Attributes, request: &Value, verb: &str) -> Result<()> {
-    let signer = defaults::text(request, "spec.signerName");
+    let signer = unstructured::text(request, "spec.signerName");
     let whole_domain = format!("{}/*", signer.split('/').next().unwrap_or_default());
     let may = |name| {
         let access = Access { verb, group: attributes.group, resource: "signers", name, ..Access::default() };

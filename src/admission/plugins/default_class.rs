@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use super::Plugin;
 use crate::cluster::{Attributes, Operation};
+use crate::kinds::claim;
 use crate::kinds::optional::OptionalMap;
-use crate::kinds::{claim, defaults};
 use crate::status::Result;
+use crate::unstructured;
 
 pub struct DefaultClass {
     resource: &'static str,
@@ -60,11 +61,11 @@ impl Plugin for DefaultClass {
     }
 
     fn mutate(&self, attributes: &Attributes, object: &mut Value) -> Result<()> {
-        let annotated = defaults::get(object, "metadata.annotations").and_then(|all| all.get(self.annotation));
-        if annotated.is_none() && defaults::get(object, self.field).is_none() {
+        let annotated = unstructured::get(object, "metadata.annotations").and_then(|all| all.get(self.annotation));
+        if annotated.is_none() && unstructured::get(object, self.field).is_none() {
             let classes: Result<_, _> =
                 attributes.store.list(self.classes, "").iter().map(|class| class.view()).collect();
-            self.choose(classes?).into_iter().for_each(|name| defaults::put(object, self.field, name));
+            self.choose(classes?).into_iter().for_each(|name| unstructured::put(object, self.field, name));
         }
         Ok(())
     }

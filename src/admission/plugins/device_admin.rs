@@ -4,10 +4,10 @@ use serde_json::Value;
 
 use super::Plugin;
 use crate::cluster::{Attributes, Operation};
-use crate::kinds::defaults::get;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::store::Key;
+use crate::unstructured::get;
 
 const GROUP: &str = "resource.k8s.io";
 const LABEL: &str = "resource.kubernetes.io/admin-access";

@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use super::Plugin;
 use crate::cluster::{Attributes, Operation};
-use crate::kinds::defaults::{self, get};
 use crate::kinds::optional::{OptionalList, OptionalMap};
 use crate::kinds::pod::resources::{self, Amounts, Side, amounts};
 use crate::schema::quantity::Quantity;
 use crate::status::{Result, Status};
+use crate::unstructured::{self, get};
 
 const ANNOTATION: &str = "kubernetes.io/limit-ranger";
 const CLAIM: &str = "PersistentVolumeClaim";
@@ -84,7 +84,7 @@ fn ranges(attributes: &Attributes, object: &Value) -> Result<Vec<Vec<LimitRangeI
 pub fn fill_containers(pod: &mut Value, item: &LimitRangeItem) {
     let mut notes = Vec::new();
     for (list, noun) in [("spec.containers", "container"), ("spec.initContainers", "init container")] {
-        for container in defaults::each(pod, list) {
+        for container in unstructured::each(pod, list) {
             for (path, side, given) in
                 [("resources.requests", "request", &item.default_request), ("resources.limits", "limit", &item.default)]
             {
@@ -92,8 +92,12 @@ pub fn fill_containers(pod: &mut Value, item: &LimitRangeItem) {
                 let missing: Vec<_> = given.entries().iter().filter(|(name, _)| lacks(name)).collect();
                 if !missing.is_empty() {
                     let names: Vec<_> = missing.iter().map(|(name, _)| name.as_str()).collect();
-                    notes.push(format!("{} {side} for {noun} {}", names.join(", "), defaults::text(container, "name")));
-                    defaults::merge(
+                    notes.push(format!(
+                        "{} {side} for {noun} {}",
+                        names.join(", "),
+                        unstructured::text(container, "name")
+                    ));
+                    unstructured::merge(
                         container,
                         path,
                         missing.into_iter().map(|(name, it)| (name.clone(), it.0.as_str().into())),
@@ -103,7 +107,7 @@ pub fn fill_containers(pod: &mut Value, item: &LimitRangeItem) {
         }
     }
     let note = (!notes.is_empty()).then(|| format!("LimitRanger plugin set: {}", notes.join("; ")));
-    defaults::merge(pod, "metadata.annotations", note.map(|note| (ANNOTATION.to_owned(), note.into())));
+    unstructured::merge(pod, "metadata.annotations", note.map(|note| (ANNOTATION.to_owned(), note.into())));
 }
 
 pub fn pod_faults(spec: &PodSpec, items: &[LimitRangeItem]) -> Vec<String> {

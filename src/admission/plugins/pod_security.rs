@@ -14,13 +14,13 @@ use serde_json::Value;
 pub use self::standard::{Level, Standard, Version, Violations};
 use super::Plugin;
 use crate::cluster::{Attributes, Operation};
-use crate::kinds::defaults;
 use crate::kinds::pod::containers;
 use crate::kinds::pod::template::Template;
 use crate::schema::field::{Path, Report};
 use crate::schema::selector::Labels;
 use crate::status::{Result, Status, Subject};
 use crate::store::Key;
+use crate::unstructured;
 
 const MOST_PODS_CHECKED: usize = 3000;
 
@@ -81,7 +81,7 @@ impl Plugin for PodSecurity {
             return Ok(());
         }
         let pod = match template_path(attributes.key.resource()) {
-            Some(path) => read(defaults::get(object, path).unwrap_or(&Value::Object(Default::default())))?,
+            Some(path) => read(unstructured::get(object, path).unwrap_or(&Value::Object(Default::default())))?,
             None => {
                 let pod = read(object)?;
                 if attributes.old.map(read).transpose()?.is_some_and(|old| runs_the_same(&pod, &old)) {

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::Plugin;
 use crate::cluster::{Attributes, Operation};
-use crate::kinds::defaults;
 use crate::status::Result;
 use crate::store::{Key, Object, Store};
+use crate::unstructured;
 
 const CLASSES: &str = "priorityclasses.scheduling.k8s.io";
 const PRIORITY: &str = "spec.priority";
@@ -51,23 +51,23 @@ impl Plugin for PodPriority {
     fn mutate(&self, attributes: &Attributes, pod: &mut Value) -> Result<()> {
         if let Some(old) = attributes.old {
             for field in [PRIORITY, POLICY] {
-                defaults::get(old, field).into_iter().for_each(|kept| defaults::set(pod, field, kept.clone()));
+                unstructured::get(old, field).into_iter().for_each(|kept| unstructured::set(pod, field, kept.clone()));
             }
             return Ok(());
         }
-        let class = match defaults::text(pod, "spec.priorityClassName") {
+        let class = match unstructured::text(pod, "spec.priorityClassName") {
             "" => default_class(attributes.store),
             name => Some(attributes.store.peek(&Key::new(CLASSES, "", name)).ok_or_else(|| {
                 attributes.forbidden(Some(pod), format_args!("no PriorityClass with name {name} was found"))
             })?),
         };
-        class.iter().for_each(|class| defaults::put(pod, "spec.priorityClassName", class.name()));
+        class.iter().for_each(|class| unstructured::put(pod, "spec.priorityClassName", class.name()));
         let class = class.map(|class| Class::of(&class)).unwrap_or_default();
         for (field, what, computed) in [
             (PRIORITY, "integer value of priority", Value::from(class.value)),
             (POLICY, "string value of PreemptionPolicy", class.preemption_policy.as_str().into()),
         ] {
-            if let Some(given) = defaults::get(pod, field).filter(|given| **given != computed) {
+            if let Some(given) = unstructured::get(pod, field).filter(|given| **given != computed) {
                 let [given, computed] =
                     [given, &computed].map(|value| value.as_str().map_or_else(|| value.to_string(), String::from));
                 let why = format!(
@@ -76,7 +76,7 @@ impl Plugin for PodPriority {
                 );
                 return Err(attributes.forbidden(Some(pod), why));
             }
-            defaults::put(pod, field, computed);
+            unstructured::put(pod, field, computed);
         }
         Ok(())
     }

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::storage::CLAIMS;
 use crate::cluster::Attributes;
-use crate::kinds::defaults;
 use crate::quota::{QUOTAS, Quota, Usage, is_measured};
 use crate::status::Result;
 use crate::store::{Change, KeyLock, Object, Store};
+use crate::unstructured;
 
 /// What a write adds to its commit, and the locks that must last until that is over.
 #[derive(Default)]
@@ -53,7 +53,7 @@ pub async fn reserve(
         let used = charged.map_err(|why| attributes.forbidden(Some(object), why))?;
         if let Some(used) = used.filter(|_| !attributes.dry_run) {
             let mut quota: Value = quota.view()?;
-            defaults::put(&mut quota, "status.used", json!(used));
+            unstructured::put(&mut quota, "status.used", json!(used));
             reservation.changes.push(Change::put(&lock, &quota)?);
             reservation.locks.push(lock);
         }

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use super::{Plugin, tolerations};
 use crate::cluster::{Attributes, Operation};
-use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalMap};
 use crate::schema::quantity::Quantity;
 use crate::status::Result;
 use crate::store::Key;
+use crate::unstructured;
 
 const MISMATCH: &str = "pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead";
 
@@ -32,7 +32,7 @@ impl Plugin for RuntimeClasses {
             if !own.is_empty() && own != fixed {
                 return Err(attributes.forbidden(Some(pod), MISMATCH));
             }
-            defaults::put(pod, "spec.overhead", json!(fixed));
+            unstructured::put(pod, "spec.overhead", json!(fixed));
         }
         class.scheduling.map_or(Ok(()), |scheduling| constrain(attributes, pod, &scheduling))
     }
@@ -51,7 +51,7 @@ impl Plugin for RuntimeClasses {
 }
 
 fn class_of(attributes: &Attributes, pod: &Value) -> Result<Option<RuntimeClass>> {
-    let Some(name) = defaults::get(pod, "spec.runtimeClassName").and_then(Value::as_str) else { return Ok(None) };
+    let Some(name) = unstructured::get(pod, "spec.runtimeClassName").and_then(Value::as_str) else { return Ok(None) };
     match attributes.store.peek(&Key::new("runtimeclasses.node.k8s.io", "", name)) {
         Some(class) => Ok(class.view()?),
         None => Err(attributes.forbidden(Some(pod), format_args!("pod rejected: RuntimeClass {name:?} not found"))),
@@ -64,13 +64,13 @@ fn fixed_overhead(class: &RuntimeClass) -> Option<Overhead> {
 }
 
 fn own_overhead(pod: &Value) -> Overhead {
-    defaults::get(pod, "spec.overhead").and_then(|own| Overhead::deserialize(own).ok()).unwrap_or_default()
+    unstructured::get(pod, "spec.overhead").and_then(|own| Overhead::deserialize(own).ok()).unwrap_or_default()
 }
 
 fn constrain(attributes: &Attributes, pod: &mut Value, scheduling: &Scheduling) -> Result<()> {
     let selector = scheduling.node_selector.entries();
     for (key, wanted) in selector {
-        let own = defaults::get(pod, "spec.nodeSelector").and_then(|own| own.get(key)?.as_str());
+        let own = unstructured::get(pod, "spec.nodeSelector").and_then(|own| own.get(key)?.as_str());
         if let Some(own) = own.filter(|own| own != wanted) {
             let why = format!(
                 "conflict: runtimeClass.scheduling.nodeSelector[{key}] = {wanted}; pod.spec.nodeSelector[{key}] = {own}"
@@ -78,9 +78,9 @@ fn constrain(attributes: &Attributes, pod: &mut Value, scheduling: &Scheduling) 
             return Err(attributes.forbidden(Some(pod), why));
         }
     }
-    defaults::merge(pod, "spec.nodeSelector", selector.iter().map(|(key, value)| (key.clone(), json!(value))));
+    unstructured::merge(pod, "spec.nodeSelector", selector.iter().map(|(key, value)| (key.clone(), json!(value))));
     let mut all = tolerations::of(pod)?;
     all.extend_from_slice(scheduling.tolerations.items());
-    defaults::put(pod, tolerations::FIELD, json!(tolerations::without_redundant(&all)));
+    unstructured::put(pod, tolerations::FIELD, json!(tolerations::without_redundant(&all)));
     Ok(())
 }

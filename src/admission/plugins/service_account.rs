@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 use self::secrets::Allowance;
 use super::Plugin;
 use crate::cluster::{Attributes, Operation};
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalList;
 use crate::kinds::pod::Pod;
 use crate::schema::names::random_suffix;
 use crate::status::Result;
 use crate::store::Key;
+use crate::unstructured;
 
 const ACCOUNTS: &str = "serviceaccounts";
 const VOLUME_PREFIX: &str = "kube-api-access-";
@@ -49,14 +49,14 @@ impl Plugin for ServiceAccounts {
         if pod.pointer(MIRROR_ANNOTATION).is_some() {
             return self.validate(attributes, Some(pod));
         }
-        defaults::set_if_zero(pod, "spec.serviceAccountName", "default");
+        unstructured::set_if_zero(pod, "spec.serviceAccountName", "default");
         let account = account_of(attributes, pod)?;
-        let own_choice = defaults::get(pod, "spec.automountServiceAccountToken").and_then(Value::as_bool);
+        let own_choice = unstructured::get(pod, "spec.automountServiceAccountToken").and_then(Value::as_bool);
         if own_choice.or(account.automount_service_account_token).unwrap_or(true) {
             mount_token(pod);
         }
         if let Some(secrets) = &account.image_pull_secrets {
-            defaults::set_if_zero(pod, "spec.imagePullSecrets", json!(secrets));
+            unstructured::set_if_zero(pod, "spec.imagePullSecrets", json!(secrets));
         }
         check_secrets(attributes, pod, &account)
     }
@@ -66,7 +66,7 @@ impl Plugin for ServiceAccounts {
         let Some(pod) = pod else { return Ok(()) };
         let fault = if attributes.operation == Operation::Create && pod.pointer(MIRROR_ANNOTATION).is_some() {
             secrets::mirror_fault(&Pod::deserialize(pod)?.spec).map(String::from)
-        } else if defaults::text(pod, "spec.serviceAccountName").is_empty() {
+        } else if unstructured::text(pod, "spec.serviceAccountName").is_empty() {
             Some(format!("no service account specified for pod {}", attributes.key.path()))
         } else {
             return check_secrets(attributes, pod, &account_of(attributes, pod)?);
@@ -88,7 +88,7 @@ fn check_secrets(attributes: &Attributes, pod: &Value, account: &ServiceAccount)
 }
 
 fn account_of(attributes: &Attributes, pod: &Value) -> Result<ServiceAccount> {
-    let (namespace, name) = (attributes.key.namespace(), defaults::text(pod, "spec.serviceAccountName"));
+    let (namespace, name) = (attributes.key.namespace(), unstructured::text(pod, "spec.serviceAccountName"));
     let account = attributes.store.peek(&Key::new(ACCOUNTS, namespace, name)).ok_or_else(|| {
         let why = format!("error looking up service account {namespace}/{name}: serviceaccount {name:?} not found");
         attributes.forbidden(Some(pod), why)
@@ -101,14 +101,14 @@ fn mount_token(pod: &mut Value) {
     struct Volume {
         name: String,
     }
-    let volumes = defaults::each(pod, "spec.volumes").filter_map(|volume| Volume::deserialize(&*volume).ok());
+    let volumes = unstructured::each(pod, "spec.volumes").filter_map(|volume| Volume::deserialize(&*volume).ok());
     let existing = volumes.map(|volume| volume.name).find(|name| name.starts_with(VOLUME_PREFIX));
     let name = existing.clone().unwrap_or_else(|| format!("{VOLUME_PREFIX}{}", random_suffix()));
     let mut mounted = false;
     for list in ["spec.initContainers", "spec.containers"] {
-        for container in defaults::each(pod, list) {
-            if !defaults::each(container, "volumeMounts").any(|mount| mount["mountPath"] == MOUNT_PATH) {
-                defaults::push(
+        for container in unstructured::each(pod, list) {
+            if !unstructured::each(container, "volumeMounts").any(|mount| mount["mountPath"] == MOUNT_PATH) {
+                unstructured::push(
                     container,
                     "volumeMounts",
                     json!({"name": name, "readOnly": true, "mountPath": MOUNT_PATH}),
@@ -123,7 +123,7 @@ fn mount_token(pod: &mut Value) {
             {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
             {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}}]}},
         ]);
-        defaults::push(
+        unstructured::push(
             pod,
             "spec.volumes",
             json!({"name": name, "projected": {"sources": sources, "defaultMode": 0o644}}),

@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::Plugin;
 use crate::cluster::{Attributes, Operation};
-use crate::kinds::claim::{self, Claim};
-use crate::kinds::defaults;
+use crate::kinds::claim::{self, VolumeClaim};
 use crate::kinds::optional::OptionalText;
 use crate::status::Result;
 use crate::store::Key;
+use crate::unstructured;
 
 pub const CLAIMS: &str = "persistentvolumeclaims";
 pub const VOLUMES: &str = "persistentvolumes";
@@ -28,8 +28,8 @@ pub fn protection(resource: &str) -> Option<&'static str> {
 }
 
 pub fn protect(object: &mut Value, finalizer: &str) {
-    if !defaults::each(object, "metadata.finalizers").any(|own| own == finalizer) {
-        defaults::push(object, "metadata.finalizers", finalizer);
+    if !unstructured::each(object, "metadata.finalizers").any(|own| own == finalizer) {
+        unstructured::push(object, "metadata.finalizers", finalizer);
     }
 }
 
@@ -56,8 +56,9 @@ impl Plugin for ClaimResize {
 
     fn validate(&self, attributes: &Attributes, object: Option<&Value>) -> Result<()> {
         let Some((new, old)) = object.zip(attributes.old) else { return Ok(()) };
-        let (new, old) = (Claim::deserialize(new)?, Claim::deserialize(old)?);
-        let size = |claim: &Claim| claim.spec.resources.as_ref().map(|resources| claim::storage(&resources.requests));
+        let (new, old) = (VolumeClaim::deserialize(new)?, VolumeClaim::deserialize(old)?);
+        let size =
+            |claim: &VolumeClaim| claim.spec.resources.as_ref().map(|resources| claim::storage(&resources.requests));
         if size(&new) <= size(&old) {
             return Ok(());
         }

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::Plugin;
 use crate::cluster::{Attributes, Operation};
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
 use crate::status::Result;
+use crate::unstructured;
 
 pub const FIELD: &str = "spec.tolerations";
 
@@ -26,8 +26,9 @@ impl Plugin for TaintNewNodes {
     }
 
     fn mutate(&self, _: &Attributes, node: &mut Value) -> Result<()> {
-        if !defaults::each(node, "spec.taints").any(|own| own["key"] == NOT_READY && own["effect"] == "NoSchedule") {
-            defaults::push(node, "spec.taints", json!({"key": NOT_READY, "effect": "NoSchedule"}));
+        if !unstructured::each(node, "spec.taints").any(|own| own["key"] == NOT_READY && own["effect"] == "NoSchedule")
+        {
+            unstructured::push(node, "spec.taints", json!({"key": NOT_READY, "effect": "NoSchedule"}));
         }
         Ok(())
     }
@@ -48,7 +49,7 @@ impl Plugin for DefaultTolerations {
             };
             if !own.iter().any(speaks_of_it) {
                 let toleration = json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": PATIENCE_SECONDS});
-                defaults::push(pod, FIELD, toleration);
+                unstructured::push(pod, FIELD, toleration);
             }
         }
         Ok(())
@@ -56,7 +57,7 @@ impl Plugin for DefaultTolerations {
 }
 
 pub fn of(pod: &Value) -> Result<Vec<Toleration>> {
-    Ok(defaults::get(pod, FIELD).map(Vec::deserialize).transpose()?.unwrap_or_default())
+    Ok(unstructured::get(pod, FIELD).map(Vec::deserialize).transpose()?.unwrap_or_default())
 }
 
 /// Drops each toleration that another makes needless. Of equal ones, the first stays.

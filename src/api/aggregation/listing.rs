@@ -10,9 +10,9 @@ use crate::cluster::Cluster;
 use crate::cluster::api_services::cache::{Discovered, DiscoveryCache, ExtendedListing, Listing};
 use crate::cluster::api_services::{AggregatedApis, ApiService};
 use crate::cluster::catalog::discovery::without_empty;
-use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::protocol::prebuilt::Prebuilt;
+use crate::unstructured;
 
 /// `None` if the tenant has no aggregated API.
 pub fn extend(cluster: &Cluster, listing: Listing, local: &Prebuilt) -> Option<Prebuilt> {
@@ -63,13 +63,14 @@ pub(super) fn group(cluster: &Cluster, api_services: &AggregatedApis, name: &str
 /// The group's entry in a list, which is added if it is missing.
 fn group_in<'a>(groups: &'a mut Value, name_field: &str, api_service: &ApiService) -> &'a mut Value {
     let Value::Array(groups) = groups else { return groups };
-    let at =
-        groups.iter().position(|group| defaults::text(group, name_field) == api_service.group).unwrap_or_else(|| {
+    let at = groups.iter().position(|group| unstructured::text(group, name_field) == api_service.group).unwrap_or_else(
+        || {
             let mut group = json!({});
-            defaults::put(&mut group, name_field, api_service.group.as_str());
+            unstructured::put(&mut group, name_field, api_service.group.as_str());
             groups.push(group);
             groups.len() - 1
-        });
+        },
+    );
     &mut groups[at]
 }
 
@@ -79,17 +80,17 @@ fn version_entry(group: &str, version: &str) -> Value {
 
 /// An aggregated version takes the place of a local one of its name.
 fn put_version(group: &mut Value, entry: Value) {
-    let existing = defaults::each(group, "versions").find(|own| own["version"] == entry["version"]);
+    let existing = unstructured::each(group, "versions").find(|own| own["version"] == entry["version"]);
     match existing {
         Some(own) => *own = entry,
-        None => defaults::push(group, "versions", entry),
+        None => unstructured::push(group, "versions", entry),
     }
 }
 
 fn add_version(group: &mut Value, api_service: &ApiService) {
     put_version(group, version_entry(&api_service.group, &api_service.version));
     let preferred = group["versions"][0].clone();
-    defaults::put(group, "preferredVersion", preferred);
+    unstructured::put(group, "preferredVersion", preferred);
 }
 
 fn add_resources(group: &mut Value, api_service: &ApiService, discovered: Option<&Discovered>) {
@@ -102,7 +103,7 @@ fn add_resources(group: &mut Value, api_service: &ApiService, discovered: Option
 fn add_document(index: &mut Value, api_service: &ApiService, discovered: Option<&Discovered>) {
     if let Some(document) = discovered.and_then(|discovered| discovered.v3.document.as_ref()) {
         let entry = json!({"serverRelativeURL": format!("/openapi/v3/{}?hash={}", api_service.path(), document.hash)});
-        defaults::merge(index, "paths", [(api_service.path(), entry)]);
+        unstructured::merge(index, "paths", [(api_service.path(), entry)]);
     }
 }
 
@@ -126,7 +127,7 @@ pub(super) fn entries(listed: &[APIResource]) -> Vec<Value> {
             entry["verbs"] = json!(own.verbs);
         } else {
             let subresource = json!({"subresource": subresource, "responseKind": kind(own), "verbs": own.verbs});
-            defaults::push(entry, "subresources", subresource);
+            unstructured::push(entry, "subresources", subresource);
         }
     }
     entries.into_values().map(|entry| without_empty(entry, &["shortNames", "categories"])).collect()

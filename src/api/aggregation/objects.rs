@@ -18,12 +18,11 @@ use crate::cluster::Cluster;
 use crate::cluster::api_services::cache::discovered;
 use crate::cluster::api_services::{AggregatedApis, ApiService};
 use crate::cluster::client_config::{self, Error};
-use crate::kinds::defaults;
-use crate::outbound;
 use crate::protocol::reply;
 use crate::status::Result;
 use crate::store::Meta;
 use crate::user::{self, User};
+use crate::{outbound, unstructured};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 8 << 20;
@@ -71,8 +70,8 @@ impl TryFrom<Item> for Member {
 
     fn try_from(Item { mut metadata }: Item) -> serde_json::Result<Self> {
         let [name, namespace, revision] =
-            ["name", "namespace", "resourceVersion"].map(|field| defaults::text(&metadata, field).to_owned());
-        let references = defaults::each(&mut metadata, "ownerReferences").map(|own| own.clone()).collect();
+            ["name", "namespace", "resourceVersion"].map(|field| unstructured::text(&metadata, field).to_owned());
+        let references = unstructured::each(&mut metadata, "ownerReferences").map(|own| own.clone()).collect();
         Ok(Self { name, namespace, revision, meta: Meta::deserialize(&metadata)?, references })
     }
 }
@@ -128,7 +127,7 @@ impl Collection {
             let page: Page = self.parse(&body)?;
             all.extend(page.items.into_iter().flatten());
             bytes += body.len();
-            match defaults::text(&page.metadata, "continue") {
+            match unstructured::text(&page.metadata, "continue") {
                 "" => return Ok(all),
                 _ if bytes > MAX_LIST_BYTES => break,
                 token => query = format!("&continue={}", escaped(token)),

@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, Weak};
 
-use crate::limits::{Account, Tally};
+use crate::limits::{UsageAccount, UsageReservation};
 use crate::status::{Result, Status};
 use crate::store::Object;
 
@@ -14,7 +14,7 @@ const BYTES_AN_ITEM: usize = 32;
 
 pub struct Backlog {
     items: std::vec::IntoIter<Item>,
-    _memory: Tally,
+    _memory: UsageReservation,
 }
 
 enum Item {
@@ -24,7 +24,7 @@ enum Item {
 }
 
 impl Backlog {
-    pub fn new(account: &Arc<Account>, objects: Vec<Arc<Object>>) -> Self {
+    pub fn new(account: &Arc<UsageAccount>, objects: Vec<Arc<Object>>) -> Self {
         let mut bytes = objects.len() * BYTES_AN_ITEM;
         let item = |object: Arc<Object>| {
             if Arc::strong_count(&object) > 1 {

@@ -7,11 +7,11 @@ use serde_json::json;
 
 use super::serializer::{ListMeta, Serializer};
 use crate::cluster::{Authorized, Resource};
-use crate::kinds::{self, defaults};
 use crate::protocol::reply::Response;
 use crate::schema::catalog::ResourceInfo;
 use crate::schema::selector::{FieldSelector, Selector};
 use crate::status::{Result, Status};
+use crate::{kinds, unstructured};
 
 const GROUP: &str = "metrics.k8s.io";
 
@@ -55,13 +55,13 @@ pub(super) async fn serve(request: Authorized, resource: Arc<Resource>) -> Resul
     }
     .await?;
     if !target.name.is_empty() {
-        let sample = samples.into_iter().find(|sample| defaults::text(sample, "metadata.name") == target.name);
+        let sample = samples.into_iter().find(|sample| unstructured::text(sample, "metadata.name") == target.name);
         return serializer
             .value(StatusCode::OK, sample.ok_or_else(|| Status::not_found(resource.subject(&target.name)))?);
     }
     samples.retain(|sample| {
         labels.matches(&sample["metadata"]["labels"])
-            && fields.0.iter().all(|term| (defaults::text(sample, &term.field) == term.value) == term.equal)
+            && fields.0.iter().all(|term| (unstructured::text(sample, &term.field) == term.value) == term.equal)
     });
     serializer.list_values(samples, &ListMeta::default())
 }

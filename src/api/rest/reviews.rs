@@ -15,13 +15,12 @@ use crate::api::write::WriteRequest;
 use crate::auth::rbac::{self, Access, Grants, Rule};
 use crate::auth::token::{Claims, ISSUER};
 use crate::cluster::{Authorized, Resource};
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
-use crate::oidc;
 use crate::protocol::reply::Response;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::user::User;
+use crate::{oidc, unstructured};
 
 pub async fn serve(mut request: Authorized, resource: Arc<Resource>) -> Result<Response> {
     crate::protocol::media::rule_out_tables(request.http.headers_mut())?;
@@ -32,12 +31,12 @@ pub async fn serve(mut request: Authorized, resource: Arc<Resource>) -> Result<R
         write.note_manager(&write.resource, &mut review, Timestamp::now());
         let status = match write.resource.info.kind.as_str() {
             "SelfSubjectReview" => {
-                review["metadata"] = json!({"creationTimestamp": defaults::timestamp(Timestamp::now())});
+                review["metadata"] = json!({"creationTimestamp": unstructured::timestamp(Timestamp::now())});
                 json!({"userInfo": write.user})
             }
             "TokenReview" => token(write, &TokenReviewSpec::deserialize(&review["spec"])?).await?,
             "SelfSubjectRulesReview" => {
-                let status = rules(write, defaults::text(&review, "spec.namespace"))?;
+                let status = rules(write, unstructured::text(&review, "spec.namespace"))?;
                 (review["metadata"], review["spec"]) = (json!({}), json!({}));
                 status
             }

@@ -12,13 +12,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cluster::{Authorized, Resource};
-use crate::kinds::defaults;
-use crate::limits::Account;
+use crate::limits::UsageAccount;
 use crate::protocol::media::{self, Format, Shape};
 use crate::protocol::reply::{self, Response};
 use crate::schema::{decode, protobuf};
 use crate::status::{Result, Status};
 use crate::store::Object;
+use crate::unstructured;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,7 +36,7 @@ impl ListMeta {
     fn without_blanks(&self) -> Value {
         let mut shown = json!(self);
         if self.continue_token.as_deref() == Some("") {
-            defaults::remove(&mut shown, "continue");
+            unstructured::remove(&mut shown, "continue");
         }
         shown
     }
@@ -114,7 +114,12 @@ impl Serializer {
         self.copies_bytes() && !self.pretty
     }
 
-    pub fn list(&self, account: &Arc<Account>, objects: Vec<Arc<Object>>, metadata: &ListMeta) -> Result<Response> {
+    pub fn list(
+        &self,
+        account: &Arc<UsageAccount>,
+        objects: Vec<Arc<Object>>,
+        metadata: &ListMeta,
+    ) -> Result<Response> {
         let mut bytes = 0;
         if objects.iter().any(|object| {
             bytes += object.json().len();

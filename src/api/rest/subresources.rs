@@ -14,10 +14,10 @@ use super::list;
 use super::verbs::{ParsedWrite, success};
 use crate::admission::connect::admit_connection;
 use crate::cluster::{Authorized, Operation, Resource};
-use crate::kinds::defaults;
 use crate::protocol::reply::{self, Response};
 use crate::protocol::request::{Target, Verb};
 use crate::status::{Result, Status};
+use crate::unstructured;
 
 /// The subresources that a backend serves.
 pub const CONNECTIONS: &[&str] =
@@ -85,7 +85,7 @@ impl Special {
             *write = write.retarget(
                 &pods,
                 "binding",
-                pods.key(write.key.namespace(), defaults::text(&payload, "metadata.name")),
+                pods.key(write.key.namespace(), unstructured::text(&payload, "metadata.name")),
             );
         }
         let attributes = write.attributes(Operation::Create, &write.key, None);

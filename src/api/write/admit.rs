@@ -8,8 +8,8 @@ use super::{DeleteOptions, WriteRequest};
 use crate::admission::review::Review;
 use crate::admission::{self, RequestContext, dynamic};
 use crate::cluster::{Attributes, Operation, Resource};
-use crate::kinds::defaults;
 use crate::status::Result;
+use crate::unstructured;
 
 impl WriteRequest {
     fn is_reviewed(&self) -> bool {
@@ -66,11 +66,11 @@ impl WriteRequest {
     }
 
     fn drop_repeated_owners(&self, object: &mut Value) {
-        let Some(Value::Array(owners)) = defaults::get_mut(object, "metadata.ownerReferences") else { return };
+        let Some(Value::Array(owners)) = unstructured::get_mut(object, "metadata.ownerReferences") else { return };
         let (mut seen, mut repeated) = (HashSet::new(), Vec::new());
         owners.retain(|owner| {
             let is_new = seen.insert(owner.to_string());
-            repeated.extend((!is_new).then(|| defaults::text(owner, "uid").to_owned()));
+            repeated.extend((!is_new).then(|| unstructured::text(owner, "uid").to_owned()));
             is_new
         });
         self.warnings.add((!repeated.is_empty()).then(|| {

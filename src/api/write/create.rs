@@ -7,11 +7,11 @@ use uuid::Uuid;
 use super::{Effect, Origin, WriteRequest, Written};
 use crate::cluster::catalog::crd::definition_key;
 use crate::cluster::{Operation, Resource};
-use crate::kinds::defaults;
 use crate::schema::managed;
 use crate::schema::names::random_suffix;
 use crate::status::{Result, Status};
 use crate::store::Key;
+use crate::unstructured;
 
 /// With the suffix, a generated name fits in a DNS label.
 const MAX_PREFIX_BYTES: usize = 58;
@@ -44,25 +44,25 @@ impl WriteRequest {
         }
         let mut object = resource.to_stored(object);
         self.generate_name(&mut object);
-        defaults::put(&mut object, "metadata.uid", Uuid::new_v4().to_string());
-        defaults::put(&mut object, "metadata.creationTimestamp", defaults::timestamp(now));
+        unstructured::put(&mut object, "metadata.uid", Uuid::new_v4().to_string());
+        unstructured::put(&mut object, "metadata.creationTimestamp", unstructured::timestamp(now));
         let policy = resource.strategy.policy();
         if !policy.generation_follows.is_empty() {
-            defaults::put(&mut object, "metadata.generation", 1);
+            unstructured::put(&mut object, "metadata.generation", 1);
         }
         let key = self.key_of(&object);
         if checked {
             if self.has_status() && !policy.keeps_status_on_create {
                 match resource.empty_status() {
-                    Some(empty) => defaults::put(&mut object, "status", empty.clone()),
-                    None => drop(defaults::remove(&mut object, "status")),
+                    Some(empty) => unstructured::put(&mut object, "status", empty.clone()),
+                    None => drop(unstructured::remove(&mut object, "status")),
                 }
             }
             resource.strategy.prepare(&mut object, None, &self.write(now));
             self.validate(&object, None, now).await?;
             self.admit(resource, &self.attributes(Operation::Create, &key, None), &self.served(&object)).await?;
         }
-        let revision = defaults::remove(&mut object, "metadata.resourceVersion");
+        let revision = unstructured::remove(&mut object, "metadata.resourceVersion");
         if revision.is_some_and(|revision| revision.as_str().and_then(|text| text.parse::<u64>().ok()) > Some(0)) {
             return Err(Status::new(500, "", "resourceVersion should not be set on objects to be created"));
         }
@@ -81,19 +81,19 @@ impl WriteRequest {
     }
 
     fn key_of(&self, object: &Value) -> Key {
-        self.resource.key(self.key.namespace(), defaults::text(object, "metadata.name"))
+        self.resource.key(self.key.namespace(), unstructured::text(object, "metadata.name"))
     }
 
     fn generate_name(&self, object: &mut Value) {
-        let prefix = defaults::text(object, "metadata.generateName");
-        if prefix.is_empty() || !defaults::text(object, "metadata.name").is_empty() {
+        let prefix = unstructured::text(object, "metadata.generateName");
+        if prefix.is_empty() || !unstructured::text(object, "metadata.name").is_empty() {
             return;
         }
         let prefix = &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)];
         let generate = || format!("{prefix}{}", random_suffix());
         let is_free = |name: &String| self.cluster.store.peek(&self.resource.key(self.key.namespace(), name)).is_none();
         let name = std::iter::repeat_with(generate).take(NAME_ATTEMPTS).find(is_free).unwrap_or_else(generate);
-        defaults::put(object, "metadata.name", name);
+        unstructured::put(object, "metadata.name", name);
     }
 
     fn already_exists(&self, key: &Key) -> Status {

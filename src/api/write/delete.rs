@@ -9,11 +9,12 @@ use serde_json::Value;
 use super::options::check_dry_run;
 use super::{Effect, Origin, WriteRequest, Written, invalid_options};
 use crate::cluster::{Operation, Resource};
-use crate::kinds::{Propagation, defaults};
+use crate::kinds::Propagation;
 use crate::protocol::request::Query;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::store::Object;
+use crate::unstructured;
 
 const ORPHAN_FINALIZER: &str = "orphan";
 const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
@@ -68,7 +69,7 @@ impl DeleteOptions {
             ("preconditions.resourceVersion", resource_version.map(Value::from)),
         ];
         for (field, value) in fields {
-            value.into_iter().for_each(|value| defaults::put(shown, field, value));
+            value.into_iter().for_each(|value| unstructured::put(shown, field, value));
         }
     }
 
@@ -122,7 +123,7 @@ pub struct Deleted {
 
 /// Whether nothing keeps an object that is marked for deletion.
 pub(super) fn is_released(resource: &Resource, object: &Value) -> bool {
-    let has = |field| defaults::get(object, field).is_some_and(|value| !defaults::is_zero(value));
+    let has = |field| unstructured::get(object, field).is_some_and(|value| !unstructured::is_zero(value));
     !(has("metadata.finalizers")
         || has("metadata.deletionGracePeriodSeconds")
         || resource.strategy.deletion().is_held(object))
@@ -194,13 +195,13 @@ impl WriteRequest {
 }
 
 fn mark(object: &mut Value, current: &Object, grace: i64, now: Timestamp) {
-    let granted = defaults::get(object, "metadata.deletionGracePeriodSeconds").and_then(Value::as_i64).unwrap_or(0);
+    let granted = unstructured::get(object, "metadata.deletionGracePeriodSeconds").and_then(Value::as_i64).unwrap_or(0);
     let (from, seconds) = current.meta().deletion_timestamp.map_or((now, grace), |due| (due, grace - granted));
     let due = from.checked_add(SignedDuration::from_secs(seconds)).unwrap_or(from);
-    defaults::put(object, "metadata.deletionTimestamp", defaults::timestamp(due));
-    defaults::put(object, "metadata.deletionGracePeriodSeconds", grace);
+    unstructured::put(object, "metadata.deletionTimestamp", unstructured::timestamp(due));
+    unstructured::put(object, "metadata.deletionGracePeriodSeconds", grace);
     if !current.meta().is_deleting() && current.meta().generation > 0 {
-        defaults::put(object, "metadata.generation", current.meta().generation + 1);
+        unstructured::put(object, "metadata.generation", current.meta().generation + 1);
     }
 }
 
@@ -218,8 +219,8 @@ fn set_finalizers(object: &mut Value, current: &Object, asked: Option<Propagatio
         [ORPHAN_FINALIZER, FOREGROUND_FINALIZER].into_iter().find(|finalizer| meaning(finalizer) == Some(policy));
     finalizers.extend(wanted.filter(|wanted| !finalizers.contains(wanted)));
     if finalizers.is_empty() {
-        defaults::remove(object, "metadata.finalizers");
+        unstructured::remove(object, "metadata.finalizers");
     } else {
-        defaults::put(object, "metadata.finalizers", finalizers);
+        unstructured::put(object, "metadata.finalizers", finalizers);
     }
 }

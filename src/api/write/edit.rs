@@ -9,12 +9,12 @@ use crate::cluster::Resource;
 use crate::cluster::resource::normalize::{
     check_type, normalize_and_default, normalize_and_default_with, set_namespace,
 };
-use crate::kinds::defaults;
 use crate::schema::decode::{Document, Nulls};
 use crate::schema::field::{Path, Report};
 use crate::schema::managed;
 use crate::schema::patch::Patch;
 use crate::status::{Result, Status, Subject};
+use crate::unstructured;
 
 /// A change made by Lodger's own code. It runs again if the object changes meanwhile.
 pub type Mutation<'a> = &'a (dyn Fn(&mut Value) -> Result<()> + Sync);
@@ -109,7 +109,7 @@ impl WriteRequest {
             }
         };
         self.check_namespace(&mut new)?;
-        match defaults::text(&new, "metadata.name") {
+        match unstructured::text(&new, "metadata.name") {
             name if name == self.key.name() => {}
             "" => {
                 let message = format!(

@@ -10,11 +10,12 @@ use super::delete::is_released;
 use super::{Edit, Effect, Origin, WriteRequest, Written};
 use crate::auth::rbac::Access;
 use crate::cluster::Operation;
-use crate::kinds::{Subresource, defaults};
+use crate::kinds::Subresource;
 use crate::schema::field::{Path, Report};
 use crate::schema::managed;
 use crate::status::{Result, Status};
 use crate::store::Object;
+use crate::unstructured;
 
 pub const MODIFIED: &str =
     "the object has been modified; please apply your changes to the latest version and try again";
@@ -41,7 +42,7 @@ impl WriteRequest {
         object: &Object,
         change: impl Fn(&mut Value) -> Result<()> + Sync,
     ) -> Result<Option<Arc<Object>>> {
-        let change_this_one = |newest: &mut Value| match defaults::text(newest, "metadata.uid") == object.uid() {
+        let change_this_one = |newest: &mut Value| match unstructured::text(newest, "metadata.uid") == object.uid() {
             true => change(newest),
             false => Err(Status::not_found(self.subject())),
         };
@@ -61,7 +62,7 @@ impl WriteRequest {
             return Err(Status::not_found(self.subject()));
         }
         let mut object = self.resolve(&self.resource, edit, None, now)?;
-        let uid = defaults::text(&object, "metadata.uid");
+        let uid = unstructured::text(&object, "metadata.uid");
         if !uid.is_empty() {
             let why =
                 format!("uid mismatch: the provided object specified uid {uid}, and no existing object was found");
@@ -71,7 +72,7 @@ impl WriteRequest {
         let (namespace, name) = (self.key.namespace(), self.key.name());
         let access = Access { verb: "create", group, resource, namespace, name, ..Access::default() };
         self.cluster.authorize(&self.user, &access)?;
-        defaults::remove(&mut object, "metadata.resourceVersion");
+        unstructured::remove(&mut object, "metadata.resourceVersion");
         drop_server_fields(&mut object);
         Ok(self.insert(object, now).await?.1)
     }
@@ -96,7 +97,7 @@ impl WriteRequest {
 
     /// A UID in a replacement is a precondition.
     pub fn check_uid(&self, object: &Value, current: &Object) -> Result<()> {
-        match defaults::text(object, "metadata.uid") {
+        match unstructured::text(object, "metadata.uid") {
             uid if uid.is_empty() || uid == current.uid() => Ok(()),
             uid => {
                 let why =
@@ -108,7 +109,7 @@ impl WriteRequest {
 
     pub fn check_revision(&self, object: &Value, current: &Object, is_replacement: bool) -> Result<()> {
         let (mut report, path) = (Report::default(), Path::new("metadata.resourceVersion"));
-        let text = defaults::text(object, "metadata.resourceVersion");
+        let text = unstructured::text(object, "metadata.resourceVersion");
         match if text.is_empty() { Ok(0) } else { text.parse() } {
             Ok(0) if is_replacement && self.resource.strategy.policy().requires_revision => {
                 report.invalid(&path, 0, "must be specified for an update");
@@ -127,27 +128,27 @@ impl WriteRequest {
         for field in
             ["metadata.resourceVersion", "metadata.generation", "metadata.creationTimestamp", "metadata.selfLink"]
         {
-            defaults::copy(&mut new, field, old);
+            unstructured::copy(&mut new, field, old);
         }
-        if defaults::get(old, "metadata.deletionTimestamp").is_some() {
-            defaults::copy(&mut new, "metadata.deletionTimestamp", old);
+        if unstructured::get(old, "metadata.deletionTimestamp").is_some() {
+            unstructured::copy(&mut new, "metadata.deletionTimestamp", old);
         }
         for field in ["metadata.uid", "metadata.deletionGracePeriodSeconds"] {
-            if defaults::get(&new, field).is_none() {
-                defaults::copy(&mut new, field, old);
+            if unstructured::get(&new, field).is_none() {
+                unstructured::copy(&mut new, field, old);
             }
         }
         match write.subresource {
             Some(Subresource::Status) => new = with_status_of(old, new),
             Some(Subresource::Approval) => {}
-            _ if self.has_status() => defaults::copy(&mut new, "status", old),
+            _ if self.has_status() => unstructured::copy(&mut new, "status", old),
             _ => {}
         }
         strategy.prepare(&mut new, Some(old), &write);
-        let changed = |field: &&str| defaults::get(&new, field) != defaults::get(old, field);
+        let changed = |field: &&str| unstructured::get(&new, field) != unstructured::get(old, field);
         if write.subresource != Some(Subresource::Status) && strategy.policy().generation_follows.iter().any(changed) {
-            let generation = defaults::get(old, "metadata.generation").and_then(Value::as_i64).unwrap_or(0);
-            defaults::put(&mut new, "metadata.generation", generation + 1);
+            let generation = unstructured::get(old, "metadata.generation").and_then(Value::as_i64).unwrap_or(0);
+            unstructured::put(&mut new, "metadata.generation", generation + 1);
         }
         self.validate(&new, Some(old), now).await?;
         Ok(new)

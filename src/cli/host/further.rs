@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 use crate::cli::management::{ManagementClient, path_of};
 use crate::cli::output::{self, Output};
 use crate::host::DEFAULT_HOST;
-use crate::kinds::{conditions, defaults};
-use crate::kubeconfig;
+use crate::kinds::conditions;
 use crate::status::Optional;
 use crate::tenant::{API_VERSION, SECRET_KEY, SECRET_NAMESPACE};
+use crate::{kubeconfig, unstructured};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// For the server's first look at a host.
@@ -99,7 +99,7 @@ impl Add {
         let host = await_verdict(api, &path).await?;
         self.output.print(&host, &format!("host/{name} added"))?;
         let why = conditions::find(&host, "Ready")
-            .map_or("it has not been checked yet", |own| defaults::text(own, "message"));
+            .map_or("it has not been checked yet", |own| unstructured::text(own, "message"));
         ensure!(conditions::is_true(&host, "Ready"), "host/{name} is not ready; mend or remove it: {why}");
         // Only the server's config says whether there is a fence, and the host may have no node until a tenant needs one.
         let namespace = self.host_namespace.map(|name| format!(" --host-namespace {name}")).unwrap_or_default();

@@ -6,13 +6,14 @@ use anyhow::{Context, anyhow};
 use serde_json::{Value, json};
 
 use super::create;
-use crate::api::period::Period;
 use crate::cli::input::read_input;
 use crate::cli::management::ManagementClient;
-use crate::kinds::{conditions, defaults};
+use crate::duration::HumanDuration;
+use crate::kinds::conditions;
 use crate::management::{CLONED, HARMLESS_FIELDS};
 use crate::status::Status;
 use crate::tenant::{API_VERSION, objects_in};
+use crate::unstructured;
 
 /// These are about the source itself, and not about how it behaves.
 const NOT_INHERITED: [&str; 6] = ["asleep", "cloneOf", "exportKubeconfig", "manifests", "owner", "ttl"];
@@ -27,10 +28,10 @@ pub struct Start {
     host_selector: Vec<(String, String)>,
     /// Delete it so long after its creation, such as 90m or 7d
     #[arg(long, value_name = "DURATION")]
-    ttl: Option<Period>,
+    ttl: Option<HumanDuration>,
     /// Put it to sleep after so long with no request; the next one wakes it
     #[arg(long, value_name = "DURATION")]
-    sleep_after: Option<Period>,
+    sleep_after: Option<HumanDuration>,
     /// Objects to apply in it before it is ready; repeat it for more files
     #[arg(long = "manifest", value_name = "FILE")]
     manifests: Vec<PathBuf>,
@@ -46,14 +47,14 @@ impl Start {
         }
         for tenant in tenants {
             if self.host.is_some() || !self.host_selector.is_empty() {
-                defaults::remove_all(tenant, "spec", &["host", "hostSelector"]);
+                unstructured::remove_all(tenant, "spec", &["host", "hostSelector"]);
             }
-            self.host.iter().for_each(|host| defaults::put(tenant, "spec.host", host.as_str()));
+            self.host.iter().for_each(|host| unstructured::put(tenant, "spec.host", host.as_str()));
             let labels = self.host_selector.iter().map(|(key, value)| (key.clone(), json!(value)));
-            defaults::merge(tenant, "spec.hostSelector.matchLabels", labels);
-            texts.iter().for_each(|text| defaults::push(tenant, "spec.manifests", text.as_str()));
+            unstructured::merge(tenant, "spec.hostSelector.matchLabels", labels);
+            texts.iter().for_each(|text| unstructured::push(tenant, "spec.manifests", text.as_str()));
             for (field, period) in [("spec.ttl", &self.ttl), ("spec.sleepAfter", &self.sleep_after)] {
-                period.iter().for_each(|period| defaults::put(tenant, field, json!(period)));
+                period.iter().for_each(|period| unstructured::put(tenant, field, json!(period)));
             }
         }
         Ok(())
@@ -63,23 +64,23 @@ impl Start {
 /// The clone has its source's settings, or those of them that the caller may set.
 pub async fn clone(api: &ManagementClient, source: &str, name: &str, start: &Start) -> anyhow::Result<Value> {
     let mut tenant = json!({"apiVersion": API_VERSION, "kind": "Tenant", "metadata": {"name": name}});
-    defaults::copy(&mut tenant, "spec", &api.get(source).await??);
-    defaults::remove_all(&mut tenant, "spec", &NOT_INHERITED);
-    defaults::put(&mut tenant, "spec.cloneOf", source);
+    unstructured::copy(&mut tenant, "spec", &api.get(source).await??);
+    unstructured::remove_all(&mut tenant, "spec", &NOT_INHERITED);
+    unstructured::put(&mut tenant, "spec.cloneOf", source);
     start.apply(std::slice::from_mut(&mut tenant))?;
     let fields = tenant["spec"].as_object().into_iter().flat_map(|spec| spec.keys().cloned());
     let guarded: Vec<_> = fields.filter(|field| !HARMLESS_FIELDS.contains(&field.as_str())).collect();
     let mut created = create(api, &tenant, false).await;
     let is_forbidden = |error: &anyhow::Error| error.downcast_ref::<Status>().is_some_and(|status| status.code == 403);
     if !guarded.is_empty() && created.as_ref().is_err_and(is_forbidden) {
-        guarded.iter().for_each(|field| drop(defaults::remove(&mut tenant, &format!("spec.{field}"))));
+        guarded.iter().for_each(|field| drop(unstructured::remove(&mut tenant, &format!("spec.{field}"))));
         created = create(api, &tenant, false).await;
         if created.is_ok() {
             eprintln!("warning: you may not set these, so the clone has the server's defaults: {}", guarded.join(", "));
         }
     }
     let (tenant, _) = created?;
-    let unshared = conditions::find(&tenant, CLONED).map_or("", |cloned| defaults::text(cloned, "message"));
+    let unshared = conditions::find(&tenant, CLONED).map_or("", |cloned| unstructured::text(cloned, "message"));
     unshared.lines().for_each(|line| eprintln!("warning: {line}"));
     Ok(tenant)
 }

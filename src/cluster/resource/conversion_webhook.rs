@@ -11,11 +11,11 @@ use uuid::Uuid;
 use crate::cluster::Cluster;
 use crate::cluster::client_config::ClientConfig;
 use crate::cluster::journal::Journal;
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
 use crate::protocol::body::MAX_BODY_BYTES;
 use crate::schema::names;
 use crate::status::{Result, Status};
+use crate::unstructured;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Bounds the size of a call, however long the list that is being read.
@@ -49,7 +49,8 @@ pub async fn convert(
     api_version: &str,
 ) -> Result<()> {
     for batch in objects.chunks_mut(OBJECTS_PER_CALL) {
-        let from = format!("{}, Kind={}", defaults::text(batch[0], "apiVersion"), defaults::text(batch[0], "kind"));
+        let from =
+            format!("{}, Kind={}", unstructured::text(batch[0], "apiVersion"), unstructured::text(batch[0], "kind"));
         let result = call(cluster, webhook, batch, api_version).await;
         Journal::note_webhook(cluster, definition, result.as_ref().err().map(String::as_str));
         result.map_err(|fault| Status::new(500, "", format_args!("conversion webhook for {from} failed: {fault}")))?;
@@ -90,16 +91,16 @@ async fn call(
 /// Of an object's metadata, a webhook may change only the labels and annotations.
 fn adopt(object: &mut Value, mut converted: Value, api_version: &str) -> Result<(), String> {
     let same = ["kind", "metadata.name", "metadata.namespace", "metadata.uid"];
-    let same = same.map(|field| (field, defaults::text(object, field)));
+    let same = same.map(|field| (field, unstructured::text(object, field)));
     for (field, expected) in [("apiVersion", api_version)].into_iter().chain(same) {
-        let got = defaults::text(&converted, field);
+        let got = unstructured::text(&converted, field);
         if got != expected {
             return Err(format!("returned invalid object: {field} must be {expected:?}, not {got:?}"));
         }
     }
     let mut metadata = object["metadata"].clone();
     for field in ["labels", "annotations"] {
-        defaults::remove(&mut metadata, field);
+        unstructured::remove(&mut metadata, field);
         let Some(entries) = converted["metadata"].get(field).filter(|own| !own.is_null()) else { continue };
         let is_valid = |(key, value): (&String, &Value)| {
             names::qualified_name(&key.to_lowercase()).is_empty()
@@ -108,9 +109,9 @@ fn adopt(object: &mut Value, mut converted: Value, api_version: &str) -> Result<
         if !entries.as_object().is_some_and(|entries| entries.iter().all(is_valid)) {
             return Err(format!("returned invalid metadata: {field} are malformed"));
         }
-        defaults::put(&mut metadata, field, entries.clone());
+        unstructured::put(&mut metadata, field, entries.clone());
     }
-    defaults::put(&mut converted, "metadata", metadata);
+    unstructured::put(&mut converted, "metadata", metadata);
     *object = converted;
     Ok(())
 }

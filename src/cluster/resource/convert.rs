@@ -9,10 +9,11 @@ use serde_json::Value;
 use super::{CrdInfo, CrdVersions, conversion_webhook};
 use crate::cluster::interner::Digest;
 use crate::cluster::{Cluster, Resource};
+use crate::kinds::Strategy;
 use crate::kinds::custom::Version;
-use crate::kinds::{Strategy, defaults};
 use crate::status::{Result, Status};
 use crate::store::Object;
+use crate::unstructured;
 
 /// Memoized on an object: the definition under which it was last found to need no pruning and no defaults.
 #[derive(Default)]
@@ -99,7 +100,9 @@ impl CrdVersions {
         let mut foreign: Vec<_> = objects.iter_mut().filter(|object| object["apiVersion"] != *to.api_version).collect();
         match &self.webhook {
             Some(hook) => conversion_webhook::convert(cluster, &self.name, hook, &mut foreign, &to.api_version).await?,
-            None => foreign.iter_mut().for_each(|object| defaults::put(object, "apiVersion", to.api_version.as_str())),
+            None => {
+                foreign.iter_mut().for_each(|object| unstructured::put(object, "apiVersion", to.api_version.as_str()))
+            }
         }
         foreign.into_iter().try_for_each(|object| to.prune(object).map_err(Status::internal))
     }

@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::Resource;
-use crate::kinds::defaults;
 use crate::schema::decode::{DecodeError, Nulls, normalize_with};
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
+use crate::unstructured;
 
 /// Brings an object into normal form and fills in its defaults. Returns the complaints about fields that it dropped.
 pub fn normalize_and_default(form: &Resource, object: &mut Value) -> Result<Vec<String>, DecodeError> {
@@ -35,13 +35,13 @@ pub fn check_type<'a>(form: &'a Resource, object: &mut Value) -> Result<(&'a str
     if !object.is_object() {
         return Err(Status::bad_request(format_args!("the body must be an object of the kind {expected}")));
     }
-    if form.defined.is_some() && defaults::text(object, "kind") != expected {
+    if form.defined.is_some() && unstructured::text(object, "kind") != expected {
         return Err(wrong_custom_kind(form, object));
     }
-    defaults::set_if_zero(object, "kind", expected.as_str());
-    defaults::set_if_zero(object, "apiVersion", form.api_version.as_str());
-    defaults::set(object, "metadata", serde_json::Map::new());
-    let (kind, api_version) = (defaults::text(object, "kind"), defaults::text(object, "apiVersion"));
+    unstructured::set_if_zero(object, "kind", expected.as_str());
+    unstructured::set_if_zero(object, "apiVersion", form.api_version.as_str());
+    unstructured::set(object, "metadata", serde_json::Map::new());
+    let (kind, api_version) = (unstructured::text(object, "kind"), unstructured::text(object, "apiVersion"));
     if kind != expected {
         return Err(Status::bad_request(format_args!(
             "{kind} in version {api_version:?} cannot be handled as a {expected}"
@@ -59,7 +59,7 @@ pub fn check_type<'a>(form: &'a Resource, object: &mut Value) -> Result<(&'a str
 
 /// A custom object must state its kind.
 fn wrong_custom_kind(form: &Resource, object: &Value) -> Status {
-    let (kind, expected, mut report) = (defaults::text(object, "kind"), &form.info.kind, Report::default());
+    let (kind, expected, mut report) = (unstructured::text(object, "kind"), &form.info.kind, Report::default());
     if kind.is_empty() {
         let why = "Object 'Kind' is missing";
         return Status::bad_request(format_args!(
@@ -67,14 +67,17 @@ fn wrong_custom_kind(form: &Resource, object: &Value) -> Status {
         ));
     }
     report.invalid(&Path::new("kind"), kind, format!("must be {expected}"));
-    Status::invalid(Subject { group: &form.group, kind, name: defaults::text(object, "metadata.name") }, &report.errors)
+    Status::invalid(
+        Subject { group: &form.group, kind, name: unstructured::text(object, "metadata.name") },
+        &report.errors,
+    )
 }
 
 /// Gives an object the request's namespace, and refuses one that names another.
 pub fn set_namespace(namespace: &str, object: &mut Value) -> Result<()> {
-    match (namespace, defaults::text(object, "metadata.namespace")) {
-        ("", _) => drop(defaults::remove(object, "metadata.namespace")),
-        (wanted, "") => defaults::put(object, "metadata.namespace", wanted),
+    match (namespace, unstructured::text(object, "metadata.namespace")) {
+        ("", _) => drop(unstructured::remove(object, "metadata.namespace")),
+        (wanted, "") => unstructured::put(object, "metadata.namespace", wanted),
         (wanted, own) if wanted == own => {}
         _ => {
             let message = "the namespace of the provided object does not match the namespace sent on the request";

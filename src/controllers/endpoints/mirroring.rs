@@ -5,7 +5,7 @@ use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions};
 
 use super::slices::{Group, Groups, Port, SLICES, Slices, family_of};
 use super::{ENDPOINTS, SERVICE, labels_of};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::controllers::Next;
 use crate::controllers::workload::members::Selection;
 use crate::controllers::workload::{Kind, Wake, Work, Workload, is_default};

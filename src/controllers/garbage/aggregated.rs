@@ -6,15 +6,17 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::verdict::{Departure, FOREGROUND, ORPHAN, Standing, Verdict};
-use super::{Pass, blocks};
-use crate::api::aggregation::{API_SERVICES, Collection, Collections, Member, Remotes};
-use crate::api::{Cluster, DeleteOptions, Preconditions};
+use super::verdict::{DeletionFinalizer, FOREGROUND, ORPHAN, OwnerState, Verdict};
+use super::{Reconciliation, blocks};
+use crate::api::aggregation::{Collection, Collections, Member};
+use crate::api::{DeleteOptions, Preconditions};
+use crate::cluster::Cluster;
+use crate::cluster::api_services::{API_SERVICES, AggregatedApis};
 use crate::controllers::{Controller, Next};
-use crate::kinds::defaults;
 use crate::schema::catalog::split_api_version;
 use crate::status::{Result, Status};
 use crate::store::{Event, Key, Meta, Owner};
+use crate::unstructured;
 
 pub const LOOK_AGAIN: Duration = Duration::from_secs(30);
 pub const WHILE_DEPENDENTS_REMAIN: Duration = Duration::from_secs(2);
@@ -39,19 +41,19 @@ impl Controller for AggregatedGarbage {
     }
 
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
-        if !Remotes::of(cluster).0.is_empty() {
+        if !AggregatedApis::of(cluster).0.is_empty() {
             wake(everything());
         }
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, _: &Key) -> Result<Next> {
-        let (pass, mut wait) = (Pass::new(cluster), LOOK_AGAIN);
+        let (pass, mut wait) = (Reconciliation::new(cluster), LOOK_AGAIN);
         for collection in &Collections::of(cluster).available {
             let note = |status: &Status| {
                 tracing::debug!(tenant = cluster.name, resource = collection.name(), "not collected: {status}");
             };
             for member in collection.list(cluster, "").await.inspect_err(note).unwrap_or_default() {
-                let outcome = match Departure::of(&member.meta) {
+                let outcome = match DeletionFinalizer::of(&member.meta) {
                     Some(departure) => {
                         wait = WHILE_DEPENDENTS_REMAIN;
                         pass.see_off_member(collection, &member, departure).await
@@ -61,7 +63,7 @@ impl Controller for AggregatedGarbage {
                 outcome.as_ref().err().into_iter().for_each(note);
             }
         }
-        Ok(if Remotes::of(cluster).0.is_empty() { Next::Never } else { Next::After(wait) })
+        Ok(if AggregatedApis::of(cluster).0.is_empty() { Next::Never } else { Next::After(wait) })
     }
 }
 
@@ -69,25 +71,25 @@ fn names(dependent: &Meta, uid: &str) -> bool {
     dependent.owner_references.iter().any(|owner| owner.uid == uid)
 }
 
-impl Pass<'_> {
+impl Reconciliation<'_> {
     pub(super) fn is_aggregated(&self, owner: &Owner) -> bool {
         let (group, _) = split_api_version(&owner.api_version);
-        Remotes::of(self.cluster).0.iter().any(|remote| remote.group() == group)
+        AggregatedApis::of(self.cluster).0.iter().any(|remote| remote.group() == group)
     }
 
-    /// As [`Pass::standing`], also for an owner that an aggregated API has.
-    pub(super) async fn standing_anywhere(&self, namespace: &str, owner: &Owner) -> Standing {
+    /// As [`Reconciliation::standing`], also for an owner that an aggregated API has.
+    pub(super) async fn standing_anywhere(&self, namespace: &str, owner: &Owner) -> OwnerState {
         let (all, (group, _)) = (Collections::of(self.cluster), split_api_version(&owner.api_version));
         let Some(collection) = all.available.iter().find(|own| own.holds(group, &owner.kind)) else {
             return self.standing(namespace, owner);
         };
         if collection.namespaced && namespace.is_empty() {
-            return Standing::Unknown;
+            return OwnerState::Unknown;
         }
         match collection.get(self.cluster, namespace, &owner.name).await {
-            Ok(Some(found)) if found.meta.uid == owner.uid => Standing::of(&found.meta),
-            Ok(_) => Standing::Absent,
-            Err(_) => Standing::Unknown,
+            Ok(Some(found)) if found.meta.uid == owner.uid => OwnerState::of(&found.meta),
+            Ok(_) => OwnerState::Absent,
+            Err(_) => OwnerState::Unknown,
         }
     }
 
@@ -109,22 +111,27 @@ impl Pass<'_> {
     }
 
     async fn forget_for(&self, collection: &Collection, member: &Member, owners: &[&str]) -> Result<()> {
-        let is_kept = |own: &&Value| !owners.contains(&defaults::text(own, "uid"));
+        let is_kept = |own: &&Value| !owners.contains(&unstructured::text(own, "uid"));
         let kept: Vec<_> = member.references.iter().filter(is_kept).collect();
         collection.set_metadata(self.cluster, member, "ownerReferences", json!(kept)).await
     }
 
     /// Releases or deletes an owner's dependents in aggregated APIs, and returns whether it must wait for any.
-    pub(super) async fn see_to_members(&self, owner: &Meta, namespace: &str, departure: Departure) -> Result<bool> {
+    pub(super) async fn see_to_members(
+        &self,
+        owner: &Meta,
+        namespace: &str,
+        departure: DeletionFinalizer,
+    ) -> Result<bool> {
         let all = Collections::of(self.cluster);
         // A dependent that was not released would be deleted once its API is back.
-        let mut must_wait = departure == Departure::Orphan && !all.unavailable.is_empty();
+        let mut must_wait = departure == DeletionFinalizer::Orphan && !all.unavailable.is_empty();
         for collection in all.available.iter().filter(|own| own.namespaced || namespace.is_empty()) {
             let members = collection.list(self.cluster, namespace).await?;
             for member in members.iter().filter(|member| names(&member.meta, &owner.uid)) {
                 match departure {
-                    Departure::Orphan => self.forget_for(collection, member, &[owner.uid.as_str()]).await?,
-                    Departure::Foreground => {
+                    DeletionFinalizer::Orphan => self.forget_for(collection, member, &[owner.uid.as_str()]).await?,
+                    DeletionFinalizer::Foreground => {
                         self.judge_member(collection, member).await?;
                         must_wait |= blocks(&member.meta, owner);
                     }
@@ -134,13 +141,18 @@ impl Pass<'_> {
         Ok(must_wait)
     }
 
-    async fn see_off_member(&self, collection: &Collection, owner: &Member, departure: Departure) -> Result<()> {
+    async fn see_off_member(
+        &self,
+        collection: &Collection,
+        owner: &Member,
+        departure: DeletionFinalizer,
+    ) -> Result<()> {
         let (store, mut must_wait) = (&self.cluster.store, false);
         let stored = store.resources().into_iter().flat_map(|resource| store.peek_all(&resource, &owner.namespace));
         for dependent in stored.filter(|object| names(object.meta(), &owner.meta.uid)).collect::<Vec<_>>() {
             match departure {
-                Departure::Orphan => self.forget(&dependent, &[owner.meta.uid.as_str()]).await?,
-                Departure::Foreground => {
+                DeletionFinalizer::Orphan => self.forget(&dependent, &[owner.meta.uid.as_str()]).await?,
+                DeletionFinalizer::Foreground => {
                     self.judge(&dependent).await?;
                     must_wait |= blocks(dependent.meta(), &owner.meta);
                 }
@@ -149,7 +161,7 @@ impl Pass<'_> {
         if self.see_to_members(&owner.meta, &owner.namespace, departure).await? || must_wait {
             return Ok(());
         }
-        let done = if departure == Departure::Orphan { ORPHAN } else { FOREGROUND };
+        let done = if departure == DeletionFinalizer::Orphan { ORPHAN } else { FOREGROUND };
         let kept: Vec<_> = owner.meta.finalizers.iter().filter(|finalizer| *finalizer != done).collect();
         collection.set_metadata(self.cluster, owner, "finalizers", json!(kept)).await
     }

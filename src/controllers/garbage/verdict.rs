@@ -1,11 +1,11 @@
 //! What becomes of an object, given how its owners stand.
 
-pub use crate::cluster::dependents::{Departure, FOREGROUND, ORPHAN};
+pub use crate::cluster::dependents::{DeletionFinalizer, FOREGROUND, ORPHAN};
 use crate::kinds::Propagation;
 use crate::store::Meta;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum OwnerState {
     Present,
     /// Being deleted in the foreground.
     Waiting,
@@ -14,10 +14,10 @@ pub enum Standing {
     Unknown,
 }
 
-impl Standing {
+impl OwnerState {
     /// Of an owner that exists.
     pub fn of(owner: &Meta) -> Self {
-        if Departure::of(owner) == Some(Departure::Foreground) { Self::Waiting } else { Self::Present }
+        if DeletionFinalizer::of(owner) == Some(DeletionFinalizer::Foreground) { Self::Waiting } else { Self::Present }
     }
 }
 
@@ -31,16 +31,16 @@ pub enum Verdict<'a> {
 
 impl<'a> Verdict<'a> {
     /// `owners` are UIDs.
-    pub fn of(meta: &Meta, owners: &[(&'a str, Standing)], has_dependents: bool) -> Self {
-        let is_lost = |standing: &Standing| matches!(standing, Standing::Waiting | Standing::Absent);
+    pub fn of(meta: &Meta, owners: &[(&'a str, OwnerState)], has_dependents: bool) -> Self {
+        let is_lost = |standing: &OwnerState| matches!(standing, OwnerState::Waiting | OwnerState::Absent);
         let lost: Vec<_> = owners.iter().filter(|(_, standing)| is_lost(standing)).map(|(uid, _)| *uid).collect();
-        let is_awaited = owners.iter().any(|(_, standing)| *standing == Standing::Waiting);
-        match Departure::planned(meta) {
+        let is_awaited = owners.iter().any(|(_, standing)| *standing == OwnerState::Waiting);
+        match DeletionFinalizer::planned(meta) {
             _ if lost.is_empty() => Self::Keep,
             _ if lost.len() < owners.len() => Self::Forget(lost),
             _ if is_awaited && has_dependents => Self::Delete(Propagation::Foreground),
-            Some(Departure::Orphan) => Self::Delete(Propagation::Orphan),
-            Some(Departure::Foreground) => Self::Delete(Propagation::Foreground),
+            Some(DeletionFinalizer::Orphan) => Self::Delete(Propagation::Orphan),
+            Some(DeletionFinalizer::Foreground) => Self::Delete(Propagation::Foreground),
             None => Self::Delete(Propagation::Background),
         }
     }
@@ -48,7 +48,7 @@ impl<'a> Verdict<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::Standing::{Absent, Present, Unknown, Waiting};
+    use super::OwnerState::{Absent, Present, Unknown, Waiting};
     use super::*;
 
     #[test]

@@ -1,7 +1,8 @@
 //! Removes stray pods' tracking finalizers, and deletes finished Jobs after their TTL.
 
 use super::{JOB, Progress, is_tracked, release};
-use crate::api::{Cluster, DeleteOptions, Preconditions};
+use crate::api::{DeleteOptions, Preconditions};
+use crate::cluster::Cluster;
 use crate::controllers::workload::members::Selection;
 use crate::controllers::workload::pod::POD;
 use crate::controllers::workload::time::next_at;

@@ -6,7 +6,8 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::progress::Progress;
 use crate::api::aggregation::{Collection, Collections, Member};
-use crate::api::{Cluster, DeleteOptions, Preconditions};
+use crate::api::{DeleteOptions, Preconditions};
+use crate::cluster::Cluster;
 use crate::kinds::Propagation;
 use crate::status::Result;
 

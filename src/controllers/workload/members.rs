@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::pod::Pod;
 use super::{Kind, MOST_WRITES, PODS, Unread, View, Wake, Work};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::schema::selector::Selector;
 use crate::status::{Result, Status};
 use crate::store::{Event, Key, Object};

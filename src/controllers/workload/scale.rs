@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Work;
-use crate::api::Resource;
+use crate::cluster::Resource;
 use crate::status::{Result, Status};
 use crate::store::Object;
 use crate::unstructured::{self, put};

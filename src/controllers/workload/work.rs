@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::pod::Pod;
 use super::{Kind, PODS, time};
-use crate::api::{Client, Cluster, DeleteOptions};
+use crate::api::{Client, DeleteOptions};
+use crate::cluster::Cluster;
 use crate::controllers::events::{Recorder, Severity};
 use crate::controllers::system_client;
 use crate::kinds::Propagation;

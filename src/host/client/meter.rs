@@ -17,7 +17,7 @@ pub struct CallMeter<'a> {
 
 impl<'a> CallMeter<'a> {
     pub fn begin<B>(calls: &'a HostCalls, request: &mut Request<B>) -> Self {
-        let span = Span::outgoing();
+        let span = crate::telemetry::outgoing_span();
         span.iter().for_each(|span| span.context.mark(request.headers_mut()));
         Self { calls, method: request.method().clone(), began: Instant::now(), span, code: None }
     }

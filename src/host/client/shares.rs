@@ -5,7 +5,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
-use crate::limits::{Account, Limits, Shares, paced};
+use crate::limits::{Limits, Shares, UsageAccount, paced};
 
 /// The next request's connection and path.
 async fn next_call(host: &TcpListener) -> (TcpStream, String) {
@@ -23,7 +23,7 @@ async fn a_tenant_s_waiting_calls_hold_up_no_other_s() {
     let client = HostClient::of(Ok(connect(config).unwrap()), Arc::default());
     let shares = Shares::new(&Limits::deserialize(json!({"hostCalls": 2})).unwrap());
     let [loud, quiet] = [shares.account(), shares.account()];
-    let call = |account: &Arc<Account>, path: &'static str| {
+    let call = |account: &Arc<UsageAccount>, path: &'static str| {
         let client = client.clone();
         tokio::spawn(paced(Some(account.clone()), async move { client.get(path).await }))
     };
@@ -38,7 +38,7 @@ async fn a_tenant_s_waiting_calls_hold_up_no_other_s() {
 
 #[tokio::test]
 async fn a_call_carries_its_request_s_trace_and_counts_even_if_it_is_given_up() {
-    use crate::telemetry::{Call, Meters, Report, Tracer, Traces};
+    use crate::telemetry::{Meters, Report, RequestContext, Tracer, Traces};
     let [host, collector] =
         [TcpListener::bind("127.0.0.1:0").await.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap()];
     let url = |server: &TcpListener| format!("http://{}", server.local_addr().unwrap());
@@ -47,7 +47,7 @@ async fn a_call_carries_its_request_s_trace_and_counts_even_if_it_is_given_up() 
     let tracer = Tracer::start(&settings, &Meters::new(&Default::default())).unwrap().unwrap();
     let context = tracer.begin(None, true).unwrap().context;
     let (trace, call) =
-        (context.trace, Call::new(&Default::default(), [127, 0, 0, 1].into(), Vec::new(), Some(context)));
+        (context.trace, RequestContext::new(&Default::default(), [127, 0, 0, 1].into(), Vec::new(), Some(context)));
     let await_text = async |server: &TcpListener, text: &str| {
         let ((mut stream, _), mut read) = (server.accept().await.unwrap(), Vec::new());
         while !String::from_utf8_lossy(&read).contains(text) {

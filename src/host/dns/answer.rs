@@ -7,7 +7,7 @@ use hickory_proto::rr::RData;
 
 use super::zone::{self, Found, Zone};
 use super::{NameServer, source};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 
 const MAX_ALIASES: usize = 8;
 

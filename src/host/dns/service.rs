@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use super::record::DnsRecord;
 use super::{NameServer, Sockets};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::controllers::Next;
 use crate::host::client::{HostClient, HostResult, MERGE_PATCH};
 use crate::host::config::HostConfig;
@@ -29,10 +29,10 @@ use crate::host::queues::Queues;
 use crate::host::record::{Source, SyncRecord, keys};
 use crate::host::view::{self, meta};
 use crate::host::{gateway_services, require_owned};
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
 use crate::status::{Result, Status};
 use crate::store::{Change, KeyLock, Object, Store};
+use crate::unstructured;
 
 /// Holds the tenant's UID.
 const TENANT_LABEL: &str = "lodger.dev/dns-of";
@@ -234,12 +234,12 @@ impl DnsServices {
         let written = match live {
             Some(live) if is_within(wanted, &live) => return Ok(live),
             Some(live) => {
-                defaults::copy(&mut sent, "metadata.uid", &live);
+                unstructured::copy(&mut sent, "metadata.uid", &live);
                 let path = api.path(writer.namespace(), meta(wanted).name());
                 writer.client.patch(&path, MERGE_PATCH, &sent, false).await?
             }
             None => {
-                address.iter().for_each(|address| defaults::put(&mut sent, "spec.clusterIP", json!(address)));
+                address.iter().for_each(|address| unstructured::put(&mut sent, "spec.clusterIP", json!(address)));
                 writer.create(api, &sent).await?
             }
         };

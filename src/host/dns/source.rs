@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::zone::{self, Asker};
 use super::{HOLD_TIME, NameServer};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::host::kind::{Api, Kind};
 use crate::host::record::Source;
 use crate::host::tenant_of;

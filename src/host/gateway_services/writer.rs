@@ -11,9 +11,9 @@ use crate::host::config::HostConfig;
 use crate::host::kind::Api;
 use crate::host::names;
 use crate::host::view::{self, meta};
-use crate::kinds::defaults;
 use crate::kinds::networking::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL};
 use crate::kinds::optional::OptionalText;
+use crate::unstructured;
 
 /// Where they are when each tenant has a namespace of its own.
 const SYSTEM_NAMESPACE: &str = "lodger-system";
@@ -40,9 +40,9 @@ pub fn slice_manifest(name: &str, service: &Value, addresses: &BTreeSet<IpAddr>,
         "endpoints": addresses.iter().map(endpoint).collect::<Value>(),
         "ports": ports.iter().map(port).collect::<Value>(),
     });
-    defaults::put(&mut slice, "metadata.name", name);
+    unstructured::put(&mut slice, "metadata.name", name);
     let labels = [(SERVICE_NAME_LABEL, service["name"].clone()), (MANAGED_BY_LABEL, json!(names::SLICE_MANAGER))];
-    defaults::merge(&mut slice, "metadata.labels", labels.map(|(key, value)| (key.to_owned(), value)));
+    unstructured::merge(&mut slice, "metadata.labels", labels.map(|(key, value)| (key.to_owned(), value)));
     slice
 }
 
@@ -64,7 +64,7 @@ impl<'a> ServiceWriter<'a> {
     /// Makes a Service and one slice of the same name, and returns the Service's address.
     pub async fn lead_to(self, target: SocketAddr, metadata: &Value, ports: &[Port]) -> HostResult<IpAddr> {
         let address = self.service(metadata, target.is_ipv4(), None, ports).await?;
-        self.slice(defaults::text(metadata, "name"), metadata, target, ports).await?;
+        self.slice(unstructured::text(metadata, "name"), metadata, target, ports).await?;
         Ok(address)
     }
 
@@ -76,9 +76,9 @@ impl<'a> ServiceWriter<'a> {
         known: Option<IpAddr>,
         ports: &[Port],
     ) -> HostResult<IpAddr> {
-        let (name, service) = (defaults::text(metadata, "name"), service_manifest(metadata, is_ipv4, ports));
+        let (name, service) = (unstructured::text(metadata, "name"), service_manifest(metadata, is_ipv4, ports));
         let mut at_known = service.clone();
-        defaults::put(&mut at_known, "spec.clusterIP", json!(known));
+        unstructured::put(&mut at_known, "spec.clusterIP", json!(known));
         let live = match self.ensure(Api::SERVICES, name, &service, &at_known).await {
             Err(error) if error.code() == Some(422) => self.ensure(Api::SERVICES, name, &service, &service).await,
             other => other,
@@ -96,7 +96,7 @@ impl<'a> ServiceWriter<'a> {
         if targets.is_empty() {
             return Ok(());
         }
-        let service_name = defaults::text(service, "name");
+        let service_name = unstructured::text(service, "name");
         let name = |target: &SocketAddr| format!("{service_name}-{}", names::hash(&[&target.to_string()]));
         for target in targets {
             self.slice(&name(target), service, *target, ports).await?;

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use crate::host::names;
 use crate::host::settings::imports::Declaration;
-use crate::kinds::defaults;
 use crate::schema::structural::Node;
 use crate::status::Result;
+use crate::unstructured;
 
 const KINDS: &str = "x-kubernetes-group-version-kind";
 const SELECTABLE: &str = "x-kubernetes-selectable-fields";
@@ -29,8 +29,8 @@ impl Published {
         let (_, schema) =
             schemas.find(|(_, schema)| schema[KINDS] == kind).ok_or("the host publishes no schema of it")?;
         let mut schema = schema.clone();
-        defaults::remove(&mut schema, KINDS);
-        let selectable = defaults::remove(&mut schema, SELECTABLE);
+        unstructured::remove(&mut schema, KINDS);
+        let selectable = unstructured::remove(&mut schema, SELECTABLE);
         drop_references(&mut schema, true)?;
         Node::root(&schema).map_err(|error| format!("its schema cannot be read: {error}"))?;
         let mut version = json!({
@@ -38,11 +38,11 @@ impl Published {
             "subresources": {"status": {}}, "additionalPrinterColumns": declaration.columns,
         });
         for field in selectable.iter().filter_map(Value::as_array).flatten() {
-            let path = defaults::text(field, "fieldPath").trim_start_matches('.');
-            defaults::push(&mut version, "selectableFields", json!({"jsonPath": format!(".{path}")}));
+            let path = unstructured::text(field, "fieldPath").trim_start_matches('.');
+            unstructured::push(&mut version, "selectableFields", json!({"jsonPath": format!(".{path}")}));
         }
         let mut names = json!({"plural": api.plural(), "kind": api.kind, "singular": listed.singular_name});
-        ["shortNames", "categories"].iter().for_each(|field| defaults::copy(&mut names, field, &json!(listed)));
+        ["shortNames", "categories"].iter().for_each(|field| unstructured::copy(&mut names, field, &json!(listed)));
         let spec = json!({"group": api.group(), "scope": "Namespaced", "names": names, "versions": [version]});
         Ok(Self { hash: names::hash(&[&spec.to_string()]), spec })
     }
@@ -58,7 +58,7 @@ fn drop_references(schema: &mut Value, is_root: bool) -> Result<(), String> {
         return Err("it is not a custom resource".to_owned());
     }
     let is_object = is_root || schema["x-kubernetes-embedded-resource"] == true;
-    if let Some(metadata) = defaults::get_mut(schema, "properties.metadata").filter(|_| is_object) {
+    if let Some(metadata) = unstructured::get_mut(schema, "properties.metadata").filter(|_| is_object) {
         *metadata = json!({"type": "object"});
     }
     for (keyword, value) in schema.as_object_mut().into_iter().flatten() {

@@ -5,16 +5,18 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Importer, is_named};
-use crate::api::custom::{definition_key, establish, is_settled};
-use crate::api::{Client, Cluster, DeleteOptions, Origin, Staged};
+use crate::api::crd::{establish, is_settled};
+use crate::api::{Client, DeleteOptions, Origin};
+use crate::cluster::catalog::crd::definition_key;
+use crate::cluster::{Cluster, Staged};
 use crate::controllers::events::Recorder;
 use crate::host::import_discovery::schema::Published;
 use crate::host::origin::{IMPORTED_LABEL, is_imported_definition};
 use crate::host::view::meta;
-use crate::kinds::defaults;
 use crate::kinds::definition::DEFINITIONS;
 use crate::kinds::definition::status::APPROVAL;
 use crate::status::{Optional, Result, Status, Subject};
+use crate::unstructured;
 
 /// Refuses a tenant's write to an imported definition, and a definition that would take an import's place.
 pub fn guard(cluster: &Cluster, staged: &Staged) -> Result<()> {
@@ -38,10 +40,14 @@ pub fn guard(cluster: &Cluster, staged: &Staged) -> Result<()> {
 }
 
 fn fill(definition: &mut Value, published: &Published) {
-    defaults::put(definition, "spec", published.spec.clone());
-    defaults::put(definition, "metadata.labels", json!({IMPORTED_LABEL: published.hash}));
+    unstructured::put(definition, "spec", published.spec.clone());
+    unstructured::put(definition, "metadata.labels", json!({IMPORTED_LABEL: published.hash}));
     // Kubernetes' own groups must have it.
-    defaults::put(definition, "metadata.annotations", json!({APPROVAL: "unapproved, as it is a copy of the host's"}));
+    unstructured::put(
+        definition,
+        "metadata.annotations",
+        json!({APPROVAL: "unapproved, as it is a copy of the host's"}),
+    );
 }
 
 pub async fn sync(importer: &Importer, cluster: &Arc<Cluster>, resource: &str) -> Result<()> {

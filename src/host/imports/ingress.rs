@@ -9,14 +9,15 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{INGRESSES, Importer, declaration_for};
-use crate::api::{Client, Cluster, DeleteOptions, Origin};
+use crate::api::{Client, DeleteOptions, Origin};
+use crate::cluster::Cluster;
 use crate::controllers::events::Recorder;
 use crate::host::kind::Api;
 use crate::host::settings::imports::{Declaration, FromIngress};
 use crate::host::view::{meta, values_at};
-use crate::kinds::defaults;
 use crate::status::{Optional, Result, Status};
 use crate::store::{Event, Key, Object, Store};
+use crate::unstructured;
 
 pub fn wake_all(store: &Store, wake: &mut dyn FnMut(Key)) {
     store.peek_all(INGRESSES, "").iter().for_each(|ingress| wake(ingress.key().clone()));
@@ -32,7 +33,7 @@ pub fn wake_requesters(store: &Store, event: &Event, wake: &mut dyn FnMut(Key)) 
 
 /// An annotation's text as a value of a field with this schema.
 fn typed(schema: &Value, text: &str) -> Option<Value> {
-    Some(match defaults::text(schema, "type") {
+    Some(match unstructured::text(schema, "type") {
         "array" => text.split(',').map(str::trim).collect(),
         "integer" => text.trim().parse::<i64>().ok()?.into(),
         _ => text.into(),
@@ -77,7 +78,7 @@ async fn sync_requested(
         match cluster.store.get(&Key::new(api.storage, ingress.namespace(), &name)) {
             Some(object) if is_its(&object) => {
                 let follow = |own: &mut Value| {
-                    defaults::copy(own, "spec", &wanted);
+                    unstructured::copy(own, "spec", &wanted);
                     Ok(())
                 };
                 client.update(&object, "", follow).await.optional()?;
@@ -90,8 +91,8 @@ async fn sync_requested(
                     "name": ingress.name(), "uid": ingress.uid(), "controller": true,
                 });
                 let metadata = json!({"name": name, "namespace": ingress.namespace(), "ownerReferences": [owner]});
-                defaults::put(&mut wanted, "metadata", metadata);
-                defaults::put(&mut wanted, "kind", api.kind);
+                unstructured::put(&mut wanted, "metadata", metadata);
+                unstructured::put(&mut wanted, "kind", api.kind);
                 client.create(api.storage, wanted).await?;
             }
         }
@@ -110,30 +111,30 @@ fn requested(mapping: &FromIngress, schema: &Value, ingress: &Value) -> Result<B
     let mut common = json!({});
     for &(key, known, text) in &given {
         let known = known.ok_or_else(|| format!("the annotation {key} is not supported on this shared host"))?;
-        if defaults::get(&common, &known.field).is_some() {
+        if unstructured::get(&common, &known.field).is_some() {
             return Err(format!("{key} and another annotation both set {}", known.field));
         }
         let field = known.field.split('.').fold(schema, |schema, step| &schema["properties"][step]);
-        defaults::put(
+        unstructured::put(
             &mut common,
             &known.field,
             typed(field, text).ok_or_else(|| format!("{key} must be a whole number"))?,
         );
     }
     for (path, value) in given.iter().filter_map(|(_, known, _)| *known).flat_map(|known| &known.with) {
-        defaults::set(&mut common, path, value.clone());
+        unstructured::set(&mut common, path, value.clone());
     }
     let mut asked = BTreeMap::new();
     for tls in values_at(ingress, "spec.tls") {
-        let (name, hosts) = (defaults::text(tls, "secretName"), values_at(tls, "hosts"));
+        let (name, hosts) = (unstructured::text(tls, "secretName"), values_at(tls, "hosts"));
         if name.is_empty() || hosts.is_empty() {
             return Err("each entry of spec.tls needs hosts and a secretName".to_owned());
         }
         let object = asked.entry(name.to_owned()).or_insert_with(|| common.clone());
-        defaults::put(object, &mapping.secret_name, name);
+        unstructured::put(object, &mapping.secret_name, name);
         for host in hosts {
             if !values_at(object, &mapping.hosts).contains(&host) {
-                defaults::push(object, &mapping.hosts, host.clone());
+                unstructured::push(object, &mapping.hosts, host.clone());
             }
         }
     }

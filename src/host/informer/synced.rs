@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use super::{Informer, InformerEvent, Scope};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::host::kind::Api;
 use crate::host::settings::{Class, HostSettings, NodeView, Share, SharedKind};
 use crate::status::{Result, Status};

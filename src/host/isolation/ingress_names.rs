@@ -21,11 +21,11 @@ use crate::host::names::TENANT_UID_LABEL;
 use crate::host::settings::imports::Declaration;
 use crate::host::view::{self, meta, values_at};
 use crate::isolation::{HostPattern, Isolation};
-use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalText};
-use crate::replicas::Notice;
+use crate::replicas::Announcement;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status};
+use crate::unstructured;
 
 /// Their values are further names, with commas between.
 const NAMING_ANNOTATIONS: [&str; 4] = [
@@ -102,8 +102,8 @@ pub fn confine(isolation: &Isolation, copy: &mut Value, report: &mut Report) {
     let hosts: BTreeSet<_> = values_at(copy, "spec.rules.host").into_iter().filter_map(Value::as_str).collect();
     let hosts: Vec<Value> = hosts.into_iter().map(Value::from).collect();
     let is_catch_all = names_of(copy).contains(&HostPattern::Any);
-    for tls in defaults::each(copy, "spec.tls").filter(|_| !is_catch_all) {
-        defaults::set_if_zero(tls, "hosts", hosts.clone());
+    for tls in unstructured::each(copy, "spec.tls").filter(|_| !is_catch_all) {
+        unstructured::set_if_zero(tls, "hosts", hosts.clone());
     }
 }
 
@@ -150,7 +150,7 @@ pub struct NameReservation<'a> {
     names: &'a IngressNames,
     call: u64,
     /// Holds them against other replicas.
-    notice: Option<Notice>,
+    notice: Option<Announcement>,
 }
 
 impl NameReservation<'_> {
@@ -288,7 +288,7 @@ async fn tell_replicas(
     holders: &[Holders<'_>],
     requester: Requester<'_>,
     names: &BTreeSet<HostPattern>,
-) -> Result<Option<Notice>> {
+) -> Result<Option<Announcement>> {
     let Some(replicas) = &host.config.replicas else { return Ok(None) };
     let spelled: Vec<_> = names.iter().map(ToString::to_string).collect();
     let (notice, earlier) = replicas.post(&(request.cluster.uid, spelled)).await?;

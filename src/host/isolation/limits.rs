@@ -3,11 +3,11 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::admission::limit_range::{claim_faults, fill_containers, pod_faults};
+use crate::admission::plugins::limit_range::{claim_faults, fill_containers, pod_faults};
 use crate::host::kind::Kind;
 use crate::isolation::Isolation;
-use crate::kinds::defaults;
 use crate::status::Result;
+use crate::unstructured;
 
 /// Gives a new pod the default amounts, and returns whether there are any. They are set in the tenant, so that its own
 /// quotas and webhooks see the pod that runs.
@@ -18,8 +18,8 @@ pub fn set_defaults(isolation: &Isolation, pod: &mut Value) -> bool {
 
 /// A claim is not judged again while it keeps its size.
 pub fn check(isolation: &Isolation, kind: Kind, wanted: &Value, live: Option<&Value>) -> Result<(), String> {
-    let is_resized =
-        live.is_none_or(|live| defaults::get(live, "spec.resources") != defaults::get(wanted, "spec.resources"));
+    let is_resized = live
+        .is_none_or(|live| unstructured::get(live, "spec.resources") != unstructured::get(wanted, "spec.resources"));
     let faults = || {
         let (limits, spec) = (isolation.limits()?, &wanted["spec"]);
         serde_json::Result::Ok(match kind {

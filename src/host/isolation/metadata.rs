@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use crate::host::names;
 use crate::host::view::meta;
 use crate::isolation::{Isolation, KeyPattern};
+use crate::kinds::claim;
 use crate::kinds::optional::OptionalList;
-use crate::kinds::{claim, defaults};
+use crate::unstructured;
 
 /// Lists the keys that were let through, so that they can be told from the host's own when they are to go.
 const PASSED_ANNOTATION: &str = "lodger.dev/passed";
@@ -62,10 +63,10 @@ pub fn pass(isolation: &Isolation, object: &Value, copy: &mut Value) {
         if !allowed.is_empty() {
             passed.insert(field, allowed.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>());
         }
-        defaults::merge(&mut copy["metadata"], field, allowed);
+        unstructured::merge(&mut copy["metadata"], field, allowed);
     }
     let list = (!passed.is_empty()).then(|| (PASSED_ANNOTATION.to_owned(), json!(passed).to_string().into()));
-    defaults::merge(copy, "metadata.annotations", list);
+    unstructured::merge(copy, "metadata.annotations", list);
 }
 
 fn passed_lists(copy: &Value) -> BTreeMap<String, Vec<String>> {
@@ -84,5 +85,5 @@ pub fn keep_annotation(live: &Value, key: &str, copy: &mut Value) {
     lists.entry("annotations".to_owned()).or_default().push(key.to_owned());
     let kept =
         [(key, live["metadata"]["annotations"][key].clone()), (PASSED_ANNOTATION, json!(lists).to_string().into())];
-    defaults::merge(copy, "metadata.annotations", kept.map(|(key, value)| (key.to_owned(), value)));
+    unstructured::merge(copy, "metadata.annotations", kept.map(|(key, value)| (key.to_owned(), value)));
 }

@@ -28,11 +28,11 @@ use crate::host::context::{AllowedPeers, Context, refuse};
 use crate::host::names::FENCE_POLICIES;
 use crate::host::view::values_at;
 use crate::isolation::{self, Protocol};
-use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalMap};
-use crate::replicas::Door;
+use crate::replicas::GatewayEndpoint;
 use crate::schema::field::{Path, Report};
 use crate::status::Result;
+use crate::unstructured;
 
 /// The words that differ between the two directions.
 struct Direction {
@@ -76,7 +76,7 @@ impl Outsider {
                 let mut peer =
                     json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}});
                 let labels = labels.iter().map(|(key, value)| (key.clone(), json!(value)));
-                defaults::merge(&mut peer, "podSelector.matchLabels", labels);
+                unstructured::merge(&mut peer, "podSelector.matchLabels", labels);
                 peer
             }
         }
@@ -135,7 +135,7 @@ impl Fence {
             internet.into_iter().chain(peers.items().iter().filter_map(Opening::listed)).collect::<Vec<_>>()
         };
         let (mut ingress, mut egress) = (open_to(&settings.ingress_from), open_to(&settings.egress_to));
-        replicas.insert(Door { api: gateway, dns: context.dns });
+        replicas.insert(GatewayEndpoint { api: gateway, dns: context.dns });
         api_servers.extend(replicas.iter().map(|replica| replica.api.ip()));
         ingress.extend(api_servers.into_iter().map(|caller| Opening::to(Block::only(caller), Vec::new())));
         egress.extend(replicas.iter().map(|replica| {
@@ -177,7 +177,7 @@ impl Fence {
     /// Cuts the rules of a tenant's policy, whose selectors are confined to the tenant already.
     pub fn confine(&self, spec: &mut Value, report: &mut Report) {
         for (direction, openings) in self.directions() {
-            let own = defaults::remove(spec, direction.rules).unwrap_or_default();
+            let own = unstructured::remove(spec, direction.rules).unwrap_or_default();
             let parts = ["", "ports", "from", "from.ipBlock.except", "to", "to.ipBlock.except"];
             let parts = parts.into_iter().map(|part| values_at(&own, part).len()).sum();
             if !report.max_items(&Path::new("spec").child(direction.rules), parts, MOST_PARTS) {
@@ -187,7 +187,7 @@ impl Fence {
                 match Rule::read(rule, &direction) {
                     Ok(rule) => {
                         for cut in self.cut(&direction, openings, &rule) {
-                            defaults::push(spec, direction.rules, cut);
+                            unstructured::push(spec, direction.rules, cut);
                         }
                     }
                     Err(error) => {
@@ -220,7 +220,7 @@ impl Fence {
         let all = [(own_pods, rule.ports.clone())].into_iter().chain(openings.iter().filter_map(through));
         let written = all.filter(|(peers, _)| !peers.is_empty()).map(|(peers, ports)| {
             let mut rule = json!({direction.peers: peers});
-            ports.iter().for_each(|port| defaults::push(&mut rule, "ports", json!(port)));
+            ports.iter().for_each(|port| unstructured::push(&mut rule, "ports", json!(port)));
             rule
         });
         written.collect()

@@ -9,10 +9,10 @@ use crate::host::context::{Context, refuse};
 use crate::host::kind::Api;
 use crate::host::view::values_at;
 use crate::isolation::{Isolation, KeyPattern};
-use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::schema::field::{Path, Report};
 use crate::store::Key;
+use crate::unstructured;
 
 /// Any pod may choose how long it stays on a node that has failed.
 const FAILURES: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
@@ -21,18 +21,18 @@ pub fn force(context: &Context, spec: &mut Value, report: &mut Report) {
     let isolation = &context.isolation;
     check_selector(isolation, spec, report);
     let labels = isolation.node_selector.entries().iter().map(|(key, value)| (key.clone(), json!(value)));
-    defaults::merge(spec, "nodeSelector", labels);
-    let own = tolerable(isolation, &defaults::remove(spec, "tolerations").unwrap_or_default());
+    unstructured::merge(spec, "nodeSelector", labels);
+    let own = tolerable(isolation, &unstructured::remove(spec, "tolerations").unwrap_or_default());
     for toleration in own.into_iter().chain(isolation.forced_tolerations().iter().map(|forced| json!(forced))) {
-        defaults::push(spec, "tolerations", toleration);
+        unstructured::push(spec, "tolerations", toleration);
     }
-    let (path, own) = (Path::new("spec.runtimeClassName"), defaults::text(spec, "runtimeClassName"));
+    let (path, own) = (Path::new("spec.runtimeClassName"), unstructured::text(spec, "runtimeClassName"));
     match isolation.runtime_class_name.given() {
-        Some(forced) if own.is_empty() || own == forced => defaults::put(spec, "runtimeClassName", forced),
+        Some(forced) if own.is_empty() || own == forced => unstructured::put(spec, "runtimeClassName", forced),
         Some(forced) => refuse(report, &path, &format!("the tenant's pods have the runtime class {forced:?}")),
         None if own.is_empty() || context.host.shows(Api::RUNTIME_CLASSES.storage, own) => {}
         None => match hosts_class_like(context, own) {
-            Some(class) => defaults::put(spec, "runtimeClassName", class),
+            Some(class) => unstructured::put(spec, "runtimeClassName", class),
             None => refuse(report, &path, "none of the host's runtime classes that tenants see has its handler"),
         },
     }
@@ -41,7 +41,7 @@ pub fn force(context: &Context, spec: &mut Value, report: &mut Report) {
 /// Charts bring runtime classes of their own, for handlers that the nodes are expected to have.
 fn hosts_class_like(context: &Context, name: &str) -> Option<String> {
     let own: Value = context.store.get(&Key::new(Api::RUNTIME_CLASSES.storage, "", name))?.view().ok()?;
-    context.host.runtime_class_of(defaults::text(&own, "handler"))
+    context.host.runtime_class_of(unstructured::text(&own, "handler"))
 }
 
 pub fn check_selector(isolation: &Isolation, spec: &Value, report: &mut Report) {
@@ -59,7 +59,7 @@ pub fn tolerable(isolation: &Isolation, own: &Value) -> Vec<Value> {
     let is_allowed = |key: &str| patterns.iter().any(|pattern| pattern.matches(key));
     let mut kept = Vec::new();
     for toleration in values_at(own, "") {
-        let (own_key, effect) = (defaults::text(toleration, "key"), defaults::text(toleration, "effect"));
+        let (own_key, effect) = (unstructured::text(toleration, "key"), unstructured::text(toleration, "effect"));
         // With no key it is for every taint, and becomes one for each that is allowed by name.
         let keys = match own_key {
             "" if !is_allowed("") => patterns.iter().filter_map(KeyPattern::exact).chain(FAILURES).collect(),
@@ -68,12 +68,12 @@ pub fn tolerable(isolation: &Isolation, own: &Value) -> Vec<Value> {
         for key in keys {
             let mut narrowed = toleration.clone();
             if key != own_key {
-                defaults::put(&mut narrowed, "key", key);
+                unstructured::put(&mut narrowed, "key", key);
             }
             if is_allowed(key) {
                 kept.push(narrowed);
             } else if FAILURES.contains(&key) && matches!(effect, "" | "NoExecute") {
-                defaults::put(&mut narrowed, "effect", "NoExecute");
+                unstructured::put(&mut narrowed, "effect", "NoExecute");
                 kept.push(narrowed);
             }
         }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::doctor::{Finding, Problem};
+use crate::cluster::finding::{Finding, Problem};
 use crate::host::context::{Context, refuse};
 use crate::host::kind::Api;
 use crate::kinds::optional::{OptionalList, OptionalText};

@@ -18,8 +18,7 @@ use uuid::Uuid;
 
 pub use self::node_ports::{NodePortReservation, NodePorts};
 use super::ReservationRequest;
-use crate::admission::quota::{Amounts, Budget, SECRET_BYTES, TENANT_QUOTA, Usage, resource_of};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::host::informer::Informer;
 use crate::host::informer::set::Informers;
 use crate::host::kind::{Api, Kind};
@@ -27,11 +26,12 @@ use crate::host::record::{COPIES, Source, SyncRecord};
 use crate::host::view::{self, PodSummary, values_at};
 use crate::host::{storage, tenant_of};
 use crate::isolation::Isolation;
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
+use crate::quota::{Amounts, Quota, SECRET_BYTES, TENANT_QUOTA, Usage, resource_of};
 use crate::schema::quantity::Quantity;
 use crate::status::{Result, Status};
 use crate::store::{Key, Object, Range};
+use crate::unstructured;
 
 /// A ResourceQuota on the host can hold these too. It would count Lodger's own objects among any others.
 const ALSO_ON_HOST: [Api; 5] = [Api::PODS, Api::SERVICES, Api::CLAIMS, Api::INGRESSES, Api::BUDGETS];
@@ -105,9 +105,9 @@ pub fn resized(live: &Value, pod: &Value) -> Value {
     let mut after = live.clone();
     for list in ["spec.initContainers", "spec.containers"] {
         let own = values_at(pod, list);
-        for container in defaults::each(&mut after, list) {
+        for container in unstructured::each(&mut after, list) {
             if let Some(own) = own.iter().find(|own| own["name"] == container["name"]) {
-                defaults::copy(container, "resources", own);
+                unstructured::copy(container, "resources", own);
             }
         }
     }
@@ -205,7 +205,7 @@ impl Ledger {
                 usages.0.remove(&Key::new(Api::VOLUMES.storage, "", volume.text()));
             }
             let status = json!({"hard": hard, "used": usages.total(&hard, &reserved)});
-            let budget = Budget::deserialize(json!({"metadata": {"name": TENANT_QUOTA}, "status": status}))?;
+            let budget = Quota::deserialize(json!({"metadata": {"name": TENANT_QUOTA}, "status": status}))?;
             let charged =
                 budget.charge(resource, &usage, usages.0.get(&record).map(Arc::as_ref), true, Timestamp::now());
             charged

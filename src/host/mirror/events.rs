@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::controllers::{Controller, Next};
 use crate::host::config::HostConfig;
 use crate::host::directory::Directory;
@@ -17,10 +17,10 @@ use crate::host::names;
 use crate::host::origin::mirror_client;
 use crate::host::record::Source;
 use crate::host::view::meta;
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key};
+use crate::unstructured;
 
 const COPIED: [&str; 12] = [
     "reason",
@@ -78,13 +78,13 @@ impl Controller for EventMirror {
         let name = format!("{prefix}.{}", names::hash(&[meta(&event).uid()]));
         let api = source.kind.api();
         let mut about = json!({"apiVersion": api.api_version(), "kind": api.kind, "namespace": source.namespace, "name": source.name, "uid": object.uid()});
-        defaults::copy(&mut about, "fieldPath", &event["involvedObject"]);
+        unstructured::copy(&mut about, "fieldPath", &event["involvedObject"]);
         let message =
             MessageTranslator { config, directory, cluster, host_namespace: key.namespace(), source: &source }
-                .text(defaults::text(&event, "message"));
+                .text(unstructured::text(&event, "message"));
         let fill = |own: &mut Value| {
-            COPIED.iter().for_each(|field| defaults::copy(own, field, &event));
-            defaults::put(own, "message", message.as_str());
+            COPIED.iter().for_each(|field| unstructured::copy(own, field, &event));
+            unstructured::put(own, "message", message.as_str());
             Ok(())
         };
         match cluster.store.get(&Key::new(Api::EVENTS.storage, &source.namespace, &name)) {

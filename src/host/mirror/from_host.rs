@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::{quota_report, synthetic_nodes};
-use crate::admission::quota::{FROM_HOST_LABEL, QUOTAS, tenant_quota_key};
-use crate::api::{Cluster, DeleteOptions};
+use crate::api::DeleteOptions;
+use crate::cluster::Cluster;
 use crate::controllers::{Controller, Next};
 use crate::host::config::HostConfig;
 use crate::host::dns::record::DnsRecord;
@@ -19,31 +19,32 @@ use crate::host::origin::{
 use crate::host::queues::Queues;
 use crate::host::storage::HostVolumes;
 use crate::host::view::meta;
-use crate::kinds::defaults;
 use crate::kinds::service::Service;
+use crate::quota::{FROM_HOST_LABEL, QUOTAS, tenant_quota_key};
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Object};
+use crate::unstructured;
 
 /// A host object without what is private to the host, or changes with every heartbeat.
 fn presentable(api: Api, mut object: Value) -> Value {
     let mut metadata = json!({});
-    defaults::copy(&mut metadata, "labels", &object["metadata"]);
+    unstructured::copy(&mut metadata, "labels", &object["metadata"]);
     let annotations = meta(&object).annotations();
     let says_default = annotations.filter(|(key, _)| is_synced_annotation(key));
-    defaults::merge(&mut metadata, "annotations", says_default.map(|(key, value)| (key.clone(), value.clone())));
-    defaults::put(&mut object, "metadata", metadata);
+    unstructured::merge(&mut metadata, "annotations", says_default.map(|(key, value)| (key.clone(), value.clone())));
+    unstructured::put(&mut object, "metadata", metadata);
     let private: &[&str] = match api {
         Api::NODES => &["status.images", "status.volumesInUse", "status.volumesAttached"],
         Api::SERVICES => &["spec.selector"],
         Api::STORAGE_CLASSES => &["parameters"],
         _ => &[],
     };
-    private.iter().for_each(|field| drop(defaults::remove(&mut object, field)));
-    defaults::walk(&mut object, "status.conditions", &mut |condition| {
-        drop(defaults::remove(condition, "lastHeartbeatTime"))
+    private.iter().for_each(|field| drop(unstructured::remove(&mut object, field)));
+    unstructured::walk(&mut object, "status.conditions", &mut |condition| {
+        drop(unstructured::remove(condition, "lastHeartbeatTime"))
     });
     if api == Api::SECRETS && object["type"] == "kubernetes.io/service-account-token" {
-        defaults::put(&mut object, "type", "Opaque");
+        unstructured::put(&mut object, "type", "Opaque");
     }
     object
 }
@@ -134,8 +135,8 @@ impl Controller for FromHostSync {
         if is_gateway_service(key) {
             if let Some((service, address)) = self.stale_address(cluster, key) {
                 let readdress = |service: &mut Value| {
-                    defaults::put(service, "spec.clusterIP", json!(address));
-                    defaults::put(service, "spec.clusterIPs", json!([address]));
+                    unstructured::put(service, "spec.clusterIP", json!(address));
+                    unstructured::put(service, "spec.clusterIPs", json!([address]));
                     Ok(())
                 };
                 client.update(&service, "", readdress).await.optional()?;
@@ -144,9 +145,9 @@ impl Controller for FromHostSync {
         }
         match (self.wanted(cluster, key).await?, cluster.store.get(key)) {
             (Some(mut wanted), None) => {
-                defaults::put(&mut wanted, "metadata.name", key.name());
-                defaults::put(&mut wanted, "metadata.namespace", key.namespace());
-                defaults::merge(&mut wanted, "metadata.labels", [(FROM_HOST_LABEL.to_owned(), json!("true"))]);
+                unstructured::put(&mut wanted, "metadata.name", key.name());
+                unstructured::put(&mut wanted, "metadata.namespace", key.namespace());
+                unstructured::merge(&mut wanted, "metadata.labels", [(FROM_HOST_LABEL.to_owned(), json!("true"))]);
                 client.create(key.resource(), wanted).await?;
             }
             (Some(wanted), Some(own)) if is_from_host(&own) => {
@@ -180,14 +181,14 @@ fn adopt(own: &mut Value, wanted: &Value) {
         own.retain(|field, _| !is_content(field));
         own.extend(content);
     }
-    defaults::copy(own, "metadata.labels", wanted);
-    if let Some(Value::Object(annotations)) = defaults::get_mut(own, "metadata.annotations") {
+    unstructured::copy(own, "metadata.labels", wanted);
+    if let Some(Value::Object(annotations)) = unstructured::get_mut(own, "metadata.annotations") {
         annotations.retain(|key, _| !is_synced_annotation(key));
     }
-    defaults::merge(
+    unstructured::merge(
         own,
         "metadata.annotations",
         wanted["metadata"]["annotations"].as_object().cloned().unwrap_or_default(),
     );
-    defaults::merge(own, "metadata.labels", [(FROM_HOST_LABEL.to_owned(), json!("true"))]);
+    unstructured::merge(own, "metadata.labels", [(FROM_HOST_LABEL.to_owned(), json!("true"))]);
 }

@@ -6,16 +6,18 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::api::{Client, Cluster, DeleteOptions, Origin};
+use crate::api::{Client, DeleteOptions, Origin};
+use crate::cluster::Cluster;
 use crate::host::messages::MessageTranslator;
 use crate::host::origin::{HOST_CONDITIONS, KUBELET, require_revision};
 use crate::host::rehoming;
 use crate::host::translate::pod::HOSTS_VOLUME;
 use crate::host::view::{meta, values_at};
+use crate::kinds::conditions;
 use crate::kinds::pod::has_ended;
-use crate::kinds::{conditions, defaults};
 use crate::status::{Optional, Result};
 use crate::store::Object;
+use crate::unstructured;
 
 const STATUS_LISTS: [(&str, &str); 3] = [
     ("status.initContainerStatuses", "spec.initContainers.name"),
@@ -81,8 +83,8 @@ pub async fn show_rejected(cluster: &Arc<Cluster>, object: &Object, reason: &str
     const MESSAGE: &str = "Pod was rejected: its node lacks the resources or the ports that it asks for";
     let report = |pod: &mut Value| {
         let mut status = json!({"phase": "Failed", "reason": reason, "message": MESSAGE});
-        defaults::copy(&mut status, "qosClass", &pod["status"]);
-        defaults::put(pod, "status", status);
+        unstructured::copy(&mut status, "qosClass", &pod["status"]);
+        unstructured::put(pod, "status", status);
         Ok(())
     };
     kubelet(cluster).update(object, "status", report).await.optional().map(drop)
@@ -93,8 +95,8 @@ pub async fn show_unscheduled(cluster: &Arc<Cluster>, object: &Object, is_asleep
     let report = |pod: &mut Value| {
         rehoming::unplace_pod(pod);
         if is_asleep {
-            defaults::put(pod, "status.reason", "Asleep");
-            defaults::put(pod, "status.message", "The pod starts when the tenant wakes");
+            unstructured::put(pod, "status.reason", "Asleep");
+            unstructured::put(pod, "status.message", "The pod starts when the tenant wakes");
         }
         Ok(())
     };
@@ -113,17 +115,17 @@ fn take_status(pod: &mut Value, live: &Value) {
     let mut new = json!({"status": live["status"]});
     for (statuses, containers) in STATUS_LISTS {
         let own = values_at(pod, containers);
-        if let Some(Value::Array(statuses)) = defaults::get_mut(&mut new, statuses) {
+        if let Some(Value::Array(statuses)) = unstructured::get_mut(&mut new, statuses) {
             statuses.retain(|status| own.contains(&&status["name"]));
         }
-        for status in defaults::each(&mut new, statuses) {
+        for status in unstructured::each(&mut new, statuses) {
             if let Some(Value::Array(mounts)) = status.get_mut("volumeMounts") {
                 mounts.retain(|mount| mount["name"] != HOSTS_VOLUME);
             }
         }
     }
     let is_hosts = |condition: &Value| {
-        let condition_type = defaults::text(condition, "type");
+        let condition_type = unstructured::text(condition, "type");
         HOST_CONDITIONS.contains(&condition_type)
             || (condition_type == "DisruptionTarget" && conditions::find(live, condition_type).is_some())
     };
@@ -134,29 +136,31 @@ fn take_status(pod: &mut Value, live: &Value) {
         .into_iter()
         .filter(|condition| !is_hosts(condition) || is_unreported(condition));
     let hosts = values_at(live, "status.conditions").into_iter().filter(|condition| is_hosts(condition));
-    defaults::put(&mut new, "status.conditions", own.chain(hosts).cloned().collect::<Value>());
+    unstructured::put(&mut new, "status.conditions", own.chain(hosts).cloned().collect::<Value>());
     // The two pods count their generations apart: what has seen the host's newest has seen the tenant's.
     let behind = |seen: &Value| meta(live).generation().unwrap_or(0) - seen.as_i64().unwrap_or(0);
     let generation = meta(pod).generation().unwrap_or(1);
-    defaults::walk(&mut new, "status.observedGeneration", &mut |seen| {
+    unstructured::walk(&mut new, "status.observedGeneration", &mut |seen| {
         *seen = (generation - behind(seen)).max(1).into()
     });
-    for condition in defaults::each(&mut new, "status.conditions").filter(|condition| is_hosts(condition)) {
-        defaults::walk(condition, "observedGeneration", &mut |seen| *seen = (generation - behind(seen)).max(1).into());
+    for condition in unstructured::each(&mut new, "status.conditions").filter(|condition| is_hosts(condition)) {
+        unstructured::walk(condition, "observedGeneration", &mut |seen| {
+            *seen = (generation - behind(seen)).max(1).into()
+        });
     }
-    defaults::copy(&mut new, "status.qosClass", pod);
-    defaults::copy(pod, "status", &new);
-    if let Some(node) = defaults::get(live, "spec.nodeName") {
-        defaults::put(pod, "spec.nodeName", node.clone());
+    unstructured::copy(&mut new, "status.qosClass", pod);
+    unstructured::copy(pod, "status", &new);
+    if let Some(node) = unstructured::get(live, "spec.nodeName") {
+        unstructured::put(pod, "spec.nodeName", node.clone());
     }
 }
 
 fn fail(pod: &mut Value, now: Timestamp) {
     const MESSAGE: &str = "The pod is no longer on the host cluster";
-    defaults::put(pod, "status.phase", "Failed");
+    unstructured::put(pod, "status.phase", "Failed");
     if !meta(pod).is_deleting() {
-        defaults::put(pod, "status.reason", "RemovedFromHost");
-        defaults::put(pod, "status.message", MESSAGE);
+        unstructured::put(pod, "status.reason", "RemovedFromHost");
+        unstructured::put(pod, "status.message", MESSAGE);
         conditions::set(
             pod,
             json!({"type": "DisruptionTarget", "status": "True", "reason": "RemovedFromHost", "message": MESSAGE}),
@@ -167,16 +171,16 @@ fn fail(pod: &mut Value, now: Timestamp) {
 }
 
 fn stop_containers(pod: &mut Value, message: &str, now: Timestamp) {
-    let reason = if defaults::text(pod, "status.phase") == "Succeeded" { "PodCompleted" } else { "PodFailed" };
+    let reason = if unstructured::text(pod, "status.phase") == "Succeeded" { "PodCompleted" } else { "PodFailed" };
     for condition_type in ["Ready", "ContainersReady"] {
         conditions::set(pod, json!({"type": condition_type, "status": "False", "reason": reason}), now);
     }
     for (statuses, _) in STATUS_LISTS {
-        for status in defaults::each(pod, statuses).filter(|status| status["state"].get("terminated").is_none()) {
+        for status in unstructured::each(pod, statuses).filter(|status| status["state"].get("terminated").is_none()) {
             let ended = json!({"exitCode": 137, "reason": "ContainerStatusUnknown", "message": message});
-            defaults::put(status, "state", json!({"terminated": ended}));
-            defaults::put(status, "ready", false);
-            defaults::put(status, "started", false);
+            unstructured::put(status, "state", json!({"terminated": ended}));
+            unstructured::put(status, "ready", false);
+            unstructured::put(status, "started", false);
         }
     }
 }

@@ -7,15 +7,15 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::admission::quota::{FROM_HOST_LABEL, tenant_quota_key};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::controllers::Next;
 use crate::host::config::HostConfig;
 use crate::host::informer::set::Informers;
 use crate::host::isolation::quota;
 use crate::host::origin::{is_from_host, mirror_client};
-use crate::kinds::defaults;
+use crate::quota::{FROM_HOST_LABEL, tenant_quota_key};
 use crate::status::{Optional, Result};
+use crate::unstructured;
 
 /// Counting goes through all of the tenant's objects on the host, so a burst of changes is counted once in this time.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -39,8 +39,8 @@ pub async fn publish(config: &HostConfig, informers: &Informers, cluster: &Arc<C
     let hard = config.isolation_of(cluster).whole_quota();
     let used = quota::used(informers, cluster, &config.namespace_of(cluster)?, &hard).await?;
     let fill = |quota: &mut Value| {
-        defaults::put(quota, "spec", json!({"hard": hard}));
-        defaults::put(quota, "status", json!({"hard": hard, "used": used}));
+        unstructured::put(quota, "spec", json!({"hard": hard}));
+        unstructured::put(quota, "status", json!({"hard": hard, "used": used}));
         Ok(())
     };
     let written = match shown {

@@ -5,18 +5,18 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::HostObject;
-use crate::api::HostWrite;
+use crate::admission::hooks::HostWrite;
 use crate::host::client::{MERGE_PATCH, STRATEGIC_PATCH};
 use crate::host::{names, translate};
-use crate::kinds::defaults;
 use crate::schema::patch::Patch;
 use crate::schema::types::Schema;
 use crate::status::{Result, Status};
+use crate::unstructured;
 
 /// A copy is found, fenced and removed by these.
 fn keeps_identity(before: &Value, after: &Value) -> Result<(), String> {
     let fields = ["apiVersion", "kind", "metadata.name", "metadata.namespace"];
-    let field = fields.into_iter().find(|field| defaults::get(before, field) != defaults::get(after, field));
+    let field = fields.into_iter().find(|field| unstructured::get(before, field) != unstructured::get(after, field));
     let entry = ["labels", "annotations"].into_iter().find_map(|map| {
         let [before, after] = [before, after].map(|object| &object["metadata"][map]);
         let mut keys = [before, after].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys());
@@ -31,8 +31,8 @@ fn write_of<'a>(copy: HostObject<'_>, subresource: &'a str, old: Option<&'a Valu
 }
 
 async fn ask_hooks(copy: HostObject<'_>, write: &HostWrite<'_>, mut object: Value) -> Result<Value> {
-    defaults::put(&mut object, "metadata.namespace", copy.host_namespace);
-    let admitted = Box::pin(copy.cluster.hooks.admit_to_host(copy.cluster, write, object, keeps_identity)).await;
+    unstructured::put(&mut object, "metadata.namespace", copy.host_namespace);
+    let admitted = Box::pin(crate::admission::hooks::admit_to_host(copy.cluster, write, object, keeps_identity)).await;
     admitted.map_err(|status| copy.messages().status(status))
 }
 
@@ -45,7 +45,7 @@ pub async fn admit_object<'a>(
 ) -> Result<Cow<'a, Value>> {
     let write = write_of(copy, "", live, dry_run);
     let is_a_change = || live.is_none_or(|live| translate::merge_patch(copy.source.kind, live, wanted).is_some());
-    match copy.cluster.hooks.concern(copy.cluster, &write) && is_a_change() {
+    match crate::admission::hooks::concern(copy.cluster, &write) && is_a_change() {
         true => ask_hooks(copy, &write, wanted.clone()).await.map(Cow::Owned),
         false => Ok(Cow::Borrowed(wanted)),
     }
@@ -59,14 +59,14 @@ pub async fn patch_pod(
     dry_run: bool,
 ) -> Result<Value> {
     let write = write_of(copy, subresource, Some(live), dry_run);
-    if subresource != "status" && copy.cluster.hooks.concern(copy.cluster, &write) {
+    if subresource != "status" && crate::admission::hooks::concern(copy.cluster, &write) {
         let schema = Schema::builtin("", "v1", "Pod").ok_or_else(|| Status::internal("pods have no schema"))?;
         let mut result = live.clone();
         Patch::Strategic.apply(&schema, &mut result, patch)?;
         let admitted = ask_hooks(copy, &write, result.clone()).await?;
         if admitted != result {
             let Some(mut patch) = translate::difference(live, &admitted) else { return Ok(admitted) };
-            defaults::copy(&mut patch, "metadata.uid", live);
+            unstructured::copy(&mut patch, "metadata.uid", live);
             return copy.patch(subresource, MERGE_PATCH, &patch, dry_run).await;
         }
     }

@@ -15,10 +15,10 @@ use crate::host::gateway_services::writer::ServiceWriter;
 use crate::host::kind::Api;
 use crate::host::view::{meta, values_at};
 use crate::isolation::Isolation;
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
 use crate::kinds::pod::has_ended;
 use crate::status::Result;
+use crate::unstructured;
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// Until a kubelet has taken the pod up.
@@ -124,7 +124,7 @@ impl<'a> ProbePods<'a> {
         loop {
             let pod = self.require_sound(role).await?;
             if let ("Running", Ok(address)) =
-                (defaults::text(&pod, "status.phase"), defaults::text(&pod, "status.podIP").parse())
+                (unstructured::text(&pod, "status.phase"), unstructured::text(&pod, "status.podIP").parse())
             {
                 return Ok(address);
             }
@@ -199,8 +199,8 @@ impl<'a> ProbePods<'a> {
             "runtimeClassName": self.isolation.runtime_class_name.given(),
         });
         if let Some(server) = name_server {
-            defaults::put(&mut spec, "dnsPolicy", "None");
-            defaults::put(&mut spec, "dnsConfig.nameservers", json!([server]));
+            unstructured::put(&mut spec, "dnsPolicy", "None");
+            unstructured::put(&mut spec, "dnsConfig.nameservers", json!([server]));
         }
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": self.metadata(role), "spec": spec})
     }
@@ -212,8 +212,8 @@ fn metadata(name: &str) -> Value {
 
 fn failure_of(pod: &Value) -> Option<String> {
     let state = |field: &str| values_at(pod, &format!("status.containerStatuses.state.{field}")).first().copied();
-    let stuck = state("waiting").filter(|waiting| STUCK.contains(&defaults::text(waiting, "reason")));
+    let stuck = state("waiting").filter(|waiting| STUCK.contains(&unstructured::text(waiting, "reason")));
     let cause = stuck.or(state("terminated")).or(has_ended(pod).then_some(&pod["status"]))?;
-    let words = format!("{}: {}", defaults::text(cause, "reason"), defaults::text(cause, "message"));
+    let words = format!("{}: {}", unstructured::text(cause, "reason"), unstructured::text(cause, "message"));
     Some(words.trim_end_matches([':', ' ', '\n']).replace('\n', " "))
 }

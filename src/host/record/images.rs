@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::host::view::{self, ContainerSummary, PodSummary};
-use crate::kinds::defaults;
+use crate::unstructured;
 
 /// The images of a pod that the host's admission has replaced. Part of the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ impl Rewrites {
             let known = self.0.iter().find(|known| known.container == image.container && known.tenant == image.tenant);
             let expected = known.map_or(&image.tenant, |known| &known.host);
             is_edited |= image.host != *expected;
-            defaults::push(&mut patch, list, json!({"name": image.container, "image": expected}));
+            unstructured::push(&mut patch, list, json!({"name": image.container, "image": expected}));
         }
         is_edited.then_some(patch)
     }

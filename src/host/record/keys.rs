@@ -1,9 +1,9 @@
 //! The keys of the reconciler's queue, which are those of records, and which of them a change has to wake.
 
 use super::{COPIES, Source};
-use crate::admission::quota::TENANT_QUOTA;
 use crate::host::kind::Kind;
 use crate::host::names;
+use crate::quota::TENANT_QUOTA;
 use crate::store::{Key, Store};
 
 /// The resource of the record of a tenant's DNS Service.

@@ -11,11 +11,11 @@ use crate::host::kind::{Api, ImportedApi, Kind};
 use crate::host::record::Source;
 use crate::host::view::{meta, values_at};
 use crate::isolation::HostPattern;
-use crate::kinds::defaults;
 use crate::kinds::definition::is_reserved;
 use crate::schema::jsonpath::JsonPath;
 use crate::schema::{catalog, decode, names};
 use crate::status::Result;
+use crate::unstructured;
 
 const SHIPPED: [(&str, &str); 3] = [
     ("cert-manager", include_str!("../../../config/imports/cert-manager.yaml")),
@@ -213,7 +213,7 @@ impl Declaration {
 
     fn cases_of<'a>(&'a self, object: &Value) -> Vec<&'a Case> {
         let absent = Value::from("");
-        let applies = |case: &&Case| case.r#in.contains(defaults::get(object, &case.field).unwrap_or(&absent));
+        let applies = |case: &&Case| case.r#in.contains(unstructured::get(object, &case.field).unwrap_or(&absent));
         self.cases.iter().filter(applies).collect()
     }
 

@@ -11,19 +11,21 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{HostVolumes, volume_of};
-use crate::admission::quota::FROM_HOST_LABEL;
-use crate::api::{Cluster, DeleteOptions};
+use crate::api::DeleteOptions;
+use crate::cluster::Cluster;
 use crate::controllers::Next;
 use crate::host::client::MERGE_PATCH;
 use crate::host::kind::{Api, Kind};
 use crate::host::origin::{is_from_host, mirror_client, require_revision};
 use crate::host::record::Source;
 use crate::host::{require_owned, tenant_of};
-use crate::kinds::claim::{self, Claim};
+use crate::kinds::claim::{self, VolumeClaim};
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
-use crate::kinds::{defaults, view};
+use crate::kinds::view;
+use crate::quota::FROM_HOST_LABEL;
 use crate::status::{Optional, Result, Status, Subject};
 use crate::store::{Key, Object};
+use crate::unstructured;
 
 /// On the host's volume: the `namespace/name` in the tenant of the claim that Lodger has reserved it for.
 const CLAIM_ANNOTATION: &str = "lodger.dev/claim";
@@ -66,7 +68,7 @@ impl OwnVolume {
 }
 
 /// Whether a volume is as large as a claim asks, and of its class and modes. A claim that names no class takes any.
-pub fn fits(volume: &Volume, Claim { metadata, spec, .. }: &Claim) -> bool {
+pub fn fits(volume: &Volume, VolumeClaim { metadata, spec, .. }: &VolumeClaim) -> bool {
     let (own, class) = (&volume.spec, claim::class(metadata, &spec.storage_class_name));
     let size = spec.resources.as_ref().map(|resources| claim::storage(&resources.requests)).unwrap_or_default();
     (class == own.storage_class_name.text() || (class.is_empty() && spec.storage_class_name.is_none()))
@@ -152,7 +154,7 @@ impl Volumes<'_> {
     /// It applies only to the revision that was found to be the tenant's.
     async fn patch(&self, own: &OwnVolume, mut patch: Value, dry_run: bool) -> Result<()> {
         let name = own.volume.metadata.name.text();
-        defaults::put(&mut patch, "metadata.resourceVersion", own.volume.metadata.resource_version.text());
+        unstructured::put(&mut patch, "metadata.resourceVersion", own.volume.metadata.resource_version.text());
         require_owned(self.cluster)?;
         let patched = self.host.client.patch(&Api::VOLUMES.path("", name), MERGE_PATCH, &patch, dry_run).await;
         patched.map(drop).map_err(|error| match error.code() {
@@ -228,7 +230,7 @@ impl Volumes<'_> {
             patch = self.reservation(&own, claim.as_ref());
         }
         if *policy != old.spec.persistent_volume_reclaim_policy {
-            defaults::put(&mut patch, "spec.persistentVolumeReclaimPolicy", policy.text());
+            unstructured::put(&mut patch, "spec.persistentVolumeReclaimPolicy", policy.text());
         }
         self.patch(&own, patch, dry_run).await
     }
@@ -273,14 +275,14 @@ impl Volumes<'_> {
         match (&wanted, &shown) {
             (Some(wanted), None) => {
                 let mut volume = wanted.clone();
-                defaults::put(&mut volume, "metadata", json!({"name": name, "labels": {FROM_HOST_LABEL: "true"}}));
+                unstructured::put(&mut volume, "metadata", json!({"name": name, "labels": {FROM_HOST_LABEL: "true"}}));
                 client.create(key.resource(), volume).await?;
             }
             (Some(wanted), Some(shown)) => {
                 let follow = |own: &mut Value| {
                     // A write of the tenant's may have reached the host since the host was read.
                     require_revision(own, shown)?;
-                    ["spec", "status"].iter().for_each(|field| defaults::copy(own, field, wanted));
+                    ["spec", "status"].iter().for_each(|field| unstructured::copy(own, field, wanted));
                     Ok(())
                 };
                 client.update(shown, "", follow).await.optional()?;
@@ -334,10 +336,10 @@ impl Volumes<'_> {
         };
         let mut volume = json!({"spec": spec_of(name, spec, reference), "status": {"phase": phase}});
         if metadata.annotations.entries().contains_key(CLAIM_ANNOTATION) {
-            defaults::put(&mut volume, "spec.csi.volumeAttributes", json!({CLAIMED_AGAIN: "true"}));
+            unstructured::put(&mut volume, "spec.csi.volumeAttributes", json!({CLAIMED_AGAIN: "true"}));
         }
         if phase == "Failed" {
-            defaults::put(&mut volume, "status.message", "The host cannot reclaim the volume");
+            unstructured::put(&mut volume, "status.message", "The host cannot reclaim the volume");
         }
         volume
     }
@@ -358,7 +360,7 @@ fn spec_of(name: &str, real: &PersistentVolumeSpec, reference: Value) -> Value {
 
 /// A volume that Lodger may not read, from what its claim says. It assumes the worse: that the data goes with the claim.
 fn assumed(name: &str, claim: &Object) -> Option<Value> {
-    let Claim { spec, status, .. } = claim.view().ok()?;
+    let VolumeClaim { spec, status, .. } = claim.view().ok()?;
     let real = PersistentVolumeSpec {
         capacity: status.capacity,
         access_modes: status.access_modes,

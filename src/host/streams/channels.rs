@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWr
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 
-use crate::api::reply::BoxError;
+use crate::protocol::reply::BoxError;
 
 /// With any other, the container runtime is the far end, and it names only containers' ids.
 const PROTOCOL: &str = "v5.channel.k8s.io";

@@ -7,8 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Syncer;
-use crate::admission::quota::FROM_HOST_LABEL;
-use crate::api::{Cluster, Staged};
+use crate::cluster::{Cluster, Staged};
 use crate::host::ingress_class;
 use crate::host::kind::{Api, Kind};
 use crate::host::origin::{
@@ -18,9 +17,10 @@ use crate::host::record::Source;
 use crate::host::storage::volume::Volume;
 use crate::host::storage::volume_of;
 use crate::host::view::meta;
-use crate::kinds::defaults;
+use crate::quota::FROM_HOST_LABEL;
 use crate::status::{Result, Status, Subject};
 use crate::store::{Key, Object};
+use crate::unstructured;
 
 const OWN_STORAGE_CLASS: &str = "volumes come from the shared host, so a claim of this class gets the host's class of the same name, with the host's settings";
 
@@ -122,7 +122,7 @@ async fn check_from_host(
 fn check_gateway_service(key: &Key, old: Option<&Object>, new: Option<&Value>) -> Result<()> {
     let Some(old) = old.map(Object::view::<Value>).transpose()? else { return Ok(()) };
     match new {
-        Some(new) if defaults::get(new, "spec") != defaults::get(&old, "spec") => Err(forbidden(
+        Some(new) if unstructured::get(new, "spec") != unstructured::get(&old, "spec") => Err(forbidden(
             key,
             "Lodger serves it, so a change to its spec would have no effect; make a Service of your own",
         )),
@@ -169,7 +169,7 @@ fn warn_of_ingresses(cluster: &Cluster, staged: &Staged) {
 /// While an operator on the host keeps a Secret, its data is that operator's.
 fn check_generated_secret(cluster: &Cluster, old: &Object, new: &Value) -> Result<()> {
     let is_kept = is_generated(old) && cluster.store.peek(&Source::of(Kind::MadeSecret, old).record_key()).is_some();
-    if is_kept && defaults::get(&old.view()?, "data") != defaults::get(new, "data") {
+    if is_kept && unstructured::get(&old.view()?, "data") != unstructured::get(new, "data") {
         return Err(forbidden(
             old.key(),
             "an operator on the host writes its data; change the object that it is made for",

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
 
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::host::client::MERGE_PATCH;
 use crate::host::kind::Kind;
 use crate::host::names;

@@ -12,11 +12,11 @@ use crate::host::isolation::metadata;
 use crate::host::kind::Kind;
 use crate::host::object::HostObject;
 use crate::host::view::{self, meta};
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
 use crate::schema::field::{Path, Report};
 use crate::status::Result;
 use crate::store::Object;
+use crate::unstructured;
 
 fn refuse_annotations<'a>(copy: HostObject<'_>, keys: impl Iterator<Item = &'a String>) -> Result<()> {
     let mut report = Report::default();
@@ -68,9 +68,9 @@ fn keep_within_cluster(service: &mut Value) {
         "loadBalancerClass",
         "loadBalancerSourceRanges",
     ];
-    defaults::remove_all(service, "spec", &for_balancers);
-    defaults::each(service, "spec.ports").for_each(|port| drop(defaults::remove(port, "nodePort")));
-    defaults::put(service, "spec.type", "ClusterIP");
+    unstructured::remove_all(service, "spec", &for_balancers);
+    unstructured::each(service, "spec.ports").for_each(|port| drop(unstructured::remove(port, "nodePort")));
+    unstructured::put(service, "spec.type", "ClusterIP");
 }
 
 /// Tells of the annotations that a stored object's copy lacks, or has left empty because the value is not allowed.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 
 use super::{Syncer, strategy};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::host::kind::Kind;
 use crate::host::migration::{LEFT_BEHIND, departure_key};
 use crate::host::object::Removal;

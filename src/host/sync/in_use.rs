@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dashmap::DashMap;
 use uuid::Uuid;
 
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::host::queues::Queues;
 use crate::host::record::Source;
 use crate::store::Key;

@@ -7,12 +7,12 @@ use serde_json::Value;
 
 use super::strategy::{self, Recorded};
 use super::{Syncer, adoption, tenant_policies};
-use crate::admission::quota::tenant_quota_key;
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::controllers::{Controller, Next};
 use crate::host::kind::Kind;
 use crate::host::object::AWAIT_DELETION;
 use crate::host::record::{COPIES, HostNamespace, Source, SyncRecord, keys};
+use crate::quota::tenant_quota_key;
 use crate::status::Result;
 use crate::store::{Event, Key};
 

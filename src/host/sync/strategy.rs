@@ -15,7 +15,7 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::{Syncer, annotations, dependencies, tenant_policies};
-use crate::admission::Warnings;
+use crate::cluster::Warnings;
 use crate::controllers::Next;
 use crate::controllers::events::Recorder;
 use crate::host::kind::Kind;
@@ -25,9 +25,9 @@ use crate::host::record::{Source, SyncRecord};
 use crate::host::settings::Imports;
 use crate::host::view::{LoadBalanced, meta};
 use crate::host::{mirror, translate};
-use crate::kinds::defaults;
 use crate::status::{Result, Status};
 use crate::store::{Change, Event, Key, KeyLock, Object, Store};
+use crate::unstructured;
 
 pub fn of(kind: Kind) -> &'static dyn Strategy {
     match kind {
@@ -196,7 +196,7 @@ impl Strategy for Plain {
 
 impl PendingWrite<'_> {
     fn keeps(&self, field: &str) -> bool {
-        self.old.as_ref().is_some_and(|old| defaults::get(old, field) == defaults::get(self.new, field))
+        self.old.as_ref().is_some_and(|old| unstructured::get(old, field) == unstructured::get(self.new, field))
     }
 
     /// Whether it leaves alone all that a copy is made from.
@@ -260,7 +260,7 @@ impl PendingWrite<'_> {
 
     /// Takes in what the host has assigned. If the copy was `created`, the tenant's commit settles its intent.
     fn accept(&mut self, source: &Source, lock: &KeyLock, live: &Value, created: bool) -> Result<()> {
-        source.kind.assigned().iter().for_each(|field| defaults::copy(self.new, field, live));
+        source.kind.assigned().iter().for_each(|field| unstructured::copy(self.new, field, live));
         if created {
             let settled = SyncRecord { images: Rewrites::between(self.new, live), ..SyncRecord::settled(source) };
             self.also.push(Change::put_record(lock, &settled)?);

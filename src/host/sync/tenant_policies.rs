@@ -7,16 +7,16 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Syncer;
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::controllers::Next;
 use crate::host::isolation::network::{self, Fence};
 use crate::host::isolation::quota;
 use crate::host::kind::{Api, Kind};
 use crate::host::object::HostObject;
 use crate::host::record::{COPIES, Source, SyncRecord, keys};
-use crate::kinds::defaults;
 use crate::status::{Result, Status};
 use crate::store::{Event, Key, Store};
+use crate::unstructured;
 
 pub fn changed(store: &Store, event: &Event, wake: &mut dyn FnMut(Key)) {
     if event.key.resource() == Api::POLICIES.storage {
@@ -55,7 +55,7 @@ async fn wanted(sync: &Syncer, copy: HostObject<'_>) -> Result<Option<Value>> {
     };
     Ok(spec.map(|spec| {
         let mut policy = context.skeleton(copy.source, "");
-        defaults::put(&mut policy, "spec", spec);
+        unstructured::put(&mut policy, "spec", spec);
         policy
     }))
 }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::admission::{self, WriteTarget};
 use super::strategy::{self, PendingWrite};
 use super::{Syncer, reconciler};
-use crate::api::{Cluster, Staged};
+use crate::cluster::{Cluster, Staged};
 use crate::host::client::CALL_TIME;
 use crate::host::kind::{Api, Kind};
 use crate::host::record::Source;

@@ -6,7 +6,7 @@ use super::ingress::is_passed_annotation;
 use crate::host::isolation::metadata;
 use crate::host::kind::Kind;
 use crate::host::names;
-use crate::kinds::defaults;
+use crate::unstructured;
 
 /// A JSON merge patch, which applies only to the object with `live`'s UID. Nothing if there is nothing to change.
 pub fn merge_patch(kind: Kind, live: &Value, wanted: &Value) -> Option<Value> {
@@ -17,7 +17,7 @@ pub fn merge_patch(kind: Kind, live: &Value, wanted: &Value) -> Option<Value> {
         let (wanted, mut live) = (at(wanted, field), at(live, field).as_object().cloned().unwrap_or_default());
         live.retain(|key, _| is_ours(key) || passed.contains(key) || wanted.get(key).is_some());
         if let Some(change) = difference(&live.into(), wanted).filter(|change| !change.is_null()) {
-            defaults::put(&mut patch, field, change);
+            unstructured::put(&mut patch, field, change);
         }
     }
     // The host may fill in a default for these, which stays until the tenant says otherwise.
@@ -25,17 +25,17 @@ pub fn merge_patch(kind: Kind, live: &Value, wanted: &Value) -> Option<Value> {
         ["spec.ingressClassName", "spec.loadBalancerClass"].into_iter().filter(|field| !at(wanted, field).is_null());
     for field in kind.owned().iter().copied().chain(chosen) {
         if let Some(change) = difference(at(live, field), at(wanted, field)) {
-            defaults::put(&mut patch, field, change);
+            unstructured::put(&mut patch, field, change);
         }
     }
     (patch != json!({})).then(|| {
-        defaults::copy(&mut patch, "metadata.uid", live);
+        unstructured::copy(&mut patch, "metadata.uid", live);
         patch
     })
 }
 
 fn at<'a>(object: &'a Value, field: &str) -> &'a Value {
-    defaults::get(object, field).unwrap_or(&Value::Null)
+    unstructured::get(object, field).unwrap_or(&Value::Null)
 }
 
 /// The merge patch that turns one value into the other.

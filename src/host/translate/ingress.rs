@@ -16,9 +16,9 @@ use crate::host::ingress_class::{self, ANNOTATION as CLASS_ANNOTATION};
 use crate::host::isolation::{ingress_names, metadata};
 use crate::host::kind::{Api, Kind};
 use crate::host::view::{meta, values_at};
-use crate::kinds::defaults;
 use crate::schema::field::{Path, Report};
 use crate::store::{Key, Object};
+use crate::unstructured;
 
 const SECRET_ANNOTATIONS: [&str; 3] = ["auth-secret", "auth-tls-secret", "proxy-ssl-secret"];
 /// How many ExternalNames may lead to one another.
@@ -26,7 +26,7 @@ const MAX_ALIASES: usize = 8;
 
 /// By their names without the prefix.
 fn nginx_annotations(ingress: &Value) -> impl Iterator<Item = (&str, &str)> {
-    let all = defaults::get(ingress, "metadata.annotations").and_then(Value::as_object).into_iter().flatten();
+    let all = unstructured::get(ingress, "metadata.annotations").and_then(Value::as_object).into_iter().flatten();
     all.filter_map(|(key, value)| Some((key.strip_prefix(nginx::PREFIX)?, value.as_str()?)))
 }
 
@@ -51,7 +51,7 @@ pub fn translate(context: &Context, ingress: &Value, copy: &mut Value, report: &
     pass_spec(ingress, copy, &["ingressClassName", "defaultBackend", "rules", "tls"], &[], report);
     context.rename(copy, "spec.tls.secretName");
     for place in ["spec.defaultBackend", "spec.rules.http.paths.backend"] {
-        defaults::walk(copy, place, &mut |backend| match defaults::get_mut(backend, "service.name") {
+        unstructured::walk(copy, place, &mut |backend| match unstructured::get_mut(backend, "service.name") {
             Some(name) => *name = service_behind(context, name.as_str().unwrap_or_default()),
             None => refuse(report, &Path::new(place).child("resource"), "a backend must be a Service"),
         });
@@ -69,7 +69,7 @@ fn store_key(context: &Context, ingress: &Value) -> Key {
 }
 
 fn pass_annotations(context: &Context, ingress: &Value, copy: &mut Value, report: &mut Report) {
-    let mut send = |key: String, value: &str| defaults::merge(copy, "metadata.annotations", [(key, json!(value))]);
+    let mut send = |key: String, value: &str| unstructured::merge(copy, "metadata.annotations", [(key, json!(value))]);
     if let Some(class) = meta(ingress).annotation(CLASS_ANNOTATION) {
         send(CLASS_ANNOTATION.to_owned(), class);
     }
@@ -137,7 +137,7 @@ pub fn is_passed_annotation(key: &str) -> bool {
 fn service_behind(context: &Context, name: &str) -> Value {
     let alias_of = |key: &Key| {
         let service: Value = context.store.peek(key)?.view().ok()?;
-        let target = Some(defaults::text(&service, "spec.externalName"))
+        let target = Some(unstructured::text(&service, "spec.externalName"))
             .filter(|_| service["spec"]["type"] == "ExternalName")?;
         let (name, namespace) = target.trim_end_matches('.').strip_suffix(".svc.cluster.local")?.split_once('.')?;
         Some(Key::new("services", namespace, name))

@@ -11,25 +11,25 @@ use crate::host::isolation::network::{Fence, gateway};
 use crate::host::kind::Kind;
 use crate::host::names;
 use crate::host::view::values_at;
-use crate::kinds::defaults;
 use crate::kinds::networking::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL, SLICE_CONTROLLER};
 use crate::schema::field::{Path, Report};
+use crate::unstructured;
 
 pub fn service(context: &Context, service: &Value, copy: &mut Value, report: &mut Report) {
     let owned = Kind::Service.owned().iter().filter_map(|field| field.strip_prefix("spec."));
     let passed: Vec<_> = owned.chain(["clusterIP", "clusterIPs", "ipFamilies", "loadBalancerClass"]).collect();
     pass_spec(service, copy, &passed, &["externalName"], report);
-    if let Some(selector) = defaults::get_mut(copy, "spec.selector") {
+    if let Some(selector) = unstructured::get_mut(copy, "spec.selector") {
         *selector = selectors::labels(Some(selector), names::own_key).chain(context.namespace_scope()).collect();
     }
     // A tenant is an IPv4 cluster. A dual-stack host would add an address that the tenant's Service cannot hold.
     if values_at(service, "spec.ipFamilies").len() == 1 {
-        defaults::put(copy, "spec.ipFamilyPolicy", "SingleStack");
+        unstructured::put(copy, "spec.ipFamilyPolicy", "SingleStack");
     }
 }
 
 fn label<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
-    defaults::get(object, "metadata.labels")?.get(key)?.as_str()
+    unstructured::get(object, "metadata.labels")?.get(key)?.as_str()
 }
 
 /// Any other follows from a selector, from which the host makes its own.
@@ -41,17 +41,21 @@ pub fn is_hand_written(slice: &Value) -> bool {
 
 pub fn endpoint_slice(context: &Context, slice: &Value, copy: &mut Value, report: &mut Report) {
     let service = context.name(label(slice, SERVICE_NAME_LABEL).unwrap_or_default());
-    defaults::merge(
+    unstructured::merge(
         copy,
         "metadata.labels",
         [(SERVICE_NAME_LABEL.to_owned(), service), (MANAGED_BY_LABEL.to_owned(), json!(names::SLICE_MANAGER))],
     );
-    defaults::copy(copy, "addressType", slice);
-    defaults::copy(copy, "ports", slice);
+    unstructured::copy(copy, "addressType", slice);
+    unstructured::copy(copy, "ports", slice);
     for (at, endpoint) in values_at(slice, "endpoints").into_iter().enumerate() {
         let addresses = values_at(endpoint, "addresses");
         if addresses.iter().all(|address| may_point_at(context, address)) {
-            defaults::push(copy, "endpoints", json!({"addresses": addresses, "conditions": endpoint["conditions"]}));
+            unstructured::push(
+                copy,
+                "endpoints",
+                json!({"addresses": addresses, "conditions": endpoint["conditions"]}),
+            );
         } else {
             refuse(report, &Path::new("endpoints").index(at).child("addresses"), FOREIGN_ADDRESS);
         }
@@ -62,9 +66,9 @@ const FOREIGN_ADDRESS: &str = "an endpoint must be one of the tenant's pods, or 
 
 pub fn policy(context: &Context, policy: &Value, copy: &mut Value, report: &mut Report) {
     pass_spec(policy, copy, &["ingress", "egress", "policyTypes"], &["podSelector"], report);
-    defaults::put(copy, "spec.podSelector", pods_here(context, &policy["spec"]["podSelector"]));
+    unstructured::put(copy, "spec.podSelector", pods_here(context, &policy["spec"]["podSelector"]));
     for peers in ["spec.ingress.from", "spec.egress.to"] {
-        defaults::walk(copy, peers, &mut |peer| {
+        unstructured::walk(copy, peers, &mut |peer| {
             if peer.get("ipBlock").is_none() {
                 *peer = json!({"podSelector": pods_in(context, &peer["podSelector"], Vec::new(), peer.get("namespaceSelector"))});
             }
@@ -76,7 +80,7 @@ pub fn policy(context: &Context, policy: &Value, copy: &mut Value, report: &mut 
     let egress = values_at(policy, "spec.egress");
     let api = egress.iter().any(|rule| gateway::allows_api(context, rule)).then(|| gateway::api_rules(context));
     let dns = egress.into_iter().any(allows_dns).then(|| gateway::dns_rules(context));
-    api.into_iter().chain(dns).flatten().for_each(|rule| defaults::push(copy, "spec.egress", rule));
+    api.into_iter().chain(dns).flatten().for_each(|rule| unstructured::push(copy, "spec.egress", rule));
 }
 
 fn allows_dns(rule: &Value) -> bool {

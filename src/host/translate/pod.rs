@@ -11,18 +11,18 @@ use serde_json::{Value, json};
 pub use self::changes::changes;
 pub use self::identity::{HOSTS_VOLUME, TokenRequest, needs_own_name, token_requests};
 use super::selectors;
-use crate::admission::pod_security::{Level, Standard, Version};
+use crate::admission::plugins::pod_security::{Level, Standard, Version};
 use crate::host::context::{Context, refuse};
 use crate::host::isolation::{self, pulls};
 use crate::host::kind::Kind;
 use crate::host::names;
 use crate::host::view::{meta, values_at};
 use crate::isolation::PodSecurity;
-use crate::kinds::defaults;
 use crate::kinds::pod::{Pod, containers};
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::store::Key;
+use crate::unstructured;
 
 pub const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 
@@ -72,16 +72,16 @@ pub fn translate(context: &Context, pod: &Value, copy: &mut Value, report: &mut 
     }
     let links = environment::service_links(context, pod, report);
     containers::change_all(&mut spec, |container| translate_container(context, pod, container, &links));
-    for volume in defaults::each(&mut spec, "volumes") {
+    for volume in unstructured::each(&mut spec, "volumes") {
         if let Some(image) = volume.get_mut("image")
-            && pulls::is_forced(context, defaults::text(image, "reference"))
+            && pulls::is_forced(context, unstructured::text(image, "reference"))
         {
-            defaults::put(image, "pullPolicy", "Always");
+            unstructured::put(image, "pullPolicy", "Always");
         }
         // The tenant's controller makes the claim, under a name that follows from the pod's.
-        if defaults::remove(volume, "ephemeral").is_some() {
-            let claim = format!("{}-{}", meta(pod).name(), defaults::text(volume, "name"));
-            defaults::put(volume, "persistentVolumeClaim.claimName", context.name(&claim));
+        if unstructured::remove(volume, "ephemeral").is_some() {
+            let claim = format!("{}-{}", meta(pod).name(), unstructured::text(volume, "name"));
+            unstructured::put(volume, "persistentVolumeClaim.claimName", context.name(&claim));
         }
     }
     environment::redirect_volumes(&mut spec);
@@ -96,21 +96,25 @@ pub fn translate(context: &Context, pod: &Value, copy: &mut Value, report: &mut 
         );
     }
     for local in ["subdomain", "setHostnameAsFQDN"] {
-        defaults::remove(&mut spec, local);
+        unstructured::remove(&mut spec, local);
     }
-    defaults::put(copy, "spec", spec);
+    unstructured::put(copy, "spec", spec);
 }
 
 /// The labels and annotations, which are all that most reconciles have to compare. `live` is null for a new pod.
 fn write_metadata(context: &Context, pod: &Value, live: &Value, copy: &mut Value) {
-    defaults::merge(copy, "metadata.labels", selectors::labels(defaults::get(pod, "metadata.labels"), names::own_key));
+    unstructured::merge(
+        copy,
+        "metadata.labels",
+        selectors::labels(unstructured::get(pod, "metadata.labels"), names::own_key),
+    );
     if let Some(namespace) = context.store.peek(&Key::new("namespaces", "", context.namespace)) {
         let labels = namespace.meta().labels.iter().map(|(key, value)| (names::namespace_key(key), json!(value)));
-        defaults::merge(copy, "metadata.labels", labels);
+        unstructured::merge(copy, "metadata.labels", labels);
     }
     let annotations = environment::field_annotations(pod).into_iter().chain(identity::hosts_annotation(pod));
-    defaults::merge(copy, "metadata.annotations", annotations.chain([changes::digests(pod)]));
-    defaults::merge(copy, "metadata.labels", isolation::network::pod_labels(context, pod, live));
+    unstructured::merge(copy, "metadata.annotations", annotations.chain([changes::digests(pod)]));
+    unstructured::merge(copy, "metadata.labels", isolation::network::pod_labels(context, pod, live));
     isolation::metadata::pass(&context.isolation, pod, copy);
 }
 
@@ -119,22 +123,22 @@ fn translate_container(context: &Context, pod: &Value, container: &mut Value, li
     for (path, _) in CONTAINER_REFERENCES {
         context.rename(container, path);
     }
-    if pulls::is_forced(context, defaults::text(container, "image")) {
-        defaults::put(container, "imagePullPolicy", "Always");
+    if pulls::is_forced(context, unstructured::text(container, "image")) {
+        unstructured::put(container, "imagePullPolicy", "Always");
     }
     // With raw sockets a pod could forge the source address by which network plugins and DNS know its tenant.
     let [added, dropped] = ["add", "drop"].map(|list| values_at(&container["securityContext"]["capabilities"], list));
-    if defaults::text(pod, "spec.os.name") != "windows"
+    if unstructured::text(pod, "spec.os.name") != "windows"
         && !added.iter().chain(&dropped).any(|name| *name == "ALL" || *name == "NET_RAW")
     {
-        defaults::push(container, "securityContext.capabilities.drop", "NET_RAW");
+        unstructured::push(container, "securityContext.capabilities.drop", "NET_RAW");
     }
 }
 
 /// Names the scheduling hints that the copy lacks. They ask for a favour and promise nothing, so the pod is not refused.
 pub fn warnings(pod: &Value, copy: &Value) -> Vec<String> {
     let (class, kept) = ("spec.priorityClassName", values_at(copy, "spec.tolerations.key"));
-    let priority = (defaults::text(pod, class) != defaults::text(copy, class)).then(|| {
+    let priority = (unstructured::text(pod, class) != unstructured::text(copy, class)).then(|| {
         format!(
             "{class}: it has no effect on the shared host, whose own classes the operator can show with host.classes"
         )

@@ -5,8 +5,8 @@ use serde_json::{Map, Value, json};
 use crate::host::context::Context;
 use crate::host::names::{self, NAMESPACE_LABEL};
 use crate::host::view::values_at;
-use crate::kinds::defaults;
 use crate::schema::selector::Selector;
+use crate::unstructured;
 
 /// A map of labels under their host keys.
 pub fn labels(labels: Option<&Value>, host_key: fn(&str) -> String) -> impl Iterator<Item = (String, Value)> {
@@ -14,11 +14,11 @@ pub fn labels(labels: Option<&Value>, host_key: fn(&str) -> String) -> impl Iter
 }
 
 fn narrow(host: &mut Value, selector: &Value, host_key: fn(&str) -> String) {
-    defaults::merge(host, "matchLabels", labels(selector.get("matchLabels"), host_key));
+    unstructured::merge(host, "matchLabels", labels(selector.get("matchLabels"), host_key));
     for mut expression in values_at(selector, "matchExpressions").into_iter().cloned() {
-        let key = host_key(defaults::text(&expression, "key"));
-        defaults::put(&mut expression, "key", key);
-        defaults::push(host, "matchExpressions", expression);
+        let key = host_key(unstructured::text(&expression, "key"));
+        unstructured::put(&mut expression, "key", key);
+        unstructured::push(host, "matchExpressions", expression);
     }
 }
 
@@ -51,7 +51,7 @@ pub fn pods_in(context: &Context, pods: &Value, mut named: Vec<Value>, selected:
                     .filter(|namespace| selector.matches(&namespace.meta().labels))
             });
             named.extend(all.map(|namespace| json!(namespace.name())));
-            defaults::push(
+            unstructured::push(
                 &mut host,
                 "matchExpressions",
                 json!({"key": NAMESPACE_LABEL, "operator": "In", "values": named}),

@@ -2,13 +2,6 @@
 
 mod golden;
 
-use crate::host::view::values_at;
-use crate::host::names::{self, Tenant};
-use crate::host::context::{AllowedPeers, DnsPorts, HostFacts};
-use crate::store::Store;
-use crate::host::settings::HostSettings;
-use crate::isolation::Isolation;
-use crate::api::base::ServiceAddresses;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -18,9 +11,15 @@ use uuid::Uuid;
 
 use super::pod::fields::{Fate, POD_SPEC, fate};
 use super::*;
+use crate::bootstrap::ServiceAddresses;
+use crate::host::context::{AllowedPeers, DnsPorts, HostFacts};
+use crate::host::names::{self, Tenant};
+use crate::host::settings::HostSettings;
+use crate::host::view::values_at;
+use crate::isolation::Isolation;
 use crate::schema::types::{Shape, Type};
 use crate::store::log::EmbeddedLog;
-use crate::store::{Base, HistoryLimit};
+use crate::store::{Base, HistoryLimit, Store};
 
 const ACME: Tenant = Tenant { name: "acme", uid: Uuid::from_u128(1) };
 

@@ -1,6 +1,6 @@
 //! The permissions that it takes to set each field of a Tenant's `spec`.
 
-use crate::api::Settings;
+use crate::cluster::Settings;
 use crate::tenant::TenantSpec;
 
 /// The fields that need no [`Permission::Configure`]. What they do, the tenant's owner could do by other means as well.

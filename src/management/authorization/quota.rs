@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Permission, Requester, is_owner};
-use crate::api::Staged;
+use crate::cluster::Staged;
 use crate::status::Result;
 use crate::store::{Key, Store};
 use crate::tenant::TENANTS;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{conditions_schema, served};
-use crate::api::Resource;
+use crate::cluster::Resource;
 use crate::host::DEFAULT_HOST;
 use crate::kinds::{Column, Kind, Policy, Write, metadata, names, table};
 use crate::schema::field::{Path, Report};

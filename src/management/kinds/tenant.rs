@@ -8,12 +8,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{conditions_schema, served};
-use crate::api::Resource;
-use crate::kinds::{Column, Kind, Policy, SelectableField, Write, defaults, metadata, names, table};
+use crate::cluster::Resource;
+use crate::kinds::{Column, Kind, Policy, SelectableField, Write, metadata, names, table};
 use crate::schema::field::{Path, Report};
-use crate::selectable;
 use crate::status::{Result, Status, Subject};
 use crate::tenant::{FINALIZER, GROUP, HOST_FIELD, OWNER_FIELD, TenantSpec, readiness};
+use crate::{selectable, unstructured};
 
 pub fn resource() -> Arc<Resource> {
     let subresources = [
@@ -51,7 +51,7 @@ struct TenantStatus {
 
 /// Validates a Tenant that does not come through the write path.
 pub fn check(tenant: &Value) -> Result<(), Status> {
-    let (name, mut report) = (defaults::text(tenant, "metadata.name"), Report::default());
+    let (name, mut report) = (unstructured::text(tenant, "metadata.name"), Report::default());
     metadata::validate(tenant, None, false, &TenantKind::POLICY, &mut report);
     TenantSpec::read(&tenant["spec"], &Path::new("spec"), &mut report);
     match report.errors.as_slice() {
@@ -78,23 +78,23 @@ impl Kind for TenantKind {
     const FIELDS: &'static [SelectableField] = &[selectable!("spec.owner", "/spec/owner")];
 
     fn set_defaults(tenant: &mut Value) {
-        defaults::set(tenant, "spec.controllers", "Builtin");
+        unstructured::set(tenant, "spec.controllers", "Builtin");
     }
 
     /// Replacing a Tenant with a manifest must not lose its owner or its host, nor until it is being deleted the
     /// finalizer.
     fn prepare(tenant: &mut Value, old: Option<&Value>, write: &Write) {
-        defaults::set_if_zero(
+        unstructured::set_if_zero(
             tenant,
             OWNER_FIELD,
-            old.map_or(write.user.name.as_str(), |old| defaults::text(old, OWNER_FIELD)),
+            old.map_or(write.user.name.as_str(), |old| unstructured::text(old, OWNER_FIELD)),
         );
-        old.and_then(|old| defaults::get(old, HOST_FIELD))
+        old.and_then(|old| unstructured::get(old, HOST_FIELD))
             .into_iter()
-            .for_each(|host| defaults::set(tenant, HOST_FIELD, host.clone()));
-        let is_deleting = defaults::get(tenant, "metadata.deletionTimestamp").is_some();
-        if !is_deleting && !defaults::each(tenant, "metadata.finalizers").any(|finalizer| finalizer == FINALIZER) {
-            defaults::push(tenant, "metadata.finalizers", FINALIZER);
+            .for_each(|host| unstructured::set(tenant, HOST_FIELD, host.clone()));
+        let is_deleting = unstructured::get(tenant, "metadata.deletionTimestamp").is_some();
+        if !is_deleting && !unstructured::each(tenant, "metadata.finalizers").any(|finalizer| finalizer == FINALIZER) {
+            unstructured::push(tenant, "metadata.finalizers", FINALIZER);
         }
     }
 
@@ -104,7 +104,7 @@ impl Kind for TenantKind {
             let is_preparing =
                 old.status.conditions.iter().any(|own| readiness::is_never_ready(&own.type_, &own.reason));
             let manifests = &tenant.spec["manifests"];
-            if !is_preparing && !defaults::is_zero(manifests) && *manifests != old.spec["manifests"] {
+            if !is_preparing && !unstructured::is_zero(manifests) && *manifests != old.spec["manifests"] {
                 report.forbidden(&Path::new("spec.manifests"), "they are applied only when the tenant is created");
             }
         }

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use tokio_util::sync::CancellationToken;
 
 use super::{ConnectedHost, Hosts};
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::host::{DEFAULT_HOST, Sibling, forget_departure};
 use crate::kubeconfig;
 use crate::replicas::Replicas;
@@ -52,7 +52,11 @@ impl HostConnector {
         let _no_change = hosts.updating.lock().await;
         replicas
             .set_endpoints(
-                hosts.all().iter().map(|connected| (connected.host.name.clone(), connected.host.door())).collect(),
+                hosts
+                    .all()
+                    .iter()
+                    .map(|connected| (connected.host.config.name.clone(), connected.host.config.own_endpoints()))
+                    .collect(),
             )
             .await
     }
@@ -67,11 +71,11 @@ impl HostConnector {
             connections.extract_if(.., |_, connected| registered.iter().all(|host| host.uid() != connected.uid))
         {
             gone.stop.cancel();
-            if management.store.is_held() {
+            if management.store.is_owned() {
                 tokio::spawn(async move {
-                    if let Err(status) = gone.host.shut_door().await {
+                    if let Err(status) = gone.host.gateway_services.remove().await {
                         tracing::warn!(
-                            host = gone.host.name,
+                            host = gone.host.config.name,
                             "Lodger's Services stay on a host that was removed: {status}"
                         );
                     }
@@ -84,7 +88,7 @@ impl HostConnector {
             let kubeconfig = kubeconfig_of(&management.store, &object);
             if let Some(connected) = connections.get(name) {
                 if connected.kubeconfig.lock().as_ref() != Some(&kubeconfig) {
-                    connected.host.set_credential(credential(&kubeconfig).await);
+                    connected.host.client.set_credential(credential(&kubeconfig).await);
                     *connected.kubeconfig.lock() = Some(kubeconfig);
                 }
                 continue;
@@ -102,7 +106,7 @@ impl HostConnector {
             connections.insert(name.to_owned(), connected);
             hosts.further.store(Arc::new(connections.clone()));
         }
-        if management.store.is_taken() {
+        if management.store.is_acquired() {
             hosts.all().iter().for_each(|connected| connected.report_to(&management));
         }
         Ok(())

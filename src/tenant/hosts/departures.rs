@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::connector::HostConnector;
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::controllers::{Controller, Next};
 use crate::host::DEPARTURES;
 use crate::status::Result;

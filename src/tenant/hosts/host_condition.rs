@@ -7,7 +7,8 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::api::{Client, Cluster, Origin};
+use crate::api::{Client, Origin};
+use crate::cluster::Cluster;
 use crate::host::Host;
 use crate::kinds::conditions;
 use crate::store::Object;
@@ -19,7 +20,7 @@ const PAUSE: Duration = Duration::from_secs(10);
 
 /// A Tenant whose host has never been in trouble has no such condition, so that a start does not write to them all.
 pub fn set(tenant: &mut Value, host: &Host) {
-    let health = host.health().borrow().clone();
+    let health = host.health.subscribe().borrow().clone();
     let condition = match health.unfitness() {
         Some(trouble) => json!({"type": HOST_READY, "status": "False", "reason": "HostUnfit", "message": trouble}),
         None if conditions::find(tenant, HOST_READY).is_none() || health.rights.is_none() => return,
@@ -30,7 +31,7 @@ pub fn set(tenant: &mut Value, host: &Host) {
 
 /// A pass misses a Tenant that is being written as the host's health changes, so a second pass always follows.
 pub async fn run(management: Arc<Cluster>, host: Arc<Host>) {
-    let (client, mut health) = (Client::new(&management, "lodger", Origin::Tenant), host.health());
+    let (client, mut health) = (Client::new(&management, "lodger", Origin::Tenant), host.health.subscribe());
     let mut is_last_pass = false;
     loop {
         let is_fit = health.borrow_and_update().unfitness().is_none();
@@ -40,7 +41,7 @@ pub async fn run(management: Arc<Cluster>, host: Arc<Host>) {
                 set(tenant, host);
                 Ok(())
             };
-            if is_on(&tenant, &host.name)
+            if is_on(&tenant, &host.config.name)
                 && is_outdated(&tenant, host)
                 && let Err(status) = client.update(&tenant, "status", write).await
             {

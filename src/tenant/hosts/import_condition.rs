@@ -7,12 +7,14 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::{Client, Cluster, Origin};
+use crate::api::{Client, Origin};
+use crate::cluster::Cluster;
 use crate::host::Host;
-use crate::kinds::{conditions, defaults};
+use crate::kinds::conditions;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::tenant::object::{GROUP, TENANTS, TenantView, is_on};
+use crate::unstructured;
 
 const IMPORTS_READY: &str = "ImportsReady";
 /// The pause between two passes over all Tenants, of which many may be written in a row.
@@ -24,8 +26,10 @@ fn imports(tenant: &Value) -> Vec<String> {
 
 /// Only added imports are checked, so that a Tenant can still be written after the config has changed.
 pub fn check(host: Option<&Host>, old: Option<&TenantView>, new: &TenantView) -> Result<()> {
-    let (before, importable) =
-        (old.map(TenantView::imports).unwrap_or_default(), host.map(Host::importable).unwrap_or_default());
+    let (before, importable) = (
+        old.map(TenantView::imports).unwrap_or_default(),
+        host.map(|host| host.imports.importable()).unwrap_or_default(),
+    );
     let mut report = Report::default();
     for (at, name) in new.imports().into_iter().enumerate() {
         if !before.contains(&name) && !importable.contains(&name) {
@@ -43,10 +47,10 @@ pub fn check(host: Option<&Host>, old: Option<&TenantView>, new: &TenantView) ->
 pub fn set(tenant: &mut Value, host: &Host) {
     let imports = imports(tenant);
     if imports.is_empty() {
-        return defaults::retain(tenant, "status.conditions", |condition| condition["type"] != IMPORTS_READY);
+        return unstructured::retain(tenant, "status.conditions", |condition| condition["type"] != IMPORTS_READY);
     }
     let imports: Vec<_> = imports.iter().map(String::as_str).collect();
-    let Some(problems) = host.import_problems(&imports) else { return };
+    let Some(problems) = host.imports.import_problems(&imports) else { return };
     let (status, reason) = if problems.is_empty() { ("True", "Imported") } else { ("False", "ImportUnavailable") };
     let condition = json!({"type": IMPORTS_READY, "status": status, "reason": reason, "message": problems.join("; ")});
     conditions::set(tenant, condition, Timestamp::now());
@@ -56,12 +60,12 @@ pub fn set(tenant: &mut Value, host: &Host) {
 pub async fn run(management: Arc<Cluster>, host: Arc<Host>) {
     struct HasImports(bool);
     let client = Client::new(&management, "lodger", Origin::Tenant);
-    let (mut news, mut writes) = (host.import_news(), management.store.subscribe(TENANTS));
+    let (mut news, mut writes) = (host.imports.subscribe(), management.store.subscribe(TENANTS));
     loop {
         for tenant in management.store.list(TENANTS, "") {
             let has_imports = tenant.memo(|own| HasImports(own.view().is_ok_and(|own| !imports(&own).is_empty())));
             let Some(before) =
-                (has_imports.0 && is_on(&tenant, &host.name)).then(|| tenant.view::<Value>().ok()).flatten()
+                (has_imports.0 && is_on(&tenant, &host.config.name)).then(|| tenant.view::<Value>().ok()).flatten()
             else {
                 continue;
             };
@@ -77,7 +81,7 @@ pub async fn run(management: Arc<Cluster>, host: Arc<Host>) {
                 tracing::debug!(tenant = tenant.name(), "cannot note the state of its imports: {status}");
             }
         }
-        if host.importable().is_empty() {
+        if host.imports.importable().is_empty() {
             return;
         }
         tokio::time::sleep(PAUSE).await;

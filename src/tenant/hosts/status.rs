@@ -6,23 +6,25 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::api::{Client, Cluster, Origin};
+use crate::api::{Client, Origin};
+use crate::cluster::Cluster;
 use crate::host::{DEFAULT_HOST, Health, Host};
-use crate::kinds::{conditions, defaults};
+use crate::kinds::conditions;
 use crate::status::Result;
 use crate::store::Key;
 use crate::tenant::object::HOSTS;
+use crate::unstructured;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What is not known yet is left as it was, so that a restart writes nothing.
 fn set(object: &mut Value, host: &Host) {
-    let Health { version, reachable, supported, rights } = host.health().borrow().clone();
+    let Health { version, reachable, supported, rights } = host.health.subscribe().borrow().clone();
     for (condition_type, verdict, [good, bad]) in [
         ("Reachable", reachable, ["Answering", "Unreachable"]),
         ("VersionSupported", supported, ["Supported", "Unsupported"]),
         ("RightsGranted", rights, ["Granted", "RightsMissing"]),
-        ("Ready", host.readiness(), ["Fit", "Unfit"]),
+        ("Ready", host.gateway_services.readiness(), ["Fit", "Unfit"]),
     ] {
         let (status, reason, message) = match &verdict {
             None => continue,
@@ -33,16 +35,21 @@ fn set(object: &mut Value, host: &Host) {
         conditions::set(object, condition, Timestamp::now());
     }
     if !version.is_empty() {
-        defaults::put(object, "status.version", version);
+        unstructured::put(object, "status.version", version);
     }
-    host.addresses().into_iter().for_each(|addresses| defaults::put(object, "status.addresses", json!(addresses)));
+    host.gateway_services
+        .addresses()
+        .into_iter()
+        .for_each(|addresses| unstructured::put(object, "status.addresses", json!(addresses)));
 }
 
 async fn write(management: &Arc<Cluster>, host: &Host) -> Result<()> {
     let client = Client::new(management, "lodger", Origin::Tenant);
-    let object = match management.store.get(&Key::new(HOSTS, "", &host.name)) {
+    let object = match management.store.get(&Key::new(HOSTS, "", &host.config.name)) {
         Some(object) => object,
-        None if host.name == DEFAULT_HOST => client.create(HOSTS, json!({"metadata": {"name": DEFAULT_HOST}})).await?,
+        None if host.config.name == DEFAULT_HOST => {
+            client.create(HOSTS, json!({"metadata": {"name": DEFAULT_HOST}})).await?
+        }
         None => return Ok(()),
     };
     let change = |object: &mut Value| {
@@ -53,7 +60,7 @@ async fn write(management: &Arc<Cluster>, host: &Host) -> Result<()> {
 }
 
 pub async fn run(management: Arc<Cluster>, host: Arc<Host>) {
-    let (mut health, mut door) = (host.health(), host.door_news());
+    let (mut health, mut door) = (host.health.subscribe(), host.gateway_services.subscribe());
     loop {
         let written = write(&management, &host).await;
         tokio::select! {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use lodger::api::Catalog;
-use lodger::api::routes::ROUTES;
+use lodger::cluster::Catalog;
+use lodger::protocol::routes::ROUTES;
 use lodger_harness::{Client, Request};
 use serde_json::{Value, json};
 

@@ -24,7 +24,6 @@ use crate::unstructured;
 pub const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
 pub type VolumeClaim = Object<PersistentVolumeClaimSpec, PersistentVolumeClaimStatus>;
-pub type Claim = VolumeClaim; // TEMP
 
 pub struct Claims;
 

@@ -71,7 +71,7 @@ pub struct Definitions;
 impl super::DeleteStrategy for Definitions {
     /// The first deletion only starts the cleanup of the custom objects.
     fn mark(&self, marked: &mut Value, old: &Value, now: Timestamp) {
-        if defaults::text(old, "metadata.deletionTimestamp").is_empty() {
+        if unstructured::text(old, "metadata.deletionTimestamp").is_empty() {
             marked.clone_from(old);
             status::begin_deletion(marked, now);
         }

@@ -1,7 +1,8 @@
 //! Endpoints.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{self as core, EndpointAddress, EndpointSubset};
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::core::v1::{EndpointAddress, EndpointSubset};
 use serde_json::Value;
 
 use super::optional::{OptionalList, OptionalMap, OptionalText};

@@ -24,12 +24,12 @@ impl super::DeleteStrategy for Namespaces {
     }
 
     fn mark(&self, marked: &mut Value, old: &Value, _: Timestamp) {
-        defaults::put(marked, "status.phase", "Terminating");
-        defaults::copy(marked, "metadata.deletionGracePeriodSeconds", old);
+        unstructured::put(marked, "status.phase", "Terminating");
+        unstructured::copy(marked, "metadata.deletionGracePeriodSeconds", old);
     }
 
     fn is_held(&self, namespace: &Value) -> bool {
-        defaults::get(namespace, "spec.finalizers").is_some_and(|finalizers| !defaults::is_zero(finalizers))
+        unstructured::get(namespace, "spec.finalizers").is_some_and(|finalizers| !unstructured::is_zero(finalizers))
     }
 }
 

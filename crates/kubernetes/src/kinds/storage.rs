@@ -6,12 +6,12 @@ mod csi;
 mod source;
 mod volume;
 
+use std::collections::BTreeMap;
+
 pub use attachment::Attachments;
 pub use classes::{AttributesClasses, StorageClasses};
 pub use csi::{Capacities, Drivers, Nodes};
 pub use volume::Volumes;
-
-use std::collections::BTreeMap;
 
 use crate::schema::field::{Path, Report};
 

@@ -24,7 +24,6 @@ mod value;
 use std::fmt::Display;
 
 pub use self::budget::CostBudget;
-#[rustfmt::skip] pub use self::budget::CostBudget as Budget; // TEMP
 pub use self::schema_node::SchemaNode;
 pub(super) use self::schema_node::{MOST_TEXT, REQUEST_BYTES};
 pub use self::types::{Record, Type};

@@ -7,9 +7,8 @@ mod parse;
 
 use std::cmp::Ordering;
 
-use serde_json::Value;
-
 pub use parse::SyntaxError;
+use serde_json::Value;
 
 /// Unions and recursive descents multiply, so one search may visit only this many values.
 const MOST_VISITS: usize = 200_000;

@@ -16,17 +16,16 @@ mod versions;
 
 use std::collections::HashSet;
 
-use jiff::Timestamp;
-use serde_json::{Map, Value};
-
 pub use apply::apply;
+use changes::Changes;
+use entries::{MANAGED_FIELDS, ManagedFields, Operation};
+use jiff::Timestamp;
 pub use scale::{from_scale, to_scale};
 pub use scope::Scope;
+use serde_json::{Map, Value};
 
 use super::decode;
 use super::types::Schema;
-use changes::Changes;
-use entries::{MANAGED_FIELDS, ManagedFields, Operation};
 
 /// Who makes a write, and through which door.
 #[derive(Clone, Copy, Debug)]

@@ -8,7 +8,6 @@ use std::ops::{Add, AddAssign, Mul, Neg, Sub, SubAssign};
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as ApiQuantity;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
 pub use text::QuantityError;
 use text::Spelling;
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{ListMeta, Serializer};
 use crate::api::rest::backlog::Backlog;
-use crate::limits::{Account, Size};
+use crate::limits::{Size, UsageAccount};
 use crate::protocol::media::{self, Format, Shape};
 use crate::protocol::reply::{self, BoxError, Response};
 use crate::schema::{decode, protobuf};
@@ -32,7 +32,7 @@ struct Pieces {
 impl Serializer {
     pub(super) fn large_list(
         &self,
-        account: &Arc<Account>,
+        account: &Arc<UsageAccount>,
         objects: Vec<Arc<Object>>,
         metadata: &ListMeta,
     ) -> Result<Response> {
@@ -71,7 +71,7 @@ impl Serializer {
     }
 
     /// Its length comes first, so it has to be written whole. Messages that follow one another merge into one.
-    fn protobuf_list(&self, account: &Account, objects: &[Arc<Object>], frame: &Value) -> Result<Response> {
+    fn protobuf_list(&self, account: &UsageAccount, objects: &[Arc<Object>], frame: &Value) -> Result<Response> {
         let no_form = || media::not_acceptable(format_args!("{} has no protobuf form", frame["kind"]));
         let (most, mut message, mut bytes) = (account.bounds().reply_bytes, Vec::new(), 0);
         let ends_part = |object: &Arc<Object>| {

@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use crate::api::write::WriteRequest;
 use crate::cluster::Resource;
+use crate::kinds::conditions;
 use crate::kinds::optional::OptionalText;
-use crate::kinds::{conditions, defaults};
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
+use crate::unstructured;
 
 pub(super) async fn bind(write: &WriteRequest, form: &Resource, payload: &Value) -> Result<()> {
     let Binding { metadata, target } = Binding::deserialize(payload)?;
@@ -37,9 +38,10 @@ pub(super) async fn bind(write: &WriteRequest, form: &Resource, payload: &Value)
         write.check_uid(payload, &current)?;
         write.check_revision(payload, &current, false)?;
         let old: Value = current.view()?;
-        let obstacle = match defaults::text(&old, "spec.nodeName") {
+        let obstacle = match unstructured::text(&old, "spec.nodeName") {
             _ if current.meta().is_deleting() => Some("is being deleted, cannot be assigned to a host".to_owned()),
-            "" => defaults::get(&old, "spec.schedulingGates").map(|_| "has non-empty .spec.schedulingGates".to_owned()),
+            "" => unstructured::get(&old, "spec.schedulingGates")
+                .map(|_| "has non-empty .spec.schedulingGates".to_owned()),
             node => Some(format!("is already assigned to node {node:?}")),
         };
         if let Some(obstacle) = obstacle {
@@ -49,9 +51,9 @@ pub(super) async fn bind(write: &WriteRequest, form: &Resource, payload: &Value)
             ));
         }
         let mut pod = old.clone();
-        defaults::put(&mut pod, "spec.nodeName", target.name.text());
+        unstructured::put(&mut pod, "spec.nodeName", target.name.text());
         let annotations = metadata.annotations.iter().flatten().map(|(key, value)| (key.clone(), json!(value)));
-        defaults::merge(&mut pod, "metadata.annotations", annotations);
+        unstructured::merge(&mut pod, "metadata.annotations", annotations);
         conditions::set(
             &mut pod,
             json!({"type": "PodScheduled", "status": "True", "lastProbeTime": null}),

@@ -9,21 +9,22 @@ use serde_json::{Value, json};
 
 use crate::api::write::{DeleteOptions, Edit, WriteRequest};
 use crate::cluster::Resource;
+use crate::kinds::conditions;
 use crate::kinds::pod::has_ended;
-use crate::kinds::{conditions, defaults};
 use crate::protocol::request::Query;
 use crate::schema::selector::Selector;
 use crate::status::{Result, Status};
 use crate::store::Object;
+use crate::unstructured;
 
 const BUDGETS: &str = "poddisruptionbudgets.policy";
 const REFUSAL: &str = "Cannot evict pod as it would violate the pod's disruption budget.";
 
 pub(super) async fn evict(write: &WriteRequest, eviction: &Value) -> Result<()> {
-    if defaults::text(eviction, "metadata.name") != write.key.name() {
+    if unstructured::text(eviction, "metadata.name") != write.key.name() {
         return Err(Status::bad_request("name in URL does not match name in Eviction object"));
     }
-    let (mut options, dry_run) = DeleteOptions::parse(defaults::get(eviction, "deleteOptions"), &Query::default())?;
+    let (mut options, dry_run) = DeleteOptions::parse(unstructured::get(eviction, "deleteOptions"), &Query::default())?;
     let aimed_at = |resource: &Arc<Resource>, subresource, object: &Object| {
         let mut aimed = write.retarget(resource, subresource, object.key().clone());
         aimed.options.dry_run |= dry_run;
@@ -33,7 +34,7 @@ pub(super) async fn evict(write: &WriteRequest, eviction: &Value) -> Result<()> 
     let current = write.current()?;
     let pod: Value = current.view()?;
     let disrupts =
-        !current.meta().is_deleting() && defaults::text(&pod, "status.phase") != "Pending" && !has_ended(&pod);
+        !current.meta().is_deleting() && unstructured::text(&pod, "status.phase") != "Pending" && !has_ended(&pod);
     if disrupts && let Some(budget) = budget_of(write, &current)? {
         let budgets = write
             .cluster
@@ -128,8 +129,8 @@ fn spend(object: &mut Value, pod: &str, is_ready: bool) -> Result<()> {
         return Err(refuse(format!("needs {desired} healthy pods and has {healthy} currently")));
     }
     let now = Timestamp::now();
-    defaults::put(object, "status.disruptionsAllowed", status.disruptions_allowed - 1);
-    defaults::merge(object, "status.disruptedPods", [(pod.to_owned(), defaults::timestamp(now))]);
+    unstructured::put(object, "status.disruptionsAllowed", status.disruptions_allowed - 1);
+    unstructured::merge(object, "status.disruptedPods", [(pod.to_owned(), unstructured::timestamp(now))]);
     if status.disruptions_allowed == 1 {
         let spent = json!({
             "type": "DisruptionAllowed", "status": "False", "reason": "InsufficientPods", "message": "",

@@ -7,11 +7,11 @@ use serde_json::Value;
 use crate::api::rest::verbs::ParsedWrite;
 use crate::api::write::Edit;
 use crate::cluster::{Operation, Resource};
-use crate::kinds::{self, defaults};
 use crate::protocol::reply::Response;
 use crate::schema::field::Report;
 use crate::schema::managed;
 use crate::status::{Result, Status};
+use crate::{kinds, unstructured};
 
 impl Resource {
     fn custom_scale(&self) -> Option<&kinds::custom::Scale> {
@@ -30,7 +30,7 @@ impl Resource {
 
 pub async fn get(received: &ParsedWrite) -> Result<Response> {
     let (resource, object) = (&received.write.resource, received.write.load(&received.write.current()?).await?);
-    if resource.custom_scale().is_some() && defaults::get(&object, resource.replicas_field()).is_none() {
+    if resource.custom_scale().is_some() && unstructured::get(&object, resource.replicas_field()).is_none() {
         return Err(Status::internal(format_args!(
             "the spec replicas field \".{}\" does not exist",
             resource.replicas_field()
@@ -48,7 +48,7 @@ pub async fn update(received: &ParsedWrite) -> Result<Response> {
         let old = write.load(&current).await?;
         let mut old_scale = resource.scale_of(&old);
         if let Some(managers) = managed::to_scale(&old, &steps) {
-            defaults::put(&mut old_scale, "metadata.managedFields", managers);
+            unstructured::put(&mut old_scale, "metadata.managedFields", managers);
         }
         let mut scale = write.resolve(form, &edit, Some(&old_scale), now)?;
         let attributes = write.attributes(Operation::Update, &write.key, Some(&old_scale));
@@ -59,12 +59,12 @@ pub async fn update(received: &ParsedWrite) -> Result<Response> {
             &current,
             matches!(edit, Edit::Replace(_)) && resource.custom_scale().is_none(),
         )?;
-        let replicas = defaults::get(&scale, "spec.replicas").and_then(Value::as_i64).unwrap_or(0);
+        let replicas = unstructured::get(&scale, "spec.replicas").and_then(Value::as_i64).unwrap_or(0);
         let mut report = Report::default();
         form.strategy.validate(&scale, None, &kinds::Write { subresource: None, user: &write.user, now }, &mut report);
         write.conclude(form, current.name(), report)?;
         let mut new = old.clone();
-        defaults::put(&mut new, resource.replicas_field(), replicas);
+        unstructured::put(&mut new, resource.replicas_field(), replicas);
         managed::from_scale(&mut new, &scale, &steps);
         let new = write.finish_update(new, &old, now).await?;
         write.admit(form, &attributes, &scale).await?;

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use crate::api::write::WriteRequest;
 use crate::auth::token::{Binding, Claims, Reference};
 use crate::cluster::Resource;
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalText;
 use crate::schema::catalog::split_api_version;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::store::Key;
+use crate::unstructured;
 
 const DEFAULT_SECONDS: i64 = 3600;
 
@@ -29,14 +29,14 @@ pub(super) fn issue(write: &WriteRequest, form: &Resource, mut request: Value) -
     } else if seconds > 1 << 32 {
         report.invalid(&path, seconds, "may not specify a duration larger than 2^32 seconds");
     }
-    let name = defaults::text(&request, "metadata.name");
+    let name = unstructured::text(&request, "metadata.name");
     write.conclude(form, name, report)?;
     if !name.is_empty() && name != account.name() {
         let mut report = Report::default();
         report.invalid(&Path::new("metadata.name"), name, "must match the service account name if specified");
         write.conclude(form, account.name(), report)?;
     }
-    defaults::put(&mut request, "spec.expirationSeconds", seconds);
+    unstructured::put(&mut request, "spec.expirationSeconds", seconds);
     write.note_manager(form, &mut request, Timestamp::now());
     write.check_uid(&request, &account)?;
     let mut binding = Binding::to_account(&account);
@@ -46,7 +46,7 @@ pub(super) fn issue(write: &WriteRequest, form: &Resource, mut request: Value) -
     let claims =
         Claims::for_service_account(binding, spec.audiences, Some(Duration::from_secs(seconds.unsigned_abs())));
     let token = write.cluster.sign(&claims)?;
-    let at = |second| Timestamp::from_second(second).map(defaults::timestamp).map_err(Status::internal);
+    let at = |second| Timestamp::from_second(second).map(unstructured::timestamp).map_err(Status::internal);
     for (field, value) in [
         ("metadata.name", json!(account.name())),
         ("metadata.uid", json!(account.uid())),
@@ -54,7 +54,7 @@ pub(super) fn issue(write: &WriteRequest, form: &Resource, mut request: Value) -
         ("spec.audiences", json!(claims.aud)),
         ("status", json!({"token": token, "expirationTimestamp": at(claims.iat + seconds)?})),
     ] {
-        defaults::put(&mut request, field, value);
+        unstructured::put(&mut request, field, value);
     }
     Ok(request)
 }
@@ -77,14 +77,14 @@ fn bind(write: &WriteRequest, reference: &BoundObjectReference, binding: &mut Bi
     *slot = Some(Reference::to(&object));
     if resource == "pods" {
         let pod: Value = object.view()?;
-        let (wanted, own) = (write.key.name(), defaults::text(&pod, "spec.serviceAccountName"));
+        let (wanted, own) = (write.key.name(), unstructured::text(&pod, "spec.serviceAccountName"));
         if wanted != own {
             let message = format!(
                 "cannot bind token for serviceaccount {wanted:?} to pod running with different serviceaccount name."
             );
             return Err(Status::bad_request(message));
         }
-        binding.note_node(store, defaults::text(&pod, "spec.nodeName"));
+        binding.note_node(store, unstructured::text(&pod, "spec.nodeName"));
     }
     match reference.uid.text() {
         uid if uid.is_empty() || uid == object.uid() => Ok(()),

@@ -9,7 +9,7 @@ use super::{EGRESS, Opening, Rule};
 use crate::host::context::{AllowedPeers, Context, DnsPorts};
 use crate::isolation::{self, Protocol};
 use crate::kinds::optional::OptionalList;
-use crate::replicas::Door;
+use crate::replicas::GatewayEndpoint;
 
 /// That of the Service `kubernetes`, and the one that charts expect behind it.
 const API_PORTS: [u16; 2] = [443, 6443];
@@ -20,7 +20,7 @@ fn ports(open: DnsPorts, shared: u16) -> Vec<Port> {
 }
 
 /// Those that the tenant uses at one replica.
-pub(super) fn dns_ports_at(context: &Context, replica: &Door) -> Vec<Port> {
+pub(super) fn dns_ports_at(context: &Context, replica: &GatewayEndpoint) -> Vec<Port> {
     ports(context.dns_ports, replica.dns.port())
 }
 
@@ -41,9 +41,9 @@ pub(super) fn own_dns_port_by_label(context: &Context) -> Vec<Opening> {
 }
 
 /// Egress rules to some ports of each replica, by label and by address.
-fn rules(context: &Context, ports_at: impl Fn(&Door) -> Vec<Port>) -> Vec<Value> {
+fn rules(context: &Context, ports_at: impl Fn(&GatewayEndpoint) -> Vec<Port>) -> Vec<Value> {
     let AllowedPeers { gateway, mut replicas, .. } = context.host.allowed_peers(context.tenant.name);
-    let own = Door { api: gateway, dns: context.dns };
+    let own = GatewayEndpoint { api: gateway, dns: context.dns };
     replicas.insert(own);
     let by_address = replicas.iter().map(|replica| Opening::to(Block::only(replica.api.ip()), ports_at(replica)));
     let all = by_label(context, ports_at(&own)).into_iter().chain(by_address).filter(|own| !own.ports.is_empty());

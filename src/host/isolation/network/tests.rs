@@ -17,19 +17,18 @@ use uuid::Uuid;
 use self::evaluator::{Connection, End, Side, allows, in_block, is_on_port};
 use self::sample::{API_SERVER, DNS_PORT, GATEWAY, GATEWAY_PORT, HOME, TenantSample};
 use super::Fence;
-use crate::api::base::ServiceAddresses;
+use crate::bootstrap::ServiceAddresses;
+use crate::host::context::{AllowedPeers, Context, DnsPorts, HostFacts};
 use crate::host::kind::Kind;
-use crate::host::names::Tenant;
+use crate::host::names::{FENCE_POLICIES, Tenant};
 use crate::host::record::Source;
 use crate::host::settings::HostSettings;
 use crate::host::translate::{pod, translate};
-use crate::host::context::{AllowedPeers, Context, DnsPorts, HostFacts};
 use crate::host::view::{meta, values_at};
-use crate::host::names::FENCE_POLICIES;
-use crate::kinds::defaults;
 use crate::schema::field::Report;
 use crate::store::log::{EmbeddedLog, Log};
 use crate::store::{Base, HistoryLimit, Key, Layer, Store};
+use crate::unstructured;
 
 const SEEDS: u64 = 150;
 
@@ -71,7 +70,8 @@ async fn send_down(log: &Arc<dyn Log>, sample: &TenantSample, host: &mut Host) {
     let all = [("namespaces", &sample.namespaces), ("networkpolicies.networking.k8s.io", &sample.policies)];
     for (resource, objects) in all {
         for object in objects {
-            let [namespace, name] = ["metadata.namespace", "metadata.name"].map(|field| defaults::text(object, field));
+            let [namespace, name] =
+                ["metadata.namespace", "metadata.name"].map(|field| unstructured::text(object, field));
             layer.insert(Key::new(resource, namespace, name), object.clone()).unwrap();
         }
     }
@@ -246,7 +246,7 @@ type Fault = (&'static str, fn(&mut Host));
 async fn assert_that_planted_faults_are_caught() {
     fn without(host: &mut Host, holder: &str, field: &str) {
         for policy in &mut host.policies {
-            defaults::walk(policy, holder, &mut |found| drop(found.as_object_mut().unwrap().remove(field)));
+            unstructured::walk(policy, holder, &mut |found| drop(found.as_object_mut().unwrap().remove(field)));
         }
     }
     let faults: [Fault; 7] = [

@@ -14,7 +14,7 @@ use crate::host::kind::{Api, Kind};
 use crate::host::record::Source;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::service::Service;
-use crate::replicas::Notice;
+use crate::replicas::Announcement;
 use crate::status::{Result, Status};
 
 /// Half of 30000 to 32767.
@@ -35,7 +35,7 @@ struct Counts {
 pub struct NodePortReservation<'a> {
     pool: &'a NodePorts,
     count: usize,
-    _notice: Option<Notice>,
+    _notice: Option<Announcement>,
 }
 
 impl Drop for NodePortReservation<'_> {

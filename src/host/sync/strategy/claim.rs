@@ -11,7 +11,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Pending, PendingWrite, Recorded, Strategy};
-use crate::api::reply::JSON;
 use crate::controllers::Next;
 use crate::controllers::events::Recorder;
 use crate::host::context::{conclude, refuse};
@@ -23,12 +22,13 @@ use crate::host::storage::volume::{self, Lookup, OwnVolume, Volume};
 use crate::host::sync::Syncer;
 use crate::host::view::{self, meta};
 use crate::host::{mirror, require_owned};
-use crate::kinds::claim::Claim;
-use crate::kinds::defaults;
+use crate::kinds::claim::VolumeClaim;
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
+use crate::protocol::reply::JSON;
 use crate::schema::field::{Path, Report};
 use crate::status::{Optional, Result, Status};
 use crate::store::{Key, KeyLock, Object};
+use crate::unstructured;
 
 /// A claim that waits is looked at again after as long as it has existed, within these bounds.
 const RETRY_TIMES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(120));
@@ -52,11 +52,11 @@ enum Target {
     None(Outcome),
 }
 
-fn has_had_data(claim: &Claim) -> bool {
+fn has_had_data(claim: &VolumeClaim) -> bool {
     claim.spec.volume_name.given().is_some() && ["Bound", "Lost"].contains(&claim.status.phase.text())
 }
 
-fn retry(claim: &Claim) -> Next {
+fn retry(claim: &VolumeClaim) -> Next {
     let age =
         claim.metadata.creation_timestamp.as_ref().map(|made| Timestamp::now().duration_since(made.0).unsigned_abs());
     Next::After(age.unwrap_or_default().clamp(RETRY_TIMES.0, RETRY_TIMES.1))
@@ -117,7 +117,7 @@ async fn write_claim(sync: &Syncer, copy: HostObject<'_>, mut write: PendingWrit
             if !write.keeps("spec") {
                 let mut counted = wanted;
                 let volume = view::spec::<PersistentVolumeClaimSpec>(write.new).volume_name;
-                defaults::put(&mut counted, "spec.volumeName", volume.text());
+                unstructured::put(&mut counted, "spec.volumeName", volume.text());
                 // It goes first, so that it is released before the record's lock.
                 write.held.insert(0, Box::new(copy.admit(&lock, &counted, None, false).await?.into_quota()));
             }
@@ -131,7 +131,7 @@ async fn write_claim(sync: &Syncer, copy: HostObject<'_>, mut write: PendingWrit
 }
 
 fn hosts_part_of_claim(claim: &Value) -> Result<PersistentVolumeClaimStatus> {
-    let mut status = Claim::deserialize(claim)?.status;
+    let mut status = VolumeClaim::deserialize(claim)?.status;
     status.conditions.get_or_insert_default().retain(|own| HOST_CLAIM_CONDITIONS.contains(&own.type_.as_str()));
     Ok(status)
 }
@@ -171,7 +171,7 @@ async fn put_claim(
     mut wanted: Value,
     dry_run: bool,
 ) -> Result<Outcome> {
-    let (claim, record) = (Claim::deserialize(claim)?, SyncRecord::under(lock)?);
+    let (claim, record) = (VolumeClaim::deserialize(claim)?, SyncRecord::under(lock)?);
     let live = if record.is_some() { copy.live().await? } else { None };
     match live.filter(|live| !is_namesake(live, &wanted)) {
         // Somebody has deleted it on the host, where it lasts as long as a pod uses it.
@@ -180,10 +180,10 @@ async fn put_claim(
         None => {}
     }
     match target(sync, copy, lock, &claim, &wanted, record.is_some_and(|record| record.pending_create)).await? {
-        Target::Class(class) => defaults::put(&mut wanted, "spec.storageClassName", class),
+        Target::Class(class) => unstructured::put(&mut wanted, "spec.storageClassName", class),
         Target::Volume(own) => {
-            defaults::put(&mut wanted, "spec.volumeName", own.volume.metadata.name.text());
-            defaults::put(&mut wanted, "spec.storageClassName", own.volume.spec.storage_class_name.text());
+            unstructured::put(&mut wanted, "spec.volumeName", own.volume.metadata.name.text());
+            unstructured::put(&mut wanted, "spec.storageClassName", own.volume.spec.storage_class_name.text());
             // A claim that is refused must leave the volume as it was.
             copy.put(lock, &wanted, true).await?;
             sync.volumes.of(copy.cluster)?.reserve(&own, Some(&copy.source.key()), dry_run).await?;
@@ -198,7 +198,7 @@ async fn target(
     sync: &Syncer,
     copy: HostObject<'_>,
     lock: &KeyLock,
-    claim: &Claim,
+    claim: &VolumeClaim,
     wanted: &Value,
     is_restored: bool,
 ) -> Result<Target> {
@@ -214,7 +214,7 @@ async fn target(
         Some(class) => Some(class),
         None => {
             let rehearsed = copy.create(lock, &*copy.with_hooks(wanted, None, true).await?, true).await?;
-            Claim::deserialize(rehearsed)?.spec.storage_class_name
+            VolumeClaim::deserialize(rehearsed)?.spec.storage_class_name
         }
     };
     if let Some(own) = available_volume(sync, copy, claim, class.text()).await? {
@@ -273,7 +273,7 @@ async fn named_volume(
     sync: &Syncer,
     copy: HostObject<'_>,
     name: &str,
-    claim: &Claim,
+    claim: &VolumeClaim,
 ) -> Result<Result<Box<OwnVolume>, String>> {
     let own = match sync.volumes.of(copy.cluster)?.find(name).await? {
         Lookup::Own(own) => own,
@@ -297,7 +297,7 @@ async fn named_volume(
 async fn available_volume(
     sync: &Syncer,
     copy: HostObject<'_>,
-    claim: &Claim,
+    claim: &VolumeClaim,
     class: &str,
 ) -> Result<Option<Box<OwnVolume>>> {
     let shown = copy.cluster.store.peek_all(Api::VOLUMES.storage, "");
@@ -325,7 +325,7 @@ async fn reconcile(
     object: &Arc<Object>,
     value: &Value,
 ) -> Result<Next> {
-    let (claim, events) = (Claim::deserialize(value)?, Recorder::new(copy.cluster, "lodger"));
+    let (claim, events) = (VolumeClaim::deserialize(value)?, Recorder::new(copy.cluster, "lodger"));
     let Some(wanted) = copy.translate(value)? else { return Ok(Next::Never) };
     let (live, is_new) = match put_claim(sync, copy, &lock, value, wanted, false).await {
         Ok(Outcome::OnHost(live, is_new)) => (live, is_new),
@@ -339,7 +339,7 @@ async fn reconcile(
         copy.amend(&lock, &SyncRecord { pending_create: false, ..SyncRecord::settled(copy.source).after(&lock)? })
             .await?;
     }
-    let hosts = Claim::deserialize(&live)?;
+    let hosts = VolumeClaim::deserialize(&live)?;
     if hosts.spec.volume_name.given().is_none() && !meta(&live).is_deleting() {
         let class = hosts.spec.storage_class_name.text();
         if let Some(own) = available_volume(sync, copy, &claim, class).await?.filter(|own| own.claim.is_none()) {
@@ -367,25 +367,25 @@ async fn reconcile(
 }
 
 /// A copy that waits with no class, or with one that the host lacks, would take the next volume that the operator makes by hand.
-async fn withdraw_unbound(copy: HostObject<'_>, Claim { metadata, .. }: &Claim) -> Result<()> {
+async fn withdraw_unbound(copy: HostObject<'_>, VolumeClaim { metadata, .. }: &VolumeClaim) -> Result<()> {
     let options = json!({"preconditions": {"uid": metadata.uid, "resourceVersion": metadata.resource_version}});
     require_owned(copy.cluster)?;
     Ok(copy.objects.client.call(Method::DELETE, &copy.path(), JSON, Some(&options)).await.map(drop)?)
 }
 
-async fn wait(copy: HostObject<'_>, lock: KeyLock, object: &Object, claim: &Claim, why: &str) -> Next {
+async fn wait(copy: HostObject<'_>, lock: KeyLock, object: &Object, claim: &VolumeClaim, why: &str) -> Next {
     drop(lock);
     Recorder::new(copy.cluster, "lodger").warning(object, "FailedBinding", why).await;
     retry(claim)
 }
 
-async fn lose(copy: HostObject<'_>, lock: KeyLock, object: &Object, claim: &Claim, why: &str) -> Result<Next> {
+async fn lose(copy: HostObject<'_>, lock: KeyLock, object: &Object, claim: &VolumeClaim, why: &str) -> Result<Next> {
     drop(lock);
     if claim.status.phase.text() != "Lost" {
         let message = format!("The claim has gone from the host, and cannot return to its volume: {why}");
         Recorder::new(copy.cluster, "lodger").warning(object, "ClaimLost", message).await;
         let mark = |own: &mut Value| {
-            defaults::put(own, "status", json!({"phase": "Lost"}));
+            unstructured::put(own, "status", json!({"phase": "Lost"}));
             Ok(())
         };
         mirror_client(copy.cluster).update(object, "status", mark).await.optional()?;

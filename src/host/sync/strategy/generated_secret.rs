@@ -19,11 +19,11 @@ use crate::host::settings::imports::Rule;
 use crate::host::sync::{Syncer, dependencies};
 use crate::host::view::meta;
 use crate::host::{tenant_of, translate};
-use crate::kinds::defaults;
 use crate::kinds::secret::TOKEN_TYPE;
 use crate::schema::field::Report;
 use crate::status::{Optional, Result, Status, Subject};
 use crate::store::{KeyLock, Object};
+use crate::unstructured;
 
 pub struct GeneratedSecrets;
 
@@ -88,13 +88,13 @@ async fn write_to_tenant(copy: HostObject<'_>, maker: &Arc<Object>, live: &Value
     }
     let metadata = metadata(copy, maker, live)?;
     let fill = |own: &mut Value| {
-        ["type", "data"].iter().for_each(|field| defaults::copy(own, field, live));
+        ["type", "data"].iter().for_each(|field| unstructured::copy(own, field, live));
         for field in ["labels", "annotations"] {
             let entries = metadata[field].as_object().cloned().unwrap_or_default();
-            defaults::merge(&mut own["metadata"], field, entries);
+            unstructured::merge(&mut own["metadata"], field, entries);
         }
         if let Some(owners) = metadata.get("ownerReferences") {
-            defaults::put(own, "metadata.ownerReferences", owners.clone());
+            unstructured::put(own, "metadata.ownerReferences", owners.clone());
         }
         Ok(())
     };
@@ -119,16 +119,16 @@ fn metadata(copy: HostObject<'_>, maker: &Object, live: &Value) -> Result<Value>
     if let Some(declaration) = copy.objects.config.settings.imports.find(maker.key().resource()) {
         for (field, rule) in [("labels", Rule::SecretLabels), ("annotations", Rule::SecretAnnotations)] {
             let maps = declaration.values(&object, &rule).into_iter().filter_map(Value::as_object);
-            defaults::merge(&mut metadata, field, maps.flat_map(Clone::clone));
+            unstructured::merge(&mut metadata, field, maps.flat_map(Clone::clone));
         }
     }
-    defaults::merge(&mut metadata, "labels", [(GENERATED_LABEL.to_owned(), json!("true"))]);
+    unstructured::merge(&mut metadata, "labels", [(GENERATED_LABEL.to_owned(), json!("true"))]);
     let host_name = tenant_of(copy.cluster).object(maker.namespace(), maker.name(), "");
     let is_maker = |owner: &OwnerReference| owner.name == host_name.as_str() && object["kind"] == owner.kind;
     if meta(live).owners().iter().any(is_maker) {
         let (api_version, kind) = (&object["apiVersion"], &object["kind"]);
         let owner = json!({"apiVersion": api_version, "kind": kind, "name": maker.name(), "uid": maker.uid()});
-        defaults::push(&mut metadata, "ownerReferences", owner);
+        unstructured::push(&mut metadata, "ownerReferences", owner);
     }
     Ok(metadata)
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     Pending, PendingWrite, Strategy, SyncPolicy, bring_up_to_date, done, generated_secret, withdraw, write_plain,
 };
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::controllers::Next;
 use crate::controllers::events::Recorder;
 use crate::host::finalizer;
@@ -21,9 +21,9 @@ use crate::host::settings::Imports;
 use crate::host::settings::imports::Declaration;
 use crate::host::sync::{Syncer, dependencies, strategy};
 use crate::host::view::meta;
-use crate::kinds::defaults;
 use crate::status::{Optional, Result, Status};
 use crate::store::{Event, Key, KeyLock, Object, Store};
+use crate::unstructured;
 
 /// The fields in which operators say which generation a status is about.
 const GENERATION_FIELDS: [&str; 2] = ["observedGeneration", "lastGeneration"];
@@ -39,7 +39,7 @@ impl Strategy for ImportedObjects {
 
     fn validate_status<'a>(&self, copy: HostObject<'a>, old: &'a Value, new: &'a Value) -> Pending<'a, ()> {
         let why = "its status is written by an operator on the shared host; change its spec";
-        let is_kept = defaults::get(old, "status") == defaults::get(new, "status");
+        let is_kept = unstructured::get(old, "status") == unstructured::get(new, "status");
         Box::pin(std::future::ready(if is_kept { Ok(()) } else { Err(copy.source.forbidden(why)) }))
     }
 
@@ -100,7 +100,7 @@ pub async fn reconcile(sync: &Syncer, cluster: &Arc<Cluster>, key: &Key, lock: K
     if let Some(object) = object.filter(|object| finalizer::is_on(object)) {
         let release = |object: &mut Value| {
             finalizer::remove(object);
-            defaults::remove(object, "status");
+            unstructured::remove(object, "status");
             Ok(())
         };
         mirror_client(cluster).update(&object, "", release).await.optional()?;
@@ -144,7 +144,7 @@ async fn reconcile_copy(
     interpret(&mut status, &copy.messages(), ahead);
     if value["status"] != status || !finalizer::is_on(object) {
         let take_over = |own: &mut Value| {
-            defaults::put(own, "status", status.clone());
+            unstructured::put(own, "status", status.clone());
             finalizer::add(own);
             Ok(())
         };
@@ -197,7 +197,7 @@ async fn clear_status(copy: HostObject<'_>, object: &Arc<Object>, refusal: Statu
     }
     withdraw(copy, object, &refusal).await?;
     let forget = |own: &mut Value| {
-        defaults::remove(own, "status");
+        unstructured::remove(own, "status");
         Ok(())
     };
     mirror_client(copy.cluster).update(object, "status", forget).await.optional()?;

@@ -16,10 +16,10 @@ use crate::host::object::HostObject;
 use crate::host::sync::Syncer;
 use crate::host::translate::pod::{TokenRequest, token_requests};
 use crate::host::view::{self, PodSummary, meta};
-use crate::kinds::defaults;
 use crate::kinds::pod::has_ended;
 use crate::status::{Result, Status, Subject};
 use crate::store::{Key, KeyLock};
+use crate::unstructured;
 
 const RENEW_ANNOTATION: &str = "lodger.dev/renew";
 /// Shows whether the tokens are still the ones that were issued.
@@ -99,12 +99,12 @@ async fn issue(copy: HostObject<'_>, lock: &KeyLock, pod: &Value) -> Result<Dura
         let claims =
             Claims::for_service_account(binding.clone(), audiences.into_iter().collect(), Some(lifetime(request)));
         let token = copy.cluster.sign(&claims)?;
-        defaults::merge(&mut secret, "data", [(request.key(), BASE64_STANDARD.encode(token).into())]);
+        unstructured::merge(&mut secret, "data", [(request.key(), BASE64_STANDARD.encode(token).into())]);
     }
     let fresh_for = requests.iter().map(|request| lifetime(request) / 2).fold(LONGEST_USE, Duration::min);
     let renew = now.checked_add(fresh_for).map_err(Status::internal)?;
     let notes = [(RENEW_ANNOTATION.to_owned(), json!(renew)), (DIGEST_ANNOTATION.to_owned(), digest(&secret))];
-    defaults::merge(&mut secret, "metadata.annotations", notes);
+    unstructured::merge(&mut secret, "metadata.annotations", notes);
     if copy.put(lock, &secret, false).await?.1 {
         copy.settle(lock).await?;
     }

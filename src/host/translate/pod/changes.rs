@@ -16,8 +16,9 @@ use crate::host::origin::HOST_CONDITIONS;
 use crate::host::record::Source;
 use crate::host::translate::merge_patch;
 use crate::host::view::{meta, values_at};
-use crate::kinds::{conditions, defaults};
+use crate::kinds::conditions;
 use crate::schema::field::Report;
+use crate::unstructured;
 
 const DIGESTS_ANNOTATION: &str = "lodger.dev/sent";
 const LISTS: [&str; 2] = ["initContainers", "containers"];
@@ -33,12 +34,12 @@ pub struct Change {
 
 fn part_digests(pod: &Value) -> BTreeMap<String, String> {
     let digest = |holder: &Value, field| {
-        names::hash(&[&defaults::get(holder, field).unwrap_or(&Value::Null).to_string()])[..8].to_owned()
+        names::hash(&[&unstructured::get(holder, field).unwrap_or(&Value::Null).to_string()])[..8].to_owned()
     };
     let containers = LISTS.iter().flat_map(|list| values_at(&pod["spec"], list));
     let of_containers = containers.flat_map(|container| {
         ["image", "resources"]
-            .map(|field| (format!("{}/{field}", defaults::text(container, "name")), digest(container, field)))
+            .map(|field| (format!("{}/{field}", unstructured::text(container, "name")), digest(container, field)))
     });
     of_containers.chain(SPEC_PARTS.map(|field| (field.to_owned(), digest(&pod["spec"], field)))).collect()
 }
@@ -58,8 +59,8 @@ pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, re
             .iter()
             .flat_map(|list| values_at(&pod["spec"], list).into_iter().map(move |container| (list, container)))
         {
-            if has_changed(&format!("{}/{field}", defaults::text(container, "name"))) {
-                defaults::push(
+            if has_changed(&format!("{}/{field}", unstructured::text(container, "name"))) {
+                unstructured::push(
                     &mut patch,
                     &format!("spec.{list}"),
                     json!({"name": container["name"], field: container[field]}),
@@ -73,16 +74,16 @@ pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, re
     let mut main = changed_containers("image");
     pulls::check_new_images(context, &main, live, report);
     if let Some(metadata) = merge_patch(Kind::Pod, live, &wanted) {
-        defaults::copy(&mut main, "metadata", &metadata);
+        unstructured::copy(&mut main, "metadata", &metadata);
     }
     for field in SPEC_PARTS.into_iter().filter(|field| has_changed(field)) {
         let path = format!("spec.{field}");
-        match defaults::get(pod, &path) {
+        match unstructured::get(pod, &path) {
             Some(own) if field == "tolerations" => {
                 let own = placement::tolerable(&context.isolation, own).into();
-                defaults::put(&mut main, &path, joined_tolerations(live, &own));
+                unstructured::put(&mut main, &path, joined_tolerations(live, &own));
             }
-            Some(own) => defaults::put(&mut main, &path, own.clone()),
+            Some(own) => unstructured::put(&mut main, &path, own.clone()),
             None => {}
         }
     }
@@ -94,7 +95,7 @@ pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, re
         .collect();
     for gate in values_at(live, "spec.schedulingGates.name").iter().filter_map(|gate| gate.as_str()) {
         if names::is_ours(gate) && !kept.iter().any(|kept| kept == gate) {
-            defaults::push(&mut main, "spec.schedulingGates", json!({"name": gate, "$patch": "delete"}));
+            unstructured::push(&mut main, "spec.schedulingGates", json!({"name": gate, "$patch": "delete"}));
         }
     }
     let all = [
@@ -106,7 +107,7 @@ pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, re
     let needed = all.into_iter().filter(|(_, patch)| *patch != json!({}));
     needed
         .map(|(subresource, mut patch)| {
-            defaults::copy(&mut patch, "metadata.uid", live);
+            unstructured::copy(&mut patch, "metadata.uid", live);
             Change { subresource, patch }
         })
         .collect()
@@ -134,7 +135,7 @@ fn new_ephemeral_containers(context: &Context, pod: &Value, live: &Value, report
         let mut container = container.clone();
         let links = links.get_or_insert_with(|| environment::service_links(context, pod, report));
         translate_container(context, pod, &mut container, links);
-        defaults::push(&mut patch, "spec.ephemeralContainers", container);
+        unstructured::push(&mut patch, "spec.ephemeralContainers", container);
     }
     patch
 }
@@ -146,9 +147,9 @@ fn readiness_gates(pod: &Value, live: &Value) -> Value {
     let gates = values_at(pod, "spec.readinessGates.conditionType").into_iter().filter_map(Value::as_str);
     for gate in gates.filter(|gate| !HOST_CONDITIONS.contains(gate)) {
         let status =
-            |pod| conditions::find(pod, gate).map_or("Unknown", |condition| defaults::text(condition, "status"));
+            |pod| conditions::find(pod, gate).map_or("Unknown", |condition| unstructured::text(condition, "status"));
         if status(pod) != status(live) {
-            defaults::push(&mut patch, "status.conditions", json!({"type": gate, "status": status(pod)}));
+            unstructured::push(&mut patch, "status.conditions", json!({"type": gate, "status": status(pod)}));
         }
     }
     patch

@@ -13,11 +13,11 @@ use super::CONTAINER_LISTS;
 use crate::host::context::{Context, refuse};
 use crate::host::names;
 use crate::host::view::values_at;
-use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::service::Service;
 use crate::schema::field::{Path, Report};
 use crate::store::{Key, Object};
+use crate::unstructured;
 
 const IN_CONTAINER: &str = "env.valueFrom.fieldRef.fieldPath";
 const IN_VOLUMES: [&str; 2] =
@@ -44,7 +44,7 @@ fn redirect(field_path: &mut Value) {
 
 pub fn redirect_volumes(spec: &mut Value) {
     for path in IN_VOLUMES {
-        defaults::walk(spec, path, &mut redirect);
+        unstructured::walk(spec, path, &mut redirect);
     }
 }
 
@@ -58,7 +58,7 @@ pub fn field_annotations(pod: &Value) -> Vec<(String, Value)> {
 
 fn field_value(pod: &Value, field_path: &str) -> String {
     let (field, key) = field_path.strip_suffix("']").and_then(|path| path.split_once("['")).unzip();
-    match (defaults::get(pod, field.unwrap_or(field_path)), key) {
+    match (unstructured::get(pod, field.unwrap_or(field_path)), key) {
         (Some(map), Some(key)) => map[key].as_str().unwrap_or_default().to_owned(),
         (Some(Value::Object(map)), None) => {
             map.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join("\n")
@@ -126,15 +126,15 @@ fn add_links(links: &mut BTreeMap<String, String>, service: &str, address: IpAdd
 
 /// The links go first, so that the container's own variables can refer to them, and give way to any that it sets.
 pub fn translate(context: &Context, container: &mut Value, links: &[(String, String)]) {
-    defaults::walk(container, IN_CONTAINER, &mut redirect);
+    unstructured::walk(container, IN_CONTAINER, &mut redirect);
     let mut taken: HashSet<String> =
         values_at(container, "env.name").into_iter().filter_map(|name| Some(name.as_str()?.to_owned())).collect();
     for source in values_at(container, "envFrom") {
         let named = [("configmaps", "configMapRef.name"), ("secrets", "secretRef.name")];
         let object = named.iter().find_map(|(resource, name)| {
-            context.store.peek(&Key::new(resource, context.namespace, defaults::text(source, name)))
+            context.store.peek(&Key::new(resource, context.namespace, unstructured::text(source, name)))
         });
-        let (keys, prefix) = (object.map(|object| object.memo(DataKeys::of)), defaults::text(source, "prefix"));
+        let (keys, prefix) = (object.map(|object| object.memo(DataKeys::of)), unstructured::text(source, "prefix"));
         let is_set = |name: &&String| {
             name.strip_prefix(prefix).zip(keys.as_ref()).is_some_and(|(key, keys)| keys.0.contains(key))
         };
@@ -145,7 +145,7 @@ pub fn translate(context: &Context, container: &mut Value, links: &[(String, Str
         .filter(|(name, _)| !taken.contains(name))
         .map(|(name, value)| json!({"name": name, "value": value}));
     let all: Vec<_> = added.chain(values_at(container, "env").into_iter().cloned()).collect();
-    defaults::put(container, "env", all);
+    unstructured::put(container, "env", all);
 }
 
 struct DataKeys(HashSet<String>);

@@ -8,8 +8,8 @@ use super::environment::reading;
 use crate::host::context::Context;
 use crate::host::names;
 use crate::host::view::{meta, values_at};
-use crate::kinds::defaults;
 use crate::kinds::optional::OptionalList;
+use crate::unstructured;
 
 const HOSTS_ANNOTATION: &str = "lodger.dev/hosts";
 pub const HOSTS_VOLUME: &str = "lodger-hosts";
@@ -44,16 +44,16 @@ pub fn token_requests(pod: &Value) -> Vec<TokenRequest> {
 
 pub fn translate(context: &Context, pod: &Value, spec: &mut Value) {
     if spec["hostNetwork"] != true {
-        defaults::put(spec, "hostname", hostname(pod));
+        unstructured::put(spec, "hostname", hostname(pod));
     }
-    defaults::put(spec, "enableServiceLinks", false);
+    unstructured::put(spec, "enableServiceLinks", false);
     translate_account(context, pod, spec);
     if uses_cluster_dns(pod) {
         let own = PodDNSConfig::deserialize(&spec["dnsConfig"]).unwrap_or_default();
-        defaults::put(spec, "dnsConfig", json!(dns_config(context, own)));
-        defaults::put(spec, "dnsPolicy", "None");
+        unstructured::put(spec, "dnsConfig", json!(dns_config(context, own)));
+        unstructured::put(spec, "dnsPolicy", "None");
     } else if spec["dnsPolicy"] != "None" {
-        defaults::put(spec, "dnsPolicy", "Default");
+        unstructured::put(spec, "dnsPolicy", "Default");
     }
     if needs_own_name(pod).is_some() {
         mount_hosts(spec);
@@ -62,32 +62,36 @@ pub fn translate(context: &Context, pod: &Value, spec: &mut Value) {
 
 /// The host takes only a DNS label, so the dots in a pod's name become hyphens.
 fn hostname(pod: &Value) -> String {
-    let name = defaults::get(pod, "spec.hostname").and_then(Value::as_str).unwrap_or_else(|| meta(pod).name());
+    let name = unstructured::get(pod, "spec.hostname").and_then(Value::as_str).unwrap_or_else(|| meta(pod).name());
     name[..name.floor_char_boundary(63)].replace('.', "-").trim_end_matches('-').to_owned()
 }
 
 fn uses_cluster_dns(pod: &Value) -> bool {
-    match defaults::text(pod, "spec.dnsPolicy") {
+    match unstructured::text(pod, "spec.dnsPolicy") {
         "ClusterFirst" => pod["spec"]["hostNetwork"] != true,
         policy => policy == "ClusterFirstWithHostNet",
     }
 }
 
 fn translate_account(context: &Context, pod: &Value, spec: &mut Value) {
-    let account = defaults::text(pod, "spec.serviceAccountName");
+    let account = unstructured::text(pod, "spec.serviceAccountName");
     let mapped = context.settings.host_account(context.tenant.name, context.namespace, account);
     for field in ["serviceAccount", "serviceAccountName"] {
-        defaults::remove(spec, field);
+        unstructured::remove(spec, field);
     }
     if let Some(mapped) = mapped {
-        defaults::put(spec, "serviceAccountName", mapped);
+        unstructured::put(spec, "serviceAccountName", mapped);
     }
-    defaults::put(spec, "automountServiceAccountToken", false);
+    unstructured::put(spec, "automountServiceAccountToken", false);
     let secret = context.tenant.object(context.namespace, meta(pod).name(), meta(pod).uid());
-    defaults::walk(spec, "volumes.projected.sources", &mut |source| {
-        if let Some(token) = defaults::remove(source, "serviceAccountToken") {
+    unstructured::walk(spec, "volumes.projected.sources", &mut |source| {
+        if let Some(token) = unstructured::remove(source, "serviceAccountToken") {
             let key = TokenRequest::deserialize(&token).unwrap_or_default().key();
-            defaults::put(source, "secret", json!({"name": secret, "items": [{"key": key, "path": token["path"]}]}));
+            unstructured::put(
+                source,
+                "secret",
+                json!({"name": secret, "items": [{"key": key, "path": token["path"]}]}),
+            );
         }
     });
 }
@@ -120,7 +124,7 @@ fn dns_config(context: &Context, own: PodDNSConfig) -> PodDNSConfig {
 /// The kubelet would build that name from the host's namespace, and a hosts file of ours is fixed before the pod has an
 /// address. So the file leaves the pod out, and the name server tells the pod its own name.
 pub fn needs_own_name(pod: &Value) -> Option<(String, &str)> {
-    let subdomain = defaults::text(pod, "spec.subdomain");
+    let subdomain = unstructured::text(pod, "spec.subdomain");
     (!subdomain.is_empty() && uses_cluster_dns(pod) && pod["spec"]["hostNetwork"] != true)
         .then(|| (hostname(pod), subdomain))
 }
@@ -138,11 +142,11 @@ pub fn hosts_annotation(pod: &Value) -> Option<(String, Value)> {
 
 fn mount_hosts(spec: &mut Value) {
     let item = json!({"path": "hosts", "fieldRef": {"fieldPath": reading(HOSTS_ANNOTATION)}});
-    defaults::push(spec, "volumes", json!({"name": HOSTS_VOLUME, "downwardAPI": {"items": [item]}}));
+    unstructured::push(spec, "volumes", json!({"name": HOSTS_VOLUME, "downwardAPI": {"items": [item]}}));
     for list in ["initContainers", "containers"] {
-        for container in defaults::each(spec, list) {
+        for container in unstructured::each(spec, list) {
             if !values_at(container, "volumeMounts.mountPath").contains(&&json!(HOSTS_FILE)) {
-                defaults::push(
+                unstructured::push(
                     container,
                     "volumeMounts",
                     json!({"name": HOSTS_VOLUME, "mountPath": HOSTS_FILE, "subPath": "hosts"}),

@@ -7,23 +7,23 @@ use crate::host::kind::Api;
 use crate::host::names;
 use crate::host::translate::selectors::pods_in;
 use crate::host::view::values_at;
-use crate::kinds::defaults;
 use crate::schema::field::{Path, Report};
+use crate::unstructured;
 
 const NODE_TERMS: &str = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
 
 pub fn translate(context: &Context, spec: &mut Value, report: &mut Report) {
     // The host's admission works these out from its own classes, and refuses a pod that disagrees.
     for computed in ["priority", "preemptionPolicy", "overhead"] {
-        defaults::remove(spec, computed);
+        unstructured::remove(spec, computed);
     }
-    if !context.host.shows(Api::PRIORITY_CLASSES.storage, defaults::text(spec, "priorityClassName")) {
-        defaults::remove(spec, "priorityClassName");
+    if !context.host.shows(Api::PRIORITY_CLASSES.storage, unstructured::text(spec, "priorityClassName")) {
+        unstructured::remove(spec, "priorityClassName");
     }
-    if defaults::remove(spec, "schedulerName").is_some_and(|scheduler| scheduler != "default-scheduler") {
+    if unstructured::remove(spec, "schedulerName").is_some_and(|scheduler| scheduler != "default-scheduler") {
         refuse(report, &Path::new("spec.schedulerName"), "the host's scheduler places all pods");
     }
-    defaults::walk(spec, "schedulingGates.name", &mut |gate| {
+    unstructured::walk(spec, "schedulingGates.name", &mut |gate| {
         *gate = names::own_key(gate.as_str().unwrap_or_default()).into()
     });
     pin_to_node(spec);
@@ -32,18 +32,18 @@ pub fn translate(context: &Context, spec: &mut Value, report: &mut Report) {
             "requiredDuringSchedulingIgnoredDuringExecution",
             "preferredDuringSchedulingIgnoredDuringExecution.podAffinityTerm",
         ] {
-            defaults::walk(spec, &format!("affinity.{kind}.{terms}"), &mut |term| confine(context, term));
+            unstructured::walk(spec, &format!("affinity.{kind}.{terms}"), &mut |term| confine(context, term));
         }
     }
-    defaults::walk(spec, "topologySpreadConstraints", &mut |term| confine(context, term));
+    unstructured::walk(spec, "topologySpreadConstraints", &mut |term| confine(context, term));
 }
 
 /// A node's name would pass by the host's scheduler, and with it taints and free room.
 fn pin_to_node(spec: &mut Value) {
-    let Some(node) = defaults::remove(spec, "nodeName") else { return };
-    defaults::set_if_zero(spec, NODE_TERMS, json!([{}]));
-    for term in defaults::each(spec, NODE_TERMS) {
-        defaults::push(term, "matchFields", json!({"key": "metadata.name", "operator": "In", "values": [node]}));
+    let Some(node) = unstructured::remove(spec, "nodeName") else { return };
+    unstructured::set_if_zero(spec, NODE_TERMS, json!([{}]));
+    for term in unstructured::each(spec, NODE_TERMS) {
+        unstructured::push(term, "matchFields", json!({"key": "metadata.name", "operator": "In", "values": [node]}));
     }
 }
 
@@ -51,9 +51,9 @@ fn pin_to_node(spec: &mut Value) {
 fn confine(context: &Context, term: &mut Value) {
     let [pods, named, selected, ..] =
         ["labelSelector", "namespaces", "namespaceSelector", "matchLabelKeys", "mismatchLabelKeys"]
-            .map(|field| defaults::remove(term, field));
+            .map(|field| unstructured::remove(term, field));
     if let Some(pods) = pods {
         let named = named.iter().flat_map(|named| values_at(named, "")).cloned().collect();
-        defaults::put(term, "labelSelector", pods_in(context, &pods, named, selected.as_ref()));
+        unstructured::put(term, "labelSelector", pods_in(context, &pods, named, selected.as_ref()));
     }
 }

@@ -4,8 +4,9 @@
 use serde::Deserialize;
 
 use super::*;
-use crate::host::isolation::network::{FENCE_POLICIES, Fence};
 use crate::host::gateway_services;
+use crate::host::isolation::network::Fence;
+use crate::host::names::FENCE_POLICIES;
 use crate::store::{Change, Key};
 
 const INSTALLATION: Uuid = Uuid::from_u128(0xabcd_ef01 << 96);
@@ -52,7 +53,7 @@ async fn whole_copies_never_change() {
         host: &BareHost,
     };
     let copy = |Case { kind, object }| {
-        let [name, uid] = ["metadata.name", "metadata.uid"].map(|field| defaults::text(&object, field));
+        let [name, uid] = ["metadata.name", "metadata.uid"].map(|field| unstructured::text(&object, field));
         translate(&context, &Source::new(kind, "shop", name, uid), &object).unwrap().unwrap()
     };
     let barrier = |name: &str| {

@@ -6,8 +6,7 @@ use redb::{
     CompactionMode, Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
 };
 
-use super::COPY_FILE;
-use super::{CACHE_BYTES, COMMITS, FLOORS, RECORDS, REPLACED, Writer};
+use super::{CACHE_BYTES, COMMITS, COPY_FILE, FLOORS, RECORDS, REPLACED, Writer};
 use crate::store::log::LogError;
 
 const LEAST_SLACK: u64 = 1 << 20;

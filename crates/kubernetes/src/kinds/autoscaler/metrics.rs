@@ -4,7 +4,6 @@ use k8s_openapi::api::autoscaling::v2::{MetricIdentifier, MetricSpec, MetricTarg
 
 use crate::kinds::optional::OptionalList;
 use crate::kinds::{names, resource_name};
-
 use crate::schema::field::{Path, Report};
 use crate::schema::quantity::Quantity;
 

@@ -7,9 +7,8 @@ use k8s_openapi::api::resource::v1::{
 };
 use serde_json::Value;
 
-use super::ResourceClaim;
 use super::request::Requests;
-use super::{MAX_ITEMS, check_driver_data, check_opaque, check_pool_name, distinct, each};
+use super::{MAX_ITEMS, ResourceClaim, check_driver_data, check_opaque, check_pool_name, distinct, each};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::{address, metadata, names, node_selector};
 use crate::schema::field::{Path, Report};

@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 use serde_json::{Value, json};
 
 use super::evaluator::{End, Pod};
-use crate::kinds::defaults;
+use crate::unstructured;
 
 pub const HOME: &str = "tenants";
 pub const GATEWAY: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 200, 0, 1));
@@ -42,7 +42,7 @@ fn pick<T: Clone>(random: &mut StdRng, choices: &[T]) -> T {
 /// Adds up to `most` items to a list, which with none stays absent.
 fn add(random: &mut StdRng, holder: &mut Value, list: &str, most: usize, item: impl Fn(&mut StdRng) -> Value) {
     for _ in 0..random.random_range(0..=most) {
-        defaults::push(holder, list, item(random));
+        unstructured::push(holder, list, item(random));
     }
 }
 
@@ -66,7 +66,7 @@ fn block(random: &mut StdRng) -> Value {
     let mut block = json!({"cidr": cidr});
     for part in RANGES.into_iter().filter(|part| range(part) != range(cidr) && range(cidr).contains(&range(part))) {
         if random.random_ratio(1, 6) {
-            defaults::push(&mut block, "except", part);
+            unstructured::push(&mut block, "except", part);
         }
     }
     block

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use serde_json::Value;
 
 use super::tokens_of;
-use crate::api::Cluster;
+use crate::cluster::Cluster;
 use crate::controllers::Next;
 use crate::controllers::events::Recorder;
 use crate::host::kind::Kind;

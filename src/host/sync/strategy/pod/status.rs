@@ -9,10 +9,10 @@ use crate::host::origin::HOST_CONDITIONS;
 use crate::host::record::Source;
 use crate::host::translate::difference;
 use crate::host::view::{self, meta};
-use crate::kinds::defaults;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::pod::{Pod, has_ended, is_final};
 use crate::status::Result;
+use crate::unstructured;
 
 /// A tenant can set these to False. As in any cluster, that lasts until the kubelet next finds the pod ready.
 const READINESS: [&str; 2] = ["Ready", "ContainersReady"];
@@ -34,7 +34,7 @@ pub async fn send(copy: HostObject<'_>, old: &Value, new: &Value, live: Option<&
     };
     let mut patch = pod_patch(copy.source, old, new, live)?;
     if patch != json!({}) && !has_ended(new) {
-        defaults::copy(&mut patch, "metadata.uid", live);
+        unstructured::copy(&mut patch, "metadata.uid", live);
         copy.patch_pod("status", &patch, live, dry_run).await?;
     }
     Ok(())
@@ -72,7 +72,7 @@ fn pod_patch(source: &Source, old: &Value, new: &Value, live: &Value) -> Result<
         match after {
             _ if before.map(|own| &own.status) == after.map(|own| &own.status) => {}
             Some(after) if after.status == "False" => {
-                defaults::push(
+                unstructured::push(
                     &mut patch,
                     "status.conditions",
                     json!(PodCondition { observed_generation: None, ..after.clone() }),
@@ -82,7 +82,7 @@ fn pod_patch(source: &Source, old: &Value, new: &Value, live: &Value) -> Result<
         }
     }
     for (field, before, after) in [("message", &old.message, &new.message), ("reason", &old.reason, &new.reason)] {
-        defaults::merge(&mut patch, "status", (before != after).then(|| (field.to_owned(), json!(after))));
+        unstructured::merge(&mut patch, "status", (before != after).then(|| (field.to_owned(), json!(after))));
     }
     match refused.first() {
         None => Ok(patch),

@@ -2,9 +2,9 @@
 
 use regex::Regex;
 
-use crate::schema::cel::Value::{Int, String as Text};
+use crate::schema::cel::Value::{self, Int, String as Text};
 use crate::schema::cel::budget::Meter;
-use crate::schema::cel::{Error, Result, Value};
+use crate::schema::cel::{Error, Result};
 
 pub const SIGNATURES: &str = "
     .contains .startsWith .endsWith .matches matches: string string -> bool

@@ -5,9 +5,9 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
-use crate::schema::cel::Value::{Duration, Timestamp as Time};
+use crate::schema::cel::Value::{self, Duration, Timestamp as Time};
 use crate::schema::cel::budget::Meter;
-use crate::schema::cel::{Error, Result, Value};
+use crate::schema::cel::{Error, Result};
 use crate::schema::formats;
 
 pub const SIGNATURES: &str = "

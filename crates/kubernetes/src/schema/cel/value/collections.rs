@@ -6,10 +6,9 @@ use std::rc::Rc;
 use serde_json::Value as Json;
 
 use super::Text;
-use crate::schema::cel::SchemaNode;
 use crate::schema::cel::budget::Meter;
 use crate::schema::cel::escape::unescape;
-use crate::schema::cel::{Error, Result, Value};
+use crate::schema::cel::{Error, Result, SchemaNode, Value};
 
 /// The schema, if there is one, says whether it is a set or has keys, in which cases its order means nothing.
 #[derive(Clone)]
