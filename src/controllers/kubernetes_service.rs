@@ -34,7 +34,9 @@ impl Controller for KubernetesService {
         if let (None, Some(default)) = (cluster.store.peek(key), cluster.store.default_object(key)) {
             let mut object: Value = default.view()?;
             unstructured::remove_all(&mut object, "metadata", &["uid", "creationTimestamp", "resourceVersion"]);
-            Client::new(cluster, "kube-apiserver", Origin::Tenant).create(key.resource(), object).await?;
+            // The Service's address has to be allocated again. Validation would refuse an endpoint on loopback.
+            let origin = if key.resource() == "services" { Origin::Tenant } else { Origin::Host };
+            Client::new(cluster, "kube-apiserver", origin).create(key.resource(), object).await?;
         }
         Ok(Next::Never)
     }

@@ -66,7 +66,7 @@ impl Sockets {
             Err(_) if port.is_none() => at(0),
             other => other,
         };
-        bound.with_context(|| format!("cannot serve DNS on {}; set server.dnsPort to a free port", gateway.ip()))
+        bound.with_context(|| format!("cannot serve DNS on {}; set host.dnsPort to a free port", gateway.ip()))
     }
 
     /// A further host's: the next port that is free.
