@@ -1,8 +1,8 @@
 //! The host cluster, where tenants' pods run. This file puts its parts together.
 //!
 //! Writes reach the host inside the request, and one reconciler finishes deletions and repairs drift ([`sync`]). One
-//! [`informer`] a resource follows what happens there, and the [`mirror`] shows that to tenants. Each host object is
-//! explained by a [`record`] in its tenant's store.
+//! [`informer`] per resource watches the host, and the [`mirror`] writes what it reports into tenants. Each host object
+//! has a [`record`] in its tenant's store.
 
 mod backend;
 mod client;
@@ -58,7 +58,7 @@ use self::backend::HostBackend;
 use self::client::HostClient;
 use self::config::HostConfig;
 use self::directory::Directory;
-use self::dispatch::{Changes, Dispatcher, TenantTracker};
+use self::dispatch::{Dispatcher, Subscriptions, TenantTracker};
 use self::dns::service::DnsServices;
 use self::dns::{NameServer, Sockets};
 pub use self::export::Export;
@@ -112,11 +112,11 @@ pub struct Connection<'a> {
     pub installation: Uuid,
     pub gateway: SocketAddr,
     pub replicas: Option<Arc<Replicas>>,
-    /// Those of the last start.
+    /// The gateway Services' addresses at the last start.
     pub known_addresses: Option<ServiceAddresses>,
 }
 
-/// What sets a further host apart from the default one.
+/// The settings in which an additional host differs from the default one.
 pub struct Sibling<'a> {
     pub name: &'a str,
     pub credential: anyhow::Result<kube::Config>,
@@ -165,7 +165,7 @@ impl Host {
         Ok(host.run(sockets, events, stopping))
     }
 
-    /// Starts a further host, with this one's settings. It need not be up.
+    /// Starts an additional host with this host's settings. The new host need not be up.
     pub async fn start_sibling(&self, sibling: Sibling<'_>, stopping: &CancellationToken) -> anyhow::Result<Started> {
         let Sibling { name, credential, namespace, known_addresses } = sibling;
         // Pods' addresses mean something only on their own host, so each host's queries come to a port of their own.
@@ -282,13 +282,13 @@ impl Host {
             name_server: self.name_server.clone(),
             volumes: volumes.clone(),
         };
-        let followers: Vec<Arc<dyn EventHandler>> = vec![
+        let event_handlers: Vec<Arc<dyn EventHandler>> = vec![
             Arc::new(tracker),
             dispatcher.reconciler.clone(),
             dispatcher.from_host.clone(),
             dispatcher.importer.clone(),
         ];
-        let changes = Changes {
+        let changes = Subscriptions {
             objects: events,
             gateway_addresses: self.gateway_services.subscribe(),
             imports: self.imports.subscribe(),
@@ -313,7 +313,7 @@ impl Host {
             directory: directory.clone(),
             informers: informers.clone(),
         };
-        let backend = Arc::new(HostBackend { sync: self.sync.clone(), importer, metrics, followers });
+        let backend = Arc::new(HostBackend { sync: self.sync.clone(), importer, metrics, event_handlers });
         Started { backend, host: Arc::new(self) }
     }
 
@@ -321,7 +321,8 @@ impl Host {
         self.pods.holder(address.to_canonical()).is_some()
     }
 
-    /// Returns once the installation that a tenant came from can no longer delete anything of it that is to stay.
+    /// Adopts a restored tenant's host objects. After this, the installation that the tenant came from cannot delete
+    /// any that the tenant still needs.
     pub async fn adopt_all(&self, cluster: &Arc<Cluster>) -> Result<()> {
         adoption::adopt_all(&self.sync.objects, cluster).await
     }
@@ -331,7 +332,7 @@ impl Host {
         pending::create_pending(&self.sync, cluster, Kind::Service, "").await
     }
 
-    /// Removes what a tenant that has moved away left here, and fails until that is gone.
+    /// Removes the host objects of a tenant that has migrated to another host. Fails until they are gone.
     pub async fn clear_departed(&self, cluster: &Arc<Cluster>, with_claims: bool) -> Result<()> {
         cleanup::clear_departed(&self.sync, cluster, with_claims).await
     }

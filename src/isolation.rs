@@ -8,6 +8,7 @@ mod resources;
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::LimitRangeItem;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +16,9 @@ pub use self::names::{HostPattern, KeyPattern, NamePattern};
 pub use self::network::{Cidr, Network, Peer, Port, Protocol};
 pub use self::quota::QuotaLimit;
 pub use self::resources::{Amount, Limit, LimitScope};
-use crate::kinds::optional::OptionalList;
+use crate::kinds::optional::{OptionalList, OptionalMap};
+use crate::quota::Amounts;
+use crate::schema::field::{Path, Report};
 
 /// The volume types that reach outside the pod and the tenant, and that the operator may allow.
 pub(crate) const OPTIONAL_VOLUMES: &str = "awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume \
@@ -112,6 +115,29 @@ impl Isolation {
         }
     }
 
+    pub(crate) fn check(&self, path: &Path, report: &mut Report) {
+        check::check(self, path, report);
+    }
+
+    /// The limits that the operator has set.
+    pub(crate) fn given_quota(&self) -> Amounts {
+        self.quota.entries().iter().filter_map(|(name, limit)| Some((name.clone(), limit.0?))).collect()
+    }
+
+    /// The operator's limits, and the defaults for those that the operator has not named.
+    pub(crate) fn whole_quota(&self) -> Amounts {
+        // A ResourceQuota has two names for some counts.
+        let is_named =
+            |name: &str| self.quota.entries().keys().any(|own| own == name || own.strip_prefix("count/") == Some(name));
+        let defaults = quota::defaults().filter(|(name, _)| !is_named(name));
+        defaults.map(|(name, amount)| (name.to_owned(), amount)).chain(self.given_quota()).collect()
+    }
+
+    /// The limit range, with the defaults that a LimitRange's items get.
+    pub(crate) fn limits(&self) -> serde_json::Result<Vec<LimitRangeItem>> {
+        self.limit_range.items().iter().map(Limit::with_defaults).collect()
+    }
+
     pub(crate) fn network(&self) -> &Network {
         self.network.as_ref().unwrap_or(const { &Network::UNSET })
     }
@@ -134,7 +160,6 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::schema::field::{Path, Report};
 
     fn read(value: Value) -> Isolation {
         Isolation::deserialize(value).unwrap()

@@ -26,7 +26,7 @@ pub struct HostBackend {
     pub sync: Arc<Syncer>,
     pub importer: Importer,
     pub metrics: ResourceMetrics,
-    pub followers: Vec<Arc<dyn EventHandler>>,
+    pub event_handlers: Vec<Arc<dyn EventHandler>>,
 }
 
 impl Backend for HostBackend {
@@ -100,6 +100,6 @@ impl Backend for HostBackend {
     }
 
     fn followers(&self) -> &[Arc<dyn EventHandler>] {
-        &self.followers
+        &self.event_handlers
     }
 }

@@ -32,19 +32,19 @@ pub const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 
 /// The longest that any one call may take.
 pub const CALL_TIME: Duration = Duration::from_secs(30);
-/// A host that does not tell its version in this time has fallen silent.
+/// A host that does not answer `/version` in this time counts as unresponsive.
 const SILENCE: Duration = Duration::from_secs(15);
 const SILENT: &str = "it has stopped answering";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum HostError {
-    /// The host has answered, and has done nothing.
+    /// The host rejected the request, and changed nothing.
     #[error("{0}")]
     Refused(Status),
     /// The request did not reach the host, or the host turned it away unread.
     #[error("the host cluster is unavailable: {0}")]
     Unavailable(String),
-    /// The host may or may not have done it.
+    /// The host may or may not have carried the request out.
     #[error("the host cluster did not complete the request: {0}")]
     Unknown(String),
 }
@@ -75,7 +75,7 @@ pub type HostResult<T = Value> = Result<T, HostError>;
 pub struct HostClient(Arc<ClientState>);
 
 struct ClientState {
-    /// Or why there is no credential.
+    /// The client, or the reason why there is no credential.
     client: watch::Sender<Result<kube::Client, String>>,
     calls: Arc<HostCalls>,
     /// While the host takes requests and answers none, calls fail at once. They would tie up the workers of controllers
@@ -107,7 +107,7 @@ impl HostClient {
         Self(Arc::new(ClientState { client: watch::Sender::new(client), calls, is_silent, rejections }))
     }
 
-    /// One for a further host.
+    /// A client for an additional host, which shares this client's metrics.
     pub fn sibling(&self, config: anyhow::Result<kube::Config>) -> Self {
         Self::of(config.and_then(connect).map_err(|error| format!("{error:#}")), self.0.calls.clone())
     }
@@ -122,19 +122,19 @@ impl HostClient {
         self.0.client.send_modify(|client| *client = config.and_then(connect).map_err(|error| format!("{error:#}")));
     }
 
-    /// Fires when it has another credential.
+    /// Notifies when the credential is replaced.
     pub fn credentials(&self) -> watch::Receiver<Result<kube::Client, String>> {
         self.0.client.subscribe()
     }
 
-    /// Asks for the host's version, and notes whether it has fallen silent.
+    /// Asks for the host's version, and records whether the host has stopped answering.
     pub async fn ping(&self) -> HostResult {
         let answer = tokio::time::timeout(SILENCE, self.exchange(Method::GET, "/version", JSON, None)).await;
         self.0.is_silent.send_if_modified(|known| std::mem::replace(known, answer.is_err()) != *known);
         answer.unwrap_or_else(|_| Err(HostError::Unavailable(SILENT.to_owned())))
     }
 
-    /// Gives nothing if there is no such object.
+    /// Returns `None` if there is no such object.
     pub async fn get(&self, path: &str) -> HostResult<Option<Value>> {
         found(self.call(Method::GET, path, JSON, None).await)
     }
@@ -198,19 +198,6 @@ impl HostClient {
     }
 }
 
-fn with_options(path: &str, dry_run: bool) -> String {
-    // Strict, so that an older host refuses a field that it does not know rather than dropping it.
-    format!("{path}?fieldValidation=Strict{}", if dry_run { "&dryRun=All" } else { "" })
-}
-
-/// Only the API server's own word counts. A proxy before it can answer 404 for every object.
-fn found(answer: HostResult) -> HostResult<Option<Value>> {
-    match answer {
-        Err(HostError::Refused(status)) if status.reason == "NotFound" => Ok(None),
-        other => other.map(Some),
-    }
-}
-
 pub async fn read(response: http::Response<Body>) -> HostResult<bytes::Bytes> {
     let collected = response.into_body().collect().await;
     Ok(collected.map_err(|error| HostError::Unknown(error.to_string()))?.to_bytes())
@@ -233,6 +220,20 @@ pub async fn succeeded(response: http::Response<Body>) -> HostResult<http::Respo
         400..500 => HostError::Refused(status),
         _ => HostError::Unknown(status.message.clone()),
     })
+}
+
+fn with_options(path: &str, dry_run: bool) -> String {
+    // Strict, so that an older host refuses a field that it does not know rather than dropping it.
+    format!("{path}?fieldValidation=Strict{}", if dry_run { "&dryRun=All" } else { "" })
+}
+
+/// Only the API server's own `NotFound` means that an object is absent. A proxy in front of it can answer 404 for every
+/// object.
+fn found(answer: HostResult) -> HostResult<Option<Value>> {
+    match answer {
+        Err(HostError::Refused(status)) if status.reason == "NotFound" => Ok(None),
+        other => other.map(Some),
+    }
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::kind::Api;
 use super::names::{self, Tenant};
-use super::record::{COPIES, HostNamespace};
+use super::record::{HostNamespace, SYNC_RECORDS};
 use super::settings::HostSettings;
 use super::tenant_of;
 use super::view::meta;
@@ -34,7 +34,7 @@ pub struct HostConfig {
 impl HostConfig {
     /// Every resource in which tenants may have objects.
     pub fn apis(&self) -> impl Iterator<Item = Api> {
-        Api::made(true).chain(self.settings.imports.apis())
+        Api::managed(true).chain(self.settings.imports.apis())
     }
 
     /// Whether a share or an account mapping names this tenant.
@@ -48,7 +48,7 @@ impl HostConfig {
         cluster.settings.load().isolation.or(&self.settings.isolation)
     }
 
-    /// Whether a host object is labelled as another installation's.
+    /// Whether a host object has the label of another installation.
     pub fn is_foreign(&self, object: &Value) -> bool {
         let owner = meta(object).label(names::INSTALLATION_LABEL).and_then(|label| label.parse::<Uuid>().ok());
         owner.is_some_and(|owner| owner != self.installation)
@@ -65,7 +65,7 @@ impl HostConfig {
         let wanted = self.namespace_for(tenant_of(cluster)).namespace;
         let pinned = HostNamespace::of(&cluster.store)?;
         match pinned.map(|host_namespace| host_namespace.namespace) {
-            Some(pinned) if pinned != wanted && !cluster.store.list(COPIES, "").is_empty() => {
+            Some(pinned) if pinned != wanted && !cluster.store.list(SYNC_RECORDS, "").is_empty() => {
                 Err(Status::unavailable(format_args!(
                     "this tenant has objects in the host namespace {pinned}; start Lodger with the --host-namespace that it had then"
                 )))

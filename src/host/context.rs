@@ -28,7 +28,7 @@ pub struct Context<'a> {
     /// The host's namespace.
     pub host_namespace: &'a str,
     pub settings: &'a HostSettings,
-    /// The tenant's, with the config's defaults.
+    /// The tenant's isolation settings, with the config's defaults.
     pub isolation: Isolation,
     /// The DNS address is the tenant's own, once it has one.
     pub services: ServiceAddresses,
@@ -50,30 +50,30 @@ impl DnsPorts {
     pub const SHARED: Self = Self { own: None, shared: true };
 }
 
-/// What every fence is open to, whatever its settings.
+/// The peers that every fence allows, whatever its settings.
 #[derive(Clone)]
 pub struct AllowedPeers {
     pub gateway: SocketAddr,
-    /// Those of the other replicas.
+    /// The endpoints of the other replicas.
     pub replicas: BTreeSet<GatewayEndpoint>,
     pub api_servers: BTreeSet<IpAddr>,
-    /// As the host has them.
+    /// The host's Services that are shared with the tenant.
     pub shared_services: Vec<Service>,
 }
 
 /// What is known of the host without asking it.
 pub trait HostFacts {
-    /// Whether the host has this class or node, and shows it to tenants.
-    fn shows(&self, resource: &str, name: &str) -> bool;
-    /// The name of a runtime class that it shows, and that has this handler.
+    /// Whether the host has this class or node, and it is synced into tenants.
+    fn is_synced(&self, resource: &str, name: &str) -> bool;
+    /// The name of a synced runtime class that has this handler.
     fn runtime_class_of(&self, _handler: &str) -> Option<String> {
         None
     }
     /// Whether the host has given this address to a live pod of the tenant.
     fn has_pod_at(&self, tenant: Uuid, address: std::net::IpAddr) -> bool;
-    /// Whether its kubelets check that a pod could have pulled an image that they have already.
+    /// Whether the host's kubelets check a pod's pull credentials for an image that is cached on the node.
     fn checks_cached_images(&self) -> bool;
-    /// What the fence of the tenant with this name is open to.
+    /// The peers that the fence of the tenant with this name must allow.
     fn allowed_peers(&self, tenant: &str) -> AllowedPeers;
 }
 
@@ -92,7 +92,7 @@ impl Context<'_> {
         });
     }
 
-    /// A host object with no content yet, marked with whose it is.
+    /// A host object with no content yet, with the labels and annotations that name its source.
     pub fn skeleton(&self, source: &Source, uid: &str) -> Value {
         let mut labels = self.namespace_scope();
         labels.insert(names::INSTALLATION_LABEL.to_owned(), json!(self.installation));

@@ -6,7 +6,7 @@ use dashmap::DashMap;
 use uuid::Uuid;
 
 use super::kind::Api;
-use super::record::{COPIES, Source, SyncRecord};
+use super::record::{SYNC_RECORDS, Source, SyncRecord};
 use super::tenant_of;
 use crate::cluster::Cluster;
 
@@ -28,7 +28,7 @@ impl Directory {
 
     /// The tenant whose own host namespace this is.
     pub fn tenant_in(&self, host_namespace: &str) -> Option<Arc<Cluster>> {
-        // Hashing is left for those whose name fits.
+        // The name is compared first, so that few tenants need their hash computed.
         let (readable, _) = host_namespace.strip_prefix("lodger-")?.rsplit_once('-')?;
         let mut named = self.tenants().into_iter().filter(|cluster| cluster.name.starts_with(readable));
         named.find(|cluster| tenant_of(cluster).namespace().as_str() == host_namespace)
@@ -38,7 +38,7 @@ impl Directory {
         self.tenant(tenant).is_some()
     }
 
-    /// For a tenant that has no records yet.
+    /// Adds a tenant that has no records yet.
     pub fn add_tenant(&self, cluster: &Arc<Cluster>) {
         self.tenants.insert(cluster.uid, Arc::downgrade(cluster));
     }
@@ -49,7 +49,7 @@ impl Directory {
         self.add_tenant(cluster);
     }
 
-    /// Removes what leads to this cluster, and leaves what leads to a later one of the same tenant.
+    /// Removes the entries that point to this cluster. Entries of a newer cluster of the same tenant stay.
     pub fn unload(&self, cluster: &Arc<Cluster>) {
         let is_own = |known: &Weak<Cluster>| std::ptr::eq(known.as_ptr(), &**cluster);
         self.tenants.remove_if(&cluster.uid, |_, known| is_own(known));
@@ -79,5 +79,9 @@ impl Directory {
 }
 
 fn sources(cluster: &Cluster) -> impl Iterator<Item = Source> {
-    cluster.store.list(COPIES, "").into_iter().filter_map(|record| Some(record.record::<SyncRecord>().ok()?.source))
+    cluster
+        .store
+        .list(SYNC_RECORDS, "")
+        .into_iter()
+        .filter_map(|record| Some(record.record::<SyncRecord>().ok()?.source))
 }

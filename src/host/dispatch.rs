@@ -39,7 +39,7 @@ pub struct Dispatcher {
 }
 
 /// What a [`Dispatcher`] listens to.
-pub struct Changes {
+pub struct Subscriptions {
     pub objects: mpsc::UnboundedReceiver<InformerEvent>,
     pub gateway_addresses: watch::Receiver<Result<ServiceAddresses, String>>,
     pub imports: watch::Receiver<Discovered>,
@@ -47,7 +47,7 @@ pub struct Changes {
 }
 
 impl Dispatcher {
-    pub async fn run(self, mut changes: Changes) {
+    pub async fn run(self, mut changes: Subscriptions) {
         let mut replicas = self.objects.config.replicas.as_ref().map(|replicas| replicas.all());
         let tenants = || self.objects.directory.tenants().into_iter();
         loop {

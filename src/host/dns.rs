@@ -3,7 +3,8 @@
 //! A query has no credential, so its destination names the tenant: each tenant with pods has a [`service`] on the host,
 //! which leads to a port that is that tenant's alone. The [`source`] address is only a second check.
 //!
-//! Pods that format 1 made ask at one shared port instead. There the source address is all that there is to go by.
+//! Pods that were created under stored format 1 query one shared port instead. There only the source address identifies
+//! the tenant.
 
 mod answer;
 mod cache;
@@ -39,8 +40,8 @@ use crate::limits;
 use crate::replicas::{PeerRequest, Placement};
 
 /// The longest that a query waits for anything. Resolvers try again after five seconds.
-const HOLD_TIME: Duration = Duration::from_millis(4500);
-/// While a pod's tenant is being loaded, or moves between replicas.
+const MAX_WAIT: Duration = Duration::from_millis(4500);
+/// How often a query is retried while its tenant is being loaded, or moves between replicas.
 const RETRY_INTERVAL: Duration = Duration::from_millis(25);
 const MAX_DATAGRAM_BYTES: usize = 4096;
 
@@ -82,7 +83,7 @@ impl NameServer {
         }
     }
 
-    /// Answers for the tenant at this port from now on. Returns false if the port is another's, or another program's.
+    /// Serves the tenant at this port from now on. Returns false if another tenant or another program has the port.
     fn listen(self: &Arc<Self>, port: u16, tenant: Uuid) -> bool {
         let mut listeners = self.listeners.lock();
         if let Some(listener) = listeners.get(&port) {
@@ -97,7 +98,7 @@ impl NameServer {
         true
     }
 
-    /// As [`Self::listen`], whoever has had the port so far.
+    /// Like [`Self::listen`], but takes the port from any tenant that has it.
     fn reassign(self: &Arc<Self>, port: u16, tenant: Uuid) {
         self.listeners.lock().entry(port).and_modify(|listener| listener.tenant = tenant);
         self.listen(port, tenant);
@@ -133,21 +134,22 @@ impl NameServer {
     }
 }
 
-/// Has the tenant's owner answer. If there is none, there is no answer at all, as "no such name" would be remembered.
+/// Resolves a query on the replica that owns the tenant. With no owner there is no answer at all, because resolvers
+/// would cache "no such name".
 async fn resolve(server: &Arc<NameServer>, tenant: Uuid, query: &Message, from: IpAddr) -> Option<Message> {
-    let until = Instant::now() + HOLD_TIME;
+    let until = Instant::now() + MAX_WAIT;
     while Instant::now() < until {
         if let Some(reply) = resolve_here(server, tenant, query, from).await {
             return Some(reply);
         }
         if let Some(Placement::At(link)) = server.config.replicas.as_ref().map(|replicas| replicas.place(tenant)) {
-            let errand = PeerRequest::Resolve {
+            let request = PeerRequest::Resolve {
                 host: server.config.name.clone(),
                 tenant: Some(tenant),
                 from,
                 query: query.to_vec().ok()?,
             };
-            if let Ok(Ok(Some(reply))) = timeout_at(until, link.ask::<Option<Vec<u8>>>(&errand)).await {
+            if let Ok(Ok(Some(reply))) = timeout_at(until, link.ask::<Option<Vec<u8>>>(&request)).await {
                 return Message::from_vec(&reply).ok();
             }
         }
@@ -156,7 +158,7 @@ async fn resolve(server: &Arc<NameServer>, tenant: Uuid, query: &Message, from: 
     None
 }
 
-/// Gives nothing unless the tenant is this process's. The work is charged to it.
+/// Returns `None` unless this replica owns the tenant. The work is charged to the tenant.
 async fn resolve_here(server: &Arc<NameServer>, tenant: Uuid, query: &Message, from: IpAddr) -> Option<Message> {
     let (cluster, server, query) = (server.directory.tenant(tenant)?, server.clone(), query.clone());
     let account = cluster.account.clone();

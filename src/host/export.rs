@@ -18,9 +18,9 @@ use crate::schema::names::{dns_label, dns_subdomain};
 use crate::status::{Result, Status};
 use crate::unstructured;
 
-/// Holds the tenant's UID. A Secret without it is somebody else's.
+/// Holds the tenant's UID. Lodger does not touch a Secret that lacks it.
 const EXPORT_ANNOTATION: &str = "lodger.dev/export-of";
-/// Holds the installation that keeps it, as a tenant can be restored in another.
+/// Holds the installation that manages the Secret, because a tenant can be restored in another installation.
 const KEEPER_ANNOTATION: &str = "lodger.dev/exported-by";
 /// A digest of the data, and of what they were made from.
 const DIGEST_ANNOTATION: &str = "lodger.dev/digest";
@@ -59,10 +59,6 @@ impl Export {
     pub fn path(&self) -> String {
         Api::SECRETS.path(&self.namespace, &self.name)
     }
-}
-
-fn is_export_of(secret: &Value, tenant: Uuid) -> bool {
-    meta(secret).annotation(EXPORT_ANNOTATION) == Some(&tenant.to_string())
 }
 
 /// Writes and removes the Secrets.
@@ -133,11 +129,16 @@ impl ExportSecrets {
         }
     }
 
-    /// A Secret that Lodger may not read is left, or a wrong namespace would keep the tenant from being deleted.
+    /// Deletes the Secret. One that Lodger may not read is left, or a wrong namespace would block the tenant's
+    /// deletion.
     pub async fn withdraw_export(&self, tenant: Uuid, export: &Export) -> Result<()> {
         if let Some(live) = self.find_export(tenant, export).await?.filter(|live| self.keeps(live)) {
             self.client.delete(&export.path(), meta(&live).uid(), None).await?;
         }
         Ok(())
     }
+}
+
+fn is_export_of(secret: &Value, tenant: Uuid) -> bool {
+    meta(secret).annotation(EXPORT_ANNOTATION) == Some(&tenant.to_string())
 }

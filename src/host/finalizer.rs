@@ -1,4 +1,5 @@
-//! The finalizer on imported objects. It keeps a deleted one visible for as long as the host's own finalizers keep its copy.
+//! The finalizer on imported objects. It keeps a deleted one visible for as long as the host's own finalizers keep its
+//! host object.
 
 use serde_json::Value;
 
@@ -23,7 +24,7 @@ pub fn is_on(object: &Object) -> bool {
     object.meta().finalizers.iter().any(|own| own == FINALIZER)
 }
 
-/// Whether an object is being deleted, and has none of the tenant's own finalizers, which keep the copy too.
+/// Whether an object is being deleted, and has none of the tenant's own finalizers, which keep the host object too.
 pub fn is_last(object: &Object) -> bool {
     object.meta().is_deleting() && object.meta().finalizers.iter().all(|own| own == FINALIZER)
 }

@@ -1,4 +1,4 @@
-//! The gateway Services: the two on the host by which all tenants' pods reach the gateway: one for the API, one for the shared DNS port.
+//! The two gateway Services on the host, through which all tenants' pods reach the API and the shared DNS port.
 
 pub mod writer;
 
@@ -12,7 +12,7 @@ use futures::future::OptionFuture;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use self::writer::{DNS_PORTS, Port, ServiceWriter};
+use self::writer::{DNS_PORTS, PortSpec, ServiceWriter};
 use super::client::{HostClient, HostError, HostResult};
 use super::config::HostConfig;
 use super::health::{Health, Verdict};
@@ -28,34 +28,18 @@ const UNREACHABLE: &str = "pods cannot reach Lodger, as its Services on the host
 const CHECK_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a start waits for a host whose addresses are known already.
-const PATIENCE_AT_START: Duration = Duration::from_secs(3);
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(3);
 
-const API_PORTS: [Port; 1] = [("https", "TCP", 443)];
+const API_PORTS: [PortSpec; 1] = [("https", "TCP", 443)];
 
 pub const DNS: &str = "dns";
 pub const PURPOSES: [&str; 2] = ["api", DNS];
-
-pub fn name(purpose: &str, installation: uuid::Uuid) -> String {
-    format!("lodger-{purpose}-{}", &installation.simple().to_string()[..8])
-}
-
-/// Whether a name is that of one of an installation's Services, a tenant's for DNS included, or of a slice of one.
-pub fn is_part(object: &str, installation: uuid::Uuid) -> bool {
-    let service = object.rsplit_once('-').map_or(object, |(service, _)| service);
-    PURPOSES.iter().any(|purpose| [object, service].contains(&name(purpose, installation).as_str()))
-}
-
-pub fn metadata(config: &HostConfig, purpose: &str, name: &str) -> Value {
-    let labels =
-        json!({names::INSTALLATION_LABEL: config.installation, "lodger.dev/gateway": purpose, HOST_LABEL: config.name});
-    json!({"name": name, "labels": labels})
-}
 
 pub struct GatewayServices {
     config: Arc<HostConfig>,
     client: HostClient,
     health: watch::Receiver<Health>,
-    /// Their cluster IPs, or why they have none yet. The reason is empty until the host has answered.
+    /// The Services' cluster IPs, or why they have none yet. The reason is empty until the host has answered.
     addresses: watch::Sender<Result<ServiceAddresses, String>>,
 }
 
@@ -79,7 +63,8 @@ impl GatewayServices {
         self.addresses.subscribe()
     }
 
-    /// Clients that are told to try again do so ten times before they show the cause, so a missing right is not retried.
+    /// Clients that are told to try again do so ten times before they show the cause, so a missing right is not
+    /// retried.
     pub fn require_addresses(&self) -> Result<ServiceAddresses, Status> {
         let addresses = self.addresses.borrow().clone();
         addresses.map_err(|why| match self.health.borrow().rights {
@@ -89,7 +74,7 @@ impl GatewayServices {
         })
     }
 
-    /// Whether the host can take new tenants, which takes these Services and its health.
+    /// Whether the host can accept new tenants. It must be healthy, and have these Services.
     pub fn readiness(&self) -> Verdict {
         let Health { reachable, supported, rights, .. } = self.health.borrow().clone();
         let services = Some(self.addresses.borrow().clone().map(drop)).filter(|own| *own != Err(String::new()));
@@ -101,11 +86,11 @@ impl GatewayServices {
         ServiceWriter::of(&self.config, &self.client)
     }
 
-    /// A host that has never been reached is a mistake to be told of at once. A missing right is not: it can be
-    /// granted while Lodger runs.
+    /// Creates the Services at startup. A host that has never been reached is a mistake in the config, and fails the
+    /// start. A missing right does not, because it can be granted while Lodger runs.
     pub async fn create_at_start(&self, kubeconfig: &Path) -> anyhow::Result<()> {
         if self.addresses.borrow().is_ok() {
-            let _ = tokio::time::timeout(PATIENCE_AT_START, self.reconcile()).await;
+            let _ = tokio::time::timeout(STARTUP_TIMEOUT, self.reconcile()).await;
             return Ok(());
         }
         match self.reconcile().await {
@@ -135,7 +120,7 @@ impl GatewayServices {
         }
     }
 
-    /// Where the Services are to lead. Among replicas, only the owner of the management API says.
+    /// The endpoints that the Services are to list. Among replicas, only the owner of the management API writes them.
     fn endpoints_to_list(&self) -> BTreeSet<GatewayEndpoint> {
         match &self.config.replicas {
             None => [self.config.own_endpoints()].into(),
@@ -152,7 +137,8 @@ impl GatewayServices {
         Api::SERVICES.path(self.writer().namespace(), &name(purpose, self.config.installation))
     }
 
-    /// Two Hosts for one place would take turns at the Services, and a move between them would delete what it had made.
+    /// Refuses a second Host for the same cluster and namespace. The two would overwrite each other's Services, and a
+    /// migration between them would delete the objects that it had just created.
     async fn require_no_alias(&self) -> HostResult<()> {
         let service = self.client.get(&self.path(PURPOSES[0])).await?.unwrap_or_default();
         match meta(&service).label(HOST_LABEL) {
@@ -192,18 +178,33 @@ impl GatewayServices {
             let (writer, is_ipv4) = (self.writer(), self.config.gateway.is_ipv4());
             let (apis, resolvers): (Vec<_>, Vec<_>) =
                 self.endpoints_to_list().iter().map(|own| (own.api, own.dns)).unzip();
-            let opened = writer.service(&api, is_ipv4, known.map(|known| known.api), &API_PORTS).await?;
+            let api_address = writer.service(&api, is_ipv4, known.map(|known| known.api), &API_PORTS).await?;
             writer.slices(&api, &apis, &API_PORTS).await?;
-            let resolving = writer.service(&dns, is_ipv4, known.map(|known| known.dns), &DNS_PORTS).await?;
+            let dns_address = writer.service(&dns, is_ipv4, known.map(|known| known.dns), &DNS_PORTS).await?;
             writer.slices(&dns, &resolvers, &DNS_PORTS).await?;
-            let (api, dns) = (opened, resolving);
-            HostResult::Ok(ServiceAddresses { api, dns })
+            HostResult::Ok(ServiceAddresses { api: api_address, dns: dns_address })
         };
-        let opened = both.await;
-        let now = opened.clone().map_err(|error| format!("{UNREACHABLE}: {error}"));
+        let outcome = both.await;
+        let now = outcome.clone().map_err(|error| format!("{UNREACHABLE}: {error}"));
         if now != known && (now.is_ok() || known.is_err()) {
             self.addresses.send_modify(|addresses| *addresses = now);
         }
-        opened.map(drop)
+        outcome.map(drop)
     }
+}
+
+pub fn name(purpose: &str, installation: uuid::Uuid) -> String {
+    format!("lodger-{purpose}-{}", &installation.simple().to_string()[..8])
+}
+
+/// Whether a name is that of one of an installation's Services, a tenant's for DNS included, or of a slice of one.
+pub fn is_part(object: &str, installation: uuid::Uuid) -> bool {
+    let service = object.rsplit_once('-').map_or(object, |(service, _)| service);
+    PURPOSES.iter().any(|purpose| [object, service].contains(&name(purpose, installation).as_str()))
+}
+
+pub fn metadata(config: &HostConfig, purpose: &str, name: &str) -> Value {
+    let labels =
+        json!({names::INSTALLATION_LABEL: config.installation, "lodger.dev/gateway": purpose, HOST_LABEL: config.name});
+    json!({"name": name, "labels": labels})
 }

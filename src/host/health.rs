@@ -29,7 +29,7 @@ pub struct Health {
 }
 
 impl Health {
-    /// An outage does not count: it shows in the requests that it fails.
+    /// Why Lodger cannot use the host, if it cannot. An outage does not count: the requests that it fails report it.
     pub fn unfitness(&self) -> Option<String> {
         let faults: Vec<_> = [&self.supported, &self.rights].into_iter().filter_map(|own| own.clone()?.err()).collect();
         (!faults.is_empty()).then(|| faults.join("; "))

@@ -23,7 +23,7 @@ use crate::unstructured;
 
 /// OpenAPI cannot be watched. Its index is small, and names each document by its hash.
 const INTERVAL: Duration = Duration::from_secs(5);
-/// For what the index does not show: short names, and rights other than those that the watch uses.
+/// The interval for rechecking what the index does not show: short names, and the rights that the watch does not use.
 const THOROUGH_INTERVAL: Duration = Duration::from_secs(600);
 
 /// What is known of each import, by resource. One is absent until the host has first answered.
@@ -62,13 +62,13 @@ impl ImportDiscovery {
         self.config.settings.imports.apis().map(|api| api.storage).collect()
     }
 
-    /// Those of them that the host serves, and that Lodger may use.
+    /// The importable resources that the host serves, and that Lodger may use.
     pub fn usable(&self) -> Vec<Api> {
         let is_fit = |name| self.import_problems(&[name]).is_some_and(|problems| problems.is_empty());
         self.config.settings.imports.apis().filter(|api| is_fit(api.storage)).collect()
     }
 
-    /// What keeps these imports from working, a line each. Nothing while the host has yet to say.
+    /// The problems that keep these imports from working, one per line. Returns `None` until the host has answered.
     pub fn import_problems(&self, resources: &[&str]) -> Option<Vec<String>> {
         let (discovered, mut problems) = (self.discovered.borrow(), Vec::new());
         for resource in resources {
@@ -100,7 +100,7 @@ impl ImportDiscovery {
         }
     }
 
-    /// In an outage, what was last found stands.
+    /// Polls the host for ever. During an outage the last result is kept.
     pub async fn keep_polling(self: Arc<Self>) {
         let mut thorough_at = Instant::now() + THOROUGH_INTERVAL;
         while !self.config.settings.imports.all().is_empty() {
@@ -112,7 +112,7 @@ impl ImportDiscovery {
                 tracing::debug!("cannot read the host's OpenAPI: {error}");
                 BTreeMap::new()
             });
-            self.discovered.send_if_modified(|discovered| discovered.take_in(states));
+            self.discovered.send_if_modified(|discovered| discovered.merge(states));
             tokio::time::sleep(INTERVAL).await;
         }
     }
@@ -177,7 +177,7 @@ impl ImportDiscovery {
 
 impl Discovered {
     /// Returns whether anything is new.
-    fn take_in(&mut self, mut states: BTreeMap<&'static str, ImportState>) -> bool {
+    fn merge(&mut self, mut states: BTreeMap<&'static str, ImportState>) -> bool {
         states.retain(|resource, state| self.0.get(resource) != Some(state));
         for (resource, state) in &states {
             let before = self.0.get(resource).and_then(ImportState::problem);

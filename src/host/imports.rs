@@ -1,8 +1,8 @@
 //! The host's custom resources that tenants use as their own, so that one operator on the host serves them all.
 //!
-//! The config declares what may be imported, and [`ImportDiscovery`] reads the host's schemas. This module gives a tenant
-//! that names an import its [`definition`], and the objects that its [`ingress`] annotations ask for. The objects are
-//! synced to the host like any other, with a spec that holds only what is declared.
+//! The config declares what may be imported, and [`ImportDiscovery`] reads the host's schemas. This module gives a
+//! tenant that names an import its [`definition`], and the objects that its [`ingress`] annotations ask for. The
+//! objects are synced to the host like any other, with a spec that holds only what is declared.
 
 mod definition;
 mod ingress;
@@ -32,54 +32,8 @@ use crate::unstructured;
 
 const INGRESSES: &str = Api::INGRESSES.storage;
 
-fn is_named(cluster: &Cluster, resource: &str) -> bool {
-    cluster.settings.load().imports.iter().any(|name| name == resource)
-}
-
-/// The declaration under which a tenant's objects of a resource go to the host, if they do.
-pub fn declaration_for<'a>(imports: &'a Imports, cluster: &Cluster, resource: &str) -> Option<&'a Arc<Declaration>> {
-    let declared = imports.find(resource);
-    declared.filter(|_| is_named(cluster, resource) && is_imported(&cluster.store, resource))
-}
-
-/// Holds a write to the rules of imports, and says whether it goes on to the host.
-pub fn admit(imports: &Imports, cluster: &Cluster, staged: &mut Staged) -> Result<bool> {
-    let key = staged.lock.key();
-    if key.resource() == DEFINITIONS {
-        return definition::guard(cluster, staged).map(|()| false);
-    }
-    if imports.find(key.resource()).is_none() {
-        return Ok(true);
-    }
-    let Some(new) = staged.new.as_mut().filter(|_| is_imported(&cluster.store, key.resource())) else {
-        return Ok(false);
-    };
-    if is_named(cluster, key.resource()) {
-        finalizer::add(new);
-        return Ok(true);
-    }
-    let old = staged.old.as_ref().map(|old| old.view::<Value>()).transpose()?;
-    if meta(new).is_deleting()
-        || old.is_some_and(|old| unstructured::get(&old, "spec") == unstructured::get(new, "spec"))
-    {
-        return Ok(false);
-    }
-    Err(withdrawn(key))
-}
-
-/// Refuses a new object of a resource that was imported until its declaration left the config.
-pub fn require_declared(imports: &Imports, store: &Store, key: &Key) -> Result<()> {
-    let is_lost = is_imported(store, key.resource()) && imports.find(key.resource()).is_none();
-    if is_lost { Err(withdrawn(key)) } else { Ok(()) }
-}
-
-fn withdrawn(key: &Key) -> Status {
-    let (kind, group) = key.resource().split_once('.').unwrap_or_default();
-    let why = format_args!("{} is no longer imported from the host; its objects can only be deleted", key.resource());
-    Status::forbidden(crate::status::Subject { group, kind, name: key.name() }, why)
-}
-
-/// Keeps in each tenant what follows from its imports. Its keys are those of definitions and of Ingresses.
+/// The controller that maintains each tenant's imported definitions, and the objects that its Ingresses ask for. Its
+/// keys are those of definitions and Ingresses.
 #[derive(Clone)]
 pub struct Importer {
     pub config: Arc<HostConfig>,
@@ -149,4 +103,51 @@ impl Controller for Importer {
         }
         Ok(Next::Never)
     }
+}
+
+/// The declaration under which a tenant's objects of a resource go to the host, if they do.
+pub fn declaration_for<'a>(imports: &'a Imports, cluster: &Cluster, resource: &str) -> Option<&'a Arc<Declaration>> {
+    let declared = imports.find(resource);
+    declared.filter(|_| is_named(cluster, resource) && is_imported(&cluster.store, resource))
+}
+
+/// Checks a write against the rules of imports, and returns whether it goes on to the host.
+pub fn admit(imports: &Imports, cluster: &Cluster, staged: &mut Staged) -> Result<bool> {
+    let key = staged.lock.key();
+    if key.resource() == DEFINITIONS {
+        return definition::guard(cluster, staged).map(|()| false);
+    }
+    if imports.find(key.resource()).is_none() {
+        return Ok(true);
+    }
+    let Some(new) = staged.new.as_mut().filter(|_| is_imported(&cluster.store, key.resource())) else {
+        return Ok(false);
+    };
+    if is_named(cluster, key.resource()) {
+        finalizer::add(new);
+        return Ok(true);
+    }
+    let old = staged.old.as_ref().map(|old| old.view::<Value>()).transpose()?;
+    if meta(new).is_deleting()
+        || old.is_some_and(|old| unstructured::get(&old, "spec") == unstructured::get(new, "spec"))
+    {
+        return Ok(false);
+    }
+    Err(withdrawn(key))
+}
+
+/// Refuses a new object of a resource that was imported until its declaration left the config.
+pub fn require_declared(imports: &Imports, store: &Store, key: &Key) -> Result<()> {
+    let is_lost = is_imported(store, key.resource()) && imports.find(key.resource()).is_none();
+    if is_lost { Err(withdrawn(key)) } else { Ok(()) }
+}
+
+fn is_named(cluster: &Cluster, resource: &str) -> bool {
+    cluster.settings.load().imports.iter().any(|name| name == resource)
+}
+
+fn withdrawn(key: &Key) -> Status {
+    let (kind, group) = key.resource().split_once('.').unwrap_or_default();
+    let why = format_args!("{} is no longer imported from the host; its objects can only be deleted", key.resource());
+    Status::forbidden(crate::status::Subject { group, kind, name: key.name() }, why)
 }

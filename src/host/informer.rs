@@ -33,7 +33,7 @@ const WATCH_TIME: Duration = Duration::from_secs(120);
 const SILENCE: Duration = WATCH_TIME.saturating_add(CALL_TIME);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(2);
-/// A missing right will not be there in a moment.
+/// The pause after a 403, which is unlikely to end soon.
 const REFUSED_RETRY: Duration = Duration::from_secs(10);
 /// The least time between two checks of the host's revision.
 const CHECK_PAUSE: Duration = Duration::from_secs(5);
@@ -70,7 +70,7 @@ enum WatchState {
 struct Entry {
     epoch: u64,
     revision: u64,
-    /// Tells two states apart that have the same revision in different epochs.
+    /// Distinguishes two states that have the same revision in different epochs.
     fingerprint: u64,
     json: Box<str>,
     deleted: bool,
@@ -80,14 +80,14 @@ struct Entry {
 struct Contents {
     entries: HashMap<ObjectKey, Entry>,
     deletions: VecDeque<(Instant, ObjectKey)>,
-    /// The watch has told everything up to this revision.
+    /// The watch has delivered every event up to this revision.
     position: u64,
     epoch: u64,
 }
 
 pub struct Informer {
     pub scope: Scope,
-    /// Whether it only tells of changes, and keeps nothing of what objects hold.
+    /// Whether the informer only sends events, and does not cache objects' contents.
     drops_contents: bool,
     contents: Mutex<Contents>,
     state: watch::Sender<WatchState>,
@@ -96,30 +96,12 @@ pub struct Informer {
     outdated_reply: Notify,
 }
 
-fn revision_of(object: &Value) -> u64 {
-    meta(object).resource_version().parse().unwrap_or(0)
-}
-
-/// The items of a list have no `apiVersion` and `kind`, so those do not count.
-fn fingerprint_of(object: &Value) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    let fields = object.as_object().into_iter().flatten();
-    fields
-        .filter(|(name, _)| !["apiVersion", "kind"].contains(&name.as_str()))
-        .for_each(|field| field.hash(&mut hasher));
-    hasher.finish()
-}
-
-fn key_of(object: &Value) -> ObjectKey {
-    (meta(object).namespace().to_owned(), meta(object).name().to_owned())
-}
-
 impl Informer {
     pub fn new(scope: Scope, events: mpsc::UnboundedSender<InformerEvent>) -> Arc<Self> {
         Self::with(scope, false, events)
     }
 
-    /// For objects that are mostly others', and that are fetched when they are needed.
+    /// An informer that caches no contents, for objects that mostly are not Lodger's. They are fetched when needed.
     pub fn without_contents(scope: Scope, events: mpsc::UnboundedSender<InformerEvent>) -> Arc<Self> {
         Self::with(scope, true, events)
     }
@@ -171,7 +153,7 @@ impl Informer {
         state.wait_for(|state| *state != WatchState::Starting).await.is_ok_and(|state| *state == WatchState::Listed)
     }
 
-    /// Takes in the host's reply to a write, which may be ahead of the watch.
+    /// Caches the host's reply to a write, which may be ahead of the watch.
     pub fn note(self: &Arc<Self>, object: &Value) {
         self.put(object.clone(), false, false);
     }
@@ -258,7 +240,8 @@ impl Informer {
         }
     }
 
-    /// Returns when the host is behind the watch. A watch from a revision that is yet to come only stays quiet.
+    /// Returns when the host's revision is lower than the watch's. A watch from a future revision reports no error: it
+    /// just delivers nothing.
     async fn await_rollback(&self, client: &HostClient) {
         loop {
             tokio::time::sleep(CHECK_PAUSE).await;
@@ -341,6 +324,24 @@ impl Informer {
         }
         Ok(())
     }
+}
+
+fn revision_of(object: &Value) -> u64 {
+    meta(object).resource_version().parse().unwrap_or(0)
+}
+
+/// The items of a list have no `apiVersion` and `kind`, so those do not count.
+fn fingerprint_of(object: &Value) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let fields = object.as_object().into_iter().flatten();
+    fields
+        .filter(|(name, _)| !["apiVersion", "kind"].contains(&name.as_str()))
+        .for_each(|field| field.hash(&mut hasher));
+    hasher.finish()
+}
+
+fn key_of(object: &Value) -> ObjectKey {
+    (meta(object).namespace().to_owned(), meta(object).name().to_owned())
 }
 
 #[cfg(test)]

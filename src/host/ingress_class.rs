@@ -1,4 +1,4 @@
-//! An Ingress whose class the tenant has made is for a controller of the tenant's own, and stays off the host.
+//! An Ingress whose class the tenant has created is for a controller of the tenant's own, and stays off the host.
 
 use std::sync::Arc;
 
@@ -16,15 +16,6 @@ pub const ANNOTATION: &str = "kubernetes.io/ingress.class";
 /// The class that an Ingress names, if any.
 pub struct ClassName(Option<String>);
 
-pub fn of(ingress: &Value) -> ClassName {
-    let annotated = || meta(ingress).annotation(ANNOTATION).map(String::from);
-    ClassName(view::spec::<IngressSpec>(ingress).ingress_class_name.or_else(annotated))
-}
-
-pub fn of_stored(ingress: &Object) -> Arc<ClassName> {
-    ingress.memo(|ingress| of(&ingress.view().unwrap_or_default()))
-}
-
 impl ClassName {
     pub fn name(&self) -> Option<&str> {
         self.0.as_deref()
@@ -35,4 +26,13 @@ impl ClassName {
         let class = self.0.as_ref().and_then(|name| find(&Key::new(Api::INGRESS_CLASSES.storage, "", name)));
         class.is_some_and(|class| !is_from_host(&class))
     }
+}
+
+pub fn of(ingress: &Value) -> ClassName {
+    let annotated = || meta(ingress).annotation(ANNOTATION).map(String::from);
+    ClassName(view::spec::<IngressSpec>(ingress).ingress_class_name.or_else(annotated))
+}
+
+pub fn of_stored(ingress: &Object) -> Arc<ClassName> {
+    ingress.memo(|ingress| of(&ingress.view().unwrap_or_default()))
 }

@@ -20,12 +20,7 @@ use super::{dns, gateway_services};
 use crate::cluster::Cluster;
 use crate::status::Result;
 
-/// Checks a host with no server running. Gives what is wrong, a line each.
-pub async fn check(kubeconfig: &Path, rights: &Rights) -> anyhow::Result<Vec<String>> {
-    Ok(rights.check(&HostClient::open(kubeconfig).await?).await?)
-}
-
-/// A host object that Lodger made.
+/// A host object that Lodger created.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ObjectInfo {
@@ -47,7 +42,7 @@ pub struct Inspector {
 }
 
 impl Inspector {
-    /// Every copy that has this name on the host.
+    /// Describes every host object that has this name.
     pub fn whois(&self, host_name: &str) -> Result<Vec<ObjectInfo>> {
         let owners = self.config.apis().filter_map(|api| Some((api, self.directory.owner(api, host_name)?)));
         let describe = |(api, (cluster, Source { namespace, name, .. })): (Api, (Arc<Cluster>, _))| {
@@ -65,13 +60,13 @@ impl Inspector {
         owners.map(describe).collect()
     }
 
-    /// The objects that some Lodger made and that no record here explains. Those of the installation `remove` are
-    /// deleted; any other's may well be in use. Among replicas, each speaks for its own tenants, and one also for
-    /// those that are nobody's.
+    /// Lists the host objects that some Lodger installation created and that have no record here. Those of the
+    /// installation `remove` are deleted; those of any other may be in use. Each replica reports for the tenants that
+    /// it owns, and one replica also for unknown tenants.
     pub async fn leftovers(
         &self,
         remove: Option<Uuid>,
-        is_nobodys: &(dyn Fn(Uuid) -> bool + Sync),
+        is_unknown_tenant: &(dyn Fn(Uuid) -> bool + Sync),
     ) -> Result<Vec<ObjectInfo>> {
         let namespace = self.config.shared_namespace.as_deref().unwrap_or_default();
         let mut found = Vec::new();
@@ -79,7 +74,7 @@ impl Inspector {
             .discovery
             .usable()
             .into_iter()
-            .chain(Api::COPIED)
+            .chain(Api::SYNCED)
             .chain(namespace.is_empty().then_some(Api::NAMESPACES))
         {
             let list = self
@@ -87,7 +82,7 @@ impl Inspector {
                 .get(&format!("{}?labelSelector={}", api.path(namespace, ""), names::INSTALLATION_LABEL))
                 .await?;
             for object in view::items(&list.unwrap_or_default()) {
-                let Some(leftover) = self.leftover(api, object, is_nobodys) else { continue };
+                let Some(leftover) = self.leftover(api, object, is_unknown_tenant) else { continue };
                 if remove.is_some_and(|installation| installation.to_string() == leftover.installation) {
                     let path = api.path(&leftover.host_namespace, &leftover.host_name);
                     self.client.delete(&path, meta(object).uid(), None).await?;
@@ -100,7 +95,7 @@ impl Inspector {
 
     /// Host controllers copy labels to objects of their own, so an object counts only if its name is the one that
     /// Lodger would have given it.
-    fn leftover(&self, api: Api, object: &Value, is_nobodys: &dyn Fn(Uuid) -> bool) -> Option<ObjectInfo> {
+    fn leftover(&self, api: Api, object: &Value, is_unknown_tenant: &dyn Fn(Uuid) -> bool) -> Option<ObjectInfo> {
         let metadata = meta(object);
         let label = |key| metadata.label(key).unwrap_or_default();
         let annotation = |key| metadata.annotation(key).unwrap_or_default();
@@ -110,18 +105,20 @@ impl Inspector {
         let is_leftover = match label(names::TENANT_UID_LABEL).parse().map(|uid| Tenant { name: tenant_name, uid }) {
             Err(_) => {
                 let is_unused = match dns::service::tenant_served_by(object) {
-                    _ if installation != self.config.installation => is_nobodys(Uuid::nil()),
-                    served => served.is_some_and(is_nobodys),
+                    _ if installation != self.config.installation => is_unknown_tenant(Uuid::nil()),
+                    served => served.is_some_and(is_unknown_tenant),
                 };
                 is_unused && gateway_services::is_part(host_name, installation)
             }
-            Ok(tenant) if api == Api::NAMESPACES => tenant.namespace().as_str() == host_name && is_nobodys(tenant.uid),
+            Ok(tenant) if api == Api::NAMESPACES => {
+                tenant.namespace().as_str() == host_name && is_unknown_tenant(tenant.uid)
+            }
             Ok(tenant) => {
                 let is_named = ["", annotation(names::UID_ANNOTATION)]
                     .iter()
                     .any(|uid| tenant.object(namespace, name, uid).as_str() == host_name);
-                // Asked before and after, as the tenant may come or go in between.
-                let is_ours = || self.directory.knows(tenant.uid) || is_nobodys(tenant.uid);
+                // Checked before and after the look-up, because the tenant may be loaded or unloaded in between.
+                let is_ours = || self.directory.knows(tenant.uid) || is_unknown_tenant(tenant.uid);
                 is_named && is_ours() && self.directory.owner(api, host_name).is_none() && is_ours()
             }
         };
@@ -136,4 +133,9 @@ impl Inspector {
             name: name.to_owned(),
         })
     }
+}
+
+/// Checks a host without a running server. Returns the problems, one per line.
+pub async fn check(kubeconfig: &Path, rights: &Rights) -> anyhow::Result<Vec<String>> {
+    Ok(rights.check(&HostClient::open(kubeconfig).await?).await?)
 }

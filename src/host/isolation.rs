@@ -1,8 +1,8 @@
 //! Keeps tenants apart on the host, as far as each one's [`Isolation`] says.
 //!
-//! What follows from one object is part of its translation: [`placement`], [`metadata`], [`network`], [`pulls`], and the
-//! grant of [`ingress_names`]. What depends on the host's other objects is checked by [`Reservations`], which every create
-//! and patch passes, whether a request or the reconciler makes it.
+//! What follows from one object is part of its translation: [`placement`], [`metadata`], [`network`], [`pulls`], and
+//! the grant of [`ingress_names`]. What depends on the host's other objects is checked by [`Reservations`], which every
+//! create and patch passes, whether a request or the reconciler makes it.
 
 pub mod allowed_peers;
 pub mod annotations;
@@ -44,7 +44,7 @@ pub struct ReservationRequest<'a> {
     pub cluster: &'a Cluster,
     pub host_namespace: &'a str,
     pub source: &'a Source,
-    /// The tenant's.
+    /// The tenant's isolation settings.
     pub isolation: &'a Isolation,
 }
 
@@ -58,7 +58,8 @@ pub struct Admitted<'a> {
 }
 
 impl Admitted<'_> {
-    /// For an object that makes no call to the host, and counts only once the tenant's commit is over.
+    /// Keeps only the quota reservation, for an object that makes no call to the host and counts only after the
+    /// tenant's commit.
     pub fn into_quota(self) -> Option<QuotaReservation> {
         self.quota
     }

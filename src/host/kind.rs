@@ -1,4 +1,4 @@
-//! The kinds of object that Lodger makes on the host, and which of their fields belong to whom.
+//! The kinds of object that Lodger creates on the host, and which of their fields the tenant or the host owns.
 
 use std::hash::Hash;
 use std::ops::Deref;
@@ -39,8 +39,8 @@ impl Api {
     pub const SERVICE_RANGES: Self = Self::new("servicecidrs.networking.k8s.io", "ServiceCIDR");
     pub const STORAGE_CLASSES: Self = Self::new("storageclasses.storage.k8s.io", "StorageClass");
 
-    /// What tenants' objects are copied to.
-    pub const COPIED: [Self; 9] = [
+    /// The host's resources to which tenants' objects are synced.
+    pub const SYNCED: [Self; 9] = [
         Self::PODS,
         Self::CONFIG_MAPS,
         Self::SECRETS,
@@ -52,9 +52,10 @@ impl Api {
         Self::BUDGETS,
     ];
 
-    /// All that is made for tenants. In a shared namespace, a quota would hold them all together.
-    pub fn made(has_own_namespaces: bool) -> impl Iterator<Item = Self> {
-        Self::COPIED.into_iter().chain(has_own_namespaces.then_some(Self::QUOTAS))
+    /// All resources in which Lodger creates objects for tenants. A shared namespace gets no ResourceQuota, which would
+    /// limit all tenants together.
+    pub fn managed(has_own_namespaces: bool) -> impl Iterator<Item = Self> {
+        Self::SYNCED.into_iter().chain(has_own_namespaces.then_some(Self::QUOTAS))
     }
 
     const fn new(storage: &'static str, kind: &'static str) -> Self {
@@ -85,7 +86,8 @@ impl Api {
     }
 }
 
-/// A resource that the config or a record names. Tenants cannot add any, so each one's names are allocated once and kept.
+/// A resource that the config or a record names. Tenants cannot add any, so each one's names are allocated once and
+/// kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "ApiNames", into = "ApiNames")]
 pub struct ImportedApi(Interned);
@@ -127,7 +129,7 @@ impl Deref for ImportedApi {
     }
 }
 
-/// What a host object is a copy of. The names of the variants are part of the stored format.
+/// The kind of a host object's source. The names of the variants are part of the stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Kind {
     Pod,
@@ -147,12 +149,12 @@ pub enum Kind {
     Quota,
     /// An object of one of the host's custom resources.
     Imported(ImportedApi),
-    /// A Secret that the host's operator makes for such an object. The tenant's is the copy.
+    /// A Secret that the host's operator generates for such an object. It is synced from the host to the tenant.
     MadeSecret,
 }
 
 impl Kind {
-    /// The kind that a tenant's resource is copied as.
+    /// The kind that a tenant's resource is synced as.
     pub fn of(resource: &str) -> Option<Self> {
         use Kind::{Budget, Claim, ConfigMap, EndpointSlice, Ingress, NetworkPolicy, Pod, Secret, Service};
         let all = [Pod, ConfigMap, Secret, Service, EndpointSlice, Claim, Ingress, NetworkPolicy, Budget];
@@ -181,17 +183,17 @@ impl Kind {
         if self == Self::Tokens { Api::PODS.storage } else { self.api().storage }
     }
 
-    /// Whether a copy belongs to one object, rather than to whichever object has its name.
+    /// Whether a host object belongs to one UID, rather than to whichever object has its name.
     pub fn is_per_uid(self) -> bool {
         matches!(self, Self::Pod | Self::Tokens)
     }
 
-    /// Whether it is copied only while something else on the host names it.
+    /// Whether it is synced only while another host object refers to it.
     pub fn is_on_demand(self) -> bool {
         matches!(self, Self::ConfigMap | Self::Secret)
     }
 
-    /// The fields that are kept as the translation has them. Any other is the host's once the object exists.
+    /// The fields that Lodger keeps equal to the translation. The host owns all others once the object exists.
     pub fn owned(self) -> &'static [&'static str] {
         match self {
             Self::Pod | Self::MadeSecret => &[],

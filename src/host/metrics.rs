@@ -21,19 +21,6 @@ use crate::unstructured;
 
 const METRICS: &str = "/apis/metrics.k8s.io/v1beta1";
 
-/// One of the host's samples, as that of a tenant's object.
-fn sample_of(object: &Object, kind: &str, sample: &Value) -> Value {
-    let labels: BTreeMap<_, _> = object.meta().labels.iter().collect();
-    let mut own = json!({"apiVersion": "metrics.k8s.io/v1beta1", "kind": kind, "metadata": {"name": object.name(), "labels": labels}});
-    if !object.namespace().is_empty() {
-        unstructured::put(&mut own, "metadata.namespace", object.namespace());
-    }
-    for field in ["metadata.creationTimestamp", "timestamp", "window", "usage"] {
-        unstructured::copy(&mut own, field, sample);
-    }
-    own
-}
-
 pub struct ResourceMetrics {
     pub config: Arc<HostConfig>,
     pub client: HostClient,
@@ -53,7 +40,7 @@ impl ResourceMetrics {
         Ok(unstructured::each(&mut list, "items").map(Value::take).collect())
     }
 
-    /// Each of the tenant's pods that has a sample, with that sample. An empty namespace is all.
+    /// Each of the tenant's pods that has a sample, with that sample. An empty namespace means all namespaces.
     async fn measured_pods(&self, cluster: &Cluster, namespace: &str) -> Result<Vec<(PodSummary, Value)>> {
         let path = format!(
             "/namespaces/{}/pods?labelSelector={}%3D{}",
@@ -67,10 +54,10 @@ impl ResourceMetrics {
             let object = cluster.store.get(&source.key()).filter(|pod| is_asked && pod.uid() == source.uid)?;
             let (pod, mut own): (PodSummary, _) =
                 (view::spec(&object.view().ok()?), sample_of(&object, "PodMetrics", &sample));
-            let is_own = |name: &Value| pod.containers.iter().chain(&pod.init_containers).any(|own| own.name == *name);
+            let is_own = |name: &str| pod.containers.iter().chain(&pod.init_containers).any(|own| own.name == name);
             own["containers"] = values_at(&sample, "containers")
                 .into_iter()
-                .filter(|container| is_own(&container["name"]))
+                .filter(|container| is_own(view::item_name(container)))
                 .cloned()
                 .collect();
             Some((pod, own))
@@ -107,4 +94,17 @@ impl ResourceMetrics {
             .filter_map(|(name, sample)| Some((cluster.store.get(&Key::new(Api::NODES.storage, "", name))?, sample)));
         Ok(visible.map(|(node, sample)| sample_of(&node, "NodeMetrics", sample)).collect())
     }
+}
+
+/// One of the host's samples, as that of a tenant's object.
+fn sample_of(object: &Object, kind: &str, sample: &Value) -> Value {
+    let labels: BTreeMap<_, _> = object.meta().labels.iter().collect();
+    let mut own = json!({"apiVersion": "metrics.k8s.io/v1beta1", "kind": kind, "metadata": {"name": object.name(), "labels": labels}});
+    if !object.namespace().is_empty() {
+        unstructured::put(&mut own, "metadata.namespace", object.namespace());
+    }
+    for field in ["metadata.creationTimestamp", "timestamp", "window", "usage"] {
+        unstructured::copy(&mut own, field, sample);
+    }
+    own
 }

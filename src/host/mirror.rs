@@ -11,15 +11,15 @@ use serde_json::Value;
 use super::kind::Kind;
 use super::messages::MessageTranslator;
 use super::origin::{HOST_CLAIM_CONDITIONS, MANAGER, mirror_client, require_revision};
-use super::view::{LoadBalanced, meta, values_at};
+use super::view::{self, ConditionSummary, LoadBalanced, meta, values_at};
 use crate::kinds::conditions;
 use crate::status::{Optional, Result};
 use crate::store::Object;
 use crate::unstructured;
 
-/// Copies into the tenant the fields of a Service, a claim or an Ingress that the host sets. Those that it `assigns` can be the tenant's
-/// to set too, so they are taken only into the revision that `live` was made from. What the tenant has put in the status
-/// beside the host's stays.
+/// Copies into the tenant the fields of a Service, a claim or an Ingress that the host sets. The tenant can also set
+/// the fields that the host `assigns`, so those are written only to the revision that `live` was translated from. The
+/// tenant's own additions to the status are kept.
 pub async fn reported(messages: MessageTranslator<'_>, object: &Object, live: &Value, assigns: bool) -> Result<()> {
     let kind = messages.source.kind;
     let fields = [kind.reported(), if assigns { kind.assigned() } else { &[] }].concat();
@@ -39,8 +39,10 @@ pub async fn reported(messages: MessageTranslator<'_>, object: &Object, live: &V
             unstructured::copy(&mut live, "status.loadBalancer", own);
         }
         for condition in values_at(own, "status.conditions").into_iter().filter(|_| kind == Kind::Claim) {
-            let condition_type = unstructured::text(condition, "type");
-            if !HOST_CLAIM_CONDITIONS.contains(&condition_type) && conditions::find(&live, condition_type).is_none() {
+            let condition_type = view::read::<ConditionSummary>(condition).r#type;
+            if !HOST_CLAIM_CONDITIONS.contains(&condition_type.as_str())
+                && conditions::find(&live, &condition_type).is_none()
+            {
                 unstructured::push(&mut live, "status.conditions", condition.clone());
             }
         }

@@ -57,12 +57,12 @@ impl Tenant<'_> {
     }
 }
 
-/// Where a tenant's label or scheduling gate goes, so that it can never be one that the host gives a meaning to.
+/// The host key of a tenant's label or scheduling gate. It can never be a key that means something to the host.
 pub fn own_key(key: &str) -> String {
     prefixed("label", key)
 }
 
-/// Where a label of the pod's namespace goes. Selectors on namespaces become selectors on these.
+/// The host key of a label of the pod's namespace. Namespace selectors become pod selectors on these keys.
 pub fn namespace_key(key: &str) -> String {
     prefixed("namespace", key)
 }
@@ -88,8 +88,8 @@ fn hashed(readable: &str, parts: &[&str]) -> String {
     format!("{}-{}", plain.trim_matches('-'), hash(parts)).trim_start_matches('-').to_owned()
 }
 
-/// Five bits from each of the first bytes of a SHA-256 over the parts. Each part follows its length, so that no two lists
-/// of parts read alike.
+/// Five bits from each of the first bytes of a SHA-256 over the parts. Each part follows its length, so that no two
+/// lists of parts read alike.
 pub fn hash(parts: &[&str]) -> String {
     const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyz234567";
     let mut context = digest::Context::new(&digest::SHA256);

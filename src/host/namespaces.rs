@@ -23,7 +23,7 @@ pub struct HostNamespaces {
 }
 
 impl HostNamespaces {
-    /// Records the namespace, before anything is made in it.
+    /// Records the namespace, before anything is created in it.
     pub async fn record(&self, cluster: &Cluster) -> Result<()> {
         let wanted = self.config.namespace_for(tenant_of(cluster));
         let pinned = HostNamespace::of(&cluster.store)?;
@@ -58,9 +58,9 @@ impl HostNamespaces {
         }
     }
 
-    /// Has a pod say that something controls it, as `kubectl drain` leaves alone a pod that nothing would replace. The
-    /// owner is its own namespace, so the host's garbage collector can delete nothing that would not go anyway. The UID
-    /// is read each time, since an outdated one would have the pod collected.
+    /// Gives a host pod a controller reference, because `kubectl drain` does not evict a pod without one. The owner is
+    /// the pod's own namespace, so the host's garbage collector deletes nothing that would not be deleted anyway. The
+    /// UID is read each time, since an outdated one would have the pod collected.
     pub async fn mark_as_controlled(&self, cluster: &Cluster, host_namespace: &str, pod: &mut Value) -> Result<()> {
         let mut namespace = self.get(host_namespace).await?;
         if namespace.is_none() {
@@ -92,7 +92,7 @@ impl HostNamespaces {
         };
         if !meta(&live).is_deleting() {
             // Another installation that has the same tenant may have come to use the namespace since it was made.
-            if self.find_foreign(cluster.uid, &host_namespace.namespace, Api::COPIED.into_iter()).await?.is_some() {
+            if self.find_foreign(cluster.uid, &host_namespace.namespace, Api::SYNCED.into_iter()).await?.is_some() {
                 return Ok(());
             }
             require_owned(cluster)?;
@@ -105,8 +105,7 @@ impl HostNamespaces {
     }
     /// Takes a restored tenant's namespace over from another installation, if its record asks for that.
     pub async fn adopt(&self, cluster: &Cluster, lock: &KeyLock) -> Result<()> {
-        let host_namespace =
-            lock.current().map(|host_namespace| host_namespace.record::<HostNamespace>()).transpose()?;
+        let host_namespace = lock.current().map(|stored| stored.record::<HostNamespace>()).transpose()?;
         let Some(host_namespace) = host_namespace.filter(|host_namespace| host_namespace.adopts) else { return Ok(()) };
         let path = Api::NAMESPACES.path("", &host_namespace.namespace);
         if host_namespace.own
@@ -149,12 +148,12 @@ impl HostNamespaces {
         Ok(None)
     }
 
-    /// Names something of a tenant's that another installation has on this host. Two installations would give the tenant's
-    /// objects the same names, so only one can have it here.
+    /// Names an object of the tenant that another installation has on this host. Two installations would give the
+    /// tenant's objects the same names, so only one of them can run the tenant here.
     pub async fn foreign_object_of(&self, tenant: Tenant<'_>) -> Result<Option<String>> {
         let host_namespace = self.config.namespace_for(tenant);
         let imported = self.config.settings.imports.apis();
-        let apis = Api::COPIED.into_iter().chain(imported).chain(host_namespace.own.then_some(Api::NAMESPACES));
+        let apis = Api::SYNCED.into_iter().chain(imported).chain(host_namespace.own.then_some(Api::NAMESPACES));
         let found = self.find_foreign(tenant.uid, &host_namespace.namespace, apis).await?;
         Ok(found.map(|(api, object)| format!("the {} {}", api.kind, meta(&object).name())))
     }

@@ -20,7 +20,7 @@ use super::isolation::{Admitted, ReservationRequest, Reservations, limits, quota
 use super::kind::Kind;
 use super::messages::MessageTranslator;
 use super::namespaces::HostNamespaces;
-use super::record::{COPIES, Source, SyncRecord};
+use super::record::{SYNC_RECORDS, Source, SyncRecord};
 use super::translator::Translator;
 use super::view::meta;
 use super::{names, require_owned, tenant_of, translate};
@@ -29,16 +29,21 @@ use crate::controllers::Next;
 use crate::status::{Result, Status};
 use crate::store::{Change, KeyLock};
 
-/// The host gives up on a request after a minute, so a create that has not shown by then never will.
+/// The host gives up on a request after a minute, so a create that has not appeared by then never will.
 const LATE_CREATE_TIME: SignedDuration = SignedDuration::from_secs(65);
-/// For what the host is about to do: give a new namespace its service account, or finish deleting a namesake.
+/// The pause while waiting for the host to give a new namespace its service account, or to delete an earlier object of
+/// the same name.
 const BRIEF_WAIT: Duration = Duration::from_millis(50);
 const BRIEF_WAITS: usize = 100;
+
+/// When to check a deletion again. The watch reports it sooner, unless the watch is broken or the object has lost its
+/// labels.
+pub const AWAIT_DELETION: Next = Next::After(Duration::from_secs(5));
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Removal {
     Done,
-    /// The host has been asked.
+    /// The deletion has been sent, and the object still exists.
     Asked,
     /// Nothing is there, but a create may still arrive for this long.
     Uncertain(Duration),
@@ -54,9 +59,6 @@ impl Removal {
         }
     }
 }
-
-/// The watch tells of a deletion sooner, unless it is broken or the object has lost its labels.
-pub const AWAIT_DELETION: Next = Next::After(Duration::from_secs(5));
 
 /// Makes handles on host objects, with what they need to read and write them.
 pub struct HostObjects {
@@ -75,7 +77,7 @@ impl HostObjects {
     }
 }
 
-/// The host's copy of one of a tenant's objects, whether or not it exists.
+/// A handle on the host object for one of a tenant's objects, whether or not it exists.
 #[derive(Clone, Copy)]
 pub struct HostObject<'a> {
     pub objects: &'a HostObjects,
@@ -100,7 +102,7 @@ impl<'a> HostObject<'a> {
         }
     }
 
-    /// What the host should hold for the tenant's object, or nothing if that stays off the host.
+    /// What the host should hold for the tenant's object, or `None` if that stays off the host.
     pub fn translate(&self, object: &Value) -> Result<Option<Value>> {
         self.objects.translator.translate(self.cluster, self.host_namespace, self.source, object)
     }
@@ -109,7 +111,7 @@ impl<'a> HostObject<'a> {
         Ok(self.cluster.store.lock(&self.source.record_key()).await?)
     }
 
-    /// None holds what an operator has made, or the objects of an import that has left the config.
+    /// No informer caches generated Secrets, or the objects of an import that has left the config.
     fn informer(&self) -> Option<&'a Arc<Informer>> {
         self.objects.informers.get(self.source.kind.api()).ok().filter(|_| self.source.kind != Kind::MadeSecret)
     }
@@ -136,7 +138,8 @@ impl<'a> HostObject<'a> {
         Ok(found)
     }
 
-    /// The informer is trusted for what it holds, but only the host can say that something is not there.
+    /// Reads the object from the informer, or else from the host, because only the host can say that an object is
+    /// absent.
     pub async fn find(&self) -> Result<Option<Value>> {
         let Some(informer) = self.informer() else { return self.fetch().await };
         match informer.is_current().await.then(|| informer.get(self.host_namespace, &self.host_name())).flatten() {
@@ -145,11 +148,12 @@ impl<'a> HostObject<'a> {
         }
     }
 
-    /// The informer is told, or an object that went before its next list would go unnoticed.
+    /// Reads the object from the host. The informer caches it, or a deletion before the informer's next list would go
+    /// unnoticed.
     pub async fn fetch(&self) -> Result<Option<Value>> {
         let (client, kind) = (&self.objects.client, self.source.kind);
         let fetched = match client.get(&self.path()).await {
-            // An object goes with its definition.
+            // If the host no longer serves the resource, the object was deleted with its definition.
             Err(error) if error.code() == Some(404) && matches!(kind, Kind::Imported(_)) => {
                 api_resource(client, kind.api()).await.and_then(|listed| listed.map_or(Ok(None), |_| Err(error)))
             }
@@ -229,13 +233,13 @@ impl<'a> HostObject<'a> {
     /// Makes the host hold `wanted`, and says whether that took a create, whose intent the caller settles.
     pub async fn put(&self, lock: &KeyLock, wanted: &Value, dry_run: bool) -> Result<(Value, bool)> {
         let mut live = if lock.current().is_some() { self.live().await? } else { None };
-        let namesake = live.take_if(|live| is_namesake(live, wanted) || meta(live).is_deleting());
+        let predecessor = live.take_if(|live| is_predecessor(live, wanted) || meta(live).is_deleting());
         let wanted = &*self.with_hooks(wanted, live.as_ref(), dry_run).await?;
-        if let Some(namesake) = namesake {
+        if let Some(predecessor) = predecessor {
             if dry_run {
                 return Ok((wanted.clone(), false));
             }
-            self.replace(&namesake).await?;
+            self.replace(&predecessor).await?;
         }
         let Some(live) = live else {
             let admitted = self.admit(lock, wanted, None, dry_run).await?;
@@ -250,9 +254,9 @@ impl<'a> HostObject<'a> {
         }
     }
 
-    /// Removes the copy of an earlier object of the same name.
-    async fn replace(&self, namesake: &Value) -> Result<()> {
-        self.delete(namesake, None).await?;
+    /// Removes the host object of an earlier tenant object that had the same name.
+    async fn replace(&self, predecessor: &Value) -> Result<()> {
+        self.delete(predecessor, None).await?;
         for _ in 0..BRIEF_WAITS {
             if self.fetch().await?.is_none() {
                 return Ok(());
@@ -286,13 +290,13 @@ impl<'a> HostObject<'a> {
         deleted.map_err(|error| self.failure(error))
     }
 
-    /// Removes a copy that is no longer wanted, and then its record.
+    /// Removes a host object that is no longer wanted, and then its record.
     pub async fn remove(&self, lock: &KeyLock, record: &SyncRecord) -> Result<Removal> {
         let mut found = self.find().await?;
         if let Some(foreign) = found.take_if(|found| !record.adopts && self.objects.config.is_foreign(found))
             && matches!(record.source.kind, Kind::Imported(_))
         {
-            self.cede_generated(&foreign).await?;
+            self.release_generated(&foreign).await?;
         }
         if let Some(live) = found {
             if record.unsettled_since.is_some() {
@@ -314,11 +318,11 @@ impl<'a> HostObject<'a> {
         Ok(Removal::Done)
     }
 
-    /// A Secret need not say which installation it belongs to, so it goes with `maker`, a copy that another one has
-    /// taken over.
-    async fn cede_generated(&self, maker: &Value) -> Result<()> {
-        let (store, spec) = (&self.cluster.store, maker["spec"].to_string());
-        for stored in store.peek_all(COPIES, &self.source.namespace) {
+    /// Drops the records of the Secrets that are generated for `owner`, a host object that another installation has
+    /// adopted. Such a Secret need not have an installation label, so it follows its owner.
+    async fn release_generated(&self, owner: &Value) -> Result<()> {
+        let (store, spec) = (&self.cluster.store, owner["spec"].to_string());
+        for stored in store.peek_all(SYNC_RECORDS, &self.source.namespace) {
             let source = stored.record::<SyncRecord>()?.source;
             if source.kind == Kind::MadeSecret && spec.contains(&HostObject { source: &source, ..*self }.host_name()) {
                 let lock = store.lock(stored.key()).await?;
@@ -341,8 +345,8 @@ impl<'a> HostObject<'a> {
     ) -> Result<Admitted<'a>> {
         let (isolation, kind) = (self.objects.config.isolation_of(self.cluster), self.source.kind);
         limits::check(&isolation, kind, wanted, live).map_err(|why| self.source.forbidden(why))?;
-        let needs_rehearsal = live.is_none() && quota::is_up_to_the_host(&isolation, kind, wanted);
-        let rehearsed = if needs_rehearsal { Some(self.create(lock, wanted, true).await?) } else { None };
+        let needs_dry_run = live.is_none() && quota::depends_on_host_admission(&isolation, kind, wanted);
+        let dry_run_result = if needs_dry_run { Some(self.create(lock, wanted, true).await?) } else { None };
         let request = ReservationRequest {
             cluster: self.cluster,
             host_namespace: self.host_namespace,
@@ -350,11 +354,11 @@ impl<'a> HostObject<'a> {
             isolation: &isolation,
         };
         let admitted =
-            self.objects.reservations.reserve(request, wanted, rehearsed.as_ref().unwrap_or(wanted), live).await?;
+            self.objects.reservations.reserve(request, wanted, dry_run_result.as_ref().unwrap_or(wanted), live).await?;
         if dry_run { admitted.release(Ok(Admitted::default())) } else { Ok(admitted) }
     }
 
-    /// What the operator's hooks make of `wanted`.
+    /// Returns `wanted` as the operator's hooks have changed it.
     pub async fn with_hooks<'v>(
         &self,
         wanted: &'v Value,
@@ -370,8 +374,8 @@ impl<'a> HostObject<'a> {
     }
 }
 
-/// Whether a host object is the copy of an earlier object of the same name.
-pub fn is_namesake(live: &Value, wanted: &Value) -> bool {
+/// Whether a host object belongs to an earlier tenant object of the same name.
+pub fn is_predecessor(live: &Value, wanted: &Value) -> bool {
     let [live, wanted] = [live, wanted].map(|object| meta(object).annotation(names::UID_ANNOTATION));
     live.is_some() && live != wanted
 }

@@ -60,7 +60,7 @@ pub const GENERATED_LABEL: &str = "lodger.dev/made-on-host";
 /// Holds the hash of the spec. It gives no rights on the host, which come from the Tenant and the config.
 pub const IMPORTED_LABEL: &str = "lodger.dev/imported";
 
-/// Writes what the host has already done, past the tenant's admission and limits.
+/// The client that mirrors the host into a tenant. Its writes skip the tenant's admission and limits.
 pub fn mirror_client(cluster: &Arc<Cluster>) -> Client {
     Client::new(cluster, MANAGER, Origin::Host)
 }
@@ -77,7 +77,7 @@ pub fn is_from_host(object: &Object) -> bool {
     object.meta().labels.get(FROM_HOST_LABEL).is_some()
 }
 
-/// Any other annotation of a shown object is the tenant's.
+/// Whether an annotation is synced from the host. The tenant owns all other annotations of a synced object.
 pub fn is_synced_annotation(key: &str) -> bool {
     key.ends_with("kubernetes.io/is-default-class")
 }

@@ -1,6 +1,7 @@
-//! Which of tenants' pods the host shows at which address.
+//! Indexes tenants' pods on the host by IP address.
 //!
-//! Several pods can show one address: a pod on a lost node keeps its own after the network plugin has given it to another.
+//! Several pods can report one address: a pod on a lost node keeps its address after the network plugin has given it to
+//! another pod.
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
@@ -99,7 +100,8 @@ impl Index {
 }
 
 impl PodAddresses {
-    /// Takes in a pod's new state, or its deletion. Returns the tenants that have lost an address, or won one from another.
+    /// Records a pod's new state, or its deletion. Returns the tenants that have lost an address, or gained one from
+    /// another tenant.
     pub fn note(&self, name: &str, pod: Option<&Value>) -> Vec<Uuid> {
         let pod = pod.and_then(|pod| Pod::deserialize(pod).ok());
         let now = pod.as_ref().and_then(|pod| HostPod::of(name, pod));
@@ -116,7 +118,7 @@ impl PodAddresses {
         changes.filter(|[before, after]| before.is_some() && before != after).flatten().flatten().collect()
     }
 
-    /// Every pod that shows the address, the likeliest to have it last.
+    /// Every pod that reports the address. The pod that most likely has it comes last.
     pub fn pods_at(&self, address: IpAddr) -> Vec<HostPod> {
         let mut pods: Vec<_> = self.index.lock().pods_at(address).cloned().collect();
         pods.sort_by_key(|pod| (pod.is_ready, pod.created));
@@ -128,7 +130,7 @@ impl PodAddresses {
         self.index.lock().holder(address).cloned()
     }
 
-    /// Gives `Some(None)` for a pod that is waiting for its address.
+    /// Returns `Some(None)` for a pod that is waiting for its address.
     pub fn address_of(&self, name: &str) -> Option<Option<IpAddr>> {
         self.index.lock().pods.get(name).map(|pod| pod.addresses.first().copied())
     }

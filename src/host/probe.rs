@@ -28,8 +28,8 @@ pub struct Probe<'a> {
 }
 
 impl Probe<'_> {
-    /// Gives what is wrong with the host's network, a line each, and fails if it cannot tell. Whatever it made on the
-    /// host is deleted, also after `interrupted`.
+    /// Returns the problems with the host's network, one per line, and fails if it cannot tell. The objects that it
+    /// creates on the host are deleted, also after `interrupted`.
     pub async fn run(&self, interrupted: impl Future) -> anyhow::Result<Vec<String>> {
         let is_fenced = self.isolation.network().is_fenced();
         if !is_fenced && self.address.is_none() {
@@ -39,7 +39,7 @@ impl Probe<'_> {
         let client = HostClient::open(self.kubeconfig).await?;
         let pods = ProbePods::new(&client, self.namespace, self.isolation, self.image);
         let observe = async {
-            pods.make_namespace().await?;
+            pods.create_namespace().await?;
             let fence = async { if is_fenced { enforcement::probe(&pods).await } else { Ok(None) } };
             let dns = async {
                 let Some(socket) = &socket else { return Ok(None) };

@@ -8,7 +8,8 @@ use crate::store::{Key, Store};
 
 type Wake = Box<dyn Fn(&Arc<Cluster>, Key) + Send + Sync>;
 
-/// A controller's work queue. Until it is connected, keys are dropped: a controller is told of every key when it starts.
+/// A controller's work queue. Until it is connected, keys are dropped: a controller is told of every key when it
+/// starts.
 #[derive(Default)]
 pub struct WorkQueue(OnceLock<Wake>);
 

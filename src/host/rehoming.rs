@@ -9,7 +9,7 @@ use super::config::HostConfig;
 use super::kind::{Api, Kind};
 use super::names::Tenant;
 use super::origin::{KUBELET, is_built_in, is_from_host};
-use super::record::{COPIES, HostNamespace, Source, SyncRecord};
+use super::record::{HostNamespace, SYNC_RECORDS, Source, SyncRecord};
 use super::translate::goes_to_host;
 use super::view::{self, meta};
 use super::{finalizer, ingress_class};
@@ -19,54 +19,55 @@ use crate::status::Result;
 use crate::store::{Dump, Object};
 use crate::unstructured;
 
-/// The tenant keeps whatever the host still has of it, and the rest is made again. What another installation has
-/// is left alone, unless the tenant is to `take_over`.
-pub fn restored(image: &mut Dump, has_host: bool, take_over: bool) -> Result<()> {
+/// Prepares the dump of a restored tenant. It keeps the objects that the host still has, and the rest are recreated.
+/// Objects of another installation are left alone, unless `take_over` is set.
+pub fn restored(dump: &mut Dump, has_host: bool, take_over: bool) -> Result<()> {
     if !has_host {
-        return remove_import_finalizers(image);
+        return remove_import_finalizers(dump);
     }
-    for stored in image.list(COPIES) {
+    for stored in dump.list(SYNC_RECORDS) {
         let record: SyncRecord = stored.record()?;
         let pending_create = record.pending_create
             || matches!(record.source.kind, Kind::Pod | Kind::Service | Kind::NetworkPolicy | Kind::Claim);
-        image.put_record(stored.key(), &SyncRecord { pending_create, restored: true, adopts: take_over, ..record })?;
+        dump.put_record(stored.key(), &SyncRecord { pending_create, restored: true, adopts: take_over, ..record })?;
     }
     if let Some(host_namespace) =
-        image.get(&HostNamespace::key()).map(|host_namespace| host_namespace.record::<HostNamespace>()).transpose()?
+        dump.get(&HostNamespace::key()).map(|stored| stored.record::<HostNamespace>()).transpose()?
     {
-        image.put_record(&HostNamespace::key(), &HostNamespace { adopts: take_over, ..host_namespace })?;
+        dump.put_record(&HostNamespace::key(), &HostNamespace { adopts: take_over, ..host_namespace })?;
     }
     // An Ingress with no record was off the host, and may have been for a class of the tenant's own that has gone.
-    let had_host = image.get(&HostNamespace::key()).is_some();
-    reset_unrecorded(image, |object| !had_host || object.key().resource() != Api::INGRESSES.storage)
+    let had_host = dump.get(&HostNamespace::key()).is_some();
+    reset_unrecorded(dump, |object| !had_host || object.key().resource() != Api::INGRESSES.storage)
 }
 
-/// For an image that has no records. Returns what the clone cannot share with its source.
-pub fn cloned(config: &HostConfig, image: &mut Dump) -> Result<Vec<String>> {
-    image.remove(|object| {
+/// Prepares the dump of a clone, which has no records. Returns notes on what the clone cannot share with its source.
+pub fn cloned(config: &HostConfig, dump: &mut Dump) -> Result<Vec<String>> {
+    dump.remove(|object| {
         is_from_host(object) || (object.key().resource() == Api::PODS.storage && object.meta().is_deleting())
     });
     let (mut unshared, mut kept_off) = (Vec::new(), Vec::new());
-    for ingress in image.list(Api::INGRESSES.storage) {
+    for ingress in dump.list(Api::INGRESSES.storage) {
         let value = ingress.view()?;
         let rules = view::spec::<IngressSpec>(&value).rules;
         let hosts: Vec<_> = rules.items().iter().filter_map(|rule| rule.host.as_deref()).collect();
-        if !hosts.is_empty() && !ingress_class::of(&value).is_tenants_own(|key| image.get(key).cloned()) {
+        if !hosts.is_empty() && !ingress_class::of(&value).is_tenants_own(|key| dump.get(key).cloned()) {
             let (path, hosts) = (ingress.key().path(), hosts.join(", "));
             unshared.push(format!("the Ingress {path} is not served until it has other host names than {hosts}"));
             kept_off.push(ingress.key().clone());
         }
     }
-    let claims = image.list(Api::CLAIMS.storage);
+    let claims = dump.list(Api::CLAIMS.storage);
     unshared.extend(claims.iter().map(|claim| format!("the claim {} gets a new volume", claim.key().path())));
-    unshared.extend(clone_imports(config, image)?);
-    reset_unrecorded(image, |object| !kept_off.contains(object.key()))?;
+    unshared.extend(clone_imports(config, dump)?);
+    reset_unrecorded(dump, |object| !kept_off.contains(object.key()))?;
     Ok(unshared)
 }
 
-/// Takes from each object that has no record what a host gave it, and marks it as a pending create if it `is_wanted` there.
-pub fn reset_unrecorded(image: &mut Dump, is_wanted: impl Fn(&Object) -> bool) -> Result<()> {
-    let objects = image.objects().filter_map(|object| Some((Kind::of(object.key().resource())?, object.clone())));
+/// Clears the host-assigned fields of each object that has no record, and marks it as a pending create if it
+/// `is_wanted` on the host.
+pub fn reset_unrecorded(dump: &mut Dump, is_wanted: impl Fn(&Object) -> bool) -> Result<()> {
+    let objects = dump.objects().filter_map(|object| Some((Kind::of(object.key().resource())?, object.clone())));
     for (kind, object) in objects.filter(|(kind, _)| !kind.is_on_demand()).collect::<Vec<_>>() {
         let (source, mut value) = (Source::of(kind, &object), object.view::<Value>()?);
         let stays_off = is_built_in(object.key())
@@ -74,13 +75,13 @@ pub fn reset_unrecorded(image: &mut Dump, is_wanted: impl Fn(&Object) -> bool) -
             || object.meta().is_deleting()
             || !goes_to_host(kind, &value)
             || (kind == Kind::Pod && has_ended(&value))
-            || (kind == Kind::Ingress && ingress_class::of(&value).is_tenants_own(|key| image.get(key).cloned()));
-        if stays_off || image.get(&source.record_key()).is_some() {
+            || (kind == Kind::Ingress && ingress_class::of(&value).is_tenants_own(|key| dump.get(key).cloned()));
+        if stays_off || dump.get(&source.record_key()).is_some() {
             continue;
         }
         match kind {
-            Kind::Pod => unplace_pod(&mut value),
-            Kind::Service => unplace_service(&mut value),
+            Kind::Pod => reset_pod(&mut value),
+            Kind::Service => reset_service(&mut value),
             Kind::Ingress => unstructured::put(&mut value, "status", json!({"loadBalancer": {}})),
             Kind::Claim => {
                 unstructured::remove(&mut value, "spec.volumeName");
@@ -88,16 +89,16 @@ pub fn reset_unrecorded(image: &mut Dump, is_wanted: impl Fn(&Object) -> bool) -
             }
             _ => {}
         }
-        image.put(object.key(), &value)?;
+        dump.put(object.key(), &value)?;
         if is_wanted(&object) {
-            image.put_record(&source.record_key(), &SyncRecord::pending(&source))?;
+            dump.put_record(&source.record_key(), &SyncRecord::pending(&source))?;
         }
     }
     Ok(())
 }
 
-/// A node that the tenant itself named is kept.
-pub fn unplace_pod(pod: &mut Value) {
+/// Resets a pod to Pending and unscheduled. A node that the tenant itself named is kept.
+pub fn reset_pod(pod: &mut Value) {
     if !meta(pod).is_set_by_other_than(KUBELET, &["spec", "nodeName"]) {
         unstructured::remove(pod, "spec.nodeName");
     }
@@ -108,7 +109,7 @@ pub fn unplace_pod(pod: &mut Value) {
     unstructured::put(pod, "status", status);
 }
 
-pub fn unplace_service(service: &mut Value) {
+pub fn reset_service(service: &mut Value) {
     if view::spec::<ServiceSpec>(service).cluster_ip.text() != "None" {
         unstructured::remove_all(service, "spec", &["clusterIP", "clusterIPs"]);
     }
@@ -118,44 +119,43 @@ pub fn unplace_service(service: &mut Value) {
 }
 
 /// Drops the records of a tenant that lived in a host namespace which is not its own here, and says so.
-pub fn disown_other_namespace(config: &HostConfig, tenant: Tenant, image: &mut Dump) -> Result<Option<String>> {
-    let host_namespace =
-        image.get(&HostNamespace::key()).map(|host_namespace| host_namespace.record::<HostNamespace>()).transpose()?;
+pub fn disown_other_namespace(config: &HostConfig, tenant: Tenant, dump: &mut Dump) -> Result<Option<String>> {
+    let host_namespace = dump.get(&HostNamespace::key()).map(|stored| stored.record::<HostNamespace>()).transpose()?;
     let (Some(HostNamespace { namespace, .. }), wanted) = (host_namespace, config.namespace_for(tenant)) else {
         return Ok(None);
     };
     if namespace == wanted.namespace {
         // Another installation may have had another name for this host.
-        return Ok(image.put_record(&HostNamespace::key(), &wanted).map(|()| None)?);
+        return Ok(dump.put_record(&HostNamespace::key(), &wanted).map(|()| None)?);
     }
-    image.remove(|object| object.key().resource() == COPIES || *object.key() == HostNamespace::key());
+    dump.remove(|object| object.key().resource() == SYNC_RECORDS || *object.key() == HostNamespace::key());
     Ok(Some(format!(
         "it lived in the host namespace {namespace}, which this server does not use, so its claims get new volumes"
     )))
 }
+
 /// On a server with no host, nothing would ever remove the finalizer of imported objects.
-fn remove_import_finalizers(image: &mut Dump) -> Result<()> {
-    for object in Vec::from_iter(image.objects().filter(|object| finalizer::is_on(object)).cloned()) {
+fn remove_import_finalizers(dump: &mut Dump) -> Result<()> {
+    for object in Vec::from_iter(dump.objects().filter(|object| finalizer::is_on(object)).cloned()) {
         let mut value = object.view()?;
         finalizer::remove(&mut value);
-        image.put(object.key(), &value)?;
+        dump.put(object.key(), &value)?;
     }
     Ok(())
 }
 
 /// Drops what the host said of the source's objects, and returns what the clone cannot share with it.
-fn clone_imports(config: &HostConfig, image: &mut Dump) -> Result<Vec<String>> {
+fn clone_imports(config: &HostConfig, dump: &mut Dump) -> Result<Vec<String>> {
     let mut unshared = Vec::new();
     for declaration in config.settings.imports.all() {
-        for object in image.list(declaration.api.storage).iter().filter(|object| finalizer::is_on(object)) {
+        for object in dump.list(declaration.api.storage).iter().filter(|object| finalizer::is_on(object)) {
             let mut value: Value = object.view()?;
             unstructured::remove(&mut value, "status");
-            image.put(object.key(), &value)?;
+            dump.put(object.key(), &value)?;
             let names: Vec<_> = declaration.host_names(&value).iter().map(ToString::to_string).collect();
             if !names.is_empty() {
                 let source = Source::of(Kind::Imported(declaration.api), object);
-                image
-                    .put_record(&source.record_key(), &SyncRecord { kept_off: true, ..SyncRecord::settled(&source) })?;
+                dump.put_record(&source.record_key(), &SyncRecord { kept_off: true, ..SyncRecord::settled(&source) })?;
                 let (kind, path, names) = (declaration.api.kind, object.key().path(), names.join(", "));
                 unshared.push(format!("the {kind} {path} is not served until it has other host names than {names}"));
             }

@@ -19,7 +19,7 @@ use crate::unstructured;
 const SUPPORTED_MINORS: RangeInclusive<u32> = 31..=34;
 const ROLE_NAME: &str = "lodger-gateway";
 const REVIEWS_AT_ONCE: usize = 8;
-const TO_KEEP_COPIES: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
+const SYNC_VERBS: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 /// OPTIONS has no verb by which it could be listed.
 const ANY_METHOD: &[&str] = &["*"];
 
@@ -36,13 +36,13 @@ struct Right {
 }
 
 impl Right {
-    fn to_keep(shared_namespace: Option<&str>, api: Api) -> Self {
+    fn to_sync(shared_namespace: Option<&str>, api: Api) -> Self {
         let namespace = shared_namespace.unwrap_or_default().to_owned();
-        Self { namespace, group: api.group(), resource: api.plural(), name: String::new(), verbs: TO_KEEP_COPIES }
+        Self { namespace, group: api.group(), resource: api.plural(), name: String::new(), verbs: SYNC_VERBS }
     }
 }
 
-/// What it is a right to, without its verbs.
+/// Shows the resource and the scope, without the verbs.
 impl Display for Right {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str([self.resource, self.group].join(".").trim_end_matches('.'))?;
@@ -64,7 +64,8 @@ pub struct Rights {
 }
 
 impl Rights {
-    /// Without those for imports, whose lack concerns only the tenants that have them.
+    /// The rights that every tenant depends on. Those for imports are left out, because their lack affects only the
+    /// tenants that use them.
     pub fn needed(shared_namespace: Option<&str>, settings: &HostSettings) -> Self {
         let at = |namespace: &str, group, resource, verbs| Right {
             namespace: namespace.to_owned(),
@@ -75,7 +76,7 @@ impl Rights {
         };
         let here = shared_namespace.unwrap_or_default();
         let mut rights =
-            Vec::from_iter(Api::made(shared_namespace.is_none()).map(|api| Right::to_keep(shared_namespace, api)));
+            Vec::from_iter(Api::managed(shared_namespace.is_none()).map(|api| Right::to_sync(shared_namespace, api)));
         rights.extend(
             ["pods/status", "pods/resize", "pods/ephemeralcontainers"]
                 .map(|resource| at(here, "", resource, &["patch"])),
@@ -110,7 +111,7 @@ impl Rights {
 
     pub fn with_imports(shared_namespace: Option<&str>, settings: &HostSettings) -> Self {
         let mut rules = Self::needed(shared_namespace, settings).rules;
-        rules.extend(settings.imports.apis().map(|api| Right::to_keep(shared_namespace, api)));
+        rules.extend(settings.imports.apis().map(|api| Right::to_sync(shared_namespace, api)));
         Self { rules, imported: settings.imports.apis().collect() }
     }
 
@@ -119,7 +120,7 @@ impl Rights {
         shared_namespace: Option<&str>,
         api: Api,
     ) -> HostResult<Option<String>> {
-        missing(client, Right::to_keep(shared_namespace, api)).await
+        missing(client, Right::to_sync(shared_namespace, api)).await
     }
 
     /// A role for each scope, and with an account's namespace and name the bindings too.
@@ -161,7 +162,7 @@ impl Rights {
         manifests
     }
 
-    /// What is wrong with the host or the credential, a line each.
+    /// What is wrong with the host or the credential, one per line.
     pub(super) async fn check(&self, client: &HostClient) -> HostResult<Vec<String>> {
         let version = unsupported(&read_document(client, "/version").await?);
         Ok(version.into_iter().chain(self.lacking(client).await?).collect())

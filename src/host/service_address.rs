@@ -30,7 +30,7 @@ pub async fn find(
     Ok(serde_json::from_value::<Service>(live)?.spec.and_then(|spec| address_of(&spec, port)))
 }
 
-/// Only a port that the host's own copy has: with IPVS, any other port of a cluster IP is the node's.
+/// Accepts only a port that the host's Service has: with IPVS, any other port of a cluster IP is the node's.
 fn address_of(spec: &ServiceSpec, port: u16) -> Option<SocketAddr> {
     let has_port = spec.ports.items().iter().any(|own| own.port == i32::from(port) && own.protocol.text() == "TCP");
     let address = SocketAddr::new(spec.cluster_ip.text().parse().ok()?, port);

@@ -22,7 +22,8 @@ pub struct HostSettings {
     /// A copy of the config's top-level `endpointRanges`.
     #[serde(skip)]
     pub(crate) endpoint_ranges: Vec<IpNet>,
-    /// The port, on the advertised address, for the DNS queries of pods that were made before their tenant had its own.
+    /// The port, on the advertised address, for the DNS queries of pods that were created before their tenant had its
+    /// own.
     pub dns_port: Option<u16>,
     /// The ports, on the advertised address, of which each tenant with pods gets one for their DNS queries.
     pub dns_ports: PortRange,
@@ -75,7 +76,7 @@ pub struct AccountMapping {
     pub host_name: String,
 }
 
-/// One of the host's objects, shown inside tenants.
+/// One of the host's objects that is synced into tenants.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
@@ -83,7 +84,7 @@ pub struct Share {
     pub kind: SharedKind,
     pub from: Place,
     pub to: Place,
-    /// Their names. With none, all tenants.
+    /// The names of the tenants. An empty list means all tenants.
     #[serde(default)]
     pub tenants: Vec<String>,
 }
@@ -108,10 +109,10 @@ pub struct Place {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[non_exhaustive]
 pub enum NodeView {
-    /// A stand-in for each node that its pods are on. This needs no right to nodes.
+    /// A synthetic node for each node that the tenant's pods are on. This needs no right to nodes.
     #[default]
     StandIns,
-    /// The real nodes that match `nodeSelector`, and stand-ins for any others that its pods are on.
+    /// The real nodes that match `nodeSelector`, and synthetic nodes for any others that the tenant's pods are on.
     Selected,
     All,
 }

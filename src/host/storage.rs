@@ -1,7 +1,7 @@
 //! Tenants' claims and volumes on the host.
 //!
-//! A claim is synced to the host only with a real storage [`class`], or for a [`volume`] that is the tenant's already. So it never
-//! binds to what the operator has made for another use, and one that has had data never comes back empty.
+//! A claim is synced to the host only with a real storage [`class`], or for a [`volume`] that is the tenant's already.
+//! So it never binds to what the operator has made for another use, and one that has had data never comes back empty.
 
 pub mod class;
 pub mod volume;
@@ -12,7 +12,7 @@ use dashmap::DashMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::volume::{Volume, Volumes};
+use self::volume::{TenantVolumes, Volume};
 use super::client::HostClient;
 use super::config::HostConfig;
 use super::informer::set::Informers;
@@ -34,9 +34,9 @@ pub struct HostVolumes {
     informers: Arc<Informers>,
     queues: Arc<Queues>,
     /// The tenant to tell of a change to each of the host's volumes.
-    shown_in: DashMap<String, Weak<Cluster>>,
-    /// The host's retained volumes that have no claim, each with the host namespace that its last one was in. A tenant with a
-    /// namespace of its own finds those here that it has lost sight of, as after a restore.
+    synced_into: DashMap<String, Weak<Cluster>>,
+    /// The host's retained volumes that have no claim, each with the host namespace of its last claim. A tenant with
+    /// its own namespace finds here the volumes that its store lacks, as after a restore.
     unbound: DashMap<String, String>,
 }
 
@@ -48,14 +48,15 @@ impl HostVolumes {
         queues: &Arc<Queues>,
     ) -> Self {
         let (config, client, informers, queues) = (config.clone(), client.clone(), informers.clone(), queues.clone());
-        Self { config, client, informers, queues, shown_in: DashMap::new(), unbound: DashMap::new() }
+        Self { config, client, informers, queues, synced_into: DashMap::new(), unbound: DashMap::new() }
     }
 
-    pub fn of<'a>(&'a self, cluster: &'a Arc<Cluster>) -> Result<Volumes<'a>> {
-        Ok(Volumes { host: self, cluster, host_namespace: self.config.namespace_of(cluster)? })
+    pub fn of<'a>(&'a self, cluster: &'a Arc<Cluster>) -> Result<TenantVolumes<'a>> {
+        Ok(TenantVolumes { host: self, cluster, host_namespace: self.config.namespace_of(cluster)? })
     }
 
-    /// Takes in a volume's new state, or its deletion. Returns the host namespace for which it is retained with no claim.
+    /// Records a volume's new state, or its deletion. If it is retained with no claim, returns the host namespace of
+    /// its last claim.
     pub fn note(&self, name: &str, volume: Option<&Value>) -> Option<String> {
         let Volume { spec, status, .. } =
             volume.and_then(|volume| Volume::deserialize(volume).ok()).unwrap_or_default();
@@ -79,12 +80,12 @@ impl HostVolumes {
     }
 
     pub fn tenant_with_volume(&self, name: &str) -> Option<Arc<Cluster>> {
-        self.shown_in.get(name)?.upgrade()
+        self.synced_into.get(name)?.upgrade()
     }
 
     pub fn forget(&self, cluster: &Arc<Cluster>) {
         for volume in cluster.store.peek_all(Api::VOLUMES.storage, "") {
-            self.shown_in.remove_if(volume.name(), |_, known| known.ptr_eq(&Arc::downgrade(cluster)));
+            self.synced_into.remove_if(volume.name(), |_, known| known.ptr_eq(&Arc::downgrade(cluster)));
         }
     }
 }
@@ -98,8 +99,9 @@ pub fn volume_of(claim: &Object) -> Arc<VolumeName> {
     })
 }
 
-/// What the tenant's retained volumes count for, or it could keep any number. One with no claim counts as a claim of its
-/// size, under its own key. One that has been claimed again counts under that claim's record, however little that asks for.
+/// The quota usage of the tenant's retained volumes, without which it could keep any number. A volume with no claim
+/// counts as a claim of its size, under its own key. One that has been claimed again counts at its full size under that
+/// claim's record.
 pub fn retained(store: &Store) -> Vec<(Key, Arc<Usage>)> {
     let usage = |object: &Arc<Object>| {
         let Volume { spec, status, .. } = object.view().ok()?;

@@ -37,12 +37,12 @@ pub async fn connect(objects: &Arc<HostObjects>, mut request: Authorized, object
     if cluster.store.peek(&source.record_key()).is_none() {
         return Err(Status::bad_request(format_args!("{:?} is not on the host cluster", object.name())));
     }
-    let copy = objects.get(&cluster, &host_namespace, &source);
+    let host_object = objects.get(&cluster, &host_namespace, &source);
     let is_proxy = target.subresource == "proxy";
     let prefix = format!(
         "{}/{}/{}",
         kind.api().path(&host_namespace, ""),
-        host_address(&target, &object, &copy.host_name())?,
+        host_address(&target, &object, &host_object.host_name())?,
         target.subresource
     );
     let query = request.http.uri().query().unwrap_or_default();
@@ -58,11 +58,11 @@ pub async fn connect(objects: &Arc<HostObjects>, mut request: Authorized, object
     *outgoing.method_mut() = head.method;
     *outgoing.uri_mut() = url.trim_end_matches('?').parse().map_err(Status::bad_request)?;
     *outgoing.headers_mut() = passed_on(&head.headers);
-    let failure = |error| copy.messages().status(Status::from(error));
+    let failure = |error| host_object.messages().status(Status::from(error));
     let mut response = objects.client.send(outgoing).await.map_err(failure)?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let from_host = hyper::upgrade::on(&mut response);
-        if !is_proxy && channels::are_spoken(response.headers()) {
+        if !is_proxy && channels::is_negotiated(response.headers()) {
             let objects = objects.clone();
             let own_names = move |text: &str| objects.get(&cluster, &host_namespace, &source).messages().text(text);
             tokio::spawn(request.guard.limit(channels::tunnel(from_client, from_host, own_names)));
@@ -74,12 +74,12 @@ pub async fn connect(objects: &Arc<HostObjects>, mut request: Authorized, object
     if !is_proxy {
         response = succeeded(response).await.map_err(|error| match error {
             // It is the kubelet that has failed, such as for a container that is gone; sending it again will not help.
-            HostError::Unknown(why) => copy.messages().status(Status::internal(why)),
+            HostError::Unknown(why) => host_object.messages().status(Status::internal(why)),
             other => failure(other),
         })?;
     }
     let own_prefix = request.info.path.strip_suffix(target.rest.as_str()).unwrap_or(&request.info.path);
-    relay(response, copy, request.guard, |text| text.replace(&prefix, own_prefix)).await
+    relay(response, host_object, request.guard, |text| text.replace(&prefix, own_prefix)).await
 }
 
 /// The host's name in place of the tenant's within `[scheme:]name[:port]`.
@@ -128,8 +128,8 @@ fn with_container(query: &str, pod: &Value) -> Result<String> {
 
 async fn relay(
     response: http::Response<kube::client::Body>,
-    copy: HostObject<'_>,
-    pass: CredentialGuard,
+    host_object: HostObject<'_>,
+    guard: CredentialGuard,
     own_paths: impl Fn(&str) -> String,
 ) -> Result<Response> {
     let (code, received) = (response.status(), response.headers().clone());
@@ -148,12 +148,12 @@ async fn relay(
         let bytes = read(response).await?;
         match str::from_utf8(&bytes) {
             Ok(page) if is_page => reply::full(own_paths(page)),
-            Ok(failure) => reply::full(copy.messages().text(failure)),
+            Ok(failure) => reply::full(host_object.messages().text(failure)),
             Err(_) => reply::full(bytes),
         }
     } else {
         let chunks = response.into_body().into_data_stream().map_err(BoxError::from);
-        reply::streamed(chunks.take_until(pass.ended()))
+        reply::streamed(chunks.take_until(guard.ended()))
     };
     let mut relayed = Response::new(body);
     (*relayed.status_mut(), *relayed.headers_mut()) = (code, headers);

@@ -24,7 +24,7 @@ use super::queues::Queues;
 use super::storage::HostVolumes;
 use super::storage::class::StorageClasses;
 
-/// What the write-through, the reconciler and the strategies work with.
+/// The parts that the write-through, the reconciler and the strategies share.
 pub struct Syncer {
     pub objects: Arc<HostObjects>,
     pub dns: Arc<DnsServices>,

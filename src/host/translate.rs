@@ -1,4 +1,4 @@
-//! From a tenant's object to the host's. Nothing here does I/O.
+//! Translates a tenant's object into the host's. Nothing here does I/O.
 //!
 //! Whatever names another object is given that object's host name, whatever selects is confined to the tenant, and what
 //! is not known is refused.
@@ -26,12 +26,12 @@ use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status};
 use crate::unstructured;
 
-/// The host's copy of an object, or nothing if it stays off the host.
+/// The host object for a tenant's object, or `None` if that is not synced.
 pub fn translate(context: &Context, source: &Source, object: &Value) -> Result<Option<Value>> {
     if !goes_to_host(source.kind, object) {
         return Ok(None);
     }
-    let mut copy = context.skeleton(source, meta(object).uid());
+    let mut translated = context.skeleton(source, meta(object).uid());
     let mut report = Report::default();
     let write = match source.kind {
         Kind::Pod => pod::translate,
@@ -47,11 +47,11 @@ pub fn translate(context: &Context, source: &Source, object: &Value) -> Result<O
         Kind::Ingress => ingress::translate,
         Kind::Budget => data::budget,
     };
-    write(context, object, &mut copy, &mut report);
+    write(context, object, &mut translated, &mut report);
     if matches!(source.kind, Kind::Service | Kind::Claim) {
-        metadata::pass(&context.isolation, object, &mut copy);
+        metadata::pass(&context.isolation, object, &mut translated);
     }
-    conclude(source, &report).map(|()| Some(copy))
+    conclude(source, &report).map(|()| Some(translated))
 }
 
 pub fn goes_to_host(kind: Kind, object: &Value) -> bool {
@@ -62,7 +62,7 @@ pub fn goes_to_host(kind: Kind, object: &Value) -> bool {
     }
 }
 
-/// The ConfigMaps and Secrets that an object's copy names.
+/// The ConfigMaps and Secrets that an object's host object names.
 pub fn dependencies(kind: Kind, object: &Value) -> Vec<Source> {
     let namespace = meta(object).namespace();
     let named = match kind {
@@ -80,10 +80,10 @@ pub fn dependencies(kind: Kind, object: &Value) -> Vec<Source> {
 }
 
 /// Copies the `passed` fields of `spec`, and refuses any other that the caller has not `handled`.
-fn pass_spec(object: &Value, copy: &mut Value, passed: &[&str], handled: &[&str], report: &mut Report) {
+fn pass_spec(object: &Value, translated: &mut Value, passed: &[&str], handled: &[&str], report: &mut Report) {
     for (field, value) in object.get("spec").and_then(Value::as_object).into_iter().flatten() {
         if passed.contains(&field.as_str()) {
-            unstructured::merge(copy, "spec", [(field.clone(), value.clone())]);
+            unstructured::merge(translated, "spec", [(field.clone(), value.clone())]);
         } else if !handled.contains(&field.as_str()) {
             refuse(report, &Path::new("spec").child(field), "it could reach what is not the tenant's");
         }

@@ -67,7 +67,7 @@ impl Translator {
         })
     }
 
-    /// What the host should hold for the tenant's object, or nothing if that stays off the host.
+    /// What the host should hold for the tenant's object, or `None` if that stays off the host.
     pub fn translate(
         &self,
         cluster: &Cluster,
@@ -83,14 +83,18 @@ impl Translator {
         let (published, context) = (self.discovery.require_usable(declaration.api.storage)?, context()?);
         let Context { tenant, namespace, settings, ref isolation, .. } = context;
         let translator = SpecTranslator { tenant, namespace, settings, isolation };
-        let (mut copy, mut report) = (context.skeleton(source, meta(object).uid()), Report::default());
-        unstructured::put(&mut copy, "spec", translator.spec(declaration, published.schema(), object, &mut report));
-        conclude(source, &report).map(|()| Some(copy))
+        let (mut translated, mut report) = (context.skeleton(source, meta(object).uid()), Report::default());
+        unstructured::put(
+            &mut translated,
+            "spec",
+            translator.spec(declaration, published.schema(), object, &mut report),
+        );
+        conclude(source, &report).map(|()| Some(translated))
     }
 }
 
 impl HostFacts for Translator {
-    fn shows(&self, resource: &str, name: &str) -> bool {
+    fn is_synced(&self, resource: &str, name: &str) -> bool {
         self.informers.is_synced(resource, name)
     }
 

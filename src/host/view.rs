@@ -1,10 +1,19 @@
-//! Typed views of JSON objects. Objects travel to and from the host as JSON, so that no field is lost, but decisions read
-//! them through these, so that a misspelled field does not compile.
+//! Typed views of JSON objects. Objects travel to and from the host as JSON, so that no field is lost, but decisions
+//! read them through these, so that a misspelled field does not compile.
 
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{
+    EndpointSubset, HostAlias, PodDNSConfig, PodIP, PodOS, PodReadinessGate, PodSchedulingGate, SecurityContext,
+    Toleration,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+
+use crate::kinds::conditions;
+use crate::kinds::optional::OptionalText;
 
 /// An object's `metadata`, borrowed. An absent text reads as an empty one, as it does in Kubernetes.
 #[derive(Clone, Copy)]
@@ -84,14 +93,19 @@ impl<'a> Metadata<'a> {
     }
 }
 
+/// A view of any part of an object, which reads as an empty one if that part is absent or of another shape.
+pub fn read<View: DeserializeOwned + Default>(value: &Value) -> View {
+    View::deserialize(value).unwrap_or_default()
+}
+
 /// An object's `spec`, which reads as an empty one if it is absent or of another shape.
 pub fn spec<Spec: DeserializeOwned + Default>(object: &Value) -> Spec {
-    Spec::deserialize(&object["spec"]).unwrap_or_default()
+    read(&object["spec"])
 }
 
 /// As [`spec`], for its `status`.
 pub fn status<Status: DeserializeOwned + Default>(object: &Value) -> Status {
-    Status::deserialize(&object["status"]).unwrap_or_default()
+    read(&object["status"])
 }
 
 /// The objects in a list that the host has answered with.
@@ -116,6 +130,106 @@ pub struct PodSummary {
 pub struct ContainerSummary {
     pub name: String,
     pub image: String,
+}
+
+/// The fields of a pod's spec that its translation depends on. Containers and volumes, which are large, are left out.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodOptions {
+    pub host_network: Option<bool>,
+    pub dns_policy: Option<String>,
+    pub dns_config: Option<PodDNSConfig>,
+    pub hostname: Option<String>,
+    pub subdomain: Option<String>,
+    #[serde(rename = "setHostnameAsFQDN")]
+    pub set_hostname_as_fqdn: Option<bool>,
+    pub host_aliases: Option<Vec<HostAlias>>,
+    pub enable_service_links: Option<bool>,
+    pub service_account_name: Option<String>,
+    pub os: Option<PodOS>,
+}
+
+impl PodOptions {
+    pub fn has_host_network(&self) -> bool {
+        self.host_network == Some(true)
+    }
+
+    pub fn uses_cluster_dns(&self) -> bool {
+        match self.dns_policy.text() {
+            "ClusterFirst" => !self.has_host_network(),
+            policy => policy == "ClusterFirstWithHostNet",
+        }
+    }
+}
+
+/// The fields of a pod's spec that say where and when it may run.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodScheduling {
+    pub node_selector: Option<BTreeMap<String, String>>,
+    pub tolerations: Option<Vec<Toleration>>,
+    pub priority_class_name: Option<String>,
+    pub runtime_class_name: Option<String>,
+    pub scheduling_gates: Option<Vec<PodSchedulingGate>>,
+    pub readiness_gates: Option<Vec<PodReadinessGate>>,
+}
+
+/// A pod's status without its containers and conditions.
+#[derive(Default, Deserialize)]
+pub struct PodStatusSummary {
+    pub phase: Option<String>,
+    #[serde(rename = "podIPs")]
+    pub pod_ips: Option<Vec<PodIP>>,
+}
+
+/// The fields of a container that its translation depends on.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerOptions {
+    pub image: Option<String>,
+    pub security_context: Option<SecurityContext>,
+}
+
+/// One condition in the status of any kind.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ConditionSummary {
+    pub r#type: String,
+    pub status: String,
+    pub reason: Option<String>,
+}
+
+/// The condition of this type in an object's status.
+pub fn condition(object: &Value, condition_type: &str) -> Option<ConditionSummary> {
+    conditions::find(object, condition_type).map(read)
+}
+
+/// The `name` of an item in a list, such as a container, a container's status, a volume or a mount.
+pub fn item_name(item: &Value) -> &str {
+    item["name"].as_str().unwrap_or_default()
+}
+
+/// A Secret's `type`, read without copying its data.
+pub fn secret_type(secret: &Value) -> &str {
+    secret["type"].as_str().unwrap_or_default()
+}
+
+/// One value of a Secret's `data`, in base64.
+pub fn secret_value<'a>(secret: &'a Value, key: &str) -> Option<&'a str> {
+    secret["data"][key].as_str()
+}
+
+/// The content of an Endpoints object.
+#[derive(Default, Deserialize)]
+pub struct Subsets {
+    pub subsets: Option<Vec<EndpointSubset>>,
+}
+
+/// An EndpointSlice without its endpoints and ports.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SliceSummary {
+    pub address_type: String,
 }
 
 /// The status of a Service or an Ingress.
@@ -165,6 +279,17 @@ mod tests {
             json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "1", "controller": true});
         let full = json!({"metadata": {"labels": {"a.b/c": "d"}, "ownerReferences": [owner]}});
         assert_eq!((meta(&full).label("a.b/c"), meta(&full).has_controller()), (Some("d"), true));
+    }
+
+    #[test]
+    fn a_pod_view_reads_irregular_names_and_survives_nulls() {
+        let pod = json!({
+            "spec": {"setHostnameAsFQDN": true, "dnsPolicy": "ClusterFirst", "hostNetwork": null, "os": null},
+            "status": {"podIPs": [{"ip": "10.0.0.7"}], "phase": null},
+        });
+        let options: PodOptions = spec(&pod);
+        assert_eq!((options.set_hostname_as_fqdn, options.uses_cluster_dns()), (Some(true), true));
+        assert_eq!(status::<PodStatusSummary>(&pod).pod_ips.unwrap()[0].ip, "10.0.0.7");
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What can be wrong with the settings beyond their types.
+//! Validates the isolation settings beyond their types.
 
 use super::{Isolation, OPTIONAL_VOLUMES, Peer};
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
@@ -7,7 +7,7 @@ use crate::kinds::{limit_range, metadata, names};
 use crate::quota::{CONFIG_MAP_BYTES, SECRET_BYTES, resource_of};
 use crate::schema::field::{Path, Report};
 
-/// The resources of which each object has one copy on the host.
+/// The resources in which each tenant object has one host object.
 const QUOTA_RESOURCES: [&str; 7] = [
     "pods",
     "services",
@@ -18,44 +18,44 @@ const QUOTA_RESOURCES: [&str; 7] = [
     "endpointslices.discovery.k8s.io",
 ];
 
-impl Isolation {
-    pub(crate) fn check(&self, path: &Path, report: &mut Report) {
-        let optional: Vec<_> = OPTIONAL_VOLUMES.split_whitespace().collect();
-        for (path, name) in self.volume_types.at(&path.child("volumeTypes")) {
-            report.one_of(&path, name, &optional);
-        }
-        self.check_quota(&path.child("quota"), report);
-        match self.limits() {
-            Ok(limits) => limit_range::check(&limits, &path.child("limitRange"), report),
-            Err(error) => report.invalid(&path.child("limitRange"), &self.limit_range, error.to_string()),
-        }
-        metadata::labels(self.node_selector.entries(), &path.child("nodeSelector"), report);
-        scheduling::tolerations(&self.forced_tolerations(), &path.child("tolerations"), report);
-        report.check_given(&path.child("runtimeClassName"), self.runtime_class_name.text(), names::dns_subdomain);
-        for (field, peers) in [("ingressFrom", &self.network().ingress_from), ("egressTo", &self.network().egress_to)] {
-            peers.at(&path.child("network").child(field)).for_each(|(path, peer)| check_peer(peer, &path, report));
-        }
+pub(super) fn check(isolation: &Isolation, path: &Path, report: &mut Report) {
+    let optional: Vec<_> = OPTIONAL_VOLUMES.split_whitespace().collect();
+    for (path, name) in isolation.volume_types.at(&path.child("volumeTypes")) {
+        report.one_of(&path, name, &optional);
     }
+    check_quota(isolation, &path.child("quota"), report);
+    match isolation.limits() {
+        Ok(limits) => limit_range::check(&limits, &path.child("limitRange"), report),
+        Err(error) => report.invalid(&path.child("limitRange"), &isolation.limit_range, error.to_string()),
+    }
+    metadata::labels(isolation.node_selector.entries(), &path.child("nodeSelector"), report);
+    scheduling::tolerations(&isolation.forced_tolerations(), &path.child("tolerations"), report);
+    report.check_given(&path.child("runtimeClassName"), isolation.runtime_class_name.text(), names::dns_subdomain);
+    for (field, peers) in
+        [("ingressFrom", &isolation.network().ingress_from), ("egressTo", &isolation.network().egress_to)]
+    {
+        peers.at(&path.child("network").child(field)).for_each(|(path, peer)| check_peer(peer, &path, report));
+    }
+}
 
-    fn check_quota(&self, path: &Path, report: &mut Report) {
-        for (name, limit) in self.quota.entries() {
-            let (path, amount) = (path.key(name), limit.0.unwrap_or_default());
-            report.check(&path, name, names::qualified_name);
-            let is_bytes = [SECRET_BYTES, CONFIG_MAP_BYTES].contains(&name.as_str());
-            if !is_bytes && !resource_of(name).is_some_and(|resource| QUOTA_RESOURCES.contains(&resource)) {
-                let resources = QUOTA_RESOURCES.join(", ");
-                report.invalid(
-                    &path,
-                    name,
-                    format!("must be {SECRET_BYTES}, {CONFIG_MAP_BYTES}, or a limit on one of {resources}"),
-                );
-            }
-            let is_measure = ["cpu", "memory", "storage", "hugepages-"].iter().any(|measure| name.contains(measure));
-            if amount.is_negative() {
-                report.invalid(&path, amount, "must be greater than or equal to 0");
-            } else if !is_measure && !amount.is_whole() {
-                report.invalid(&path, amount, "must be an integer");
-            }
+fn check_quota(isolation: &Isolation, path: &Path, report: &mut Report) {
+    for (name, limit) in isolation.quota.entries() {
+        let (path, amount) = (path.key(name), limit.0.unwrap_or_default());
+        report.check(&path, name, names::qualified_name);
+        let is_bytes = [SECRET_BYTES, CONFIG_MAP_BYTES].contains(&name.as_str());
+        if !is_bytes && !resource_of(name).is_some_and(|resource| QUOTA_RESOURCES.contains(&resource)) {
+            let resources = QUOTA_RESOURCES.join(", ");
+            report.invalid(
+                &path,
+                name,
+                format!("must be {SECRET_BYTES}, {CONFIG_MAP_BYTES}, or a limit on one of {resources}"),
+            );
+        }
+        let is_measure = ["cpu", "memory", "storage", "hugepages-"].iter().any(|measure| name.contains(measure));
+        if amount.is_negative() {
+            report.invalid(&path, amount, "must be greater than or equal to 0");
+        } else if !is_measure && !amount.is_whole() {
+            report.invalid(&path, amount, "must be an integer");
         }
     }
 }

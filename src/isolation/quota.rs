@@ -7,9 +7,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use super::Isolation;
-use crate::kinds::optional::OptionalMap;
-use crate::quota::{Amounts, CONFIG_MAP_BYTES, SECRET_BYTES};
+use crate::quota::{CONFIG_MAP_BYTES, SECRET_BYTES};
 use crate::schema::quantity::{Format, Quantity};
 
 const UNLIMITED: &str = "unlimited";
@@ -62,22 +60,10 @@ impl JsonSchema for QuotaLimit {
     }
 }
 
-impl Isolation {
-    /// The limits that the operator has set.
-    pub(crate) fn given_quota(&self) -> Amounts {
-        self.quota.entries().iter().filter_map(|(name, limit)| Some((name.clone(), limit.0?))).collect()
-    }
-
-    /// Those, and the defaults that are not named among them.
-    pub(crate) fn whole_quota(&self) -> Amounts {
-        let counts = COUNTS.map(|(name, count)| (name, Quantity::from(count)));
-        let sizes = SIZES.map(|(name, bytes)| (name, Quantity::new(bytes, Format::Binary)));
-        // A ResourceQuota has two names for some counts.
-        let is_named =
-            |name: &str| self.quota.entries().keys().any(|own| own == name || own.strip_prefix("count/") == Some(name));
-        let defaults = counts.into_iter().chain(sizes).filter(|(name, _)| !is_named(name));
-        defaults.map(|(name, amount)| (name.to_owned(), amount)).chain(self.given_quota()).collect()
-    }
+/// The limits that apply unless the operator names them.
+pub(super) fn defaults() -> impl Iterator<Item = (&'static str, Quantity)> {
+    let counts = COUNTS.map(|(name, count)| (name, Quantity::from(count)));
+    counts.into_iter().chain(SIZES.map(|(name, bytes)| (name, Quantity::new(bytes, Format::Binary))))
 }
 
 #[cfg(test)]
@@ -85,6 +71,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::isolation::Isolation;
 
     #[test]
     fn each_default_holds_until_it_is_raised_or_lifted() {

@@ -6,11 +6,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::LimitRangeItem;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::Isolation;
 use crate::kinds::limit_range;
-use crate::kinds::optional::OptionalList;
+
 use crate::schema::quantity::Quantity;
 
 /// A quantity, such as 10, 500m or 4Gi.
@@ -55,13 +54,11 @@ pub enum LimitScope {
     PersistentVolumeClaim,
 }
 
-impl Isolation {
-    /// The limit range, with the defaults that a LimitRange's items get.
-    pub(crate) fn limits(&self) -> serde_json::Result<Vec<LimitRangeItem>> {
-        let complete = |mut limit: Value| {
-            limit_range::complete(&mut limit);
-            LimitRangeItem::deserialize(limit)
-        };
-        self.limit_range.items().iter().map(|limit| complete(json!(limit))).collect()
+impl Limit {
+    /// The item with the defaults that Kubernetes gives to a LimitRange's items.
+    pub(super) fn with_defaults(&self) -> serde_json::Result<LimitRangeItem> {
+        let mut limit = json!(self);
+        limit_range::complete(&mut limit);
+        LimitRangeItem::deserialize(limit)
     }
 }

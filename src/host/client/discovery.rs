@@ -7,6 +7,14 @@ use serde::de::DeserializeOwned;
 use super::{HostClient, HostError, HostResult};
 use crate::host::kind::Api;
 
+/// What the host says at `/version`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VersionInfo {
+    pub minor: String,
+    pub git_version: String,
+}
+
 /// The host's entry for a resource, if it serves it.
 pub async fn api_resource(client: &HostClient, api: Api) -> HostResult<Option<APIResource>> {
     // A 404 would prove nothing, as a proxy can give one.
@@ -34,12 +42,4 @@ pub fn why_not_importable(api: Api, listed: Option<&APIResource>) -> Option<Stri
         Some(listed) if !listed.namespaced => Some("it has no namespace".to_owned()),
         Some(_) => None,
     }
-}
-
-/// What the host says at `/version`.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct VersionInfo {
-    pub minor: String,
-    pub git_version: String,
 }

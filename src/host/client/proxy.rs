@@ -18,7 +18,7 @@ const TUNNEL_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Proxy {
-    /// Where it listens, with no credential. The scheme says only whether it takes TLS.
+    /// The proxy's address, without credentials. The scheme says only whether the proxy uses TLS.
     address: Uri,
     is_socks: bool,
     /// A user and a password.

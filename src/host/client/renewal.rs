@@ -14,10 +14,11 @@ use super::{ClientState, plugin};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
-/// The part of its life for which a credential is used.
+/// The fraction of a credential's lifetime after which it is renewed.
 const USED_FOR: f64 = 0.8;
 
-/// A client with connections of its own, as a certificate is shown only when one begins, and when it expires.
+/// Returns a new client, and when its credential expires. The client has its own connections, because a certificate is
+/// presented only when a connection opens.
 pub async fn log_in(config: &kube::Config) -> anyhow::Result<(kube::Client, Option<Timestamp>)> {
     let mut config = config.clone();
     let expiry = plugin::resolve(&mut config.auth_info).await?;
@@ -37,7 +38,7 @@ pub async fn keep_renewing(
     while let Some(pause) = pauses.next() {
         let began = Instant::now();
         let left = expiry.map(|expiry| Duration::try_from(expiry.duration_since(Timestamp::now())));
-        let due = match left {
+        let renew_in = match left {
             None => Duration::MAX,
             Some(Ok(left)) => left.mul_f64(USED_FOR).max(FIRST_RETRY),
             Some(Err(_)) => pause,
@@ -46,12 +47,12 @@ pub async fn keep_renewing(
             sleep(pause).await;
             rejections.changed().await
         };
-        let _ = timeout(due, rejected).await;
+        let _ = timeout(renew_in, rejected).await;
         let Some(state) = state.upgrade() else { return };
         match log_in(&config).await {
             Ok((client, renewed)) => {
                 expiry = renewed;
-                // It stands for the same user, so nobody is woken to check its rights again.
+                // The new credential is for the same user, so subscribers are not told to check its rights again.
                 state.client.send_if_modified(|own| {
                     *own = Ok(client);
                     false

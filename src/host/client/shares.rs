@@ -1,4 +1,5 @@
-//! A tenant's share of the calls to the host, and how they are counted, against a server that answers only when it is told to.
+//! A tenant's share of the calls to the host, and how they are counted, against a server that answers only when it is
+//! told to.
 
 use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -76,8 +77,8 @@ async fn calls_to_a_silent_host_fail_at_once_until_it_answers_again() {
         tokio::time::pause();
         held
     };
-    let (meter, _, _held) = tokio::join!(client.get("/early"), client.ping(), silence);
-    assert!(matches!(meter, Err(HostError::Unknown(why)) if why == SILENT));
+    let (early, _, _held) = tokio::join!(client.get("/early"), client.ping(), silence);
+    assert!(matches!(early, Err(HostError::Unknown(why)) if why == SILENT));
     assert!(matches!(client.get("/late").await, Err(HostError::Unavailable(_))));
     tokio::time::resume();
     let answer = async |expected: &str| {

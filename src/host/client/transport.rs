@@ -19,7 +19,7 @@ const AGENT: &str = concat!("lodger/", env!("CARGO_PKG_VERSION"));
 pub fn connect(config: kube::Config) -> Result<kube::Client> {
     // kube takes the process's provider, and panics if there is none and a program has linked two.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let direct = dialler(config.connect_timeout);
+    let direct = tcp_connector(config.connect_timeout);
     let Some(proxy) = config.proxy_url.as_ref().map(Proxy::parse).transpose()? else {
         return client(config.rustls_https_connector_with_connector(direct)?, config);
     };
@@ -40,12 +40,12 @@ fn client(connector: impl Connect + Clone + Send + Sync + 'static, mut config: k
     Ok(kube::Client::new(service, config.default_namespace))
 }
 
-fn dialler(patience: Option<Duration>) -> HttpConnector {
-    let mut dialler = HttpConnector::new();
-    dialler.enforce_http(false);
-    dialler.set_nodelay(true);
-    dialler.set_connect_timeout(patience);
-    dialler
+fn tcp_connector(timeout: Option<Duration>) -> HttpConnector {
+    let mut tcp_connector = HttpConnector::new();
+    tcp_connector.enforce_http(false);
+    tcp_connector.set_nodelay(true);
+    tcp_connector.set_connect_timeout(timeout);
+    tcp_connector
 }
 
 #[cfg(test)]
@@ -58,6 +58,6 @@ mod tests {
     async fn small_writes_are_not_held_back() {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("https://{}", listener.local_addr().unwrap()).parse().unwrap();
-        assert!(dialler(None).oneshot(url).await.unwrap().inner().nodelay().unwrap());
+        assert!(tcp_connector(None).oneshot(url).await.unwrap().inner().nodelay().unwrap());
     }
 }

@@ -29,7 +29,7 @@ pub async fn answer(server: &NameServer, cluster: &Cluster, query: &Message, fro
                 Default::default()
             }
             Found::Elsewhere => {
-                match look_outside(server, cluster, question).await {
+                match ask_upstream(server, cluster, question).await {
                     None => reply.metadata.response_code = ResponseCode::ServFail,
                     Some(outside) if outside.answers.iter().any(zone::points_into_a_cluster) => {
                         reply.metadata.response_code = ResponseCode::NXDomain;
@@ -64,7 +64,7 @@ pub async fn answer(server: &NameServer, cluster: &Cluster, query: &Message, fro
     reply
 }
 
-async fn look_outside(server: &NameServer, cluster: &Cluster, question: Query) -> Option<Message> {
+async fn ask_upstream(server: &NameServer, cluster: &Cluster, question: Query) -> Option<Message> {
     let share = server.share(cluster.uid);
     if let Some(known) = share.cache.get(&question) {
         return Some(known);

@@ -30,19 +30,8 @@ struct Entry {
     seconds: u32,
 }
 
-/// How long a reply may be kept. One with no records says so in its zone's SOA record.
-fn lifetime(reply: &Message) -> Option<u32> {
-    let of = |record: &Record| match &record.data {
-        RData::SOA(zone) => zone.minimum.min(record.ttl),
-        _ => record.ttl,
-    };
-    let is_definite = matches!(reply.metadata.response_code, ResponseCode::NoError | ResponseCode::NXDomain);
-    let least = reply.answers.iter().chain(&reply.authorities).map(of).min()?;
-    (is_definite && least > 0).then_some(least.min(MAX_SECONDS))
-}
-
 impl AnswerCache {
-    /// Its records have the time that is left.
+    /// Returns a cached reply, with the remaining time as the TTL of its records.
     pub fn get(&self, question: &Query) -> Option<Message> {
         let entries = self.0.lock();
         let Entry { reply, stored, seconds } = entries.by_question.get(question)?;
@@ -68,6 +57,17 @@ impl AnswerCache {
             }
         }
     }
+}
+
+/// How long a reply may be kept. One with no records says so in its zone's SOA record.
+fn lifetime(reply: &Message) -> Option<u32> {
+    let of = |record: &Record| match &record.data {
+        RData::SOA(zone) => zone.minimum.min(record.ttl),
+        _ => record.ttl,
+    };
+    let is_definite = matches!(reply.metadata.response_code, ResponseCode::NoError | ResponseCode::NXDomain);
+    let least = reply.answers.iter().chain(&reply.authorities).map(of).min()?;
+    (is_definite && least > 0).then_some(least.min(MAX_SECONDS))
 }
 
 #[cfg(test)]

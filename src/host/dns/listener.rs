@@ -66,17 +66,17 @@ impl Sockets {
             Err(_) if port.is_none() => at(0),
             other => other,
         };
-        bound.with_context(|| format!("cannot serve DNS on {}; set server.dnsPort to a free port", gateway.ip()))
+        bound.with_context(|| format!("cannot serve DNS on {}; set host.dnsPort to a free port", gateway.ip()))
     }
 
-    /// A further host's: the next port that is free.
+    /// The shared port of an additional host, which is the next free port.
     pub fn bind_after(taken: SocketAddr) -> anyhow::Result<Self> {
         let mut ports = (taken.port()..=u16::MAX).skip(1).chain([0]);
         let bound = ports.find_map(|port| Self::at((taken.ip(), port).into(), false).ok());
         bound.with_context(|| format!("cannot serve DNS on {}", taken.ip()))
     }
 
-    /// What comes from a sender that may not ask, or is beyond its tenant's share, is dropped.
+    /// Serves queries. Those from a sender that may not ask, or beyond the tenant's share, are dropped.
     pub(super) async fn serve(self, server: Arc<NameServer>, destination: Destination) {
         let (udp, mut buffer, mut tasks) = (Arc::new(self.udp), vec![0; MAX_DATAGRAM_BYTES], JoinSet::new());
         let sender = |from: SocketAddr| {
@@ -112,6 +112,17 @@ impl Sockets {
     }
 }
 
+pub async fn read_message(stream: &mut TcpStream) -> Option<Message> {
+    let mut bytes = vec![0; stream.read_u16().await.ok()?.into()];
+    stream.read_exact(&mut bytes).await.ok()?;
+    Message::from_vec(&bytes).ok()
+}
+
+pub async fn write_message(stream: &mut TcpStream, message: &Message) -> Option<()> {
+    let bytes = message.to_vec().ok()?;
+    stream.write_all(&[&u16::try_from(bytes.len()).ok()?.to_be_bytes(), bytes.as_slice()].concat()).await.ok()
+}
+
 async fn datagram(
     server: &Arc<NameServer>,
     tenant: Uuid,
@@ -132,15 +143,4 @@ async fn connection(server: &Arc<NameServer>, tenant: Uuid, mut stream: TcpStrea
         let reply = resolve(server, tenant, &query, from.ip().to_canonical()).await?;
         tokio::time::timeout(IDLE_TIME, write_message(&mut stream, &reply)).await.ok()??;
     }
-}
-
-pub async fn read_message(stream: &mut TcpStream) -> Option<Message> {
-    let mut bytes = vec![0; stream.read_u16().await.ok()?.into()];
-    stream.read_exact(&mut bytes).await.ok()?;
-    Message::from_vec(&bytes).ok()
-}
-
-pub async fn write_message(stream: &mut TcpStream, message: &Message) -> Option<()> {
-    let bytes = message.to_vec().ok()?;
-    stream.write_all(&[&u16::try_from(bytes.len()).ok()?.to_be_bytes(), bytes.as_slice()].concat()).await.ok()
 }

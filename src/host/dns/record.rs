@@ -19,15 +19,15 @@ use crate::store::{Key, Object, Store};
 pub struct DnsRecord {
     /// The record of a tenant that was restored from another installation says nothing about this one.
     pub installation: Uuid,
-    /// Committed before the Service is made, and cleared after it has gone.
+    /// Committed before the Service is created, and cleared after it has gone.
     pub port: Option<u16>,
-    /// The Service's cluster IP, which is asked for again when it is made anew.
+    /// The Service's cluster IP, which is asked for again when it is created anew.
     pub address: Option<IpAddr>,
     /// The UIDs of the pods that were there before the record, and so ask at the shared port.
     pub at_shared_port: Vec<String>,
 }
 
-/// Kept beside a revision of the record.
+/// Memoized on each revision of the record.
 pub struct ParsedDnsRecord {
     pub record: DnsRecord,
     pub unused_since: Mutex<Option<Instant>>,

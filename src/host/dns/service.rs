@@ -1,7 +1,8 @@
 //! A tenant's DNS Service on the host, and the port of Lodger's that it leads to.
 //!
-//! It is made with the tenant's first pod, and goes some time after the last. It is named after its port, so the host
-//! sees to it that no two tenants have the same, and every replica learns there whose a port is.
+//! The Service is created with the tenant's first pod, and deleted some time after its last. It is named after its
+//! port, so the host keeps two tenants from having the same port, and every replica learns from its watch which tenant
+//! has a port.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -38,18 +39,13 @@ use crate::unstructured;
 const TENANT_LABEL: &str = "lodger.dev/dns-of";
 /// How long the Service outlasts the last pod, so that a tenant that runs a Job now and then keeps it.
 const LINGER_TIME: Duration = Duration::from_secs(300);
-/// Other replicas have seen the Service of a new port by then, or it will never be made.
+/// Other replicas have seen the Service of a new port by then, or it will never be created.
 const NOTICE_TIME: Duration = Duration::from_secs(65);
 const ATTEMPTS: usize = 8;
 
 #[derive(Serialize, Deserialize, PartialEq)]
 struct PortNotice {
     dns_port: u16,
-}
-
-/// The tenant that a Service or a slice of the host's serves DNS to.
-pub fn tenant_served_by(object: &Value) -> Option<Uuid> {
-    meta(object).label(TENANT_LABEL)?.parse().ok()
 }
 
 pub struct DnsServices {
@@ -70,7 +66,7 @@ impl DnsServices {
         format!("{}-{port}", gateway_services::name(gateway_services::DNS, self.config.installation))
     }
 
-    /// Follows a change to a Service or a slice on the host, if that is a tenant's for DNS.
+    /// Handles a change to a Service or an EndpointSlice on the host, if it is one of the tenants' DNS objects.
     pub fn changed_on_host(&self, name: &str) {
         let prefix = gateway_services::name(gateway_services::DNS, self.config.installation);
         let Some(port) = name.strip_prefix(&prefix).and_then(|rest| rest.strip_prefix('-')?.parse().ok()) else {
@@ -91,7 +87,7 @@ impl DnsServices {
         }
     }
 
-    /// Comes before each pod is made on the host.
+    /// Ensures that the DNS Service exists. It is called before each pod is created on the host.
     pub async fn provide(&self, cluster: &Arc<Cluster>) -> Result<()> {
         let lock = cluster.store.lock(&DnsRecord::key(&self.config)).await?;
         let record = match DnsRecord::of(&self.config, &cluster.store) {
@@ -135,7 +131,7 @@ impl DnsServices {
         }
     }
 
-    /// For a tenant that has no pods left on this host, and is not to have any.
+    /// Removes the DNS Service and its record, for a tenant that is leaving this host and has no pods left on it.
     pub async fn remove(&self, cluster: &Arc<Cluster>) -> Result<()> {
         let lock = cluster.store.lock(&DnsRecord::key(&self.config)).await?;
         if let Some(parsed) = DnsRecord::of(&self.config, &cluster.store) {
@@ -174,7 +170,7 @@ impl DnsServices {
         )))
     }
 
-    /// Stores the record if it has changed, and wakes all that follows from it.
+    /// Stores the record if it has changed, and queues the objects that depend on it.
     async fn save(&self, cluster: &Arc<Cluster>, lock: &KeyLock, record: &DnsRecord) -> Result<()> {
         if DnsRecord::of(&self.config, &cluster.store).is_none_or(|parsed| parsed.record != *record) {
             cluster.store.commit(vec![Change::put_record(lock, record)?]).await?;
@@ -184,8 +180,8 @@ impl DnsServices {
         Ok(())
     }
 
-    /// One that nothing on this machine listens on, and that no other replica is taking. It is drawn at random, so that a
-    /// port that has been given up is not soon another tenant's.
+    /// Finds a port that nothing on this machine listens on, and that no other replica is taking. The choice is random,
+    /// so that a released port does not soon go to another tenant.
     async fn free_port(&self) -> Result<Option<u16>> {
         let range = self.config.settings.dns_ports;
         let start = rand::random_range(range.first..=range.last);
@@ -207,7 +203,8 @@ impl DnsServices {
         }
     }
 
-    /// Makes the Service lead to the port of each replica, and returns its address. Nothing if it is another tenant's.
+    /// Points the Service at the port of each replica, and returns its address. Returns `None` if another tenant has
+    /// the Service.
     async fn expose(&self, tenant: Uuid, port: u16, known: Option<IpAddr>) -> Result<Option<IpAddr>> {
         let live = self.find(Api::SERVICES, port).await?;
         if live.as_ref().and_then(tenant_served_by).is_some_and(|served| served != tenant) {
@@ -247,7 +244,7 @@ impl DnsServices {
         Ok(written)
     }
 
-    /// Removes the Service and its slice, and gives the port up.
+    /// Deletes the Service and its EndpointSlice, and releases the port.
     async fn withdraw(&self, cluster: &Cluster, record: &mut DnsRecord) -> Result<()> {
         let Some(port) = record.port else { return Ok(()) };
         for api in [Api::SERVICES, Api::SLICES] {
@@ -262,6 +259,11 @@ impl DnsServices {
         record.port = None;
         Ok(())
     }
+}
+
+/// The tenant that a Service or a slice of the host's serves DNS to.
+pub fn tenant_served_by(object: &Value) -> Option<Uuid> {
+    meta(object).label(TENANT_LABEL)?.parse().ok()
 }
 
 /// Whether the host's object has all that is wanted, beside the defaults that it has filled in.

@@ -1,4 +1,4 @@
-//! One tenant's share of the name server. Nothing that it uses up is another tenant's.
+//! One tenant's share of the name server. A tenant that exhausts its share takes nothing from other tenants.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -9,7 +9,7 @@ use super::cache::AnswerCache;
 
 const DATAGRAMS: usize = 1024;
 const CONNECTIONS: usize = 256;
-/// Each takes a socket.
+/// Each upstream query uses a socket.
 const UPSTREAM_QUERIES: usize = 256;
 
 pub struct TenantShare {

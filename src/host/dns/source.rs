@@ -1,7 +1,7 @@
 //! What a query's source address says of its sender.
 //!
-//! It says little: the kubelet reports a pod's address only after its containers have started, a pod on a lost node keeps
-//! one that has been given to another, and source NAT hides it.
+//! It says little: the kubelet reports a pod's address only after its containers have started, a pod on a lost node
+//! keeps one that has been given to another, and source NAT hides it.
 
 use std::net::IpAddr;
 use std::sync::atomic::Ordering;
@@ -11,13 +11,13 @@ use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
 use super::zone::{self, Asker};
-use super::{HOLD_TIME, NameServer};
+use super::{MAX_WAIT, NameServer};
 use crate::cluster::Cluster;
 use crate::host::kind::{Api, Kind};
 use crate::host::record::Source;
 use crate::host::tenant_of;
 
-/// At a tenant's own port, only what is known to come from another tenant's pod is turned away.
+/// Whether a sender may query a tenant's own port. Only a sender that is known to be another tenant's pod is refused.
 pub fn may_ask(server: &NameServer, tenant: Uuid, from: IpAddr) -> bool {
     let pods = server.pods.pods_at(from);
     pods.is_empty() || pods.iter().any(|pod| pod.tenant == tenant) || server.pods.waiting(tenant) > 0
@@ -29,9 +29,9 @@ pub fn tenant_at_shared_port(server: &NameServer, from: IpAddr) -> Option<Uuid> 
     server.pods.pods_at(from).into_iter().rfind(|pod| pod.name_server == Some(shared)).map(|pod| pod.tenant)
 }
 
-/// The pod that is asking, as far as that matters: a pod under a subdomain is told its own name.
+/// Finds the pod that sent a query. It matters only for a pod with a subdomain, which is told its own name.
 pub async fn asker(server: &NameServer, cluster: &Cluster, question: &Query, from: IpAddr) -> Option<Asker> {
-    let (until, share) = (Instant::now() + HOLD_TIME, server.share(cluster.uid));
+    let (until, share) = (Instant::now() + MAX_WAIT, server.share(cluster.uid));
     loop {
         let changed = server.pods.changed.notified();
         if let Some(pod) = server.pods.pods_at(from).into_iter().rfind(|pod| pod.tenant == cluster.uid) {

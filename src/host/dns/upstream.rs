@@ -14,7 +14,7 @@ const TIME_EACH: Duration = Duration::from_secs(2);
 pub struct Upstreams(Vec<SocketAddr>);
 
 impl Upstreams {
-    /// With none `configured`, this machine's.
+    /// Uses this machine's name servers if none are `configured`.
     pub fn new(configured: &[SocketAddr]) -> Self {
         if !configured.is_empty() {
             return Self(configured.to_vec());
@@ -26,7 +26,7 @@ impl Upstreams {
         Self(addresses.map(|address| (address, 53).into()).collect())
     }
 
-    /// The answer of the first that gives one.
+    /// Returns the reply of the first upstream server that answers.
     pub async fn ask(&self, question: Query) -> Option<Message> {
         let mut query = Message::query();
         query.metadata.recursion_desired = true;

@@ -25,7 +25,7 @@ pub enum Found {
         additional: Vec<Record>,
     },
     NoSuchName,
-    /// Not the cluster's.
+    /// The name is outside the cluster's zone.
     Elsewhere,
 }
 
@@ -42,20 +42,6 @@ pub struct Asker {
 /// The host name and the subdomain of a pod whose hosts file leaves them to the name server.
 struct OwnName(Option<(String, String)>);
 
-fn own_name(pod: &Object) -> Arc<OwnName> {
-    let parse = |pod: &Object| needs_own_name(&pod.view().ok()?).map(|(host, subdomain)| (host, subdomain.to_owned()));
-    pod.memo(|pod| OwnName(parse(pod)))
-}
-
-/// The pod whose own name a question is about, with or without its subdomain.
-pub fn pod_named_by(store: &Store, question: &Query) -> Option<Arc<Object>> {
-    let text = question.name.to_ascii().to_lowercase();
-    let (name, namespace) = text.trim_end_matches('.').strip_suffix(".svc.cluster.local")?.rsplit_once('.')?;
-    let (hostname, subdomain) = name.split_once('.').map_or((name, None), |(own, rest)| (own, Some(rest)));
-    let is_named = |(own, under): &(String, String)| own == hostname && subdomain.is_none_or(|asked| asked == under);
-    store.peek_all(Api::PODS.storage, namespace).into_iter().find(|pod| own_name(pod).0.as_ref().is_some_and(is_named))
-}
-
 #[derive(Clone)]
 struct Port {
     name: String,
@@ -66,7 +52,7 @@ struct Port {
 /// Something that has a name and answers on ports: a Service with a cluster IP, or one endpoint of a headless one.
 #[derive(Clone)]
 struct Target {
-    /// Its label before the Service's, which a Service itself does not have.
+    /// The endpoint's DNS label, which goes before the Service's name. A Service itself has none.
     hostname: Option<String>,
     address: IpAddr,
     ports: Vec<Port>,
@@ -80,73 +66,6 @@ struct ServiceFacts {
 
 /// The ready endpoints of a slice.
 struct SliceFacts(Vec<Target>);
-
-fn service_facts(service: &Object) -> Arc<ServiceFacts> {
-    service.memo(|service| {
-        let Ok(Service { spec, .. }) = service.view() else { return ServiceFacts::default() };
-        let port = |port: &k8s_openapi::api::core::v1::ServicePort| Port {
-            name: port.name.text().to_owned(),
-            protocol: port.protocol.text().to_lowercase(),
-            number: port.port,
-        };
-        let ports: Vec<_> = spec.ports.items().iter().map(port).collect();
-        let addresses = spec.cluster_ips.items().iter().filter_map(|address| address.parse().ok());
-        let targets = addresses.map(|address| Target { hostname: None, address, ports: ports.clone() }).collect();
-        ServiceFacts { alias: spec.external_name.filter(|_| spec.type_.text() == "ExternalName"), targets }
-    })
-}
-
-fn slice_facts(slice: &Object) -> Arc<SliceFacts> {
-    slice.memo(|slice| {
-        let slice: EndpointSlice = slice.view().unwrap_or_default();
-        let ports = slice.ports.items().iter().filter_map(|port| {
-            Some(Port {
-                name: port.name.text().to_owned(),
-                protocol: port.protocol.text().to_lowercase(),
-                number: port.port?,
-            })
-        });
-        let ports: Vec<_> = ports.collect();
-        let ready = slice
-            .endpoints
-            .iter()
-            .filter(|endpoint| endpoint.conditions.as_ref().and_then(|conditions| conditions.ready) != Some(false));
-        let targets = ready.filter_map(|endpoint| {
-            let address = endpoint.addresses.first()?;
-            let hostname = endpoint.hostname.clone().unwrap_or_else(|| address.replace(['.', ':'], "-"));
-            Some(Target { hostname: Some(hostname), address: address.parse().ok()?, ports: ports.clone() })
-        });
-        SliceFacts(targets.collect())
-    })
-}
-
-fn name_of(hostname: Option<&str>, service: &str, namespace: &str) -> Option<Name> {
-    Name::from_ascii(
-        hostname.into_iter().chain([service, namespace, "svc.cluster.local."]).collect::<Vec<_>>().join("."),
-    )
-    .ok()
-}
-
-/// The record that a negative answer carries, which says how long it may be remembered.
-pub fn authority() -> Option<Record> {
-    let [zone, server, mailbox] =
-        ["", "ns.dns.", "hostmaster."].map(|prefix| Name::from_ascii(format!("{prefix}cluster.local.")).ok());
-    Some(Record::from_rdata(zone?, TTL, RData::SOA(SOA::new(server?, mailbox?, 1, 7200, 1800, 86400, TTL))))
-}
-
-fn is_private(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(v4) => {
-            v4.is_private() || v4.is_link_local() || (v4.octets()[0] == 100 && v4.octets()[1] & 0xc0 == 64)
-        }
-        IpAddr::V6(v6) => v6.is_unique_local() || v6.is_unicast_link_local(),
-    }
-}
-
-/// Whether an upstream's record gives the name that an address has in the host, as when its ranges are public.
-pub fn points_into_a_cluster(record: &Record) -> bool {
-    matches!(&record.data, RData::PTR(name) if name.0.to_ascii().to_lowercase().ends_with(".cluster.local."))
-}
 
 impl Zone<'_> {
     pub fn find(&self, question: &Query) -> Found {
@@ -221,7 +140,8 @@ impl Zone<'_> {
         Some(data).filter(|data| !data.is_empty())
     }
 
-    /// What a Service's name stands for. One with a cluster IP stands for its endpoints only when one is asked for.
+    /// The targets that a Service's name resolves to. A Service with a cluster IP resolves to its endpoints only when
+    /// the query names one.
     fn targets(&self, service: &Object, of_endpoints: bool) -> Vec<Target> {
         let own = &service_facts(service).targets;
         if !own.is_empty() && !of_endpoints {
@@ -254,5 +174,85 @@ impl Zone<'_> {
             );
         }
         names.into_iter().map(|name| RData::PTR(PTR(name))).collect()
+    }
+}
+
+/// The pod whose own name a question is about, with or without its subdomain.
+pub fn pod_named_by(store: &Store, question: &Query) -> Option<Arc<Object>> {
+    let text = question.name.to_ascii().to_lowercase();
+    let (name, namespace) = text.trim_end_matches('.').strip_suffix(".svc.cluster.local")?.rsplit_once('.')?;
+    let (hostname, subdomain) = name.split_once('.').map_or((name, None), |(own, rest)| (own, Some(rest)));
+    let is_named = |(own, under): &(String, String)| own == hostname && subdomain.is_none_or(|asked| asked == under);
+    store.peek_all(Api::PODS.storage, namespace).into_iter().find(|pod| own_name(pod).0.as_ref().is_some_and(is_named))
+}
+
+/// The record that a negative answer carries, which says how long it may be remembered.
+pub fn authority() -> Option<Record> {
+    let [zone, server, mailbox] =
+        ["", "ns.dns.", "hostmaster."].map(|prefix| Name::from_ascii(format!("{prefix}cluster.local.")).ok());
+    Some(Record::from_rdata(zone?, TTL, RData::SOA(SOA::new(server?, mailbox?, 1, 7200, 1800, 86400, TTL))))
+}
+
+/// Whether an upstream's record gives the name that an address has in the host, as when its ranges are public.
+pub fn points_into_a_cluster(record: &Record) -> bool {
+    matches!(&record.data, RData::PTR(name) if name.0.to_ascii().to_lowercase().ends_with(".cluster.local."))
+}
+
+fn own_name(pod: &Object) -> Arc<OwnName> {
+    pod.memo(|pod| OwnName(pod.view().ok().and_then(|pod| needs_own_name(&pod))))
+}
+
+fn service_facts(service: &Object) -> Arc<ServiceFacts> {
+    service.memo(|service| {
+        let Ok(Service { spec, .. }) = service.view() else { return ServiceFacts::default() };
+        let port = |port: &k8s_openapi::api::core::v1::ServicePort| Port {
+            name: port.name.text().to_owned(),
+            protocol: port.protocol.text().to_lowercase(),
+            number: port.port,
+        };
+        let ports: Vec<_> = spec.ports.items().iter().map(port).collect();
+        let addresses = spec.cluster_ips.items().iter().filter_map(|address| address.parse().ok());
+        let targets = addresses.map(|address| Target { hostname: None, address, ports: ports.clone() }).collect();
+        ServiceFacts { alias: spec.external_name.filter(|_| spec.type_.text() == "ExternalName"), targets }
+    })
+}
+
+fn slice_facts(slice: &Object) -> Arc<SliceFacts> {
+    slice.memo(|slice| {
+        let slice: EndpointSlice = slice.view().unwrap_or_default();
+        let ports = slice.ports.items().iter().filter_map(|port| {
+            Some(Port {
+                name: port.name.text().to_owned(),
+                protocol: port.protocol.text().to_lowercase(),
+                number: port.port?,
+            })
+        });
+        let ports: Vec<_> = ports.collect();
+        let ready = slice
+            .endpoints
+            .iter()
+            .filter(|endpoint| endpoint.conditions.as_ref().and_then(|conditions| conditions.ready) != Some(false));
+        let targets = ready.filter_map(|endpoint| {
+            let address = endpoint.addresses.first()?;
+            let hostname = endpoint.hostname.clone().unwrap_or_else(|| address.replace(['.', ':'], "-"));
+            Some(Target { hostname: Some(hostname), address: address.parse().ok()?, ports: ports.clone() })
+        });
+        SliceFacts(targets.collect())
+    })
+}
+
+fn name_of(hostname: Option<&str>, service: &str, namespace: &str) -> Option<Name> {
+    Name::from_ascii(
+        hostname.into_iter().chain([service, namespace, "svc.cluster.local."]).collect::<Vec<_>>().join("."),
+    )
+    .ok()
+}
+
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(v4) => {
+            v4.is_private() || v4.is_link_local() || (v4.octets()[0] == 100 && v4.octets()[1] & 0xc0 == 64)
+        }
+        IpAddr::V6(v6) => v6.is_unique_local() || v6.is_unicast_link_local(),
     }
 }

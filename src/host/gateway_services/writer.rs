@@ -15,36 +15,13 @@ use crate::kinds::networking::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL};
 use crate::kinds::optional::OptionalText;
 use crate::unstructured;
 
-/// Where they are when each tenant has a namespace of its own.
+/// The namespace of the gateway Services when each tenant has its own namespace.
 const SYSTEM_NAMESPACE: &str = "lodger-system";
 
+pub const DNS_PORTS: [PortSpec; 2] = [("dns", "UDP", 53), ("dns-tcp", "TCP", 53)];
+
 /// A port's name, its protocol, and its number on the Service.
-pub type Port = (&'static str, &'static str, u16);
-
-pub const DNS_PORTS: [Port; 2] = [("dns", "UDP", 53), ("dns-tcp", "TCP", 53)];
-
-/// A Service with no selector.
-pub fn service_manifest(metadata: &Value, is_ipv4: bool, ports: &[Port]) -> Value {
-    let port = |(name, protocol, port): &Port| json!({"name": name, "protocol": protocol, "port": port});
-    let spec = json!({"ipFamilies": [family(is_ipv4)], "ports": ports.iter().map(port).collect::<Value>()});
-    json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})
-}
-
-/// A slice that leads all ports of the Service with this `metadata` to one port at some addresses.
-pub fn slice_manifest(name: &str, service: &Value, addresses: &BTreeSet<IpAddr>, target: u16, ports: &[Port]) -> Value {
-    let port = |(name, protocol, _): &Port| json!({"name": name, "protocol": protocol, "port": target});
-    let endpoint = |address| json!({"addresses": [address], "conditions": {"ready": true}});
-    let mut slice = json!({
-        "apiVersion": Api::SLICES.api_version(), "kind": Api::SLICES.kind, "metadata": service,
-        "addressType": family(addresses.iter().all(IpAddr::is_ipv4)),
-        "endpoints": addresses.iter().map(endpoint).collect::<Value>(),
-        "ports": ports.iter().map(port).collect::<Value>(),
-    });
-    unstructured::put(&mut slice, "metadata.name", name);
-    let labels = [(SERVICE_NAME_LABEL, service["name"].clone()), (MANAGED_BY_LABEL, json!(names::SLICE_MANAGER))];
-    unstructured::merge(&mut slice, "metadata.labels", labels.map(|(key, value)| (key.to_owned(), value)));
-    slice
-}
+pub type PortSpec = (&'static str, &'static str, u16);
 
 #[derive(Clone, Copy)]
 pub struct ServiceWriter<'a> {
@@ -62,19 +39,19 @@ impl<'a> ServiceWriter<'a> {
     }
 
     /// Makes a Service and one slice of the same name, and returns the Service's address.
-    pub async fn lead_to(self, target: SocketAddr, metadata: &Value, ports: &[Port]) -> HostResult<IpAddr> {
+    pub async fn route_to(self, target: SocketAddr, metadata: &Value, ports: &[PortSpec]) -> HostResult<IpAddr> {
         let address = self.service(metadata, target.is_ipv4(), None, ports).await?;
         self.slice(unstructured::text(metadata, "name"), metadata, target, ports).await?;
         Ok(address)
     }
 
-    /// Makes a Service, and returns its address. Running pods have the `known` one, so it is kept.
+    /// Creates a Service, and returns its address. The `known` address is kept, because running pods use it.
     pub async fn service(
         self,
         metadata: &Value,
         is_ipv4: bool,
         known: Option<IpAddr>,
-        ports: &[Port],
+        ports: &[PortSpec],
     ) -> HostResult<IpAddr> {
         let (name, service) = (unstructured::text(metadata, "name"), service_manifest(metadata, is_ipv4, ports));
         let mut at_known = service.clone();
@@ -92,7 +69,7 @@ impl<'a> ServiceWriter<'a> {
 
     /// Gives a Service one slice for each target, as their ports may differ, and no other. With no targets, it is left
     /// as it is.
-    pub async fn slices(self, service: &Value, targets: &[SocketAddr], ports: &[Port]) -> HostResult<()> {
+    pub async fn slices(self, service: &Value, targets: &[SocketAddr], ports: &[PortSpec]) -> HostResult<()> {
         if targets.is_empty() {
             return Ok(());
         }
@@ -113,7 +90,7 @@ impl<'a> ServiceWriter<'a> {
         Ok(())
     }
 
-    async fn slice(self, name: &str, service: &Value, target: SocketAddr, ports: &[Port]) -> HostResult<()> {
+    async fn slice(self, name: &str, service: &Value, target: SocketAddr, ports: &[PortSpec]) -> HostResult<()> {
         let slice = slice_manifest(name, service, &[target.ip()].into(), target.port(), ports);
         self.ensure(Api::SLICES, name, &slice, &slice).await.map(drop)
     }
@@ -144,6 +121,35 @@ impl<'a> ServiceWriter<'a> {
             other => other,
         }
     }
+}
+
+/// A Service with no selector.
+pub fn service_manifest(metadata: &Value, is_ipv4: bool, ports: &[PortSpec]) -> Value {
+    let port = |(name, protocol, port): &PortSpec| json!({"name": name, "protocol": protocol, "port": port});
+    let spec = json!({"ipFamilies": [family(is_ipv4)], "ports": ports.iter().map(port).collect::<Value>()});
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})
+}
+
+/// An EndpointSlice that routes all ports of the Service with this `metadata` to one target port at some addresses.
+pub fn slice_manifest(
+    name: &str,
+    service: &Value,
+    addresses: &BTreeSet<IpAddr>,
+    target: u16,
+    ports: &[PortSpec],
+) -> Value {
+    let port = |(name, protocol, _): &PortSpec| json!({"name": name, "protocol": protocol, "port": target});
+    let endpoint = |address| json!({"addresses": [address], "conditions": {"ready": true}});
+    let mut slice = json!({
+        "apiVersion": Api::SLICES.api_version(), "kind": Api::SLICES.kind, "metadata": service,
+        "addressType": family(addresses.iter().all(IpAddr::is_ipv4)),
+        "endpoints": addresses.iter().map(endpoint).collect::<Value>(),
+        "ports": ports.iter().map(port).collect::<Value>(),
+    });
+    unstructured::put(&mut slice, "metadata.name", name);
+    let labels = [(SERVICE_NAME_LABEL, service["name"].clone()), (MANAGED_BY_LABEL, json!(names::SLICE_MANAGER))];
+    unstructured::merge(&mut slice, "metadata.labels", labels.map(|(key, value)| (key.to_owned(), value)));
+    slice
 }
 
 fn family(is_ipv4: bool) -> &'static str {

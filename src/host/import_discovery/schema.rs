@@ -1,5 +1,5 @@
-//! Makes a CustomResourceDefinition's `spec` of what the host publishes to everyone, as reading the real one takes
-//! rights at the cluster scope.
+//! Builds a CustomResourceDefinition's `spec` from the host's public discovery and OpenAPI, because reading the real
+//! definition needs cluster-scoped rights.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ const SELECTABLE: &str = "x-kubernetes-selectable-fields";
 #[derive(Debug, PartialEq)]
 pub struct Published {
     pub spec: Value,
-    /// Of the spec.
+    /// The hash of `spec`.
     pub hash: String,
 }
 

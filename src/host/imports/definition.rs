@@ -39,17 +39,6 @@ pub fn guard(cluster: &Cluster, staged: &Staged) -> Result<()> {
     ))
 }
 
-fn fill(definition: &mut Value, published: &Published) {
-    unstructured::put(definition, "spec", published.spec.clone());
-    unstructured::put(definition, "metadata.labels", json!({IMPORTED_LABEL: published.hash}));
-    // Kubernetes' own groups must have it.
-    unstructured::put(
-        definition,
-        "metadata.annotations",
-        json!({APPROVAL: "unapproved, as it is a copy of the host's"}),
-    );
-}
-
 pub async fn sync(importer: &Importer, cluster: &Arc<Cluster>, resource: &str) -> Result<()> {
     let (key, client) = (definition_key(resource), Client::new(cluster, "lodger", Origin::Host));
     let existing = cluster.store.get(&key);
@@ -57,7 +46,7 @@ pub async fn sync(importer: &Importer, cluster: &Arc<Cluster>, resource: &str) -
         return Ok(());
     }
     if !is_named(cluster, resource) || importer.config.settings.imports.find(resource).is_none() {
-        // While there are objects it stays, so that taking an import away loses nothing of the tenant's.
+        // The definition stays while it has objects, so that removing an import deletes nothing of the tenant's.
         if let Some(own) =
             existing.filter(|own| is_imported_definition(own) && cluster.store.peek_all(resource, "").is_empty())
         {
@@ -94,4 +83,15 @@ pub async fn sync(importer: &Importer, cluster: &Arc<Cluster>, resource: &str) -
         establish(cluster, resource).await?;
     }
     Ok(())
+}
+
+fn fill(definition: &mut Value, published: &Published) {
+    unstructured::put(definition, "spec", published.spec.clone());
+    unstructured::put(definition, "metadata.labels", json!({IMPORTED_LABEL: published.hash}));
+    // Definitions in Kubernetes' own groups need this annotation.
+    unstructured::put(
+        definition,
+        "metadata.annotations",
+        json!({APPROVAL: "unapproved, as it is a copy of the host's"}),
+    );
 }

@@ -1,7 +1,7 @@
 //! The objects that an Ingress's annotations ask for, such as Certificates.
 //!
-//! They are made in the tenant, where they are held to their declaration like any other. The annotations stay off the
-//! host, whose operator would act on them unchecked.
+//! They are created in the tenant, and checked against their declaration like any other imported object. The
+//! annotations stay off the host, whose operator would act on them unchecked.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,21 +23,13 @@ pub fn wake_all(store: &Store, wake: &mut dyn FnMut(Key)) {
     store.peek_all(INGRESSES, "").iter().for_each(|ingress| wake(ingress.key().clone()));
 }
 
-/// For an imported object that has been edited or deleted. Another Ingress than its owner may ask for the same.
+/// Queues the namespace's Ingresses when an imported object is edited or deleted. An Ingress other than its owner may
+/// ask for the same object.
 pub fn wake_requesters(store: &Store, event: &Event, wake: &mut dyn FnMut(Key)) {
     let Some(old) = event.old.as_deref() else { return };
     if event.new.as_ref().is_none_or(|new| new.meta().generation != old.meta().generation) {
         store.peek_all(INGRESSES, old.namespace()).iter().for_each(|ingress| wake(ingress.key().clone()));
     }
-}
-
-/// An annotation's text as a value of a field with this schema.
-fn typed(schema: &Value, text: &str) -> Option<Value> {
-    Some(match unstructured::text(schema, "type") {
-        "array" => text.split(',').map(str::trim).collect(),
-        "integer" => text.trim().parse::<i64>().ok()?.into(),
-        _ => text.into(),
-    })
 }
 
 pub async fn sync(importer: &Importer, cluster: &Arc<Cluster>, key: &Key) -> Result<()> {
@@ -56,6 +48,15 @@ pub async fn sync(importer: &Importer, cluster: &Arc<Cluster>, key: &Key) -> Res
         }
     }
     Ok(())
+}
+
+/// An annotation's text as a value of a field with this schema.
+fn typed(schema: &Value, text: &str) -> Option<Value> {
+    Some(match unstructured::text(schema, "type") {
+        "array" => text.split(',').map(str::trim).collect(),
+        "integer" => text.trim().parse::<i64>().ok()?.into(),
+        _ => text.into(),
+    })
 }
 
 async fn sync_requested(
@@ -83,7 +84,7 @@ async fn sync_requested(
                 };
                 client.update(&object, "", follow).await.optional()?;
             }
-            // It is the tenant's own, or another Ingress's.
+            // The tenant or another Ingress has created this object.
             Some(_) => {}
             None => {
                 let owner = json!({

@@ -14,7 +14,7 @@ use crate::host::names;
 use crate::status::{Result, Status};
 
 pub struct Informers {
-    /// Of the resources in which Lodger makes objects, and of the host's Events and volumes.
+    /// The informers of the resources in which Lodger creates objects, and of the host's Events and volumes.
     own: Vec<Arc<Informer>>,
     pub synced: Vec<SyncedInformer>,
 }
@@ -24,11 +24,12 @@ impl Informers {
         let (namespace, imports) = (config.shared_namespace.as_deref(), &config.settings.imports);
         let scope = |api, selectors| Scope { api, namespace: namespace.unwrap_or_default().to_owned(), selectors };
         let ours = vec![("labelSelector", format!("{}={}", names::INSTALLATION_LABEL, config.installation))];
-        // An Ingress or a route holds its host names, whoever made it.
+        // Every Ingress and route reserves its host names, whoever created it, so these are watched without a label
+        // selector.
         let of = |api, has_names: bool| {
             Informer::new(scope(api, if has_names { Vec::new() } else { ours.clone() }), events.clone())
         };
-        let mut own: Vec<_> = Api::made(namespace.is_none()).map(|api| of(api, api == Api::INGRESSES)).collect();
+        let mut own: Vec<_> = Api::managed(namespace.is_none()).map(|api| of(api, api == Api::INGRESSES)).collect();
         own.push(Informer::new(scope(Api::EVENTS, Vec::new()), events.clone()));
         own.extend(imports.all().iter().map(|import| of(*import.api, import.routes())));
         // Watching volumes takes rights at the cluster scope.
@@ -36,7 +37,7 @@ impl Informers {
             own.push(Informer::new(scope(Api::VOLUMES, Vec::new()), events.clone()));
         }
         // The Secrets that operators generate need not have any label of Lodger's.
-        if imports.all().iter().any(|import| import.makes_secrets()) {
+        if imports.all().iter().any(|import| import.generates_secrets()) {
             let selectors = vec![("fieldSelector", "type!=helm.sh/release.v1".to_owned())];
             own.push(Informer::without_contents(scope(Api::SECRETS, selectors), events.clone()));
         }

@@ -25,7 +25,7 @@ impl SyncedInformer {
             .then(|| everywhere(Api::NODES, vec![("labelSelector", settings.node_selector.clone())]));
         let classes = settings.classes.iter().map(|class| match class {
             Class::Ingress => everywhere(Api::INGRESS_CLASSES, Vec::new()),
-            // Its highest classes would let a tenant push the host's own pods aside.
+            // The system classes would let a tenant preempt the host's own pods.
             Class::Priority => everywhere(
                 Api::PRIORITY_CLASSES,
                 vec![(
@@ -66,7 +66,7 @@ impl SyncedInformer {
             .is_none_or(|share| share.tenants.is_empty() || share.tenants.iter().any(|own| own == tenant))
     }
 
-    /// Where a host object of this name shows in a tenant.
+    /// The key that a host object of this name has in a tenant.
     pub fn key_of(&self, name: &str) -> Key {
         let resource = self.informer.scope.api.storage;
         self.share.as_ref().map_or_else(

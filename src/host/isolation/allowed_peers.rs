@@ -1,5 +1,5 @@
-//! Tracks the peers that a fence must allow and that only the host knows: its API servers, which make proxied calls to pods,
-//! and the pods behind shared Services.
+//! Tracks the peers that a fence must allow and that only the host knows: its API servers, which make proxied calls to
+//! pods, and the pods behind shared Services.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
@@ -25,7 +25,8 @@ pub struct PeerTracker {
     config: Arc<HostConfig>,
     client: HostClient,
     informers: Arc<Informers>,
-    /// None until a tenant needs them. Subscribers are told when they change after that.
+    /// The API servers' addresses, which are first read when a tenant needs them. Subscribers are told of later
+    /// changes.
     api_servers: watch::Sender<Option<BTreeSet<IpAddr>>>,
 }
 
@@ -53,7 +54,8 @@ impl PeerTracker {
         }
     }
 
-    /// Waits until a tenant's peers are known. After a start, a fence that was worked out any sooner would cut them off.
+    /// Waits until a tenant's peers are known. After a start, a fence that was worked out any sooner would cut them
+    /// off.
     pub async fn await_known(&self, tenant: &str) -> Result<()> {
         for shared in self.informers.shared_services(tenant) {
             shared.informer.is_current().await;
@@ -81,7 +83,8 @@ impl PeerTracker {
         }
     }
 
-    /// With cluster rights all of them are known. With a Role, only the one that answers tells its address.
+    /// Finds the addresses of the host's API servers. Cluster-scoped rights reveal all of them; with a Role, only the
+    /// server that answers tells its address.
     async fn find_api_servers(&self) -> HostResult<BTreeSet<IpAddr>> {
         let slice = match read_document(&self.client, &Api::SLICES.path("default", "kubernetes")).await {
             Err(error) if error.code() == Some(403) => EndpointSlice::default(),

@@ -1,5 +1,5 @@
-//! Annotations that are meant for one of the host's controllers. Many of them narrow who can reach an object, so none is
-//! left off in silence: it is passed to the host, or the write is refused.
+//! Annotations that are meant for one of the host's controllers. Many of them narrow who can reach an object, so none
+//! is left off in silence: it is passed to the host, or the write is refused.
 
 use k8s_openapi::api::core::v1::ServiceSpec;
 use serde_json::Value;
@@ -11,7 +11,7 @@ use crate::host::kind::Kind;
 use crate::host::view::{self, meta};
 use crate::kinds::optional::OptionalText;
 
-/// Those of ingress and load balancer controllers. Each stands for its subdomains too.
+/// The annotation domains of ingress and load balancer controllers. Each includes its subdomains.
 const DOMAINS: &str = "ingress.kubernetes.io service.kubernetes.io service.beta.kubernetes.io ingress.gcp.kubernetes.io \
     nginx.org nginx.com f5.com traefik.io haproxy.org haproxy.com haproxy-ingress.github.io konghq.com projectcontour.io \
     ingress.cilium.io service.cilium.io lbipam.cilium.io io.cilium apisix.apache.org getambassador.io higress.io \
@@ -21,9 +21,9 @@ const DOMAINS: &str = "ingress.kubernetes.io service.kubernetes.io service.beta.
     loadbalancer.openstack.org load-balancer.hetzner.cloud kubernetes.digitalocean.com kubernetes.civo.com \
     loadbalancer.ovhcloud.com ingress.bluemix.net service.k8s.alibaba cloud.tencent.com \
     yandex.cloud alb.yc.io lb.stackit.cloud svccontroller.k3s.cattle.io";
-/// And those whose domain has other uses.
+/// The prefixes of such annotations in domains that have other uses too.
 const PREFIXES: [&str; 3] = ["kubernetes.io/ingress.", "kubernetes.io/elb.", "projectcalico.org/loadBalancerIPs"];
-/// They give a pod further networks or a chosen address, and a claim's volume its node.
+/// The annotations that give a pod further networks or a chosen address, and a claim's volume its node.
 const OF_PODS: [&str; 4] = [
     "k8s.v1.cni.cncf.io/networks",
     "v1.multus-cni.io/",
@@ -31,19 +31,6 @@ const OF_PODS: [&str; 4] = [
     "cni.projectcalico.org/ipv4pools",
 ];
 const OF_CLAIMS: [&str; 1] = ["volume.kubernetes.io/selected-node"];
-
-/// The translation of an Ingress passes or refuses these itself.
-fn is_translated(key: &str) -> bool {
-    key.starts_with("nginx.ingress.kubernetes.io/") || key == ingress_class::ANNOTATION
-}
-
-fn is_for_a_controller(context: &Context, key: &str) -> bool {
-    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
-    let is_within = |known: &str| domain.strip_suffix(known).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
-    DOMAINS.split_whitespace().any(is_within)
-        || PREFIXES.iter().any(|prefix| key.starts_with(prefix))
-        || context.settings.controller_annotations.iter().any(|pattern| pattern.matches(key))
-}
 
 /// The annotations of an object that are meant for the host and may not go there.
 pub fn withheld<'a>(context: &Context, kind: Kind, object: &'a Value) -> Vec<(&'a String, &'a Value)> {
@@ -58,4 +45,17 @@ pub fn withheld<'a>(context: &Context, kind: Kind, object: &'a Value) -> Vec<(&'
     };
     let all = meta(object).annotations();
     all.filter(|(key, _)| is_for_host(key) && !metadata::passes_annotation(&context.isolation, key)).collect()
+}
+
+/// Whether the translation of an Ingress passes or refuses this annotation itself.
+fn is_translated(key: &str) -> bool {
+    key.starts_with("nginx.ingress.kubernetes.io/") || key == ingress_class::ANNOTATION
+}
+
+fn is_for_a_controller(context: &Context, key: &str) -> bool {
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+    let is_within = |known: &str| domain.strip_suffix(known).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    DOMAINS.split_whitespace().any(is_within)
+        || PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+        || context.settings.controller_annotations.iter().any(|pattern| pattern.matches(key))
 }

@@ -1,13 +1,14 @@
 //! The operator's limit range, which holds in all of a tenant's namespaces beside their own.
 
+use k8s_openapi::api::core::v1::PersistentVolumeClaimSpec;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::admission::plugins::limit_range::{claim_faults, fill_containers, pod_faults};
 use crate::host::kind::Kind;
+use crate::host::view;
 use crate::isolation::Isolation;
 use crate::status::Result;
-use crate::unstructured;
 
 /// Gives a new pod the default amounts, and returns whether there are any. They are set in the tenant, so that its own
 /// quotas and webhooks see the pod that runs.
@@ -16,16 +17,16 @@ pub fn set_defaults(isolation: &Isolation, pod: &mut Value) -> bool {
     limits.iter().find(|limit| limit.type_ == "Container").map(|limit| fill_containers(pod, limit)).is_some()
 }
 
-/// A claim is not judged again while it keeps its size.
+/// Checks a pod or a claim against the limit range. A claim is not checked again while it keeps its size.
 pub fn check(isolation: &Isolation, kind: Kind, wanted: &Value, live: Option<&Value>) -> Result<(), String> {
-    let is_resized = live
-        .is_none_or(|live| unstructured::get(live, "spec.resources") != unstructured::get(wanted, "spec.resources"));
+    let size = |claim| view::spec::<PersistentVolumeClaimSpec>(claim).resources;
+    let is_resized = || live.is_none_or(|live| size(live) != size(wanted));
     let faults = || {
         let (limits, spec) = (isolation.limits()?, &wanted["spec"]);
         serde_json::Result::Ok(match kind {
             _ if limits.is_empty() => Vec::new(),
             Kind::Pod => pod_faults(&Deserialize::deserialize(spec)?, &limits),
-            Kind::Claim if is_resized => claim_faults(&Deserialize::deserialize(spec)?, &limits),
+            Kind::Claim if is_resized() => claim_faults(&Deserialize::deserialize(spec)?, &limits),
             _ => Vec::new(),
         })
     };

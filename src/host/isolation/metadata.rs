@@ -14,7 +14,8 @@ use crate::unstructured;
 /// Lists the keys that were let through, so that they can be told from the host's own when they are to go.
 const PASSED_ANNOTATION: &str = "lodger.dev/passed";
 
-/// These annotations are passed by default. They keep a load balancer off the internet, or bear on the tenant's own traffic alone.
+/// These annotations are passed by default. They keep a load balancer off the internet, or bear on the tenant's own
+/// traffic alone.
 const HARMLESS: [&str; 23] = [
     "alb.ingress.kubernetes.io/scheme",
     "appgw.ingress.kubernetes.io/use-private-ip",
@@ -50,28 +51,23 @@ pub fn passes_annotation(isolation: &Isolation, key: &str) -> bool {
     key != claim::CLASS_ANNOTATION && (HARMLESS.contains(&key) || is_allowed(&isolation.annotations, key))
 }
 
-/// What the translation has set already stays.
-pub fn pass(isolation: &Isolation, object: &Value, copy: &mut Value) {
+/// Copies the allowed labels and annotations to the host object. Those that the translation has set are kept.
+pub fn pass(isolation: &Isolation, object: &Value, translated: &mut Value) {
     let mut passed = BTreeMap::new();
     for field in ["labels", "annotations"] {
         let passes = |key| {
             if field == "labels" { is_allowed(&isolation.labels, key) } else { passes_annotation(isolation, key) }
         };
         let own = object["metadata"][field].as_object().into_iter().flatten();
-        let allowed = own.filter(|(key, _)| passes(key.as_str()) && copy["metadata"][field].get(key).is_none());
+        let allowed = own.filter(|(key, _)| passes(key.as_str()) && translated["metadata"][field].get(key).is_none());
         let allowed: Vec<_> = allowed.map(|(key, value)| (key.clone(), value.clone())).collect();
         if !allowed.is_empty() {
             passed.insert(field, allowed.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>());
         }
-        unstructured::merge(&mut copy["metadata"], field, allowed);
+        unstructured::merge(&mut translated["metadata"], field, allowed);
     }
     let list = (!passed.is_empty()).then(|| (PASSED_ANNOTATION.to_owned(), json!(passed).to_string().into()));
-    unstructured::merge(copy, "metadata.annotations", list);
-}
-
-fn passed_lists(copy: &Value) -> BTreeMap<String, Vec<String>> {
-    let listed = meta(copy).annotation(PASSED_ANNOTATION);
-    listed.and_then(|listed| serde_json::from_str(listed).ok()).unwrap_or_default()
+    unstructured::merge(translated, "metadata.annotations", list);
 }
 
 /// The keys of a host object's `metadata.labels` or `metadata.annotations` that [`pass`] put there.
@@ -80,10 +76,15 @@ pub fn passed(live: &Value, field: &str) -> Vec<String> {
 }
 
 /// Leaves an annotation that was let through earlier as the host has it.
-pub fn keep_annotation(live: &Value, key: &str, copy: &mut Value) {
-    let mut lists = passed_lists(copy);
+pub fn keep_annotation(live: &Value, key: &str, translated: &mut Value) {
+    let mut lists = passed_lists(translated);
     lists.entry("annotations".to_owned()).or_default().push(key.to_owned());
     let kept =
         [(key, live["metadata"]["annotations"][key].clone()), (PASSED_ANNOTATION, json!(lists).to_string().into())];
-    unstructured::merge(copy, "metadata.annotations", kept.map(|(key, value)| (key.to_owned(), value)));
+    unstructured::merge(translated, "metadata.annotations", kept.map(|(key, value)| (key.to_owned(), value)));
+}
+
+fn passed_lists(translated: &Value) -> BTreeMap<String, Vec<String>> {
+    let listed = meta(translated).annotation(PASSED_ANNOTATION);
+    listed.and_then(|listed| serde_json::from_str(listed).ok()).unwrap_or_default()
 }

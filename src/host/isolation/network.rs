@@ -5,9 +5,10 @@
 //! - one policy selects all of the tenant's pods and allows nothing;
 //! - a pod that none of the tenant's policies selects is labelled as open, and one policy gives it all that the fence
 //!   allows;
-//! - each of the tenant's policies goes down with every rule cut to what the fence allows too.
+//! - each of the tenant's policies is synced with every rule narrowed to what the fence allows too.
 //!
-//! No policy of a tenant's allows more than the fence, so the fence holds while labels and copies are catching up.
+//! No policy of a tenant's allows more than the fence, so the fence holds while labels and host objects are catching
+//! up.
 
 mod block;
 pub mod gateway;
@@ -21,9 +22,9 @@ use k8s_openapi::api::core::v1::{Service, ServicePort};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use self::block::Block;
+use self::block::IpBlock;
 pub use self::labels::{has_blocks, pod_labels};
-use self::port::Port;
+use self::port::PolicyPort;
 use crate::host::context::{AllowedPeers, Context, refuse};
 use crate::host::names::FENCE_POLICIES;
 use crate::host::view::values_at;
@@ -33,16 +34,6 @@ use crate::replicas::GatewayEndpoint;
 use crate::schema::field::{Path, Report};
 use crate::status::Result;
 use crate::unstructured;
-
-/// The words that differ between the two directions.
-struct Direction {
-    policy_type: &'static str,
-    rules: &'static str,
-    peers: &'static str,
-    policy: &'static str,
-    /// On the pods that no policy of the tenant's restricts this way.
-    open_label: &'static str,
-}
 
 const INGRESS: Direction = Direction {
     policy_type: "Ingress",
@@ -59,12 +50,23 @@ const EGRESS: Direction = Direction {
     open_label: "fence.lodger.dev/egress",
 };
 const OPEN: &str = "open";
-/// Of a policy's rules, peers, exceptions and ports in one direction, as each is sent once for every opening.
+/// The most rules, peers, exceptions and ports that a policy may have in one direction, as each is sent once for every
+/// opening.
 const MOST_PARTS: usize = 2000;
 
-/// Someone outside the tenant.
+/// The field names and labels that differ between ingress and egress.
+struct Direction {
+    policy_type: &'static str,
+    rules: &'static str,
+    peers: &'static str,
+    policy: &'static str,
+    /// The label of the pods that no policy of the tenant's restricts in this direction.
+    open_label: &'static str,
+}
+
+/// A peer outside the tenant.
 enum Outsider {
-    Addresses(Block),
+    Addresses(IpBlock),
     Pods { namespace: String, labels: BTreeMap<String, String> },
 }
 
@@ -83,31 +85,31 @@ impl Outsider {
     }
 }
 
-/// A way through the fence.
+/// A peer that the fence allows, and on which ports.
 struct Opening {
     outsider: Outsider,
-    /// With none, all.
-    ports: Vec<Port>,
+    /// An empty list means all ports.
+    ports: Vec<PolicyPort>,
 }
 
 impl Opening {
-    fn to(block: Block, ports: Vec<Port>) -> Self {
+    fn to(block: IpBlock, ports: Vec<PolicyPort>) -> Self {
         Self { outsider: Outsider::Addresses(block), ports }
     }
 
     fn listed(peer: &isolation::Peer) -> Option<Self> {
         let outsider = match peer.cidr {
-            Some(cidr) => Outsider::Addresses(Block::new(cidr, peer.except.items().iter().copied())?),
+            Some(cidr) => Outsider::Addresses(IpBlock::new(cidr, peer.except.items().iter().copied())?),
             None => Outsider::Pods { namespace: peer.namespace.clone()?, labels: peer.pod_labels.entries().clone() },
         };
-        Some(Self { outsider, ports: peer.ports.items().iter().map(Port::listed).collect() })
+        Some(Self { outsider, ports: peer.ports.items().iter().map(PolicyPort::listed).collect() })
     }
 
     /// Policies see a connection after its Service's address has become a pod's.
     fn behind(service: &Service) -> Option<Self> {
         let spec = service.spec.as_ref().filter(|spec| !spec.selector.entries().is_empty())?;
         let target =
-            |port: &ServicePort| Port::deserialize(json!({"protocol": port.protocol, "port": port.target_port}));
+            |port: &ServicePort| PolicyPort::deserialize(json!({"protocol": port.protocol, "port": port.target_port}));
         let ports = spec.ports.items().iter().map(target).collect::<Result<_, _>>().ok()?;
         let (namespace, labels) = (service.metadata.namespace.clone()?, spec.selector.entries().clone());
         Some(Self { outsider: Outsider::Pods { namespace, labels }, ports })
@@ -118,7 +120,7 @@ impl Opening {
 pub struct Fence {
     /// The labels of all of the tenant's pods.
     own: Map<String, Value>,
-    /// Of the family that pods' addresses are of.
+    /// The gateway's address, which has the same IP family as pods' addresses.
     gateway: IpAddr,
     ingress: Vec<Opening>,
     egress: Vec<Opening>,
@@ -131,18 +133,18 @@ impl Fence {
         let AllowedPeers { gateway, mut replicas, mut api_servers, shared_services } =
             context.host.allowed_peers(context.tenant.name);
         let open_to = |peers: &Option<Vec<isolation::Peer>>| {
-            let internet = (settings.internet != Some(false)).then(|| Opening::to(Block::internet(), Vec::new()));
+            let internet = (settings.internet != Some(false)).then(|| Opening::to(IpBlock::internet(), Vec::new()));
             internet.into_iter().chain(peers.items().iter().filter_map(Opening::listed)).collect::<Vec<_>>()
         };
         let (mut ingress, mut egress) = (open_to(&settings.ingress_from), open_to(&settings.egress_to));
         replicas.insert(GatewayEndpoint { api: gateway, dns: context.dns });
         api_servers.extend(replicas.iter().map(|replica| replica.api.ip()));
-        ingress.extend(api_servers.into_iter().map(|caller| Opening::to(Block::only(caller), Vec::new())));
+        ingress.extend(api_servers.into_iter().map(|caller| Opening::to(IpBlock::only(caller), Vec::new())));
         egress.extend(replicas.iter().map(|replica| {
-            let ports = [Port::one(Protocol::Tcp, replica.api.port())]
+            let ports = [PolicyPort::one(Protocol::Tcp, replica.api.port())]
                 .into_iter()
                 .chain(gateway::dns_ports_at(context, replica));
-            Opening::to(Block::only(replica.api.ip()), ports.collect())
+            Opening::to(IpBlock::only(replica.api.ip()), ports.collect())
         }));
         egress.extend(gateway::own_dns_port_by_label(context));
         egress.extend(shared_services.iter().filter_map(Opening::behind));
@@ -166,7 +168,7 @@ impl Fence {
             Some((direction, openings)) => json!({
                 "podSelector": self.own_pods(Some((direction.open_label, OPEN))),
                 "policyTypes": [direction.policy_type],
-                direction.rules: self.cut(&direction, openings, &Rule::default()),
+                direction.rules: self.narrow(&direction, openings, &Rule::default()),
             }),
             None => {
                 json!({"podSelector": self.own_pods(None), "policyTypes": [INGRESS.policy_type, EGRESS.policy_type]})
@@ -174,7 +176,8 @@ impl Fence {
         }
     }
 
-    /// Cuts the rules of a tenant's policy, whose selectors are confined to the tenant already.
+    /// Narrows the rules of a tenant's policy to what the fence allows. Its selectors are confined to the tenant
+    /// already.
     pub fn confine(&self, spec: &mut Value, report: &mut Report) {
         for (direction, openings) in self.directions() {
             let own = unstructured::remove(spec, direction.rules).unwrap_or_default();
@@ -186,8 +189,8 @@ impl Fence {
             for (at, rule) in values_at(&own, "").into_iter().enumerate() {
                 match Rule::read(rule, &direction) {
                     Ok(rule) => {
-                        for cut in self.cut(&direction, openings, &rule) {
-                            unstructured::push(spec, direction.rules, cut);
+                        for narrow in self.narrow(&direction, openings, &rule) {
+                            unstructured::push(spec, direction.rules, narrow);
                         }
                     }
                     Err(error) => {
@@ -199,7 +202,7 @@ impl Fence {
     }
 
     /// The rules that allow what both `rule` and the fence do. Each has peers, as one with none would allow everyone.
-    fn cut(&self, direction: &Direction, openings: &[Opening], rule: &Rule) -> Vec<Value> {
+    fn narrow(&self, direction: &Direction, openings: &[Opening], rule: &Rule) -> Vec<Value> {
         let is_everyone = rule.is_for_anyone || rule.blocks.iter().any(|block| block.is_whole_family_of(self.gateway));
         let own_pods = if is_everyone {
             vec![json!({"podSelector": self.own_pods(None)})]
@@ -210,12 +213,12 @@ impl Fence {
         let through = |Opening { outsider, ports }: &Opening| {
             let peers = match outsider {
                 Outsider::Addresses(open) if !rule.is_for_anyone => {
-                    let common = rule.blocks.iter().filter_map(|block| block.meet(open));
+                    let common = rule.blocks.iter().filter_map(|block| block.intersect(open));
                     common.map(|block| Outsider::Addresses(block).peer()).collect()
                 }
                 _ => Vec::from_iter(is_everyone.then(|| outsider.peer())),
             };
-            Some((peers, port::meet(&rule.ports, ports)?))
+            Some((peers, port::intersect(&rule.ports, ports)?))
         };
         let all = [(own_pods, rule.ports.clone())].into_iter().chain(openings.iter().filter_map(through));
         let written = all.filter(|(peers, _)| !peers.is_empty()).map(|(peers, ports)| {
@@ -229,13 +232,13 @@ impl Fence {
 
 /// One rule of a tenant's policy. The default allows everything.
 struct Rule {
-    /// It has no peers.
+    /// Whether the rule has no peers, and so allows all.
     is_for_anyone: bool,
     /// The peers that select the tenant's pods.
     selectors: Vec<Value>,
-    blocks: Vec<Block>,
-    /// With none, all.
-    ports: Vec<Port>,
+    blocks: Vec<IpBlock>,
+    /// An empty list means all ports.
+    ports: Vec<PolicyPort>,
 }
 
 impl Default for Rule {
@@ -248,12 +251,12 @@ impl Rule {
     fn read(rule: &Value, direction: &Direction) -> serde_json::Result<Self> {
         let peers = values_at(rule, direction.peers);
         let blocks =
-            peers.iter().filter_map(|peer| peer.get("ipBlock")).filter_map(|block| Block::read(block).transpose());
+            peers.iter().filter_map(|peer| peer.get("ipBlock")).filter_map(|block| IpBlock::read(block).transpose());
         Ok(Self {
             is_for_anyone: peers.is_empty(),
             selectors: peers.iter().copied().filter(|peer| peer.get("ipBlock").is_none()).cloned().collect(),
             blocks: blocks.collect::<Result<_, _>>()?,
-            ports: values_at(rule, "ports").into_iter().map(Port::deserialize).collect::<Result<_, _>>()?,
+            ports: values_at(rule, "ports").into_iter().map(PolicyPort::deserialize).collect::<Result<_, _>>()?,
         })
     }
 }

@@ -3,11 +3,13 @@
 //! The host's scheduler requires a pod's node selector beside its affinity, so nothing that a tenant selects leads away
 //! from the forced labels. A toleration only permits, so one that the tenant may not have is left off the host's pod.
 
+use k8s_openapi::api::core::v1::Toleration;
+use k8s_openapi::api::node::v1::RuntimeClass;
 use serde_json::{Value, json};
 
 use crate::host::context::{Context, refuse};
 use crate::host::kind::Api;
-use crate::host::view::values_at;
+use crate::host::view::{self, PodScheduling, values_at};
 use crate::isolation::{Isolation, KeyPattern};
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::schema::field::{Path, Report};
@@ -26,11 +28,12 @@ pub fn force(context: &Context, spec: &mut Value, report: &mut Report) {
     for toleration in own.into_iter().chain(isolation.forced_tolerations().iter().map(|forced| json!(forced))) {
         unstructured::push(spec, "tolerations", toleration);
     }
-    let (path, own) = (Path::new("spec.runtimeClassName"), unstructured::text(spec, "runtimeClassName"));
+    let class = view::read::<PodScheduling>(spec).runtime_class_name;
+    let (path, own) = (Path::new("spec.runtimeClassName"), class.text());
     match isolation.runtime_class_name.given() {
         Some(forced) if own.is_empty() || own == forced => unstructured::put(spec, "runtimeClassName", forced),
         Some(forced) => refuse(report, &path, &format!("the tenant's pods have the runtime class {forced:?}")),
-        None if own.is_empty() || context.host.shows(Api::RUNTIME_CLASSES.storage, own) => {}
+        None if own.is_empty() || context.host.is_synced(Api::RUNTIME_CLASSES.storage, own) => {}
         None => match hosts_class_like(context, own) {
             Some(class) => unstructured::put(spec, "runtimeClassName", class),
             None => refuse(report, &path, "none of the host's runtime classes that tenants see has its handler"),
@@ -38,29 +41,26 @@ pub fn force(context: &Context, spec: &mut Value, report: &mut Report) {
     }
 }
 
-/// Charts bring runtime classes of their own, for handlers that the nodes are expected to have.
-fn hosts_class_like(context: &Context, name: &str) -> Option<String> {
-    let own: Value = context.store.get(&Key::new(Api::RUNTIME_CLASSES.storage, "", name))?.view().ok()?;
-    context.host.runtime_class_of(unstructured::text(&own, "handler"))
-}
-
 pub fn check_selector(isolation: &Isolation, spec: &Value, report: &mut Report) {
+    let selector = view::read::<PodScheduling>(spec).node_selector;
     for (key, forced) in isolation.node_selector.entries() {
-        if spec["nodeSelector"].get(key).is_some_and(|own| own != forced) {
+        if selector.entries().get(key).is_some_and(|own| own != forced) {
             let why = format!("the tenant's pods run on nodes where it is {forced:?}");
             refuse(report, &Path::new("spec.nodeSelector").key(key), &why);
         }
     }
 }
 
-/// As much of a pod's own tolerations as it may have.
+/// A pod's own tolerations, narrowed to the taints that the tenant may tolerate.
 pub fn tolerable(isolation: &Isolation, own: &Value) -> Vec<Value> {
     let patterns = isolation.tolerable_taints.items();
     let is_allowed = |key: &str| patterns.iter().any(|pattern| pattern.matches(key));
     let mut kept = Vec::new();
     for toleration in values_at(own, "") {
-        let (own_key, effect) = (unstructured::text(toleration, "key"), unstructured::text(toleration, "effect"));
-        // With no key it is for every taint, and becomes one for each that is allowed by name.
+        let Toleration { key, effect, .. } = view::read(toleration);
+        let (own_key, effect) = (key.text(), effect.text());
+        // A toleration with no key matches every taint. It becomes one toleration for each taint that is allowed by
+        // name.
         let keys = match own_key {
             "" if !is_allowed("") => patterns.iter().filter_map(KeyPattern::exact).chain(FAILURES).collect(),
             key => vec![key],
@@ -79,6 +79,12 @@ pub fn tolerable(isolation: &Isolation, own: &Value) -> Vec<Value> {
         }
     }
     kept
+}
+
+/// Charts bring runtime classes of their own, for handlers that the nodes are expected to have.
+fn hosts_class_like(context: &Context, name: &str) -> Option<String> {
+    let own: RuntimeClass = context.store.get(&Key::new(Api::RUNTIME_CLASSES.storage, "", name))?.view().ok()?;
+    context.host.runtime_class_of(&own.handler)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Keeps a tenant from running another's private image out of a node's cache.
 //!
 //! From Kubernetes 1.35, the kubelet checks a pod's credentials for an image that it has already. On older hosts only a
-//! pull does, so copies get `imagePullPolicy: Always`, but for the images in `isolation.cachedImages`.
+//! pull does, so host objects get `imagePullPolicy: Always`, but for the images in `isolation.cachedImages`.
 
 use std::collections::BTreeMap;
 

@@ -1,7 +1,7 @@
 //! The quota over a whole tenant.
 //!
-//! What is used is read from the host's objects and not from the tenant's, because a tenant can say that a running pod
-//! has ended, or let go of a claim that the host still holds. A call that is in flight counts by its reservation.
+//! Usage is read from the host's objects and not from the tenant's, because a tenant can mark a running pod as ended,
+//! or delete a claim that the host still has. A call that is in flight counts by its reservation.
 
 mod node_ports;
 
@@ -22,7 +22,7 @@ use crate::cluster::Cluster;
 use crate::host::informer::Informer;
 use crate::host::informer::set::Informers;
 use crate::host::kind::{Api, Kind};
-use crate::host::record::{COPIES, Source, SyncRecord};
+use crate::host::record::{SYNC_RECORDS, Source, SyncRecord};
 use crate::host::view::{self, PodSummary, values_at};
 use crate::host::{storage, tenant_of};
 use crate::isolation::Isolation;
@@ -33,10 +33,11 @@ use crate::status::{Result, Status};
 use crate::store::{Key, Object, Range};
 use crate::unstructured;
 
-/// A ResourceQuota on the host can hold these too. It would count Lodger's own objects among any others.
+/// The resources that a ResourceQuota on the host can limit too. For any other, it would also count Lodger's own
+/// objects.
 const ALSO_ON_HOST: [Api; 5] = [Api::PODS, Api::SERVICES, Api::CLAIMS, Api::INGRESSES, Api::BUDGETS];
 
-/// What the calls in flight will make of their copies, by tenant and record.
+/// The usage that each host object will have after its call in flight, by tenant and record.
 #[derive(Clone, Default)]
 pub struct Ledger(Arc<DashMap<Uuid, Reserved>>);
 
@@ -57,61 +58,12 @@ impl Drop for QuotaReservation {
     }
 }
 
-/// Kept beside a record, so that a host object is measured once a revision.
+/// Memoized on a record, so that a host object is measured once per revision.
 struct Measured {
     source: Source,
     host_name: String,
     is_pending_create: bool,
     last: Mutex<Option<(u64, Arc<Usage>)>>,
-}
-
-/// The Secret of a pod's tokens counts for its bytes, as the tenant decides how large they are, and not as an object.
-fn usage_of(kind: Kind, object: &Value) -> serde_json::Result<Usage> {
-    let usage = Usage::with_bytes(kind.api().storage, object)?;
-    Ok(if kind == Kind::Tokens { usage.only(SECRET_BYTES) } else { usage })
-}
-
-fn charged_as(kind: Kind) -> Kind {
-    if kind == Kind::Tokens { Kind::Secret } else { kind }
-}
-
-/// Those of the limits that objects of a kind draw on.
-pub fn limits_on(mut limits: Amounts, kind: Kind) -> Amounts {
-    limits.retain(|name, _| resource_of(name).and_then(Kind::of) == Some(kind));
-    limits
-}
-
-/// The limits of the ResourceQuota in a host namespace of the tenant's own. The defaults are not among them, since such a
-/// quota slows each write that it counts.
-pub fn limits_on_host(isolation: &Isolation) -> Amounts {
-    let mut limits = isolation.given_quota();
-    limits.retain(|name, _| ALSO_ON_HOST.iter().any(|api| resource_of(name) == Some(api.storage)));
-    limits
-}
-
-fn is_count(limit: &str) -> bool {
-    limit == "pods" || limit.starts_with("count/")
-}
-
-/// Whether the host's admission adds to what a new object counts for, as it does a runtime's overhead.
-pub fn is_up_to_the_host(isolation: &Isolation, kind: Kind, wanted: &Value) -> bool {
-    kind == Kind::Pod
-        && view::spec::<PodSummary>(wanted).runtime_class_name.is_some()
-        && !limits_on(isolation.given_quota(), kind).keys().all(|limit| is_count(limit))
-}
-
-/// The host's pod, with the resources that the tenant's containers ask for.
-pub fn resized(live: &Value, pod: &Value) -> Value {
-    let mut after = live.clone();
-    for list in ["spec.initContainers", "spec.containers"] {
-        let own = values_at(pod, list);
-        for container in unstructured::each(&mut after, list) {
-            if let Some(own) = own.iter().find(|own| own["name"] == container["name"]) {
-                unstructured::copy(container, "resources", own);
-            }
-        }
-    }
-    after
 }
 
 /// What each of a tenant's objects of one kind counts for, by its record's key. A retained volume is under its own key.
@@ -123,12 +75,12 @@ impl Usages {
         if !informer.is_current().await {
             return Err(Status::unavailable("the host cluster cannot say what the tenant uses").retry_after(1));
         }
-        let records = cluster.store.peek_all(COPIES, "");
-        let copies = records
-            .iter()
-            .filter_map(|own| Some((own.key().clone(), held(cluster, host_namespace, kind, own, informer)?)));
+        let records = cluster.store.peek_all(SYNC_RECORDS, "");
+        let recorded = records.iter().filter_map(|own| {
+            Some((own.key().clone(), usage_of_record(cluster, host_namespace, kind, own, informer)?))
+        });
         let volumes = if kind == Kind::Claim { storage::retained(&cluster.store) } else { Vec::new() };
-        Ok(Self(copies.chain(volumes).collect()))
+        Ok(Self(recorded.chain(volumes).collect()))
     }
 
     /// An object that is being changed counts for the greater of its two states.
@@ -146,36 +98,6 @@ impl Usages {
     }
 }
 
-/// What the copy of a record counts for, if it is of this kind.
-fn held(
-    cluster: &Cluster,
-    host_namespace: &str,
-    kind: Kind,
-    record: &Object,
-    informer: &Informer,
-) -> Option<Arc<Usage>> {
-    let measured = record.memo(|record| {
-        let SyncRecord { source, pending_create, .. } = record.record().ok()?;
-        let host_name = source.host_name(tenant_of(cluster)).to_string();
-        Some(Measured { source, host_name, is_pending_create: pending_create, last: Mutex::default() })
-    });
-    let Measured { source, host_name, is_pending_create, last } =
-        (*measured).as_ref().filter(|measured| charged_as(measured.source.kind) == kind)?;
-    let Some(revision) = informer.revision(host_namespace, host_name) else {
-        // What has been admitted is made again when it is missing, so its room is kept. A pod is not made again. A pending
-        // create, and the record of a ConfigMap or a Secret, come before their admission.
-        let is_admitted = kind != Kind::Pod && !kind.is_on_demand() && !is_pending_create;
-        let object = cluster.store.peek(&source.key()).filter(|_| is_admitted);
-        return object.map(|object| Usage::stored(&object));
-    };
-    let mut last = last.lock();
-    if last.as_ref().is_none_or(|(seen, _)| *seen != revision) {
-        let usage = usage_of(source.kind, &informer.get(host_namespace, host_name)?).ok()?;
-        *last = Some((revision, Arc::new(usage)));
-    }
-    last.as_ref().map(|(_, usage)| usage.clone())
-}
-
 impl Ledger {
     /// Reserves what the host object will count for, unless no limit applies. The caller holds the record's lock.
     pub(super) async fn reserve(
@@ -190,12 +112,12 @@ impl Ledger {
         if hard.is_empty() {
             return Ok(None);
         }
-        let (usage, ledger, tenant) = (usage_of(source.kind, wanted)?, self, cluster.uid);
+        let (usage, tenant) = (usage_of(source.kind, wanted)?, cluster.uid);
         let _turn = store.lock(&Key::new("hostquotas.lodger.dev", "", resource)).await?;
         // Reservations are read first: one that has gone by then has left its record, and its object in the informer.
-        let mut reserved = ledger.0.get(&tenant).map(|reserved| reserved.clone()).unwrap_or_default();
+        let mut reserved = self.0.get(&tenant).map(|reserved| reserved.clone()).unwrap_or_default();
         reserved.retain(|_, (of, _)| *of == kind);
-        let records = store.count(&Range { resource: COPIES, ..Range::default() }).ok();
+        let records = store.count(&Range { resource: SYNC_RECORDS, ..Range::default() }).ok();
         let at_most = records.and_then(|records| i64::try_from(records + reserved.len()).ok()).map(Quantity::from);
         if !hard.iter().all(|(name, limit)| is_count(name) && at_most.is_some_and(|at_most| at_most < *limit)) {
             let mut usages = Usages::read(informers, cluster, host_namespace, kind).await?;
@@ -205,15 +127,50 @@ impl Ledger {
                 usages.0.remove(&Key::new(Api::VOLUMES.storage, "", volume.text()));
             }
             let status = json!({"hard": hard, "used": usages.total(&hard, &reserved)});
-            let budget = Quota::deserialize(json!({"metadata": {"name": TENANT_QUOTA}, "status": status}))?;
+            let quota = Quota::deserialize(json!({"metadata": {"name": TENANT_QUOTA}, "status": status}))?;
             let charged =
-                budget.charge(resource, &usage, usages.0.get(&record).map(Arc::as_ref), true, Timestamp::now());
+                quota.charge(resource, &usage, usages.0.get(&record).map(Arc::as_ref), true, Timestamp::now());
             charged
                 .map_err(|why| source.forbidden(format_args!("{why}; the operator sets it with isolation.quota")))?;
         }
-        ledger.0.entry(tenant).or_default().insert(record.clone(), (kind, Arc::new(usage)));
-        Ok(Some(QuotaReservation { ledger: ledger.clone(), tenant, record }))
+        self.0.entry(tenant).or_default().insert(record.clone(), (kind, Arc::new(usage)));
+        Ok(Some(QuotaReservation { ledger: self.clone(), tenant, record }))
     }
+}
+
+/// Those of the limits that objects of a kind draw on.
+pub fn limits_on(mut limits: Amounts, kind: Kind) -> Amounts {
+    limits.retain(|name, _| resource_of(name).and_then(Kind::of) == Some(kind));
+    limits
+}
+
+/// The limits of the ResourceQuota in a host namespace of the tenant's own. The defaults are not among them, since such
+/// a quota slows each write that it counts.
+pub fn limits_on_host(isolation: &Isolation) -> Amounts {
+    let mut limits = isolation.given_quota();
+    limits.retain(|name, _| ALSO_ON_HOST.iter().any(|api| resource_of(name) == Some(api.storage)));
+    limits
+}
+
+/// Whether the host's admission adds to what a new object counts for, as it does a runtime's overhead.
+pub fn depends_on_host_admission(isolation: &Isolation, kind: Kind, wanted: &Value) -> bool {
+    kind == Kind::Pod
+        && view::spec::<PodSummary>(wanted).runtime_class_name.is_some()
+        && !limits_on(isolation.given_quota(), kind).keys().all(|limit| is_count(limit))
+}
+
+/// The host's pod, with the resources that the tenant's containers ask for.
+pub fn resized(live: &Value, pod: &Value) -> Value {
+    let mut after = live.clone();
+    for list in ["spec.initContainers", "spec.containers"] {
+        let own = values_at(pod, list);
+        for container in unstructured::each(&mut after, list) {
+            if let Some(own) = own.iter().find(|own| view::item_name(own) == view::item_name(container)) {
+                unstructured::copy(container, "resources", own);
+            }
+        }
+    }
+    after
 }
 
 /// What a tenant uses of each of these limits.
@@ -224,4 +181,48 @@ pub async fn used(informers: &Informers, cluster: &Cluster, host_namespace: &str
         used.extend(usages.total(&limits_on(hard.clone(), kind), &HashMap::new()));
     }
     Ok(used)
+}
+
+/// The Secret of a pod's tokens counts for its bytes, as the tenant decides how large they are, and not as an object.
+fn usage_of(kind: Kind, object: &Value) -> serde_json::Result<Usage> {
+    let usage = Usage::with_bytes(kind.api().storage, object)?;
+    Ok(if kind == Kind::Tokens { usage.only(SECRET_BYTES) } else { usage })
+}
+
+fn charged_as(kind: Kind) -> Kind {
+    if kind == Kind::Tokens { Kind::Secret } else { kind }
+}
+
+fn is_count(limit: &str) -> bool {
+    limit == "pods" || limit.starts_with("count/")
+}
+
+/// The usage of a record's host object, if it is charged as this kind.
+fn usage_of_record(
+    cluster: &Cluster,
+    host_namespace: &str,
+    kind: Kind,
+    record: &Object,
+    informer: &Informer,
+) -> Option<Arc<Usage>> {
+    let measured = record.memo(|record| {
+        let SyncRecord { source, pending_create, .. } = record.record().ok()?;
+        let host_name = source.host_name(tenant_of(cluster)).to_string();
+        Some(Measured { source, host_name, is_pending_create: pending_create, last: Mutex::default() })
+    });
+    let Measured { source, host_name, is_pending_create, last } =
+        (*measured).as_ref().filter(|measured| charged_as(measured.source.kind) == kind)?;
+    let Some(revision) = informer.revision(host_namespace, host_name) else {
+        // An admitted object is recreated when it is missing, so its quota stays reserved. A pod is never recreated. A
+        // pending create, and the record of a ConfigMap or a Secret, exist before their admission.
+        let is_admitted = kind != Kind::Pod && !kind.is_on_demand() && !is_pending_create;
+        let object = cluster.store.peek(&source.key()).filter(|_| is_admitted);
+        return object.map(|object| Usage::stored(&object));
+    };
+    let mut last = last.lock();
+    if last.as_ref().is_none_or(|(seen, _)| *seen != revision) {
+        let usage = usage_of(source.kind, &informer.get(host_namespace, host_name)?).ok()?;
+        *last = Some((revision, Arc::new(usage)));
+    }
+    last.as_ref().map(|(_, usage)| usage.clone())
 }

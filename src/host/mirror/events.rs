@@ -1,4 +1,4 @@
-//! The host's Events about a tenant's copies, in the tenant's names.
+//! Mirrors the host's Events about a tenant's objects into the tenant, with the tenant's names.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ use crate::status::{Optional, Result};
 use crate::store::{Event, Key};
 use crate::unstructured;
 
-const COPIED: [&str; 12] = [
+const MIRRORED_FIELDS: [&str; 12] = [
     "reason",
     "message",
     "type",
@@ -44,16 +44,6 @@ pub struct EventMirror {
     pub config: Arc<HostConfig>,
     pub informers: Arc<Informers>,
     pub directory: Arc<Directory>,
-}
-
-/// The tenant's object that a host Event is about.
-pub fn subject_of(config: &HostConfig, directory: &Directory, event: &Value) -> Option<(Arc<Cluster>, Source)> {
-    let about = ObjectReference::deserialize(&event["involvedObject"]).ok()?;
-    let imported = config.settings.imports.apis().filter(|api| about.api_version.text() == api.api_version());
-    let api = imported.chain(Api::COPIED).find(|api| about.kind.text() == api.kind)?;
-    // The tenant's own disruption controller reports on budgets.
-    let owner = directory.owner(api, about.name.text());
-    owner.filter(|(_, source)| !matches!(source.kind, Kind::Tokens | Kind::Budget | Kind::MadeSecret))
 }
 
 impl Controller for EventMirror {
@@ -83,7 +73,7 @@ impl Controller for EventMirror {
             MessageTranslator { config, directory, cluster, host_namespace: key.namespace(), source: &source }
                 .text(unstructured::text(&event, "message"));
         let fill = |own: &mut Value| {
-            COPIED.iter().for_each(|field| unstructured::copy(own, field, &event));
+            MIRRORED_FIELDS.iter().for_each(|field| unstructured::copy(own, field, &event));
             unstructured::put(own, "message", message.as_str());
             Ok(())
         };
@@ -98,4 +88,14 @@ impl Controller for EventMirror {
         }
         Ok(Next::Never)
     }
+}
+
+/// The tenant's object that a host Event is about.
+pub fn subject_of(config: &HostConfig, directory: &Directory, event: &Value) -> Option<(Arc<Cluster>, Source)> {
+    let about = ObjectReference::deserialize(&event["involvedObject"]).ok()?;
+    let imported = config.settings.imports.apis().filter(|api| about.api_version.text() == api.api_version());
+    let api = imported.chain(Api::SYNCED).find(|api| about.kind.text() == api.kind)?;
+    // The tenant's own disruption controller reports on budgets.
+    let owner = directory.owner(api, about.name.text());
+    owner.filter(|(_, source)| !matches!(source.kind, Kind::Tokens | Kind::Budget | Kind::MadeSecret))
 }

@@ -18,38 +18,14 @@ use crate::host::origin::{
 };
 use crate::host::queues::Queues;
 use crate::host::storage::HostVolumes;
-use crate::host::view::meta;
+use crate::host::view::{self, meta};
 use crate::kinds::service::Service;
 use crate::quota::{FROM_HOST_LABEL, QUOTAS, tenant_quota_key};
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Object};
 use crate::unstructured;
 
-/// A host object without what is private to the host, or changes with every heartbeat.
-fn presentable(api: Api, mut object: Value) -> Value {
-    let mut metadata = json!({});
-    unstructured::copy(&mut metadata, "labels", &object["metadata"]);
-    let annotations = meta(&object).annotations();
-    let says_default = annotations.filter(|(key, _)| is_synced_annotation(key));
-    unstructured::merge(&mut metadata, "annotations", says_default.map(|(key, value)| (key.clone(), value.clone())));
-    unstructured::put(&mut object, "metadata", metadata);
-    let private: &[&str] = match api {
-        Api::NODES => &["status.images", "status.volumesInUse", "status.volumesAttached"],
-        Api::SERVICES => &["spec.selector"],
-        Api::STORAGE_CLASSES => &["parameters"],
-        _ => &[],
-    };
-    private.iter().for_each(|field| drop(unstructured::remove(&mut object, field)));
-    unstructured::walk(&mut object, "status.conditions", &mut |condition| {
-        drop(unstructured::remove(condition, "lastHeartbeatTime"))
-    });
-    if api == Api::SECRETS && object["type"] == "kubernetes.io/service-account-token" {
-        unstructured::put(&mut object, "type", "Opaque");
-    }
-    object
-}
-
-/// Its keys are those of the tenant's objects.
+/// The controller that syncs objects from the host. Its keys are those of the tenant's objects.
 pub struct FromHostSync {
     pub config: Arc<HostConfig>,
     pub informers: Arc<Informers>,
@@ -60,8 +36,8 @@ pub struct FromHostSync {
 
 impl FromHostSync {
     fn wake_synced(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
-        for shown in self.informers.synced.iter().filter(|shown| shown.is_for(cluster)) {
-            shown.informer.keys().iter().for_each(|(_, name)| wake(shown.key_of(name)));
+        for synced in self.informers.synced.iter().filter(|synced| synced.is_for(cluster)) {
+            synced.informer.keys().iter().for_each(|(_, name)| wake(synced.key_of(name)));
         }
     }
 
@@ -71,22 +47,22 @@ impl FromHostSync {
         let own =
             || DnsRecord::of(&self.config, &cluster.store).and_then(|own| own.record.address).unwrap_or(addresses.dns);
         let address = if *key == dns_service_key() { own() } else { addresses.api };
-        let shown = cluster.store.peek(key)?.memo(|service| {
+        let synced = cluster.store.peek(key)?.memo(|service| {
             ClusterIp(service.view::<Service>().ok().and_then(|service| service.spec.cluster_ip?.parse().ok()))
         });
-        (shown.0 != Some(address)).then(|| cluster.store.get(key)).flatten().map(|service| (service, address))
+        (synced.0 != Some(address)).then(|| cluster.store.get(key)).flatten().map(|service| (service, address))
     }
 
     async fn wanted(&self, cluster: &Cluster, key: &Key) -> Result<Option<Value>> {
-        if let Some(shown) = self.informers.synced.iter().find(|shown| shown.covers(cluster, key))
-            && let Some(object) = shown.object(key).await?
+        if let Some(synced) = self.informers.synced.iter().find(|synced| synced.covers(cluster, key))
+            && let Some(object) = synced.object(key).await?
         {
-            let has_place = key.namespace().is_empty()
+            let has_namespace = key.namespace().is_empty()
                 || cluster
                     .store
                     .peek(&Key::new("namespaces", "", key.namespace()))
                     .is_some_and(|namespace| !namespace.meta().is_deleting());
-            return Ok(has_place.then(|| presentable(shown.informer.scope.api, object)));
+            return Ok(has_namespace.then(|| sanitized(synced.informer.scope.api, object)));
         }
         Ok((key.resource() == Api::NODES.storage).then(|| synthetic_nodes::node(&cluster.store, key.name())).flatten())
     }
@@ -167,7 +143,31 @@ impl Controller for FromHostSync {
     }
 }
 
-/// Takes the host's content, labels and marks of a default class, and keeps the rest of the tenant's `metadata`.
+/// A host object without what is private to the host, or changes with every heartbeat.
+fn sanitized(api: Api, mut object: Value) -> Value {
+    let mut metadata = json!({});
+    unstructured::copy(&mut metadata, "labels", &object["metadata"]);
+    let annotations = meta(&object).annotations();
+    let says_default = annotations.filter(|(key, _)| is_synced_annotation(key));
+    unstructured::merge(&mut metadata, "annotations", says_default.map(|(key, value)| (key.clone(), value.clone())));
+    unstructured::put(&mut object, "metadata", metadata);
+    let private: &[&str] = match api {
+        Api::NODES => &["status.images", "status.volumesInUse", "status.volumesAttached"],
+        Api::SERVICES => &["spec.selector"],
+        Api::STORAGE_CLASSES => &["parameters"],
+        _ => &[],
+    };
+    private.iter().for_each(|field| drop(unstructured::remove(&mut object, field)));
+    unstructured::walk(&mut object, "status.conditions", &mut |condition| {
+        drop(unstructured::remove(condition, "lastHeartbeatTime"))
+    });
+    if api == Api::SECRETS && view::secret_type(&object) == "kubernetes.io/service-account-token" {
+        unstructured::put(&mut object, "type", "Opaque");
+    }
+    object
+}
+
+/// Copies the host's content, labels and default-class annotations, and keeps the rest of the tenant's `metadata`.
 fn adopt(own: &mut Value, wanted: &Value) {
     let is_content = |field: &String| !["apiVersion", "kind", "metadata"].contains(&field.as_str());
     let content: Map<_, _> = wanted

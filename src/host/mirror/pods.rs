@@ -1,9 +1,10 @@
-//! Shows a tenant the status of its pods on the host, and their end.
+//! Mirrors the status of a tenant's pods from the host, and deletes those that have left it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ContainerStatus;
 use serde_json::{Value, json};
 
 use crate::api::{Client, DeleteOptions, Origin};
@@ -12,32 +13,27 @@ use crate::host::messages::MessageTranslator;
 use crate::host::origin::{HOST_CONDITIONS, KUBELET, require_revision};
 use crate::host::rehoming;
 use crate::host::translate::pod::HOSTS_VOLUME;
-use crate::host::view::{meta, values_at};
+use crate::host::view::{self, ConditionSummary, PodStatusSummary, PodSummary, meta, values_at};
 use crate::kinds::conditions;
+use crate::kinds::optional::OptionalText;
 use crate::kinds::pod::has_ended;
 use crate::status::{Optional, Result};
 use crate::store::Object;
 use crate::unstructured;
 
-const STATUS_LISTS: [(&str, &str); 3] = [
-    ("status.initContainerStatuses", "spec.initContainers.name"),
-    ("status.containerStatuses", "spec.containers.name"),
-    ("status.ephemeralContainerStatuses", "spec.ephemeralContainers.name"),
-];
+/// In the order of the lists of containers in [`take_status`].
+const STATUS_LISTS: [&str; 3] =
+    ["status.initContainerStatuses", "status.containerStatuses", "status.ephemeralContainerStatuses"];
 
-/// How much longer the tenant can take back its word that a pod has ended. A kubelet, too, acts on that only at its next sync.
+/// How much longer the tenant can undo giving a pod a final phase. A kubelet also acts on that only at its next sync.
 pub fn time_to_undo_end(object: &Object) -> Option<Duration> {
     const DELAY: Duration = Duration::from_secs(5);
     struct Noticed(Instant);
     DELAY.checked_sub(object.memo(|_| Noticed(Instant::now())).0.elapsed())
 }
 
-fn kubelet(cluster: &Arc<Cluster>) -> Client {
-    Client::new(cluster, KUBELET, Origin::Host)
-}
-
-/// Shows the tenant the host's pod, and starts deleting the tenant's if the host has, as a drain does.
-pub async fn show_status(messages: MessageTranslator<'_>, object: &Object, live: &Value) -> Result<()> {
+/// Mirrors the host pod's status. If the host is deleting the pod, as a drain does, the tenant's pod is deleted too.
+pub async fn report_status(messages: MessageTranslator<'_>, object: &Object, live: &Value) -> Result<()> {
     let (mut live, cluster) = (live.clone(), messages.cluster);
     messages.within(&mut live["status"]);
     let report = |pod: &mut Value| {
@@ -55,7 +51,7 @@ pub async fn show_status(messages: MessageTranslator<'_>, object: &Object, live:
 }
 
 /// Gives a pod that has left the host a final phase, and then deletes it.
-pub async fn show_gone(messages: MessageTranslator<'_>, object: &Object, last: Option<&Value>) -> Result<()> {
+pub async fn report_gone(messages: MessageTranslator<'_>, object: &Object, last: Option<&Value>) -> Result<()> {
     let (mut last, cluster) = (last.filter(|last| has_ended(last)).cloned(), messages.cluster);
     last.iter_mut().for_each(|last| messages.within(&mut last["status"]));
     let report = |pod: &mut Value| {
@@ -70,8 +66,8 @@ pub async fn show_gone(messages: MessageTranslator<'_>, object: &Object, last: O
     delete(cluster, object, Some(0)).await
 }
 
-/// Shows that the containers of a pod to which the tenant has given a final phase are being stopped.
-pub async fn show_ended(cluster: &Arc<Cluster>, object: &Object) -> Result<()> {
+/// Reports the containers as stopped, for a pod to which the tenant has given a final phase.
+pub async fn report_ended(cluster: &Arc<Cluster>, object: &Object) -> Result<()> {
     let report = |pod: &mut Value| {
         stop_containers(pod, "The pod was given a final phase", Timestamp::now());
         Ok(())
@@ -79,7 +75,7 @@ pub async fn show_ended(cluster: &Arc<Cluster>, object: &Object) -> Result<()> {
     kubelet(cluster).update(object, "status", report).await.optional().map(drop)
 }
 
-pub async fn show_rejected(cluster: &Arc<Cluster>, object: &Object, reason: &str) -> Result<()> {
+pub async fn report_rejected(cluster: &Arc<Cluster>, object: &Object, reason: &str) -> Result<()> {
     const MESSAGE: &str = "Pod was rejected: its node lacks the resources or the ports that it asks for";
     let report = |pod: &mut Value| {
         let mut status = json!({"phase": "Failed", "reason": reason, "message": MESSAGE});
@@ -90,10 +86,10 @@ pub async fn show_rejected(cluster: &Arc<Cluster>, object: &Object, reason: &str
     kubelet(cluster).update(object, "status", report).await.optional().map(drop)
 }
 
-/// Shows a pod as one that waits to be made on the host.
-pub async fn show_unscheduled(cluster: &Arc<Cluster>, object: &Object, is_asleep: bool) -> Result<()> {
+/// Resets a pod's status to Pending while it waits to be created on the host.
+pub async fn report_unscheduled(cluster: &Arc<Cluster>, object: &Object, is_asleep: bool) -> Result<()> {
     let report = |pod: &mut Value| {
-        rehoming::unplace_pod(pod);
+        rehoming::reset_pod(pod);
         if is_asleep {
             unstructured::put(pod, "status.reason", "Asleep");
             unstructured::put(pod, "status.message", "The pod starts when the tenant wakes");
@@ -101,6 +97,10 @@ pub async fn show_unscheduled(cluster: &Arc<Cluster>, object: &Object, is_asleep
         Ok(())
     };
     kubelet(cluster).update(object, "status", report).await.optional().map(drop)
+}
+
+fn kubelet(cluster: &Arc<Cluster>) -> Client {
+    Client::new(cluster, KUBELET, Origin::Host)
 }
 
 async fn delete(cluster: &Arc<Cluster>, object: &Object, grace_seconds: Option<i64>) -> Result<()> {
@@ -113,31 +113,32 @@ async fn delete(cluster: &Arc<Cluster>, object: &Object, grace_seconds: Option<i
 /// Replaces the status with the host's, less what the host's admission added and plus the tenant's own conditions.
 fn take_status(pod: &mut Value, live: &Value) {
     let mut new = json!({"status": live["status"]});
-    for (statuses, containers) in STATUS_LISTS {
-        let own = values_at(pod, containers);
+    let PodSummary { init_containers, containers, ephemeral_containers, .. } = view::spec(pod);
+    for (statuses, own) in STATUS_LISTS.into_iter().zip([init_containers, containers, ephemeral_containers]) {
         if let Some(Value::Array(statuses)) = unstructured::get_mut(&mut new, statuses) {
-            statuses.retain(|status| own.contains(&&status["name"]));
+            statuses.retain(|status| own.iter().any(|own| own.name == view::item_name(status)));
         }
         for status in unstructured::each(&mut new, statuses) {
             if let Some(Value::Array(mounts)) = status.get_mut("volumeMounts") {
-                mounts.retain(|mount| mount["name"] != HOSTS_VOLUME);
+                mounts.retain(|mount| view::item_name(mount) != HOSTS_VOLUME);
             }
         }
     }
-    let is_hosts = |condition: &Value| {
-        let condition_type = unstructured::text(condition, "type");
-        HOST_CONDITIONS.contains(&condition_type)
-            || (condition_type == "DisruptionTarget" && conditions::find(live, condition_type).is_some())
+    let type_of = |condition: &Value| view::read::<ConditionSummary>(condition).r#type;
+    let is_hosts = |condition: &Value| match type_of(condition).as_str() {
+        own @ "DisruptionTarget" => conditions::find(live, own).is_some(),
+        own => HOST_CONDITIONS.contains(&own),
     };
-    // Until the host has looked at the pod, the tenant's own word that it is gated stands.
+    // Until the host's scheduler reports on the pod, the tenant's own condition, such as SchedulingGated, is kept.
     let is_unreported =
-        |condition: &Value| condition["type"] == "PodScheduled" && conditions::find(live, "PodScheduled").is_none();
+        |condition: &Value| type_of(condition) == "PodScheduled" && conditions::find(live, "PodScheduled").is_none();
     let own = values_at(pod, "status.conditions")
         .into_iter()
         .filter(|condition| !is_hosts(condition) || is_unreported(condition));
     let hosts = values_at(live, "status.conditions").into_iter().filter(|condition| is_hosts(condition));
     unstructured::put(&mut new, "status.conditions", own.chain(hosts).cloned().collect::<Value>());
-    // The two pods count their generations apart: what has seen the host's newest has seen the tenant's.
+    // The two pods have separate generations. A status that has observed the host's newest has observed the tenant's
+    // newest.
     let behind = |seen: &Value| meta(live).generation().unwrap_or(0) - seen.as_i64().unwrap_or(0);
     let generation = meta(pod).generation().unwrap_or(1);
     unstructured::walk(&mut new, "status.observedGeneration", &mut |seen| {
@@ -171,12 +172,15 @@ fn fail(pod: &mut Value, now: Timestamp) {
 }
 
 fn stop_containers(pod: &mut Value, message: &str, now: Timestamp) {
-    let reason = if unstructured::text(pod, "status.phase") == "Succeeded" { "PodCompleted" } else { "PodFailed" };
+    let phase = view::status::<PodStatusSummary>(pod).phase;
+    let reason = if phase.text() == "Succeeded" { "PodCompleted" } else { "PodFailed" };
     for condition_type in ["Ready", "ContainersReady"] {
         conditions::set(pod, json!({"type": condition_type, "status": "False", "reason": reason}), now);
     }
-    for (statuses, _) in STATUS_LISTS {
-        for status in unstructured::each(pod, statuses).filter(|status| status["state"].get("terminated").is_none()) {
+    let has_terminated =
+        |status: &Value| view::read::<ContainerStatus>(status).state.is_some_and(|state| state.terminated.is_some());
+    for statuses in STATUS_LISTS {
+        for status in unstructured::each(pod, statuses).filter(|status| !has_terminated(status)) {
             let ended = json!({"exitCode": 137, "reason": "ContainerStatusUnknown", "message": message});
             unstructured::put(status, "state", json!({"terminated": ended}));
             unstructured::put(status, "ready", false);

@@ -1,4 +1,4 @@
-//! Shows a tenant its quota and what it uses of that, as a ResourceQuota in its `kube-system`.
+//! Publishes a tenant's quota and usage as a ResourceQuota in its `kube-system`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,18 +21,18 @@ use crate::unstructured;
 const INTERVAL: Duration = Duration::from_secs(1);
 const DESCRIPTION: &str = "What all namespaces of this cluster together may use of the shared host.";
 
-/// Kept beside the report.
+/// When the usage was last counted. It is memoized on the ResourceQuota.
 #[derive(Default)]
 struct Counted(Mutex<Option<Instant>>);
 
 pub async fn publish(config: &HostConfig, informers: &Informers, cluster: &Arc<Cluster>) -> Result<Next> {
     let (key, client) = (tenant_quota_key(), mirror_client(cluster));
-    let shown = cluster.store.get(&key);
+    let published = cluster.store.get(&key);
     // The tenant's own object keeps its name.
-    if shown.as_ref().is_some_and(|own| !is_from_host(own)) {
+    if published.as_ref().is_some_and(|own| !is_from_host(own)) {
         return Ok(Next::Never);
     }
-    let counted = shown.as_ref().and_then(|shown| *shown.memo(|_| Counted::default()).0.lock());
+    let counted = published.as_ref().and_then(|published| *published.memo(|_| Counted::default()).0.lock());
     if let Some(rest) = counted.and_then(|counted| INTERVAL.checked_sub(counted.elapsed())) {
         return Ok(Next::After(rest));
     }
@@ -43,8 +43,8 @@ pub async fn publish(config: &HostConfig, informers: &Informers, cluster: &Arc<C
         unstructured::put(quota, "status", json!({"hard": hard, "used": used}));
         Ok(())
     };
-    let written = match shown {
-        Some(shown) => client.update(&shown, "", fill).await.optional()?.flatten(),
+    let written = match published {
+        Some(published) => client.update(&published, "", fill).await.optional()?.flatten(),
         None => {
             let mut quota = json!({"metadata": {
                 "name": key.name(), "namespace": key.namespace(),

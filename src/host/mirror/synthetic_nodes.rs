@@ -1,4 +1,5 @@
-//! Finds the nodes and volumes that a tenant's pods and claims use, and builds synthetic nodes from what its pods report.
+//! Finds the nodes and volumes that a tenant's pods and claims use, and builds synthetic nodes from what its pods
+//! report.
 
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::api::health::KUBERNETES_VERSION;
 use crate::host::kind::Api;
+use crate::host::view::ConditionSummary;
 use crate::store::{Event, Key, Object, Store};
 
 /// The node that a pod is on, or the volume that a claim is bound to.
@@ -29,42 +31,14 @@ struct PlacementSpec {
 struct PlacementStatus {
     #[serde(rename = "hostIP")]
     host_ip: String,
-    conditions: Vec<ConditionState>,
+    conditions: Vec<ConditionSummary>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ConditionState {
-    r#type: String,
-    status: String,
-}
-
-/// What a pod or a claim keeps visible.
+/// The node or the volume that stays visible in the tenant because a pod or a claim uses it.
 #[derive(Default, PartialEq)]
 struct Anchor {
     key: Option<Key>,
     node_address: String,
-}
-
-fn anchor(object: &Object) -> Arc<Anchor> {
-    object.memo(|object| {
-        let Placement { spec, status } = object.view().unwrap_or_default();
-        // A DaemonSet has a pod on every node that the tenant sees, so those would keep each node visible for ever.
-        let is_daemon = object.meta().controller().is_some_and(|owner| owner.kind == "DaemonSet");
-        // A tenant can write any name into `nodeName`; it counts once the host has agreed.
-        let is_scheduled =
-            status.conditions.iter().any(|condition| condition.r#type == "PodScheduled" && condition.status == "True");
-        let key = match (spec.node_name.as_str(), spec.volume_name.as_str()) {
-            ("", "") => None,
-            ("", volume) => Some(Key::new(Api::VOLUMES.storage, "", volume)),
-            (node, _) => (is_scheduled && !is_daemon).then(|| Key::new(Api::NODES.storage, "", node)),
-        };
-        Anchor { key, node_address: status.host_ip }
-    })
-}
-
-fn anchored<'a>(store: &Store, holders: Api, key: &'a Key) -> impl Iterator<Item = Arc<Object>> + use<'a> {
-    store.list(holders.storage, "").into_iter().filter(move |object| anchor(object).key.as_ref() == Some(key))
 }
 
 pub fn changed(event: &Event, wake: &mut dyn FnMut(Key)) {
@@ -93,4 +67,25 @@ pub fn node(store: &Store, name: &str) -> Option<Value> {
             "nodeInfo": {"kubeletVersion": KUBERNETES_VERSION, "operatingSystem": "linux"},
         },
     }))
+}
+
+fn anchor(object: &Object) -> Arc<Anchor> {
+    object.memo(|object| {
+        let Placement { spec, status } = object.view().unwrap_or_default();
+        // A DaemonSet has a pod on every node that the tenant sees, so those would keep each node visible for ever.
+        let is_daemon = object.meta().controller().is_some_and(|owner| owner.kind == "DaemonSet");
+        // A tenant can write any name into `nodeName`; it counts once the host has agreed.
+        let is_scheduled =
+            status.conditions.iter().any(|condition| condition.r#type == "PodScheduled" && condition.status == "True");
+        let key = match (spec.node_name.as_str(), spec.volume_name.as_str()) {
+            ("", "") => None,
+            ("", volume) => Some(Key::new(Api::VOLUMES.storage, "", volume)),
+            (node, _) => (is_scheduled && !is_daemon).then(|| Key::new(Api::NODES.storage, "", node)),
+        };
+        Anchor { key, node_address: status.host_ip }
+    })
+}
+
+fn anchored<'a>(store: &Store, holders: Api, key: &'a Key) -> impl Iterator<Item = Arc<Object>> + use<'a> {
+    store.list(holders.storage, "").into_iter().filter(move |object| anchor(object).key.as_ref() == Some(key))
 }

@@ -1,7 +1,7 @@
-//! Whether the host enforces NetworkPolicies, without which the fence is only paper.
+//! Checks that the host enforces NetworkPolicies, without which the fence has no effect.
 //!
-//! One pod calls another again and again. The calls must fail while either pod's policy forbids them, and succeed before
-//! and after, which shows that the policy was the cause.
+//! One pod calls another again and again. The calls must fail while either pod's policy forbids them, and succeed
+//! before and after, which shows that the policy was the cause.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -9,27 +9,27 @@ use std::time::Duration;
 use anyhow::ensure;
 use tokio::time::{Instant, sleep};
 
-use super::pods::{POLL_INTERVAL, ProbePods, Role};
+use super::pods::{POLL_INTERVAL, ProbePods, ProbeRole};
 
 const PORT: u16 = 8080;
-/// For a change of a policy to take effect.
+/// How long a change to a policy may take to have effect.
 const ENFORCEMENT_TIME: Duration = Duration::from_secs(30);
 /// How many calls in a row must end alike.
 const CALLS: usize = 3;
 const REACHED: &str = "reached";
 const FAILED: &str = "failed";
 
-/// Gives what is wrong.
+/// Returns the problem, if there is one.
 pub async fn probe(pods: &ProbePods<'_>) -> anyhow::Result<Option<String>> {
     let serve = format!("need httpd; echo >/tmp/index.html; exec httpd -f -p {PORT} -h /tmp");
-    let server = SocketAddr::new(pods.start(Role::Server, &serve, None).await?, PORT);
+    let server = SocketAddr::new(pods.start(ProbeRole::Server, &serve, None).await?, PORT);
     let call = format!(
         "need wget timeout; unset http_proxy; exec 2>/dev/null
         while :; do timeout 2 wget -q -O /dev/null http://{server}/ && echo {REACHED} || echo {FAILED}; sleep 0.3; done"
     );
-    pods.start(Role::Client, &call, None).await?;
+    pods.start(ProbeRole::Client, &call, None).await?;
     require_open(pods).await?;
-    for (role, direction) in [(Role::Server, "ingress"), (Role::Client, "egress")] {
+    for (role, direction) in [(ProbeRole::Server, "ingress"), (ProbeRole::Client, "egress")] {
         pods.allow(role, direction, false).await?;
         if !calls_end(pods, FAILED).await? {
             return Ok(Some(format!(
@@ -52,13 +52,13 @@ async fn require_open(pods: &ProbePods<'_>) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Whether the calls come to end in this way in time.
+/// Whether the calls start to have this outcome before the timeout.
 async fn calls_end(pods: &ProbePods<'_>, outcome: &str) -> anyhow::Result<bool> {
     let began = Instant::now();
     while began.elapsed() < ENFORCEMENT_TIME {
-        pods.require_sound(Role::Server).await?;
-        pods.require_sound(Role::Client).await?;
-        if pods.last_lines(Role::Client, CALLS).await?.lines().eq([outcome; CALLS]) {
+        pods.require_healthy(ProbeRole::Server).await?;
+        pods.require_healthy(ProbeRole::Client).await?;
+        if pods.last_lines(ProbeRole::Client, CALLS).await?.lines().eq([outcome; CALLS]) {
             return Ok(true);
         }
         sleep(POLL_INTERVAL).await;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use http::Request;
+use k8s_openapi::api::core::v1::PodStatus;
 use kube::client::Body;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -13,17 +14,17 @@ use uuid::Uuid;
 use crate::host::client::{self, HostClient, MERGE_PATCH};
 use crate::host::gateway_services::writer::ServiceWriter;
 use crate::host::kind::Api;
-use crate::host::view::{meta, values_at};
+use crate::host::view::{self, meta};
 use crate::isolation::Isolation;
-use crate::kinds::optional::OptionalText;
-use crate::kinds::pod::has_ended;
+use crate::kinds::optional::{OptionalList, OptionalText};
+use crate::kinds::pod::is_final;
 use crate::status::Result;
 use crate::unstructured;
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// Until a kubelet has taken the pod up.
+/// How long a pod may wait for a kubelet.
 const SCHEDULING_TIME: Duration = Duration::from_secs(30);
-/// For pulling the image too.
+/// How long a pod may take to start, including the image pull.
 const START_TIME: Duration = Duration::from_secs(150);
 /// Ends the pods of a check that was killed.
 const LIFETIME: Duration = Duration::from_secs(600);
@@ -36,7 +37,7 @@ const PRELUDE: &str =
     r#"need() { for tool; do command -v $tool >/dev/null || { echo "it has no $tool"; exit 1; }; done; }"#;
 
 #[derive(Clone, Copy)]
-pub enum Role {
+pub enum ProbeRole {
     Server,
     Client,
     Dns,
@@ -70,44 +71,44 @@ impl<'a> ProbePods<'a> {
         ServiceWriter { client: self.client, shared_namespace: Some(self.namespace()) }
     }
 
-    /// Of a pod, and of each object that goes with it.
-    pub fn name(&self, role: Role) -> String {
+    /// The name of a pod, and of each object that goes with it.
+    pub fn name(&self, role: ProbeRole) -> String {
         let suffix = match role {
-            Role::Server => "server",
-            Role::Client => "client",
-            Role::Dns => "dns",
+            ProbeRole::Server => "server",
+            ProbeRole::Client => "client",
+            ProbeRole::Dns => "dns",
         };
         format!("{}-{suffix}", self.id)
     }
 
-    pub fn metadata(&self, role: Role) -> Value {
+    pub fn metadata(&self, role: ProbeRole) -> Value {
         metadata(&self.name(role))
     }
 
-    fn path(&self, api: Api, role: Role) -> String {
+    fn path(&self, api: Api, role: ProbeRole) -> String {
         api.path(self.namespace(), &self.name(role))
     }
 
-    pub async fn make_namespace(&self) -> anyhow::Result<()> {
+    pub async fn create_namespace(&self) -> anyhow::Result<()> {
         if self.shared_namespace.is_none() {
             let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata(&self.id)});
-            let made = self.client.create(&Api::NAMESPACES.path("", ""), &namespace, false).await;
-            made.context("the host does not take the probe's namespace")?;
+            let created = self.client.create(&Api::NAMESPACES.path("", ""), &namespace, false).await;
+            created.context("the host does not take the probe's namespace")?;
         }
         Ok(())
     }
 
     /// Runs a shell script, which may call `need TOOL...`, and gives the pod's address. Like a tenant's pods, it has a
     /// policy that allows it what it needs, so a default denial of the operator's does not hold it up.
-    pub async fn start(&self, role: Role, script: &str, name_server: Option<IpAddr>) -> anyhow::Result<IpAddr> {
+    pub async fn start(&self, role: ProbeRole, script: &str, name_server: Option<IpAddr>) -> anyhow::Result<IpAddr> {
         let spec = json!({
             "podSelector": {"matchLabels": {NAME_LABEL: self.name(role)}},
             "policyTypes": ["Ingress", "Egress"], "ingress": [{}], "egress": [{}],
         });
         let (api, metadata) = (Api::POLICIES, self.metadata(role));
         let policy = json!({"apiVersion": api.api_version(), "kind": api.kind, "metadata": metadata, "spec": spec});
-        let made = self.client.create(&api.path(self.namespace(), ""), &policy, false).await;
-        made.context("the host does not take the probe's NetworkPolicy")?;
+        let created = self.client.create(&api.path(self.namespace(), ""), &policy, false).await;
+        created.context("the host does not take the probe's NetworkPolicy")?;
 
         let (pod, began) = (self.pod(role, script, name_server), Instant::now());
         while let Err(error) = self.client.create(&Api::PODS.path(self.namespace(), ""), &pod, false).await {
@@ -119,18 +120,16 @@ impl<'a> ProbePods<'a> {
         self.await_running(role).await
     }
 
-    async fn await_running(&self, role: Role) -> anyhow::Result<IpAddr> {
+    async fn await_running(&self, role: ProbeRole) -> anyhow::Result<IpAddr> {
         let began = Instant::now();
         loop {
-            let pod = self.require_sound(role).await?;
-            if let ("Running", Ok(address)) =
-                (unstructured::text(&pod, "status.phase"), unstructured::text(&pod, "status.podIP").parse())
-            {
+            let status = self.require_healthy(role).await?;
+            if let ("Running", Ok(address)) = (status.phase.text(), status.pod_ip.text().parse()) {
                 return Ok(address);
             }
-            let why = values_at(&pod, "status.conditions.message").first().and_then(|why| why.as_str());
+            let why = status.conditions.items().iter().find_map(|condition| condition.message.as_deref());
             let why = why.unwrap_or("the host gives no reason");
-            if values_at(&pod, "status.containerStatuses").is_empty() && began.elapsed() > SCHEDULING_TIME {
+            if status.container_statuses.items().is_empty() && began.elapsed() > SCHEDULING_TIME {
                 bail!("no node of the host runs the probe's pod ({why}); check again when tenants' pods have a node");
             }
             if began.elapsed() > START_TIME {
@@ -140,25 +139,26 @@ impl<'a> ProbePods<'a> {
         }
     }
 
-    /// Gives a pod, unless it has ended or cannot start.
-    pub async fn require_sound(&self, role: Role) -> anyhow::Result<Value> {
+    /// Returns a pod's status, and fails if the pod has ended or cannot start.
+    pub async fn require_healthy(&self, role: ProbeRole) -> anyhow::Result<PodStatus> {
         let pod = self.client.get(&self.path(Api::PODS, role)).await?.context("the probe's pod has been deleted")?;
-        match failure_of(&pod) {
+        let status = view::status(&pod);
+        match failure_of(&status) {
             Some(why) => {
                 bail!("the probe's pod cannot run ({why}); name a BusyBox that the host has with --probe-image")
             }
-            None => Ok(pod),
+            None => Ok(status),
         }
     }
 
     /// Sets the `ingress` or `egress` of a pod's policy to allow everything or nothing.
-    pub async fn allow(&self, role: Role, direction: &str, is_allowed: bool) -> anyhow::Result<()> {
+    pub async fn allow(&self, role: ProbeRole, direction: &str, is_allowed: bool) -> anyhow::Result<()> {
         let patch = json!({"spec": {direction: is_allowed.then(|| json!([{}]))}});
         let changed = self.client.patch(&self.path(Api::POLICIES, role), MERGE_PATCH, &patch, false).await;
         changed.map(drop).context("cannot change the probe's NetworkPolicy")
     }
 
-    pub async fn last_lines(&self, role: Role, count: usize) -> anyhow::Result<String> {
+    pub async fn last_lines(&self, role: ProbeRole, count: usize) -> anyhow::Result<String> {
         let path = format!("{}/log?container={CONTAINER}&tailLines={count}", self.path(Api::PODS, role));
         let request = Request::get(path).body(Body::empty())?;
         let read = async { client::read(client::succeeded(self.client.send(request).await?).await?).await };
@@ -169,9 +169,9 @@ impl<'a> ProbePods<'a> {
 
     /// Tries each object, even after one has failed.
     pub async fn remove_all(&self) -> anyhow::Result<()> {
-        let roles = [Role::Server, Role::Client, Role::Dns];
+        let roles = [ProbeRole::Server, ProbeRole::Client, ProbeRole::Dns];
         let objects = [Api::PODS, Api::POLICIES].into_iter().flat_map(|api| roles.map(|role| self.path(api, role)));
-        let objects = objects.chain([Api::SLICES, Api::SERVICES].map(|api| self.path(api, Role::Dns)));
+        let objects = objects.chain([Api::SLICES, Api::SERVICES].map(|api| self.path(api, ProbeRole::Dns)));
         let namespace = self.shared_namespace.is_none().then(|| Api::NAMESPACES.path("", &self.id));
         let removals = objects.chain(namespace).map(async |path| {
             let Some(live) = self.client.get(&path).await? else { return Ok(()) };
@@ -184,7 +184,7 @@ impl<'a> ProbePods<'a> {
     }
 
     /// It runs where tenants' pods do, and meets the `restricted` level and any quota that asks for limits.
-    fn pod(&self, role: Role, script: &str, name_server: Option<IpAddr>) -> Value {
+    fn pod(&self, role: ProbeRole, script: &str, name_server: Option<IpAddr>) -> Value {
         let container = json!({
             "name": CONTAINER, "image": self.image, "imagePullPolicy": "IfNotPresent",
             "command": ["sh", "-c", format!("{PRELUDE}\n{script}")], "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -210,10 +210,15 @@ fn metadata(name: &str) -> Value {
     json!({"name": name, "labels": {"lodger.dev/gateway": "probe", NAME_LABEL: name}})
 }
 
-fn failure_of(pod: &Value) -> Option<String> {
-    let state = |field: &str| values_at(pod, &format!("status.containerStatuses.state.{field}")).first().copied();
-    let stuck = state("waiting").filter(|waiting| STUCK.contains(&unstructured::text(waiting, "reason")));
-    let cause = stuck.or(state("terminated")).or(has_ended(pod).then_some(&pod["status"]))?;
-    let words = format!("{}: {}", unstructured::text(cause, "reason"), unstructured::text(cause, "message"));
+fn failure_of(status: &PodStatus) -> Option<String> {
+    let states = || status.container_statuses.items().iter().filter_map(|container| container.state.as_ref());
+    let stuck = states().find_map(|state| state.waiting.as_ref()).filter(|own| STUCK.contains(&own.reason.text()));
+    let (reason, message) = match (stuck, states().find_map(|state| state.terminated.as_ref())) {
+        (Some(waiting), _) => (&waiting.reason, &waiting.message),
+        (None, Some(terminated)) => (&terminated.reason, &terminated.message),
+        (None, None) if is_final(status.phase.text()) => (&status.reason, &status.message),
+        (None, None) => return None,
+    };
+    let words = format!("{}: {}", reason.text(), message.text());
     Some(words.trim_end_matches([':', ' ', '\n']).replace('\n', " "))
 }

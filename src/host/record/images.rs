@@ -1,4 +1,4 @@
-//! Tells an edit of a host pod's image, which is undone, from a rewrite by the host's admission.
+//! Distinguishes an edit of a host pod's image, which is undone, from a rewrite by the host's admission.
 //!
 //! The host's admission may change an image too, say to a mirror's, and that must stand. So what the host answers to
 //! Lodger's own writes is recorded, and any other difference is an edit.
@@ -18,22 +18,6 @@ struct ContainerImage {
     container: String,
     tenant: String,
     host: String,
-}
-
-/// The image on both sides of each container that both have, with the path of its list.
-fn images(pod: &Value, live: &Value) -> Vec<(&'static str, ContainerImage)> {
-    let [own, hosts] = [pod, live].map(view::spec::<PodSummary>);
-    let lists = [
-        ("spec.initContainers", own.init_containers, hosts.init_containers),
-        ("spec.containers", own.containers, hosts.containers),
-    ];
-    let pairs = lists.into_iter().flat_map(|(list, own, hosts)| {
-        own.into_iter().filter_map(move |ContainerSummary { name, image }| {
-            let host = hosts.iter().find(|hosts| hosts.name == name)?.image.clone();
-            Some((list, ContainerImage { container: name, tenant: image, host }))
-        })
-    });
-    pairs.collect()
 }
 
 impl Rewrites {
@@ -63,6 +47,22 @@ impl Rewrites {
         }
         is_edited.then_some(patch)
     }
+}
+
+/// The image on both sides of each container that both have, with the path of its list.
+fn images(pod: &Value, live: &Value) -> Vec<(&'static str, ContainerImage)> {
+    let [own, hosts] = [pod, live].map(view::spec::<PodSummary>);
+    let lists = [
+        ("spec.initContainers", own.init_containers, hosts.init_containers),
+        ("spec.containers", own.containers, hosts.containers),
+    ];
+    let pairs = lists.into_iter().flat_map(|(list, own, hosts)| {
+        own.into_iter().filter_map(move |ContainerSummary { name, image }| {
+            let host = hosts.iter().find(|hosts| hosts.name == name)?.image.clone();
+            Some((list, ContainerImage { container: name, tenant: image, host }))
+        })
+    });
+    pairs.collect()
 }
 
 #[cfg(test)]

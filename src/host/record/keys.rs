@@ -1,6 +1,6 @@
 //! The keys of the reconciler's queue, which are those of records, and which of them a change has to wake.
 
-use super::{COPIES, Source};
+use super::{SYNC_RECORDS, Source};
 use crate::host::kind::Kind;
 use crate::host::names;
 use crate::quota::TENANT_QUOTA;
@@ -17,7 +17,7 @@ pub fn imported_object(record: &Key) -> Option<Key> {
 
 /// The reverse of [`imported_object`], which needs no declaration.
 pub fn of_imported(object: &Key) -> Key {
-    Key::new(COPIES, object.namespace(), &format!("{}:{}:", object.resource(), object.name()))
+    Key::new(SYNC_RECORDS, object.namespace(), &format!("{}:{}:", object.resource(), object.name()))
 }
 
 /// The NetworkPolicies that fence a tenant in.
@@ -58,10 +58,10 @@ pub fn wake_dns(store: &Store, wake: &mut dyn FnMut(Key)) {
     store.peek_all(DNS_RECORDS, "").iter().for_each(|record| wake(record.key().clone()));
 }
 
-/// Wakes all that the settings, the shared Services or the host's addresses bear on, but for pods.
+/// Queues every object, except pods, that depends on the settings, the shared Services or the host's addresses.
 pub fn wake_policies(store: &Store, wake: &mut dyn FnMut(Key)) {
     wake_dns(store, wake);
-    if !store.peek_all(COPIES, "").is_empty() {
+    if !store.peek_all(SYNC_RECORDS, "").is_empty() {
         fence().chain([quota()]).for_each(|source| wake(source.record_key()));
         wake_all(store, Kind::NetworkPolicy, "", wake);
     }

@@ -50,7 +50,7 @@ struct Unchecked {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Declaration {
     pub api: ImportedApi,
-    /// OpenAPI does not have them.
+    /// The printer columns, which OpenAPI does not publish.
     #[serde(default)]
     pub columns: Vec<Column>,
     fields: BTreeMap<String, Rule>,
@@ -101,7 +101,8 @@ struct Case {
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Rule {
-    /// Never an object, so that a field which the host gains later is not let through unseen.
+    /// The value is passed as it is. It must not be an object, so that a field which the host gains later is not let
+    /// through unchecked.
     Pass,
     OneOf(Vec<Value>),
     /// One of the values under this key of `allow`.
@@ -242,8 +243,8 @@ impl Declaration {
         patterns(names)
     }
 
-    /// Those that it keeps from others.
-    pub fn held_names(&self, object: &Value) -> BTreeSet<HostPattern> {
+    /// The host names that an object reserves, so that no one else can use them.
+    pub fn reserved_names(&self, object: &Value) -> BTreeSet<HostPattern> {
         patterns(texts(self, object, &Rule::RoutedName))
     }
 
@@ -267,7 +268,7 @@ impl Declaration {
         self.all_rules().any(|(_, rule)| *rule == Rule::RoutedName)
     }
 
-    pub fn makes_secrets(&self) -> bool {
+    pub fn generates_secrets(&self) -> bool {
         self.all_rules().any(|(_, rule)| *rule == Rule::MakesSecret)
     }
 

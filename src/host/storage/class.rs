@@ -1,5 +1,5 @@
-//! Whether the host has a storage class. A claim of a class that it lacks would bind to any volume that the operator has
-//! made by hand under that name.
+//! Whether the host has a storage class. A claim of a class that it lacks would bind to any volume that the operator
+//! has made by hand under that name.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -53,7 +53,7 @@ impl StorageClasses {
         all.entry(class.to_owned()).or_default().clone()
     }
 
-    /// `claim` is the copy that would have the class.
+    /// `claim` is the host object that would have the class.
     pub async fn exists(&self, tenant: &Arc<Store>, class: &str, claim: &Value) -> Result<bool> {
         match self.client.get(&Api::STORAGE_CLASSES.path("", class)).await {
             Err(error) if error.code() == Some(403) => {}
@@ -78,14 +78,16 @@ impl StorageClasses {
             ))
         })?;
         *finding = Some((exists, Instant::now() + if exists { PRESENT_TIME } else { ABSENT_TIME }));
+        // Only this tenant waits: others may read the result at once.
+        drop(finding);
         if !exists {
             tokio::time::sleep(ABSENT_PAUSE).await;
         }
         Ok(exists)
     }
 
-    /// A Role cannot read classes, but the host's volume controller says in an Event whether it finds a claim's. So it is given
-    /// a claim that no volume matches and no provisioner takes.
+    /// A Role cannot read classes, but the host's volume controller says in an Event whether it finds a claim's. So it
+    /// is given a claim that no volume matches and no provisioner takes.
     async fn probe(&self, class: &str, claim: &Value) -> Result<bool> {
         let name = format!(
             "lodger-probe-{}",
@@ -99,13 +101,13 @@ impl StorageClasses {
         });
         let metadata = json!({"name": name, "labels": {"lodger.dev/gateway": "probe"}});
         let path = Api::CLAIMS.path(writer.namespace(), &name);
-        let made = match self.client.get(&path).await? {
+        let created = match self.client.get(&path).await? {
             // An earlier probe was cut short, or is still being deleted.
             Some(earlier) => earlier,
             None => writer.create(Api::CLAIMS, &json!({"metadata": metadata, "spec": spec})).await?,
         };
-        let verdict = tokio::time::timeout(VERDICT_TIME, self.verdict_on(class, &made)).await;
-        self.client.delete(&path, meta(&made).uid(), None).await?;
+        let verdict = tokio::time::timeout(VERDICT_TIME, self.verdict_on(class, &created)).await;
+        self.client.delete(&path, meta(&created).uid(), None).await?;
         verdict.map_err(|_| Status::unavailable("its volume controller is silent"))?
     }
 

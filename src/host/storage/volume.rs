@@ -1,7 +1,8 @@
 //! The volumes that a tenant sees, and the changes to them that are sent to the host.
 //!
-//! A volume on the host is a tenant's while its `claimRef` has a name that only that tenant's translation leads to. That is
-//! never cleared: a volume that the tenant makes available is reserved, on the host, for a claim that cannot exist.
+//! A volume on the host is a tenant's while its `claimRef` has a name that only that tenant's translation leads to.
+//! That is never cleared: a volume that the tenant makes available is reserved, on the host, for a claim that cannot
+//! exist.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,9 +30,10 @@ use crate::unstructured;
 
 /// On the host's volume: the `namespace/name` in the tenant of the claim that Lodger has reserved it for.
 const CLAIM_ANNOTATION: &str = "lodger.dev/claim";
-/// Says so in the spec of the volume that the tenant sees, where the tenant cannot change it.
+/// The attribute that marks a volume as claimed again. It is in the spec of the tenant's volume, where the tenant
+/// cannot change it.
 const CLAIMED_AGAIN: &str = "claimedAgain";
-/// In place of a UID, it sets the name that a volume is reserved under apart from that of any claim.
+/// Used in place of a UID, so that the name that a volume is reserved under differs from that of any claim.
 const RESERVED: &str = "reserved";
 /// Without a watch of the host's volumes, how often one is read again, and how often while it is about to change.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
@@ -44,7 +46,7 @@ pub type Volume = view::Object<PersistentVolumeSpec, PersistentVolumeStatus>;
 /// A volume on the host that is the tenant's.
 pub struct OwnVolume {
     pub volume: Volume,
-    /// The tenant's key of the claim that it is or was bound to, or is waiting for. Nothing if it is free for any.
+    /// The tenant's key of the claim that it is or was bound to, or is waiting for. `None` if it is free for any.
     pub claim: Option<Key>,
 }
 
@@ -67,33 +69,14 @@ impl OwnVolume {
     }
 }
 
-/// Whether a volume is as large as a claim asks, and of its class and modes. A claim that names no class takes any.
-pub fn fits(volume: &Volume, VolumeClaim { metadata, spec, .. }: &VolumeClaim) -> bool {
-    let (own, class) = (&volume.spec, claim::class(metadata, &spec.storage_class_name));
-    let size = spec.resources.as_ref().map(|resources| claim::storage(&resources.requests)).unwrap_or_default();
-    (class == own.storage_class_name.text() || (class.is_empty() && spec.storage_class_name.is_none()))
-        && size <= claim::storage(&own.capacity)
-        && spec.volume_mode == own.volume_mode
-        && spec.access_modes.items().iter().all(|mode| own.access_modes.items().contains(mode))
-}
-
-/// Whether a volume that a tenant is shown has had another claim before its present one.
-pub fn is_claimed_again(shown: &PersistentVolumeSpec) -> bool {
-    shown.csi.as_ref().is_some_and(|csi| csi.volume_attributes.entries().contains_key(CLAIMED_AGAIN))
-}
-
-pub fn claim_key(reference: &ObjectReference) -> Key {
-    Key::new(Api::CLAIMS.storage, reference.namespace.text(), reference.name.text())
-}
-
 /// One tenant's volumes.
-pub struct Volumes<'a> {
+pub struct TenantVolumes<'a> {
     pub(super) host: &'a HostVolumes,
     pub(super) cluster: &'a Arc<Cluster>,
     pub(super) host_namespace: String,
 }
 
-impl Volumes<'_> {
+impl TenantVolumes<'_> {
     fn name_on_host(&self, volume: &str, claim: Option<&Key>) -> String {
         let tenant = tenant_of(self.cluster);
         claim
@@ -111,8 +94,8 @@ impl Volumes<'_> {
         self.host.unbound.get(volume).is_some_and(|namespace| *namespace == self.host_namespace)
     }
 
-    /// What the tenant is shown of a volume.
-    fn shown(&self, name: &str) -> Option<Volume> {
+    /// The tenant's object for a volume that is synced from the host.
+    fn synced(&self, name: &str) -> Option<Volume> {
         self.cluster.store.peek(&Key::new(Api::VOLUMES.storage, "", name)).filter(|own| is_from_host(own))?.view().ok()
     }
 
@@ -128,9 +111,9 @@ impl Volumes<'_> {
         // None of these is trusted: each is only tried against the name on the host.
         let noted = volume.metadata.annotations.entries().get(CLAIM_ANNOTATION).and_then(|path| path.split_once('/'));
         let noted = noted.map(|(namespace, name)| Key::new(Api::CLAIMS.storage, namespace, name));
-        let shown = self.shown(name).and_then(|shown| shown.spec.claim_ref.as_ref().map(claim_key));
+        let synced = self.synced(name).and_then(|synced| synced.spec.claim_ref.as_ref().map(claim_key));
         let naming = self.claims_naming(name).into_iter().map(|claim| claim.key().clone());
-        let mut candidates = naming.chain(noted).chain(shown).map(Some).chain([None]);
+        let mut candidates = naming.chain(noted).chain(synced).map(Some).chain([None]);
         let claim = candidates.find(|claim| self.name_on_host(name, claim.as_ref()) == reference.name.text());
         // Nobody else has claims in a namespace of the tenant's own, so the claim is one that the tenant has forgotten.
         let forgotten = || Some(Key::new(Api::CLAIMS.storage, &self.host_namespace, reference.name.text()));
@@ -138,7 +121,8 @@ impl Volumes<'_> {
         Ok(claim.map_or(Lookup::Absent, |claim| Lookup::Own(Box::new(OwnVolume { volume, claim }))))
     }
 
-    /// Has the host keep a volume for one of the tenant's claims, or with none for any of them.
+    /// Reserves a volume on the host for one of the tenant's claims. With no claim, any claim of the tenant may take
+    /// it.
     pub async fn reserve(&self, own: &OwnVolume, claim: Option<&Key>, dry_run: bool) -> Result<()> {
         self.patch(own, self.reservation(own, claim), dry_run).await
     }
@@ -151,7 +135,7 @@ impl Volumes<'_> {
         })
     }
 
-    /// It applies only to the revision that was found to be the tenant's.
+    /// Patches a volume. The patch applies only to the revision that was found to be the tenant's.
     async fn patch(&self, own: &OwnVolume, mut patch: Value, dry_run: bool) -> Result<()> {
         let name = own.volume.metadata.name.text();
         unstructured::put(&mut patch, "metadata.resourceVersion", own.volume.metadata.resource_version.text());
@@ -179,8 +163,8 @@ impl Volumes<'_> {
         (is_bound && !claim.meta().is_deleting()).then_some(claim)
     }
 
-    /// Carries out a tenant's write, which has no `new` if it is a deletion. The host's controller may change the volume
-    /// between the read and the patch, and then the write is judged again.
+    /// Carries out a tenant's write, which has no `new` if it is a deletion. The host's controller may change the
+    /// volume between the read and the patch, and then the write is judged again.
     pub async fn write(&self, old: &Volume, new: Option<&Volume>, dry_run: bool) -> Result<()> {
         let mut attempts = 0;
         loop {
@@ -235,7 +219,8 @@ impl Volumes<'_> {
         self.patch(&own, patch, dry_run).await
     }
 
-    /// A volume that the host keeps stays in sight, since it counts against the tenant's quota.
+    /// Handles a deletion. A volume that the host retains cannot be deleted, since it counts against the tenant's
+    /// quota.
     async fn delete(&self, old: &Volume, dry_run: bool) -> Result<()> {
         let name = old.metadata.name.text();
         if let Some(claim) = self.user_of(name, old.spec.claim_ref.as_ref()) {
@@ -253,41 +238,41 @@ impl Volumes<'_> {
         self.patch(&own, json!({"spec": {"claimRef": {"uid": uuid::Uuid::new_v4()}}}), dry_run).await
     }
 
-    /// Makes what the tenant sees of a volume what the host has.
+    /// Syncs one volume from the host into the tenant.
     pub async fn mirror(&self, key: &Key) -> Result<Next> {
-        let (name, shown, client) = (key.name(), self.cluster.store.get(key), mirror_client(self.cluster));
+        let (name, synced, client) = (key.name(), self.cluster.store.get(key), mirror_client(self.cluster));
         let claims = self.claims_naming(name);
         let is_claimed = claims.iter().any(|claim| !claim.meta().is_deleting());
         // The tenant's own object keeps its name.
-        if shown.as_ref().map_or(!is_claimed && !self.is_unbound(name), |own| !is_from_host(own)) {
+        if synced.as_ref().map_or(!is_claimed && !self.is_unbound(name), |own| !is_from_host(own)) {
             return Ok(Next::Never);
         }
         let lookup = self.find(name).await?;
         let wanted = match &lookup {
-            Lookup::Own(own) => Some(self.present(own)),
+            Lookup::Own(own) => Some(self.tenant_view(own)),
             Lookup::Unreadable => claims.iter().find_map(|claim| assumed(name, claim)),
             Lookup::Absent => None,
         };
         let is_known = match lookup {
-            Lookup::Own(_) => self.host.shown_in.insert(name.to_owned(), Arc::downgrade(self.cluster)).is_some(),
-            _ => self.host.shown_in.remove_if(name, |_, own| own.ptr_eq(&Arc::downgrade(self.cluster))).is_some(),
+            Lookup::Own(_) => self.host.synced_into.insert(name.to_owned(), Arc::downgrade(self.cluster)).is_some(),
+            _ => self.host.synced_into.remove_if(name, |_, own| own.ptr_eq(&Arc::downgrade(self.cluster))).is_some(),
         };
-        match (&wanted, &shown) {
+        match (&wanted, &synced) {
             (Some(wanted), None) => {
                 let mut volume = wanted.clone();
                 unstructured::put(&mut volume, "metadata", json!({"name": name, "labels": {FROM_HOST_LABEL: "true"}}));
                 client.create(key.resource(), volume).await?;
             }
-            (Some(wanted), Some(shown)) => {
+            (Some(wanted), Some(synced)) => {
                 let follow = |own: &mut Value| {
                     // A write of the tenant's may have reached the host since the host was read.
-                    require_revision(own, shown)?;
+                    require_revision(own, synced)?;
                     ["spec", "status"].iter().for_each(|field| unstructured::copy(own, field, wanted));
                     Ok(())
                 };
-                client.update(shown, "", follow).await.optional()?;
+                client.update(synced, "", follow).await.optional()?;
             }
-            (None, Some(shown)) => drop(client.delete(key, &DeleteOptions::only(shown)).await.optional()?),
+            (None, Some(synced)) => drop(client.delete(key, &DeleteOptions::only(synced)).await.optional()?),
             (None, None) => {}
         }
         let Lookup::Own(own) = lookup else { return Ok(Next::Never) };
@@ -307,10 +292,10 @@ impl Volumes<'_> {
         })
     }
 
-    fn present(&self, own: &OwnVolume) -> Value {
+    fn tenant_view(&self, own: &OwnVolume) -> Value {
         let Volume { metadata, spec, status } = &own.volume;
         let name = metadata.name.text();
-        let earlier = self.shown(name).and_then(|shown| shown.spec.claim_ref);
+        let earlier = self.synced(name).and_then(|synced| synced.spec.claim_ref);
         let earlier = earlier.filter(|earlier| Some(claim_key(earlier)) == own.claim);
         // A later claim of the same name has the volume only if it says so.
         let claim = own.claim.as_ref().and_then(|key| self.cluster.store.get(key)).filter(|claim| {
@@ -345,11 +330,36 @@ impl Volumes<'_> {
     }
 }
 
+/// Whether a volume is as large as a claim asks, and of its class and modes. A claim that names no class takes any.
+pub fn fits(volume: &Volume, VolumeClaim { metadata, spec, .. }: &VolumeClaim) -> bool {
+    let (own, class) = (&volume.spec, claim::class(metadata, &spec.storage_class_name));
+    let size = spec.resources.as_ref().map(|resources| claim::storage(&resources.requests)).unwrap_or_default();
+    (class == own.storage_class_name.text() || (class.is_empty() && spec.storage_class_name.is_none()))
+        && size <= claim::storage(&own.capacity)
+        && spec.volume_mode == own.volume_mode
+        && spec.access_modes.items().iter().all(|mode| own.access_modes.items().contains(mode))
+}
+
+/// Whether a volume that is synced into a tenant has had another claim before its present one.
+pub fn is_claimed_again(synced: &PersistentVolumeSpec) -> bool {
+    synced.csi.as_ref().is_some_and(|csi| csi.volume_attributes.entries().contains_key(CLAIMED_AGAIN))
+}
+
+pub fn claim_key(reference: &ObjectReference) -> Key {
+    Key::new(Api::CLAIMS.storage, reference.namespace.text(), reference.name.text())
+}
+
+pub fn lacks_right(name: &str) -> Status {
+    let why = "Lodger may not change volumes on the host; the operator can grant it get and patch on persistentvolumes, or \
+               offer a storage class whose reclaimPolicy is Retain";
+    forbidden(name, why)
+}
+
 fn reference_to(claim: &Key, uid: Option<&str>) -> Value {
     json!({"apiVersion": "v1", "kind": Api::CLAIMS.kind, "namespace": claim.namespace(), "name": claim.name(), "uid": uid})
 }
 
-/// Where the data is, is the host's business.
+/// The spec that the tenant sees. It hides the volume's real source.
 fn spec_of(name: &str, real: &PersistentVolumeSpec, reference: Value) -> Value {
     json!({
         "capacity": real.capacity, "accessModes": real.access_modes, "storageClassName": real.storage_class_name,
@@ -358,7 +368,8 @@ fn spec_of(name: &str, real: &PersistentVolumeSpec, reference: Value) -> Value {
     })
 }
 
-/// A volume that Lodger may not read, from what its claim says. It assumes the worse: that the data goes with the claim.
+/// A volume that Lodger may not read, from what its claim says. It assumes the worse: that the data goes with the
+/// claim.
 fn assumed(name: &str, claim: &Object) -> Option<Value> {
     let VolumeClaim { spec, status, .. } = claim.view().ok()?;
     let real = PersistentVolumeSpec {
@@ -375,10 +386,4 @@ fn assumed(name: &str, claim: &Object) -> Option<Value> {
 
 fn forbidden(name: &str, why: impl std::fmt::Display) -> Status {
     Status::forbidden(Subject { group: "", kind: Api::VOLUMES.plural(), name }, why)
-}
-
-pub fn lacks_right(name: &str) -> Status {
-    let why = "Lodger may not change volumes on the host; the operator can grant it get and patch on persistentvolumes, or \
-               offer a storage class whose reclaimPolicy is Retain";
-    forbidden(name, why)
 }

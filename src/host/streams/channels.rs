@@ -13,14 +13,14 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 
 use crate::protocol::reply::BoxError;
 
-/// With any other, the container runtime is the far end, and it names only containers' ids.
+/// With any other protocol, the peer is the container runtime, whose messages name only container IDs.
 const PROTOCOL: &str = "v5.channel.k8s.io";
 /// The first byte of a message says which channel it is on.
 const STATUS_CHANNEL: u8 = 3;
 const MAX_STATUS_BYTES: u64 = 64 << 10;
 const BUFFER_BYTES: usize = 64 << 10;
 
-pub fn are_spoken(reply: &HeaderMap) -> bool {
+pub fn is_negotiated(reply: &HeaderMap) -> bool {
     reply.get(SEC_WEBSOCKET_PROTOCOL).is_some_and(|protocol| protocol == PROTOCOL)
 }
 

@@ -1,5 +1,6 @@
 //! Refuses the writes that Lodger would undo or ignore, because the host decides what they change.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -28,12 +29,6 @@ const OWN_STORAGE_CLASS: &str = "volumes come from the shared host, so a claim o
 pub enum WriteTarget {
     Tenant,
     Host,
-}
-
-/// The fields of an object but for its type and `metadata`.
-fn content(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    let fields = object.as_object().into_iter().flatten();
-    fields.filter(|(field, _)| !["apiVersion", "kind", "metadata"].contains(&field.as_str()))
 }
 
 pub async fn check(sync: &Syncer, cluster: &Arc<Cluster>, staged: &Staged) -> Result<WriteTarget> {
@@ -77,7 +72,13 @@ pub async fn check(sync: &Syncer, cluster: &Arc<Cluster>, staged: &Staged) -> Re
     Ok(if stays { WriteTarget::Tenant } else { WriteTarget::Host })
 }
 
-/// For an object that the tenant has because the host does. A deletion has no `new`.
+/// The fields of an object but for its type and `metadata`.
+fn content(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    let fields = object.as_object().into_iter().flatten();
+    fields.filter(|(field, _)| !["apiVersion", "kind", "metadata"].contains(&field.as_str()))
+}
+
+/// Checks a write to an object that is synced from the host. A deletion has no `new`.
 async fn check_from_host(
     sync: &Syncer,
     cluster: &Arc<Cluster>,
@@ -108,7 +109,7 @@ async fn check_from_host(
             .collect::<Vec<_>>()
     };
     if content(&old).eq(content(new))
-        && old["metadata"]["labels"] == new["metadata"]["labels"]
+        && meta(&old).labels().collect::<BTreeMap<_, _>>() == meta(new).labels().collect()
         && marks(&old) == marks(new)
     {
         return Ok(());
@@ -134,8 +135,8 @@ fn check_gateway_service(key: &Key, old: Option<&Object>, new: Option<&Value>) -
     }
 }
 
-/// No claim is ever bound to a volume that the tenant makes. Kubernetes' conformance tests make one of a CSI driver, which no
-/// cluster could mount without that driver.
+/// No claim is ever bound to a volume that the tenant makes. Kubernetes' conformance tests make one of a CSI driver,
+/// which no cluster could mount without that driver.
 fn check_new_volume(staged: &Staged, new: &Value) -> Result<()> {
     const WHY: &str = "volumes come from the shared host, so no claim is bound to this one; make a claim of one of the host's \
                        storage classes";
@@ -143,7 +144,8 @@ fn check_new_volume(staged: &Staged, new: &Value) -> Result<()> {
     Volume::deserialize(new)?.spec.csi.map(drop).ok_or_else(|| forbidden(staged.lock.key(), WHY))
 }
 
-/// A volume that the tenant has made can have the name of the host's volume that a claim is bound to. It says nothing of that.
+/// Refuses a change to a tenant-created volume that has the name of a host volume to which a claim is bound. The change
+/// would not reach that volume.
 fn check_own_volume(cluster: &Cluster, old: &Object, new: &Value) -> Result<()> {
     let is_named = cluster.store.peek_all(Api::CLAIMS.storage, "").iter().any(|claim| volume_of(claim).0 == old.name());
     if is_named && old.view::<Volume>()?.spec != Volume::deserialize(new)?.spec {

@@ -1,5 +1,6 @@
-//! Takes over the host objects of a tenant that is restored in another installation with `--take-over`. The installation
-//! label says which of the two may touch an object, so deleting the tenant that was left behind deletes nothing that has moved.
+//! Takes over the host objects of a tenant that is restored in another installation with `--take-over`. The
+//! installation label says which of the two may touch an object, so deleting the tenant that was left behind deletes
+//! nothing that has moved.
 
 use std::sync::Arc;
 
@@ -11,16 +12,17 @@ use crate::host::kind::Kind;
 use crate::host::names;
 use crate::host::namespaces::adoption_patch;
 use crate::host::object::HostObjects;
-use crate::host::record::{COPIES, HostNamespace, SyncRecord};
+use crate::host::record::{HostNamespace, SYNC_RECORDS, SyncRecord};
 use crate::host::view::meta;
 use crate::status::Result;
 use crate::store::Key;
 
 const ADOPTIONS_AT_ONCE: usize = 16;
 
-/// Returns once the installation that a tenant came from can no longer delete anything of it that is to stay.
+/// Adopts a restored tenant's host objects. After this, the installation that the tenant came from cannot delete any
+/// that the tenant still needs.
 pub async fn adopt_all(objects: &HostObjects, cluster: &Arc<Cluster>) -> Result<()> {
-    let records = cluster.store.list(COPIES, "");
+    let records = cluster.store.list(SYNC_RECORDS, "");
     let restored = records
         .iter()
         .filter(|record| record.record::<SyncRecord>().is_ok_and(|record| record.adopts || record.restored));
@@ -39,21 +41,21 @@ pub async fn adopt(objects: &HostObjects, cluster: &Arc<Cluster>, key: &Key) -> 
         return Ok(true);
     };
     let host_namespace = objects.config.namespace_of(cluster)?;
-    let copy = objects.get(cluster, &host_namespace, &record.source);
-    if let Some(found) = copy.find().await?.filter(|found| record.adopts || !objects.config.is_foreign(found)) {
+    let host_object = objects.get(cluster, &host_namespace, &record.source);
+    if let Some(found) = host_object.find().await?.filter(|found| record.adopts || !objects.config.is_foreign(found)) {
         let (kind, is_foreign) = (record.source.kind, objects.config.is_foreign(&found));
-        // A pod knows the other gateway's addresses, so it is made again.
+        // A pod has the other gateway's addresses in its spec, so it is recreated.
         if kind == Kind::Pod && is_foreign {
-            return copy.delete(&found, None).await.map(|()| false);
+            return host_object.delete(&found, None).await.map(|()| false);
         }
-        // A claim that was made again since the snapshot keeps its volume.
+        // A claim that was recreated since the snapshot keeps its volume.
         let own = cluster.store.get(&record.source.key()).filter(|_| kind == Kind::Claim);
         let own = own.filter(|own| meta(&found).annotation(names::UID_ANNOTATION) != Some(own.uid()));
         let mut patch = adoption_patch(&objects.config, &found);
         own.iter().for_each(|own| patch["metadata"]["annotations"][names::UID_ANNOTATION] = own.uid().into());
         if is_foreign || own.is_some() {
-            copy.patch("", MERGE_PATCH, &patch, false).await?;
+            host_object.patch("", MERGE_PATCH, &patch, false).await?;
         }
     }
-    copy.amend(&lock, &SyncRecord { restored: false, adopts: false, ..record.clone() }).await.map(|()| true)
+    host_object.amend(&lock, &SyncRecord { restored: false, adopts: false, ..record.clone() }).await.map(|()| true)
 }

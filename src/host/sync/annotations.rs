@@ -1,4 +1,4 @@
-//! Refuses, or tells of, the annotations for the host's controllers that may not go to the host.
+//! Refuses or reports the annotations for the host's controllers that may not go to the host.
 
 use std::sync::Arc;
 
@@ -18,46 +18,67 @@ use crate::status::Result;
 use crate::store::Object;
 use crate::unstructured;
 
-fn refuse_annotations<'a>(copy: HostObject<'_>, keys: impl Iterator<Item = &'a String>) -> Result<()> {
-    let mut report = Report::default();
-    for key in keys {
-        let why =
-            "it is meant for a controller of the host's, and the operator has not put it in isolation.annotations";
-        refuse(&mut report, &Path::new("metadata.annotations").key(key), why);
-    }
-    conclude(copy.source, &report)
-}
-
 /// Refuses what a write adds. `old` is the object before it, if that is on the host.
-pub fn check_added(copy: HostObject<'_>, new: &Value, old: Option<&Value>) -> Result<()> {
-    let (context, kind) = (copy.context()?, copy.source.kind);
+pub fn check_added(host_object: HostObject<'_>, new: &Value, old: Option<&Value>) -> Result<()> {
+    let (context, kind) = (host_object.context()?, host_object.source.kind);
     let before = old.map(|old| withheld(&context, kind, old)).unwrap_or_default();
     refuse_annotations(
-        copy,
+        host_object,
         withheld(&context, kind, new).into_iter().filter(|own| !before.contains(own)).map(|(key, _)| key),
     )
 }
 
-/// For an object that was stored with such annotations. A copy that never had them goes on serving. Otherwise losing
-/// them could open it, so an Ingress is refused, and a Service, which must keep its addresses, keeps what it has.
-/// A Service that has no load balancer yet, as in a clone, gets none.
-pub async fn guard_withheld(copy: HostObject<'_>, object: &Value, wanted: &mut Value) -> Result<()> {
-    let withheld = withheld(&copy.context()?, copy.source.kind, object);
-    if withheld.is_empty() || !matches!(copy.source.kind, Kind::Ingress | Kind::Service) {
+/// Handles an object that was stored with annotations that may not go to the host. A host object that never had them
+/// goes on serving. Otherwise losing them could expose it, so an Ingress is refused, and a Service, which must keep its
+/// addresses, keeps the annotations that it has. A Service that has no load balancer yet, as in a clone, gets none.
+pub async fn guard_withheld(host_object: HostObject<'_>, object: &Value, wanted: &mut Value) -> Result<()> {
+    let withheld = withheld(&host_object.context()?, host_object.source.kind, object);
+    if withheld.is_empty() || !matches!(host_object.source.kind, Kind::Ingress | Kind::Service) {
         return Ok(());
     }
-    let live = copy.live().await?;
+    let live = host_object.live().await?;
     let passed = live.as_ref().map(|live| metadata::passed(live, "annotations"));
     let lost =
         withheld.into_iter().map(|(key, _)| key).filter(|key| passed.as_ref().is_none_or(|own| own.contains(key)));
-    match (copy.source.kind, &live) {
-        (Kind::Ingress, _) => return refuse_annotations(copy, lost),
+    match (host_object.source.kind, &live) {
+        (Kind::Ingress, _) => return refuse_annotations(host_object, lost),
         (_, Some(live)) if view::spec::<ServiceSpec>(live).type_.text() == "LoadBalancer" => {
             lost.for_each(|key| metadata::keep_annotation(live, key, wanted));
         }
         _ => keep_within_cluster(wanted),
     }
     Ok(())
+}
+
+/// Records an Event about the annotations that the host object lacks, or has with an empty value because the tenant's
+/// value is not allowed.
+pub async fn report_withheld(
+    host_object: HostObject<'_>,
+    object: &Arc<Object>,
+    value: &Value,
+    live: &Value,
+) -> Result<()> {
+    let unlisted = withheld(&host_object.context()?, host_object.source.kind, value).into_iter();
+    let unlisted = unlisted.map(|(key, _)| format!("{key} is not in isolation.annotations"));
+    let all = meta(value).annotations();
+    let emptied = all.filter(|(key, own)| *own != "" && meta(live).annotation(key) == Some(""));
+    let causes: Vec<_> =
+        unlisted.chain(emptied.map(|(key, _)| format!("{key} has a value that is not allowed"))).collect();
+    if !causes.is_empty() {
+        let message = format!("Not sent to the host: {}", causes.join("; "));
+        Recorder::new(host_object.cluster, "lodger").warning(object, "AnnotationsWithheld", message).await;
+    }
+    Ok(())
+}
+
+fn refuse_annotations<'a>(host_object: HostObject<'_>, keys: impl Iterator<Item = &'a String>) -> Result<()> {
+    let mut report = Report::default();
+    for key in keys {
+        let why =
+            "it is meant for a controller of the host's, and the operator has not put it in isolation.annotations";
+        refuse(&mut report, &Path::new("metadata.annotations").key(key), why);
+    }
+    conclude(host_object.source, &report)
 }
 
 fn keep_within_cluster(service: &mut Value) {
@@ -71,19 +92,4 @@ fn keep_within_cluster(service: &mut Value) {
     unstructured::remove_all(service, "spec", &for_balancers);
     unstructured::each(service, "spec.ports").for_each(|port| drop(unstructured::remove(port, "nodePort")));
     unstructured::put(service, "spec.type", "ClusterIP");
-}
-
-/// Tells of the annotations that a stored object's copy lacks, or has left empty because the value is not allowed.
-pub async fn report_withheld(copy: HostObject<'_>, object: &Arc<Object>, value: &Value, live: &Value) -> Result<()> {
-    let unlisted = withheld(&copy.context()?, copy.source.kind, value).into_iter();
-    let unlisted = unlisted.map(|(key, _)| format!("{key} is not in isolation.annotations"));
-    let all = meta(value).annotations();
-    let emptied = all.filter(|(key, own)| *own != "" && meta(live).annotation(key) == Some(""));
-    let causes: Vec<_> =
-        unlisted.chain(emptied.map(|(key, _)| format!("{key} has a value that is not allowed"))).collect();
-    if !causes.is_empty() {
-        let message = format!("Not sent to the host: {}", causes.join("; "));
-        Recorder::new(copy.cluster, "lodger").warning(object, "AnnotationsWithheld", message).await;
-    }
-    Ok(())
 }

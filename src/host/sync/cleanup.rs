@@ -8,9 +8,9 @@ use futures::StreamExt;
 use super::{Syncer, strategy};
 use crate::cluster::Cluster;
 use crate::host::kind::Kind;
-use crate::host::migration::{LEFT_BEHIND, departure_key};
+use crate::host::migration::{LEFT_BEHIND, previous_host_key};
 use crate::host::object::Removal;
-use crate::host::record::{COPIES, HostNamespace, SyncRecord};
+use crate::host::record::{HostNamespace, SYNC_RECORDS, SyncRecord};
 use crate::status::{Result, Status};
 use crate::store::{Change, Key, Object};
 
@@ -18,7 +18,13 @@ const REMOVALS_AT_ONCE: usize = 16;
 
 /// Fails for as long as anything of a deleted tenant is left on the host.
 pub async fn clear(sync: &Syncer, cluster: &Arc<Cluster>) -> Result<()> {
-    remove_copies(sync, cluster, &sync.objects.config.namespace_of(cluster)?, cluster.store.list(COPIES, "")).await?;
+    remove_host_objects(
+        sync,
+        cluster,
+        &sync.objects.config.namespace_of(cluster)?,
+        cluster.store.list(SYNC_RECORDS, ""),
+    )
+    .await?;
     sync.dns.remove(cluster).await?;
     let lock = cluster.store.lock(&HostNamespace::key()).await?;
     if let Some(host_namespace) = lock.current() {
@@ -28,19 +34,17 @@ pub async fn clear(sync: &Syncer, cluster: &Arc<Cluster>) -> Result<()> {
     Ok(())
 }
 
-/// Removes what a tenant that has moved away left here, and fails until that is gone.
+/// Removes the host objects of a tenant that has migrated to another host. Fails until they are gone.
 pub async fn clear_departed(sync: &Syncer, cluster: &Arc<Cluster>, with_claims: bool) -> Result<()> {
-    let lock = cluster.store.lock(&departure_key(&sync.objects.config.name)).await?;
-    let Some(host_namespace) =
-        lock.current().map(|host_namespace| host_namespace.record::<HostNamespace>()).transpose()?
-    else {
+    let lock = cluster.store.lock(&previous_host_key(&sync.objects.config.name)).await?;
+    let Some(host_namespace) = lock.current().map(|stored| stored.record::<HostNamespace>()).transpose()? else {
         return Ok(());
     };
     let (kept, records): (Vec<_>, _) =
         cluster.store.list(LEFT_BEHIND, &sync.objects.config.name).into_iter().partition(|record| {
             !with_claims && record.record::<SyncRecord>().is_ok_and(|record| record.source.kind == Kind::Claim)
         });
-    remove_copies(sync, cluster, &host_namespace.namespace, records).await?;
+    remove_host_objects(sync, cluster, &host_namespace.namespace, records).await?;
     sync.dns.remove(cluster).await?;
     if kept.is_empty() {
         sync.objects.namespaces.remove(cluster, &host_namespace).await?;
@@ -49,8 +53,8 @@ pub async fn clear_departed(sync: &Syncer, cluster: &Arc<Cluster>, with_claims: 
     Ok(())
 }
 
-/// Fails until the copies of these records are gone, and the records with them.
-async fn remove_copies(
+/// Deletes the host objects of these records, and then the records. Fails until all are gone.
+async fn remove_host_objects(
     sync: &Syncer,
     cluster: &Arc<Cluster>,
     host_namespace: &str,
@@ -67,7 +71,7 @@ async fn remove_copies(
             let Some(record) = SyncRecord::under(&lock)? else { return Ok(Removal::Done) };
             sync.objects.get(cluster, host_namespace, &record.source).remove(&lock, &record).await
         });
-        // Each is tried, whatever becomes of the others.
+        // Each removal is tried, even if others fail.
         let outcomes: Vec<Result<_>> = removals.buffer_unordered(REMOVALS_AT_ONCE).collect().await;
         let outcomes = outcomes.into_iter().collect::<Result<Vec<_>>>()?;
         let left = outcomes.iter().filter(|outcome| **outcome != Removal::Done).count();

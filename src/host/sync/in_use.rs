@@ -1,4 +1,4 @@
-//! Keeps the reconciler from removing a copy whose first user is not committed yet.
+//! Keeps the reconciler from removing a host object whose first user is not committed yet.
 
 use std::sync::Arc;
 
@@ -11,12 +11,12 @@ use crate::host::record::Source;
 use crate::store::Key;
 
 pub struct InUse {
-    /// How many writes in flight rely on each copy, by tenant and record.
+    /// How many writes in flight rely on each host object, by tenant and record.
     counts: DashMap<(Uuid, Key), usize>,
     queues: Arc<Queues>,
 }
 
-/// Wakes the reconciler when the last write that relies on the copy is over, however that ended.
+/// Wakes the reconciler when the last write that relies on the host object is over, however that ended.
 pub struct InUseGuard {
     in_use: Arc<InUse>,
     cluster: Arc<Cluster>,

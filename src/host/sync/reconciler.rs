@@ -1,5 +1,5 @@
-//! The one reconciler. For each record it makes the host object what the tenant's calls for, or removes both; and it
-//! hands what the host reports to the mirror.
+//! The reconciler. For each record it brings the host object in line with the tenant's object, or removes the host
+//! object and the record. It passes what the host reports to the mirror.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::cluster::Cluster;
 use crate::controllers::{Controller, Next};
 use crate::host::kind::Kind;
 use crate::host::object::AWAIT_DELETION;
-use crate::host::record::{COPIES, HostNamespace, Source, SyncRecord, keys};
+use crate::host::record::{HostNamespace, SYNC_RECORDS, Source, SyncRecord, keys};
 use crate::quota::tenant_quota_key;
 use crate::status::Result;
 use crate::store::{Event, Key};
@@ -42,7 +42,7 @@ impl Controller for Reconciler {
     }
 
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
-        cluster.store.list(COPIES, "").iter().for_each(|record| wake(record.key().clone()));
+        cluster.store.list(SYNC_RECORDS, "").iter().for_each(|record| wake(record.key().clone()));
         keys::wake_policies(&cluster.store, wake);
         cluster.store.peek(&HostNamespace::key()).into_iter().for_each(|namespace| wake(namespace.key().clone()));
     }
@@ -72,19 +72,19 @@ pub async fn reconcile(sync: &Syncer, cluster: &Arc<Cluster>, key: &Key) -> Resu
     }
     let Some(record) = SyncRecord::under(&lock)? else { return Ok(Next::Never) };
     let (source, host_namespace) = (&record.source, sync.objects.config.namespace_of(cluster)?);
-    let (copy, strategy) = (sync.objects.get(cluster, &host_namespace, source), strategy::of(source.kind));
+    let (host_object, strategy) = (sync.objects.get(cluster, &host_namespace, source), strategy::of(source.kind));
     // The guard is read first: a write that has dropped it since has committed its object.
     let is_in_use = sync.in_use.contains(cluster, source);
     let object =
         cluster.store.get(&source.key()).filter(|object| !source.kind.is_per_uid() || object.uid() == source.uid);
     let value: Option<Value> = object.as_ref().map(|object| object.view()).transpose()?;
-    if !strategy.is_needed(copy, value.as_ref(), is_in_use) {
-        return strategy.remove(sync, copy, lock, &record, object).await;
+    if !strategy.is_needed(host_object, value.as_ref(), is_in_use) {
+        return strategy.remove(sync, host_object, lock, &record, object).await;
     }
     match object.as_ref().zip(value.as_ref()) {
         Some((object, value)) => {
-            strategy.reconcile(sync, copy, lock, Recorded { record: &record, object, value }).await
+            strategy.reconcile(sync, host_object, lock, Recorded { record: &record, object, value }).await
         }
-        None => strategy.reconcile_without_object(copy, lock).await,
+        None => strategy.reconcile_without_object(host_object, lock).await,
     }
 }

@@ -29,23 +29,6 @@ use crate::status::{Result, Status};
 use crate::store::{Change, Event, Key, KeyLock, Object, Store};
 use crate::unstructured;
 
-pub fn of(kind: Kind) -> &'static dyn Strategy {
-    match kind {
-        Kind::Pod => &pod::Pods,
-        Kind::Tokens => &tokens::TokenSecrets,
-        Kind::ConfigMap | Kind::Secret => &data::OnDemand,
-        Kind::Service => &network::Services,
-        Kind::EndpointSlice => &network::EndpointSlices,
-        Kind::NetworkPolicy => &network::NetworkPolicies,
-        Kind::Claim => &claim::Claims,
-        Kind::Ingress => &ingress::Ingresses,
-        Kind::Budget => &Plain(RemovalOrder::First),
-        Kind::Fence | Kind::Quota => &Plain(RemovalOrder::Last),
-        Kind::Imported(_) => &imported::ImportedObjects,
-        Kind::MadeSecret => &generated_secret::GeneratedSecrets,
-    }
-}
-
 /// When a kind's objects are removed, as a tenant leaves the host.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RemovalOrder {
@@ -53,17 +36,17 @@ pub enum RemovalOrder {
     First,
     /// An operator may need its Secrets to finalize an object, and may make them again until it has.
     AfterUsers,
-    /// The fence stands until the last pod has gone.
+    /// The fence stays until the last pod is gone.
     Last,
 }
 
 #[derive(Default)]
 pub struct SyncPolicy {
     pub removal: RemovalOrder,
-    /// Whether a copy is removed when its update is refused. One that opens a way to the tenant's pods, or sets an
-    /// operator to work, may hold what has been taken back.
+    /// Whether a host object is deleted when its update is refused. One that opens a way to the tenant's pods, or that
+    /// an operator acts on, may still allow what has been revoked.
     pub is_withdrawn_if_refused: bool,
-    /// Whether a copy can lead traffic from outside the host to the tenant's pods.
+    /// Whether a host object can lead traffic from outside the host to the tenant's pods.
     pub exposes_pods: bool,
 }
 
@@ -78,7 +61,7 @@ pub struct PendingWrite<'a> {
     /// Further changes for the tenant's commit, and what is held until that is over.
     pub also: &'a mut Vec<Change>,
     pub held: &'a mut Vec<Box<dyn Send + Sync>>,
-    /// Every copy that the write may have made, to be removed if it is refused.
+    /// Every host object that the write may have made, to be removed if it is refused.
     pub touched: &'a mut Vec<Source>,
 }
 
@@ -90,14 +73,10 @@ pub struct Recorded<'a> {
     pub value: &'a Value,
 }
 
-type Pending<'a, T> = BoxFuture<'a, Result<T>>;
+type StrategyFuture<'a, T> = BoxFuture<'a, Result<T>>;
 
-fn done<'a>() -> Pending<'a, ()> {
-    Box::pin(std::future::ready(Ok(())))
-}
-
-/// A `lock` is that of the copy's record. Writing the tenant's object takes a lock that comes before it, so a method that
-/// mirrors anything drops it first.
+/// A `lock` is that of the host object's record. Writing the tenant's object takes a lock that comes before it, so a
+/// method that mirrors anything drops it first.
 pub trait Strategy: Sync {
     fn policy(&self) -> SyncPolicy {
         SyncPolicy::default()
@@ -108,87 +87,92 @@ pub trait Strategy: Sync {
         Ok(true)
     }
 
-    /// Whether the tenant's object is to have a copy.
-    fn has_copy(&self, copy: HostObject, object: &Value) -> bool {
-        translate::goes_to_host(copy.source.kind, object)
+    /// Whether the tenant's object is to have a host object.
+    fn is_synced(&self, host_object: HostObject, object: &Value) -> bool {
+        translate::goes_to_host(host_object.source.kind, object)
     }
 
     /// Refuses a write to the parts of the status that the host reports.
-    fn validate_status<'a>(&self, _copy: HostObject<'a>, _old: &'a Value, _new: &'a Value) -> Pending<'a, ()> {
+    fn validate_status<'a>(&self, _copy: HostObject<'a>, _old: &'a Value, _new: &'a Value) -> StrategyFuture<'a, ()> {
         done()
     }
 
     /// Waits for what a translation depends on.
-    fn before_translation<'a>(&self, _sync: &'a Syncer, _copy: HostObject<'a>) -> Pending<'a, ()> {
+    fn before_translation<'a>(&self, _sync: &'a Syncer, _copy: HostObject<'a>) -> StrategyFuture<'a, ()> {
         done()
     }
 
-    /// Comes when the reconciler finds that a stored object may no longer go to the host.
-    fn translation_refused<'a>(&self, _copy: HostObject<'a>) -> Pending<'a, ()> {
+    /// Called when the reconciler finds that a stored object is no longer allowed on the host.
+    fn translation_refused<'a>(&self, _copy: HostObject<'a>) -> StrategyFuture<'a, ()> {
         done()
     }
 
     /// Sends a tenant's write to the host.
-    fn write<'a>(&self, sync: &'a Syncer, copy: HostObject<'a>, write: PendingWrite<'a>) -> Pending<'a, ()> {
-        Box::pin(write_plain(sync, copy, write))
+    fn write<'a>(
+        &self,
+        sync: &'a Syncer,
+        host_object: HostObject<'a>,
+        write: PendingWrite<'a>,
+    ) -> StrategyFuture<'a, ()> {
+        Box::pin(write_plain(sync, host_object, write))
     }
 
-    /// Puts on the host a copy that `user`'s copy names. One whose object does not exist yet gets only a record, which has
-    /// it copied when it comes.
-    fn supply<'a>(&self, sync: &'a Syncer, copy: HostObject<'a>, _user: &'a Value) -> Pending<'a, ()> {
+    /// Creates a host object that `user` refers to. If the tenant's object does not exist yet, only a record is made,
+    /// so that it is synced when it appears.
+    fn supply<'a>(&self, sync: &'a Syncer, host_object: HostObject<'a>, _user: &'a Value) -> StrategyFuture<'a, ()> {
         Box::pin(async move {
-            let lock = lock_recorded(copy).await?;
-            match copy.cluster.store.get(&copy.source.key()) {
-                Some(object) => bring_up_to_date(sync, copy, &lock, &object.view()?).await.map(drop),
+            let lock = lock_recorded(host_object).await?;
+            match host_object.cluster.store.get(&host_object.source.key()) {
+                Some(object) => bring_up_to_date(sync, host_object, &lock, &object.view()?).await.map(drop),
                 None => Ok(()),
             }
         })
     }
 
-    /// Names the further records that a change to a tenant's object of this kind bears on.
+    /// Queues the other records that depend on a changed tenant object of this kind.
     fn changed(&self, _imports: &Imports, _store: &Store, _event: &Event, _wake: &mut dyn FnMut(Key)) {}
 
-    /// Whether the record is to stay. A copy `is_in_use` while a write in flight relies on it.
-    fn is_needed(&self, copy: HostObject, object: Option<&Value>, _is_in_use: bool) -> bool {
-        object.is_some_and(|object| self.has_copy(copy, object))
+    /// Whether the record is to stay. A host object `is_in_use` while a write in flight relies on it.
+    fn is_needed(&self, host_object: HostObject, object: Option<&Value>, _is_in_use: bool) -> bool {
+        object.is_some_and(|object| self.is_synced(host_object, object))
     }
 
-    /// Removes a copy that is not needed, and then its record.
+    /// Removes a host object that is not needed, and then its record.
     fn remove<'a>(
         &self,
         _sync: &'a Syncer,
-        copy: HostObject<'a>,
+        host_object: HostObject<'a>,
         lock: KeyLock,
         record: &'a SyncRecord,
         _object: Option<Arc<Object>>,
-    ) -> Pending<'a, Next> {
-        Box::pin(async move { Ok(copy.remove(&lock, record).await?.next()) })
+    ) -> StrategyFuture<'a, Next> {
+        Box::pin(async move { Ok(host_object.remove(&lock, record).await?.next()) })
     }
 
-    /// Brings a needed copy up to date, and mirrors what the host reports.
+    /// Brings a needed host object up to date, and mirrors what the host reports.
     fn reconcile<'a>(
         &self,
         sync: &'a Syncer,
-        copy: HostObject<'a>,
+        host_object: HostObject<'a>,
         lock: KeyLock,
         recorded: Recorded<'a>,
-    ) -> Pending<'a, Next> {
+    ) -> StrategyFuture<'a, Next> {
         Box::pin(async move {
-            let live = bring_up_to_date(sync, copy, &lock, recorded.value).await;
-            finish_reconcile(copy, lock, recorded, live).await
+            let live = bring_up_to_date(sync, host_object, &lock, recorded.value).await;
+            finish_reconcile(host_object, lock, recorded, live).await
         })
     }
 
-    /// For a record that is needed although the tenant has no such object.
-    fn reconcile_without_object<'a>(&self, _copy: HostObject<'a>, _lock: KeyLock) -> Pending<'a, Next> {
+    /// Reconciles a record that is needed although the tenant has no such object.
+    fn reconcile_without_object<'a>(&self, _copy: HostObject<'a>, _lock: KeyLock) -> StrategyFuture<'a, Next> {
         Box::pin(std::future::ready(Ok(Next::Never)))
     }
 }
 
-/// For a kind that needs nothing of its own.
-struct Plain(RemovalOrder);
+/// The strategy of a kind that needs only the defaults.
+struct DefaultStrategy(RemovalOrder);
 
-impl Strategy for Plain {
+impl Strategy for DefaultStrategy {
     fn policy(&self) -> SyncPolicy {
         SyncPolicy { removal: self.0, ..SyncPolicy::default() }
     }
@@ -199,66 +183,71 @@ impl PendingWrite<'_> {
         self.old.as_ref().is_some_and(|old| unstructured::get(old, field) == unstructured::get(self.new, field))
     }
 
-    /// Whether it leaves alone all that a copy is made from.
+    /// Whether the write changes none of the fields that the host object is translated from.
     fn keeps_content(&self, kind: Kind) -> bool {
         let fields = ["metadata.labels", "metadata.annotations", "spec"].iter().chain(kind.owned());
         fields.into_iter().all(|field| self.keeps(field))
     }
 
-    fn check_annotations(&self, copy: HostObject) -> Result<()> {
+    fn check_annotations(&self, host_object: HostObject) -> Result<()> {
         // A change to the spec of an Ingress or a Service can open more than was open without its annotations.
-        let may_open_more = of(copy.source.kind).policy().exposes_pods && !self.keeps("spec");
-        annotations::check_added(copy, self.new, self.old.as_ref().filter(|_| self.has_record && !may_open_more))
+        let may_open_more = of(host_object.source.kind).policy().exposes_pods && !self.keeps("spec");
+        annotations::check_added(host_object, self.new, self.old.as_ref().filter(|_| self.has_record && !may_open_more))
     }
 
     /// Makes the checks that come before a translation, and says whether there is anything to send.
-    async fn validate(&self, copy: HostObject<'_>) -> Result<bool> {
-        let strategy = of(copy.source.kind);
-        if !strategy.has_copy(copy, self.new) {
+    async fn validate(&self, host_object: HostObject<'_>) -> Result<bool> {
+        let strategy = of(host_object.source.kind);
+        if !strategy.is_synced(host_object, self.new) {
             return Ok(false);
         }
         if let Some(old) = self.old.as_ref().filter(|_| self.is_status) {
-            strategy.validate_status(copy, old, self.new).await?;
+            strategy.validate_status(host_object, old, self.new).await?;
         }
         // Deleting an object, and taking its finalizers off, work while the host is down.
-        if (self.is_status || meta(self.new).is_deleting()) && self.keeps_content(copy.source.kind) {
+        if (self.is_status || meta(self.new).is_deleting()) && self.keeps_content(host_object.source.kind) {
             return Ok(false);
         }
-        self.check_annotations(copy).map(|()| true)
+        self.check_annotations(host_object).map(|()| true)
     }
 
-    /// Puts on the host what must be there before the copy: the tenant's policies, what the copy names, and `further`.
+    /// Puts on the host what must be there before the host object: the tenant's policies, what the host object names,
+    /// and `further`.
     async fn supply_dependencies(
         &mut self,
         sync: &Syncer,
-        copy: HostObject<'_>,
+        host_object: HostObject<'_>,
         further: Option<Source>,
     ) -> Result<()> {
         if self.dry_run {
             return Ok(());
         }
         if !self.has_record {
-            tenant_policies::ensure_for(sync, copy).await?;
+            tenant_policies::ensure_for(sync, host_object).await?;
         }
-        let mut needed =
-            dependencies::of_value(&copy.objects.config.settings.imports, copy.source.kind.source(), self.new);
+        let mut needed = dependencies::of_value(
+            &host_object.objects.config.settings.imports,
+            host_object.source.kind.source(),
+            self.new,
+        );
         needed.extend(further);
-        self.held.extend(needed.iter().map(|needed| Box::new(sync.in_use.guard(copy.cluster, needed)) as _));
+        self.held.extend(needed.iter().map(|needed| Box::new(sync.in_use.guard(host_object.cluster, needed)) as _));
         self.touched.extend(needed.iter().cloned());
         let supplies =
-            needed.iter().map(|source| of(source.kind).supply(sync, HostObject { source, ..copy }, self.new));
+            needed.iter().map(|source| of(source.kind).supply(sync, HostObject { source, ..host_object }, self.new));
         futures::future::join_all(supplies).await.into_iter().collect()
     }
 
-    /// Takes the lock of the copy's record, and has it held until the tenant's commit is over.
-    async fn lock(&mut self, sync: &Syncer, copy: HostObject<'_>) -> Result<KeyLock> {
-        let lock = copy.lock().await?;
-        self.touched.push(copy.source.clone());
-        self.held.push(Box::new((lock.clone(), sync.in_use.guard(copy.cluster, copy.source))));
+    /// Takes the lock of the host object's record, and has it held until the tenant's commit is over.
+    async fn lock(&mut self, sync: &Syncer, host_object: HostObject<'_>) -> Result<KeyLock> {
+        let lock = host_object.lock().await?;
+        self.touched.push(host_object.source.clone());
+        self.held.push(Box::new((lock.clone(), sync.in_use.guard(host_object.cluster, host_object.source))));
         Ok(lock)
     }
 
-    /// Takes in what the host has assigned. If the copy was `created`, the tenant's commit settles its intent.
+    /// Copies the host-assigned fields into the tenant's object. If the host object was `created`, the tenant's commit
+    /// settles its intent.
     fn accept(&mut self, source: &Source, lock: &KeyLock, live: &Value, created: bool) -> Result<()> {
         source.kind.assigned().iter().for_each(|field| unstructured::copy(self.new, field, live));
         if created {
@@ -269,24 +258,45 @@ impl PendingWrite<'_> {
     }
 }
 
-async fn write_plain(sync: &Syncer, copy: HostObject<'_>, mut write: PendingWrite<'_>) -> Result<()> {
-    if !write.validate(copy).await? {
-        return Ok(());
+pub fn of(kind: Kind) -> &'static dyn Strategy {
+    match kind {
+        Kind::Pod => &pod::PodStrategy,
+        Kind::Tokens => &tokens::TokenSecretStrategy,
+        Kind::ConfigMap | Kind::Secret => &data::OnDemandStrategy,
+        Kind::Service => &network::ServiceStrategy,
+        Kind::EndpointSlice => &network::EndpointSliceStrategy,
+        Kind::NetworkPolicy => &network::NetworkPolicyStrategy,
+        Kind::Claim => &claim::ClaimStrategy,
+        Kind::Ingress => &ingress::IngressStrategy,
+        Kind::Budget => &DefaultStrategy(RemovalOrder::First),
+        Kind::Fence | Kind::Quota => &DefaultStrategy(RemovalOrder::Last),
+        Kind::Imported(_) => &imported::ImportStrategy,
+        Kind::MadeSecret => &generated_secret::GeneratedSecretStrategy,
     }
-    of(copy.source.kind).before_translation(sync, copy).await?;
-    let Some(mut wanted) = copy.translate(write.new)? else { return Ok(()) };
-    annotations::guard_withheld(copy, write.new, &mut wanted).await?;
-    write.supply_dependencies(sync, copy, None).await?;
-    let lock = write.lock(sync, copy).await?;
-    let (live, created) = copy.put(&lock, &wanted, write.dry_run).await?;
-    write.accept(copy.source, &lock, &live, created)
 }
 
-/// Takes the lock of a copy's record, and makes the record if there is none.
-async fn lock_recorded(copy: HostObject<'_>) -> Result<KeyLock> {
-    let lock = copy.lock().await?;
+fn done<'a>() -> StrategyFuture<'a, ()> {
+    Box::pin(std::future::ready(Ok(())))
+}
+
+async fn write_plain(sync: &Syncer, host_object: HostObject<'_>, mut write: PendingWrite<'_>) -> Result<()> {
+    if !write.validate(host_object).await? {
+        return Ok(());
+    }
+    of(host_object.source.kind).before_translation(sync, host_object).await?;
+    let Some(mut wanted) = host_object.translate(write.new)? else { return Ok(()) };
+    annotations::guard_withheld(host_object, write.new, &mut wanted).await?;
+    write.supply_dependencies(sync, host_object, None).await?;
+    let lock = write.lock(sync, host_object).await?;
+    let (live, created) = host_object.put(&lock, &wanted, write.dry_run).await?;
+    write.accept(host_object.source, &lock, &live, created)
+}
+
+/// Takes the lock of a host object's record, and makes the record if there is none.
+async fn lock_recorded(host_object: HostObject<'_>) -> Result<KeyLock> {
+    let lock = host_object.lock().await?;
     if lock.current().is_none() {
-        copy.record(&lock, &SyncRecord::settled(copy.source)).await?;
+        host_object.record(&lock, &SyncRecord::settled(host_object.source)).await?;
     }
     Ok(lock)
 }
@@ -294,28 +304,29 @@ async fn lock_recorded(copy: HostObject<'_>) -> Result<KeyLock> {
 /// Makes the host object a translation of the tenant's, and returns it.
 async fn bring_up_to_date(
     sync: &Syncer,
-    copy: HostObject<'_>,
+    host_object: HostObject<'_>,
     lock: &KeyLock,
     object: &Value,
 ) -> Result<Option<Value>> {
-    let strategy = of(copy.source.kind);
-    strategy.before_translation(sync, copy).await?;
-    let mut wanted = match copy.translate(object) {
+    let strategy = of(host_object.source.kind);
+    strategy.before_translation(sync, host_object).await?;
+    let mut wanted = match host_object.translate(object) {
         Ok(Some(wanted)) => wanted,
         Ok(None) => return Ok(None),
-        Err(refusal) => return strategy.translation_refused(copy).await.and(Err(refusal)),
+        Err(refusal) => return strategy.translation_refused(host_object).await.and(Err(refusal)),
     };
-    annotations::guard_withheld(copy, object, &mut wanted).await?;
-    let (live, _) = copy.put(lock, &wanted, false).await?;
+    annotations::guard_withheld(host_object, object, &mut wanted).await?;
+    let (live, _) = host_object.put(lock, &wanted, false).await?;
     if SyncRecord::under(lock)?.is_some_and(|record| record.unsettled_since.is_some()) {
-        copy.settle(lock).await?;
+        host_object.settle(lock).await?;
     }
     Ok(Some(live))
 }
 
-/// Tells the tenant what came of [`bring_up_to_date`].
+/// Reports the result of [`bring_up_to_date`] to the tenant. It releases the lock first, as mirroring writes the
+/// tenant's object.
 async fn finish_reconcile(
-    copy: HostObject<'_>,
+    host_object: HostObject<'_>,
     lock: KeyLock,
     recorded: Recorded<'_>,
     live: Result<Option<Value>>,
@@ -325,45 +336,46 @@ async fn finish_reconcile(
     let live = match live {
         Ok(Some(live)) => live,
         Ok(None) => return Ok(Next::Never),
-        Err(status) => return withdraw(copy, object, &status).await.and(Err(status)),
+        Err(status) => return withdraw(host_object, object, &status).await.and(Err(status)),
     };
-    mirror::reported(copy.messages(), object, &live, record.pending_create).await?;
-    annotations::report_withheld(copy, object, value, &live).await?;
+    mirror::reported(host_object.messages(), object, &live, record.pending_create).await?;
+    annotations::report_withheld(host_object, object, value, &live).await?;
     if record.pending_create {
-        let lock = copy.lock().await?;
+        let lock = host_object.lock().await?;
         if let Some(record) = SyncRecord::under(&lock)? {
-            copy.amend(&lock, &SyncRecord { pending_create: false, ..record }).await?;
+            host_object.amend(&lock, &SyncRecord { pending_create: false, ..record }).await?;
         }
     }
     Ok(Next::Never)
 }
 
-/// Removes a copy whose update has been refused, if its kind's policy says so. The tenant keeps its object, and is told.
-async fn withdraw(copy: HostObject<'_>, object: &Arc<Object>, refusal: &Status) -> Result<()> {
-    if !of(copy.source.kind).policy().is_withdrawn_if_refused || refusal.code >= 500 {
+/// Removes a host object whose update has been refused, if its kind's policy says so. The tenant keeps its object, and
+/// is told.
+async fn withdraw(host_object: HostObject<'_>, object: &Arc<Object>, refusal: &Status) -> Result<()> {
+    if !of(host_object.source.kind).policy().is_withdrawn_if_refused || refusal.code >= 500 {
         return Ok(());
     }
-    let lock = copy.lock().await?;
-    let is_current = copy.cluster.store.get(object.key()).is_some_and(|now| now.revision() == object.revision());
-    let Some(live) = copy.live().await?.filter(|_| is_current) else { return Ok(()) };
-    copy.delete(&live, None).await?;
+    let lock = host_object.lock().await?;
+    let is_current = host_object.cluster.store.get(object.key()).is_some_and(|now| now.revision() == object.revision());
+    let Some(live) = host_object.live().await?.filter(|_| is_current) else { return Ok(()) };
+    host_object.delete(&live, None).await?;
     drop(lock);
     let message = format!("Removed from the host: {}", refusal.message);
-    Recorder::new(copy.cluster, "lodger").warning(object, "Withdrawn", message).await;
+    Recorder::new(host_object.cluster, "lodger").warning(object, "Withdrawn", message).await;
     Ok(())
 }
 
 /// The host's controller decides the addresses of a Service or an Ingress, once it has given it any.
-async fn validate_addresses(copy: HostObject<'_>, old: &Value, new: &Value) -> Result<()> {
+async fn validate_addresses(host_object: HostObject<'_>, old: &Value, new: &Value) -> Result<()> {
     let written = LoadBalanced::addresses_of(new);
     if LoadBalanced::addresses_of(old) == written {
         return Ok(());
     }
-    let given = LoadBalanced::addresses_of(&copy.live().await?.unwrap_or_default());
+    let given = LoadBalanced::addresses_of(&host_object.live().await?.unwrap_or_default());
     if given.is_empty() || given == written {
         return Ok(());
     }
-    Err(copy.source.forbidden(
+    Err(host_object.source.forbidden(
         "a controller on the shared host has given it its addresses; for a controller of your own, give an Ingress an \
          IngressClass that you have made, and a Service a loadBalancerClass",
     ))

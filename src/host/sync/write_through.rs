@@ -1,8 +1,8 @@
 //! The write-through: a pod-facing create or update reaches the host inside the tenant's request.
 //!
-//! Locks are taken in one order: the tenant's object, then the records of copies, never more than one of those at a
-//! time but for the object's own, which is kept until the commit. Deletions are not sent from here: they commit first,
-//! and the reconciler follows.
+//! Locks are taken in one order: the tenant's object, then the records of host objects, never more than one of those at
+//! a time but for the object's own, which is kept until the commit. Deletions are not sent from here: they commit
+//! first, and the reconciler follows.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,7 +56,7 @@ pub async fn write(sync: &Syncer, cluster: &Arc<Cluster>, staged: &mut Staged) -
     result
 }
 
-/// `touched` gets every copy that the write may have made.
+/// `touched` gets every host object that the write may have made.
 async fn send(sync: &Syncer, cluster: &Arc<Cluster>, staged: &mut Staged, touched: &mut Vec<Source>) -> Result<()> {
     let Staged { lock, old, new: Some(new), subresource, dry_run, also, held, warnings, .. } = staged else {
         return Ok(());

@@ -8,7 +8,7 @@ use crate::host::kind::Kind;
 use crate::host::names;
 use crate::unstructured;
 
-/// A JSON merge patch, which applies only to the object with `live`'s UID. Nothing if there is nothing to change.
+/// A JSON merge patch, which applies only to the object with `live`'s UID. `None` if there is nothing to change.
 pub fn merge_patch(kind: Kind, live: &Value, wanted: &Value) -> Option<Value> {
     let mut patch = json!({});
     let is_ours = |key: &str| names::is_ours(key) || (kind == Kind::Ingress && is_passed_annotation(key));
@@ -34,10 +34,6 @@ pub fn merge_patch(kind: Kind, live: &Value, wanted: &Value) -> Option<Value> {
     })
 }
 
-fn at<'a>(object: &'a Value, field: &str) -> &'a Value {
-    unstructured::get(object, field).unwrap_or(&Value::Null)
-}
-
 /// The merge patch that turns one value into the other.
 pub fn difference(live: &Value, wanted: &Value) -> Option<Value> {
     let (Value::Object(live), Value::Object(wanted)) = (live, wanted) else {
@@ -48,4 +44,8 @@ pub fn difference(live: &Value, wanted: &Value) -> Option<Value> {
         .iter()
         .filter_map(|(key, value)| Some((key.clone(), difference(live.get(key).unwrap_or(&Value::Null), value)?)));
     Some(removed.chain(changed).collect::<Map<_, _>>()).filter(|patch| !patch.is_empty()).map(Value::from)
+}
+
+fn at<'a>(object: &'a Value, field: &str) -> &'a Value {
+    unstructured::get(object, field).unwrap_or(&Value::Null)
 }

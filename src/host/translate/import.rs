@@ -1,4 +1,4 @@
-//! From the `spec` of a tenant's object to the host's, by its declaration. Nothing here does I/O.
+//! Translates the `spec` of an imported object by its declaration. Nothing here does I/O.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ use crate::schema::field::{Path, Report};
 use crate::schema::names::dns_subdomain;
 use crate::status::Result;
 
-/// Whose object is being translated.
+/// Translates the specs of one tenant's objects in one namespace.
 pub struct SpecTranslator<'a> {
     pub tenant: Tenant<'a>,
     pub namespace: &'a str,
@@ -53,7 +53,7 @@ impl SpecTranslator<'_> {
         content.retain(|field, value| {
             !(value.is_null() || ["apiVersion", "kind", "metadata", "status"].contains(&field.as_str()))
         });
-        // What is required is missed in an object with no spec too.
+        // Required fields are reported as missing in an object with no spec too.
         content.entry("spec").or_insert_with(|| Map::new().into());
         let root = Field::of(declaration, object);
         let mut translated = self.fields(&root, schema, &content, &Path::default(), report);
@@ -99,7 +99,7 @@ impl SpecTranslator<'_> {
         translated
     }
 
-    /// The value comes with the fields beside it.
+    /// Translates one value, which is given with its sibling fields.
     fn value(
         &self,
         field: &Field,
@@ -144,7 +144,7 @@ impl SpecTranslator<'_> {
                 let namespace = beside.get("namespace").and_then(Value::as_str).unwrap_or_default();
                 self.require_allowed(set, &format!("{namespace}/{}", text()?))?;
             }
-            // A copy's name does not depend on its kind.
+            // A host object's name does not depend on its kind.
             Rule::Rename | Rule::ReadsSecret | Rule::ReadsConfigMap => return renamed(Kind::Secret),
             Rule::MakesSecret => return renamed(Kind::MadeSecret),
             Rule::Account => {

@@ -5,7 +5,7 @@ mod nginx;
 mod pcre;
 mod routes;
 
-use k8s_openapi::api::networking::v1::Ingress;
+use k8s_openapi::api::networking::v1::{Ingress, IngressSpec};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -15,7 +15,9 @@ use crate::host::context::{Context, refuse};
 use crate::host::ingress_class::{self, ANNOTATION as CLASS_ANNOTATION};
 use crate::host::isolation::{ingress_names, metadata};
 use crate::host::kind::{Api, Kind};
-use crate::host::view::{meta, values_at};
+use crate::host::view::{self, meta};
+use crate::kinds::optional::{OptionalList, OptionalText};
+use crate::kinds::service::Service;
 use crate::schema::field::{Path, Report};
 use crate::store::{Key, Object};
 use crate::unstructured;
@@ -24,10 +26,9 @@ const SECRET_ANNOTATIONS: [&str; 3] = ["auth-secret", "auth-tls-secret", "proxy-
 /// How many ExternalNames may lead to one another.
 const MAX_ALIASES: usize = 8;
 
-/// By their names without the prefix.
+/// The ingress-nginx annotations, by their names without the prefix.
 fn nginx_annotations(ingress: &Value) -> impl Iterator<Item = (&str, &str)> {
-    let all = unstructured::get(ingress, "metadata.annotations").and_then(Value::as_object).into_iter().flatten();
-    all.filter_map(|(key, value)| Some((key.strip_prefix(nginx::PREFIX)?, value.as_str()?)))
+    meta(ingress).annotations().filter_map(|(key, value)| Some((key.strip_prefix(nginx::PREFIX)?, value.as_str()?)))
 }
 
 fn names_a_secret((name, _): &(&str, &str)) -> bool {
@@ -42,34 +43,34 @@ fn secret_in<'a>(namespace: &str, reference: &'a str) -> Option<&'a str> {
 pub fn references(ingress: &Value) -> Vec<(Kind, String)> {
     let namespace = meta(ingress).namespace();
     let annotated = nginx_annotations(ingress).filter(names_a_secret);
-    let certificates = values_at(ingress, "spec.tls.secretName").into_iter().filter_map(Value::as_str);
+    let tls = view::spec::<IngressSpec>(ingress).tls;
+    let certificates = tls.items().iter().filter_map(|tls| tls.secret_name.as_deref());
     let names = annotated.filter_map(|(_, reference)| secret_in(namespace, reference)).chain(certificates);
     names.map(|name| (Kind::Secret, name.to_owned())).collect()
 }
 
-pub fn translate(context: &Context, ingress: &Value, copy: &mut Value, report: &mut Report) {
-    pass_spec(ingress, copy, &["ingressClassName", "defaultBackend", "rules", "tls"], &[], report);
-    context.rename(copy, "spec.tls.secretName");
+pub fn translate(context: &Context, ingress: &Value, translated: &mut Value, report: &mut Report) {
+    pass_spec(ingress, translated, &["ingressClassName", "defaultBackend", "rules", "tls"], &[], report);
+    context.rename(translated, "spec.tls.secretName");
     for place in ["spec.defaultBackend", "spec.rules.http.paths.backend"] {
-        unstructured::walk(copy, place, &mut |backend| match unstructured::get_mut(backend, "service.name") {
+        unstructured::walk(translated, place, &mut |backend| match unstructured::get_mut(backend, "service.name") {
             Some(name) => *name = service_behind(context, name.as_str().unwrap_or_default()),
             None => refuse(report, &Path::new(place).child("resource"), "a backend must be a Service"),
         });
     }
-    pass_annotations(context, ingress, copy, report);
-    if may_reach_nginx(ingress) {
-        check_routes(context, ingress, report);
-    }
-    metadata::pass(&context.isolation, ingress, copy);
-    ingress_names::confine(&context.isolation, copy, report);
+    pass_annotations(context, ingress, translated, report);
+    check_routes(context, ingress, report);
+    metadata::pass(&context.isolation, ingress, translated);
+    ingress_names::confine(&context.isolation, translated, report);
 }
 
 fn store_key(context: &Context, ingress: &Value) -> Key {
     Key::new(Api::INGRESSES.storage, context.namespace, meta(ingress).name())
 }
 
-fn pass_annotations(context: &Context, ingress: &Value, copy: &mut Value, report: &mut Report) {
-    let mut send = |key: String, value: &str| unstructured::merge(copy, "metadata.annotations", [(key, json!(value))]);
+fn pass_annotations(context: &Context, ingress: &Value, translated: &mut Value, report: &mut Report) {
+    let mut send =
+        |key: String, value: &str| unstructured::merge(translated, "metadata.annotations", [(key, json!(value))]);
     if let Some(class) = meta(ingress).annotation(CLASS_ANNOTATION) {
         send(CLASS_ANNOTATION.to_owned(), class);
     }
@@ -84,13 +85,14 @@ fn pass_annotations(context: &Context, ingress: &Value, copy: &mut Value, report
     let is_listed = |name: &str| metadata::is_allowed(&context.isolation.annotations, &key_of(name));
     let stored = context.store.peek(&store_key(context, ingress)).and_then(|stored| stored.view::<Value>().ok());
     let stored = stored.unwrap_or_default();
-    let is_stored = |name: &str, value: &str| stored["metadata"]["annotations"][key_of(name)] == value;
+    let is_stored = |name: &str, value: &str| meta(&stored).annotation(&key_of(name)) == Some(value);
     for (key, value) in nginx::Annotations::check(others.into_iter(), is_listed, is_stored, report).entries() {
         send(key, value);
     }
 }
 
-/// Lodger need not be able to read the host's IngressClasses, so it goes by the names that other controllers give theirs.
+/// Lodger need not be able to read the host's IngressClasses, so it goes by the names that other controllers give
+/// theirs.
 fn may_reach_nginx(ingress: &Value) -> bool {
     const OTHERS: [&str; 11] = [
         "alb",
@@ -110,12 +112,15 @@ fn may_reach_nginx(ingress: &Value) -> bool {
         || class.name().into_iter().chain(meta(ingress).annotation(CLASS_ANNOTATION)).any(|own| !OTHERS.contains(&own))
 }
 
-/// The controller joins all Ingresses of a host name, which are all one tenant's.
+/// Checks the paths. ingress-nginx merges all Ingresses of a host name, which all belong to one tenant.
 fn check_routes(context: &Context, ingress: &Value, report: &mut Report) {
     let own = match Ingress::deserialize(ingress) {
         Ok(ingress) => Routes::of(&ingress),
         Err(error) => return refuse(report, &Path::new("spec"), &error.to_string()),
     };
+    if !may_reach_nginx(ingress) {
+        return own.check_characters(report);
+    }
     let key = store_key(context, ingress);
     let read = |other: &Object| other.view().map(|ingress| Routes::of(&ingress)).unwrap_or_default();
     let stored = context.store.peek_all(Api::INGRESSES.storage, "");
@@ -136,9 +141,8 @@ pub fn is_passed_annotation(key: &str) -> bool {
 /// The host name of a Service, or of the one in the tenant that it is an ExternalName for.
 fn service_behind(context: &Context, name: &str) -> Value {
     let alias_of = |key: &Key| {
-        let service: Value = context.store.peek(key)?.view().ok()?;
-        let target = Some(unstructured::text(&service, "spec.externalName"))
-            .filter(|_| service["spec"]["type"] == "ExternalName")?;
+        let Service { spec, .. } = context.store.peek(key)?.view().ok()?;
+        let target = spec.external_name.filter(|_| spec.type_.text() == "ExternalName")?;
         let (name, namespace) = target.trim_end_matches('.').strip_suffix(".svc.cluster.local")?.split_once('.')?;
         Some(Key::new("services", namespace, name))
     };

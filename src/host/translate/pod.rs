@@ -6,6 +6,7 @@ pub(super) mod fields;
 mod identity;
 mod placement;
 
+use k8s_openapi::api::core::v1::{Capabilities, ImageVolumeSource};
 use serde_json::{Value, json};
 
 pub use self::changes::changes;
@@ -16,8 +17,9 @@ use crate::host::context::{Context, refuse};
 use crate::host::isolation::{self, pulls};
 use crate::host::kind::Kind;
 use crate::host::names;
-use crate::host::view::{meta, values_at};
+use crate::host::view::{self, ContainerOptions, PodOptions, PodScheduling, meta, values_at};
 use crate::isolation::PodSecurity;
+use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::pod::{Pod, containers};
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
@@ -34,7 +36,7 @@ const CONTAINER_REFERENCES: [(&str, Kind); 4] = [
     ("envFrom.secretRef.name", Kind::Secret),
 ];
 
-/// Where the rest of a spec does.
+/// Where the rest of a pod's spec names another object.
 const SPEC_REFERENCES: [(&str, Kind); 15] = [
     ("imagePullSecrets.name", Kind::Secret),
     ("volumes.azureFile.secretName", Kind::Secret),
@@ -63,9 +65,9 @@ pub fn references(pod: &Value) -> Vec<(Kind, String)> {
     names.filter_map(|(kind, name)| Some((kind, name.as_str()?.to_owned()))).collect()
 }
 
-pub fn translate(context: &Context, pod: &Value, copy: &mut Value, report: &mut Report) {
+pub fn translate(context: &Context, pod: &Value, translated: &mut Value, report: &mut Report) {
     fields::check(context, &pod["spec"], report);
-    write_metadata(context, pod, &Value::Null, copy);
+    write_metadata(context, pod, &Value::Null, translated);
     let mut spec = pod["spec"].clone();
     for (path, _) in SPEC_REFERENCES {
         context.rename(&mut spec, path);
@@ -74,13 +76,13 @@ pub fn translate(context: &Context, pod: &Value, copy: &mut Value, report: &mut 
     containers::change_all(&mut spec, |container| translate_container(context, pod, container, &links));
     for volume in unstructured::each(&mut spec, "volumes") {
         if let Some(image) = volume.get_mut("image")
-            && pulls::is_forced(context, unstructured::text(image, "reference"))
+            && pulls::is_forced(context, view::read::<ImageVolumeSource>(image).reference.text())
         {
             unstructured::put(image, "pullPolicy", "Always");
         }
         // The tenant's controller makes the claim, under a name that follows from the pod's.
         if unstructured::remove(volume, "ephemeral").is_some() {
-            let claim = format!("{}-{}", meta(pod).name(), unstructured::text(volume, "name"));
+            let claim = format!("{}-{}", meta(pod).name(), view::item_name(volume));
             unstructured::put(volume, "persistentVolumeClaim.claimName", context.name(&claim));
         }
     }
@@ -88,7 +90,8 @@ pub fn translate(context: &Context, pod: &Value, copy: &mut Value, report: &mut 
     identity::translate(context, pod, &mut spec);
     placement::translate(context, &mut spec, report);
     isolation::placement::force(context, &mut spec, report);
-    if spec["setHostnameAsFQDN"] == true && spec.get("subdomain").is_some() {
+    let options: PodOptions = view::spec(pod);
+    if options.set_hostname_as_fqdn == Some(true) && options.subdomain.is_some() {
         refuse(
             report,
             &Path::new("spec.setHostnameAsFQDN"),
@@ -98,24 +101,24 @@ pub fn translate(context: &Context, pod: &Value, copy: &mut Value, report: &mut 
     for local in ["subdomain", "setHostnameAsFQDN"] {
         unstructured::remove(&mut spec, local);
     }
-    unstructured::put(copy, "spec", spec);
+    unstructured::put(translated, "spec", spec);
 }
 
 /// The labels and annotations, which are all that most reconciles have to compare. `live` is null for a new pod.
-fn write_metadata(context: &Context, pod: &Value, live: &Value, copy: &mut Value) {
+fn write_metadata(context: &Context, pod: &Value, live: &Value, translated: &mut Value) {
     unstructured::merge(
-        copy,
+        translated,
         "metadata.labels",
         selectors::labels(unstructured::get(pod, "metadata.labels"), names::own_key),
     );
     if let Some(namespace) = context.store.peek(&Key::new("namespaces", "", context.namespace)) {
         let labels = namespace.meta().labels.iter().map(|(key, value)| (names::namespace_key(key), json!(value)));
-        unstructured::merge(copy, "metadata.labels", labels);
+        unstructured::merge(translated, "metadata.labels", labels);
     }
     let annotations = environment::field_annotations(pod).into_iter().chain(identity::hosts_annotation(pod));
-    unstructured::merge(copy, "metadata.annotations", annotations.chain([changes::digests(pod)]));
-    unstructured::merge(copy, "metadata.labels", isolation::network::pod_labels(context, pod, live));
-    isolation::metadata::pass(&context.isolation, pod, copy);
+    unstructured::merge(translated, "metadata.annotations", annotations.chain([changes::digests(pod)]));
+    unstructured::merge(translated, "metadata.labels", isolation::network::pod_labels(context, pod, live));
+    isolation::metadata::pass(&context.isolation, pod, translated);
 }
 
 fn translate_container(context: &Context, pod: &Value, container: &mut Value, links: &[(String, String)]) {
@@ -123,29 +126,30 @@ fn translate_container(context: &Context, pod: &Value, container: &mut Value, li
     for (path, _) in CONTAINER_REFERENCES {
         context.rename(container, path);
     }
-    if pulls::is_forced(context, unstructured::text(container, "image")) {
+    let ContainerOptions { image, security_context } = view::read(container);
+    if pulls::is_forced(context, image.text()) {
         unstructured::put(container, "imagePullPolicy", "Always");
     }
     // With raw sockets a pod could forge the source address by which network plugins and DNS know its tenant.
-    let [added, dropped] = ["add", "drop"].map(|list| values_at(&container["securityContext"]["capabilities"], list));
-    if unstructured::text(pod, "spec.os.name") != "windows"
-        && !added.iter().chain(&dropped).any(|name| *name == "ALL" || *name == "NET_RAW")
-    {
+    let Capabilities { add, drop } = security_context.and_then(|own| own.capabilities).unwrap_or_default();
+    let is_windows = view::spec::<PodOptions>(pod).os.is_some_and(|os| os.name == "windows");
+    if !is_windows && !add.items().iter().chain(drop.items()).any(|name| name == "ALL" || name == "NET_RAW") {
         unstructured::push(container, "securityContext.capabilities.drop", "NET_RAW");
     }
 }
 
-/// Names the scheduling hints that the copy lacks. They ask for a favour and promise nothing, so the pod is not refused.
-pub fn warnings(pod: &Value, copy: &Value) -> Vec<String> {
-    let (class, kept) = ("spec.priorityClassName", values_at(copy, "spec.tolerations.key"));
-    let priority = (unstructured::text(pod, class) != unstructured::text(copy, class)).then(|| {
+/// Warns of the scheduling hints that the host pod lacks. They guarantee nothing, so the pod is not refused.
+pub fn warnings(pod: &Value, translated: &Value) -> Vec<String> {
+    let (class, [own, sent]) = ("spec.priorityClassName", [pod, translated].map(view::spec::<PodScheduling>));
+    let priority = (own.priority_class_name.text() != sent.priority_class_name.text()).then(|| {
         format!(
             "{class}: it has no effect on the shared host, whose own classes the operator can show with host.classes"
         )
     });
-    let keys = values_at(pod, "spec.tolerations.key").into_iter().filter(|key| !kept.contains(key));
+    let is_sent = |key: &&str| sent.tolerations.items().iter().any(|sent| sent.key.as_deref() == Some(key));
+    let keys = own.tolerations.items().iter().filter_map(|own| own.key.as_deref()).filter(|key| !is_sent(key));
     let tolerations =
-        keys.map(|key| format!("spec.tolerations: {key} has no effect, as it is not in isolation.tolerableTaints"));
+        keys.map(|key| format!("spec.tolerations: {key:?} has no effect, as it is not in isolation.tolerableTaints"));
     priority.into_iter().chain(tolerations).collect()
 }
 

@@ -13,21 +13,6 @@ pub fn labels(labels: Option<&Value>, host_key: fn(&str) -> String) -> impl Iter
     labels.and_then(Value::as_object).into_iter().flatten().map(move |(key, value)| (host_key(key), value.clone()))
 }
 
-fn narrow(host: &mut Value, selector: &Value, host_key: fn(&str) -> String) {
-    unstructured::merge(host, "matchLabels", labels(selector.get("matchLabels"), host_key));
-    for mut expression in values_at(selector, "matchExpressions").into_iter().cloned() {
-        let key = host_key(unstructured::text(&expression, "key"));
-        unstructured::put(&mut expression, "key", key);
-        unstructured::push(host, "matchExpressions", expression);
-    }
-}
-
-fn within(scope: Map<String, Value>, pods: &Value) -> Value {
-    let mut host = json!({"matchLabels": scope});
-    narrow(&mut host, pods, names::own_key);
-    host
-}
-
 /// A label selector on the pods of this namespace.
 pub fn pods_here(context: &Context, pods: &Value) -> Value {
     within(context.namespace_scope(), pods)
@@ -58,5 +43,20 @@ pub fn pods_in(context: &Context, pods: &Value, mut named: Vec<Value>, selected:
             );
         }
     }
+    host
+}
+
+fn narrow(host: &mut Value, selector: &Value, host_key: fn(&str) -> String) {
+    unstructured::merge(host, "matchLabels", labels(selector.get("matchLabels"), host_key));
+    for mut expression in values_at(selector, "matchExpressions").into_iter().cloned() {
+        let key = host_key(unstructured::text(&expression, "key"));
+        unstructured::put(&mut expression, "key", key);
+        unstructured::push(host, "matchExpressions", expression);
+    }
+}
+
+fn within(scope: Map<String, Value>, pods: &Value) -> Value {
+    let mut host = json!({"matchLabels": scope});
+    narrow(&mut host, pods, names::own_key);
     host
 }

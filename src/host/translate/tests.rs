@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::pod::fields::{Fate, POD_SPEC, fate};
+use super::pod::fields::{Handling, POD_SPEC, handling};
 use super::*;
 use crate::bootstrap::ServiceAddresses;
 use crate::host::context::{AllowedPeers, DnsPorts, HostFacts};
@@ -26,7 +26,7 @@ const ACME: Tenant = Tenant { name: "acme", uid: Uuid::from_u128(1) };
 struct BareHost;
 
 impl HostFacts for BareHost {
-    fn shows(&self, _: &str, _: &str) -> bool {
+    fn is_synced(&self, _: &str, _: &str) -> bool {
         false
     }
 
@@ -101,9 +101,9 @@ fn walk(ty: &Type, path: &str, visit: &mut dyn FnMut(&str, &str, &str) -> bool) 
 fn every_field_of_a_pod_spec_is_classed() {
     let (mut unclassed, mut classed) = (BTreeSet::new(), 0);
     walk(Type::named(POD_SPEC).unwrap(), "spec", &mut |_, holder, field| {
-        unclassed.extend(fate(holder, field).is_none().then(|| format!("{holder}.{field}")));
+        unclassed.extend(handling(holder, field).is_none().then(|| format!("{holder}.{field}")));
         classed += 1;
-        fate(holder, field) == Some(Fate::Passed)
+        handling(holder, field) == Some(Handling::Passed)
     });
     assert_eq!(unclassed, BTreeSet::new());
     assert!(classed > 500, "the walk saw only {classed} fields");
@@ -116,7 +116,7 @@ async fn every_name_of_another_object_in_a_pod_is_translated_and_known_as_a_refe
         let holds_a_name = ["ConfigMap", "Secret", "LocalObjectReference"].iter().any(|word| holder.contains(word));
         let is_reference = ["secretName", "claimName"].contains(&field) || (field == "name" && holds_a_name);
         places.extend(is_reference.then(|| path.to_owned()));
-        field != "ephemeral" && fate(holder, field) != Some(Fate::Refused)
+        field != "ephemeral" && handling(holder, field) != Some(Handling::Refused)
     });
     assert_eq!(places.len(), 27, "{places:#?}");
     for place in places {
@@ -125,8 +125,12 @@ async fn every_name_of_another_object_in_a_pod_is_translated_and_known_as_a_refe
         };
         let pod = place.rsplit('.').fold(json!("named"), nest);
         assert_eq!(pod::references(&pod).len(), 1, "{place}");
-        let copy = translated(Kind::Pod, pod).await.unwrap();
-        assert_eq!(values_at(&copy, &place.replace("[]", "")), [ACME.object("shop", "named", "").as_str()], "{place}");
+        let translated = translated(Kind::Pod, pod).await.unwrap();
+        assert_eq!(
+            values_at(&translated, &place.replace("[]", "")),
+            [ACME.object("shop", "named", "").as_str()],
+            "{place}"
+        );
     }
 }
 
@@ -148,9 +152,9 @@ async fn affinity_is_confined_to_the_tenant() {
         term["labelSelector"] = json!({"matchLabels": {"app": "db"}});
         let affinity =
             json!({"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"podAffinityTerm": term}]}});
-        let copy = translated(Kind::Pod, json!({"spec": {"affinity": affinity}})).await.unwrap();
+        let translated = translated(Kind::Pod, json!({"spec": {"affinity": affinity}})).await.unwrap();
         let sent = values_at(
-            &copy,
+            &translated,
             "spec.affinity.podAffinity.preferredDuringSchedulingIgnoredDuringExecution.podAffinityTerm",
         );
         assert_eq!(sent, [&json!({"labelSelector": expected})]);
@@ -180,19 +184,32 @@ async fn an_ingress_annotation_cannot_name_what_is_not_its_namespaces() {
 }
 
 #[tokio::test]
+async fn another_controller_is_spared_the_rules_of_nginx_but_not_the_check_of_characters() {
+    let ingress = |class: &str, path: &str| {
+        let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
+        let route = json!({"path": path, "pathType": "ImplementationSpecific", "backend": backend});
+        json!({"spec": {"ingressClassName": class, "rules": [{"host": "a.test", "http": {"paths": [route]}}]}})
+    };
+    assert!(translated(Kind::Ingress, ingress("nginx", "/a/{id}")).await.is_err());
+    assert!(translated(Kind::Ingress, ingress("haproxy", "/a/{id}")).await.is_ok());
+    let refusal = translated(Kind::Ingress, ingress("haproxy", "/a\nb")).await.unwrap_err();
+    assert!(refusal.message.contains("could break out"), "{refusal}");
+}
+
+#[tokio::test]
 async fn service_links_cannot_blow_a_pod_up() {
     let ports: Vec<_> = (1..2000).map(|port| json!({"port": port, "protocol": "TCP"})).collect();
     let spec = json!({"clusterIP": "10.96.0.9", "ports": ports});
     let services = [json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s0"}, "spec": spec})];
     let pod = |containers: usize| json!({"spec": {"containers": vec![json!({"name": "c"}); containers]}});
-    let copy = translated_beside(&services, Kind::Pod, pod(1)).await.unwrap();
-    assert!(copy["spec"]["containers"][0]["env"].as_array().unwrap().len() > 4 * 1999);
+    let translated = translated_beside(&services, Kind::Pod, pod(1)).await.unwrap();
+    assert!(translated["spec"]["containers"][0]["env"].as_array().unwrap().len() > 4 * 1999);
     let refusal = translated_beside(&services, Kind::Pod, pod(5000)).await.unwrap_err();
     assert!(refusal.message.contains("spec.enableServiceLinks"), "{refusal}");
 }
 
 #[tokio::test]
-async fn a_budget_goes_down_as_a_whole_number() {
+async fn a_budget_is_sent_as_a_whole_number() {
     let budget = json!({"spec": {"maxUnavailable": "50%"}, "status": {"desiredHealthy": 3}});
     assert_eq!(translated(Kind::Budget, budget).await.unwrap()["spec"], json!({"minAvailable": 3}));
 }

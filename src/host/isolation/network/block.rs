@@ -1,4 +1,4 @@
-//! A policy's `ipBlock`, and what two have in common.
+//! A NetworkPolicy's `ipBlock`, and the intersection of two.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
@@ -25,16 +25,16 @@ const NOT_PUBLIC: [([u8; 4], u8); 10] = [
 
 /// Each exception is a proper part of the range, as the host requires.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Block {
+pub struct IpBlock {
     cidr: Cidr,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     except: BTreeSet<Cidr>,
 }
 
-impl Block {
+impl IpBlock {
     /// None if an exception leaves nothing of the range.
     pub fn new(cidr: Cidr, except: impl Iterator<Item = Cidr>) -> Option<Self> {
-        // Two ranges are apart, or one holds the other.
+        // Two CIDRs are either disjoint, or one contains the other.
         let (wider, parts): (BTreeSet<_>, BTreeSet<_>) = except.partition(|except| except.0.contains(&cidr.0));
         let except = parts.into_iter().filter(|part| cidr.0.contains(&part.0)).collect();
         wider.is_empty().then_some(Self { cidr, except })
@@ -68,7 +68,7 @@ impl Block {
     }
 
     /// The addresses that are in both.
-    pub fn meet(&self, other: &Self) -> Option<Self> {
+    pub fn intersect(&self, other: &Self) -> Option<Self> {
         let pairs = [(self.cidr, other.cidr), (other.cidr, self.cidr)];
         let (_, narrower) = pairs.into_iter().find(|(wide, narrow)| wide.0.contains(&narrow.0))?;
         Self::new(narrower, self.except.union(&other.except).copied())

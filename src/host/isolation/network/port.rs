@@ -1,4 +1,4 @@
-//! A policy's ports, and what two lists of them have in common.
+//! A NetworkPolicy's ports, and the intersection of two lists of them.
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString::{self, Int};
 use serde::{Deserialize, Serialize};
@@ -7,17 +7,17 @@ use crate::isolation::{self, Protocol};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Port {
+pub struct PolicyPort {
     #[serde(default)]
     protocol: Protocol,
-    /// With none, all of the protocol's.
+    /// `None` means all ports of the protocol.
     #[serde(skip_serializing_if = "Option::is_none")]
     port: Option<IntOrString>,
     #[serde(skip_serializing_if = "Option::is_none")]
     end_port: Option<i32>,
 }
 
-impl Port {
+impl PolicyPort {
     fn range(protocol: Protocol, first: i32, last: i32) -> Self {
         Self { protocol, port: Some(Int(first)), end_port: (last > first).then_some(last) }
     }
@@ -30,9 +30,9 @@ impl Port {
         Self::range(port.protocol.unwrap_or_default(), port.port, port.end_port.unwrap_or(port.port))
     }
 
-    /// Each pod gives a name a number of its own, so no policy can say what a name and a number have in common. They
-    /// count as having nothing.
-    fn meet(&self, other: &Self) -> Option<Self> {
+    /// Each pod maps a port name to its own number, so no policy can express the intersection of a name and a number.
+    /// It counts as empty.
+    fn intersect(&self, other: &Self) -> Option<Self> {
         match (&self.port, &other.port) {
             _ if self.protocol != other.protocol => None,
             (None, _) => Some(other.clone()),
@@ -48,11 +48,12 @@ impl Port {
     }
 }
 
-/// An empty list is all ports, so having none in common is `None`.
-pub fn meet(one: &[Port], other: &[Port]) -> Option<Vec<Port>> {
+/// Intersects two lists of ports. An empty list means all ports, so an empty intersection is `None`.
+pub fn intersect(one: &[PolicyPort], other: &[PolicyPort]) -> Option<Vec<PolicyPort>> {
     if one.is_empty() || other.is_empty() {
         return Some([one, other].concat());
     }
-    let common: Vec<_> = one.iter().flat_map(|port| other.iter().filter_map(|another| port.meet(another))).collect();
+    let common: Vec<_> =
+        one.iter().flat_map(|port| other.iter().filter_map(|another| port.intersect(another))).collect();
     (!common.is_empty()).then_some(common)
 }

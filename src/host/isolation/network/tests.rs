@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use self::evaluator::{Connection, End, Side, allows, in_block, is_on_port};
-use self::sample::{API_SERVER, DNS_PORT, GATEWAY, GATEWAY_PORT, HOME, TenantSample};
+use self::sample::{API_SERVER, DNS_PORT, GATEWAY, GATEWAY_PORT, HOST_NAMESPACE, TenantSample};
 use super::Fence;
 use crate::bootstrap::ServiceAddresses;
 use crate::host::context::{AllowedPeers, Context, DnsPorts, HostFacts};
@@ -33,7 +33,7 @@ use crate::unstructured;
 const SEEDS: u64 = 150;
 
 impl HostFacts for TenantSample {
-    fn shows(&self, _: &str, _: &str) -> bool {
+    fn is_synced(&self, _: &str, _: &str) -> bool {
         false
     }
 
@@ -84,7 +84,7 @@ async fn send_down(log: &Arc<dyn Log>, sample: &TenantSample, host: &mut Host) {
         tenant,
         store: &store,
         namespace,
-        host_namespace: HOME,
+        host_namespace: HOST_NAMESPACE,
         settings: &settings,
         isolation: serde_json::from_value(json!({"network": sample.network})).unwrap(),
         services: ServiceAddresses { api: GATEWAY, dns: GATEWAY },
@@ -95,11 +95,13 @@ async fn send_down(log: &Arc<dyn Log>, sample: &TenantSample, host: &mut Host) {
     let mut specs = Vec::new();
     for policy in &sample.policies {
         let namespace = meta(policy).namespace();
-        let copy = translate(&context(namespace), &Source::new(Kind::NetworkPolicy, namespace, "policy", ""), policy);
-        specs.push(copy.unwrap().unwrap()["spec"].take());
+        let translated =
+            translate(&context(namespace), &Source::new(Kind::NetworkPolicy, namespace, "policy", ""), policy);
+        specs.push(translated.unwrap().unwrap()["spec"].take());
     }
     specs.extend(Fence::of(&context("")).into_iter().flat_map(|fence| FENCE_POLICIES.map(|name| fence.policy(name))));
-    host.policies.extend(specs.into_iter().map(|spec| json!({"metadata": {"namespace": HOME}, "spec": spec})));
+    host.policies
+        .extend(specs.into_iter().map(|spec| json!({"metadata": {"namespace": HOST_NAMESPACE}, "spec": spec})));
     for end in &sample.pods {
         let own = end.pod.as_ref().unwrap();
         let (context, source) = (context(&own.namespace), Source::new(Kind::Pod, &own.namespace, "pod", "u"));
@@ -109,12 +111,12 @@ async fn send_down(log: &Arc<dyn Log>, sample: &TenantSample, host: &mut Host) {
         for change in pod::changes(&context, &source, &object, &live, &mut Report::default()) {
             json_patch::merge(&mut live, &change.patch);
         }
-        host.ends.push(sample::host_pod(end.address, HOME, live["metadata"]["labels"].take(), end.http_port));
+        host.ends.push(sample::host_pod(end.address, HOST_NAMESPACE, live["metadata"]["labels"].take(), end.http_port));
     }
 }
 
-/// The ways in which a fence lets a tenant's pod talk to someone who is not the tenant's, as the docs give them: whether
-/// each is by address, and whether it is for all ports.
+/// The ways in which a fence lets a tenant's pod talk to someone who is not the tenant's, as the docs give them:
+/// whether each is by address, and whether it is for all ports.
 fn ways(tenant: &TenantSample, side: Side, connection: &Connection) -> Vec<(bool, bool)> {
     let (other, network) = (connection.far_end(side), &tenant.network);
     let is_pod = |namespace: &Value, labels: &Value| {

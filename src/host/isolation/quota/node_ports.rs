@@ -19,7 +19,7 @@ use crate::status::{Result, Status};
 
 /// Half of 30000 to 32767.
 const DEFAULT_LIMIT: u32 = 1384;
-/// For another replica's watch to show a Service that has been made.
+/// How long another replica's watch may take to show a new Service.
 const WATCH_LAG: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -48,16 +48,6 @@ impl Drop for NodePortReservation<'_> {
 struct NodePortNotice {
     host: String,
     node_ports: usize,
-}
-
-/// Those that a Service has or will be given, the one for health checks included.
-fn count(service: &Value) -> usize {
-    let Service { spec, .. } = Deserialize::deserialize(service).unwrap_or_default();
-    let is_balanced = spec.type_.text() == "LoadBalancer";
-    let all_get_one =
-        spec.type_.text() == "NodePort" || (is_balanced && spec.allocate_load_balancer_node_ports != Some(false));
-    let ports = spec.ports.items().iter().filter(|port| all_get_one || port.node_port > Some(0)).count();
-    ports + usize::from(is_balanced && spec.external_traffic_policy.text() == "Local")
 }
 
 impl Counts {
@@ -100,8 +90,8 @@ impl NodePorts {
             None => (None, Vec::new()),
         };
         let elsewhere: usize = earlier.iter().filter(|own| own.host == config.name).map(|own| own.node_ports).sum();
-        let (pool, limit) = (self, config.settings.node_ports.unwrap_or(DEFAULT_LIMIT));
-        let mut counts = pool.0.lock();
+        let limit = config.settings.node_ports.unwrap_or(DEFAULT_LIMIT);
+        let mut counts = self.0.lock();
         if counts.used(services) + elsewhere + more > limit as usize {
             return Err(source.forbidden(format_args!(
                 "exceeded the limit of {limit} node ports for all tenants of the shared host together, requested: {more}; \
@@ -110,6 +100,16 @@ impl NodePorts {
         }
         counts.in_flight += more;
         notice.iter_mut().for_each(|notice| notice.lingers = WATCH_LAG);
-        Ok(Some(NodePortReservation { pool, count: more, _notice: notice }))
+        Ok(Some(NodePortReservation { pool: self, count: more, _notice: notice }))
     }
+}
+
+/// The number of node ports that a Service has or will get, including the one for health checks.
+fn count(service: &Value) -> usize {
+    let Service { spec, .. } = Deserialize::deserialize(service).unwrap_or_default();
+    let is_balanced = spec.type_.text() == "LoadBalancer";
+    let all_get_one =
+        spec.type_.text() == "NodePort" || (is_balanced && spec.allocate_load_balancer_node_ports != Some(false));
+    let ports = spec.ports.items().iter().filter(|port| all_get_one || port.node_port > Some(0)).count();
+    ports + usize::from(is_balanced && spec.external_traffic_policy.text() == "Local")
 }

@@ -10,12 +10,12 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Pending, PendingWrite, Recorded, Strategy};
+use super::{PendingWrite, Recorded, Strategy, StrategyFuture};
 use crate::controllers::Next;
 use crate::controllers::events::Recorder;
 use crate::host::context::{conclude, refuse};
 use crate::host::kind::Api;
-use crate::host::object::{AWAIT_DELETION, HostObject, is_namesake};
+use crate::host::object::{AWAIT_DELETION, HostObject, is_predecessor};
 use crate::host::origin::{HOST_CLAIM_CONDITIONS, is_from_host, mirror_client};
 use crate::host::record::SyncRecord;
 use crate::host::storage::volume::{self, Lookup, OwnVolume, Volume};
@@ -30,7 +30,7 @@ use crate::status::{Optional, Result, Status};
 use crate::store::{Key, KeyLock, Object};
 use crate::unstructured;
 
-/// A claim that waits is looked at again after as long as it has existed, within these bounds.
+/// A waiting claim is reconciled again after as long as it has existed, within these bounds.
 const RETRY_TIMES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(120));
 const DELETED_ON_HOST: &str = "somebody has deleted the claim on the host, where it lasts only as long as a pod uses it; to keep \
                                its data, set its volume's spec.persistentVolumeReclaimPolicy to Retain";
@@ -41,15 +41,54 @@ enum Outcome {
     OnHost(Value, bool),
     /// It stays Pending for this reason, as it would in any cluster.
     Waiting(String),
-    /// Its copy has gone, and it cannot return to its volume.
+    /// Its host object has gone, and it cannot return to its volume.
     Lost(String),
 }
 
-/// What a claim with no copy is to be bound to.
+/// What a claim with no host object is to be bound to.
 enum Target {
     Volume(Box<OwnVolume>),
     Class(String),
     None(Outcome),
+}
+
+pub struct ClaimStrategy;
+
+impl Strategy for ClaimStrategy {
+    fn validate_status<'a>(
+        &self,
+        host_object: HostObject<'a>,
+        old: &'a Value,
+        new: &'a Value,
+    ) -> StrategyFuture<'a, ()> {
+        Box::pin(async move {
+            let why = "its status comes from the shared host; only conditions of your own types can be written";
+            if hosts_part_of_claim(old)? == hosts_part_of_claim(new)? {
+                Ok(())
+            } else {
+                Err(host_object.source.forbidden(why))
+            }
+        })
+    }
+
+    fn write<'a>(
+        &self,
+        sync: &'a Syncer,
+        host_object: HostObject<'a>,
+        write: PendingWrite<'a>,
+    ) -> StrategyFuture<'a, ()> {
+        Box::pin(write_claim(sync, host_object, write))
+    }
+
+    fn reconcile<'a>(
+        &self,
+        sync: &'a Syncer,
+        host_object: HostObject<'a>,
+        lock: KeyLock,
+        recorded: Recorded<'a>,
+    ) -> StrategyFuture<'a, Next> {
+        Box::pin(reconcile(sync, host_object, lock, recorded.record, recorded.object, recorded.value))
+    }
 }
 
 fn has_had_data(claim: &VolumeClaim) -> bool {
@@ -57,74 +96,50 @@ fn has_had_data(claim: &VolumeClaim) -> bool {
 }
 
 fn retry(claim: &VolumeClaim) -> Next {
-    let age =
-        claim.metadata.creation_timestamp.as_ref().map(|made| Timestamp::now().duration_since(made.0).unsigned_abs());
+    let age = claim
+        .metadata
+        .creation_timestamp
+        .as_ref()
+        .map(|created| Timestamp::now().duration_since(created.0).unsigned_abs());
     Next::After(age.unwrap_or_default().clamp(RETRY_TIMES.0, RETRY_TIMES.1))
 }
 
-pub struct Claims;
-
-impl Strategy for Claims {
-    fn validate_status<'a>(&self, copy: HostObject<'a>, old: &'a Value, new: &'a Value) -> Pending<'a, ()> {
-        Box::pin(async move {
-            let why = "its status comes from the shared host; only conditions of your own types can be written";
-            if hosts_part_of_claim(old)? == hosts_part_of_claim(new)? {
-                Ok(())
-            } else {
-                Err(copy.source.forbidden(why))
-            }
-        })
-    }
-
-    fn write<'a>(&self, sync: &'a Syncer, copy: HostObject<'a>, write: PendingWrite<'a>) -> Pending<'a, ()> {
-        Box::pin(write_claim(sync, copy, write))
-    }
-
-    fn reconcile<'a>(
-        &self,
-        sync: &'a Syncer,
-        copy: HostObject<'a>,
-        lock: KeyLock,
-        recorded: Recorded<'a>,
-    ) -> Pending<'a, Next> {
-        Box::pin(reconcile(sync, copy, lock, recorded.record, recorded.object, recorded.value))
-    }
-}
-
-async fn write_claim(sync: &Syncer, copy: HostObject<'_>, mut write: PendingWrite<'_>) -> Result<()> {
-    if !write.validate(copy).await? {
+async fn write_claim(sync: &Syncer, host_object: HostObject<'_>, mut write: PendingWrite<'_>) -> Result<()> {
+    if !write.validate(host_object).await? {
         return Ok(());
     }
-    check_volume_name(copy, write.new, write.old.as_ref())?;
-    let Some(wanted) = copy.translate(write.new)? else { return Ok(()) };
-    write.supply_dependencies(sync, copy, None).await?;
-    let lock = write.lock(sync, copy).await?;
-    let outcome = match put_claim(sync, copy, &lock, write.new, wanted.clone(), write.dry_run).await {
+    check_volume_name(host_object, write.new, write.old.as_ref())?;
+    let Some(wanted) = host_object.translate(write.new)? else { return Ok(()) };
+    write.supply_dependencies(sync, host_object, None).await?;
+    let lock = write.lock(sync, host_object).await?;
+    let outcome = match put_claim(sync, host_object, &lock, write.new, wanted.clone(), write.dry_run).await {
         // A stored claim that may not go to the host can still have its metadata changed.
-        Err(refusal) if refusal.code < 500 && write.keeps("spec") && copy.live().await?.is_none() => {
+        Err(refusal) if refusal.code < 500 && write.keeps("spec") && host_object.live().await?.is_none() => {
             Outcome::Waiting(refusal.message.clone())
         }
         outcome => outcome?,
     };
     match outcome {
         Outcome::OnHost(live, _) if meta(&live).is_deleting() && !write.keeps("spec") => {
-            Err(copy.source.forbidden(DELETED_ON_HOST))
+            Err(host_object.source.forbidden(DELETED_ON_HOST))
         }
-        Outcome::OnHost(live, created) => write.accept(copy.source, &lock, &live, created),
-        Outcome::Lost(why) if !write.keeps("spec") => Err(copy.source.forbidden(format_args!("it is lost: {why}"))),
+        Outcome::OnHost(live, created) => write.accept(host_object.source, &lock, &live, created),
+        Outcome::Lost(why) if !write.keeps("spec") => {
+            Err(host_object.source.forbidden(format_args!("it is lost: {why}")))
+        }
         Outcome::Waiting(why) | Outcome::Lost(why) => {
             write.warnings.add([format!("the claim is not bound: {why}")]);
             if !write.keeps("spec") {
                 let mut counted = wanted;
                 let volume = view::spec::<PersistentVolumeClaimSpec>(write.new).volume_name;
                 unstructured::put(&mut counted, "spec.volumeName", volume.text());
-                // It goes first, so that it is released before the record's lock.
-                write.held.insert(0, Box::new(copy.admit(&lock, &counted, None, false).await?.into_quota()));
+                // The reservation goes first in the list, so that it is released before the record's lock.
+                write.held.insert(0, Box::new(host_object.admit(&lock, &counted, None, false).await?.into_quota()));
             }
             if write.dry_run || write.has_record {
                 Ok(())
             } else {
-                copy.record(&lock, &SyncRecord::settled(copy.source)).await
+                host_object.record(&lock, &SyncRecord::settled(host_object.source)).await
             }
         }
     }
@@ -136,25 +151,30 @@ fn hosts_part_of_claim(claim: &Value) -> Result<PersistentVolumeClaimStatus> {
     Ok(status)
 }
 
-fn refuse_field(copy: HostObject<'_>, field: &str, why: &str) -> Status {
+fn refuse_field(host_object: HostObject<'_>, field: &str, why: &str) -> Status {
     let mut report = Report::default();
     refuse(&mut report, &Path::new(field), why);
-    conclude(copy.source, &report).err().unwrap_or_else(|| Status::internal(why))
+    conclude(host_object.source, &report).err().unwrap_or_else(|| Status::internal(why))
 }
 
-/// A tenant can name only a volume that it is shown, and only in a new claim.
-fn check_volume_name(copy: HostObject<'_>, new: &Value, old: Option<&Value>) -> Result<()> {
+/// A tenant can name only a volume that is synced into it, and only in a new claim.
+fn check_volume_name(host_object: HostObject<'_>, new: &Value, old: Option<&Value>) -> Result<()> {
     let volume_of = |claim| view::spec::<PersistentVolumeClaimSpec>(claim).volume_name.unwrap_or_default();
     let name = volume_of(new);
-    let is_shown = || {
-        copy.cluster.store.peek_all(Api::VOLUMES.storage, "").iter().any(|own| own.name() == name && is_from_host(own))
+    let is_visible = || {
+        host_object
+            .cluster
+            .store
+            .peek_all(Api::VOLUMES.storage, "")
+            .iter()
+            .any(|own| own.name() == name && is_from_host(own))
     };
     match old {
         Some(old) if volume_of(old) != name => {
-            Err(refuse_field(copy, "spec.volumeName", "it can be given only in a new claim"))
+            Err(refuse_field(host_object, "spec.volumeName", "it can be given only in a new claim"))
         }
-        None if !name.is_empty() && !is_shown() => Err(refuse_field(
-            copy,
+        None if !name.is_empty() && !is_visible() => Err(refuse_field(
+            host_object,
             "spec.volumeName",
             "a claim can name only a volume that this cluster has retained; name a storage class instead",
         )),
@@ -165,45 +185,47 @@ fn check_volume_name(copy: HostObject<'_>, new: &Value, old: Option<&Value>) -> 
 /// As [`HostObject::put`]. `wanted` is the claim's translation, which names no volume.
 async fn put_claim(
     sync: &Syncer,
-    copy: HostObject<'_>,
+    host_object: HostObject<'_>,
     lock: &KeyLock,
     claim: &Value,
     mut wanted: Value,
     dry_run: bool,
 ) -> Result<Outcome> {
     let (claim, record) = (VolumeClaim::deserialize(claim)?, SyncRecord::under(lock)?);
-    let live = if record.is_some() { copy.live().await? } else { None };
-    match live.filter(|live| !is_namesake(live, &wanted)) {
+    let live = if record.is_some() { host_object.live().await? } else { None };
+    match live.filter(|live| !is_predecessor(live, &wanted)) {
         // Somebody has deleted it on the host, where it lasts as long as a pod uses it.
         Some(live) if meta(&live).is_deleting() => return Ok(Outcome::OnHost(live, false)),
-        Some(_) => return copy.put(lock, &wanted, dry_run).await.map(|(live, made)| Outcome::OnHost(live, made)),
+        Some(_) => {
+            return host_object.put(lock, &wanted, dry_run).await.map(|(live, created)| Outcome::OnHost(live, created));
+        }
         None => {}
     }
-    match target(sync, copy, lock, &claim, &wanted, record.is_some_and(|record| record.pending_create)).await? {
+    match target(sync, host_object, lock, &claim, &wanted, record.is_some_and(|record| record.pending_create)).await? {
         Target::Class(class) => unstructured::put(&mut wanted, "spec.storageClassName", class),
         Target::Volume(own) => {
             unstructured::put(&mut wanted, "spec.volumeName", own.volume.metadata.name.text());
             unstructured::put(&mut wanted, "spec.storageClassName", own.volume.spec.storage_class_name.text());
             // A claim that is refused must leave the volume as it was.
-            copy.put(lock, &wanted, true).await?;
-            sync.volumes.of(copy.cluster)?.reserve(&own, Some(&copy.source.key()), dry_run).await?;
+            host_object.put(lock, &wanted, true).await?;
+            sync.volumes.of(host_object.cluster)?.reserve(&own, Some(&host_object.source.key()), dry_run).await?;
         }
         Target::None(outcome) => return Ok(outcome),
     }
-    copy.put(lock, &wanted, dry_run).await.map(|(live, made)| Outcome::OnHost(live, made))
+    host_object.put(lock, &wanted, dry_run).await.map(|(live, created)| Outcome::OnHost(live, created))
 }
 
 /// A claim that `is_restored` from a snapshot gets a new volume if its own has gone.
 async fn target(
     sync: &Syncer,
-    copy: HostObject<'_>,
+    host_object: HostObject<'_>,
     lock: &KeyLock,
     claim: &VolumeClaim,
     wanted: &Value,
     is_restored: bool,
 ) -> Result<Target> {
     if let Some(name) = claim.spec.volume_name.given() {
-        match named_volume(sync, copy, name, claim).await? {
+        match named_volume(sync, host_object, name, claim).await? {
             Ok(own) => return Ok(Target::Volume(own)),
             Err(why) if !has_had_data(claim) => return Ok(Target::None(Outcome::Waiting(why))),
             Err(why) if !is_restored => return Ok(Target::None(Outcome::Lost(why))),
@@ -213,36 +235,41 @@ async fn target(
     let class = match view::spec::<PersistentVolumeClaimSpec>(wanted).storage_class_name {
         Some(class) => Some(class),
         None => {
-            let rehearsed = copy.create(lock, &*copy.with_hooks(wanted, None, true).await?, true).await?;
-            VolumeClaim::deserialize(rehearsed)?.spec.storage_class_name
+            let dry_run_result =
+                host_object.create(lock, &*host_object.with_hooks(wanted, None, true).await?, true).await?;
+            VolumeClaim::deserialize(dry_run_result)?.spec.storage_class_name
         }
     };
-    if let Some(own) = available_volume(sync, copy, claim, class.text()).await? {
+    if let Some(own) = available_volume(sync, host_object, claim, class.text()).await? {
         return Ok(Target::Volume(own));
     }
     let Some(class) = class else {
         let why = "the claim names no storage class, and the host has no default one; set spec.storageClassName";
         return Ok(Target::None(Outcome::Waiting(why.to_owned())));
     };
-    require_allowed(copy, &class)?;
-    Ok(match host_has_class(sync, copy, &class, wanted).await? {
-        true => require_no_promises(copy, &class).map(|()| Target::Class(class))?,
+    require_allowed(host_object, &class)?;
+    Ok(match host_has_class(sync, host_object, &class, wanted).await? {
+        true => require_no_own_settings(host_object, &class).map(|()| Target::Class(class))?,
         false => {
             Target::None(Outcome::Waiting(format!("the host has no storage class {class:?}; name one that it has")))
         }
     })
 }
 
-/// The operator's word is taken for a class that `isolation.storageClasses` names.
-async fn host_has_class(sync: &Syncer, copy: HostObject<'_>, class: &str, claim: &Value) -> Result<bool> {
-    let is_named = copy.context()?.isolation.storage_classes.items().iter().any(|own| own.as_str() == class);
-    Ok(is_named || sync.storage_classes.exists(&copy.cluster.store, class, claim).await?)
+/// Whether the host has a storage class. A class that `isolation.storageClasses` names is assumed to exist.
+async fn host_has_class(sync: &Syncer, host_object: HostObject<'_>, class: &str, claim: &Value) -> Result<bool> {
+    let is_named = host_object.context()?.isolation.storage_classes.items().iter().any(|own| own.as_str() == class);
+    Ok(is_named || sync.storage_classes.exists(&host_object.cluster.store, class, claim).await?)
 }
 
-/// The host's class of that name makes the volume, so what a class of the tenant's own says of it would not hold.
-fn require_no_promises(copy: HostObject<'_>, class: &str) -> Result<()> {
-    let own =
-        copy.cluster.store.peek(&Key::new(Api::STORAGE_CLASSES.storage, "", class)).filter(|own| !is_from_host(own));
+/// Refuses a claim whose class the tenant has defined with Retain or with parameters. The host's class of that name
+/// provisions the volume, so those settings would not apply.
+fn require_no_own_settings(host_object: HostObject<'_>, class: &str) -> Result<()> {
+    let own = host_object
+        .cluster
+        .store
+        .peek(&Key::new(Api::STORAGE_CLASSES.storage, "", class))
+        .filter(|own| !is_from_host(own));
     let Some(own) = own.map(|own| own.view::<StorageClass>()).transpose()? else { return Ok(()) };
     if own.reclaim_policy.text() != "Retain" && own.parameters.entries().is_empty() {
         return Ok(());
@@ -251,11 +278,11 @@ fn require_no_promises(copy: HostObject<'_>, class: &str) -> Result<()> {
         "the host's class {class:?} would make the volume, so the reclaimPolicy and the parameters of this cluster's own \
          StorageClass would not hold; delete that, and set Retain on the volume once it is bound"
     );
-    Err(refuse_field(copy, "spec.storageClassName", &why))
+    Err(refuse_field(host_object, "spec.storageClassName", &why))
 }
 
-fn require_allowed(copy: HostObject<'_>, class: &str) -> Result<()> {
-    let why = match copy.context()?.isolation.storage_classes {
+fn require_allowed(host_object: HostObject<'_>, class: &str) -> Result<()> {
+    let why = match host_object.context()?.isolation.storage_classes {
         _ if class.is_empty() => {
             "a claim with no class would take one of the host's own volumes; name a storage class".to_owned()
         }
@@ -265,23 +292,23 @@ fn require_allowed(copy: HostObject<'_>, class: &str) -> Result<()> {
         }
         _ => return Ok(()),
     };
-    Err(refuse_field(copy, "spec.storageClassName", &why))
+    Err(refuse_field(host_object, "spec.storageClassName", &why))
 }
 
 /// The volume, or why the claim cannot have it now.
 async fn named_volume(
     sync: &Syncer,
-    copy: HostObject<'_>,
+    host_object: HostObject<'_>,
     name: &str,
     claim: &VolumeClaim,
 ) -> Result<Result<Box<OwnVolume>, String>> {
-    let own = match sync.volumes.of(copy.cluster)?.find(name).await? {
+    let own = match sync.volumes.of(host_object.cluster)?.find(name).await? {
         Lookup::Own(own) => own,
         Lookup::Absent => return Ok(Err(format!("the host no longer has the volume {name} for this cluster"))),
         Lookup::Unreadable if !has_had_data(claim) => return Err(volume::lacks_right(name)),
         Lookup::Unreadable => return Ok(Err(format!("Lodger may not read the host's volumes, such as {name}"))),
     };
-    let is_for_claim = own.claim == Some(copy.source.key());
+    let is_for_claim = own.claim == Some(host_object.source.key());
     let why = match (own.is_taken(), has_had_data(claim)) {
         (true, true) if is_for_claim && !own.is_retained() => "is being deleted, as its reclaim policy is Delete",
         (_, true) if is_for_claim => return Ok(Ok(own)),
@@ -296,21 +323,23 @@ async fn named_volume(
 /// The retained volume that is reserved for the claim, or else the smallest available one that fits it.
 async fn available_volume(
     sync: &Syncer,
-    copy: HostObject<'_>,
+    host_object: HostObject<'_>,
     claim: &VolumeClaim,
     class: &str,
 ) -> Result<Option<Box<OwnVolume>>> {
-    let shown = copy.cluster.store.peek_all(Api::VOLUMES.storage, "");
-    let shown = shown.iter().filter(|own| is_from_host(own)).filter_map(|own| own.view::<Volume>().ok());
+    let synced = host_object.cluster.store.peek_all(Api::VOLUMES.storage, "");
+    let synced = synced.iter().filter(|own| is_from_host(own)).filter_map(|own| own.view::<Volume>().ok());
     let is_unbound = |own: &Volume| {
         own.status.phase.text() == "Available" || own.spec.claim_ref.as_ref().is_none_or(|own| own.uid.is_none())
     };
-    let mut fitting: Vec<_> = shown.filter(|own| is_unbound(own) && volume::fits(own, claim)).collect();
+    let mut fitting: Vec<_> = synced.filter(|own| is_unbound(own) && volume::fits(own, claim)).collect();
     fitting.sort_by_key(|own| (own.spec.claim_ref.is_none(), crate::kinds::claim::storage(&own.spec.capacity)));
-    for shown in fitting {
-        let Lookup::Own(own) = sync.volumes.of(copy.cluster)?.find(shown.metadata.name.text()).await? else { continue };
+    for synced in fitting {
+        let Lookup::Own(own) = sync.volumes.of(host_object.cluster)?.find(synced.metadata.name.text()).await? else {
+            continue;
+        };
         let is_for_any = own.claim.is_none() && own.volume.spec.storage_class_name.text() == class;
-        if !own.is_taken() && (is_for_any || own.claim == Some(copy.source.key())) {
+        if !own.is_taken() && (is_for_any || own.claim == Some(host_object.source.key())) {
             return Ok(Some(own));
         }
     }
@@ -319,38 +348,44 @@ async fn available_volume(
 
 async fn reconcile(
     sync: &Syncer,
-    copy: HostObject<'_>,
+    host_object: HostObject<'_>,
     lock: KeyLock,
     record: &SyncRecord,
     object: &Arc<Object>,
     value: &Value,
 ) -> Result<Next> {
-    let (claim, events) = (VolumeClaim::deserialize(value)?, Recorder::new(copy.cluster, "lodger"));
-    let Some(wanted) = copy.translate(value)? else { return Ok(Next::Never) };
-    let (live, is_new) = match put_claim(sync, copy, &lock, value, wanted, false).await {
+    let (claim, events) = (VolumeClaim::deserialize(value)?, Recorder::new(host_object.cluster, "lodger"));
+    let Some(wanted) = host_object.translate(value)? else { return Ok(Next::Never) };
+    let (live, is_new) = match put_claim(sync, host_object, &lock, value, wanted, false).await {
         Ok(Outcome::OnHost(live, is_new)) => (live, is_new),
-        Err(status) if status.code >= 500 || copy.live().await?.is_some() => return Err(status),
-        Ok(Outcome::Lost(why)) => return lose(copy, lock, object, &claim, &why).await,
-        Err(refusal) if has_had_data(&claim) => return lose(copy, lock, object, &claim, &refusal.message).await,
-        Ok(Outcome::Waiting(why)) => return Ok(wait(copy, lock, object, &claim, &why).await),
-        Err(refusal) => return Ok(wait(copy, lock, object, &claim, &refusal.message).await),
+        Err(status) if status.code >= 500 || host_object.live().await?.is_some() => return Err(status),
+        Ok(Outcome::Lost(why)) => return lose(host_object, lock, object, &claim, &why).await,
+        Err(refusal) if has_had_data(&claim) => return lose(host_object, lock, object, &claim, &refusal.message).await,
+        Ok(Outcome::Waiting(why)) => return Ok(wait(host_object, lock, object, &claim, &why).await),
+        Err(refusal) => return Ok(wait(host_object, lock, object, &claim, &refusal.message).await),
     };
     if is_new || record.unsettled_since.is_some() || record.pending_create {
-        copy.amend(&lock, &SyncRecord { pending_create: false, ..SyncRecord::settled(copy.source).after(&lock)? })
+        host_object
+            .amend(
+                &lock,
+                &SyncRecord { pending_create: false, ..SyncRecord::settled(host_object.source).after(&lock)? },
+            )
             .await?;
     }
     let hosts = VolumeClaim::deserialize(&live)?;
     if hosts.spec.volume_name.given().is_none() && !meta(&live).is_deleting() {
         let class = hosts.spec.storage_class_name.text();
-        if let Some(own) = available_volume(sync, copy, &claim, class).await?.filter(|own| own.claim.is_none()) {
-            sync.volumes.of(copy.cluster)?.reserve(&own, Some(&copy.source.key()), false).await?;
-        } else if class.is_empty() || (!is_new && !host_has_class(sync, copy, class, &live).await.unwrap_or(true)) {
-            return withdraw_unbound(copy, &hosts).await.map(|()| AWAIT_DELETION);
+        if let Some(own) = available_volume(sync, host_object, &claim, class).await?.filter(|own| own.claim.is_none()) {
+            sync.volumes.of(host_object.cluster)?.reserve(&own, Some(&host_object.source.key()), false).await?;
+        } else if class.is_empty()
+            || (!is_new && !host_has_class(sync, host_object, class, &live).await.unwrap_or(true))
+        {
+            return withdraw_unbound(host_object, &hosts).await.map(|()| AWAIT_DELETION);
         }
     }
     // Mirroring writes the tenant's object, whose lock comes before this one.
     drop(lock);
-    mirror::reported(copy.messages(), object, &live, false).await?;
+    mirror::reported(host_object.messages(), object, &live, false).await?;
     let volume = claim.spec.volume_name.text();
     if meta(&live).is_deleting() {
         events.warning(object, "DeletedOnHost", DELETED_ON_HOST).await;
@@ -366,29 +401,36 @@ async fn reconcile(
     Ok(Next::Never)
 }
 
-/// A copy that waits with no class, or with one that the host lacks, would take the next volume that the operator makes by hand.
-async fn withdraw_unbound(copy: HostObject<'_>, VolumeClaim { metadata, .. }: &VolumeClaim) -> Result<()> {
+/// Deletes a host claim that is unbound and has no class, or a class that the host lacks. It would bind to the next
+/// volume that the operator creates by hand.
+async fn withdraw_unbound(host_object: HostObject<'_>, VolumeClaim { metadata, .. }: &VolumeClaim) -> Result<()> {
     let options = json!({"preconditions": {"uid": metadata.uid, "resourceVersion": metadata.resource_version}});
-    require_owned(copy.cluster)?;
-    Ok(copy.objects.client.call(Method::DELETE, &copy.path(), JSON, Some(&options)).await.map(drop)?)
+    require_owned(host_object.cluster)?;
+    Ok(host_object.objects.client.call(Method::DELETE, &host_object.path(), JSON, Some(&options)).await.map(drop)?)
 }
 
-async fn wait(copy: HostObject<'_>, lock: KeyLock, object: &Object, claim: &VolumeClaim, why: &str) -> Next {
+async fn wait(host_object: HostObject<'_>, lock: KeyLock, object: &Object, claim: &VolumeClaim, why: &str) -> Next {
     drop(lock);
-    Recorder::new(copy.cluster, "lodger").warning(object, "FailedBinding", why).await;
+    Recorder::new(host_object.cluster, "lodger").warning(object, "FailedBinding", why).await;
     retry(claim)
 }
 
-async fn lose(copy: HostObject<'_>, lock: KeyLock, object: &Object, claim: &VolumeClaim, why: &str) -> Result<Next> {
+async fn lose(
+    host_object: HostObject<'_>,
+    lock: KeyLock,
+    object: &Object,
+    claim: &VolumeClaim,
+    why: &str,
+) -> Result<Next> {
     drop(lock);
     if claim.status.phase.text() != "Lost" {
         let message = format!("The claim has gone from the host, and cannot return to its volume: {why}");
-        Recorder::new(copy.cluster, "lodger").warning(object, "ClaimLost", message).await;
+        Recorder::new(host_object.cluster, "lodger").warning(object, "ClaimLost", message).await;
         let mark = |own: &mut Value| {
             unstructured::put(own, "status", json!({"phase": "Lost"}));
             Ok(())
         };
-        mirror_client(copy.cluster).update(object, "status", mark).await.optional()?;
+        mirror_client(host_object.cluster).update(object, "status", mark).await.optional()?;
     }
     Ok(retry(claim))
 }

@@ -2,31 +2,31 @@
 
 use serde_json::Value;
 
-use super::{Pending, RemovalOrder, Strategy, SyncPolicy};
+use super::{RemovalOrder, Strategy, StrategyFuture, SyncPolicy};
 use crate::controllers::Next;
 use crate::host::object::HostObject;
 use crate::host::sync::dependencies;
 use crate::store::KeyLock;
 
-pub struct OnDemand;
+pub struct OnDemandStrategy;
 
-impl Strategy for OnDemand {
+impl Strategy for OnDemandStrategy {
     fn policy(&self) -> SyncPolicy {
         SyncPolicy { removal: RemovalOrder::AfterUsers, ..SyncPolicy::default() }
     }
 
-    fn is_needed(&self, copy: HostObject, _: Option<&Value>, is_in_use: bool) -> bool {
-        let (imports, store) = (&copy.objects.config.settings.imports, &copy.cluster.store);
+    fn is_needed(&self, host_object: HostObject, _: Option<&Value>, is_in_use: bool) -> bool {
+        let (imports, store) = (&host_object.objects.config.settings.imports, &host_object.cluster.store);
         is_in_use
-            || dependencies::has_users(imports, store, copy.source)
-            || dependencies::is_used_by_import(imports, store, copy.source)
+            || dependencies::has_users(imports, store, host_object.source)
+            || dependencies::is_used_by_import(imports, store, host_object.source)
     }
 
-    /// Its users wait for it to come, or to come back.
-    fn reconcile_without_object<'a>(&self, copy: HostObject<'a>, lock: KeyLock) -> Pending<'a, Next> {
+    /// Deletes the host object, and keeps the record, because its users wait for the tenant's object to appear.
+    fn reconcile_without_object<'a>(&self, host_object: HostObject<'a>, lock: KeyLock) -> StrategyFuture<'a, Next> {
         Box::pin(async move {
-            if let Some(live) = copy.live().await? {
-                copy.delete(&live, None).await?;
+            if let Some(live) = host_object.live().await? {
+                host_object.delete(&live, None).await?;
             }
             drop(lock);
             Ok(Next::Never)

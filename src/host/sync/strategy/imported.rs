@@ -1,11 +1,11 @@
-//! A tenant's objects of an imported resource: their copies, the status that comes back, and their end.
+//! Syncs a tenant's objects of an imported resource: their host objects, their status, and their deletion.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::{
-    Pending, PendingWrite, Strategy, SyncPolicy, bring_up_to_date, done, generated_secret, withdraw, write_plain,
+    PendingWrite, Strategy, StrategyFuture, SyncPolicy, bring_up_to_date, done, generated_secret, withdraw, write_plain,
 };
 use crate::cluster::Cluster;
 use crate::controllers::Next;
@@ -16,7 +16,7 @@ use crate::host::kind::Kind;
 use crate::host::messages::MessageTranslator;
 use crate::host::object::HostObject;
 use crate::host::origin::{is_imported, mirror_client};
-use crate::host::record::{COPIES, Source, SyncRecord, keys};
+use crate::host::record::{SYNC_RECORDS, Source, SyncRecord, keys};
 use crate::host::settings::Imports;
 use crate::host::settings::imports::Declaration;
 use crate::host::sync::{Syncer, dependencies, strategy};
@@ -29,36 +29,46 @@ use crate::unstructured;
 const GENERATION_FIELDS: [&str; 2] = ["observedGeneration", "lastGeneration"];
 const TEXT_FIELDS: [&str; 2] = ["message", "error"];
 
-pub struct ImportedObjects;
+pub struct ImportStrategy;
 
 /// The reconciler calls [`reconcile`] instead of the trait's methods, as an imported object may have no record yet.
-impl Strategy for ImportedObjects {
+impl Strategy for ImportStrategy {
     fn policy(&self) -> SyncPolicy {
         SyncPolicy { is_withdrawn_if_refused: true, ..SyncPolicy::default() }
     }
 
-    fn validate_status<'a>(&self, copy: HostObject<'a>, old: &'a Value, new: &'a Value) -> Pending<'a, ()> {
+    fn validate_status<'a>(
+        &self,
+        host_object: HostObject<'a>,
+        old: &'a Value,
+        new: &'a Value,
+    ) -> StrategyFuture<'a, ()> {
         let why = "its status is written by an operator on the shared host; change its spec";
         let is_kept = unstructured::get(old, "status") == unstructured::get(new, "status");
-        Box::pin(std::future::ready(if is_kept { Ok(()) } else { Err(copy.source.forbidden(why)) }))
+        Box::pin(std::future::ready(if is_kept { Ok(()) } else { Err(host_object.source.forbidden(why)) }))
     }
 
-    fn write<'a>(&self, sync: &'a Syncer, copy: HostObject<'a>, write: PendingWrite<'a>) -> Pending<'a, ()> {
+    fn write<'a>(
+        &self,
+        sync: &'a Syncer,
+        host_object: HostObject<'a>,
+        write: PendingWrite<'a>,
+    ) -> StrategyFuture<'a, ()> {
         // An object can be deleted while the host is down, and when its spec is no longer allowed.
         if meta(write.new).is_deleting() && !write.is_status {
             done()
         } else {
-            Box::pin(write_plain(sync, copy, write))
+            Box::pin(write_plain(sync, host_object, write))
         }
     }
 }
 
-/// Names the records that a change in the tenant bears on.
+/// Queues the records that depend on a change in the tenant.
 pub fn changed(imports: &Imports, store: &Store, event: &Event, wake: &mut dyn FnMut(Key)) {
     let key = &event.key;
     if key.resource() == Kind::Secret.source() {
-        let made = Source::new(Kind::MadeSecret, key.namespace(), key.name(), "").record_key();
-        store.peek(&made).into_iter().for_each(|_| wake(made.clone()));
+        let generated = Source::new(Kind::MadeSecret, key.namespace(), key.name(), "").record_key();
+        store.peek(&generated).into_iter().for_each(|_| wake(generated.clone()));
     } else if is_imported(store, key.resource()) {
         wake(keys::of_imported(key));
         if let (Some(_), Some(old), Some(new)) = (imports.find(key.resource()), &event.old, &event.new)
@@ -81,13 +91,13 @@ pub async fn reconcile(sync: &Syncer, cluster: &Arc<Cluster>, key: &Key, lock: K
             return Ok(Next::Never);
         }
         let source = Source::of(Kind::Imported(declaration.api), object);
-        let copy = sync.objects.get(cluster, &host_namespace, &source);
+        let host_object = sync.objects.get(cluster, &host_namespace, &source);
         // The declaration has moved to another version.
         if let Some(record) = record.filter(|record| record.source != source) {
             sync.objects.directory.remove(cluster, &record.source);
-            copy.record(&lock, &SyncRecord { source: source.clone(), ..record }).await?;
+            host_object.record(&lock, &SyncRecord { source: source.clone(), ..record }).await?;
         }
-        return reconcile_copy(sync, copy, declaration, lock, object).await.map(|()| Next::Never);
+        return reconcile_host_object(sync, host_object, declaration, lock, object).await.map(|()| Next::Never);
     }
     if let Some(record) = record {
         let next = sync.objects.get(cluster, &host_namespace, &record.source).remove(&lock, &record).await?.next();
@@ -113,7 +123,7 @@ fn release_dependencies(sync: &Syncer, cluster: &Arc<Cluster>, key: &Key, object
     let keys: Vec<_> = match object.filter(|_| imports.find(key.resource()).is_some()) {
         Some(object) => dependencies::of(imports, object).0.iter().map(Source::record_key).collect(),
         None => {
-            let records = cluster.store.peek_all(COPIES, key.namespace());
+            let records = cluster.store.peek_all(SYNC_RECORDS, key.namespace());
             let sources = records.iter().filter_map(|record| Some(record.record::<SyncRecord>().ok()?.source));
             let named = sources.filter(|source| source.kind.is_on_demand() || source.kind == Kind::MadeSecret);
             named.map(|source| source.record_key()).collect()
@@ -122,89 +132,90 @@ fn release_dependencies(sync: &Syncer, cluster: &Arc<Cluster>, key: &Key, object
     keys.into_iter().for_each(|key| sync.queues.reconciler.wake(cluster, key));
 }
 
-async fn reconcile_copy(
+async fn reconcile_host_object(
     sync: &Syncer,
-    copy: HostObject<'_>,
+    host_object: HostObject<'_>,
     declaration: &Declaration,
     lock: KeyLock,
     object: &Arc<Object>,
 ) -> Result<()> {
-    let catalog = copy.cluster.catalog();
+    let catalog = host_object.cluster.catalog();
     let resource = catalog.stored(declaration.api.storage);
     let resource = resource.ok_or_else(|| Status::unavailable("the definition is not established"))?;
-    // As it reads under today's schema, which is what the host takes.
-    let value: Value = resource.load_one(copy.cluster, object.clone()).await?.view()?;
-    let live = match send(sync, copy, declaration, lock, object, &value).await {
+    // The object is read under the current schema, which is the one that the host accepts.
+    let value: Value = resource.load_one(host_object.cluster, object.clone()).await?.view()?;
+    let live = match send(sync, host_object, declaration, lock, object, &value).await {
         Ok(Some(live)) => live,
-        Err(refusal) if refusal.code < 500 => return clear_status(copy, object, refusal).await,
+        Err(refusal) if refusal.code < 500 => return clear_status(host_object, object, refusal).await,
         other => return other.map(drop),
     };
     let mut status = live["status"].clone();
     let ahead = object.meta().generation - meta(&live).generation().unwrap_or(0);
-    interpret(&mut status, &copy.messages(), ahead);
+    interpret(&mut status, &host_object.messages(), ahead);
     if value["status"] != status || !finalizer::is_on(object) {
         let take_over = |own: &mut Value| {
             unstructured::put(own, "status", status.clone());
             finalizer::add(own);
             Ok(())
         };
-        mirror_client(copy.cluster).update(object, "status", take_over).await.optional()?;
+        mirror_client(host_object.cluster).update(object, "status", take_over).await.optional()?;
     }
-    for source in &dependencies::of(&copy.objects.config.settings.imports, object).0 {
-        if copy.cluster.store.peek(&source.record_key()).is_none() {
-            strategy::of(source.kind).supply(sync, HostObject { source, ..copy }, &value).await?;
-            sync.queues.reconciler.wake(copy.cluster, source.record_key());
+    for source in &dependencies::of(&host_object.objects.config.settings.imports, object).0 {
+        if host_object.cluster.store.peek(&source.record_key()).is_none() {
+            strategy::of(source.kind).supply(sync, HostObject { source, ..host_object }, &value).await?;
+            sync.queues.reconciler.wake(host_object.cluster, source.record_key());
         }
     }
     Ok(())
 }
 
-/// Gives the copy, or nothing if the object has changed meanwhile. It gives up the lock, as mirroring writes the
-/// tenant's object, whose lock comes first.
+/// Returns the host object, or `None` if the tenant's object has changed meanwhile. It releases the lock, because
+/// mirroring writes the tenant's object, whose lock comes first.
 async fn send(
     sync: &Syncer,
-    copy: HostObject<'_>,
+    host_object: HostObject<'_>,
     declaration: &Declaration,
     mut lock: KeyLock,
     object: &Object,
     value: &Value,
 ) -> Result<Option<Value>> {
-    copy.translate(value)?;
-    if copy.live().await?.is_none() {
-        // The record keeps what the object names on the host, where the operator is to find it when it first reconciles.
+    host_object.translate(value)?;
+    if host_object.live().await?.is_none() {
+        // The record keeps what the object names on the host, where the operator is to find it when it first
+        // reconciles.
         if lock.current().is_none() {
-            copy.record(&lock, &SyncRecord::settled(copy.source)).await?;
+            host_object.record(&lock, &SyncRecord::settled(host_object.source)).await?;
         }
         drop(lock);
-        for source in &dependencies::of(&copy.objects.config.settings.imports, object).0 {
-            strategy::of(source.kind).supply(sync, HostObject { source, ..copy }, value).await?;
+        for source in &dependencies::of(&host_object.objects.config.settings.imports, object).0 {
+            strategy::of(source.kind).supply(sync, HostObject { source, ..host_object }, value).await?;
             if source.kind == Kind::MadeSecret && declaration.resumes_secrets {
-                generated_secret::put_back(HostObject { source, ..copy }).await?;
+                generated_secret::restore_on_host(HostObject { source, ..host_object }).await?;
             }
         }
-        lock = copy.lock().await?;
-        if copy.cluster.store.get(object.key()).is_none_or(|now| now.revision() != object.revision()) {
+        lock = host_object.lock().await?;
+        if host_object.cluster.store.get(object.key()).is_none_or(|now| now.revision() != object.revision()) {
             return Ok(None);
         }
     }
-    bring_up_to_date(sync, copy, &lock, value).await
+    bring_up_to_date(sync, host_object, &lock, value).await
 }
 
 /// An object that the host does not have must not go on saying that it is ready.
-async fn clear_status(copy: HostObject<'_>, object: &Arc<Object>, refusal: Status) -> Result<()> {
-    if copy.live().await?.is_none() {
-        Recorder::new(copy.cluster, "lodger").warning(object, "FailedCreate", &refusal.message).await;
+async fn clear_status(host_object: HostObject<'_>, object: &Arc<Object>, refusal: Status) -> Result<()> {
+    if host_object.live().await?.is_none() {
+        Recorder::new(host_object.cluster, "lodger").warning(object, "FailedCreate", &refusal.message).await;
     }
-    withdraw(copy, object, &refusal).await?;
+    withdraw(host_object, object, &refusal).await?;
     let forget = |own: &mut Value| {
         unstructured::remove(own, "status");
         Ok(())
     };
-    mirror_client(copy.cluster).update(object, "status", forget).await.optional()?;
+    mirror_client(host_object.cluster).update(object, "status", forget).await.optional()?;
     Err(refusal)
 }
 
-/// Puts a status into the tenant's names and generations. The tenant's generation is `ahead` of the copy's.
+/// Puts a status into the tenant's names and generations. The tenant's generation is `ahead` of the host object's.
 fn interpret(status: &mut Value, messages: &MessageTranslator, ahead: i64) {
     match status {
         Value::Array(items) => items.iter_mut().for_each(|item| interpret(item, messages, ahead)),

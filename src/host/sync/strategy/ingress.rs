@@ -1,10 +1,10 @@
-//! Ingresses. One whose class the tenant has made has no copy.
+//! Ingresses. One whose class the tenant has created is not synced.
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Pending, Strategy, SyncPolicy, validate_addresses};
+use super::{Strategy, StrategyFuture, SyncPolicy, validate_addresses};
 use crate::controllers::Next;
 use crate::host::object::HostObject;
 use crate::host::record::{SyncRecord, keys};
@@ -13,19 +13,24 @@ use crate::host::sync::{Syncer, dependencies};
 use crate::host::{ingress_class, mirror};
 use crate::store::{Event, Key, KeyLock, Object, Store};
 
-pub struct Ingresses;
+pub struct IngressStrategy;
 
-impl Strategy for Ingresses {
+impl Strategy for IngressStrategy {
     fn policy(&self) -> SyncPolicy {
         SyncPolicy { is_withdrawn_if_refused: true, exposes_pods: true, ..SyncPolicy::default() }
     }
 
-    fn has_copy(&self, copy: HostObject, ingress: &Value) -> bool {
-        !ingress_class::of(ingress).is_tenants_own(|key| copy.cluster.store.peek(key))
+    fn is_synced(&self, host_object: HostObject, ingress: &Value) -> bool {
+        !ingress_class::of(ingress).is_tenants_own(|key| host_object.cluster.store.peek(key))
     }
 
-    fn validate_status<'a>(&self, copy: HostObject<'a>, old: &'a Value, new: &'a Value) -> Pending<'a, ()> {
-        Box::pin(validate_addresses(copy, old, new))
+    fn validate_status<'a>(
+        &self,
+        host_object: HostObject<'a>,
+        old: &'a Value,
+        new: &'a Value,
+    ) -> StrategyFuture<'a, ()> {
+        Box::pin(validate_addresses(host_object, old, new))
     }
 
     fn changed(&self, imports: &Imports, store: &Store, event: &Event, wake: &mut dyn FnMut(Key)) {
@@ -34,23 +39,24 @@ impl Strategy for Ingresses {
         }
     }
 
-    /// An Ingress that stays in the tenant loses the host's addresses, and its Secrets their copies.
+    /// An Ingress that stays in the tenant loses the host's addresses, and its Secrets are removed from the host.
     fn remove<'a>(
         &self,
         sync: &'a Syncer,
-        copy: HostObject<'a>,
+        host_object: HostObject<'a>,
         lock: KeyLock,
         record: &'a SyncRecord,
         ingress: Option<Arc<Object>>,
-    ) -> Pending<'a, Next> {
+    ) -> StrategyFuture<'a, Next> {
         Box::pin(async move {
-            let next = copy.remove(&lock, record).await?.next();
+            let next = host_object.remove(&lock, record).await?.next();
             drop(lock);
             if let Some(ingress) = ingress {
-                for needed in &dependencies::of(&copy.objects.config.settings.imports, &ingress).0 {
-                    sync.queues.reconciler.wake(copy.cluster, needed.record_key());
+                for needed in &dependencies::of(&host_object.objects.config.settings.imports, &ingress).0 {
+                    sync.queues.reconciler.wake(host_object.cluster, needed.record_key());
                 }
-                mirror::reported(copy.messages(), &ingress, &json!({"status": {"loadBalancer": {}}}), false).await?;
+                mirror::reported(host_object.messages(), &ingress, &json!({"status": {"loadBalancer": {}}}), false)
+                    .await?;
             }
             Ok(next)
         })

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Pending, Recorded, Strategy, SyncPolicy, bring_up_to_date, finish_reconcile, validate_addresses};
+use super::{Recorded, Strategy, StrategyFuture, SyncPolicy, bring_up_to_date, finish_reconcile, validate_addresses};
 use crate::controllers::Next;
 use crate::host::kind::Api;
 use crate::host::object::HostObject;
@@ -10,61 +10,66 @@ use crate::host::rehoming;
 use crate::host::sync::Syncer;
 use crate::store::KeyLock;
 
-pub struct Services;
+pub struct ServiceStrategy;
 
-impl Strategy for Services {
+impl Strategy for ServiceStrategy {
     fn policy(&self) -> SyncPolicy {
         SyncPolicy { exposes_pods: true, ..SyncPolicy::default() }
     }
 
-    fn validate_status<'a>(&self, copy: HostObject<'a>, old: &'a Value, new: &'a Value) -> Pending<'a, ()> {
-        Box::pin(validate_addresses(copy, old, new))
+    fn validate_status<'a>(
+        &self,
+        host_object: HostObject<'a>,
+        old: &'a Value,
+        new: &'a Value,
+    ) -> StrategyFuture<'a, ()> {
+        Box::pin(validate_addresses(host_object, old, new))
     }
 
     fn reconcile<'a>(
         &self,
         sync: &'a Syncer,
-        copy: HostObject<'a>,
+        host_object: HostObject<'a>,
         lock: KeyLock,
         recorded: Recorded<'a>,
-    ) -> Pending<'a, Next> {
+    ) -> StrategyFuture<'a, Next> {
         Box::pin(async move {
-            let mut live = bring_up_to_date(sync, copy, &lock, recorded.value).await;
+            let mut live = bring_up_to_date(sync, host_object, &lock, recorded.value).await;
             if recorded.record.pending_create && live.as_ref().is_err_and(|refusal| refusal.code == 422) {
                 // The addresses that it had have been given to others.
                 let mut service = recorded.value.clone();
-                rehoming::unplace_service(&mut service);
-                live = bring_up_to_date(sync, copy, &lock, &service).await;
+                rehoming::reset_service(&mut service);
+                live = bring_up_to_date(sync, host_object, &lock, &service).await;
             }
-            finish_reconcile(copy, lock, recorded, live).await
+            finish_reconcile(host_object, lock, recorded, live).await
         })
     }
 }
 
-pub struct EndpointSlices;
+pub struct EndpointSliceStrategy;
 
-impl Strategy for EndpointSlices {
+impl Strategy for EndpointSliceStrategy {
     /// An endpoint's pod has gone, and its address may be given to someone else's.
-    fn translation_refused<'a>(&self, copy: HostObject<'a>) -> Pending<'a, ()> {
+    fn translation_refused<'a>(&self, host_object: HostObject<'a>) -> StrategyFuture<'a, ()> {
         Box::pin(async move {
-            if copy.objects.informers.is_current(Api::PODS).await
-                && let Some(live) = copy.live().await?
+            if host_object.objects.informers.is_current(Api::PODS).await
+                && let Some(live) = host_object.live().await?
             {
-                copy.delete(&live, None).await?;
+                host_object.delete(&live, None).await?;
             }
             Ok(())
         })
     }
 }
 
-pub struct NetworkPolicies;
+pub struct NetworkPolicyStrategy;
 
-impl Strategy for NetworkPolicies {
+impl Strategy for NetworkPolicyStrategy {
     fn policy(&self) -> SyncPolicy {
         SyncPolicy { is_withdrawn_if_refused: true, ..SyncPolicy::default() }
     }
 
-    fn before_translation<'a>(&self, sync: &'a Syncer, copy: HostObject<'a>) -> Pending<'a, ()> {
-        Box::pin(sync.peers.await_known(&copy.cluster.name))
+    fn before_translation<'a>(&self, sync: &'a Syncer, host_object: HostObject<'a>) -> StrategyFuture<'a, ()> {
+        Box::pin(sync.peers.await_known(&host_object.cluster.name))
     }
 }

@@ -1,4 +1,4 @@
-//! Pods. A pod is created on the host with the tenant's or never: one that is missing there has ended.
+//! Pods. A host pod is created together with the tenant's pod, or never: a pod that is missing on the host has ended.
 
 pub mod pending;
 mod rejection;
@@ -7,7 +7,7 @@ mod status;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Pending, PendingWrite, Recorded, Strategy};
+use super::{PendingWrite, Recorded, Strategy, StrategyFuture};
 use crate::controllers::Next;
 use crate::host::context::conclude;
 use crate::host::isolation::{Admitted, ReservationRequest, limits, quota};
@@ -25,9 +25,9 @@ use crate::schema::field::Report;
 use crate::status::Result;
 use crate::store::{Change, Event, Key, KeyLock, Object, Store};
 
-pub struct Pods;
+pub struct PodStrategy;
 
-impl Strategy for Pods {
+impl Strategy for PodStrategy {
     fn sends(&self, source: &Source, write: &PendingWrite) -> Result<bool> {
         match &write.old {
             Some(old) if !write.has_record && write.is_status => {
@@ -39,13 +39,22 @@ impl Strategy for Pods {
         }
     }
 
-    fn write<'a>(&self, sync: &'a Syncer, copy: HostObject<'a>, write: PendingWrite<'a>) -> Pending<'a, ()> {
+    fn write<'a>(
+        &self,
+        sync: &'a Syncer,
+        host_object: HostObject<'a>,
+        write: PendingWrite<'a>,
+    ) -> StrategyFuture<'a, ()> {
         Box::pin(async move {
-            write.check_annotations(copy)?;
+            write.check_annotations(host_object)?;
             if !write.keeps("metadata.generation") {
-                translate::pod::check_security(&copy.context()?, write.new)?;
+                translate::pod::check_security(&host_object.context()?, write.new)?;
             }
-            if write.old.is_none() { create(sync, copy, write).await } else { update(sync, copy, write).await }
+            if write.old.is_none() {
+                create(sync, host_object, write).await
+            } else {
+                update(sync, host_object, write).await
+            }
         })
     }
 
@@ -69,54 +78,58 @@ impl Strategy for Pods {
     fn reconcile<'a>(
         &self,
         sync: &'a Syncer,
-        copy: HostObject<'a>,
+        host_object: HostObject<'a>,
         lock: KeyLock,
         recorded: Recorded<'a>,
-    ) -> Pending<'a, Next> {
+    ) -> StrategyFuture<'a, Next> {
         Box::pin(async move {
             let Recorded { record, object, value } = recorded;
-            if !object.meta().is_deleting() && pending::is_pending(copy, record, value).await? {
-                pending::reconcile(sync, copy, lock, record.clone(), object, value).await
+            if !object.meta().is_deleting() && pending::is_pending(host_object, record, value).await? {
+                pending::reconcile(sync, host_object, lock, record.clone(), object, value).await
             } else {
-                reconcile_created(copy, lock, record, object, value).await
+                reconcile_created(host_object, lock, record, object, value).await
             }
         })
     }
 }
 
-async fn create(sync: &Syncer, copy: HostObject<'_>, mut write: PendingWrite<'_>) -> Result<()> {
+async fn create(sync: &Syncer, host_object: HostObject<'_>, mut write: PendingWrite<'_>) -> Result<()> {
     // While the tenant sleeps, the host is only asked whether it would take such a pod.
-    let is_deferred = !write.dry_run && copy.cluster.settings.load().asleep;
+    let is_deferred = !write.dry_run && host_object.cluster.settings.load().asleep;
     write.dry_run |= is_deferred;
     if !write.dry_run {
-        sync.dns.provide(copy.cluster).await?;
+        sync.dns.provide(host_object.cluster).await?;
     }
-    let Some(mut wanted) = copy.translate(write.new)? else { return Ok(()) };
+    let Some(mut wanted) = host_object.translate(write.new)? else { return Ok(()) };
     write.warnings.add(translate::pod::warnings(write.new, &wanted));
     if meta(write.new).has_controller() {
-        copy.objects.namespaces.mark_as_controlled(copy.cluster, copy.host_namespace, &mut wanted).await?;
+        host_object
+            .objects
+            .namespaces
+            .mark_as_controlled(host_object.cluster, host_object.host_namespace, &mut wanted)
+            .await?;
     }
-    write.supply_dependencies(sync, copy, tokens_of(copy.source, write.new)).await?;
-    let lock = write.lock(sync, copy).await?;
-    let (live, created) = copy.put(&lock, &wanted, write.dry_run).await?;
-    write.accept(copy.source, &lock, &live, created)?;
+    write.supply_dependencies(sync, host_object, tokens_of(host_object.source, write.new)).await?;
+    let lock = write.lock(sync, host_object).await?;
+    let (live, created) = host_object.put(&lock, &wanted, write.dry_run).await?;
+    write.accept(host_object.source, &lock, &live, created)?;
     if is_deferred {
-        copy.record(&lock, &SyncRecord::pending(copy.source)).await?;
+        host_object.record(&lock, &SyncRecord::pending(host_object.source)).await?;
     }
     Ok(())
 }
 
-async fn update(sync: &Syncer, copy: HostObject<'_>, mut write: PendingWrite<'_>) -> Result<()> {
+async fn update(sync: &Syncer, host_object: HostObject<'_>, mut write: PendingWrite<'_>) -> Result<()> {
     if !write.is_status {
-        write.supply_dependencies(sync, copy, None).await?;
+        write.supply_dependencies(sync, host_object, None).await?;
     }
-    write.lock(sync, copy).await?;
-    let live = copy.live().await?;
+    write.lock(sync, host_object).await?;
+    let live = host_object.live().await?;
     if let Some(old) = write.old.as_ref().filter(|_| write.is_status) {
-        status::send(copy, old, write.new, live.as_ref(), write.dry_run).await?;
+        status::send(host_object, old, write.new, live.as_ref(), write.dry_run).await?;
     }
     let Some(live) = live else { return Ok(()) };
-    send_changes(copy, write.new, live, write.dry_run).await.map(drop)
+    send_changes(host_object, write.new, live, write.dry_run).await.map(drop)
 }
 
 /// The Secret that a pod needs for its tokens, if it has any.
@@ -139,43 +152,47 @@ fn is_ended(pod: &Object) -> bool {
 }
 
 /// Sends whatever has changed in a pod, and returns the host's pod after that.
-async fn send_changes(copy: HostObject<'_>, pod: &Value, mut live: Value, dry_run: bool) -> Result<Value> {
+async fn send_changes(host_object: HostObject<'_>, pod: &Value, mut live: Value, dry_run: bool) -> Result<Value> {
     let mut report = Report::default();
-    let changes = translate::pod::changes(&copy.context()?, copy.source, pod, &live, &mut report);
-    conclude(copy.source, &report)?;
+    let changes = translate::pod::changes(&host_object.context()?, host_object.source, pod, &live, &mut report);
+    conclude(host_object.source, &report)?;
     let is_resized = changes.iter().any(|change| change.subresource == "resize");
-    let _admitted = if is_resized { Some(admit_resize(copy, pod, &live).await?) } else { None };
+    let _admitted = if is_resized { Some(admit_resize(host_object, pod, &live).await?) } else { None };
     for change in changes {
-        live = copy.patch_pod(change.subresource, &change.patch, &live, dry_run).await?;
+        live = host_object.patch_pod(change.subresource, &change.patch, &live, dry_run).await?;
     }
     Ok(live)
 }
 
 /// As [`HostObject::admit`], for giving the host's pod the resources of the tenant's.
-async fn admit_resize<'a>(copy: HostObject<'a>, pod: &Value, live: &Value) -> Result<Admitted<'a>> {
+async fn admit_resize<'a>(host_object: HostObject<'a>, pod: &Value, live: &Value) -> Result<Admitted<'a>> {
     let (HostObject { objects, cluster, host_namespace, source }, isolation) =
-        (copy, copy.objects.config.isolation_of(copy.cluster));
+        (host_object, host_object.objects.config.isolation_of(host_object.cluster));
     limits::check(&isolation, Kind::Pod, pod, None).map_err(|why| source.forbidden(why))?;
     let request = ReservationRequest { cluster, host_namespace, source, isolation: &isolation };
     objects.reservations.reserve_quota(request, &quota::resized(live, pod)).await
 }
 
-/// A pod is not made again unasked: if it is not on the host, it has ended.
+/// Reconciles a pod that has been created. It is never recreated: if the host lacks it, it has ended.
 async fn reconcile_created(
-    copy: HostObject<'_>,
+    host_object: HostObject<'_>,
     lock: KeyLock,
     record: &SyncRecord,
     object: &Object,
     pod: &Value,
 ) -> Result<Next> {
     let next = if object.meta().is_deleting() { AWAIT_DELETION } else { Next::Never };
-    let Some(live) = copy.live().await? else {
+    let Some(live) = host_object.live().await? else {
         drop(lock);
-        let last = copy.objects.informers.get(Api::PODS)?.last_state(copy.host_namespace, &copy.host_name());
-        return mirror::pods::show_gone(copy.messages(), object, last.as_ref()).await.map(|()| next);
+        let last = host_object
+            .objects
+            .informers
+            .get(Api::PODS)?
+            .last_state(host_object.host_namespace, &host_object.host_name());
+        return mirror::pods::report_gone(host_object.messages(), object, last.as_ref()).await.map(|()| next);
     };
     if let Some(reason) = rejection::reason(pod, &live).filter(|_| !object.meta().is_deleting()) {
-        return rejection::reject(copy, lock, record, object, &live, &reason).await.map(|()| next);
+        return rejection::reject(host_object, lock, record, object, &live, &reason).await.map(|()| next);
     }
     let is_ended_by_tenant = has_ended(pod) && !has_ended(&live);
     if is_ended_by_tenant && !object.meta().is_deleting() {
@@ -183,21 +200,21 @@ async fn reconcile_created(
             return Ok(Next::After(rest));
         }
         // The phase itself is not sent, or the host would stop counting containers that are still running.
-        copy.amend(&lock, &SyncRecord { pending_create: true, ..record.clone() }).await?;
-        copy.delete(&live, None).await?;
+        host_object.amend(&lock, &SyncRecord { pending_create: true, ..record.clone() }).await?;
+        host_object.delete(&live, None).await?;
         drop(lock);
-        return mirror::pods::show_ended(copy.cluster, object).await.map(|()| AWAIT_DELETION);
+        return mirror::pods::report_ended(host_object.cluster, object).await.map(|()| AWAIT_DELETION);
     }
     let sent = match meta(pod).deletion_grace_seconds() {
-        Some(grace) => copy.delete(&live, Some(grace)).await,
-        None => match send_changes(copy, pod, live.clone(), false).await {
-            Ok(updated) => restore_images(copy, &lock, record, pod, updated).await,
+        Some(grace) => host_object.delete(&live, Some(grace)).await,
+        None => match send_changes(host_object, pod, live.clone(), false).await {
+            Ok(updated) => restore_images(host_object, &lock, record, pod, updated).await,
             Err(status) => Err(status),
         },
     };
     drop(lock);
     if !is_ended_by_tenant {
-        mirror::pods::show_status(copy.messages(), object, &live).await?;
+        mirror::pods::report_status(host_object.messages(), object, &live).await?;
     }
     sent.map(|()| next)
 }
@@ -205,18 +222,22 @@ async fn reconcile_created(
 /// A rewrite of an image that the tenant has just changed looks like an edit at first. Sending that image again
 /// changes nothing, and the answer shows it for what it is.
 async fn restore_images(
-    copy: HostObject<'_>,
+    host_object: HostObject<'_>,
     lock: &KeyLock,
     record: &SyncRecord,
     pod: &Value,
     mut live: Value,
 ) -> Result<()> {
     if let Some(patch) = record.images.restoring(pod, &live) {
-        live = copy.patch_pod("", &patch, &live, false).await?;
+        live = host_object.patch_pod("", &patch, &live, false).await?;
     }
     let images = Rewrites::between(pod, &live);
     if images != record.images {
-        copy.cluster.store.commit(vec![Change::put_record(lock, &SyncRecord { images, ..record.clone() })?]).await?;
+        host_object
+            .cluster
+            .store
+            .commit(vec![Change::put_record(lock, &SyncRecord { images, ..record.clone() })?])
+            .await?;
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Pending, Recorded, Strategy};
+use super::{Recorded, Strategy, StrategyFuture};
 use crate::auth::pki::DAY;
 use crate::auth::token::{self, Binding, Claims, Reference};
 use crate::controllers::Next;
@@ -24,9 +24,38 @@ use crate::unstructured;
 const RENEW_ANNOTATION: &str = "lodger.dev/renew";
 /// Shows whether the tokens are still the ones that were issued.
 const DIGEST_ANNOTATION: &str = "lodger.dev/digest";
-/// What service-account admission asks for. Upstream makes such a token last a year, for clients that read it once.
+/// The lifetime that service-account admission asks for. Kubernetes extends such a token to a year, for clients that
+/// read it once.
 const ADMISSION_SECONDS: u64 = 3607;
 const LONGEST_USE: Duration = DAY;
+
+pub struct TokenSecretStrategy;
+
+impl Strategy for TokenSecretStrategy {
+    fn supply<'a>(&self, _: &'a Syncer, host_object: HostObject<'a>, pod: &'a Value) -> StrategyFuture<'a, ()> {
+        Box::pin(async move { issue(host_object, &host_object.lock().await?, pod).await.map(drop) })
+    }
+
+    fn is_needed(&self, _: HostObject, pod: Option<&Value>, is_in_use: bool) -> bool {
+        is_in_use || pod.is_some()
+    }
+
+    fn reconcile<'a>(
+        &self,
+        _: &'a Syncer,
+        host_object: HostObject<'a>,
+        lock: KeyLock,
+        recorded: Recorded<'a>,
+    ) -> StrategyFuture<'a, Next> {
+        Box::pin(async move {
+            if has_ended(recorded.value) {
+                Ok(Next::Never)
+            } else {
+                issue(host_object, &lock, recorded.value).await.map(Next::After)
+            }
+        })
+    }
+}
 
 fn lifetime(request: &TokenRequest) -> Duration {
     let is_admissions = request.expiration_seconds == ADMISSION_SECONDS && request.audience.is_empty();
@@ -37,45 +66,18 @@ fn digest(secret: &Value) -> Value {
     names::hash(&[&secret["data"].to_string()]).into()
 }
 
-pub struct TokenSecrets;
-
-impl Strategy for TokenSecrets {
-    fn supply<'a>(&self, _: &'a Syncer, copy: HostObject<'a>, pod: &'a Value) -> Pending<'a, ()> {
-        Box::pin(async move { issue(copy, &copy.lock().await?, pod).await.map(drop) })
-    }
-
-    fn is_needed(&self, _: HostObject, pod: Option<&Value>, is_in_use: bool) -> bool {
-        is_in_use || pod.is_some()
-    }
-
-    fn reconcile<'a>(
-        &self,
-        _: &'a Syncer,
-        copy: HostObject<'a>,
-        lock: KeyLock,
-        recorded: Recorded<'a>,
-    ) -> Pending<'a, Next> {
-        Box::pin(async move {
-            if has_ended(recorded.value) {
-                Ok(Next::Never)
-            } else {
-                issue(copy, &lock, recorded.value).await.map(Next::After)
-            }
-        })
-    }
-}
-
 /// Makes sure that the Secret has fresh tokens, and returns when they need renewing. That is halfway through their
 /// life, as the kubelet takes a minute or two to show a change.
-async fn issue(copy: HostObject<'_>, lock: &KeyLock, pod: &Value) -> Result<Duration> {
+async fn issue(host_object: HostObject<'_>, lock: &KeyLock, pod: &Value) -> Result<Duration> {
     let (requests, now) = (token_requests(pod), Timestamp::now());
-    let live = if lock.current().is_some() { copy.live().await? } else { None };
-    let is_good = |encoded: &Value| {
-        let token = BASE64_STANDARD.decode(encoded.as_str().unwrap_or_default()).unwrap_or_default();
-        !token::is_outdated(&String::from_utf8_lossy(&token), &copy.cluster.keys.load())
+    let live = if lock.current().is_some() { host_object.live().await? } else { None };
+    let is_good = |encoded: &str| {
+        let token = BASE64_STANDARD.decode(encoded).unwrap_or_default();
+        !token::is_outdated(&String::from_utf8_lossy(&token), &host_object.cluster.keys.load())
     };
-    let is_whole = |live: &Value| requests.iter().all(|request| live["data"].get(request.key()).is_some_and(is_good));
-    let mut secret = copy.context()?.skeleton(copy.source, &copy.source.uid);
+    let is_whole =
+        |live: &Value| requests.iter().all(|request| view::secret_value(live, &request.key()).is_some_and(is_good));
+    let mut secret = host_object.context()?.skeleton(host_object.source, &host_object.source.uid);
     let is_unedited = |live: &Value| {
         let mut labels = meta(&secret).labels();
         meta(live).annotation(DIGEST_ANNOTATION) == digest(live).as_str()
@@ -87,26 +89,26 @@ async fn issue(copy: HostObject<'_>, lock: &KeyLock, pod: &Value) -> Result<Dura
     if let Some(renewal) = renewal.filter(|at| *at > now) {
         return Ok(renewal.duration_since(now).unsigned_abs());
     }
-    let (store, spec) = (&copy.cluster.store, view::spec::<PodSummary>(pod));
+    let (store, spec) = (&host_object.cluster.store, view::spec::<PodSummary>(pod));
     let name = &spec.service_account_name;
-    let account = store.get(&Key::new("serviceaccounts", &copy.source.namespace, name));
+    let account = store.get(&Key::new("serviceaccounts", &host_object.source.namespace, name));
     let account = account.ok_or_else(|| Status::not_found(Subject { group: "", kind: "serviceaccounts", name }))?;
     let mut binding = Binding::to_account(&account);
-    binding.pod = Some(Reference { name: copy.source.name.clone(), uid: copy.source.uid.clone() });
+    binding.pod = Some(Reference { name: host_object.source.name.clone(), uid: host_object.source.uid.clone() });
     binding.note_node(store, &spec.node_name);
     for request in &requests {
         let audiences = Some(request.audience.clone()).filter(|audience| !audience.is_empty());
         let claims =
             Claims::for_service_account(binding.clone(), audiences.into_iter().collect(), Some(lifetime(request)));
-        let token = copy.cluster.sign(&claims)?;
+        let token = host_object.cluster.sign(&claims)?;
         unstructured::merge(&mut secret, "data", [(request.key(), BASE64_STANDARD.encode(token).into())]);
     }
     let fresh_for = requests.iter().map(|request| lifetime(request) / 2).fold(LONGEST_USE, Duration::min);
     let renew = now.checked_add(fresh_for).map_err(Status::internal)?;
     let notes = [(RENEW_ANNOTATION.to_owned(), json!(renew)), (DIGEST_ANNOTATION.to_owned(), digest(&secret))];
     unstructured::merge(&mut secret, "metadata.annotations", notes);
-    if copy.put(lock, &secret, false).await?.1 {
-        copy.settle(lock).await?;
+    if host_object.put(lock, &secret, false).await?.1 {
+        host_object.settle(lock).await?;
     }
     Ok(fresh_for)
 }

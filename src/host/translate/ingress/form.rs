@@ -22,7 +22,7 @@ const MOST_RANGES: usize = 2000;
 const TRUE: [&str; 6] = ["true", "True", "TRUE", "t", "T", "1"];
 const FALSE: [&str; 6] = ["false", "False", "FALSE", "f", "F", "0"];
 
-/// Those that every ingress-nginx defines. Any other stops nginx from loading.
+/// The variables that every ingress-nginx defines. Any other stops nginx from loading.
 const VARIABLES: &str = "args best_http_host binary_remote_addr document_uri host is_args namespace pass_access_scheme \
     query_string remote_addr remote_user req_id request_id request_method request_uri scheme server_name server_port \
     service_name service_port uri";
@@ -92,7 +92,7 @@ pub enum Form {
 }
 
 impl Form {
-    /// Whether the controller's default can stand in for a value without opening a route to more callers.
+    /// Whether the controller's default can replace a value without opening a route to more callers.
     pub fn has_safe_default(&self) -> bool {
         matches!(self, Self::Boolean | Self::Number(..) | Self::BufferSize(..) | Self::FileSize(_) | Self::BodySize)
     }

@@ -71,7 +71,7 @@ static CACHE_TIMES: Pattern = Pattern::new(
     "(([1-5][0-9][0-9] )*[0-9]{1,6}(ms|s|m|h|d)( ?, ?|$))+",
 );
 
-/// Those that name no object, have the controller dial no address, and bear only on the tenant's own routes.
+/// The annotations that name no object, make the controller dial no address, and affect only the tenant's own routes.
 pub static HARMLESS: &[(&str, Form)] = &[
     ("affinity", OneOf(&["cookie"])),
     ("affinity-canary-behavior", OneOf(&["sticky", "legacy"])),
@@ -79,8 +79,8 @@ pub static HARMLESS: &[(&str, Form)] = &[
     ("allowlist-source-range", Ranges),
     ("app-root", Template(&PATH)),
     ("auth-always-set-cookie", Boolean),
-    ("auth-informer-duration", Text(&CACHE_TIMES)),
-    ("auth-informer-key", Template(&KEY)),
+    ("auth-cache-duration", Text(&CACHE_TIMES)),
+    ("auth-cache-key", Template(&KEY)),
     ("auth-method", OneOf(&["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"])),
     ("auth-realm", Text(&REALM)),
     ("auth-request-redirect", Template(&TARGET)),
@@ -190,8 +190,8 @@ pub static HARMLESS: &[(&str, Form)] = &[
     ("x-forwarded-prefix", Template(&TARGET)),
 ];
 
-/// Those that have the controller dial an address, load a module, or leave out a check of the operator's. They go down
-/// only if `isolation.annotations` lists them.
+/// The annotations that make the controller dial an address, load a module, or skip a check of the operator's. They are
+/// sent to the host only if `isolation.annotations` lists them.
 pub static WHEN_LISTED: &[(&str, Form)] = &[
     ("auth-url", Template(&URL)),
     ("enable-global-auth", Boolean),
@@ -216,16 +216,16 @@ pub fn path_of(name: &str) -> Path {
     Path::new("metadata.annotations").key(&format!("{PREFIX}{name}"))
 }
 
-/// The harmless annotations of an Ingress as they go down, by their names without [`PREFIX`].
+/// The harmless annotations of an Ingress as they go to the host, by their names without [`PREFIX`].
 #[derive(Default)]
 pub struct Annotations(BTreeMap<String, String>);
 
 impl Annotations {
-    /// Takes annotations by their names without [`PREFIX`], and refuses what may not go down. Those that only
+    /// Takes annotations by their names without [`PREFIX`], and refuses what may not go to the host. Those that only
     /// `is_listed` allows are checked, and left to the caller.
     ///
     /// A refusal of what `is_stored` already would take a serving Ingress off the host. So such a flag, number or size
-    /// goes down empty, and the controller takes its default, as it does for a value that it cannot read.
+    /// is sent to the host empty, and the controller takes its default, as it does for a value that it cannot read.
     pub fn check<'a>(
         all: impl Iterator<Item = (&'a str, &'a str)>,
         is_listed: impl Fn(&str) -> bool,
@@ -276,8 +276,8 @@ impl Annotations {
         self.get("use-regex").is_some_and(is_true) || self.get("rewrite-target").is_some_and(|target| target != path)
     }
 
-    /// nginx holds the three against each other, and the controller's defaults for them are not known here. So with
-    /// either size, all three go down.
+    /// nginx validates the three buffer settings against each other, and the controller's defaults for them are not
+    /// known here. So if either size is set, all three are sent.
     fn settle_buffers(&mut self, report: &mut Report) {
         let (one, busy) = (self.get(BUFFER_SIZE).and_then(bytes), self.get(BUSY_SIZE).and_then(bytes));
         if one.or(busy).is_none() {

@@ -33,11 +33,17 @@ struct Route {
 
 impl Route {
     /// Controllers write a path into their configuration, where it must not end a string or a directive.
-    fn check(&self) -> Result<(), String> {
-        let path = &self.path;
-        if let Some(refused) = path.chars().find(|c| c.is_control() || "\";# ".contains(*c)) {
-            return Err(format!("{refused:?} could break out of the ingress controller's configuration"));
+    fn check_characters(&self) -> Result<(), String> {
+        match self.path.chars().find(|c| c.is_control() || "\";# ".contains(*c)) {
+            Some(refused) => Err(format!("{refused:?} could break out of the ingress controller's configuration")),
+            None => Ok(()),
         }
+    }
+
+    /// Checks that ingress-nginx can turn the path into a location.
+    fn check(&self) -> Result<(), String> {
+        self.check_characters()?;
+        let path = &self.path;
         if path.replace('$', DOLLAR).len() > MOST_LENGTH {
             return Err(format!("it may have {MOST_LENGTH} bytes, and a $ counts as {}", DOLLAR.len()));
         }
@@ -59,7 +65,7 @@ impl Route {
     }
 }
 
-/// Those of one Ingress.
+/// The routes of one Ingress.
 #[derive(Default)]
 pub struct Routes {
     class: Option<String>,
@@ -88,6 +94,15 @@ impl Routes {
         }
         let class = spec.ingress_class_name.as_ref().or(annotations.get(CLASS_ANNOTATION)).cloned();
         Self { class, all, annotation_bytes: nginx.entries().map(|(_, value)| value.len()).sum() }
+    }
+
+    /// Makes the one check that applies whichever controller serves the Ingress.
+    pub fn check_characters(&self, report: &mut Report) {
+        for route in &self.all {
+            if let Err(why) = route.check_characters() {
+                refuse(report, &route.field, &why);
+            }
+        }
     }
 
     /// Checks each path, and that none would be a duplicate location beside another here or in the tenant's `others`.

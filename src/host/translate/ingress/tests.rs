@@ -124,7 +124,8 @@ fn routes_of(site: &Site, paths: &[(String, bool)], class: Option<&str>) -> Rout
     Routes::of(&Ingress::deserialize(json!({"metadata": {"annotations": annotations}, "spec": spec})).unwrap())
 }
 
-/// What goes down when the operator lists everything, or the refusal. Each path is in an Ingress of its own, made in turn.
+/// What is sent to the host when the operator lists everything, or the refusal. Each path is in an Ingress of its own,
+/// made in turn.
 fn admit(site: &Site) -> Result<Site, String> {
     let mut report = Report::default();
     let all = site.annotations.iter().map(|(name, value)| (name.as_str(), value.as_str()));

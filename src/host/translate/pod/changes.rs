@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::{PodReadinessGate, Toleration};
 use serde_json::{Value, json};
 
 use super::{environment, fields, translate_container, write_metadata};
@@ -15,8 +16,8 @@ use crate::host::names;
 use crate::host::origin::HOST_CONDITIONS;
 use crate::host::record::Source;
 use crate::host::translate::merge_patch;
-use crate::host::view::{meta, values_at};
-use crate::kinds::conditions;
+use crate::host::view::{self, PodScheduling, PodSummary, meta, values_at};
+use crate::kinds::optional::OptionalList;
 use crate::schema::field::Report;
 use crate::unstructured;
 
@@ -26,7 +27,7 @@ const SPEC_PARTS: [&str; 4] = ["activeDeadlineSeconds", "tolerations", "nodeSele
 
 /// A strategic merge patch.
 #[derive(Debug, PartialEq)]
-pub struct Change {
+pub struct PodPatch {
     /// Empty for the pod itself.
     pub subresource: &'static str,
     pub patch: Value,
@@ -39,7 +40,7 @@ fn part_digests(pod: &Value) -> BTreeMap<String, String> {
     let containers = LISTS.iter().flat_map(|list| values_at(&pod["spec"], list));
     let of_containers = containers.flat_map(|container| {
         ["image", "resources"]
-            .map(|field| (format!("{}/{field}", unstructured::text(container, "name")), digest(container, field)))
+            .map(|field| (format!("{}/{field}", view::item_name(container)), digest(container, field)))
     });
     of_containers.chain(SPEC_PARTS.map(|field| (field.to_owned(), digest(&pod["spec"], field)))).collect()
 }
@@ -48,8 +49,8 @@ pub fn digests(pod: &Value) -> (String, Value) {
     (DIGESTS_ANNOTATION.to_owned(), json!(part_digests(pod)).to_string().into())
 }
 
-/// In the order in which to send them. Sending any again does no harm.
-pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, report: &mut Report) -> Vec<Change> {
+/// The patches, in the order in which to send them. Sending any of them again does no harm.
+pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, report: &mut Report) -> Vec<PodPatch> {
     let sent = meta(live).annotation(DIGESTS_ANNOTATION).and_then(|sent| serde_json::from_str(sent).ok());
     let (sent, now): (BTreeMap<String, String>, _) = (sent.unwrap_or_default(), part_digests(pod));
     let has_changed = |part: &str| sent.get(part) != now.get(part);
@@ -59,7 +60,7 @@ pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, re
             .iter()
             .flat_map(|list| values_at(&pod["spec"], list).into_iter().map(move |container| (list, container)))
         {
-            if has_changed(&format!("{}/{field}", unstructured::text(container, "name"))) {
+            if has_changed(&format!("{}/{field}", view::item_name(container))) {
                 unstructured::push(
                     &mut patch,
                     &format!("spec.{list}"),
@@ -88,13 +89,10 @@ pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, re
         }
     }
     placement::check_selector(&context.isolation, &main["spec"], report);
-    let kept: Vec<_> = values_at(pod, "spec.schedulingGates.name")
-        .iter()
-        .filter_map(|gate| gate.as_str())
-        .map(names::own_key)
-        .collect();
-    for gate in values_at(live, "spec.schedulingGates.name").iter().filter_map(|gate| gate.as_str()) {
-        if names::is_ours(gate) && !kept.iter().any(|kept| kept == gate) {
+    let [own, hosts] = [pod, live].map(view::spec::<PodScheduling>);
+    let kept: Vec<_> = own.scheduling_gates.items().iter().map(|gate| names::own_key(&gate.name)).collect();
+    for gate in hosts.scheduling_gates.items().iter().map(|gate| &gate.name) {
+        if names::is_ours(gate) && !kept.contains(gate) {
             unstructured::push(&mut main, "spec.schedulingGates", json!({"name": gate, "$patch": "delete"}));
         }
     }
@@ -102,13 +100,13 @@ pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, re
         ("resize", changed_containers("resources")),
         ("", main),
         ("ephemeralcontainers", new_ephemeral_containers(context, pod, live, report)),
-        ("status", readiness_gates(pod, live)),
+        ("status", readiness_gates(own.readiness_gates.items(), pod, live)),
     ];
     let needed = all.into_iter().filter(|(_, patch)| *patch != json!({}));
     needed
         .map(|(subresource, mut patch)| {
             unstructured::copy(&mut patch, "metadata.uid", live);
-            Change { subresource, patch }
+            PodPatch { subresource, patch }
         })
         .collect()
 }
@@ -116,20 +114,19 @@ pub fn changes(context: &Context, source: &Source, pod: &Value, live: &Value, re
 /// A toleration can be added, or its seconds changed, but none removed; so the host's own stay.
 fn joined_tolerations(live: &Value, own: &Value) -> Vec<Value> {
     let own = values_at(own, "");
-    let is_same = |one: &Value, other: &Value| {
-        ["key", "operator", "value", "effect"].iter().all(|field| one[field] == other[field])
-    };
-    let hosts =
-        values_at(live, "spec.tolerations").into_iter().filter(|hosts| !own.iter().any(|own| is_same(own, hosts)));
+    let identity = |toleration: &Value| Toleration { toleration_seconds: None, ..view::read(toleration) };
+    let hosts = values_at(live, "spec.tolerations")
+        .into_iter()
+        .filter(|hosts| !own.iter().any(|own| identity(own) == identity(hosts)));
     own.iter().copied().chain(hosts).cloned().collect()
 }
 
 fn new_ephemeral_containers(context: &Context, pod: &Value, live: &Value, report: &mut Report) -> Value {
-    let (mut patch, present) = (json!({}), values_at(live, "spec.ephemeralContainers.name"));
+    let (mut patch, present) = (json!({}), view::spec::<PodSummary>(live).ephemeral_containers);
     let mut links = None;
     for container in values_at(pod, "spec.ephemeralContainers")
         .into_iter()
-        .filter(|container| !present.contains(&&container["name"]))
+        .filter(|container| present.iter().all(|own| own.name != view::item_name(container)))
     {
         fields::check(context, &json!({"ephemeralContainers": [container]}), report);
         let mut container = container.clone();
@@ -141,13 +138,12 @@ fn new_ephemeral_containers(context: &Context, pod: &Value, live: &Value, report
 }
 
 /// The only part of a tenant's status that reaches the host.
-fn readiness_gates(pod: &Value, live: &Value) -> Value {
+fn readiness_gates(gates: &[PodReadinessGate], pod: &Value, live: &Value) -> Value {
     let mut patch = json!({});
     // A gate with one of the kubelet's own types would let a tenant write the host's.
-    let gates = values_at(pod, "spec.readinessGates.conditionType").into_iter().filter_map(Value::as_str);
+    let gates = gates.iter().map(|gate| gate.condition_type.as_str());
     for gate in gates.filter(|gate| !HOST_CONDITIONS.contains(gate)) {
-        let status =
-            |pod| conditions::find(pod, gate).map_or("Unknown", |condition| unstructured::text(condition, "status"));
+        let status = |pod| view::condition(pod, gate).map_or_else(|| "Unknown".to_owned(), |own| own.status);
         if status(pod) != status(live) {
             unstructured::push(&mut patch, "status.conditions", json!({"type": gate, "status": status(pod)}));
         }

@@ -1,4 +1,4 @@
-//! What a container learns of its surroundings: the downward API and the service variables.
+//! Translates a container's environment: the downward API and the service variables.
 //!
 //! The host's values of a pod's name, labels and the like are not the tenant's. So the tenant's are put in annotations,
 //! and the downward API is pointed at those.
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::CONTAINER_LISTS;
 use crate::host::context::{Context, refuse};
 use crate::host::names;
-use crate::host::view::values_at;
+use crate::host::view::{self, PodOptions, values_at};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::service::Service;
 use crate::schema::field::{Path, Report};
@@ -72,7 +72,7 @@ pub fn service_links(context: &Context, pod: &Value, report: &mut Report) -> Vec
     let containers: usize = CONTAINER_LISTS.iter().map(|list| values_at(&pod["spec"], list).len()).sum();
     let mut links = BTreeMap::new();
     add_links(&mut links, "kubernetes", context.services.api, &[("https", "TCP", 443)]);
-    let linked = pod["spec"]["enableServiceLinks"] != false;
+    let linked = view::spec::<PodOptions>(pod).enable_service_links != Some(false);
     let services = if linked { context.store.peek_all("services", context.namespace) } else { Vec::new() };
     let mut bytes = 0;
     for object in services.iter().filter(|object| object.name() != "kubernetes") {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use Fate::{Optional, Passed, Refused, Translated};
+use Handling::{Optional, Passed, Refused, Translated};
 use serde_json::Value;
 
 use crate::host::context::{Context, refuse};
@@ -13,8 +13,8 @@ use crate::schema::field::{Path, Report};
 use crate::schema::types::{Shape, Type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
-    /// It goes down as it is, but for what its own type's rows say. Pod Security judges the dangerous ones.
+pub enum Handling {
+    /// It is sent to the host as it is, but for what its own type's rows say. Pod Security judges the dangerous ones.
     Passed,
     /// It names or selects something, or the host's value would not be the tenant's.
     Translated,
@@ -29,8 +29,9 @@ const CONTAINER: &str = "args command env envFrom image imagePullPolicy lifecycl
 const AFFINITIES: &str =
     "preferredDuringSchedulingIgnoredDuringExecution requiredDuringSchedulingIgnoredDuringExecution";
 
-/// A type, a fate, and fields. The insides of translated selectors, claim templates and optional volumes are not listed.
-const FATES: &[(&str, Fate, &str)] = &[
+/// Each row is a type, a handling, and the fields that get it. The insides of translated selectors, claim templates and
+/// optional volumes are not listed.
+const HANDLINGS: &[(&str, Handling, &str)] = &[
     (
         "PodSpec",
         Passed,
@@ -157,11 +158,11 @@ const FATES: &[(&str, Fate, &str)] = &[
 pub const POD_SPEC: &str = "io.k8s.api.core.v1.PodSpec";
 
 /// `holder` is the full name of a type.
-pub fn fate(holder: &str, field: &str) -> Option<Fate> {
-    static INDEX: LazyLock<HashMap<&str, HashMap<&str, Fate>>> = LazyLock::new(|| {
+pub fn handling(holder: &str, field: &str) -> Option<Handling> {
+    static INDEX: LazyLock<HashMap<&str, HashMap<&str, Handling>>> = LazyLock::new(|| {
         let mut index: HashMap<_, HashMap<_, _>> = HashMap::new();
-        for (holder, fate, fields) in FATES {
-            index.entry(*holder).or_default().extend(fields.split_whitespace().map(|field| (field, *fate)));
+        for (holder, handling, fields) in HANDLINGS {
+            index.entry(*holder).or_default().extend(fields.split_whitespace().map(|field| (field, *handling)));
         }
         index
     });
@@ -184,7 +185,7 @@ fn check_value(context: &Context, ty: &Type, value: &Value, path: &Path, report:
         }
         (Shape::Struct(holder), Value::Object(fields)) => {
             for (name, value) in fields {
-                match (fate(holder.name, name), holder.field(name)) {
+                match (handling(holder.name, name), holder.field(name)) {
                     (Some(Passed), Some(field)) => check_value(context, &field.ty, value, &path.child(name), report),
                     (Some(Translated), _) => {}
                     (Some(Optional), _) if context.isolation.volume_types.items().contains(name) => {}

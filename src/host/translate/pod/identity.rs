@@ -1,14 +1,14 @@
-//! Who a pod is: its host name, its name server, and its service account.
+//! Translates a pod's identity: its host name, its name server, and its service account.
 
-use k8s_openapi::api::core::v1::{HostAlias, PodDNSConfig, PodDNSConfigOption};
+use k8s_openapi::api::core::v1::{PodDNSConfig, PodDNSConfigOption};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::environment::reading;
 use crate::host::context::Context;
 use crate::host::names;
-use crate::host::view::{meta, values_at};
-use crate::kinds::optional::OptionalList;
+use crate::host::view::{self, PodOptions, meta, values_at};
+use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::unstructured;
 
 const HOSTS_ANNOTATION: &str = "lodger.dev/hosts";
@@ -43,16 +43,17 @@ pub fn token_requests(pod: &Value) -> Vec<TokenRequest> {
 }
 
 pub fn translate(context: &Context, pod: &Value, spec: &mut Value) {
-    if spec["hostNetwork"] != true {
-        unstructured::put(spec, "hostname", hostname(pod));
+    let options: PodOptions = view::spec(pod);
+    if !options.has_host_network() {
+        unstructured::put(spec, "hostname", hostname(pod, &options));
     }
     unstructured::put(spec, "enableServiceLinks", false);
-    translate_account(context, pod, spec);
-    if uses_cluster_dns(pod) {
-        let own = PodDNSConfig::deserialize(&spec["dnsConfig"]).unwrap_or_default();
+    translate_account(context, pod, options.service_account_name.text(), spec);
+    if options.uses_cluster_dns() {
+        let own = options.dns_config.unwrap_or_default();
         unstructured::put(spec, "dnsConfig", json!(dns_config(context, own)));
         unstructured::put(spec, "dnsPolicy", "None");
-    } else if spec["dnsPolicy"] != "None" {
+    } else if options.dns_policy.text() != "None" {
         unstructured::put(spec, "dnsPolicy", "Default");
     }
     if needs_own_name(pod).is_some() {
@@ -61,20 +62,12 @@ pub fn translate(context: &Context, pod: &Value, spec: &mut Value) {
 }
 
 /// The host takes only a DNS label, so the dots in a pod's name become hyphens.
-fn hostname(pod: &Value) -> String {
-    let name = unstructured::get(pod, "spec.hostname").and_then(Value::as_str).unwrap_or_else(|| meta(pod).name());
+fn hostname(pod: &Value, options: &PodOptions) -> String {
+    let name = options.hostname.as_deref().unwrap_or_else(|| meta(pod).name());
     name[..name.floor_char_boundary(63)].replace('.', "-").trim_end_matches('-').to_owned()
 }
 
-fn uses_cluster_dns(pod: &Value) -> bool {
-    match unstructured::text(pod, "spec.dnsPolicy") {
-        "ClusterFirst" => pod["spec"]["hostNetwork"] != true,
-        policy => policy == "ClusterFirstWithHostNet",
-    }
-}
-
-fn translate_account(context: &Context, pod: &Value, spec: &mut Value) {
-    let account = unstructured::text(pod, "spec.serviceAccountName");
+fn translate_account(context: &Context, pod: &Value, account: &str, spec: &mut Value) {
     let mapped = context.settings.host_account(context.tenant.name, context.namespace, account);
     for field in ["serviceAccount", "serviceAccountName"] {
         unstructured::remove(spec, field);
@@ -123,17 +116,17 @@ fn dns_config(context: &Context, own: PodDNSConfig) -> PodDNSConfig {
 ///
 /// The kubelet would build that name from the host's namespace, and a hosts file of ours is fixed before the pod has an
 /// address. So the file leaves the pod out, and the name server tells the pod its own name.
-pub fn needs_own_name(pod: &Value) -> Option<(String, &str)> {
-    let subdomain = unstructured::text(pod, "spec.subdomain");
-    (!subdomain.is_empty() && uses_cluster_dns(pod) && pod["spec"]["hostNetwork"] != true)
-        .then(|| (hostname(pod), subdomain))
+pub fn needs_own_name(pod: &Value) -> Option<(String, String)> {
+    let options: PodOptions = view::spec(pod);
+    let subdomain = options.subdomain.given()?;
+    (options.uses_cluster_dns() && !options.has_host_network()).then(|| (hostname(pod, &options), subdomain.to_owned()))
 }
 
 pub fn hosts_annotation(pod: &Value) -> Option<(String, Value)> {
     needs_own_name(pod)?;
-    let aliases = values_at(pod, "spec.hostAliases").into_iter().filter_map(|alias| HostAlias::deserialize(alias).ok());
+    let aliases = view::spec::<PodOptions>(pod).host_aliases;
     let aliases: String =
-        aliases.map(|alias| format!("{}\t{}\n", alias.ip, alias.hostnames.items().join("\t"))).collect();
+        aliases.items().iter().map(|alias| format!("{}\t{}\n", alias.ip, alias.hostnames.items().join("\t"))).collect();
     let file = format!(
         "# Kubernetes-managed hosts file.\n127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n{aliases}"
     );

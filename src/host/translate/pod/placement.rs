@@ -6,7 +6,8 @@ use crate::host::context::{Context, refuse};
 use crate::host::kind::Api;
 use crate::host::names;
 use crate::host::translate::selectors::pods_in;
-use crate::host::view::values_at;
+use crate::host::view::{self, PodScheduling, values_at};
+use crate::kinds::optional::OptionalText;
 use crate::schema::field::{Path, Report};
 use crate::unstructured;
 
@@ -17,7 +18,8 @@ pub fn translate(context: &Context, spec: &mut Value, report: &mut Report) {
     for computed in ["priority", "preemptionPolicy", "overhead"] {
         unstructured::remove(spec, computed);
     }
-    if !context.host.shows(Api::PRIORITY_CLASSES.storage, unstructured::text(spec, "priorityClassName")) {
+    let class = view::read::<PodScheduling>(spec).priority_class_name;
+    if !context.host.is_synced(Api::PRIORITY_CLASSES.storage, class.text()) {
         unstructured::remove(spec, "priorityClassName");
     }
     if unstructured::remove(spec, "schedulerName").is_some_and(|scheduler| scheduler != "default-scheduler") {
@@ -38,7 +40,8 @@ pub fn translate(context: &Context, spec: &mut Value, report: &mut Report) {
     unstructured::walk(spec, "topologySpreadConstraints", &mut |term| confine(context, term));
 }
 
-/// A node's name would pass by the host's scheduler, and with it taints and free room.
+/// Replaces `nodeName` with a node affinity. The name would bypass the host's scheduler, and so its checks of taints
+/// and capacity.
 fn pin_to_node(spec: &mut Value) {
     let Some(node) = unstructured::remove(spec, "nodeName") else { return };
     unstructured::set_if_zero(spec, NODE_TERMS, json!([{}]));

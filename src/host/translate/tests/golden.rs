@@ -1,5 +1,5 @@
 //! What the host is given is a stored format: after an upgrade, running pods must still match their Services and
-//! policies. A difference here is a fault in the change, and no reason to write the file of copies anew.
+//! policies. A difference here is a fault in the change, and no reason to write the file of host objects anew.
 
 use serde::Deserialize;
 
@@ -52,7 +52,7 @@ async fn whole_copies_never_change() {
         dns_ports: DnsPorts::SHARED,
         host: &BareHost,
     };
-    let copy = |Case { kind, object }| {
+    let translated = |Case { kind, object }| {
         let [name, uid] = ["metadata.name", "metadata.uid"].map(|field| unstructured::text(&object, field));
         translate(&context, &Source::new(kind, "shop", name, uid), &object).unwrap().unwrap()
     };
@@ -62,11 +62,16 @@ async fn whole_copies_never_change() {
         policy
     };
     let copies: Vec<_> =
-        read::<Vec<Case>>("objects").into_iter().map(copy).chain(FENCE_POLICIES.map(barrier)).collect();
+        read::<Vec<Case>>("objects").into_iter().map(translated).chain(FENCE_POLICIES.map(barrier)).collect();
     let pinned: Vec<Value> = read("copies");
     assert_eq!(copies.len(), pinned.len(), "{}", json!(copies));
-    for (copy, pinned) in copies.iter().zip(&pinned) {
-        assert!(copy == pinned, "the copy of a {} has changed: {}", copy["kind"], json_patch::diff(pinned, copy));
+    for (translated, pinned) in copies.iter().zip(&pinned) {
+        assert!(
+            translated == pinned,
+            "the copy of a {} has changed: {}",
+            translated["kind"],
+            json_patch::diff(pinned, translated)
+        );
     }
 }
 

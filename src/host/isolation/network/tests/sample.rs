@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::evaluator::{End, Pod};
 use crate::unstructured;
 
-pub const HOME: &str = "tenants";
+pub const HOST_NAMESPACE: &str = "tenants";
 pub const GATEWAY: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 200, 0, 1));
 pub const API_SERVER: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 200, 0, 2));
 pub const GATEWAY_PORT: u16 = 8443;
@@ -163,7 +163,7 @@ pub fn host_pod(address: IpAddr, namespace: &str, labels: Value, http_port: Opti
 /// All that is no tenant's.
 pub fn outsiders() -> Vec<End> {
     let addresses = PUBLIC.into_iter().chain(NOT_PUBLIC).map(|address| address.parse().unwrap());
-    let pods = [(1, "platform", "edge"), (2, "platform", "db"), (3, HOME, "db")]
+    let pods = [(1, "platform", "edge"), (2, "platform", "db"), (3, HOST_NAMESPACE, "db")]
         .map(|(last, namespace, app)| host_pod([10, 244, 9, last].into(), namespace, json!({"app": app}), Some(80)));
     addresses
         .chain([GATEWAY, API_SERVER])

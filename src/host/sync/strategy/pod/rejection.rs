@@ -1,5 +1,5 @@
-//! A pod that names its node and does not fit there. In any cluster the kubelet fails it, and controllers count on that;
-//! here the host's scheduler sees it first, and would leave it waiting.
+//! A pod that names its node and does not fit there. In any cluster the kubelet fails it, and controllers count on
+//! that; here the host's scheduler sees it first, and would leave it waiting.
 
 use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::Value;
@@ -8,14 +8,13 @@ use crate::host::mirror;
 use crate::host::object::HostObject;
 use crate::host::record::SyncRecord;
 use crate::host::view::{self, PodSummary};
-use crate::kinds::conditions;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::status::Result;
 use crate::store::{KeyLock, Object};
 
-/// The kubelet's reason for what the host's scheduler has said, unless that is something that may pass by itself.
+/// The reason that a kubelet would give for the scheduler's verdict, or `None` if the cause may pass by itself.
 pub fn reason(pod: &Value, live: &Value) -> Option<String> {
-    conditions::find(live, "PodScheduled").filter(|own| own["reason"] == "Unschedulable")?;
+    view::condition(live, "PodScheduled").filter(|own| own.reason.text() == "Unschedulable")?;
     let ([own, hosts], status) = ([pod, live].map(view::spec::<PodSummary>), view::status::<PodStatus>(live));
     if own.node_name.is_empty() || !hosts.node_name.is_empty() || status.nominated_node_name.given().is_some() {
         return None;
@@ -31,17 +30,17 @@ pub fn reason(pod: &Value, live: &Value) -> Option<String> {
 
 /// The record is a pending create until the pod has failed, so after a crash it is tried again. Then the record goes.
 pub async fn reject(
-    copy: HostObject<'_>,
+    host_object: HostObject<'_>,
     lock: KeyLock,
     record: &SyncRecord,
     object: &Object,
     live: &Value,
     reason: &str,
 ) -> Result<()> {
-    copy.amend(&lock, &SyncRecord { pending_create: true, ..record.clone() }).await?;
-    copy.delete(live, Some(0)).await?;
+    host_object.amend(&lock, &SyncRecord { pending_create: true, ..record.clone() }).await?;
+    host_object.delete(live, Some(0)).await?;
     drop(lock);
-    mirror::pods::show_rejected(copy.cluster, object, reason).await
+    mirror::pods::report_rejected(host_object.cluster, object, reason).await
 }
 
 #[cfg(test)]

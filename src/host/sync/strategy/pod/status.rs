@@ -25,17 +25,24 @@ pub fn check_off_host(source: &Source, old: &Value, new: &Value) -> Result<()> {
     }
 }
 
-/// Sends the host the parts of a pod's status that a kubelet leaves to others, and refuses a change to any other. Conditions of
-/// the tenant's own types stay in the tenant, and the reconciler stops a pod that has been given a final phase.
-pub async fn send(copy: HostObject<'_>, old: &Value, new: &Value, live: Option<&Value>, dry_run: bool) -> Result<()> {
+/// Sends the host the parts of a pod's status that a kubelet leaves to others, and refuses a change to any other.
+/// Conditions of the tenant's own types stay in the tenant, and the reconciler stops a pod that has been given a final
+/// phase.
+pub async fn send(
+    host_object: HostObject<'_>,
+    old: &Value,
+    new: &Value,
+    live: Option<&Value>,
+    dry_run: bool,
+) -> Result<()> {
     let Some(live) = live.filter(|live| !has_ended(old) || !(has_ended(live) || meta(live).is_deleting())) else {
-        check_off_host(copy.source, old, new)?;
-        return pod_patch(copy.source, old, new, old).map(drop);
+        check_off_host(host_object.source, old, new)?;
+        return pod_patch(host_object.source, old, new, old).map(drop);
     };
-    let mut patch = pod_patch(copy.source, old, new, live)?;
+    let mut patch = pod_patch(host_object.source, old, new, live)?;
     if patch != json!({}) && !has_ended(new) {
         unstructured::copy(&mut patch, "metadata.uid", live);
-        copy.patch_pod("status", &patch, live, dry_run).await?;
+        host_object.patch_pod("status", &patch, live, dry_run).await?;
     }
     Ok(())
 }
