@@ -20,9 +20,9 @@ use crate::cluster::{Attributes, Cluster, Operation, Resource, Warnings};
 use crate::status::{Result, Status};
 use crate::user::User;
 
-/// Who makes a request, and on what. Webhooks and policies need this beside the object.
+/// The user and the target of a request, which webhooks and policies need beside the object.
 #[derive(Clone, Copy)]
-pub struct RequestContext<'a> {
+pub struct AdmissionContext<'a> {
     pub cluster: &'a Arc<Cluster>,
     pub resource: &'a Arc<Resource>,
     pub subresource: &'a str,

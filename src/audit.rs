@@ -16,7 +16,7 @@ use serde::Deserialize;
 use self::file::RotatingFile;
 use self::policy::Policy;
 use self::sink::Sink;
-pub use self::trail::Trail;
+pub use self::trail::AuditTrail;
 use crate::limits::Size;
 
 const STDOUT: &str = "-";

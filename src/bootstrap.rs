@@ -13,7 +13,7 @@ use crate::standalone::{SERVICE_RANGE, address_object};
 use crate::store::{Key, Layer};
 use crate::unstructured;
 
-/// Each tenant records the version that it was made on, and keeps it.
+/// The version of the default objects. Each tenant records the version that it was created with, and keeps it.
 pub const VERSION: u32 = 1;
 
 pub const ROOT_CA: &str = "kube-root-ca.crt";
@@ -30,7 +30,7 @@ pub struct ServiceAddresses {
 const LOCAL_API: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 1);
 const LOCAL_DNS: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 10);
 
-/// What every tenant starts with, of the kinds in its catalog. `on_host` is absent when there is no host.
+/// The default objects that all tenants share, limited to the kinds in the catalog. `on_host` is absent with no host.
 pub fn shared(
     catalog: &Catalog,
     installation: &Installation,
@@ -63,7 +63,7 @@ pub fn shared(
     layer(catalog, objects)
 }
 
-/// The one default object that differs between tenants: it tells aggregated APIs whom to trust.
+/// The one default object that differs between tenants: the ConfigMap with the CAs that aggregated APIs trust.
 pub fn own(keys: &TenantKeys) -> serde_json::Result<Layer> {
     let data = json!({
         "requestheader-allowed-names": r#"["front-proxy-client"]"#,
@@ -83,8 +83,8 @@ pub fn extension_authorities(keys: &TenantKeys, now: Timestamp) -> [(String, Val
         .map(|(name, authorities)| (name.to_owned(), authorities.bundle(now).into()))
 }
 
-/// Whether pods may be left with this CA bundle. Under a stock controller manager it may have more in it, as that
-/// publishes its own and the two must not take turns.
+/// Whether a published CA bundle needs no update. With a stock controller manager it may hold more CAs, as that
+/// publishes its own bundle and the two must not keep overwriting each other.
 pub fn is_current_bundle(cluster: &Cluster, found: &str) -> bool {
     let (bundle, is_shared) =
         (cluster.installation.ca_bundle.load(), cluster.settings.load().controllers == Controllers::External);

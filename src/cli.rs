@@ -38,7 +38,7 @@ struct Arguments {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    target: management::Target,
+    target: management::ManagementTarget,
 }
 
 #[derive(Subcommand)]
@@ -70,7 +70,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let matches = plugin::respell_examples(Arguments::command().bin_name(plugin::name())).try_get_matches();
+    let matches = plugin::rename_in_examples(Arguments::command().bin_name(plugin::name())).try_get_matches();
     let arguments = match matches.and_then(|matches| Arguments::from_arg_matches(&matches)) {
         Ok(arguments) => arguments,
         Err(error) => return usage(&error),
@@ -78,12 +78,12 @@ pub fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
     match runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(run(arguments))) {
         Ok(code) => code,
-        // Whoever read the output, such as `head`, has seen enough.
+        // The reader of the output, such as `head`, has closed the pipe, which is not an error.
         Err(error) if error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe) => {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("error: {}", one_line(&plugin::respell(&format!("{error:#}"))));
+            eprintln!("error: {}", one_line(&plugin::rename_command(&format!("{error:#}"))));
             ExitCode::FAILURE
         }
     }
@@ -109,7 +109,7 @@ async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
-/// Prints help as it is, and a mistake as one line.
+/// Prints help unchanged, and a usage error as one line.
 fn usage(error: &clap::Error) -> ExitCode {
     use ErrorKind::{DisplayHelp, DisplayHelpOnMissingArgumentOrSubcommand, DisplayVersion};
     if matches!(error.kind(), DisplayHelp | DisplayHelpOnMissingArgumentOrSubcommand | DisplayVersion) {

@@ -44,7 +44,7 @@ pub use self::management_api::ManagementApi;
 pub use self::resource::Resource;
 pub use self::settings::{Controllers, Settings};
 pub use self::staged::Staged;
-pub use self::state::State;
+pub use self::state::ClusterState;
 use crate::auth::keyring::Keyring;
 use crate::auth::rbac::{self, Access};
 use crate::auth::token::{Claims, ISSUER};
@@ -58,7 +58,7 @@ use crate::user::User;
 /// What all tenants of one Lodger have in common.
 #[derive(Debug)]
 pub struct Installation {
-    /// In PEM: what clients trust, and `kube-root-ca.crt` holds.
+    /// The CAs that clients trust and that `kube-root-ca.crt` holds, in PEM.
     pub ca_bundle: ArcSwap<String>,
     /// Where pods, or with no host any client, reach the gateway.
     pub address: SocketAddr,
@@ -83,13 +83,14 @@ pub struct Cluster {
     /// Set only on the cluster that is the management API.
     pub management: Option<Arc<dyn ManagementApi>>,
     pub hooks: Arc<Hooks>,
-    pub state: State,
+    pub state: ClusterState,
     /// Cancelled when the tenant is deleted or moves, or the server stops. Watches and tunnels end with it.
     pub closed: CancellationToken,
 }
 
 impl Cluster {
-    /// Fails unless the user has this access. Returns a field selector term if the access is limited to matching objects.
+    /// Fails unless the user has this access. Returns a field selector term if the access is limited to matching
+    /// objects.
     pub fn authorize(&self, user: &User, access: &Access) -> Result<Option<FieldTerm>> {
         match rbac::require(&self.store, user, access) {
             Ok(()) => Ok(None),
@@ -117,7 +118,7 @@ impl Cluster {
         crd::catalog_of(self)
     }
 
-    /// [`Self::catalog`] for requests, of which any number may find it outdated at once. One of them builds it.
+    /// As [`Self::catalog`], for requests. If many find the catalog outdated at once, only one of them builds it.
     pub async fn await_catalog(&self) -> Arc<Catalog> {
         if let Some(built) = crd::cached_catalog_of(self) {
             return built;
@@ -136,7 +137,8 @@ impl Cluster {
         self.state.activity.get_or_init(Arc::default).clone()
     }
 
-    /// The `iss` of its tokens. If it has its own address, anyone who is shown a token can find the keys there.
+    /// The `iss` of the tenant's tokens. If the tenant has its own address, anyone who receives a token can find the
+    /// keys there.
     pub fn issuer(&self) -> &str {
         self.own_url.as_deref().unwrap_or(ISSUER)
     }

@@ -47,14 +47,15 @@ pub struct Config {
     pub host_namespace: Option<String>,
     /// The IP at which pods reach the gateway. It listens there too.
     pub advertise_address: Option<IpAddr>,
-    /// Where tenants may point beside their own pods, with hand-written endpoints, webhooks and aggregated APIs.
+    /// The address ranges, beside their own pods, that tenants' hand-written endpoints, webhooks and aggregated APIs
+    /// may point at.
     pub endpoint_ranges: Vec<IpNet>,
     /// The hosts from which the keys of tenants' OIDC providers may be fetched.
     pub oidc_providers: Vec<OidcProvider>,
     pub host: HostSettings,
-    /// What a tenant may do on the host, where its own `spec.isolation` does not say.
+    /// What a tenant may do on the host. A Tenant's own `spec.isolation` overrides it.
     pub isolation: Isolation,
-    /// For every tenant, where its own `spec.limits` says nothing.
+    /// The default limits of every tenant. A Tenant's own `spec.limits` overrides them.
     pub limits: Limits,
     /// How many tenants an account may own. `None`, which the file spells `unlimited`, lifts the limit.
     #[serde(deserialize_with = "count_or_unlimited")]
@@ -72,7 +73,7 @@ pub struct Config {
     pub peer_address: Option<SocketAddr>,
     /// How long a replica that stops goes on taking requests, so that load balancers can drop it. By default, 3.
     pub shutdown_delay_seconds: Option<u16>,
-    /// A snapshot of a whole server, which a first start makes this one into.
+    /// A snapshot of a whole server, which is restored on the first start.
     pub restore: Option<PathBuf>,
 }
 
@@ -98,7 +99,7 @@ pub struct Tls {
     /// A finished certificate of your own, in PEM with its chain, for clients that ask for one of its names.
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
-    /// What kubeconfigs trust at the domain and the external URL.
+    /// The CAs that kubeconfigs trust at the domain and the external URL.
     pub clients_trust: Option<ClientsTrust>,
 }
 
@@ -190,7 +191,8 @@ impl Config {
         Ok(config)
     }
 
-    /// Loopback is allowed where only this machine's users can be tenants, for a webhook under development.
+    /// Builds the guard for outbound calls. Loopback is allowed only if the server is reachable from this machine
+    /// alone, so that a webhook under development can be called.
     pub(crate) fn guard(&self) -> Guard {
         let is_published = self.domain.is_some() || self.external_url.is_some();
         let is_local = self.listen.ip().is_loopback()

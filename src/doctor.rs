@@ -84,7 +84,7 @@ fn forbidden(cluster: &Cluster, asked: &FailedRequest) -> Option<(String, String
     if resource.is_empty() || rbac::allows(&cluster.store, user, &access) {
         return None;
     }
-    // A cache that may list but not watch fails at its next step.
+    // An informer that may list but not watch fails at its next step, so the advice names both verbs.
     let verbs = if ["list", "watch"].contains(verb) { vec!["list", "watch"] } else { vec![*verb] };
     let resource = if subresource.is_empty() { resource.clone() } else { format!("{resource}/{subresource}") };
     let rule = json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});

@@ -42,8 +42,8 @@ impl TryFrom<String> for HumanDuration {
 }
 
 impl From<HumanDuration> for String {
-    fn from(period: HumanDuration) -> Self {
-        period.text
+    fn from(duration: HumanDuration) -> Self {
+        duration.text
     }
 }
 

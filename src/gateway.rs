@@ -5,6 +5,8 @@ mod authentication;
 mod batch;
 mod connection;
 mod deadline;
+mod fair_share;
+mod flood_guard;
 mod forward;
 mod identity;
 mod impersonation;
@@ -13,14 +15,12 @@ mod outcome;
 mod peers;
 mod proxies;
 mod routing;
-mod share;
 mod stall;
 mod state;
 mod step;
 mod streams;
 mod tls;
 pub mod version;
-mod wire;
 
 use std::sync::Arc;
 
@@ -31,8 +31,8 @@ use tower::{Service, ServiceBuilder};
 use self::authentication::AuthenticationLayer;
 pub use self::connection::Gateway;
 use self::deadline::DeadlineLayer;
-use self::identity::{Authenticator, Identified, Peer};
-pub use self::observer::Observer;
+use self::identity::{Authenticator, Handshake, Identified};
+pub use self::observer::RequestObserver;
 pub use self::peers::listen_to_replicas;
 pub use self::proxies::{AddressRange, Proxies};
 use self::state::ConnectionState;
@@ -45,18 +45,19 @@ use crate::protocol::reply::Response;
 use crate::protocol::request::RequestInfo;
 use crate::status::Status;
 
-/// Passed on in a box, as each step's future would otherwise hold copies of it.
+/// A request with its parsed path and query. It is passed on in a box, as each step's future would otherwise hold
+/// copies of it.
 struct Parsed {
     info: RequestInfo,
     http: http::Request<Incoming>,
 }
 
 /// The path of a request, from the outside in. Each step takes the type that the one before it gives, and may answer
-/// instead of passing it on. Before it come the [`Observer`], and among replicas [`routing`].
+/// instead of passing it on. The [`RequestObserver`] runs before it, and with replicas so does [`routing`].
 fn stack(
     authenticator: Arc<Authenticator>,
     auditor: Option<Arc<Auditor>>,
-    peer: Arc<Peer>,
+    peer: Arc<Handshake>,
     state: Arc<ConnectionState>,
 ) -> impl Service<http::Request<Incoming>, Response = Response, Error = Status, Future: Send> + Clone + Send {
     let own_state = state.clone();
@@ -68,14 +69,14 @@ fn stack(
         .layer(AuthenticationLayer(authenticator, peer))
         .map_request(audit::identified)
         .layer(StepLayer(|request| Ok(version::check(request)?)))
-        .layer(AroundLayer(move |rest, request| share::serve(rest, state.clone(), request)))
+        .layer(AroundLayer(move |rest, request| fair_share::serve(rest, state.clone(), request)))
         // After authentication, so that a timeout is logged with its tenant; before authorization, as upstream has it.
         .layer(DeadlineLayer)
         .map_request(audit::received)
         .layer(StepLayer(|request| Ok(impersonation::apply(request)?)))
         .map_request(audit::authorizing)
-        .layer(StepLayer(|Identified { cluster, user, pass, request }| {
-            Ok(Authorized::check(cluster, user, pass, request.info, request.http)?)
+        .layer(StepLayer(|Identified { cluster, user, guard, request }| {
+            Ok(Authorized::check(cluster, user, guard, request.info, request.http)?)
         }))
         .service_fn(api::serve)
 }

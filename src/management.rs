@@ -35,7 +35,7 @@ pub use self::keys::{KeyName, Revocation, Rotation};
 pub use self::kubeconfig::{KubeconfigRequest, PublicEndpoints};
 use self::readiness_controller::ReadinessController;
 use self::restore::Restorer;
-use self::routes::Routes;
+use self::routes::ManagementRoutes;
 use self::scheduler::HostScheduler;
 pub use self::scheduler::LEAVE_CLAIMS;
 use self::snapshots::Snapshots;
@@ -93,7 +93,7 @@ impl Management {
             max_tenants_per_account,
             has_domain: endpoints.addresses.has_domain(),
         };
-        let routes = Routes {
+        let routes = ManagementRoutes {
             registry: registry.clone(),
             loader: loader.clone(),
             rpc: rpc.clone(),

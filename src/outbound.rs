@@ -60,11 +60,11 @@ impl Error {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Address {
-    /// What the host gave to one of the tenant's Services.
+    /// The address that the host assigned to one of the tenant's Services.
     Assigned(SocketAddr),
     /// A host name or an IP that the tenant wrote, and a port.
     Chosen(String, u16),
-    /// The same from the config file, which needs no guard.
+    /// A host and a port from the config file, which need no guard.
     Operators(String, u16),
 }
 
@@ -105,7 +105,8 @@ impl Dialer {
         }
     }
 
-    /// Returns at the reply's head. With `front_proxy`, it shows a client certificate from that authority.
+    /// Sends a request, and returns once the response's head has arrived. With `front_proxy`, it presents a client
+    /// certificate from that authority.
     pub async fn send(
         &self,
         route: Route,
@@ -146,12 +147,12 @@ impl Dialer {
         };
         let stream = TcpStream::connect(addresses.as_slice()).await.map_err(failed)?;
         stream.set_nodelay(true).map_err(failed)?;
-        let Some(config) = config else { return greet(stream).await };
-        greet(TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(Error::tls)?).await
+        let Some(config) = config else { return handshake(stream).await };
+        handshake(TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(Error::tls)?).await
     }
 }
 
-async fn greet(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Sender, Error> {
+async fn handshake(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Sender, Error> {
     let (sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(Error::http)?;
     tokio::spawn(connection.with_upgrades());

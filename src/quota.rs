@@ -10,10 +10,11 @@ use crate::store::Key;
 pub const QUOTAS: &str = "resourcequotas";
 /// The name, in refusals, of the quota over a whole tenant.
 pub const TENANT_QUOTA: &str = "tenant";
-/// Marks an object that a tenant has because its host does.
+/// Marks an object that is synced into a tenant from its host.
 pub const FROM_HOST_LABEL: &str = "lodger.dev/from-host";
 
-/// The key of the ResourceQuota that shows a tenant its quota on the host. That object limits nothing by itself, and is not counted here.
+/// The key of the ResourceQuota that shows a tenant its quota on the host. That object limits nothing by itself, and is
+/// not counted here.
 pub fn tenant_quota_key() -> Key {
     Key::new(QUOTAS, "kube-system", TENANT_QUOTA)
 }

@@ -4,10 +4,10 @@
 //! delays a request.
 
 mod announcement;
-mod barrier;
 mod client;
 mod member;
 mod rpc;
+mod shared_read;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -17,15 +17,17 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 use uuid::Uuid;
 
 pub use self::announcement::Announcement;
-pub use self::barrier::Barrier;
-pub use self::client::{CONNECTION_WINDOW, Failure, PEER_NAME, PeerClient, STREAM_WINDOW};
+pub use self::client::{CONNECTION_WINDOW, PEER_NAME, PeerClient, STREAM_WINDOW, SendFailure};
 pub use self::member::{GatewayEndpoint, Member};
 use self::member::{PROTOCOL, require_one_protocol, score};
 pub use self::rpc::{PeerRequest, RPC_PATH};
+pub use self::shared_read::SharedRead;
 use crate::auth::pki::Authority;
 use crate::status::Result;
 use crate::store::CommitError;
@@ -58,10 +60,10 @@ pub struct Replicas {
     lease: Arc<ArcSwap<Lease>>,
     pub authority: Authority,
     own: Mutex<Member>,
-    /// What etcd has of `own`. It is locked while that is written.
+    /// The value of `own` that was last written to etcd. It is locked during that write.
     published: tokio::sync::Mutex<Option<Member>>,
     all: watch::Sender<Vec<Replica>>,
-    reading: Barrier,
+    reading: SharedRead,
     changed: Notify,
     /// A revision of etcd to compact to once it is old enough, if that is Lodger's job.
     compaction: Option<Mutex<(i64, Instant)>>,
@@ -90,7 +92,7 @@ impl Replicas {
             own: Mutex::new(own),
             published: Default::default(),
             all: watch::Sender::default(),
-            reading: Barrier::default(),
+            reading: SharedRead::default(),
             changed: Notify::new(),
             compaction: settings.compact.then(|| Mutex::new((0, Instant::now()))),
         };
@@ -121,7 +123,7 @@ impl Replicas {
         self.own.lock().address
     }
 
-    /// From now on, tenants are placed here too.
+    /// Publishes this replica's entry. From then on, tenants are placed here too.
     pub async fn join(&self) -> Result<()> {
         self.enter().await
     }
@@ -129,11 +131,11 @@ impl Replicas {
     /// Sets where each host's pods reach this replica, and publishes that if it has joined.
     pub async fn set_endpoints(&self, endpoints: BTreeMap<String, GatewayEndpoint>) -> Result<()> {
         self.own.lock().endpoints.clone_from(&endpoints);
-        let told = self.published.lock().await.as_ref().map(|told| told.endpoints == endpoints);
-        if told == Some(false) { self.publish().await } else { Ok(()) }
+        let published = self.published.lock().await.as_ref().map(|published| published.endpoints == endpoints);
+        if published == Some(false) { self.publish().await } else { Ok(()) }
     }
 
-    /// From now on, no tenant is placed here.
+    /// Marks this replica as draining. From then on, no tenant is placed here.
     pub async fn start_draining(&self) -> Result<()> {
         self.own.lock().draining = true;
         self.publish().await
@@ -196,7 +198,7 @@ impl Replicas {
 
     /// Learns of every replica that came, went or changed before this call.
     pub async fn refresh(&self) -> Result<()> {
-        self.reading.pass(self.read()).await
+        self.reading.run(self.read()).await
     }
 
     async fn read(&self) -> Result<()> {
@@ -230,7 +232,8 @@ impl Replicas {
         Ok(())
     }
 
-    /// Feeds [`Self::changed`], for ever, with changes to the replicas and to the logs of these tenants.
+    /// Watches etcd for changes to the replicas and to the logs of these tenants, and wakes [`Self::changed`]. It never
+    /// returns.
     pub async fn listen(&self, tenants: [Uuid; 2]) {
         let layout = &self.etcd.layout;
         let ranges: Vec<_> =
@@ -262,6 +265,11 @@ impl Replicas {
         {
             tracing::debug!("cannot compact etcd: {error}");
         }
+    }
+
+    /// Publishes an announcement, and returns it with the contents of the earlier ones.
+    pub async fn post<T: Serialize + DeserializeOwned>(&self, content: &T) -> Result<(Announcement, Vec<T>)> {
+        Announcement::publish(&self.etcd, self.lease(), content).await
     }
 }
 

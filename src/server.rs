@@ -24,7 +24,7 @@ use crate::cluster::hooks::Hooks;
 use crate::cluster::{Catalog, Cluster, Installation};
 use crate::config::Config;
 use crate::error::Error;
-use crate::gateway::{self, Gateway, Observer};
+use crate::gateway::{self, Gateway, RequestObserver};
 use crate::host::{Connection, Host, Started};
 use crate::limits::Shares;
 use crate::management::{KubeconfigRequest, Management};
@@ -61,7 +61,8 @@ impl Server {
         Ok(Self::assemble(config).await?)
     }
 
-    /// A server for a test: on a free loopback port, with no host, and a data folder that goes when it does.
+    /// Starts a server for a test: on a free loopback port, with no host, and with a data folder that is deleted with
+    /// it.
     pub async fn temporary() -> Result<Self, Error> {
         let folder = tempfile::Builder::new().prefix("lodger-").tempdir().context("cannot make a temporary folder")?;
         let listen = SocketAddr::new(Config::default().listen.ip(), 0);
@@ -104,7 +105,7 @@ impl Server {
             serving_hosts
                 .all()
                 .into_iter()
-                .filter_map(|site| Some(site.host.gateway_services.addresses()?.api.to_string()))
+                .filter_map(|connected| Some(connected.host.gateway_services.addresses()?.api.to_string()))
         };
         let names = Box::new(move || names.iter().cloned().chain(services()).collect());
         let certificates = Arc::new(Certificates::new(installation.clone(), config.tls.files(), supplied, names)?);
@@ -139,7 +140,7 @@ impl Server {
                 stopping.clone().run_until_cancelled_owned(scrapers::serve(listener, tenants.metrics.clone())),
             );
         }
-        let observer = Observer { proxies: config.proxies.clone(), meters, tracer };
+        let observer = RequestObserver { proxies: config.proxies.clone(), meters, tracer };
         let gateway = Gateway::new(tls, &tenants, management.endpoints.addresses.clone(), auditor, observer, stopping);
         let delay = replicas.as_ref().map_or(0, |_| config.shutdown_delay_seconds.unwrap_or(SHUTDOWN_DELAY_SECONDS));
         let (folder, shutdown_delay) = (Arc::new(folder), Duration::from_secs(delay.into()));
@@ -150,7 +151,7 @@ impl Server {
             server.tenants.connector.publish_endpoints().await?;
             replicas.join().await?;
         }
-        if !installation.current().made_default_tenant {
+        if !installation.current().created_default_tenant {
             server.add_default_tenant(&installation).await?;
         }
         files::write(&server.folder, &server.tenants.registry, server.url())?;
@@ -165,17 +166,17 @@ impl Server {
         &self.management.endpoints.url
     }
 
-    /// Where it serves `/metrics` in plain HTTP, if it has been told to.
+    /// The address at which it serves `/metrics` in plain HTTP, if one is configured.
     pub fn metrics_address(&self) -> Option<SocketAddr> {
         self.metrics_address
     }
 
-    /// Makes a tenant, and returns how its administrator connects.
+    /// Creates a tenant, and returns a client config for its administrator.
     pub async fn create_tenant(&self, name: &str) -> Result<kube::Config, Error> {
         Ok(self.client_config(&*self.add_tenant(name).await?).await?)
     }
 
-    /// How to connect to the management API, where tenants are objects of the kind `Tenant`.
+    /// Returns a client config for the management API, where tenants are objects of the kind `Tenant`.
     pub async fn admin(&self) -> Result<kube::Config, Error> {
         Ok(self.client_config(&self.tenants.registry.management()).await?)
     }
@@ -229,11 +230,11 @@ impl Server {
             Err(status) if status.reason != "AlreadyExists" => return Err(status.into()),
             _ => self.tenant(DEFAULT_TENANT).await?,
         };
-        let made = installation.change(|record| {
-            record.made_default_tenant = true;
+        let recorded = installation.change(|record| {
+            record.created_default_tenant = true;
             Ok(())
         });
-        Ok(made.await?)
+        Ok(recorded.await?)
     }
 
     async fn create_tenant_object(&self, name: &str) -> Result<(), Status> {
@@ -266,11 +267,11 @@ async fn start_host(
     let started = Host::start(connection, stopping).await?;
     let addresses = started.host.gateway_services.addresses();
     if record.host_addresses != addresses {
-        let noted = installation.change(|record| {
+        let recorded = installation.change(|record| {
             record.host_addresses = addresses;
             Ok(())
         });
-        noted.await?;
+        recorded.await?;
     }
     Ok(Some(started))
 }

@@ -56,15 +56,15 @@ impl Controller for SleepController {
         let Some(idle_time) = &settings.sleep_after else { return Ok(Next::Never) };
         let (activity, runner, sleeper, key) =
             (cluster.activity(), self.runner.clone(), Arc::downgrade(cluster), key.clone());
-        activity.set_alarm(move || {
+        activity.on_wake_request(move || {
             if let Some((runner, cluster)) = runner.get().and_then(Weak::upgrade).zip(sleeper.upgrade()) {
                 runner.wake(&cluster, key.clone());
             }
         });
-        let asleep = match activity.due(settings.asleep, idle_time.length()) {
+        let asleep = match activity.decide(settings.asleep, idle_time.length()) {
             SleepDecision::Nothing => return Ok(Next::Never),
-            SleepDecision::LookAgain(wait) => return Ok(Next::After(wait.min(LONGEST_WAIT))),
-            due => due == SleepDecision::Sleep,
+            SleepDecision::CheckAfter(wait) => return Ok(Next::After(wait.min(LONGEST_WAIT))),
+            decision => decision == SleepDecision::Sleep,
         };
         self.switch.set_asleep(cluster.uid, asleep).await?;
         Ok(Next::After(Duration::ZERO))

@@ -24,7 +24,7 @@ use crate::store::{Change, Key, Object};
 use crate::unstructured;
 
 pub const SERVICE_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16);
-/// The first addresses of the range are left for people to ask for.
+/// The first addresses of the range are assigned only to Services that ask for them.
 const RESERVED_ADDRESSES: u32 = 256;
 const NODE_PORTS: RangeInclusive<i32> = 30000..=32767;
 const RESERVED_PORTS: i32 = 86;

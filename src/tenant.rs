@@ -1,8 +1,8 @@
 //! The tenants that a server serves, from their creation to their removal.
 //!
 //! From the bottom up: the [`Registry`] is the set of tenants, the [`Loader`] fills it, [`Ownership`] moves tenants
-//! among replicas, the [`Lifecycle`] reconciles them with their Tenant objects, and the [`Dispatcher`] sends their
-//! changes to the controllers. A lower part asks for a reconcile through the [`WorkQueue`].
+//! among replicas, the [`Lifecycle`] reconciles them with their Tenant objects, and the [`EventDispatcher`] sends their
+//! changes to the controllers. A lower part asks for a reconcile through the [`LifecycleQueue`].
 
 mod addresses;
 mod certificates;
@@ -38,9 +38,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::addresses::Addresses;
 pub use self::certificates::{Certificates, Expiries, Expiry};
-use self::dispatcher::Dispatcher;
+use self::dispatcher::EventDispatcher;
 pub use self::factory::{ClusterFactory, ManagementTemplate};
-use self::hosts::DepartureCleanup;
+use self::hosts::MigrationCleanup;
 pub use self::hosts::{ConnectedHost, HostConnector, Hosts};
 pub use self::installation::InstallationStore;
 use self::lifecycle::Lifecycle;
@@ -50,11 +50,11 @@ use self::management_sync::ManagementSync;
 pub use self::manifests::objects_in;
 pub use self::metrics::LocalMetrics;
 pub use self::object::{
-    ADMIN, API_VERSION, FINALIZER, GROUP, HOST_FIELD, HOSTS, HostView, OWNER_FIELD, SECRET_KEY, SECRET_NAMESPACE,
-    TENANTS, TenantView, host_named_in, is_on,
+    ADMIN, API_VERSION, FINALIZER, GROUP, HOST_FIELD, HOSTS, HostView, MetadataView, OWNER_FIELD, SECRET_KEY,
+    SECRET_NAMESPACE, TENANTS, TenantView, host_named_in, is_on,
 };
-pub use self::ownership::{Ownership, ROUTING_TIME, Route};
-use self::queue::{Work, WorkQueue};
+pub use self::ownership::{OwnerRoute, Ownership, ROUTING_TIME};
+use self::queue::{LifecycleQueue, LifecycleWork};
 pub use self::record::{RECORDS, TenantRecord};
 use self::registry::Notification;
 pub use self::registry::Registry;
@@ -94,8 +94,8 @@ pub struct Tenants {
 pub struct Startup {
     certificates: Arc<Certificates>,
     management_sync: Arc<ManagementSync>,
-    queue: WorkQueue,
-    work: mpsc::UnboundedReceiver<Work>,
+    queue: LifecycleQueue,
+    work: mpsc::UnboundedReceiver<LifecycleWork>,
     notifications: mpsc::UnboundedReceiver<Notification>,
     stopping: CancellationToken,
 }
@@ -111,7 +111,7 @@ impl Tenants {
         let record = certificates.installation.current().management.clone();
         let store = stores.open_management(&record, mode).await?;
         let (registry, notifications) = Registry::new(factory.management(&template, record, store));
-        let (queue, work) = WorkQueue::new();
+        let (queue, work) = LifecycleQueue::new();
         let connector = Arc::new(HostConnector::new(hosts.clone(), registry.clone(), replicas.clone(), &stopping));
         let first_mode = if replicas.is_some() { LoadMode::KeysOnly } else { LoadMode::Owned };
         let loader =
@@ -158,7 +158,7 @@ impl Startup {
         let Tenants { registry, connector, loader, ownership, rpc, .. } = tenants;
         let for_tenants = vec![
             SleepController::start(rpc.clone(), &stopping),
-            Runner::start(DepartureCleanup(connector.clone()), &stopping),
+            Runner::start(MigrationCleanup(connector.clone()), &stopping),
         ];
         registry.serve(&registry.management());
         connector.connect_all().await?;
@@ -177,7 +177,7 @@ impl Startup {
             queue: queue.clone(),
             removing: DashSet::new(),
         });
-        let dispatcher = Dispatcher { registry: registry.clone(), queue, common, for_management, for_tenants };
+        let dispatcher = EventDispatcher { registry: registry.clone(), queue, common, for_management, for_tenants };
         tokio::spawn(stopping.clone().run_until_cancelled_owned(lifecycle.run(work, stopping.clone())));
         tokio::spawn(stopping.clone().run_until_cancelled_owned(dispatcher.run(notifications)));
         tokio::spawn(stopping.clone().run_until_cancelled_owned(certificates.run(registry.clone())));

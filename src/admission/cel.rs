@@ -28,7 +28,7 @@ impl Expression {
         Self { source: source.trim().to_owned(), program: environment.compile(source, purpose) }
     }
 
-    pub fn define(environment: &mut Environment, name: &str, source: &str) -> Named {
+    pub fn define(environment: &mut Environment, name: &str, source: &str) -> NamedExpression {
         (name.to_owned(), Self { source: source.trim().to_owned(), program: environment.define(name, source) })
     }
 }
@@ -51,7 +51,8 @@ impl Inputs {
         }
     }
 
-    /// A whole budget's worth of work takes long enough to hold up other tenants' requests.
+    /// Runs `work` on the blocking pool, because using up a whole cost budget takes long enough to delay other tenants'
+    /// requests.
     pub async fn run_blocking<T: Send + 'static>(self, work: impl FnOnce(Self) -> T + Send + 'static) -> Result<T> {
         let permit = BlockingPool::Work.acquire(&self.cluster).await;
         let work = move || {
@@ -62,7 +63,13 @@ impl Inputs {
     }
 
     /// Runs `work` with one budget, within which each variable is computed at most once.
-    pub fn scope<T>(&self, params: &Json, variables: &[Named], cost: u64, work: impl FnOnce(&Scope) -> T) -> T {
+    pub fn scope<T>(
+        &self,
+        params: &Json,
+        variables: &[NamedExpression],
+        cost: u64,
+        work: impl FnOnce(&Scope) -> T,
+    ) -> T {
         let budget = CostBudget::new(cost);
         let known = Rc::new(RefCell::new(vec![None; variables.len()]));
         let scope = Scope { inputs: self, params, variables, budget: &budget, known };
@@ -73,7 +80,12 @@ impl Inputs {
     }
 
     /// Whether all conditions hold. One that is false outweighs any that fail.
-    pub fn meet(&self, conditions: &[Expression], params: &Json, variables: &[Named]) -> Result<bool, String> {
+    pub fn meet(
+        &self,
+        conditions: &[Expression],
+        params: &Json,
+        variables: &[NamedExpression],
+    ) -> Result<bool, String> {
         self.scope(params, variables, CostBudget::MATCH_CONDITIONS, |scope| {
             let mut faults = Vec::new();
             for condition in conditions {
@@ -93,13 +105,13 @@ impl Inputs {
     }
 }
 
-pub type Named = (String, Expression);
+pub type NamedExpression = (String, Expression);
 
 #[derive(Clone)]
 pub struct Scope<'a> {
     inputs: &'a Inputs,
     params: &'a Json,
-    variables: &'a [Named],
+    variables: &'a [NamedExpression],
     budget: &'a CostBudget,
     known: Rc<RefCell<Vec<Option<cel::Result<Value<'a>>>>>>,
 }
@@ -137,7 +149,7 @@ impl<'a> Scope<'a> {
         ]
     }
 
-    /// A variable sees only those before it.
+    /// Computes a variable, which can refer only to the variables before it.
     fn compute(&self, at: usize) -> cel::Result<Value<'a>> {
         let (name, expression) = &self.variables[at];
         let failed = |stage: &str, fault: &dyn std::fmt::Display| {

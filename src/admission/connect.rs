@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::RequestContext;
+use super::AdmissionContext;
 use super::dynamic::{self, has_any};
 use super::review::Review;
 use crate::cluster::{Authorized, Resource, Warnings};
@@ -19,7 +19,7 @@ pub async fn admit_connection(request: &mut Authorized, resource: &Arc<Resource>
         return Ok(Vec::new());
     };
     let (key, warnings) = (resource.key(&target.namespace, &target.name), Warnings::default());
-    let context = RequestContext {
+    let context = AdmissionContext {
         cluster: &request.cluster,
         resource,
         subresource: &target.subresource,

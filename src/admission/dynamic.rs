@@ -35,7 +35,7 @@ impl DynamicAdmission {
     }
 }
 
-/// Whether anything but the built-in plugins could have a say in a tenant's writes.
+/// Whether any webhook, policy or hook applies to the tenant's writes, beside the built-in plugins.
 pub(crate) fn has_any(cluster: &Cluster) -> bool {
     !cluster.hooks.is_empty() || DynamicAdmission::of(cluster).is_some()
 }

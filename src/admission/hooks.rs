@@ -10,16 +10,16 @@ use uuid::Uuid;
 
 use super::matching::matching_version;
 use super::review::{Review, VersionedRequest};
-use super::webhooks::answer::{Answer, Reply};
+use super::webhooks::answer::{Reply, WebhookAnswer};
 use crate::cluster::hooks::Hook;
-use crate::cluster::hooks::settings::{FailurePolicy, Stage};
+use crate::cluster::hooks::settings::{FailurePolicy, HookStage};
 use crate::cluster::{Cluster, client_config};
 use crate::outbound;
 use crate::protocol::body::MAX_BODY_BYTES;
 use crate::protocol::reply;
 use crate::status::{Result, Status};
 
-/// The keys in `userInfo.extra` that say whose a request is. What a tenant puts there by impersonation is replaced.
+/// The keys in `userInfo.extra` that name a request's tenant. Values that a tenant sets by impersonation are replaced.
 const TENANT_EXTRA: &str = "lodger.dev/tenant";
 const TENANT_UID_EXTRA: &str = "lodger.dev/tenant-uid";
 
@@ -38,7 +38,7 @@ impl HostWrite<'_> {
         if self.old.is_some() { "UPDATE" } else { "CREATE" }
     }
 
-    fn show(&self, object: &Value) -> VersionedRequest {
+    fn to_request(&self, object: &Value) -> VersionedRequest {
         let ([group, version, kind], metadata) = (self.kind, &object["metadata"]);
         let kind = json!({"group": group, "version": version, "kind": kind});
         let resource = json!({"group": group, "version": version, "resource": self.resource});
@@ -52,12 +52,13 @@ impl HostWrite<'_> {
     }
 }
 
-/// Comes after the tenant's own webhooks, so it has the last word. `object` is null for a deletion.
+/// Calls the mutating hooks. They run after the tenant's own webhooks, so their changes win. `object` is null for a
+/// deletion.
 pub(super) async fn mutate(review: &Review<'_>, object: &mut Value) -> Result<()> {
     let cluster = review.context.cluster;
-    for hook in cluster.hooks.at(Stage::Request, cluster).filter(|hook| hook.settings.mutating) {
+    for hook in cluster.hooks.at(HookStage::Request, cluster).filter(|hook| hook.settings.mutating) {
         let Some(version) = matching_version(&hook.rules, false, review) else { continue };
-        let (warnings, patched) = call(hook, cluster, review.show(object, &version).await?).await?;
+        let (warnings, patched) = call(hook, cluster, review.in_version(object, &version).await?).await?;
         review.context.warnings.add(warnings);
         if let Some(patched) = patched {
             match review.convert_back(patched, &version).await {
@@ -71,9 +72,9 @@ pub(super) async fn mutate(review: &Review<'_>, object: &mut Value) -> Result<()
 
 pub(super) async fn validate(review: &Review<'_>, object: &Value) -> Result<()> {
     let cluster = review.context.cluster;
-    for hook in cluster.hooks.at(Stage::Request, cluster).filter(|hook| !hook.settings.mutating) {
+    for hook in cluster.hooks.at(HookStage::Request, cluster).filter(|hook| !hook.settings.mutating) {
         let Some(version) = matching_version(&hook.rules, false, review) else { continue };
-        review.context.warnings.add(call(hook, cluster, review.show(object, &version).await?).await?.0);
+        review.context.warnings.add(call(hook, cluster, review.in_version(object, &version).await?).await?.0);
     }
     Ok(())
 }
@@ -83,7 +84,7 @@ fn on_host<'a>(cluster: &'a Cluster, write: &'a HostWrite) -> impl Iterator<Item
     let resource = [write.resource, write.subresource];
     cluster
         .hooks
-        .at(Stage::Host, cluster)
+        .at(HookStage::Host, cluster)
         .filter(move |hook| hook.rules.iter().any(|rule| rule.names(write.operation(), [group, version], resource)))
 }
 
@@ -92,7 +93,7 @@ pub fn concern(cluster: &Cluster, write: &HostWrite) -> bool {
     on_host(cluster, write).next().is_some()
 }
 
-/// Returns the object as the hooks want it sent. A patch that `may_become` turns down counts as its hook's failure.
+/// Returns the object with the hooks' patches applied. A patch that `may_become` refuses counts as its hook's failure.
 pub async fn admit_to_host(
     cluster: &Cluster,
     write: &HostWrite<'_>,
@@ -100,7 +101,7 @@ pub async fn admit_to_host(
     may_become: fn(&Value, &Value) -> Result<(), String>,
 ) -> Result<Value> {
     for hook in on_host(cluster, write).collect::<Vec<_>>() {
-        if let (_, Some(patched)) = call(hook, cluster, write.show(&object)).await? {
+        if let (_, Some(patched)) = call(hook, cluster, write.to_request(&object)).await? {
             match may_become(&object, &patched) {
                 Ok(()) => object = patched,
                 Err(fault) => fail(hook, cluster, &fault)?,
@@ -116,7 +117,8 @@ async fn call(hook: &Hook, cluster: &Cluster, mut versioned: VersionedRequest) -
     (extra[TENANT_EXTRA], extra[TENANT_UID_EXTRA]) = (json!([cluster.name]), json!([cluster.uid]));
     let deadline = Duration::from_secs(hook.settings.timeout_seconds.into());
     let answer = tokio::time::timeout(deadline, ask(hook, cluster, &versioned)).await;
-    let Answer { warnings, verdict } = match answer.unwrap_or_else(|_| Err(format!("no answer in {deadline:?}"))) {
+    let WebhookAnswer { warnings, verdict } = match answer.unwrap_or_else(|_| Err(format!("no answer in {deadline:?}")))
+    {
         Ok(answer) => answer,
         Err(fault) => return fail(hook, cluster, &fault).map(|()| Default::default()),
     };
@@ -136,7 +138,7 @@ async fn call(hook: &Hook, cluster: &Cluster, mut versioned: VersionedRequest) -
     }
 }
 
-async fn ask(hook: &Hook, cluster: &Cluster, versioned: &VersionedRequest) -> Result<Answer, String> {
+async fn ask(hook: &Hook, cluster: &Cluster, versioned: &VersionedRequest) -> Result<WebhookAnswer, String> {
     let uid = Uuid::new_v4().to_string();
     let body = Bytes::from(versioned.to_review("v1", &uid).to_string());
     let exchange = async {
@@ -152,7 +154,7 @@ async fn ask(hook: &Hook, cluster: &Cluster, versioned: &VersionedRequest) -> Re
     reply.into_answer(&hook.settings.name, hook.settings.mutating)
 }
 
-/// The cause may name the hook's address, so only the log has it.
+/// Applies a hook's failure policy. The cause may name the hook's address, so it goes only to the log.
 fn fail(hook: &Hook, cluster: &Cluster, fault: &str) -> Result<()> {
     let name = &hook.settings.name;
     tracing::warn!(hook = name, tenant = cluster.name, "a hook has failed: {fault}");

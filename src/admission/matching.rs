@@ -20,27 +20,27 @@ pub struct Matcher {
     resource_rules: Vec<Rule>,
     exclude_resource_rules: Vec<Rule>,
     match_policy: String,
-    namespace_selector: Selection,
-    object_selector: Selection,
+    namespace_selector: ParsedSelector,
+    object_selector: ParsedSelector,
 }
 
 #[derive(Default)]
-pub struct Selection(pub Selector);
+pub struct ParsedSelector(pub Selector);
 
-impl<'de> Deserialize<'de> for Selection {
+impl<'de> Deserialize<'de> for ParsedSelector {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Selector::from_api(&LabelSelector::deserialize(deserializer)?).map(Self).map_err(serde::de::Error::custom)
     }
 }
 
 impl Matcher {
-    /// The version in which the request is to be shown, if it matches.
+    /// Returns the version in which the request is to be sent, if it matches.
     pub fn version(&self, review: &Review, object: &Value) -> Result<Option<Arc<Resource>>> {
         let Some(version) = self.version_in(&self.resource_rules, review) else { return Ok(None) };
         Ok(self.selects(review, object)?.then_some(version))
     }
 
-    /// For a binding, where no rules mean all requests.
+    /// Whether a binding matches the request. A binding with no rules matches all resources.
     pub fn narrows_to(&self, review: &Review, object: &Value) -> Result<bool> {
         let is_named = self.resource_rules.is_empty() || self.version_in(&self.resource_rules, review).is_some();
         Ok(is_named && self.selects(review, object)?)
@@ -72,7 +72,8 @@ impl Matcher {
     }
 }
 
-/// The version of the resource under which the rules match a request. Unless `is_exact`, any equivalent version will do.
+/// The version of the resource under which the rules match a request. Unless `is_exact`, any equivalent version will
+/// do.
 pub fn matching_version(rules: &[Rule], is_exact: bool, review: &Review) -> Option<Arc<Resource>> {
     let (context, own) = (review.context, review.context.resource);
     let covering: Vec<_> = rules

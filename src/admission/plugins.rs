@@ -40,18 +40,18 @@ trait Plugin: Sync {
 static PLUGINS: &[&dyn Plugin] = &[
     &device_admin::DeviceAdmin,
     &limit_range::LimitRanger,
-    &service_account::ServiceAccounts,
+    &service_account::ServiceAccountAdmission,
     &tolerations::TaintNewNodes,
     &always_pull::AlwaysPullImages,
-    &pod_security::PodSecurity,
+    &pod_security::PodSecurityAdmission,
     &priority::PodPriority,
     &priority::OneDefaultPriority,
     &tolerations::DefaultTolerations,
     &default_class::OF_CLAIMS,
     &storage::InUseProtection,
     &storage::ClaimResize,
-    &runtime_class::RuntimeClasses,
-    &certificates::Certificates,
+    &runtime_class::RuntimeClassAdmission,
+    &certificates::CertificateAdmission,
     &default_class::OF_INGRESSES,
 ];
 

@@ -6,8 +6,8 @@ use k8s_openapi::api::admissionregistration::v1::{ParamKind, ValidatingAdmission
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::cel::{Expression, Inputs, Named, Scope};
-use super::matching::{Matcher, Selection};
+use super::cel::{Expression, Inputs, NamedExpression, Scope};
+use super::matching::{Matcher, ParsedSelector};
 use super::review::Review;
 use crate::cluster::Resource;
 use crate::cluster::blocking_pool::run_blocking;
@@ -36,7 +36,7 @@ struct Policy {
     param_kind: Option<ParamKind>,
     fails_closed: bool,
     conditions: Vec<Expression>,
-    variables: Vec<Named>,
+    variables: Vec<NamedExpression>,
     checks: Vec<Check>,
 }
 
@@ -61,17 +61,17 @@ struct Binding {
 struct ParamRef {
     name: String,
     namespace: String,
-    selector: Selection,
+    selector: ParsedSelector,
     parameter_not_found_action: String,
 }
 
-/// What a policy has against a request.
-struct Objection {
+/// A policy's reason to deny a request.
+struct Denial {
     message: String,
     reason: String,
 }
 
-impl Objection {
+impl Denial {
     fn fault(message: String) -> Self {
         Self { message, reason: String::new() }
     }
@@ -133,8 +133,8 @@ impl Policy {
         }))
     }
 
-    fn judge(&self, inputs: &Inputs, params: &Value) -> Vec<Objection> {
-        let failed = |fault| self.fails_closed.then(|| Objection::fault(fault));
+    fn judge(&self, inputs: &Inputs, params: &Value) -> Vec<Denial> {
+        let failed = |fault| self.fails_closed.then(|| Denial::fault(fault));
         match inputs.meet(&self.conditions, params, &self.variables) {
             Ok(true) => inputs.scope(params, &self.variables, CostBudget::RULES, |scope| {
                 self.checks.iter().filter_map(|check| check.judge(scope).unwrap_or_else(failed)).collect()
@@ -155,7 +155,7 @@ impl Policy {
         found.cloned().map(Some).ok_or_else(missing)
     }
 
-    fn refusal(&self, review: &Review, binding: Option<&str>, Objection { message, reason }: Objection) -> Status {
+    fn refusal(&self, review: &Review, binding: Option<&str>, Denial { message, reason }: Denial) -> Status {
         let binding = binding.map(|name| format!(" with binding '{name}'")).unwrap_or_default();
         let why = format!("ValidatingAdmissionPolicy '{}'{binding} denied request: {message}", self.name);
         let (code, reason) = match reason.as_str() {
@@ -172,7 +172,7 @@ impl Policy {
 }
 
 impl Check {
-    fn judge(&self, scope: &Scope) -> Result<Option<Objection>, String> {
+    fn judge(&self, scope: &Scope) -> Result<Option<Denial>, String> {
         if scope.test(&self.test)? {
             return Ok(None);
         }
@@ -182,12 +182,13 @@ impl Check {
             _ if self.message.is_empty() => format!("failed expression: {}", self.test.source),
             _ => self.message.clone(),
         };
-        Ok(Some(Objection { message, reason: self.reason.clone() }))
+        Ok(Some(Denial { message, reason: self.reason.clone() }))
     }
 }
 
 impl Binding {
-    /// The policy is evaluated once for each. There are none if the request does not match.
+    /// Returns the params, for each of which the policy is evaluated once. There are none if the request does not
+    /// match.
     async fn params(&self, review: &Review<'_>, object: &Value, kind: Option<&Resource>) -> Result<Vec<Value>> {
         if !self.match_resources.narrows_to(review, object)? {
             return Ok(Vec::new());
@@ -222,7 +223,7 @@ impl Binding {
 
 /// Every policy is evaluated, for its warnings, and the first denial is the answer.
 pub async fn validate(all: &[BoundPolicy], review: &Review<'_>, object: &Value) -> Result<()> {
-    // So that no policy can prevent its own repair.
+    // Policies and bindings are exempt, so that no policy can prevent its own repair.
     if [POLICIES, BINDINGS].contains(&review.key.resource()) {
         return Ok(());
     }
@@ -238,7 +239,7 @@ impl BoundPolicy {
         let policy = &self.policy;
         let misconfigured = |binding: Option<&str>, fault: String| {
             let what = if binding.is_some() { "binding" } else { "policy" };
-            let objection = Objection::fault(format!("failed to configure {what}: {fault}"));
+            let objection = Denial::fault(format!("failed to configure {what}: {fault}"));
             if policy.fails_closed { Err(policy.refusal(review, binding, objection)) } else { Ok(()) }
         };
         let (version, param_kind) = match policy.matcher.version(review, object) {
@@ -280,11 +281,11 @@ impl BoundPolicy {
         object: &Value,
         version: &Resource,
         params: Vec<Value>,
-    ) -> Result<Vec<Objection>> {
+    ) -> Result<Vec<Denial>> {
         if params.is_empty() {
             return Ok(Vec::new());
         }
-        let mut inputs = Inputs::new(review, review.show(object, version).await?);
+        let mut inputs = Inputs::new(review, review.in_version(object, version).await?);
         if let Some(namespace) = review.context.cluster.store.get(&Key::new("namespaces", "", review.key.namespace())) {
             inputs.namespace = namespace.view()?;
         }

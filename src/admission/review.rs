@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::RequestContext;
+use super::AdmissionContext;
 use crate::cluster::resource::normalize::{check_type, normalize_and_default, set_namespace};
 use crate::cluster::{Attributes, Operation, Resource};
 use crate::status::{Result, Status};
 use crate::store::Key;
 
 pub struct Review<'a> {
-    pub(super) context: RequestContext<'a>,
+    pub(super) context: AdmissionContext<'a>,
     pub(super) key: &'a Key,
     /// Both are absent for a connection, whose object is its options.
     pub(super) write: Option<(&'a Resource, &'a Attributes<'a>)>,
@@ -42,7 +42,7 @@ impl VersionedRequest {
 impl<'a> Review<'a> {
     /// A write of an object of the kind `form`. `options` is its `CreateOptions` or the like.
     pub fn of_write(
-        context: RequestContext<'a>,
+        context: AdmissionContext<'a>,
         form: &'a Resource,
         attributes: &'a Attributes<'a>,
         options: Value,
@@ -64,18 +64,18 @@ impl<'a> Review<'a> {
         self.key.resource() == "namespaces"
     }
 
-    /// A namespace lies in itself.
+    /// The namespace of the request. For a Namespace, that is its own name.
     pub(super) fn namespace(&self) -> &str {
         if self.is_of_namespace() { self.key.name() } else { self.key.namespace() }
     }
 
-    /// Whether the object has another form in that version. A `Scale`, for one, has not.
+    /// Whether the object needs conversion to that version. A `Scale`, for example, does not.
     fn differs_in(&self, version: &Resource) -> bool {
         let own = self.context.resource;
         self.kind[2] == own.info.kind && version.api_version != own.api_version
     }
 
-    pub(super) async fn show(&self, object: &Value, version: &Resource) -> Result<VersionedRequest> {
+    pub(super) async fn in_version(&self, object: &Value, version: &Resource) -> Result<VersionedRequest> {
         let (context, own) = (self.context, &**self.context.resource);
         let (mut object, mut old, mut kind) = (object.clone(), self.old().clone(), self.kind);
         if self.differs_in(version) {
@@ -98,7 +98,7 @@ impl<'a> Review<'a> {
         Ok(VersionedRequest { request, object, old })
     }
 
-    /// Turns what a webhook made of [`Self::show`]'s object into the request's version and normal form.
+    /// Converts a webhook's patched copy of [`Self::in_version`]'s object to the request's version, and normalizes it.
     pub(super) async fn convert_back(&self, mut object: Value, version: &Arc<Resource>) -> Result<Value> {
         let Some((form, _)) = self.write else { return Ok(object) };
         if self.differs_in(version) {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use uuid::Uuid;
 
-use self::answer::{Answer, Reply};
+use self::answer::{Reply, WebhookAnswer};
 use super::cel::{Expression, Inputs};
 use super::matching::Matcher;
 use super::review::{Review, VersionedRequest};
@@ -30,7 +30,8 @@ pub const MUTATING: &str = "mutatingwebhookconfigurations.admissionregistration.
 pub const VALIDATING: &str = "validatingwebhookconfigurations.admissionregistration.k8s.io";
 const CALLS_AT_ONCE: usize = 16;
 
-/// Only webhooks without side effects on a dry run can be stored, so every one is called for those too.
+/// One webhook of a configuration. Only webhooks without side effects on a dry run can be stored, so all are called for
+/// dry runs too.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Webhook {
@@ -74,18 +75,18 @@ impl Webhook {
         self.failure_policy == "Ignore"
     }
 
-    /// What the webhook is to be sent, if the request is one for it.
+    /// Returns the request to send to the webhook, if the webhook matches.
     async fn select(
         self: &Arc<Self>,
         review: &Review<'_>,
         object: &Value,
     ) -> Result<Option<(Arc<Resource>, VersionedRequest)>> {
-        // So that no webhook can prevent its own repair.
+        // Admission configurations are exempt, so that no webhook can prevent its own repair.
         if review.context.resource.group == "admissionregistration.k8s.io" {
             return Ok(None);
         }
         let Some(version) = self.matcher.version(review, object)? else { return Ok(None) };
-        let versioned = review.show(object, &version).await?;
+        let versioned = review.in_version(object, &version).await?;
         if self.match_conditions.is_empty() {
             return Ok(Some((version, versioned)));
         }
@@ -106,7 +107,7 @@ impl Webhook {
         let answer = self.ask(review, versioned, may_patch).await;
         Journal::note_webhook(cluster, &self.name, answer.as_ref().err().map(String::as_str));
         match answer {
-            Ok(Answer { warnings, verdict }) => {
+            Ok(WebhookAnswer { warnings, verdict }) => {
                 review.context.warnings.add(warnings);
                 verdict
             }
@@ -115,7 +116,12 @@ impl Webhook {
         }
     }
 
-    async fn ask(&self, review: &Review<'_>, versioned: &VersionedRequest, may_patch: bool) -> Result<Answer, String> {
+    async fn ask(
+        &self,
+        review: &Review<'_>,
+        versioned: &VersionedRequest,
+        may_patch: bool,
+    ) -> Result<WebhookAnswer, String> {
         let version = self.admission_review_versions.iter().find(|own| ["v1", "v1beta1"].contains(&own.as_str()));
         let version = version.ok_or("webhook does not accept known AdmissionReview versions (v1, v1beta1)")?;
         let uid = Uuid::new_v4().to_string();
@@ -151,8 +157,8 @@ impl Webhook {
     }
 }
 
-/// Calls each in turn. If any changed the object, the built-in plugins run again, and then those webhooks that ask to
-/// and whose result has been changed since.
+/// Calls each webhook in turn. If any changed the object, the built-in plugins run again. So does each webhook with
+/// `reinvocationPolicy: IfNeeded` whose result has been changed since.
 pub async fn mutate(hooks: &[Arc<Webhook>], review: &Review<'_>, object: &mut Value) -> Result<()> {
     let (mut satisfied, mut overtaken, mut changed) = (Vec::new(), HashSet::new(), false);
     for is_second_round in [false, true] {
@@ -181,7 +187,7 @@ pub async fn mutate(hooks: &[Arc<Webhook>], review: &Review<'_>, object: &mut Va
     Ok(())
 }
 
-/// Calls them side by side. Of several refusals, that of the first webhook is the answer.
+/// Calls the webhooks concurrently. If several refuse, the first webhook's refusal is returned.
 pub async fn validate(hooks: &[Arc<Webhook>], review: &Review<'_>, object: &Value) -> Result<()> {
     let mut calls = Vec::new();
     for hook in hooks {

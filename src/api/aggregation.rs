@@ -22,7 +22,7 @@ use crate::protocol::prebuilt::Prebuilt;
 use crate::protocol::reply::Response;
 use crate::status::Result;
 
-/// Answers a path that names no resource, if it is about an aggregated API alone.
+/// Answers a non-resource path if it concerns only an aggregated API.
 pub(super) fn serve_path(path: &str, request: &Authorized) -> Result<Option<Response>> {
     let (cluster, headers) = (&request.cluster, request.http.headers());
     let (is_openapi, path) = path.strip_prefix("/openapi/v3").map_or((false, path), |rest| (true, rest));

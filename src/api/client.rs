@@ -29,7 +29,7 @@ impl Client {
         Self { cluster: cluster.clone(), user: system_user(), manager, origin }
     }
 
-    /// The same client as the user whom admission sees.
+    /// Sets the user that admission sees.
     pub fn acting_as(self, user: Arc<User>) -> Self {
         Self { user, ..self }
     }

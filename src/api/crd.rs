@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::Origin;
 use super::write::{WriteRequest, Written, system_user};
 use crate::cluster::Cluster;
-use crate::cluster::catalog::crd::compiled::Summary;
+use crate::cluster::catalog::crd::compiled::CrdSummary;
 use crate::cluster::catalog::crd::definition_key;
 use crate::cluster::catalog::nothing_at;
 use crate::kinds::definition::status::{self, TakenNames};
@@ -17,20 +17,20 @@ use crate::store::{Key, Object};
 
 /// Whether a definition is served under all its names, so that [`establish`] has nothing to do for it.
 pub fn is_settled(definition: &Object) -> bool {
-    let summary = Summary::of(definition);
+    let summary = CrdSummary::of(definition);
     summary.has_names && summary.compiled.is_some()
 }
 
 /// Brings the status of a definition up to date, if it exists.
 pub async fn establish(cluster: &Arc<Cluster>, name: &str) -> Result<()> {
     let group = group_of(name);
-    // Two definitions must not both find a name free.
+    // The lock keeps two definitions from both finding a name free.
     let _names = cluster.store.lock(&Key::new("names.lodger.dev", "", group)).await?;
     let Some(definition) = cluster.store.get(&definition_key(name)) else { return Ok(()) };
     let mut taken = TakenNames::default();
     for other in cluster.store.peek_all(DEFINITIONS, "") {
         if other.name() != name && group_of(other.name()) == group {
-            taken.add(&Summary::of(&other).accepted);
+            taken.add(&CrdSummary::of(&other).accepted);
         }
     }
     for info in cluster.base_catalog.group(group).iter().flat_map(|group| &group.resources).map(|own| &own.info) {
@@ -44,8 +44,8 @@ pub async fn establish(cluster: &Arc<Cluster>, name: &str) -> Result<()> {
     let key = definition.key().clone();
     let write = WriteRequest::internal(cluster, resource, key, "status", system_user(), "kube-apiserver", Origin::Host);
     if let Some(settled) = write.modify(&definition, settle).await.optional()?.flatten() {
-        // Compiled now, it costs the next request nothing.
-        Summary::of(&settled);
+        // Compiles the definition now, so that the next request does not have to.
+        CrdSummary::of(&settled);
     }
     Ok(())
 }
@@ -55,7 +55,8 @@ pub fn group_of(name: &str) -> &str {
     name.split_once('.').map_or("", |(_, group)| group)
 }
 
-/// A definition is served by the time its write is answered. Should this step fail, a controller repeats it.
+/// Establishes a CRD right after its write, so that it is served by the time of the response. If this fails, a
+/// controller repeats it.
 pub(super) async fn establish_written(write: &WriteRequest, written: &Written) {
     if let Written::Stored(object) = written
         && write.resource.storage == DEFINITIONS

@@ -10,7 +10,8 @@ const CHECKS: [&str; 3] = ["/healthz", "/livez", "/readyz"];
 /// The Kubernetes release whose API this is.
 pub const KUBERNETES_VERSION: &str = "v1.34.3";
 
-/// The listener opens only once the store is loaded, so whatever answers is live and ready.
+/// Answers a health check or `/version`. The listener opens only once the store is loaded, so a server that answers is
+/// live and ready.
 pub fn serve(info: &RequestInfo) -> Option<Response> {
     let path = info.path.trim_end_matches('/');
     if path == "/version" {

@@ -73,7 +73,7 @@ impl Written {
 /// What a write does to the stored object.
 enum Effect {
     Put(Value),
-    /// Stores it as being deleted, for which there is always room.
+    /// Stores the object with a deletion timestamp. The tenant's storage limits never refuse this.
     Mark(Value),
     Remove,
     /// Watchers see the last state, and then its removal.
@@ -205,7 +205,7 @@ impl WriteRequest {
         }
     }
 
-    /// The checks of all kinds and of this one, on stored forms.
+    /// Runs the validation that all kinds share and that of this kind. Both objects are in stored form.
     async fn validate(&self, object: &Value, old: Option<&Value>, now: Timestamp) -> Result<()> {
         let (resource, mut report) = (&self.resource, Report::default());
         kinds::metadata::validate(object, old, resource.info.namespaced, &resource.strategy.policy(), &mut report);
@@ -221,7 +221,7 @@ impl WriteRequest {
     /// Turns a report on an object of the kind `form` into an error, or else into warnings.
     pub fn conclude(&self, form: &Resource, name: &str, report: Report) -> Result<()> {
         if !report.errors.is_empty() {
-            // Both APIs refuse an Event as the core kind that it is stored as.
+            // Both Event APIs report errors under the core group, in which Events are stored.
             let group = if form.storage == "events" { "" } else { &form.group };
             return Err(Status::invalid(Subject { group, kind: &form.info.kind, name }, &report.errors));
         }
@@ -287,7 +287,7 @@ impl WriteRequest {
         let through_backend = self.origin == Origin::Tenant && self.cluster.backend.handles(key.resource());
         let finishing = finish(self.cluster.clone(), staged, draft, last, through_backend);
         let finishing = finishing.inspect(move |_| drop(space));
-        // A task of its own outlives the request, so a backend's work is never left half done.
+        // Spawned, so that a client that disconnects never leaves a backend's work half done.
         let written = if through_backend {
             let task = tokio::spawn(limits::paced(Some(self.cluster.account.clone()), Box::pin(finishing)));
             task.await.map_err(|_| Status::internal("the write was cut short; see the server's log"))?

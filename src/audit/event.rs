@@ -97,7 +97,7 @@ impl Event {
             #[serde(flatten)]
             event: &'a Event,
         }
-        // Nothing in it can fail to be JSON.
+        // Serializing an event cannot fail.
         serde_json::to_string(&Typed { kind: "Event", api_version: API_VERSION, event: self }).unwrap_or_default()
             + "\n"
     }

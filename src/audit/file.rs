@@ -1,4 +1,5 @@
-//! A file that is moved aside when it is full: `audit.log` becomes `audit.log.1`, that becomes `audit.log.2`, and so on.
+//! A log file that is rotated when it is full: `audit.log` becomes `audit.log.1`, that becomes `audit.log.2`, and so
+//! on.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -38,7 +39,7 @@ fn append_to(path: &Path) -> io::Result<File> {
 /// Each write lands whole in one file, or not at all.
 impl Write for RotatingFile {
     fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
-        // A pipe or a device has no length, and so is never moved.
+        // A pipe or a device has no length, and so is never rotated.
         let mut length = self.file.metadata()?.len();
         if length > 0 && length + lines.len() as u64 > self.most_bytes {
             self.rotate()?;

@@ -47,13 +47,13 @@ struct Resources {
 
 /// The policy's decision for one request.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Verdict {
+pub struct PolicyDecision {
     pub level: Level,
     pub omits_managed_fields: bool,
     omitted: [bool; 4],
 }
 
-impl Verdict {
+impl PolicyDecision {
     pub fn wants(&self, stage: Stage) -> bool {
         self.level > Level::None && !self.omitted[stage as usize]
     }
@@ -88,16 +88,16 @@ impl Policy {
         Ok(policy)
     }
 
-    pub fn judge(&self, event: &Event) -> Verdict {
-        let Some(rule) = self.rules.iter().find(|rule| rule.matches(event)) else { return Verdict::default() };
+    pub fn judge(&self, event: &Event) -> PolicyDecision {
+        let Some(rule) = self.rules.iter().find(|rule| rule.matches(event)) else { return PolicyDecision::default() };
         let mut omitted = [false; 4];
         self.omit_stages.iter().chain(&rule.omit_stages).for_each(|stage| omitted[*stage as usize] = true);
         let omits_managed_fields = rule.omit_managed_fields.unwrap_or(self.omit_managed_fields);
-        Verdict { level: rule.level.unwrap_or_default(), omits_managed_fields, omitted }
+        PolicyDecision { level: rule.level.unwrap_or_default(), omits_managed_fields, omitted }
     }
 }
 
-/// A key whose items are all commented out reads as null.
+/// Removes null fields, because a YAML key whose items are all commented out reads as null.
 fn drop_nulls(value: &mut serde_json::Value) {
     if let Some(members) = value.as_object_mut() {
         members.retain(|_, member| !member.is_null());

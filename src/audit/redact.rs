@@ -11,7 +11,7 @@ use super::event::Reference;
 
 const REDACTED: &str = "[redacted]";
 
-/// Whether its bodies, and the errors that may quote them, carry secrets by design.
+/// Whether the bodies of a resource, and the errors that may quote them, carry secrets by design.
 pub fn is_sensitive(object: &Reference) -> bool {
     match (object.api_group.as_str(), object.resource.as_str(), object.subresource.as_str()) {
         ("", "secrets", _) | ("", "serviceaccounts", "token") | ("authentication.k8s.io", "tokenreviews", _) => true,
@@ -20,7 +20,7 @@ pub fn is_sensitive(object: &Reference) -> bool {
     }
 }
 
-/// Empties the Secrets in a body that was meant for something else, and says whether there were any.
+/// Redacts the Secrets that are embedded in the body of another resource, and returns whether there were any.
 pub fn embedded_secrets(value: &mut Value) -> bool {
     let is_secret = value["kind"] == "Secret" && ["data", "stringData"].iter().any(|field| value.get(field).is_some());
     if is_secret {
@@ -45,23 +45,23 @@ pub fn embedded_secrets(value: &mut Value) -> bool {
 /// A path and query, without the values of the parameters that are named like credentials.
 pub fn uri(uri: &str) -> String {
     let Some((path, query)) = uri.split_once('?') else { return uri.to_owned() };
-    let shown = query.split('&').map(|parameter| {
+    let redacted = query.split('&').map(|parameter| {
         let Some((name, _)) = parameter.split_once('=') else { return Cow::from(parameter) };
         let plain = percent_decode_str(name).decode_utf8_lossy().to_lowercase();
         let is_credential = ["token", "password", "secret", "key"].iter().any(|word| plain.contains(word));
         if is_credential { format!("{name}={REDACTED}").into() } else { parameter.into() }
     });
-    format!("{path}?{}", shown.collect::<Vec<_>>().join("&"))
+    format!("{path}?{}", redacted.collect::<Vec<_>>().join("&"))
 }
 
-/// A line of JSON, without whatever looks like a JWT or a private key. It stays JSON.
+/// Redacts whatever looks like a JWT or a private key in a line of JSON. The result is still valid JSON.
 pub fn line(line: &str) -> Cow<'_, str> {
     static CREDENTIAL: LazyLock<Option<Regex>> = LazyLock::new(|| {
         let forms = [
-            // Its first letter is kept, as that could be the last of an escape.
+            // The prefix is kept, because its first letter could be the end of a JSON escape.
             r"(eyJ)[A-Za-z0-9_-]+\.[A-Za-z0-9_-]+\.[A-Za-z0-9_-]*",
             r#"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[^"\\]|\\.)*"#,
-            // The same in base64.
+            // The start of a private key in base64.
             r"LS0tLS1CRUdJTiB(?:QUklWQVRF|SU0EgUFJJ|FQyBQUklW|PUEVOU1NI)[A-Za-z0-9+/=]*",
         ];
         Regex::new(&forms.join("|")).ok()

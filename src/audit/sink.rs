@@ -1,7 +1,7 @@
-//! Takes events from requests without ever making one wait, and writes them on a thread of its own.
+//! Queues audit events without ever blocking a request, and writes them on a thread of its own.
 //!
-//! When the output is too slow or fails, events are lost, first those of the tenants that have most waiting. The server's
-//! log says so, and so does an event in the stream once that can be written.
+//! When the output is too slow or fails, events are dropped, starting with the tenants that have the most queued. The
+//! server's log reports the loss, and so does an event in the stream once that can be written.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
@@ -97,12 +97,12 @@ impl State {
     }
 
     fn may_warn(&mut self) -> bool {
-        let is_due = self.last_warning.is_none_or(|last| last.elapsed() > WARNING_INTERVAL);
-        self.last_warning = if is_due { Some(Instant::now()) } else { self.last_warning };
-        is_due
+        let may_warn = self.last_warning.is_none_or(|last| last.elapsed() > WARNING_INTERVAL);
+        self.last_warning = if may_warn { Some(Instant::now()) } else { self.last_warning };
+        may_warn
     }
 
-    /// The next lines to write, beginning with the news of any that were lost.
+    /// Takes the next lines to write. They begin with events that report any dropped lines.
     fn take(&mut self) -> String {
         let mut text: String = std::mem::take(&mut self.dropped).into_iter().map(loss).collect();
         while text.len() < WRITE_BYTES

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::event::{Event, Level, Reference, Stage, TENANT, TENANT_UID};
-use super::policy::Verdict;
+use super::policy::PolicyDecision;
 use super::{Auditor, redact};
 use crate::auth::rbac;
 use crate::cluster::Cluster;
@@ -26,20 +26,20 @@ use crate::unstructured;
 use crate::user::User;
 
 const MAX_OBJECT_BYTES: usize = 256 << 10;
-/// The limit on each text that a client chooses freely.
+/// The limit on each client-supplied text.
 const MAX_TEXT_BYTES: usize = 1024;
 const MAX_URI_BYTES: usize = 8 << 10;
 const TRUNCATED: &str = "audit.k8s.io/truncated";
 
 /// The request's last event is sent when the last clone is dropped.
 #[derive(Clone)]
-pub struct Trail(Arc<Mutex<Draft>>);
+pub struct AuditTrail(Arc<Mutex<PendingEvent>>);
 
-struct Draft {
+struct PendingEvent {
     auditor: Arc<Auditor>,
     event: Event,
-    /// Absent until it is known who asks.
-    verdict: Option<Verdict>,
+    /// Absent until the user is known.
+    verdict: Option<PolicyDecision>,
     is_long_running: bool,
     /// Its bodies are objects of an API that Lodger itself serves.
     has_objects: bool,
@@ -47,7 +47,7 @@ struct Draft {
     last_stage: Stage,
 }
 
-impl Trail {
+impl AuditTrail {
     pub fn begin<B>(auditor: Arc<Auditor>, call: &RequestContext, request: &Request<B>) -> Self {
         let agent = request.headers().get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
         let uri = redact::uri(request.uri().path_and_query().map_or("", |uri| uri.as_str()));
@@ -60,7 +60,7 @@ impl Trail {
             request_received_timestamp: Timestamp::now(),
             ..Event::default()
         };
-        Self(Arc::new(Mutex::new(Draft {
+        Self(Arc::new(Mutex::new(PendingEvent {
             auditor,
             event,
             verdict: None,
@@ -134,11 +134,11 @@ impl Trail {
 
     pub fn answered(&self, response: &Response) {
         let (draft, code) = (&mut *self.0.lock(), response.status());
-        let is_stranger = draft.event.user.is_none();
-        if is_stranger && code == StatusCode::UNAUTHORIZED {
+        let is_unauthenticated = draft.event.user.is_none();
+        if is_unauthenticated && code == StatusCode::UNAUTHORIZED {
             // The only stage that kube-apiserver gives such a request.
             draft.last_stage = Stage::ResponseStarted;
-        } else if is_stranger && code.is_success() {
+        } else if is_unauthenticated && code.is_success() {
             draft.event.user = Some(Arc::new(User::anonymous()));
         }
         if draft.verdict().level > Level::None {
@@ -150,8 +150,8 @@ impl Trail {
     }
 }
 
-impl Draft {
-    fn verdict(&mut self) -> Verdict {
+impl PendingEvent {
+    fn verdict(&mut self) -> PolicyDecision {
         *self.verdict.get_or_insert_with(|| {
             let mut verdict = self.auditor.policy.judge(&self.event);
             verdict.level = verdict.level.min(if self.is_sensitive { Level::Metadata } else { Level::RequestResponse });
@@ -184,7 +184,7 @@ impl Draft {
         }
         self.is_sensitive |= redact::embedded_secrets(&mut object);
         if self.verdict().level >= Level::Request {
-            self.event.request_object = self.shown(object, bytes.len());
+            self.event.request_object = self.loggable(object, bytes.len());
         }
     }
 
@@ -206,20 +206,20 @@ impl Draft {
             _ => {}
         }
         let mut status = json!({"metadata": {}, "code": code.as_u16()});
-        if let Some(Value::Object(told)) = object.as_mut().filter(|object| object["kind"] == "Status") {
-            // These come from who asks and what for, while others can quote the body.
+        if let Some(Value::Object(sent)) = object.as_mut().filter(|object| object["kind"] == "Status") {
+            // The messages of these errors depend only on the user and the path. Others can quote the body.
             let is_harmless = [401, 404, 429].contains(&code.as_u16()) || self.was_not_allowed();
             if self.is_sensitive && is_failure && !is_harmless {
-                told.retain(|field, _| field != "message" && field != "details");
+                sent.retain(|field, _| field != "message" && field != "details");
             }
             for field in ["status", "message", "reason", "details"] {
-                told.get(field).into_iter().for_each(|value| status[field] = value.clone());
+                sent.get(field).into_iter().for_each(|value| status[field] = value.clone());
             }
         }
         self.event.response_status = Some(status);
         if let Some(mut object) = object.filter(|_| wants_object) {
             redact::embedded_secrets(&mut object);
-            self.event.response_object = self.shown(object, 0);
+            self.event.response_object = self.loggable(object, 0);
         }
     }
 
@@ -227,8 +227,8 @@ impl Draft {
         self.event.annotations.get("authorization.k8s.io/decision").is_none_or(|decision| decision != "allow")
     }
 
-    fn shown(&mut self, mut object: Value, bytes: usize) -> Option<Value> {
-        // A body can be far larger as JSON than it was, such as through YAML's aliases.
+    fn loggable(&mut self, mut object: Value, bytes: usize) -> Option<Value> {
+        // A body can be far larger as JSON than on the wire, for example through YAML aliases.
         if bytes > MAX_OBJECT_BYTES || (bytes > 0 && object.to_string().len() > MAX_OBJECT_BYTES) {
             self.note_truncation();
             return None;
@@ -246,7 +246,7 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for PendingEvent {
     fn drop(&mut self) {
         let abandoned =
             || json!({"metadata": {}, "status": "Success", "message": "Connection closed early", "code": 200});

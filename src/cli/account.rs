@@ -25,7 +25,7 @@ pub enum Command {
         #[arg(long = "group", value_name = "GROUP", default_value = ACCOUNTS)]
         groups: Vec<String>,
         #[command(flatten)]
-        terms: CredentialFlags,
+        flags: CredentialFlags,
     },
     /// Revoke the kubeconfigs that an account has been given; its tenants and their credentials stay
     #[command(after_help = "Examples:\n  lodger account revoke ci\n  lodger account revoke --all")]
@@ -40,7 +40,8 @@ pub enum Command {
     },
 }
 
-/// With the prefix, no account is taken for the administrator or a service account, and so for their tenants' owner.
+/// The prefix keeps an account from being mistaken for the administrator or a service account, and so for the owner of
+/// their tenants.
 fn user_of(account: String) -> String {
     if account.starts_with("account:") { account } else { format!("account:{account}") }
 }
@@ -48,7 +49,7 @@ fn user_of(account: String) -> String {
 impl Command {
     pub async fn run(self, api: &ManagementClient) -> anyhow::Result<()> {
         match self {
-            Self::Kubeconfig { name, groups, terms } => terms.issue(api, None, Some(user_of(name)), groups).await,
+            Self::Kubeconfig { name, groups, flags } => flags.issue(api, None, Some(user_of(name)), groups).await,
             Self::Revoke { name, all, output } => revoke(api, None, name.map(user_of), all, &output).await,
         }
     }

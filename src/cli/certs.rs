@@ -84,13 +84,13 @@ async fn check(api: &ManagementClient, tenant: Option<String>, within: u64, outp
         ensure!(!found.items.is_empty(), "there is no tenant {tenant:?}");
     }
     let soon = Timestamp::now().as_second().saturating_add_unsigned(within);
-    let is_due = |item: &Expiry| {
+    let needs_replacing = |item: &Expiry| {
         let is_left = |expires: Timestamp| item.retires.is_none_or(|retires| retires > expires);
         !item.renews && item.expires.is_some_and(|expires| expires.as_second() < soon && is_left(expires))
     };
     let row = |item: &Expiry| {
         let state = match item.retires {
-            _ if is_due(item) => "needs replacing".to_owned(),
+            _ if needs_replacing(item) => "needs replacing".to_owned(),
             Some(retires) => format!("retires at {retires:.0}"),
             None => if item.renews { "renews itself" } else { "ok" }.to_owned(),
         };
@@ -104,7 +104,7 @@ async fn check(api: &ManagementClient, tenant: Option<String>, within: u64, outp
     if let Some(trouble) = found.trouble {
         bail!("the server still uses the files that it loaded before: {trouble}");
     }
-    let due = found.items.iter().filter(|item| is_due(item)).count();
+    let due = found.items.iter().filter(|item| needs_replacing(item)).count();
     ensure!(due == 0, "{due} of them will soon expire, or have; see `lodger certs rotate --help`");
     Ok(())
 }

@@ -33,7 +33,7 @@ pub struct Connect {
 }
 
 impl Connect {
-    /// Ends as the command does. The kubeconfig lasts as long as the command.
+    /// Exits with the command's exit code. The kubeconfig file is deleted when the command ends.
     pub async fn run(mut self, api: &ManagementClient) -> anyhow::Result<ExitCode> {
         let folder = tempfile::Builder::new().prefix("lodger-").tempdir()?;
         let mut kubeconfig = tempfile::Builder::new().suffix(".kubeconfig").tempfile_in(&folder)?;

@@ -1,6 +1,6 @@
 //! `lodger host`.
 
-mod further;
+mod registered;
 
 use std::io::Write;
 use std::net::IpAddr;
@@ -12,8 +12,8 @@ use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 use uuid::Uuid;
 
-pub use self::further::label;
-use super::management::Target;
+pub use self::registered::label;
+use super::management::ManagementTarget;
 use super::output::{self, Output};
 use crate::Config;
 use crate::host::{self, ObjectInfo, Probe, Rights};
@@ -76,7 +76,7 @@ pub enum Command {
         #[arg(long, value_name = "IMAGE", default_value = "busybox:1.37")]
         probe_image: String,
     },
-    Add(further::Add),
+    Add(registered::Add),
     /// List the hosts, with what is wrong with each
     #[command(after_help = "Examples:\n  lodger host list")]
     List {
@@ -121,7 +121,7 @@ fn rights_of(config: &Config) -> anyhow::Result<Rights> {
 }
 
 impl Command {
-    pub async fn run(self, target: Target) -> anyhow::Result<()> {
+    pub async fn run(self, target: ManagementTarget) -> anyhow::Result<()> {
         match self {
             Self::Rbac { flags, service_account } => {
                 let account = service_account
@@ -151,8 +151,8 @@ impl Command {
                 print(&found, &output, None)
             }
             Self::Add(add) => add.run(&target.connect().await?).await,
-            Self::List { output } => further::list(&target.connect().await?, &output).await,
-            Self::Remove { name, output } => further::remove(&target.connect().await?, &name, &output).await,
+            Self::List { output } => registered::list(&target.connect().await?, &output).await,
+            Self::Remove { name, output } => registered::remove(&target.connect().await?, &name, &output).await,
             Self::Prune { host, delete, output } => {
                 let pairs = delete.iter().map(|id| ("installation", id.to_string())).chain([("host", host)]);
                 let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
@@ -191,7 +191,7 @@ async fn check(config: &Config, image: &str) -> anyhow::Result<()> {
     Ok(writeln!(std::io::stdout(), "The host is fit.")?)
 }
 
-/// For leftovers, `deleted` holds the installation whose objects were deleted, if any were.
+/// Prints host objects. For leftovers, `deleted` is set, and holds the installation whose objects were deleted, if any.
 fn print(list: &Value, output: &Output, deleted: Option<Option<Uuid>>) -> anyhow::Result<()> {
     let objects: Vec<ObjectInfo> = serde::Deserialize::deserialize(&list["items"])?;
     let mut rows = vec![

@@ -32,24 +32,24 @@ pub fn start(format: LogFormat) -> anyhow::Result<()> {
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     let log = log.with_ansi(colours).log_internal_errors(false);
     match format {
-        LogFormat::Text => log.fmt_fields(TextFields).finish().with(filter_fn(is_discreet)).init(),
+        LogFormat::Text => log.fmt_fields(TextFields).finish().with(filter_fn(is_safe_to_log)).init(),
         LogFormat::Json => {
-            log.event_format(JsonLines).finish().with(filter_fn(is_discreet)).init();
-            std::panic::set_hook(Box::new(|panic| tell_in_json(Level::ERROR, &panic.to_string())));
+            log.event_format(JsonLines).finish().with(filter_fn(is_safe_to_log)).init();
+            std::panic::set_hook(Box::new(|panic| log_json(Level::ERROR, &panic.to_string())));
         }
     }
     Ok(())
 }
 
-/// For what is printed whatever the filter says.
-pub fn tell_in_json(level: Level, message: &str) {
+/// Writes a JSON log line, regardless of the log filter.
+pub fn log_json(level: Level, message: &str) {
     let mut entry = Entry::new(level, "lodger");
     entry.0.insert("message".to_owned(), message.into());
     let _ = std::io::stderr().write_all(entry.into_line().as_bytes());
 }
 
 /// Libraries log the frames and bodies that pass through them, Secrets included, so no filter turns that on.
-fn is_discreet(message: &Metadata) -> bool {
+fn is_safe_to_log(message: &Metadata) -> bool {
     let library = message.target().split("::").next().unwrap_or_default();
     library == "lodger" || (*message.level() == Level::ERROR && library != "kube_client")
 }

@@ -24,11 +24,11 @@ use crate::tenant::API_VERSION;
 
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 /// Longer than the server's own deadline, so that its answer comes first.
-const PATIENCE: Duration = Duration::from_secs(70);
+const TIMEOUT: Duration = Duration::from_secs(70);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
-pub struct Target {
+pub struct ManagementTarget {
     /// The server's data folder [default: .lodger]
     #[arg(long, global = true, env = "LODGER_DATA_DIR", value_name = "FOLDER")]
     pub data_dir: Option<PathBuf>,
@@ -37,7 +37,7 @@ pub struct Target {
     pub kubeconfig: Option<PathBuf>,
 }
 
-impl Target {
+impl ManagementTarget {
     pub async fn connect(self) -> anyhow::Result<ManagementClient> {
         let in_folder = self.data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into()).join(ADMIN_KUBECONFIG);
         ensure!(
@@ -61,18 +61,18 @@ pub struct ManagementClient {
     url: String,
 }
 
-/// The server's answer, once it has been reached.
-pub type Answer = anyhow::Result<Result<Value, Status>>;
+/// The outer error is a failure to reach the server. The inner result is the server's response.
+pub type ApiResult = anyhow::Result<Result<Value, Status>>;
 
 /// A request's body.
-struct Sent {
+struct RequestBody {
     media_type: &'static str,
     bytes: Bytes,
 }
 
-const NOTHING: Sent = Sent { media_type: JSON, bytes: Bytes::new() };
+const NO_BODY: RequestBody = RequestBody { media_type: JSON, bytes: Bytes::new() };
 
-impl Sent {
+impl RequestBody {
     fn json(media_type: &'static str, value: &Value) -> Self {
         Self { media_type, bytes: value.to_string().into() }
     }
@@ -83,37 +83,37 @@ pub fn path_of(name: &str) -> String {
 }
 
 impl ManagementClient {
-    pub async fn create(&self, tenant: &Value) -> Answer {
+    pub async fn create(&self, tenant: &Value) -> ApiResult {
         self.post(&format!("/apis/{API_VERSION}/tenants"), tenant).await
     }
 
-    pub async fn get(&self, name: &str) -> Answer {
+    pub async fn get(&self, name: &str) -> ApiResult {
         self.send(Method::GET, &path_of(name), JSON).await
     }
 
-    /// All tenants, or with a name that one.
-    pub async fn list(&self, name: Option<&str>, as_table: bool) -> Answer {
+    /// Lists all tenants, or gets the named one.
+    pub async fn list(&self, name: Option<&str>, as_table: bool) -> ApiResult {
         self.send(Method::GET, &name.map(path_of).unwrap_or_default(), if as_table { TABLE } else { JSON }).await
     }
 
-    pub async fn patch(&self, name: &str, patch: &Value) -> Answer {
+    pub async fn patch(&self, name: &str, patch: &Value) -> ApiResult {
         self.merge(&format!("/apis/{API_VERSION}/tenants{}", path_of(name)), patch).await
     }
 
-    pub async fn delete(&self, name: &str) -> Answer {
+    pub async fn delete(&self, name: &str) -> ApiResult {
         self.send(Method::DELETE, &path_of(name), JSON).await
     }
 
-    pub async fn diagnosis(&self, name: &str) -> Answer {
+    pub async fn diagnosis(&self, name: &str) -> ApiResult {
         self.send(Method::GET, &format!("{}/diagnosis", path_of(name)), JSON).await
     }
 
-    /// Posts to a tenant's subresource, or with no tenant to the same for the management API itself.
+    /// Posts to a tenant's subresource. With no tenant, posts to the matching path of the management API itself.
     pub async fn ask(&self, tenant: Option<&str>, action: &str, spec: &impl Serialize) -> anyhow::Result<Value> {
         let owner =
             tenant.map_or("/installation".into(), |name| format!("/apis/{API_VERSION}/tenants{}", path_of(name)));
         Ok(self
-            .exchange(Method::POST, &format!("{owner}/{action}"), JSON, Sent::json(JSON, &json!({"spec": spec})))
+            .exchange(Method::POST, &format!("{owner}/{action}"), JSON, RequestBody::json(JSON, &json!({"spec": spec})))
             .await??)
     }
 
@@ -122,56 +122,56 @@ impl ManagementClient {
         answer["status"]["kubeconfig"].as_str().map(String::from).context("the server's answer holds no kubeconfig")
     }
 
-    pub async fn call(&self, method: Method, path: &str) -> Answer {
-        self.exchange(method, path, JSON, NOTHING).await
+    pub async fn call(&self, method: Method, path: &str) -> ApiResult {
+        self.exchange(method, path, JSON, NO_BODY).await
     }
 
-    /// For any kind. `path` is that of its collection.
-    pub async fn post(&self, path: &str, object: &Value) -> Answer {
+    /// Creates an object of any kind. `path` is the path of its collection.
+    pub async fn post(&self, path: &str, object: &Value) -> ApiResult {
         let path = format!("{path}?fieldValidation=Strict&fieldManager=lodger");
-        self.exchange(Method::POST, &path, JSON, Sent::json(JSON, object)).await
+        self.exchange(Method::POST, &path, JSON, RequestBody::json(JSON, object)).await
     }
 
-    pub async fn merge(&self, path: &str, patch: &Value) -> Answer {
-        let sent = Sent::json("application/merge-patch+json", patch);
+    pub async fn merge(&self, path: &str, patch: &Value) -> ApiResult {
+        let sent = RequestBody::json("application/merge-patch+json", patch);
         self.exchange(Method::PATCH, &format!("{path}?fieldManager=lodger"), JSON, sent).await
     }
 
-    pub async fn table(&self, path: &str) -> Answer {
-        self.exchange(Method::GET, path, TABLE, NOTHING).await
+    pub async fn table(&self, path: &str) -> ApiResult {
+        self.exchange(Method::GET, path, TABLE, NO_BODY).await
     }
 
     pub async fn download(&self, path: &str) -> anyhow::Result<Body> {
-        let (code, body) = self.open(Method::GET, path, JSON, NOTHING).await?;
+        let (code, body) = self.open(Method::GET, path, JSON, NO_BODY).await?;
         if code.is_success() { Ok(body) } else { Err(self.refusal(code, body).await?.into()) }
     }
 
-    pub async fn upload(&self, path: &str, bytes: Bytes) -> Answer {
-        self.exchange(Method::POST, path, JSON, Sent { media_type: "application/octet-stream", bytes }).await
+    pub async fn upload(&self, path: &str, bytes: Bytes) -> ApiResult {
+        self.exchange(Method::POST, path, JSON, RequestBody { media_type: "application/octet-stream", bytes }).await
     }
 
-    async fn send(&self, method: Method, rest: &str, accept: &str) -> Answer {
-        self.exchange(method, &format!("/apis/{API_VERSION}/tenants{rest}"), accept, NOTHING).await
+    async fn send(&self, method: Method, rest: &str, accept: &str) -> ApiResult {
+        self.exchange(method, &format!("/apis/{API_VERSION}/tenants{rest}"), accept, NO_BODY).await
     }
 
-    /// Nothing if the server is no Lodger.
+    /// Returns `None` if the server is not Lodger.
     pub async fn server_version(&self) -> anyhow::Result<Option<String>> {
-        let (code, body) = self.open(Method::GET, "/version", JSON, NOTHING).await?;
+        let (code, body) = self.open(Method::GET, "/version", JSON, NO_BODY).await?;
         ensure!(code.is_success(), "{} answered {code}", self.url);
-        let bytes = self.patiently(body.collect_bytes()).await?;
-        let told: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-        Ok(told["gitVersion"].as_str().and_then(|whole| Some(whole.split_once("+lodger.")?.1.to_owned())))
+        let bytes = self.with_timeout(body.collect_bytes()).await?;
+        let version: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        Ok(version["gitVersion"].as_str().and_then(|whole| Some(whole.split_once("+lodger.")?.1.to_owned())))
     }
 
-    /// For a request that the server has not understood: both versions, if they differ.
+    /// Describes both versions if they differ, to explain a request that the server has not understood.
     async fn other_version(&self) -> Option<String> {
         let own = self.server_version().await.ok()?.filter(|own| own != VERSION)?;
         Some(format!("this command is Lodger {VERSION} and the server is {own}"))
     }
 
     /// Fails if the server is silent for too long, or out of reach.
-    async fn patiently<T>(&self, step: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
-        let outcome = tokio::time::timeout(PATIENCE, step).await.map_err(|_| anyhow!("no answer"));
+    async fn with_timeout<T>(&self, step: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+        let outcome = tokio::time::timeout(TIMEOUT, step).await.map_err(|_| anyhow!("no answer"));
         outcome.and_then(|outcome| Ok(outcome?)).map_err(|error| {
             let cause = error.root_cause().to_string();
             let cure = if cause.contains("certificate") {
@@ -183,10 +183,16 @@ impl ManagementClient {
         })
     }
 
-    async fn open(&self, method: Method, path: &str, accept: &str, sent: Sent) -> anyhow::Result<(StatusCode, Body)> {
+    async fn open(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &str,
+        sent: RequestBody,
+    ) -> anyhow::Result<(StatusCode, Body)> {
         let request = Request::builder().method(method).uri(path).header(ACCEPT, accept);
         let request = request.header(CONTENT_TYPE, sent.media_type).body(sent.bytes.into())?;
-        let (head, body) = self.patiently(self.client.send(request)).await?.into_parts();
+        let (head, body) = self.with_timeout(self.client.send(request)).await?.into_parts();
         ensure!(
             head.status != 401,
             "{} does not accept that kubeconfig's credential; use {ADMIN_KUBECONFIG} from its data folder",
@@ -195,17 +201,17 @@ impl ManagementClient {
         Ok((head.status, body))
     }
 
-    async fn exchange(&self, method: Method, path: &str, accept: &str, sent: Sent) -> Answer {
+    async fn exchange(&self, method: Method, path: &str, accept: &str, sent: RequestBody) -> ApiResult {
         let (code, body) = self.open(method, path, accept, sent).await?;
         if !code.is_success() {
             return self.refusal(code, body).await.map(Err);
         }
-        let bytes = self.patiently(body.collect_bytes()).await?;
+        let bytes = self.with_timeout(body.collect_bytes()).await?;
         Ok(Ok(serde_json::from_slice(&bytes).with_context(|| format!("{} did not answer in JSON", self.url))?))
     }
 
     async fn refusal(&self, code: StatusCode, body: Body) -> anyhow::Result<Status> {
-        let bytes = self.patiently(body.collect_bytes()).await?;
+        let bytes = self.with_timeout(body.collect_bytes()).await?;
         let status = serde_json::from_slice::<Status>(&bytes).ok();
         let is_not_served = code == 404
             && status

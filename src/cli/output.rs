@@ -59,10 +59,10 @@ pub fn rows(table: &Value) -> serde_json::Result<Vec<Vec<String>>> {
         cells: Vec<Value>,
     }
     let Table { column_definitions, rows } = Table::deserialize(table)?;
-    let shown: Vec<_> = column_definitions.iter().enumerate().filter(|(_, column)| column.priority == 0).collect();
+    let columns: Vec<_> = column_definitions.iter().enumerate().filter(|(_, column)| column.priority == 0).collect();
     let text = |cell: &Value| cell.as_str().map_or_else(|| cell.to_string(), String::from);
-    let cells = |row: &Row| shown.iter().map(|(at, _)| row.cells.get(*at).map(text).unwrap_or_default()).collect();
-    let head = shown.iter().map(|(_, column)| column.name.to_uppercase()).collect();
+    let cells = |row: &Row| columns.iter().map(|(at, _)| row.cells.get(*at).map(text).unwrap_or_default()).collect();
+    let head = columns.iter().map(|(_, column)| column.name.to_uppercase()).collect();
     Ok([head].into_iter().chain(rows.iter().map(cells)).collect())
 }
 

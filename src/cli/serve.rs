@@ -14,7 +14,7 @@ use tracing::Level;
 use super::etcd::EtcdFlags;
 use super::host::HostFlags;
 use super::logging::{self, LogFormat};
-use super::management::Target;
+use super::management::ManagementTarget;
 use super::plugin;
 use crate::server::{ADMIN_KUBECONFIG, DEFAULT_KUBECONFIG};
 use crate::{AddressRange, Config, Server};
@@ -66,18 +66,18 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub async fn run(self, target: Target) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, target: ManagementTarget) -> anyhow::Result<ExitCode> {
         let format = self.log_format;
         match self.serve(target).await {
             Err(error) if format == LogFormat::Json => {
-                logging::tell_in_json(Level::ERROR, &format!("{error:#}"));
+                logging::log_json(Level::ERROR, &format!("{error:#}"));
                 Ok(ExitCode::FAILURE)
             }
             served => served.map(|()| ExitCode::SUCCESS),
         }
     }
 
-    fn into_config(self, target: Target) -> anyhow::Result<Config> {
+    fn into_config(self, target: ManagementTarget) -> anyhow::Result<Config> {
         ensure!(
             target.kubeconfig.is_none(),
             "serve takes no --kubeconfig; to name a host cluster, use --host-kubeconfig"
@@ -97,7 +97,7 @@ impl Serve {
         Ok(config)
     }
 
-    async fn serve(self, target: Target) -> anyhow::Result<()> {
+    async fn serve(self, target: ManagementTarget) -> anyhow::Result<()> {
         let (format, config) = (self.log_format, self.into_config(target)?);
         logging::start(format)?;
         allow_many_connections();
@@ -114,8 +114,8 @@ impl Serve {
         };
         let (state, has_default) = (state(&server, &config), server.kubeconfig("default").await.is_ok());
         match format {
-            LogFormat::Json => logging::tell_in_json(Level::INFO, &state.join(" | ")),
-            // Nobody may be reading, which is no reason to stop serving.
+            LogFormat::Json => logging::log_json(Level::INFO, &state.join(" | ")),
+            // Standard output may be closed, which is no reason to stop serving.
             LogFormat::Text => {
                 drop(write!(std::io::stdout(), "{}\n\n{}", state.join("\n"), advice(&config, has_default)))
             }
@@ -126,7 +126,7 @@ impl Serve {
     }
 }
 
-/// Shells start programs with room for 1,024 open files, and each connection is one.
+/// Raises the limit on open files. Shells usually set it to 1,024, and each connection uses one.
 fn allow_many_connections() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {

@@ -14,13 +14,13 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::input::read_input;
-use super::management::{Answer, ManagementClient};
+use super::management::{ApiResult, ManagementClient};
 use super::wait::{await_gone, await_ready};
 use crate::status::Optional;
 use crate::tenant::snapshot::{Reader, Section, Snapshot};
 use crate::unstructured;
 
-/// Under nginx's default limit on a request.
+/// The size of one upload request, which is below nginx's default limit on a request body.
 const PIECE_BYTES: usize = 1_000_000;
 const TENANTS_AT_ONCE: usize = 8;
 
@@ -29,7 +29,7 @@ const TENANTS_AT_ONCE: usize = 8;
 #[command(after_help = "Examples:
   lodger tenant snapshot acme -f acme.snapshot
   lodger tenant snapshot --all -f - | gzip > all.snapshot.gz")]
-pub struct Take {
+pub struct TakeSnapshot {
     #[arg(required_unless_present = "all", value_parser = NonEmptyStringValueParser::new())]
     name: Option<String>,
     /// Every tenant, with the server's own keys and accounts
@@ -60,12 +60,12 @@ pub struct Restore {
     take_over: bool,
 }
 
-/// It shows only on a terminal.
+/// Creates a progress bar, which is drawn only on a terminal.
 fn progress(length: u64) -> anyhow::Result<ProgressBar> {
     Ok(ProgressBar::new(length).with_style(ProgressStyle::with_template("{wide_bar} {percent:>3}% {elapsed}")?))
 }
 
-impl Take {
+impl TakeSnapshot {
     pub async fn run(self, api: &ManagementClient) -> anyhow::Result<()> {
         if self.file == Path::new("-") {
             ensure!(!std::io::stdout().is_terminal(), "a snapshot holds private keys; send it to a file or a pipe");
@@ -73,7 +73,7 @@ impl Take {
         }
         let unwritable = || format!("cannot write {}", self.file.display());
         let folder = self.file.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-        // An earlier snapshot is replaced only by one that is whole.
+        // An earlier snapshot is replaced only once the new one is complete.
         let mut file = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
         let tenants = self.download(api, &mut file).await?;
         file.as_file().sync_all().with_context(unwritable)?;
@@ -92,7 +92,7 @@ impl Take {
             let bytes = frame.context("the server broke off; see its log")?.into_data().unwrap_or_default();
             reader.feed(&bytes)?;
             reader.forget_entries();
-            // With its cause as text, since a closed pipe must not pass for success.
+            // The cause is turned into text, because `main` treats a broken pipe as success.
             out.write_all(&bytes).map_err(|error| anyhow::anyhow!("cannot write {}: {error}", self.file.display()))?;
             bar.set_position(reader.thousandths());
         }
@@ -129,7 +129,8 @@ impl Restore {
         let bar = progress(sections.iter().map(weight).sum())?;
         let (tenants, own): (Vec<_>, Vec<_>) = sections.iter().partition(|section| section.tenant().is_some());
         let mut outcome = Ok(());
-        // Tenants may name the server's Hosts. One that fails stops no other, which may have lost its namesake already.
+        // The server's own section comes first, as tenants may name its Hosts. A failed restore does not stop the
+        // others, whose existing tenant of the same name may have been deleted already.
         for sections in [own, tenants] {
             let restores = futures::stream::iter(sections).map(|section| self.restore(api, section, &bar));
             for error in
@@ -156,7 +157,7 @@ impl Restore {
                     || current["metadata"]["deletionTimestamp"].is_string()
             };
             if let Some(namesake) = current.filter(is_in_the_way) {
-                let bare = Section { owner: section.owner.clone(), image: Default::default() }.to_snapshot()?;
+                let bare = Section { owner: section.owner.clone(), dump: Default::default() }.to_snapshot()?;
                 self.upload(api, bare, "&dryRun=All", || ()).await?.with_context(failed)?;
                 api.delete(name_of(tenant)).await?.optional().with_context(failed)?;
                 await_gone(api, &namesake).await?;
@@ -171,13 +172,13 @@ impl Restore {
         bar.suspend(|| {
             unstructured::each(&mut answer, "warnings")
                 .for_each(|warning| eprintln!("warning: {what}: {}", warning.as_str().unwrap_or_default()));
-            // Nobody may be reading, which is no reason to stop halfway.
+            // Standard output may be closed, which is no reason to stop halfway.
             let _ = writeln!(std::io::stdout(), "{what} restored");
         });
         Ok(())
     }
 
-    async fn upload(&self, api: &ManagementClient, bytes: Bytes, options: &str, on_piece: impl Fn()) -> Answer {
+    async fn upload(&self, api: &ManagementClient, bytes: Bytes, options: &str, on_piece: impl Fn()) -> ApiResult {
         let (upload, mut offset) = (Uuid::new_v4(), 0);
         loop {
             let end = bytes.len().min(offset + PIECE_BYTES);
@@ -194,7 +195,7 @@ impl Restore {
     }
 }
 
-/// About its bytes.
+/// The approximate size of a section in bytes.
 fn weight(section: &Section) -> u64 {
-    section.image.objects().map(|object| object.json().len() as u64).sum::<u64>() + 4096
+    section.dump.objects().map(|object| object.json().len() as u64).sum::<u64>() + 4096
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
 
-use self::start::Start;
+use self::start::StartFlags;
 use super::credential::{CredentialFlags, revoke};
 use super::input::read_input;
 use super::management::ManagementClient;
@@ -44,7 +44,7 @@ pub enum Command {
         #[arg(long)]
         if_not_exists: bool,
         #[command(flatten)]
-        start: Start,
+        start: StartFlags,
         #[command(flatten)]
         output: Output,
     },
@@ -55,7 +55,7 @@ pub enum Command {
         source: String,
         name: String,
         #[command(flatten)]
-        start: Start,
+        start: StartFlags,
         #[command(flatten)]
         output: Output,
     },
@@ -90,7 +90,7 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    Snapshot(snapshot::Take),
+    Snapshot(snapshot::TakeSnapshot),
     Restore(snapshot::Restore),
     /// List the tenants, or show one
     #[command(visible_alias = "get", after_help = "Examples:\n  lodger tenant list\n  lodger tenant list acme -o yaml")]
@@ -129,7 +129,7 @@ pub enum Command {
         #[arg(long = "group", value_name = "GROUP", requires = "user")]
         groups: Vec<String>,
         #[command(flatten)]
-        terms: CredentialFlags,
+        flags: CredentialFlags,
     },
     /// Revoke the credentials that have been issued so far, and end their watches and tunnels
     #[command(after_help = "Examples:\n  lodger tenant revoke acme --user jo\n  lodger tenant revoke acme --all")]
@@ -151,28 +151,28 @@ impl Command {
     pub async fn run(self, api: &ManagementClient) -> anyhow::Result<()> {
         match self {
             Self::Create { name, file, if_not_exists, start, output } => {
-                let (mut created, mut told) = (Vec::new(), Ok(()));
+                let (mut created, mut printed) = (Vec::new(), Ok(()));
                 let mut manifests = manifests(name, file.as_deref())?;
                 start.apply(&mut manifests)?;
                 for manifest in manifests {
                     let (tenant, what) = create(api, &manifest, if_not_exists).await?;
-                    // At once, so that a later failure does not hide it. A closed pipe must not stop the rest.
-                    told = told
+                    // Printed at once, so that a later failure does not hide it. A closed pipe must not stop the rest.
+                    printed = printed
                         .and(output.tell(&format!("tenant/{} {what}", unstructured::text(&tenant, "metadata.name"))));
                     created.push(tenant);
                 }
-                let shown = if let [one] = created.as_slice() {
+                let result = if let [one] = created.as_slice() {
                     one.clone()
                 } else {
                     json!({"apiVersion": "v1", "kind": "List", "items": created})
                 };
-                Ok(told.and(output.show(&shown))?)
+                Ok(printed.and(output.show(&result))?)
             }
             Self::List { name, output } => {
                 let list = api.list(name.as_deref(), output.format.is_none()).await??;
                 match output.format {
                     Some(_) => Ok(output.show(&list)?),
-                    None => Ok(output.tell(&super::usage::beside(api, name.as_deref(), &list).await?)?),
+                    None => Ok(output.tell(&super::usage::with_usage(api, name.as_deref(), &list).await?)?),
                 }
             }
             Self::Delete { name, wait, ignore_not_found, output } => {
@@ -207,7 +207,7 @@ impl Command {
             }
             Self::Snapshot(take) => take.run(api).await,
             Self::Restore(restore) => restore.run(api).await,
-            Self::Kubeconfig { name, user, groups, terms } => terms.issue(api, Some(&name), user, groups).await,
+            Self::Kubeconfig { name, user, groups, flags } => flags.issue(api, Some(&name), user, groups).await,
             Self::Revoke { name, user, all, output } => revoke(api, Some(&name), user, all, &output).await,
         }
     }
@@ -226,7 +226,7 @@ fn manifests(name: Option<String>, file: Option<&Path>) -> anyhow::Result<Vec<Va
     Ok(tenants)
 }
 
-/// A file, or for `-` standard input.
+/// Reads Tenant manifests from a file, or from standard input for `-`.
 fn read(file: &Path) -> anyhow::Result<Vec<Value>> {
     let documents = decode::yaml_stream(&read_input(file)?)?;
     ensure!(!documents.is_empty(), "it is empty; it should hold a Tenant");
@@ -251,7 +251,7 @@ async fn create(
             }
             Err(status) => return Err(status.into()),
         };
-        // A namesake that is being deleted is waited out, and then replaced.
+        // If a tenant of the same name is being deleted, this waits until it is gone and then creates the new one.
         let settled = |tenant: Option<&Value>| {
             tenant.is_none_or(|tenant| {
                 (conditions::is_true(tenant, "Ready") || refusal(tenant).is_some()) && !is_deleting(tenant)

@@ -25,7 +25,7 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 type Column = (&'static str, fn(&TenantUsage) -> String);
 
-/// `tenant list` has the first four.
+/// The usage columns. `tenant list` shows the first four.
 const COLUMNS: [Column; 6] = [
     ("OBJECTS", |own| own.objects.to_string()),
     ("BYTES", |own| size(own.stored_bytes)),
@@ -76,7 +76,7 @@ impl Top {
             write!(terminal, "{CLEAR_SCREEN}{}", screen(&usage, height, width))?;
             terminal.flush()?;
             tokio::time::sleep(Duration::from_secs(self.interval.into())).await;
-            // A server that restarts is no reason to stop watching it.
+            // Errors are shown as warnings, so that `top` keeps running while the server restarts.
             let failed = |error| UsageList { items: Vec::new(), warnings: vec![format!("{error:#}")] };
             usage = self.read(api).await.unwrap_or_else(failed);
         }
@@ -102,8 +102,8 @@ async fn read(api: &ManagementClient, name: Option<&str>) -> anyhow::Result<Usag
     Ok(UsageList::deserialize(api.call(Method::GET, &format!("{USAGE_PATH}?{query}")).await??)?)
 }
 
-/// The server's table of Tenants, with what each uses. A figure that cannot be had is a dash.
-pub async fn beside(api: &ManagementClient, name: Option<&str>, tenants: &Value) -> anyhow::Result<String> {
+/// Adds usage columns to the server's table of Tenants. A figure that is not available is shown as a dash.
+pub async fn with_usage(api: &ManagementClient, name: Option<&str>, tenants: &Value) -> anyhow::Result<String> {
     let failed = |error| UsageList { items: Vec::new(), warnings: vec![format!("usage is not shown: {error:#}")] };
     let usage = read(api, name).await.unwrap_or_else(failed);
     usage.warnings.iter().for_each(|warning| eprintln!("warning: {}", one_line(warning)));
@@ -125,7 +125,7 @@ fn table(tenants: &[TenantUsage]) -> String {
     output::aligned(&[head].into_iter().chain(tenants.iter().map(row)).collect::<Vec<_>>())
 }
 
-/// As much as fits, with a line left for the cursor.
+/// Renders as much of the table as fits in the terminal, with one line left for the cursor.
 fn screen(UsageList { items, warnings }: &UsageList, height: usize, width: usize) -> String {
     let sum = |figure: fn(&TenantUsage) -> u64| items.iter().map(figure).sum::<u64>();
     let summary = format!(

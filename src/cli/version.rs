@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Context;
 use http::Method;
 
-use super::management::Target;
+use super::management::ManagementTarget;
 use crate::telemetry::VERSION;
 
 pub const EXAMPLES: &str = "\
@@ -14,7 +14,7 @@ Examples:
 
 It fails if the two cannot work together.";
 
-pub async fn run(target: Target) -> anyhow::Result<()> {
+pub async fn run(target: ManagementTarget) -> anyhow::Result<()> {
     writeln!(std::io::stdout(), "Command: {VERSION}")?;
     let api = target.connect().await?;
     let own = api.server_version().await?.context("that kubeconfig opens a server that is no Lodger")?;

@@ -13,14 +13,14 @@ use crate::unstructured;
 
 const FIRST_POLL: Duration = Duration::from_millis(4);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// A wait that takes longer says what it is waiting for.
+/// After this many polls, the command prints what it is waiting for.
 const QUIET_POLLS: u32 = 100;
 
 pub fn refusal(tenant: &Value) -> Option<&str> {
     conditions::find(tenant, "Ready").filter(|ready| ready["reason"] == REFUSED)?["message"].as_str()
 }
 
-/// Also gives up on one that was never ready, and needs mending.
+/// Waits until a tenant is ready. Also returns for a tenant that was never ready and has been refused.
 pub async fn await_ready(api: &ManagementClient, name: &str) -> anyhow::Result<Value> {
     let is_settled =
         |own: Option<&Value>| own.is_none_or(|own| conditions::is_true(own, "Ready") || refusal(own).is_some());

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 pub struct Activity {
     state: Mutex<Record>,
     /// Called by a request that finds the tenant asleep.
-    alarm: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    wake_callback: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 struct Record {
@@ -24,7 +24,7 @@ struct Record {
 pub enum SleepDecision {
     Sleep,
     Wake,
-    LookAgain(Duration),
+    CheckAfter(Duration),
     Nothing,
 }
 
@@ -41,7 +41,7 @@ impl Drop for ActivityGuard {
 impl Default for Activity {
     fn default() -> Self {
         let state = Record { last: Instant::now(), requests_in_flight: 0, is_sleeping: false, wake_requested: false };
-        Self { state: Mutex::new(state), alarm: OnceLock::new() }
+        Self { state: Mutex::new(state), wake_callback: OnceLock::new() }
     }
 }
 
@@ -54,15 +54,15 @@ impl Activity {
             state.is_sleeping |= is_asleep;
             state.is_sleeping && !std::mem::replace(&mut state.wake_requested, true)
         };
-        self.alarm.get().filter(|_| must_wake).into_iter().for_each(|alarm| alarm());
+        self.wake_callback.get().filter(|_| must_wake).into_iter().for_each(|wake_callback| wake_callback());
         ActivityGuard(self)
     }
 
-    pub fn set_alarm(&self, alarm: impl Fn() + Send + Sync + 'static) {
-        let _ = self.alarm.set(Box::new(alarm));
+    pub fn on_wake_request(&self, wake_callback: impl Fn() + Send + Sync + 'static) {
+        let _ = self.wake_callback.set(Box::new(wake_callback));
     }
 
-    pub fn due(&self, is_asleep: bool, sleep_after: Duration) -> SleepDecision {
+    pub fn decide(&self, is_asleep: bool, sleep_after: Duration) -> SleepDecision {
         let mut state = self.state.lock();
         if is_asleep {
             state.is_sleeping = true;
@@ -74,7 +74,7 @@ impl Activity {
         let left =
             if state.requests_in_flight > 0 { sleep_after } else { sleep_after.saturating_sub(state.last.elapsed()) };
         state.is_sleeping = left.is_zero();
-        if state.is_sleeping { SleepDecision::Sleep } else { SleepDecision::LookAgain(left) }
+        if state.is_sleeping { SleepDecision::Sleep } else { SleepDecision::CheckAfter(left) }
     }
 }
 
@@ -89,17 +89,17 @@ mod tests {
         let activity = Arc::new(Activity::default());
         let stream = activity.clone().begin(false);
         tokio::time::advance(HOUR * 2).await;
-        assert_eq!(activity.due(false, HOUR), SleepDecision::LookAgain(HOUR));
+        assert_eq!(activity.decide(false, HOUR), SleepDecision::CheckAfter(HOUR));
         drop(stream);
         tokio::time::advance(HOUR / 4).await;
-        assert_eq!(activity.due(false, HOUR), SleepDecision::LookAgain(HOUR / 4 * 3));
+        assert_eq!(activity.decide(false, HOUR), SleepDecision::CheckAfter(HOUR / 4 * 3));
         tokio::time::advance(HOUR).await;
-        assert_eq!(activity.due(false, HOUR), SleepDecision::Sleep);
+        assert_eq!(activity.decide(false, HOUR), SleepDecision::Sleep);
         drop(activity.clone().begin(false));
-        assert_eq!(activity.due(true, HOUR), SleepDecision::Wake);
-        assert_eq!(activity.due(false, HOUR), SleepDecision::LookAgain(HOUR));
+        assert_eq!(activity.decide(true, HOUR), SleepDecision::Wake);
+        assert_eq!(activity.decide(false, HOUR), SleepDecision::CheckAfter(HOUR));
         // Earlier requests do not undo an order to sleep.
         drop(activity.clone().begin(false));
-        assert_eq!(activity.due(true, HOUR), SleepDecision::Nothing);
+        assert_eq!(activity.decide(true, HOUR), SleepDecision::Nothing);
     }
 }

@@ -33,7 +33,7 @@ pub struct ApiService {
 }
 
 impl ApiService {
-    /// Kubernetes' own APIs stay where they are, so that no tenant can lock itself out.
+    /// Ignores an APIService for a built-in group version, so that no tenant can lock itself out.
     fn read(object: &Object) -> Option<Arc<Self>> {
         let object: serde_json::Value = object.view().ok()?;
         let mut api_service = Self::deserialize(&object["spec"]).ok()?;
@@ -71,7 +71,7 @@ impl ApiService {
         self.unavailable_reason.as_ref().map_or(Ok(()), |why| Err(self.unavailable(why)))
     }
 
-    /// Clients match the first words.
+    /// Builds the 503 for this API. Clients match the start of the message.
     pub fn unavailable(&self, why: impl std::fmt::Display) -> Status {
         let name = self.name();
         Status::unavailable(format_args!(
@@ -80,7 +80,7 @@ impl ApiService {
     }
 }
 
-/// In the order of discovery.
+/// A tenant's aggregated APIs, in the order of discovery.
 pub struct AggregatedApis(pub Vec<Arc<ApiService>>);
 
 impl AggregatedApis {

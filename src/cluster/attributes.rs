@@ -60,7 +60,7 @@ impl Attributes<'_> {
         self.is(Operation::Create, resource) || self.is(Operation::Update, resource)
     }
 
-    /// A refusal, which names an object that has no name yet by its prefix.
+    /// Builds a 403. An object that has no name yet is identified by its `generateName`.
     pub fn forbidden(&self, object: Option<&Value>, why: impl std::fmt::Display) -> Status {
         let prefix = || object?.pointer("/metadata/generateName")?.as_str();
         let name = Some(self.key.name()).filter(|name| !name.is_empty()).or_else(prefix).unwrap_or("Unknown");

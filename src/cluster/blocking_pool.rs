@@ -1,7 +1,7 @@
 //! Keeps slow computation off the threads that serve requests: compiling schemas and CEL, evaluating CEL, and building
 //! the documents that describe a tenant's APIs.
 //!
-//! A tenant does only a few such things at once, so its backlog delays no other tenant.
+//! A tenant runs only a few such jobs at once, so its backlog delays no other tenant.
 
 use std::sync::{Arc, LazyLock};
 
@@ -11,26 +11,26 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use super::Cluster;
 use crate::limits;
 
-/// For all tenants together. The runtime has 512 spare threads, and needs one to replace each that blocks.
+/// The limit for all tenants together. The runtime has 512 spare threads, and needs one to replace each that blocks.
 static THREADS: Semaphore = Semaphore::const_new(128);
 
-/// A tenant leaves half of the processors to the others.
+/// The limit for one tenant, which leaves half of the processors to the others.
 static WORK_AT_ONCE: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8)));
 
 /// The pools in which a tenant's slow work waits. Each tenant has its own.
 #[derive(Clone, Copy)]
 pub enum BlockingPool {
-    /// The catalog, discovery and the OpenAPI index, which every client needs and which so wait for nothing else.
+    /// The catalog, discovery and the OpenAPI index. Every client needs them, so they do not queue behind other work.
     Listings,
     /// Schemas, CEL and OpenAPI documents.
     Work,
 }
 
 /// One tenant's semaphores, one for each [`BlockingPool`].
-pub(super) struct Queues([Arc<Semaphore>; 2]);
+pub(super) struct BlockingQueues([Arc<Semaphore>; 2]);
 
-impl Default for Queues {
+impl Default for BlockingQueues {
     fn default() -> Self {
         Self([1, *WORK_AT_ONCE].map(|width| Arc::new(Semaphore::new(width))))
     }
@@ -45,8 +45,8 @@ pub struct Permit {
 impl BlockingPool {
     pub async fn acquire(self, cluster: &Cluster) -> Permit {
         limits::own_task().await;
-        let queues = cluster.state.blocking_queues.get_or_init(Queues::default);
-        // Neither is ever closed.
+        let queues = cluster.state.blocking_queues.get_or_init(BlockingQueues::default);
+        // Acquiring cannot fail, as neither semaphore is ever closed.
         let own = queues.0[self as usize].clone().acquire_owned().await.ok();
         Permit { _own: own, _shared: THREADS.acquire().await.ok() }
     }
@@ -58,7 +58,7 @@ impl BlockingPool {
     }
 }
 
-/// Does `work` at once, having handed this thread's other tasks to another. A runtime of one thread has no other.
+/// Runs `work` at once, after moving this thread's other tasks to another thread if the runtime has more than one.
 pub fn run_blocking<T>(work: impl FnOnce() -> T) -> T {
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),

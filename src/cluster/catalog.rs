@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use uuid::Uuid;
 
 use self::discovery::{Discovery, GroupDiscovery};
-use self::openapi::{Document, OpenApi};
+use self::openapi::{OpenApi, V3Document};
 use super::resource::Resource;
 use crate::protocol::request::Target;
 use crate::schema::catalog::{self, split_api_version};
@@ -37,7 +37,7 @@ pub struct Group {
     /// The storage versions of its custom resources, served or not.
     defined: Vec<Arc<Resource>>,
     pub discovery: OnceLock<GroupDiscovery>,
-    pub openapi: OnceLock<Vec<Arc<Document>>>,
+    pub openapi: OnceLock<Vec<Arc<V3Document>>>,
 }
 
 impl Group {
@@ -159,7 +159,7 @@ impl Catalog {
     }
 }
 
-/// Clients match the first words, and people need the rest.
+/// Builds the 404 for an unknown path. Clients match the start of the message, and the detail is for people.
 pub(crate) fn nothing_at(detail: impl Display) -> Status {
     Status::new(404, "NotFound", format_args!("the server could not find the requested resource: {detail}"))
         .with_details()

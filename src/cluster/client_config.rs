@@ -147,7 +147,8 @@ impl ServiceReference {
         self.port.unwrap_or(HTTPS_PORT)
     }
 
-    /// Whatever comes from the tenant's own objects counts as chosen by it, its Services' cluster IPs included.
+    /// Resolves the Service. Any address from the tenant's own objects, cluster IPs included, counts as
+    /// [`Address::Chosen`].
     async fn address(&self, cluster: &Arc<Cluster>) -> Result<Address, Error> {
         let object = cluster.store.get(&Key::new("services", &self.namespace, &self.name));
         let object = object.ok_or_else(|| Error::NoService(self.name.clone()))?;

@@ -10,7 +10,7 @@ use super::activity::ActivityGuard;
 use crate::auth::revocation::{Provenance, Source};
 use crate::status::Status;
 
-/// The credential by which a request came in. Its mere expiry ends nothing, as in Kubernetes.
+/// Watches the credential of a request for revocation. Expiry alone ends no request, as in Kubernetes.
 #[derive(Clone)]
 pub struct CredentialGuard {
     cluster: Arc<Cluster>,

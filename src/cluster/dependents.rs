@@ -10,7 +10,7 @@ use crate::store::{Key, Meta, Owner};
 pub const ORPHAN: &str = "orphan";
 pub const FOREGROUND: &str = "foregroundDeletion";
 
-/// What a deletion waits for the garbage collector to do.
+/// The finalizer that a deletion waits for the garbage collector to remove.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeletionFinalizer {
     Orphan,
@@ -28,7 +28,7 @@ impl DeletionFinalizer {
     }
 }
 
-/// By the owner's UID.
+/// The dependents of each owner, by the owner's UID.
 #[derive(Default)]
 pub struct Index(HashMap<CompactString, OwnerNode>);
 
@@ -36,15 +36,15 @@ pub struct Index(HashMap<CompactString, OwnerNode>);
 struct OwnerNode {
     /// The owner's API group, as a dependent gave it.
     group: CompactString,
-    owner: Seen,
+    owner: OwnerState,
     dependents: HashSet<Key>,
 }
 
 #[derive(Default)]
-enum Seen {
+enum OwnerState {
     #[default]
     Nothing,
-    Departing(Key),
+    Deleting(Key),
     Removed(Key),
 }
 
@@ -58,7 +58,7 @@ fn reaches(owner: &Key, namespace: &str) -> bool {
 }
 
 impl Index {
-    /// Whether a change is of interest even where nothing is indexed yet. Any removal is, once something is.
+    /// Whether a change matters to an empty index. Once the index has entries, every removal matters too.
     pub fn is_changed_by(old: Option<&Meta>, new: Option<&Meta>) -> bool {
         owners(old) != owners(new) || old.and_then(DeletionFinalizer::of) != new.and_then(DeletionFinalizer::of)
     }
@@ -68,19 +68,19 @@ impl Index {
             self.relink(key, owners(old), owners(new), wake);
         }
         let Some(uid) = new.or(old).map(|meta| &meta.uid) else { return };
-        let departure = new.and_then(DeletionFinalizer::of);
-        if departure.is_some() {
+        let finalizer = new.and_then(DeletionFinalizer::of);
+        if finalizer.is_some() {
             self.0.entry(uid.clone()).or_default();
             wake(key.clone());
         }
-        if let Some(family) = self.0.get_mut(uid) {
-            family.owner = match (new, departure) {
-                (None, _) => Seen::Removed(key.clone()),
-                (_, Some(_)) => Seen::Departing(key.clone()),
-                (_, None) => Seen::Nothing,
+        if let Some(node) = self.0.get_mut(uid) {
+            node.owner = match (new, finalizer) {
+                (None, _) => OwnerState::Removed(key.clone()),
+                (_, Some(_)) => OwnerState::Deleting(key.clone()),
+                (_, None) => OwnerState::Nothing,
             };
-            if new.is_none() || departure == Some(DeletionFinalizer::Foreground) {
-                family.dependents.iter().cloned().for_each(wake);
+            if new.is_none() || finalizer == Some(DeletionFinalizer::Foreground) {
+                node.dependents.iter().cloned().for_each(wake);
             }
         }
         self.prune(uid);
@@ -91,12 +91,12 @@ impl Index {
             self.0.entry(owner.uid.clone()).or_default().dependents.remove(key);
         }
         for owner in after {
-            let family = self.0.entry(owner.uid.clone()).or_default();
-            family.group = split_api_version(&owner.api_version).0.into();
-            family.dependents.insert(key.clone());
+            let node = self.0.entry(owner.uid.clone()).or_default();
+            node.group = split_api_version(&owner.api_version).0.into();
+            node.dependents.insert(key.clone());
         }
         for owner in before.iter().chain(after) {
-            if let Some(OwnerNode { owner: Seen::Departing(owner), .. }) = self.0.get(&owner.uid) {
+            if let Some(OwnerNode { owner: OwnerState::Deleting(owner), .. }) = self.0.get(&owner.uid) {
                 wake(owner.clone());
             }
             self.prune(&owner.uid);
@@ -107,7 +107,7 @@ impl Index {
     }
 
     fn prune(&mut self, uid: &str) {
-        let is_spent = |family: &OwnerNode| family.dependents.is_empty() && !matches!(family.owner, Seen::Departing(_));
+        let is_spent = |node: &OwnerNode| node.dependents.is_empty() && !matches!(node.owner, OwnerState::Deleting(_));
         if self.0.get(uid).is_some_and(is_spent) {
             self.0.remove(uid);
         }
@@ -116,25 +116,25 @@ impl Index {
         }
     }
 
-    /// Names the dependents of owners in an API group, whose kinds may have just become known.
+    /// Queues the dependents of owners in an API group, whose kinds may have just become known.
     pub fn wake_group(&self, group: &str, wake: &mut dyn FnMut(Key)) {
-        let families = self.0.values().filter(|family| family.group == group);
-        families.flat_map(|family| &family.dependents).cloned().for_each(wake);
+        let nodes = self.0.values().filter(|node| node.group == group);
+        nodes.flat_map(|node| &node.dependents).cloned().for_each(wake);
     }
 
     pub fn has_dependents(&self, uid: &str) -> bool {
-        self.0.get(uid).is_some_and(|family| !family.dependents.is_empty())
+        self.0.get(uid).is_some_and(|node| !node.dependents.is_empty())
     }
 
-    /// Whether an owner within reach of a namespace was seen to go.
+    /// Whether the index has seen the removal of this owner, and an object in this namespace could refer to it.
     pub fn saw_removal(&self, uid: &str, namespace: &str) -> bool {
-        matches!(self.0.get(uid), Some(OwnerNode { owner: Seen::Removed(key), .. }) if reaches(key, namespace))
+        matches!(self.0.get(uid), Some(OwnerNode { owner: OwnerState::Removed(key), .. }) if reaches(key, namespace))
     }
 
-    /// `None` until the owner's deletion has been noted: the index trails the store, and only from then on is it sure
-    /// to hold every dependent that was made before.
+    /// Returns `None` until the owner's deletion has been indexed. The index lags behind the store, and only from then
+    /// on is it sure to hold every dependent that was created before.
     pub fn dependents_of_departing(&self, uid: &str) -> Option<Vec<Key>> {
-        let OwnerNode { owner: Seen::Departing(owner), dependents, .. } = self.0.get(uid)? else { return None };
+        let OwnerNode { owner: OwnerState::Deleting(owner), dependents, .. } = self.0.get(uid)? else { return None };
         Some(dependents.iter().filter(|key| reaches(owner, key.namespace())).cloned().collect())
     }
 }

@@ -5,12 +5,12 @@ pub(crate) mod settings;
 use serde_json::json;
 
 pub use self::settings::HookSettings;
-use self::settings::Stage;
+use self::settings::HookStage;
 use super::Cluster;
 use super::rule::Rule;
 use crate::outbound::Route;
 
-/// The mutating ones come first, in the config's order.
+/// The operator's hooks. The mutating ones come first, and otherwise they keep the config's order.
 #[derive(Default)]
 pub struct Hooks(Vec<Hook>);
 
@@ -39,7 +39,7 @@ impl Hooks {
     }
 
     /// The hooks of one stage that apply to a tenant.
-    pub(crate) fn at<'a>(&'a self, stage: Stage, cluster: &'a Cluster) -> impl Iterator<Item = &'a Hook> {
+    pub(crate) fn at<'a>(&'a self, stage: HookStage, cluster: &'a Cluster) -> impl Iterator<Item = &'a Hook> {
         self.0.iter().filter(move |Hook { settings, .. }| {
             settings.stage == stage && (settings.tenants.is_empty() || settings.tenants.contains(&cluster.name))
         })

@@ -49,7 +49,7 @@ impl<T> Interner<T> {
         self.0.lock().get(&digest)?.upgrade()
     }
 
-    /// Of two that were built at the same time, the first is kept.
+    /// Stores a value. If two were built at the same time, the first is kept.
     pub fn keep(&self, digest: Digest, value: T) -> Arc<T> {
         let mut known = self.0.lock();
         if known.len() == known.capacity() {

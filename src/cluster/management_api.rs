@@ -19,10 +19,10 @@ pub trait ManagementApi: Send + Sync {
     /// Answers a path under `/installation/`, `/metrics` or `/usage`.
     fn serve_installation(&self, request: Authorized) -> BoxFuture<'_, Result<Response>>;
 
-    /// For an access that RBAC refuses: the objects, if any, on which the user has it all the same. Reads are held to
-    /// them; for writes that is left to [`Self::authorize_write`].
+    /// For an access that RBAC refuses, returns a term that selects the objects on which the user has it anyway. Reads
+    /// are filtered by the term, and writes are checked by [`Self::authorize_write`].
     fn allows_confined(&self, cluster: &Cluster, user: &User, access: &Access) -> Option<FieldTerm>;
 
-    /// Refuses a write that its user may not make, for what the object holds. A deletion has no `new`.
+    /// Refuses a write that its user may not make, based on the object's content. A deletion has no `new`.
     fn authorize_write(&self, write: &Attributes, new: Option<&Value>) -> Result<()>;
 }

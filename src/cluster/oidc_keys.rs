@@ -11,7 +11,7 @@ use crate::auth::oidc::{Claims, KeySet, Oidc};
 
 /// After this, keys are fetched again, so that one that the provider has withdrawn stops working.
 const MAX_AGE: Duration = Duration::from_secs(15 * 60);
-/// Anyone can send a token that names an unknown key. So after a burst, there is at most one fetch an interval.
+/// Anyone can send a token that names an unknown key. So after a burst, there is at most one fetch per interval.
 const FETCH_INTERVAL: Duration = Duration::from_secs(10);
 const FETCH_BURST: u32 = 3;
 
@@ -30,8 +30,8 @@ pub enum Refusal {
 #[derive(Default)]
 pub struct KeyCache {
     fetched: Mutex<Option<Arc<Fetched>>>,
-    /// Held during a fetch.
-    turn: Arc<tokio::sync::Mutex<Allowance>>,
+    /// Locked during a fetch.
+    limiter: Arc<tokio::sync::Mutex<FetchLimiter>>,
 }
 
 struct Fetched {
@@ -41,14 +41,14 @@ struct Fetched {
 }
 
 #[derive(Default)]
-struct Allowance {
+struct FetchLimiter {
     /// When a whole burst is allowed again.
     restored: Option<Instant>,
-    /// What follows from the last fetch.
+    /// The error for a token that no cached key verifies, which depends on the outcome of the last fetch.
     refusal: Refusal,
 }
 
-impl Allowance {
+impl FetchLimiter {
     fn take(&mut self, now: Instant) -> bool {
         let restored = self.restored.map_or(now, |restored| restored.max(now)) + FETCH_INTERVAL;
         let is_allowed = restored <= now + FETCH_INTERVAL * FETCH_BURST;
@@ -78,32 +78,32 @@ impl KeyCache {
     where
         F: Future<Output = Result<KeySet, Refusal>> + Send + 'static,
     {
-        let turn = match self.verify_cached(oidc, token) {
+        let limiter = match self.verify_cached(oidc, token) {
             Some((claims, true)) => return Ok(claims),
             // One request fetches anew, and the others do not wait for a provider that may be down.
-            Some((claims, false)) => match self.turn.clone().try_lock_owned() {
-                Ok(turn) => turn,
+            Some((claims, false)) => match self.limiter.clone().try_lock_owned() {
+                Ok(limiter) => limiter,
                 Err(_) => return Ok(claims),
             },
-            None => self.turn.clone().lock_owned().await,
+            None => self.limiter.clone().lock_owned().await,
         };
         if let Some((claims, true)) = self.verify_cached(oidc, token) {
             return Ok(claims);
         }
-        // In a task, so that a client that hangs up cannot use the allowance up for nothing.
-        let refreshed = tokio::spawn(self.clone().refresh(fetch(), oidc.clone(), turn)).await;
+        // Spawned, so that a client that disconnects cannot use up the rate limit without a fetch being completed.
+        let refreshed = tokio::spawn(self.clone().refresh(fetch(), oidc.clone(), limiter)).await;
         self.verify_cached(oidc, token).map(|(claims, _)| claims).ok_or(refreshed.unwrap_or(Refusal::Unfetched))
     }
 
-    /// A failure leaves the keys as they were.
+    /// Fetches the keys, if the rate limit allows. A failure leaves the cached keys unchanged.
     async fn refresh(
         self: Arc<Self>,
         fetch: impl Future<Output = Result<KeySet, Refusal>>,
         from: Oidc,
-        mut turn: OwnedMutexGuard<Allowance>,
+        mut limiter: OwnedMutexGuard<FetchLimiter>,
     ) -> Refusal {
-        if turn.take(Instant::now()) {
-            turn.refusal = match fetch.await {
+        if limiter.take(Instant::now()) {
+            limiter.refusal = match fetch.await {
                 Ok(keys) => {
                     *self.fetched.lock() = Some(Arc::new(Fetched { from, keys, at: Instant::now() }));
                     Refusal::UnknownKey
@@ -111,7 +111,7 @@ impl KeyCache {
                 Err(refusal) => refusal,
             };
         }
-        turn.refusal
+        limiter.refusal
     }
 }
 
@@ -121,7 +121,7 @@ mod tests {
 
     #[test]
     fn after_a_burst_there_is_one_fetch_an_interval() {
-        let (mut allowance, start) = (Allowance::default(), Instant::now());
+        let (mut allowance, start) = (FetchLimiter::default(), Instant::now());
         let seconds = (0..35).chain(100..105);
         let allowed: Vec<_> = seconds.filter(|second| allowance.take(start + Duration::from_secs(*second))).collect();
         assert_eq!(allowed, [0, 1, 2, 10, 20, 30, 100, 101, 102]);

@@ -1,7 +1,9 @@
-//! One version of one resource, and all that the shared machinery needs to know about it.
+//! One version of one resource: its schema, its strategy, and the conversion to and from its stored form.
+//!
+//! Custom objects are converted between their storage version and the requested one. Every read passes through
+//! [`Resource::load`], and every write through [`Resource::to_storage`].
 
 mod conversion_webhook;
-mod convert;
 mod crd;
 pub mod normalize;
 
@@ -11,12 +13,13 @@ use std::sync::{Arc, OnceLock};
 use serde_json::{Value, json};
 
 pub use self::crd::{CrdInfo, CrdVersions};
+use super::Cluster;
 use crate::kinds::{self, Strategy};
 use crate::protocol::request::{Target, Verb};
 use crate::schema::catalog::{ResourceInfo, SubresourceInfo};
 use crate::schema::decode::normalize;
 use crate::schema::types::Schema;
-use crate::status::{Result, Subject};
+use crate::status::{Result, Status, Subject};
 use crate::store::{Key, Object};
 
 /// A second API over objects that are stored as another's. Its strategy is given the stored form.
@@ -126,7 +129,7 @@ impl Resource {
         }
     }
 
-    /// What a subresource of another kind, such as `Scale` or `Eviction`, takes and gives.
+    /// The resource for the body of a subresource that has another kind, such as `Scale` or `Eviction`.
     pub(crate) fn payload_of(&self, subresource: &str) -> Option<Self> {
         let SubresourceInfo { group, version, kind, .. } = self.subresource(subresource)?;
         let info = ResourceInfo { kind: kind.clone(), subresources: Vec::new(), ..self.info.clone() };
@@ -142,7 +145,7 @@ impl Resource {
         Subject { group: &self.group, kind: &self.info.plural, name }
     }
 
-    /// The warning that every request for this resource draws.
+    /// The deprecation warning that every request for this resource gets.
     pub fn deprecation(&self) -> Option<&str> {
         match self.storage.as_str() {
             "componentstatuses" => Some("v1 ComponentStatus is deprecated in v1.19+"),
@@ -151,7 +154,7 @@ impl Resource {
         }
     }
 
-    /// False for reviews and the like, which are answered and forgotten.
+    /// False for reviews and similar resources, which are answered but not stored.
     pub fn is_stored(&self) -> bool {
         self.info.verbs.iter().any(|verb| verb == "watch")
     }
@@ -201,5 +204,73 @@ impl Resource {
             self.to_stored(object).get("status").cloned()
         };
         self.empty_status.get_or_init(of_empty_object).as_ref()
+    }
+
+    pub(crate) fn custom_scale(&self) -> Option<&kinds::custom::Scale> {
+        self.defined.as_ref()?.version.scale.as_ref()
+    }
+
+    /// The field in which the objects keep their count of replicas.
+    pub fn replicas_field(&self) -> &str {
+        self.custom_scale().map_or("spec.replicas", |custom| &custom.wanted)
+    }
+
+    pub fn scale_of(&self, object: &Value) -> Value {
+        self.custom_scale().map_or_else(|| kinds::scale::read(object), |custom| custom.read(object))
+    }
+
+    /// Converts stored objects to this version, in the same order. Those that need no change are not copied.
+    pub async fn load(&self, cluster: &Arc<Cluster>, mut objects: Vec<Arc<Object>>) -> Result<Vec<Arc<Object>>> {
+        let Some(defined) = &self.defined else { return Ok(objects) };
+        let (family, version) = (&defined.family, &defined.version);
+        let (mut places, mut changed) = (Vec::new(), Vec::new());
+        for (at, object) in objects.iter().enumerate() {
+            let refreshed = family.refresh(object)?;
+            if refreshed.is_some() || !object.is_of_version(&version.api_version) {
+                changed.push(refreshed.map_or_else(|| object.view(), Ok)?);
+                places.push(at);
+            }
+        }
+        family.convert(cluster, &mut changed, version).await?;
+        for (at, value) in places.into_iter().zip(changed) {
+            objects[at] = Arc::new(objects[at].showing(&value)?);
+        }
+        Ok(objects)
+    }
+
+    pub async fn load_one(&self, cluster: &Arc<Cluster>, object: Arc<Object>) -> Result<Arc<Object>> {
+        if self.defined.is_none() {
+            return Ok(object);
+        }
+        let loaded = Box::pin(self.load(cluster, vec![object])).await?.pop();
+        loaded.ok_or_else(|| Status::internal("a conversion lost its object"))
+    }
+
+    /// Turns an object of this version into what the store holds.
+    pub(crate) async fn to_storage(&self, cluster: &Arc<Cluster>, object: &mut Value) -> Result<()> {
+        let Some(defined) = &self.defined else { return Ok(()) };
+        Box::pin(defined.family.convert(cluster, std::slice::from_mut(object), &defined.family.stored)).await
+    }
+
+    /// Turns what [`Self::to_storage`] gave, and a dry run did not store, into what a read would give.
+    pub(crate) async fn load_unsaved(&self, cluster: &Arc<Cluster>, object: &mut Value) -> Result<()> {
+        let Some(defined) = &self.defined else { return Ok(()) };
+        defined.family.stored.set_defaults(object);
+        Box::pin(defined.family.convert(cluster, std::slice::from_mut(object), &defined.version)).await
+    }
+
+    /// Turns an object of this version into one of another version of the same resource.
+    pub(crate) async fn convert(&self, cluster: &Arc<Cluster>, object: &mut Value, to: &Self) -> Result<()> {
+        if let Some(CrdInfo { family, version, .. }) = &to.defined {
+            return family.convert(cluster, std::slice::from_mut(object), version).await;
+        }
+        *object = to.to_served(self.to_stored(object.take()));
+        Ok(())
+    }
+
+    /// Whether a write that changes nothing must store the object all the same, which is how objects are migrated.
+    pub(crate) fn is_outdated(&self, object: &Object) -> Result<bool> {
+        let Some(defined) = &self.defined else { return Ok(false) };
+        Ok(!object.is_of_version(&defined.family.stored.api_version) || defined.family.refresh(object)?.is_some())
     }
 }

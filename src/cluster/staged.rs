@@ -25,6 +25,6 @@ pub struct Staged {
     pub deadline: Option<tokio::time::Instant>,
     /// Further changes for the same commit.
     pub also: Vec<Change>,
-    /// Locks and the like, to keep until the commit is over.
+    /// Locks and reservations that are kept until the commit is over.
     pub held: Vec<Box<dyn Send + Sync>>,
 }

@@ -1,4 +1,4 @@
-//! The layer that identifies a request, and gives it up if its credential is revoked before its reply has begun.
+//! The layer that authenticates a request, and cancels it if its credential is revoked before the response has begun.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -8,14 +8,14 @@ use futures::future::BoxFuture;
 use tower::{Layer, Service, ServiceExt};
 
 use super::Parsed;
-use super::identity::{Authenticator, Identified, Peer};
+use super::identity::{Authenticator, Handshake, Identified};
 use super::step::Stop;
 use crate::cluster::CredentialGuard;
 use crate::protocol::reply::Response;
 use crate::status::{Result, Status};
 
 #[derive(Clone)]
-pub struct AuthenticationLayer(pub Arc<Authenticator>, pub Arc<Peer>);
+pub struct AuthenticationLayer(pub Arc<Authenticator>, pub Arc<Handshake>);
 
 impl<S> Layer<S> for AuthenticationLayer {
     type Service = Authentication<S>;
@@ -48,13 +48,13 @@ where
                 Err(Stop::Answered(response)) => return Ok(*response),
                 Err(Stop::Refused(status)) => return Err(status),
             };
-            // Otherwise a request for a token, sent before a revocation and finished after it, would get a good one.
-            // Paths that name no resource are left to themselves, as one of them may revoke its own caller.
-            let (pass, is_watched) = (identified.pass.clone(), identified.request.info.target.is_some());
+            // Without this, a request for a token that was sent before a revocation and finished after it would get a
+            // valid token. Non-resource paths are not cancelled, as one of them may revoke its own caller.
+            let (guard, is_watched) = (identified.guard.clone(), identified.request.info.target.is_some());
             tokio::select! {
                 biased;
                 response = inner.oneshot(identified) => response,
-                () = pass.revoked(), if is_watched => Err(CredentialGuard::refusal()),
+                () = guard.revoked(), if is_watched => Err(CredentialGuard::refusal()),
             }
         }
         .boxed()

@@ -1,7 +1,7 @@
-//! Sends what an HTTP/2 connection has to say in few TLS records and system calls.
+//! Batches the output of an HTTP/2 connection into few TLS records and system calls.
 //!
 //! `h2` flushes after every frame of data, and a flush costs more than serving a small request does. So its writes are
-//! gathered, and sent when they fill a batch or the connection's task has nothing more to do. No timer is involved.
+//! buffered, and sent when they fill a batch or the connection's task has nothing more to do. No timer is involved.
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
@@ -17,17 +17,17 @@ use crate::protocol::reply::BoxError;
 
 /// rustls takes this much at once, and it fits in the largest TCP segment.
 const BATCH_BYTES: usize = 63 << 10;
-/// A peer that always has room must not keep its task from ending a poll.
+/// The most batches in one poll, so that a fast reader cannot keep the connection's task from yielding.
 const BATCHES_A_POLL: usize = 16;
 
-/// One handle is for hyper, and one for the task that [drives](Self::drive) it.
-pub struct Batched<S>(Arc<Mutex<Outbox<S>>>);
+/// A stream whose writes are batched. One handle is for hyper, and one for the task that [drives](Self::drive) it.
+pub struct Batched<S>(Arc<Mutex<WriteBuffer<S>>>);
 
-struct Outbox<S> {
+struct WriteBuffer<S> {
     stream: S,
-    /// Never for HTTP/1.1, whose stream an upgrade hands to another task.
+    /// Whether writes are buffered. Never true for HTTP/1.1, where an upgrade hands the stream to another task.
     is_gathering: bool,
-    /// It holds no memory between batches.
+    /// The current batch. Its memory is freed between batches.
     gathered: Vec<u8>,
     last_size: usize,
     full_batches_in_poll: usize,
@@ -37,9 +37,9 @@ struct Outbox<S> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum BatchState {
     Open,
-    /// The tasks that were ready have been given their chance to add to it.
-    LastCall,
-    /// The stream has taken so many bytes. Nothing is gathered until it has written all of them.
+    /// The task has yielded once, so that the other streams that are ready can add to the batch.
+    Yielded,
+    /// The stream has accepted this many bytes of the batch. Nothing is buffered until it has written all of them.
     Sending(usize),
 }
 
@@ -51,7 +51,7 @@ impl<S> Clone for Batched<S> {
 
 impl<S: AsyncWrite + Unpin> Batched<S> {
     pub fn new(stream: S) -> Self {
-        let outbox = Outbox {
+        let outbox = WriteBuffer {
             stream,
             is_gathering: false,
             gathered: Vec::new(),
@@ -62,7 +62,7 @@ impl<S: AsyncWrite + Unpin> Batched<S> {
         Self(Arc::new(Mutex::new(outbox)))
     }
 
-    /// Runs the connection that writes to this, and sends what each poll of it leaves behind.
+    /// Runs the connection that writes to this stream, and sends whatever is buffered after each poll.
     pub fn drive(
         &self,
         mut connection: Pin<&mut impl Future<Output = Result<(), BoxError>>>,
@@ -76,9 +76,9 @@ impl<S: AsyncWrite + Unpin> Batched<S> {
             (outbox.is_gathering, outbox.full_batches_in_poll) = (streams.any_has_begun(), 0);
             match outbox.stage {
                 BatchState::Open if outbox.gathered.is_empty() => {}
-                // A stream that wakes its connection has it run next, ahead of the other streams that are ready.
+                // Tokio runs a connection right after the stream that woke it, ahead of other ready streams. So yield.
                 BatchState::Open if streams.any_is_open() => {
-                    outbox.stage = BatchState::LastCall;
+                    outbox.stage = BatchState::Yielded;
                     context.waker().wake_by_ref();
                 }
                 _ => ready!(outbox.poll_send(context))?,
@@ -88,7 +88,7 @@ impl<S: AsyncWrite + Unpin> Batched<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> Outbox<S> {
+impl<S: AsyncWrite + Unpin> WriteBuffer<S> {
     fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut sent = if let BatchState::Sending(sent) = self.stage { sent } else { 0 };
         while sent < self.gathered.len() {

@@ -1,4 +1,4 @@
-//! Accepts connections and serves HTTP/1.1 or HTTP/2 on them. A silent peer is never dropped while it answers pings.
+//! Accepts connections and serves HTTP/1.1 or HTTP/2 on them. An idle peer is never dropped while it answers pings.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -23,15 +23,15 @@ use tokio_util::task::TaskTracker;
 use tower::Service;
 
 use super::batch::Batched;
+use super::fair_share::MAX_HEAD_BYTES;
+use super::flood_guard::FloodGuard;
 use super::forward::Caller;
-use super::identity::{Authenticator, Peer};
-use super::observer::Observer;
+use super::identity::{Authenticator, Handshake};
+use super::observer::RequestObserver;
 use super::routing::{Router, Routing};
-use super::share::MAX_HEAD_BYTES;
 use super::stall::unless_stalled;
 use super::state::{AnonymousPool, ConnectionState};
 use super::streams::Streams;
-use super::wire::Wire;
 use crate::audit::Auditor;
 use crate::limits::paced;
 use crate::protocol::reply::{BoxError, Response};
@@ -39,18 +39,19 @@ use crate::status::Status;
 use crate::tenant::{Addresses, Tenants};
 
 pub(super) const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-/// For an HTTP/1.1 connection between requests, and for any until it shows a credential. Longer than Go clients keep an
-/// idle connection, so they close first.
+/// The idle timeout of an HTTP/1.1 connection between requests, and of any connection that has presented no credential.
+/// It is longer than that of Go clients, so they close first.
 const IDLE_TIME: Duration = Duration::from_secs(120);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(30);
-/// Each watch holds a stream.
+/// The limit on HTTP/2 streams of one connection. Each watch uses one.
 const MAX_STREAMS: u32 = 2048;
-/// What an HTTP/2 stream, and what the kernel for a connection, may hold ahead of a client that does not read.
+/// The most unsent bytes that an HTTP/2 stream, or the kernel for a connection, buffers for a client that does not
+/// read.
 const UNSENT_BYTES: u32 = 128 << 10;
 /// How long a connection that is being closed gets to write what it still has.
 const CLOSE_GRACE: Duration = Duration::from_secs(1);
-/// Accepting fails mostly for want of file descriptors, which takes a while to pass.
+/// The pause after a failed accept. The usual cause is a lack of file descriptors, which takes a while to pass.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Gateway {
@@ -59,7 +60,7 @@ pub struct Gateway {
     pub(super) router: Arc<Router>,
     pub(super) authenticator: Arc<Authenticator>,
     pub(super) auditor: Option<Arc<Auditor>>,
-    pub(super) observer: Arc<Observer>,
+    pub(super) observer: Arc<RequestObserver>,
     has_warned_of_proxy: AtomicBool,
     pub(super) anonymous: Arc<AnonymousPool>,
     pub(super) stopping: CancellationToken,
@@ -72,7 +73,7 @@ impl Gateway {
         tenants: &Tenants,
         addresses: Addresses,
         auditor: Option<Arc<Auditor>>,
-        observer: Observer,
+        observer: RequestObserver,
         stopping: CancellationToken,
     ) -> Arc<Self> {
         let anonymous = AnonymousPool::new(tenants.registry.management().installation.shares.anonymous_account());
@@ -143,7 +144,7 @@ impl Gateway {
         self.connections.wait().await;
     }
 
-    /// Gives audit events and spans a while to be written.
+    /// Waits a limited time for audit events and spans to be written.
     pub async fn flush(&self) {
         if let Some(tracer) = &self.observer.tracer {
             tracer.stop().await;
@@ -155,7 +156,7 @@ impl Gateway {
 
     async fn handshake(self: Arc<Self>, mut socket: TcpStream, state: Arc<ConnectionState>) -> Result<(), BoxError> {
         socket.set_nodelay(true)?;
-        // HTTP/1.1 and tunnels have no ping of their own.
+        // TCP keepalive, because HTTP/1.1 and tunnels have no ping of their own.
         let probes = TcpKeepalive::new().with_time(PING_INTERVAL).with_interval(PING_TIMEOUT / 3).with_retries(3);
         SockRef::from(&socket).set_tcp_keepalive(&probes)?;
         #[cfg(target_os = "linux")]
@@ -177,9 +178,10 @@ impl Gateway {
         self.serve(stream, peer, state).await
     }
 
-    /// A proxy that is set up wrongly fails every time, so only the first failure is a warning.
+    /// Reads a PROXY header, if there is one. A misconfigured proxy fails every time, so only the first failure is a
+    /// warning.
     async fn take_proxy_header(&self, socket: &mut TcpStream, state: &ConnectionState) -> Result<(), BoxError> {
-        match self.observer.proxies.client_of(socket, state.address().ip()).await {
+        match super::proxies::protocol::read_header(&self.observer.proxies, socket, state.address().ip()).await {
             Ok(client) => client.into_iter().for_each(|client| _ = state.relayed_for.set(client)),
             Err(error) => {
                 if !self.has_warned_of_proxy.swap(true, Relaxed) {
@@ -194,15 +196,15 @@ impl Gateway {
     pub(super) async fn serve(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        peer: Peer,
+        peer: Handshake,
         state: Arc<ConnectionState>,
     ) -> Result<(), BoxError> {
         // A connection without a certificate may be a proxy's, which carries many tenants.
         let over = match peer.tenant() {
             None => self.stopping.clone(),
-            Some((cluster, pass)) => {
+            Some((cluster, guard)) => {
                 state.adopt(&cluster.account);
-                state.set_credential(&pass);
+                state.set_credential(&guard);
                 cluster.closed.clone()
             }
         };
@@ -210,8 +212,8 @@ impl Gateway {
         self.serve_http(stream, service, state, over.cancelled()).await
     }
 
-    /// Returns when a replica should close a connection. HTTP/1.1 cannot tell a client that its request was not taken,
-    /// so one that is already on its way gets time to arrive.
+    /// Returns when a replica should close a connection. HTTP/1.1 cannot tell a client that its request was not
+    /// accepted, so a request that is already on its way gets time to arrive.
     async fn shutdown_signal(&self, has_goaway: bool) {
         self.stopping.cancelled().await;
         if !has_goaway {
@@ -231,7 +233,7 @@ impl Gateway {
         S: Service<Request<Incoming>, Response = Response, Error = Status, Future: Send> + Clone + Send + 'static,
     {
         let service = TowerToHyperService::new(self.observer.clone().before(service, state.address().ip()));
-        let (stream, streams) = (Batched::new(Wire::new(stream, state.clone())), Streams::of(state.clone()));
+        let (stream, streams) = (Batched::new(FloodGuard::new(stream, state.clone())), Streams::of(state.clone()));
         let http = protocols(streams.clone());
         let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream.clone()), service));
         let serving = poll_fn(|context| {

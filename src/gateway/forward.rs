@@ -1,5 +1,5 @@
-//! Passes a request to the replica that owns its tenant. It goes as it came, with what its connection had proved, and
-//! the owner authenticates it.
+//! Forwards a request to the replica that owns its tenant. The request is sent unchanged, with the client's certificate
+//! and address in a header, and the owner authenticates it.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -23,24 +23,24 @@ use super::{observer, stall};
 use crate::protocol::relay;
 use crate::protocol::reply::{self, Response};
 use crate::protocol::request::{RequestInfo, Verb};
-use crate::replicas::{Failure, PEER_NAME, PeerClient};
+use crate::replicas::{PEER_NAME, PeerClient, SendFailure};
 use crate::status::{Result, Status};
 use crate::telemetry::RequestContext;
-use crate::tenant::{Ownership, ROUTING_TIME, Registry, Route};
+use crate::tenant::{OwnerRoute, Ownership, ROUTING_TIME, Registry};
 
-/// Only the listener for replicas reads it.
+/// The header that carries the [`Caller`]. Only the listener for replicas reads it.
 const CALLER: HeaderName = HeaderName::from_static("lodger-caller");
-/// Each replica looks at etcd before it passes a request on again, so more than two are rare.
+/// Each replica reads etcd before it forwards a request again, so more than two hops are rare.
 const MAX_HOPS: u8 = 8;
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
-/// A replica that stops ends the watches that it carries at random within this time.
+/// A replica that stops ends the watches that it forwards at random moments within this time.
 const STAGGER_TIME: Duration = Duration::from_secs(1);
 
 /// What is known of a client from its connection.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Caller {
-    /// DER in base64: a certificate whose key the client holds.
+    /// The client's certificate, as DER in base64. The handshake has proved that the client holds its key.
     certificate: Option<String>,
     pub server_name: Option<String>,
     pub address: SocketAddr,
@@ -62,7 +62,7 @@ impl Caller {
         BASE64_STANDARD.decode(self.certificate.as_ref()?).ok()
     }
 
-    /// Removes it from a request that a replica has passed on.
+    /// Reads and removes the caller's header from a request that a replica has forwarded.
     pub fn take(request: &mut Request<Incoming>) -> Option<Self> {
         serde_json::from_slice(request.headers_mut().remove(CALLER)?.as_bytes()).ok()
     }
@@ -83,15 +83,15 @@ pub async fn route(
     stopping: &CancellationToken,
 ) -> Result<Routed> {
     let asked = RequestInfo::parse(request.method(), request.uri())?;
-    observer::note_asked(&asked);
+    observer::record_target(&asked);
     let until = asked.deadline.into_iter().fold(Instant::now() + ROUTING_TIME, Instant::min);
     if caller.hops > 0 && !registry.by_uid(tenant).is_some_and(|cluster| cluster.store.is_owned()) {
         ownership.catch_up().await?;
     }
     loop {
         let owner = match ownership.route(tenant, until).await? {
-            Some(Route::Elsewhere(owner)) => owner,
-            Some(Route::Here(in_flight)) => return Ok(Routed::Here(Box::new(request), Some(in_flight))),
+            Some(OwnerRoute::Elsewhere(owner)) => owner,
+            Some(OwnerRoute::Here(in_flight)) => return Ok(Routed::Here(Box::new(request), Some(in_flight))),
             None => return Ok(Routed::Here(Box::new(request), None)),
         };
         if caller.hops >= MAX_HOPS {
@@ -102,7 +102,7 @@ pub async fn route(
         RequestContext::with(|call| call.mark_onward(request.headers_mut()));
         request = match forward(&owner, request, asked.verb == Verb::Watch, stopping).await {
             Ok(response) => return Ok(Routed::Answered(Box::new(response))),
-            Err(Failure::Unsent(unsent, _)) if Instant::now() < until => match unsent.into_parts() {
+            Err(SendFailure::Unsent(unsent, _)) if Instant::now() < until => match unsent.into_parts() {
                 (mut head, Either::Right(body)) => {
                     head.headers.remove(CALLER);
                     Request::from_parts(head, body)
@@ -120,7 +120,7 @@ async fn forward(
     mut request: Request<Incoming>,
     is_watch: bool,
     stopping: &CancellationToken,
-) -> Result<Response, Failure> {
+) -> Result<Response, SendFailure> {
     let client = request.extensions().get::<OnUpgrade>().cloned();
     if !request.headers().contains_key(UPGRADE) && request.uri().authority().is_none() {
         let host = request.headers().get(HOST).and_then(|host| host.to_str().ok()).unwrap_or(PEER_NAME);
@@ -131,7 +131,7 @@ async fn forward(
     let mut response = owner.send(request.map(Either::Right)).await?;
     *response.version_mut() = Version::default();
     if let Some(client) = client.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
-        let tunnel = owner.while_there(relay::tunnel(client, hyper::upgrade::on(&mut response)));
+        let tunnel = owner.until_gone(relay::tunnel(client, hyper::upgrade::on(&mut response)));
         tokio::spawn(stopping.clone().run_until_cancelled_owned(tunnel));
         return Ok(response.map(|_| reply::full("")));
     }
@@ -145,13 +145,13 @@ async fn forward(
     })
 }
 
-/// Where a watch is, among its events.
+/// The position of a watch stream relative to the boundaries of its events.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Framing {
     Lines {
         is_between: bool,
     },
-    /// Protobuf's: so many of the four bytes that give an event's length have been read.
+    /// Inside the four bytes that give a protobuf event's length, of which `read` have been read.
     Length {
         read: u8,
         length: usize,
@@ -184,7 +184,8 @@ impl Framing {
     }
 }
 
-/// A watch that ends between two events, as its owner would end it, when this replica stops or the owner is lost.
+/// Relays a watch. When this replica stops or the owner is lost, the watch ends between two events, as the owner would
+/// end it.
 fn events(body: Incoming, framing: Framing, stopping: CancellationToken) -> reply::Body {
     let over = Box::pin(async move {
         stopping.cancelled().await;

@@ -1,5 +1,5 @@
-//! Finds a request's tenant and user. The key that signed the credential decides the tenant. A host name can only
-//! agree with that, or name the tenant of a request that has no credential of Lodger's.
+//! Finds a request's tenant and user. The key that signed the credential decides the tenant. A host name must agree
+//! with it, and decides the tenant only for a request with no credential that Lodger issued.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -28,9 +28,9 @@ use crate::status::Status;
 use crate::tenant::{Addresses, Loader, Registry};
 use crate::user::User;
 
-/// Checking a signature costs more than serving a request, so good tokens are remembered, up to this many.
+/// The size of the cache of verified tokens. Checking a signature costs more than serving a request.
 const MAX_REMEMBERED_TOKENS: usize = 16_384;
-/// A longer token or certificate is checked each time, as what is remembered is charged to no tenant.
+/// A longer token or certificate is not cached, as the cache's memory is charged to no tenant.
 const MAX_REMEMBERED_BYTES: usize = 4096;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// How browsers, which cannot set headers on a WebSocket, send a token.
@@ -42,15 +42,15 @@ const SIGNS_OF_A_PROXY: [&str; 3] = ["x-forwarded-for", "forwarded", "via"];
 pub struct Identified {
     pub cluster: Arc<Cluster>,
     pub user: Arc<User>,
-    pub pass: CredentialGuard,
+    pub guard: CredentialGuard,
     pub request: Box<Parsed>,
 }
 
 impl Identified {
-    /// Whether anyone at all could have sent it, and will get no more than a health check or a refusal.
-    pub fn is_from_a_stranger(&self) -> bool {
+    /// Whether the request is anonymous, and will get no more than a health check or a refusal.
+    pub fn is_unprivileged_anonymous(&self) -> bool {
         let Parsed { info, http } = &*self.request;
-        self.pass.is_anonymous()
+        self.guard.is_anonymous()
             && (Route::of(&info.path).is_some_and(|route| route.handler == Handler::Health)
                 || !rbac::allows(&self.cluster.store, &self.user, &info.access(http.method())))
     }
@@ -81,16 +81,16 @@ impl Signed {
     }
 }
 
-/// What a connection's handshake showed.
-pub struct Peer {
+/// The client certificate and the server name from a connection's TLS handshake.
+pub struct Handshake {
     has_certificate: bool,
     signed: Option<Arc<Signed>>,
     /// From SNI.
     pub server_name: Option<String>,
 }
 
-impl Peer {
-    /// The tenant that signed its certificate, if that is in force.
+impl Handshake {
+    /// The tenant that signed the client certificate, if the certificate is still valid.
     pub fn tenant(&self) -> Option<(Arc<Cluster>, CredentialGuard)> {
         let Identity { cluster, credential, .. } = self.signed.as_ref()?.in_force(Timestamp::now())?;
         Some((cluster.clone(), CredentialGuard::new(cluster, credential)))
@@ -116,7 +116,7 @@ pub struct Authenticator {
     loader: Arc<Loader>,
     addresses: Addresses,
     tokens: DashMap<Box<str>, Signed>,
-    /// Among replicas, a certificate is looked up for each request, as its tenant can move.
+    /// Verified certificates. With replicas, a certificate is looked up for each request, as its tenant can move.
     certificates: DashMap<Box<str>, Arc<Signed>>,
 }
 
@@ -125,7 +125,7 @@ impl Authenticator {
         Self { registry, loader, addresses, tokens: DashMap::new(), certificates: DashMap::new() }
     }
 
-    /// Forgets the credentials of tenants that have gone, for as long as it is polled.
+    /// Periodically drops the cached credentials of tenants that are gone. It never returns.
     pub async fn sweep(self: Arc<Self>) {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;
@@ -136,14 +136,14 @@ impl Authenticator {
         }
     }
 
-    pub fn peer(&self, certificate: Option<&[u8]>) -> Peer {
+    pub fn peer(&self, certificate: Option<&[u8]>) -> Handshake {
         let signed = certificate.and_then(|der| self.verify(Credential::Certificate(der))).map(Arc::new);
-        Peer { has_certificate: certificate.is_some(), signed, server_name: None }
+        Handshake { has_certificate: certificate.is_some(), signed, server_name: None }
     }
 
-    pub(super) fn peer_of(&self, caller: &Caller) -> Peer {
+    pub(super) fn handshake_of(&self, caller: &Caller) -> Handshake {
         let signed = caller.encoded_certificate().and_then(|encoded| self.certificate(caller, encoded));
-        Peer {
+        Handshake {
             has_certificate: caller.encoded_certificate().is_some(),
             signed,
             server_name: caller.server_name.clone(),
@@ -202,7 +202,7 @@ impl Authenticator {
         Some(identity)
     }
 
-    pub(super) async fn identify(&self, peer: &Peer, mut request: Box<Parsed>) -> Result<Identified, Stop> {
+    pub(super) async fn identify(&self, peer: &Handshake, mut request: Box<Parsed>) -> Result<Identified, Stop> {
         let now = Timestamp::now();
         let header = take_authorization(request.http.headers_mut());
         let token = header.as_ref().and_then(bearer_token);
@@ -219,7 +219,8 @@ impl Authenticator {
             _ => return Err(anonymous(&request)),
         };
         let Identity { cluster, user, credential } = identity;
-        // Among replicas: a request whose credentials name several tenants can have been routed by another of them.
+        // With replicas, a request whose credentials name several tenants may have been routed to the owner of another
+        // one.
         if !cluster.store.is_owned() {
             return Err(Status::unavailable("the tenant is at another replica").retry_after(1).into());
         }
@@ -231,11 +232,12 @@ impl Authenticator {
             let access = request.info.access(request.http.method());
             rbac::require(&cluster.store, &user, &access).map_err(|refusal| needs_a_token(Some(&refusal)))?;
         }
-        Ok(Identified { pass: CredentialGuard::new(cluster.clone(), credential), cluster, user, request })
+        Ok(Identified { guard: CredentialGuard::new(cluster.clone(), credential), cluster, user, request })
     }
 
-    /// For a request at a tenant's host name. A client that made the handshake itself would have asked for that name.
-    fn is_through_a_proxy(&self, peer: &Peer, headers: &HeaderMap) -> bool {
+    /// Whether a request to a tenant's host name came through a proxy that ends TLS. A client that made the handshake
+    /// itself would have sent that name in SNI.
+    fn is_through_a_proxy(&self, peer: &Handshake, headers: &HeaderMap) -> bool {
         peer.server_name.as_deref().and_then(|name| self.addresses.tenant_in(name)).is_none()
             || SIGNS_OF_A_PROXY.iter().any(|name| headers.contains_key(*name))
     }
@@ -255,7 +257,7 @@ impl Authenticator {
         }
     }
 
-    /// For a request that only its host name ties to a tenant: it has an OIDC token, or is anonymous.
+    /// Authenticates a request whose tenant is known only from its host name. It has an OIDC token, or is anonymous.
     async fn by_name(&self, name: &str, token: Option<&str>) -> Result<Identity, Status> {
         let cluster = self.loader.by_name(name).await.ok_or_else(|| Status::unauthorized("Unauthorized"))?;
         let Some(token) = token else {
@@ -273,7 +275,7 @@ fn refusal(why: &str) -> Status {
     Status::unauthorized(format_args!("Unauthorized: {why}"))
 }
 
-/// With no credential and no host name there is no tenant, so only what is the same for all can be answered.
+/// Answers a request with no credential and no host name. It has no tenant, so only health checks and `/version` work.
 fn anonymous(request: &Parsed) -> Stop {
     match health::serve(&request.info).filter(|_| [Method::GET, Method::HEAD].contains(request.http.method())) {
         Some(response) => Stop::Answered(Box::new(response)),
@@ -281,7 +283,8 @@ fn anonymous(request: &Parsed) -> Stop {
     }
 }
 
-/// It is also a warning, as kubectl shows no more than the code of a failed discovery.
+/// Builds a 401 that explains how to use a token. The advice is also sent as a warning, as kubectl shows only the
+/// status code of a failed discovery.
 fn needs_a_token(as_anonymous: Option<&Status>) -> Stop {
     let more = as_anonymous.map(|refusal| format!(" ({})", refusal.message)).unwrap_or_default();
     let mut response = reply::failure(&refusal(&format!("{TOKEN_CURE}{more}")));
@@ -289,7 +292,7 @@ fn needs_a_token(as_anonymous: Option<&Status>) -> Stop {
     Stop::Answered(Box::new(response))
 }
 
-/// Removes the token from the request, so that nothing further in can pass it on.
+/// Removes the token from the request, so that no later step can forward it.
 fn take_authorization(headers: &mut HeaderMap) -> Option<HeaderValue> {
     let header = headers.remove(AUTHORIZATION);
     let Some(offered) = headers.get(SEC_WEBSOCKET_PROTOCOL).and_then(|offered| offered.to_str().ok()) else {
@@ -304,7 +307,7 @@ fn take_authorization(headers: &mut HeaderMap) -> Option<HeaderValue> {
 }
 
 fn bearer_token(header: &HeaderValue) -> Option<&str> {
-    // `to_str` would go through it a byte at a time.
+    // Faster than `to_str`, which checks one byte at a time.
     let text = str::from_utf8(header.as_bytes()).ok().filter(|text| text.is_ascii())?;
     let (scheme, token) = text.trim().split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())

@@ -29,7 +29,7 @@ pub fn apply(mut identified: Identified) -> Result<Identified> {
     if wanted == User::default() {
         return Ok(identified);
     }
-    if identified.pass.is_anonymous() {
+    if identified.guard.is_anonymous() {
         return Err(Status::new(403, "Forbidden", "an anonymous request cannot impersonate"));
     }
     if wanted.name.is_empty() {
@@ -39,15 +39,15 @@ pub fn apply(mut identified: Identified) -> Result<Identified> {
     if let Some((namespace, name)) = wanted.as_service_account().filter(|_| wanted.groups.is_empty()) {
         wanted.groups = User::service_account(namespace, name).groups;
     }
-    let standing = if wanted.name == user::ANONYMOUS { user::UNAUTHENTICATED } else { user::AUTHENTICATED };
-    if !wanted.is_in(standing) && !wanted.is_in(user::UNAUTHENTICATED) {
-        wanted.groups.push(standing.to_owned());
+    let implied_group = if wanted.name == user::ANONYMOUS { user::UNAUTHENTICATED } else { user::AUTHENTICATED };
+    if !wanted.is_in(implied_group) && !wanted.is_in(user::UNAUTHENTICATED) {
+        wanted.groups.push(implied_group.to_owned());
     }
     identified.user = Arc::new(wanted);
     Ok(identified)
 }
 
-/// The rights that it takes to act as this user.
+/// The permissions that are needed to impersonate this user.
 fn accesses(wanted: &User) -> impl Iterator<Item = Access<'_>> {
     let on = |group, resource, name| Access { verb: "impersonate", group, resource, name, ..Access::default() };
     let user = match wanted.as_service_account() {

@@ -16,11 +16,11 @@ use crate::protocol::request::RequestInfo;
 use crate::status::{Result, Status};
 use crate::telemetry::{Meters, RequestContext, Span, TRACEPARENT, Tracer};
 
-/// What nginx logs when a client has left before its reply.
+/// The status code for a client that has left before its response, as in nginx's log.
 const ABANDONED: u16 = 499;
 const MAX_TEXT_BYTES: usize = 512;
 
-pub struct Observer {
+pub struct RequestObserver {
     pub proxies: Proxies,
     pub meters: Arc<Meters>,
     pub tracer: Option<Arc<Tracer>>,
@@ -28,13 +28,13 @@ pub struct Observer {
 
 /// Where a request has come from.
 #[derive(Clone, Copy)]
-pub(super) struct Source {
-    /// The far end of the client's connection.
+pub(super) struct RequestSource {
+    /// The remote address of the client's connection.
     pub peer: IpAddr,
     pub is_from_a_replica: bool,
 }
 
-impl Observer {
+impl RequestObserver {
     /// Wraps the service of a client's connection.
     pub(super) fn before<S>(
         self: Arc<Self>,
@@ -44,15 +44,15 @@ impl Observer {
     where
         S: Service<Request<Incoming>, Response = Response, Error = Status, Future: Send> + Clone + Send + 'static,
     {
-        let source = Source { peer, is_from_a_replica: false };
-        // Boxed, so that a watch does not keep the memory that it took to begin.
+        let source = RequestSource { peer, is_from_a_replica: false };
+        // Boxed, so that a watch does not keep the memory of the future that started it.
         let observe = move |rest: S, request| self.clone().around(source, request, |own| rest.oneshot(own)).boxed();
         AroundLayer(observe).layer(service)
     }
 
     pub(super) async fn around<B, F: Future<Output = Result<Response>>>(
         self: Arc<Self>,
-        Source { peer, is_from_a_replica }: Source,
+        RequestSource { peer, is_from_a_replica }: RequestSource,
         request: Request<B>,
         serve: impl FnOnce(Request<B>) -> F,
     ) -> Result<Response> {
@@ -72,7 +72,7 @@ impl Observer {
     }
 }
 
-pub(super) fn note_asked(info: &RequestInfo) {
+pub(super) fn record_target(info: &RequestInfo) {
     let (resource, rest) = info.target.as_ref().map_or(("", ""), |target| (&target.resource, &target.rest));
     RequestContext::with(|call| call.set_target(info.verb.as_str(), cut(resource), rest.len()));
 }
@@ -103,7 +103,7 @@ impl RequestRecord<'_> {
             self.meters.answered(verb, code, time);
             "answered"
         };
-        // The query can hold a token, and so can what is meant for a proxied server.
+        // The query can hold a token, and so can the part of the path that is for a proxied server. Neither is logged.
         let whole = self.uri.path();
         let own = asked
             .map_or(Some(before_proxy(whole)), |asked| whole.get(..whole.len().saturating_sub(asked.foreign_bytes)));

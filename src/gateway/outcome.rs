@@ -1,4 +1,4 @@
-//! The stack's outermost step. Whatever happens to a request, it gets a reply, and its audit trail is ended.
+//! The stack's outermost step. It makes sure that every request gets a response, and that its audit trail is ended.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -9,12 +9,12 @@ use http_body_util::{BodyExt, Either};
 use tower::{Service, ServiceExt};
 
 use super::state::ConnectionState;
-use crate::audit::{Auditor, Trail};
+use crate::audit::{AuditTrail, Auditor};
 use crate::protocol::reply::{self, Response};
 use crate::status::{Result, Status};
 use crate::telemetry::RequestContext;
 
-/// An error becomes its `Status`, and a panic costs one request.
+/// Turns an error into a `Status` response. A panic fails only its own request.
 pub async fn answer<S, B>(
     rest: S,
     auditor: Option<Arc<Auditor>>,
@@ -24,12 +24,12 @@ pub async fn answer<S, B>(
 where
     S: Service<http::Request<B>, Response = Response, Error = Status>,
 {
-    let trail = auditor.and_then(|auditor| RequestContext::with(|call| Trail::begin(auditor, call, &request)));
+    let trail = auditor.and_then(|auditor| RequestContext::with(|call| AuditTrail::begin(auditor, call, &request)));
     if let Some(trail) = &trail {
         request.extensions_mut().insert(trail.clone());
     }
     let result = AssertUnwindSafe(rest.oneshot(request)).catch_unwind().await.unwrap_or_else(|_| {
-        trail.iter().for_each(Trail::panicked);
+        trail.iter().for_each(AuditTrail::panicked);
         Err(Status::internal("the request caused a panic; see the server's log"))
     });
     let response = result.unwrap_or_else(|status| reply::failure(&status));

@@ -11,11 +11,11 @@ use tokio_rustls::TlsAcceptor;
 
 use super::batch::Batched;
 use super::connection::{Gateway, HANDSHAKE_TIME};
+use super::flood_guard::FloodGuard;
 use super::routing::Routing;
 use super::state::ConnectionState;
 use super::streams::Streams;
 use super::tls::server_config;
-use super::wire::Wire;
 use crate::auth::serving::Serving;
 use crate::protocol::reply::BoxError;
 use crate::replicas::{CONNECTION_WINDOW, PEER_NAME, Replicas, STREAM_WINDOW};
@@ -46,7 +46,7 @@ async fn serve_replica(
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).ok_or("it has no certificate")?;
     let sender = replicas.sender_of(certificate).await.ok_or("it is not from a replica")?;
     state.leave_anonymous_pool();
-    let (stream, streams) = (Batched::new(Wire::of_replica(stream, state.clone())), Streams::of(state.clone()));
+    let (stream, streams) = (Batched::new(FloodGuard::of_replica(stream, state.clone())), Streams::of(state.clone()));
     let mut http = Builder::new(streams.clone());
     // One connection carries the requests of all the sender's clients, whose limits the sender has applied.
     http.http2()

@@ -1,6 +1,6 @@
-//! Which proxies are believed when they name a client's address.
+//! Decides which proxies are trusted to report a client's address.
 
-mod protocol;
+pub(super) mod protocol;
 
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
@@ -16,9 +16,9 @@ const MAX_PROXIES: usize = 16;
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Proxies {
-    /// Those that end TLS, and add their client's address to `X-Forwarded-For`.
+    /// The proxies that end TLS, and add their client's address to `X-Forwarded-For`.
     pub forwarded_for: Vec<AddressRange>,
-    /// Those that begin a connection with a header of the PROXY protocol.
+    /// The proxies that begin a connection with a header of the PROXY protocol.
     pub protocol: Vec<AddressRange>,
 }
 
@@ -50,8 +50,8 @@ fn is_among(ranges: &[AddressRange], address: IpAddr) -> bool {
 }
 
 impl Proxies {
-    /// The addresses through which a request came to `peer`, the client's first. Each is named by a trusted proxy, so
-    /// what a client wrote itself is left out.
+    /// The addresses that a request passed before `peer`, starting with the client's. Only those that a trusted proxy
+    /// reported are included, so a client cannot forge any.
     pub(super) fn before(&self, peer: IpAddr, headers: &HeaderMap) -> Vec<IpAddr> {
         let mut addresses = Vec::new();
         if !is_among(&self.forwarded_for, peer) {
@@ -70,7 +70,7 @@ impl Proxies {
     }
 }
 
-/// Some proxies add the port.
+/// Parses one entry of `X-Forwarded-For`. Some proxies add a port to it.
 fn address_in(entry: &[u8]) -> Option<IpAddr> {
     let text = str::from_utf8(entry).ok()?.trim();
     let address = text.parse::<IpAddr>().or_else(|_| text.parse::<SocketAddr>().map(|with_port| with_port.ip()));

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::forward::{self, Caller, Routed};
 use super::identity::Authenticator;
-use super::observer::{Observer, Source};
+use super::observer::{RequestObserver, RequestSource};
 use super::state::ConnectionState;
 use crate::audit::Auditor;
 use crate::protocol::reply::{self, Response};
@@ -66,12 +66,13 @@ pub struct Router {
     pub rpc: Arc<PeerRpc>,
     pub authenticator: Arc<Authenticator>,
     pub auditor: Option<Arc<Auditor>>,
-    pub observer: Arc<Observer>,
+    pub observer: Arc<RequestObserver>,
     pub stopping: CancellationToken,
 }
 
 impl Router {
-    /// A watch or a log lasts for long, and may well end because this replica stops.
+    /// Whether this replica may stop right after this response. That is so if it is draining, and for a watch or a log,
+    /// which may well end because the replica stops.
     fn may_stop_after(&self, response: &Response) -> bool {
         response.headers().contains_key("x-accel-buffering")
             || self.ownership.replicas().is_some_and(|own| !own.is_ready())
@@ -107,13 +108,14 @@ impl Router {
                 Ok(*response)
             }
             Routed::Here(request, _in_flight) => {
-                let peer = Arc::new(self.authenticator.peer_of(caller));
+                let peer = Arc::new(self.authenticator.handshake_of(caller));
                 super::stack(self.authenticator.clone(), self.auditor.clone(), peer, state).oneshot(*request).await
             }
         }
     }
 
-    /// A key or a name that is not known may be of a tenant that another replica has just made.
+    /// Finds a request's tenant. An unknown key or name may belong to a tenant that another replica has just created,
+    /// so this catches up and tries again.
     async fn tenant_of(&self, caller: &Caller, request: &Request<Incoming>) -> Result<Option<Uuid>> {
         let Some(hint) = self.authenticator.hint(caller, request) else { return Ok(None) };
         if let Some(tenant) = hint.tenant(&self.registry) {
@@ -126,7 +128,7 @@ impl Router {
     /// Answers a request on another replica's connection: a forwarded one, or a peer RPC.
     async fn answer_replica(&self, state: &Arc<ConnectionState>, mut request: Request<Incoming>) -> Result<Response> {
         if let Some(caller) = Caller::take(&mut request) {
-            let source = Source { peer: caller.address.ip(), is_from_a_replica: true };
+            let source = RequestSource { peer: caller.address.ip(), is_from_a_replica: true };
             let answer = |request| self.answer_among_replicas(&caller, state.carrying(caller.address), request);
             return self.observer.clone().around(source, request, answer).await;
         }

@@ -18,7 +18,7 @@ use crate::api::STALL_TIME;
 use crate::limits::current_account;
 use crate::protocol::reply::{self, Body};
 
-/// In place of [`STALL_TIME`], while the tenant's unread replies fill their room.
+/// Replaces [`STALL_TIME`] while the tenant's unread responses are at their memory limit.
 const BRIEF_STALL: Duration = Duration::from_secs(2);
 
 tokio::task_local! {
@@ -52,9 +52,9 @@ pub fn unless_stalled<F: Future>(serving: F) -> impl Future<Output = Option<F::O
                     tracing::debug!("closing a reply whose client has stopped reading");
                     return Poll::Ready(None);
                 }
-                let next_look = (now + BRIEF_STALL).min(since + STALL_TIME);
-                let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(next_look)));
-                timer.as_mut().reset(next_look);
+                let next_check = (now + BRIEF_STALL).min(since + STALL_TIME);
+                let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(next_check)));
+                timer.as_mut().reset(next_check);
                 ready!(timer.as_mut().poll(context));
             }
         })

@@ -1,4 +1,4 @@
-//! Tracks which tenant a connection is charged to. It counts as anonymous until it shows a credential.
+//! Tracks which tenant a connection is charged to. It counts as anonymous until it presents a credential.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -20,8 +20,8 @@ const MAX_ANONYMOUS: u64 = 4096;
 /// How long a connection stays open after its credential is revoked. A 401 says more than a closed connection.
 const TIME_AFTER_REVOCATION: Duration = Duration::from_secs(15);
 
-/// The connections that have shown no credential yet. When the pool is full the oldest is closed, so a new one always
-/// fits.
+/// The connections that have presented no credential yet. When the pool is full the oldest is closed, so a new one
+/// always fits.
 pub struct AnonymousPool {
     account: Arc<UsageAccount>,
     capacity: usize,
@@ -56,8 +56,8 @@ impl AnonymousPool {
             owner: OnceLock::new(),
             is_shared: AtomicBool::new(false),
             owner_changed: AtomicBool::new(false),
-            pass: OnceLock::new(),
-            has_pass: Notify::new(),
+            guard: OnceLock::new(),
+            has_guard: Notify::new(),
             kept: Mutex::default(),
             carrier: None,
         })
@@ -67,7 +67,7 @@ impl AnonymousPool {
 /// One connection. It lives as long as the socket does, through an upgrade too.
 pub struct ConnectionState {
     socket_address: SocketAddr,
-    /// From a PROXY header.
+    /// The client's address from a PROXY header.
     pub relayed_for: OnceLock<SocketAddr>,
     /// Cancelled to close the connection.
     pub close: CancellationToken,
@@ -77,11 +77,12 @@ pub struct ConnectionState {
     /// It has carried more than one tenant's requests, so it is a proxy's.
     is_shared: AtomicBool,
     owner_changed: AtomicBool,
-    /// The first credential that it showed, until the connection's task has taken that over.
-    pass: OnceLock<Mutex<Option<CredentialGuard>>>,
-    has_pass: Notify,
+    /// The first credential that the connection presented. The connection's task takes it out to watch for a
+    /// revocation.
+    guard: OnceLock<Mutex<Option<CredentialGuard>>>,
+    has_guard: Notify,
     kept: Mutex<Vec<Box<dyn Send>>>,
-    /// The connection from another replica, if this stands for a client's connection to that one.
+    /// For a forwarded request, the connection from the other replica on which it arrived.
     carrier: Option<Arc<ConnectionState>>,
 }
 
@@ -102,8 +103,8 @@ impl ConnectionState {
             owner: OnceLock::new(),
             is_shared: AtomicBool::new(true),
             owner_changed: AtomicBool::new(false),
-            pass: OnceLock::new(),
-            has_pass: Notify::new(),
+            guard: OnceLock::new(),
+            has_guard: Notify::new(),
             kept: Mutex::default(),
             carrier: Some(self.clone()),
         })
@@ -138,20 +139,21 @@ impl ConnectionState {
         }
     }
 
-    /// Records a credential that the connection has shown. Only the first counts.
-    pub fn set_credential(&self, pass: &CredentialGuard) {
-        if self.pass.get().is_none() && self.pass.set(Mutex::new(Some(pass.clone()))).is_ok() {
-            self.has_pass.notify_one();
+    /// Records a credential that the connection has presented. Only the first counts.
+    pub fn set_credential(&self, guard: &CredentialGuard) {
+        if self.guard.get().is_none() && self.guard.set(Mutex::new(Some(guard.clone()))).is_ok() {
+            self.has_guard.notify_one();
         }
     }
 
-    /// Returns a while after its credential has been revoked, so that its holder cannot keep the tenant's connections.
+    /// Returns some time after the connection's credential has been revoked, so that its holder cannot keep using up
+    /// the tenant's connections.
     pub async fn until_revoked(&self) {
-        self.has_pass.notified().await;
-        let pass = self.pass.get().and_then(|pass| pass.lock().take());
-        if let Some(pass) = pass {
-            Box::pin(pass.clone().ended()).await;
-            if pass.is_revoked() && !self.is_shared.load(Relaxed) {
+        self.has_guard.notified().await;
+        let guard = self.guard.get().and_then(|guard| guard.lock().take());
+        if let Some(guard) = guard {
+            Box::pin(guard.clone().ended()).await;
+            if guard.is_revoked() && !self.is_shared.load(Relaxed) {
                 return tokio::time::sleep(TIME_AFTER_REVOCATION).await;
             }
         }
@@ -177,7 +179,8 @@ impl ConnectionState {
         self.owner.get().map(|(owner, _)| owner).filter(|_| !self.is_shared.load(Relaxed))
     }
 
-    /// The connection's task calls this before each poll, to have its work charged to the owner. A proxy's is nobody's.
+    /// The connection's task calls this before each poll, to charge its CPU time to the owner. A proxy's connection is
+    /// charged to no tenant.
     pub fn charge_owner(&self) {
         if let Some(owner) = self.sole_owner() {
             limits::work_for(Some(owner.clone()));

@@ -10,7 +10,8 @@ use super::stall::unless_stalled;
 use super::state::ConnectionState;
 use crate::limits::{begin_here, current_account, paced};
 
-/// Runs each under [`unless_stalled`], and until it shows its tenant at its connection's pace.
+/// The executor for HTTP/2 streams. It runs each under [`unless_stalled`], and charges it to the connection's account
+/// until its tenant is known.
 #[derive(Clone)]
 pub struct Streams(Arc<StreamCounts>);
 
@@ -33,7 +34,7 @@ impl Streams {
         Self(Arc::new(StreamCounts { state, any_has_begun: AtomicBool::new(false), open: AtomicUsize::new(0) }))
     }
 
-    /// If so, the connection speaks HTTP/2.
+    /// Whether any stream has started, which means that the connection speaks HTTP/2.
     pub fn any_has_begun(&self) -> bool {
         self.0.any_has_begun.load(Relaxed)
     }
@@ -49,7 +50,7 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams
         self.0.open.fetch_add(1, Relaxed);
         let open = Open(self.0.clone());
         let serving = unless_stalled(stream).map(move |_| drop(open));
-        // Whatever runs in the connection's task holds up its other streams, which must not be another tenant's.
+        // Work in the connection's task delays its other streams, so it is done there only if all are one tenant's.
         if self.0.state.sole_owner().is_some() {
             begin_here(serving);
         } else {

@@ -1,5 +1,5 @@
-//! The gateway's TLS: serving certificates that no tenant has a say in, and client certificates that are judged
-//! afterwards.
+//! The gateway's TLS config. Tenants cannot influence the serving certificates, and client certificates are verified
+//! after the handshake.
 
 use std::sync::Arc;
 
@@ -18,13 +18,13 @@ pub fn server_config(serving: Arc<Serving>) -> anyhow::Result<Arc<ServerConfig>>
     let provider = Arc::new(aws_lc_rs::default_provider());
     let mut config = ServerConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(Arc::new(HoldsItsKey(provider)))
+        .with_client_cert_verifier(Arc::new(AnyClientCertificate(provider)))
         .with_cert_resolver(Arc::new(ByName(serving)));
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config))
 }
 
-/// Pods dial an IP and send no name, so they get Lodger's own certificate.
+/// Picks the serving certificate by SNI. Pods dial an IP and send no name, so they get Lodger's own certificate.
 struct ByName(Arc<Serving>);
 
 impl std::fmt::Debug for ByName {
@@ -40,14 +40,14 @@ impl ResolvesServerCert for ByName {
     }
 }
 
-/// Takes any client certificate whose key the client holds. Which tenant signed it, if any, is settled after the
+/// Accepts any client certificate whose key the client holds. Which tenant signed it, if any, is checked after the
 /// handshake, so that an unknown client gets a 401 and not a broken connection.
 #[derive(Debug)]
-struct HoldsItsKey(Arc<CryptoProvider>);
+struct AnyClientCertificate(Arc<CryptoProvider>);
 
 type Signature = Result<HandshakeSignatureValid, Error>;
 
-impl ClientCertVerifier for HoldsItsKey {
+impl ClientCertVerifier for AnyClientCertificate {
     fn client_auth_mandatory(&self) -> bool {
         false
     }

@@ -12,11 +12,11 @@ use crate::status::{Result, Status};
 use crate::telemetry::VERSION;
 
 pub const HEADER: HeaderName = HeaderName::from_static("lodger-protocol");
-/// What this version's commands speak.
+/// The protocol version that this release's commands speak.
 pub const PROTOCOL: u32 = 1;
 const UNDERSTOOD: RangeInclusive<u32> = 1..=PROTOCOL;
 
-/// Any command may ask for the version.
+/// Refuses a command whose protocol this server does not understand. `/version` is exempt.
 pub(super) fn check(identified: Identified) -> Result<Identified> {
     let request = &identified.request;
     let Some(spoken) = request.http.headers().get(HEADER).filter(|_| request.info.path != "/version") else {

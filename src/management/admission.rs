@@ -9,12 +9,14 @@ use super::scheduler::HostScheduler;
 use super::staging::Staging;
 use super::{authorization, clone};
 use crate::cluster::{Attributes, Cluster, Staged};
+use crate::oidc;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::store::Change;
 use crate::tenant::hosts::{host_condition, import_condition};
-use crate::tenant::{GROUP, HOSTS, HostConnector, TenantRecord, TenantSpec, TenantView, host_named_in, readiness};
-use crate::{oidc, unstructured};
+use crate::tenant::{
+    GROUP, HOSTS, HostConnector, MetadataView, TenantRecord, TenantSpec, TenantView, host_named_in, readiness,
+};
 
 pub struct Admission {
     pub connector: Arc<HostConnector>,
@@ -64,27 +66,28 @@ impl Admission {
         if staged.old.is_some() {
             return Ok(());
         }
-        let uid = unstructured::text(tenant, "metadata.uid").parse().map_err(Status::internal)?;
+        let uid = MetadataView::of(tenant)?.uid.parse().map_err(Status::internal)?;
         let record = TenantRecord::generate(staged.lock.key().name(), uid).map_err(Status::internal)?;
         staged.also.push(Change::put_record(&cluster.store.lock(&TenantRecord::key(uid)).await?, &record)?);
-        let spec = TenantSpec::deserialize(&tenant["spec"])?;
+        let spec = TenantSpec::of_value(tenant)?;
         readiness::set_initial(tenant, !spec.manifests.is_empty() || (spec.clone_of.is_some() && connected.is_some()));
         if let Some(source) = &spec.clone_of {
             let host = self.connector.hosts.default_host().cloned();
-            let (image, unshared) = clone::image(&self.staging, host, source, &record, &staged.user).await?;
+            let (dump, unshared) = clone::objects(&self.staging, host, source, &record, &staged.user).await?;
             clone::set_condition(tenant, &unshared);
             if !staged.dry_run {
-                staged.also.push(Change::delete(&self.staging.stage(cluster, &record, image).await?));
+                staged.also.push(Change::delete(&self.staging.stage(cluster, &record, dump).await?));
             }
         }
         Ok(())
     }
 }
 
-/// Only a new issuer is checked, so that a Tenant can still be written after the config has changed.
+/// Refuses an OIDC issuer whose keys may not be fetched. Only a new issuer is checked, so that a Tenant can still be
+/// written after the config has changed.
 async fn require_allowed_issuer(management: &Cluster, staged: &Staged) -> Result<()> {
     let Some(new) = &staged.new else { return Ok(()) };
-    let Some(new) = TenantSpec::deserialize(&new["spec"])?.settings.oidc else { return Ok(()) };
+    let Some(new) = TenantSpec::of_value(new)?.settings.oidc else { return Ok(()) };
     let old = staged.old.as_deref().map(TenantSpec::of).transpose()?.and_then(|old| old.settings.oidc);
     if old.is_some_and(|old| old.issuer == new.issuer) {
         return Ok(());

@@ -1,7 +1,7 @@
-//! Who may do what to a Tenant, beyond what RBAC's usual verbs say.
+//! Authorizes actions on a Tenant, beyond RBAC's usual verbs.
 //!
-//! The verb `own` allows creating tenants and using those of which one is `spec.owner`. What else it takes
-//! to set each field of the spec, such as the verb `configure`, is in [`fields`].
+//! The verb `own` allows a user to create tenants, and to use those whose `spec.owner` is that user. The further
+//! permissions that each field of the spec needs, such as the verb `configure`, are in [`fields`].
 
 mod fields;
 pub mod quota;
@@ -20,11 +20,11 @@ use crate::store::{Key, Object, Store};
 use crate::tenant::{FINALIZER, GROUP, OWNER_FIELD, TENANTS, TenantSpec};
 use crate::user::User;
 
-/// The group that may own tenants from the start.
+/// The group that is allowed to own tenants by default.
 pub const ACCOUNTS: &str = "lodger:accounts";
 const OWNER_ROLE: &str = "lodger:tenant-owner";
 
-/// The management API has these among its default objects.
+/// The ClusterRole and the binding that let accounts own tenants. They are default objects of the management API.
 pub fn default_objects() -> Vec<Value> {
     let (api_version, metadata) = (format!("{}/v1", rbac::GROUP), json!({"name": OWNER_ROLE}));
     let named = |kind, name| json!({"apiGroup": rbac::GROUP, "kind": kind, "name": name});
@@ -38,7 +38,7 @@ pub fn default_objects() -> Vec<Value> {
     ]
 }
 
-/// The term that picks the user's own tenants, if an owner has this access to them.
+/// Returns the field selector term for the user's own tenants, if the verb `own` grants this access to them.
 pub fn confine(store: &Store, user: &User, access: &Access) -> Option<FieldTerm> {
     let is_not_anothers =
         || store.get(&Key::new(TENANTS, "", access.name)).is_none_or(|tenant| is_owner(user, &tenant));
@@ -54,7 +54,7 @@ pub fn confine(store: &Store, user: &User, access: &Access) -> Option<FieldTerm>
     may_own.then(|| FieldTerm { field: OWNER_FIELD.to_owned(), value: user.name.clone(), equal: true })
 }
 
-/// Whether the user could get the kubeconfig of this very Tenant's administrator, and so read all that it holds.
+/// Whether the user could get the administrator's kubeconfig of this Tenant, and so read all of its objects.
 pub fn may_open(store: &Store, user: &User, tenant: &Object) -> bool {
     Requester { store, user, tenant: tenant.name() }.has(Permission::Open, is_owner(user, tenant))
 }
@@ -113,8 +113,8 @@ struct Tenant {
     spec: TenantSpec,
 }
 
-/// Checks the revision that is being replaced, as the name may have passed to another owner since [`confine`].
-/// `has_grants` says whether the config gives something of the host's to a tenant of this name.
+/// Authorizes a write against the revision that it replaces, as the name may have passed to another owner since
+/// [`confine`]. `has_grants` says whether the config grants host resources to a tenant of this name.
 pub fn authorize_write(write: &Attributes, new: Option<&Value>, has_grants: bool) -> Result<()> {
     let requester = Requester { store: write.store, user: write.user, tenant: write.key.name() };
     let verbs: &[&str] = match write.operation {
@@ -142,7 +142,7 @@ pub fn authorize_write(write: &Attributes, new: Option<&Value>, has_grants: bool
     }
     let Some(new) = new.map(Tenant::deserialize).transpose()? else { return Ok(()) };
     let require = |permission, field: &str| {
-        // A new tenant holds nothing but what its creator puts in.
+        // A new tenant holds only what its creator puts in, so the creator needs no permission to open it.
         let is_met = (is_new && permission == Permission::Open) || requester.has(permission, is_owner);
         if is_met { Ok(()) } else { Err(requester.lacks(permission, field)) }
     };
@@ -158,7 +158,7 @@ pub fn authorize_write(write: &Attributes, new: Option<&Value>, has_grants: bool
     let changes_owners = old.owner_references.unwrap_or_default() != new.owner_references.unwrap_or_default();
     let old_finalizers = if is_new { vec![FINALIZER.to_owned()] } else { old.finalizers.unwrap_or_default() };
     let changes_finalizers = old_finalizers != new.finalizers.unwrap_or_default();
-    // With these, an owner could hold up the deletion of its own tenant or another's.
+    // With these fields, an owner could block the deletion of its own tenant or another's.
     for (field, is_changed) in [("finalizers", changes_finalizers), ("ownerReferences", changes_owners)] {
         if is_changed && is_confined && !may_configure() {
             return Err(requester.forbidden(format_args!("cannot set metadata.{field}")));

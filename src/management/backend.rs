@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::admission::Admission;
-use super::routes::Routes;
+use super::routes::ManagementRoutes;
 use super::{authorization, usage};
 use crate::auth::rbac::Access;
 use crate::cluster::{Attributes, Authorized, Backend, Cluster, ManagementApi, Staged};
@@ -21,10 +21,11 @@ use crate::user::User;
 
 pub struct Handlers {
     pub admission: Admission,
-    pub routes: Routes,
+    pub routes: ManagementRoutes,
 }
 
-/// The reference is weak because the handlers reach the cluster that holds this, and set late for the same reason.
+/// The backend of the management API's cluster. Its reference to the handlers is weak and set late, because the
+/// handlers refer to the cluster that holds it.
 #[derive(Default)]
 pub struct ManagementBackend(OnceLock<Weak<Handlers>>);
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::authorization;
@@ -16,7 +17,7 @@ use crate::tenant::{GROUP, TENANTS, TenantRecord};
 use crate::unstructured;
 use crate::user::User;
 
-/// The condition whose message has, a line each, what the clone could not share with its source.
+/// The condition whose message lists, one to a line, what the clone could not share with its source.
 pub const CLONED: &str = "Cloned";
 const MOST_LINES: usize = 50;
 
@@ -29,7 +30,7 @@ pub fn set_condition(tenant: &mut Value, unshared: &[String]) {
 }
 
 /// The source's objects with new UIDs, and a list of what the clone cannot share with it.
-pub async fn image(
+pub async fn objects(
     staging: &Staging,
     host: Option<Arc<Host>>,
     source: &str,
@@ -47,26 +48,31 @@ pub async fn image(
         ));
     }
     let record = TenantRecord::of(store, &tenant)?.ok_or_else(missing)?;
-    let mut image = staging.image_of(&record).await?.ok_or_else(missing)?;
+    let mut dump = staging.dump_of(&record).await?.ok_or_else(missing)?;
     let (from, to) = (staging.stores.defaults_of(&record)?, staging.stores.defaults_of(clone)?);
     let renewing = tokio::task::spawn_blocking(move || {
-        image.revision = Revision::BASE;
-        image.remove(|object| object.is_record() || object.key().resource() == "events");
-        image.renew_uids(&from, &to)?;
-        remove_tokens(&mut image)?;
-        let unshared = host.map_or(Ok(Vec::new()), |host| rehoming::cloned(&host.config, &mut image))?;
-        Ok((image, unshared))
+        dump.revision = Revision::BASE;
+        dump.remove(|object| object.is_record() || object.key().resource() == "events");
+        dump.renew_uids(&from, &to)?;
+        remove_tokens(&mut dump)?;
+        let unshared = host.map_or(Ok(Vec::new()), |host| rehoming::cloned(&host.config, &mut dump))?;
+        Ok((dump, unshared))
     });
     renewing.await.map_err(Status::internal)?
 }
 
-/// Service account tokens authenticate to the source. A controller issues new ones in the clone.
-fn remove_tokens(image: &mut Dump) -> Result<()> {
-    for stored in image.list("secrets") {
-        let mut secret: Value = stored.view()?;
-        if secret["type"] == TOKEN_TYPE {
+/// Removes service account tokens, which authenticate to the source. A controller issues new ones in the clone.
+fn remove_tokens(dump: &mut Dump) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Secret {
+        #[serde(rename = "type")]
+        type_: Option<String>,
+    }
+    for stored in dump.list("secrets") {
+        if stored.view::<Secret>()?.type_.as_deref() == Some(TOKEN_TYPE) {
+            let mut secret: Value = stored.view()?;
             unstructured::remove(&mut secret, "data.token");
-            image.put(stored.key(), &secret)?;
+            dump.put(stored.key(), &secret)?;
         }
     }
     Ok(())

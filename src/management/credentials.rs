@@ -48,7 +48,7 @@ impl Credentials {
             return Err(CredentialGuard::refusal());
         }
         let action = action.to_owned();
-        // A task of its own outlives the request, so what has been committed takes effect.
+        // Spawned, so that a committed change takes effect even if the client disconnects.
         let answer = tokio::spawn(crate::telemetry::carried(async move {
             let (kind, spec, status) = match action.as_str() {
                 "kubeconfig" => {
@@ -80,7 +80,8 @@ impl Credentials {
     }
 }
 
-/// A field outside `spec` is refused, as a request for a user must not be taken for one for the administrator.
+/// Parses the `spec` of a request. A field outside `spec` is refused, because a misplaced `user` would otherwise yield
+/// a credential for the administrator.
 fn spec_of<T: DeserializeOwned>(request: Value) -> Result<T> {
     let mut fields = serde_json::Map::deserialize(request).map_err(Status::bad_request)?;
     let spec = fields.remove("spec").unwrap_or_else(|| json!({}));

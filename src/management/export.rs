@@ -23,9 +23,9 @@ use crate::unstructured;
 
 const EXPORTS: &str = "exports.lodger.dev";
 const EXPORTED: &str = "KubeconfigExported";
-/// The Secret is not watched, as it may lie where Lodger has no right to.
+/// The Secret is polled, as Lodger may have no permission to watch its namespace.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(300);
-/// Half of a credential's life.
+/// The kubeconfig is renewed after half of its credential's lifetime.
 const RENEWAL_SECONDS: i64 = 180 * 24 * 3600;
 
 #[derive(Serialize, Deserialize)]
@@ -33,8 +33,8 @@ const RENEWAL_SECONDS: i64 = 180 * 24 * 3600;
 struct ExportRecord {
     #[serde(flatten)]
     export: Export,
-    #[serde(default)]
-    is_made: bool,
+    #[serde(default, rename = "isMade")]
+    is_created: bool,
 }
 
 fn key_of(uid: &str) -> Key {
@@ -106,27 +106,28 @@ impl RemovalHook for Exporter {
 }
 
 impl Exporter {
-    /// Makes the host hold the Secret that the Tenant asks for and no other, and says whether it asks for one.
+    /// Creates or updates the Secret that the Tenant asks for, and deletes any earlier one. Returns whether it asks for
+    /// one.
     async fn reconcile(&self, cluster: &Cluster) -> Result<bool> {
         let store = &self.registry.management().store;
         let lock = store.lock(&key_of(&cluster.uid.to_string())).await?;
         let spec = self.registry.tenant_of(cluster).map(|tenant| TenantSpec::of(&tenant)).transpose()?;
         let wanted = spec.and_then(|spec| spec.export_kubeconfig);
         let recorded: Option<ExportRecord> = lock.current().map(|record| record.record()).transpose()?;
-        let (host, mut is_made) = (self.hosts.default_host(), recorded.as_ref().is_some_and(|own| own.is_made));
+        let (host, mut is_created) = (self.hosts.default_host(), recorded.as_ref().is_some_and(|own| own.is_created));
         if recorded.as_ref().map(|own| own.export.path()) != wanted.as_ref().map(Export::path) {
             if let Some((host, old)) = host.zip(recorded) {
                 host.exports.withdraw_export(cluster.uid, &old.export).await?;
             }
-            is_made = false;
-            let new = wanted.clone().map(|export| Change::put_record(&lock, &ExportRecord { export, is_made }));
+            is_created = false;
+            let new = wanted.clone().map(|export| Change::put_record(&lock, &ExportRecord { export, is_created }));
             store.commit(vec![new.unwrap_or_else(|| Ok(Change::delete(&lock)))?]).await?;
         }
         let Some(export) = wanted else { return Ok(false) };
         let host = host.ok_or_else(|| Status::bad_request("this Lodger has no host"))?;
-        self.export(host, cluster, &export, !is_made).await?;
-        if !is_made {
-            store.commit(vec![Change::put_record(&lock, &ExportRecord { export, is_made: true })?]).await?;
+        self.export(host, cluster, &export, !is_created).await?;
+        if !is_created {
+            store.commit(vec![Change::put_record(&lock, &ExportRecord { export, is_created: true })?]).await?;
         }
         Ok(true)
     }

@@ -16,7 +16,7 @@ use crate::tenant::{Certificates, Expiries, Registry, TenantRecord};
 
 const DEFAULT_OVERLAP: Duration = DAY.saturating_mul(30);
 
-/// The `spec` of a Revocation: one of the two.
+/// The `spec` of a Revocation. Exactly one of the two fields must be set.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Revocation {
@@ -76,7 +76,7 @@ impl KeyManager {
         Ok(())
     }
 
-    /// Returns when the earlier keys retire.
+    /// Rotates a key, and returns the time at which the earlier keys retire.
     pub async fn rotate(&self, cluster: &Arc<Cluster>, rotation: &Rotation) -> Result<Timestamp> {
         let (overlap, now) = (rotation.overlap_seconds.map_or(DEFAULT_OVERLAP, Duration::from_secs), Timestamp::now());
         if overlap > AUTHORITY_LIFETIME {

@@ -13,7 +13,7 @@ use crate::tenant::GROUP;
 
 const VERSION: &str = "v1alpha1";
 
-/// Tenants, hosts, and what it takes to give other accounts rights over them.
+/// The management API's catalog: Tenants, Hosts, and the built-in resources that are needed to grant access to them.
 pub fn catalog() -> Arc<Catalog> {
     let is_served = |group: &str, plural: &str| match group {
         "" => ["configmaps", "events", "namespaces", "secrets", "serviceaccounts"].contains(&plural),
@@ -24,7 +24,7 @@ pub fn catalog() -> Arc<Catalog> {
     Arc::new(Catalog::new(builtin.cloned().chain([host::resource(), tenant::resource()]).collect()))
 }
 
-/// A cluster-scoped kind of the management API. A subresource is a name, a kind and verbs.
+/// Builds a cluster-scoped resource of the management API. Each subresource is given as its name, kind and verbs.
 pub fn served(
     kind: &str,
     subresources: &[(&str, &str, &str)],

@@ -32,12 +32,12 @@ pub struct KubeconfigRequest {
 }
 
 impl KubeconfigRequest {
-    /// For a client on this machine, which reaches the gateway where it listens.
+    /// Issues a kubeconfig for a client on this machine, which reaches the gateway at its listening address.
     pub fn kubeconfig(&self, cluster: &Cluster, server: &str) -> Result<String> {
         self.render(cluster, server, &cluster.installation.ca_bundle.load())
     }
 
-    /// With the address that the operator has given out, if there is one.
+    /// Issues a kubeconfig with the public address, if the operator has configured one.
     pub fn public_kubeconfig(&self, cluster: &Cluster, endpoints: &PublicEndpoints) -> Result<String> {
         match endpoints.of(cluster) {
             Some((server, trusted)) => self.render(cluster, &server, &trusted),
@@ -84,7 +84,7 @@ pub struct PublicEndpoints {
 }
 
 impl PublicEndpoints {
-    /// The address that the operator has given out, and the CAs to trust there.
+    /// The configured public address of a cluster, and the CAs to trust there.
     pub fn of(&self, cluster: &Cluster) -> Option<(String, String)> {
         let server = cluster.own_url.clone().or_else(|| self.addresses.shared(&self.url))?;
         let trusted = self.certificates.clients_trust(&server);

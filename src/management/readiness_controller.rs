@@ -1,4 +1,5 @@
-//! The controller that has a new, moved or restored tenant prepared by its owner, and then marks its Tenant ready.
+//! The controller that asks the owner of a new, moved or restored tenant to prepare it, and then marks its Tenant
+//! ready.
 
 use std::sync::Arc;
 
@@ -9,11 +10,11 @@ use crate::controllers::{Controller, Next};
 use crate::replicas::PeerRequest;
 use crate::status::Result;
 use crate::store::{Event, Key, Object};
-use crate::tenant::{Loader, PeerRpc, Registry, TENANTS, readiness};
+use crate::tenant::{Loader, MetadataView, PeerRpc, Registry, TENANTS, readiness};
 
 fn is_pending(tenant: &Object) -> bool {
     !tenant.meta().is_deleting()
-        && tenant.view().is_ok_and(|tenant| readiness::is_unprepared(&tenant) || readiness::is_arriving(&tenant))
+        && tenant.view().is_ok_and(|tenant| readiness::is_unprepared(&tenant) || readiness::is_rehoming(&tenant))
 }
 
 pub struct ReadinessController {
@@ -24,7 +25,8 @@ pub struct ReadinessController {
 
 impl Controller for ReadinessController {
     const NAME: &'static str = "tenant-preparation";
-    /// All tenants' keys are the management API's, and a call may wait on a tenant's webhook.
+    /// There are many workers, because all keys belong to one cluster, the management API, and a call may wait for a
+    /// tenant's webhook.
     const WORKERS: (usize, usize) = (256, 256);
 
     fn changed(&self, _: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
@@ -45,14 +47,14 @@ impl Controller for ReadinessController {
         };
         let uid = self.loader.cluster_of(&tenant).await?.uid;
         let outcome = self.rpc.call_owner(uid, PeerRequest::Prepare { tenant: uid }).await;
-        let was_ready = readiness::is_arriving(&tenant.view()?);
+        let was_ready = readiness::is_rehoming(&tenant.view()?);
         let obstacle = outcome.as_ref().err().map(|status| {
             // An apply that does not fit its schema is a 500 too, with no reason.
             let is_transient =
                 (status.code >= 500 && !status.reason.is_empty()) || status.code == 429 || status.is_conflict();
             (
                 if was_ready {
-                    readiness::ARRIVING
+                    readiness::REHOMING
                 } else if is_transient {
                     readiness::PREPARING
                 } else {
@@ -62,7 +64,7 @@ impl Controller for ReadinessController {
             )
         });
         let report = |newest: &mut Value| {
-            if newest["metadata"]["generation"] == tenant.meta().generation {
+            if MetadataView::of(newest).is_ok_and(|newest| newest.generation == tenant.meta().generation) {
                 readiness::set(newest, obstacle);
             }
         };

@@ -16,22 +16,23 @@ use crate::replicas::PeerRequest;
 use crate::status::{Result, Status, Subject};
 use crate::store::{Change, Dump, Key, Object};
 use crate::tenant::hosts::{host_condition, import_condition};
-use crate::tenant::snapshot::{Owner, Section};
+use crate::tenant::snapshot::{Section, SectionOwner};
 use crate::tenant::{
     API_VERSION, ConnectedHost, FINALIZER, GROUP, HOSTS, HostConnector, Loader, PeerRpc, Registry, TENANTS,
     TenantRecord, TenantSpec, TenantView, host_named_in, readiness,
 };
 use crate::unstructured;
 
-/// An old `ttl` might be up already, and the tenant is not to move unasked.
+/// The fields that a restore in place does not overwrite. An old `ttl` might have expired already, and a restore must
+/// not move the tenant.
 const KEPT_IN_PLACE: [&str; 4] = ["spec.host", "spec.hostSelector", "spec.manifests", "spec.ttl"];
 
 #[derive(Clone, Copy)]
 pub struct RestoreOptions {
     pub replace: bool,
-    /// Takes what another installation has of the tenant on the host.
+    /// Takes over the tenant's host objects from another installation.
     pub take_over: bool,
-    /// Only says whether it would be refused, once any namesake has been deleted.
+    /// Only reports whether the restore would be refused once any tenant of the same name has been deleted.
     pub dry_run: bool,
 }
 
@@ -48,25 +49,25 @@ impl Restorer {
     /// Runs on the owner of the management API, and returns warnings.
     pub async fn restore(
         &self,
-        Section { owner, mut image }: Section,
+        Section { owner, mut dump }: Section,
         RestoreOptions { replace, take_over, dry_run }: RestoreOptions,
     ) -> Result<Vec<String>> {
         let (object, record) = match owner {
-            Owner::Tenant { object, record } => (object, record),
-            Owner::Installation(_) if dry_run => return Ok(Vec::new()),
-            Owner::Installation(_) => return self.restore_management(&image, replace).await,
+            SectionOwner::Tenant { object, record } => (object, record),
+            SectionOwner::Installation(_) if dry_run => return Ok(Vec::new()),
+            SectionOwner::Installation(_) => return self.restore_management(&dump, replace).await,
         };
         let (management, uid) = (self.registry.management(), record.uid);
         let subject = Subject { group: GROUP, kind: "tenants", name: &record.name };
         let (mut tenant, hosts) = (as_new(&object, &record)?, &self.connector.hosts);
-        // Without its declaration, an import's objects would be taken over and then removed from the host.
+        // If an import is not declared on this server, its objects would be taken over and then removed from the host.
         if let Some(host) = hosts.default_host() {
             import_condition::check(Some(host), None, &TenantView::deserialize(&tenant)?)?;
         }
         if !take_over {
             self.require_no_other_installation(&record, &tenant).await?;
         }
-        image.outrun_clients();
+        dump.outrun_clients();
         let name = management.store.lock(&Key::new(TENANTS, "", &record.name)).await?;
         let is_itself = |current: &Arc<Object>| current.uid().parse() == Ok(uid);
         let is_taken =
@@ -83,14 +84,14 @@ impl Restorer {
             Some(current) => {
                 drop(name);
                 let connected = self.connector.get(host_named_in(&current.view()?)).await?;
-                let warning = disown_other_home(connected.as_deref(), &record, &mut image)?;
-                let refused = self.restore_in_place(&record, &tenant, image, take_over).await?;
+                let warning = disown_other_namespace(connected.as_deref(), &record, &mut dump)?;
+                let refused = self.restore_in_place(&record, &tenant, dump, take_over).await?;
                 warning.into_iter().chain(refused).collect()
             }
             None => {
                 let mut warnings = Vec::new();
-                let held = self.scheduler.lock_host(&management.store, host_named_in(&tenant)).await?;
-                if held.is_none() && host_named_in(&tenant) != DEFAULT_HOST {
+                let host_lock = self.scheduler.lock_host(&management.store, host_named_in(&tenant)).await?;
+                if host_lock.is_none() && host_named_in(&tenant) != DEFAULT_HOST {
                     warnings.push(format!(
                         "this server has no Host {:?}, so it is on the default one",
                         host_named_in(&tenant)
@@ -98,19 +99,19 @@ impl Restorer {
                     unstructured::remove_all(&mut tenant, "spec", &["host", "hostSelector"]);
                 }
                 let connected = hosts.named(host_named_in(&tenant));
-                warnings.extend(disown_other_home(connected.as_deref(), &record, &mut image)?);
-                rehoming::restored(&mut image, connected.is_some(), take_over)?;
+                warnings.extend(disown_other_namespace(connected.as_deref(), &record, &mut dump)?);
+                rehoming::restored(&mut dump, connected.is_some(), take_over)?;
                 if let Some(connected) = connected {
-                    readiness::set_arriving(&mut tenant);
+                    readiness::set_rehoming(&mut tenant);
                     host_condition::set(&mut tenant, &connected.host);
                 }
                 let keys = management.store.lock(&TenantRecord::key(uid)).await?;
                 if keys.current().is_some() {
                     return Err(Status::conflict(subject, "another tenant has its UID"));
                 }
-                let made = vec![Change::put_record(&keys, &record)?, Change::put(&name, &tenant)?];
-                let intent = self.staging.stage(&management, &record, image).await?;
-                management.store.commit([Change::delete(&intent)].into_iter().chain(made).collect()).await?;
+                let changes = vec![Change::put_record(&keys, &record)?, Change::put(&name, &tenant)?];
+                let intent = self.staging.stage(&management, &record, dump).await?;
+                management.store.commit([Change::delete(&intent)].into_iter().chain(changes).collect()).await?;
                 warnings
             }
         };
@@ -118,7 +119,7 @@ impl Restorer {
         Ok(warnings)
     }
 
-    /// Fails if another installation has this tenant on the host that it would get here.
+    /// Fails if another installation has objects of this tenant on the host that the restore would use.
     async fn require_no_other_installation(&self, record: &TenantRecord, tenant: &Value) -> Result<()> {
         let hosts = &self.connector.hosts;
         let Some(default) = hosts.named(DEFAULT_HOST) else { return Ok(()) };
@@ -126,14 +127,14 @@ impl Restorer {
         let present = present.filter(|own| own.uid().parse() == Ok(record.uid)).map(|own| own.view()).transpose()?;
         let connected =
             self.connector.get(host_named_in(present.as_ref().unwrap_or(tenant))).await?.unwrap_or(default.clone());
-        let mut held =
+        let mut foreign_object =
             connected.host.namespaces.foreign_object_of(names::Tenant { name: &record.name, uid: record.uid }).await?;
-        if let Some(export) = TenantSpec::deserialize(&tenant["spec"])?.export_kubeconfig
+        if let Some(export) = TenantSpec::of_value(tenant)?.export_kubeconfig
             && default.host.exports.is_exported_by_another(record.uid, &export).await?
         {
-            held.get_or_insert(format!("the Secret {}/{}", export.namespace, export.name));
+            foreign_object.get_or_insert(format!("the Secret {}/{}", export.namespace, export.name));
         }
-        held.map_or(Ok(()), |held| {
+        foreign_object.map_or(Ok(()), |held| {
             let why = format_args!(
                 "another installation of Lodger has it on the same host, with {held}; to move it here, with its pods and claims, \
                  add --take-over; to try the snapshot, use a server with no host or another one"
@@ -142,19 +143,19 @@ impl Restorer {
         })
     }
 
-    /// Gives a warning if the objects are back and the spec is not.
+    /// Overwrites an existing tenant. Returns a warning if its objects were restored but its spec was refused.
     async fn restore_in_place(
         &self,
         record: &TenantRecord,
         tenant: &Value,
-        image: Dump,
+        dump: Dump,
         take_over: bool,
     ) -> Result<Option<String>> {
         let uid = record.uid;
         self.loader.load(uid).await?;
         // The owner may be another replica, which reads the objects from the log.
         let staged = TenantRecord { uid: Uuid::new_v4(), ..record.clone() };
-        let _removed_when_dropped = self.staging.stage(&self.registry.management(), &staged, image).await?;
+        let _removed_when_dropped = self.staging.stage(&self.registry.management(), &staged, dump).await?;
         self.rpc.call_owner(uid, PeerRequest::Restore { tenant: uid, from: staged.uid, take_over }).await?;
         let respecify = |own: &mut Value| {
             let present = own.clone();
@@ -165,11 +166,12 @@ impl Restorer {
         Ok(refusal.map(|status| format!("its objects are back, but it keeps its present spec: {}", status.message)))
     }
 
-    /// Roles, bindings and the like come back as ordinary writes. The server keeps its own identity.
-    async fn restore_management(&self, image: &Dump, replace: bool) -> Result<Vec<String>> {
+    /// Restores the management API's objects, such as roles and bindings, by ordinary writes. The server keeps its own
+    /// identity.
+    async fn restore_management(&self, dump: &Dump, replace: bool) -> Result<Vec<String>> {
         let (management, mut warnings) = (self.registry.management(), Vec::new());
         let client = Client::new(&management, "lodger", Origin::Tenant);
-        let wanted = image.objects().filter(|object| !object.is_record() && object.key().resource() != "events");
+        let wanted = dump.objects().filter(|object| !object.is_record() && object.key().resource() != "events");
         let mut objects: Vec<_> = wanted.filter(|object| !object.meta().is_deleting()).cloned().collect();
         objects.retain(|object| *object.key() != Key::new(HOSTS, "", DEFAULT_HOST));
         objects.sort_by_key(|object| !object.namespace().is_empty());
@@ -197,16 +199,16 @@ impl Restorer {
     }
 }
 
-fn disown_other_home(
+fn disown_other_namespace(
     connected: Option<&ConnectedHost>,
     record: &TenantRecord,
-    image: &mut Dump,
+    dump: &mut Dump,
 ) -> Result<Option<String>> {
     let names = names::Tenant { name: &record.name, uid: record.uid };
-    connected.map_or(Ok(None), |connected| rehoming::disown_other_namespace(&connected.host.config, names, image))
+    connected.map_or(Ok(None), |connected| rehoming::disown_other_namespace(&connected.host.config, names, dump))
 }
 
-/// The Tenant as this server would have made it just now, so that its `ttl` starts again.
+/// Builds the Tenant as if it had just been created, so that its `ttl` starts again.
 fn as_new(old: &Value, record: &TenantRecord) -> Result<Value> {
     let metadata = json!({
         "name": record.name, "uid": record.uid, "generation": 1, "finalizers": [FINALIZER],

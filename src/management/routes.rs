@@ -16,7 +16,7 @@ use crate::status::{Result, Status};
 use crate::store::Object;
 use crate::tenant::{API_VERSION, Loader, LocalMetrics, PeerRpc, Registry};
 
-pub struct Routes {
+pub struct ManagementRoutes {
     pub registry: Arc<Registry>,
     pub loader: Arc<Loader>,
     pub rpc: Arc<PeerRpc>,
@@ -26,7 +26,7 @@ pub struct Routes {
     pub credentials: Arc<Credentials>,
 }
 
-impl Routes {
+impl ManagementRoutes {
     /// Answers a path under `/host/`.
     pub async fn serve_host(&self, request: &RequestInfo) -> Result<Response> {
         let host = request.query.all("host").next().unwrap_or(DEFAULT_HOST).to_owned();

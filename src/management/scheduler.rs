@@ -13,8 +13,8 @@ use crate::schema::selector::Selector;
 use crate::status::{Result, Status, Subject};
 use crate::store::{Key, KeyLock, Object, Store};
 use crate::tenant::{
-    ConnectedHost, GROUP, HOST_FIELD, HOSTS, HostConnector, TENANTS, TenantRecord, TenantSpec, TenantView,
-    host_named_in, is_on, readiness,
+    ConnectedHost, GROUP, HOST_FIELD, HOSTS, HostConnector, MetadataView, TENANTS, TenantRecord, TenantSpec,
+    TenantView, host_named_in, is_on, readiness,
 };
 use crate::unstructured;
 
@@ -46,7 +46,7 @@ pub struct HostScheduler {
 }
 
 impl HostScheduler {
-    /// Of the ready hosts that match, the one with the fewest tenants.
+    /// Picks the host with the fewest tenants among the ready hosts that match.
     fn pick(&self, management: &Store, selector: &Selector) -> Option<String> {
         let (tenants, all) = (management.list(TENANTS, ""), self.connector.hosts.all());
         let ready = all
@@ -63,7 +63,7 @@ impl HostScheduler {
         let before = old.map(TenantView::deserialize).transpose()?.unwrap_or_default().spec;
         let (is_named, is_selected) = (before.host != after.host, before.host_selector != after.host_selector);
         let selector = "spec.hostSelector";
-        let wanted = TenantSpec::deserialize(&tenant["spec"])?.host_selector.filter(|_| is_named || is_selected);
+        let wanted = TenantSpec::of_value(tenant)?.host_selector.filter(|_| is_named || is_selected);
         let Some(wanted) = wanted else { return Ok(()) };
         let wanted = Selector::from_api(&wanted).map_err(Status::bad_request)?;
         if (is_named || old.is_some()) && matches(management, &wanted, host_named_in(tenant)) {
@@ -78,7 +78,7 @@ impl HostScheduler {
         Ok(())
     }
 
-    /// A host that stays registered for as long as the lock is kept, or nothing if there is none of that name.
+    /// Locks a Host, which then cannot be deleted until the lock is dropped. Returns `None` if there is no such Host.
     pub async fn lock_host(
         &self,
         management: &Arc<Store>,
@@ -109,7 +109,7 @@ impl HostScheduler {
         ));
         if let Some(stored) = stored {
             self.require_movable(management, stored, consents).await?;
-            readiness::set_arriving(tenant);
+            readiness::set_rehoming(tenant);
         }
         Ok(())
     }
@@ -119,8 +119,8 @@ impl HostScheduler {
         let Some(record) = TenantRecord::of(management, tenant)?.filter(|_| !tenant.meta().is_deleting()) else {
             return refuse("it is being deleted, so it cannot move".to_owned());
         };
-        let image = if leaves_claims { None } else { self.staging.image_of(&record).await? };
-        let claims = image.iter().flat_map(|image| image.list("persistentvolumeclaims"));
+        let dump = if leaves_claims { None } else { self.staging.dump_of(&record).await? };
+        let claims = dump.iter().flat_map(|dump| dump.list("persistentvolumeclaims"));
         match claims.map(|claim| claim.key().path().to_owned()).collect::<Vec<_>>() {
             none if none.is_empty() => Ok(()),
             claims => refuse(format!(
@@ -137,14 +137,13 @@ impl HostScheduler {
         let refuse = |why| Err(Status::forbidden(Subject { group: GROUP, kind: "hosts", name }, why));
         if staged.old.is_none() && !has_default {
             return refuse("further hosts need a first one; start the server with --host-kubeconfig".to_owned());
-        } else if staged.new.as_ref().is_some_and(|new| unstructured::get(new, "metadata.deletionTimestamp").is_none())
-        {
+        } else if staged.new.as_ref().map(MetadataView::of).transpose()?.is_some_and(|new| !new.is_deleting()) {
             return Ok(());
         } else if name == DEFAULT_HOST {
             return if has_default { refuse("it is the server's --host-kubeconfig".to_owned()) } else { Ok(()) };
         }
         let mut tenants = management.list(TENANTS, "");
-        // On a host that is gone for good, a deletion would never end.
+        // Terminating tenants do not count on an unreachable host, where their deletion might never end.
         if self
             .connector
             .hosts

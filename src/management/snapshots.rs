@@ -18,7 +18,7 @@ use crate::protocol::body;
 use crate::protocol::reply::{self, BoxError, Response};
 use crate::status::{Result, Status, Subject};
 use crate::store::{Key, Object, Store};
-use crate::tenant::snapshot::{Head, Owner, Reader, Section, Writer};
+use crate::tenant::snapshot::{Head, Reader, Section, SectionOwner, Writer};
 use crate::tenant::{GROUP, InstallationStore, RECORDS, TENANTS, TenantRecord};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -29,7 +29,8 @@ pub struct Snapshots {
     staging: Arc<Staging>,
     restorer: Restorer,
     installation: InstallationStore,
-    /// A snapshot comes in several requests, as a request's size is bounded, here and in proxies.
+    /// The uploads in progress. A snapshot comes in several requests, as Lodger and proxies limit the size of a
+    /// request.
     uploads: DashMap<Uuid, Upload>,
 }
 
@@ -39,23 +40,23 @@ struct Upload {
     expires: Instant,
 }
 
-/// A snapshot that is being written as the client takes it. One tenant's image is held at a time.
+/// A snapshot that is written as the client reads it. Only one tenant's dump is in memory at a time.
 struct Download {
     staging: Arc<Staging>,
     writer: Writer,
-    owners: std::vec::IntoIter<Owner>,
+    owners: std::vec::IntoIter<SectionOwner>,
     entries: std::collections::btree_map::IntoIter<Key, Option<Arc<Object>>>,
     is_of_one: bool,
 }
 
 impl Download {
-    fn begin(&mut self, Section { owner, image }: Section) -> Result<()> {
-        self.writer.begin(&owner, &image)?;
-        self.entries = image.entries.into_iter();
+    fn begin(&mut self, Section { owner, dump }: Section) -> Result<()> {
+        self.writer.begin(&owner, &dump)?;
+        self.entries = dump.entries.into_iter();
         Ok(())
     }
 
-    /// The next bytes, and itself unless they are the last.
+    /// Returns the next chunk, and the download itself unless that chunk is the last.
     async fn next(mut self) -> Result<(Bytes, Option<Self>)> {
         loop {
             if let Some(chunk) = self.writer.take(CHUNK_BYTES) {
@@ -64,11 +65,11 @@ impl Download {
                 self.writer.entry(&key, object.as_deref())?;
                 continue;
             }
-            let Some(Owner::Tenant { object, record }) = self.owners.next() else {
+            let Some(SectionOwner::Tenant { object, record }) = self.owners.next() else {
                 return Ok((self.writer.end()?, None));
             };
-            match self.staging.image_of(&record).await? {
-                Some(image) => self.begin(Section { owner: Owner::Tenant { object, record }, image })?,
+            match self.staging.dump_of(&record).await? {
+                Some(dump) => self.begin(Section { owner: SectionOwner::Tenant { object, record }, dump })?,
                 None if self.is_of_one => return Err(Status::unavailable("the tenant has been deleted")),
                 None => {}
             }
@@ -76,9 +77,9 @@ impl Download {
     }
 }
 
-fn owner_of(store: &Store, tenant: &Object) -> Result<Option<Owner>> {
+fn owner_of(store: &Store, tenant: &Object) -> Result<Option<SectionOwner>> {
     let record = TenantRecord::of(store, tenant)?.filter(|_| !tenant.meta().is_deleting());
-    record.map(|record| Ok(Owner::Tenant { object: tenant.view()?, record })).transpose()
+    record.map(|record| Ok(SectionOwner::Tenant { object: tenant.view()?, record })).transpose()
 }
 
 impl Snapshots {
@@ -105,9 +106,9 @@ impl Snapshots {
             is_of_one,
         };
         if !is_of_one {
-            let mut image = store.dump();
-            image.remove(|object| [TENANTS, RECORDS, STAGING_INTENTS].contains(&object.key().resource()));
-            download.begin(Section { owner: Owner::Installation((*installation).clone()), image })?;
+            let mut dump = store.dump();
+            dump.remove(|object| [TENANTS, RECORDS, STAGING_INTENTS].contains(&object.key().resource()));
+            download.begin(Section { owner: SectionOwner::Installation((*installation).clone()), dump })?;
         }
         let chunks = futures::stream::try_unfold(Some(download), async |download| match download {
             Some(download) => download.next().await.map(Some),
@@ -146,7 +147,7 @@ impl Snapshots {
             take_over: query.flag("takeOver"),
             dry_run: query.option("dryRun").is_some(),
         };
-        // A task of its own outlives the request, so a tenant is never left out of service.
+        // Spawned, so that a client that disconnects never leaves a tenant out of service.
         let restoring = tokio::spawn(async move {
             let mut warnings = Vec::new();
             for section in snapshot.sections {

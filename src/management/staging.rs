@@ -21,30 +21,28 @@ pub struct Staging {
 
 impl Staging {
     /// Returns the lock of the intent. Unless that is deleted before the lock is dropped, the objects are removed.
-    pub async fn stage(&self, management: &Cluster, record: &TenantRecord, image: Dump) -> Result<KeyLock> {
+    pub async fn stage(&self, management: &Cluster, record: &TenantRecord, dump: Dump) -> Result<KeyLock> {
         let intent = management.store.lock(&Key::new(STAGING_INTENTS, "", &record.uid.to_string())).await?;
         management.store.commit(vec![Change::put_record(&intent, &record.name)?]).await?;
         let written =
-            async { self.stores.open(record, LoadMode::Owned).await?.overwrite(image).await.map_err(log_error) };
+            async { self.stores.open(record, LoadMode::Owned).await?.overwrite(dump).await.map_err(log_error) };
         let written = written.await;
         written.and(self.stores.log.release(record.uid).await.map_err(log_error)).map(|()| intent)
     }
 
-    /// All of a tenant at one revision, whoever owns it. Gives nothing if it has been deleted.
-    pub async fn image_of(&self, record: &TenantRecord) -> Result<Option<Dump>> {
-        let image = match self.registry.by_uid(record.uid).filter(|cluster| cluster.store.is_owned()) {
+    /// Dumps a tenant at one revision, whichever replica owns it. Returns `None` if it has been deleted.
+    pub async fn dump_of(&self, record: &TenantRecord) -> Result<Option<Dump>> {
+        let dump = match self.registry.by_uid(record.uid).filter(|cluster| cluster.store.is_owned()) {
             Some(cluster) => cluster.store.dump(),
             None => self.stores.open(record, LoadMode::ReadOnly).await?.dump(),
         };
-        // Asked afterwards, as a tenant that has been removed reads as an empty one.
+        // Checked after the dump, because a tenant that has been removed reads as an empty one.
         let store = &self.registry.management().store;
         if !store.is_owned() {
             return Err(log_error(LogError::NotOwner));
         }
         let tenant = store.get(&Key::new(TENANTS, "", &record.name));
-        Ok(tenant
-            .filter(|tenant| tenant.uid().parse() == Ok(record.uid) && !tenant.meta().is_deleting())
-            .map(|_| image))
+        Ok(tenant.filter(|tenant| tenant.uid().parse() == Ok(record.uid) && !tenant.meta().is_deleting()).map(|_| dump))
     }
 }
 
@@ -65,7 +63,7 @@ impl Controller for OrphanCleanup {
 
     async fn sync(&self, management: &Arc<Cluster>, key: &Key) -> Result<Next> {
         let intent = management.store.lock(key).await?;
-        // Only the owner can know that no Tenant has come of it.
+        // Only the owner of the management API can be sure that the Tenant was never created.
         if intent.current().is_some() {
             if !management.store.is_owned() {
                 return Err(log_error(LogError::NotOwner));

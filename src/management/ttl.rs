@@ -14,7 +14,7 @@ use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Object};
 use crate::tenant::TENANTS;
 
-/// Timers stand still while a machine is suspended, and the clock may be set.
+/// The longest wait between checks. Timers stop while a machine is suspended, and the clock may be changed.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 fn end_of(tenant: &Object) -> Option<Timestamp> {

@@ -1,4 +1,4 @@
-//! Serves `/usage` of the management API: what each tenant uses, to whoever may see its Tenant.
+//! Serves `/usage` of the management API: the usage of each tenant whose Tenant the caller may read.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub struct UsageList {
     pub warnings: Vec<String>,
 }
 
-/// Anyone may ask, as [`serve`] goes by the rights to Tenants.
+/// Lets any user request the path, because [`serve`] checks the user's access to Tenants itself.
 pub fn confine(user: &User, access: &Access) -> Option<FieldTerm> {
     let term = || FieldTerm { field: OWNER_FIELD.to_owned(), value: user.name.clone(), equal: true };
     (access.verb == "get" && access.path == Some(USAGE_PATH)).then(term)
@@ -52,7 +52,7 @@ pub async fn serve(registry: &Registry, rpc: &PeerRpc, request: Authorized) -> R
     Ok(reply::ok(reply::JSON, serde_json::to_vec(&list)?))
 }
 
-/// The tenants that the user would get by that name, or with none by listing them. `None` means all.
+/// The tenants that the user may get by this name, or may list if the name is empty. `None` means all.
 fn visible(management: &Cluster, user: &User, name: &str) -> Result<Option<Vec<Uuid>>> {
     let verb = if name.is_empty() { "list" } else { "get" };
     let term =

@@ -1,4 +1,4 @@
-//! Connections between calls. They close soon, and a pool with none has no timer.
+//! A pool of idle connections. They are closed after a short time, and an empty pool has no timer.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,16 +12,16 @@ use tokio::time::Instant;
 use super::Route;
 use crate::auth::keys::KeyId;
 
-/// Shorter than servers commonly keep theirs, so that they seldom close one under a request.
+/// Shorter than the usual idle timeouts of servers, so that a server seldom closes a connection during a request.
 const IDLE_TIME: Duration = Duration::from_secs(20);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_IDLE_PER_ROUTE: usize = 32;
 
 pub type Sender = hyper::client::conn::http1::SendRequest<Full<Bytes>>;
-/// A route, and the CA of any client certificate that was shown on it.
+/// A route, and the CA of any client certificate that was presented on it.
 type Key = (Route, Option<KeyId>);
 
-/// Only the sweeper removes keys, and it runs just while there are any.
+/// Only the sweeper task removes keys, and it runs only while there are any.
 #[derive(Debug, Default)]
 pub struct Pool(Mutex<HashMap<Key, Vec<(Sender, Instant)>>>);
 

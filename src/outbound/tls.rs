@@ -19,7 +19,7 @@ const FRONT_PROXY_NAME: &str = "front-proxy-client";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Trust {
-    /// Authorities in PEM. With none, those of this machine.
+    /// The CAs to trust, in PEM. An empty bundle means the system's roots.
     Bundle(Bytes),
     Anyone,
     /// Plain HTTP.

@@ -112,7 +112,7 @@ pub fn negotiate(headers: &HeaderMap, has_protobuf: bool) -> Result<(Format, Sha
     }
 }
 
-/// For a reply that has no table: a review's, a token's, or a bare `Status`.
+/// Removes Table from `Accept`, for a response that has no table form: a review, a token, or a bare `Status`.
 pub fn rule_out_tables(headers: &mut HeaderMap) -> Result<()> {
     let (tables, others): (Vec<_>, Vec<_>) =
         MediaRange::accepted(headers).into_iter().partition(|range| range.parameter("as") == Some("Table"));

@@ -73,7 +73,7 @@ impl Prebuilt {
         response
     }
 
-    /// For a URL that holds the document's hash. Tenants share URLs, so no cache between us and the client may keep it.
+    /// Serves the document at a URL that holds its hash. Tenants share URLs, so only the client may cache it.
     pub fn serve_immutable(&self, request: &HeaderMap) -> Response {
         let mut response = self.serve(request);
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("private, max-age=31536000, immutable"));

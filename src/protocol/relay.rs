@@ -9,7 +9,7 @@ use super::reply::BoxError;
 
 const TUNNEL_BUFFER_BYTES: usize = 64 << 10;
 
-/// The headers that go from one side to the other. None that says who is asking does.
+/// The headers that are forwarded, which excludes hop-by-hop headers and any that carry an identity.
 pub fn passed_on(headers: &HeaderMap) -> HeaderMap {
     const PER_HOP: [&str; 9] = [
         "authorization",

@@ -183,7 +183,8 @@ impl RequestInfo {
         Ok(info)
     }
 
-    /// Whether the reply may take any time to begin and to end. An upgrade is not: it is exempt from its 101 reply on.
+    /// Whether the response may take any time to begin and to end. An upgrade does not count: its deadline ends with
+    /// its 101 response.
     fn is_long_running(&self) -> bool {
         self.verb == Verb::Watch
             || self.target.as_ref().is_some_and(|target| match target.subresource.as_str() {
@@ -209,7 +210,7 @@ impl RequestInfo {
             group: &target.group,
             resource: &target.resource,
             subresource: &target.subresource,
-            // A namespace lies in itself, so that a RoleBinding there can allow reading it.
+            // A Namespace counts as being in itself, so that a RoleBinding there can allow reading it.
             namespace: if is_namespace { &target.name } else { &target.namespace },
             name: if target.name.is_empty() { &self.selected_name } else { &target.name },
             path: None,

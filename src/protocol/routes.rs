@@ -5,7 +5,7 @@ pub const KEYS_PATH: &str = "/openid/v1/jwks";
 
 pub struct Route {
     pub path: &'static str,
-    /// Whether the paths under it are its too.
+    /// Whether the route also covers the paths under it.
     pub is_tree: bool,
     pub handler: Handler,
 }
@@ -18,7 +18,7 @@ pub enum Handler {
     OpenApi,
     IssuerConfiguration,
     IssuerKeys,
-    /// The management API's alone, as is the next.
+    /// Only the management API serves this handler and the next.
     Host,
     Installation,
 }

@@ -16,7 +16,7 @@ use crate::store::Object;
 pub struct Quota {
     metadata: Named,
     pub spec: QuotaSpec,
-    /// Admission goes by this alone, so a quota binds only once it has been counted.
+    /// Admission reads only the status, so a quota is enforced only once its controller has filled that in.
     pub status: QuotaStatus,
 }
 
@@ -68,7 +68,7 @@ impl Quota {
             && self.spec.scope_selector.match_expressions.items().iter().all(meets)
     }
 
-    /// What is used after a write, if that is more than before, or else why the write is refused.
+    /// Returns the quota's new usage if a write increases it, or the reason why the write is refused.
     pub fn charge(
         &self,
         resource: &str,
@@ -88,8 +88,8 @@ impl Quota {
         }
         let before = before.filter(|before| self.covers(before));
         let growth = |name: &&str| {
-            let held = before.map_or(Quantity::ZERO, |before| before.amount(name, now));
-            ((*name).to_owned(), usage.amount(name, now) - held)
+            let previous = before.map_or(Quantity::ZERO, |before| before.amount(name, now));
+            ((*name).to_owned(), usage.amount(name, now) - previous)
         };
         let requested: Amounts = names.iter().map(growth).filter(|(_, more)| *more > Quantity::ZERO).collect();
         let mut after = used.clone();
@@ -97,8 +97,8 @@ impl Quota {
         let exceeded: Vec<_> = requested.keys().filter(|name| after.get(*name) > hard.get(*name)).collect();
         if enforced && !exceeded.is_empty() {
             let [requested, used, hard] = [&requested, used, hard].map(|amounts| {
-                let shown = exceeded.iter().filter_map(|name| Some(format!("{name}={}", amounts.get(*name)?)));
-                shown.collect::<Vec<_>>().join(",")
+                let pairs = exceeded.iter().filter_map(|name| Some(format!("{name}={}", amounts.get(*name)?)));
+                pairs.collect::<Vec<_>>().join(",")
             });
             return Err(format!("exceeded quota: {quota}, requested: {requested}, used: {used}, limited: {hard}"));
         }

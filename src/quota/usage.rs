@@ -1,4 +1,4 @@
-//! What one object counts for, under the names that quotas use.
+//! Measures the usage of one object, under the resource names that quotas use.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,18 +21,18 @@ const CLAIMS: &str = "persistentvolumeclaims";
 const DEVICE_CLAIMS: &str = "resourceclaims.resource.k8s.io";
 const BY_STORAGE_CLASS: &str = ".storageclass.storage.k8s.io/";
 const BY_DEVICE_CLASS: &str = ".deviceclass.resource.k8s.io/devices";
-/// What a request for all devices counts for: the most that one claim can be given.
+/// The usage of a request for all devices, which is the most that one claim can be given.
 const ALL_DEVICES: i64 = 32;
 
 /// Limits of Lodger's own on the bytes of data, which only the quota over a whole tenant can have.
 pub const SECRET_BYTES: &str = "lodger.dev/secret-bytes";
 pub const CONFIG_MAP_BYTES: &str = "lodger.dev/configmap-bytes";
-/// What an object counts for beside its data.
+/// The bytes that each object is charged in addition to its data.
 const OBJECT_BYTES: usize = 1024;
 
 pub type Amounts = BTreeMap<String, Quantity>;
 
-/// The stored resource whose objects draw on a limit.
+/// The stored resource whose objects count against a limit.
 pub fn resource_of(limit: &str) -> Option<&str> {
     let of_any_class = limit.split_once(BY_STORAGE_CLASS).map_or(limit, |(_, rest)| rest);
     match (limit, limit.strip_prefix("count/")) {
@@ -56,10 +56,11 @@ pub fn is_measured(resource: &str) -> bool {
 
 #[derive(Default)]
 pub struct Usage {
-    /// Whether it draws nothing on the limits that count objects.
+    /// Whether the object is left out of the limits on object counts.
     is_uncounted: bool,
     amounts: Amounts,
-    /// The scopes that can apply to it, each with its values. A plain scope that it is in has one, which is empty.
+    /// The scopes that can apply to the object, each with its values. A scope without values has one empty value if the
+    /// object is in it.
     scopes: BTreeMap<&'static str, Vec<String>>,
     /// The containers that do not say how much they need, by limit.
     unstated: BTreeMap<&'static str, BTreeSet<String>>,
@@ -98,7 +99,7 @@ impl Usage {
         Ok(usage)
     }
 
-    /// The part of it that draws on one limit.
+    /// Keeps only the usage that counts against one limit.
     pub fn only(mut self, limit: &str) -> Self {
         self.amounts.retain(|name, _| name == limit);
         Self { is_uncounted: true, ..self }
@@ -109,7 +110,7 @@ impl Usage {
         object.memo(|object| read(object).unwrap_or_default())
     }
 
-    /// How much it draws on a limit for which [`resource_of`] gives its resource.
+    /// The amount that counts against a limit. [`resource_of`] that limit must be this object's resource.
     pub fn amount(&self, limit: &str, now: Timestamp) -> Quantity {
         match self.amounts.get(limit) {
             _ if limit.starts_with("count/") => Quantity::from(i64::from(!self.is_uncounted)),
@@ -153,7 +154,8 @@ impl Usage {
             return;
         }
         let deletion = metadata.deletion_timestamp.as_ref().zip(metadata.deletion_grace_period_seconds);
-        self.lapses = deletion.and_then(|(due, grace)| due.0.checked_add(SignedDuration::from_secs(grace)).ok());
+        self.lapses =
+            deletion.and_then(|(deadline, grace)| deadline.0.checked_add(SignedDuration::from_secs(grace)).ok());
         self.add("pods", 1);
         for (name, amount) in resources::requests(spec, Some(status)) {
             self.add(format!("requests.{name}"), amount);

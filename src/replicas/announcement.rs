@@ -1,4 +1,5 @@
-//! Announces to the other replicas what this one is about to take on the host, so that two do not take the same thing.
+//! Announces to the other replicas what this one is about to reserve on the host, so that two do not reserve the same
+//! thing.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::{POLL_INTERVAL, Replicas};
+use super::POLL_INTERVAL;
 use crate::status::Result;
 use crate::store::CommitError;
 use crate::store::etcd::wire::{Operation, Range, Transaction};
@@ -21,13 +22,16 @@ pub struct Announcement {
     pub lingers: Duration,
 }
 
-impl Replicas {
-    /// Publishes an announcement, and returns it with the contents of the earlier ones.
-    pub async fn post<T: Serialize + DeserializeOwned>(&self, content: &T) -> Result<(Announcement, Vec<T>)> {
-        let (key, lease) = (self.etcd.layout.notice(Uuid::new_v4()), self.lease());
+impl Announcement {
+    pub(super) async fn publish<T: Serialize + DeserializeOwned>(
+        etcd: &Arc<Etcd>,
+        lease: Arc<Lease>,
+        content: &T,
+    ) -> Result<(Self, Vec<T>)> {
+        let key = etcd.layout.notice(Uuid::new_v4());
         let put = Operation::put_leased(key.clone(), serde_json::to_vec(content)?, lease.id);
-        let announcement = Announcement { etcd: self.etcd.clone(), lease, key, lingers: Duration::ZERO };
-        let posted = self.etcd.transact(Transaction::of(vec![Operation::read(self.etcd.layout.notices()), put])).await;
+        let announcement = Self { etcd: etcd.clone(), lease, key, lingers: Duration::ZERO };
+        let posted = etcd.transact(Transaction::of(vec![Operation::read(etcd.layout.notices()), put])).await;
         let posted = posted.map_err(CommitError::from)?;
         Ok((
             announcement,

@@ -28,7 +28,7 @@ use crate::outbound::{Trust, client_config};
 use crate::protocol::reply::BoxError;
 use crate::status::{Result, Status};
 
-/// What every replica's serving certificate is for.
+/// The name in every replica's serving certificate.
 pub const PEER_NAME: &str = "replica.lodger.invalid";
 /// The most that HTTP/2 allows, so that streams which nobody reads never hold up the others.
 pub const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
@@ -39,15 +39,15 @@ const PING_INTERVAL: Duration = Duration::from_secs(15);
 /// The body of a peer RPC, or of a forwarded request.
 type Body = Either<Full<Bytes>, Incoming>;
 
-pub enum Failure {
-    /// Nothing was sent, so it can go elsewhere.
+pub enum SendFailure {
+    /// Nothing was sent, so the request can be retried elsewhere.
     Unsent(Box<Request<Body>>, String),
     Unknown(String),
 }
 
-impl From<Failure> for Status {
-    fn from(failure: Failure) -> Self {
-        let (Failure::Unsent(_, cause) | Failure::Unknown(cause)) = failure;
+impl From<SendFailure> for Status {
+    fn from(failure: SendFailure) -> Self {
+        let (SendFailure::Unsent(_, cause) | SendFailure::Unknown(cause)) = failure;
         Self::unavailable(format_args!("the replica that has the tenant did not answer: {cause}")).retry_after(1)
     }
 }
@@ -56,7 +56,7 @@ pub struct PeerClient {
     member: Member,
     own: Authority,
     shared: Mutex<Option<http2::SendRequest<Body>>>,
-    /// Ends all connections, which a replica that is paused or cut off would leave hanging.
+    /// Cancelled when the replica leaves. That closes all connections, which would hang if it is paused or cut off.
     pub gone: CancellationToken,
 }
 
@@ -73,7 +73,7 @@ impl PeerClient {
         let request = Request::post(format!("https://{PEER_NAME}{RPC_PATH}"));
         let request = request.body(Either::Left(Full::from(serde_json::to_vec(call)?))).map_err(Status::internal)?;
         let (head, body) = self.send(request).await?.into_parts();
-        let bytes = body.collect().await.map_err(|error| Failure::Unknown(error.to_string()))?.to_bytes();
+        let bytes = body.collect().await.map_err(|error| SendFailure::Unknown(error.to_string()))?.to_bytes();
         if head.status.is_success() {
             Ok(serde_json::from_slice(&bytes)?)
         } else {
@@ -81,29 +81,29 @@ impl PeerClient {
         }
     }
 
-    pub async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, Failure> {
-        let unsent = |request, error: BoxError| Failure::Unsent(Box::new(request), error.to_string());
+    pub async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, SendFailure> {
+        let unsent = |request, error: BoxError| SendFailure::Unsent(Box::new(request), error.to_string());
         let sent = if request.headers().contains_key(UPGRADE) {
-            match self.for_one_upgrade().await {
+            match self.upgrade_connection().await {
                 Ok(mut sender) => self.gone.run_until_cancelled(sender.try_send_request(request)).await,
                 Err(error) => return Err(unsent(request, error)),
             }
         } else {
-            match self.for_all().await {
+            match self.shared_connection().await {
                 Ok(mut sender) => self.gone.run_until_cancelled(sender.try_send_request(request)).await,
                 Err(error) => return Err(unsent(request, error)),
             }
         };
-        sent.ok_or_else(|| Failure::Unknown("its lease has ended".to_owned()))?.map_err(|mut error| {
+        sent.ok_or_else(|| SendFailure::Unknown("its lease has ended".to_owned()))?.map_err(|mut error| {
             match error.take_message() {
                 Some(request) => unsent(request, error.into_error().into()),
-                None => Failure::Unknown(error.into_error().to_string()),
+                None => SendFailure::Unknown(error.into_error().to_string()),
             }
         })
     }
 
-    /// Runs `work` unless the replica goes first.
-    pub fn while_there<F: Future>(&self, work: F) -> impl Future<Output = Option<F::Output>> + use<F> {
+    /// Runs `work`, and cancels it if the replica leaves first.
+    pub fn until_gone<F: Future>(&self, work: F) -> impl Future<Output = Option<F::Output>> + use<F> {
         self.gone.clone().run_until_cancelled_owned(work)
     }
 
@@ -116,7 +116,7 @@ impl PeerClient {
         verifier.is_ok_and(|verifier| verifier.verify_client_cert(certificate, &[], UnixTime::now()).is_ok())
     }
 
-    async fn for_all(&self) -> Result<http2::SendRequest<Body>, BoxError> {
+    async fn shared_connection(&self) -> Result<http2::SendRequest<Body>, BoxError> {
         let mut shared = self.shared.lock().await;
         if let Some(sender) = shared.as_ref().filter(|sender| !sender.is_closed()) {
             return Ok(sender.clone());
@@ -125,13 +125,13 @@ impl PeerClient {
         builder.initial_connection_window_size(CONNECTION_WINDOW).initial_stream_window_size(STREAM_WINDOW);
         builder.max_header_list_size(1 << 20).timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
         let (sender, connection) = builder.handshake(self.connect(b"h2").await?).await?;
-        tokio::spawn(self.while_there(connection));
+        tokio::spawn(self.until_gone(connection));
         Ok(shared.insert(sender).clone())
     }
 
-    async fn for_one_upgrade(&self) -> Result<http1::SendRequest<Body>, BoxError> {
+    async fn upgrade_connection(&self) -> Result<http1::SendRequest<Body>, BoxError> {
         let (sender, connection) = http1::handshake(self.connect(b"http/1.1").await?).await?;
-        tokio::spawn(self.while_there(connection.with_upgrades()));
+        tokio::spawn(self.until_gone(connection.with_upgrades()));
         Ok(sender)
     }
 
@@ -144,6 +144,6 @@ impl PeerClient {
             let stream = TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(PEER_NAME)?, socket).await?;
             Ok(TokioIo::new(stream))
         };
-        self.while_there(tokio::time::timeout(CONNECT_TIME, connecting)).await.ok_or("its lease has ended")??
+        self.until_gone(tokio::time::timeout(CONNECT_TIME, connecting)).await.ok_or("its lease has ended")??
     }
 }

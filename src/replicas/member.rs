@@ -9,10 +9,10 @@ use uuid::Uuid;
 use crate::status::{Result, Status};
 use crate::telemetry::VERSION;
 
-/// How replicas talk to each other and place tenants. Those that differ in it cannot run side by side.
+/// The version of the peer protocol and of tenant placement. Replicas with different versions cannot run together.
 pub const PROTOCOL: u32 = 1;
 
-/// Later versions may add fields.
+/// A replica's entry in etcd. Later versions may add fields.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Member {
@@ -20,7 +20,7 @@ pub struct Member {
     pub version: String,
     /// Where other replicas reach it.
     pub address: SocketAddr,
-    /// In PEM: the CA of its certificates, which it made at its start and stores nowhere.
+    /// The CA of the replica's certificates, in PEM. It is generated at the start, and its key is never stored.
     pub authority: String,
     /// Where the pods of each host reach it.
     #[serde(rename = "doors")]

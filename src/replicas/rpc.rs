@@ -10,7 +10,7 @@ pub const RPC_PATH: &str = "/errand";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "errand", rename_all = "camelCase")]
 pub enum PeerRequest {
-    /// Answers a pod's query. Both are DNS messages.
+    /// Answers a pod's DNS query. The query and the answer are DNS messages.
     Resolve {
         host: String,
         tenant: Option<Uuid>,
@@ -28,11 +28,11 @@ pub enum PeerRequest {
     Diagnose {
         tenant: Uuid,
     },
-    /// Gives a new tenant what it starts with.
+    /// Gives a new, moved or restored tenant what it needs to be ready.
     Prepare {
         tenant: Uuid,
     },
-    /// Makes a tenant hold what lies in the log under another UID.
+    /// Overwrites a tenant with the objects that are staged in the log under another UID.
     Restore {
         tenant: Uuid,
         from: Uuid,

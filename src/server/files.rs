@@ -22,7 +22,8 @@ pub const ADMIN_KUBECONFIG: &str = "admin.kubeconfig";
 pub const DEFAULT_KUBECONFIG: &str = "default.kubeconfig";
 pub const CA_FILE: &str = "ca.crt";
 
-/// Writes only what is missing or no longer works, so that people's edits last and a full disk does not stop a start.
+/// Writes only the files that are missing or no longer work, so that users' edits are kept and a full disk does not
+/// prevent a start.
 pub fn write(folder: &DataFolder, registry: &Registry, url: &str) -> anyhow::Result<()> {
     let read = |name| std::fs::read(folder.path().join(name)).unwrap_or_default();
     let save = |name, contents: &str| {
@@ -44,7 +45,8 @@ pub fn write(folder: &DataFolder, registry: &Registry, url: &str) -> anyhow::Res
     Ok(())
 }
 
-/// Keeps the files working while the server runs, and does not keep the folder from being freed.
+/// Returns a callback that rewrites outdated files while the server runs. It holds the data folder weakly, so it does
+/// not keep the folder locked.
 pub fn rewriter(folder: &Arc<DataFolder>, url: String) -> impl Fn(&Registry) + Send + Sync + use<> {
     let folder = Mutex::new(Arc::downgrade(folder));
     move |registry| {
@@ -55,7 +57,8 @@ pub fn rewriter(folder: &Arc<DataFolder>, url: String) -> impl Fn(&Registry) + S
     }
 }
 
-/// Whether a kubeconfig of ours will authenticate to the cluster at this address for months to come.
+/// Returns `Some` if a kubeconfig that Lodger wrote will authenticate to the cluster at this address for months to
+/// come.
 fn is_still_valid(kubeconfig: &[u8], cluster: &Cluster, url: &str) -> Option<()> {
     let kubeconfig = decode::yaml(kubeconfig).ok()?.value;
     let entries = |list: &str| kubeconfig.get(list).and_then(Value::as_array).into_iter().flatten();

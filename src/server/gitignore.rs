@@ -10,7 +10,8 @@ use crate::store::log::DataFolder;
 const GITIGNORE: &str = ".gitignore";
 const HEADING: &str = "# Lodger's data and keys";
 
-/// Names each file, as the folder may also be someone's project. A `.gitignore` that is there gets what it lacks.
+/// Lists each file by name, as the folder may also hold someone's project. An existing `.gitignore` gets the lines that
+/// it lacks.
 pub fn write(folder: &Path) -> io::Result<()> {
     let mut names = [&DataFolder::FILES[..], &[ADMIN_KUBECONFIG, DEFAULT_KUBECONFIG, CA_FILE]].concat();
     let is_own = |entry: fs::DirEntry| names.iter().any(|name| entry.file_name() == *name);

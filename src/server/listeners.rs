@@ -11,7 +11,7 @@ use crate::config::{Config, Tls};
 
 pub struct Listeners {
     pub sockets: Vec<TcpListener>,
-    /// What kubeconfigs name.
+    /// The address that kubeconfigs name.
     pub for_clients: SocketAddr,
     pub for_pods: SocketAddr,
     pub for_scrapers: Option<TcpListener>,
@@ -38,7 +38,7 @@ impl Listeners {
         Ok(Self { sockets, for_clients, for_pods: advertised.unwrap_or(for_clients), for_scrapers })
     }
 
-    /// What the serving certificate is valid for.
+    /// The host names and IPs that the serving certificate is valid for.
     pub fn names(&self, tls: &Tls) -> Vec<String> {
         let own = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into(), self.for_clients.ip(), self.for_pods.ip()];
         let addresses = own.map(|address| address.to_string());

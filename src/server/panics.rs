@@ -1,4 +1,4 @@
-//! A panic costs the request, the write or the reconcile in which it happens, and nothing else.
+//! Tests that a panic fails only the request, the write or the reconcile in which it happens.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

@@ -18,7 +18,7 @@ use crate::tenant::LocalMetrics;
 
 /// A connection beyond this number closes the oldest one.
 const MAX_CONNECTIONS: usize = 16;
-/// Each connection is for one request.
+/// The longest that a connection lasts. Each connection serves one request.
 const CONNECTION_TIME: Duration = Duration::from_secs(15);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 

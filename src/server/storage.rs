@@ -14,7 +14,7 @@ use crate::store::log::{DataFolder, Log};
 pub struct Storage {
     pub folder: DataFolder,
     pub log: Arc<dyn Log>,
-    /// With the listener for the other replicas.
+    /// The set of replicas, and the listener that the others connect to. Absent without etcd.
     pub replicas: Option<(Arc<Replicas>, TcpListener)>,
     /// Names the storage in error messages.
     pub description: String,

@@ -1,4 +1,4 @@
-//! What tenants of one server share, and what they must not reach.
+//! Tests of what the tenants of one server share, and of what they must not reach.
 
 use std::sync::Arc;
 
@@ -92,14 +92,14 @@ async fn a_tenants_slow_work_holds_up_only_its_own_slow_work() {
     let kite = || json!({"kind": "Kite", "metadata": {"name": "a"}, "tail": "abc"});
     install(&busy, kites()).await;
 
-    // More work than any tenant does at once, which lasts until the gate is dropped.
-    let gate = Arc::new(tokio::sync::RwLock::new(()));
-    let (closed, (started, mut starts)) = (gate.write().await, tokio::sync::mpsc::unbounded_channel());
+    // Starts more blocking jobs than a tenant may run at once. They last until the write lock is dropped.
+    let blocker = Arc::new(tokio::sync::RwLock::new(()));
+    let (closed, (started, mut starts)) = (blocker.write().await, tokio::sync::mpsc::unbounded_channel());
     for _ in 0..16 {
-        let (busy, gate, started) = (busy.clone(), gate.clone(), started.clone());
+        let (busy, blocker, started) = (busy.clone(), blocker.clone(), started.clone());
         tokio::spawn(async move {
             started.send(()).unwrap();
-            BlockingPool::Work.run(&busy, || drop(gate.blocking_read())).await;
+            BlockingPool::Work.run(&busy, || drop(blocker.blocking_read())).await;
         });
     }
     let meanwhile = async {

@@ -1,4 +1,4 @@
-//! The addresses that kubeconfigs name, and which tenant a host name stands for.
+//! Builds the addresses that kubeconfigs name, and maps a host name to a tenant.
 
 use anyhow::{Context, ensure};
 use url::{Host, Url};
@@ -23,7 +23,7 @@ impl Addresses {
         Ok(addresses)
     }
 
-    /// Fails for a name of the whole gateway that would be taken for a tenant's.
+    /// Fails if a host name of the gateway itself would be mistaken for a tenant's.
     pub fn require_no_tenants(&self, name: &str) -> anyhow::Result<()> {
         ensure!(
             self.tenant_in(name).is_none_or(|tenant| tenant == "*"),
@@ -37,13 +37,13 @@ impl Addresses {
         self.domain.is_some()
     }
 
-    /// What the serving certificate needs for them.
+    /// The names that the serving certificate needs for these addresses.
     pub fn names(&self) -> Vec<String> {
         let external = self.external.iter().filter_map(Url::host_str).map(|host| host.trim_matches(['[', ']']).into());
         self.domain.iter().flat_map(|domain| [domain.clone(), format!("*.{domain}")]).chain(external).collect()
     }
 
-    /// A tenant's own address. `listening` is the gateway's URL, whose port it has unless there is an external one.
+    /// A tenant's own address. It has the port of the external URL, or else that of `listening`, the gateway's URL.
     pub fn of_tenant(&self, name: &str, listening: &str) -> Option<String> {
         Some(format!("https://{name}.{}{}", self.domain.as_ref()?, self.port(listening)))
     }
@@ -62,7 +62,7 @@ impl Addresses {
             .unwrap_or_default()
     }
 
-    /// What comes before the domain in an SNI name or a `Host` header. There may be no such tenant.
+    /// The part of an SNI name or a `Host` header before the domain. There may be no tenant of that name.
     pub fn tenant_in(&self, authority: &str) -> Option<String> {
         let domain = self.domain.as_deref()?;
         let host = authority.split(':').next()?.trim_end_matches('.').to_ascii_lowercase();
@@ -73,7 +73,7 @@ impl Addresses {
 fn parse_domain(text: &str) -> anyhow::Result<String> {
     let domain = text.trim_end_matches('.').to_ascii_lowercase();
     let is_name = domain.split('.').all(|label| names::dns_label(label).is_empty()) && domain.len() <= MAX_DOMAIN_BYTES;
-    // Verifiers refuse a wildcard right under a top-level name.
+    // TLS clients refuse a wildcard directly under a top-level domain.
     ensure!(
         is_name && domain.contains('.') && matches!(Host::parse(&domain), Ok(Host::Domain(_))),
         "--domain {text:?} is not a name like k8s.example.com, with two labels or more and no `*`, scheme or port"

@@ -1,4 +1,4 @@
-//! Keeps what the gateway serves, and what clients are told to trust, in step with the installation's record and the
+//! Keeps the serving certificates and the clients' CA bundle up to date with the installation's record and the
 //! operator's files. One task does that for the whole installation.
 
 mod expiries;
@@ -19,7 +19,8 @@ use crate::auth::rotation::Rotating;
 use crate::auth::serving::{Files, Names, Serving, Supplied};
 use crate::status::{Result, Status};
 
-/// How often the operator's files are read. Their times and inodes are no guide behind the links of a mounted Secret.
+/// How often the operator's files are read. Their contents are compared, as times and inodes are unreliable behind the
+/// symlinks of a mounted Secret.
 const FILE_INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_INTERVAL: Duration = Duration::from_secs(60 * 60);
 
@@ -30,7 +31,7 @@ pub struct Certificates {
     pub serving: Arc<Serving>,
     files: Files,
     loaded: Mutex<Loaded>,
-    /// Held while a change is carried out, so that an earlier one cannot overtake it.
+    /// Locked while a change is applied, so that an earlier change cannot overwrite a later one.
     applying: Mutex<()>,
     changed: Notify,
     listener: OnceLock<Listener>,
@@ -70,7 +71,8 @@ impl Certificates {
         Ok(in_use(&self.loaded.lock().supplied, &generated))
     }
 
-    /// What a kubeconfig for this public address trusts, unless that is Lodger's CA. Empty for the system's roots.
+    /// The CAs that a kubeconfig for this public address trusts. `None` means Lodger's CA, and an empty text the
+    /// system's roots.
     pub fn clients_trust(&self, server: &str) -> Option<String> {
         let is_operators = || self.serving.operators_for(Url::parse(server).ok()?.host_str()?);
         let configured = self.loaded.lock().supplied.clients_trust.clone();
@@ -83,7 +85,7 @@ impl Certificates {
         Err(Status::bad_request(format_args!("the CA is the operator's; replace {path} and its key, which reload")))
     }
 
-    /// Sets who is told after any key or CA has changed, and at least once an hour.
+    /// Sets the callback that runs after any key or CA has changed, and at least once an hour.
     pub fn listen(&self, listener: Listener) {
         let _ = self.listener.set(listener);
     }
@@ -92,7 +94,8 @@ impl Certificates {
         self.listener.get().into_iter().for_each(|listener| listener(registry));
     }
 
-    /// Returns whether there is anything new. Files that cannot be used, as when half are replaced, change nothing.
+    /// Reads the operator's files, and returns whether they have changed. Unusable files, such as a half-replaced pair,
+    /// are ignored.
     fn reload(&self) -> bool {
         let contents: Vec<_> = self.files.paths().map(|path| std::fs::read(path).ok()).collect();
         if Some(self.loaded.lock()).is_some_and(|loaded| loaded.contents == contents && loaded.fault.is_none()) {

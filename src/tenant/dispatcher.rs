@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 
 use super::object::{TENANTS, affects_hosts};
-use super::queue::{Work, WorkQueue};
+use super::queue::{LifecycleQueue, LifecycleWork};
 use super::record::{RECORDS, TenantRecord};
 use super::registry::{Notification, Registry};
 use crate::cluster::{Cluster, EventHandler};
@@ -16,16 +16,16 @@ use crate::store::{Event, Key};
 const HISTORY_AGE: Duration = Duration::from_secs(5 * 60);
 const COMPACTION_INTERVAL: Duration = Duration::from_secs(60);
 
-pub struct Dispatcher {
+pub struct EventDispatcher {
     pub registry: Arc<Registry>,
-    pub queue: WorkQueue,
+    pub queue: LifecycleQueue,
     /// The controllers of every cluster, the management API's included.
     pub common: Vec<Arc<dyn EventHandler>>,
     pub for_management: Vec<Arc<dyn EventHandler>>,
     pub for_tenants: Vec<Arc<dyn EventHandler>>,
 }
 
-impl Dispatcher {
+impl EventDispatcher {
     pub async fn run(self, mut inbox: mpsc::UnboundedReceiver<Notification>) {
         let mut compaction = tokio::time::interval(COMPACTION_INTERVAL);
         loop {
@@ -38,14 +38,14 @@ impl Dispatcher {
 
     fn dispatch(&self, notification: Notification) {
         match notification {
-            Notification::Created(cluster) => self.followers(&cluster).for_each(|follower| follower.created(&cluster)),
-            Notification::Opened(cluster) => self.followers(&cluster).for_each(|follower| follower.opened(&cluster)),
-            Notification::Left(cluster) => self.followers(&cluster).for_each(|follower| follower.left(&cluster)),
+            Notification::Created(cluster) => self.handlers(&cluster).for_each(|handler| handler.created(&cluster)),
+            Notification::Opened(cluster) => self.handlers(&cluster).for_each(|handler| handler.opened(&cluster)),
+            Notification::Left(cluster) => self.handlers(&cluster).for_each(|handler| handler.left(&cluster)),
             Notification::Changed(cluster, event) => {
                 if cluster.uid == self.registry.management().uid {
                     self.queue_work(&cluster, &event);
                 }
-                self.followers(&cluster).for_each(|follower| follower.changed(&cluster, &event));
+                self.handlers(&cluster).for_each(|handler| handler.changed(&cluster, &event));
             }
         }
     }
@@ -65,12 +65,12 @@ impl Dispatcher {
                     .into_iter()
                     .for_each(|tenant| self.queue.finalize(&tenant));
             }
-            _ if affects_hosts(&event.key) => self.queue.add(Work::SyncHosts),
+            _ if affects_hosts(&event.key) => self.queue.add(LifecycleWork::SyncHosts),
             _ => {}
         }
     }
 
-    fn followers<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Arc<dyn EventHandler>> {
+    fn handlers<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Arc<dyn EventHandler>> {
         let is_tenant = cluster.uid != self.registry.management().uid;
         let specific = if is_tenant { &self.for_tenants } else { &self.for_management };
         self.common.iter().chain(cluster.backend.followers()).chain(specific)

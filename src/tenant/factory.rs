@@ -14,7 +14,7 @@ use crate::cluster::{Backend, Catalog, Cluster, Installation, ManagementApi};
 use crate::limits::Bounds;
 use crate::store::Store;
 
-/// What sets the management API's cluster apart from a tenant's.
+/// The parts in which the management API's cluster differs from a tenant's.
 pub struct ManagementTemplate {
     pub catalog: Arc<Catalog>,
     /// Its default objects, beside those of every cluster.
@@ -23,7 +23,7 @@ pub struct ManagementTemplate {
     pub api: Arc<dyn ManagementApi>,
 }
 
-/// What all clusters share.
+/// Holds the parts that all clusters share.
 pub struct ClusterFactory {
     pub installation: Arc<Installation>,
     /// Where the gateway listens.

@@ -1,10 +1,10 @@
-//! The hosts that tenants' pods run on: the default one, from the server's flags, and one for each further Host in the
-//! management API. Every replica connects to all of them.
+//! The hosts that tenants' pods run on: the default one, from the server's flags, and one for each additional Host in
+//! the management API. Every replica connects to all of them.
 
 mod connector;
-mod departures;
 pub mod host_condition;
 pub mod import_condition;
+mod migration_cleanup;
 mod status;
 
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 pub use self::connector::HostConnector;
-pub use self::departures::DepartureCleanup;
+pub use self::migration_cleanup::MigrationCleanup;
 use crate::cluster::{Backend, Cluster};
 use crate::host::{DEFAULT_HOST, Host, Started};
 use crate::standalone::Standalone;
@@ -57,16 +57,16 @@ impl ConnectedHost {
 }
 
 pub struct Hosts {
-    /// There are no further hosts without a default host.
+    /// There can be no additional hosts without a default host.
     default: Option<Arc<ConnectedHost>>,
-    further: ArcSwap<BTreeMap<String, Arc<ConnectedHost>>>,
+    additional: ArcSwap<BTreeMap<String, Arc<ConnectedHost>>>,
     updating: tokio::sync::Mutex<()>,
 }
 
 impl Hosts {
     pub fn new(default: Option<Started>, stopping: &CancellationToken) -> Self {
         let default = default.map(|started| ConnectedHost::new(started, "", stopping.clone()));
-        Self { default, further: ArcSwap::default(), updating: Default::default() }
+        Self { default, additional: ArcSwap::default(), updating: Default::default() }
     }
 
     pub fn default_host(&self) -> Option<&Arc<Host>> {
@@ -74,11 +74,11 @@ impl Hosts {
     }
 
     pub fn all(&self) -> Vec<Arc<ConnectedHost>> {
-        self.default.iter().chain(self.further.load().values()).cloned().collect()
+        self.default.iter().chain(self.additional.load().values()).cloned().collect()
     }
 
     pub fn named(&self, name: &str) -> Option<Arc<ConnectedHost>> {
-        if name == DEFAULT_HOST { self.default.clone() } else { self.further.load().get(name).cloned() }
+        if name == DEFAULT_HOST { self.default.clone() } else { self.additional.load().get(name).cloned() }
     }
 
     pub fn of(&self, cluster: &Cluster) -> Option<Arc<Host>> {

@@ -19,8 +19,8 @@ use crate::store::log::{Log, LogError};
 use crate::store::{Base, Change, CommitError, HistoryLimit, Key, Revision, Store};
 
 const AUTHORITY_NAME: &str = "lodger-ca";
-/// With another replica that is changing the record, or has died doing so.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long to wait for another replica that is changing the record, or has died doing so.
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,8 +30,9 @@ pub struct InstallationRecord {
     pub authority: Rotating<Authority>,
     /// Its UID is the installation's.
     pub management: TenantRecord,
-    /// The tenant `default` is made once, and stays deleted if someone deletes it.
-    pub made_default_tenant: bool,
+    /// Whether the tenant `default` has been created. That happens once, so it stays deleted if someone deletes it.
+    #[serde(rename = "madeDefaultTenant")]
+    pub created_default_tenant: bool,
     /// The cluster IPs of the gateway's Services on the host, so that a start does not need the host to be up.
     pub host_addresses: Option<ServiceAddresses>,
     /// The checksum of the snapshot that it was started from.
@@ -44,7 +45,7 @@ impl InstallationRecord {
         Ok(Self {
             authority: Rotating::new(Authority::generate(AUTHORITY_NAME)?),
             management: TenantRecord::generate("admin", Uuid::new_v4())?,
-            made_default_tenant: false,
+            created_default_tenant: false,
             host_addresses: None,
             restored_from: None,
         })
@@ -55,7 +56,7 @@ impl InstallationRecord {
     }
 }
 
-/// Lies in the log under the nil UUID. No replica owns it for longer than one change.
+/// Stores the installation's record in the log, under the nil UUID. A replica owns it only during one change.
 #[derive(Clone)]
 pub struct InstallationStore {
     log: Arc<dyn Log>,
@@ -73,7 +74,7 @@ fn base() -> Base {
 }
 
 impl InstallationStore {
-    /// Reads the record, or on the first start makes it.
+    /// Reads the record, or creates it on the first start.
     pub async fn open(log: Arc<dyn Log>) -> Result<Self> {
         let first = |stored: Option<_>| {
             ready(stored.is_none().then(InstallationRecord::generate).transpose().map_err(Status::internal))
@@ -95,7 +96,7 @@ impl InstallationStore {
         Ok(())
     }
 
-    /// Reads what another replica may have written, and returns whether there was anything.
+    /// Reads the record again, and returns whether another replica has changed it.
     pub(super) async fn refresh(&self) -> Result<bool> {
         let mut revision = self.revision.lock().await;
         let copy = Store::read_only(self.log.clone(), base()).await.map_err(CommitError::from)?;
@@ -106,13 +107,13 @@ impl InstallationStore {
     }
 }
 
-/// Stores what `change` gives, if anything, and returns what is stored then.
+/// Stores the record that `change` returns, if any, and returns the stored record.
 pub(super) async fn edit<F: Future<Output = Result<Option<InstallationRecord>>>>(
     log: &Arc<dyn Log>,
     change: impl FnOnce(Option<InstallationRecord>) -> F,
 ) -> Result<(InstallationRecord, Revision)> {
     let edited = async {
-        let store = take(log).await.map_err(CommitError::from)?;
+        let store = acquire(log).await.map_err(CommitError::from)?;
         let lock = store.lock(&key()).await?;
         if let Some(record) = change(lock.current().map(|stored| stored.record()).transpose()?).await? {
             store.commit(vec![Change::put_record(&lock, &record)?]).await?;
@@ -121,15 +122,15 @@ pub(super) async fn edit<F: Future<Output = Result<Option<InstallationRecord>>>>
         Ok((stored.record()?, stored.revision()))
     };
     let edited = edited.await;
-    let until = Instant::now() + PATIENCE;
+    let until = Instant::now() + ACQUIRE_TIMEOUT;
     while matches!(log.release(Uuid::nil()).await, Err(LogError::Unavailable(_))) && Instant::now() < until {
         tokio::time::sleep(RETRY_INTERVAL).await;
     }
     edited
 }
 
-async fn take(log: &Arc<dyn Log>) -> Result<Arc<Store>, LogError> {
-    let until = Instant::now() + PATIENCE;
+async fn acquire(log: &Arc<dyn Log>) -> Result<Arc<Store>, LogError> {
+    let until = Instant::now() + ACQUIRE_TIMEOUT;
     loop {
         match Store::open(log.clone(), base(), HistoryLimit { events: 0, bytes: 0 }).await {
             Err(LogError::NotOwner) if Instant::now() < until => tokio::time::sleep(RETRY_INTERVAL).await,

@@ -17,7 +17,7 @@ use super::hosts::HostConnector;
 use super::loader::Loader;
 use super::object::FINALIZER;
 use super::ownership::Ownership;
-use super::queue::{Work, WorkQueue};
+use super::queue::{LifecycleQueue, LifecycleWork};
 use super::record::TenantRecord;
 use super::registry::Registry;
 use super::stores::LoadMode;
@@ -45,14 +45,14 @@ pub struct Lifecycle {
     pub ownership: Arc<Ownership>,
     pub connector: Arc<HostConnector>,
     pub removal_hook: Arc<dyn RemovalHook>,
-    pub queue: WorkQueue,
+    pub queue: LifecycleQueue,
     /// The tenants whose removal is under way.
     pub removing: DashSet<Uuid>,
 }
 
 impl Lifecycle {
     /// Runs each item of the queue in a task of its own, which retries until it succeeds or the server stops.
-    pub async fn run(self: Arc<Self>, mut queue: mpsc::UnboundedReceiver<Work>, stopping: CancellationToken) {
+    pub async fn run(self: Arc<Self>, mut queue: mpsc::UnboundedReceiver<LifecycleWork>, stopping: CancellationToken) {
         let mut shrink = tokio::time::interval(SHRINK_INTERVAL);
         loop {
             tokio::select! {
@@ -64,10 +64,13 @@ impl Lifecycle {
         }
     }
 
-    async fn retry(self: Arc<Self>, work: Work) -> Result<()> {
+    async fn retry(self: Arc<Self>, work: LifecycleWork) -> Result<()> {
         let uid = match work {
-            Work::Reconcile(uid) | Work::Reload(uid) | Work::Remove(uid) | Work::Finalize { uid, .. } => uid,
-            Work::SyncHosts => self.registry.management().uid,
+            LifecycleWork::Reconcile(uid)
+            | LifecycleWork::Reload(uid)
+            | LifecycleWork::Remove(uid)
+            | LifecycleWork::Finalize { uid, .. } => uid,
+            LifecycleWork::SyncHosts => self.registry.management().uid,
         };
         let log = |status: &Status, wait: Duration| {
             tracing::debug!(tenant = self.name_of(uid), "trying again in {wait:?}: {status}");
@@ -76,15 +79,17 @@ impl Lifecycle {
     }
 
     /// While a removal fails, the Tenant's Ready condition says why.
-    async fn attempt(&self, uid: Uuid, work: &Work) -> Result<()> {
+    async fn attempt(&self, uid: Uuid, work: &LifecycleWork) -> Result<()> {
         let outcome = match work {
-            Work::Reconcile(_) => self.reconcile(uid).await,
-            Work::Reload(_) => {
+            LifecycleWork::Reconcile(_) => self.reconcile(uid).await,
+            LifecycleWork::Reload(_) => {
                 self.ownership.reload(uid, LoadMode::Owned).await.inspect(|()| self.queue.reconcile(uid))
             }
-            Work::Remove(_) => self.remove(uid).await,
-            Work::Finalize { name, .. } => self.finalize(uid, name).await,
-            Work::SyncHosts => self.connector.connect_all().await.and(self.connector.publish_endpoints().await),
+            LifecycleWork::Remove(_) => self.remove(uid).await,
+            LifecycleWork::Finalize { name, .. } => self.finalize(uid, name).await,
+            LifecycleWork::SyncHosts => {
+                self.connector.connect_all().await.and(self.connector.publish_endpoints().await)
+            }
         };
         if let Err(status) = &outcome
             && self.removing.contains(&uid)
@@ -110,18 +115,18 @@ impl Lifecycle {
             .by_uid(uid)
             .filter(|cluster| cluster.store.is_acquired() && !self.registry.is_wanted(cluster));
         if unwanted.is_some() && self.removing.insert(uid) {
-            self.queue.add(Work::Remove(uid));
+            self.queue.add(LifecycleWork::Remove(uid));
         }
         Ok(())
     }
 
     /// Loads a tenant again if it is owned here and its Tenant names another host.
     async fn move_to_its_host(&self, uid: Uuid) -> Result<()> {
-        let held = self
+        let owned = self
             .registry
             .by_uid(uid)
             .filter(|cluster| cluster.store.is_owned() && self.registry.tenant_of(cluster).is_some());
-        match held {
+        match owned {
             Some(cluster) if !self.loader.is_on_its_host(&cluster).await? => {
                 self.ownership.rewrite(&cluster, async { Ok(()) }).await
             }
@@ -130,7 +135,7 @@ impl Lifecycle {
     }
 
     async fn remove(&self, uid: Uuid) -> Result<()> {
-        // Under the map's lock, so that a tenant that is taken again at this moment is not missed.
+        // Checked under the set's lock, so that a tenant that is acquired again at this moment is not missed.
         let is_elsewhere = |uid: &Uuid| !self.registry.by_uid(*uid).is_some_and(|cluster| cluster.store.is_acquired());
         if self.removing.remove_if(&uid, is_elsewhere).is_some() {
             return Ok(());
@@ -140,8 +145,8 @@ impl Lifecycle {
         if self.connector.get(cluster.backend.host().unwrap_or(DEFAULT_HOST)).await?.is_some() {
             cluster.backend.clear(&cluster).await?;
         }
-        for departure in cluster.store.list(DEPARTURES, "") {
-            self.connector.clear_departure(&cluster, departure.name(), true).await?;
+        for migration in cluster.store.list(DEPARTURES, "") {
+            self.connector.clear_former_host(&cluster, migration.name(), true).await?;
         }
         self.removal_hook.clean_up(&cluster).await?;
         let store = &self.registry.management().store;

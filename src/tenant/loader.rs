@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::factory::{ClusterFactory, ManagementTemplate};
 use super::hosts::{ConnectedHost, HostConnector, backend_of};
 use super::installation::InstallationStore;
-use super::object::{HostName, TENANTS};
+use super::object::{RequestedHost, TENANTS};
 use super::record::{RECORDS, TenantRecord};
 use super::registry::Registry;
 use super::spec::TenantSpec;
@@ -76,8 +76,8 @@ impl Loader {
             recorded.chain(self.registry.all().iter().map(|cluster| Ok(cluster.uid))).collect::<Result<Vec<_>>>()?;
         uids.sort();
         uids.dedup();
-        let opening = futures::stream::iter(uids.clone()).map(|uid| async move { self.load(uid).await.map(drop) });
-        opening.buffer_unordered(MAX_CONCURRENT_LOADS).try_collect::<()>().await?;
+        let loads = futures::stream::iter(uids.clone()).map(|uid| async move { self.load(uid).await.map(drop) });
+        loads.buffer_unordered(MAX_CONCURRENT_LOADS).try_collect::<()>().await?;
         Ok(uids)
     }
 
@@ -113,10 +113,10 @@ impl Loader {
             return Ok(None);
         };
         // A replica can learn of a tenant's removal and of its restore at once.
-        let is_back = |cluster: &Cluster| {
+        let is_restored = |cluster: &Cluster| {
             cluster.closed.is_cancelled() && !cluster.store.is_acquired() && self.registry.is_wanted(cluster)
         };
-        let kept = self.registry.by_uid(uid).filter(|cluster| replace.is_none() && !is_back(cluster));
+        let kept = self.registry.by_uid(uid).filter(|cluster| replace.is_none() && !is_restored(cluster));
         let cluster = match &kept {
             Some(cluster) => {
                 self.registry.adopt_keys(cluster, record.keys);
@@ -146,7 +146,7 @@ impl Loader {
         Ok(Some(cluster))
     }
 
-    /// Opens a tenant's store, with the host that is to serve it.
+    /// Opens a tenant's store, and returns it with the host that the tenant runs on.
     async fn open_store(
         &self,
         record: &TenantRecord,
@@ -155,13 +155,13 @@ impl Loader {
         let mut store = self.stores.open(record, mode).await?;
         let connected = self.host_for(&record.name, record.uid, &store).await?;
         if let Some(connected) = connected.as_ref().filter(|_| mode == LoadMode::Owned)
-            && let Some(image) = migration::moved_here(
+            && let Some(dump) = migration::moved_here(
                 &connected.host.config,
                 names::Tenant { name: &record.name, uid: record.uid },
                 &store,
             )?
         {
-            store.overwrite(image).await.map_err(log_error)?;
+            store.overwrite(dump).await.map_err(log_error)?;
             store = self.stores.open(record, mode).await?;
             tracing::info!(tenant = record.name, host = connected.host.config.name, "moved to another host");
         }
@@ -180,8 +180,8 @@ impl Loader {
         }
         let tenant = self.registry.management().store.get(&Key::new(TENANTS, "", name));
         let host = match tenant.filter(|tenant| tenant.uid().parse() == Ok(uid)) {
-            Some(tenant) => HostName::of(&tenant).0.to_string(),
-            None => HostNamespace::of(store)?.map_or_else(|| DEFAULT_HOST.to_owned(), |home| home.host),
+            Some(tenant) => RequestedHost::of(&tenant).0.to_string(),
+            None => HostNamespace::of(store)?.map_or_else(|| DEFAULT_HOST.to_owned(), |namespace| namespace.host),
         };
         Ok(self.connector.get(&host).await?.or_else(|| self.connector.hosts.named(DEFAULT_HOST)))
     }

@@ -1,4 +1,5 @@
-//! Keeps this replica's cluster of the management API up to date with the log, and the tenants in step with it.
+//! Keeps this replica's cluster of the management API up to date with the log, and the tenants up to date with that
+//! cluster.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,11 +11,11 @@ use uuid::Uuid;
 use super::certificates::Certificates;
 use super::loader::Loader;
 use super::object::{TENANTS, affects_hosts};
-use super::queue::{Work, WorkQueue};
+use super::queue::{LifecycleQueue, LifecycleWork};
 use super::record::RECORDS;
 use super::registry::Registry;
 use super::stores::LoadMode;
-use crate::replicas::{Barrier, Replicas};
+use crate::replicas::{Replicas, SharedRead};
 use crate::status::{Result, Status};
 use crate::store::{CommitError, Event};
 
@@ -23,10 +24,10 @@ pub struct ManagementSync {
     loader: Arc<Loader>,
     certificates: Arc<Certificates>,
     replicas: Option<Arc<Replicas>>,
-    queue: WorkQueue,
+    queue: LifecycleQueue,
     /// Locked while the management API's cluster is replaced, or its copy reads the log.
     replacing: Mutex<()>,
-    catching_up: Barrier,
+    catching_up: SharedRead,
 }
 
 impl ManagementSync {
@@ -35,7 +36,7 @@ impl ManagementSync {
         loader: Arc<Loader>,
         certificates: Arc<Certificates>,
         replicas: Option<Arc<Replicas>>,
-        queue: WorkQueue,
+        queue: LifecycleQueue,
     ) -> Self {
         let (replacing, catching_up) = Default::default();
         Self { registry, loader, certificates, replicas, queue, replacing, catching_up }
@@ -62,21 +63,21 @@ impl ManagementSync {
 
     /// Queues the work that a newly loaded management API may have pending: hosts, and on its owner, finalizers.
     pub fn resume_work(&self) {
-        self.queue.add(Work::SyncHosts);
+        self.queue.add(LifecycleWork::SyncHosts);
         let management = self.registry.management();
         if management.store.is_acquired() {
             management.store.list(TENANTS, "").iter().for_each(|tenant| self.queue.finalize(tenant));
         }
     }
 
-    /// Learns of all that happened to the replicas and the Tenants before this call.
+    /// Returns once this replica has seen every change to the replicas and the Tenants from before this call.
     pub async fn catch_up(self: &Arc<Self>) -> Result<()> {
         let Some(replicas) = self.replicas.clone() else { return Ok(()) };
         let this = self.clone();
         let catching_up = async move {
-            // Each runs to its end: events that have been read are not read again.
+            // Neither read is cancelled when the other fails, because events that have been read are not read again.
             let read = futures::future::join(replicas.refresh(), this.read_log()).map(|(one, other)| one.and(other));
-            this.catching_up.pass(read).await
+            this.catching_up.run(read).await
         };
         tokio::spawn(catching_up).await.map_err(Status::internal)?
     }
@@ -88,7 +89,7 @@ impl ManagementSync {
             self.certificates.refresh(&self.registry);
         }
         if management.store.is_acquired() {
-            // The copies may know of a commit whose reply was lost.
+            // The other replicas may have seen a commit whose reply this one lost.
             return Ok(management.store.reload_if_stale().await.map_err(CommitError::from)?);
         }
         let Some(events) = management.store.catch_up().await.map_err(CommitError::from)? else {
@@ -100,7 +101,7 @@ impl ManagementSync {
             _ => None,
         };
         if events.iter().any(|event| affects_hosts(&event.key)) {
-            self.queue.add(Work::SyncHosts);
+            self.queue.add(LifecycleWork::SyncHosts);
         }
         let changed: BTreeSet<Uuid> = events.iter().filter_map(uid_of).collect();
         // The queue retries until it succeeds. The loads here are for the callers that are waiting.

@@ -1,4 +1,4 @@
-//! The objects that a Tenant lists to start with.
+//! Parses and applies a Tenant's `spec.manifests`.
 
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ pub fn objects_in(text: &[u8]) -> Result<Vec<Value>, String> {
     Ok(objects)
 }
 
-/// The objects of all texts, or which text is at fault and why.
+/// The objects of all texts, or the index of an invalid text and its error.
 pub fn objects_of(texts: &[String]) -> Result<Vec<Value>, (usize, String)> {
     let (mut all, mut bytes) = (Vec::new(), 0);
     for (at, text) in texts.iter().enumerate() {
@@ -50,8 +50,8 @@ pub fn objects_of(texts: &[String]) -> Result<Vec<Value>, (usize, String)> {
     Ok(all)
 }
 
-/// Applies them as the tenant's administrator. One that fails is tried again after the others, as it may need a
-/// namespace or a definition that comes later.
+/// Applies the manifests as the tenant's administrator. An object that fails is tried again after the others, as it may
+/// need a namespace or a CRD that comes later.
 pub async fn apply(cluster: &Arc<Cluster>, texts: &[String]) -> Result<()> {
     let mut left = objects_of(texts).map_err(|(_, fault)| Status::bad_request(fault))?;
     let administrator = Arc::new(User::authenticated(ADMIN, [user::MASTERS.to_owned()]));

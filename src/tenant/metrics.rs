@@ -48,7 +48,7 @@ impl LocalMetrics {
         report
     }
 
-    /// Such an address may not read the metrics, which name other tenants.
+    /// Whether an address belongs to a tenant's pod. Pods may not read the metrics, which name other tenants.
     pub fn is_a_tenants_pod(&self, address: IpAddr) -> bool {
         self.hosts.all().iter().any(|connected| connected.host.is_a_tenants_pod(address))
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::bootstrap::ServiceAddresses;
@@ -13,7 +14,7 @@ use crate::store::{Key, Object};
 
 pub const API_VERSION: &str = "lodger.dev/v1alpha1";
 pub const TENANTS: &str = "tenants.lodger.dev";
-/// Keeps a deleted Tenant in sight until all of it is gone.
+/// Keeps a deleted Tenant visible until everything of the tenant has been removed.
 pub const FINALIZER: &str = "lodger.dev/remove-tenant";
 pub const GROUP: &str = "lodger.dev";
 pub const OWNER_FIELD: &str = "spec.owner";
@@ -35,10 +36,33 @@ pub struct TenantView {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct MetadataView {
     pub name: Option<String>,
+    pub uid: String,
+    pub generation: i64,
+    deletion_timestamp: Option<IgnoredAny>,
+    finalizers: Option<Vec<String>>,
     annotations: Option<BTreeMap<String, String>>,
+}
+
+impl MetadataView {
+    /// Reads only the metadata of a Tenant or a Host, so the rest of the object may still be invalid.
+    pub fn of(object: &Value) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct WithMetadata {
+            metadata: MetadataView,
+        }
+        WithMetadata::deserialize(object).map(|object| object.metadata)
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.deletion_timestamp.is_some()
+    }
+
+    pub fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers.iter().flatten().any(|finalizer| finalizer == name)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -77,13 +101,13 @@ pub fn host_named_in(tenant: &Value) -> &str {
 
 /// Whether a stored Tenant names this host.
 pub fn is_on(tenant: &Object, host: &str) -> bool {
-    *HostName::of(tenant).0 == *host
+    *RequestedHost::of(tenant).0 == *host
 }
 
 /// The host that a stored Tenant names, parsed once for each revision.
-pub struct HostName(pub Box<str>);
+pub struct RequestedHost(pub Box<str>);
 
-impl HostName {
+impl RequestedHost {
     pub fn of(tenant: &Object) -> Arc<Self> {
         tenant.memo(|tenant| Self(host_named_in(&tenant.view().unwrap_or_default()).into()))
     }
@@ -94,28 +118,65 @@ pub fn affects_hosts(key: &Key) -> bool {
     key.resource() == HOSTS || (key.resource() == "secrets" && key.namespace() == SECRET_NAMESPACE)
 }
 
+/// A Host that may not have been validated yet, so its fields can still hold values of the wrong type.
+#[derive(Default, Deserialize)]
+#[serde(from = "RawHost")]
+pub struct HostView {
+    pub raw: RawHost,
+    pub spec: HostSpecView,
+    status: HostStatusView,
+}
+
+/// A Host as it was written, which is checked against the schema.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct HostView {
+pub struct RawHost {
     pub metadata: ObjectMeta,
     pub spec: Value,
     pub status: Value,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct HostSpecView {
+    kubeconfig_secret: Value,
+    pub namespace: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct HostStatusView {
+    version: Value,
+    addresses: Value,
+    conditions: Value,
+}
+
+impl From<RawHost> for HostView {
+    fn from(raw: RawHost) -> Self {
+        let spec = HostSpecView::deserialize(&raw.spec).unwrap_or_default();
+        let status = HostStatusView::deserialize(&raw.status).unwrap_or_default();
+        Self { raw, spec, status }
+    }
+}
+
 impl HostView {
     pub fn secret(&self) -> &str {
-        self.spec["kubeconfigSecret"].as_str().unwrap_or_default()
+        self.spec.kubeconfig_secret.as_str().unwrap_or_default()
     }
 
     pub fn namespace(&self) -> Option<&str> {
-        self.spec["namespace"].as_str()
+        self.spec.namespace.as_str()
+    }
+
+    pub fn version(&self) -> &str {
+        self.status.version.as_str().unwrap_or_default()
     }
 
     pub fn addresses(&self) -> Option<ServiceAddresses> {
-        ServiceAddresses::deserialize(&self.status["addresses"]).ok()
+        ServiceAddresses::deserialize(&self.status.addresses).ok()
     }
 
     pub fn conditions(&self) -> Vec<Condition> {
-        Vec::deserialize(&self.status["conditions"]).unwrap_or_default()
+        Vec::deserialize(&self.status.conditions).unwrap_or_default()
     }
 }

@@ -1,7 +1,7 @@
 //! Decides which replica serves a tenant: acquires those that are placed here, and releases the others.
 //!
-//! Every replica has a [`Cluster`] for every tenant, so that it can tell whose a credential is. Only the owner's has
-//! the tenant's objects. A change of owner replaces the cluster, which ends all that the old one was doing.
+//! Every replica has a [`Cluster`] for every tenant, so that it can map a credential to its tenant. Only the owner's
+//! has the tenant's objects. A change of owner replaces the cluster, which ends all that the old one was doing.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::loader::Loader;
 use super::management_sync::ManagementSync;
-use super::queue::{Work, WorkQueue};
+use super::queue::{LifecycleQueue, LifecycleWork};
 use super::registry::Registry;
 use super::stores::{LoadMode, MAX_CONCURRENT_LOADS};
 use crate::cluster::Cluster;
@@ -35,8 +35,8 @@ const LEASE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// A replica that stops spreads its tenants' moves over this time, so that their watchers do not all return at once.
 const STAGGER_TIME: Duration = Duration::from_secs(1);
 
-pub enum Route {
-    /// The tenant stays until this is dropped.
+pub enum OwnerRoute {
+    /// This replica is the owner, and stays so until the guard is dropped.
     Here(OwnedRwLockReadGuard<()>),
     Elsewhere(Arc<PeerClient>),
 }
@@ -47,7 +47,7 @@ pub struct Ownership {
     management_sync: Arc<ManagementSync>,
     replicas: Option<Arc<Replicas>>,
     log: Arc<dyn Log>,
-    queue: WorkQueue,
+    queue: LifecycleQueue,
     loads: Semaphore,
 }
 
@@ -58,7 +58,7 @@ impl Ownership {
         management_sync: Arc<ManagementSync>,
         replicas: Option<Arc<Replicas>>,
         log: Arc<dyn Log>,
-        queue: WorkQueue,
+        queue: LifecycleQueue,
     ) -> Self {
         Self { registry, loader, management_sync, replicas, log, queue, loads: Semaphore::new(MAX_CONCURRENT_LOADS) }
     }
@@ -81,8 +81,8 @@ impl Ownership {
         self.replicas.as_ref()
     }
 
-    /// Finds the tenant's owner, and waits while it has none. Gives nothing if the tenant is gone.
-    pub async fn route(self: &Arc<Self>, uid: Uuid, until: Instant) -> Result<Option<Route>> {
+    /// Finds the tenant's owner, and waits while it has none. Returns `None` if the tenant is gone.
+    pub async fn route(self: &Arc<Self>, uid: Uuid, until: Instant) -> Result<Option<OwnerRoute>> {
         let mut delays = ROUTING_BACKOFF.build();
         let mut wait = delays.next().unwrap_or_default();
         loop {
@@ -90,11 +90,11 @@ impl Ownership {
             let in_flight = locks.requests.clone().read_owned().await;
             let Some(cluster) = self.registry.by_uid(uid) else { return Ok(None) };
             if cluster.store.is_owned() {
-                return Ok(Some(Route::Here(in_flight)));
+                return Ok(Some(OwnerRoute::Here(in_flight)));
             }
             drop(in_flight);
             let cause = match self.place(&cluster) {
-                Placement::At(client) => return Ok(Some(Route::Elsewhere(client))),
+                Placement::At(client) => return Ok(Some(OwnerRoute::Elsewhere(client))),
                 Placement::Nowhere => {
                     Some(Status::unavailable("this replica has no lease from etcd, or no replica has the tenant yet"))
                 }
@@ -114,7 +114,8 @@ impl Ownership {
         }
     }
 
-    /// A deleted tenant goes to the owner of the management API, which alone can record that it is gone.
+    /// The replica that should own a tenant. A deleted tenant goes to the owner of the management API, which alone can
+    /// record that it is gone.
     fn place(&self, cluster: &Cluster) -> Placement {
         let Some(replicas) = self.replicas() else { return Placement::Here };
         let is_wanted = self.registry.is_wanted(cluster);
@@ -124,7 +125,7 @@ impl Ownership {
         }
     }
 
-    /// Takes a tenant that is held here out of service, has `change` rewrite its log, and loads it again.
+    /// Takes a tenant that this replica owns out of service, runs `change` to rewrite its log, and loads it again.
     pub async fn rewrite(&self, cluster: &Cluster, change: impl Future<Output = Result<()>>) -> Result<()> {
         let (uid, moving) =
             (cluster.uid, || Status::unavailable("the tenant is moving, or has been deleted").retry_after(1));
@@ -134,7 +135,7 @@ impl Ownership {
         let changed = change.await;
         let reloaded = self.reload(uid, LoadMode::Owned).await;
         if reloaded.is_err() && self.replicas().is_none() {
-            self.queue.add(Work::Reload(uid));
+            self.queue.add(LifecycleWork::Reload(uid));
         }
         self.queue.reconcile(uid);
         changed.and(reloaded)
@@ -156,10 +157,10 @@ impl Ownership {
             self.reload(uid, LoadMode::KeysOnly).await?;
         }
         if belongs_here {
-            let _turn = self.loads.acquire().await;
+            let _permit = self.loads.acquire().await;
             *claimed = true;
             let taken = self.reload(uid, LoadMode::Owned).await;
-            // While it was being loaded it did not look misplaced, whatever became of the replicas.
+            // The placement may have changed during the load, when rebalancing would not have noticed this tenant.
             if !matches!(self.place(&cluster), Placement::Here) {
                 self.queue.reconcile(uid);
             }
@@ -219,8 +220,8 @@ impl Ownership {
         replicas.start_draining().await?;
         let (began, leaving) = (Instant::now(), self.misplaced());
         let interval = STAGGER_TIME / u32::try_from(leaving.len() + 1).unwrap_or(u32::MAX);
-        let moves = futures::stream::iter(leaving.into_iter().zip(0..)).map(|(uid, turn)| async move {
-            tokio::time::sleep_until(began + interval * turn).await;
+        let moves = futures::stream::iter(leaving.into_iter().zip(0..)).map(|(uid, index)| async move {
+            tokio::time::sleep_until(began + interval * index).await;
             self.clone().acquire_or_release(uid).await
         });
         moves.buffer_unordered(MAX_CONCURRENT_LOADS).collect::<Vec<_>>().await.into_iter().collect()

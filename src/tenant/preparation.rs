@@ -24,7 +24,7 @@ pub async fn prepare(registry: &Registry, loader: &Loader, hosts: &Hosts, uid: U
     let work = async move {
         if let Some(host) = host {
             host.adopt_all(&cluster).await?;
-            // In a tenant that is in use, a Service that is refused gets an Event, and holds up nothing else.
+            // In an existing tenant, a Service that the host refuses gets an Event, and does not block readiness.
             host.address_services(&cluster)
                 .await
                 .or_else(|own| if is_new || own.code >= 500 { Err(own) } else { Ok(()) })?;

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use crate::store::Object;
 
-pub enum Work {
+pub enum LifecycleWork {
     /// Loads, acquires, releases, moves or starts to remove a tenant, as its Tenant requires.
     Reconcile(Uuid),
     /// Loads a tenant again that a failed rewrite has left out of service.
@@ -19,27 +19,27 @@ pub enum Work {
 }
 
 #[derive(Clone)]
-pub struct WorkQueue(mpsc::UnboundedSender<Work>);
+pub struct LifecycleQueue(mpsc::UnboundedSender<LifecycleWork>);
 
-impl WorkQueue {
-    pub fn new() -> (Self, mpsc::UnboundedReceiver<Work>) {
+impl LifecycleQueue {
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<LifecycleWork>) {
         let (sender, receiver) = mpsc::unbounded_channel();
         (Self(sender), receiver)
     }
 
     /// Work that is added after the server has stopped is dropped.
-    pub fn add(&self, work: Work) {
+    pub fn add(&self, work: LifecycleWork) {
         let _ = self.0.send(work);
     }
 
     pub fn reconcile(&self, uid: Uuid) {
-        self.add(Work::Reconcile(uid));
+        self.add(LifecycleWork::Reconcile(uid));
     }
 
     /// Does nothing unless the Tenant is being deleted.
     pub fn finalize(&self, tenant: &Object) {
         if let Some(uid) = tenant.uid().parse().ok().filter(|_| tenant.meta().is_deleting()) {
-            self.add(Work::Finalize { uid, name: tenant.name().to_owned() });
+            self.add(LifecycleWork::Finalize { uid, name: tenant.name().to_owned() });
         }
     }
 }

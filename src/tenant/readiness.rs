@@ -1,15 +1,15 @@
 //! The Ready condition of a Tenant.
 
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::kinds::conditions;
-use crate::unstructured;
 
 const READY: &str = "Ready";
 pub const PREPARING: &str = "Preparing";
-pub const ARRIVING: &str = "Arriving";
-/// The reason of a Tenant that stays unready until someone mends it.
+pub const REHOMING: &str = "Arriving";
+/// The reason of a Tenant that stays unready until someone fixes it.
 pub const REFUSED: &str = "Refused";
 
 /// Whether a condition says that the tenant has never been ready.
@@ -18,7 +18,15 @@ pub fn is_never_ready(condition_type: &str, reason: &str) -> bool {
 }
 
 pub fn is_unprepared(tenant: &Value) -> bool {
-    conditions::find(tenant, READY).is_some_and(|ready| is_never_ready(READY, unstructured::text(ready, "reason")))
+    reason_of(tenant).is_some_and(|reason| is_never_ready(READY, reason))
+}
+
+fn reason_of(tenant: &Value) -> Option<&str> {
+    #[derive(Deserialize)]
+    struct Condition<'a> {
+        reason: &'a str,
+    }
+    Some(Condition::deserialize(conditions::find(tenant, READY)?).ok()?.reason)
 }
 
 pub fn set_initial(tenant: &mut Value, needs_preparing: bool) {
@@ -26,14 +34,14 @@ pub fn set_initial(tenant: &mut Value, needs_preparing: bool) {
 }
 
 /// Marks a Tenant that has been moved or restored as not ready.
-pub fn set_arriving(tenant: &mut Value) {
+pub fn set_rehoming(tenant: &mut Value) {
     if !is_unprepared(tenant) {
-        set(tenant, Some((ARRIVING, "")));
+        set(tenant, Some((REHOMING, "")));
     }
 }
 
-pub fn is_arriving(tenant: &Value) -> bool {
-    conditions::find(tenant, READY).is_some_and(|ready| ready["reason"] == ARRIVING)
+pub fn is_rehoming(tenant: &Value) -> bool {
+    reason_of(tenant) == Some(REHOMING)
 }
 
 /// `obstacle` is the reason and message of a Tenant that is not ready.

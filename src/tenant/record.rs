@@ -1,5 +1,5 @@
-//! What Lodger keeps of a tenant beside its Tenant object. No API serves it. It is written in the commit that creates
-//! the Tenant and outlives it, until the tenant is gone from the host and from the log.
+//! The private record that Lodger keeps beside a Tenant object. No API serves it. It is written in the commit that
+//! creates the Tenant and outlives it, until the tenant is gone from the host and from the log.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ pub struct TenantRecord {
     pub name: String,
     pub uid: Uuid,
     pub created: Timestamp,
-    /// The version of the default objects that it stands on.
+    /// The version of the default objects that its store is based on.
     pub base_layer: u32,
     pub keys: TenantKeys,
 }
@@ -40,7 +40,7 @@ impl TenantRecord {
         Ok(Base::new(self.uid, self.created, layers))
     }
 
-    /// That of a Tenant in the management API's store.
+    /// Reads a Tenant's record from the management API's store.
     pub fn of(store: &Store, tenant: &Object) -> serde_json::Result<Option<Self>> {
         store.get(&Key::new(RECORDS, "", tenant.uid())).map(|record| record.record()).transpose()
     }

@@ -124,7 +124,8 @@ impl Registry {
                 }
             }));
         }
-        // Credentials find it first, so that a request that is routed to it is also served by it.
+        // The keys are indexed first, so that a request that is routed to this cluster is also authenticated against
+        // it.
         self.index_keys(cluster);
         let last = match cluster.uid == self.management().uid {
             true => Some(self.management.swap(cluster.clone())),

@@ -12,8 +12,8 @@ use crate::host::rehoming;
 use crate::status::{Result, Status};
 use crate::store::Revision;
 
-/// Runs on the tenant's owner. The tenant keeps its keys, so that what has been revoked stays so, and the records of
-/// what it has on the host.
+/// Runs on the tenant's owner. The tenant keeps its keys, so that revoked credentials stay revoked, and the records of
+/// its host objects.
 pub async fn from_staged(
     registry: Arc<Registry>,
     stores: Arc<Stores>,
@@ -27,8 +27,8 @@ pub async fn from_staged(
     let restoring = async move {
         let (management, key) = (registry.management(), TenantRecord::key(uid));
         let record: TenantRecord = management.store.get(&key).ok_or_else(deleted)?.record()?;
-        let mut image = stores.open(&TenantRecord { uid: from, ..record.clone() }, LoadMode::ReadOnly).await?.dump();
-        if image.revision <= Revision::BASE {
+        let mut dump = stores.open(&TenantRecord { uid: from, ..record.clone() }, LoadMode::ReadOnly).await?.dump();
+        if dump.revision <= Revision::BASE {
             return Err(Status::unavailable("the upload has been dropped; restore again"));
         }
         let overwrite = async {
@@ -36,11 +36,9 @@ pub async fn from_staged(
             not_being_removed.current().ok_or_else(deleted)?;
             let store = stores.open(&record, LoadMode::Owned).await?;
             let records = store.dump().entries.into_iter();
-            image
-                .entries
-                .extend(records.filter(|(_, object)| object.as_ref().is_some_and(|object| object.is_record())));
-            rehoming::restored(&mut image, has_host, take_over)?;
-            store.overwrite(image).await.map_err(log_error)
+            dump.entries.extend(records.filter(|(_, object)| object.as_ref().is_some_and(|object| object.is_record())));
+            rehoming::restored(&mut dump, has_host, take_over)?;
+            store.overwrite(dump).await.map_err(log_error)
         };
         ownership.rewrite(&*registry.by_uid(uid).ok_or_else(deleted)?, overwrite).await
     };

@@ -14,7 +14,7 @@ use super::hosts::HostConnector;
 use super::loader::Loader;
 use super::metrics::LocalMetrics;
 use super::object::{ADMIN, GROUP, TENANTS};
-use super::ownership::{Ownership, ROUTING_TIME, Route};
+use super::ownership::{OwnerRoute, Ownership, ROUTING_TIME};
 use super::record::TenantRecord;
 use super::registry::Registry;
 use super::stores::Stores;
@@ -43,8 +43,8 @@ impl PeerRpc {
     /// Runs a request on a tenant's owner, which may be this process.
     pub async fn call_owner(&self, tenant: Uuid, request: PeerRequest) -> Result<Value> {
         match self.ownership.route(tenant, Instant::now() + ROUTING_TIME).await? {
-            Some(Route::Here(_in_flight)) => self.run_here(request).await,
-            Some(Route::Elsewhere(client)) => client.ask(&request).await,
+            Some(OwnerRoute::Here(_in_flight)) => self.run_here(request).await,
+            Some(OwnerRoute::Elsewhere(client)) => client.ask(&request).await,
             None => Err(Status::unavailable("the tenant has been deleted")),
         }
     }
@@ -57,7 +57,7 @@ impl PeerRpc {
         Ok(theirs.into_iter().chain([own]).flatten().collect())
     }
 
-    /// What each of the other replicas answers, or why it does not.
+    /// Runs a request on the other replicas, and returns each one's answer or error.
     pub async fn poll_others<T: DeserializeOwned>(&self, request: &PeerRequest) -> Vec<(SocketAddr, Result<T>)> {
         let others = self.ownership.replicas().map(|replicas| replicas.others()).unwrap_or_default();
         let asking = others.iter().map(|client| async move {

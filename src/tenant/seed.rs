@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::installation::{self, InstallationRecord};
 use super::object::TENANTS;
 use super::record::TenantRecord;
-use super::snapshot::{Owner, Section, Snapshot};
+use super::snapshot::{Section, SectionOwner, Snapshot};
 use super::stores::{MAX_CONCURRENT_LOADS, log_error};
 use crate::host::rehoming;
 use crate::status::Result;
@@ -23,9 +23,9 @@ use crate::unstructured;
 pub async fn seed(log: &Arc<dyn Log>, file: &Path, has_host: bool) -> anyhow::Result<()> {
     let Snapshot { mut sections, checksum } = Snapshot::read(&tokio::fs::read(file).await?)?;
     let first = (!sections.is_empty()).then(|| sections.remove(0));
-    let whole = first.and_then(|Section { owner, image }| match owner {
-        Owner::Installation(record) => Some((record, image)),
-        Owner::Tenant { .. } => None,
+    let whole = first.and_then(|Section { owner, dump }| match owner {
+        SectionOwner::Installation(record) => Some((record, dump)),
+        SectionOwner::Tenant { .. } => None,
     });
     let (record, management) = whole.context("it is of one tenant; restore that with `lodger tenant restore`")?;
     let record = InstallationRecord { restored_from: Some(checksum.clone()), ..record };
@@ -51,28 +51,28 @@ async fn write_all(
     has_host: bool,
 ) -> Result<()> {
     let mut tenants = Vec::new();
-    for Section { owner, mut image } in sections {
-        let Owner::Tenant { mut object, record } = owner else { continue };
-        // It starts again, as it may have been lengthened since.
+    for Section { owner, mut dump } in sections {
+        let SectionOwner::Tenant { mut object, record } = owner else { continue };
+        // The `ttl` starts again, as it may have been extended since the snapshot.
         if object["spec"]["ttl"].is_string() {
             unstructured::put(&mut object, "metadata.creationTimestamp", unstructured::timestamp(Timestamp::now()));
         }
         management.put(&Key::new(TENANTS, "", &record.name), &object)?;
         management.put_record(&TenantRecord::key(record.uid), &record)?;
-        rehoming::restored(&mut image, has_host, false)?;
-        tenants.push((record, image));
+        rehoming::restored(&mut dump, has_host, false)?;
+        tenants.push((record, dump));
     }
-    let writes = futures::stream::iter(tenants).map(|(record, image)| write(log, record, image));
+    let writes = futures::stream::iter(tenants).map(|(record, dump)| write(log, record, dump));
     writes.buffer_unordered(MAX_CONCURRENT_LOADS).try_collect::<()>().await?;
     write(log, own.clone(), management).await
 }
 
-async fn write(log: &Arc<dyn Log>, record: TenantRecord, mut image: Dump) -> Result<()> {
+async fn write(log: &Arc<dyn Log>, record: TenantRecord, mut dump: Dump) -> Result<()> {
     let base = record.base(Vec::new())?;
-    image.outrun_clients();
+    dump.outrun_clients();
     let written = async {
         log.remove(record.uid).await?;
-        Store::open(log.clone(), base, HistoryLimit::UNLIMITED).await?.overwrite(image).await?;
+        Store::open(log.clone(), base, HistoryLimit::UNLIMITED).await?.overwrite(dump).await?;
         log.release(record.uid).await
     };
     written.await.map_err(log_error)

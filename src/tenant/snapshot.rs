@@ -40,11 +40,11 @@ impl Head {
     }
 }
 
-/// Whose store a section holds.
+/// The cluster whose store a section holds.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Owner {
-    /// The management API's, without its Tenants.
+pub enum SectionOwner {
+    /// The management API, without its Tenants.
     Installation(InstallationRecord),
     Tenant {
         object: Value,
@@ -53,21 +53,21 @@ pub enum Owner {
 }
 
 pub struct Section {
-    pub owner: Owner,
-    pub image: Dump,
+    pub owner: SectionOwner,
+    pub dump: Dump,
 }
 
 impl Section {
     /// The Tenant, unless this is the installation's section.
     pub fn tenant(&self) -> Option<&Value> {
-        if let Owner::Tenant { object, .. } = &self.owner { Some(object) } else { None }
+        if let SectionOwner::Tenant { object, .. } = &self.owner { Some(object) } else { None }
     }
 
     /// A snapshot of this section alone.
     pub fn to_snapshot(&self) -> serde_json::Result<Bytes> {
         let mut writer = Writer::new(&Head::new(1))?;
-        writer.begin(&self.owner, &self.image)?;
-        self.image.entries.iter().try_for_each(|(key, object)| writer.entry(key, object.as_deref()))?;
+        writer.begin(&self.owner, &self.dump)?;
+        self.dump.entries.iter().try_for_each(|(key, object)| writer.entry(key, object.as_deref()))?;
         writer.end()
     }
 }
@@ -76,7 +76,7 @@ impl Section {
 #[serde(rename_all = "camelCase")]
 enum Line<'a> {
     Section {
-        of: Box<Owner>,
+        of: Box<SectionOwner>,
         revision: u64,
         entries: usize,
     },
@@ -114,12 +114,12 @@ impl Writer {
         Ok(())
     }
 
-    /// Each of the image's entries must follow.
-    pub fn begin(&mut self, owner: &Owner, image: &Dump) -> serde_json::Result<()> {
+    /// Begins a section. Each of the dump's entries must be written next.
+    pub fn begin(&mut self, owner: &SectionOwner, dump: &Dump) -> serde_json::Result<()> {
         self.line(&Line::Section {
             of: Box::new(owner.clone()),
-            revision: image.revision.0,
-            entries: image.entries.len(),
+            revision: dump.revision.0,
+            entries: dump.entries.len(),
         })
     }
 
@@ -128,7 +128,7 @@ impl Writer {
         self.line(&Line::Entry { key, object: object.map(Object::view).transpose()? })
     }
 
-    /// What has been written since the last take, if it is at least so long.
+    /// Takes the bytes that have been written since the last call, if there are at least `at_least`.
     pub fn take(&mut self, at_least: usize) -> Option<Bytes> {
         (self.bytes.len() >= at_least).then(|| std::mem::take(&mut self.bytes).into())
     }
@@ -151,7 +151,7 @@ impl Snapshot {
     }
 }
 
-/// Takes a snapshot in pieces of any size. No error quotes it, as it holds keys.
+/// Parses a snapshot from pieces of any size. No error quotes the snapshot, as it holds keys.
 pub struct Reader {
     head: Option<Head>,
     sections: Vec<Section>,
@@ -160,7 +160,7 @@ pub struct Reader {
     checksum: Option<String>,
     sum: digest::Context,
     lines: usize,
-    /// The sections before this one hold no entries.
+    /// The entries of the sections before this index have been dropped.
     forgotten: usize,
     partial: Vec<u8>,
 }
@@ -212,14 +212,14 @@ impl Reader {
         match (parsed, self.entries.1, self.sections.last_mut()) {
             (Line::Section { of, revision, entries }, 0, _) => {
                 self.sections
-                    .push(Section { owner: *of, image: Dump { revision: Revision(revision), ..Dump::default() } });
+                    .push(Section { owner: *of, dump: Dump { revision: Revision(revision), ..Dump::default() } });
                 self.entries = (entries, entries);
             }
             (Line::Entry { key: [resource, namespace, name], object }, 1.., Some(section)) => {
                 let key = Key::new(&resource, &namespace, &name);
                 let parse = |json: &RawValue| Object::parse(key.clone(), Revision::ZERO, json.get().to_owned().into());
                 let object = object.map(parse).transpose().ok().with_context(damaged)?;
-                section.image.entries.insert(key, object.map(Arc::new));
+                section.dump.entries.insert(key, object.map(Arc::new));
                 self.entries.1 -= 1;
             }
             (Line::End { sha256 }, 0, _) => {
@@ -239,9 +239,9 @@ impl Reader {
         self.head.as_ref().and_then(|head| read.checked_div(head.sections)).unwrap_or(0) as u64
     }
 
-    /// For a caller that only checks, and need not hold the objects in memory.
+    /// Drops the entries that have been read so far, for a caller that only verifies the snapshot.
     pub fn forget_entries(&mut self) {
-        self.sections[self.forgotten..].iter_mut().for_each(|section| section.image.entries.clear());
+        self.sections[self.forgotten..].iter_mut().for_each(|section| section.dump.entries.clear());
         self.forgotten = self.sections.len().saturating_sub(1);
     }
 
@@ -263,12 +263,14 @@ mod tests {
     use super::*;
 
     fn sample() -> Bytes {
-        let mut image = Dump { revision: Revision(9), ..Dump::default() };
-        image.put(&Key::new("configmaps", "a", "é\"\n"), &json!({"metadata": {}, "data": {"a": "1\n2"}})).unwrap();
-        image.entries.insert(Key::new("namespaces", "", "kube-public"), None);
-        let owner =
-            Owner::Tenant { object: json!({}), record: TenantRecord::generate("a", Uuid::from_u128(1)).unwrap() };
-        Section { owner, image }.to_snapshot().unwrap()
+        let mut dump = Dump { revision: Revision(9), ..Dump::default() };
+        dump.put(&Key::new("configmaps", "a", "é\"\n"), &json!({"metadata": {}, "data": {"a": "1\n2"}})).unwrap();
+        dump.entries.insert(Key::new("namespaces", "", "kube-public"), None);
+        let owner = SectionOwner::Tenant {
+            object: json!({}),
+            record: TenantRecord::generate("a", Uuid::from_u128(1)).unwrap(),
+        };
+        Section { owner, dump }.to_snapshot().unwrap()
     }
 
     #[test]

@@ -50,14 +50,20 @@ static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     schema
 });
 
+#[derive(Deserialize)]
+struct WithSpec {
+    spec: TenantSpec,
+}
+
 impl TenantSpec {
-    /// That of a stored Tenant.
+    /// Reads the spec of a stored Tenant.
     pub fn of(tenant: &Object) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        struct Tenant {
-            spec: TenantSpec,
-        }
-        tenant.view().map(|Tenant { spec }| spec)
+        tenant.view().map(|WithSpec { spec }| spec)
+    }
+
+    /// Reads the spec of a Tenant that is being written.
+    pub fn of_value(tenant: &Value) -> serde_json::Result<Self> {
+        WithSpec::deserialize(tenant).map(|WithSpec { spec }| spec)
     }
 
     pub fn schema() -> &'static Value {
@@ -86,7 +92,7 @@ impl TenantSpec {
     }
 }
 
-/// Rewrites what schemars says into what Kubernetes' clients understand.
+/// Rewrites the schema from schemars into a structural schema, which Kubernetes clients understand.
 fn make_structural(schema: &mut Value) {
     let Some(node) = schema.as_object_mut() else { return };
     for keyword in ["allOf", "anyOf", "oneOf"] {

@@ -61,7 +61,7 @@ impl Stores {
     async fn open_on(&self, base: Base, mode: LoadMode) -> Result<Arc<Store>> {
         let log = self.log.clone();
         let store = match mode {
-            // All the history that the log has kept, until the tenant's limits are set.
+            // The history is unlimited until the tenant's limits are set, so that all that the log has kept is loaded.
             LoadMode::Owned => Store::open(log, base, HistoryLimit::UNLIMITED).await,
             LoadMode::ReadOnly => Store::read_only(log, base).await,
             LoadMode::KeysOnly => Store::placeholder(log, base),

@@ -1,4 +1,4 @@
-//! What each tenant of this process uses.
+//! Reports the usage of each tenant that this process serves.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::registry::Registry;
 use crate::cluster::Cluster;
 
-/// Later versions may add fields.
+/// One tenant's usage. Later versions may add fields.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TenantUsage {
@@ -17,7 +17,7 @@ pub struct TenantUsage {
     pub watches: u64,
     pub connections: u64,
     pub queued_requests: u64,
-    /// These two count from when its owner loaded it.
+    /// This count and the next start when the owner loads the tenant.
     pub requests: u64,
     pub refused_requests: u64,
     pub requests_per_second: f64,

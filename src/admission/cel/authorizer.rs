@@ -11,7 +11,7 @@ use crate::store::Store;
 use crate::unstructured;
 use crate::user::User;
 
-/// As in Kubernetes, where it keeps a policy to a few dozen checks.
+/// The cost of one check, as in Kubernetes, where it limits a policy to a few dozen checks.
 const CHECK_COST: u64 = 350_000;
 
 #[derive(Clone)]

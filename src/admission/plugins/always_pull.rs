@@ -1,4 +1,4 @@
-//! For tenants that ask for it: every image is pulled, so no pod runs one that it could not get with its own secrets.
+//! AlwaysPullImages, for tenants that enable it: a pod cannot run a cached image that its own secrets could not pull.
 
 use std::collections::HashSet;
 
@@ -43,7 +43,7 @@ impl Plugin for AlwaysPullImages {
         Ok(())
     }
 
-    /// A webhook may have added a container since.
+    /// Checks again, because a webhook may have added a container after the mutation.
     fn validate(&self, attributes: &Attributes, object: Option<&Value>) -> Result<()> {
         let (pod, settled) = (object.map(Pod::deserialize).transpose()?.unwrap_or_default(), settled(attributes)?);
         let (spec, mut report) = (Path::new("spec"), Report::default());

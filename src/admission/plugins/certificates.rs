@@ -1,4 +1,5 @@
-//! Approving and signing each take a permission on the signer, and nobody may ask to be made a superuser.
+//! Requires a permission on the signer to approve or sign a request, and refuses client certificates for
+//! `system:masters`.
 
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use serde::Deserialize;
@@ -12,9 +13,9 @@ use crate::status::Result;
 use crate::unstructured;
 use crate::user::MASTERS;
 
-pub struct Certificates;
+pub struct CertificateAdmission;
 
-impl Plugin for Certificates {
+impl Plugin for CertificateAdmission {
     fn applies(&self, attributes: &Attributes) -> bool {
         attributes.key.resource() == REQUESTS && attributes.operation != Operation::Delete
     }

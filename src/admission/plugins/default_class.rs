@@ -80,8 +80,8 @@ mod tests {
     #[test]
     fn the_newest_marked_class_is_the_default() {
         let class = |(name, year, mark): &(&str, u32, &str)| {
-            let (made, annotations) = (format!("{year}-01-01T00:00:00Z"), json!({OF_CLAIMS.marks[1]: mark}));
-            let metadata = json!({"name": name, "creationTimestamp": made, "annotations": annotations});
+            let (created, annotations) = (format!("{year}-01-01T00:00:00Z"), json!({OF_CLAIMS.marks[1]: mark}));
+            let metadata = json!({"name": name, "creationTimestamp": created, "annotations": annotations});
             Class::deserialize(json!({"metadata": metadata})).unwrap()
         };
         for (classes, chosen) in [

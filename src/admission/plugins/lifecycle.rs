@@ -6,14 +6,14 @@ use crate::cluster::{Attributes, Operation};
 use crate::status::{Result, Status, Subject};
 use crate::store::Key;
 
-/// The cause by which controllers know to stop trying.
+/// The status cause that tells controllers to stop retrying.
 pub const NAMESPACE_TERMINATING: &str = "NamespaceTerminating";
 
 const PERMANENT: [&str; 3] = ["default", "kube-system", "kube-public"];
 
 pub fn check_write(attributes: &Attributes, object: &Value) -> Result<()> {
     let name = attributes.key.namespace();
-    // What outlived its namespace can still be rid of its finalizers.
+    // An object that has outlived its namespace can still have its finalizers removed.
     let is_leaving = attributes.old.is_some_and(|old| old.pointer("/metadata/deletionTimestamp").is_some());
     if name.is_empty() || is_leaving {
         return Ok(());

@@ -1,8 +1,7 @@
-//! Pod Security: holds pods to the standard that their namespace's labels name.
+//! Pod Security admission: checks pods against the standard that their namespace's labels name.
 
 mod baseline;
 mod check;
-mod culprits;
 mod restricted;
 mod standard;
 
@@ -24,7 +23,7 @@ use crate::unstructured;
 
 const MOST_PODS_CHECKED: usize = 3000;
 
-/// What a namespace asks of its pods.
+/// The standards that a namespace's labels set for its pods.
 struct NamespacePolicy {
     enforce: Standard,
     warn: Standard,
@@ -51,16 +50,17 @@ impl NamespacePolicy {
         let enforce = Standard { level: enforce.0.unwrap_or_default(), version: enforce.1.unwrap_or_default() };
         let warn = match warn {
             (Some(level), version) => Standard { level, version: version.unwrap_or_default() },
-            // So that whoever writes a template hears that its pods will be refused.
+            // Warnings default to the enforced level, so that the author of a template learns that its pods will be
+            // refused.
             (None, version) => Standard { version: version.unwrap_or(enforce.version), ..enforce },
         };
         Self { enforce, warn }
     }
 }
 
-pub struct PodSecurity;
+pub struct PodSecurityAdmission;
 
-impl Plugin for PodSecurity {
+impl Plugin for PodSecurityAdmission {
     fn applies(&self, attributes: &Attributes) -> bool {
         match (attributes.key.resource(), attributes.subresource) {
             ("namespaces", "") | ("pods", "" | "ephemeralcontainers") => true,
@@ -116,12 +116,13 @@ fn template_path(resource: &str) -> Option<&'static str> {
     }
 }
 
-/// A pod has the fields of a template.
+/// Reads a pod or a pod template, which have the same fields.
 fn read(pod: &Value) -> Result<Template> {
     Template::deserialize(pod).map_err(Status::internal)
 }
 
-/// A pod from before the policy may still be labelled or released, as long as it runs nothing new.
+/// Whether an update keeps the same containers and images. A pod that predates the policy may then still have its
+/// labels or finalizers changed.
 fn runs_the_same(pod: &Template, old: &Template) -> bool {
     let programs = |pod| containers::all(pod).map(|container| (container.name.clone(), container.image.clone()));
     programs(&pod.spec).eq(programs(&old.spec))
@@ -148,7 +149,7 @@ fn check_namespace(attributes: &Attributes, namespace: &Value) -> Result<()> {
 fn warn_of_existing_pods(attributes: &Attributes, standard: Standard) {
     let namespace = attributes.key.name();
     let mut pods = attributes.store.list("pods", namespace);
-    // If there are too many, one pod of each controller says the most.
+    // One pod of each controller comes first, which gives the most information if not all pods are checked.
     let mut controllers = HashSet::new();
     pods.sort_by_cached_key(|pod| pod.meta().controller().is_some_and(|owner| !controllers.insert(owner.uid.clone())));
     if pods.len() > MOST_PODS_CHECKED {

@@ -1,4 +1,4 @@
-//! Gives a pod the priority of its class, and keeps to one default class.
+//! Gives a pod the priority of its class, and allows only one default class.
 
 use std::sync::Arc;
 
@@ -35,7 +35,7 @@ impl Class {
     }
 }
 
-/// Two may have been made at once, and then the lower one counts.
+/// Finds the default class. Two may have been created concurrently, and then the lower one counts.
 fn default_class(store: &Store) -> Option<Arc<Object>> {
     let marked = store.peek_all(CLASSES, "").into_iter().filter(|class| Class::of(class).global_default);
     marked.min_by_key(|class| Class::of(class).value)

@@ -15,7 +15,7 @@ use crate::unstructured;
 
 /// What a write adds to its commit, and the locks that must last until that is over.
 #[derive(Default)]
-pub struct Reservation {
+pub struct QuotaReservation {
     pub changes: Vec<Change>,
     pub locks: Vec<KeyLock>,
 }
@@ -27,9 +27,9 @@ pub async fn reserve(
     attributes: &Attributes<'_>,
     object: &Value,
     old: Option<&Object>,
-) -> Result<Reservation> {
+) -> Result<QuotaReservation> {
     let (resource, namespace) = (attributes.key.resource(), attributes.key.namespace());
-    let mut reservation = Reservation::default();
+    let mut reservation = QuotaReservation::default();
     let can_grow = match (resource, attributes.subresource) {
         (_, "") => old.is_none() || is_measured(resource),
         ("pods", "resize") | (CLAIMS, "status") => true,
@@ -47,7 +47,7 @@ pub async fn reserve(
     for quota in quotas.iter().filter(|quota| Quota::of(quota).covers(&usage)) {
         let lock = store.lock(quota.key()).await?;
         let Some(quota) = lock.current() else { continue };
-        // A status only reports what has already happened.
+        // A status write is charged but never refused, as it only reports what has already happened.
         let enforced = attributes.subresource != "status";
         let charged = Quota::of(&quota).charge(resource, &usage, before.as_deref(), enforced, Timestamp::now());
         let used = charged.map_err(|why| attributes.forbidden(Some(object), why))?;

@@ -18,9 +18,9 @@ const MISMATCH: &str = "pod rejected: Pod's Overhead doesn't match RuntimeClass'
 
 type Overhead = BTreeMap<String, Quantity>;
 
-pub struct RuntimeClasses;
+pub struct RuntimeClassAdmission;
 
-impl Plugin for RuntimeClasses {
+impl Plugin for RuntimeClassAdmission {
     fn applies(&self, attributes: &Attributes) -> bool {
         attributes.is(Operation::Create, "pods")
     }

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::secrets::Allowance;
+use self::secrets::MountableSecrets;
 use super::Plugin;
 use crate::cluster::{Attributes, Operation};
 use crate::kinds::optional::OptionalList;
@@ -34,9 +34,9 @@ pub async fn await_default(attributes: &Attributes<'_>) {
     }
 }
 
-pub struct ServiceAccounts;
+pub struct ServiceAccountAdmission;
 
-impl Plugin for ServiceAccounts {
+impl Plugin for ServiceAccountAdmission {
     fn applies(&self, attributes: &Attributes) -> bool {
         attributes.is(Operation::Create, "pods")
             || (attributes.key.resource() == "pods" && attributes.subresource == "ephemeralcontainers")
@@ -61,7 +61,7 @@ impl Plugin for ServiceAccounts {
         check_secrets(attributes, pod, &account)
     }
 
-    /// A webhook may have changed the pod since.
+    /// Checks again, because a webhook may have changed the pod after the mutation.
     fn validate(&self, attributes: &Attributes, pod: Option<&Value>) -> Result<()> {
         let Some(pod) = pod else { return Ok(()) };
         let fault = if attributes.operation == Operation::Create && pod.pointer(MIRROR_ANNOTATION).is_some() {
@@ -79,7 +79,7 @@ fn check_secrets(attributes: &Attributes, pod: &Value, account: &ServiceAccount)
     if !secrets::are_limited(account) {
         return Ok(());
     }
-    let (spec, allowance) = (Pod::deserialize(pod)?.spec, Allowance(account));
+    let (spec, allowance) = (Pod::deserialize(pod)?.spec, MountableSecrets(account));
     let breach = match attributes.operation {
         Operation::Create => allowance.breach(&spec),
         _ => allowance.breach_by_ephemeral(spec.ephemeral_containers.items()),

@@ -65,7 +65,7 @@ impl Plugin for ClaimResize {
         if old.status.phase.text() != "Bound" {
             return Err(attributes.forbidden(object, "Only bound persistent volume claims can be expanded"));
         }
-        // The class is the host's, whether or not the tenant is shown it, and so the host judges.
+        // With a host, the class belongs to the host, even if it is not synced to the tenant. So the host decides.
         if attributes.has_host {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! The taint that a new node starts with, and the tolerations that let pods sit out a node's short absence.
+//! Adds the not-ready taint to new nodes, and the default tolerations that keep pods on a node that is briefly down.
 
 use k8s_openapi::api::core::v1::Toleration;
 use serde::Deserialize;
@@ -14,9 +14,9 @@ pub const FIELD: &str = "spec.tolerations";
 
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
-const PATIENCE_SECONDS: i64 = 300;
-/// Weeding takes time by the square of the count, so a longer list is left as it is, which means the same.
-const MOST_WEEDED: usize = 1000;
+const DEFAULT_TOLERATION_SECONDS: i64 = 300;
+/// Removing redundant tolerations takes quadratic time, so a longer list is left unchanged, which has the same meaning.
+const MAX_DEDUPLICATED: usize = 1000;
 
 pub struct TaintNewNodes;
 
@@ -48,7 +48,7 @@ impl Plugin for DefaultTolerations {
                 own.key.given().is_none_or(|own| own == key) && matches!(own.effect.text(), "" | "NoExecute")
             };
             if !own.iter().any(speaks_of_it) {
-                let toleration = json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": PATIENCE_SECONDS});
+                let toleration = json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": DEFAULT_TOLERATION_SECONDS});
                 unstructured::push(pod, FIELD, toleration);
             }
         }
@@ -62,7 +62,7 @@ pub fn of(pod: &Value) -> Result<Vec<Toleration>> {
 
 /// Drops each toleration that another makes needless. Of equal ones, the first stays.
 pub fn without_redundant(all: &[Toleration]) -> Vec<&Toleration> {
-    if all.len() > MOST_WEEDED {
+    if all.len() > MAX_DEDUPLICATED {
         return all.iter().collect();
     }
     let mut kept: Vec<&Toleration> = Vec::new();

@@ -30,7 +30,7 @@ struct Response {
     warnings: Option<Vec<String>>,
 }
 
-/// Go reads bytes in both forms, and kube-rs sends the second.
+/// A byte string in either form that Go accepts. kube-rs sends the list of numbers.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "response.patch is neither a string in base64 nor a list of bytes")]
 enum SentBytes {
@@ -38,7 +38,7 @@ enum SentBytes {
     Numbers(Vec<u8>),
 }
 
-pub struct Answer {
+pub struct WebhookAnswer {
     pub warnings: Vec<String>,
     /// The operations of a JSON patch, or the refusal.
     pub verdict: Result<Vec<Value>>,
@@ -52,7 +52,7 @@ impl Response {
 }
 
 impl Reply {
-    /// The rules that `v1` has and `v1beta1` has not.
+    /// Checks the rules that apply to a `v1` response and not to a `v1beta1` one.
     pub fn check(&self, uid: &str, may_patch: bool) -> Result<(), String> {
         let response = self.response.as_ref().ok_or(ABSENT)?;
         if response.uid.text() != uid {
@@ -75,7 +75,7 @@ impl Reply {
         })
     }
 
-    pub fn into_answer(self, webhook: &str, may_patch: bool) -> Result<Answer, String> {
+    pub fn into_answer(self, webhook: &str, may_patch: bool) -> Result<WebhookAnswer, String> {
         let response = self.response.ok_or_else(|| format!("received invalid webhook response: {ABSENT}"))?;
         let verdict = match response.patch().filter(|_| may_patch) {
             _ if response.allowed != Some(true) => Err(refusal(webhook, response.status.unwrap_or_default())),
@@ -86,7 +86,7 @@ impl Reply {
         };
         let mut warnings = response.warnings.unwrap_or_default();
         warnings.retain(|warning| !warning.is_empty());
-        Ok(Answer { warnings, verdict })
+        Ok(WebhookAnswer { warnings, verdict })
     }
 }
 

@@ -7,14 +7,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
-use crate::cluster::api_services::cache::{Discovered, DiscoveryCache, ExtendedListing, Listing};
+use crate::cluster::api_services::cache::{DiscoveredApi, DiscoveryCache, ExtendedListing, Listing};
 use crate::cluster::api_services::{AggregatedApis, ApiService};
 use crate::cluster::catalog::discovery::without_empty;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::protocol::prebuilt::Prebuilt;
 use crate::unstructured;
 
-/// `None` if the tenant has no aggregated API.
+/// Adds the tenant's aggregated APIs to a listing. Returns `None` if it has none.
 pub fn extend(cluster: &Cluster, listing: Listing, local: &Prebuilt) -> Option<Prebuilt> {
     let api_services = Some(AggregatedApis::of(cluster)).filter(|api_services| !api_services.0.is_empty())?;
     let cache = DiscoveryCache::of(cluster);
@@ -93,14 +93,14 @@ fn add_version(group: &mut Value, api_service: &ApiService) {
     unstructured::put(group, "preferredVersion", preferred);
 }
 
-fn add_resources(group: &mut Value, api_service: &ApiService, discovered: Option<&Discovered>) {
+fn add_resources(group: &mut Value, api_service: &ApiService, discovered: Option<&DiscoveredApi>) {
     let freshness = if discovered.is_some() && api_service.unavailable_reason.is_none() { "Current" } else { "Stale" };
     let resources = discovered.map_or(&[][..], |discovered| &discovered.entries);
     let entry = json!({"version": api_service.version, "resources": resources, "freshness": freshness});
     put_version(group, without_empty(entry, &["resources"]));
 }
 
-fn add_document(index: &mut Value, api_service: &ApiService, discovered: Option<&Discovered>) {
+fn add_document(index: &mut Value, api_service: &ApiService, discovered: Option<&DiscoveredApi>) {
     if let Some(document) = discovered.and_then(|discovered| discovered.v3.document.as_ref()) {
         let entry = json!({"serverRelativeURL": format!("/openapi/v3/{}?hash={}", api_service.path(), document.hash)});
         unstructured::merge(index, "paths", [(api_service.path(), entry)]);

@@ -1,4 +1,4 @@
-//! The objects of aggregated APIs, for the controllers that delete things.
+//! Reads and deletes the objects of aggregated APIs, for the garbage collector and the namespace controller.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -24,10 +24,10 @@ use crate::store::Meta;
 use crate::user::{self, User};
 use crate::{outbound, unstructured};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 8 << 20;
 const PAGE: usize = 500;
-/// These bound a list, whatever its server goes on sending.
+/// The limits on one list, which hold however much its server sends.
 const MAX_PAGES: usize = 200;
 const MAX_LIST_BYTES: usize = 32 << 20;
 const METADATA_ONLY: &str = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadataList,application/json";
@@ -40,11 +40,11 @@ pub struct Collection {
     pub namespaced: bool,
 }
 
-/// What the last probes found.
+/// The deletable resources that the last probes found.
 #[derive(Default)]
 pub struct Collections {
     pub available: Vec<Collection>,
-    /// The group versions that cannot be asked, but for those that are known to have no such resources.
+    /// The group versions that are unavailable, except those that are known to have no deletable resources.
     pub unavailable: Vec<String>,
 }
 
@@ -110,7 +110,7 @@ impl Collection {
         self.api_service.group == group && self.kind == kind
     }
 
-    /// Those in one namespace or, given `""`, all.
+    /// Lists the objects in one namespace, or in all for `""`.
     pub async fn list(&self, cluster: &Arc<Cluster>, namespace: &str) -> Result<Vec<Member>> {
         #[derive(Deserialize)]
         struct Page {
@@ -141,7 +141,7 @@ impl Collection {
         self.send(cluster, request, None).await?.map(|body| self.parse(&body)).transpose()
     }
 
-    /// One that is gone already is no error.
+    /// Deletes an object. It is not an error if the object is gone already.
     pub async fn delete(&self, cluster: &Arc<Cluster>, member: &Member, options: &DeleteOptions) -> Result<()> {
         let mut body = json!({"apiVersion": "v1", "kind": "DeleteOptions"});
         options.describe(&mut body);
@@ -176,7 +176,8 @@ impl Collection {
             .map_err(|error| self.api_service.unavailable(format_args!("malformed reply: {error}")))
     }
 
-    /// `None` if the API says that there is no such thing. Any other 404 may be that of a proxy, and is an error.
+    /// Returns `None` if the API answers with the reason NotFound. Any other 404 may come from a proxy, and is an
+    /// error.
     async fn send(
         &self,
         cluster: &Arc<Cluster>,
@@ -195,7 +196,7 @@ impl Collection {
             }
             Ok(Some(client_config::succeeded(response)?.into_body()))
         };
-        let result = tokio::time::timeout(PATIENCE, exchange).await;
+        let result = tokio::time::timeout(TIMEOUT, exchange).await;
         let result = result.unwrap_or_else(|_| Err(Error::other("context deadline exceeded")));
         result.map_err(|error| self.api_service.unavailable(error))
     }

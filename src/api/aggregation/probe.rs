@@ -1,4 +1,4 @@
-//! Asks an aggregated API whether it is there, and what it serves.
+//! Probes an aggregated API for its availability and its discovery documents.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::{listing, proxy};
 use crate::cluster::Cluster;
 use crate::cluster::api_services::ApiService;
-use crate::cluster::api_services::cache::{Discovered, DiscoveryCache, Published, discovered};
+use crate::cluster::api_services::cache::{DiscoveredApi, DiscoveryCache, PublishedOpenApi, discovered};
 use crate::cluster::blocking_pool::BlockingPool;
 use crate::cluster::client_config::{self, Error};
 use crate::kinds::optional::OptionalList;
@@ -69,8 +69,9 @@ async fn discover(cluster: &Arc<Cluster>, api_service: &ApiService) -> Result<()
     let mut deletable = parsed.resources.unwrap_or_default();
     let has = |own: &APIResource, wanted: &str| own.verbs.iter().any(|verb| verb == wanted);
     deletable.retain(|own| !own.name.contains('/') && has(own, "list") && has(own, "delete"));
-    let new = Discovered { resources: Prebuilt::new(reply::JSON, list.into()), entries, deletable, v2, v3 };
-    let hashes = |own: &Discovered| (own.resources.hash.clone(), own.v3.document.as_ref().map(|own| own.hash.clone()));
+    let new = DiscoveredApi { resources: Prebuilt::new(reply::JSON, list.into()), entries, deletable, v2, v3 };
+    let hashes =
+        |own: &DiscoveredApi| (own.resources.hash.clone(), own.v3.document.as_ref().map(|own| own.hash.clone()));
     let cache = DiscoveryCache::of(cluster);
     let mut cache = cache.lock();
     if known.is_none_or(|known| hashes(&known) != hashes(&new)) {
@@ -81,14 +82,19 @@ async fn discover(cluster: &Arc<Cluster>, api_service: &ApiService) -> Result<()
 }
 
 /// Keeps the known document if it is unchanged or cannot be fetched now.
-async fn refresh(cluster: &Arc<Cluster>, api_service: &ApiService, path: &str, known: Published) -> Published {
+async fn refresh(
+    cluster: &Arc<Cluster>,
+    api_service: &ApiService,
+    path: &str,
+    known: PublishedOpenApi,
+) -> PublishedOpenApi {
     match get(cluster, api_service, path, known.tag.clone(), MAX_OPENAPI_BYTES).await {
         Ok(response) if response.status() == StatusCode::OK => {
             let tag = response.headers().get(ETAG).cloned();
             let build = || Prebuilt::new(reply::JSON, response.into_body().into());
-            Published { document: Some(BlockingPool::Work.run(cluster, build).await), tag }
+            PublishedOpenApi { document: Some(BlockingPool::Work.run(cluster, build).await), tag }
         }
-        Ok(response) if response.status() == StatusCode::NOT_FOUND => Published::default(),
+        Ok(response) if response.status() == StatusCode::NOT_FOUND => PublishedOpenApi::default(),
         _ => known,
     }
 }

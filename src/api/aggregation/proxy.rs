@@ -1,4 +1,4 @@
-//! Passes a request to an aggregated API, which learns from headers who is asking.
+//! Proxies a request to an aggregated API, with the user's identity in `X-Remote-*` headers.
 
 use std::sync::Arc;
 
@@ -64,7 +64,7 @@ pub(super) async fn send(
 
 fn identify(headers: &mut HeaderMap, user: &User) -> Result<(), Error> {
     let mut add = |name: &str, text: &str| {
-        // The server would trim the spaces, and so take it for another name.
+        // The server would trim surrounding spaces, and so see a different name.
         let value = HeaderValue::from_bytes(text.as_bytes()).ok().filter(|_| text.trim() == text);
         let value = value.ok_or_else(|| Error::other(format_args!("{text:?} cannot be sent in a header")))?;
         headers.append(HeaderName::try_from(format!("x-remote-{name}")).map_err(Error::other)?, value);

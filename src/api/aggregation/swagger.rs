@@ -36,7 +36,7 @@ pub(in crate::api) async fn extend_v2(cluster: &Cluster, local: &V2) -> Option<A
     }
 }
 
-/// An API speaks only for its own paths, and redefines no type.
+/// Merges one API's document. It may add only its own paths, and cannot redefine a type.
 fn add(whole: &mut Value, own_path: &str, document: &Prebuilt) {
     let (Value::Object(whole), Some(Value::Object(mut document))) = (whole, document.parsed()) else { return };
     let prefix = format!("/{own_path}/");

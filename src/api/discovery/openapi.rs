@@ -13,7 +13,7 @@ use crate::protocol::media::{self, MediaRange};
 use crate::protocol::reply::{self, Response};
 use crate::status::{Result, Status};
 
-/// The name that kubectl asks by, which is not a valid media type to answer with.
+/// The media type that kubectl asks for. It is not valid in a response's `Content-Type`.
 const V2_PROTOBUF_ASKED: &str = "application/com.github.proto-openapi.spec.v2@v1.0+protobuf";
 
 /// `path` is what follows `/openapi/`.

@@ -1,7 +1,7 @@
 //! The objects that a list or a watch has yet to send.
 //!
-//! A client can take for ever to read them, so a backlog does not keep them alive. One that has been replaced lives on
-//! in the tenant's history, which is bounded, and when that lets it go the reply fails.
+//! A client can take any time to read them, so a backlog holds weak references. A replaced object stays alive in the
+//! tenant's history, which is bounded, and the response fails once the history has dropped it.
 
 use std::sync::{Arc, Weak};
 
@@ -9,7 +9,7 @@ use crate::limits::{UsageAccount, UsageReservation};
 use crate::status::{Result, Status};
 use crate::store::Object;
 
-/// An item, and on average something for the shells that weak references keep.
+/// The memory charged for each item. It includes an average share of the allocations that weak references keep alive.
 const BYTES_AN_ITEM: usize = 32;
 
 pub struct Backlog {

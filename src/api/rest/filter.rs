@@ -62,12 +62,12 @@ impl Filter {
         Ok(Self { resource: resource.clone(), namespace: target.namespace.clone(), labels, fields })
     }
 
-    /// Whether it takes every object of its namespace.
+    /// Whether the filter has no selectors, and so matches every object of its namespace.
     pub fn is_open(&self) -> bool {
         self.labels.is_empty() && self.fields.0.is_empty()
     }
 
-    /// Whether it selects by a field that a custom object has only once it is loaded.
+    /// Whether the filter selects by a field that a custom object has only after [`Resource::load`].
     pub fn needs_loaded(&self) -> bool {
         self.resource.defined.is_some() && self.fields.0.iter().any(|term| !term.field.starts_with("metadata."))
     }

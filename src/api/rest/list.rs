@@ -41,20 +41,20 @@ pub async fn list(request: &Authorized, resource: &Arc<Resource>) -> Result<Resp
 /// How long a paged list may go on at its first revision, even if none of its objects has changed.
 const PAGING_SECONDS: i64 = 5 * 60;
 
-/// Where a paged list goes on.
+/// The content of a continue token.
 #[derive(Serialize, Deserialize)]
 struct Continuation {
     /// Absent when the snapshot is gone, and the client has chosen to go on at the newest revision.
     rv: Option<u64>,
     after: String,
-    /// How many objects come after that, so that they are counted only for the first page.
+    /// How many objects follow `after`, so that they are counted only for the first page.
     left: Option<usize>,
     /// When `rv` was first listed, in seconds.
     since: Option<i64>,
 }
 
 impl Continuation {
-    /// The newest revision is never too old.
+    /// Whether the token has expired. A token for the newest revision never does.
     fn is_too_old(&self, newest: Revision, now: i64) -> bool {
         self.rv.is_some_and(|own| own < newest.0) && self.since.is_some_and(|since| since < now - PAGING_SECONDS)
     }
@@ -108,7 +108,7 @@ pub async fn select(request: &Authorized, resource: &Arc<Resource>) -> Result<(V
     let mut matching = objects.into_iter().filter(|object| filter.matches(object));
     let page: Vec<_> = matching.by_ref().take(limit.unwrap_or(usize::MAX)).collect();
     let mut metadata = ListMeta { resource_version: revision.to_string(), ..ListMeta::default() };
-    // A list of custom objects always has the field.
+    // A list of custom objects always has the `continue` field, even if it is empty.
     metadata.continue_token = resource.defined.as_ref().map(|_| String::new());
     if let Some(last) = page.last().filter(|_| matching.next().is_some()) {
         let count = || store.count(&Range { at: Some(revision), ..range }).ok();

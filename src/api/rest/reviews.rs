@@ -40,7 +40,7 @@ pub async fn serve(mut request: Authorized, resource: Arc<Resource>) -> Result<R
                 (review["metadata"], review["spec"]) = (json!({}), json!({}));
                 status
             }
-            kind => access(write, kind, &review["metadata"], Question::deserialize(&review["spec"])?)?,
+            kind => access(write, kind, &review["metadata"], AccessReviewSpec::deserialize(&review["spec"])?)?,
         };
         review["status"] = status;
         received.serializer.value(StatusCode::CREATED, review)
@@ -82,10 +82,10 @@ fn rules(write: &WriteRequest, namespace: &str) -> Result<Value> {
         return Err(Status::bad_request("no namespace on request"));
     }
     let grants = Grants::of(&write.cluster.store);
-    let held = || grants.rules(&write.user, namespace);
+    let granted = || grants.rules(&write.user, namespace);
     let on_resources =
-        held().filter(|rule| !rule.resources.is_empty()).map(|rule| Rule { paths: Vec::new(), ..rule.clone() });
-    let on_paths = held()
+        granted().filter(|rule| !rule.resources.is_empty()).map(|rule| Rule { paths: Vec::new(), ..rule.clone() });
+    let on_paths = granted()
         .filter(|rule| !rule.paths.is_empty())
         .map(|rule| json!({"verbs": rule.verbs, "nonResourceURLs": rule.paths}));
     let mut status = json!({"resourceRules": on_resources.collect::<Vec<_>>(), "nonResourceRules": on_paths.collect::<Value>(), "incomplete": false});
@@ -97,7 +97,7 @@ fn rules(write: &WriteRequest, namespace: &str) -> Result<Value> {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Question {
+struct AccessReviewSpec {
     resource_attributes: Option<ResourceAttributes>,
     non_resource_attributes: Option<NonResourceAttributes>,
     user: String,
@@ -106,9 +106,9 @@ struct Question {
     extra: BTreeMap<String, Vec<String>>,
 }
 
-fn access(write: &WriteRequest, kind: &str, metadata: &Value, question: Question) -> Result<Value> {
+fn access(write: &WriteRequest, kind: &str, metadata: &Value, review: AccessReviewSpec) -> Result<Value> {
     let (mut report, spec) = (Report::default(), Path::new("spec"));
-    let access = match (&question.resource_attributes, &question.non_resource_attributes) {
+    let access = match (&review.resource_attributes, &review.non_resource_attributes) {
         (Some(wanted), None) => Access {
             verb: wanted.verb.text(),
             group: wanted.group.text(),
@@ -136,14 +136,14 @@ fn access(write: &WriteRequest, kind: &str, metadata: &Value, question: Question
         }
     };
     let about_self = kind == "SelfSubjectAccessReview";
-    if !about_self && question.user.is_empty() && question.groups.is_empty() {
+    if !about_self && review.user.is_empty() && review.groups.is_empty() {
         report.invalid(&spec.child("user"), "", "at least one of user or group must be specified");
     }
     if kind == "LocalSubjectAccessReview" {
-        if let Some(wanted) = &question.non_resource_attributes {
+        if let Some(wanted) = &review.non_resource_attributes {
             report.invalid(&spec.child("nonResourceAttributes"), wanted, "disallowed on this kind of request");
         }
-        if question.resource_attributes.is_some() && access.namespace != write.key.namespace() {
+        if review.resource_attributes.is_some() && access.namespace != write.key.namespace() {
             report.invalid(
                 &spec.child("resourceAttributes.namespace"),
                 access.namespace,
@@ -159,7 +159,7 @@ fn access(write: &WriteRequest, kind: &str, metadata: &Value, question: Question
     if !report.errors.is_empty() {
         return Err(Status::invalid(Subject { kind: "", ..write.subject() }, &report.errors));
     }
-    let named = User { name: question.user, uid: question.uid, groups: question.groups, extra: question.extra };
+    let named = User { name: review.user, uid: review.uid, groups: review.groups, extra: review.extra };
     let (cluster, user): (_, &User) = (&write.cluster, if about_self { &write.user } else { &named });
     Ok(match rbac::explain(&cluster.store, user, &access) {
         (false, _) if cluster.confined_access(user, &access).is_some() => {

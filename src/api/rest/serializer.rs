@@ -32,13 +32,13 @@ pub struct ListMeta {
 }
 
 impl ListMeta {
-    /// As tables and lists of metadata show it.
+    /// The metadata without an empty `continue`, as tables and metadata lists have it.
     fn without_blanks(&self) -> Value {
-        let mut shown = json!(self);
+        let mut value = json!(self);
         if self.continue_token.as_deref() == Some("") {
-            unstructured::remove(&mut shown, "continue");
+            unstructured::remove(&mut value, "continue");
         }
-        shown
+        value
     }
 }
 
@@ -94,12 +94,12 @@ impl Serializer {
         self.value(code, object.view()?)
     }
 
-    /// Shows an object that is in its stored form but not in the store.
+    /// Serializes an object that is in its stored form but not in the store.
     pub fn value(&self, code: StatusCode, object: Value) -> Result<Response> {
         self.as_is(code, &self.shaped(object, true)?)
     }
 
-    /// Shows something that no conversion applies to, such as a `Status`.
+    /// Serializes a value that needs no conversion, such as a `Status`.
     pub fn as_is(&self, code: StatusCode, value: &Value) -> Result<Response> {
         let bytes = match self.format {
             Format::Json if self.pretty => serde_json::to_vec_pretty(value)?,
@@ -125,7 +125,7 @@ impl Serializer {
             bytes += object.json().len();
             bytes > large::LARGE_BYTES
         }) {
-            return self.large_list(account, objects, metadata);
+            return large::list(self, account, objects, metadata);
         }
         if self.copies_list() {
             return Ok(reply::ok(reply::JSON, self.copy_list(&objects, metadata)?));
@@ -262,7 +262,8 @@ impl Serializer {
     }
 }
 
-/// That of the stored form, as in kube-apiserver: it lacks the annotations in which an older API keeps newer fields.
+/// Takes the metadata from the stored form, as kube-apiserver does. So it lacks the annotations in which an older API
+/// keeps newer fields.
 fn metadata_of(version: &str, mut object: Value) -> Value {
     partial(version, object.get_mut("metadata").map(Value::take).unwrap_or_default())
 }

@@ -29,7 +29,7 @@ pub enum Special {
     Eviction,
     Binding,
     Token,
-    /// The backend's: logs, exec and the like.
+    /// A subresource that the backend serves, such as `log` or `exec`.
     Connection,
 }
 

@@ -109,7 +109,7 @@ impl ParsedWrite {
         Ok(options)
     }
 
-    fn show(&self, code: StatusCode, written: Written) -> Result<Response> {
+    fn serialize(&self, code: StatusCode, written: Written) -> Result<Response> {
         match written {
             Written::Stored(object) => self.serializer.object(code, &object),
             Written::Unsaved(value) => self.serializer.value(code, value),
@@ -128,7 +128,7 @@ pub async fn write(request: Authorized, resource: Arc<Resource>) -> Result<Respo
     let is_collection = request.info.verb == Verb::DeleteCollection;
     let selected = if is_collection { Some(list::select(&request, &resource).await?) } else { None };
     let mut received = ParsedWrite::new(request, resource.clone(), resource).await?;
-    // Boxed, so that each verb moves only its own future about, which is far smaller than the largest.
+    // Boxed, so that each verb moves only its own future, which is far smaller than the largest.
     let result = match (received.info.verb, selected) {
         (_, Some((objects, metadata))) => {
             let options = received.delete_options()?;
@@ -146,13 +146,13 @@ pub async fn write(request: Authorized, resource: Arc<Resource>) -> Result<Respo
 async fn create(received: &ParsedWrite) -> Result<Response> {
     let written = received.write.create(received.object()?).await?;
     establish_written(&received.write, &written).await;
-    received.show(StatusCode::CREATED, written)
+    received.serialize(StatusCode::CREATED, written)
 }
 
 async fn update(received: &ParsedWrite) -> Result<Response> {
     let (written, created) = received.write.update(&received.edit()?).await?;
     establish_written(&received.write, &written).await;
-    received.show(if created { StatusCode::CREATED } else { StatusCode::OK }, written)
+    received.serialize(if created { StatusCode::CREATED } else { StatusCode::OK }, written)
 }
 
 async fn delete(received: &mut ParsedWrite) -> Result<Response> {
@@ -160,7 +160,7 @@ async fn delete(received: &mut ParsedWrite) -> Result<Response> {
     let Deleted { object, gone } = received.write.delete(&options).await?;
     let resource = &received.write.resource;
     if !gone || resource.strategy.policy().returns_deleted_object {
-        return received.show(StatusCode::OK, object);
+        return received.serialize(StatusCode::OK, object);
     }
     let uid = object.into_value()?.pointer_mut("/metadata/uid").map(Value::take);
     let mut details = json!({"name": received.write.key.name(), "kind": resource.info.plural, "uid": uid});
@@ -172,7 +172,7 @@ async fn delete(received: &mut ParsedWrite) -> Result<Response> {
 
 async fn delete_each(all: &WriteRequest, objects: &[Arc<Object>], options: &DeleteOptions) -> Result<()> {
     let deletions = futures::stream::iter(0..objects.len()).map(|at| async move {
-        // A dry run waits for nothing, and would never give up the processor.
+        // A dry run never waits, so it would otherwise never yield to other tasks.
         tokio::task::coop::consume_budget().await;
         all.retarget(&all.resource, "", objects[at].key().clone()).delete(options).await.optional().map(drop)
     });

@@ -1,5 +1,6 @@
 //! Watches. Each is a cursor into the tenant's history, read when the client has room for more: a watcher that does not
-//! read holds no queue and delays nobody. It is closed after [`STALL_TIME`], and gets a 410 if history passes it by.
+//! read holds no queue and delays nobody. It is closed after [`STALL_TIME`], and gets a 410 if its position is
+//! compacted.
 
 mod websocket;
 
@@ -38,7 +39,7 @@ const CHUNK_BYTES: usize = 64 << 10;
 /// What JSON puts around an event's object.
 const EVENT_FRAME_BYTES: usize = 32;
 const EVENTS_A_READ: usize = 256;
-/// Fewer, since those that do not fit in the chunk have been converted in vain.
+/// Fewer events are read for a custom resource, since converting those that do not fit in the chunk is wasted work.
 const CUSTOM_EVENTS_A_READ: usize = 32;
 
 pub fn serve(request: Authorized, resource: Arc<Resource>) -> Result<Response> {
@@ -73,10 +74,10 @@ enum Phase {
 struct Watcher {
     cluster: Arc<Cluster>,
     guard: CredentialGuard,
-    /// Kept from one wait to the next, so that an event costs no signing up again.
+    /// Kept between waits, so that it does not have to register again after each event.
     guard_ended: Pin<Box<dyn Future<Output = ()> + Send + Sync>>,
-    /// Likewise. It rings for the next bookmark, or the end.
-    alarm: Pin<Box<Sleep>>,
+    /// Fires for the next bookmark or the end of the watch. It is also kept between waits.
+    timer: Pin<Box<Sleep>>,
     resource: Arc<Resource>,
     filter: Filter,
     serializer: Serializer,
@@ -84,10 +85,10 @@ struct Watcher {
     /// For a custom resource, whose watches end when its definition changes or goes.
     definitions: Option<watch::Receiver<()>>,
     phase: Phase,
-    /// The client has been told everything up to here.
+    /// The revision up to which the client has been sent all events.
     position: Revision,
     sent_any: bool,
-    /// The changes in the chunk that is being made.
+    /// The number of events in the chunk that is being built.
     changes: u64,
     chunk_bytes: usize,
     ends: Instant,
@@ -123,7 +124,7 @@ impl Watcher {
             cluster: request.cluster.clone(),
             guard: request.guard.clone(),
             guard_ended: Box::pin(request.guard.clone().ended().fuse()),
-            alarm: Box::pin(sleep_until(ends)),
+            timer: Box::pin(sleep_until(ends)),
             definitions: resource.defined.as_ref().map(|_| store.subscribe(DEFINITIONS)),
             resource,
             filter,
@@ -178,7 +179,7 @@ impl Watcher {
         } else if !out.is_empty() {
             return Ok(());
         }
-        if self.next_bookmark.is_some_and(|due| over || now >= due) {
+        if self.next_bookmark.is_some_and(|next| over || now >= next) {
             self.next_bookmark = Some(now + BOOKMARK_INTERVAL);
             return self.serializer.bookmark(json!({"resourceVersion": self.position.to_string()}), out);
         }
@@ -186,15 +187,15 @@ impl Watcher {
     }
 
     async fn until_woken(&mut self) {
-        let due = self.next_bookmark.map_or(self.ends, |due| due.min(self.ends));
-        if self.alarm.deadline() != due {
-            self.alarm.as_mut().reset(due);
+        let next = self.next_bookmark.map_or(self.ends, |next| next.min(self.ends));
+        if self.timer.deadline() != next {
+            self.timer.as_mut().reset(next);
         }
         tokio::select! {
             biased;
             _ = self.signal.changed() => {}
             Some(_) = OptionFuture::from(self.definitions.as_mut().map(watch::Receiver::changed)) => {}
-            () = &mut self.alarm => {}
+            () = &mut self.timer => {}
             () = &mut self.guard_ended => {}
         }
     }
@@ -232,7 +233,7 @@ impl Watcher {
         Ok(())
     }
 
-    /// Returns whether there are no more for now.
+    /// Writes the pending events, and returns whether the watch has caught up.
     async fn send_events(&mut self, out: &mut Vec<u8>) -> Result<bool> {
         let most = if self.resource.defined.is_some() { CUSTOM_EVENTS_A_READ } else { EVENTS_A_READ };
         let read = self.cluster.store.events(&self.resource.storage, self.position, most);
@@ -254,7 +255,7 @@ impl Watcher {
         Ok(events.len() < most)
     }
 
-    /// About what a chunk of these events takes, so that it need not grow.
+    /// Estimates the size of a chunk of these events, so that its buffer need not grow.
     fn room_for(&self, events: &[Arc<Event>]) -> usize {
         let mut bytes = 0;
         let objects = events.iter().filter_map(|event| event.object()).filter(|_| self.filter.is_open());

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{DeleteOptions, WriteRequest};
 use crate::admission::review::Review;
-use crate::admission::{self, RequestContext, dynamic};
+use crate::admission::{self, AdmissionContext, dynamic};
 use crate::cluster::{Attributes, Operation, Resource};
 use crate::status::Result;
 use crate::unstructured;
@@ -18,7 +18,7 @@ impl WriteRequest {
 
     /// This write as webhooks and policies see it, for an object of the kind `form`.
     fn review<'a>(&'a self, form: &'a Resource, attributes: &'a Attributes<'a>) -> Review<'a> {
-        let context = RequestContext {
+        let context = AdmissionContext {
             cluster: &self.cluster,
             resource: &self.resource,
             subresource: &self.subresource,

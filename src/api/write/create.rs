@@ -18,7 +18,7 @@ const MAX_PREFIX_BYTES: usize = 58;
 const NAME_ATTEMPTS: usize = 8;
 
 impl WriteRequest {
-    /// Creates what [`WriteRequest::decode`] gave.
+    /// Creates an object that [`WriteRequest::decode`] has returned.
     pub async fn create(&self, mut object: Value) -> Result<Written> {
         let now = Timestamp::now();
         self.check_namespace(&mut object)?;
@@ -28,7 +28,7 @@ impl WriteRequest {
         written.ok_or_else(|| self.already_exists(&key))
     }
 
-    /// Makes the caller the manager of all of a new object of the kind `form`.
+    /// Records the caller as the field manager of a whole new object of the kind `form`.
     pub fn note_manager(&self, form: &Resource, object: &mut Value, now: Timestamp) {
         managed::record_update(&form.schema, None, object, &self.manager(form, now));
     }

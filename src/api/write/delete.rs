@@ -36,7 +36,7 @@ pub struct DeleteOptions {
 /// `DeleteOptions` as clients send it.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Sent {
+struct WireOptions {
     kind: Option<String>,
     grace_period_seconds: Option<i64>,
     preconditions: Option<Preconditions>,
@@ -52,15 +52,15 @@ impl DeleteOptions {
         Self { preconditions, ..Self::default() }
     }
 
-    /// Deletes this object only if it has not changed since, for a decision that rests on what it held.
+    /// Deletes this object only if it has not changed since it was read, for a decision that depends on its content.
     pub fn as_seen(object: &Object) -> Self {
         let mut options = Self::only(object);
         options.preconditions.resource_version = Some(object.revision().to_string());
         options
     }
 
-    /// Adds them to the `DeleteOptions` that webhooks and policies are shown.
-    pub(in crate::api) fn describe(&self, shown: &mut Value) {
+    /// Adds these options to the `DeleteOptions` that are sent to webhooks and policies.
+    pub(in crate::api) fn describe(&self, options: &mut Value) {
         let Preconditions { uid, resource_version } = self.preconditions.clone();
         let fields = [
             ("gracePeriodSeconds", self.grace_seconds.map(Value::from)),
@@ -69,16 +69,17 @@ impl DeleteOptions {
             ("preconditions.resourceVersion", resource_version.map(Value::from)),
         ];
         for (field, value) in fields {
-            value.into_iter().for_each(|value| unstructured::put(shown, field, value));
+            value.into_iter().for_each(|value| unstructured::put(options, field, value));
         }
     }
 
-    /// The options in a body, or with none in the query, and whether they ask for a dry run.
+    /// Parses the options from the body, or from the query if there is no body. Also returns whether they ask for a dry
+    /// run.
     pub fn parse(body: Option<&Value>, query: &Query) -> Result<(Self, bool)> {
         let sent = match body {
-            Some(body) => Sent::deserialize(body)
+            Some(body) => WireOptions::deserialize(body)
                 .map_err(|error| Status::bad_request(format_args!("invalid DeleteOptions: {error}")))?,
-            None => Sent {
+            None => WireOptions {
                 kind: None,
                 grace_period_seconds: query.integer("gracePeriodSeconds")?,
                 preconditions: None,
@@ -121,7 +122,7 @@ pub struct Deleted {
     pub gone: bool,
 }
 
-/// Whether nothing keeps an object that is marked for deletion.
+/// Whether an object that is marked for deletion has no finalizer or grace period left.
 pub(super) fn is_released(resource: &Resource, object: &Value) -> bool {
     let has = |field| unstructured::get(object, field).is_some_and(|value| !unstructured::is_zero(value));
     !(has("metadata.finalizers")
@@ -196,9 +197,10 @@ impl WriteRequest {
 
 fn mark(object: &mut Value, current: &Object, grace: i64, now: Timestamp) {
     let granted = unstructured::get(object, "metadata.deletionGracePeriodSeconds").and_then(Value::as_i64).unwrap_or(0);
-    let (from, seconds) = current.meta().deletion_timestamp.map_or((now, grace), |due| (due, grace - granted));
-    let due = from.checked_add(SignedDuration::from_secs(seconds)).unwrap_or(from);
-    unstructured::put(object, "metadata.deletionTimestamp", unstructured::timestamp(due));
+    let (from, seconds) =
+        current.meta().deletion_timestamp.map_or((now, grace), |deadline| (deadline, grace - granted));
+    let deadline = from.checked_add(SignedDuration::from_secs(seconds)).unwrap_or(from);
+    unstructured::put(object, "metadata.deletionTimestamp", unstructured::timestamp(deadline));
     unstructured::put(object, "metadata.deletionGracePeriodSeconds", grace);
     if !current.meta().is_deleting() && current.meta().generation > 0 {
         unstructured::put(object, "metadata.generation", current.meta().generation + 1);

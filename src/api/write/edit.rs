@@ -20,7 +20,7 @@ use crate::unstructured;
 pub type Mutation<'a> = &'a (dyn Fn(&mut Value) -> Result<()> + Sync);
 
 pub enum Edit<'a> {
-    /// With what [`WriteRequest::decode`] gave.
+    /// Replaces the object with one that [`WriteRequest::decode`] has returned.
     Replace(Value),
     Patch(Patch, Document),
     Apply(Document),
@@ -35,7 +35,7 @@ impl WriteRequest {
         self.decode_body(form, document, &[])
     }
 
-    /// With the bytes that the document was read from.
+    /// As [`Self::decode`], given also the bytes that the document was read from.
     pub fn decode_body(&self, form: &Resource, document: Document, body: &[u8]) -> Result<Value> {
         let Document { mut value, mut duplicates } = document;
         let (kind, version) = check_type(form, &mut value)?;
@@ -54,7 +54,7 @@ impl WriteRequest {
         Ok(value)
     }
 
-    /// Warns of unknown and repeated fields, or under `fieldValidation=Strict` complains.
+    /// Warns of unknown and repeated fields, or fails under `fieldValidation=Strict`.
     fn check_fields(&self, complaints: Vec<String>) -> Result<(), String> {
         match self.options.field_validation {
             FieldValidation::Strict if !complaints.is_empty() => {
@@ -86,8 +86,8 @@ impl WriteRequest {
                     if is_secret && matches!(patch, Patch::Strategic) { unquoted_merge(status) } else { status }
                 };
                 patch.apply(&form.schema, &mut object, &document.value).map_err(discreet)?;
-                let shown = || if is_secret { REDACTED.to_owned() } else { document.value.to_string() };
-                let refuse = |why: String| invalid_patch(shown(), why);
+                let quoted = || if is_secret { REDACTED.to_owned() } else { document.value.to_string() };
+                let refuse = |why: String| invalid_patch(quoted(), why);
                 check_type(form, &mut object).map_err(|status| refuse(status.message.clone()))?;
                 managed::preserve_reset(&mut object);
                 let unknown = normalize_and_default(form, &mut object).map_err(|error| refuse(error.to_string()))?;
@@ -100,7 +100,8 @@ impl WriteRequest {
                 let mut object =
                     managed::apply(&form.schema, live, document.value.clone(), &manager, self.options.force)
                         .map_err(|status| if is_secret { unquoted_apply(status) } else { status })?;
-                // The management API's kinds are not held to a schema's types afterwards.
+                // Nulls are kept only for CRDs, because the management API's kinds are not checked against a schema's
+                // types afterwards.
                 let nulls = if form.defined.is_some() { Nulls::Kept } else { Nulls::Dropped };
                 normalize_and_default_with(form, &mut object, nulls).map_err(|why| {
                     Status::new(500, "", format_args!("failed to convert new object to proper version: {why}"))
@@ -136,7 +137,7 @@ impl WriteRequest {
     }
 }
 
-/// The complaints of a strategic merge quote the maps that they are about.
+/// Redacts an error of a strategic merge, which quotes the maps that it is about.
 fn unquoted_merge(mut status: Status) -> Status {
     if let Some(at) = status.message.find("map[") {
         status.message.replace_range(at.., REDACTED);
@@ -144,7 +145,7 @@ fn unquoted_merge(mut status: Status) -> Status {
     status
 }
 
-/// Those of an apply quote a value of the wrong type, such as a password that YAML took for a number.
+/// Redacts an error of an apply, which quotes a value of the wrong type, such as a password that YAML read as a number.
 fn unquoted_apply(mut status: Status) -> Status {
     if let Some(at) = status.message.find("got &") {
         status.message.replace_range(at.., &format!("got {REDACTED}"));

@@ -24,13 +24,13 @@ pub enum FieldValidation {
 pub struct Options {
     pub dry_run: bool,
     pub manager: CompactString,
-    /// Whether the request named it, rather than its `User-Agent`.
+    /// Whether the request set `fieldManager`. Otherwise the manager comes from its `User-Agent`.
     pub names_manager: bool,
     pub field_validation: FieldValidation,
-    /// A step of a request that webhooks and policies have seen already, such as the deletion in an eviction.
+    /// Set for a step of a request that webhooks and policies have seen already, such as the deletion in an eviction.
     pub admitted: bool,
     pub force: bool,
-    /// Made by one of Lodger's controllers, and not by a request.
+    /// Whether one of Lodger's controllers makes the write, and not a client.
     pub is_own: bool,
     /// When the client stops waiting.
     pub deadline: Option<tokio::time::Instant>,
@@ -73,19 +73,19 @@ impl Options {
         Ok(Self { dry_run, manager, names_manager, field_validation, force: query.flag("force"), ..Self::default() })
     }
 
-    /// As webhooks and policies are shown them.
+    /// The options as they are sent to webhooks and policies.
     pub fn to_value(&self, kind: &str) -> Value {
-        let mut shown = json!({"apiVersion": "meta.k8s.io/v1", "kind": kind});
+        let mut value = json!({"apiVersion": "meta.k8s.io/v1", "kind": kind});
         if self.dry_run {
-            shown["dryRun"] = json!(["All"]);
+            value["dryRun"] = json!(["All"]);
         }
         if self.names_manager {
-            shown["fieldManager"] = json!(self.manager);
+            value["fieldManager"] = json!(self.manager);
         }
         if self.field_validation != FieldValidation::default() {
-            shown["fieldValidation"] = json!(format!("{:?}", self.field_validation));
+            value["fieldValidation"] = json!(format!("{:?}", self.field_validation));
         }
-        shown
+        value
     }
 }
 

@@ -1,15 +1,16 @@
-//! Keeps a tenant within its limits on objects and stored bytes, but never from what it needs to get back under them.
+//! Enforces a tenant's limits on objects and stored bytes. The writes that it needs to get back under them are allowed.
 
 use super::{Origin, WriteRequest};
 use crate::limits::Size;
 use crate::status::{Result, Status};
 use crate::store::{Exceeded, Key, Object, Reservation, Space};
 
-/// Updates may go this part further than creates, since a controller often writes a status before it lets an object go.
+/// Updates may exceed the byte limit by this fraction, since a controller often writes a status before it removes a
+/// finalizer.
 const HEADROOM_DIVISOR: u64 = 10;
 
 impl WriteRequest {
-    /// Sets aside what it takes to store `bytes` in place of `old`.
+    /// Reserves the space that is needed to store `bytes` in place of `old`.
     pub(super) fn reserve_space(&self, key: &Key, old: Option<&Object>, bytes: usize) -> Result<Option<Reservation>> {
         let growth = bytes.saturating_sub(old.map_or(0, |old| old.json().len())) as u64;
         let is_report = self.origin == Origin::Host || (self.options.is_own && self.subresource == "status");

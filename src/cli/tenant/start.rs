@@ -1,4 +1,4 @@
-//! What a new tenant starts with: another's objects, a host, manifests, and a time to live.
+//! The flags for what a new tenant starts with (a host, manifests and a time to live), and `lodger tenant clone`.
 
 use std::path::PathBuf;
 
@@ -15,11 +15,11 @@ use crate::status::Status;
 use crate::tenant::{API_VERSION, objects_in};
 use crate::unstructured;
 
-/// These are about the source itself, and not about how it behaves.
+/// The spec fields that a clone does not inherit. They describe the source itself, and not how it behaves.
 const NOT_INHERITED: [&str; 6] = ["asleep", "cloneOf", "exportKubeconfig", "manifests", "owner", "ttl"];
 
 #[derive(clap::Args)]
-pub struct Start {
+pub struct StartFlags {
     /// The host that runs its pods [default: default]
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
@@ -37,7 +37,7 @@ pub struct Start {
     manifests: Vec<PathBuf>,
 }
 
-impl Start {
+impl StartFlags {
     pub fn apply(&self, tenants: &mut [Value]) -> anyhow::Result<()> {
         let mut texts = Vec::new();
         for file in &self.manifests {
@@ -53,16 +53,16 @@ impl Start {
             let labels = self.host_selector.iter().map(|(key, value)| (key.clone(), json!(value)));
             unstructured::merge(tenant, "spec.hostSelector.matchLabels", labels);
             texts.iter().for_each(|text| unstructured::push(tenant, "spec.manifests", text.as_str()));
-            for (field, period) in [("spec.ttl", &self.ttl), ("spec.sleepAfter", &self.sleep_after)] {
-                period.iter().for_each(|period| unstructured::put(tenant, field, json!(period)));
+            for (field, duration) in [("spec.ttl", &self.ttl), ("spec.sleepAfter", &self.sleep_after)] {
+                duration.iter().for_each(|duration| unstructured::put(tenant, field, json!(duration)));
             }
         }
         Ok(())
     }
 }
 
-/// The clone has its source's settings, or those of them that the caller may set.
-pub async fn clone(api: &ManagementClient, source: &str, name: &str, start: &Start) -> anyhow::Result<Value> {
+/// Creates a clone with its source's settings, or with those of them that the caller may set.
+pub async fn clone(api: &ManagementClient, source: &str, name: &str, start: &StartFlags) -> anyhow::Result<Value> {
     let mut tenant = json!({"apiVersion": API_VERSION, "kind": "Tenant", "metadata": {"name": name}});
     unstructured::copy(&mut tenant, "spec", &api.get(source).await??);
     unstructured::remove_all(&mut tenant, "spec", &NOT_INHERITED);

@@ -16,7 +16,7 @@ use crate::protocol::prebuilt::Prebuilt;
 #[derive(Default)]
 pub struct DiscoveryCache {
     /// By the APIService's name.
-    pub discovered: HashMap<String, Arc<Discovered>>,
+    pub discovered: HashMap<String, Arc<DiscoveredApi>>,
     pub listings: HashMap<Listing, ExtendedListing>,
     pub v2: Option<MergedV2>,
 }
@@ -27,20 +27,20 @@ impl DiscoveryCache {
     }
 }
 
-/// What an aggregated API last said of itself.
-pub struct Discovered {
+/// The documents that the last probe fetched from an aggregated API.
+pub struct DiscoveredApi {
     pub resources: Prebuilt,
     /// The same in the form of aggregated discovery.
     pub entries: Vec<Value>,
     /// The resources whose objects can be listed and deleted.
     pub deletable: Vec<APIResource>,
-    pub v2: Published,
-    pub v3: Published,
+    pub v2: PublishedOpenApi,
+    pub v3: PublishedOpenApi,
 }
 
 /// An OpenAPI document, if the API has one.
 #[derive(Clone, Default)]
-pub struct Published {
+pub struct PublishedOpenApi {
     pub document: Option<Prebuilt>,
     pub tag: Option<HeaderValue>,
 }
@@ -65,7 +65,7 @@ pub struct MergedV2 {
     pub document: Arc<V2>,
 }
 
-pub fn discovered(cluster: &Cluster, api_service: &ApiService) -> Option<Arc<Discovered>> {
+pub fn discovered(cluster: &Cluster, api_service: &ApiService) -> Option<Arc<DiscoveredApi>> {
     DiscoveryCache::of(cluster).lock().discovered.get(&api_service.name()).cloned()
 }
 

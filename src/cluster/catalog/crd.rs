@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 
-use self::compiled::{Compiled, Summary};
+use self::compiled::{Compiled, CrdSummary};
 use super::Group;
 use crate::cluster::blocking_pool::run_blocking;
 use crate::cluster::interner::{Digest, Interner};
@@ -59,7 +59,7 @@ fn is_builtin(base: &Catalog, name: &str) -> bool {
 fn extend(base: &Arc<Catalog>, definitions: &[Arc<Object>]) -> Arc<Catalog> {
     let mut by_group: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for definition in definitions {
-        let Some(compiled) = Summary::of(definition).compiled.clone() else { continue };
+        let Some(compiled) = CrdSummary::of(definition).compiled.clone() else { continue };
         // A tenant can write a definition's status, so being established proves nothing.
         if !is_reserved(&compiled.stored.group) && !is_builtin(base, &compiled.stored.storage) {
             by_group.entry(compiled.stored.group.clone()).or_default().push((definition, compiled));

@@ -24,11 +24,11 @@ pub struct OpenApi {
 
 pub struct V3 {
     pub index: Prebuilt,
-    pub documents: BTreeMap<String, Arc<Document>>,
+    pub documents: BTreeMap<String, Arc<V3Document>>,
 }
 
 /// The version 3 document of one group version.
-pub struct Document {
+pub struct V3Document {
     pub resources: Vec<Arc<Resource>>,
     pub hash: String,
     pub content: OnceLock<Option<Prebuilt>>,
@@ -49,7 +49,7 @@ impl OpenApi {
         self.v3.get_or_init(|| {
             let documents = catalog.groups().iter().flat_map(|group| v3_documents(group));
             let documents: BTreeMap<_, _> = documents.map(|own| (path_of(&own.resources[0]), own.clone())).collect();
-            let entry = |(path, document): (&String, &Arc<Document>)| {
+            let entry = |(path, document): (&String, &Arc<V3Document>)| {
                 (path.clone(), json!({"serverRelativeURL": document.url()}))
             };
             V3 {
@@ -76,8 +76,9 @@ impl V2 {
     }
 }
 
-impl Document {
-    /// A document of definitions is named by what it is made from, so that the index need not wait for it.
+impl V3Document {
+    /// For CRDs, the hash is computed from the definitions, so that the index need not wait for the document to be
+    /// built.
     fn of(version: &[Arc<Resource>]) -> Option<Self> {
         let (resources, first) = (version.to_vec(), &version[0]);
         if first.defined.is_none() {
@@ -105,8 +106,8 @@ fn custom(version: &[Arc<Resource>]) -> Vec<CustomResource<'_>> {
     described.collect()
 }
 
-fn v3_documents(group: &Group) -> &[Arc<Document>] {
-    group.openapi.get_or_init(|| group.versions().filter_map(Document::of).map(Arc::new).collect())
+fn v3_documents(group: &Group) -> &[Arc<V3Document>] {
+    group.openapi.get_or_init(|| group.versions().filter_map(V3Document::of).map(Arc::new).collect())
 }
 
 pub fn v3_document(version: &[Arc<Resource>]) -> Option<Prebuilt> {

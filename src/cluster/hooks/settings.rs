@@ -18,14 +18,14 @@ const MOST_SECONDS: u8 = 30;
 #[non_exhaustive]
 pub struct HookSettings {
     pub(crate) name: String,
-    pub(crate) stage: Stage,
+    pub(crate) stage: HookStage,
     #[serde(default)]
     pub(crate) mutating: bool,
     url: String,
-    /// With none, this machine's authorities are trusted.
+    /// The CAs to trust. By default, the system's roots.
     pub(crate) ca_file: Option<PathBuf>,
-    pub(crate) rules: Vec<Rule>,
-    /// With none, all.
+    pub(crate) rules: Vec<HookRule>,
+    /// The tenants that the hook applies to. An empty list means all.
     #[serde(default)]
     pub(crate) tenants: Vec<String>,
     #[serde(default = "usual_seconds")]
@@ -35,7 +35,7 @@ pub struct HookSettings {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-pub(crate) enum Stage {
+pub(crate) enum HookStage {
     /// A write or a connection in a tenant.
     Request,
     /// A translated object on its way to the host.
@@ -51,7 +51,7 @@ pub(crate) enum FailurePolicy {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct Rule {
+pub(crate) struct HookRule {
     operations: Vec<String>,
     api_groups: Vec<String>,
     #[serde(default = "any")]
@@ -69,7 +69,7 @@ fn any() -> Vec<String> {
 
 impl HookSettings {
     pub(crate) fn needs_a_host(&self) -> bool {
-        self.stage == Stage::Host
+        self.stage == HookStage::Host
     }
 
     /// Checks the entry, and returns the route to the hook's server.
@@ -78,10 +78,10 @@ impl HookSettings {
         ensure!((1..=MOST_SECONDS).contains(&self.timeout_seconds), "timeoutSeconds must be from 1 to {MOST_SECONDS}");
         ensure!(!self.rules.is_empty(), "it has no rules, so nothing would be put to it");
         let known: &[&str] = match self.stage {
-            Stage::Request => &["CREATE", "UPDATE", "DELETE", "CONNECT", "*"],
-            Stage::Host => &["CREATE", "UPDATE", "*"],
+            HookStage::Request => &["CREATE", "UPDATE", "DELETE", "CONNECT", "*"],
+            HookStage::Host => &["CREATE", "UPDATE", "*"],
         };
-        for Rule { operations, api_groups, api_versions, resources } in &self.rules {
+        for HookRule { operations, api_groups, api_versions, resources } in &self.rules {
             ensure!(
                 [operations, api_groups, api_versions, resources].iter().all(|list| !list.is_empty()),
                 r#"a rule with an empty list matches nothing; the core group is """#

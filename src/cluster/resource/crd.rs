@@ -1,11 +1,19 @@
-//! What a resource keeps of the CustomResourceDefinition that it comes from.
+//! The versions of the CustomResourceDefinition that a resource comes from, and the conversion between them.
 
 use std::sync::Arc;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::WebhookConversion;
+use parking_lot::Mutex;
+use serde_json::Value;
 
+use super::conversion_webhook;
+use crate::cluster::Cluster;
 use crate::cluster::interner::Digest;
+use crate::kinds::Strategy;
 use crate::kinds::custom::Version;
+use crate::status::{Result, Status};
+use crate::store::Object;
+use crate::unstructured;
 
 /// One version of a CRD.
 pub struct CrdInfo {
@@ -31,4 +39,41 @@ pub struct CrdVersions {
     pub stored: Arc<Version>,
     /// Absent if the versions differ only in `apiVersion`.
     pub webhook: Option<WebhookConversion>,
+}
+
+/// Memoized on an object: the definition under which it was last found to need no pruning and no defaults.
+#[derive(Default)]
+struct Conforms(Mutex<Digest>);
+
+impl CrdVersions {
+    /// Prunes and defaults an object by the current schema of its own version, and returns it if that changes it. A
+    /// revision that conforms is checked only once.
+    pub(super) fn refresh(&self, object: &Object) -> Result<Option<Value>> {
+        let conforms = object.memo(|_| Conforms::default());
+        let own = self.versions.iter().find(|version| object.is_of_version(&version.api_version));
+        let Some(version) = own.filter(|_| *conforms.0.lock() != self.digest) else { return Ok(None) };
+        let stored: Value = object.view()?;
+        let mut refreshed = stored.clone();
+        // An object that a newer schema cannot read is left as it is, or else nobody could list, mend or delete it.
+        if version.prune(&mut refreshed).is_ok() {
+            version.set_defaults(&mut refreshed);
+            if refreshed != stored {
+                return Ok(Some(refreshed));
+            }
+        }
+        *conforms.0.lock() = self.digest;
+        Ok(None)
+    }
+
+    /// Converts those of the objects that are of another version, all in one step.
+    pub(super) async fn convert(&self, cluster: &Arc<Cluster>, objects: &mut [Value], to: &Version) -> Result<()> {
+        let mut foreign: Vec<_> = objects.iter_mut().filter(|object| object["apiVersion"] != *to.api_version).collect();
+        match &self.webhook {
+            Some(hook) => conversion_webhook::convert(cluster, &self.name, hook, &mut foreign, &to.api_version).await?,
+            None => {
+                foreign.iter_mut().for_each(|object| unstructured::put(object, "apiVersion", to.api_version.as_str()))
+            }
+        }
+        foreign.into_iter().try_for_each(|object| to.prune(object).map_err(Status::internal))
+    }
 }

@@ -47,7 +47,7 @@ pub fn check_type<'a>(form: &'a Resource, object: &mut Value) -> Result<(&'a str
             "{kind} in version {api_version:?} cannot be handled as a {expected}"
         )));
     }
-    // kubectl before 1.22, and the drain libraries of its time, send the older one.
+    // kubectl before 1.22, and the drain libraries of its time, send an Eviction as `policy/v1beta1`.
     if api_version != form.api_version && (kind, api_version) != ("Eviction", "policy/v1beta1") {
         return Err(Status::bad_request(format_args!(
             "the API version in the data ({api_version}) does not match the expected API version ({})",

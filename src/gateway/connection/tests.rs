@@ -47,8 +47,8 @@ struct Fixture {
 }
 
 impl Fixture {
-    /// A tenant with so many large Secrets. The clock then stops, which a write would not survive: it would jump to
-    /// the deadline while the log's thread works.
+    /// Creates a tenant with `count` large Secrets, and pauses the clock. Writes fail after that, because the clock
+    /// jumps to their deadline while the log's thread works.
     async fn with_secrets(count: usize) -> Self {
         use base64::prelude::{BASE64_STANDARD, Engine};
         let logged = Arc::<Logged>::default();

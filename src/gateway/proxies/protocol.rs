@@ -13,29 +13,27 @@ const MAX_LINE_BYTES: usize = 107;
 /// Version 2's fixed part, which ends with the length of the rest.
 const FIXED_BYTES: usize = 16;
 
-impl Proxies {
-    /// Takes the header off a new connection, and returns the client that it names. A health check has none, or names
-    /// nobody.
-    pub(in crate::gateway) async fn client_of(
-        &self,
-        socket: &mut TcpStream,
-        peer: IpAddr,
-    ) -> anyhow::Result<Option<SocketAddr>> {
-        let mut start = [0; 5];
-        // Whatever is wrong with the socket, the handshake meets it too.
-        let seen = socket.peek(&mut start).await.unwrap_or(0);
-        let begins = |prefix: &[u8]| seen > 0 && prefix.starts_with(&start[..seen]);
-        let is_text = begins(v1::PROTOCOL_PREFIX.as_bytes());
-        if !is_text && !begins(v2::PROTOCOL_PREFIX) {
-            return Ok(None);
-        }
-        ensure!(is_among(&self.protocol, peer), "it sent a PROXY header, and its address is not in proxies.protocol");
-        let client = if is_text { read_text(socket).await } else { read_binary(socket).await };
-        client.context("its PROXY header is malformed")
+/// Reads the header of a new connection, and returns the client address in it. A proxy's health check has no header, or
+/// one without an address.
+pub async fn read_header(
+    proxies: &Proxies,
+    socket: &mut TcpStream,
+    peer: IpAddr,
+) -> anyhow::Result<Option<SocketAddr>> {
+    let mut start = [0; 5];
+    // A socket error is ignored here, because the TLS handshake will report it.
+    let seen = socket.peek(&mut start).await.unwrap_or(0);
+    let begins = |prefix: &[u8]| seen > 0 && prefix.starts_with(&start[..seen]);
+    let is_text = begins(v1::PROTOCOL_PREFIX.as_bytes());
+    if !is_text && !begins(v2::PROTOCOL_PREFIX) {
+        return Ok(None);
     }
+    ensure!(is_among(&proxies.protocol, peer), "it sent a PROXY header, and its address is not in proxies.protocol");
+    let client = if is_text { read_text(socket).await } else { read_binary(socket).await };
+    client.context("its PROXY header is malformed")
 }
 
-/// A byte at a time, as what follows is the handshake's.
+/// Reads a version 1 header one byte at a time, as the bytes after it belong to the TLS handshake.
 async fn read_text(socket: &mut (impl AsyncRead + Unpin)) -> anyhow::Result<Option<SocketAddr>> {
     let mut line = Vec::with_capacity(MAX_LINE_BYTES);
     while line.len() < MAX_LINE_BYTES && !line.ends_with(b"\n") {

@@ -1,36 +1,37 @@
-//! The permissions that it takes to set each field of a Tenant's `spec`.
+//! The permissions that are needed to set each field of a Tenant's `spec`.
 
 use crate::cluster::Settings;
 use crate::tenant::TenantSpec;
 
-/// The fields that need no [`Permission::Configure`]. What they do, the tenant's owner could do by other means as well.
+/// The fields that need no [`Permission::Configure`]. The tenant's owner could get their effects by other means too.
 pub const HARMLESS_FIELDS: [&str; 7] = ["asleep", "cloneOf", "controllers", "manifests", "oidc", "sleepAfter", "ttl"];
 
-/// What a change takes beside the verb of its request.
+/// A permission that a change needs in addition to the verb of its request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Permission {
-    /// It decides what the tenant gets of the server and its hosts.
+    /// The change decides which resources of the server and its hosts the tenant gets.
     Configure,
-    /// It gives someone the tenant's data, or its administrator's rights.
+    /// The change gives someone the tenant's data, or its administrator's rights.
     Open,
-    /// It deletes the tenant.
+    /// The change can delete the tenant.
     Delete,
-    /// It gives the tenant to someone, which is more than its owner may do.
+    /// The change gives the tenant a new owner, which the present owner may not do.
     Assign,
 }
 
-pub struct Field {
+pub struct FieldPermissions {
     pub name: &'static str,
     pub is_changed: bool,
     pub needs: &'static [Permission],
 }
 
-/// The patterns have no `..`, so that a new field does not compile until it has a row here.
-pub fn compare(old: &TenantSpec, new: &TenantSpec) -> Vec<Field> {
+/// Lists each field, whether it has changed, and the permissions that it needs. The patterns have no `..`, so that a
+/// new field does not compile until it has a row here.
+pub fn compare(old: &TenantSpec, new: &TenantSpec) -> Vec<FieldPermissions> {
     use Permission::{Assign, Configure, Delete, Open};
     let TenantSpec { owner, settings, limits, clone_of, manifests, ttl, host, host_selector, export_kubeconfig } = new;
     let Settings { controllers, always_pull_images, oidc, isolation, asleep, sleep_after, imports } = settings;
-    let field = |name, is_changed, needs| Field { name, is_changed, needs };
+    let field = |name, is_changed, needs| FieldPermissions { name, is_changed, needs };
     vec![
         field("controllers", *controllers != old.settings.controllers, &[]),
         field("asleep", *asleep != old.settings.asleep, &[]),

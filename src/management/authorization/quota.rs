@@ -11,13 +11,14 @@ use crate::tenant::TENANTS;
 /// Nothing is stored under this name. Its keys are only locked.
 const OWNERS: &str = "owners.lodger.dev";
 
-/// Makes room for a new Tenant until its commit is over. Of all replicas, only one writes Tenants at a time.
+/// Reserves quota for a new Tenant until its commit is over. A local lock is enough, because only one replica writes
+/// Tenants at a time.
 pub async fn reserve(management: &Arc<Store>, staged: &mut Staged, most: Option<usize>) -> Result<()> {
     let requester = Requester { store: management, user: &staged.user, tenant: staged.lock.key().name() };
-    // Whoever may name another owner could not be held to a limit, and anyone else owns what it creates.
+    // A user who may name another owner could evade any limit, and so has none. Any other user owns what it creates.
     let is_limited = || ![Permission::Configure, Permission::Assign].iter().all(|needed| requester.has(*needed, true));
     let Some(most) = most.filter(|_| staged.old.is_none() && is_limited()) else { return Ok(()) };
-    let turn = management.lock(&Key::new(OWNERS, "", &staged.user.name)).await?;
+    let lock = management.lock(&Key::new(OWNERS, "", &staged.user.name)).await?;
     let owned = management.peek_all(TENANTS, "").iter().filter(|tenant| is_owner(&staged.user, tenant)).count();
     if owned >= most {
         return Err(requester.forbidden(format_args!(
@@ -25,6 +26,6 @@ pub async fn reserve(management: &Arc<Store>, staged: &mut Staged, most: Option<
              the server's operator raise maxTenantsPerAccount"
         )));
     }
-    staged.held.push(Box::new(turn));
+    staged.held.push(Box::new(lock));
     Ok(())
 }

@@ -59,13 +59,13 @@ impl Kind for HostKind {
 
     fn validate(host: &HostView, old: Option<&HostView>, _: &Write, report: &mut Report) {
         let spec = Path::new("spec");
-        for (field, value) in [("spec", &host.spec), ("status", &host.status)] {
+        for (field, value) in [("spec", &host.raw.spec), ("status", &host.raw.status)] {
             let root = Node::root(&schema()["properties"][field]).ok().filter(|_| !value.is_null());
             root.iter().for_each(|root| root.validate(value, None, &Path::new(field), report));
         }
         metadata::conditions(&host.conditions(), &Path::new("status.conditions"), report);
-        if host.metadata.name.as_deref() == Some(DEFAULT_HOST) {
-            if host.spec.as_object().is_some_and(|spec| !spec.is_empty()) {
+        if host.raw.metadata.name.as_deref() == Some(DEFAULT_HOST) {
+            if host.raw.spec.as_object().is_some_and(|spec| !spec.is_empty()) {
                 report.forbidden(&spec, "the default host is set by --host-kubeconfig and --host-namespace");
             }
             return;
@@ -74,10 +74,10 @@ impl Kind for HostKind {
             report.invalid(&spec.child("kubeconfigSecret"), host.secret(), fault);
         }
         for fault in host.namespace().into_iter().flat_map(dns_label) {
-            report.invalid(&spec.child("namespace"), &host.spec["namespace"], fault);
+            report.invalid(&spec.child("namespace"), &host.spec.namespace, fault);
         }
         if let Some(old) = old {
-            report.immutable(&spec.child("namespace"), &host.spec["namespace"], &old.spec["namespace"]);
+            report.immutable(&spec.child("namespace"), &host.spec.namespace, &old.spec.namespace);
         }
     }
 
@@ -86,11 +86,11 @@ impl Kind for HostKind {
         let trouble = conditions.iter().find(|condition| condition.status == "False");
         let is_ready = conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True");
         vec![
-            table::name(&host.metadata),
+            table::name(&host.raw.metadata),
             trouble.map_or(if is_ready { "Ready" } else { "Checking" }, |condition| &condition.reason).into(),
-            host.status["version"].as_str().unwrap_or_default().into(),
-            table::age(&host.metadata, now),
-            table::labels(host.metadata.labels.iter().flatten()).into(),
+            host.version().into(),
+            table::age(&host.raw.metadata, now),
+            table::labels(host.raw.metadata.labels.iter().flatten()).into(),
             trouble.map(|condition| first_fault(&condition.message)).unwrap_or_default().into(),
         ]
     }

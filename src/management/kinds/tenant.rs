@@ -12,7 +12,7 @@ use crate::cluster::Resource;
 use crate::kinds::{Column, Kind, Policy, SelectableField, Write, metadata, names, table};
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
-use crate::tenant::{FINALIZER, GROUP, HOST_FIELD, OWNER_FIELD, TenantSpec, readiness};
+use crate::tenant::{FINALIZER, GROUP, HOST_FIELD, MetadataView, OWNER_FIELD, TenantSpec, readiness};
 use crate::{selectable, unstructured};
 
 pub fn resource() -> Arc<Resource> {
@@ -41,6 +41,24 @@ struct Tenant {
     metadata: ObjectMeta,
     spec: Value,
     status: TenantStatus,
+}
+
+impl Tenant {
+    fn fields(&self) -> SpecFields {
+        SpecFields::deserialize(&self.spec).unwrap_or_default()
+    }
+}
+
+/// The fields of a spec that validation compares and the columns show. They can still hold values of the wrong type.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SpecFields {
+    owner: Value,
+    host: Value,
+    controllers: Value,
+    asleep: Value,
+    clone_of: Value,
+    manifests: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -81,8 +99,8 @@ impl Kind for TenantKind {
         unstructured::set(tenant, "spec.controllers", "Builtin");
     }
 
-    /// Replacing a Tenant with a manifest must not lose its owner or its host, nor until it is being deleted the
-    /// finalizer.
+    /// Keeps the owner and the host when a Tenant is replaced with a manifest, and also the finalizer unless the Tenant
+    /// is being deleted.
     fn prepare(tenant: &mut Value, old: Option<&Value>, write: &Write) {
         unstructured::set_if_zero(
             tenant,
@@ -92,19 +110,19 @@ impl Kind for TenantKind {
         old.and_then(|old| unstructured::get(old, HOST_FIELD))
             .into_iter()
             .for_each(|host| unstructured::set(tenant, HOST_FIELD, host.clone()));
-        let is_deleting = unstructured::get(tenant, "metadata.deletionTimestamp").is_some();
-        if !is_deleting && !unstructured::each(tenant, "metadata.finalizers").any(|finalizer| finalizer == FINALIZER) {
+        let metadata = MetadataView::of(tenant).unwrap_or_default();
+        if !metadata.is_deleting() && !metadata.has_finalizer(FINALIZER) {
             unstructured::push(tenant, "metadata.finalizers", FINALIZER);
         }
     }
 
     fn validate(tenant: &Tenant, old: Option<&Tenant>, _: &Write, report: &mut Report) {
         if let Some(old) = old {
-            report.immutable(&Path::new("spec.cloneOf"), &tenant.spec["cloneOf"], &old.spec["cloneOf"]);
+            let (after, before) = (tenant.fields(), old.fields());
+            report.immutable(&Path::new("spec.cloneOf"), &after.clone_of, &before.clone_of);
             let is_preparing =
                 old.status.conditions.iter().any(|own| readiness::is_never_ready(&own.type_, &own.reason));
-            let manifests = &tenant.spec["manifests"];
-            if !is_preparing && !unstructured::is_zero(manifests) && *manifests != old.spec["manifests"] {
+            if !is_preparing && !unstructured::is_zero(&after.manifests) && after.manifests != before.manifests {
                 report.forbidden(&Path::new("spec.manifests"), "they are applied only when the tenant is created");
             }
         }
@@ -116,11 +134,12 @@ impl Kind for TenantKind {
     }
 
     fn cells(tenant: &Tenant, now: Timestamp) -> Vec<Value> {
+        let spec = tenant.fields();
         let trouble = tenant.status.conditions.iter().find(|condition| condition.status != "True");
         let status = match trouble {
             _ if tenant.metadata.deletion_timestamp.is_some() => "Terminating",
             Some(condition) => &condition.reason,
-            None if tenant.spec["asleep"] == true => "Asleep",
+            None if spec.asleep == true => "Asleep",
             None => "Ready",
         };
         let message = trouble.map_or("", |condition| &condition.message);
@@ -128,9 +147,9 @@ impl Kind for TenantKind {
             table::name(&tenant.metadata),
             status.into(),
             table::age(&tenant.metadata, now),
-            tenant.spec["owner"].clone(),
-            tenant.spec["host"].as_str().unwrap_or_default().into(),
-            tenant.spec["controllers"].clone(),
+            spec.owner,
+            spec.host.as_str().unwrap_or_default().into(),
+            spec.controllers,
             message.into(),
         ]
     }

@@ -33,7 +33,7 @@ impl HostConnector {
         Self { hosts, registry, replicas, stopping: stopping.clone() }
     }
 
-    /// The host of that name, which may have been registered just now. Nothing if there is none.
+    /// Returns the host of this name, and connects to it first if it has only just been registered.
     pub async fn get(&self, name: &str) -> Result<Option<Arc<ConnectedHost>>> {
         let (hosts, registered) = (&self.hosts, || self.registry.management().store.peek(&Key::new(HOSTS, "", name)));
         let is_current = |connected: Option<Arc<ConnectedHost>>| {
@@ -65,7 +65,7 @@ impl HostConnector {
         let hosts = &self.hosts;
         let Some(first) = hosts.default_host() else { return Ok(()) };
         let _one_at_a_time = hosts.updating.lock().await;
-        let (management, mut connections) = (self.registry.management(), (**hosts.further.load()).clone());
+        let (management, mut connections) = (self.registry.management(), (**hosts.additional.load()).clone());
         let registered = management.store.list(HOSTS, "");
         for (_, gone) in
             connections.extract_if(.., |_, connected| registered.iter().all(|host| host.uid() != connected.uid))
@@ -82,7 +82,7 @@ impl HostConnector {
                 });
             }
         }
-        hosts.further.store(Arc::new(connections.clone()));
+        hosts.additional.store(Arc::new(connections.clone()));
         for stored in registered.iter().filter(|host| host.name() != DEFAULT_HOST) {
             let (name, object) = (stored.name(), stored.view::<HostView>()?);
             let kubeconfig = kubeconfig_of(&management.store, &object);
@@ -104,7 +104,7 @@ impl HostConnector {
             );
             *connected.kubeconfig.lock() = Some(kubeconfig);
             connections.insert(name.to_owned(), connected);
-            hosts.further.store(Arc::new(connections.clone()));
+            hosts.additional.store(Arc::new(connections.clone()));
         }
         if management.store.is_acquired() {
             hosts.all().iter().for_each(|connected| connected.report_to(&management));
@@ -112,11 +112,11 @@ impl HostConnector {
         Ok(())
     }
 
-    /// Fails for as long as the tenant has anything on a host that it has left.
-    pub async fn clear_departure(&self, cluster: &Arc<Cluster>, host: &str, with_claims: bool) -> Result<()> {
+    /// Deletes a tenant's objects from a host that it has left. It fails as long as any remain.
+    pub async fn clear_former_host(&self, cluster: &Arc<Cluster>, host: &str, with_claims: bool) -> Result<()> {
         let cleared = match self.get(host).await? {
             Some(connected) => connected.host.clear_departed(cluster, with_claims).await,
-            // The server may be started with its hosts again.
+            // The record is kept, because the server may later be started with its hosts again.
             None if self.hosts.default_host().is_none() => Ok(()),
             None => forget_departure(&cluster.store, host).await,
         };

@@ -18,7 +18,8 @@ const HOST_READY: &str = "HostReady";
 const WRITES_AT_ONCE: usize = 64;
 const PAUSE: Duration = Duration::from_secs(10);
 
-/// A Tenant whose host has never been in trouble has no such condition, so that a start does not write to them all.
+/// Sets the condition. A Tenant whose host has never been unhealthy has none, so that a start does not write to every
+/// Tenant.
 pub fn set(tenant: &mut Value, host: &Host) {
     let health = host.health.subscribe().borrow().clone();
     let condition = match health.unfitness() {
@@ -29,10 +30,11 @@ pub fn set(tenant: &mut Value, host: &Host) {
     conditions::set(tenant, condition, Timestamp::now());
 }
 
-/// A pass misses a Tenant that is being written as the host's health changes, so a second pass always follows.
+/// Updates all Tenants of a host whenever its health changes. A round misses a Tenant that is being written just then,
+/// so a second round always follows.
 pub async fn run(management: Arc<Cluster>, host: Arc<Host>) {
     let (client, mut health) = (Client::new(&management, "lodger", Origin::Tenant), host.health.subscribe());
-    let mut is_last_pass = false;
+    let mut is_last_round = false;
     loop {
         let is_fit = health.borrow_and_update().unfitness().is_none();
         let (client, host) = (&client, &*host);
@@ -49,9 +51,9 @@ pub async fn run(management: Arc<Cluster>, host: Arc<Host>) {
             }
         };
         futures::stream::iter(management.store.list(TENANTS, "")).for_each_concurrent(WRITES_AT_ONCE, update).await;
-        is_last_pass = tokio::select! {
+        is_last_round = tokio::select! {
             Ok(()) = health.changed() => false,
-            () = tokio::time::sleep(PAUSE), if !is_last_pass => is_fit,
+            () = tokio::time::sleep(PAUSE), if !is_last_round => is_fit,
             else => return,
         };
     }

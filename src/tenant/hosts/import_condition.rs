@@ -56,11 +56,12 @@ pub fn set(tenant: &mut Value, host: &Host) {
     conditions::set(tenant, condition, Timestamp::now());
 }
 
-/// Each write of a Tenant sets the condition too. A write that races with a change on the host triggers another pass.
+/// Updates the condition of all Tenants of a host. Each write of a Tenant sets it too, and a write that races with a
+/// change on the host triggers another pass.
 pub async fn run(management: Arc<Cluster>, host: Arc<Host>) {
     struct HasImports(bool);
     let client = Client::new(&management, "lodger", Origin::Tenant);
-    let (mut news, mut writes) = (host.imports.subscribe(), management.store.subscribe(TENANTS));
+    let (mut imports_changed, mut writes) = (host.imports.subscribe(), management.store.subscribe(TENANTS));
     loop {
         for tenant in management.store.list(TENANTS, "") {
             let has_imports = tenant.memo(|own| HasImports(own.view().is_ok_and(|own| !imports(&own).is_empty())));
@@ -86,7 +87,7 @@ pub async fn run(management: Arc<Cluster>, host: Arc<Host>) {
         }
         tokio::time::sleep(PAUSE).await;
         tokio::select! {
-            Ok(()) = news.changed() => {}
+            Ok(()) = imports_changed.changed() => {}
             Ok(()) = writes.changed() => {}
             else => return,
         }

@@ -17,7 +17,7 @@ use crate::unstructured;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// What is not known yet is left as it was, so that a restart writes nothing.
+/// Sets a Host's status. Conditions that are not known yet are left unchanged, so that a restart writes nothing.
 fn set(object: &mut Value, host: &Host) {
     let Health { version, reachable, supported, rights } = host.health.subscribe().borrow().clone();
     for (condition_type, verdict, [good, bad]) in [
@@ -60,12 +60,12 @@ async fn write(management: &Arc<Cluster>, host: &Host) -> Result<()> {
 }
 
 pub async fn run(management: Arc<Cluster>, host: Arc<Host>) {
-    let (mut health, mut door) = (host.health.subscribe(), host.gateway_services.subscribe());
+    let (mut health, mut services) = (host.health.subscribe(), host.gateway_services.subscribe());
     loop {
         let written = write(&management, &host).await;
         tokio::select! {
             Ok(()) = health.changed() => {}
-            Ok(()) = door.changed() => {}
+            Ok(()) = services.changed() => {}
             () = tokio::time::sleep(RETRY_INTERVAL), if written.is_err() => {}
             else => return,
         }

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{Container, SELinuxOptions};
 
-use super::check::{Check, Pod, Violation};
-use super::culprits::{named, plural, quoted, uses};
+use super::check::{Check, CheckedPod, Violation, named, plural, quoted, uses};
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::kinds::pod::profiles::{CONTAINER_APP_ARMOR, CONTAINER_SECCOMP, POD_SECCOMP, Profile};
 
@@ -41,7 +40,7 @@ const DEFAULT_CAPABILITIES: &[&str] = &[
     "SYS_CHROOT",
 ];
 
-/// Each with the release that first allowed it.
+/// The allowed sysctls, each with the minor release that first allowed it.
 const SAFE_SYSCTLS: &[(&str, u64)] = &[
     ("kernel.shm_rmid_forced", 0),
     ("net.ipv4.ip_local_port_range", 0),
@@ -59,7 +58,7 @@ const SAFE_SYSCTLS: &[(&str, u64)] = &[
 const SAFE_SE_LINUX_TYPES: &[(&str, u64)] =
     &[("", 0), ("container_t", 0), ("container_init_t", 0), ("container_kvm_t", 0), ("container_engine_t", 31)];
 
-fn is_among(allowed: &[(&str, u64)], name: &str, pod: &Pod) -> bool {
+fn is_among(allowed: &[(&str, u64)], name: &str, pod: &CheckedPod) -> bool {
     allowed.iter().any(|(known, minor)| *known == name && pod.since(*minor))
 }
 
@@ -67,8 +66,8 @@ fn confines(profile_type: &str) -> bool {
     matches!(profile_type, "RuntimeDefault" | "Localhost")
 }
 
-fn app_armor(pod: &Pod) -> Option<Violation> {
-    let culprits = pod.setters(
+fn app_armor(pod: &CheckedPod) -> Option<Violation> {
+    let offenders = pod.setters(
         |context| context.app_armor_profile.as_ref(),
         |context| context.app_armor_profile.as_ref(),
         |profile| (!confines(&profile.type_)).then(|| profile.type_.clone()),
@@ -78,37 +77,39 @@ fn app_armor(pod: &Pod) -> Option<Violation> {
         key.starts_with(CONTAINER_APP_ARMOR) && !value.is_empty() && !is_confining
     });
     let annotations: Vec<_> = annotations.map(|(key, value)| format!("{key}={value:?}")).collect();
-    let reason = match culprits.values.len() + annotations.len() {
+    let reason = match offenders.values.len() + annotations.len() {
         0 => return None,
         1 => "forbidden AppArmor profile",
         _ => "forbidden AppArmor profiles",
     };
-    let setters = (!culprits.is_empty()).then(|| culprits.to_string());
+    let setters = (!offenders.is_empty()).then(|| offenders.to_string());
     let setters = setters.into_iter().chain((!annotations.is_empty()).then(|| plural("annotation", annotations.len())));
     let (setters, values) =
-        (setters.collect::<Vec<_>>().join(" and "), quoted(culprits.values.iter().chain(&annotations)));
+        (setters.collect::<Vec<_>>().join(" and "), quoted(offenders.values.iter().chain(&annotations)));
     Some(Violation { reason, detail: format!("{setters} must not set AppArmor profile type to {values}") })
 }
 
-fn capabilities(pod: &Pod) -> Option<Violation> {
+fn capabilities(pod: &CheckedPod) -> Option<Violation> {
     added_capabilities(pod, DEFAULT_CAPABILITIES, "non-default capabilities")
         .filter(|_| !pod.is_restricted() || !pod.since(22))
 }
 
-pub fn added_capabilities(pod: &Pod, allowed: &[&str], reason: &'static str) -> Option<Violation> {
-    let culprits = pod.containers_with(|container| {
+pub fn added_capabilities(pod: &CheckedPod, allowed: &[&str], reason: &'static str) -> Option<Violation> {
+    let offenders = pod.containers_with(|container| {
         let added =
             container.security_context.iter().flat_map(|context| &context.capabilities).flat_map(|it| it.add.items());
         added.filter(|name| !allowed.contains(&name.as_str())).cloned().collect::<Vec<_>>()
     });
-    culprits
-        .accuse(reason, format!("must not include {} in securityContext.capabilities.add", quoted(&culprits.values)))
+    offenders.violation(
+        reason,
+        format!("must not include {} in securityContext.capabilities.add", quoted(&offenders.values)),
+    )
 }
 
-fn host_namespaces(Pod { spec, .. }: &Pod) -> Option<Violation> {
+fn host_namespaces(CheckedPod { spec, .. }: &CheckedPod) -> Option<Violation> {
     let flags =
         [("hostNetwork=true", spec.host_network), ("hostPID=true", spec.host_pid), ("hostIPC=true", spec.host_ipc)];
-    listed("host namespaces", flags.into_iter().filter(|(_, flag)| *flag == Some(true)).map(|(shown, _)| shown))
+    listed("host namespaces", flags.into_iter().filter(|(_, flag)| *flag == Some(true)).map(|(text, _)| text))
 }
 
 fn listed<'a>(reason: &'static str, offences: impl Iterator<Item = &'a str>) -> Option<Violation> {
@@ -116,28 +117,29 @@ fn listed<'a>(reason: &'static str, offences: impl Iterator<Item = &'a str>) -> 
     (!offences.is_empty()).then(|| Violation { reason, detail: offences.join(", ") })
 }
 
-fn host_paths(pod: &Pod) -> Option<Violation> {
+fn host_paths(pod: &CheckedPod) -> Option<Violation> {
     let volumes = pod.spec.volumes.items().iter().filter(|volume| volume.host_path.is_some());
     let names: Vec<_> = volumes.map(|volume| &volume.name).collect();
     (!names.is_empty() && !pod.is_restricted())
         .then(|| Violation { reason: "hostPath volumes", detail: named("volume", names) })
 }
 
-fn host_ports(pod: &Pod) -> Option<Violation> {
-    let culprits = pod.containers_with(|container| {
+fn host_ports(pod: &CheckedPod) -> Option<Violation> {
+    let offenders = pod.containers_with(|container| {
         let ports = container.ports.items().iter().filter_map(|port| port.host_port).filter(|port| *port != 0);
         ports.map(|port| port.to_string()).collect::<Vec<_>>()
     });
-    let (verb, noun) = (uses(culprits.containers.len()), plural("hostPort", culprits.values.len()));
-    culprits.accuse("hostPort", format!("{verb} {noun} {}", joined(&culprits.values)))
+    let (verb, noun) = (uses(offenders.containers.len()), plural("hostPort", offenders.values.len()));
+    offenders.violation("hostPort", format!("{verb} {noun} {}", joined(&offenders.values)))
 }
 
 fn joined(values: &BTreeSet<String>) -> String {
     values.iter().map(String::as_str).collect::<Vec<_>>().join(", ")
 }
 
-/// The kubelet makes these requests from the node's own network.
-fn probed_hosts(pod: &Pod) -> Option<Violation> {
+/// Refuses a `host` in probes and lifecycle hooks, because the kubelet makes those requests from the node's own
+/// network.
+fn probed_hosts(pod: &CheckedPod) -> Option<Violation> {
     const REASON: &str = "probe or lifecycle host";
     let hosts = |container: &Container| {
         let probes =
@@ -149,25 +151,25 @@ fn probed_hosts(pod: &Pod) -> Option<Violation> {
         let hosts = actions.flat_map(|(http, tcp)| http.iter().map(|it| &it.host).chain(tcp.iter().map(|it| &it.host)));
         hosts.filter_map(OptionalText::given).map(str::to_owned).collect::<Vec<_>>()
     };
-    let mut culprits = pod.containers_with(hosts);
-    culprits.containers.sort_unstable();
-    let deed = format!("{} {}", uses(culprits.containers.len()), named(REASON, &culprits.values));
-    culprits.accuse(REASON, deed).filter(|_| pod.since(34))
+    let mut offenders = pod.containers_with(hosts);
+    offenders.containers.sort_unstable();
+    let complaint = format!("{} {}", uses(offenders.containers.len()), named(REASON, &offenders.values));
+    offenders.violation(REASON, complaint).filter(|_| pod.since(34))
 }
 
-fn privileged(pod: &Pod) -> Option<Violation> {
-    let culprits = pod.containers_where(|context| context.privileged == Some(true));
-    culprits.accuse("privileged", "must not set securityContext.privileged=true")
+fn privileged(pod: &CheckedPod) -> Option<Violation> {
+    let offenders = pod.containers_where(|context| context.privileged == Some(true));
+    offenders.violation("privileged", "must not set securityContext.privileged=true")
 }
 
-fn proc_mount(pod: &Pod) -> Option<Violation> {
-    let culprits = pod.containers_with(|container| {
+fn proc_mount(pod: &CheckedPod) -> Option<Violation> {
+    let offenders = pod.containers_with(|container| {
         container.security_context.as_ref()?.proc_mount.clone().filter(|it| it != "Default")
     });
-    culprits.accuse("procMount", format!("must not set securityContext.procMount to {}", quoted(&culprits.values)))
+    offenders.violation("procMount", format!("must not set securityContext.procMount to {}", quoted(&offenders.values)))
 }
 
-fn se_linux(pod: &Pod) -> Option<Violation> {
+fn se_linux(pod: &CheckedPod) -> Option<Violation> {
     let setters = |offence: &dyn Fn(&SELinuxOptions) -> Option<String>| {
         pod.setters(|context| context.se_linux_options.as_ref(), |context| context.se_linux_options.as_ref(), offence)
     };
@@ -178,11 +180,12 @@ fn se_linux(pod: &Pod) -> Option<Violation> {
 
     let kinds = Some(setters(&kind).values).filter(|kinds| !kinds.is_empty()).map(|kinds| named("type", kinds));
     let offences: Vec<_> = kinds.into_iter().chain(setters(&user).values).chain(setters(&role).values).collect();
-    let culprits = setters(&|options| kind(options).or_else(|| user(options)).or_else(|| role(options)));
-    culprits.accuse("seLinuxOptions", format!("set forbidden securityContext.seLinuxOptions: {}", offences.join("; ")))
+    let offenders = setters(&|options| kind(options).or_else(|| user(options)).or_else(|| role(options)));
+    offenders
+        .violation("seLinuxOptions", format!("set forbidden securityContext.seLinuxOptions: {}", offences.join("; ")))
 }
 
-fn seccomp(pod: &Pod) -> Option<Violation> {
+fn seccomp(pod: &CheckedPod) -> Option<Violation> {
     if pod.since(19) {
         return unconfined_seccomp(pod).filter(|_| !pod.is_restricted());
     }
@@ -197,28 +200,28 @@ fn seccomp(pod: &Pod) -> Option<Violation> {
     (!offences.is_empty()).then_some(Violation { reason: "seccompProfile", detail })
 }
 
-pub fn unconfined_seccomp(pod: &Pod) -> Option<Violation> {
-    let culprits = pod.setters(
+pub fn unconfined_seccomp(pod: &CheckedPod) -> Option<Violation> {
+    let offenders = pod.setters(
         |context| context.seccomp_profile.as_ref(),
         |context| context.seccomp_profile.as_ref(),
         |profile| (!confines(&profile.type_)).then(|| profile.type_.clone()),
     );
-    culprits.accuse(
+    offenders.violation(
         "seccompProfile",
-        format!("must not set securityContext.seccompProfile.type to {}", quoted(&culprits.values)),
+        format!("must not set securityContext.seccompProfile.type to {}", quoted(&offenders.values)),
     )
 }
 
-fn sysctls(pod: &Pod) -> Option<Violation> {
+fn sysctls(pod: &CheckedPod) -> Option<Violation> {
     let names = pod.spec.security_context.iter().flat_map(|context| context.sysctls.items()).map(|it| it.name.as_str());
     listed("forbidden sysctls", names.filter(|name| !is_among(SAFE_SYSCTLS, name, pod)))
 }
 
-fn host_process(pod: &Pod) -> Option<Violation> {
-    let culprits = pod.setters(
+fn host_process(pod: &CheckedPod) -> Option<Violation> {
+    let offenders = pod.setters(
         |context| context.windows_options.as_ref(),
         |context| context.windows_options.as_ref(),
         |options| (options.host_process == Some(true)).then(String::new),
     );
-    culprits.accuse("hostProcess", "must not set securityContext.windowsOptions.hostProcess=true")
+    offenders.violation("hostProcess", "must not set securityContext.windowsOptions.hostProcess=true")
 }

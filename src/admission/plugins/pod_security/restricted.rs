@@ -6,8 +6,7 @@ use k8s_openapi::api::core::v1::{PodSecurityContext, SecurityContext};
 use serde_json::json;
 
 use super::baseline;
-use super::check::{Check, Pod, Violation};
-use super::culprits::{named, uses};
+use super::check::{Check, CheckedPod, Violation, named, uses};
 use crate::kinds::optional::OptionalList;
 
 /// In the order in which violations are reported.
@@ -25,24 +24,24 @@ const ALLOWED_VOLUMES: &[&str] = &[
     "secret",
 ];
 
-fn escalation(pod: &Pod) -> Option<Violation> {
+fn escalation(pod: &CheckedPod) -> Option<Violation> {
     pod.containers_where(|context| context.allow_privilege_escalation != Some(false))
-        .accuse("allowPrivilegeEscalation != false", "must set securityContext.allowPrivilegeEscalation=false")
+        .violation("allowPrivilegeEscalation != false", "must set securityContext.allowPrivilegeEscalation=false")
         .filter(|_| pod.is_restricted_on_linux(8))
 }
 
-fn capabilities(pod: &Pod) -> Option<Violation> {
+fn capabilities(pod: &CheckedPod) -> Option<Violation> {
     const REASON: &str = "unrestricted capabilities";
     let keeping = pod.containers_where(|context| {
         !context.capabilities.iter().flat_map(|it| it.drop.items()).any(|name| name == "ALL")
     });
-    let keeping = keeping.accuse(REASON, r#"must set securityContext.capabilities.drop=["ALL"]"#);
+    let keeping = keeping.violation(REASON, r#"must set securityContext.capabilities.drop=["ALL"]"#);
     let both = keeping.into_iter().chain(baseline::added_capabilities(pod, &["NET_BIND_SERVICE"], REASON));
     both.reduce(|first, second| Violation { reason: REASON, detail: format!("{}; {}", first.detail, second.detail) })
         .filter(|_| pod.is_restricted_on_linux(22))
 }
 
-fn volumes(pod: &Pod) -> Option<Violation> {
+fn volumes(pod: &CheckedPod) -> Option<Violation> {
     let (mut names, mut kinds) = (Vec::new(), BTreeSet::new());
     for volume in pod.spec.volumes.items() {
         let fields = json!(volume);
@@ -58,37 +57,38 @@ fn volumes(pod: &Pod) -> Option<Violation> {
     (!names.is_empty()).then_some(Violation { reason: "restricted volume types", detail })
 }
 
-/// Accuses the containers that neither set a field nor inherit it.
+/// Reports the containers that neither set a field nor inherit it from the pod.
 fn unset<T>(
-    pod: &Pod,
+    pod: &CheckedPod,
     of_pod: fn(&PodSecurityContext) -> &Option<T>,
     of_container: fn(&SecurityContext) -> &Option<T>,
     reason: &'static str,
-    deed: &str,
+    complaint: &str,
 ) -> Option<Violation> {
     let is_inherited = pod.spec.security_context.as_ref().is_some_and(|context| of_pod(context).is_some());
-    let violation =
-        pod.containers_where(|context| !is_inherited && of_container(context).is_none()).accuse(reason, deed)?;
+    let violation = pod
+        .containers_where(|context| !is_inherited && of_container(context).is_none())
+        .violation(reason, complaint)?;
     Some(Violation { reason, detail: format!("pod or {}", violation.detail) })
 }
 
-fn non_root(pod: &Pod) -> Option<Violation> {
+fn non_root(pod: &CheckedPod) -> Option<Violation> {
     const REASON: &str = "runAsNonRoot != true";
-    let deed = "must set securityContext.runAsNonRoot=true";
+    let complaint = "must set securityContext.runAsNonRoot=true";
     pod.setters(|it| it.run_as_non_root.as_ref(), |it| it.run_as_non_root.as_ref(), |flag| (!flag).then(String::new))
-        .accuse(REASON, "must not set securityContext.runAsNonRoot=false")
-        .or_else(|| unset(pod, |it| &it.run_as_non_root, |it| &it.run_as_non_root, REASON, deed))
+        .violation(REASON, "must not set securityContext.runAsNonRoot=false")
+        .or_else(|| unset(pod, |it| &it.run_as_non_root, |it| &it.run_as_non_root, REASON, complaint))
 }
 
-fn root_user(pod: &Pod) -> Option<Violation> {
+fn root_user(pod: &CheckedPod) -> Option<Violation> {
     pod.setters(|it| it.run_as_user.as_ref(), |it| it.run_as_user.as_ref(), |user| (*user == 0).then(String::new))
-        .accuse("runAsUser=0", "must not set runAsUser=0")
+        .violation("runAsUser=0", "must not set runAsUser=0")
         .filter(|_| pod.since(23))
 }
 
-fn seccomp(pod: &Pod) -> Option<Violation> {
-    let deed = r#"must set securityContext.seccompProfile.type to "RuntimeDefault" or "Localhost""#;
+fn seccomp(pod: &CheckedPod) -> Option<Violation> {
+    let complaint = r#"must set securityContext.seccompProfile.type to "RuntimeDefault" or "Localhost""#;
     baseline::unconfined_seccomp(pod)
-        .or_else(|| unset(pod, |it| &it.seccomp_profile, |it| &it.seccomp_profile, "seccompProfile", deed))
+        .or_else(|| unset(pod, |it| &it.seccomp_profile, |it| &it.seccomp_profile, "seccompProfile", complaint))
         .filter(|_| pod.is_restricted_on_linux(19))
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use k8s_openapi::api::core::v1::PodSpec;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::check::{Pod, Violation};
+use super::check::{CheckedPod, Violation};
 use super::{baseline, restricted};
 use crate::kinds::pod::containers;
 
@@ -89,7 +89,7 @@ impl Standard {
             Version::Minor(minor) => Some(minor),
         };
         let is_restricted = self.level == Level::Restricted;
-        let pod = Pod { is_restricted, minor, metadata, spec, containers: containers::all(spec).collect() };
+        let pod = CheckedPod { is_restricted, minor, metadata, spec, containers: containers::all(spec).collect() };
         let stricter = if is_restricted { restricted::CHECKS } else { &[] };
         let violations: Vec<_> = baseline::CHECKS.iter().chain(stricter).filter_map(|check| check(&pod)).collect();
         (!violations.is_empty()).then_some(Violations(violations))
@@ -101,7 +101,7 @@ impl Standard {
 pub struct Violations(Vec<Violation>);
 
 impl Violations {
-    /// Only the rules.
+    /// Lists the broken rules without their details.
     pub fn reasons(&self) -> String {
         self.0.iter().map(|violation| violation.reason).collect::<Vec<_>>().join(", ")
     }

@@ -58,10 +58,10 @@ pub fn mirror_fault(spec: &PodSpec) -> Option<&'static str> {
 }
 
 /// The secrets that an account lists.
-pub struct Allowance<'a>(pub &'a ServiceAccount);
+pub struct MountableSecrets<'a>(pub &'a ServiceAccount);
 
-impl Allowance<'_> {
-    /// The first use of another secret in a new pod.
+impl MountableSecrets<'_> {
+    /// Describes the first use of an unlisted secret in a new pod.
     pub fn breach(&self, spec: &PodSpec) -> Option<String> {
         let mut mounted = spec.volumes.items().iter().filter_map(|volume| volume.secret.as_ref());
         let mut pulled = spec.image_pull_secrets.items().iter().enumerate();

@@ -1,4 +1,4 @@
-//! A large list is written a piece at a time, as the client makes room, so it holds neither memory nor a processor.
+//! Writes a large list in pieces as the client reads it, so that it needs little memory and blocks no thread.
 
 use std::sync::Arc;
 
@@ -29,68 +29,72 @@ struct Pieces {
     written: usize,
 }
 
-impl Serializer {
-    pub(super) fn large_list(
-        &self,
-        account: &Arc<UsageAccount>,
-        objects: Vec<Arc<Object>>,
-        metadata: &ListMeta,
-    ) -> Result<Response> {
-        let mut frame = self.list_value(Vec::new(), metadata)?;
-        if self.format == Format::Protobuf {
-            return self.protobuf_list(account, &objects, &frame);
+pub(super) fn list(
+    serializer: &Serializer,
+    account: &Arc<UsageAccount>,
+    objects: Vec<Arc<Object>>,
+    metadata: &ListMeta,
+) -> Result<Response> {
+    let mut frame = serializer.list_value(Vec::new(), metadata)?;
+    if serializer.format == Format::Protobuf {
+        return protobuf_list(serializer, account, &objects, &frame);
+    }
+    let field = items_field(serializer);
+    frame.as_object_mut().and_then(|frame| frame.remove(field));
+    let opening = match serializer.format {
+        Format::Yaml => format!("{}{field}:\n", decode::to_yaml(&frame)),
+        _ if serializer.pretty => format!("{},\n  \"{field}\": [", unclosed(&format!("{frame:#}"))),
+        _ => format!("{},\"{field}\":[", unclosed(&frame.to_string())),
+    };
+    let backlog = Backlog::new(account, objects);
+    let pieces = Pieces { serializer: serializer.clone(), backlog, opening: opening.into(), written: 0 };
+    let pieces = futures::stream::try_unfold(pieces, async |mut pieces| {
+        if pieces.backlog.is_empty() {
+            return Ok::<_, BoxError>(None);
         }
-        let field = self.items_field();
-        frame.as_object_mut().and_then(|frame| frame.remove(field));
-        let opening = match self.format {
-            Format::Yaml => format!("{}{field}:\n", decode::to_yaml(&frame)),
-            _ if self.pretty => format!("{},\n  \"{field}\": [", unclosed(&format!("{frame:#}"))),
-            _ => format!("{},\"{field}\":[", unclosed(&frame.to_string())),
-        };
-        let backlog = Backlog::new(account, objects);
-        let pieces = Pieces { serializer: self.clone(), backlog, opening: opening.into(), written: 0 };
-        let pieces = futures::stream::try_unfold(pieces, async |mut pieces| {
-            if pieces.backlog.is_empty() {
-                return Ok::<_, BoxError>(None);
-            }
-            if pieces.written > 0 && (!pieces.serializer.copies_list() || pieces.written % COPIES_A_POLL == 0) {
-                tokio::task::yield_now().await;
-            }
-            Ok(Some((pieces.write()?, pieces)))
-        });
-        Ok(reply::with_body(StatusCode::OK, self.format.media_type(), reply::streamed(pieces)))
-    }
-
-    fn items_field(&self) -> &'static str {
-        if matches!(self.shape, Shape::Table(_)) { "rows" } else { "items" }
-    }
-
-    /// A list of only these objects.
-    fn part(&self, objects: &[Arc<Object>]) -> Result<Value> {
-        self.list_value(objects.iter().map(|object| object.view()).collect::<Result<_, _>>()?, &ListMeta::default())
-    }
-
-    /// Its length comes first, so it has to be written whole. Messages that follow one another merge into one.
-    fn protobuf_list(&self, account: &UsageAccount, objects: &[Arc<Object>], frame: &Value) -> Result<Response> {
-        let no_form = || media::not_acceptable(format_args!("{} has no protobuf form", frame["kind"]));
-        let (most, mut message, mut bytes) = (account.bounds().reply_bytes, Vec::new(), 0);
-        let ends_part = |object: &Arc<Object>| {
-            bytes = bytes % PIECE_BYTES + object.json().len();
-            bytes >= PIECE_BYTES
-        };
-        for part in objects.split_inclusive(ends_part) {
-            message.extend(protobuf::encode_message(&self.part(part)?).ok_or_else(no_form)?);
-            if message.len() as u64 > most {
-                return Err(Status::too_large(format_args!(
-                    "the list is too long for protobuf (limits.replyBytes is {}); ask for JSON, or for pages",
-                    Size::new(most)
-                )));
-            }
+        if pieces.written > 0 && (!pieces.serializer.copies_list() || pieces.written % COPIES_A_POLL == 0) {
+            tokio::task::yield_now().await;
         }
-        message.extend(protobuf::encode_message(frame).ok_or_else(no_form)?);
-        let [api_version, kind] = ["apiVersion", "kind"].map(|name| frame[name].as_str().unwrap_or_default());
-        Ok(reply::ok(self.format.media_type(), protobuf::envelope(api_version, kind, &message)))
+        Ok(Some((pieces.write()?, pieces)))
+    });
+    Ok(reply::with_body(StatusCode::OK, serializer.format.media_type(), reply::streamed(pieces)))
+}
+
+fn items_field(serializer: &Serializer) -> &'static str {
+    if matches!(serializer.shape, Shape::Table(_)) { "rows" } else { "items" }
+}
+
+/// A list of only these objects.
+fn partial_list(serializer: &Serializer, objects: &[Arc<Object>]) -> Result<Value> {
+    serializer.list_value(objects.iter().map(|object| object.view()).collect::<Result<_, _>>()?, &ListMeta::default())
+}
+
+/// Encodes a list as protobuf. The length comes first, so it cannot be streamed. It is encoded in parts, as
+/// concatenated protobuf messages merge into one.
+fn protobuf_list(
+    serializer: &Serializer,
+    account: &UsageAccount,
+    objects: &[Arc<Object>],
+    frame: &Value,
+) -> Result<Response> {
+    let no_form = || media::not_acceptable(format_args!("{} has no protobuf form", frame["kind"]));
+    let (most, mut message, mut bytes) = (account.bounds().reply_bytes, Vec::new(), 0);
+    let ends_part = |object: &Arc<Object>| {
+        bytes = bytes % PIECE_BYTES + object.json().len();
+        bytes >= PIECE_BYTES
+    };
+    for part in objects.split_inclusive(ends_part) {
+        message.extend(protobuf::encode_message(&partial_list(serializer, part)?).ok_or_else(no_form)?);
+        if message.len() as u64 > most {
+            return Err(Status::too_large(format_args!(
+                "the list is too long for protobuf (limits.replyBytes is {}); ask for JSON, or for pages",
+                Size::new(most)
+            )));
+        }
     }
+    message.extend(protobuf::encode_message(frame).ok_or_else(no_form)?);
+    let [api_version, kind] = ["apiVersion", "kind"].map(|name| frame[name].as_str().unwrap_or_default());
+    Ok(reply::ok(serializer.format.media_type(), protobuf::envelope(api_version, kind, &message)))
 }
 
 fn unclosed(object: &str) -> &str {
@@ -114,7 +118,7 @@ impl Pieces {
         if serializer.copies_list() {
             serializer.copy_items(&objects, &mut out);
         } else {
-            let items = &serializer.part(&objects)?[serializer.items_field()];
+            let items = &partial_list(serializer, &objects)?[items_field(serializer)];
             let inside = |list: &str| list[1..list.len() - 1].trim_end().replace('\n', "\n  ");
             let text = match serializer.format {
                 Format::Yaml => decode::to_yaml(items),

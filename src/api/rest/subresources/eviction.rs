@@ -52,7 +52,8 @@ pub(super) async fn evict(write: &WriteRequest, eviction: &Value) -> Result<()> 
     {
         add_condition(&aimed_at(&write.resource, "status", &current), current.uid()).await?;
     }
-    // No budget has been asked about a later pod of the same name, as a StatefulSet makes.
+    // The UID is a precondition, because no budget was checked for a later pod of the same name, as a StatefulSet
+    // creates.
     let has_no_preconditions = options.preconditions.uid.is_none() && options.preconditions.resource_version.is_none();
     options.preconditions.uid.get_or_insert_with(|| current.uid().to_owned());
     match aimed_at(&write.resource, "", &current).delete(&options).await {
@@ -63,7 +64,7 @@ pub(super) async fn evict(write: &WriteRequest, eviction: &Value) -> Result<()> 
     }
 }
 
-/// Once it has been replaced, it is not found, which tells a drain that it has gone.
+/// Gets the pod with this UID. A replaced pod counts as not found, which tells a drain that it is gone.
 fn same_pod(write: &WriteRequest, uid: &str) -> Result<Arc<Object>> {
     Some(write.current()?).filter(|pod| pod.uid() == uid).ok_or_else(|| Status::not_found(write.subject()))
 }
@@ -106,7 +107,7 @@ fn budget_of(write: &WriteRequest, pod: &Object) -> Result<Option<Arc<Object>>> 
     }
 }
 
-/// Takes one disruption from a budget, unless the pod is unready and may go for free.
+/// Takes one disruption from a budget, unless the pod is unready and the budget allows evicting it without one.
 fn spend(object: &mut Value, pod: &str, is_ready: bool) -> Result<()> {
     let PodDisruptionBudget { metadata, spec, status } = PodDisruptionBudget::deserialize(&*object)?;
     let (name, status) = (metadata.name.unwrap_or_default(), status.unwrap_or_default());

@@ -6,27 +6,12 @@ use serde_json::Value;
 
 use crate::api::rest::verbs::ParsedWrite;
 use crate::api::write::Edit;
-use crate::cluster::{Operation, Resource};
+use crate::cluster::Operation;
 use crate::protocol::reply::Response;
 use crate::schema::field::Report;
 use crate::schema::managed;
 use crate::status::{Result, Status};
 use crate::{kinds, unstructured};
-
-impl Resource {
-    fn custom_scale(&self) -> Option<&kinds::custom::Scale> {
-        self.defined.as_ref()?.version.scale.as_ref()
-    }
-
-    /// Where its objects keep their count.
-    pub fn replicas_field(&self) -> &str {
-        self.custom_scale().map_or("spec.replicas", |custom| &custom.wanted)
-    }
-
-    pub fn scale_of(&self, object: &Value) -> Value {
-        self.custom_scale().map_or_else(|| kinds::scale::read(object), |custom| custom.read(object))
-    }
-}
 
 pub async fn get(received: &ParsedWrite) -> Result<Response> {
     let (resource, object) = (&received.write.resource, received.write.load(&received.write.current()?).await?);

@@ -17,9 +17,9 @@ use crate::protocol::media::Format;
 use crate::protocol::reply::{self, BoxError, Response};
 use crate::status::{Result, Status};
 
-/// The client has nothing to say but pings and goodbye.
+/// The client sends only pings and a close frame, so its messages are small.
 const MAX_CLIENT_MESSAGE: usize = 4096;
-/// The size of the length before each protobuf event, which a message has no need of.
+/// The size of the length prefix of each protobuf event, which a WebSocket message omits.
 const FRAME_LENGTH_BYTES: usize = 4;
 
 pub fn is_requested(request: &http::Request<Incoming>) -> bool {

@@ -21,9 +21,9 @@ use crate::store::Object;
 
 static COMPILED: LazyLock<Interner<Compiled>> = LazyLock::new(Interner::default);
 
-/// What is kept beside each revision of a definition.
+/// The data that is memoized on each revision of a CRD.
 #[derive(Default)]
-pub struct Summary {
+pub struct CrdSummary {
     pub accepted: Names,
     /// Whether it has all the names that it asks for.
     pub has_names: bool,
@@ -38,7 +38,7 @@ pub struct Compiled {
     pub stored: Arc<Resource>,
 }
 
-impl Summary {
+impl CrdSummary {
     pub fn of(definition: &Object) -> Arc<Self> {
         definition.memo(|definition| {
             run_blocking(|| Self::read(definition)).unwrap_or_else(|error| {

@@ -20,8 +20,8 @@ use crate::tenant::{API_VERSION, SECRET_KEY, SECRET_NAMESPACE};
 use crate::{kubeconfig, unstructured};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// For the server's first look at a host.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long to wait for the server's first health check of a host.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn hosts() -> String {
     format!("/apis/{API_VERSION}/hosts")
@@ -96,21 +96,23 @@ impl Add {
             }
             return Err(refusal.into());
         }
-        let host = await_verdict(api, &path).await?;
+        let host = await_health_check(api, &path).await?;
         self.output.print(&host, &format!("host/{name} added"))?;
         let why = conditions::find(&host, "Ready")
             .map_or("it has not been checked yet", |own| unstructured::text(own, "message"));
         ensure!(conditions::is_true(&host, "Ready"), "host/{name} is not ready; mend or remove it: {why}");
-        // Only the server's config says whether there is a fence, and the host may have no node until a tenant needs one.
+        // The network is not checked here: only the server's config says whether tenants' networks are isolated, and
+        // the host may have no node until a tenant needs one.
         let namespace = self.host_namespace.map(|name| format!(" --host-namespace {name}")).unwrap_or_default();
         let check = format!("lodger host check --host-kubeconfig {}{namespace}", self.host_kubeconfig.display());
         Ok(writeln!(std::io::stderr(), "To see that its network keeps tenants apart, run: {check}")?)
     }
 }
 
-/// A missing right explains more than what fails for lack of it, so that check is waited for.
-async fn await_verdict(api: &ManagementClient, path: &str) -> anyhow::Result<Value> {
-    let until = Instant::now() + PATIENCE;
+/// Waits for the host's conditions. That includes the check of its permissions, because a missing permission explains
+/// more than the failures that it causes.
+async fn await_health_check(api: &ManagementClient, path: &str) -> anyhow::Result<Value> {
+    let until = Instant::now() + TIMEOUT;
     loop {
         let host = api.call(Method::GET, path).await??;
         let is_known = |condition| conditions::find(&host, condition).is_some();

@@ -9,18 +9,18 @@ use crate::host::DEPARTURES;
 use crate::status::Result;
 use crate::store::{Event, Key};
 
-pub struct DepartureCleanup(pub Arc<HostConnector>);
+pub struct MigrationCleanup(pub Arc<HostConnector>);
 
-impl Controller for DepartureCleanup {
+impl Controller for MigrationCleanup {
     const NAME: &'static str = "tenant-departures";
 
     fn changed(&self, _: &Cluster, _: &Event, _: &mut dyn FnMut(Key)) {}
 
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
-        cluster.store.list(DEPARTURES, "").iter().for_each(|departure| wake(departure.key().clone()));
+        cluster.store.list(DEPARTURES, "").iter().for_each(|migration| wake(migration.key().clone()));
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
-        self.0.clear_departure(cluster, key.name(), false).await.map(|()| Next::Never)
+        self.0.clear_former_host(cluster, key.name(), false).await.map(|()| Next::Never)
     }
 }

@@ -1,4 +1,5 @@
-//! Gives a request its tenant's share of the server: a place in the queue, its body, a seat, and room for its reply.
+//! Applies a tenant's limits to a request: queues it, reads its body, waits for a seat, and charges the memory of its
+//! response.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,29 +22,29 @@ use crate::protocol::reply::{self, Body, Response};
 use crate::protocol::request::Verb;
 use crate::status::{Result, Status};
 
-/// A request's line and headers.
+/// The limit on a request's line and headers.
 pub const MAX_HEAD_BYTES: u32 = 128 << 10;
-/// For a request that has no deadline of its own.
+/// How long reading the body may take, for a request that has no deadline of its own.
 const BODY_TIME: Duration = Duration::from_secs(60);
 /// A reply up to this size costs no more than its stream does, and is not counted.
 const SMALL_REPLY_BYTES: usize = 4 << 10;
-/// A read of more than this is refused while the tenant's other replies lie unread.
+/// A read with a larger response is refused while the tenant's clients leave too many responses unread.
 const LARGE_REPLY_BYTES: u64 = 64 << 10;
-/// What a stream keeps of each byte of its query: a selector, parsed.
+/// The bytes of memory that a stream keeps for each byte of its query, in the form of parsed selectors.
 const QUERY_EXPANSION: usize = 32;
 
 pub(super) async fn serve<S>(inner: S, state: Arc<ConnectionState>, mut identified: Identified) -> Result<Response>
 where
     S: Service<Identified, Response = Response, Error = Status>,
 {
-    // Knowing its host name must not be enough to use up a tenant's connections.
-    if identified.is_from_a_stranger() {
+    // Knowing a tenant's host name must not be enough to use up its connections.
+    if identified.is_unprivileged_anonymous() {
         return inner.oneshot(identified).await;
     }
     let account = identified.cluster.account.clone();
     state.claim(&account)?;
-    state.set_credential(&identified.pass);
-    let shift = CpuCharge::begin(&account).await;
+    state.set_credential(&identified.guard);
+    let cpu_charge = CpuCharge::begin(&account).await;
     let (info, http) = (&identified.request.info, &identified.request.http);
     let (verb, has_deadline, is_read) = (info.verb, info.deadline.is_some(), http.method() == Method::GET);
     let is_brief = verb == Verb::Get && info.target.as_ref().is_some_and(|target| target.subresource.is_empty());
@@ -54,13 +55,14 @@ where
     let query_bytes = http.uri().query().map_or(0, str::len);
     let headers = http.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
     let head_bytes = (http.uri().path().len() + query_bytes + headers.sum::<usize>()) as u64;
-    // In HTTP/1.1, hyper lets through whatever its last read happened to complete.
+    // hyper's own limit is not exact for HTTP/1.1: it accepts any head that its last read completed.
     if head_bytes > u64::from(MAX_HEAD_BYTES) {
         return Err(Status::new(431, "", format_args!("the request's headers are longer than {MAX_HEAD_BYTES} bytes")));
     }
     let announced = http.body().size_hint().upper().unwrap_or(u64::MAX).min(MAX_BODY_BYTES as u64);
     let waiting = account.enqueue(head_bytes + announced, is_read)?;
-    // Before the wait for a seat: unread bodies would fill their connection's window, and stall the seated requests.
+    // The body is read before the wait for a seat. Unread bodies would fill their connection's flow-control window, and
+    // stall the requests that have seats.
     let body_bytes = if announced > 0 { receive_body(&mut identified).await? } else { 0 };
     if !is_brief || state.sole_owner().is_none() {
         limits::own_task().await;
@@ -83,8 +85,8 @@ where
     Ok(response.map(|body| match body {
         Either::Left(whole) => reply::full(counted(&account, whole.into_inner().unwrap_or_default())),
         streamed => {
-            let held = (watch, account.hold_for_reply(query_bytes * QUERY_EXPANSION), shift);
-            let body = counted_stream(account, streamed, held);
+            let guards = (watch, account.hold_for_reply(query_bytes * QUERY_EXPANSION), cpu_charge);
+            let body = counted_stream(account, streamed, guards);
             if matches!(verb, Verb::Watch | Verb::List | Verb::DeleteCollection) { stall::watched(body) } else { body }
         }
     }))
@@ -97,7 +99,7 @@ async fn receive_body(identified: &mut Identified) -> Result<u64> {
     received.map_err(|_| deadline::timed_out(&identified.cluster, http.method(), http.uri()))
 }
 
-/// Bytes that count against a tenant until the connection has written them and lets them go.
+/// Bytes that are charged to a tenant until the connection has written and dropped them.
 struct Counted {
     bytes: Bytes,
     _memory: UsageReservation,
@@ -117,11 +119,11 @@ fn always_counted(account: &Arc<UsageAccount>, bytes: Bytes) -> Bytes {
     Bytes::from_owner(Counted { _memory: account.hold_for_reply(bytes.len()), bytes })
 }
 
-fn counted_stream(account: Arc<UsageAccount>, body: Body, held: impl Send + 'static) -> Body {
-    let state = (account, body.into_data_stream(), held);
-    reply::streamed(futures::stream::unfold(state, async |(account, mut chunks, held)| {
+fn counted_stream(account: Arc<UsageAccount>, body: Body, guards: impl Send + 'static) -> Body {
+    let state = (account, body.into_data_stream(), guards);
+    reply::streamed(futures::stream::unfold(state, async |(account, mut chunks, guards)| {
         account.until_not_choked().await;
         let chunk = chunks.by_ref().map_ok(|chunk| always_counted(&account, chunk)).next().await?;
-        Some((chunk, (account, chunks, held)))
+        Some((chunk, (account, chunks, guards)))
     }))
 }

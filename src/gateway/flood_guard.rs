@@ -1,7 +1,7 @@
-//! A connection's bytes on their way to hyper, watched for floods.
+//! Scans a connection's incoming bytes for floods of HTTP/2 control frames.
 //!
-//! `h2` bounds the memory that a flood of HTTP/2 frames can take, but it answers pings, settings and resets for as long
-//! as they come. So the frames that carry no request are counted here, and a peer that sends too many is sent away.
+//! `h2` bounds the memory that a flood of frames can take, but it answers pings, settings and resets for as long as
+//! they come. So the frames that carry no request are counted here, and a peer that sends too many is disconnected.
 
 use std::io;
 use std::pin::Pin;
@@ -15,25 +15,25 @@ use super::state::ConnectionState;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const FRAME_HEAD_BYTES: usize = 9;
-/// A client that cancels all of its streams at once sends a reset, and perhaps a ping, for each.
+/// The allowed burst. A client that cancels all of its streams at once sends a reset, and perhaps a ping, for each.
 const IDLE_FRAMES_AT_ONCE: f64 = 10_000.0;
 const IDLE_FRAMES_A_SECOND: f64 = 100.0;
-/// A peer that never pauses must not keep its task from ending a poll.
+/// The most bytes read in one poll, so that a fast sender cannot keep the connection's task from yielding.
 const BYTES_A_POLL: usize = 256 << 10;
 
-pub struct Wire<S> {
+pub struct FloodGuard<S> {
     stream: S,
     state: Arc<ConnectionState>,
     frames: Frames,
     read_since_pause: usize,
 }
 
-impl<S> Wire<S> {
+impl<S> FloodGuard<S> {
     pub fn new(stream: S, state: Arc<ConnectionState>) -> Self {
         Self { stream, state, frames: Frames::new(), read_since_pause: 0 }
     }
 
-    /// Another replica passes on the resets of all its clients, which is no flood.
+    /// Counts no frames, because another replica forwards the resets of all its clients.
     pub fn of_replica(stream: S, state: Arc<ConnectionState>) -> Self {
         Self { frames: Frames { parse_state: ParseState::NotHttp2, ..Frames::new() }, ..Self::new(stream, state) }
     }
@@ -112,10 +112,10 @@ impl Frames {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Wire<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for FloodGuard<S> {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if self.frames.is_flood() {
-            // Nothing more is read. The connection's task has been woken, to say goodbye and close it.
+            // Nothing more is read. The connection's task has been woken to shut it down.
             return Poll::Pending;
         }
         let since_pause = std::mem::take(&mut self.read_since_pause);
@@ -136,7 +136,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Wire<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Wire<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for FloodGuard<S> {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(context, bytes)
     }

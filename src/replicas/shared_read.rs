@@ -8,10 +8,10 @@ use crate::status::Result;
 
 /// The start and the result of the last read.
 #[derive(Default)]
-pub struct Barrier(Mutex<Option<(Instant, Result<()>)>>);
+pub struct SharedRead(Mutex<Option<(Instant, Result<()>)>>);
 
-impl Barrier {
-    pub async fn pass(&self, read: impl Future<Output = Result<()>>) -> Result<()> {
+impl SharedRead {
+    pub async fn run(&self, read: impl Future<Output = Result<()>>) -> Result<()> {
         let asked = Instant::now();
         let mut last = self.0.lock().await;
         if let Some((_, result)) = last.as_ref().filter(|(began, _)| *began > asked) {
