@@ -23,6 +23,7 @@ use self::quota::{Ledger, NodePortReservation, NodePorts, QuotaReservation};
 use super::client::HostClient;
 use super::config::HostConfig;
 use super::informer::set::Informers;
+use super::kind::Kind;
 use super::record::Source;
 use crate::cluster::Cluster;
 use crate::isolation::Isolation;
@@ -95,6 +96,10 @@ impl Reservations {
         counted: &Value,
         live: Option<&Value>,
     ) -> Result<Admitted<'_>> {
+        // A renewed token can be a few bytes longer, and a running pod must get it all the same.
+        if request.source.kind == Kind::Tokens && live.is_some() {
+            return Ok(Admitted::default());
+        }
         Ok(Admitted {
             quota: self.ledger.reserve(&self.informers, request, counted).await?,
             _node_ports: self.node_ports.reserve(&self.config, &self.informers, request.source, wanted, live).await?,

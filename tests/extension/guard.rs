@@ -73,6 +73,8 @@ fn with_a_host_a_service_reaches_the_tenants_pods_and_nothing_else_is_dialled() 
     let lodger = Lodger::start(BINARY, &["--host-kubeconfig", host.admin().path(), "--advertise-address", NODE_IP]);
     let (side, behind_pod, local) =
         (Side::tenant(&lodger, "hosted"), server("hosted", Some(NODE_IP)), server("hosted", None));
+    let cached = json!({"spec": {"isolation": {"cachedImages": [BUSYBOX]}}});
+    lodger.admin().kubectl("patch tenant hosted --type=merge -p").arg(cached.to_string()).run();
     // The image has no TLS server, so the pod passes its connections on to the test's.
     let command = format!("exec nc -ll -p 8443 -e nc {NODE_IP} {}", behind_pod.address.port());
     side.admin
