@@ -75,6 +75,7 @@ fn with_a_host_a_service_reaches_the_tenants_pods_and_nothing_else_is_dialled() 
         (Side::tenant(&lodger, "hosted"), server("hosted", Some(NODE_IP)), server("hosted", None));
     let cached = json!({"spec": {"isolation": {"cachedImages": [BUSYBOX]}}});
     lodger.admin().kubectl("patch tenant hosted --type=merge -p").arg(cached.to_string()).run();
+    lodger.cli("tenant kubeconfig hosted").run();
     // The image has no TLS server, so the pod passes its connections on to the test's.
     let command = format!("exec nc -ll -p 8443 -e nc {NODE_IP} {}", behind_pod.address.port());
     side.admin
