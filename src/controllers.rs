@@ -39,7 +39,7 @@ use self::workload::Builtin;
 use crate::api::{Client, Origin};
 use crate::cluster::{Cluster, EventHandler};
 
-/// How many writes one pass of a controller has in flight, so that they share the log's syncs.
+/// How many writes one reconciliation has in flight, so that they share the log's syncs.
 const WRITES_AT_ONCE: usize = 64;
 
 /// Starts every controller. They end when the token is cancelled.
@@ -84,7 +84,7 @@ fn start_workloads(stopping: &CancellationToken) -> Vec<Arc<dyn EventHandler>> {
     ]
 }
 
-/// Writes under the field manager that people know from a stock cluster.
+/// A client that writes under the field manager of a stock cluster's controllers.
 fn system_client(cluster: &Arc<Cluster>) -> Client {
     Client::new(cluster, "kube-controller-manager", Origin::Tenant)
 }

@@ -17,7 +17,7 @@ pub use self::merge::merge;
 use crate::auth::pki::Issued;
 use crate::schema::decode;
 
-/// In place of the host's kubeconfig: the service account of the pod that Lodger runs in.
+/// The value that replaces the path of the host's kubeconfig to use the service account of Lodger's own pod.
 pub const IN_CLUSTER: &str = "in-cluster";
 
 pub enum Login {
@@ -48,7 +48,7 @@ pub fn render(name: &str, server: &str, ca_bundle: &str, login: &Login) -> Strin
     }))
 }
 
-/// The parser goes on to quote the lines around a mistake, and they may hold a key.
+/// Keeps only the first line of a parse error. The rest quotes the lines around the mistake, which may contain a key.
 fn first_line(error: KubeconfigError) -> anyhow::Error {
     anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
 }

@@ -36,7 +36,7 @@ pub use self::space::{Exceeded, Reservation, Space};
 use self::state::State;
 pub use self::state::{Compacted, Event, HistoryLimit, Range, Snapshot};
 
-/// Told of every change, in order, on the log's thread: it must only hand the news on.
+/// Is called for every change, in order, on the log's thread, so it must only pass the event on.
 pub type Observer = Box<dyn Fn(&Arc<Event>) + Send + Sync>;
 
 pub struct Store {
@@ -54,7 +54,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// Takes the tenant over and reads what the log holds of it, which for a new tenant is nothing.
+    /// Acquires the tenant and loads its records from the log. A new tenant has none.
     pub async fn open(log: Arc<dyn Log>, base: Base, history: HistoryLimit) -> Result<Arc<Self>, LogError> {
         let loaded = log.load(base.tenant(), Revision::ZERO).await?;
         Self::new(log, base, history, loaded)
@@ -92,8 +92,8 @@ impl Store {
         self.state.read().get(key)
     }
 
-    /// Like [`Self::get`], but an unchanged default object is the one that all tenants share: its UID and creation
-    /// time mean nothing, and its [`Object::memo`] is shared too. For decisions, never for replies.
+    /// Like [`Self::get`], but returns an unchanged default object in the form that all tenants share: its UID and
+    /// creation time are placeholders, and its [`Object::memo`] is shared too. Use it for decisions, never for replies.
     pub fn peek(&self, key: &Key) -> Option<Arc<Object>> {
         self.state.read().peek(key)
     }
@@ -108,12 +108,12 @@ impl Store {
         self.state.read().list(resource, namespace, true)
     }
 
-    /// [`Self::list`] with the terms of [`Self::peek`].
+    /// Like [`Self::list`], but returns default objects in their shared form, as [`Self::peek`] does.
     pub fn peek_all(&self, resource: &str, namespace: &str) -> Vec<Arc<Object>> {
         self.state.read().list(resource, namespace, false)
     }
 
-    /// Objects as they stand now, or stood at a past revision, in key order.
+    /// The objects in a range, now or at a past revision, in key order.
     pub fn snapshot(&self, range: &Range) -> Result<Snapshot, Compacted> {
         self.page(range, usize::MAX)
     }
@@ -123,7 +123,7 @@ impl Store {
         self.state.read().page(range, most)
     }
 
-    /// How many objects a [`Self::snapshot`] has. They are gone through only if the range starts after one.
+    /// How many objects a [`Self::snapshot`] has. It iterates over them only if [`Range::after`] is set.
     pub fn count(&self, range: &Range) -> Result<usize, Compacted> {
         self.state.read().count(range)
     }
@@ -148,7 +148,8 @@ impl Store {
         self.state.write().subscribe(resource)
     }
 
-    /// An index over some resources, one a type, which is built on first use and again after any of them changes.
+    /// Returns a cached index over some resources. There is one index of each type, which is built on first use and
+    /// rebuilt after any of the resources changes.
     pub fn derived<T: Send + Sync + 'static>(
         &self,
         from: &'static [&'static str],
@@ -163,12 +164,12 @@ impl Store {
         index
     }
 
-    /// What [`Self::derived`] has built and still keeps. An index over no resources is kept as long as the store.
+    /// The index that [`Self::derived`] has cached, if any. An index over no resources lasts as long as the store.
     pub fn derived_if_built<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
         self.state.read().derived().ok()
     }
 
-    /// Forgets the events from before a moment, here and in the log.
+    /// Drops the events from before a moment, in memory and in the log.
     pub fn compact(self: &Arc<Self>, before: Instant) {
         self.state.write().forget_before(before);
         self.flush_compaction();

@@ -1,7 +1,7 @@
 //! Metrics, traces, and the request context for log messages.
 //!
-//! Work adds to the [`Meters`] that all tenants share. What belongs to one tenant is read from that tenant when a
-//! [`Report`] is made, so nothing is kept here for it.
+//! Server-wide counters are in [`Meters`]. Per-tenant metrics are read from each tenant when a [`Report`] is built, so
+//! no per-tenant state is kept here.
 
 mod log;
 mod meters;

@@ -17,12 +17,13 @@ use crate::user::User;
 
 #[derive(Clone, Copy)]
 pub enum Credential<'a> {
-    /// In DER. The TLS handshake has shown that the client holds its key.
+    /// A client certificate in DER. The TLS handshake has proved that the client has its private key.
     Certificate(&'a [u8]),
     Token(&'a str),
 }
 
-/// A credential with a good signature. That never changes, so this can be cached; [`Self::user`] checks the rest.
+/// A credential whose signature has been verified. That result never changes, so it can be cached; [`Self::user`]
+/// checks expiry and revocation.
 pub struct Verified {
     user: Arc<User>,
     pub provenance: Arc<Provenance>,
@@ -35,7 +36,7 @@ enum Validity {
 }
 
 impl Credential<'_> {
-    /// The key that it claims to be signed with.
+    /// The ID of the key that the credential claims to be signed with. Nothing is verified yet.
     pub fn signer(self) -> Option<KeyId> {
         match self {
             Self::Token(token) => token::signer(token),

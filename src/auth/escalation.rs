@@ -1,4 +1,5 @@
-//! Nobody grants a right that they do not hold, unless they may `escalate` the role or `bind` it.
+//! RBAC escalation prevention: a user cannot grant a permission that they lack, unless they may `escalate` the role or
+//! `bind` it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,9 +11,9 @@ use crate::status::{Result, Status, Subject};
 use crate::store::{Key, Store};
 use crate::user::User;
 
-/// A role may ask for at most this many combinations of verb, group, resource and name from one who cannot escalate.
+/// The most combinations of verb, group, resource and name in a role that is written by a user who cannot escalate.
 const MAX_RIGHTS: usize = 100_000;
-/// A refusal names no more rights once it is this long. Each repeats names that the user chose, of any length.
+/// The error message lists no more permissions once it is this long. Each one repeats user-chosen names of any length.
 const MAX_COMPLAINT_BYTES: usize = 256 << 10;
 
 /// Checks a write to a role or a binding. Other resources pass.
@@ -74,7 +75,7 @@ fn only_collector_fields_differ(object: &Value, old: &Value) -> bool {
     object == old
 }
 
-/// The complaint, if the rules give anything that the user lacks.
+/// Returns the error message if the rules grant any permission that the user lacks.
 fn unheld(store: &Store, user: &User, namespace: &str, wanted: &[Rule]) -> Option<String> {
     let grants = Grants::of(store);
     let held: Vec<_> = grants.rules(user, namespace).collect();
@@ -103,7 +104,7 @@ fn unheld(store: &Store, user: &User, namespace: &str, wanted: &[Rule]) -> Optio
     })
 }
 
-/// Each single thing that a rule allows.
+/// Expands a rule into the individual permissions that it grants.
 fn rights(rule: &Rule) -> impl Iterator<Item = Access<'_>> {
     let names = || rule.resource_names.iter().map(String::as_str).chain(rule.resource_names.is_empty().then_some(""));
     let resources = rule.api_groups.iter().flat_map(move |group| {

@@ -23,14 +23,15 @@ const FRONT_PROXY_CA: &str = "lodger-front-proxy-ca";
 pub struct TenantKeys {
     /// Signs its users' client certificates.
     pub client_ca: Rotating<Authority>,
-    /// Signs the certificate that Lodger shows to the tenant's aggregated APIs. It opens nothing in Lodger.
+    /// Signs the client certificate that Lodger presents to the tenant's aggregated APIs. It grants no access to
+    /// Lodger.
     pub front_proxy_ca: Rotating<Authority>,
     /// Signs its bearer tokens.
     pub tokens: Rotating<PrivateKey>,
     pub revocations: Revocations,
 }
 
-/// One of [`TenantKeys`].
+/// Selects one of the keys in [`TenantKeys`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     ClientCa,
@@ -48,12 +49,12 @@ impl TenantKeys {
         })
     }
 
-    /// The keys whose signatures open this tenant.
+    /// The IDs of the keys whose signatures authenticate to this tenant.
     pub fn ids(&self, now: Timestamp) -> impl Iterator<Item = &KeyId> {
         self.client_ca.in_force(now).map(Authority::key_id).chain(self.tokens.in_force(now).map(PrivateKey::id))
     }
 
-    /// Whether a credential is not revoked, and the key that signed it not retired.
+    /// Whether a credential is still accepted: it is not revoked, and the key that signed it is not retired.
     pub fn honour(&self, credential: &Provenance, now: Timestamp) -> bool {
         let has_key = match &credential.source {
             Source::Own { signer, .. } => self.ids(now).any(|id| id == signer),
@@ -87,7 +88,7 @@ impl TenantKeys {
     }
 }
 
-/// A served tenant's keys as they are now.
+/// The current keys of a tenant that is being served.
 pub struct Keyring {
     keys: ArcSwap<TenantKeys>,
     changed: Notify,
@@ -116,7 +117,7 @@ impl Keyring {
         self.changed.notify_waiters();
     }
 
-    /// Ends at the first [`Self::recheck`] after this call.
+    /// Completes at the first [`Self::recheck`] after this call.
     pub fn changed(&self) -> Notified<'_> {
         self.changed.notified()
     }

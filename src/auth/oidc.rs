@@ -1,4 +1,4 @@
-//! OpenID Connect: whose ID tokens a tenant takes, and which user each stands for. Fetching keys is not done here.
+//! OpenID Connect: decides which ID tokens a tenant accepts, and maps each to a user. `crate::oidc` fetches the keys.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ use crate::user::User;
 
 /// How far an issuer's clock may be ahead, in seconds.
 const CLOCK_SKEW: f64 = 300.0;
-/// A token with no `kid` is tried against each.
+/// The most keys kept for a provider, since a token with no `kid` is tried against each of them.
 const MAX_KEYS: usize = 32;
 
 /// An OpenID Connect provider whose ID tokens open the tenant, at the tenant's own host name.
@@ -85,13 +85,14 @@ impl Oidc {
         }
     }
 
-    /// Whether a token says that it is from this provider, which proves nothing.
+    /// Whether a token's `iss` claim names this provider. The signature is not checked.
     pub fn is_named_by(&self, token: &str) -> bool {
         let claims = jsonwebtoken::dangerous::insecure_decode_claims::<Claims>(token);
         claims.is_ok_and(|claims| claims.get("iss").is_some_and(|issuer| *issuer == self.issuer))
     }
 
-    /// Who a token with a good signature stands for, or why nobody. The reason quotes nothing of the token.
+    /// Maps the claims of a verified token to a user, or says why it is rejected. The reason quotes nothing from the
+    /// token.
     pub fn user(&self, claims: &Claims, now: Timestamp) -> Result<(User, Provenance), String> {
         let time = |name: &str| claims.get(name).and_then(Value::as_f64);
         let text = |name: &str| claims.get(name).and_then(Value::as_str);
@@ -142,7 +143,7 @@ fn texts(claims: &Claims, name: &str) -> Result<Vec<String>, String> {
 pub struct KeySet(Vec<(Option<String>, DecodingKey)>);
 
 impl KeySet {
-    /// Takes the `keys` of a JWKS. A shared secret among them is public, and so of no use.
+    /// Reads the `keys` of a JWKS. Symmetric keys are ignored, since a published secret proves nothing.
     pub fn new(keys: &[Value]) -> Self {
         let usable = |key: &Value| {
             let jwk = Jwk::deserialize(key).ok()?;
@@ -153,7 +154,7 @@ impl KeySet {
         Self(keys.iter().filter_map(usable).take(MAX_KEYS).collect())
     }
 
-    /// The claims of a token that one of the keys signed, whether or not they hold.
+    /// Returns the claims of a token that one of the keys signed. The claims themselves are not validated.
     pub fn verify(&self, token: &str) -> Option<Claims> {
         let header = jsonwebtoken::decode_header(token).ok().filter(|header| header.crit.is_none())?;
         let mut validation = Validation::new(header.alg);

@@ -40,7 +40,7 @@ pub struct Holder<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Authority {
-    /// In PEM: the authority's own, then any above it.
+    /// In PEM: the CA's own certificate, followed by the rest of its chain.
     certificate: String,
     key: PrivateKey,
 }
@@ -56,7 +56,7 @@ impl Authority {
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key: PrivateKey::of(&key) })
     }
 
-    /// An operator's own authority.
+    /// Reads a CA that the operator supplies.
     pub fn from_pem(certificates: &str, key: &str) -> Result<Self, PkiError> {
         let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).ok().and_then(|der| KeyPair::try_from(&der).ok());
         let key = key.ok_or(PkiError::Unusable("the key is not an unencrypted RSA, ECDSA or Ed25519 key in PEM"))?;
@@ -165,13 +165,13 @@ fn leaf_params(common_name: &str, lifetime: Duration, purpose: ExtendedKeyUsageP
     params
 }
 
-/// Unassigned attribute types 2.5.4.N that are one byte long, as that of `O` is.
+/// Unassigned attribute types 2.5.4.N whose last arc is one byte long, like that of `O`.
 const STAND_IN_ARCS: std::ops::Range<u8> = 101..128;
 pub const MAX_GROUPS: usize = (STAND_IN_ARCS.end - STAND_IN_ARCS.start) as usize;
 const ORGANIZATION_ARC: u8 = 10;
 
-/// Groups are repeated `O` attributes, and rcgen keeps one attribute a type. So each group goes in under a stand-in
-/// type, which is changed to `O` in the bytes that are signed and in the finished certificate.
+/// Groups are repeated `O` attributes, but rcgen keeps only one attribute of each type. So each group is added under a
+/// placeholder type, which this signer changes to `O` in the signed bytes and in the finished certificate.
 struct GroupSigner {
     key: KeyPair,
     groups: usize,
@@ -181,7 +181,8 @@ impl GroupSigner {
     fn name_groups(&self, der: &[u8]) -> Vec<u8> {
         let mut der = der.to_vec();
         for arc in STAND_IN_ARCS.take(self.groups) {
-            // The type, and the tag of the UTF-8 string after it. The subject precedes the key, which the client chose.
+            // Matches the attribute type and the tag of the UTF-8 string after it. The first match is the right one, as
+            // the subject precedes the public key, which the client chose.
             if let Some(at) = der.windows(6).position(|window| window == [6, 3, 0x55, 4, arc, 0x0c]) {
                 der[at + 4] = ORGANIZATION_ARC;
             }

@@ -16,7 +16,7 @@ pub const CLUSTER_ROLES: &str = "clusterroles.rbac.authorization.k8s.io";
 pub const ROLE_BINDINGS: &str = "rolebindings.rbac.authorization.k8s.io";
 pub const CLUSTER_ROLE_BINDINGS: &str = "clusterrolebindings.rbac.authorization.k8s.io";
 
-/// Something that a user wants to do: to a resource, or else, when `path` is set, to a path.
+/// The attributes of an access check. It is for a resource, or for a non-resource URL when `path` is set.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Access<'a> {
     pub verb: &'a str,
@@ -155,7 +155,7 @@ fn account_namespace<'a>(subject: &'a Named, binding: &'a Object) -> &'a str {
     if subject.namespace.is_empty() { binding.namespace() } else { &subject.namespace }
 }
 
-/// All that a tenant's bindings grant, by user and by group.
+/// An index of everything that a tenant's bindings grant, by user and by group.
 #[derive(Default)]
 pub struct Grants {
     users: HashMap<String, Vec<Grant>>,
@@ -202,7 +202,8 @@ impl Grants {
         self.held(user, namespace).flat_map(Grant::rules)
     }
 
-    /// A complaint about the user's bindings whose roles do not exist, which is often why a request is refused.
+    /// A message that lists the missing roles which the user's bindings refer to. They are often why a request is
+    /// refused.
     pub fn missing_roles(&self, user: &User, namespace: &str) -> Option<String> {
         let dangling =
             self.held(user, namespace).filter(|grant| grant.role.is_none()).map(|grant| &grant.binding.role_ref);

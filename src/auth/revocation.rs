@@ -1,7 +1,7 @@
 //! Tracks which of a tenant's credentials are revoked.
 //!
-//! Lodger keeps no list of what it issues. Each credential carries the number of revocations before it, its generation,
-//! so one made just after a revocation is told from one made just before with no help from a clock.
+//! Lodger keeps no list of the credentials that it issues. Instead each carries a generation: the number of revocations
+//! before it was issued. That tells one issued just after a revocation from one issued just before, without a clock.
 
 use std::collections::BTreeMap;
 
@@ -25,7 +25,7 @@ impl Generation {
 /// The facts about a credential that show later whether it has been revoked. It holds no secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Provenance {
-    /// Before any impersonation.
+    /// The authenticated user's name, before any impersonation.
     pub user: String,
     pub source: Source,
 }
@@ -73,7 +73,8 @@ impl Revocations {
         Ok(())
     }
 
-    /// For when the keys have been replaced, which leaves only other issuers' tokens to refuse.
+    /// The state after all credentials are revoked. The keys have been replaced, so only OIDC tokens are left to
+    /// refuse.
     pub(super) fn of_everyone(now: Timestamp) -> Self {
         Self { everyone: Some(now), ..Self::default() }
     }

@@ -1,4 +1,4 @@
-//! A key that can be replaced while the earlier ones stay good for a time.
+//! Key rotation: a key can be replaced while the earlier keys stay valid for an overlap period.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ const MAX_RETIRING: usize = 8;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rotating<K> {
     newest: K,
-    /// The newer come first, and never end sooner than the older.
+    /// Earlier keys, newest first. A newer key never retires before an older one.
     #[serde(default = "Vec::new", skip_serializing_if = "Vec::is_empty")]
     retiring: Vec<Retiring<K>>,
 }
@@ -33,17 +33,17 @@ impl<K> Rotating<K> {
         &self.newest
     }
 
-    /// The key to sign with when others verify, as they need the overlap to learn of the newest.
+    /// The key to sign with when other parties verify, since they need the overlap period to learn of the newest key.
     pub fn oldest(&self, now: Timestamp) -> &K {
         self.in_force(now).last().unwrap_or(&self.newest)
     }
 
-    /// The newest first.
+    /// The keys that are valid now, newest first.
     pub fn in_force(&self, now: Timestamp) -> impl Iterator<Item = &K> {
         self.terms(now).map(|(key, _)| key)
     }
 
-    /// The keys in force, and for all but the newest when they retire.
+    /// The keys that are valid now, each with its retirement time. The newest has none.
     pub fn terms(&self, now: Timestamp) -> impl Iterator<Item = (&K, Option<Timestamp>)> {
         let retiring = self.retiring.iter().filter(move |old| now < old.until).map(|old| (&old.key, Some(old.until)));
         [(&self.newest, None)].into_iter().chain(retiring)
@@ -53,7 +53,7 @@ impl<K> Rotating<K> {
         self.terms(now).filter_map(|(_, until)| until).min()
     }
 
-    /// No earlier key outlasts the overlap.
+    /// Makes `key` the newest key. All earlier keys retire by the end of the overlap.
     pub fn rotate(&mut self, key: K, overlap: Duration, now: Timestamp) -> Result<(), PkiError> {
         let end = now.checked_add(overlap).map_err(|_| PkiError::Unusable("the overlap is too long"))?;
         if end > now && self.in_force(now).count() > MAX_RETIRING {
@@ -69,7 +69,7 @@ impl<K> Rotating<K> {
 }
 
 impl Rotating<Authority> {
-    /// In PEM: all that are in force.
+    /// The certificates of all CAs that are valid now, in PEM.
     pub fn bundle(&self, now: Timestamp) -> String {
         self.in_force(now).map(Authority::certificate).collect()
     }

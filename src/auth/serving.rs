@@ -1,4 +1,4 @@
-//! The certificates that the gateway shows: its own, which it renews, and perhaps the operator's.
+//! The gateway's serving certificates: the one that it issues and renews itself, and optionally the operator's.
 
 mod supplied;
 
@@ -20,14 +20,15 @@ use super::pki::{Authority, DAY, certificates_in};
 const LIFETIME: Duration = DAY.saturating_mul(90);
 const RENEW_AFTER: Duration = DAY.saturating_mul(60);
 
-/// Those who use these names trust Lodger's CA, so they get its certificate whatever the operator's is for.
+/// Clients that use these names trust Lodger's CA, so they get Lodger's certificate even if the operator's covers the
+/// name.
 pub const INNER_NAMES: [&str; 5] =
     ["localhost", "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
 
 /// Gives the host names and IPs by which clients now reach the gateway.
 pub type Names = Box<dyn Fn() -> Vec<String> + Send + Sync>;
 
-/// A connection keeps the certificate that it began with, so no change drops one.
+/// The current serving certificates. A connection keeps the one that it began with, so a change drops no connection.
 pub struct Serving {
     names: Names,
     own: Mutex<SelfIssued>,
@@ -66,7 +67,7 @@ impl Serving {
         Ok(())
     }
 
-    /// It is renewed by the first call after it has grown old, or its names have changed.
+    /// The self-issued certificate. This call renews it if it has grown old or its names have changed.
     pub fn own(&self, now: Timestamp) -> Arc<CertifiedKey> {
         let (names, mut own) = ((self.names)(), self.own.lock());
         if now > own.renew || own.names != names {

@@ -1,4 +1,4 @@
-//! Keeps the `Available` condition of APIServices, and with it what discovery says of them.
+//! Maintains the `Available` condition of APIServices, which decides how discovery lists them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub struct ApiServices;
 
 impl Controller for ApiServices {
     const NAME: &'static str = "api-services";
-    /// A server that hangs holds a worker for seconds.
+    /// There are many workers, because an API server that hangs blocks one for seconds.
     const WORKERS: (usize, usize) = (512, 8);
 
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
@@ -79,7 +79,7 @@ impl Controller for ApiServices {
     }
 }
 
-/// Not for a change of status, or a server whose error differs each time would be probed without pause.
+/// Ignores status changes. Otherwise a server whose error differs each time would be probed without pause.
 fn wake_for_spec(event: &Event, wake: &mut dyn FnMut(Key)) {
     let spec = |object: &Option<Arc<crate::store::Object>>| Some(object.as_ref()?.view::<Value>().ok()?["spec"].take());
     if spec(&event.old) != spec(&event.new) {

@@ -1,4 +1,4 @@
-//! HorizontalPodAutoscalers: the size of a workload, from what its pods use.
+//! The HorizontalPodAutoscaler controller: scales a workload by the resource usage of its pods.
 
 mod pace;
 mod usage;
@@ -52,10 +52,11 @@ struct Status {
     conditions: Conditions,
 }
 
-/// What an autoscaler's status has no room for. After a restart it starts afresh, and so waits before it scales down.
+/// An autoscaler's state that its status has no field for. A restart loses it, so the autoscaler then waits before it
+/// scales down.
 struct Record {
     cluster: Weak<Cluster>,
-    /// The UID and the spec that were last looked at, and when the next look is due.
+    /// The UID and the spec at the last reconciliation.
     seen: (String, Value),
     due: Timestamp,
     memory: Memory,
@@ -80,7 +81,7 @@ impl Workload for Autoscalers {
             (work.object.uid().to_owned(), work.object.view::<View<Value, Unread>>()?.spec),
         );
         let memory = match self.records.lock().get(&id) {
-            // Its own status has woken it.
+            // It was only woken by its own status update.
             Some(record) if record.seen == seen && record.due > work.now => return Ok(next_at([record.due])),
             Some(record) if record.seen.0 == seen.0 => record.memory.clone(),
             _ => Memory::default(),
@@ -93,7 +94,7 @@ impl Workload for Autoscalers {
         let due = after(work.now, if saved.is_ok() { PERIOD_SECONDS } else { 0 });
         let mut records = self.records.lock();
         if records.insert(id, Record { cluster: Arc::downgrade(&work.cluster), seen, due, memory }).is_none() {
-            // A tenant that is deleted takes its autoscalers with it, and no event says so.
+            // Drops the records of deleted tenants, since no event reports that their autoscalers are gone.
             records.retain(|_, record| record.cluster.strong_count() > 0);
         }
         saved.map(|()| next_at([due]))
@@ -112,7 +113,7 @@ struct Autoscaler<'a> {
     memory: Memory,
 }
 
-/// A size, and why.
+/// A replica count, and the reason for it.
 type Choice = (i64, String);
 
 impl Autoscaler<'_> {
@@ -191,7 +192,7 @@ impl Autoscaler<'_> {
         ))
     }
 
-    /// The target's pods, unless it is unclear whose they are.
+    /// The target's pods, unless it has no selector or several autoscalers target it.
     async fn pods(&mut self, target: &Scalable) -> Option<Vec<Pod>> {
         let work = self.work;
         let Some(selector) = target.selector.parse::<Selector>().ok().filter(|selector| !selector.is_empty()) else {
@@ -214,7 +215,8 @@ impl Autoscaler<'_> {
         Some(work.list(PODS).into_iter().filter(|pod| selector.matches(&pod.meta().labels)).map(Pod::new).collect())
     }
 
-    /// The largest size that any metric asks for. While one cannot be read, the others may only scale up.
+    /// The largest replica count that any metric asks for. While one metric cannot be read, the others may only scale
+    /// up.
     async fn measure(&mut self, target: &Scalable) -> Option<Choice> {
         let (work, pods) = (self.work, self.pods(target).await?);
         let readings = work.cluster.backend.pod_metrics(&work.cluster, work.object.namespace()).await;

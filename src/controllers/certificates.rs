@@ -1,4 +1,4 @@
-//! Signs approved requests for client certificates with the tenant's own authority, and clears old requests away.
+//! Signs approved CertificateSigningRequests for client certificates with the tenant's CA, and deletes old requests.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -88,7 +88,7 @@ fn next_step(Request { metadata, spec, status }: &Request, now: Timestamp) -> St
     if age < kept { Step::Keep(kept - age) } else { Step::Delete }
 }
 
-/// A certificate in PEM, or why there will be none.
+/// Returns a certificate in PEM, or the reason why the request cannot be signed.
 fn sign(keys: &TenantKeys, spec: &CertificateSigningRequestSpec) -> Result<String, String> {
     let usages = spec.usages.items();
     let is_fit = |usage: &&String| matches!(usage.as_str(), CLIENT_AUTH | "digital signature" | "key encipherment");

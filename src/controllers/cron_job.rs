@@ -1,4 +1,5 @@
-//! CronJobs: a Job at each time of a schedule. A Job is named for its time, so none is ever made twice.
+//! The CronJob controller: creates a Job at each scheduled time. A Job is named after its time, so none is created
+//! twice.
 
 mod timetable;
 
@@ -91,7 +92,7 @@ impl Workload for CronJobs {
             true => Ok(None),
             false => cron_job.keep_schedule(metadata.creation_timestamp).await,
         };
-        // The status comes first, since a Job that is deleted no longer shows that its time has been served.
+        // The status is saved first, since a deleted Job no longer shows that its scheduled time was handled.
         work.save_status(&old, &cron_job.status).await?;
         cron_job.delete(cron_job.expired()).await?;
         Ok(next_at(next?))
@@ -105,7 +106,7 @@ struct CronJob<'a> {
     jobs: Vec<Arc<Object>>,
 }
 
-/// The time for which a Job was made. One that was started by hand has none.
+/// The scheduled time for which a Job was created. A Job that was started by hand has none.
 fn scheduled_time(job: &Object) -> Option<Timestamp> {
     struct Scheduled(Option<Timestamp>);
     let read =
@@ -114,7 +115,7 @@ fn scheduled_time(job: &Object) -> Option<Timestamp> {
 }
 
 impl CronJob<'_> {
-    /// Brings the status in line with the Jobs, including one that was made just before a crash.
+    /// Updates the status from the Jobs, including one that was created just before a crash.
     async fn review(&mut self) {
         let (work, status) = (self.work, &mut self.status);
         for listed in std::mem::take(&mut status.active) {
@@ -178,7 +179,7 @@ impl CronJob<'_> {
     async fn start(&mut self, due: Timestamp, zone: Tz) -> Result<()> {
         let work = self.work;
         let name = format!("{}-{}", work.name(), due.as_second() / 60);
-        // A schedule of less than a minute comes to the same name more than once.
+        // A schedule that fires more than once a minute produces the same name again.
         if self.jobs.iter().all(|job| job.name() != name) {
             if self.spec.concurrency_policy == "Replace" {
                 let is_active = |job: &&Arc<Object>| self.status.active.iter().any(|active| active.uid == job.uid());

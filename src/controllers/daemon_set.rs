@@ -1,4 +1,4 @@
-//! DaemonSets: a pod on each of the tenant's nodes that suits it.
+//! The DaemonSet controller: runs a pod on each eligible node of the tenant.
 
 mod placement;
 mod plan;
@@ -113,7 +113,7 @@ fn hash_of(revision: &Object) -> Option<&str> {
     revision.meta().labels.get(REVISION_LABEL)
 }
 
-/// Counts nodes, each by its oldest pod.
+/// Computes the counts in the status. Each node is counted by its oldest pod.
 fn tally(rules: &Rules, sites: &BTreeMap<String, NodePods>) -> Status {
     let wanted = || sites.values().filter(|site| site.fit == Fit::Wanted);
     let pods = || wanted().filter_map(|site| site.live().first().copied());

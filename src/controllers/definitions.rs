@@ -1,4 +1,5 @@
-//! Looks after CustomResourceDefinitions: hands on the names that one gives up, and removes a deleted one's objects.
+//! The CustomResourceDefinition controller: passes the names that one CRD frees on to others, and deletes the objects
+//! of a deleted CRD.
 
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ use crate::kinds::definition::status::{self, CLEANUP_FINALIZER};
 use crate::status::{Optional, Result};
 use crate::store::{Change, Event, Key, Object};
 
-/// Deletions that run together, and so share syncs.
+/// How many deletions run concurrently, so that they share the log's syncs.
 const DELETIONS_AT_ONCE: usize = 32;
 
 pub struct Definitions;
@@ -90,8 +91,8 @@ async fn clean_up(cluster: &Arc<Cluster>, definition: &Object) -> Result<()> {
     Ok(())
 }
 
-/// Removes the objects that outlived their definition: someone took its finalizer off, or a create crossed with its end.
-/// A later definition of the same name, which may have another scope or kind, must not find them.
+/// Removes custom objects that outlived their CRD, because someone removed its finalizer or a create raced with its
+/// deletion. A later CRD of the same name, which may have another scope or kind, must not find them.
 async fn remove_strays(cluster: &Arc<Cluster>, key: &Key) -> Result<()> {
     let definition = cluster.store.lock(key).await?;
     if definition.current().is_none() && cluster.is_custom(key.name()) {

@@ -1,4 +1,4 @@
-//! Deployments: a ReplicaSet for each template, and the move of pods from the old ones to the newest.
+//! The Deployment controller: keeps a ReplicaSet for each pod template, and rolls pods from the old ones to the newest.
 
 mod set;
 mod sizes;
@@ -23,8 +23,8 @@ use crate::store::Event;
 use crate::unstructured::{self, put};
 
 const SETS: &str = REPLICA_SET.resource;
-/// How old one of its own ReplicaSets must be before a Deployment makes another of the same template. A webhook that
-/// changes each new one would otherwise have them made at full speed.
+/// How old one of its own ReplicaSets must be before a Deployment creates another for the same template. Otherwise a
+/// webhook that mutates each new ReplicaSet would cause a hot loop of creations.
 const REMAKE_SECONDS: i64 = 10;
 
 #[derive(Default, Deserialize)]
@@ -49,7 +49,7 @@ impl Workload for Deployments {
     fn related(cluster: &Cluster, event: &Event, wake: Wake) {
         match event.key.resource() {
             SETS => Self::KIND.wake_claimants(cluster, event, wake),
-            // A ReplicaSet does not count the pods that are stopping, for which `Recreate` waits.
+            // `Recreate` waits for terminating pods, which a ReplicaSet's status does not count.
             PODS => {
                 let stopping = event.old.as_ref().filter(|old| old.meta().is_deleting());
                 let set = stopping.and_then(|pod| cluster.store.peek(&REPLICA_SET.controller_of(pod)?));
@@ -84,7 +84,7 @@ impl Deployment<'_> {
         Sets::new(self.work.members(SETS).into_iter().map(Set::new).collect(), self.identity)
     }
 
-    /// Takes one step. The writes that it makes bring the controller back for the next.
+    /// Takes one step of the rollout. The events of its writes trigger the next step.
     async fn advance(&mut self) -> Result<LastStep> {
         if self.work.is_deleting() {
             return Ok(LastStep::Held);
@@ -115,7 +115,7 @@ impl Deployment<'_> {
         sets.old.iter().any(|set| !set.is_observed()) || pods.into_iter().any(|pod| !Pod::new(pod).has_ended())
     }
 
-    /// Gives the newest set the Deployment's annotations, and the newest revision if it is an old one come back.
+    /// Copies the Deployment's annotations to the newest ReplicaSet, and after a rollback gives it the newest revision.
     async fn refresh(&self, new: &Set, revision: i64) -> Result<()> {
         let annotations = new.lacking_annotations(&self.metadata, revision);
         if !annotations.is_empty() || new.min_ready_seconds != self.spec.min_ready_seconds {
@@ -188,7 +188,7 @@ impl Deployment<'_> {
         }
     }
 
-    /// Reports how things stand after a step, and trims the history once nothing is moving.
+    /// Writes the status after a step, and trims the revision history once the rollout is complete or paused.
     async fn conclude(&self, old: &Status, last_step: Result<LastStep>) -> Result<Next> {
         let (work, sets) = (self.work, self.sets());
         let taken = last_step.as_ref().unwrap_or(&LastStep::Rolling);
@@ -197,7 +197,7 @@ impl Deployment<'_> {
         status.collision_count = Some(self.collisions).filter(|collisions| *collisions > 0);
         let revision = sets.new.as_ref().map(|new| new.revision());
         if status != *old || revision.is_some_and(|revision| self.metadata.wide_number(REVISION) != Some(revision)) {
-            // Through `status`, an annotation does not count as a new generation.
+            // An annotation that is written through the `status` subresource does not raise the generation.
             let change = |deployment: &mut Value| {
                 put(deployment, "status", json!(status));
                 revision.into_iter().for_each(|revision| annotate(deployment, REVISION, revision));

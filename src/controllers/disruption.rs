@@ -1,4 +1,4 @@
-//! The status of PodDisruptionBudgets, from which evictions are granted.
+//! Maintains the status of PodDisruptionBudgets, which decides whether evictions are allowed.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -90,7 +90,8 @@ impl Workload for Budgets {
 }
 
 impl Spec {
-    /// Whether the budget is a part of the pods that there should be, and not of those that there are.
+    /// Whether the budget is relative to the desired replicas of the pods' controllers, rather than to the existing
+    /// pods.
     fn counts_replicas(&self) -> bool {
         self.max_unavailable.is_some() || self.min_available.as_ref().is_some_and(IntOrPercent::is_percentage)
     }
@@ -115,7 +116,7 @@ impl Status {
     }
 }
 
-/// The sum of the sizes of the pods' controllers, where a Deployment stands for its ReplicaSets.
+/// The total replicas of the pods' controllers. A Deployment is counted in place of its ReplicaSets.
 fn replicas(work: &Work, pods: &[Pod]) -> Result<i64> {
     let find = |owner: &Owner| {
         let found = Scalable::find(work, &owner.api_version, &owner.kind, &owner.name)?;

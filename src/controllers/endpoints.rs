@@ -96,7 +96,8 @@ impl Workload for Services {
         sliced.and(listed).map(|()| Next::Never)
     }
 
-    /// Slices have an owner, and go with it. Endpoints have none.
+    /// Deletes the Endpoints object, which has no owner. EndpointSlices have one, so the garbage collector deletes
+    /// them.
     async fn gone(&self, cluster: &Arc<Cluster>, service: &Key) -> Result<()> {
         let endpoints = cluster.store.get(&Key::new(ENDPOINTS.resource, service.namespace(), service.name()));
         if let Some(endpoints) = endpoints.filter(|endpoints| !is_default(endpoints)) {

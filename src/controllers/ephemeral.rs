@@ -1,4 +1,5 @@
-//! The claim of each of a pod's generic ephemeral volumes. The pod owns it, so it goes when the pod does.
+//! Creates a PersistentVolumeClaim for each generic ephemeral volume of a pod. The pod owns it, so both are deleted
+//! together.
 
 use std::sync::LazyLock;
 
@@ -38,7 +39,7 @@ impl Workload for EphemeralVolumes {
     const COMPONENT: &'static str = "ephemeral_volume";
     const KIND: Kind = POD;
 
-    /// A search of the bytes spares nearly all pods a parse.
+    /// Searching the raw JSON avoids parsing nearly all pods.
     fn concerns(pod: &Object) -> bool {
         static FIELD: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""volumeClaimTemplate":"#).ok());
         FIELD.as_ref().is_none_or(|field| field.is_match(pod.json()))

@@ -72,7 +72,8 @@ impl Controller for EventExpiry {
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, _: &Key) -> Result<Next> {
-        // Cleared before the Events are read, so that one that is written meanwhile is either read or wakes this again.
+        // Cleared before the Events are read, so that an Event written meanwhile is either read or triggers another
+        // sweep.
         swap_armed(cluster, false);
         let (mut events, now) = (cluster.store.list(EVENTS, ""), Timestamp::now());
         let time_left = |event: &Arc<Object>| Stamps::of(event).time_left(now);
@@ -81,7 +82,7 @@ impl Controller for EventExpiry {
             swap_armed(cluster, true);
         }
         events.retain(|event| time_left(event).is_zero());
-        // Expiry is not a request, so admission has no say in it.
+        // Expiry is not a request, so it bypasses admission.
         let client = &Client::new(cluster, Self::NAME, Origin::Host);
         let expire = |event: Arc<Object>| async move {
             client.delete(event.key(), &DeleteOptions::as_seen(&event)).await.optional().map(drop)

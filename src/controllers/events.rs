@@ -1,7 +1,8 @@
 //! Records the Events that `kubectl describe` shows.
 //!
-//! The store is the recorder's only memory. An object has a few places for each reason, at names made from its UID, so
-//! a repeat finds its Event with no cache, even after a restart, and no object can fill the store with Events.
+//! The recorder has no state outside the store. Each object has a few slots for each reason, which are Event names
+//! derived from its UID. So a repeated message finds its Event without a cache, even after a restart, and no object can
+//! fill the store with Events.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -19,10 +20,10 @@ use crate::store::{Key, Object};
 use crate::unstructured::{put, timestamp};
 
 pub const EVENTS: &str = "events";
-/// The different messages that one object keeps for one reason. One more Event counts all further ones.
+/// How many distinct messages one object keeps for one reason. One more Event aggregates all further messages.
 const PLACES: usize = 9;
 const COMBINED: &str = "(combined from similar events): ";
-/// An Event that has been counted this often is written at most once in [`SLOWEST`], and misses what comes between.
+/// An Event with this count is written at most once in [`SLOWEST`], and the repeats in between are dropped.
 const BURST: i32 = 25;
 const SLOWEST: SignedDuration = SignedDuration::from_secs(30);
 const MAX_MESSAGE_BYTES: usize = 4096;
@@ -34,7 +35,7 @@ pub enum Severity {
     Warning,
 }
 
-/// Speaks for one component, such as `replicaset-controller`. An Event that cannot be written is dropped.
+/// Records Events for one component, such as `replicaset-controller`. An Event that cannot be written is dropped.
 #[derive(Clone, Copy)]
 pub struct Recorder<'a> {
     cluster: &'a Arc<Cluster>,
@@ -49,7 +50,7 @@ struct Recorded {
     last_timestamp: Timestamp,
 }
 
-/// What to write in one place.
+/// What to write to one slot.
 #[derive(Debug, PartialEq)]
 struct Entry {
     place: usize,
@@ -135,7 +136,7 @@ fn places(about: &Object, reason: &str) -> Vec<Key> {
     (0..=PLACES).map(|place| Key::new(EVENTS, namespace, &format!("{name}.{:015x}{place:x}", series >> 4))).collect()
 }
 
-/// Gives each message the place that has it already, or else a free one, or else the last.
+/// Gives each message the slot that has it already, or else a free slot, or else the last slot, which aggregates.
 fn arrange(recorded: &[Option<Recorded>], messages: Vec<String>, now: Timestamp) -> Vec<Entry> {
     let mut held: Vec<_> = recorded[..PLACES].iter().map(|event| Some(event.as_ref()?.message.clone())).collect();
     let mut entries: Vec<Entry> = Vec::new();

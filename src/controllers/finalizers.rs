@@ -11,7 +11,7 @@ pub fn has(meta: &Meta, finalizer: &str) -> bool {
     meta.finalizers.iter().any(|own| own == finalizer)
 }
 
-/// A change that takes a name out of the list at `path`.
+/// Returns a mutation that removes a finalizer from the list at `path`.
 pub fn without(path: &'static str, finalizer: &'static str) -> impl Fn(&mut Value) -> Result<()> + Sync {
     move |object| {
         unstructured::retain(object, path, |name| name != finalizer);
@@ -19,7 +19,7 @@ pub fn without(path: &'static str, finalizer: &'static str) -> impl Fn(&mut Valu
     }
 }
 
-/// An object that is gone already is no error.
+/// Removes a finalizer from an object. It is not an error if the object is already gone.
 pub async fn remove(client: &Client, object: &Object, finalizer: &'static str) -> Result<()> {
     client.update(object, "", without("metadata.finalizers", finalizer)).await.optional().map(drop)
 }

@@ -72,7 +72,7 @@ fn note(cluster: &Cluster, key: &Key, old: Option<&Meta>, new: Option<&Meta>, wa
     }
 }
 
-/// One look at one object. The index only says where to look: what is done rests on the store.
+/// One reconciliation of one object. The index only finds candidates; every decision is based on the store.
 struct Reconciliation<'a> {
     cluster: &'a Arc<Cluster>,
     index: Arc<Mutex<Index>>,
@@ -120,13 +120,13 @@ impl<'a> Reconciliation<'a> {
         Verdict::of(dependent, &standings, self.index.lock().has_dependents(&dependent.uid))
     }
 
-    /// Whether a cluster-wide object names an owner of a kind that lives in namespaces.
+    /// Whether a cluster-scoped object names an owner of a namespaced kind.
     fn is_out_of_reach(&self, namespace: &str, owner: &Owner) -> bool {
         namespace.is_empty()
             && self.cluster.catalog().of_kind(&owner.api_version, &owner.kind).is_some_and(|kind| kind.info.namespaced)
     }
 
-    /// Where an owner would be, if its kind is known.
+    /// The store key of an owner, if its kind is known.
     fn place_of(&self, namespace: &str, owner: &Owner) -> Option<Key> {
         let catalog = self.cluster.catalog();
         let resource = catalog.of_kind(&owner.api_version, &owner.kind).filter(|resource| resource.is_stored())?;
@@ -141,7 +141,7 @@ impl<'a> Reconciliation<'a> {
         match self.place_of(namespace, owner).map(|place| self.find(&place, owner)) {
             Some(Some(found)) => OwnerState::of(found.meta()),
             Some(None) => OwnerState::Absent,
-            // The owner's definition may have gone along with it.
+            // The owner's CRD may have been deleted along with it.
             None if self.index.lock().saw_removal(&owner.uid, namespace) => OwnerState::Absent,
             None => OwnerState::Unknown,
         }
@@ -157,7 +157,7 @@ impl<'a> Reconciliation<'a> {
         self.client.update(object, "", forget).await.optional().map(drop)
     }
 
-    /// Takes the collector's finalizer off an owner once its dependents have been dealt with.
+    /// Removes the `orphan` or `foregroundDeletion` finalizer from an owner once its dependents have been dealt with.
     async fn see_off(&self, owner: &Arc<Object>, departure: DeletionFinalizer) -> Result<Next> {
         let Some(keys) = self.index.lock().dependents_of_departing(owner.uid()) else { return Ok(Next::Never) };
         if self.see_to_members(owner.meta(), owner.namespace(), departure).await? {
@@ -181,7 +181,7 @@ impl<'a> Reconciliation<'a> {
         Ok(Next::Never)
     }
 
-    /// The objects whose deletion waits for this one's, however indirectly. To wait for one of them would never end.
+    /// The objects whose deletion waits for this one's, directly or indirectly. Waiting for one of them would deadlock.
     fn waiting_for(&self, object: &Arc<Object>) -> HashSet<Key> {
         let (mut seen, mut next) = (HashSet::new(), vec![object.clone()]);
         while let Some(dependent) = next.pop() {

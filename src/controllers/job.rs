@@ -1,7 +1,7 @@
-//! Jobs: pods that run to an end, each counted exactly once.
+//! The Job controller: runs pods to completion, and counts each exactly once.
 //!
-//! A pod carries a finalizer until it has been counted. One that ends is first listed in the Job's status, then loses
-//! its finalizer, and only then moves from the list to a counter. A crash between any two steps loses nothing.
+//! A pod has a tracking finalizer until it is counted. A pod that terminates is first listed in the Job's status, then
+//! loses its finalizer, and only then moves from the list to a counter. A crash between any two steps loses nothing.
 
 mod cleanup;
 mod indexes;
@@ -69,7 +69,7 @@ impl Workload for Jobs {
     }
 }
 
-/// The Job's pods. An orphan that it adopts is tracked from then on.
+/// Claims the Job's pods. An adopted orphan gets the tracking finalizer.
 async fn claim(work: &Work) -> Result<Vec<Pod>> {
     let orphans = work.orphans(PODS);
     let marks = orphans.iter().filter(|pod| !is_tracked(pod)).map(|pod| async move {

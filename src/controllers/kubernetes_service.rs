@@ -1,4 +1,4 @@
-//! Makes the Service `default/kubernetes` and its endpoints again when they are deleted, as kube-apiserver does.
+//! Recreates the Service `default/kubernetes` and its endpoints when they are deleted, as kube-apiserver does.
 
 use std::sync::Arc;
 

@@ -21,7 +21,7 @@ use crate::status::{Optional, Result, Status};
 use crate::store::{Event, Key, Object};
 
 const NAMESPACES: &str = "namespaces";
-/// The one system namespace that may be deleted. It comes back empty.
+/// The only system namespace that may be deleted. It is recreated empty.
 const NODE_LEASES: &str = "kube-node-lease";
 const WHILE_AGGREGATED_REMAIN: Duration = Duration::from_secs(2);
 
@@ -40,14 +40,15 @@ impl Controller for NamespaceDeletion {
     }
 
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
-        // It goes by the store, so that loading a tenant does not build its catalog.
+        // This reads only the store, so that loading a tenant does not build its catalog.
         let all: Vec<_> = cluster.store.resources().iter().flat_map(|own| cluster.store.peek_all(own, "")).collect();
         let names: BTreeSet<_> = all.iter().map(|object| namespace_of(object.key())).chain([NODE_LEASES]).collect();
         names.into_iter().for_each(|name| wake_if_going(cluster, name, wake));
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
-        // Listed before the namespace is read, so that none of it can belong to a later namespace of the same name.
+        // The content is listed before the namespace is read, so that none of it can belong to a later namespace of the
+        // same name.
         let found = content(cluster, key.name());
         let namespace = cluster.store.get(key);
         if namespace.as_ref().is_some_and(|namespace| !namespace.meta().is_deleting()) {
@@ -77,7 +78,7 @@ fn namespace_of(key: &Key) -> &str {
     if key.resource() == NAMESPACES { key.name() } else { key.namespace() }
 }
 
-/// A namespace that is gone counts too: a create that passed admission just before may have committed just after.
+/// Also wakes a namespace that is gone: a create may have passed admission before its deletion and committed after it.
 fn wake_if_going(cluster: &Cluster, name: &str, wake: &mut dyn FnMut(Key)) {
     let key = Key::new(NAMESPACES, "", name);
     if !name.is_empty() && cluster.store.peek(&key).is_none_or(|namespace| namespace.meta().is_deleting()) {
@@ -85,7 +86,7 @@ fn wake_if_going(cluster: &Cluster, name: &str, wake: &mut dyn FnMut(Key)) {
     }
 }
 
-/// What the API keeps in a namespace.
+/// All stored objects in a namespace.
 fn content(cluster: &Cluster, namespace: &str) -> Vec<Arc<Object>> {
     let catalog = cluster.catalog();
     let namespaced = catalog.all_stored().filter(|resource| resource.info.namespaced);
@@ -93,7 +94,7 @@ fn content(cluster: &Cluster, namespace: &str) -> Vec<Arc<Object>> {
     resources.into_iter().flat_map(|resource| cluster.store.list(resource, namespace)).collect()
 }
 
-/// Pods go first, so that none outlives the network policies and secrets that it was started with.
+/// Pods are deleted first, so that none outlives the NetworkPolicies and Secrets that it was started with.
 fn next_to_go(mut objects: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
     let is_pod = |object: &Arc<Object>| object.key().resource() == "pods";
     if objects.iter().any(is_pod) {

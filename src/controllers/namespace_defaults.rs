@@ -1,4 +1,4 @@
-//! Keeps in every namespace the `default` service account and the CA bundle that pods mount.
+//! Ensures that every namespace has the `default` service account and the CA bundle that pods mount.
 
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ impl Controller for NamespaceDefaults {
         }
     }
 
-    /// The default objects hold the bundle that the server started with.
+    /// The default objects have the CA bundle that the server started with, which may be outdated by now.
     fn created(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
         let published = cluster.store.peek(&Key::new(CONFIG_MAPS, "default", ROOT_CA));
         if published.is_some_and(|published| !is_current(cluster, &published)) {

@@ -1,5 +1,5 @@
-//! Type-checks each ValidatingAdmissionPolicy against the kinds that it names, and says in its status what does not fit.
-//! That only informs: a policy is evaluated whatever the result.
+//! Type-checks each ValidatingAdmissionPolicy against the kinds that it matches, and reports warnings in its status.
+//! They are only informational: a policy is evaluated whatever the result.
 
 use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicySpec, ValidatingAdmissionPolicyStatus};
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ use crate::status::{Optional, Result};
 use crate::unstructured;
 
 const MOST_KINDS: usize = 10;
-/// For all warnings of a policy, each of which quotes its expression once a kind.
+/// The size limit for all warnings of a policy. Each warning quotes its expression once for each kind.
 const MOST_BYTES: usize = 256 << 10;
 
 pub struct PolicyTypes;
@@ -83,7 +83,7 @@ fn warnings(spec: &ValidatingAdmissionPolicySpec, catalog: &Catalog) -> Vec<Valu
     warnings
 }
 
-/// A rule with a wildcard for its group or its version names none.
+/// The kinds to check the policy against. A rule with a wildcard for its group or its version contributes none.
 fn named_kinds<'c>(spec: &ValidatingAdmissionPolicySpec, catalog: &'c Catalog) -> Vec<&'c Resource> {
     let rules = spec.match_constraints.as_ref().map_or(&[][..], |own| own.resource_rules.items());
     let is_named = |kind: &&Resource| {

@@ -1,5 +1,5 @@
-//! The work of one controller for all tenants. Tenants take turns, a key is never worked on twice at once, and a tenant
-//! with nothing to do has no entry.
+//! The work queue of one controller for all tenants. Tenants are served round-robin, a key is never processed twice at
+//! once, and a tenant with no work has no entry.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
@@ -17,12 +17,12 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Stage {
-    /// Only a timer, or a backoff, is kept.
+    /// The key only waits for a timer or a backoff.
     #[default]
     Resting,
     Queued,
     Running,
-    /// Woken while it ran, so it runs again.
+    /// The key was woken while it was being processed, so it will be processed again.
     RunningStale,
 }
 
@@ -48,7 +48,7 @@ pub enum Outcome {
     Failed,
 }
 
-/// `T` is what a worker needs of a tenant.
+/// `T` is the handle through which a worker reaches a tenant.
 pub struct Queue<T> {
     tenants: HashMap<Uuid, Tenant<T>>,
     /// The tenants that have a key queued and room to run it.
@@ -68,7 +68,7 @@ impl<T: Clone> Queue<T> {
         self.waiting
     }
 
-    /// The handle replaces the tenant's last one.
+    /// Queues a key. `handle` replaces the tenant's previous handle.
     pub fn add(&mut self, id: Uuid, handle: &T, key: Key) {
         self.tenants.entry(id).and_modify(|tenant| tenant.handle = handle.clone()).or_insert_with(|| Tenant {
             handle: handle.clone(),
@@ -132,7 +132,8 @@ impl<T: Clone> Queue<T> {
         let stale = std::mem::take(&mut item.stage) == Stage::RunningStale;
         let backoff = item.backoff.take();
         let wait = match outcome {
-            // A failure waits even if it was woken meanwhile, as the cause is often its own report of the failure.
+            // A failed key backs off even if it was woken meanwhile, since the waking event is often its own failure
+            // report.
             Outcome::Failed => {
                 let backoff = item.backoff.insert(backoff.unwrap_or_else(|| Box::new(RETRIES.build())));
                 // backon doubles in `f32`, which is off by some nanoseconds.

@@ -1,4 +1,4 @@
-//! Counts what each quota's namespace uses. Admission adds to the count; only this takes from it.
+//! Recomputes the usage in each ResourceQuota's status. Admission only raises usage; only this controller lowers it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -48,7 +48,7 @@ impl Controller for QuotaStatus {
         let budget = Quota::of(&quota);
         let count = Mutex::new(Count::of(&budget, |resource| usages(cluster, resource, key), Timestamp::now()));
         if budget.status.hard != budget.spec.hard || budget.status.used != count.lock().used {
-            // Counted anew for each attempt, since an attempt fails when admission has charged the quota meanwhile.
+            // Usage is recounted on each attempt, since an attempt fails if admission has charged the quota meanwhile.
             let recount = |quota: &mut Value| {
                 let budget: Quota = serde::Deserialize::deserialize(&*quota)?;
                 let fresh = Count::of(&budget, |resource| usages(cluster, resource, key), Timestamp::now());
@@ -63,7 +63,7 @@ impl Controller for QuotaStatus {
     }
 }
 
-/// The usage of each object of a resource beside a quota, unless the resource is not served.
+/// The usage of each object of a resource in the quota's namespace, or `None` if the resource is not served.
 fn usages(cluster: &Cluster, resource: &str, quota: &Key) -> Option<Vec<Arc<Usage>>> {
     cluster.catalog().stored(resource)?;
     let objects = cluster.store.peek_all(resource, quota.namespace());
@@ -75,7 +75,7 @@ fn usages(cluster: &Cluster, resource: &str, quota: &Key) -> Option<Vec<Arc<Usag
 
 struct Count {
     used: Amounts,
-    /// When the count will change by itself.
+    /// When the usage will next change without any write.
     next_lapse: Option<Timestamp>,
 }
 

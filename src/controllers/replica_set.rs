@@ -1,4 +1,4 @@
-//! ReplicaSets and ReplicationControllers: a number of pods from one template.
+//! The ReplicaSet and ReplicationController controllers: keep a number of pods running from one template.
 
 mod plan;
 
@@ -99,7 +99,7 @@ async fn sync(work: &Work) -> Result<Next> {
     Ok(next_at(active.iter().filter_map(|pod| pod.matures(spec.min_ready_seconds, work.now)).chain(pause)))
 }
 
-/// The pods of this set and of the others that have the same controller.
+/// The pods of this ReplicaSet and of its siblings, which have the same controller.
 fn relatives(work: &Work) -> Vec<Pod> {
     fn controller(object: &Object) -> Option<&str> {
         Some(&object.meta().controller()?.uid)

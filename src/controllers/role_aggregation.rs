@@ -23,7 +23,7 @@ struct Role {
     labels: BTreeMap<String, String>,
     /// Absent unless it is aggregated.
     selectors: Option<Vec<Selector>>,
-    /// As JSON, which is the same for equal rules.
+    /// Each rule as JSON text, so that equal rules compare equal.
     rules: Vec<String>,
 }
 
@@ -50,7 +50,7 @@ impl Controller for RoleAggregation {
         }
     }
 
-    /// The default roles come aggregated.
+    /// The default roles are already aggregated, so a tenant that has not changed any needs no work.
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
         if cluster.store.resources().iter().any(|resource| resource == CLUSTER_ROLES) {
             wake(Key::new(CLUSTER_ROLES, "", ""));
@@ -79,9 +79,9 @@ impl Controller for RoleAggregation {
     }
 }
 
-/// The rules that a role should have, unless it has them in some order. `roles` are sorted by name.
+/// The rules that a role should have, or `None` if it already has them in any order. `roles` are sorted by name.
 ///
-/// Rules are taken only from the plain roles that it reaches, so one pass settles chains, and cycles too.
+/// Rules are taken only from the non-aggregated roles that it reaches, so one traversal resolves chains and cycles.
 fn new_rules(roles: &[Arc<Role>], target: usize) -> Option<Vec<&str>> {
     let (mut rules, mut have, mut visited) = (Vec::new(), HashSet::new(), vec![false; roles.len()]);
     let mut next = vec![target];

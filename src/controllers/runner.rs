@@ -1,4 +1,4 @@
-//! Runs a controller: turns events into keys, and keys into calls.
+//! Runs a controller: maps events to queue keys, and calls `sync` for each key.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock, Weak};
@@ -17,29 +17,30 @@ use crate::status::Result;
 use crate::store::{Event, Key};
 use crate::telemetry::QueueMeter;
 
-/// When a key needs another look although nothing has changed.
+/// When to reconcile a key again even if nothing changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     Never,
     After(Duration),
 }
 
-/// The store already shows a write when it returns, so a controller never acts on a view older than its own writes.
+/// A reconciler that serves all tenants. A write is visible in the store when it returns, so a controller never acts on
+/// a view that is older than its own writes.
 pub trait Controller: Send + Sync + 'static {
     const NAME: &'static str;
-    /// Calls at once, for all tenants and for one.
+    /// The most concurrent `sync` calls: for all tenants together, and for one tenant.
     const WORKERS: (usize, usize) = (32, 8);
 
-    /// Names the keys that an event bears on. It sees every event of every tenant, on one task, so it must be quick.
+    /// Wakes the keys that an event affects. It sees every event of every tenant, on one task, so it must be quick.
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key));
 
-    /// Names the keys of a tenant that has only the default objects, which for nearly all controllers is none.
+    /// Wakes the keys of a tenant that has only the default objects. Nearly all controllers have none.
     fn created(&self, _cluster: &Cluster, _wake: &mut dyn FnMut(Key)) {}
 
-    /// Names every key of any other tenant that has just been loaded.
+    /// Wakes every key of a tenant that has just been loaded with objects of its own.
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key));
 
-    /// Does what a key needs, whose object may be gone. After an error it is called again, later each time.
+    /// Reconciles a key, whose object may be gone. After an error it is retried with backoff.
     fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> impl Future<Output = Result<Next>> + Send;
 }
 
@@ -133,7 +134,7 @@ impl<C: Controller> EventHandler for Runner<C> {
     }
 }
 
-/// One task tells all controllers of all tenants' changes, so a panic must not end it. The panic hook has logged it.
+/// Catches a panic, which must not end the one task that dispatches all tenants' events. The panic hook has logged it.
 fn contained(tell: impl FnOnce()) {
     let _ = std::panic::catch_unwind(AssertUnwindSafe(tell));
 }

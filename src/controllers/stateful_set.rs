@@ -1,4 +1,4 @@
-//! StatefulSets: pods with lasting names and claims, one for each ordinal.
+//! The StatefulSet controller: keeps one pod for each ordinal, with a stable name and stable volume claims.
 
 mod claims;
 mod plan;
@@ -210,7 +210,7 @@ impl StatefulSet<'_> {
         self.work.create_member(PODS, pod).await.map(drop)
     }
 
-    /// Puts the outcome of a write in the words of its Event.
+    /// Turns the outcome of a write into the message of its Event.
     fn describe(&self, verb: &str, pod: &str, outcome: Result<()>) -> Result<String> {
         let deed = format!("{verb} Pod {pod} in StatefulSet {}", self.work.name());
         outcome.map(|()| format!("{deed} successful")).map_err(|mut refusal| {

@@ -42,7 +42,8 @@ impl Controller for StorageProtection {
         let Some((object, finalizer)) = cluster.store.get(key).zip(protection(key.resource())) else {
             return Ok(Next::Never);
         };
-        // With a host, cluster-wide storage objects are its reports, and come and go at its word.
+        // With a host, cluster-scoped storage objects are synced from the host, which decides when they are created and
+        // deleted.
         let is_ours = key.resource() == CLAIMS || cluster.backend.host().is_none();
         match (object.meta().is_deleting(), finalizers::has(object.meta(), finalizer)) {
             (true, true) if !is_in_use(&cluster.store, &object)? => {
@@ -92,7 +93,7 @@ fn any<T: serde::de::DeserializeOwned>(
 
 /// A pod with no node does not count: it cannot start on a claim that is being deleted.
 fn uses(Pod { metadata, spec, .. }: &Pod, name: &str, claim: &Meta) -> bool {
-    // A pod that has stopped may be waiting for its own claims to go.
+    // A pod that has stopped may be waiting for its own ephemeral claims to be deleted.
     let holds_its_own = metadata.deletion_grace_period_seconds != Some(0)
         && claim.controller().is_some_and(|owner| owner.uid == metadata.uid.text());
     let is_claim = |volume: &Volume| {

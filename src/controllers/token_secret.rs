@@ -23,7 +23,8 @@ use crate::unstructured;
 
 const SECRETS: &str = "secrets";
 const ACCOUNTS: &str = "serviceaccounts";
-/// Not a resource: the work of taking a deleted Secret off its account's list. The name is `account/secret`.
+/// A pseudo-resource for the queue keys that remove a deleted Secret from its account's `secrets`. The key's name is
+/// `account/secret`.
 const LISTINGS: &str = "listings";
 const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
 /// How long a new Secret waits for an account that comes later in the same manifest.
@@ -35,7 +36,7 @@ pub struct TokenSecrets;
 #[derive(Clone, Default)]
 struct TokenRequest {
     account: String,
-    /// Known once it has been filled in.
+    /// Known once the Secret has been filled in.
     account_uid: Option<String>,
     token: String,
     ca_bundle: String,
@@ -76,7 +77,7 @@ impl TokenRequest {
         })
     }
 
-    /// Without what a rotation or a revocation has made useless.
+    /// Discards the token or the CA bundle if a rotation or a revocation has outdated it.
     fn less_outdated(mut self, cluster: &Cluster) -> Self {
         if token::is_outdated(&self.token, &cluster.keys.load()) {
             self.token.clear();
@@ -85,7 +86,7 @@ impl TokenRequest {
         self
     }
 
-    /// `account_uid` is that of the account that has the name now.
+    /// `account_uid` is the UID of the service account that now has the requested name.
     fn next_step(&self, account_uid: Option<&str>, now: Timestamp) -> Step {
         let age = Duration::try_from(now.duration_since(self.made)).unwrap_or_default();
         match (account_uid, self.account_uid.as_deref()) {
@@ -162,7 +163,7 @@ async fn fill(cluster: &Arc<Cluster>, secret: &Object, request: &TokenRequest, a
         data.push(("token", cluster.sign(&Claims::for_service_account(binding, Vec::new(), None))?));
     }
     let fill = |newest: &mut Value| {
-        // It fails if the Secret has changed, as it may name another account by now.
+        // The update must fail if the Secret has changed, since it may name another account by now.
         unstructured::put(newest, "metadata.resourceVersion", secret.revision().to_string());
         let encoded = data.iter().map(|(name, text)| ((*name).to_owned(), BASE64_STANDARD.encode(text).into()));
         unstructured::merge(newest, "data", encoded);

@@ -1,5 +1,5 @@
-//! What the workload controllers share. They are the controllers that a tenant can turn off, and each of them looks
-//! after the objects of one resource, one [`Work`] at a time.
+//! The framework of the workload controllers, which are those that a tenant can turn off. Each reconciles the objects
+//! of one resource, with one [`Work`] for each reconciliation.
 
 pub mod condition;
 pub mod history;
@@ -28,7 +28,7 @@ pub const CLAIMS: &str = "persistentvolumeclaims";
 
 pub type Wake<'a> = &'a mut dyn FnMut(Key);
 
-/// A resource whose objects control others.
+/// A kind whose objects are the controllers of other objects.
 #[derive(Clone, Copy)]
 pub struct Kind {
     /// Its name in the store.
@@ -41,18 +41,18 @@ pub trait Workload: Send + Sync + 'static {
     /// The source of its Events.
     const COMPONENT: &'static str;
     const KIND: Kind;
-    /// Whether it stops while the tenant is asleep, as what it made would pile up.
+    /// Whether the controller pauses while the tenant is asleep, since the objects that it creates would pile up.
     const SLEEPS: bool = false;
 
-    /// Whether one of its objects can need anything at all. It must be quick.
+    /// Whether an object can need reconciling at all. This filter must be quick.
     fn concerns(_object: &Object) -> bool {
         true
     }
 
-    /// Names its objects on which a change to another resource bears.
+    /// Wakes the objects that are affected by a change to another resource.
     fn related(_cluster: &Cluster, _event: &Event, _wake: Wake) {}
 
-    /// Names objects that are gone, and may have left something for [`Self::gone`].
+    /// Wakes the keys of deleted objects that may have left something for [`Self::gone`] to clean up.
     fn left_behind(_cluster: &Cluster, _wake: Wake) {}
 
     fn sync(&self, work: &Work) -> impl Future<Output = Result<Next>> + Send;
@@ -72,11 +72,11 @@ fn is_on<W: Workload>(cluster: &Cluster) -> bool {
 
 impl<W: Workload> Controller for Builtin<W> {
     const NAME: &'static str = W::COMPONENT;
-    /// A call may wait on a tenant's webhook, so it takes many such tenants to keep all of them busy.
+    /// A call may wait on a tenant's webhook. With this many workers, it takes many such tenants to block them all.
     const WORKERS: (usize, usize) = (256, 8);
 
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
-        // The settings are read last, because most events name nothing.
+        // The settings are read last, because most events wake no key.
         let mut wake = |key| {
             if is_on::<W>(cluster) {
                 wake(key);
@@ -135,7 +135,7 @@ impl Head {
         self.wide_number(annotation).filter(|number| i32::try_from(*number).is_ok())
     }
 
-    /// One that counts revisions or generations, and so has 64 bits.
+    /// An annotation that counts revisions or generations, and so has 64 bits.
     pub fn wide_number(&self, annotation: &str) -> Option<i64> {
         self.annotations.get(annotation)?.parse().ok()
     }
@@ -144,12 +144,12 @@ impl Head {
 /// The part of an object that a view does not read.
 pub type Unread = serde::de::IgnoredAny;
 
-/// How many items there are, as objects count them.
+/// Counts items as the `i64` that status fields use.
 pub fn count<T>(items: impl IntoIterator<Item = T>) -> i64 {
     items.into_iter().map(|_| 1).sum()
 }
 
-/// A count as a number of items to take, where less than none is none.
+/// Converts a count to a `usize`. A negative count becomes zero.
 pub fn amount(count: i64) -> usize {
     usize::try_from(count).unwrap_or_default()
 }

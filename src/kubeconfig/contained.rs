@@ -1,5 +1,5 @@
-//! Kubeconfigs that stand alone, as those of further hosts must: the server is not to read a file or run a program
-//! because an object in the management API says so.
+//! Self-contained kubeconfigs, which Host objects must have: the server must not read a file or run a program because
+//! an object in the management API says so.
 
 use std::path::Path;
 
@@ -30,7 +30,7 @@ fn require_no_program(entry: &Value) -> anyhow::Result<()> {
     }
 }
 
-/// A file's current context alone, with the files that it names inside it.
+/// Reduces a kubeconfig file to its current context, and inlines the files that it refers to.
 pub fn flatten(path: &Path) -> anyhow::Result<String> {
     let whole = serde_json::to_value(load(path)?)?;
     let named = |list: &str, name: &Value| {

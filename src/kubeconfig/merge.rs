@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 use self::file::File;
 use crate::unstructured;
 
-/// Each list, the field that holds an entry's settings, and the settings that must not stay beside the new ones.
+/// Each top-level list, the field that has an entry's settings, and the old settings to remove when new ones are
+/// merged.
 const LISTS: [(&str, &str, &[&str]); 3] = [
     ("clusters", "cluster", &["certificate-authority", "certificate-authority-data", "insecure-skip-tls-verify"]),
     (
@@ -43,11 +44,11 @@ impl fmt::Display for Merged {
     }
 }
 
-/// `issued` is what [`super::render`] made. The current context changes only if there is none.
+/// Merges `issued`, which [`super::render`] produced. The current context is set only if there is none.
 pub fn merge(issued: &Value, context: Option<&str>) -> anyhow::Result<Merged> {
     let name = context.unwrap_or(unstructured::text(issued, "current-context"));
     let paths = paths(std::env::var_os("KUBECONFIG"), std::env::home_dir())?;
-    // kubectl puts what is new in the first file that exists, or else makes the last.
+    // kubectl adds new entries to the first file that exists, or else creates the last file.
     let primary =
         paths.iter().find(|path| path.exists()).or(paths.last()).context("there is no kubeconfig to write")?;
     let mut files: Vec<File> = Vec::new();

@@ -1,4 +1,4 @@
-//! Which proxy the environment names for a server, by the rules that kubectl has from Go.
+//! Chooses the proxy for a server from the environment, by the Go rules that kubectl follows.
 
 use std::net::IpAddr;
 
@@ -24,7 +24,7 @@ fn bare_host(url: &Uri) -> String {
     url.host().unwrap_or_default().trim_matches(['[', ']']).to_ascii_lowercase()
 }
 
-/// Whether one entry of `NO_PROXY` covers a server. One that cannot be read covers none.
+/// Whether one entry of `NO_PROXY` matches a server. A malformed entry matches none.
 fn exempts(entry: &str, host: &str, port: u16) -> bool {
     let address = host.parse::<IpAddr>().ok();
     if let Ok(range) = entry.parse::<IpNet>().or_else(|_| entry.parse::<IpAddr>().map(IpNet::from)) {

@@ -17,9 +17,9 @@ use crate::status::{Result, Status};
 use crate::store::Space;
 use crate::telemetry::{Meters, Metrics, Report};
 
-/// The seats for all tenants together, unless the config lets one tenant have more than a quarter of them.
+/// The seats for all tenants together. There are more if the config lets one tenant have over a quarter of these.
 const SEATS: u64 = 1024;
-/// Each tenant can have these, whatever the others hold.
+/// The seats that each tenant can always have, however many the other tenants use.
 const SURE_SEATS: u64 = 4;
 const HOST_CALLS: u64 = 128;
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -119,7 +119,7 @@ pub struct UsageAccount {
     refused: AtomicU64,
 }
 
-/// A tenant's use at one moment.
+/// A tenant's usage at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
@@ -130,7 +130,7 @@ pub struct Usage {
     /// The requests that a limit has refused with 429.
     pub requests_refused: u64,
     pub seats: u64,
-    /// The places taken in its queue.
+    /// The part of `queuedRequests` that is in use.
     pub queued: u64,
     pub watches: u64,
     pub connections: u64,
@@ -165,7 +165,7 @@ impl UsageAccount {
         }
     }
 
-    /// Over about the last ten seconds.
+    /// The request rate over about the last ten seconds.
     pub fn requests_per_second(&self) -> f64 {
         self.rate.per_second(self.shares.clock.now())
     }
@@ -204,7 +204,7 @@ impl UsageAccount {
         UsageReservation { account: self.clone(), gauge, amount }
     }
 
-    /// The first reservation always fits, however large it is.
+    /// Reserves `amount` unless the total would exceed `most`. The first reservation always fits, however large it is.
     pub(super) fn reserve_within(self: &Arc<Self>, gauge: Gauge, amount: u64, most: u64) -> Option<UsageReservation> {
         let before = self.gauges[gauge as usize].fetch_add(amount, Relaxed);
         Some(UsageReservation { account: self.clone(), gauge, amount })
@@ -229,17 +229,18 @@ impl UsageAccount {
         self.reserve_within(Gauge::Connections, 1, most).ok_or_else(refusal)
     }
 
-    /// Counts memory that is held until a client reads.
+    /// Charges the memory of a reply to the tenant until the client has read it.
     pub fn hold_for_reply(self: &Arc<Self>, bytes: usize) -> UsageReservation {
         self.reserve(Gauge::ReplyBytes, bytes as u64)
     }
 
-    /// Whether unread replies have filled their room. Large ones are then not begun, and stalled ones are closed.
+    /// Whether unread replies exceed `replyBytes`. Large replies are then not started, and stalled ones are closed.
     pub fn is_backed_up(&self) -> bool {
         self.level(Gauge::ReplyBytes) > self.bounds.load().reply_bytes
     }
 
-    /// Whether they have filled it twice over, as replies that could not be refused can. Everything then stops.
+    /// Whether unread replies exceed twice `replyBytes`, as replies that could not be refused can. Everything then
+    /// stops.
     pub fn is_choked(&self) -> bool {
         self.level(Gauge::ReplyBytes) / 2 > self.bounds.load().reply_bytes
     }
@@ -262,7 +263,7 @@ impl std::fmt::Debug for UsageAccount {
     }
 }
 
-/// Counts against a tenant until it is dropped.
+/// An amount that is charged to a tenant until this is dropped.
 #[derive(Debug)]
 pub struct UsageReservation {
     pub(super) account: Arc<UsageAccount>,

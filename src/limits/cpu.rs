@@ -6,20 +6,20 @@ use std::time::Instant;
 
 /// Times here are in nanoseconds since the server started.
 pub(super) const MILLISECOND: u64 = 1_000_000;
-/// A tenant is busy while it uses more than one part in this many of a processor...
+/// A tenant is busy while it uses more than `1 / QUIET_SHARE` of a processor.
 const QUIET_SHARE: u64 = 10;
-/// ...once it has spent this much beyond that.
+/// How much processor time a tenant may use beyond that share before it counts as busy.
 const BURST: u64 = 20 * MILLISECOND;
 /// How long a tenant stays busy, at most, after its work ends.
 const LONGEST_DEBT: u64 = 2_000 * MILLISECOND;
-/// How long a tenant counts as present after its last work.
+/// How long the processors count as contended after work has switched from one tenant to another.
 const PRESENCE: u64 = 2_000 * MILLISECOND;
-/// A poll is long from here on, when others are present and when they are not.
+/// The duration from which a poll counts as long: when the processors are contended, and when they are not.
 const LONG_POLL: (u64, u64) = (4 * MILLISECOND, 25 * MILLISECOND);
-/// For how long after a long poll, beside its own length, more are expected.
+/// For how long after a long poll, plus that poll's own duration, further long polls are expected.
 const LONG_POLL_ECHO: u64 = 100 * MILLISECOND;
 
-/// The time, and whether more than one tenant is present.
+/// Tells the time, and tracks whether more than one tenant is using the processors.
 #[derive(Debug)]
 pub(super) struct Clock {
     start: Instant,
@@ -51,7 +51,7 @@ impl Clock {
 #[derive(Debug, Default)]
 pub(super) struct CpuUsage {
     is_tenant: bool,
-    /// When a quiet tenant would have earned the time that this one has used.
+    /// The time at which the quiet share will have paid for the processor time that the tenant has used.
     paid_off: AtomicU64,
     long_polls_until: AtomicU64,
 }
@@ -76,7 +76,7 @@ impl CpuUsage {
 
     pub fn charge(&self, clock: &Clock, spent: u64, now: u64) {
         let Self { paid_off, long_polls_until, is_tenant } = self;
-        // Polls that end together may lose one's charge, which matters less than a loop here would.
+        // Polls that end at the same moment may lose one charge, which costs less than a compare-and-swap loop would.
         paid_off.store((paid_off.load(Relaxed).max(now) + spent * QUIET_SHARE).min(now + LONGEST_DEBT), Relaxed);
         let own = std::ptr::from_ref(self).addr();
         if *is_tenant && clock.last_tenant.load(Relaxed) != own && clock.last_tenant.swap(own, Relaxed) != 0 {
@@ -93,6 +93,6 @@ impl CpuUsage {
 pub(super) enum PollMode {
     AtOnce,
     InTurn,
-    /// In turn, and after handing the thread's other tasks to another thread.
+    /// Waits for a turn, and then runs under `block_in_place`, which hands the thread's other tasks to another thread.
     Apart,
 }

@@ -21,7 +21,7 @@ use super::stopwatch::Stopwatch;
 use super::{Ticket, UsageAccount};
 use crate::telemetry::carried;
 
-/// How much of one poll a task lends to work that [begins in it](begin_here).
+/// How much of one poll a task may spend on work that it [starts inline](spawn_inline).
 const LENT_TIME: u64 = MILLISECOND;
 
 tokio::task_local! {
@@ -39,31 +39,31 @@ struct Task {
     /// The task drops its account once this poll has been charged.
     leaving: Cell<bool>,
     next_poll_is_long: Cell<bool>,
-    /// This poll is within another task's.
+    /// This poll runs inline, inside another task's poll.
     is_guest: Cell<bool>,
     /// [`CHARGED`] when this poll began.
     charged_before: Cell<u64>,
 }
 
-/// Runs `work` for an account. It must be the whole of a task, since a turn that has come is held until the next poll.
-/// It belongs to the same request as its caller.
+/// Runs `work` and charges it to an account. It must be the whole of a task, since a granted turn is kept until the
+/// next poll. It inherits the caller's request context.
 pub fn paced<F: Future>(account: Option<Arc<UsageAccount>>, work: F) -> impl Future<Output = F::Output> {
     pace(Task { account: RefCell::new(account), ..Task::default() }, work)
 }
 
-/// Spawns [`paced`] work for this task's account, but tries it here first, since a task costs more than the briefest
-/// work does. What may not be brief waits for its [`own_task`].
+/// Spawns [`paced`] work for this task's account, but polls it inline first, since a new task costs more than the
+/// briefest work does. Work that may take longer awaits [`own_task`].
 pub fn begin_here(work: impl Future<Output = ()> + Send + 'static) {
     let is_guest = TASK.try_with(|host| host.charged_within() < LENT_TIME).unwrap_or(false);
     let task = Task { account: RefCell::new(current_account()), is_guest: Cell::new(is_guest), ..Task::default() };
     let mut work = Box::pin(pace(task, work));
-    // No wake is missed, as a new task is polled in any case.
+    // No wakeup is lost, since a newly spawned task is always polled.
     if !is_guest || work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
         tokio::spawn(work);
     }
 }
 
-/// Returns once this is not work that has [begun](begin_here) in another's task and is still there.
+/// Moves work that was [started inline](spawn_inline) to its own task. For any other work it returns at once.
 pub async fn own_task() {
     if TASK.try_with(|task| task.is_guest.get()).unwrap_or(false) {
         end_poll().await;
@@ -138,16 +138,16 @@ pub fn current_account() -> Option<Arc<UsageAccount>> {
     TASK.try_with(|task| task.account.borrow().clone()).ok().flatten()
 }
 
-/// From now on this task works for that account, or for nobody.
+/// Charges this task to that account from now on, or to none.
 pub fn work_for(account: Option<Arc<UsageAccount>>) {
     let _ = TASK.try_with(|task| (task.account.replace(account), task.leaving.take()));
 }
 
-/// Charges a task that serves many tenants to one of them, until it is dropped.
+/// Charges a task that serves many tenants to one of them, until this is dropped.
 pub struct CpuCharge(());
 
 impl CpuCharge {
-    /// Returns in the account's turn, if it has to take turns.
+    /// Starts charging the account, and waits for its turn if it is busy.
     pub async fn begin(account: &Arc<UsageAccount>) -> Self {
         work_for(Some(account.clone()));
         if account.poll_mode(account.shares.clock.now()) != PollMode::AtOnce {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 const WINDOW_SECONDS: u64 = 10;
 const WINDOW: u64 = WINDOW_SECONDS * 1_000_000_000;
 
-/// For the last even window and the last odd one: its number in the upper half, and its count in the lower.
+/// One counter for even windows and one for odd: the window's number in the upper 32 bits, and its count in the lower.
 #[derive(Debug, Default)]
 pub(super) struct Rate([AtomicU64; 2]);
 
@@ -21,7 +21,7 @@ impl Rate {
         slot.fetch_add(1, Relaxed);
     }
 
-    /// Over the last window's length, taking the earlier window's requests to have come evenly.
+    /// The rate over the last window's length, assuming that the previous window's requests were evenly spread.
     pub fn per_second(&self, now: u64) -> f64 {
         let count = |window: u64| {
             let slot = self.0[(window % 2) as usize].load(Relaxed);

@@ -11,7 +11,7 @@ use super::{Ticket, UsageAccount, UsageReservation};
 use crate::status::Result;
 
 const BYTES_A_SEAT: u64 = 64 << 10;
-/// A quarter of a request's time, as in kube-apiserver.
+/// A quarter of the request timeout, as in kube-apiserver.
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
 tokio::task_local! {
@@ -27,7 +27,8 @@ enum SeatState {
 pub struct Waiting(UsageReservation);
 
 impl UsageAccount {
-    /// Reads may fill the queue twice over, so that a webhook can read while the writes that wait for it fill it once.
+    /// Admits a request to the queue. Reads may use twice the limit, so that a webhook can still read while the writes
+    /// that wait for it have filled the queue.
     pub fn enqueue(self: &Arc<Self>, most_bytes: u64, is_read: bool) -> Result<Waiting> {
         if self.is_choked() {
             return Err(self.backed_up());
@@ -60,7 +61,8 @@ impl Waiting {
     }
 }
 
-/// The request that this task serves, if any, is about to wait for a server that may itself need a seat to answer.
+/// Releases the seats of this task's request, if any. It is about to wait for a server that may itself need a seat to
+/// answer.
 pub fn give_up_seat() {
     let _ = SEAT.try_with(|state| {
         let mut state = state.borrow_mut();

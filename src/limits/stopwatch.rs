@@ -1,7 +1,8 @@
 //! Measures the processor time of a poll.
 //!
-//! The wall clock alone would blame a tenant for the time in which the system ran something else, and the thread's own
-//! clock costs a system call. So that one is read at most once a millisecond, and after a poll that seems long.
+//! The wall clock alone would charge a tenant for time in which the system ran something else, and reading the thread's
+//! CPU clock costs a system call. So the CPU clock is read at most once a millisecond, and after a poll that seems
+//! long.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -28,7 +29,7 @@ impl Stopwatch {
         Self { start: now, thread_time: reading.1 }
     }
 
-    /// On the thread that started it.
+    /// Must be called on the thread that started the stopwatch.
     pub fn stop(self, now: Instant) -> Duration {
         let passed = now.saturating_duration_since(self.start);
         if passed < PRECISION { passed } else { passed.min(thread_time().saturating_sub(self.thread_time)) }

@@ -1,4 +1,4 @@
-//! Queueing, turns and seats, with no clock to depend on.
+//! Tests of queueing, turns and seats that do not depend on timing.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -136,7 +136,7 @@ fn only_a_busy_tenant_takes_turns_and_only_in_company_or_for_long_polls() {
     assert_eq!(busy.poll_mode(9001 * MILLISECOND), PollMode::Apart);
 }
 
-/// Counts polls and not time: how many of a busy tenant's run between a quiet one's waking and its running.
+/// Counts polls rather than time: how many polls of a busy tenant run between a quiet tenant's wakeup and its poll.
 #[tokio::test]
 async fn a_thousand_endless_tasks_of_one_tenant_do_not_stand_in_another_s_way() {
     let [busy, quiet] = tenants(json!({}), [1, 1, 1]);

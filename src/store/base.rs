@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::object::{Key, Meta, Object, Revision, find};
 
-// What stands in a shared object where each tenant sees a value of its own, of the same length.
+// Placeholders in a shared object. Each tenant sees its own value in their place, which has the same length.
 const UID_MARK: &str = "00000000-0000-0000-0000-000000000000";
 const TIME_MARK: &str = "1970-01-01T00:00:00Z";
 
@@ -28,7 +28,7 @@ impl Layer {
     }
 }
 
-/// The layers under one tenant's own objects.
+/// The layers of default objects that lie under one tenant's own objects.
 pub struct Base {
     tenant: Uuid,
     created: String,

@@ -1,4 +1,4 @@
-//! Gives changes their revisions, sends them to the log, and shows them to readers once it holds them.
+//! Commits: assigns revisions to changes, appends them to the log, and publishes them to readers once they are durable.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ impl Change {
         }
     }
 
-    /// The size of what it stores, short of the digits of a revision.
+    /// The size of the stored JSON, not counting the digits of the revision.
     pub fn bytes(&self) -> usize {
         self.draft.as_ref().map_or(0, |draft| draft.json().len())
     }
@@ -77,7 +77,7 @@ impl Store {
         changes: Vec<Change>,
         done: Option<oneshot::Sender<Outcome>>,
     ) -> Result<(), CommitError> {
-        // Held until the batch is queued, so that the log gets batches in the order of their revisions.
+        // The lock is kept until the batch is queued, so that the log gets batches in the order of their revisions.
         let mut writer = self.writer.lock();
         if writer.closed {
             return Err(CommitError::Destroyed);
@@ -132,7 +132,8 @@ impl Store {
         events
     }
 
-    /// After a failed commit, learns what the log really holds. Watchers get whatever did reach it as ordinary events.
+    /// After a failed commit, reloads what the log really contains. Watchers get the changes that reached it as
+    /// ordinary events.
     pub async fn reload_if_stale(&self) -> Result<(), LogError> {
         if !self.writer.lock().stale || !self.is_acquired() {
             return Ok(());

@@ -46,7 +46,7 @@ impl Dump {
         self.entries.retain(|_, object| !object.as_deref().is_some_and(&is_unwanted));
     }
 
-    /// Gives every object a new UID, wherever that is mentioned, as the dump passes from one tenant to another.
+    /// Gives every object a new UID and rewrites every mention of the old one, when the dump passes to another tenant.
     pub fn renew_uids(&mut self, from: &Base, to: &Base) -> serde_json::Result<()> {
         static UID: LazyLock<Regex> =
             LazyLock::new(|| Regex::new("[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}").expect("the pattern is fixed"));
@@ -67,8 +67,8 @@ impl Dump {
         Ok(())
     }
 
-    /// Puts its revision beyond any that its tenant can have reached since, on whatever server: no tenant makes a million
-    /// commits a second, so the clock's microseconds are always ahead.
+    /// Raises the dump's revision beyond any that its tenant can have reached since, on any server. No tenant makes a
+    /// million commits a second, so the clock in microseconds is always ahead.
     pub fn outrun_clients(&mut self) {
         self.revision = self.revision.max(Revision(Timestamp::now().as_microsecond().unsigned_abs()));
     }
@@ -83,8 +83,8 @@ impl Store {
         Dump { revision, entries: entries.into_iter().collect() }
     }
 
-    /// Makes the log hold a dump in place of this store, which nobody else may be using, in one commit. Its objects get
-    /// revisions beyond its own and the store's, and no history is left, so watchers list again.
+    /// Replaces the tenant's objects in the log with a dump, in one commit. Nobody else may be using this store. The
+    /// objects get revisions beyond the dump's and the store's, and no history is left, so watchers list again.
     pub async fn overwrite(self: Arc<Self>, Dump { revision, mut entries }: Dump) -> Result<(), LogError> {
         let mut last = revision.max(self.revision());
         {

@@ -2,7 +2,8 @@
 
 use super::MAX_OBJECT_BYTES;
 
-/// After any of these from an append, its outcome is unknown until the tenant is loaded again.
+/// A failure of the log. After an append fails with any of these, its outcome is unknown until the tenant is loaded
+/// again.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LogError {
     #[error("the server's storage is full; writes resume when there is room")]

@@ -39,7 +39,7 @@ pub struct Etcd {
 }
 
 impl Etcd {
-    /// Reaches a member, and marks the prefix with this version's format or checks the one that it has.
+    /// Connects to a member, and writes this version's format number under the prefix or checks the one that is there.
     pub async fn connect(settings: &EtcdSettings) -> anyhow::Result<Arc<Self>> {
         let members = settings.endpoints.iter().map(|url| settings.channel(url)).collect::<Result<Vec<_>, _>>()?;
         ensure!(!members.is_empty(), "etcd has no endpoints");
@@ -62,7 +62,7 @@ impl Etcd {
         Ok(Arc::new(etcd))
     }
 
-    /// Tries every member, and goes on while the cause is one that time may cure.
+    /// Tries every member, and keeps retrying while the error may be transient.
     async fn await_a_member(&self, settings: &EtcdSettings, first: Transaction) -> anyhow::Result<Outcome> {
         let (began, seconds) = (Instant::now(), settings.wait_seconds);
         let (mut tries, mut has_told) = (0, false);
@@ -93,7 +93,7 @@ impl Etcd {
         self.call("/etcdserverpb.KV/Range", range, CALL_TIME).await
     }
 
-    /// After an error, the outcome is unknown.
+    /// Runs a transaction. After an error, its outcome is unknown.
     pub async fn transact(&self, transaction: Transaction) -> Result<Outcome, LogError> {
         self.call("/etcdserverpb.KV/Txn", transaction, CALL_TIME).await
     }
@@ -168,12 +168,12 @@ async fn open<Sent: Message + 'static, Reply: Message + Default + 'static>(
     let mut grpc = Grpc::new(member).max_decoding_message_size(usize::MAX);
     grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
     let mut request = Request::new(messages);
-    // A member that is cut off from the others then fails at once.
+    // With this header, a member that has lost its leader fails at once.
     request.metadata_mut().insert("hasleader", MetadataValue::from_static("true"));
     Ok(grpc.streaming(request, PathAndQuery::from_static(method), ProstCodec::default()).await?.into_inner())
 }
 
-/// gRPC has one code for a member that is down and for one with which the handshake fails.
+/// Recognizes a TLS failure by its text, since gRPC uses the same code for it as for a member that is down.
 fn is_about_tls(cause: &str) -> bool {
     ["peer certificate", "fatal alert", "corrupt message"].iter().any(|sign| cause.contains(sign))
 }

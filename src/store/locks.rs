@@ -1,4 +1,4 @@
-//! One lock a key, which exists only while someone holds or awaits it.
+//! Per-key locks. A key's lock exists only while someone holds it or waits for it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -35,8 +35,8 @@ impl Drop for EntryRef {
     }
 }
 
-/// The sole right to change one key. A commit shares it, so it lasts until the outcome is known even if the writer
-/// has gone.
+/// The exclusive right to change one key. A commit keeps a clone, so the lock lasts until the outcome is known even if
+/// the writer is cancelled.
 #[derive(Clone)]
 pub struct KeyLock(Arc<(OwnedMutexGuard<()>, EntryRef)>);
 

@@ -1,7 +1,7 @@
 //! The contract of the durable log that all tenants share.
 //!
-//! A tenant's log is a set of records ordered by revision. Those above its floor are its watch history; those at or
-//! below it are the objects that still stand, and the ones that history replaced.
+//! A tenant's log is a set of records ordered by revision. Those above its floor are its watch history. Those at or
+//! below it are the current objects, and the versions that records in the history replaced.
 
 mod embedded;
 mod folder;
@@ -32,7 +32,8 @@ pub struct Record {
     pub json: Option<Bytes>,
 }
 
-/// Proof of owning a tenant. Loading the tenant again ends it, and so does a failed append.
+/// A fencing token that proves ownership of a tenant. Loading the tenant again invalidates it, and so does a failed
+/// append.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Epoch(pub u64);
 
@@ -59,7 +60,7 @@ pub struct Batch {
 #[derive(Debug, Default)]
 pub struct Loaded {
     pub epoch: Epoch,
-    /// Among replicas, the epoch lasts no longer than this.
+    /// Among replicas, the lease that the epoch cannot outlast.
     pub lease: Option<Arc<Lease>>,
     pub floor: Revision,
     pub records: Vec<Record>,
@@ -71,7 +72,7 @@ pub trait Log: Send + Sync {
     /// Starts a new epoch, and returns the tenant's records after a revision. Earlier appends are settled first.
     fn load(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>>;
 
-    /// Returns the tenant's records after a revision, whoever owns it. No append is accepted under the epoch.
+    /// Returns the tenant's records after a revision, whoever owns it. The returned epoch allows no appends.
     fn peek(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>>;
 
     /// Queues a batch. A record with the revision of one that the log holds replaces it. `done` is called once it is durable, in the order of the tenant's appends, and never from within
@@ -87,6 +88,6 @@ pub trait Log: Send + Sync {
     /// Erases what is left in storage of records that were replaced, as far as the storage allows.
     fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>>;
 
-    /// Settles what is queued and lets go of the storage.
+    /// Finishes the queued work and releases the storage.
     fn close(&self) -> BoxFuture<'static, ()>;
 }

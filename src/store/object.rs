@@ -250,7 +250,7 @@ impl Object {
         serde_json::from_slice(&self.json)
     }
 
-    /// Something small that is worked out from this revision, kept beside it, one a type.
+    /// Caches a small value that is computed from this revision of the object. There is one value of each type.
     pub fn memo<T: Send + Sync + 'static>(&self, compute: impl FnOnce(&Self) -> T) -> Arc<T> {
         let known = self.memos.lock().iter().find(|memo| memo.is::<T>()).cloned();
         known.and_then(|memo| memo.downcast().ok()).unwrap_or_else(|| {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use super::log::{Loaded, Log, LogError};
 use super::{Base, Event, HistoryLimit, Revision, Store};
 
-/// A copy serves no watches.
+/// A read-only copy serves no watches, so it keeps no history.
 const NO_HISTORY: HistoryLimit = HistoryLimit { events: 0, bytes: 0 };
 
 impl Store {
@@ -22,8 +22,8 @@ impl Store {
         Self::new(log, base, NO_HISTORY, Loaded::default())
     }
 
-    /// Brings a copy up to date, and gives what has changed. It gives nothing if the log has dropped some of that, or
-    /// this store was ever acquired: a new copy is needed then.
+    /// Brings a read-only copy up to date, and returns the changes. Returns `None` if the log has compacted some of
+    /// them, or if this store was ever acquired; a new copy is needed then.
     pub async fn catch_up(&self) -> Result<Option<Vec<Arc<Event>>>, LogError> {
         let _only_one = self.reloading.lock().await;
         let loaded = self.log.peek(self.tenant, self.revision()).await?;

@@ -1,4 +1,4 @@
-//! Lodger's own records. They lie in a store beside the objects, so one commit can span both, under resource names
+//! Lodger's internal records. They are stored beside the objects, so one commit can span both, under resource names
 //! that no API serves.
 
 use serde::de::DeserializeOwned;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{Object, Store};
 
-/// Default objects that are unchanged take none. Lodger's own records take bytes, but do not count as objects.
+/// A number of objects and their size. Unchanged default objects take no space. Lodger's internal records take bytes,
+/// but do not count as objects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Space {
     pub objects: u64,
@@ -25,14 +26,14 @@ impl Space {
     }
 }
 
-/// Which bound a write would pass.
+/// The limit that a write would exceed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exceeded {
     Objects,
     Bytes,
 }
 
-/// Space that is set aside until this is dropped, which is when the write has been committed or has failed.
+/// Space that is reserved until this is dropped, which happens when the write has been committed or has failed.
 pub struct Reservation {
     store: Arc<Store>,
     space: Space,

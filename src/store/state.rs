@@ -25,7 +25,7 @@ pub struct Event {
     pub old: Option<Arc<Object>>,
     /// Absent when the object was deleted.
     pub new: Option<Arc<Object>>,
-    /// The log record that nobody needs once this event is forgotten.
+    /// The log record that becomes obsolete once this event leaves the history.
     supersedes: Option<Revision>,
     at: Instant,
 }
@@ -36,13 +36,13 @@ impl Event {
         self.new.as_ref().or(self.old.as_ref())
     }
 
-    /// The memory that only this event holds on to.
+    /// The memory that only this event keeps alive.
     fn weight(&self) -> usize {
         self.old.as_ref().map_or(0, |old| old.json().len())
     }
 }
 
-/// How much history a tenant keeps. Whichever bound is passed first drops the oldest event.
+/// How much history a tenant keeps. The oldest event is dropped when either limit is exceeded.
 #[derive(Clone, Copy, Debug)]
 pub struct HistoryLimit {
     pub events: usize,
@@ -67,7 +67,7 @@ pub struct Compacted {
 
 enum Slot {
     Live(Arc<Object>),
-    /// Hides a default object.
+    /// A tombstone that hides a default object.
     Deleted(Revision),
 }
 
@@ -93,7 +93,8 @@ struct Collection {
     /// How many live slots each namespace has, if it has any.
     counts: HashMap<CompactString, usize>,
     events: VecDeque<Arc<Event>>,
-    /// The newest forgotten event. It is kept for each resource so that a busy one does not expire a quiet one's watches.
+    /// The revision of the newest dropped event. It is kept for each resource, so that a busy resource does not expire
+    /// the watches of a quiet one.
     forgotten: Revision,
     changed: Revision,
     signal: Option<watch::Sender<()>>,
@@ -119,7 +120,7 @@ struct Derived {
 pub(super) struct State {
     base: Base,
     revision: Revision,
-    /// The history that was already gone when the tenant was loaded.
+    /// The revision up to which the history was already compacted when the tenant was loaded.
     floor: Revision,
     collections: HashMap<CompactString, Collection>,
     pub(super) space: Space,
@@ -283,7 +284,7 @@ impl State {
         }
     }
 
-    /// The index of this type, or the revision from which one built now would date.
+    /// The cached index of this type, or else the current revision, at which a new index would be built.
     pub(super) fn derived<T: Send + Sync + 'static>(&self) -> Result<Arc<T>, Revision> {
         let derived = self.derived.iter().find(|derived| derived.index.is::<T>());
         derived.and_then(|derived| derived.index.clone().downcast().ok()).ok_or(self.revision)

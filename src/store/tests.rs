@@ -273,7 +273,7 @@ async fn the_file_shrinks_when_most_of_it_has_been_removed() {
         large.commit(vec![Change::put(&lock, &object).unwrap()]).await.unwrap();
         set(&small, &key(&n.to_string()), Some(n)).await.unwrap();
     }
-    // Its pages lie all over the file, and keep the end from being cut off.
+    // The small tenant's pages lie all over the file, so its end cannot simply be truncated.
     let (full, before) = (length(), contents(&small, None));
     large.destroy().await.unwrap();
     set(&small, &key("0"), Some(0)).await.unwrap();

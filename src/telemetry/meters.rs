@@ -24,7 +24,7 @@ const BOUNDS: [u32; 16] = [
     10_000_000, 60_000_000,
 ];
 
-/// The last of the names stands for all others.
+/// The index of a label value. The last of `names` stands for all unknown values.
 fn place(names: &[&str], name: &str) -> usize {
     names.iter().position(|own| *own == name).unwrap_or(names.len() - 1)
 }
@@ -42,7 +42,7 @@ impl Counter {
     }
 }
 
-/// prometheus-client's own takes a lock.
+/// A lock-free histogram. The one in prometheus-client takes a lock.
 #[derive(Debug, Default)]
 pub struct Histogram {
     buckets: [AtomicU64; BOUNDS.len() + 1],
@@ -79,7 +79,7 @@ impl ByCode {
         self.0[usize::from(code.clamp(CODES.start, CODES.end - 1) - CODES.start)].add(1);
     }
 
-    /// 200, and any other that has been given.
+    /// The count for 200, and for every other status code that has occurred.
     fn get(&self) -> impl Iterator<Item = (String, f64)> {
         let all = CODES.zip(self.0.iter().map(Counter::get));
         all.filter(|(code, count)| *code == 200 || *count > 0.0).map(|(code, count)| (code.to_string(), count))
@@ -94,7 +94,7 @@ pub struct QueueMeter {
 }
 
 impl QueueMeter {
-    /// Several queues can have one name, so each adds only its own change.
+    /// Updates the queue depth. Several queues can share a name, so each adds only its own change.
     pub fn note_waiting(&self, before: usize, now: usize) {
         self.waiting.fetch_add((now as u64).wrapping_sub(before as u64), Relaxed);
     }

@@ -25,10 +25,10 @@ const MAX_REPLY_BYTES: usize = 64 << 10;
 const GATHERING_TIME: Duration = Duration::from_millis(200);
 const CALL_TIME: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-/// OTLP has a client send again only after these, or no reply.
+/// The transient status codes. OTLP lets a client retry only after one of these, or after no reply.
 const PASSING_FAILURES: [u16; 4] = [429, 502, 503, 504];
 
-/// With OTLP's numbers.
+/// The kind of a span, with OTLP's numbers.
 #[derive(Clone, Copy)]
 pub enum Kind {
     Internal = 1,
@@ -44,7 +44,7 @@ pub struct Finished {
     pub name: String,
     pub start: SystemTime,
     pub end: SystemTime,
-    /// Texts and whole numbers. A null is left out.
+    /// The values are strings and integers. A null is left out.
     pub attributes: Vec<(&'static str, Value)>,
     pub has_failed: bool,
 }
@@ -89,7 +89,7 @@ impl Collector {
             has_only_a_host && url.query().is_none() && matches!(url.scheme_str(), Some("http" | "https"))
         };
         let url = endpoint.trim_end_matches('/').trim_end_matches(PATH).parse().ok().filter(is_usable);
-        // It is not quoted, as it may hold a password.
+        // The error does not quote the URL, since it may contain a password.
         let url = url.context("traces.endpoint must be a URL such as http://127.0.0.1:4318, with no user or query")?;
         let is_secure = url.scheme_str() == Some("https");
         ensure!(is_secure || ca_file.is_none(), "traces.caFile is for an https:// endpoint");
@@ -103,7 +103,8 @@ impl Collector {
         Ok(Self { client, instance: Uuid::new_v4(), meters, is_failing: false })
     }
 
-    /// While the collector is away, one batch is tried again and again, and the queue behind it fills.
+    /// Exports the queued spans. While the collector is unavailable, one batch is retried and the queue behind it
+    /// fills.
     pub async fn feed(mut self, mut queue: mpsc::Receiver<Finished>, stopping: CancellationToken) {
         let mut batch = Vec::new();
         loop {
@@ -139,7 +140,7 @@ impl Collector {
         json!({"resourceSpans": [resource]}).to_string().into()
     }
 
-    /// Returns whether the batch is done with.
+    /// Sends a batch. Returns false if it should be retried.
     async fn deliver(&mut self, body: Bytes, count: usize) -> bool {
         let answer = timeout(CALL_TIME, self.post(body)).await.unwrap_or_else(|_| Err(anyhow!("no answer")));
         let (cause, is_done) = match answer {
@@ -165,7 +166,7 @@ impl Collector {
     async fn post(&self, body: Bytes) -> anyhow::Result<StatusCode> {
         let request = Request::post(PATH).header(CONTENT_TYPE, "application/json").body(body.into())?;
         let (head, body) = self.client.send(request).await?.into_parts();
-        // Read, so that the connection can be used again.
+        // The body is drained so that the connection can be reused.
         let _ = Limited::new(body, MAX_REPLY_BYTES).collect().await;
         Ok(head.status)
     }

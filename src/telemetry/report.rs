@@ -1,4 +1,4 @@
-//! The metrics of one moment, as data that replicas can send each other, and as the text that Prometheus reads.
+//! A snapshot of the metrics, as data that replicas can send each other and as the text that Prometheus reads.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -41,7 +41,7 @@ pub enum Sample {
 pub struct Distribution {
     pub sum: f64,
     pub bounds: Vec<f64>,
-    /// For each bound, and then for what is above them all.
+    /// The count of each bucket, followed by the count above the last bound.
     pub counts: Vec<u64>,
 }
 
@@ -88,11 +88,11 @@ impl Report {
         &mut self.0[at]
     }
 
-    /// Adds the series of another, each with one more label.
+    /// Adds the series of another report, each with one more label.
     pub fn absorb(&mut self, other: Self, label: &str, text: &str) {
         for Family { name, help, kind, mut series } in other.0 {
             series.iter_mut().for_each(|(labels, _)| labels.push((label.into(), text.into())));
-            // Another version may have the name for another kind.
+            // Another version of Lodger may use the same name for another type of metric.
             let own = self.family(&name, &help, kind);
             if own.kind == kind {
                 own.series.extend(series);

@@ -34,12 +34,12 @@ pub struct RequestContext {
 pub struct Target {
     pub verb: &'static str,
     pub resource: CompactString,
-    /// How much of the path's end is for a proxied server, and may hold anything.
+    /// The length of the path's suffix that is meant for a proxied server, and so may contain anything.
     pub foreign_bytes: usize,
 }
 
 impl RequestContext {
-    /// A client, or the replica that passes its request on, can choose the ID.
+    /// A client, or the replica that forwards its request, can choose the request's ID.
     pub fn new(headers: &HeaderMap, peer: IpAddr, forwarded_for: Vec<IpAddr>, trace: Option<Context>) -> Arc<Self> {
         let is_usable = |id: &&HeaderValue| id.to_str().is_ok_and(|id| (1..=MAX_ID_BYTES).contains(&id.len()));
         Arc::new(Self {
@@ -57,7 +57,7 @@ impl RequestContext {
         REQUEST.scope(Some(self), work)
     }
 
-    /// Looks at the request that this task works on, if there is one.
+    /// Calls `read` with the request that this task works on, if there is one.
     pub fn with<T>(look: impl FnOnce(&Self) -> T) -> Option<T> {
         REQUEST.try_with(|request| request.as_deref().map(look)).ok().flatten()
     }
@@ -112,7 +112,7 @@ impl RequestContext {
     }
 }
 
-/// Lets another task go on with this task's request.
+/// Wraps a future so that it keeps this task's request context when it runs in another task.
 pub fn carried<F: Future>(work: F) -> impl Future<Output = F::Output> {
     REQUEST.scope(REQUEST.try_with(Clone::clone).ok().flatten(), work)
 }

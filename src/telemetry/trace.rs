@@ -1,4 +1,4 @@
-//! Which requests are traced, and their spans. A request that is not costs one look at its headers.
+//! Decides which requests are traced, and creates their spans. An untraced request costs only one header lookup.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -67,10 +67,12 @@ impl Tracer {
         Ok(Some(Arc::new(Self { ratio, queue, meters: meters.clone(), exporter, stopping: stopping.drop_guard() })))
     }
 
-    /// A request's own span. Only the first replica that a request comes to may choose to begin a trace.
+    /// Starts a request's server span. Only the first replica that a request reaches may sample it to start a new
+    /// trace.
     pub fn begin(self: &Arc<Self>, traceparent: Option<&HeaderValue>, may_choose: bool) -> Option<Span> {
         let (trace, parent) = match traceparent.and_then(|header| Parent::parse(header.to_str().ok()?)) {
-            // Anyone can ask, so half of the queue is kept for the traces that the operator has chosen.
+            // Any client can ask for a trace, so half of the queue is reserved for the traces that the operator's ratio
+            // samples.
             Some(Parent { is_sampled: true, .. }) if may_choose && self.queue.capacity() < MAX_QUEUED_SPANS / 2 => {
                 self.meters.dropped_spans.add(1);
                 return None;
@@ -91,7 +93,7 @@ impl Tracer {
         Some(Span { context, parent, kind, start: SystemTime::now() })
     }
 
-    /// Gives a collector that works a moment to take what is queued.
+    /// Stops the exporter, after giving it a moment to send the queued spans.
     pub async fn stop(&self) {
         self.stopping.token().cancel();
         let _ = tokio::time::timeout(PARTING_TIME, self.exporter.wait()).await;
@@ -111,7 +113,7 @@ impl Context {
         self.tracer.span(self.trace, Some(self.span), kind)
     }
 
-    /// Makes it the parent of a request, in place of any other.
+    /// Sets the `traceparent` header so that this span is the parent of an outgoing request.
     pub fn mark(&self, headers: &mut HeaderMap) {
         if let Ok(parent) = format!("00-{:032x}-{:016x}-01", self.trace, self.span).try_into() {
             headers.insert(TRACEPARENT, parent);

@@ -20,7 +20,7 @@ pub struct Failure {
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub details: Option<Details>,
-    /// For an expired list: the token that goes on from the same key at the newest revision.
+    /// For an expired list: the token that continues from the same key at the newest revision.
     #[serde(skip)]
     pub continue_token: Option<String>,
 }
@@ -158,7 +158,7 @@ impl Status {
         self
     }
 
-    /// Says which of several things it is about.
+    /// Adds to the message which of several things the error is about.
     pub fn of(mut self, thing: impl Display) -> Self {
         self.message = format!("{thing}: {}", self.message);
         self

@@ -52,7 +52,7 @@ pub fn retain(object: &mut Value, path: &str, keep: impl FnMut(&Value) -> bool) 
     }
 }
 
-/// A time as objects hold it: to the second.
+/// Formats a time as objects store it, in whole seconds.
 pub fn timestamp(time: jiff::Timestamp) -> Value {
     format!("{time:.0}").into()
 }

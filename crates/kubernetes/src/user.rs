@@ -25,7 +25,7 @@ pub struct User {
 }
 
 impl User {
-    /// Someone who has proved who they are.
+    /// An authenticated user.
     pub fn authenticated(name: impl Into<String>, groups: impl IntoIterator<Item = String>) -> Self {
         let mut user = Self { name: name.into(), groups: groups.into_iter().collect(), ..Self::default() };
         if !user.is_in(AUTHENTICATED) {

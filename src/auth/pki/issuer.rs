@@ -1,14 +1,14 @@
-//! Puts an authority's name into a certificate byte for byte.
+//! Copies a CA's subject into a certificate's issuer field byte for byte.
 //!
-//! rcgen keeps one attribute a type, so for a CA called `DC=com, DC=example, CN=Issuing` it writes an issuer that no
-//! client can find.
+//! rcgen keeps only one attribute of each type, so for a CA called `DC=com, DC=example, CN=Issuing` it writes an issuer
+//! that no client can find.
 
 use rcgen::{KeyPair, SigningKey};
 use x509_parser::der_parser::asn1_rs::{Any, FromDer};
 
 const SEQUENCE: u8 = 0x30;
 const BIT_STRING: u8 = 0x03;
-/// Among the signed fields: after the version, the serial number and the algorithm.
+/// The issuer's index among the signed fields: after the version, the serial number and the algorithm.
 const ISSUER_FIELD: usize = 3;
 
 /// `certificate` with the subject of `authority` as its issuer, signed again. All are in DER.

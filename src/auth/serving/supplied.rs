@@ -1,4 +1,4 @@
-//! Reads the certificates and keys that an operator brings.
+//! Reads the certificates and keys that an operator supplies.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use crate::auth::pki::{Authority, certificates_in, pem};
 
-/// What vouches for the certificate that clients see at the public addresses.
+/// The trust roots with which clients verify the certificate at the public addresses.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "PathBuf")]
 pub enum ClientsTrust {
@@ -29,7 +29,7 @@ impl From<PathBuf> for ClientsTrust {
     }
 }
 
-/// Each pair is a certificate and its key.
+/// The paths of the operator's TLS files. Each pair is a certificate and its key.
 pub struct Files {
     pub authority: Option<(PathBuf, PathBuf)>,
     pub serving: Option<(PathBuf, PathBuf)>,
@@ -80,7 +80,7 @@ fn text(path: &Path) -> anyhow::Result<String> {
     Ok(UTF_8.decode_with_bom_removal(text.as_bytes()).0.into_owned())
 }
 
-/// The certificates alone, so that a key in the same file does not go out in kubeconfigs.
+/// Keeps only the certificates, so that a key in the same file does not end up in kubeconfigs.
 fn bundle(text: &str) -> anyhow::Result<String> {
     let certificates = certificates_in(text)?;
     ensure!(!certificates.is_empty(), "the file holds no PEM certificate");

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::controllers::workload::time::after;
 
 const DOWN_WINDOW_SECONDS: i64 = 300;
-/// No window or period may be longer.
+/// The longest stabilization window or policy period that the API allows.
 const MEMORY_SECONDS: i64 = 3600;
 
 #[derive(Default, Deserialize)]
@@ -41,7 +41,7 @@ pub type Why = (&'static str, &'static str);
 
 #[derive(Clone, Default)]
 pub struct Memory {
-    /// Each size that the metrics asked for, and when they last did.
+    /// Each replica count that the metrics recommended, and when they last did.
     wishes: Vec<(i64, Timestamp)>,
     changes: Vec<(i64, Timestamp)>,
 }
@@ -75,7 +75,7 @@ impl Memory {
         size.clamp(least, most)
     }
 
-    /// The size that the bounds and the rates allow, and which of them stood in the way.
+    /// The replica count that the bounds and the rate policies allow, and which of them limited it.
     pub fn limit(
         &self,
         behavior: Option<&Behavior>,

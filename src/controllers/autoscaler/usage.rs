@@ -16,9 +16,9 @@ use crate::controllers::workload::pod::{Phase, Pod};
 use crate::controllers::workload::time::after;
 use crate::schema::quantity::{Format, Quantity};
 
-/// A ratio of use to target that is this near to 1 changes nothing.
+/// No scaling happens while the ratio of usage to target is this close to 1.
 const TOLERANCE: f64 = 0.1;
-/// For this long after its start, a pod's use of CPU counts only from when it became ready.
+/// For this long after a pod starts, its CPU usage counts only from when it became ready.
 const WARM_UP_SECONDS: i64 = 300;
 /// A pod whose readiness last changed this soon after its start has never been ready.
 const FIRST_READINESS_SECONDS: i64 = 30;
@@ -64,7 +64,7 @@ struct Reading {
     containers: Vec<Container>,
 }
 
-/// A pod, and what it uses.
+/// A pod, with its metrics.
 pub struct Sample {
     pod: Pod,
     spec: Spec,
@@ -101,12 +101,13 @@ impl Sample {
 
 pub struct Metric<'a> {
     resource: &'a str,
-    /// All of a pod's, if absent.
+    /// The container to measure. If absent, all of a pod's containers are measured.
     container: Option<&'a str>,
     target: &'a MetricTarget,
 }
 
-/// Use in thousandths, against what the target is a part of: a request, or 1 for an average value.
+/// Totals over some pods. `used` is in thousandths. `base` is what the target is relative to: the request, or 1 for
+/// each pod if the target is an average value.
 #[derive(Clone, Copy, Default)]
 struct Sum {
     pods: f64,
@@ -175,7 +176,7 @@ impl<'a> Metric<'a> {
         spec.containers.iter().chain(sidecars).filter(|container| self.covers(container)).map(request).sum()
     }
 
-    /// The size that would bring use to the target, and the use as the status shows it.
+    /// The replica count that would bring usage to the target, and the current usage for the status.
     pub fn measure(&self, samples: &[Sample], size: i64, now: Timestamp) -> Result<(i64, MetricStatus), String> {
         let [mut measured, mut unready, mut silent] = [Sum::default(); 3];
         for sample in samples {
@@ -193,7 +194,7 @@ impl<'a> Metric<'a> {
         Ok((self.size(size, measured, unready, silent), self.status(measured)))
     }
 
-    /// Pods that give no measure are taken to be doing whatever argues against a change.
+    /// For pods without usable metrics, this assumes whatever usage argues against scaling.
     fn size(&self, size: i64, measured: Sum, unready: Sum, silent: Sum) -> i64 {
         let average = self.target.average_value.as_ref().map_or(1.0, |value| Quantity::of(value).milli_value() as f64);
         let (scale, target) = self.percentage().map_or((1.0, average), |percentage| (100.0, percentage));

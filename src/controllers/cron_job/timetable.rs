@@ -1,4 +1,4 @@
-//! The times of a schedule that have not been served yet.
+//! Finds a CronJob's most recent and next scheduled times.
 
 use chrono_tz::Tz;
 use jiff::Timestamp;
@@ -9,12 +9,13 @@ use crate::kinds::schedule::Schedule;
 pub struct Timetable {
     pub schedule: Schedule,
     pub zone: Tz,
-    /// The last time that was served, or else the CronJob's creation.
+    /// The last scheduled time that was handled, or else the CronJob's creation time.
     pub since: Timestamp,
 }
 
 impl Timetable {
-    /// The last time that has come. However many were missed before it, finding it takes a few dozen steps.
+    /// The most recent scheduled time after `since`. A binary search finds it in a few dozen steps, however many were
+    /// missed.
     pub fn latest(&self, now: Timestamp) -> Option<Timestamp> {
         let come = |from| self.schedule.next_after(from, self.zone).filter(|time| *time <= now);
         let mut latest = come(self.since)?;
@@ -22,7 +23,7 @@ impl Timetable {
         if let Schedule::Every { seconds } = self.schedule {
             return Some(after(latest, between(latest, now) / seconds * seconds));
         }
-        // No time lies after `clear` and before now.
+        // No scheduled time lies between `clear` and now.
         let mut clear = now;
         while latest < clear {
             let middle = after(latest, between(latest, clear) / 2);

@@ -1,4 +1,4 @@
-//! Which nodes suit a DaemonSet's pod, and how a pod is tied to one.
+//! Decides which nodes are eligible for a DaemonSet's pod, and pins a pod to one by node affinity.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::status::Result;
 use crate::store::Object;
 use crate::unstructured::put;
 
-/// The troubles of a node through which its daemons keep running. The last is only for those on the node's network.
+/// The node taints that every DaemonSet pod tolerates. The last applies only to pods on the host network.
 const TOLERATED: [(&str, &str); 7] = [
     ("not-ready", "NoExecute"),
     ("unreachable", "NoExecute"),
@@ -27,9 +27,9 @@ const TOLERATED: [(&str, &str); 7] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fit {
     Wanted,
-    /// A taint keeps a new pod away, but one that is there may stay.
+    /// A `NoSchedule` taint keeps a new pod away, but a running one may stay.
     Closed,
-    /// A taint drives the pod away.
+    /// A `NoExecute` taint evicts the pod.
     Tainted,
     Unselected,
     /// There is no such node.
@@ -91,7 +91,7 @@ impl Placement {
         }
     }
 
-    /// Leaves the scheduler one node to choose.
+    /// Sets the pod's node affinity so that the scheduler can only choose `node`, and adds the tolerations.
     pub fn pin(&self, pod: &mut Value, node: &str) {
         let terms = json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]);
         put(pod, "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms", terms);
@@ -114,7 +114,7 @@ pub fn node_of(pod: &Pod) -> String {
     pinned.0.clone()
 }
 
-/// Why no node is wanted.
+/// The message that explains why no node is eligible.
 pub fn explain(fits: impl Iterator<Item = Fit> + Clone) -> String {
     let nodes = fits.filter(|fit| *fit != Fit::Absent);
     match (nodes.clone().count(), nodes.filter(|fit| *fit == Fit::Unselected).count()) {

@@ -32,7 +32,7 @@ impl<'a> NodePods<'a> {
 pub struct Rules<'a> {
     pub strategy: &'a Rollout,
     pub min_ready_seconds: i64,
-    /// That of the newest revision.
+    /// The hash of the newest revision.
     pub hash: &'a str,
     pub now: Timestamp,
 }
@@ -46,9 +46,9 @@ pub struct Plan<'a> {
 /// How many nodes an update may disturb at once.
 enum UpdateLimit {
     OnDelete,
-    /// The old pod goes first.
+    /// The old pod is deleted before the new one is created.
     Unavailable(i64),
-    /// The new pod comes first.
+    /// The new pod is created before the old one is deleted.
     Surge(i64),
 }
 
@@ -73,7 +73,7 @@ impl Rules<'_> {
 
     pub fn plan<'a>(&self, sites: &'a BTreeMap<String, NodePods<'a>>) -> Plan<'a> {
         let pace = self.pace(count(sites.values().filter(|site| site.fit == Fit::Wanted)));
-        // The nodes on which an old pod works well, and how many others are in the middle of a change.
+        // `waiting` lists the nodes whose old pod is available, and `busy` counts the nodes in the middle of an update.
         let (mut plan, mut waiting, mut busy) = (Plan::default(), Vec::new(), 0);
         for (node, site) in sites {
             let may_stay = matches!(site.fit, Fit::Wanted | Fit::Closed);

@@ -9,7 +9,7 @@ use crate::controllers::workload::{Head, View, amount};
 use crate::store::Object;
 
 pub const REVISION: &str = "deployment.kubernetes.io/revision";
-/// The Deployment's size when the set was last resized, without and with its surge.
+/// The Deployment's replica count when the ReplicaSet was last scaled, without and with its surge.
 pub const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
 pub const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
 const FORMER_REVISIONS: &str = "deployment.kubernetes.io/revision-history";
@@ -65,17 +65,17 @@ impl Set {
         self.status.observed_generation >= self.object.meta().generation
     }
 
-    /// The available pods that it is going to keep.
+    /// How many available pods the ReplicaSet is going to keep.
     pub fn available(&self) -> i64 {
         self.status.available_replicas.min(self.replicas)
     }
 
-    /// The pods that it has or is going to have.
+    /// How many pods the ReplicaSet has or is going to have, whichever is more.
     pub fn footprint(&self) -> i64 {
         self.status.replicas.max(self.replicas)
     }
 
-    /// The annotations that it needs as the newest set of a Deployment, whose revision is at least `revision`.
+    /// The annotations that this ReplicaSet lacks to be a Deployment's newest, with a revision of at least `revision`.
     pub fn lacking_annotations(&self, deployment: &Head, revision: i64) -> Vec<(String, String)> {
         let own = &self.metadata.annotations;
         let differing = inherited(deployment).filter(|(key, value)| own.get(*key) != Some(value));
@@ -96,7 +96,7 @@ impl Set {
 }
 
 pub struct Sets {
-    /// The one with the Deployment's template.
+    /// The ReplicaSet with the Deployment's current template.
     pub new: Option<Set>,
     /// The others, oldest first.
     pub old: Vec<Set>,
@@ -110,7 +110,7 @@ impl Sets {
         Self { new, old }
     }
 
-    /// The newest comes last.
+    /// All ReplicaSets, with the newest last.
     pub fn all(&self) -> impl DoubleEndedIterator<Item = &Set> {
         self.old.iter().chain(&self.new)
     }

@@ -1,4 +1,4 @@
-//! The size that each of a Deployment's ReplicaSets should have next.
+//! Computes the next replica count of each of a Deployment's ReplicaSets.
 
 use std::cmp::Reverse;
 
@@ -19,7 +19,7 @@ impl Goal {
         let (surge, unavailable) = match strategy.rolling_update.as_ref().filter(|_| !recreates) {
             None => (0, 0),
             Some(limits) => match (limits.max_surge.ceiling_of(replicas), limits.max_unavailable.floor_of(replicas)) {
-                // Rounding can leave no room to move in.
+                // If both round to zero, the rollout could never make progress.
                 (0, 0) => (0, 1),
                 room => room,
             },
@@ -50,7 +50,7 @@ pub fn roll<'a>(goal: Goal, new: &'a Set, old: &'a [Set]) -> Vec<(&'a Set, i64)>
     if size != new.replicas {
         return vec![(new, size)];
     }
-    // Old pods that are not available yet may become so, and count for as long as the new ones are no better.
+    // Old pods that are not available yet may become so, and count as long as the new pods are not available either.
     let mut spare = old.iter().map(|set| set.replicas).sum::<i64>() + new.available() - goal.fewest();
     let mut sizes: Vec<_> = old.iter().map(|set| (set, set.replicas)).collect();
     for floor in [Set::available, |_: &Set| 0] {
@@ -68,7 +68,7 @@ pub fn is_rescaled(goal: Goal, sets: &Sets) -> bool {
     sets.all().any(|set| set.replicas > 0 && set.desired_replicas().is_some_and(|desired| desired != goal.replicas))
 }
 
-/// Follows a change of size without taking the rollout any further.
+/// Applies a change of the replica count without advancing the rollout.
 pub fn rescale(goal: Goal, sets: &Sets) -> Vec<(&Set, i64)> {
     let active: Vec<_> = sets.all().filter(|set| set.replicas > 0).collect();
     let is_full =
@@ -82,7 +82,7 @@ pub fn rescale(goal: Goal, sets: &Sets) -> Vec<(&Set, i64)> {
     }
 }
 
-/// Each set keeps its share of the whole, and the largest takes up what rounding leaves.
+/// Proportional scaling: each ReplicaSet keeps its share of the total, and the largest takes the rounding remainder.
 fn in_proportion(goal: Goal, mut sets: Vec<&Set>) -> Vec<(&Set, i64)> {
     let total: i64 = sets.iter().map(|set| set.replicas).sum();
     let change = goal.most() - total;

@@ -1,4 +1,4 @@
-//! A Deployment's status, from which `kubectl rollout status` reads progress and its absence.
+//! Computes a Deployment's status, from which `kubectl rollout status` learns whether a rollout progresses or is stuck.
 
 use std::fmt::Display;
 
@@ -19,9 +19,9 @@ const TIMED_OUT: &str = "ProgressDeadlineExceeded";
 const PAUSED: &str = "DeploymentPaused";
 const NO_DEADLINE: i64 = i32::MAX as i64;
 
-/// What the last step was.
+/// What the last reconciliation did.
 pub enum LastStep {
-    /// At most the size was followed.
+    /// The rollout was not advanced. At most, a change of the replica count was applied.
     Held,
     Rolling,
     /// The ReplicaSet of this name was created.

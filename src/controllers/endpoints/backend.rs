@@ -1,4 +1,4 @@
-//! A pod as one of a Service's endpoints.
+//! Converts a pod into an endpoint of a Service.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -68,7 +68,7 @@ impl Backend {
         Self { network: pod.object.memo(Network::read), pod }
     }
 
-    /// The Service's ports, but for those whose target is a name that this pod does not have.
+    /// Resolves the Service's ports for this pod. A port whose named target the pod does not have is left out.
     pub fn ports(&self, service: &ServiceSpec) -> Vec<Port> {
         let resolve = |port: &ServicePort| {
             let number = match &port.target_port {

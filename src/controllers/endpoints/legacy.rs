@@ -1,4 +1,4 @@
-//! A Service's Endpoints object, which says less than its slices and holds only the first address family.
+//! Maintains a Service's Endpoints object, which has less detail than its slices and only the first address family.
 
 use k8s_openapi::api::core::v1::{EndpointAddress, EndpointPort, EndpointSubset, Endpoints, ServiceSpec};
 use k8s_openapi::api::discovery::v1::Endpoint;
@@ -46,7 +46,7 @@ pub async fn reconcile(work: &Work, spec: &ServiceSpec, mut labels: Labels, grou
     Ok(())
 }
 
-/// Also says whether addresses had to be left out. Those that are not ready are the first to go.
+/// Builds the subsets, and says whether addresses had to be left out. Addresses that are not ready are left out first.
 fn subsets(spec: &ServiceSpec, groups: &Groups, capacity: usize) -> (Vec<EndpointSubset>, bool) {
     let needs_no_ports = spec.ports.items().is_empty() && spec.cluster_ip.text() == "None";
     let family = families(spec).first().copied();

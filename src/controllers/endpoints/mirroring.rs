@@ -1,4 +1,4 @@
-//! Slices for the Endpoints that people write for a Service with no selector.
+//! Mirrors the user-written Endpoints of a Service with no selector into EndpointSlices.
 
 use k8s_openapi::api::core::v1::{EndpointAddress, EndpointPort, EndpointSubset, Endpoints};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions};

@@ -67,7 +67,7 @@ impl Content {
     }
 }
 
-/// The slices of one manager.
+/// Reconciles the EndpointSlices that have one `managed-by` label.
 pub struct Slices {
     pub manager: &'static str,
     pub capacity: usize,
@@ -110,7 +110,7 @@ impl Slices {
     }
 }
 
-/// What each existing slice should hold, or nothing if it should go, and the slices to add.
+/// Returns the new content of each existing slice, or `None` if it should be deleted, and the slices to create.
 fn arrange(existing: &[Content], groups: Groups, capacity: usize) -> (Vec<Option<Content>>, Vec<Content>) {
     let identity =
         |endpoint: &Endpoint| (endpoint.addresses.clone(), endpoint.target_ref.as_ref().map(|pod| pod.uid.clone()));
@@ -142,7 +142,7 @@ fn arrange(existing: &[Content], groups: Groups, capacity: usize) -> (Vec<Option
             homeless.push(Content { group: group.clone(), endpoints: rest.by_ref().take(capacity).collect() });
         }
     }
-    // A slice that would go is used again, where its address type, which cannot change, allows.
+    // A slice that would be deleted is reused if its address type, which is immutable, matches.
     let mut added = Vec::new();
     for content in homeless {
         match kept.iter_mut().zip(existing).find(|(new, old)| new.is_none() && old.group.family == content.group.family)

@@ -1,5 +1,5 @@
-//! Garbage collection across aggregated APIs. Nothing tells of changes there, so their objects are listed from time to
-//! time, and whenever an owner waits for its dependents.
+//! Garbage collection across aggregated APIs. Their changes produce no events here, so their objects are listed
+//! periodically, and whenever an owner waits for its dependents.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,14 +24,14 @@ pub const WHILE_DEPENDENTS_REMAIN: Duration = Duration::from_secs(2);
 /// Does for the objects of aggregated APIs what [`super::GarbageCollector`] does for the tenant's own.
 pub struct AggregatedGarbage;
 
-/// The one key of a tenant.
+/// The single queue key that this controller has for each tenant.
 fn everything() -> Key {
     Key::new(API_SERVICES, "", "")
 }
 
 impl Controller for AggregatedGarbage {
     const NAME: &'static str = "aggregated-garbage";
-    /// A server that hangs holds a worker for seconds.
+    /// There are many workers, because an API server that hangs blocks one for seconds.
     const WORKERS: (usize, usize) = (256, 1);
 
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
@@ -77,7 +77,7 @@ impl Reconciliation<'_> {
         AggregatedApis::of(self.cluster).0.iter().any(|remote| remote.group() == group)
     }
 
-    /// As [`Reconciliation::standing`], also for an owner that an aggregated API has.
+    /// Like [`Reconciliation::owner_state`], but also finds an owner that an aggregated API serves.
     pub(super) async fn standing_anywhere(&self, namespace: &str, owner: &Owner) -> OwnerState {
         let (all, (group, _)) = (Collections::of(self.cluster), split_api_version(&owner.api_version));
         let Some(collection) = all.available.iter().find(|own| own.holds(group, &owner.kind)) else {
@@ -116,7 +116,7 @@ impl Reconciliation<'_> {
         collection.set_metadata(self.cluster, member, "ownerReferences", json!(kept)).await
     }
 
-    /// Releases or deletes an owner's dependents in aggregated APIs, and returns whether it must wait for any.
+    /// Orphans or deletes an owner's dependents in aggregated APIs, and returns whether the owner must wait for any.
     pub(super) async fn see_to_members(
         &self,
         owner: &Meta,
@@ -124,7 +124,7 @@ impl Reconciliation<'_> {
         departure: DeletionFinalizer,
     ) -> Result<bool> {
         let all = Collections::of(self.cluster);
-        // A dependent that was not released would be deleted once its API is back.
+        // A dependent that was not orphaned would be deleted once its API is available again.
         let mut must_wait = departure == DeletionFinalizer::Orphan && !all.unavailable.is_empty();
         for collection in all.available.iter().filter(|own| own.namespaced || namespace.is_empty()) {
             let members = collection.list(self.cluster, namespace).await?;

@@ -1,4 +1,4 @@
-//! What becomes of an object, given how its owners stand.
+//! Decides from the state of an object's owners whether to keep it, delete it, or remove some owner references.
 
 pub use crate::cluster::dependents::{DeletionFinalizer, FOREGROUND, ORPHAN};
 use crate::kinds::Propagation;
@@ -15,7 +15,7 @@ pub enum OwnerState {
 }
 
 impl OwnerState {
-    /// Of an owner that exists.
+    /// The state of an owner that exists.
     pub fn of(owner: &Meta) -> Self {
         if DeletionFinalizer::of(owner) == Some(DeletionFinalizer::Foreground) { Self::Waiting } else { Self::Present }
     }
@@ -24,13 +24,13 @@ impl OwnerState {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict<'a> {
     Keep,
-    /// It stays, without the references to these UIDs.
+    /// Keep the object, but remove its owner references to these UIDs.
     Forget(Vec<&'a str>),
     Delete(Propagation),
 }
 
 impl<'a> Verdict<'a> {
-    /// `owners` are UIDs.
+    /// `owners` has the UID and the state of each owner.
     pub fn of(meta: &Meta, owners: &[(&'a str, OwnerState)], has_dependents: bool) -> Self {
         let is_lost = |standing: &OwnerState| matches!(standing, OwnerState::Waiting | OwnerState::Absent);
         let lost: Vec<_> = owners.iter().filter(|(_, standing)| is_lost(standing)).map(|(uid, _)| *uid).collect();

@@ -12,7 +12,7 @@ use crate::kinds::Propagation;
 use crate::status::{Optional, Result};
 use crate::store::{Event, Object};
 
-/// Takes the finalizer from pods that no Job is going to count.
+/// Removes the tracking finalizer from pods that no Job is going to count.
 pub struct StrayPods;
 
 impl Workload for StrayPods {
@@ -66,7 +66,7 @@ impl Workload for FinishedJobs {
         if expires.is_none_or(|expires| expires > work.now) {
             return Ok(next_at(expires));
         }
-        // Its time to live may be being extended.
+        // The precondition guards against a concurrent write that extends the TTL.
         let preconditions = Preconditions { uid: None, resource_version: Some(job.revision().to_string()) };
         let options = DeleteOptions { preconditions, propagation: Some(Propagation::Foreground), grace_seconds: None };
         system_client(&work.cluster).delete(job.key(), &options).await.optional()?;

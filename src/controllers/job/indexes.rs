@@ -5,12 +5,12 @@ use std::ops::RangeInclusive;
 
 use crate::kinds::workload::job::indexes;
 
-/// Rising ranges with gaps between them.
+/// Sorted ranges that neither overlap nor touch.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Indexes(Vec<RangeInclusive<i32>>);
 
 impl Indexes {
-    /// Leaves out what a Job that has been scaled down no longer has.
+    /// Parses a set, leaving out the indexes that a scaled-down Job no longer has.
     pub fn parse(text: &str, completions: i32) -> Self {
         let mut set = Self::default();
         for range in indexes::parse(text, i32::MAX).unwrap_or_default() {

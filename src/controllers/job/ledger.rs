@@ -19,8 +19,8 @@ pub struct Ledger<'a> {
     pub settled: Vec<&'a Run>,
     pub completed: Indexes,
     pub failed: Indexes,
-    /// For each index that has a limit of its own and is to be tried again, its last pod. That one stays uncounted, and
-    /// so in the store, until the next has taken over its count of failures.
+    /// With `backoffLimitPerIndex`, the last pod of each index that is to be retried. That pod stays uncounted, and so
+    /// stays in the store, until its replacement has taken over its failure count.
     pub last_tries: HashMap<i32, &'a Run>,
     /// More pods have ended than one status can list.
     pub is_behind: bool,
@@ -150,7 +150,7 @@ impl<'a> Ledger<'a> {
             } else if run.has_failed(spec) {
                 (run.failure_action(spec) != FailureAction::Ignore).then_some(&mut *failed)
             } else if verdict.is_some() || is_deleting {
-                // The pods that a Job's failure cuts short have failed with it.
+                // Pods that are stopped because the Job failed count as failed.
                 (verdict == Some(true)).then_some(&mut *failed)
             } else {
                 continue;
@@ -165,7 +165,7 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// A Job has ended when its verdict is in and its last pod has stopped.
+    /// Adds the `Complete` or `Failed` condition once the outcome is decided and the last pod has stopped.
     fn finish(&mut self, now: Timestamp) {
         let status = &mut self.status;
         let Some(verdict) = status.verdict().filter(|_| status.active + status.terminating == 0).cloned() else {

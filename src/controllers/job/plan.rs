@@ -1,4 +1,4 @@
-//! Which of a Job's pods to start or to stop.
+//! Decides which of a Job's pods to start or to stop.
 
 use std::collections::HashSet;
 
@@ -24,7 +24,7 @@ pub struct Start {
 pub struct Plan<'a> {
     pub start: Vec<Start>,
     pub stop: Vec<&'a Run>,
-    /// When a delay after a failure ends.
+    /// When the backoff after a failure ends.
     pub retry: Option<Timestamp>,
 }
 
@@ -34,7 +34,7 @@ pub fn plan<'a>(spec: &Spec, ledger: &Ledger, runs: &'a [Run], now: Timestamp) -
     let wanted = match spec.completions {
         _ if spec.suspend || ledger.status.verdict().is_some() => 0,
         Some(completions) => i64::from(completions) - ledger.successes() - ledger.failed.count(),
-        // With no count of completions, the first success means that there is no more work to hand out.
+        // Without `completions`, the first success means that no more pods are started.
         None if ledger.successes() > 0 => count(&active),
         None => spec.parallelism,
     };
@@ -48,7 +48,7 @@ pub fn plan<'a>(spec: &Spec, ledger: &Ledger, runs: &'a [Run], now: Timestamp) -
     }
     stop.extend(active.drain(amount(wanted).min(active.len())..));
     if let Some(verdict) = ledger.status.verdict() {
-        // Those that fail with the Job are listed before they are stopped.
+        // Pods that fail with the Job must be listed in its status before they are stopped.
         let settled: HashSet<_> = ledger.settled.iter().map(|run| run.pod.name()).collect();
         stop.retain(|run| {
             verdict.kind != super::spec::FAILING || !run.is_tracked() || settled.contains(run.pod.name())
@@ -86,13 +86,13 @@ fn delayed(last: Timestamp, failures: i64) -> Timestamp {
 /// Each failure since the last success doubles the wait for the next pod.
 fn delay(spec: &Spec, runs: &[Run]) -> Option<Timestamp> {
     let success = runs.iter().filter(|run| run.has_succeeded()).map(|run| run.ended).max();
-    // A pod that the Job stopped itself is one that is being deleted without having been counted.
+    // A pod that is being deleted and has no tracking finalizer may have been stopped by the Job, so it does not count.
     let failed = |run: &&Run| run.has_failed(spec) && (run.is_tracked() || !run.pod.is_deleting());
     let ends = runs.iter().filter(failed).map(|run| run.ended).filter(|ended| Some(*ended) > success);
     Some(delayed(ends.clone().max()?, count(ends))).filter(|_| spec.backoff_limit_per_index.is_none())
 }
 
-/// The next pod of an index, and when it is due.
+/// The next pod of an index, and the earliest time at which it may start.
 fn next_try(spec: &Spec, index: i32, last: Option<&Run>) -> (Start, Option<Timestamp>) {
     let Some(last) = last else { return (Start { index: Some(index), ..Start::default() }, None) };
     let is_ignored = last.failure_action(spec) == FailureAction::Ignore;

@@ -1,4 +1,4 @@
-//! One pod of a Job: its index, how it ended, and what the failure policy makes of that.
+//! One pod of a Job: its index, how it terminated, and the action that the pod failure policy takes for it.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::kinds::optional::OptionalList;
 use crate::store::Object;
 
 pub const INDEX: &str = "batch.kubernetes.io/job-completion-index";
-/// How often the pod's index had failed before it.
+/// How often the pod's index had failed before this pod.
 pub const FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
 pub const IGNORED_FAILURES: &str = "batch.kubernetes.io/job-index-ignored-failure-count";
 
@@ -24,13 +24,13 @@ pub struct Details {
     pub failures: i64,
     pub ignored_failures: i64,
     pub restarts: i64,
-    /// As near as the pod tells.
+    /// When the pod terminated, as nearly as its status tells.
     pub ended: Timestamp,
-    /// Deleted with no time to stop, as one on no node is: nothing is going to report its end.
+    /// The pod was deleted with no grace period, as an unscheduled pod is, so no kubelet will report its termination.
     is_abandoned: bool,
     /// Each container that exited with an error.
     exits: Vec<(String, i32)>,
-    /// Types and statuses, kept only once the pod is of no more use.
+    /// The type and status of each condition. They are kept only for a pod that has failed or is being deleted.
     conditions: Vec<(String, String)>,
 }
 
@@ -75,7 +75,7 @@ impl Deref for Run {
     }
 }
 
-/// What a pod's failure means.
+/// The action that the pod failure policy takes for a failed pod.
 #[derive(Debug, PartialEq)]
 pub enum FailureAction {
     Count,
@@ -106,12 +106,12 @@ impl Run {
         !(self.pod.is_active() || self.has_succeeded() || is_awaited)
     }
 
-    /// Its index, if the Job still has it.
+    /// The pod's completion index, if it is within the Job's `completions`.
     pub fn index_in(&self, spec: &Spec) -> Option<i32> {
         self.index.filter(|index| spec.is_indexed() && Some(*index) < spec.completions)
     }
 
-    /// The first rule that matches decides.
+    /// Applies the pod failure policy. The first rule that matches decides.
     pub fn failure_action(&self, spec: &Spec) -> FailureAction {
         let matched = spec.pod_failure_policy.rules.iter().enumerate().find_map(|(at, rule)| {
             let cause = self.cause(rule)?;

@@ -1,4 +1,4 @@
-//! Views of a Job.
+//! Typed views of a Job's spec and status.
 
 use std::sync::Arc;
 
@@ -39,7 +39,7 @@ impl Spec {
         self.completion_mode == "Indexed"
     }
 
-    /// Whether a pod that is being deleted keeps its place until it has ended.
+    /// Whether a terminating pod is replaced only once it has fully terminated.
     pub fn awaits_ends(&self) -> bool {
         self.pod_replacement_policy == "Failed"
     }
@@ -74,13 +74,13 @@ pub struct Uncounted {
 }
 
 impl Status {
-    /// How the Job is going to end, once that is certain.
+    /// The `FailureTarget` or `SuccessCriteriaMet` condition, once the Job's outcome is decided.
     pub fn verdict(&self) -> Option<&Condition> {
         self.conditions.holding(FAILING).or(self.conditions.holding(SUCCEEDING))
     }
 }
 
-/// What others need to know of a Job.
+/// The facts about a Job that other controllers need.
 pub struct Progress {
     pub started: Option<Timestamp>,
     pub end: Option<End>,

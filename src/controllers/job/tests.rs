@@ -1,7 +1,7 @@
 use super::*;
 use crate::controllers::workload::time::second;
 
-/// One look at a Job, at second 100: what it decides, in a few words.
+/// Reconciles a Job once, at second 100, and summarizes the decisions.
 fn look(spec: &Value, status: &Value, pods: &str) -> String {
     let mut whole = json!({"parallelism": 2, "completions": 3, "backoffLimit": 2});
     whole.as_object_mut().unwrap().extend(spec.as_object().unwrap().clone());

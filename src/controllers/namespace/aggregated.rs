@@ -1,4 +1,4 @@
-//! Empties a namespace in the tenant's aggregated APIs. Nothing tells of changes there, so this is repeated.
+//! Empties a namespace in the tenant's aggregated APIs. Their changes produce no events here, so this is polled.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::status::Result;
 
 const DELETIONS_AT_ONCE: usize = 8;
 
-/// Adds what is left to `progress`, and returns whether anything is.
+/// Deletes the namespace's objects, adds those that remain to `progress`, and returns whether any may remain.
 pub async fn empty(cluster: &Arc<Cluster>, namespace: &str, progress: &mut Progress) -> bool {
     let Collections { available, unavailable } = Collections::of(cluster);
     let mut is_held = !unavailable.is_empty();

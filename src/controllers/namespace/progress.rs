@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 use crate::status::Status;
 use crate::store::Object;
 
-/// More would only make the namespace large.
+/// Listing more failures would only make the Namespace object large.
 const MOST_FAILURES_SHOWN: usize = 10;
 
 #[derive(Default)]
 pub struct Progress {
     /// Kubernetes counts nothing until the pods are gone.
     pub waits_for_pods: bool,
-    /// The aggregated group versions that may hold objects, and cannot be asked.
+    /// The aggregated group versions that may have objects but are unavailable.
     undiscovered: Vec<String>,
     /// Objects by `plural.group`.
     resources: BTreeMap<String, usize>,
@@ -40,7 +40,8 @@ impl Progress {
 
     pub fn note_failure(&mut self, resource: String, failure: &Status) {
         let shown = self.failures.entry(resource).or_insert_with(|| failure.message.clone());
-        // The least, so that the condition is the same in whatever order the deletions end.
+        // Keeps the message that sorts first, so that the condition does not depend on the order in which deletions
+        // end.
         *shown = failure.message.clone().min(std::mem::take(shown));
     }
 
@@ -59,7 +60,7 @@ impl Progress {
         !self.waits_for_pods && self.resources.is_empty() && self.failures.is_empty() && self.undiscovered.is_empty()
     }
 
-    /// The words are kube-controller-manager's to the letter, or the two would keep correcting each other.
+    /// The messages match kube-controller-manager's exactly. Otherwise the two would keep overwriting each other.
     pub fn conditions(&self) -> [Value; 5] {
         let tally = |opening: &str, counts: &BTreeMap<String, usize>, link: &str| {
             let mut parts: Vec<_> =
@@ -109,7 +110,7 @@ impl Progress {
     }
 }
 
-/// `well` and `trouble` are each a reason and a message.
+/// `healthy` and `problem` are each a reason and a message.
 fn condition(name: &str, well: [&str; 2], trouble: Option<(&str, String)>) -> Value {
     let (status, [reason, message]) = match &trouble {
         Some((reason, message)) => ("True", [*reason, message.as_str()]),

@@ -8,7 +8,7 @@ use crate::controllers::workload::pod::Pod;
 use crate::controllers::workload::time::{after, doubled};
 use crate::controllers::workload::{MOST_WRITES, amount, count};
 
-/// How often a set may lose all of its pods within [`RECENT_SECONDS`] before it has to wait between rounds.
+/// How often a ReplicaSet may lose all of its pods within [`RECENT_SECONDS`] before it backs off.
 const FREE_ROUNDS: i64 = 3;
 const RECENT_SECONDS: i64 = 3600;
 const LONGEST_WAIT_SECONDS: i64 = 300;
@@ -20,7 +20,7 @@ pub enum Step<'a> {
     Wait(Timestamp),
 }
 
-/// `relatives` are the pods from which this set's should be kept apart.
+/// `relatives` are the pods of sibling ReplicaSets. Scaling down prefers the nodes that have the most of them.
 pub fn step(replicas: i64, pods: &[Pod], relatives: impl FnOnce() -> Vec<Pod>, now: Timestamp) -> Step<'_> {
     let mut active: Vec<_> = pods.iter().filter(|pod| pod.is_active()).collect();
     match replicas - count(&active) {
@@ -38,8 +38,8 @@ pub fn step(replicas: i64, pods: &[Pod], relatives: impl FnOnce() -> Vec<Pod>, n
     }
 }
 
-/// Pods that end are kept, and nothing limits a controller's rate. So a template that nodes reject would otherwise fill
-/// the store in moments.
+/// The end of the backoff, if there is one. Terminated pods are kept and controllers have no rate limit, so a template
+/// that nodes reject would otherwise fill the store in moments.
 fn pause(replicas: i64, pods: &[Pod], now: Timestamp) -> Option<Timestamp> {
     let ended = pods.iter().filter(|pod| pod.has_ended() && after(pod.created, RECENT_SECONDS) > now);
     let rounds = count(ended.clone()) / replicas.max(1) - FREE_ROUNDS;

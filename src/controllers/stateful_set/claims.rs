@@ -27,7 +27,7 @@ pub struct Retention {
     when_scaled: RetentionPolicy,
 }
 
-/// With what a claim is deleted.
+/// The object that owns a claim, so that the claim is deleted with it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum ClaimOwner {
     Set,
@@ -45,14 +45,14 @@ impl Retention {
 }
 
 impl Spec {
-    /// Each template, with the name of a pod's claim from it.
+    /// Each claim template, with the name of the claim that it gives this pod.
     fn claims<'a>(&'a self, pod: &'a str) -> impl Iterator<Item = (&'a Value, String)> {
         self.volume_claim_templates.iter().map(move |claim| (claim, format!("{}-{pod}", text(claim, "metadata.name"))))
     }
 }
 
 impl StatefulSet<'_> {
-    /// A claim takes the place of a volume of the same name.
+    /// Adds a volume for each claim to the pod. It replaces a volume of the same name.
     pub(super) fn mount_claims(&self, pod: &mut Value, name: &str) {
         let volume = |(template, claim): (&Value, String)| json!({"name": text(template, "metadata.name"), "persistentVolumeClaim": {"claimName": claim}});
         let mut volumes: Vec<_> = self.spec.claims(name).map(volume).collect();
@@ -69,7 +69,7 @@ impl StatefulSet<'_> {
         let claims: Vec<_> = self.spec.claims(pod).collect();
         for (template, name) in claims {
             if let Some(existing) = work.get(CLAIMS, &name) {
-                // One that an earlier pod of this name owns is about to be collected.
+                // A claim that an earlier pod of this name owns is about to be garbage-collected.
                 let is_doomed = POD.controller_of(&existing).is_some_and(|owner| owner.name() == pod)
                     && work.get(POD.resource, pod).is_none();
                 if is_doomed || existing.meta().is_deleting() {
@@ -99,7 +99,8 @@ impl StatefulSet<'_> {
         Ok(())
     }
 
-    /// Gives the claims of the pods that exist the owner that the policy asks for, and a waiting pod those that it lacks.
+    /// Gives the claims of existing pods the owner that the retention policy asks for, and creates the missing claims
+    /// of pending pods.
     pub(super) async fn tend_claims(&self) -> Result<()> {
         let (mut transfers, mut lacking) = (Vec::new(), Vec::new());
         for (ordinal, pod) in &self.pods {

@@ -1,4 +1,4 @@
-//! Which of a StatefulSet's pods to create or delete next.
+//! Decides which of a StatefulSet's pods to create or delete next.
 
 use std::collections::BTreeMap;
 
@@ -48,7 +48,7 @@ impl<'a> Observed<'a> {
                 Some(pod) => return only(self.is_spent(pod).then_some(pod)),
             }
         }
-        // The last pod may go if it is sound, or if it alone is not.
+        // The last surplus pod may be deleted if it is healthy, or if it is the only unhealthy one.
         let mut surplus = self.surplus();
         match surplus.next_back() {
             Some(last) => only((self.is_sound(last) || surplus.all(|pod| self.is_sound(pod))).then_some(last)),
@@ -69,7 +69,7 @@ impl<'a> Observed<'a> {
         self.pods.iter().filter(move |(ordinal, _)| !wanted.contains(ordinal)).map(|(_, pod)| *pod)
     }
 
-    /// The highest pod of another revision, once all above it are sound.
+    /// The pod with the highest ordinal that has an old revision, once all pods above it are healthy.
     fn outdated(&self) -> Option<&'a Pod> {
         for ordinal in (self.spec.partition()?..self.spec.ordinals().end).rev() {
             let pod = *self.pods.get(&ordinal).filter(|pod| pod.is_active())?;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// It has the fields of every kind's conditions, so those that others wrote are kept whole.
+/// A status condition. It has the fields of every kind's conditions, so those that others wrote are preserved.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
@@ -49,7 +49,7 @@ impl Conditions {
         self.get(kind).filter(|condition| condition.status == "True")
     }
 
-    /// Adds a condition or replaces that of its type. The time of transition moves only when the status does.
+    /// Adds a condition, or replaces the one of the same type. `lastTransitionTime` changes only when the status does.
     pub fn set(&mut self, mut condition: Condition) {
         let Some(own) = self.0.iter_mut().find(|own| own.kind == condition.kind) else { return self.0.push(condition) };
         if own.status == condition.status {

@@ -20,7 +20,7 @@ pub const REVISION_LABEL: &str = "controller-revision-hash";
 #[serde(default)]
 struct Stored {
     revision: i64,
-    /// A patch of the owner, which `kubectl rollout undo` sends as it is.
+    /// A patch for the owner, which `kubectl rollout undo` sends unchanged.
     data: Value,
 }
 
@@ -54,7 +54,7 @@ pub struct History {
 }
 
 impl History {
-    /// Finds the owner's revisions, and sees to it that the last of them is that of `template`.
+    /// Claims the owner's revisions, and ensures that the newest of them is the one for `template`.
     pub async fn record(work: &Work, template: &Value, hash_label: &str, mut collisions: i64) -> Result<Self> {
         let mut earlier: Vec<_> = work.claim(REVISIONS, &|_| true).await?.into_iter().map(Revision::new).collect();
         earlier.sort_by_key(|revision| revision.number);
@@ -84,8 +84,8 @@ impl History {
         Ok(Self { latest: Revision::new(latest), earlier, collisions })
     }
 
-    /// Deletes the oldest revisions beyond `limit`, not counting those that pods have or that are named in `kept`.
-    /// `label` gives what a revision's pods are labelled with.
+    /// Deletes the oldest revisions beyond `limit`, not counting those that pods use or that `kept` names. `label`
+    /// gives the label value of a revision's pods.
     pub async fn trim(
         &self,
         work: &Work,

@@ -53,13 +53,13 @@ impl Kind {
         })
     }
 
-    /// The object of this kind that a member names as its controller.
+    /// The key of the object of this kind that controls `member`.
     pub fn controller_of(self, member: &Object) -> Option<Key> {
         let owner = member.meta().controller().filter(|owner| owner.kind == self.name)?;
         (owner.api_version == self.api_version).then(|| Key::new(self.resource, member.namespace(), &owner.name))
     }
 
-    /// Wakes the controller that a member has or had.
+    /// Wakes the current and the previous controller of the event's object.
     pub fn wake_controller(self, event: &Event, wake: Wake) {
         let [old, new] = [&event.old, &event.new].map(|member| self.controller_of(member.as_ref()?));
         old.filter(|old| Some(old) != new.as_ref()).into_iter().chain(new).for_each(wake);
@@ -76,7 +76,7 @@ impl Kind {
         }
     }
 
-    /// Wakes the objects of this kind that select what has changed, or did so before.
+    /// Wakes the objects of this kind whose selector matches the event's object, before or after the change.
     pub fn wake_selectors(self, cluster: &Cluster, event: &Event, wake: Wake) {
         for object in cluster.store.peek_all(self.resource, event.key.namespace()) {
             let selection = Selection::of(&object);
@@ -127,7 +127,8 @@ impl Work {
         objects
     }
 
-    /// [`Self::members`], after adopting the `eligible` orphans that it selects and releasing what it no longer does.
+    /// Adopts the `eligible` orphans that the selector matches, releases the objects that it no longer matches, and
+    /// returns the [`Self::members`].
     pub async fn claim(
         &self,
         resource: &str,
@@ -148,7 +149,7 @@ impl Work {
         }
         let is_all = transfers.len() <= MOST_WRITES;
         self.batch(transfers).await?;
-        // To go on with some orphans left out would make duplicates of them.
+        // Continuing with some orphans not adopted would create duplicates of them.
         match is_all && !self.is_overtaken() {
             true => Ok(self.members(resource)),
             false => Err(Status::unavailable("there is more to adopt or release")),

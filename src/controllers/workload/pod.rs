@@ -14,11 +14,11 @@ use super::{Kind, PODS, View};
 use crate::store::Object;
 
 pub const POD: Kind = Kind { resource: PODS, api_version: "v1", name: "Pod" };
-/// A pod that has ended is replaced in its place no sooner than this after its creation, so that one that a node
-/// rejects at once does not come and go at full speed.
+/// A terminated pod is replaced no sooner than this after its creation, so that a pod that a node rejects at once does
+/// not cause a hot loop.
 const SHORTEST_LIFE_SECONDS: i64 = 2;
 
-/// In the order of their worth.
+/// A pod's phase. The variants are in the order in which pods are deleted on scale-down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub enum Phase {
     Failed,
@@ -36,7 +36,7 @@ pub struct Summary {
     pub node: CompactString,
     pub created: Timestamp,
     pub ready_since: Option<Timestamp>,
-    /// Of the container that has had the most.
+    /// The highest restart count among the containers.
     restarts: i64,
     deletion_cost: i64,
 }
@@ -118,7 +118,7 @@ impl Pod {
         self.ready_since.is_some()
     }
 
-    /// When it will have been ready for long enough, if that is still to come.
+    /// When the pod will have been ready for `min_ready_seconds`, if that is in the future.
     pub fn matures(&self, min_ready_seconds: i64, now: Timestamp) -> Option<Timestamp> {
         Some(after(self.ready_since?, min_ready_seconds)).filter(|moment| min_ready_seconds > 0 && *moment > now)
     }
@@ -127,12 +127,12 @@ impl Pod {
         self.is_ready() && self.matures(min_ready_seconds, now).is_none()
     }
 
-    /// When a pod that has ended may give way to another, if that is still to come.
+    /// When a terminated pod may be replaced, if that is in the future.
     pub fn rests_until(&self, now: Timestamp) -> Option<Timestamp> {
         Some(after(self.created, SHORTEST_LIFE_SECONDS)).filter(|moment| self.has_ended() && *moment > now)
     }
 
-    /// Orders pods so that the one least missed comes first. `neighbours` counts its like on the same node.
+    /// A sort key that puts the best pod to delete first. `neighbours` counts the related pods on the same node.
     pub fn worth(&self, neighbours: usize, now: Timestamp) -> impl Ord + use<> {
         // Ages count only by their order of magnitude, so that restarts can decide between pods of about one age.
         let age = |since: Timestamp| now.duration_since(since).as_nanos().checked_ilog2();

@@ -13,13 +13,13 @@ use crate::unstructured::{self, put};
 pub struct Scalable {
     pub object: Arc<Object>,
     pub replicas: i64,
-    /// As text. Empty if it has none.
+    /// The label selector as text, or empty if there is none.
     pub selector: String,
     resource: Arc<Resource>,
 }
 
 impl Scalable {
-    /// Looks in the namespace of `work`.
+    /// Finds an object in the namespace of `work`.
     pub fn find(work: &Work, api_version: &str, kind: &str, name: &str) -> Result<Self> {
         let catalog = work.cluster.catalog();
         let resource = catalog.of_kind(api_version, kind).and_then(|any_version| catalog.stored(&any_version.storage));

@@ -1,18 +1,18 @@
-//! Templates: their identity, and the objects that are made from them.
+//! Hashes templates, and builds objects from them.
 
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use crate::unstructured::{self, copy, put};
 
-/// The label by which a Deployment tells its ReplicaSets' pods apart. It is no part of a template's identity.
+/// The label by which a Deployment tells its ReplicaSets' pods apart. A template's digest leaves it out.
 pub const HASH_LABEL: &str = "pod-template-hash";
 /// With no vowels, a hash spells nothing.
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const HASH_LENGTH: usize = 10;
 const MAX_NAME_BYTES: usize = 253;
 
-/// Equal for equal templates.
+/// A digest of a template, which is equal for equal templates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Identity(u128);
 
@@ -30,7 +30,7 @@ impl Identity {
         Self(number(template.to_string().as_bytes()))
     }
 
-    /// What names and labels carry. This is a stored format: it must never change.
+    /// The hash that appears in names and labels. This is a stored format: it must never change.
     pub fn hash(self, collisions: i64) -> String {
         let mut rest = number(format!("{:032x}/{collisions}", self.0).as_bytes());
         let letter = |_| {

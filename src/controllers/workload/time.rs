@@ -1,4 +1,4 @@
-//! Times as objects hold them, with sums that cannot overflow.
+//! Timestamp arithmetic that cannot overflow.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ pub fn after(time: Timestamp, seconds: i64) -> Timestamp {
     time.checked_add(SignedDuration::from_secs(seconds)).unwrap_or(limit)
 }
 
-/// Without the fraction of a second.
+/// Truncates a time to whole seconds.
 pub fn whole(time: Timestamp) -> Timestamp {
     Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
@@ -21,7 +21,7 @@ pub fn doubled(first: i64, times: i64, most: i64) -> i64 {
     (first << times.clamp(0, 20)).min(most)
 }
 
-/// Comes back at the first of some moments.
+/// Requeues the key at the earliest of some times.
 pub fn next_at(moments: impl IntoIterator<Item = Timestamp>) -> Next {
     let wait = |moment: Timestamp| Duration::try_from(moment.duration_since(Timestamp::now())).unwrap_or_default();
     moments.into_iter().min().map_or(Next::Never, |moment| Next::After(wait(moment)))

@@ -18,7 +18,7 @@ use crate::status::{Optional, Result};
 use crate::store::{Key, Object};
 use crate::unstructured;
 
-/// The most writes of one sort in one look. Their events bring the controller back for the rest, after others' turns.
+/// The most writes of one sort in one reconciliation. Their events requeue the object, behind other work, for the rest.
 pub const MOST_WRITES: usize = 512;
 const LARGEST_BATCH: usize = 128;
 
@@ -26,13 +26,13 @@ pub struct Work {
     pub cluster: Arc<Cluster>,
     pub object: Arc<Object>,
     pub kind: Kind,
-    /// To the second, as objects hold times.
+    /// The current time in whole seconds, which is the precision of times in objects.
     pub now: Timestamp,
     component: &'static str,
     client: Client,
 }
 
-/// What a batch of writes does, for the reasons of its Events.
+/// What a batch of writes does, which decides the reasons of its Events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Create,
@@ -92,7 +92,7 @@ impl Work {
         self.kind.reference(&self.object)
     }
 
-    /// Whether the object has been deleted or respecified since this look began.
+    /// Whether the object has been deleted, or its spec changed, since this reconciliation began.
     pub fn is_overtaken(&self) -> bool {
         let newest = self.cluster.store.peek(self.object.key());
         newest.is_none_or(|newest| newest.uid() != self.object.uid() || newest.meta().generation != self.generation())
@@ -114,7 +114,7 @@ impl Work {
         self.create(resource, object)
     }
 
-    /// Changes the newest revision of an object. Gives nothing if it is gone.
+    /// Updates the newest revision of an object. Returns `None` if it is gone.
     pub fn update<'a>(
         &'a self,
         object: &'a Object,
@@ -128,7 +128,7 @@ impl Work {
         Box::pin(async move { Ok(self.client.update(object, subresource, change).await.optional()?.flatten()) })
     }
 
-    /// As [`Self::update`], but a conflict if the object has changed since it was read.
+    /// Like [`Self::update`], but fails with a conflict if the object has changed since it was read.
     pub async fn revise(
         &self,
         object: &Object,
@@ -156,8 +156,8 @@ impl Work {
         Ok(())
     }
 
-    /// Runs writes in batches that double, so that they share the log's syncs, and yet a refusal that would meet them
-    /// all costs only one. It stops at a failure, or once this look is out of date.
+    /// Runs writes in batches that double in size. They share the log's syncs, yet an error that would hit them all
+    /// costs only one write. It stops at a failure, or once this reconciliation is stale.
     async fn slow_start<T>(&self, writes: Vec<impl Future<Output = Result<T>>>) -> (Vec<T>, Result<()>) {
         let (mut writes, mut done, mut outcome) = (writes.into_iter().take(MOST_WRITES), Vec::new(), Ok(()));
         while writes.len() > 0 && outcome.is_ok() && (done.is_empty() || !self.is_overtaken()) {
@@ -173,7 +173,7 @@ impl Work {
         self.slow_start(writes).await.1
     }
 
-    /// As [`Self::batch`], with Events: the message that each write gives, and `preface` before a failure's.
+    /// Like [`Self::batch`], but records Events: the message that each write returns, and a failure's after `preface`.
     pub async fn perform(
         &self,
         action: Action,

@@ -18,14 +18,14 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_LINKS: usize = 40;
 
 pub struct File {
-    /// As the user named it.
+    /// The path as the user gave it.
     named: PathBuf,
-    /// With links followed, so that they stay links.
+    /// The path with symbolic links resolved, so that saving does not replace a link.
     pub path: PathBuf,
     original: Vec<u8>,
     before: Value,
     value: Value,
-    /// The original with the same changes made line by line, for as long as its layout allows that.
+    /// The original text with the same changes made line by line. It is absent if the layout does not allow that.
     text: Option<String>,
 }
 
@@ -126,12 +126,12 @@ impl File {
         Ok(backup)
     }
 
-    /// A file beside this one that only its owner can read.
+    /// Writes a temporary file beside this one, which only its owner can read.
     fn draft(&self, contents: &[u8]) -> io::Result<NamedTempFile> {
         let mut prefix = self.path.file_name().unwrap_or_default().to_owned();
         prefix.push(".");
         let mut draft = tempfile::Builder::new().prefix(&prefix).suffix(".bak").tempfile_in(self.folder())?;
-        // Under sudo, the file must stay its user's.
+        // Under sudo, the file must keep its original owner.
         if let Ok(original) = fs::metadata(&self.path)
             && original.uid() != draft.as_file().metadata()?.uid()
         {
@@ -143,7 +143,7 @@ impl File {
     }
 }
 
-/// Gives nothing for a file that holds only comments.
+/// Parses a kubeconfig. Returns `None` for a file that has only comments.
 fn parse(bytes: &[u8]) -> anyhow::Result<Option<Value>> {
     let mut documents = decode::yaml_stream(bytes)?;
     ensure!(documents.len() <= 1, "it holds several YAML documents, and kubectl reads only the first");

@@ -1,5 +1,5 @@
-//! Changes a kubeconfig's text line by line, which keeps its comments, order and line ends. It knows only the block
-//! layout, so whoever uses it must read the result back.
+//! Edits a kubeconfig's text line by line, which keeps its comments, order and line endings. It understands only YAML's
+//! block style, so the caller must parse the result to verify it.
 
 use encoding_rs::Encoding;
 use serde_json::{Value, json};
@@ -23,7 +23,7 @@ impl Lines {
         }
     }
 
-    /// Puts `line` where a top-level key is, or else at the end, and returns where.
+    /// Replaces the line of a top-level key with `line`, or else appends it, and returns its index.
     fn set(&mut self, key: &str, line: &str) -> usize {
         let Some(at) =
             self.lines.iter().position(|own| own.strip_prefix(key).is_some_and(|rest| rest.starts_with(':')))
@@ -55,7 +55,8 @@ pub fn set(text: &str, key: &str, value: &str) -> String {
     lines.join()
 }
 
-/// Replaces the entry at a position of a top-level list, or with none adds one. Comments in the old entry go above it.
+/// Replaces the entry at `position` in a top-level list, or appends one. The old entry's comments move above the new
+/// one.
 pub fn put(text: &str, list: &str, position: Option<usize>, entry: &Value) -> Option<String> {
     let mut whole = Lines::of(text);
     let first = whole.set(list, &format!("{list}:")) + 1;

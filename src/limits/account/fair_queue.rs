@@ -1,7 +1,7 @@
 //! Fair queueing for a resource that tenants share: seats, processors or calls to the host.
 //!
-//! Each tenant waits in a queue of its own, which exists only while someone is in it. Room goes to the tenant that
-//! holds least, and among equals to the one that has been served least, so a long queue wins its tenant nothing.
+//! Each tenant has its own queue, which exists only while it has waiters. Free capacity goes to the tenant that is
+//! using the least, and among equals to the one that has been served least, so a long queue gains its tenant nothing.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -27,7 +27,7 @@ pub(in crate::limits) enum SharedResource {
 #[derive(Debug, Default)]
 pub(in crate::limits) struct Flow {
     pub held: AtomicU64,
-    /// How much it has been served, on the fair queue's clock.
+    /// How much the tenant has been served, in the fair queue's virtual time.
     pub served: AtomicU64,
 }
 
@@ -35,7 +35,7 @@ pub(in crate::limits) struct Flow {
 pub(in crate::limits) struct FairQueue {
     resource: SharedResource,
     capacity: u64,
-    /// What a tenant may hold even when the others have taken everything.
+    /// The amount that each tenant can have even when the others have taken all capacity.
     floor: u64,
     state: Mutex<State>,
 }
@@ -43,7 +43,8 @@ pub(in crate::limits) struct FairQueue {
 #[derive(Debug, Default)]
 struct State {
     held: u64,
-    /// How much the tenant that went last had been served. None is behind this, so idling earns no credit.
+    /// Virtual time: how much the tenant that went last had been served. No tenant lags behind it, so idling earns no
+    /// credit.
     clock: u64,
     last_place: u64,
     queues: BTreeMap<usize, Queue>,
@@ -88,7 +89,7 @@ impl FairQueue {
         }
     }
 
-    /// Any room at all admits any width, or narrow requests could keep a wide one out for ever.
+    /// Any free capacity admits a request of any width. Otherwise narrow requests could starve a wide one.
     fn has_room(&self, state: &State, account: &UsageAccount) -> bool {
         let own = account.flow(self.resource).held.load(Relaxed);
         own < account.most(self.resource) && (state.held < self.capacity || own < self.floor)
@@ -131,13 +132,13 @@ impl FairQueue {
     }
 }
 
-/// A place in a queue, and once that is reached a share of the resource. Dropping it gives up either.
+/// A position in a queue, and once it is granted, a share of the resource. Dropping it releases either.
 #[derive(Debug)]
 pub struct Ticket {
     pub(in crate::limits) account: Arc<UsageAccount>,
     resource: SharedResource,
     pub(in crate::limits) width: u64,
-    /// Absent once it is known to be granted.
+    /// The position in the queue. It is absent once the ticket is known to be granted.
     place: Option<u64>,
 }
 
@@ -145,7 +146,7 @@ impl Ticket {
     pub(in crate::limits) fn take(account: Arc<UsageAccount>, resource: SharedResource, width: u64) -> Self {
         let fair_queue = account.shares.fair_queue(resource);
         let mut state = fair_queue.state.lock();
-        // A tenant that has room has no queue, as every release lets in all who fit.
+        // A tenant that has room has no waiters, since every release admits all waiters that fit.
         let place = if fair_queue.has_room(&state, &account) {
             fair_queue.grant(&mut state, &account, width);
             None

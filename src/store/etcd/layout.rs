@@ -32,7 +32,7 @@ impl Layout {
         format!("{}/notices/{id}", self.0)
     }
 
-    /// Leased to the tenant's owner. The revision at which it was last written is the epoch.
+    /// The key that is leased to the tenant's owner. The etcd revision at which it was last written is the epoch.
     pub fn owner(&self, tenant: Uuid) -> String {
         format!("{}/owners/{tenant}", self.0)
     }
@@ -45,7 +45,7 @@ impl Layout {
         format!("{}/records/{tenant}/{:016x}", self.0, revision.0)
     }
 
-    /// The records from one revision up to another, which is left out, with their tails.
+    /// The keys of the records in a half-open range of revisions, including the tails of long records.
     pub fn records(&self, tenant: Uuid, revisions: std::ops::Range<u64>) -> Range {
         Range::between(self.record(tenant, Revision(revisions.start)), self.record(tenant, Revision(revisions.end)))
     }

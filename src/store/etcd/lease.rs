@@ -10,14 +10,14 @@ use super::Etcd;
 use crate::store::error::LogError;
 
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
-/// The share of a lease's time that is relied on. The rest allows for clocks that run at different rates.
+/// The fraction of a lease's TTL that is relied on. The rest allows for clocks that run at different rates.
 const TRUSTED_SHARE: f64 = 0.9;
 
 #[derive(Debug)]
 pub struct Lease {
     pub id: i64,
     asked_at: Instant,
-    /// In milliseconds from `asked_at`.
+    /// When the lease stops being valid, in milliseconds from `asked_at`.
     holds_until: AtomicU64,
     /// Cancelled once etcd has said that the lease is over.
     pub ended: CancellationToken,
@@ -35,13 +35,13 @@ impl Lease {
         Ok(lease)
     }
 
-    /// Whether no other replica can have this one's tenants yet. It needs no task to have run, so it is right at once
-    /// after a pause.
+    /// Whether the lease is still valid, so that no other replica can own this one's tenants. It depends on no
+    /// background task, so it is correct immediately after the process was paused.
     pub fn holds(&self) -> bool {
         self.asked_at.elapsed().as_millis() < self.holds_until.load(Ordering::Relaxed).into()
     }
 
-    /// Ends the lease here, and then in etcd, where it would otherwise run out.
+    /// Ends the lease locally, and then revokes it in etcd, where it would otherwise have to expire.
     pub async fn end(&self, etcd: &Etcd) {
         self.lapse();
         if let Err(error) = etcd.revoke(self.id).await {
@@ -54,7 +54,7 @@ impl Lease {
         self.holds_until.store(0, Ordering::Relaxed);
     }
 
-    /// Time counts from the question, as etcd's count began later.
+    /// The TTL counts from when the request was sent, which is safe because etcd began counting later.
     fn extend(&self, asked_at: Instant, seconds: i64) {
         let until = asked_at - self.asked_at + Duration::from_secs(seconds.unsigned_abs()).mul_f64(TRUSTED_SHARE);
         self.holds_until.store(until.as_millis() as u64, Ordering::Relaxed);

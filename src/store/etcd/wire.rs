@@ -29,7 +29,7 @@ pub struct Range {
     pub key: Bytes,
     #[prost(bytes = "bytes", tag = "2")]
     pub end: Bytes,
-    /// For reads only, as is `revision`.
+    /// `limit` and `revision` apply only to reads.
     #[prost(int64, tag = "3")]
     pub limit: i64,
     #[prost(int64, tag = "4")]
@@ -111,7 +111,7 @@ impl Operation {
     }
 }
 
-/// That a property of a key equals a number. A key that is absent has 0 for each.
+/// A comparison of a key's property with a number. Every property of an absent key is 0.
 #[derive(Clone, PartialEq, Message)]
 pub struct Condition {
     #[prost(int32, tag = "2")]
@@ -173,13 +173,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// What the operation at this place read.
+    /// The entries that the operation at this index read.
     pub fn entries(&self, at: usize) -> &[Entry] {
         self.answers.get(at).and_then(|answer| answer.read.as_ref()).map_or(&[], |read| &read.entries)
     }
 }
 
-/// A lease's time to live when it is asked for, its ID to renew or end it, or the revision to compact to.
+/// A request with one number: the TTL of a lease to grant, the ID of a lease to renew or revoke, or the revision to
+/// compact to.
 #[derive(Clone, PartialEq, Message)]
 pub struct Number {
     #[prost(int64, tag = "1")]
@@ -201,6 +202,6 @@ pub struct Watch {
     pub range: Range,
 }
 
-/// Any reply of which only the arrival matters.
+/// A reply whose content is not needed.
 #[derive(Clone, PartialEq, Message)]
 pub struct Ignored {}

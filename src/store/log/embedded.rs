@@ -19,7 +19,7 @@ use super::receipt::{RECEIPT_FILE, Receipt};
 use super::{Batch, Done, Epoch, Loaded, Log, LogError, Record};
 use crate::store::Revision;
 
-/// The log has this name while it is written anew.
+/// The file name of the new log while the records are copied into it.
 pub(super) const COPY_FILE: &str = "log.redb.copy";
 
 const RECORDS: TableDefinition<(u128, u64), &[u8]> = TableDefinition::new("records");
@@ -38,7 +38,7 @@ const REOPEN_INTERVAL: Duration = Duration::from_millis(250);
 /// Opens the database: at the start, and again after each failure, as redb requires.
 pub type Opener = Box<dyn FnMut(&redb::Builder) -> Result<Database, redb::DatabaseError> + Send>;
 
-/// A change that can share a transaction with others.
+/// A write that can share a transaction with others.
 enum Mutation {
     Append(Batch),
     Remove(Uuid),
@@ -63,7 +63,7 @@ impl EmbeddedLog {
         Self::start_against(None, Receipt::default(), opener)
     }
 
-    /// As [`Self::start`], and refuses a database that lacks commits for which there is a receipt.
+    /// Like [`Self::start`], but refuses a database that lacks commits which the receipt says were acknowledged.
     pub(super) fn start_against(file: Option<PathBuf>, receipt: Receipt, opener: Opener) -> Result<Self, LogError> {
         let mut writer = Writer {
             opener,
@@ -135,7 +135,7 @@ struct Writer {
     receipt: Receipt,
     database: Option<Database>,
     last_failure: Option<(Instant, LogError)>,
-    /// The bytes of removed records whose room no later ones have taken.
+    /// The bytes that removed records have freed and later records have not reused.
     slack: u64,
     /// The data folder admits one process, so epochs need not outlive it.
     epochs: HashMap<Uuid, Epoch>,

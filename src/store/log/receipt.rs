@@ -1,8 +1,8 @@
 //! The number of the last acknowledged commit, kept outside the log.
 //!
-//! After a crash, redb takes a last commit that fails its checksums for one that was cut short, and goes back to the
-//! one before. Only this number tells that from damage to a commit that had been acknowledged. It is written after the
-//! commit's sync and has no sync of its own, so it can lag behind the log but never lead it.
+//! After a crash, redb treats a last commit with bad checksums as incomplete, and rolls back to the one before. Only
+//! this number can tell that case from damage to an acknowledged commit. It is written after the commit's sync and is
+//! not synced itself, so it can lag behind the log but never be ahead of it.
 
 use std::fs::File;
 use std::io::Read;
@@ -19,7 +19,7 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    /// A file that is missing or unreadable vouches for nothing, which is never a reason to refuse a sound log.
+    /// A missing or unreadable file counts as no acknowledged commits, so it never causes a sound log to be refused.
     pub fn open(folder: &Path) -> Self {
         let mut options = File::options();
         let file = options.read(true).write(true).create(true).mode(0o600).open(folder.join(RECEIPT_FILE)).ok();

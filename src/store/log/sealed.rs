@@ -1,8 +1,8 @@
-//! Encryption at rest: a log in front of another, which seals Secrets and the records that hold private keys.
+//! Encryption at rest: a wrapper around a log, which encrypts Secrets and the records that contain private keys.
 //!
 //! In place of its JSON, a sealed record has a zero byte, the scheme's number (1), the first eight bytes of the key's
 //! SHA-256, a random nonce, and the JSON under AES-256-GCM-SIV. The tenant, the revision and the object's key are
-//! authenticated with it, so it opens nowhere else.
+//! authenticated with it, so a record that is moved elsewhere does not decrypt.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,10 +22,10 @@ use uuid::Uuid;
 use super::{Batch, Done, Loaded, Log, LogError, Record};
 use crate::store::Revision;
 
-/// A Tenant's manifests may hold Secrets.
+/// The resources that are encrypted. Tenants are among them because their manifests may contain Secrets.
 const SEALED_RESOURCES: [&str; 4] =
     ["secrets", "tenants.lodger.dev", "tenantrecords.lodger.dev", "installations.lodger.dev"];
-/// No JSON begins so.
+/// The prefix of a sealed record. No JSON starts with these bytes.
 const MARK: [u8; 2] = [0, 1];
 
 /// The operator's keys. Each file holds 32 random bytes in base64.
@@ -33,9 +33,9 @@ const MARK: [u8; 2] = [0, 1];
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Encryption {
-    /// Seals Secrets and private keys. With none, they are stored as they are.
+    /// The key that encrypts Secrets and private keys. With none, they are stored unencrypted.
     pub key_file: Option<PathBuf>,
-    /// Only open what they sealed, which is then stored anew.
+    /// Keys that only decrypt. A record that one of them encrypted is rewritten under the current key.
     pub old_key_files: Vec<PathBuf>,
 }
 
@@ -54,7 +54,7 @@ impl Key {
         })
     }
 
-    /// No error quotes the text.
+    /// Parses a key file. No error quotes the text.
     fn parse(text: &str) -> anyhow::Result<Self> {
         let (text, _) = UTF_8.decode_with_bom_removal(text.as_bytes());
         let encoded: String = text.lines().filter_map(|line| line.split('#').next()).map(str::trim).collect();
@@ -85,7 +85,7 @@ impl Keys {
         record.json = Some([&MARK[..], &key.id, &nonce, &body].concat().into());
     }
 
-    /// Returns the key that had sealed it.
+    /// Decrypts a record in place, and returns the ID of the key that had encrypted it.
     fn open(&self, tenant: Uuid, record: &mut Record) -> Result<Option<KeyId>, LogError> {
         let Some(sealed) = record.json.as_deref().and_then(|json| json.strip_prefix(&MARK)) else { return Ok(None) };
         let damaged = || LogError::Damaged(format!("the sealed record {} of {tenant} does not open", record.revision));
@@ -118,7 +118,7 @@ pub struct SealedLog {
 }
 
 impl Encryption {
-    /// Reads the keys, and returns what puts them in front of a log.
+    /// Reads the keys, and returns a function that wraps a log with them.
     pub(crate) fn prepare(&self) -> anyhow::Result<impl FnOnce(Arc<dyn Log>) -> SealedLog + use<>> {
         let current = self.key_file.as_deref().map(Key::read).transpose()?;
         let old = self.old_key_files.iter().map(|path| Key::read(path)).collect::<Result<_, _>>()?;
@@ -127,7 +127,7 @@ impl Encryption {
 }
 
 impl Log for SealedLog {
-    /// Also stores anew whatever is not under the current key, history included.
+    /// Also rewrites every record that is not encrypted with the current key, including the history.
     fn load(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
         let (log, loading) = (self.clone(), self.inner.load(tenant, after));
         async move {

@@ -24,7 +24,7 @@ const ENTRIES_A_PAGE: i64 = 500;
 enum Job {
     Append(Batch, Done),
     Load(Revision, oneshot::Sender<Result<Loaded, LogError>>),
-    /// Gives the tenant up, after running these.
+    /// Runs these operations and releases the tenant.
     Leave(Vec<Operation>, oneshot::Sender<Result<(), LogError>>),
 }
 
@@ -97,12 +97,12 @@ impl Log for SharedLog {
         self.ask(tenant, |reply| Job::Leave(Vec::new(), reply))
     }
 
-    /// Only compacting and defragmenting etcd does that.
+    /// Does nothing: only compacting and defragmenting etcd erases old values.
     fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>> {
         std::future::ready(Ok(())).boxed()
     }
 
-    /// Tenants with nothing queued are given up with the lease, all at once.
+    /// Tenants with nothing queued are released all at once, by ending the lease.
     fn close(&self) -> BoxFuture<'static, ()> {
         let log = self.clone();
         let queues = self.0.queues.lock();
@@ -142,7 +142,7 @@ impl Inner {
         }
     }
 
-    /// With none left, the queue's task must end.
+    /// Takes the tenant's queued jobs. If there are none, the queue's task must end.
     fn take_jobs(&self, tenant: Uuid, owned: Option<(Epoch, Head)>) -> Option<VecDeque<Job>> {
         let mut queues = self.queues.lock();
         let queues = queues.as_mut()?;
@@ -182,7 +182,8 @@ impl Inner {
         if outcome.succeeded { Ok(()) } else { Err(LogError::Fenced) }
     }
 
-    /// Rewriting the owner key also defeats any transaction of an earlier epoch that is still on its way.
+    /// Acquires and reads a tenant. Rewriting the owner key also fences off any transaction of an earlier epoch that is
+    /// still in flight.
     async fn load(&self, tenant: Uuid, after: Revision) -> Result<(Loaded, Head), LogError> {
         let (key, lease) = (self.etcd.layout.owner(tenant), self.lease.load_full());
         let claim = |condition| Transaction::only_if(condition, vec![Operation::put_leased(key.clone(), "", lease.id)]);
@@ -216,7 +217,8 @@ impl Inner {
         Ok((Loaded { floor: head.floor, records: plan::records(&entries)?, ..Loaded::default() }, head))
     }
 
-    /// Succeeds too if the tenant has no owner, as when an earlier try's reply was lost.
+    /// Releases a tenant. It also succeeds if the tenant has no owner, as when the reply to an earlier attempt was
+    /// lost.
     async fn leave(&self, tenant: Uuid, mut last: Vec<Operation>) -> Result<(), LogError> {
         let (key, only_leaves) = (self.etcd.layout.owner(tenant), last.is_empty());
         let if_free = Transaction::only_if(Condition::changed_at(key.clone(), 0), last.clone());

@@ -1,4 +1,5 @@
-//! Ranges of a tenant's objects, as they stand or stood: its own, with the defaults and past forms laid over them.
+//! Lists a range of a tenant's objects, now or at a past revision, by merging its own objects with the defaults and
+//! with past versions from the history.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -44,7 +45,7 @@ impl Range<'_> {
     }
 }
 
-/// What a range shows in place of the tenant's own slots, by path.
+/// The default objects and past versions that override the tenant's own slots in a range, by path.
 type Overlay<'a> = BTreeMap<&'a str, Option<&'a Arc<Object>>>;
 
 impl State {

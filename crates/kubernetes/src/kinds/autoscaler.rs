@@ -45,7 +45,7 @@ impl Kind for Autoscalers {
     }
 
     fn prepare(object: &mut Value, _: Option<&Value>, _: &Write) {
-        // Their feature is off in a default Kubernetes 1.34.
+        // The feature gate for tolerances is off by default in Kubernetes 1.34.
         remove(object, "spec.behavior.scaleUp.tolerance");
         remove(object, "spec.behavior.scaleDown.tolerance");
     }

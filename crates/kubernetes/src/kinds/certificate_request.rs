@@ -1,4 +1,4 @@
-//! CertificateSigningRequests. A request is fixed once made; approvers add conditions, and a signer the certificate.
+//! CertificateSigningRequests. The spec is immutable; approvers add conditions, and a signer adds the certificate.
 
 mod applicant;
 mod spec;
@@ -17,7 +17,7 @@ use crate::schema::field::Report;
 use crate::unstructured;
 
 pub const REQUESTS: &str = "certificatesigningrequests.certificates.k8s.io";
-/// The signer of certificates that open the API.
+/// The signer of client certificates for the API server.
 pub const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client";
 
 pub type Request = Object<CertificateSigningRequestSpec, CertificateSigningRequestStatus>;

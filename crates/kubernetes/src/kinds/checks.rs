@@ -1,4 +1,4 @@
-//! Checks that many kinds make of a single field.
+//! Single-field validation helpers that many kinds use.
 
 use std::collections::HashSet;
 use std::hash::Hash;

@@ -23,7 +23,7 @@ use crate::schema::structural::Node;
 use crate::schema::types::Schema;
 use crate::unstructured;
 
-/// Works on objects of its own version, whichever version they are stored in.
+/// The strategy for one version of a CRD. It works on objects of that version, whichever version they are stored in.
 pub struct Version {
     pub api_version: String,
     pub schema: Schema,
@@ -60,7 +60,7 @@ impl Version {
         normalize(&self.schema, object).map(drop)
     }
 
-    /// The type of its objects to a policy, which unlike a rule can read all of `metadata`.
+    /// The CEL type of its objects in an admission policy, which unlike a CRD's rule can read all of `metadata`.
     pub fn cel_type(&self) -> Type<'_> {
         let own = self.root.properties.iter().map(|(name, node)| (name.as_str(), Type::of(&**node)));
         let shared = ["apiVersion", "kind", "metadata"]
@@ -114,7 +114,7 @@ impl Strategy for Version {
             self.root.check_lists(object, &mut repeats);
             Some(repeats).filter(|repeats| !repeats.errors.is_empty())
         };
-        // An object that had repeats before its lists had types may keep them.
+        // An object that had duplicate items before its lists were given list types may keep them.
         if let Some(repeats) = repeats(object).filter(|_| old.and_then(repeats).is_none()) {
             report.absorb(repeats);
         }

@@ -19,7 +19,7 @@ use super::{Column, Kind, Policy, Write, metadata};
 use crate::schema::field::Report;
 use crate::unstructured;
 
-/// Their name in the store.
+/// The resource name of CRDs in the store.
 pub const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -50,12 +50,12 @@ pub struct VersionSpec {
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 pub struct Validation {
-    /// Null if there is none.
+    /// The `openAPIV3Schema`, or null if there is none.
     #[serde(default, rename = "openAPIV3Schema")]
     pub open_api: Value,
 }
 
-/// Whether a group is that of the records that Lodger keeps beside a tenant's objects.
+/// Whether a group is reserved for Lodger's internal records.
 pub fn is_reserved(group: &str) -> bool {
     is_within(group, "lodger.dev")
 }

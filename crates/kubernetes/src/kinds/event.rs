@@ -86,7 +86,8 @@ impl Kind for CoreEvents {
     }
 }
 
-/// The Events of `events.k8s.io/v1`. Its fields are in the order of [`CoreEvents`]', so the two can share an index.
+/// The Events of `events.k8s.io/v1`. Its selectable fields are in the same order as those of [`CoreEvents`], so the two
+/// can share an index.
 pub struct Events;
 
 impl super::DeleteStrategy for Events {

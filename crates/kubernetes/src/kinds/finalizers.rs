@@ -1,6 +1,6 @@
 //! How strictly a kind validates the names of its finalizers.
 
-/// What a kind asks of a finalizer that has no domain and is not one of Kubernetes' own.
+/// How a kind treats a finalizer name that has no domain and is not one of Kubernetes' own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FinalizerNames {
     /// It is refused.

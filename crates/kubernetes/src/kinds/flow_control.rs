@@ -12,7 +12,7 @@ use super::Policy;
 use super::optional::{OptionalList, OptionalText};
 use crate::schema::field::{Path, Report};
 
-/// The two names whose objects, of either kind, have a fixed spec.
+/// The names of the two mandatory objects of each kind, whose specs are fixed.
 const EXEMPT: &str = "exempt";
 const CATCH_ALL: &str = "catch-all";
 

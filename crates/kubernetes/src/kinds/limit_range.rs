@@ -104,7 +104,7 @@ fn check_amounts(
     report: &mut Report,
 ) {
     let mut refuse = |field, amount: Option<Quantity>, rule| report.invalid(&path.child(field).key(name), amount, rule);
-    // The field to blame and the amount to show, and then the two that must be in order.
+    // Each entry is the field and the quantity to report, and then the two quantities that must be in order.
     let orders = [
         ("min", min, ("min", min), ("max", max)),
         ("defaultRequest", request, ("min", min), ("default request", request)),

@@ -11,7 +11,7 @@ use super::{Column, Kind, Policy, SelectableField, Subresource, Write, metadata,
 use crate::schema::field::{Path, Report};
 use crate::unstructured;
 
-/// Holds a namespace until what is in it has been deleted.
+/// The finalizer that keeps a namespace until its content has been deleted.
 pub const FINALIZER: &str = "kubernetes";
 
 type Namespace = Object<NamespaceSpec, NamespaceStatus>;

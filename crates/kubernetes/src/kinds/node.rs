@@ -34,7 +34,7 @@ impl Kind for Nodes {
             unstructured::set(node, "status.allocatable", capacity);
         }
         unstructured::round_amounts(node, &["status.capacity", "status.allocatable"]);
-        // Where the two disagree, the client knows only the older field.
+        // If `podCIDR` and `podCIDRs` disagree, the client knows only the older field.
         let first = unstructured::each(node, "spec.podCIDRs").next().map(|cidr| cidr.clone());
         match (unstructured::get(node, "spec.podCIDR").cloned(), first) {
             (Some(only), first) if first.as_ref() != Some(&only) => {
@@ -46,7 +46,7 @@ impl Kind for Nodes {
     }
 
     fn prepare(node: &mut Value, _: Option<&Value>, _: &Write) {
-        // Dynamic kubelet configuration is no more.
+        // Dynamic kubelet configuration has been removed from Kubernetes.
         unstructured::remove(node, "spec.configSource");
         unstructured::remove(node, "status.config");
     }

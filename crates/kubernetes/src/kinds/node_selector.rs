@@ -1,4 +1,4 @@
-//! Selectors of nodes, and the node labels that are no longer set.
+//! Validates node selectors, and warns of deprecated node labels.
 
 use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -60,7 +60,7 @@ fn field_requirement(
     }
 }
 
-/// What to tell someone who selects by a label that is no longer set.
+/// The warning for a node label that is no longer set.
 pub fn retired_label(key: &str) -> Option<&'static str> {
     Some(match key {
         "beta.kubernetes.io/arch" => r#"deprecated since v1.14; use "kubernetes.io/arch" instead"#,

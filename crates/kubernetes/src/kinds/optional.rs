@@ -1,4 +1,4 @@
-//! Reading optional fields as Kubernetes does, where an absent text or list is an empty one.
+//! Reads optional fields as Kubernetes does, where an absent string or list equals an empty one.
 
 use std::collections::BTreeMap;
 

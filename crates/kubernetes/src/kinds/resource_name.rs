@@ -1,4 +1,4 @@
-//! The names of what can be requested, limited or counted: `cpu`, `requests.storage`, `example.com/gpu`.
+//! Validates resource names, such as `cpu`, `requests.storage` and `example.com/gpu`.
 
 use super::names;
 use crate::schema::field::{Path, Report};
@@ -25,7 +25,7 @@ pub fn is_native(name: &str) -> bool {
     !name.contains('/') || name.contains("kubernetes.io/")
 }
 
-/// Whether this is a resource that someone else defines, and that a quota can name.
+/// Whether this is an extended resource: one that a third party defines, and that a quota can name.
 pub fn is_extended(name: &str) -> bool {
     !is_native(name) && !name.starts_with("requests.") && names::qualified_name(&format!("requests.{name}")).is_empty()
 }
@@ -66,7 +66,7 @@ pub fn of_container(name: &str) -> Vec<String> {
     faults
 }
 
-/// No amount is negative, and objects and devices come whole.
+/// A quantity must not be negative, and counts of objects and devices must be integers.
 pub fn check_amount(name: &str, amount: Quantity, path: &Path, report: &mut Report) {
     if amount.is_negative() {
         report.invalid(path, amount, "must be greater than or equal to 0");

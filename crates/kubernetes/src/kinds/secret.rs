@@ -1,4 +1,4 @@
-//! Secrets. No message here may show what one holds.
+//! Secrets. No error message here may reveal a Secret's data.
 
 mod key_pair;
 

@@ -22,7 +22,7 @@ pub const PROTOCOLS: &[&str] = &["SCTP", "TCP", "UDP"];
 
 pub type Service = Object<ServiceSpec, ServiceStatus>;
 
-/// What follows from a Service's type and traffic policy.
+/// What a Service needs allocated, given its type and traffic policy.
 pub trait ServiceNeeds {
     fn is(&self, service_type: &str) -> bool;
     fn is_headless(&self) -> bool;
@@ -102,7 +102,7 @@ impl Kind for Services {
         if write.is_status() {
             return load_balancer::validate_status(service, report);
         }
-        // Faults in the address families are reported alone.
+        // If the IP families are invalid, only those errors are reported.
         let before = report.errors.len();
         families::validate(&service.spec, old.map(|old| &old.spec), report);
         if report.errors.len() == before {

@@ -26,7 +26,7 @@ pub enum Subresource {
     Resize,
 }
 
-/// The circumstances of one write.
+/// The context of one write.
 #[derive(Clone, Copy)]
 pub struct Write<'a> {
     pub subresource: Option<Subresource>,
@@ -39,7 +39,7 @@ impl Write<'_> {
         self.subresource == Some(Subresource::Status)
     }
 
-    /// The time of the write, as objects hold times.
+    /// The time of the write, in the format of timestamps in objects.
     pub fn time(&self) -> String {
         format!("{:.0}", self.now)
     }
@@ -109,7 +109,7 @@ pub struct Column {
 pub struct SelectableField {
     /// The name in a selector.
     pub label: Cow<'static, str>,
-    /// JSON pointers into the stored object. The first that leads to a value gives the field's.
+    /// JSON pointers into the stored object. The first that resolves gives the field's value.
     pub pointers: Cow<'static, [Cow<'static, str>]>,
     /// The field's value when no pointer leads to one.
     pub absent: &'static str,
@@ -146,7 +146,8 @@ pub trait DeleteStrategy: Sync {
     /// Adjusts an object that has been given its deletion timestamp and finalizers. `old` is the stored one.
     fn mark(&self, _marked: &mut Value, _old: &Value, _now: Timestamp) {}
 
-    /// Whether something outside `metadata` keeps an object that is marked for deletion.
+    /// Whether something outside `metadata`, such as a namespace's `spec.finalizers`, blocks the removal of a deleted
+    /// object.
     fn is_held(&self, _object: &Value) -> bool {
         false
     }
@@ -196,7 +197,7 @@ pub trait Kind: Send + Sync {
     /// One cell for each of [`Self::COLUMNS`].
     fn cells(object: &Self::View, now: Timestamp) -> Vec<Value>;
 
-    /// What a table says of the object's row as a whole.
+    /// The conditions of the object's row in a table.
     fn row_conditions(_object: &Value) -> Option<Value> {
         None
     }

@@ -109,7 +109,7 @@ pub fn human_duration(seconds: i64) -> String {
         (2 * YEAR.0, DAY, None),
         (8 * YEAR.0, YEAR, Some(DAY)),
     ];
-    // One second in the future is put down to clocks that differ.
+    // Up to one second in the future is attributed to clock skew.
     if seconds < -1 {
         return "<invalid>".to_owned();
     }

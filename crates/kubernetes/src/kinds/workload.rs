@@ -1,4 +1,4 @@
-//! The kinds that make and look after pods, and the rules that they share.
+//! The workload kinds, which create and manage pods, and the validation that they share.
 
 pub mod controller_revision;
 pub mod cron_job;
@@ -73,7 +73,7 @@ fn mismatch(template: &Template, report: &mut Report) {
     report.invalid(&path, &template.metadata.labels, "`selector` does not match template `labels`");
 }
 
-/// Checks the selector and template of a ReplicaSet, or of what makes one.
+/// Checks the selector and template of a ReplicaSet or a Deployment.
 fn replicated(selected_by: Option<&LabelSelector>, template: &Template, report: &mut Report) {
     let path = Path::new("spec.selector");
     if selected_by.is_none() {

@@ -57,7 +57,7 @@ impl Error {
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why an expression cannot be compiled, with the place in it.
+/// Why an expression cannot be compiled, with the position of the error.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("compilation failed: {0}")]
 pub struct CompileError(pub String);

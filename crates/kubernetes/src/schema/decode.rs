@@ -28,7 +28,7 @@ pub const MAX_DEPTH: usize = 120;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Document {
     pub value: Value,
-    /// A complaint for each key that was given twice, worded for `fieldValidation`.
+    /// A message for each duplicate key, worded for `fieldValidation`.
     pub duplicates: Vec<String>,
 }
 

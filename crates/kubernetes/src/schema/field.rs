@@ -1,4 +1,4 @@
-//! Faults in one field of an object, worded as Kubernetes' clients expect them.
+//! Field errors, worded as Kubernetes' clients expect them.
 
 use std::fmt::{self, Display, Write};
 
@@ -79,7 +79,7 @@ impl Fault {
 pub struct FieldError {
     pub fault: Fault,
     pub path: Path,
-    /// The offending value as it is shown, if it is shown.
+    /// The offending value as the message prints it, if it does.
     pub value: Option<String>,
     pub detail: String,
 }
@@ -116,8 +116,8 @@ pub struct Report {
     bytes: usize,
 }
 
-/// Errors can repeat what they refuse, so a large object could draw far more text than it holds. Beyond this much,
-/// they are dropped: the object is refused either way.
+/// Errors can quote the values that they refuse, so a large object could produce far more text than it contains. Errors
+/// beyond this size are dropped; the object is refused either way.
 const MAX_ERROR_BYTES: usize = 1024 * 1024;
 
 impl Report {

@@ -202,7 +202,7 @@ pub fn go_duration(text: &str) -> Option<SignedDuration> {
 }
 
 const SECOND: i64 = 1_000_000_000;
-/// Go's names for a unit, further names for it of which the last may be a prefix, and its nanoseconds.
+/// For each unit: Go's names for it, other names (the last of which may be a prefix), and its length in nanoseconds.
 const UNITS: [(&[&str], &[&str], i64); 8] = [
     (&["ns"], &["nano"], 1),
     (&["us", "µs", "μs"], &["micro"], 1_000),

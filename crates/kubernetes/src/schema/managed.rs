@@ -27,7 +27,7 @@ use serde_json::{Map, Value};
 use super::decode;
 use super::types::Schema;
 
-/// Who makes a write, and through which door.
+/// The field manager of a write, and the API version and subresource that it writes through.
 #[derive(Clone, Copy, Debug)]
 pub struct Manager<'a> {
     pub name: &'a str,
@@ -85,7 +85,7 @@ fn record(schema: &Schema, ledger: &mut ManagedFields, old: &Value, new: &Value,
     ledger.fold_oldest_updates();
 }
 
-/// What a create is compared with: the object with no field set. What even that has, such as `spec`, is nobody's.
+/// The empty object that a create is compared with. Fields that even this object has, such as `spec`, get no owner.
 fn blank(schema: &Schema) -> Value {
     let mut blank = Value::Object(Map::new());
     decode::normalize(schema, &mut blank).map(|_| blank).unwrap_or_default()

@@ -1,4 +1,4 @@
-//! The syntax of names. Each check returns what is wrong with a text, which is nothing when it is well formed.
+//! Validates the syntax of names. Each check returns the errors in a string, which are none if it is well formed.
 
 const DNS_LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
 const NAME_PART: &str = "([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]";
@@ -213,7 +213,7 @@ pub fn label_1035_name(name: &str, is_prefix: bool) -> Vec<String> {
     object_name(name, is_prefix, dns_1035_label)
 }
 
-/// A prefix may end with a dash. Kubernetes lets the dash stand in for the character before it as well.
+/// A prefix may end with a dash. Kubernetes then ignores both the dash and the character before it.
 fn object_name(name: &str, is_prefix: bool, check: fn(&str) -> Vec<String>) -> Vec<String> {
     match name.strip_suffix('-').filter(|stem| is_prefix && !stem.is_empty()) {
         Some(stem) => check(&format!("{}a", &stem[..stem.floor_char_boundary(stem.len() - 1)])),

@@ -1,4 +1,4 @@
-//! The three kinds of patch that edit an object without regard to who owns its fields.
+//! JSON patch, merge patch and strategic merge patch, which edit an object regardless of field ownership.
 
 pub(super) mod go;
 mod json;
@@ -43,7 +43,8 @@ impl Patch {
     }
 }
 
-/// A patch that is well formed but does not fit the object. Clients know the first sentence; people need the cause.
+/// The error for a well-formed patch that does not fit the object. Clients match the first sentence; the cause is for
+/// people.
 fn rejected(cause: impl Display) -> Status {
     let message = format!("the server rejected our request due to an error in our request: {cause}");
     Status::new(422, "Invalid", message).with_details()

@@ -6,7 +6,7 @@ use std::str::Chars;
 
 use regex::{Regex, RegexBuilder};
 
-/// The sizes that a compiled expression is counted as. Short sources can compile to the largest.
+/// The size classes that a compiled regular expression is charged as. Even a short source can compile to the largest.
 const SIZES: [usize; 5] = [16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20];
 const MAX_NESTING: u32 = 64;
 
@@ -23,7 +23,7 @@ impl Allowance {
         self.0.get()
     }
 
-    /// Returns whether there was that much.
+    /// Takes `bytes` from the budget, and returns whether that much was left.
     pub fn take(&self, bytes: usize) -> bool {
         self.0.replace(self.left().saturating_sub(bytes)) >= bytes
     }

@@ -24,7 +24,7 @@ use super::cel::SchemaNode;
 use super::field::Path;
 use super::pattern;
 
-/// One place in an `openAPIV3Schema`. Descriptions are not kept.
+/// One node of an `openAPIV3Schema`. Descriptions are not kept.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Node {
@@ -65,7 +65,7 @@ pub struct Node {
     map_type: Option<String>,
     #[serde(rename = "x-kubernetes-validations")]
     rules: Vec<Rule>,
-    /// Whether it or anything within it has any.
+    /// Whether this node or any node within it has CEL rules.
     #[serde(skip)]
     has_rules: bool,
     /// The same for `pattern`.
@@ -101,7 +101,7 @@ enum Additional {
     Typed(Box<Node>),
 }
 
-/// A keyword that combines further conditions on the same value.
+/// A logical junctor, such as `allOf`, which combines further conditions on the same value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Junction {
     Any,

@@ -98,7 +98,7 @@ pub enum Scalar {
     IntOrString,
 }
 
-/// What is behind an untyped place. Merging treats these alike; decoding and protobuf do not.
+/// What an untyped field really contains. Merging treats these alike; decoding and protobuf do not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Opaque {
     /// Any JSON, which protobuf carries as text.
@@ -268,7 +268,7 @@ pub enum ListKind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ListKey {
     pub name: String,
-    /// What stands in for the key in an item that lacks it.
+    /// The key's value in an item that omits it.
     pub default: Option<Value>,
 }
 

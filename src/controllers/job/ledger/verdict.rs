@@ -1,4 +1,4 @@
-//! Whether a Job is bound to fail or to succeed. A reason to fail comes before any reason to succeed.
+//! Decides whether a Job has met its failure or success criteria. Failure takes precedence.
 
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::SuccessPolicyRule;

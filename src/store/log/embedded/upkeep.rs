@@ -1,4 +1,4 @@
-//! Work on the file as a whole: giving back its free pages, and erasing what they held.
+//! Maintenance of the log file: shrinking it, and erasing the data in its free pages.
 
 use std::os::unix::fs::OpenOptionsExt;
 
@@ -13,7 +13,7 @@ const LEAST_SLACK: u64 = 1 << 20;
 /// Writes wait while the file is shrunk, for a time that grows with the records that are left.
 const MOST_TO_MOVE: u64 = 64 << 20;
 
-/// The bytes of records in one commit.
+/// The bytes of the records that one commit added and removed.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Turnover {
     pub added: u64,
@@ -21,8 +21,8 @@ pub(super) struct Turnover {
 }
 
 impl Writer {
-    /// Shrinks a file that removals have left three quarters empty. Steady updates build up no slack, so they never
-    /// pay for a look.
+    /// Shrinks a file that removals have left three quarters empty. Steady updates build up no slack, so they never pay
+    /// for the check.
     pub(super) fn shrink_after(&mut self, Turnover { added, removed }: Turnover) {
         self.slack = (self.slack + removed).saturating_sub(added);
         let file = self.file.as_ref().filter(|_| self.slack >= LEAST_SLACK).and_then(|file| file.metadata().ok());
@@ -37,7 +37,7 @@ impl Writer {
         });
     }
 
-    /// Free pages keep what they held, so the records are copied to a new file.
+    /// Erases replaced records. Free pages keep their old contents, so the live records are copied to a new file.
     pub(super) fn scrub(&mut self) -> Result<(), LogError> {
         let Some(file) = self.file.clone() else { return Ok(()) };
         let copied = self.with_database(|database| {

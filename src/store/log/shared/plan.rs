@@ -15,11 +15,11 @@ use crate::store::log::{Batch, LogError, Record};
 /// etcd takes 128 operations and 1.5 MiB in a request.
 const MAX_OPERATIONS: usize = 120;
 const MAX_TRANSACTION_BYTES: usize = 1200 << 10;
-/// The rest of a longer record is its tail, under a key of its own that ends in the record's checksum. A record can so
-/// be replaced in one step.
+/// The rest of a longer record is its tail, which has its own key that ends in the record's checksum. That lets a
+/// record be replaced in one step.
 const MAX_VALUE_BYTES: usize = 1 << 20;
 
-/// How far a tenant's log reaches, at both ends.
+/// The last revision and the floor of a tenant's log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Head {
     pub last: Revision,
@@ -56,7 +56,7 @@ pub fn transactions<'a>(
         }
         let Some(compaction) = &batch.compaction else { continue };
         head.floor = head.floor.max(compaction.floor);
-        // In the order given: a deletion must not go before the record that it hides.
+        // The given order is kept: a deletion record must not be removed before the record that it hides.
         for Revision(revision) in &compaction.obsolete {
             match obsolete.last_mut() {
                 Some(run) if run.end == *revision => run.end += 1,

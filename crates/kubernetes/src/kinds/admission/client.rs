@@ -73,7 +73,7 @@ fn url_path(path: &str) -> Vec<String> {
         } else {
             faults.extend(names::dns_subdomain(step).iter().map(|fault| format!("segment[{index}]: {fault}")));
         }
-        // A long path could otherwise have a fault for every other byte.
+        // A long path could otherwise produce an error for every other byte.
         if faults.len() >= 16 {
             break;
         }

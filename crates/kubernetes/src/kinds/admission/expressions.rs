@@ -1,4 +1,4 @@
-//! What the CEL expressions of webhooks and admission policies can refer to, and what they must give.
+//! Declares the variables that the CEL expressions of webhooks and admission policies can use, and their result types.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::schema::cel::{Program, Record, Type};
 use crate::schema::field::{Path, Report};
 
-/// The place of an expression.
+/// The field that an expression is in, which decides its result type.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     /// A match condition or a validation.
@@ -20,7 +20,7 @@ pub enum Purpose {
 pub struct Environment<'s> {
     object: Type<'s>,
     params: Option<Type<'s>>,
-    /// Absent for a webhook, which can have none.
+    /// Absent for a webhook, which cannot declare variables.
     variables: Option<Arc<Record<'s>>>,
 }
 
@@ -39,7 +39,7 @@ impl<'s> Environment<'s> {
         Self { object, params, variables: Some(Arc::new(variables)) }
     }
 
-    /// Why an expression does not compile, whatever it is meant to give.
+    /// The compile errors of an expression, whatever its result type.
     pub fn faults(&self, source: &str) -> Option<String> {
         Program::compile(source, &self.declarations(Purpose::Variable)).err().map(|error| error.0)
     }
@@ -51,7 +51,7 @@ impl<'s> Environment<'s> {
     /// Compiles one of a policy's variables, which the expressions after it can then use.
     pub fn define(&mut self, name: &str, source: &str) -> Result<Program, String> {
         let compiled = self.compile_typed(source, Purpose::Variable);
-        // A type that held the variables themselves would chain each to the one before.
+        // A type that contained `variables` itself would chain each variable's type to the one before.
         let own = compiled.as_ref().ok().filter(|(program, _)| !program.result_type().contains("kubernetes.variables"));
         let own = own.map_or(Type::Dyn, |(_, own)| own.clone());
         if let Some(variables) = &mut self.variables {

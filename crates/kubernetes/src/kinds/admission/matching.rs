@@ -1,4 +1,4 @@
-//! How webhooks, policies and bindings say which requests they apply to.
+//! Defaults and validates the match rules of webhooks, policies and bindings.
 
 use std::collections::HashSet;
 
@@ -41,7 +41,7 @@ pub fn check_selection(
     metadata::label_selector(objects.as_ref(), &path.child("objectSelector"), report);
 }
 
-/// A webhook's rule is one without `resourceNames`.
+/// Validates a rule. A webhook's rule is the same, but has no `resourceNames`.
 pub fn check_rule(rule: &NamedRuleWithOperations, path: &Path, report: &mut Report) {
     let mut seen = HashSet::new();
     for (path, name) in rule.resource_names.at(&path.child("resourceNames")) {

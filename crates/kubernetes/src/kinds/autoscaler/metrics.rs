@@ -1,4 +1,4 @@
-//! The rules for the metrics that an autoscaler follows.
+//! Validates an autoscaler's metrics.
 
 use k8s_openapi::api::autoscaling::v2::{MetricIdentifier, MetricSpec, MetricTarget};
 

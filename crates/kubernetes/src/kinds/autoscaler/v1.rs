@@ -1,5 +1,5 @@
-//! Converting between `autoscaling/v1` and `v2`. What `v1` has no field for travels in annotations, as JSON in the
-//! shapes of an API version that is long gone.
+//! Converts between `autoscaling/v1` and `v2`. Fields that `v1` lacks are carried in annotations, as JSON in the shapes
+//! of a removed API version.
 
 use k8s_openapi::api::autoscaling::v2::{
     HorizontalPodAutoscalerBehavior, HorizontalPodAutoscalerCondition, MetricSpec, MetricStatus,
@@ -24,8 +24,8 @@ enum Role {
     Current,
 }
 
-/// The fields of each source of metrics: their old name, and their path in `v2`. A `*` stands for `target` or
-/// `current`. After a `!` comes an amount that the old shape always has; after a `?`, one that it has in a status.
+/// The fields of each metric source: their old name, and their path in `v2`. A `*` stands for `target` or `current`. A
+/// `!` marks a quantity that the old shape always has, and a `?` one that it always has in a status.
 const SOURCES: [(&str, &[(&str, &str)]); 5] = [
     (
         "object",
@@ -57,7 +57,7 @@ const USAGE: &[(&str, &str)] = &[
     ("?*AverageValue", "*.averageValue"),
 ];
 
-/// Annotations are text, so the order of their fields shows.
+/// Annotations are strings, so clients can see the order of the JSON fields in them.
 const FIELD_ORDER: &str = "type status lastTransitionTime reason message object pods resource containerResource external \
     target kind name apiVersion metricName metricSelector targetValue currentValue targetAverageUtilization \
     currentAverageUtilization targetAverageValue currentAverageValue selector averageValue container matchLabels \

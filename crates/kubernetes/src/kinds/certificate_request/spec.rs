@@ -1,4 +1,4 @@
-//! The rules for a new certificate request.
+//! Validates the spec of a new CertificateSigningRequest.
 
 use std::collections::HashSet;
 

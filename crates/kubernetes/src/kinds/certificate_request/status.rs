@@ -1,4 +1,5 @@
-//! A certificate request's status: `approval` writes the verdict, and `status` everything else.
+//! A CertificateSigningRequest's status. The `approval` subresource approves or denies it, and `status` writes the
+//! rest.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,7 +13,7 @@ use crate::schema::field::{Path, Report};
 use crate::unstructured;
 
 const VERDICTS: [&str; 2] = ["Approved", "Denied"];
-/// The conditions that are only ever true, and stay.
+/// The conditions that can only be true, and cannot be removed.
 const FINAL: [&str; 3] = ["Approved", "Denied", "Failed"];
 
 pub fn prepare(request: &mut Value, old: &Value, write: &Write) {

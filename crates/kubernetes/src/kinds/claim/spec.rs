@@ -1,4 +1,4 @@
-//! A claim's spec, wherever it appears.
+//! Defaults and validates a PersistentVolumeClaim's spec, in a claim or in a template.
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaimSpec;
 use serde_json::Value;
@@ -21,7 +21,7 @@ pub fn set_spec_defaults(spec: &mut Value) {
 
 /// Makes `dataSource` and `dataSourceRef` say the same where only one is set.
 pub(super) fn pair_data_sources(spec: &mut Value, had_source: bool) {
-    // Sources in other namespaces are off by default.
+    // The feature gate for cross-namespace data sources is off by default.
     if !had_source && !unstructured::text(spec, "dataSourceRef.namespace").is_empty() {
         unstructured::remove(spec, "dataSourceRef");
     }

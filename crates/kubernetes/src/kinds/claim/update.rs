@@ -1,4 +1,4 @@
-//! What may change in a claim, and the rules for its status.
+//! Validates updates to a PersistentVolumeClaim and to its status.
 
 use k8s_openapi::api::core::v1::{PersistentVolumeClaimSpec, PersistentVolumeClaimStatus};
 

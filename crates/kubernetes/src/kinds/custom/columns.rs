@@ -12,7 +12,7 @@ use crate::unstructured;
 
 pub struct Table {
     pub columns: Vec<Column>,
-    /// Those of the columns after the name.
+    /// The JSONPath of each column after the name.
     paths: Vec<JsonPath>,
 }
 

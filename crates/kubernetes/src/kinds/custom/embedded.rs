@@ -1,4 +1,4 @@
-//! The rules for a whole object that lies within a custom one.
+//! Validates an embedded resource within a custom object.
 
 use serde_json::{Value, json};
 
@@ -36,7 +36,7 @@ fn check_type(object: &Value, path: &Path, report: &mut Report) {
 
 fn check_metadata(metadata: &Value, path: &Path, report: &mut Report) {
     let (mut object, mut faults) = (json!({"metadata": metadata}), Report::default());
-    // It needs no name.
+    // An embedded resource needs no name.
     unstructured::set_if_zero(&mut object, "metadata.name", "unnamed");
     metadata::validate(
         &object,

@@ -1,4 +1,4 @@
-//! Where a custom resource keeps what its `scale` subresource shows.
+//! Maps a custom resource's fields to its `scale` subresource.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceSubresourceScale;
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use crate::kinds::scale;
 use crate::schema::field::{Path, Report};
 use crate::unstructured;
 
-/// Field names joined by dots.
+/// The paths of the scale fields, as field names joined by dots.
 pub struct Scale {
     pub wanted: String,
     current: String,

@@ -13,7 +13,7 @@ use crate::kinds::optional::OptionalList;
 use crate::unstructured;
 
 pub const APPROVAL: &str = "api-approved.kubernetes.io";
-/// Keeps a definition until its objects are gone.
+/// The finalizer that keeps a CRD until its objects are deleted.
 pub const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
 
 pub fn is_established(status: &CustomResourceDefinitionStatus) -> bool {
@@ -126,7 +126,7 @@ fn set(definition: &mut Value, condition: &str, holds: bool, reason: &str, messa
     );
 }
 
-/// Whether the Kubernetes project has agreed to a definition in one of its own groups.
+/// The state of the `api-approved.kubernetes.io` annotation, which a CRD in one of Kubernetes' own groups needs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Approval {
     Approved,
@@ -136,7 +136,7 @@ pub(super) enum Approval {
 }
 
 impl Approval {
-    /// Nothing for the groups that need none.
+    /// Returns `None` for a group that needs no approval.
     pub fn of(group: &str, annotation: &str) -> Option<Self> {
         (is_within(group, "k8s.io") || is_within(group, "kubernetes.io")).then(|| match annotation {
             "" => Self::Missing,

@@ -28,7 +28,7 @@ pub fn prepare(claim: &mut Value, old: &Value) {
     );
     unstructured::remove_all(claim, "status.devices", &["shareID"]);
 
-    // The state of a device goes when the device does.
+    // A device's status is dropped when the device is deallocated.
     let id = |device: &Value| ["driver", "pool", "device"].map(|field| unstructured::text(device, field).to_owned());
     let allocated = |claim: &Value| -> HashSet<_> {
         unstructured::get(claim, RESULTS).and_then(Value::as_array).into_iter().flatten().map(id).collect()
@@ -112,7 +112,7 @@ fn check_allocation(allocation: &AllocationResult, requests: &Requests, report: 
             requests.check(&result.request, &path.child("request"), report);
             check_id([&result.driver, &result.pool, &result.device], path, report);
         });
-        // Those of the classes, and those of the claim.
+        // The limit covers the configurations from the classes and those from the claim.
         let (most, path) = (2 * MAX_ITEMS, Path::new("status.allocation.devices.config"));
         each(devices.config.items(), most, &path, report, |config, path, report| {
             report.required_one_of(&path.child("source"), &config.source, &["FromClaim", "FromClass"]);

@@ -16,7 +16,7 @@ use crate::unstructured;
 
 const RESERVED_ANNOTATION: &str = "flowcontrol.k8s.io/v1beta3-preserve-zero-concurrency-shares";
 const MAX_QUEUES: i32 = 10_000_000;
-/// A flow's hash deals its hand of queues, so it limits how many hands there can be.
+/// Shuffle sharding deals a flow's queues from its hash, so the hash's size limits the number of possible hands.
 const HASH_BITS: f64 = 60.0;
 
 type PriorityLevel = Object<PriorityLevelConfigurationSpec, Status>;

@@ -1,4 +1,4 @@
-//! The rules for a pod's spec, which pods and templates share, and those for each way of writing a pod.
+//! Validates a pod's spec, in a pod or a template, and each kind of write to a pod.
 
 mod annotations;
 mod container;
@@ -76,7 +76,7 @@ pub fn template(metadata: &ObjectMeta, pod_spec: &PodSpec, path: &Path, report: 
     }
 }
 
-/// How Kubernetes names the field of a fault that is in no field.
+/// The path that Kubernetes reports for an error that belongs to no field.
 fn whole_pod() -> Path {
     Path::default().key("")
 }
@@ -93,7 +93,7 @@ fn creation(pod: &Pod, report: &mut Report) {
     annotations::agreement(&pod.metadata, &pod.spec, &path, report);
 }
 
-/// What holds for a pod at all times, which is a little more than for a template.
+/// The validation for every write to a pod, which is slightly stricter than for a template.
 fn running(pod: &Pod, report: &mut Report) {
     let path = Path::new("spec");
     annotations::values(&pod.metadata, &pod.spec, &Path::new("metadata.annotations"), report);

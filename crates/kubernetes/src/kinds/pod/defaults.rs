@@ -83,7 +83,7 @@ fn of_running_spec(spec: &mut Value) {
     }
 }
 
-/// What is set for the pod as a whole is completed from its containers.
+/// Defaults the pod-level resources from those of the containers.
 fn of_pod_level_resources(spec: &mut Value) {
     let Ok(view) = PodSpec::deserialize(&*spec) else { return };
     let requests = Side::Requests.of(view.resources.as_ref());

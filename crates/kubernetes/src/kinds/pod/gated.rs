@@ -40,7 +40,7 @@ pub fn drop_from_status(status: &mut Value) {
     }
 }
 
-/// Their mounts go with them.
+/// Drops image volumes, and their mounts with them.
 fn drop_image_volumes(spec: &mut Value) {
     let is_image = |volume: &Value| get(volume, "image").is_some();
     let names: HashSet<_> =

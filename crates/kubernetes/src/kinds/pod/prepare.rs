@@ -42,7 +42,7 @@ pub fn update(pod: &mut Value, old: &Value, subresource: Option<Subresource>) {
             let sent = restore(pod, old);
             copy(pod, "spec.ephemeralContainers", &sent);
         }
-        // With other containers than before, there is no telling what was meant; validation refuses it.
+        // If the list of containers has changed, the intent is unclear, and validation refuses the write.
         Some(Subresource::Resize) if has_same_containers(pod, old) => {
             let mut sent = restore(pod, old);
             for list in ["spec.containers", "spec.initContainers"] {
@@ -58,7 +58,7 @@ pub fn update(pod: &mut Value, old: &Value, subresource: Option<Subresource>) {
     keep_equal_amounts(pod, "spec", old);
 }
 
-/// Undoes all of a write but its bookkeeping, and returns what was sent.
+/// Reverts everything in a write except its bookkeeping metadata, and returns the object that was sent.
 fn restore(pod: &mut Value, old: &Value) -> Value {
     let sent = std::mem::replace(pod, old.clone());
     for field in ["metadata.name", "metadata.uid", "metadata.resourceVersion", "metadata.managedFields"] {

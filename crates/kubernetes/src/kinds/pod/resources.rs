@@ -62,7 +62,7 @@ pub fn limits<'a>(spec: &'a PodSpec, status: Option<&'a PodStatus>) -> Amounts<'
     limits
 }
 
-/// What is set for the pod as a whole, and for the other resources what its containers need.
+/// The pod-level amounts, and for other resources the total that the containers need.
 pub fn without_overhead<'a>(spec: &'a PodSpec, status: Option<&'a PodStatus>, side: Side) -> Amounts<'a> {
     let mut total = status.map_or_else(|| of_containers(spec, side), |status| while_resizing(spec, status, side));
     total.extend(side.of(spec.resources.as_ref()).into_iter().filter(|(name, _)| is_pod_level(name)));

@@ -1,4 +1,4 @@
-//! The points at which a load balancer takes traffic, as the status of a Service or an Ingress lists them.
+//! The `loadBalancer.ingress` entries in the status of a Service or an Ingress.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,7 @@ pub(super) fn points(status: &ServiceStatus) -> &[LoadBalancerIngress] {
     status.load_balancer.as_ref().map_or(&[], |balancer| balancer.ingress.items())
 }
 
-/// Each point's IP, or else its host name, in order and without repeats.
+/// Each entry's IP, or else its host name, in order and without duplicates.
 pub fn addresses<'a>(points: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<&'a str> {
     let addresses = points.filter_map(|(ip, hostname)| [ip, hostname].into_iter().find(|text| !text.is_empty()));
     addresses.collect::<BTreeSet<_>>().into_iter().collect()

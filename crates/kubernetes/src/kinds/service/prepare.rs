@@ -71,7 +71,7 @@ fn node_ports(spec: &ServiceSpec) -> HashSet<i32> {
     spec.ports.items().iter().filter_map(|port| port.node_port).collect()
 }
 
-/// A client that sends its original manifest again does not give up what was allocated.
+/// Keeps the allocated IPs and ports when a client sends its original manifest again.
 fn keep_allocations(spec: &mut ServiceSpec, old: &ServiceSpec) {
     if spec.has_cluster_ip() && old.has_cluster_ip() {
         spec.cluster_ip = spec.cluster_ip.take().or_else(|| old.cluster_ip.clone());

@@ -38,7 +38,7 @@ impl Kind for Attachments {
     fn prepare(attachment: &mut Value, old: Option<&Value>, write: &Write) {
         metadata::restore_on_status(attachment, old, write);
         unstructured::set(attachment, "status.attached", false);
-        // Their feature is off by default.
+        // The feature gate for error codes is off by default.
         unstructured::remove_all(attachment, "status", &["attachError.errorCode", "detachError.errorCode"]);
     }
 

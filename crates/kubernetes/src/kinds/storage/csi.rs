@@ -45,7 +45,7 @@ impl Kind for Drivers {
     }
 
     fn prepare(driver: &mut Value, old: Option<&Value>, _: &Write) {
-        // Its feature is off by default.
+        // This field's feature gate is off by default.
         unstructured::remove(driver, "spec.nodeAllocatableUpdatePeriodSeconds");
         // Alone among the kinds, this one has no generation until its first change.
         if let Some(old) = old.filter(|old| old.get("spec") != driver.get("spec")) {

@@ -1,4 +1,4 @@
-//! Where a PersistentVolume's storage comes from. What it has in common with a pod's volume is in [`volume_driver`].
+//! Validates a PersistentVolume's source. The rules that it shares with a pod's volume are in [`volume_driver`].
 
 use k8s_openapi::api::core::v1::{CSIPersistentVolumeSource, PersistentVolumeSpec};
 use serde_json::{Value, json};

@@ -55,7 +55,7 @@ impl Kind for Deployments {
 
     fn prepare(object: &mut Value, old: Option<&Value>, write: &Write) {
         Template::prepare(object, TEMPLATE);
-        // Its feature is off in a default Kubernetes 1.34.
+        // This field's feature gate is off by default in Kubernetes 1.34.
         remove(object, "status.terminatingReplicas");
         if let Some(old) = status_write(old, write) {
             copy(object, "metadata.labels", old);

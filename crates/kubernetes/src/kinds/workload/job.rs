@@ -78,7 +78,7 @@ impl Kind for Jobs {
             add_labels(object, "spec.selector.matchLabels", labels.iter().filter(|(key, _)| *key == CONTROLLER_UID));
             add_labels(object, "spec.template.metadata.labels", labels.iter());
         }
-        // Not among the defaults, because it takes in the generated labels.
+        // This is not done with the other defaults, because it must include the generated labels.
         if let Some(labels) = get(object, "spec.template.metadata.labels").cloned() {
             set_if_zero(object, "metadata.labels", labels);
         }

@@ -44,7 +44,7 @@ impl Kind for ReplicaSets {
 
     fn prepare(object: &mut Value, _: Option<&Value>, _: &Write) {
         Template::prepare(object, TEMPLATE);
-        // Its feature is off in a default Kubernetes 1.34.
+        // This field's feature gate is off by default in Kubernetes 1.34.
         remove(object, "status.terminatingReplicas");
     }
 

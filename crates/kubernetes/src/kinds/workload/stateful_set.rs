@@ -57,7 +57,7 @@ impl Kind for StatefulSets {
         set_if_zero(object, "spec.podManagementPolicy", "OrderedReady");
         set_if_zero(object, "spec.persistentVolumeClaimRetentionPolicy.whenDeleted", "Retain");
         set_if_zero(object, "spec.persistentVolumeClaimRetentionPolicy.whenScaled", "Retain");
-        // Who names the type and leaves out `rollingUpdate` does not get one.
+        // A client that sets the type and leaves out `rollingUpdate` does not get a default for it.
         let has_limits = get(object, "spec.updateStrategy.rollingUpdate").is_some();
         if matches!((text(object, "spec.updateStrategy.type"), has_limits), ("", _) | ("RollingUpdate", true)) {
             put(object, "spec.updateStrategy.type", "RollingUpdate");
@@ -76,7 +76,7 @@ impl Kind for StatefulSets {
             keep_equal_amounts(object, CLAIMS, old);
         }
         Template::prepare(object, TEMPLATE);
-        // Its feature is off in a default Kubernetes 1.34.
+        // This field's feature gate is off by default in Kubernetes 1.34.
         remove(object, "spec.updateStrategy.rollingUpdate.maxUnavailable");
     }
 

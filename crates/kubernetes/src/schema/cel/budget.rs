@@ -13,7 +13,8 @@ const MAX_EXPRESSION_COST: u64 = 1_000_000;
 const MAX_DEPTH: u32 = 200;
 const PATTERN_COST: usize = 5_000;
 
-/// What a series of evaluations may still spend. One may start another, as a lazy variable does, on the same budget.
+/// The cost that a series of evaluations may still spend. A nested evaluation, as of a lazy variable, uses the same
+/// budget.
 #[derive(Debug)]
 pub struct CostBudget {
     left: Cell<u64>,
@@ -41,7 +42,7 @@ impl CostBudget {
     }
 }
 
-/// The account of one evaluation.
+/// Tracks the cost of one evaluation.
 pub(super) struct Meter<'b> {
     budget: &'b CostBudget,
     spent: Cell<u64>,

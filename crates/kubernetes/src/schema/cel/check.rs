@@ -43,7 +43,7 @@ struct Checker<'c, 's> {
 }
 
 impl<'c, 's> Checker<'c, 's> {
-    /// What is faulty can be anything, so that one fault is reported once.
+    /// Records an error. The faulty expression gets the type `dyn`, so that the error is reported only once.
     fn fault(&mut self, at: usize, message: String) -> Type<'s> {
         self.faults.push((at, message));
         Type::Dyn
@@ -116,7 +116,7 @@ impl<'c, 's> Checker<'c, 's> {
         let mut types = Vec::new();
         for argument in arguments {
             types.push(match &argument.form {
-                // The one list whose items may differ.
+                // The argument of `format` is the only list whose items may have different types.
                 Form::List(items) if name == "format" => {
                     items.iter().for_each(|(item, _)| drop(self.expr(item)));
                     Type::list(Type::Dyn)

@@ -1,7 +1,7 @@
-//! The most that a schema's rule can cost, before it ever runs.
+//! Estimates the worst-case cost of a schema's rule without running it.
 //!
-//! The figures are those of Kubernetes' estimate, which is not always an upper bound. They decide only whether a
-//! definition is accepted, and must agree with Kubernetes for that. What a rule may really spend is the [`super::CostBudget`].
+//! The figures are those of Kubernetes' estimate, which is not always an upper bound. They decide only whether a CRD is
+//! accepted, and must agree with Kubernetes for that. The [`super::CostBudget`] limits what a rule really spends.
 
 mod prices;
 
@@ -39,7 +39,7 @@ enum Part<'a> {
     Position,
 }
 
-/// What is known of an expression.
+/// The estimate for one expression.
 #[derive(Clone, Copy, Default)]
 struct Bound<'s> {
     cost: u64,
@@ -171,7 +171,7 @@ impl<'e, 's> Estimator<'e, 's> {
         }
     }
 
-    /// A macro costs what its expansion would: something to start and end with, and something more each round.
+    /// A macro costs as much as its expansion: a fixed part at the start and the end, and a part for each iteration.
     fn looping(&mut self, Loop { gather, range, variables, filter, body }: &'e Loop) -> Bound<'s> {
         let (whole, outer) = (self.expr(range), self.locals.len());
         let is_list = matches!(self.types.of(range), Type::List(_));

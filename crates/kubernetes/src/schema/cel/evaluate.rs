@@ -136,7 +136,8 @@ impl<'a> Evaluator<'a, '_> {
         Ok(Value::Map(Map::Built(map.into())))
     }
 
-    /// One round of a macro: its first variable and its body's value, unless its filter skips the round.
+    /// One iteration of a macro. Returns its first variable and its body's value, unless its filter skips the
+    /// iteration.
     fn round(&mut self, looping: &'a Loop, (first, second): Pair<'a>) -> Result<Option<Pair<'a>>> {
         let outer = self.scope.len();
         self.scope.extend(looping.variables.iter().map(String::as_str).zip([first.clone(), second]));

@@ -22,8 +22,8 @@ pub use self::time::parse as parse_time;
 use super::budget::Meter;
 use super::{Error, Result, Type, Value};
 
-/// Answers [`Error::NoOverload`] to what it does not know. It pays for whatever it does beyond reading its text
-/// arguments once, and for any result that can be much larger than they are.
+/// Implements some functions, and returns [`Error::NoOverload`] for others. It charges for any work beyond reading its
+/// string arguments once, and for any result that can be much larger than they are.
 type Code = for<'a> fn(&str, &[Value<'a>], &Meter) -> Result<Value<'a>>;
 
 /// The methods of `authorizer`, which the caller supplies as an [`super::Extern`].
@@ -75,7 +75,7 @@ pub fn declares(name: &str) -> bool {
     FUNCTIONS.contains_key(name)
 }
 
-/// Nothing if no overload takes such arguments, and `dyn` if several do that disagree.
+/// The result type of a call: `None` if no overload takes these arguments, and `dyn` if several do and they disagree.
 pub fn result_type<'s>(name: &str, is_method: bool, arguments: &[Type<'s>]) -> Option<Type<'s>> {
     let results = FUNCTIONS.get(name)?.signatures.iter().filter_map(|signature| signature.apply(is_method, arguments));
     results.reduce(|one, other| one.join(&other).unwrap_or(Type::Dyn))

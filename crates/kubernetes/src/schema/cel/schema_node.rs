@@ -17,7 +17,7 @@ pub trait SchemaNode: Debug + Sync {
     /// Whether a value is such an object inside another.
     fn is_embedded(&self) -> bool;
 
-    /// Whether it is a resource that leaves some of `apiVersion`, `kind` and its names undeclared.
+    /// Whether this is a resource whose schema omits some of `apiVersion`, `kind` and the name fields of `metadata`.
     fn implies_identity(&self) -> bool;
 
     /// Whether it is a set or a list with keys, whose order means nothing.

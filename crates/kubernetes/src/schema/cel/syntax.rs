@@ -1,4 +1,4 @@
-//! The tree of an expression. The `cel` crate parses; macros and namespaced functions are resolved here.
+//! The syntax tree of an expression. The `cel` crate parses; macros and namespaced functions are resolved here.
 
 use std::sync::Arc;
 
@@ -88,7 +88,7 @@ pub struct Loop {
     pub body: Expr,
 }
 
-/// What a macro makes of the values of its body.
+/// How a macro combines the values of its body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Gather {
     All,

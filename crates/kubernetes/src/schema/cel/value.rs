@@ -1,4 +1,4 @@
-//! Values. Those of an object borrow from its JSON, and are converted only as they are read.
+//! CEL values. Those of an object borrow from its JSON, and are converted only as they are read.
 
 pub(super) mod collections;
 mod semver;

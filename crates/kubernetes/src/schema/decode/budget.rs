@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::DecodeError;
 
-/// More than any object that can be stored holds, unless it is made of next to nothing.
+/// More than any storable object has, unless it consists of almost nothing but empty collections.
 const MAX_COLLECTIONS: usize = 100_000;
 const SCALARS_A_COLLECTION: usize = 8;
 
@@ -23,12 +23,12 @@ impl ValueBudget {
         self.take(1)
     }
 
-    /// An object or a list; or a null, which may be read as either.
+    /// Charges for an object or a list, or for a null, which may be read as either.
     pub fn collection(&self) -> Result<(), DecodeError> {
         self.take(SCALARS_A_COLLECTION)
     }
 
-    /// A value and all that is in it.
+    /// Charges for a value and everything in it.
     pub fn value(&self, value: &Value) -> Result<(), DecodeError> {
         match value {
             Value::Array(items) => items.iter().try_for_each(|item| self.value(item))?,

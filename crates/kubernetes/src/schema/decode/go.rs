@@ -1,4 +1,4 @@
-//! The habits of Go's JSON package that clients can see: how it writes numbers and words a wrong type.
+//! Imitates the behaviour of Go's JSON package that clients can see: number formatting and type error messages.
 
 use serde_json::Value;
 

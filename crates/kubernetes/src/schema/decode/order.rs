@@ -1,4 +1,4 @@
-//! Puts the complaints about a JSON body in the order of the fields that they name, as kube-apiserver has them.
+//! Sorts the strict decoding errors of a JSON body by the position of their fields, as kube-apiserver does.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -21,12 +21,12 @@ impl<'de> Visitor<'de> for Members {
     }
 }
 
-/// Each value is read once more for each level above it, so no more than this is looked at in all.
+/// Each value is parsed again for each level above it, so the total bytes parsed are limited.
 const MOST_BYTES: usize = 4 << 20;
 
 struct Search<'a> {
     complaints: &'a mut [String],
-    /// How many at the front are in their place.
+    /// How many errors at the front are already in order.
     placed: usize,
     bytes_left: usize,
 }
@@ -64,7 +64,7 @@ impl Search<'_> {
     }
 }
 
-/// Those that it does not find come last. A body that is not JSON changes nothing.
+/// Sorts the errors. Those whose field is not found come last. A body that is not JSON changes nothing.
 pub fn put_in_order(complaints: &mut [String], body: &[u8]) {
     if complaints.len() > 1
         && complaints.iter().map(String::len).sum::<usize>() < 1 << 14

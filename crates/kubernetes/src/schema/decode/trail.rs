@@ -1,4 +1,4 @@
-//! Where a walk is in a value, kept on the stack so that it costs nothing until there is something to report.
+//! Tracks the path of a traversal on the stack, so that it costs nothing until there is an error to report.
 
 use std::fmt::{self, Display};
 
@@ -35,7 +35,7 @@ impl Display for Trail<'_> {
     }
 }
 
-/// The complaints of strict decoding: no repeats, and no more than kube-apiserver reports.
+/// The errors of strict decoding, without duplicates and limited to as many as kube-apiserver reports.
 #[derive(Default)]
 pub struct Complaints {
     list: Vec<String>,

@@ -1,4 +1,4 @@
-//! Normalizes a value of a built-in type: what a trip through its Go struct and through storage would leave.
+//! Normalizes a value of a built-in type to what a round trip through its Go struct and through storage would leave.
 
 use std::ops::RangeInclusive;
 
@@ -170,7 +170,8 @@ fn canonical_base64(text: &str) -> Result<String, DecodeError> {
     })
 }
 
-/// The places in a CRD's schema that hold a schema or something else. Unknown fields there go without a complaint.
+/// Normalizes a field of a CRD's schema that is either a schema or another type. Unknown fields there are dropped
+/// silently.
 fn schema_union(union: Option<Opaque>, value: &mut Value, trail: &Trail) -> Result<(), DecodeError> {
     let unreported = &mut Complaints::default();
     match (union, &mut *value) {

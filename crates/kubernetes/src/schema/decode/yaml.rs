@@ -204,7 +204,7 @@ fn key_text(key: Value) -> Result<String, DecodeError> {
 /// Writes YAML that Kubernetes, and [`yaml`], read back as the same value.
 pub fn to_yaml(value: &Value) -> String {
     let options = serde_saphyr::ser_options! { compact_list_indent: true, folded_wrap_chars: usize::MAX };
-    // JSON is YAML too, so there is always something true to return.
+    // JSON is valid YAML, so it is a correct fallback.
     serde_saphyr::to_string_with_options(&Unambiguous(value), options).unwrap_or_else(|_| format!("{value}\n"))
 }
 

@@ -1,4 +1,4 @@
-//! The syntax of a path.
+//! Parses a JSONPath expression.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 

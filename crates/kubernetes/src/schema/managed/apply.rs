@@ -1,4 +1,4 @@
-//! Server-side apply, from the configuration to the new object.
+//! Server-side apply: computes the new object from the applied configuration.
 
 use serde_json::Value;
 

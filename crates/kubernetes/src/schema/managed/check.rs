@@ -1,4 +1,4 @@
-//! Whether an applied configuration fits its schema well enough to be merged.
+//! Checks that an applied configuration fits its schema well enough to be merged.
 
 use std::collections::HashSet;
 

@@ -1,4 +1,4 @@
-//! The fields that an apply would take from other owners.
+//! Reports apply conflicts: the fields that an apply would take from other managers.
 
 use std::fmt::Write;
 
@@ -10,7 +10,7 @@ use crate::status::{Result, Status};
 /// Each conflict repeats its whole path, so a list of all could be far larger than the object. The rest are counted.
 const MOST_BYTES_LISTED: usize = 1 << 20;
 
-/// Refuses to set `fields`, named as in `api_version`, if anyone in the ledger owns one.
+/// Returns a conflict if any manager owns one of `fields`, which are named as in `api_version`.
 pub fn refuse_owned(ledger: &ManagedFields, fields: &FieldSet, api_version: &str) -> Result<()> {
     let conflicts: Vec<_> = (ledger.0.iter())
         .map(|(owner, entry)| (owner, entry.fields.intersection(&translate(fields, api_version, &entry.api_version))))

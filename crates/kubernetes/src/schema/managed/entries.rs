@@ -25,12 +25,12 @@ pub enum Operation {
     Update,
 }
 
-/// What tells one entry from another.
+/// The identity of a `managedFields` entry.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Owner {
     name: String,
     operation: Operation,
-    /// An updater is another owner in each version; an applier is the same in all, and has none here.
+    /// An updater is a separate owner in each API version. An applier is the same owner in all, so it has none here.
     api_version: Option<String>,
     target: Target,
 }
@@ -167,9 +167,10 @@ impl ManagedFields {
         });
     }
 
-    /// Brings the entries in line with the type that is being written. Those of another API group go.
+    /// Adapts the entries to the type that is being written, and drops those of another API group.
     ///
-    /// A custom schema can make a map or list atomic after its parts were given owners; each then owns the whole.
+    /// A custom schema can make a map or list atomic after its parts were given owners; each of them then owns the
+    /// whole.
     pub fn fit(&mut self, schema: &Schema, api_version: &str) {
         fn fit(ty: &Type, set: &mut FieldSet) {
             set.edit(|step, inner| match step_type(ty, step) {

@@ -1,4 +1,4 @@
-//! Lays an applied configuration over the live object. This only adds and overwrites; pruning removes.
+//! Merges an applied configuration into the live object. This only adds and overwrites; pruning removes.
 
 use std::collections::{HashMap, HashSet};
 use std::mem::take;

@@ -1,4 +1,4 @@
-//! How a value divides into parts that can have different owners.
+//! Splits a value into the parts that can have different owners.
 
 use std::collections::BTreeMap;
 

@@ -6,16 +6,18 @@ use super::parts::{claimed, field_type, is_declared, item_step, step_type};
 use super::set::{FieldSet, Step};
 use crate::schema::types::Type;
 
-/// `previous` is what the applier owned before; `owned` is what anybody owns now, the applier included.
+/// `previous` is what the applier owned before; `owned` is what any manager owns now, the applier included.
 ///
-/// A struct that nobody owns a part of goes whole, defaults and all. So does a list item that nobody owns as such.
+/// A struct in which no field is owned is removed entirely, including its defaults. So is a list item that is not
+/// itself owned.
 pub fn prune(ty: &Type, object: &mut Value, previous: FieldSet, owned: FieldSet) {
     let (previous, owned) = (with_structs(ty, previous), with_structs(ty, owned));
     if previous.clone().without(&owned).is_empty() {
         return;
     }
     let present = with_structs(ty, claimed(ty, object));
-    // Removing a path takes longer ones with it, and can change an item's key, so its reach is found by trying it.
+    // Removing a path also removes the paths below it, and can change an item's key, so its effect is found by trying
+    // it.
     let lost_with = |paths: &FieldSet| {
         let mut rest = object.clone();
         remove(ty, &mut rest, paths);

@@ -1,11 +1,11 @@
-//! Which fields a write can come to own.
+//! Decides which fields a write can come to own.
 
 use super::set::FieldSet;
 
 /// Paths of field names.
 type Paths = &'static [&'static [&'static str]];
 
-/// The part of an object that a write answers for. It neither gains the rest nor conflicts over it.
+/// The part of an object that a write is responsible for. It neither takes ownership of the rest nor conflicts over it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     All,
@@ -62,7 +62,7 @@ fn cut(set: &mut FieldSet, path: &[&str]) {
     });
 }
 
-/// Takes out the fields that say which object this is, or that the server keeps: nobody owns those.
+/// Removes the fields that identify the object or that the server manages, which no manager owns.
 pub(super) fn without_identity(mut set: FieldSet) -> FieldSet {
     const METADATA: [&str; 8] =
         ["creationTimestamp", "generation", "managedFields", "name", "namespace", "resourceVersion", "selfLink", "uid"];

@@ -4,10 +4,10 @@ use std::fmt::{self, Display};
 
 use serde_json::Value;
 
-/// Shows a value as `%v` does: `map[a:[1 x] b:<nil>]`.
+/// Formats a value as Go's `%v` does: `map[a:[1 x] b:<nil>]`.
 pub struct Shown<'a>(pub &'a Value);
 
-/// [`Shown`], for a list.
+/// [`GoValue`], for a list.
 pub struct ShownList<'a>(pub &'a [Value]);
 
 impl Display for Shown<'_> {

@@ -69,7 +69,7 @@ impl<'a> Operation<'a> {
         if !operation.is_object() && !operation.is_null() {
             return Err(go::mismatch(operation, "value of type handlers.jsonPatchOp"));
         }
-        // The empty path is the whole object, so an absent one stands as a path that leads nowhere.
+        // The empty path means the whole object, so an absent path is replaced by one that resolves to nothing.
         let text = |name: &str| match &operation[name] {
             Value::Null => Ok("unknown"),
             Value::String(text) => Ok(text.as_str()),

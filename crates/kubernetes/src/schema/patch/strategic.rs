@@ -139,7 +139,8 @@ fn retain_keys(live: &mut Fields, patch: &Fields, retained: &Value) -> Result<()
     Ok(())
 }
 
-/// A part of the patch with nothing to merge into loses every map that carries `$patch`. Says whether any is left.
+/// Removes every map that has `$patch` from a part of the patch that has nothing to merge into. Returns whether
+/// anything is left.
 fn drop_directed(value: &mut Value) -> bool {
     match value {
         Value::Object(fields) if fields.contains_key(PATCH) => return false,
@@ -214,7 +215,8 @@ impl ListMerge<'_> {
                 }
             }
         }
-        // For each item that a patch deletes, kube-apiserver takes one that it adds to have stood at the old end.
+        // For each item that a patch deletes, kube-apiserver treats one added item as if it had been at the end of the
+        // old list.
         let before = self.positions(live.get(..length).unwrap_or(&live));
         Ok(Merged { items: arrange(live, |item| self.identity(item), &wanted, &kept), before })
     }

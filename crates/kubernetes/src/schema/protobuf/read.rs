@@ -8,7 +8,7 @@ use super::wire::{self, Fields, Payload, malformed};
 use crate::schema::decode::{DecodeError, MAX_DEPTH, ValueBudget, json_at_depth, time};
 use crate::schema::types::{List, Opaque, Scalar, Shape, Struct, Type};
 
-/// Inside how many objects and lists a value is, and how many more values the whole may have.
+/// How deeply a value is nested, and how many more values the whole message may have.
 #[derive(Clone, Copy)]
 struct Depth<'a> {
     levels: usize,
@@ -54,7 +54,7 @@ fn field(ty: &Type, payload: Payload, target: &mut Value, depth: Depth) -> Resul
         Shape::List(list) => {
             let mut items = if let Value::Array(items) = target.take() { items } else { Vec::new() };
             append(list, payload, &mut items, depth.inner())?;
-            // `into` would go through all the items, once for each.
+            // `into` would convert all the items again for each item that is added.
             *target = Value::Array(items);
         }
     }

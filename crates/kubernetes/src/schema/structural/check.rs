@@ -57,7 +57,7 @@ impl Node {
         }
     }
 
-    /// A status is validated alone, so the root may say nothing that spans its fields.
+    /// The `status` subresource is validated on its own, so the root may have no keyword that spans its fields.
     fn check_beside_status(&self, path: &Path, report: &mut Report) {
         let spans_fields = !(self.junctions.is_empty() && self.allowed.is_empty() && self.unsupported.is_empty())
             || self.max_properties.or(self.min_properties).is_some()

@@ -5,7 +5,7 @@ use crate::schema::field::Path;
 
 pub struct FieldPath<'a> {
     pub keys: Vec<String>,
-    /// As errors show it.
+    /// The path as error messages print it.
     pub shown: Path,
     pub node: &'a Node,
 }

@@ -1,4 +1,4 @@
-//! The identity of a list's items: repeated ones, and which old item a new one succeeds.
+//! Identifies list items, to find duplicates and to correlate each new item with its old one.
 
 use std::collections::HashMap;
 

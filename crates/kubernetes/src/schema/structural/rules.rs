@@ -62,13 +62,13 @@ impl Rule {
     }
 }
 
-/// A value, and what it was.
+/// A value and its old value.
 #[derive(Clone, Copy)]
 struct Subject<'a> {
     node: &'a Node,
     value: &'a Json,
     old: Option<&'a Json>,
-    /// The nearest value around it that has a predecessor, and that predecessor.
+    /// The nearest enclosing value that has an old value, and that old value.
     anchor: Option<(&'a Json, &'a Json)>,
 }
 
@@ -153,7 +153,7 @@ impl Run<'_> {
     }
 
     fn evaluate<'a>(&self, program: &'a Program, rule: &Rule, subject: Subject<'a>) -> cel::Result<Value<'a>> {
-        // Even a constant has a price, or many rules on many items would be free.
+        // Even a constant rule is charged for, or many rules on many items would be free.
         self.budget.charge(1 + subject.value.as_str().map_or(0, |text| text.len() as u64 / 1000))?;
         let typed = |value| Value::typed(value, Some(subject.node));
         let old = subject.old.filter(|_| program.uses("oldSelf")).map(typed).transpose()?;
@@ -162,7 +162,7 @@ impl Run<'_> {
         program.evaluate(&Vec::from_iter(variables.into_iter().flatten()), &self.budget)
     }
 
-    /// Reports a broken rule. If what breaks it has not changed, that is only a warning.
+    /// Reports a failed rule. With ratcheting, it is only a warning if the offending value has not changed.
     fn refuse(&mut self, rule: &Rule, subject: Subject, is_transition: bool, path: &Path) -> ControlFlow<()> {
         let Subject { node, anchor, .. } = subject;
         let program = rule.programs(node).message.as_ref().and_then(|program| program.as_ref().ok());

@@ -1,4 +1,4 @@
-//! What makes a schema structural: every place has one type, stated outside the junctions.
+//! Checks that a schema is structural: every node has one type, declared outside `allOf`, `anyOf`, `oneOf` and `not`.
 
 use super::{Additional, Junction, Node};
 use crate::schema::field::{Path, Report};
@@ -94,7 +94,7 @@ fn check_branch(branch: &Node, path: &Path, may_spell_types: bool, report: &mut 
     branch.children(path).for_each(|(place, child)| check_branch(child, &place, false, report));
 }
 
-/// The keywords of a node that say what a value is, rather than limit it, each with the word for its absence.
+/// The keywords of a node that declare a value's type rather than constrain it, each with the word for its absence.
 fn declarations(node: &Node) -> impl Iterator<Item = (&'static str, &'static str)> {
     let keywords = [
         (!node.kind.is_empty(), "type", "empty"),
@@ -120,7 +120,7 @@ fn restricts_only_names(metadata: &Node) -> bool {
         && !metadata.limits_values()
 }
 
-/// Whatever a junction speaks of must be declared outside it too.
+/// Every field that a logical junctor mentions must also be declared outside it.
 fn check_declared(branch: &Node, place: &Path, declared: Option<&Node>, path: &Path, report: &mut Report) {
     let Some(declared) = declared else {
         return report.required(path, format!("because it is defined in {place}"));

@@ -1,5 +1,5 @@
-//! How large and how many the values of a schema can be, which is what the cost of its rules depends on. Where the
-//! schema sets no limit, the size of a request does.
+//! Computes the maximum size and count of a schema's values, on which the cost of its rules depends. Where the schema
+//! sets no limit, the size of a request does.
 
 use std::collections::HashSet;
 
@@ -11,7 +11,7 @@ fn limit(stated: Option<i64>) -> Option<u64> {
 }
 
 impl Node {
-    /// The length of its shortest value as JSON. Its properties must know theirs.
+    /// The length of the node's shortest value as JSON. Its properties must have been measured already.
     pub(super) fn measure(&self) -> u64 {
         match (self.kind.as_str(), self.format.as_str()) {
             _ if self.int_or_string => 1,
@@ -48,7 +48,8 @@ impl Node {
         })
     }
 
-    /// Whether it is a resource that does not spell out all the fields that a rule can read of any, and so limits none.
+    /// Whether this is a resource whose schema omits some of the fields that rules can read on every resource, and so
+    /// limits none of them.
     pub fn implies_identity(&self) -> bool {
         let has = |node: &Self, names: [&str; 2]| names.iter().all(|name| node.properties.contains_key(*name));
         let has_names = self.properties.get("metadata").is_some_and(|own| has(own, ["name", "generateName"]));

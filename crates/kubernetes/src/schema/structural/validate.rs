@@ -13,8 +13,8 @@ use crate::schema::formats::{self, go_float};
 const MAX_STEPS: usize = 20_000_000;
 
 impl Node {
-    /// `path` is where the value lies. A part that is as it was in `old` is not checked, so that an object which a newer
-    /// schema refuses can still be changed elsewhere.
+    /// Validates the value at `path`. A part that is unchanged from `old` is not checked (ratcheting), so that an
+    /// object which a newer schema refuses can still be changed elsewhere.
     pub fn validate(&self, value: &Value, old: Option<&Value>, path: &Path, report: &mut Report) {
         let mut steps = 0;
         Check { base: path, report, steps: &mut steps, passed: 0 }.value(self, value, old, &Path::default());

@@ -70,7 +70,7 @@ fn list(schema: &Value) -> List {
     List { item, kind, wrapped: false }
 }
 
-/// On a list, the marker that preserves unknown fields speaks for the items.
+/// On a list, `x-kubernetes-preserve-unknown-fields` applies to the items.
 fn preserve_in_items(item: &mut Type) {
     match &mut item.node {
         Node::Struct(fields) => fields.preserves_unknown = true,

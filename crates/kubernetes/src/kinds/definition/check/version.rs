@@ -15,7 +15,7 @@ use crate::schema::structural::Node;
 const COLUMN_TYPES: &[&str] = &["boolean", "date", "integer", "number", "string"];
 const COLUMN_FORMATS: &[&str] = &["byte", "date", "date-time", "double", "float", "int32", "int64", "password"];
 const MAX_SELECTABLE_FIELDS: usize = 8;
-/// A write of the scale makes the objects on its path, which must not nest without bound.
+/// A write to `scale` creates the objects along its path, so the path's depth must be bounded.
 const MAX_SCALE_STEPS: usize = 32;
 const MAX_WARNING_BYTES: usize = 256;
 
@@ -30,7 +30,7 @@ pub fn check_all(versions: &[VersionSpec], report: &mut Report) {
     if let Some(first) = versions.first().filter(|first| !first.name.is_empty()) {
         report.check_joined(&Path::new("spec.version"), &first.name, names::dns_1035_label);
     }
-    // What all versions have in common, Kubernetes reports once, under the name that it had before versions did.
+    // Kubernetes reports an error in a field that all versions share once, under the field's old top-level name.
     let shared = |same: fn(&VersionSpec, &VersionSpec) -> bool| versions.iter().all(|other| same(&versions[0], other));
     let one_schema = shared(|a, b| a.schema == b.schema);
     let one_scale = shared(|a, b| a.subresources == b.subresources);

@@ -15,7 +15,7 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 const TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/tolerations";
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
-/// Whether this stands for a pod that a kubelet runs from a file.
+/// Whether this is the mirror pod of a kubelet's static pod.
 pub fn is_mirror(metadata: &ObjectMeta) -> bool {
     metadata.annotations.entries().contains_key(MIRROR)
 }

@@ -1,4 +1,4 @@
-//! Containers: what all share, and what differs for init and ephemeral ones.
+//! Validates containers, including the differences for init and ephemeral containers.
 
 use std::collections::HashSet;
 
@@ -32,7 +32,7 @@ pub fn all(pod: &PodContext, spec_path: &Path, report: &mut Report) {
             report.duplicate(&path.child("name"), &container.name);
         }
         seen.extend(Some(container.name.as_str()).filter(|name| !name.is_empty()));
-        // They run one at a time, so each may use the same ports.
+        // Init containers run one at a time, so each may use the same host ports.
         network::distinct_host_ports(std::slice::from_ref(container), &list, report);
         if is_sidecar(container) {
             probes::all(container, pod.spec, &path, report);

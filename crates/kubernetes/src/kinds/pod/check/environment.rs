@@ -1,4 +1,4 @@
-//! A container's environment variables, and the references to its own pod that they and volumes can hold.
+//! Validates a container's environment variables, and the downward API references in them and in volumes.
 
 use k8s_openapi::api::core::v1::{Container, EnvVarSource, ObjectFieldSelector, ResourceFieldSelector};
 
@@ -23,7 +23,7 @@ const FIELDS_FOR_VARIABLES: &[&str] = &[
 ];
 pub const FIELDS_FOR_FILES: &[&str] =
     &["metadata.annotations", "metadata.labels", "metadata.name", "metadata.namespace", "metadata.uid"];
-/// Known by name, and so refused in other words than unknown fields are.
+/// Fields that Kubernetes knows but does not allow here. Their error message differs from that for unknown fields.
 const FIELDS_FOR_NEITHER: &[&str] = &["spec.restartPolicy", "spec.schedulerName", "status.phase"];
 
 const RESOURCES: &[&str] = &[

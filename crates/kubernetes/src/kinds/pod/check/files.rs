@@ -17,7 +17,7 @@ pub fn descending_path(path: &str) -> Vec<String> {
     faults.iter().filter(|(applies, _)| *applies).map(|(_, fault)| (*fault).to_owned()).collect()
 }
 
-/// Names that start with two dots are the kubelet's.
+/// Names that start with two dots are reserved for the kubelet.
 fn file_path(path: &str) -> Vec<String> {
     let mut faults = descending_path(path);
     if path.starts_with("..") && !path.starts_with("../") {
@@ -40,7 +40,7 @@ pub fn keys(items: &[KeyToPath], source: &Path, report: &mut Report) {
     }
 }
 
-/// Kubernetes reports these under the source, with no index.
+/// Validates downward API files. Kubernetes reports their errors under the source, with no index.
 pub fn pod_facts(files: &[DownwardAPIVolumeFile], source: &Path, report: &mut Report) {
     for file in files {
         report.check_required(&source.child("path"), &file.path, file_path);
@@ -64,7 +64,7 @@ pub fn pod_facts(files: &[DownwardAPIVolumeFile], source: &Path, report: &mut Re
 
 pub fn projected(volume: &ProjectedVolumeSource, volume_path: &Path, report: &mut Report) {
     mode(volume.default_mode, &volume_path.child("defaultMode"), report);
-    // Each file, and what to blame if its path is taken.
+    // Each file, and the field to report if its path is a duplicate.
     let mut files = Vec::new();
     for (path, source) in volume.sources.at(&volume_path.child("sources")) {
         let secret = source.secret.as_ref().map(|it| ("secret", &it.name, it.items.items()));

@@ -1,4 +1,4 @@
-//! How a container uses the pod's volumes: as file systems or as block devices.
+//! Validates a container's `volumeMounts` and `volumeDevices`.
 
 use std::collections::HashSet;
 
@@ -9,7 +9,7 @@ use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::volume_driver::steps_back;
 use crate::schema::field::{Path, Report};
 
-/// One of the two ways to use a volume, with the uses of it so far.
+/// The entries seen so far in either `volumeMounts` or `volumeDevices`.
 struct Uses<'a> {
     list: &'static str,
     place_field: &'static str,
@@ -23,7 +23,7 @@ impl<'a> Uses<'a> {
         Self { list, place_field, volumes, places }
     }
 
-    /// Adds a use, which must not clash with an earlier one or with any of the `other` way.
+    /// Adds an entry, which must not conflict with an earlier one or with any in the `other` list.
     fn add(
         &mut self,
         (volume, place): (&'a str, &'a str),

@@ -1,4 +1,4 @@
-//! Ports, host names and DNS settings.
+//! Validates ports, host names and DNS settings.
 
 use std::collections::HashSet;
 

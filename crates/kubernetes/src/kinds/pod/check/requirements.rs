@@ -1,4 +1,4 @@
-//! Requests and limits.
+//! Validates resource requests and limits.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 

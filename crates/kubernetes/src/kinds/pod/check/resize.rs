@@ -1,4 +1,4 @@
-//! Changing a running pod's CPU and memory.
+//! Validates an in-place resize of a pod's CPU and memory.
 
 use k8s_openapi::api::core::v1::Container;
 use serde_json::json;

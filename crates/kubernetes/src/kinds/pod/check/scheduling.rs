@@ -1,4 +1,4 @@
-//! Where a pod may run: selectors, affinities, tolerations and spread.
+//! Validates scheduling constraints: node selectors, affinities, tolerations and topology spread.
 
 use std::collections::{HashMap, HashSet};
 
@@ -155,7 +155,7 @@ fn label_keys(
             report.forbidden(&path.child(list), "must not be specified when labelSelector is not set");
         }
     }
-    // In a pod, each key has by now been added to the selector once. Only a second mention is the client's.
+    // In a pod, the server has already added each key to the selector once, so only a second mention is the client's.
     let places: HashMap<_, _> = matched.iter().zip(0..).collect();
     let mut seen: HashSet<_> = selector.iter().flat_map(|selector| selector.match_labels.entries().keys()).collect();
     for expression in selector.iter().flat_map(|selector| selector.match_expressions.items()) {

@@ -1,4 +1,4 @@
-//! Security contexts and the namespaces that a pod shares with its node.
+//! Validates security contexts, and the host namespaces that a pod uses.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;

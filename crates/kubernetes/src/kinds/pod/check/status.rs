@@ -1,4 +1,4 @@
-//! Writes to a pod's status.
+//! Validates writes to a pod's status.
 
 use std::collections::HashSet;
 

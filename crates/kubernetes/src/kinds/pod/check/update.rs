@@ -1,4 +1,4 @@
-//! The few changes that a pod's spec allows.
+//! Validates an update to a pod's spec, of which only a few fields are mutable.
 
 use std::collections::{HashMap, HashSet};
 
@@ -101,7 +101,7 @@ fn tolerations(new: &[Toleration], old: &[Toleration], report: &mut Report) {
     }
 }
 
-/// While a pod is gated, the nodes that it accepts may become fewer.
+/// While a pod has scheduling gates, its node selector and affinity may be narrowed.
 fn narrowing(new: &PodSpec, old: &PodSpec, report: &mut Report) {
     let selector = new.node_selector.entries();
     if old.node_selector.entries().iter().any(|(key, value)| selector.get(key) != Some(value)) {

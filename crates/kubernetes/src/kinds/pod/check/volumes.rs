@@ -1,4 +1,4 @@
-//! A pod's volumes.
+//! Validates a pod's volumes.
 
 use std::collections::{HashMap, HashSet};
 

@@ -1,4 +1,4 @@
-//! Options for Windows, and what a pod that names its operating system may not set.
+//! Validates Windows options, and the fields that `spec.os` forbids.
 
 use k8s_openapi::api::core::v1::{PodSpec, WindowsSecurityContextOptions};
 

@@ -1,4 +1,4 @@
-//! Warnings of ports and files that get in each other's way.
+//! Warnings about overlapping ports and file paths.
 
 use std::fmt::{self, Display};
 

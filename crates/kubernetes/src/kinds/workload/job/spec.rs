@@ -13,7 +13,7 @@ use crate::kinds::workload::{self, TEMPLATE, counts};
 use crate::schema::field::{Path, Report};
 use crate::unstructured::{set_if_zero, walk};
 
-/// The status lists indexes as text, which has to fit in an object. These bounds see to that.
+/// The status lists indexes as text, which has to fit in an object. These limits ensure that it does.
 const MANY: i32 = 100_000;
 const MOST_WITH_MANY_COMPLETIONS: i32 = 10_000;
 
@@ -155,7 +155,7 @@ impl Spec {
     }
 }
 
-/// A template without what a queue may set before it lets the job start.
+/// A template without the scheduling fields that a queue may set while the Job is suspended.
 fn unplaced(template: &Template) -> Template {
     let Template { mut metadata, mut spec } = template.clone();
     (metadata.labels, metadata.annotations, spec.tolerations, spec.scheduling_gates) = (None, None, None, None);

@@ -7,7 +7,7 @@ use crate::schema::cel::syntax::Literal;
 /// An argument, or the receiver of a method.
 pub struct Operand<'a, 's> {
     pub size: u64,
-    /// Of the items, if it is a list.
+    /// The size of each item, if the operand is a list.
     pub element_size: u64,
     pub own_type: Type<'s>,
     pub literal: Option<&'a Literal>,
@@ -29,7 +29,7 @@ fn share(size: u64, factor: f64) -> u64 {
     (size as f64 * factor).ceil() as u64
 }
 
-/// To read so many characters once.
+/// The cost of reading this many characters once.
 fn reading(size: u64) -> u64 {
     share(size, 0.1)
 }
@@ -78,7 +78,7 @@ pub fn of(name: &str, is_method: bool, operands: &[Operand]) -> (u64, Option<u64
     }
 }
 
-/// Of the functions whose result has no size, or one that Kubernetes does not follow.
+/// The cost of a function whose result has no size, or a size that Kubernetes does not track.
 fn price(name: &str, is_method: bool, operands: &[Operand]) -> u64 {
     let parsing = |own: &Operand| if own.may_be(&["string"]) { reading(own.size) } else { 0 };
     match (name, operands) {

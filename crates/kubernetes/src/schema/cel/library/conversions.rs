@@ -70,7 +70,7 @@ pub(super) fn text(value: &Value) -> Result<String> {
     })
 }
 
-/// A key as an error names it.
+/// Formats a map key for an error message.
 pub fn shown(value: &Value) -> String {
     match value {
         Value::String(text) => format!("{:.256}", &**text),

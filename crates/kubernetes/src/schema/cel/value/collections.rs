@@ -68,7 +68,7 @@ impl<'a> List<'a> {
         }
     }
 
-    /// Each item is paid for.
+    /// Iterates over the items, and charges for each.
     pub(in crate::schema::cel) fn items(&self, meter: &Meter) -> impl Iterator<Item = Result<Value<'a>>> {
         (0..).map_while(move |index| self.get(index, meter)).map(|item| meter.charge(1).and(item))
     }
@@ -160,7 +160,7 @@ impl<'a> Map<'a> {
         }
     }
 
-    /// Each entry is paid for.
+    /// Iterates over the entries, and charges for each.
     pub(in crate::schema::cel) fn entries<'i>(
         &'i self,
         meter: &'i Meter,

@@ -8,7 +8,7 @@ use crate::schema::structural::Node;
 const REASONS: &[&str] = &["FieldValueDuplicate", "FieldValueForbidden", "FieldValueInvalid", "FieldValueRequired"];
 
 impl Node {
-    /// `unpaired` is the outermost list around this node whose items have no predecessors.
+    /// `unpaired` is the outermost enclosing list whose items cannot be correlated with old ones.
     pub(in crate::schema::structural) fn check_rules(
         &self,
         path: &Path,
