@@ -45,19 +45,19 @@ const WRITES_AT_ONCE: usize = 64;
 /// Starts every controller. They end when the token is cancelled.
 pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn EventHandler>> {
     let system: Vec<Arc<dyn EventHandler>> = vec![
-        Runner::start(definitions::Definitions, stopping),
-        Runner::start(api_services::ApiServices, stopping),
+        Runner::start(definitions::CrdController, stopping),
+        Runner::start(api_services::ApiServiceController, stopping),
         Runner::start(namespace_defaults::NamespaceDefaults, stopping),
         Runner::start(kubernetes_service::KubernetesService, stopping),
         Runner::start(extension_trust::ExtensionTrust, stopping),
         Runner::start(namespace::NamespaceDeletion, stopping),
         Runner::start(garbage::GarbageCollector, stopping),
         Runner::start(garbage::AggregatedGarbage, stopping),
-        Runner::start(quota::QuotaStatus, stopping),
-        Runner::start(token_secret::TokenSecrets, stopping),
+        Runner::start(quota::QuotaController, stopping),
+        Runner::start(token_secret::TokenSecretController, stopping),
         Runner::start(role_aggregation::RoleAggregation, stopping),
         Runner::start(storage_protection::StorageProtection, stopping),
-        Runner::start(certificates::Certificates, stopping),
+        Runner::start(certificates::CsrController, stopping),
         Runner::start(event_expiry::EventExpiry, stopping),
     ];
     [system, start_workloads(stopping)].concat()
@@ -66,20 +66,20 @@ pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn EventHandler>> {
 /// Starts the controllers that a tenant can turn off.
 fn start_workloads(stopping: &CancellationToken) -> Vec<Arc<dyn EventHandler>> {
     vec![
-        Runner::start(Builtin(replica_set::Replicas::<true>), stopping),
-        Runner::start(Builtin(replica_set::Replicas::<false>), stopping),
-        Runner::start(Builtin(deployment::Deployments), stopping),
-        Runner::start(Builtin(stateful_set::StatefulSets), stopping),
-        Runner::start(Builtin(daemon_set::DaemonSets), stopping),
-        Runner::start(Builtin(job::Jobs), stopping),
+        Runner::start(Builtin(replica_set::ReplicaSetController::<true>), stopping),
+        Runner::start(Builtin(replica_set::ReplicaSetController::<false>), stopping),
+        Runner::start(Builtin(deployment::DeploymentController), stopping),
+        Runner::start(Builtin(stateful_set::StatefulSetController), stopping),
+        Runner::start(Builtin(daemon_set::DaemonSetController), stopping),
+        Runner::start(Builtin(job::JobController), stopping),
         Runner::start(Builtin(job::StrayPods), stopping),
         Runner::start(Builtin(job::FinishedJobs), stopping),
-        Runner::start(Builtin(cron_job::CronJobs), stopping),
-        Runner::start(Builtin(endpoints::Services), stopping),
+        Runner::start(Builtin(cron_job::CronJobController), stopping),
+        Runner::start(Builtin(endpoints::EndpointsController), stopping),
         Runner::start(Builtin(endpoints::Mirroring), stopping),
-        Runner::start(Builtin(disruption::Budgets), stopping),
+        Runner::start(Builtin(disruption::DisruptionController), stopping),
         Runner::start(Builtin(ephemeral::EphemeralVolumes), stopping),
-        Runner::start(Builtin(autoscaler::Autoscalers::default()), stopping),
+        Runner::start(Builtin(autoscaler::AutoscalerController::default()), stopping),
         Runner::start(Builtin(policy_types::PolicyTypes), stopping),
     ]
 }

@@ -14,7 +14,7 @@ use crate::user::User;
 /// The most combinations of verb, group, resource and name in a role that is written by a user who cannot escalate.
 const MAX_RIGHTS: usize = 100_000;
 /// The error message lists no more permissions once it is this long. Each one repeats user-chosen names of any length.
-const MAX_COMPLAINT_BYTES: usize = 256 << 10;
+const MAX_MESSAGE_BYTES: usize = 256 << 10;
 
 /// Checks a write to a role or a binding. Other resources pass.
 pub fn check(store: &Store, user: &User, key: &Key, object: &Value, old: Option<&Value>) -> Result<()> {
@@ -29,8 +29,8 @@ pub fn check(store: &Store, user: &User, key: &Key, object: &Value, old: Option<
     let may = |verb, resource, name: &str| {
         rbac::allows(store, user, &Access { verb, group: GROUP, resource, namespace, name, ..Access::default() })
     };
-    let require_held = |rules: &[Rule]| {
-        unheld(store, user, namespace, rules).map_or(Ok(()), |why| Err(Status::forbidden(subject, why)))
+    let require_granted = |rules: &[Rule]| {
+        missing_permissions(store, user, namespace, rules).map_or(Ok(()), |why| Err(Status::forbidden(subject, why)))
     };
     if resource.ends_with("bindings") {
         let binding = Binding::deserialize(object)?;
@@ -40,17 +40,17 @@ pub fn check(store: &Store, user: &User, key: &Key, object: &Value, old: Option<
             return Ok(());
         }
         let missing = || Status::not_found(Subject { name: &role.name, ..subject });
-        return require_held(binding.role(store, namespace).ok_or_else(missing)?.rules());
+        return require_granted(binding.role(store, namespace).ok_or_else(missing)?.rules());
     }
     if may("escalate", resource, if old.is_some() { key.name() } else { "" }) {
         return Ok(());
     }
-    require_held(Role::deserialize(object)?.rules())?;
+    require_granted(Role::deserialize(object)?.rules())?;
     let aggregates = [Some(object), old]
         .into_iter()
         .flatten()
         .any(|role| role.pointer("/aggregationRule/clusterRoleSelectors").is_some());
-    if aggregates && require_held(&everything()).is_err() {
+    if aggregates && require_granted(&everything()).is_err() {
         return Err(Status::forbidden(subject, "must have cluster-admin privileges to use the aggregationRule"));
     }
     Ok(())
@@ -76,22 +76,22 @@ fn only_collector_fields_differ(object: &Value, old: &Value) -> bool {
 }
 
 /// Returns the error message if the rules grant any permission that the user lacks.
-fn unheld(store: &Store, user: &User, namespace: &str, wanted: &[Rule]) -> Option<String> {
+fn missing_permissions(store: &Store, user: &User, namespace: &str, wanted: &[Rule]) -> Option<String> {
     let grants = Grants::of(store);
-    let held: Vec<_> = grants.rules(user, namespace).collect();
+    let granted: Vec<_> = grants.rules(user, namespace).collect();
     let mut lacking: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-    let mut complaint_bytes = 0;
-    for (count, access) in wanted.iter().flat_map(rights).enumerate() {
+    let mut message_bytes = 0;
+    for (count, access) in wanted.iter().flat_map(permissions).enumerate() {
         if count == MAX_RIGHTS {
             return Some(format!("the rules grant more than {MAX_RIGHTS} distinct rights, too many to check"));
         }
         // A right to every name is not covered by a rule for the name "".
         let fits = |rule: &&Rule| rule.allows(&access) && (!access.name.is_empty() || rule.resource_names.is_empty());
-        if !held.iter().any(fits) {
+        if !granted.iter().any(fits) {
             let what = describe(&access);
-            complaint_bytes += what.len() + access.verb.len();
+            message_bytes += what.len() + access.verb.len();
             lacking.entry(what).or_default().push(access.verb);
-            if complaint_bytes > MAX_COMPLAINT_BYTES {
+            if message_bytes > MAX_MESSAGE_BYTES {
                 break;
             }
         }
@@ -105,7 +105,7 @@ fn unheld(store: &Store, user: &User, namespace: &str, wanted: &[Rule]) -> Optio
 }
 
 /// Expands a rule into the individual permissions that it grants.
-fn rights(rule: &Rule) -> impl Iterator<Item = Access<'_>> {
+fn permissions(rule: &Rule) -> impl Iterator<Item = Access<'_>> {
     let names = || rule.resource_names.iter().map(String::as_str).chain(rule.resource_names.is_empty().then_some(""));
     let resources = rule.api_groups.iter().flat_map(move |group| {
         rule.resources.iter().flat_map(move |resource| {

@@ -93,7 +93,7 @@ impl Authority {
         params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
         let (own_key, chain) = (self.key.pair()?, certificates_in(&self.certificate)?);
         let draft = params.signed_by(&key, &Issuer::from_ca_cert_pem(&self.certificate, &own_key)?)?;
-        let certificate = chain.first().and_then(|own| issuer::named_exactly(draft.der(), own, &own_key));
+        let certificate = chain.first().and_then(|own| issuer::with_exact_issuer(draft.der(), own, &own_key));
         let certificate = certificate.ok_or(PkiError::Unusable("the CA cannot sign a certificate"))?;
         Ok(Issued { certificate: pem(&certificate), key: key.serialize_pem() })
     }
@@ -118,7 +118,7 @@ impl Authority {
         }
         let mut params = leaf_params(user, lifetime, ExtendedKeyUsagePurpose::ClientAuth);
         params.serial_number = Some(serial_number(generation));
-        for (arc, group) in STAND_IN_ARCS.zip(groups) {
+        for (arc, group) in PLACEHOLDER_ARCS.zip(groups) {
             params.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, arc.into()]), group.as_str());
         }
         let signer = GroupSigner { key: self.key.pair()?, groups: groups.len() };
@@ -166,8 +166,8 @@ fn leaf_params(common_name: &str, lifetime: Duration, purpose: ExtendedKeyUsageP
 }
 
 /// Unassigned attribute types 2.5.4.N whose last arc is one byte long, like that of `O`.
-const STAND_IN_ARCS: std::ops::Range<u8> = 101..128;
-pub const MAX_GROUPS: usize = (STAND_IN_ARCS.end - STAND_IN_ARCS.start) as usize;
+const PLACEHOLDER_ARCS: std::ops::Range<u8> = 101..128;
+pub const MAX_GROUPS: usize = (PLACEHOLDER_ARCS.end - PLACEHOLDER_ARCS.start) as usize;
 const ORGANIZATION_ARC: u8 = 10;
 
 /// Groups are repeated `O` attributes, but rcgen keeps only one attribute of each type. So each group is added under a
@@ -180,7 +180,7 @@ struct GroupSigner {
 impl GroupSigner {
     fn name_groups(&self, der: &[u8]) -> Vec<u8> {
         let mut der = der.to_vec();
-        for arc in STAND_IN_ARCS.take(self.groups) {
+        for arc in PLACEHOLDER_ARCS.take(self.groups) {
             // Matches the attribute type and the tag of the UTF-8 string after it. The first match is the right one, as
             // the subject precedes the public key, which the client chose.
             if let Some(at) = der.windows(6).position(|window| window == [6, 3, 0x55, 4, arc, 0x0c]) {

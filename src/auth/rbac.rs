@@ -187,26 +187,26 @@ impl Grants {
         grants
     }
 
-    fn held<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = &'a Grant> {
+    fn applying_to<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = &'a Grant> {
         let through_groups = user.groups.iter().filter_map(|group| self.groups.get(group));
         let all = self.users.get(&user.name).into_iter().chain(through_groups).flatten();
         all.filter(move |grant| ["", namespace].contains(&grant.object.namespace()))
     }
 
     fn allowing<'a>(&'a self, user: &'a User, access: &Access<'a>) -> Option<&'a Grant> {
-        self.held(user, access.namespace).find(|grant| grant.rules().iter().any(|rule| rule.allows(access)))
+        self.applying_to(user, access.namespace).find(|grant| grant.rules().iter().any(|rule| rule.allows(access)))
     }
 
     /// The rules that a user has in a namespace, or everywhere if it is empty.
     pub fn rules<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = &'a Rule> {
-        self.held(user, namespace).flat_map(Grant::rules)
+        self.applying_to(user, namespace).flat_map(Grant::rules)
     }
 
     /// A message that lists the missing roles which the user's bindings refer to. They are often why a request is
     /// refused.
     pub fn missing_roles(&self, user: &User, namespace: &str) -> Option<String> {
         let dangling =
-            self.held(user, namespace).filter(|grant| grant.role.is_none()).map(|grant| &grant.binding.role_ref);
+            self.applying_to(user, namespace).filter(|grant| grant.role.is_none()).map(|grant| &grant.binding.role_ref);
         let mut missing: Vec<_> =
             dangling.map(|role| format!("{}.{GROUP} {:?} not found", role.kind.to_lowercase(), role.name)).collect();
         missing.dedup();

@@ -59,18 +59,18 @@ impl Binding {
         self.node = (!name.is_empty()).then(|| Reference { name: name.to_owned(), uid });
     }
 
-    fn holds(&self, store: &Store, now: i64) -> bool {
-        let stands = |resource, namespace, reference: &Reference| {
+    fn is_valid(&self, store: &Store, now: i64) -> bool {
+        let exists = |resource, namespace, reference: &Reference| {
             store.get(&Key::new(resource, namespace, &reference.name)).is_some_and(|object| {
                 let deleted = object.meta().deletion_timestamp;
                 object.uid() == reference.uid && deleted.is_none_or(|at| at.as_second() + DELETION_LEEWAY > now)
             })
         };
-        stands("serviceaccounts", &self.namespace, &self.account)
-            && self.secret.iter().all(|secret| stands("secrets", &self.namespace, secret))
+        exists("serviceaccounts", &self.namespace, &self.account)
+            && self.secret.iter().all(|secret| exists("secrets", &self.namespace, secret))
             && match &self.pod {
-                Some(pod) => stands("pods", &self.namespace, pod),
-                None => self.node.iter().all(|node| stands("nodes", "", node)),
+                Some(pod) => exists("pods", &self.namespace, pod),
+                None => self.node.iter().all(|node| exists("nodes", "", node)),
             }
     }
 }
@@ -148,7 +148,7 @@ impl Claims {
     /// Whether the token is unexpired and every object that it is bound to still exists.
     pub fn hold(&self, store: &Store, now: Timestamp) -> bool {
         let now = now.as_second();
-        self.exp.is_none_or(|exp| now < exp) && self.binding.iter().all(|binding| binding.holds(store, now))
+        self.exp.is_none_or(|exp| now < exp) && self.binding.iter().all(|binding| binding.is_valid(store, now))
     }
 
     /// Fills in the node from the pod's current state, since on a host a pod gets its tokens before it is scheduled.

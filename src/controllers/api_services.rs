@@ -20,9 +20,9 @@ use crate::store::{Event, Key};
 const WHILE_AVAILABLE: Duration = Duration::from_secs(30);
 const WHILE_FAILING: Duration = Duration::from_secs(5);
 
-pub struct ApiServices;
+pub struct ApiServiceController;
 
-impl Controller for ApiServices {
+impl Controller for ApiServiceController {
     const NAME: &'static str = "api-services";
     /// There are many workers, because an API server that hangs blocks one for seconds.
     const WORKERS: (usize, usize) = (512, 8);

@@ -1,6 +1,6 @@
 //! The HorizontalPodAutoscaler controller: scales a workload by the resource usage of its pods.
 
-mod pace;
+mod behavior;
 mod usage;
 
 use std::collections::HashMap;
@@ -14,14 +14,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use self::pace::{Behavior, Memory};
-use self::usage::{Metric, Sample};
+use self::behavior::{Behavior, ScalingHistory};
+use self::usage::{PodSample, ResourceMetric};
 use super::Next;
 use super::workload::condition::{Condition, Conditions};
 use super::workload::pod::Pod;
 use super::workload::scale::Scalable;
 use super::workload::time::{after, next_at};
-use super::workload::{Kind, PODS, Unread, View, Work, Workload};
+use super::workload::{OwnerKind, PODS, SyncContext, Unread, View, Workload};
 use crate::cluster::Cluster;
 use crate::kinds::optional::OptionalText;
 use crate::schema::selector::Selector;
@@ -58,46 +58,48 @@ struct Record {
     cluster: Weak<Cluster>,
     /// The UID and the spec at the last reconciliation.
     seen: (String, Value),
-    due: Timestamp,
-    memory: Memory,
+    next_sync: Timestamp,
+    history: ScalingHistory,
 }
 
 #[derive(Default)]
-pub struct Autoscalers {
+pub struct AutoscalerController {
     records: Mutex<HashMap<(Uuid, Key), Record>>,
 }
 
-impl Workload for Autoscalers {
+impl Workload for AutoscalerController {
     const COMPONENT: &'static str = "horizontal-pod-autoscaler";
-    const KIND: Kind = Kind {
+    const KIND: OwnerKind = OwnerKind {
         resource: "horizontalpodautoscalers.autoscaling",
         api_version: "autoscaling/v2",
         name: "HorizontalPodAutoscaler",
     };
 
-    async fn sync(&self, work: &Work) -> Result<Next> {
+    async fn sync(&self, work: &SyncContext) -> Result<Next> {
         let (id, seen) = (
             (work.cluster.uid, work.object.key().clone()),
             (work.object.uid().to_owned(), work.object.view::<View<Value, Unread>>()?.spec),
         );
-        let memory = match self.records.lock().get(&id) {
+        let history = match self.records.lock().get(&id) {
             // It was only woken by its own status update.
-            Some(record) if record.seen == seen && record.due > work.now => return Ok(next_at([record.due])),
-            Some(record) if record.seen.0 == seen.0 => record.memory.clone(),
-            _ => Memory::default(),
+            Some(record) if record.seen == seen && record.next_sync > work.now => {
+                return Ok(next_at([record.next_sync]));
+            }
+            Some(record) if record.seen.0 == seen.0 => record.history.clone(),
+            _ => ScalingHistory::default(),
         };
         let View::<Spec, Status> { spec, status: old, .. } = work.object.view()?;
-        let mut autoscaler = Autoscaler { work, spec, status: old.clone(), memory };
+        let mut autoscaler = Autoscaler { work, spec, status: old.clone(), history };
         autoscaler.run().await;
-        let Autoscaler { status, memory, .. } = autoscaler;
+        let Autoscaler { status, history, .. } = autoscaler;
         let saved = work.save_status(&old, &status).await;
-        let due = after(work.now, if saved.is_ok() { PERIOD_SECONDS } else { 0 });
+        let next_sync = after(work.now, if saved.is_ok() { PERIOD_SECONDS } else { 0 });
         let mut records = self.records.lock();
-        if records.insert(id, Record { cluster: Arc::downgrade(&work.cluster), seen, due, memory }).is_none() {
+        if records.insert(id, Record { cluster: Arc::downgrade(&work.cluster), seen, next_sync, history }).is_none() {
             // Drops the records of deleted tenants, since no event reports that their autoscalers are gone.
             records.retain(|_, record| record.cluster.strong_count() > 0);
         }
-        saved.map(|()| next_at([due]))
+        saved.map(|()| next_at([next_sync]))
     }
 
     async fn gone(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<()> {
@@ -107,10 +109,10 @@ impl Workload for Autoscalers {
 }
 
 struct Autoscaler<'a> {
-    work: &'a Work,
+    work: &'a SyncContext,
     spec: Spec,
     status: Status,
-    memory: Memory,
+    history: ScalingHistory,
 }
 
 /// A replica count, and the reason for it.
@@ -121,7 +123,7 @@ impl Autoscaler<'_> {
         self.status.conditions.set(Condition::new(condition, holds, reason, message, self.work.now));
     }
 
-    async fn complain(&mut self, condition: &str, reason: &str, preface: &str, why: String) {
+    async fn report_failure(&mut self, condition: &str, reason: &str, preface: &str, why: String) {
         self.note(condition, false, reason, format!("{preface}{why}"));
         self.work.events().warning(&self.work.object, reason, why).await;
     }
@@ -132,7 +134,7 @@ impl Autoscaler<'_> {
             Ok(target) => target,
             Err(why) => {
                 let preface = "the HPA controller was unable to get the target's current scale: ";
-                return self.complain(ABLE, "FailedGetScale", preface, why.to_string()).await;
+                return self.report_failure(ABLE, "FailedGetScale", preface, why.to_string()).await;
             }
         };
         self.note(ABLE, true, "SucceededGetScale", "the HPA controller was able to get the target's current scale");
@@ -141,7 +143,7 @@ impl Autoscaler<'_> {
         if size != target.replicas {
             if let Err(refusal) = target.resize(work, size).await {
                 let preface = "the HPA controller was unable to update the target scale: ";
-                return self.complain(ABLE, "FailedUpdateScale", preface, refusal.to_string()).await;
+                return self.report_failure(ABLE, "FailedUpdateScale", preface, refusal.to_string()).await;
             }
             self.note(
                 ABLE,
@@ -149,7 +151,7 @@ impl Autoscaler<'_> {
                 "SucceededRescale",
                 format!("the HPA controller was able to update the target scale to {size}"),
             );
-            self.memory.scaled(size - target.replicas, work.now);
+            self.history.scaled(size - target.replicas, work.now);
             self.status.last_scale_time = Some(work.now);
             work.events().normal(&work.object, "SuccessfulRescale", format!("New size: {size}; reason: {why}")).await;
         }
@@ -179,9 +181,9 @@ impl Autoscaler<'_> {
             format!("the HPA was able to successfully calculate a replica count from {metric}"),
         );
         let behavior = self.spec.behavior.as_ref();
-        let steady = self.memory.stabilize(behavior, size, wanted, self.work.now);
-        let (allowed, limit) = self.memory.limit(behavior, size, steady, least..=most, self.work.now);
-        let (reason, message) = pace::describe_stabilization(wanted, steady);
+        let steady = self.history.stabilize(behavior, size, wanted, self.work.now);
+        let (allowed, limit) = self.history.limit(behavior, size, steady, least..=most, self.work.now);
+        let (reason, message) = behavior::describe_stabilization(wanted, steady);
         self.note(ABLE, true, reason, message);
         let (reason, message) =
             limit.unwrap_or(("DesiredWithinRange", "the desired count is within the acceptable range"));
@@ -196,7 +198,8 @@ impl Autoscaler<'_> {
     async fn pods(&mut self, target: &Scalable) -> Option<Vec<Pod>> {
         let work = self.work;
         let Some(selector) = target.selector.parse::<Selector>().ok().filter(|selector| !selector.is_empty()) else {
-            self.complain(ACTIVE, "InvalidSelector", "", "the HPA target's scale is missing a selector".into()).await;
+            self.report_failure(ACTIVE, "InvalidSelector", "", "the HPA target's scale is missing a selector".into())
+                .await;
             return None;
         };
         let own = &self.spec.scale_target_ref;
@@ -209,7 +212,7 @@ impl Autoscaler<'_> {
             work.list(work.kind.resource).iter().filter(is_rival).map(|it| it.name().to_owned()).collect();
         if rivals.len() > 1 {
             let why = format!("pods by selector {selector} are controlled by multiple HPAs: {}", rivals.join(", "));
-            self.complain(ACTIVE, "AmbiguousSelector", "", why).await;
+            self.report_failure(ACTIVE, "AmbiguousSelector", "", why).await;
             return None;
         }
         Some(work.list(PODS).into_iter().filter(|pod| selector.matches(&pod.meta().labels)).map(Pod::new).collect())
@@ -220,10 +223,10 @@ impl Autoscaler<'_> {
     async fn measure(&mut self, target: &Scalable) -> Option<Choice> {
         let (work, pods) = (self.work, self.pods(target).await?);
         let readings = work.cluster.backend.pod_metrics(&work.cluster, work.object.namespace()).await;
-        let samples = readings.map(|readings| Sample::all(&pods, &readings));
+        let samples = readings.map(|readings| PodSample::all(&pods, &readings));
         let (mut choices, mut statuses, mut failure) = (Vec::new(), Vec::new(), None);
         for spec in &self.spec.metrics {
-            let measured = Metric::of(spec).and_then(|metric| {
+            let measured = ResourceMetric::of(spec).and_then(|metric| {
                 let samples = samples.as_ref().map_err(|why| why.to_string());
                 let measured = samples.and_then(|samples| metric.measure(samples, target.replicas, work.now));
                 Ok((measured.map_err(|why| metric.describe_failure(&why))?, metric.to_string()))
@@ -242,12 +245,12 @@ impl Autoscaler<'_> {
         self.status.current_metrics = Some(statuses);
         let largest = choices.into_iter().max_by_key(|(size, _)| *size);
         let Some((reason, why)) = failure else { return largest };
-        self.complain(ACTIVE, &reason, "the HPA was unable to compute the replica count: ", why).await;
+        self.report_failure(ACTIVE, &reason, "the HPA was unable to compute the replica count: ", why).await;
         largest.filter(|(size, _)| *size >= target.replicas)
     }
 }
 
-fn target(work: &Work, spec: &Spec) -> Result<Scalable> {
+fn target(work: &SyncContext, spec: &Spec) -> Result<Scalable> {
     let CrossVersionObjectReference { api_version, kind, name } = &spec.scale_target_ref;
     Scalable::find(work, api_version.text(), kind, name)
 }

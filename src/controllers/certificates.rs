@@ -26,7 +26,7 @@ const LONGEST_LIFETIME: Duration = DAY.saturating_mul(365);
 const KEPT_WHEN_ANSWERED: Duration = Duration::from_secs(60 * 60);
 const CLIENT_AUTH: &str = "client auth";
 
-pub struct Certificates;
+pub struct CsrController;
 
 #[derive(Debug, PartialEq, Eq)]
 enum Step {
@@ -35,7 +35,7 @@ enum Step {
     Delete,
 }
 
-impl Controller for Certificates {
+impl Controller for CsrController {
     const NAME: &'static str = "certificates";
 
     fn changed(&self, _: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {

@@ -13,9 +13,9 @@ use serde_json::Value;
 
 use self::timetable::Timetable;
 use super::Next;
-use super::job::{JOB, Progress};
+use super::job::{JOB, JobProgress};
 use super::workload::time::{after, next_at};
-use super::workload::{Action, Kind, Unread, View, Wake, Work, Workload, amount, template};
+use super::workload::{Action, OwnerKind, SyncContext, Unread, View, Wake, Workload, amount, template};
 use crate::cluster::Cluster;
 use crate::kinds::{Propagation, schedule};
 use crate::status::Result;
@@ -69,11 +69,11 @@ impl Reference {
     }
 }
 
-pub struct CronJobs;
+pub struct CronJobController;
 
-impl Workload for CronJobs {
+impl Workload for CronJobController {
     const COMPONENT: &'static str = "cronjob-controller";
-    const KIND: Kind = Kind { resource: "cronjobs.batch", api_version: "batch/v1", name: "CronJob" };
+    const KIND: OwnerKind = OwnerKind { resource: "cronjobs.batch", api_version: "batch/v1", name: "CronJob" };
     const SLEEPS: bool = true;
 
     fn related(_: &Cluster, event: &Event, wake: Wake) {
@@ -82,7 +82,7 @@ impl Workload for CronJobs {
         }
     }
 
-    async fn sync(&self, work: &Work) -> Result<Next> {
+    async fn sync(&self, work: &SyncContext) -> Result<Next> {
         let View::<Spec, Status> { metadata, spec, status: old } = work.object.view()?;
         let mut jobs = work.list(JOB.resource);
         jobs.retain(|job| work.controls(job));
@@ -100,7 +100,7 @@ impl Workload for CronJobs {
 }
 
 struct CronJob<'a> {
-    work: &'a Work,
+    work: &'a SyncContext,
     spec: Spec,
     status: Status,
     jobs: Vec<Arc<Object>>,
@@ -120,7 +120,7 @@ impl CronJob<'_> {
         let (work, status) = (self.work, &mut self.status);
         for listed in std::mem::take(&mut status.active) {
             let job = work.get(JOB.resource, &listed.name).filter(|job| job.uid() == listed.uid);
-            let (reason, message) = match job.map(|job| Progress::of(&job).end) {
+            let (reason, message) = match job.map(|job| JobProgress::of(&job).end) {
                 Some(None) => {
                     status.active.push(listed);
                     continue;
@@ -134,7 +134,7 @@ impl CronJob<'_> {
             work.events().normal(&work.object, reason, message).await;
         }
         for job in &self.jobs {
-            let (end, scheduled) = (Progress::of(job).end, scheduled_time(job).filter(|time| *time <= work.now));
+            let (end, scheduled) = (JobProgress::of(job).end, scheduled_time(job).filter(|time| *time <= work.now));
             let success = end.filter(|end| end.is_success).map(|end| end.time);
             status.last_successful_time = status.last_successful_time.max(success);
             if scheduled > status.last_schedule_time {
@@ -206,9 +206,9 @@ impl CronJob<'_> {
     fn expired(&self) -> Vec<&Arc<Object>> {
         let limits = [(true, self.spec.successful_jobs_history_limit), (false, self.spec.failed_jobs_history_limit)];
         let beyond = |(is_success, limit)| {
-            let ended_so = |job: &Object| Progress::of(job).end.is_some_and(|end| end.is_success == is_success);
+            let ended_so = |job: &Object| JobProgress::of(job).end.is_some_and(|end| end.is_success == is_success);
             let mut jobs: Vec<_> = self.jobs.iter().filter(|job| !job.meta().is_deleting() && ended_so(job)).collect();
-            jobs.sort_by_key(|job| Progress::of(job).started);
+            jobs.sort_by_key(|job| JobProgress::of(job).started);
             jobs.into_iter().rev().skip(amount(limit))
         };
         limits.into_iter().flat_map(beyond).collect()

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::placement::{Fit, Placement};
+use self::placement::{Fit, NodeConstraints};
 use self::plan::{NodePods, Rules};
 use super::Next;
 use super::workload::condition::Conditions;
@@ -16,7 +16,7 @@ use super::workload::history::{History, REVISION_LABEL, REVISIONS};
 use super::workload::pod::Pod;
 use super::workload::template::{self, label};
 use super::workload::time::next_at;
-use super::workload::{Kind, NODES, PODS, View, Wake, Work, Workload, count};
+use super::workload::{NODES, OwnerKind, PODS, SyncContext, View, Wake, Workload, count};
 use crate::cluster::Cluster;
 use crate::kinds::workload::int_or_percent::Rollout;
 use crate::status::Result;
@@ -48,11 +48,11 @@ struct Status {
     conditions: Conditions,
 }
 
-pub struct DaemonSets;
+pub struct DaemonSetController;
 
-impl Workload for DaemonSets {
+impl Workload for DaemonSetController {
     const COMPONENT: &'static str = "daemonset-controller";
-    const KIND: Kind = Kind { resource: "daemonsets.apps", api_version: "apps/v1", name: "DaemonSet" };
+    const KIND: OwnerKind = OwnerKind { resource: "daemonsets.apps", api_version: "apps/v1", name: "DaemonSet" };
 
     fn related(cluster: &Cluster, event: &Event, wake: Wake) {
         match event.key.resource() {
@@ -62,7 +62,7 @@ impl Workload for DaemonSets {
         }
     }
 
-    async fn sync(&self, work: &Work) -> Result<Next> {
+    async fn sync(&self, work: &SyncContext) -> Result<Next> {
         if work.is_deleting() {
             return Ok(Next::Never);
         }
@@ -70,11 +70,11 @@ impl Workload for DaemonSets {
         let history = History::record(work, &spec.template, REVISION_LABEL, old.collision_count.unwrap_or(0)).await?;
         let hash = hash_of(&history.latest.object).unwrap_or_default();
         let (pods, nodes) = (work.claim_pods(&|_| true).await?, work.cluster.store.peek_all(NODES, ""));
-        let placement = Placement::new(&spec.template)?;
-        let mut sites: BTreeMap<_, _> =
+        let placement = NodeConstraints::new(&spec.template)?;
+        let mut by_node: BTreeMap<_, _> =
             nodes.iter().map(|node| (node.name().to_owned(), NodePods::new(placement.fit(node)))).collect();
         for pod in &pods {
-            sites.entry(placement::node_of(pod)).or_insert_with(|| NodePods::new(Fit::Absent)).pods.push(pod);
+            by_node.entry(placement::node_of(pod)).or_insert_with(|| NodePods::new(Fit::Absent)).pods.push(pod);
         }
         let rules =
             Rules { strategy: &spec.update_strategy, min_ready_seconds: spec.min_ready_seconds, hash, now: work.now };
@@ -83,17 +83,17 @@ impl Workload for DaemonSets {
             observed_generation: work.generation(),
             collision_count: Some(history.collisions).filter(|collisions| *collisions > 0),
             conditions: old.conditions.clone(),
-            ..tally(&rules, &sites)
+            ..count_nodes(&rules, &by_node)
         };
         work.save_status(&old, &status).await?;
-        let is_news = old.desired_number_scheduled > 0 || old.observed_generation != status.observed_generation;
-        if status.desired_number_scheduled == 0 && is_news {
+        let is_changed = old.desired_number_scheduled > 0 || old.observed_generation != status.observed_generation;
+        if status.desired_number_scheduled == 0 && is_changed {
             work.events()
-                .warning(&work.object, "NoNodes", placement::explain(sites.values().map(|site| site.fit)))
+                .warning(&work.object, "NoNodes", placement::explain(by_node.values().map(|node_pods| node_pods.fit)))
                 .await;
         }
 
-        let plan = rules.plan(&sites);
+        let plan = rules.plan(&by_node);
         work.delete_pods(&plan.delete).await?;
         let build = |node: &str| {
             let mut pod = template::pod(&spec.template, work.name());
@@ -104,7 +104,7 @@ impl Workload for DaemonSets {
         };
         work.create_pods(plan.create, &build).await?;
         history.trim(work, spec.revision_history_limit, (&pods, ""), hash_of).await?;
-        let due = |pod: &Pod| pod.rests_until(work.now).or(pod.matures(spec.min_ready_seconds, work.now));
+        let due = |pod: &Pod| pod.replaceable_at(work.now).or(pod.available_at(spec.min_ready_seconds, work.now));
         Ok(next_at(pods.iter().filter_map(due)))
     }
 }
@@ -114,16 +114,17 @@ fn hash_of(revision: &Object) -> Option<&str> {
 }
 
 /// Computes the counts in the status. Each node is counted by its oldest pod.
-fn tally(rules: &Rules, sites: &BTreeMap<String, NodePods>) -> Status {
-    let wanted = || sites.values().filter(|site| site.fit == Fit::Wanted);
-    let pods = || wanted().filter_map(|site| site.live().first().copied());
+fn count_nodes(rules: &Rules, by_node: &BTreeMap<String, NodePods>) -> Status {
+    let wanted = || by_node.values().filter(|node_pods| node_pods.fit == Fit::Wanted);
+    let pods = || wanted().filter_map(|node_pods| node_pods.live().first().copied());
     let number_available = count(pods().filter(|pod| rules.is_available(pod)));
-    let is_misplaced = |site: &&NodePods| !matches!(site.fit, Fit::Wanted | Fit::Absent) && !site.live().is_empty();
+    let is_misplaced =
+        |node_pods: &&NodePods| !matches!(node_pods.fit, Fit::Wanted | Fit::Absent) && !node_pods.live().is_empty();
     Status {
         desired_number_scheduled: count(wanted()),
         current_number_scheduled: count(pods()),
         updated_number_scheduled: count(pods().filter(|pod| rules.is_updated(pod))),
-        number_misscheduled: count(sites.values().filter(is_misplaced)),
+        number_misscheduled: count(by_node.values().filter(is_misplaced)),
         number_ready: count(pods().filter(|pod| pod.is_ready())),
         number_available,
         number_unavailable: count(wanted()) - number_available,

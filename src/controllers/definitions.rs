@@ -20,9 +20,9 @@ use crate::store::{Change, Event, Key, Object};
 /// How many deletions run concurrently, so that they share the log's syncs.
 const DELETIONS_AT_ONCE: usize = 32;
 
-pub struct Definitions;
+pub struct CrdController;
 
-impl Controller for Definitions {
+impl Controller for CrdController {
     const NAME: &'static str = "definitions";
 
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {

@@ -7,15 +7,15 @@ mod status;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::set::{DESIRED_REPLICAS, MAX_REPLICAS, REVISION, Set, Sets};
+use self::set::{DESIRED_REPLICAS, MAX_REPLICAS, REVISION, ReplicaSet, ReplicaSets};
 use self::sizes::Goal;
 use self::status::{LastStep, Status};
 use super::Next;
 use super::replica_set::REPLICA_SET;
 use super::workload::pod::Pod;
-use super::workload::template::{self, HASH_LABEL, Identity, annotate};
+use super::workload::template::{self, HASH_LABEL, TemplateDigest, annotate};
 use super::workload::time::{after, next_at};
-use super::workload::{Head, Kind, PODS, View, Wake, Work, Workload};
+use super::workload::{Metadata, OwnerKind, PODS, SyncContext, View, Wake, Workload};
 use crate::cluster::Cluster;
 use crate::kinds::workload::int_or_percent::Rollout;
 use crate::status::Result;
@@ -40,11 +40,11 @@ struct Spec {
     paused: bool,
 }
 
-pub struct Deployments;
+pub struct DeploymentController;
 
-impl Workload for Deployments {
+impl Workload for DeploymentController {
     const COMPONENT: &'static str = "deployment-controller";
-    const KIND: Kind = Kind { resource: "deployments.apps", api_version: "apps/v1", name: "Deployment" };
+    const KIND: OwnerKind = OwnerKind { resource: "deployments.apps", api_version: "apps/v1", name: "Deployment" };
 
     fn related(cluster: &Cluster, event: &Event, wake: Wake) {
         match event.key.resource() {
@@ -59,10 +59,10 @@ impl Workload for Deployments {
         }
     }
 
-    async fn sync(&self, work: &Work) -> Result<Next> {
+    async fn sync(&self, work: &SyncContext) -> Result<Next> {
         let View::<Spec, Status> { metadata, spec, status } = work.object.view()?;
         work.claim(SETS, &|_| true).await?;
-        let (goal, identity) = (Goal::new(spec.replicas, &spec.strategy), Identity::of(&spec.template));
+        let (goal, identity) = (Goal::new(spec.replicas, &spec.strategy), TemplateDigest::of(&spec.template));
         let mut deployment =
             Deployment { work, metadata, spec, goal, identity, collisions: status.collision_count.unwrap_or(0) };
         let last_step = deployment.advance().await;
@@ -71,23 +71,23 @@ impl Workload for Deployments {
 }
 
 struct Deployment<'a> {
-    work: &'a Work,
-    metadata: Head,
+    work: &'a SyncContext,
+    metadata: Metadata,
     spec: Spec,
     goal: Goal,
-    identity: Identity,
+    identity: TemplateDigest,
     collisions: i64,
 }
 
 impl Deployment<'_> {
-    fn sets(&self) -> Sets {
-        Sets::new(self.work.members(SETS).into_iter().map(Set::new).collect(), self.identity)
+    fn sets(&self) -> ReplicaSets {
+        ReplicaSets::new(self.work.members(SETS).into_iter().map(ReplicaSet::new).collect(), self.identity)
     }
 
     /// Takes one step of the rollout. The events of its writes trigger the next step.
     async fn advance(&mut self) -> Result<LastStep> {
         if self.work.is_deleting() {
-            return Ok(LastStep::Held);
+            return Ok(LastStep::NotAdvanced);
         }
         let sets = self.sets();
         if let Some(new) = &sets.new {
@@ -95,7 +95,7 @@ impl Deployment<'_> {
         }
         if self.spec.paused || sizes::is_rescaled(self.goal, &sets) {
             self.resize(sizes::rescale(self.goal, &sets)).await?;
-            return Ok(LastStep::Held);
+            return Ok(LastStep::NotAdvanced);
         }
         if self.goal.recreates && (sets.old.iter().any(|set| set.replicas > 0) || self.has_old_pods(&sets)) {
             self.resize(sets.old.iter().filter(|set| set.replicas > 0).map(|set| (set, 0)).collect()).await?;
@@ -107,7 +107,7 @@ impl Deployment<'_> {
         }
     }
 
-    fn has_old_pods(&self, sets: &Sets) -> bool {
+    fn has_old_pods(&self, sets: &ReplicaSets) -> bool {
         let is_old = |uid: &str| sets.old.iter().any(|set| set.object.uid() == uid);
         let mut pods = self.work.list(PODS);
         pods.retain(|pod| pod.meta().controller().is_some_and(|owner| is_old(&owner.uid)));
@@ -116,7 +116,7 @@ impl Deployment<'_> {
     }
 
     /// Copies the Deployment's annotations to the newest ReplicaSet, and after a rollback gives it the newest revision.
-    async fn refresh(&self, new: &Set, revision: i64) -> Result<()> {
+    async fn refresh(&self, new: &ReplicaSet, revision: i64) -> Result<()> {
         let annotations = new.lacking_annotations(&self.metadata, revision);
         if !annotations.is_empty() || new.min_ready_seconds != self.spec.min_ready_seconds {
             let change = |set: &mut Value| {
@@ -134,7 +134,7 @@ impl Deployment<'_> {
         annotate(set, MAX_REPLICAS, self.goal.most());
     }
 
-    async fn resize(&self, sizes: Vec<(&Set, i64)>) -> Result<()> {
+    async fn resize(&self, sizes: Vec<(&ReplicaSet, i64)>) -> Result<()> {
         for (set, size) in sizes {
             if size != set.replicas || (size > 0 && set.desired_replicas() != Some(self.goal.replicas)) {
                 self.work.update(&set.object, "", &|stored| self.set_size(stored, size)).await?;
@@ -152,12 +152,12 @@ impl Deployment<'_> {
         }
     }
 
-    async fn create(&mut self, sets: &Sets) -> LastStep {
+    async fn create(&mut self, sets: &ReplicaSets) -> LastStep {
         let work = self.work;
         let (name, hash) = loop {
             let hash = self.identity.hash(self.collisions);
             let name = template::hashed_name(work.name(), &hash);
-            let Some(taken) = work.get(SETS, &name).map(Set::new) else { break (name, hash) };
+            let Some(taken) = work.get(SETS, &name).map(ReplicaSet::new) else { break (name, hash) };
             let until = after(taken.metadata.creation_timestamp, REMAKE_SECONDS);
             if work.controls(&taken.object) && until > work.now {
                 return LastStep::Waiting(until);
@@ -202,7 +202,7 @@ impl Deployment<'_> {
                 put(deployment, "status", json!(status));
                 revision.into_iter().for_each(|revision| annotate(deployment, REVISION, revision));
             };
-            work.revise(&work.object, "status", &change).await?;
+            work.update_unchanged(&work.object, "status", &change).await?;
         }
         if !work.is_deleting() && (self.spec.paused || status.is_complete(self.spec.replicas)) {
             let expired = sets.expired(self.spec.revision_history_limit);

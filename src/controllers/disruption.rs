@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Next;
-use super::deployment::Deployments;
+use super::deployment::DeploymentController;
 use super::replica_set::REPLICA_SET;
 use super::workload::condition::{Condition, Conditions};
-use super::workload::members::Selection;
+use super::workload::members::SpecSelector;
 use super::workload::pod::Pod;
 use super::workload::scale::Scalable;
 use super::workload::time::{after, next_at};
-use super::workload::{Kind, PODS, View, Wake, Work, Workload, count};
+use super::workload::{OwnerKind, PODS, SyncContext, View, Wake, Workload, count};
 use crate::cluster::Cluster;
 use crate::kinds::workload::int_or_percent::IntOrPercent;
 use crate::status::{self, Result};
@@ -41,12 +41,12 @@ struct Status {
     conditions: Conditions,
 }
 
-pub struct Budgets;
+pub struct DisruptionController;
 
-impl Workload for Budgets {
+impl Workload for DisruptionController {
     const COMPONENT: &'static str = "controllermanager";
-    const KIND: Kind =
-        Kind { resource: "poddisruptionbudgets.policy", api_version: "policy/v1", name: "PodDisruptionBudget" };
+    const KIND: OwnerKind =
+        OwnerKind { resource: "poddisruptionbudgets.policy", api_version: "policy/v1", name: "PodDisruptionBudget" };
 
     fn related(cluster: &Cluster, event: &Event, wake: Wake) {
         if event.key.resource() == PODS {
@@ -54,9 +54,9 @@ impl Workload for Budgets {
         }
     }
 
-    async fn sync(&self, work: &Work) -> Result<Next> {
+    async fn sync(&self, work: &SyncContext) -> Result<Next> {
         let View::<Spec, Status> { spec, status: old, .. } = work.object.view()?;
-        let selection = Selection::of(&work.object);
+        let selection = SpecSelector::of(&work.object);
         let pods: Vec<_> = work.list(PODS).into_iter().filter(|pod| selection.matches(pod)).map(Pod::new).collect();
         let expected = if spec.counts_replicas() { replicas(work, &pods) } else { Ok(count(&pods)) };
         let mut status = match &expected {
@@ -117,7 +117,7 @@ impl Status {
 }
 
 /// The total replicas of the pods' controllers. A Deployment is counted in place of its ReplicaSets.
-fn replicas(work: &Work, pods: &[Pod]) -> Result<i64> {
+fn replicas(work: &SyncContext, pods: &[Pod]) -> Result<i64> {
     let find = |owner: &Owner| {
         let found = Scalable::find(work, &owner.api_version, &owner.kind, &owner.name)?;
         let is_it = found.object.uid() == owner.uid;
@@ -130,7 +130,7 @@ fn replicas(work: &Work, pods: &[Pod]) -> Result<i64> {
     let mut sizes = HashMap::new();
     for owner in owners.into_values() {
         let mut found = find(owner)?;
-        let parent = found.object.meta().controller().filter(|parent| parent.kind == Deployments::KIND.name);
+        let parent = found.object.meta().controller().filter(|parent| parent.kind == DeploymentController::KIND.name);
         if let Some(parent) = parent.filter(|_| owner.kind == REPLICA_SET.name) {
             found = find(parent)?;
         }

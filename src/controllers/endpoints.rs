@@ -1,8 +1,8 @@
 //! Maintains a Service's Endpoints and EndpointSlices from the pods that it selects.
 
-mod backend;
 mod legacy;
 mod mirroring;
+mod pod_endpoint;
 mod slices;
 
 use std::collections::BTreeMap;
@@ -10,12 +10,12 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ServiceSpec;
 
-use self::backend::Backend;
 pub use self::mirroring::Mirroring;
-use self::slices::{Group, SLICES, Slices};
-use super::workload::members::Selection;
+use self::pod_endpoint::PodEndpoint;
+use self::slices::{SLICES, SliceKey, SliceReconciler};
+use super::workload::members::SpecSelector;
 use super::workload::pod::Pod;
-use super::workload::{Kind, NODES, PODS, Unread, View, Wake, Work, Workload, is_default};
+use super::workload::{NODES, OwnerKind, PODS, SyncContext, Unread, View, Wake, Workload, is_default};
 use super::{Next, system_client};
 use crate::api::DeleteOptions;
 use crate::cluster::Cluster;
@@ -24,10 +24,10 @@ use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key, Object};
 
-const SERVICE: Kind = Kind { resource: "services", api_version: "v1", name: "Service" };
-const ENDPOINTS: Kind = Kind { resource: "endpoints", api_version: "v1", name: "Endpoints" };
+const SERVICE: OwnerKind = OwnerKind { resource: "services", api_version: "v1", name: "Service" };
+const ENDPOINTS: OwnerKind = OwnerKind { resource: "endpoints", api_version: "v1", name: "Endpoints" };
 const ZONE: &str = "topology.kubernetes.io/zone";
-const SLICING: Slices = Slices { manager: SLICE_CONTROLLER, capacity: 100 };
+const SLICING: SliceReconciler = SliceReconciler { manager: SLICE_CONTROLLER, capacity: 100 };
 
 type Labels = BTreeMap<String, String>;
 
@@ -35,11 +35,11 @@ fn labels_of(object: &Object) -> Labels {
     object.meta().labels.iter().map(|(key, value)| (key.into(), value.into())).collect()
 }
 
-pub struct Services;
+pub struct EndpointsController;
 
-impl Workload for Services {
+impl Workload for EndpointsController {
     const COMPONENT: &'static str = "endpoint-controller";
-    const KIND: Kind = SERVICE;
+    const KIND: OwnerKind = SERVICE;
 
     fn related(cluster: &Cluster, event: &Event, wake: Wake) {
         match event.key.resource() {
@@ -68,8 +68,8 @@ impl Workload for Services {
         }
     }
 
-    async fn sync(&self, work: &Work) -> Result<Next> {
-        let (spec, selection) = (work.object.view::<View<ServiceSpec, Unread>>()?.spec, Selection::of(&work.object));
+    async fn sync(&self, work: &SyncContext) -> Result<Next> {
+        let (spec, selection) = (work.object.view::<View<ServiceSpec, Unread>>()?.spec, SpecSelector::of(&work.object));
         let mut labels = labels_of(&work.object);
         if !selection.exists() || spec.type_.text() == "ExternalName" {
             return SLICING.reconcile(work, labels, BTreeMap::new()).await.map(|()| Next::Never);
@@ -80,10 +80,10 @@ impl Workload for Services {
             _ => labels.remove(HEADLESS),
         };
         let pods = work.list(PODS).into_iter().filter(|pod| selection.matches(pod)).map(Pod::new);
-        let backends: Vec<_> = pods.filter(|pod| !pod.has_ended()).map(Backend::new).collect();
+        let pod_endpoints: Vec<_> = pods.filter(|pod| !pod.has_ended()).map(PodEndpoint::new).collect();
         let zone =
             |node: &str| Some(work.cluster.store.peek(&Key::new(NODES, "", node))?.meta().labels.get(ZONE)?.into());
-        let groups = groups(work.name(), &spec, &backends, &zone);
+        let groups = groups(work.name(), &spec, &pod_endpoints, &zone);
         let (sliced, listed) = futures::join!(
             SLICING.reconcile(work, labels.clone(), groups.clone()),
             legacy::reconcile(work, &spec, labels, &groups)
@@ -119,19 +119,22 @@ fn families(spec: &ServiceSpec) -> Vec<&str> {
 fn groups(
     service: &str,
     spec: &ServiceSpec,
-    backends: &[Backend],
+    pod_endpoints: &[PodEndpoint],
     zone: &dyn Fn(&str) -> Option<String>,
 ) -> slices::Groups {
     let mut groups = slices::Groups::new();
     for family in families(spec) {
         let before = groups.len();
-        for backend in backends {
-            if let Some(endpoint) = backend.endpoint(service, spec, family, zone) {
-                groups.entry(Group { family: family.into(), ports: backend.ports(spec) }).or_default().push(endpoint);
+        for pod_endpoint in pod_endpoints {
+            if let Some(endpoint) = pod_endpoint.endpoint(service, spec, family, zone) {
+                groups
+                    .entry(SliceKey { family: family.into(), ports: pod_endpoint.ports(spec) })
+                    .or_default()
+                    .push(endpoint);
             }
         }
         if groups.len() == before {
-            groups.insert(Group { family: family.into(), ports: Vec::new() }, Vec::new());
+            groups.insert(SliceKey { family: family.into(), ports: Vec::new() }, Vec::new());
         }
     }
     groups

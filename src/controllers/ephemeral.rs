@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Next;
 use super::workload::pod::POD;
-use super::workload::{CLAIMS, Kind, Unread, View, Wake, Work, Workload, template};
+use super::workload::{CLAIMS, OwnerKind, SyncContext, Unread, View, Wake, Workload, template};
 use crate::cluster::Cluster;
 use crate::status::{Result, Status};
 use crate::store::{Event, Object};
@@ -37,7 +37,7 @@ pub struct EphemeralVolumes;
 
 impl Workload for EphemeralVolumes {
     const COMPONENT: &'static str = "ephemeral_volume";
-    const KIND: Kind = POD;
+    const KIND: OwnerKind = POD;
 
     /// Searching the raw JSON avoids parsing nearly all pods.
     fn concerns(pod: &Object) -> bool {
@@ -51,7 +51,7 @@ impl Workload for EphemeralVolumes {
         }
     }
 
-    async fn sync(&self, work: &Work) -> Result<Next> {
+    async fn sync(&self, work: &SyncContext) -> Result<Next> {
         if work.is_deleting() {
             return Ok(Next::Never);
         }
@@ -68,7 +68,7 @@ impl Workload for EphemeralVolumes {
     }
 }
 
-async fn provide(work: &Work, volume: &str, template: &Value) -> Result<()> {
+async fn provide(work: &SyncContext, volume: &str, template: &Value) -> Result<()> {
     let name = format!("{}-{volume}", work.name());
     match work.get(CLAIMS, &name) {
         Some(claim) if work.controls(&claim) => Ok(()),

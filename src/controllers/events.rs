@@ -21,7 +21,7 @@ use crate::unstructured::{put, timestamp};
 
 pub const EVENTS: &str = "events";
 /// How many distinct messages one object keeps for one reason. One more Event aggregates all further messages.
-const PLACES: usize = 9;
+const SLOTS: usize = 9;
 const COMBINED: &str = "(combined from similar events): ";
 /// An Event with this count is written at most once in [`SLOWEST`], and the repeats in between are dropped.
 const BURST: i32 = 25;
@@ -77,7 +77,7 @@ impl<'a> Recorder<'a> {
             return;
         }
         let now = Timestamp::now();
-        let keys = places(about, reason);
+        let keys = slot_keys(about, reason);
         let stored: Vec<_> = keys.iter().map(|key| self.cluster.store.get(key)).collect();
         let recorded: Vec<_> = stored.iter().map(|event| event.as_ref()?.view().ok()).collect();
         let writes = arrange(&recorded, messages, now).into_iter().map(async |entry| {
@@ -129,23 +129,23 @@ impl<'a> Recorder<'a> {
     }
 }
 
-fn places(about: &Object, reason: &str) -> Vec<Key> {
+fn slot_keys(about: &Object, reason: &str) -> Vec<Key> {
     let namespace = if about.namespace().is_empty() { "default" } else { about.namespace() };
     let name = about.name()[..about.name().floor_char_boundary(MAX_NAME_BYTES)].trim_end_matches(['.', '-']);
     let series = Uuid::new_v5(&Uuid::NAMESPACE_OID, format!("{}/{reason}", about.uid()).as_bytes()).as_u64_pair().1;
-    (0..=PLACES).map(|place| Key::new(EVENTS, namespace, &format!("{name}.{:015x}{place:x}", series >> 4))).collect()
+    (0..=SLOTS).map(|place| Key::new(EVENTS, namespace, &format!("{name}.{:015x}{place:x}", series >> 4))).collect()
 }
 
 /// Gives each message the slot that has it already, or else a free slot, or else the last slot, which aggregates.
 fn arrange(recorded: &[Option<Recorded>], messages: Vec<String>, now: Timestamp) -> Vec<Entry> {
-    let mut held: Vec<_> = recorded[..PLACES].iter().map(|event| Some(event.as_ref()?.message.clone())).collect();
+    let mut in_slots: Vec<_> = recorded[..SLOTS].iter().map(|event| Some(event.as_ref()?.message.clone())).collect();
     let mut entries: Vec<Entry> = Vec::new();
     for mut message in messages {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        let own = held.iter().position(|held| held.as_ref() == Some(&message));
-        let place = own.or_else(|| held.iter().position(Option::is_none)).unwrap_or(PLACES);
-        match held.get_mut(place) {
-            Some(held) => *held = Some(message.clone()),
+        let own = in_slots.iter().position(|in_slots| in_slots.as_ref() == Some(&message));
+        let place = own.or_else(|| in_slots.iter().position(Option::is_none)).unwrap_or(SLOTS);
+        match in_slots.get_mut(place) {
+            Some(in_slots) => *in_slots = Some(message.clone()),
             None => message.insert_str(0, COMBINED),
         }
         match entries.iter_mut().find(|entry| entry.place == place) {
@@ -153,8 +153,8 @@ fn arrange(recorded: &[Option<Recorded>], messages: Vec<String>, now: Timestamp)
             None => entries.push(Entry { place, message, times: 1 }),
         }
     }
-    let is_resting = |event: &Recorded| event.count >= BURST && now.duration_since(event.last_timestamp) < SLOWEST;
-    entries.retain(|entry| !recorded[entry.place].as_ref().is_some_and(is_resting));
+    let is_throttled = |event: &Recorded| event.count >= BURST && now.duration_since(event.last_timestamp) < SLOWEST;
+    entries.retain(|entry| !recorded[entry.place].as_ref().is_some_and(is_throttled));
     entries
 }
 
@@ -162,9 +162,9 @@ fn arrange(recorded: &[Option<Recorded>], messages: Vec<String>, now: Timestamp)
 mod tests {
     use super::*;
 
-    fn arranged(held: &[(&str, i32)], messages: &[&str], second: i64) -> Vec<(usize, String, i32)> {
+    fn arranged(in_slots: &[(&str, i32)], messages: &[&str], second: i64) -> Vec<(usize, String, i32)> {
         let event = |&(message, count): &(&str, i32)| Recorded { message: message.into(), count, ..Default::default() };
-        let recorded: Vec<_> = (0..=PLACES).map(|place| held.get(place).map(event)).collect();
+        let recorded: Vec<_> = (0..=SLOTS).map(|place| in_slots.get(place).map(event)).collect();
         let messages = messages.iter().map(ToString::to_string).collect();
         let entries = arrange(&recorded, messages, Timestamp::from_second(second).unwrap());
         entries.into_iter().map(|entry| (entry.place, entry.message, entry.times)).collect()

@@ -1,7 +1,7 @@
 //! Garbage collection: deletes objects whose owners are gone, and finishes foreground and orphaning deletions.
 
+mod action;
 mod aggregated;
-mod verdict;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,9 +10,9 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use self::action::{DeletionFinalizer, FOREGROUND, GcAction, ORPHAN, OwnerState};
 pub use self::aggregated::AggregatedGarbage;
-use self::aggregated::{LOOK_AGAIN, WHILE_DEPENDENTS_REMAIN};
-use self::verdict::{DeletionFinalizer, FOREGROUND, ORPHAN, OwnerState, Verdict};
+use self::aggregated::{POLL_INTERVAL, WHILE_DEPENDENTS_REMAIN};
 use super::events::Recorder;
 use super::{Controller, Next, WRITES_AT_ONCE, finalizers, system_client};
 use crate::api::{Client, DeleteOptions};
@@ -49,13 +49,13 @@ impl Controller for GarbageCollector {
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
         let Some(object) = cluster.store.get(key) else { return Ok(Next::Never) };
-        let pass = Reconciliation::new(cluster);
-        if let Some(departure) = DeletionFinalizer::of(object.meta()) {
-            return pass.see_off(&object, departure).await;
+        let reconciliation = Reconciliation::new(cluster);
+        if let Some(deletion) = DeletionFinalizer::of(object.meta()) {
+            return reconciliation.finalize_owner(&object, deletion).await;
         }
-        pass.judge(&object).await?;
-        let is_polled = object.meta().owner_references.iter().any(|owner| pass.is_aggregated(owner));
-        Ok(if is_polled { Next::After(LOOK_AGAIN) } else { Next::Never })
+        reconciliation.collect_if_unowned(&object).await?;
+        let is_polled = object.meta().owner_references.iter().any(|owner| reconciliation.is_aggregated(owner));
+        Ok(if is_polled { Next::After(POLL_INTERVAL) } else { Next::Never })
     }
 }
 
@@ -88,12 +88,12 @@ impl<'a> Reconciliation<'a> {
         }
     }
 
-    async fn judge(&self, object: &Object) -> Result<()> {
+    async fn collect_if_unowned(&self, object: &Object) -> Result<()> {
         if object.meta().is_deleting() {
             return Ok(());
         }
         let owners = &object.meta().owner_references;
-        if let Some(owner) = owners.iter().find(|owner| self.is_out_of_reach(object.namespace(), owner)) {
+        if let Some(owner) = owners.iter().find(|owner| self.has_invalid_scope(object.namespace(), owner)) {
             let Owner { api_version, kind, name, uid, .. } = owner;
             let message = format!(
                 "ownerRef [{api_version}/{kind}, namespace: , name: {name}, uid: {uid}] does not exist in namespace \"\""
@@ -102,43 +102,43 @@ impl<'a> Reconciliation<'a> {
             recorder.warning(object, "OwnerRefInvalidNamespace", message).await;
             return Ok(());
         }
-        match self.verdict(object.namespace(), object.meta()).await {
-            Verdict::Keep => Ok(()),
-            Verdict::Forget(owners) => self.forget(object, &owners).await,
-            Verdict::Delete(propagation) => {
+        match self.action(object.namespace(), object.meta()).await {
+            GcAction::Keep => Ok(()),
+            GcAction::RemoveOwners(owners) => self.remove_owners(object, &owners).await,
+            GcAction::Delete(propagation) => {
                 let options = DeleteOptions { propagation: Some(propagation), ..DeleteOptions::as_seen(object) };
                 self.client.delete(object.key(), &options).await.optional().map(drop)
             }
         }
     }
 
-    async fn verdict<'m>(&self, namespace: &str, dependent: &'m Meta) -> Verdict<'m> {
-        let mut standings = Vec::new();
+    async fn action<'m>(&self, namespace: &str, dependent: &'m Meta) -> GcAction<'m> {
+        let mut owner_states = Vec::new();
         for owner in &dependent.owner_references {
-            standings.push((owner.uid.as_str(), self.standing_anywhere(namespace, owner).await));
+            owner_states.push((owner.uid.as_str(), self.owner_state_anywhere(namespace, owner).await));
         }
-        Verdict::of(dependent, &standings, self.index.lock().has_dependents(&dependent.uid))
+        GcAction::of(dependent, &owner_states, self.index.lock().has_dependents(&dependent.uid))
     }
 
     /// Whether a cluster-scoped object names an owner of a namespaced kind.
-    fn is_out_of_reach(&self, namespace: &str, owner: &Owner) -> bool {
+    fn has_invalid_scope(&self, namespace: &str, owner: &Owner) -> bool {
         namespace.is_empty()
             && self.cluster.catalog().of_kind(&owner.api_version, &owner.kind).is_some_and(|kind| kind.info.namespaced)
     }
 
     /// The store key of an owner, if its kind is known.
-    fn place_of(&self, namespace: &str, owner: &Owner) -> Option<Key> {
+    fn key_of(&self, namespace: &str, owner: &Owner) -> Option<Key> {
         let catalog = self.cluster.catalog();
         let resource = catalog.of_kind(&owner.api_version, &owner.kind).filter(|resource| resource.is_stored())?;
         Some(resource.key(if resource.info.namespaced { namespace } else { "" }, &owner.name))
     }
 
-    fn find(&self, place: &Key, owner: &Owner) -> Option<Arc<Object>> {
-        self.cluster.store.get(place).filter(|found| found.uid() == owner.uid)
+    fn find(&self, key: &Key, owner: &Owner) -> Option<Arc<Object>> {
+        self.cluster.store.get(key).filter(|found| found.uid() == owner.uid)
     }
 
-    fn standing(&self, namespace: &str, owner: &Owner) -> OwnerState {
-        match self.place_of(namespace, owner).map(|place| self.find(&place, owner)) {
+    fn owner_state(&self, namespace: &str, owner: &Owner) -> OwnerState {
+        match self.key_of(namespace, owner).map(|key| self.find(&key, owner)) {
             Some(Some(found)) => OwnerState::of(found.meta()),
             Some(None) => OwnerState::Absent,
             // The owner's CRD may have been deleted along with it.
@@ -147,26 +147,27 @@ impl<'a> Reconciliation<'a> {
         }
     }
 
-    async fn forget(&self, object: &Object, owners: &[&str]) -> Result<()> {
-        let forget = |object: &mut Value| {
+    async fn remove_owners(&self, object: &Object, owners: &[&str]) -> Result<()> {
+        let remove_owners = |object: &mut Value| {
             unstructured::retain(object, "metadata.ownerReferences", |own| {
                 !owners.contains(&unstructured::text(own, "uid"))
             });
             Ok(())
         };
-        self.client.update(object, "", forget).await.optional().map(drop)
+        self.client.update(object, "", remove_owners).await.optional().map(drop)
     }
 
     /// Removes the `orphan` or `foregroundDeletion` finalizer from an owner once its dependents have been dealt with.
-    async fn see_off(&self, owner: &Arc<Object>, departure: DeletionFinalizer) -> Result<Next> {
+    async fn finalize_owner(&self, owner: &Arc<Object>, deletion: DeletionFinalizer) -> Result<Next> {
         let Some(keys) = self.index.lock().dependents_of_departing(owner.uid()) else { return Ok(Next::Never) };
-        if self.see_to_members(owner.meta(), owner.namespace(), departure).await? {
+        if self.process_aggregated_dependents(owner.meta(), owner.namespace(), deletion).await? {
             return Ok(Next::After(WHILE_DEPENDENTS_REMAIN));
         }
         let mut dependents = keys.iter().filter_map(|key| self.cluster.store.get(key));
-        match departure {
+        match deletion {
             DeletionFinalizer::Orphan => {
-                let release = |dependent: Arc<Object>| async move { self.forget(&dependent, &[owner.uid()]).await };
+                let release =
+                    |dependent: Arc<Object>| async move { self.remove_owners(&dependent, &[owner.uid()]).await };
                 let releases = futures::stream::iter(dependents.collect::<Vec<_>>()).map(release);
                 releases.buffer_unordered(WRITES_AT_ONCE).try_collect::<()>().await?;
                 finalizers::remove(&self.client, owner, ORPHAN).await?;
@@ -186,7 +187,7 @@ impl<'a> Reconciliation<'a> {
         let (mut seen, mut next) = (HashSet::new(), vec![object.clone()]);
         while let Some(dependent) = next.pop() {
             let blocked = dependent.meta().owner_references.iter().filter(|owner| owner.block_owner_deletion);
-            let owners = blocked.filter_map(|owner| self.find(&self.place_of(dependent.namespace(), owner)?, owner));
+            let owners = blocked.filter_map(|owner| self.find(&self.key_of(dependent.namespace(), owner)?, owner));
             let waiting =
                 owners.filter(|owner| DeletionFinalizer::of(owner.meta()) == Some(DeletionFinalizer::Foreground));
             next.extend(waiting.filter(|owner| seen.insert(owner.key().clone())));

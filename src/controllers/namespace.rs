@@ -11,7 +11,7 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use self::progress::Progress;
+use self::progress::DeletionProgress;
 use super::{Controller, Next, WRITES_AT_ONCE, finalizers, system_client};
 use crate::api::{Client, DeleteOptions};
 use crate::cluster::Cluster;
@@ -31,11 +31,11 @@ impl Controller for NamespaceDeletion {
     const NAME: &'static str = "namespace";
 
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
-        let holds_as_before = |(old, new): (&Object, &Object)| old.meta().finalizers == new.meta().finalizers;
+        let has_same_finalizers = |(old, new): (&Object, &Object)| old.meta().finalizers == new.meta().finalizers;
         if event.key.resource() == NAMESPACES
-            || !event.old.as_deref().zip(event.new.as_deref()).is_some_and(holds_as_before)
+            || !event.old.as_deref().zip(event.new.as_deref()).is_some_and(has_same_finalizers)
         {
-            wake_if_going(cluster, namespace_of(&event.key), wake);
+            wake_if_terminating(cluster, namespace_of(&event.key), wake);
         }
     }
 
@@ -43,7 +43,7 @@ impl Controller for NamespaceDeletion {
         // This reads only the store, so that loading a tenant does not build its catalog.
         let all: Vec<_> = cluster.store.resources().iter().flat_map(|own| cluster.store.peek_all(own, "")).collect();
         let names: BTreeSet<_> = all.iter().map(|object| namespace_of(object.key())).chain([NODE_LEASES]).collect();
-        names.into_iter().for_each(|name| wake_if_going(cluster, name, wake));
+        names.into_iter().for_each(|name| wake_if_terminating(cluster, name, wake));
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
@@ -55,11 +55,11 @@ impl Controller for NamespaceDeletion {
             return Ok(Next::Never);
         }
         let client = system_client(cluster);
-        let mut failures = delete_all(&client, if namespace.is_some() { next_to_go(found) } else { found }).await;
+        let mut failures = delete_all(&client, if namespace.is_some() { next_to_delete(found) } else { found }).await;
         let mut next = Next::Never;
         match namespace {
             Some(namespace) => {
-                let mut progress = Progress::of(&content(cluster, key.name()), &failures);
+                let mut progress = DeletionProgress::of(&content(cluster, key.name()), &failures);
                 if !progress.waits_for_pods && aggregated::empty(cluster, key.name(), &mut progress).await {
                     next = Next::After(WHILE_AGGREGATED_REMAIN);
                 }
@@ -79,7 +79,7 @@ fn namespace_of(key: &Key) -> &str {
 }
 
 /// Also wakes a namespace that is gone: a create may have passed admission before its deletion and committed after it.
-fn wake_if_going(cluster: &Cluster, name: &str, wake: &mut dyn FnMut(Key)) {
+fn wake_if_terminating(cluster: &Cluster, name: &str, wake: &mut dyn FnMut(Key)) {
     let key = Key::new(NAMESPACES, "", name);
     if !name.is_empty() && cluster.store.peek(&key).is_none_or(|namespace| namespace.meta().is_deleting()) {
         wake(key);
@@ -95,7 +95,7 @@ fn content(cluster: &Cluster, namespace: &str) -> Vec<Arc<Object>> {
 }
 
 /// Pods are deleted first, so that none outlives the NetworkPolicies and Secrets that it was started with.
-fn next_to_go(mut objects: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
+fn next_to_delete(mut objects: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
     let is_pod = |object: &Arc<Object>| object.key().resource() == "pods";
     if objects.iter().any(is_pod) {
         objects.retain(is_pod);
@@ -113,7 +113,7 @@ async fn delete_all(client: &Client, mut objects: Vec<Arc<Object>>) -> Vec<Statu
     outcomes.filter_map(std::future::ready).collect().await
 }
 
-async fn report(client: &Client, namespace: &Object, progress: &Progress) -> Result<()> {
+async fn report(client: &Client, namespace: &Object, progress: &DeletionProgress) -> Result<()> {
     let now = Timestamp::now();
     let set_conditions = |namespace: &mut Value| {
         progress.conditions().into_iter().for_each(|condition| conditions::set(namespace, condition, now));

@@ -5,7 +5,7 @@ use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicySpec,
 use serde_json::{Value, json};
 
 use super::Next;
-use super::workload::{Kind, Work, Workload};
+use super::workload::{OwnerKind, SyncContext, Workload};
 use crate::api::{Client, Origin};
 use crate::cluster::blocking_pool::BlockingPool;
 use crate::cluster::{Catalog, Resource};
@@ -24,13 +24,13 @@ pub struct PolicyTypes;
 
 impl Workload for PolicyTypes {
     const COMPONENT: &'static str = "validatingadmissionpolicy-status";
-    const KIND: Kind = Kind {
+    const KIND: OwnerKind = OwnerKind {
         resource: "validatingadmissionpolicies.admissionregistration.k8s.io",
         api_version: "admissionregistration.k8s.io/v1",
         name: "ValidatingAdmissionPolicy",
     };
 
-    async fn sync(&self, work: &Work) -> Result<Next> {
+    async fn sync(&self, work: &SyncContext) -> Result<Next> {
         let policy: view::Object<ValidatingAdmissionPolicySpec, ValidatingAdmissionPolicyStatus> =
             work.object.view()?;
         let (cluster, generation) = (&work.cluster, policy.metadata.generation);

@@ -19,7 +19,7 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
 enum Stage {
     /// The key only waits for a timer or a backoff.
     #[default]
-    Resting,
+    Idle,
     Queued,
     Running,
     /// The key was woken while it was being processed, so it will be processed again.
@@ -42,7 +42,7 @@ struct Tenant<T> {
     has_turn: bool,
 }
 
-pub enum Outcome {
+pub enum SyncOutcome {
     Done,
     Again(Duration),
     Failed,
@@ -87,7 +87,7 @@ impl<T: Clone> Queue<T> {
             self.timers.remove(&(due, id, key.clone()));
         }
         match item.stage {
-            Stage::Resting => {
+            Stage::Idle => {
                 item.stage = Stage::Queued;
                 tenant.queued.push_back(key);
                 self.waiting += 1;
@@ -125,7 +125,7 @@ impl<T: Clone> Queue<T> {
         Some((id, handle, key))
     }
 
-    pub fn finish(&mut self, id: Uuid, key: Key, outcome: Outcome, now: Instant) {
+    pub fn finish(&mut self, id: Uuid, key: Key, outcome: SyncOutcome, now: Instant) {
         let Some(tenant) = self.tenants.get_mut(&id) else { return };
         let Some(item) = tenant.items.get_mut(&key) else { return };
         tenant.running -= 1;
@@ -134,14 +134,14 @@ impl<T: Clone> Queue<T> {
         let wait = match outcome {
             // A failed key backs off even if it was woken meanwhile, since the waking event is often its own failure
             // report.
-            Outcome::Failed => {
+            SyncOutcome::Failed => {
                 let backoff = item.backoff.insert(backoff.unwrap_or_else(|| Box::new(RETRIES.build())));
                 // backon doubles in `f32`, which is off by some nanoseconds.
                 backoff.next().map(|wait| Duration::from_millis((wait.as_secs_f64() * 1e3).round() as u64))
             }
             _ if stale => Some(Duration::ZERO),
-            Outcome::Again(wait) => Some(wait),
-            Outcome::Done => None,
+            SyncOutcome::Again(wait) => Some(wait),
+            SyncOutcome::Done => None,
         };
         item.due = wait.and_then(|wait| now.checked_add(wait));
         match item.due {
@@ -180,7 +180,7 @@ mod tests {
         assert_eq!(queue.waiting(), 4);
         assert_eq!(take_all(&mut queue, now), ["a1", "b1", "a2"]);
         assert_eq!(queue.waiting(), 1);
-        queue.finish(A, key("a1"), Outcome::Done, now);
+        queue.finish(A, key("a1"), SyncOutcome::Done, now);
         assert_eq!(take_all(&mut queue, now), ["a3"]);
     }
 
@@ -192,10 +192,10 @@ mod tests {
             assert_eq!(take_all(&mut queue, now), ["a"]);
             queue.add(A, &(), key("a"));
             assert!(queue.take(now).is_none());
-            queue.finish(A, key("a"), Outcome::Done, now);
+            queue.finish(A, key("a"), SyncOutcome::Done, now);
         }
         assert_eq!(take_all(&mut queue, now), ["a"]);
-        queue.finish(A, key("a"), Outcome::Done, now);
+        queue.finish(A, key("a"), SyncOutcome::Done, now);
         assert!(queue.tenants.is_empty() && queue.next_timer().is_none());
     }
 
@@ -206,7 +206,7 @@ mod tests {
         let waits: Vec<_> = (0..40)
             .map(|_| {
                 assert_eq!(take_all(&mut queue, now), ["a"]);
-                queue.finish(A, key("a"), Outcome::Failed, now);
+                queue.finish(A, key("a"), SyncOutcome::Failed, now);
                 let before = std::mem::replace(&mut now, queue.next_timer().unwrap());
                 (now - before).as_millis()
             })

@@ -16,9 +16,9 @@ use crate::status::{Optional, Result};
 use crate::store::{Event, Key};
 use crate::unstructured;
 
-pub struct QuotaStatus;
+pub struct QuotaController;
 
-impl Controller for QuotaStatus {
+impl Controller for QuotaController {
     const NAME: &'static str = "resource-quota";
 
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
@@ -45,14 +45,14 @@ impl Controller for QuotaStatus {
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
         let Some(quota) = cluster.store.get(key) else { return Ok(Next::Never) };
-        let budget = Quota::of(&quota);
-        let count = Mutex::new(Count::of(&budget, |resource| usages(cluster, resource, key), Timestamp::now()));
-        if budget.status.hard != budget.spec.hard || budget.status.used != count.lock().used {
+        let parsed = Quota::of(&quota);
+        let count = Mutex::new(Count::of(&parsed, |resource| usages(cluster, resource, key), Timestamp::now()));
+        if parsed.status.hard != parsed.spec.hard || parsed.status.used != count.lock().used {
             // Usage is recounted on each attempt, since an attempt fails if admission has charged the quota meanwhile.
             let recount = |quota: &mut Value| {
-                let budget: Quota = serde::Deserialize::deserialize(&*quota)?;
-                let fresh = Count::of(&budget, |resource| usages(cluster, resource, key), Timestamp::now());
-                unstructured::put(quota, "status", json!({"hard": budget.spec.hard, "used": fresh.used}));
+                let parsed: Quota = serde::Deserialize::deserialize(&*quota)?;
+                let fresh = Count::of(&parsed, |resource| usages(cluster, resource, key), Timestamp::now());
+                unstructured::put(quota, "status", json!({"hard": parsed.spec.hard, "used": fresh.used}));
                 *count.lock() = fresh;
                 Ok(())
             };
@@ -80,12 +80,12 @@ struct Count {
 }
 
 impl Count {
-    fn of(budget: &Quota, usages: impl Fn(&str) -> Option<Vec<Arc<Usage>>>, now: Timestamp) -> Self {
+    fn of(parsed: &Quota, usages: impl Fn(&str) -> Option<Vec<Arc<Usage>>>, now: Timestamp) -> Self {
         let (mut covered, mut used) = (HashMap::new(), BTreeMap::new());
-        for limit in budget.spec.hard.keys() {
+        for limit in parsed.spec.hard.keys() {
             let Some(resource) = resource_of(limit) else { continue };
             let objects = covered.entry(resource).or_insert_with(|| {
-                usages(resource).map(|all| all.into_iter().filter(|usage| budget.covers(usage)).collect::<Vec<_>>())
+                usages(resource).map(|all| all.into_iter().filter(|usage| parsed.covers(usage)).collect::<Vec<_>>())
             });
             if let Some(objects) = objects {
                 used.insert(limit.clone(), objects.iter().map(|usage| usage.amount(limit, now)).sum());
@@ -114,8 +114,8 @@ mod tests {
             (json!([]), json!({"pods": "2", "memory": "1Gi", "secrets": "0"})),
             (json!(["Terminating"]), json!({"pods": "1", "memory": "0", "secrets": "0"})),
         ] {
-            let budget = serde_json::from_value(json!({"spec": {"hard": hard, "scopes": scopes}})).unwrap();
-            assert_eq!(json!(Count::of(&budget, usages, Timestamp::UNIX_EPOCH).used), used);
+            let parsed = serde_json::from_value(json!({"spec": {"hard": hard, "scopes": scopes}})).unwrap();
+            assert_eq!(json!(Count::of(&parsed, usages, Timestamp::UNIX_EPOCH).used), used);
         }
     }
 }

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::plan::Step;
+use self::plan::ScaleAction;
 use super::Next;
 use super::workload::condition::{Condition, Conditions};
 use super::workload::pod::Pod;
 use super::workload::time::next_at;
-use super::workload::{Action, Kind, PODS, View, Wake, Work, Workload, count, template};
+use super::workload::{Action, OwnerKind, PODS, SyncContext, View, Wake, Workload, count, template};
 use crate::cluster::Cluster;
 use crate::schema::selector::Selector;
 use crate::status::Result;
@@ -40,11 +40,11 @@ pub struct Status {
 }
 
 /// One implementation serves both kinds.
-pub struct Replicas<const IS_SET: bool>;
+pub struct ReplicaSetController<const IS_SET: bool>;
 
-impl<const IS_SET: bool> Workload for Replicas<IS_SET> {
+impl<const IS_SET: bool> Workload for ReplicaSetController<IS_SET> {
     const COMPONENT: &'static str = if IS_SET { "replicaset-controller" } else { "replication-controller" };
-    const KIND: Kind = if IS_SET { REPLICA_SET } else { REPLICATION_CONTROLLER };
+    const KIND: OwnerKind = if IS_SET { REPLICA_SET } else { REPLICATION_CONTROLLER };
 
     fn related(cluster: &Cluster, event: &Event, wake: Wake) {
         if event.key.resource() == PODS {
@@ -52,29 +52,30 @@ impl<const IS_SET: bool> Workload for Replicas<IS_SET> {
         }
     }
 
-    fn sync(&self, work: &Work) -> impl Future<Output = Result<Next>> + Send {
+    fn sync(&self, work: &SyncContext) -> impl Future<Output = Result<Next>> + Send {
         sync(work)
     }
 }
 
-pub const REPLICA_SET: Kind = Kind { resource: "replicasets.apps", api_version: "apps/v1", name: "ReplicaSet" };
-const REPLICATION_CONTROLLER: Kind =
-    Kind { resource: "replicationcontrollers", api_version: "v1", name: "ReplicationController" };
+pub const REPLICA_SET: OwnerKind =
+    OwnerKind { resource: "replicasets.apps", api_version: "apps/v1", name: "ReplicaSet" };
+const REPLICATION_CONTROLLER: OwnerKind =
+    OwnerKind { resource: "replicationcontrollers", api_version: "v1", name: "ReplicationController" };
 
-async fn sync(work: &Work) -> Result<Next> {
+async fn sync(work: &SyncContext) -> Result<Next> {
     let View::<Spec, Status> { spec, status: old, .. } = work.object.view()?;
     let pods = work.claim_pods(&Pod::is_active).await?;
     let step = match work.is_deleting() {
-        true => Step::Nothing,
+        true => ScaleAction::Nothing,
         false => plan::step(spec.replicas, &pods, || relatives(work), work.now),
     };
     let (action, outcome) = match &step {
-        Step::Create(number) => {
+        ScaleAction::Create(number) => {
             let build = |()| template::pod(&spec.template, work.name());
             (Action::Create, work.create_pods(vec![(); *number], &build).await)
         }
-        Step::Delete(excess) => (Action::Delete, work.delete_pods(excess).await),
-        Step::Wait(_) | Step::Nothing => (Action::Create, Ok(())),
+        ScaleAction::Delete(excess) => (Action::Delete, work.delete_pods(excess).await),
+        ScaleAction::Wait(_) | ScaleAction::Nothing => (Action::Create, Ok(())),
     };
 
     let active: Vec<_> = work.members(PODS).into_iter().map(Pod::new).filter(Pod::is_active).collect();
@@ -91,16 +92,16 @@ async fn sync(work: &Work) -> Result<Next> {
     match &outcome {
         Ok(()) => status.conditions.remove(REPLICA_FAILURE),
         Err(why) => {
-            status.conditions.set_if_news(Condition::new(REPLICA_FAILURE, true, action.failure(), why, work.now))
+            status.conditions.set_if_changed(Condition::new(REPLICA_FAILURE, true, action.failure(), why, work.now))
         }
     }
     outcome.and(work.save_status(&old, &status).await)?;
-    let pause = if let Step::Wait(until) = step { Some(until) } else { None };
-    Ok(next_at(active.iter().filter_map(|pod| pod.matures(spec.min_ready_seconds, work.now)).chain(pause)))
+    let pause = if let ScaleAction::Wait(until) = step { Some(until) } else { None };
+    Ok(next_at(active.iter().filter_map(|pod| pod.available_at(spec.min_ready_seconds, work.now)).chain(pause)))
 }
 
 /// The pods of this ReplicaSet and of its siblings, which have the same controller.
-fn relatives(work: &Work) -> Vec<Pod> {
+fn relatives(work: &SyncContext) -> Vec<Pod> {
     fn controller(object: &Object) -> Option<&str> {
         Some(&object.meta().controller()?.uid)
     }

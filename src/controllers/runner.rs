@@ -10,7 +10,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::queue::{Outcome, Queue};
+use super::queue::{Queue, SyncOutcome};
 use crate::cluster::{Cluster, EventHandler};
 use crate::limits;
 use crate::status::Result;
@@ -92,7 +92,7 @@ impl<C: Controller> Runner<C> {
             tokio::spawn(limits::paced(cluster.as_ref().map(|cluster| cluster.account.clone()), async move {
                 let outcome = match cluster {
                     Some(cluster) => Box::pin(runner.sync(&cluster, &key)).await,
-                    None => Outcome::Done,
+                    None => SyncOutcome::Done,
                 };
                 runner.with_queue(|queue| queue.finish(id, key, outcome, Instant::now()));
                 runner.work.notify_one();
@@ -101,7 +101,7 @@ impl<C: Controller> Runner<C> {
         }
     }
 
-    async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Outcome {
+    async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> SyncOutcome {
         let began = Instant::now();
         let result = AssertUnwindSafe(self.controller.sync(cluster, key)).catch_unwind().await;
         if let Some(meter) = self.meter.get() {
@@ -109,32 +109,32 @@ impl<C: Controller> Runner<C> {
             meter.failures.add((!matches!(result, Ok(Ok(_)))).into());
         }
         match result {
-            Ok(Ok(Next::Never)) => Outcome::Done,
-            Ok(Ok(Next::After(wait))) => Outcome::Again(wait),
+            Ok(Ok(Next::Never)) => SyncOutcome::Done,
+            Ok(Ok(Next::After(wait))) => SyncOutcome::Again(wait),
             Ok(Err(status)) => {
                 tracing::debug!(controller = C::NAME, tenant = cluster.name, %key, "{status}");
-                Outcome::Failed
+                SyncOutcome::Failed
             }
-            Err(_panic) => Outcome::Failed,
+            Err(_panic) => SyncOutcome::Failed,
         }
     }
 }
 
 impl<C: Controller> EventHandler for Runner<C> {
     fn created(&self, cluster: &Arc<Cluster>) {
-        contained(|| self.controller.created(cluster, &mut |key| self.wake(cluster, key)));
+        catching_panics(|| self.controller.created(cluster, &mut |key| self.wake(cluster, key)));
     }
 
     fn opened(&self, cluster: &Arc<Cluster>) {
-        contained(|| self.controller.opened(cluster, &mut |key| self.wake(cluster, key)));
+        catching_panics(|| self.controller.opened(cluster, &mut |key| self.wake(cluster, key)));
     }
 
     fn changed(&self, cluster: &Arc<Cluster>, event: &Arc<Event>) {
-        contained(|| self.controller.changed(cluster, event, &mut |key| self.wake(cluster, key)));
+        catching_panics(|| self.controller.changed(cluster, event, &mut |key| self.wake(cluster, key)));
     }
 }
 
 /// Catches a panic, which must not end the one task that dispatches all tenants' events. The panic hook has logged it.
-fn contained(tell: impl FnOnce()) {
+fn catching_panics(tell: impl FnOnce()) {
     let _ = std::panic::catch_unwind(AssertUnwindSafe(tell));
 }

@@ -14,11 +14,11 @@ use self::claims::Retention;
 use self::plan::Observed;
 use super::Next;
 use super::workload::condition::Conditions;
-use super::workload::history::{History, REVISION_LABEL, REVISIONS, Revision};
+use super::workload::history::{ControllerRevision, History, REVISION_LABEL, REVISIONS};
 use super::workload::pod::Pod;
 use super::workload::template::{self, label};
 use super::workload::time::next_at;
-use super::workload::{Action, Kind, PODS, View, Wake, Work, Workload, count};
+use super::workload::{Action, OwnerKind, PODS, SyncContext, View, Wake, Workload, count};
 use crate::cluster::Cluster;
 use crate::status::Result;
 use crate::store::Event;
@@ -90,11 +90,11 @@ struct Status {
     conditions: Conditions,
 }
 
-pub struct StatefulSets;
+pub struct StatefulSetController;
 
-impl Workload for StatefulSets {
+impl Workload for StatefulSetController {
     const COMPONENT: &'static str = "statefulset-controller";
-    const KIND: Kind = Kind { resource: "statefulsets.apps", api_version: "apps/v1", name: "StatefulSet" };
+    const KIND: OwnerKind = OwnerKind { resource: "statefulsets.apps", api_version: "apps/v1", name: "StatefulSet" };
 
     fn related(cluster: &Cluster, event: &Event, wake: Wake) {
         if matches!(event.key.resource(), PODS | REVISIONS) {
@@ -102,7 +102,7 @@ impl Workload for StatefulSets {
         }
     }
 
-    async fn sync(&self, work: &Work) -> Result<Next> {
+    async fn sync(&self, work: &SyncContext) -> Result<Next> {
         if work.is_deleting() {
             return Ok(Next::Never);
         }
@@ -117,11 +117,11 @@ impl Workload for StatefulSets {
 
         let status = set.status(&old);
         work.save_status(&old, &status).await?;
-        set.tend_pods().await?;
+        set.repair_pods().await?;
         set.advance().await?;
         let in_use = (&members[..], status.current_revision.as_str());
         history.trim(work, spec.revision_history_limit, in_use, |revision| Some(revision.name())).await?;
-        let due = |pod: &Pod| pod.rests_until(work.now).or(pod.matures(spec.min_ready_seconds, work.now));
+        let due = |pod: &Pod| pod.replaceable_at(work.now).or(pod.available_at(spec.min_ready_seconds, work.now));
         Ok(next_at(members.iter().filter_map(due)))
     }
 }
@@ -133,11 +133,11 @@ fn ordinal(set: &str, pod: &str) -> Option<i64> {
 }
 
 struct StatefulSet<'a> {
-    work: &'a Work,
+    work: &'a SyncContext,
     spec: &'a Spec,
     pods: BTreeMap<i64, &'a Pod>,
     /// The revision that the pods had before the update began.
-    current: &'a Revision,
+    current: &'a ControllerRevision,
     history: &'a History,
 }
 
@@ -164,14 +164,14 @@ impl StatefulSet<'_> {
 
     /// Restores the label by which Services find one pod, and keeps the owners of claims in line with the policy. A
     /// claim must have its owner before its pod is deleted.
-    async fn tend_pods(&self) -> Result<()> {
+    async fn repair_pods(&self) -> Result<()> {
         let unlabelled = self.pods.values().filter(|pod| pod.label(NAME_LABEL) != Some(pod.name()));
         let repairs = unlabelled.map(|pod| async move {
             self.work.update(&pod.object, "", &|stored| label(stored, NAME_LABEL, pod.name())).await
         });
         let repairs: Vec<_> = repairs.collect();
         self.work.batch(repairs).await?;
-        self.tend_claims().await
+        self.reconcile_claims().await
     }
 
     async fn advance(&self) -> Result<()> {
@@ -197,7 +197,13 @@ impl StatefulSet<'_> {
         work.perform(Action::Create, "", creations).await
     }
 
-    async fn create_pod(&self, name: &str, ordinal: i64, revision: &Revision, template: &Value) -> Result<()> {
+    async fn create_pod(
+        &self,
+        name: &str,
+        ordinal: i64,
+        revision: &ControllerRevision,
+        template: &Value,
+    ) -> Result<()> {
         let mut pod = template::pod(template, self.work.name());
         put(&mut pod, "metadata.name", name);
         put(&mut pod, "spec.hostname", name);

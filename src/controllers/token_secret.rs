@@ -28,9 +28,9 @@ const ACCOUNTS: &str = "serviceaccounts";
 const LISTINGS: &str = "listings";
 const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
 /// How long a new Secret waits for an account that comes later in the same manifest.
-const PATIENCE: Duration = Duration::from_secs(3);
+const ACCOUNT_WAIT: Duration = Duration::from_secs(3);
 
-pub struct TokenSecrets;
+pub struct TokenSecretController;
 
 /// What a token Secret asks for.
 #[derive(Clone, Default)]
@@ -41,7 +41,7 @@ struct TokenRequest {
     token: String,
     ca_bundle: String,
     is_complete: bool,
-    made: Timestamp,
+    created: Timestamp,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -72,13 +72,13 @@ impl TokenRequest {
                 token: text("token"),
                 ca_bundle: text("ca.crt"),
                 is_complete: ["token", "namespace", "ca.crt"].into_iter().all(has),
-                made: metadata.creation_timestamp?.0,
+                created: metadata.creation_timestamp?.0,
             })
         })
     }
 
     /// Discards the token or the CA bundle if a rotation or a revocation has outdated it.
-    fn less_outdated(mut self, cluster: &Cluster) -> Self {
+    fn without_outdated(mut self, cluster: &Cluster) -> Self {
         if token::is_outdated(&self.token, &cluster.keys.load()) {
             self.token.clear();
         }
@@ -88,9 +88,9 @@ impl TokenRequest {
 
     /// `account_uid` is the UID of the service account that now has the requested name.
     fn next_step(&self, account_uid: Option<&str>, now: Timestamp) -> Step {
-        let age = Duration::try_from(now.duration_since(self.made)).unwrap_or_default();
+        let age = Duration::try_from(now.duration_since(self.created)).unwrap_or_default();
         match (account_uid, self.account_uid.as_deref()) {
-            (None, None) if age < PATIENCE => Step::Wait(PATIENCE - age),
+            (None, None) if age < ACCOUNT_WAIT => Step::Wait(ACCOUNT_WAIT - age),
             (None, _) => Step::Delete,
             (Some(actual), Some(wanted)) if actual != wanted => Step::Delete,
             _ if self.is_complete => Step::Rest,
@@ -99,7 +99,7 @@ impl TokenRequest {
     }
 }
 
-impl Controller for TokenSecrets {
+impl Controller for TokenSecretController {
     const NAME: &'static str = "token-secret";
 
     fn changed(&self, _: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
@@ -124,13 +124,13 @@ impl Controller for TokenSecrets {
             (ACCOUNTS, _) => {
                 for secret in cluster.store.list(SECRETS, key.namespace()) {
                     if Option::as_ref(&TokenRequest::of(&secret)).is_some_and(|request| request.account == key.name()) {
-                        tend(cluster, &secret).await?;
+                        reconcile(cluster, &secret).await?;
                     }
                 }
             }
             _ => {
                 if let Some(secret) = cluster.store.get(key) {
-                    return tend(cluster, &secret).await;
+                    return reconcile(cluster, &secret).await;
                 }
             }
         }
@@ -138,9 +138,9 @@ impl Controller for TokenSecrets {
     }
 }
 
-async fn tend(cluster: &Arc<Cluster>, secret: &Object) -> Result<Next> {
+async fn reconcile(cluster: &Arc<Cluster>, secret: &Object) -> Result<Next> {
     let Some(request) = Option::clone(&TokenRequest::of(secret)) else { return Ok(Next::Never) };
-    let request = &request.less_outdated(cluster);
+    let request = &request.without_outdated(cluster);
     let account = cluster.store.get(&Key::new(ACCOUNTS, secret.namespace(), &request.account));
     match (request.next_step(account.as_deref().map(Object::uid), Timestamp::now()), account) {
         (Step::Wait(time), _) => return Ok(Next::After(time)),

@@ -1,5 +1,5 @@
 //! The framework of the workload controllers, which are those that a tenant can turn off. Each reconciles the objects
-//! of one resource, with one [`Work`] for each reconciliation.
+//! of one resource, with one [`SyncContext`] for each reconciliation.
 
 pub mod condition;
 pub mod history;
@@ -16,7 +16,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-pub use self::work::{Action, MOST_WRITES, Work};
+pub use self::members::OwnerKind;
+pub use self::work::{Action, MAX_WRITES, SyncContext};
 use super::{Controller, Next};
 use crate::cluster::{Cluster, Controllers};
 use crate::status::Result;
@@ -28,19 +29,10 @@ pub const CLAIMS: &str = "persistentvolumeclaims";
 
 pub type Wake<'a> = &'a mut dyn FnMut(Key);
 
-/// A kind whose objects are the controllers of other objects.
-#[derive(Clone, Copy)]
-pub struct Kind {
-    /// Its name in the store.
-    pub resource: &'static str,
-    pub api_version: &'static str,
-    pub name: &'static str,
-}
-
 pub trait Workload: Send + Sync + 'static {
     /// The source of its Events.
     const COMPONENT: &'static str;
-    const KIND: Kind;
+    const KIND: OwnerKind;
     /// Whether the controller pauses while the tenant is asleep, since the objects that it creates would pile up.
     const SLEEPS: bool = false;
 
@@ -55,7 +47,7 @@ pub trait Workload: Send + Sync + 'static {
     /// Wakes the keys of deleted objects that may have left something for [`Self::gone`] to clean up.
     fn left_behind(_cluster: &Cluster, _wake: Wake) {}
 
-    fn sync(&self, work: &Work) -> impl Future<Output = Result<Next>> + Send;
+    fn sync(&self, work: &SyncContext) -> impl Future<Output = Result<Next>> + Send;
 
     fn gone(&self, _cluster: &Arc<Cluster>, _key: &Key) -> impl Future<Output = Result<()>> + Send {
         std::future::ready(Ok(()))
@@ -101,7 +93,7 @@ impl<W: Workload> Controller for Builtin<W> {
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
         match cluster.store.get(key) {
             _ if !is_on::<W>(cluster) => Ok(Next::Never),
-            Some(object) => self.0.sync(&Work::new(cluster, W::COMPONENT, W::KIND, object)).await,
+            Some(object) => self.0.sync(&SyncContext::new(cluster, W::COMPONENT, W::KIND, object)).await,
             None => self.0.gone(cluster, key).await.map(|()| Next::Never),
         }
     }
@@ -116,20 +108,20 @@ pub fn is_default(object: &Object) -> bool {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct View<Spec: Default, Status: Default> {
-    pub metadata: Head,
+    pub metadata: Metadata,
     pub spec: Spec,
     pub status: Status,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Head {
+pub struct Metadata {
     pub annotations: BTreeMap<String, String>,
     pub creation_timestamp: Timestamp,
     pub deletion_grace_period_seconds: Option<i64>,
 }
 
-impl Head {
+impl Metadata {
     /// An annotation that holds a number.
     pub fn number(&self, annotation: &str) -> Option<i64> {
         self.wide_number(annotation).filter(|number| i32::try_from(*number).is_ok())

@@ -20,7 +20,7 @@ use crate::telemetry::{Meters, Metrics, Report};
 /// The seats for all tenants together. There are more if the config lets one tenant have over a quarter of these.
 const SEATS: u64 = 1024;
 /// The seats that each tenant can always have, however many the other tenants use.
-const SURE_SEATS: u64 = 4;
+const GUARANTEED_SEATS: u64 = 4;
 const HOST_CALLS: u64 = 128;
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -56,7 +56,7 @@ impl Shares {
     pub(super) fn with_capacities(defaults: Bounds, capacities: [u64; 3], meters: Arc<Meters>) -> Arc<Self> {
         let [seats, processors, host_calls] = capacities;
         let fair_queues = [
-            FairQueue::new(SharedResource::Seat, seats, SURE_SEATS),
+            FairQueue::new(SharedResource::Seat, seats, GUARANTEED_SEATS),
             FairQueue::new(SharedResource::Processor, processors, 0),
             FairQueue::new(SharedResource::HostCall, host_calls, 0),
         ];
@@ -156,12 +156,12 @@ impl UsageAccount {
             stored_bytes: stored.bytes,
             requests_served: self.served.load(Relaxed),
             requests_refused: self.refused.load(Relaxed),
-            seats: self.flow(SharedResource::Seat).held.load(Relaxed),
+            seats: self.flow(SharedResource::Seat).in_use.load(Relaxed),
             queued: self.level(Gauge::Queue),
             watches: self.level(Gauge::Watches),
             connections: self.level(Gauge::Connections),
             reply_bytes: self.level(Gauge::ReplyBytes),
-            host_calls: self.flow(SharedResource::HostCall).held.load(Relaxed),
+            host_calls: self.flow(SharedResource::HostCall).in_use.load(Relaxed),
         }
     }
 
@@ -241,12 +241,12 @@ impl UsageAccount {
 
     /// Whether unread replies exceed twice `replyBytes`, as replies that could not be refused can. Everything then
     /// stops.
-    pub fn is_choked(&self) -> bool {
+    pub fn is_reply_backlog_critical(&self) -> bool {
         self.level(Gauge::ReplyBytes) / 2 > self.bounds.load().reply_bytes
     }
 
     pub async fn until_not_choked(&self) {
-        while self.is_choked() {
+        while self.is_reply_backlog_critical() {
             tokio::time::sleep(ROOM_CHECK_INTERVAL).await;
         }
     }

@@ -13,11 +13,11 @@ const BURST: u64 = 20 * MILLISECOND;
 /// How long a tenant stays busy, at most, after its work ends.
 const LONGEST_DEBT: u64 = 2_000 * MILLISECOND;
 /// How long the processors count as contended after work has switched from one tenant to another.
-const PRESENCE: u64 = 2_000 * MILLISECOND;
+const CONTENTION_TIME: u64 = 2_000 * MILLISECOND;
 /// The duration from which a poll counts as long: when the processors are contended, and when they are not.
 const LONG_POLL: (u64, u64) = (4 * MILLISECOND, 25 * MILLISECOND);
 /// For how long after a long poll, plus that poll's own duration, further long polls are expected.
-const LONG_POLL_ECHO: u64 = 100 * MILLISECOND;
+const LONG_POLL_MEMORY: u64 = 100 * MILLISECOND;
 
 /// Tells the time, and tracks whether more than one tenant is using the processors.
 #[derive(Debug)]
@@ -64,13 +64,13 @@ impl CpuUsage {
     pub fn poll_mode(&self, clock: &Clock, now: u64) -> PollMode {
         let Self { paid_off, long_polls_until, is_tenant } = self;
         if paid_off.load(Relaxed) <= now + BURST * QUIET_SHARE {
-            PollMode::AtOnce
+            PollMode::Immediate
         } else if now < long_polls_until.load(Relaxed) {
-            PollMode::Apart
+            PollMode::Blocking
         } else if !is_tenant || clock.is_contended(now) {
-            PollMode::InTurn
+            PollMode::Queued
         } else {
-            PollMode::AtOnce
+            PollMode::Immediate
         }
     }
 
@@ -80,10 +80,10 @@ impl CpuUsage {
         paid_off.store((paid_off.load(Relaxed).max(now) + spent * QUIET_SHARE).min(now + LONGEST_DEBT), Relaxed);
         let own = std::ptr::from_ref(self).addr();
         if *is_tenant && clock.last_tenant.load(Relaxed) != own && clock.last_tenant.swap(own, Relaxed) != 0 {
-            clock.contended_until.store(now + PRESENCE, Relaxed);
+            clock.contended_until.store(now + CONTENTION_TIME, Relaxed);
         }
         if spent > if clock.is_contended(now) { LONG_POLL.0 } else { LONG_POLL.1 } {
-            long_polls_until.store(now + spent + LONG_POLL_ECHO, Relaxed);
+            long_polls_until.store(now + spent + LONG_POLL_MEMORY, Relaxed);
         }
     }
 }
@@ -91,8 +91,8 @@ impl CpuUsage {
 /// How a task's next poll is run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum PollMode {
-    AtOnce,
-    InTurn,
+    Immediate,
+    Queued,
     /// Waits for a turn, and then runs under `block_in_place`, which hands the thread's other tasks to another thread.
-    Apart,
+    Blocking,
 }

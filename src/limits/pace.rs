@@ -22,7 +22,7 @@ use super::{Ticket, UsageAccount};
 use crate::telemetry::carried;
 
 /// How much of one poll a task may spend on work that it [starts inline](spawn_inline).
-const LENT_TIME: u64 = MILLISECOND;
+const INLINE_TIME: u64 = MILLISECOND;
 
 tokio::task_local! {
     static TASK: Task;
@@ -40,7 +40,7 @@ struct Task {
     leaving: Cell<bool>,
     next_poll_is_long: Cell<bool>,
     /// This poll runs inline, inside another task's poll.
-    is_guest: Cell<bool>,
+    is_inline: Cell<bool>,
     /// [`CHARGED`] when this poll began.
     charged_before: Cell<u64>,
 }
@@ -54,18 +54,18 @@ pub fn paced<F: Future>(account: Option<Arc<UsageAccount>>, work: F) -> impl Fut
 /// Spawns [`paced`] work for this task's account, but polls it inline first, since a new task costs more than the
 /// briefest work does. Work that may take longer awaits [`own_task`].
 pub fn begin_here(work: impl Future<Output = ()> + Send + 'static) {
-    let is_guest = TASK.try_with(|host| host.charged_within() < LENT_TIME).unwrap_or(false);
-    let task = Task { account: RefCell::new(current_account()), is_guest: Cell::new(is_guest), ..Task::default() };
+    let is_inline = TASK.try_with(|host| host.charged_within() < INLINE_TIME).unwrap_or(false);
+    let task = Task { account: RefCell::new(current_account()), is_inline: Cell::new(is_inline), ..Task::default() };
     let mut work = Box::pin(pace(task, work));
     // No wakeup is lost, since a newly spawned task is always polled.
-    if !is_guest || work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+    if !is_inline || work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
         tokio::spawn(work);
     }
 }
 
 /// Moves work that was [started inline](spawn_inline) to its own task. For any other work it returns at once.
 pub async fn own_task() {
-    if TASK.try_with(|task| task.is_guest.get()).unwrap_or(false) {
+    if TASK.try_with(|task| task.is_inline.get()).unwrap_or(false) {
         end_poll().await;
     }
 }
@@ -78,12 +78,12 @@ fn pace<F: Future>(task: Task, work: F) -> impl Future<Output = F::Output> {
             let poll_mode = TASK.with(|task| {
                 task.charged_before.set(CHARGED.get());
                 let account = task.account.borrow();
-                let Some(account) = account.as_ref() else { return PollMode::AtOnce };
+                let Some(account) = account.as_ref() else { return PollMode::Immediate };
                 let now = account.shares.clock.at(start);
-                let poll_mode = if task.next_poll_is_long.get() { PollMode::Apart } else { account.poll_mode(now) };
-                if poll_mode != PollMode::AtOnce && awaited.is_none() {
+                let poll_mode = if task.next_poll_is_long.get() { PollMode::Blocking } else { account.poll_mode(now) };
+                if poll_mode != PollMode::Immediate && awaited.is_none() {
                     awaited = Some(Ticket::take(account.clone(), SharedResource::Processor, 1));
-                    task.is_guest.set(false);
+                    task.is_inline.set(false);
                 }
                 poll_mode
             });
@@ -98,9 +98,9 @@ fn pace<F: Future>(task: Task, work: F) -> impl Future<Output = F::Output> {
             }
             let (turn, stopwatch) = (awaited.take(), Stopwatch::start(start));
             let mut poll = || work.as_mut().poll(context);
-            let is_apart =
-                poll_mode == PollMode::Apart && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
-            let polled = if is_apart { tokio::task::block_in_place(poll) } else { poll() };
+            let is_blocking =
+                poll_mode == PollMode::Blocking && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+            let polled = if is_blocking { tokio::task::block_in_place(poll) } else { poll() };
             TASK.with(|task| task.settle(stopwatch, turn));
             polled
         })
@@ -126,7 +126,7 @@ impl Task {
                 turn.account.flow(SharedResource::Processor).served.fetch_add(spent, Relaxed);
             }
         }
-        self.is_guest.set(false);
+        self.is_inline.set(false);
         if self.leaving.take() {
             self.account.take();
         }
@@ -150,7 +150,7 @@ impl CpuCharge {
     /// Starts charging the account, and waits for its turn if it is busy.
     pub async fn begin(account: &Arc<UsageAccount>) -> Self {
         work_for(Some(account.clone()));
-        if account.poll_mode(account.shares.clock.now()) != PollMode::AtOnce {
+        if account.poll_mode(account.shares.clock.now()) != PollMode::Immediate {
             end_poll().await;
         }
         Self(())
@@ -197,14 +197,14 @@ mod tests {
     #[tokio::test]
     async fn a_guest_s_time_is_charged_once_and_uses_up_what_its_host_lends() {
         let (account, start) = (Shares::new(&Default::default()).account(), Instant::now());
-        let (before, guests) = (CHARGED.get(), Arc::new(AtomicUsize::new(0)));
-        let guest = |guests: Arc<AtomicUsize>| async move {
-            guests.fetch_add(1, Relaxed);
+        let (before, inline_count) = (CHARGED.get(), Arc::new(AtomicUsize::new(0)));
+        let inline_work = |inline_count: Arc<AtomicUsize>| async move {
+            inline_count.fetch_add(1, Relaxed);
             let stopwatch = Stopwatch::start(Instant::now());
-            while stopwatch.stop(Instant::now()).as_nanos() < u128::from(4 * LENT_TIME) {}
+            while stopwatch.stop(Instant::now()).as_nanos() < u128::from(4 * INLINE_TIME) {}
         };
-        paced(Some(account), async { (0..2).for_each(|_| begin_here(guest(guests.clone()))) }).await;
-        assert_eq!(guests.load(Relaxed), 1);
-        assert!((4 * LENT_TIME..=start.elapsed().as_nanos() as u64).contains(&(CHARGED.get() - before)));
+        paced(Some(account), async { (0..2).for_each(|_| begin_here(inline_work(inline_count.clone()))) }).await;
+        assert_eq!(inline_count.load(Relaxed), 1);
+        assert!((4 * INLINE_TIME..=start.elapsed().as_nanos() as u64).contains(&(CHARGED.get() - before)));
     }
 }

@@ -10,7 +10,7 @@ use super::account::fair_queue::SharedResource;
 use super::{Ticket, UsageAccount, UsageReservation};
 use crate::status::Result;
 
-const BYTES_A_SEAT: u64 = 64 << 10;
+const BYTES_PER_SEAT: u64 = 64 << 10;
 /// A quarter of the request timeout, as in kube-apiserver.
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
@@ -20,7 +20,7 @@ tokio::task_local! {
 
 enum SeatState {
     Seated(Ticket),
-    CallingOut { _place: UsageReservation },
+    CallingOut { _reservation: UsageReservation },
 }
 
 /// A request that has been let into the queue.
@@ -30,17 +30,17 @@ impl UsageAccount {
     /// Admits a request to the queue. Reads may use twice the limit, so that a webhook can still read while the writes
     /// that wait for it have filled the queue.
     pub fn enqueue(self: &Arc<Self>, most_bytes: u64, is_read: bool) -> Result<Waiting> {
-        if self.is_choked() {
+        if self.is_reply_backlog_critical() {
             return Err(self.backed_up());
         }
         let places = self.bounds().queued_requests;
-        let place = self.reserve_within(Gauge::Queue, width(most_bytes), places << u8::from(is_read));
-        place.map(Waiting).ok_or_else(|| self.refusal("the tenant's queue is full", "queuedRequests", places))
+        let reservation = self.reserve_within(Gauge::Queue, width(most_bytes), places << u8::from(is_read));
+        reservation.map(Waiting).ok_or_else(|| self.refusal("the tenant's queue is full", "queuedRequests", places))
     }
 }
 
 fn width(bytes: u64) -> u64 {
-    1 + bytes / BYTES_A_SEAT
+    1 + bytes / BYTES_PER_SEAT
 }
 
 impl Waiting {
@@ -67,7 +67,7 @@ pub fn give_up_seat() {
     let _ = SEAT.try_with(|state| {
         let mut state = state.borrow_mut();
         if let SeatState::Seated(ticket) = &*state {
-            *state = SeatState::CallingOut { _place: ticket.account.reserve(Gauge::Queue, ticket.width) };
+            *state = SeatState::CallingOut { _reservation: ticket.account.reserve(Gauge::Queue, ticket.width) };
         }
     });
 }

@@ -127,13 +127,13 @@ fn only_a_busy_tenant_takes_turns_and_only_in_company_or_for_long_polls() {
     let [busy, quiet] = tenants(json!({}), [1, 1, 1]);
     let work = |from: u64| (from..from + 100).for_each(|now| busy.charge(MILLISECOND, now * MILLISECOND));
     work(0);
-    assert_eq!(busy.poll_mode(100 * MILLISECOND), PollMode::AtOnce);
+    assert_eq!(busy.poll_mode(100 * MILLISECOND), PollMode::Immediate);
     quiet.charge(5 * MILLISECOND, 100 * MILLISECOND);
-    assert_eq!([&busy, &quiet].map(|own| own.poll_mode(101 * MILLISECOND)), [PollMode::InTurn, PollMode::AtOnce]);
+    assert_eq!([&busy, &quiet].map(|own| own.poll_mode(101 * MILLISECOND)), [PollMode::Queued, PollMode::Immediate]);
     work(101);
-    assert_eq!(busy.poll_mode(2200 * MILLISECOND), PollMode::AtOnce);
+    assert_eq!(busy.poll_mode(2200 * MILLISECOND), PollMode::Immediate);
     busy.charge(300 * MILLISECOND, 9000 * MILLISECOND);
-    assert_eq!(busy.poll_mode(9001 * MILLISECOND), PollMode::Apart);
+    assert_eq!(busy.poll_mode(9001 * MILLISECOND), PollMode::Blocking);
 }
 
 /// Counts polls rather than time: how many polls of a busy tenant run between a quiet tenant's wakeup and its poll.

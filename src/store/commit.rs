@@ -141,7 +141,7 @@ impl Store {
         let _only_one = self.reloading.lock().await;
         if self.writer.lock().stale {
             let loading = {
-                let _not_let_go = self.writer.lock();
+                let _no_release_meanwhile = self.writer.lock();
                 self.is_owned().then(|| self.log.load(self.tenant, self.revision()))
             };
             let loaded = loading.ok_or(LogError::NotOwner)?.await?;

@@ -23,7 +23,7 @@ use self::layout::FORMAT;
 pub use self::layout::Layout;
 pub use self::lease::Lease;
 pub use self::settings::EtcdSettings;
-use self::wire::{Condition, Entries, Granted, Ignored, Number, Operation, Outcome, Range, Transaction, Watch};
+use self::wire::{Compare, Granted, Ignored, Number, Operation, Range, RangeResponse, Transaction, TxnResponse, Watch};
 use super::error::LogError;
 
 const CALL_TIME: Duration = Duration::from_secs(5);
@@ -49,7 +49,7 @@ impl Etcd {
         let mark = Operation::put(key.clone(), FORMAT.to_string());
         let mark = Transaction {
             otherwise: vec![Operation::read(Range::one(key.clone()))],
-            ..Transaction::only_if(Condition::changed_at(key.clone(), 0), vec![mark])
+            ..Transaction::only_if(Compare::changed_at(key.clone(), 0), vec![mark])
         };
         let marked = etcd.await_a_member(settings, mark).await;
         let marked = marked.with_context(|| format!("cannot use etcd at {}", settings.endpoints.join(", ")))?;
@@ -63,7 +63,7 @@ impl Etcd {
     }
 
     /// Tries every member, and keeps retrying while the error may be transient.
-    async fn await_a_member(&self, settings: &EtcdSettings, first: Transaction) -> anyhow::Result<Outcome> {
+    async fn await_a_member(&self, settings: &EtcdSettings, first: Transaction) -> anyhow::Result<TxnResponse> {
         let (began, seconds) = (Instant::now(), settings.wait_seconds);
         let (mut tries, mut has_told) = (0, false);
         loop {
@@ -89,12 +89,12 @@ impl Etcd {
         }
     }
 
-    pub async fn read(&self, range: Range) -> Result<Entries, LogError> {
+    pub async fn read(&self, range: Range) -> Result<RangeResponse, LogError> {
         self.call("/etcdserverpb.KV/Range", range, CALL_TIME).await
     }
 
     /// Runs a transaction. After an error, its outcome is unknown.
-    pub async fn transact(&self, transaction: Transaction) -> Result<Outcome, LogError> {
+    pub async fn transact(&self, transaction: Transaction) -> Result<TxnResponse, LogError> {
         self.call("/etcdserverpb.KV/Txn", transaction, CALL_TIME).await
     }
 

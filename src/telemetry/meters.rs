@@ -25,7 +25,7 @@ const BOUNDS: [u32; 16] = [
 ];
 
 /// The index of a label value. The last of `names` stands for all unknown values.
-fn place(names: &[&str], name: &str) -> usize {
+fn label_index(names: &[&str], name: &str) -> usize {
     names.iter().position(|own| *own == name).unwrap_or(names.len() - 1)
 }
 
@@ -105,7 +105,7 @@ pub struct Meters {
     pub max_tenants: usize,
     started: SystemTime,
     requests: [(ByCode, Histogram); VERBS.len()],
-    passed_on: ByCode,
+    forwarded: ByCode,
     pub watch_events: Counter,
     pub expired_watches: Counter,
     pub(super) commits: Histogram,
@@ -122,7 +122,7 @@ impl Meters {
             max_tenants: settings.max_tenants,
             started: SystemTime::now(),
             requests: Default::default(),
-            passed_on: ByCode::default(),
+            forwarded: ByCode::default(),
             watch_events: Counter::default(),
             expired_watches: Counter::default(),
             commits: Histogram::default(),
@@ -135,13 +135,13 @@ impl Meters {
     }
 
     pub fn answered(&self, verb: &str, code: u16, time: Duration) {
-        let (codes, times) = &self.requests[place(&VERBS, verb)];
+        let (codes, times) = &self.requests[label_index(&VERBS, verb)];
         codes.add(code);
         times.add(time);
     }
 
     pub fn passed_on(&self, code: u16) {
-        self.passed_on.add(code);
+        self.forwarded.add(code);
     }
 
     pub fn queue(&self, controller: &'static str) -> Arc<QueueMeter> {
@@ -157,7 +157,7 @@ impl Meters {
         let mut times = report.histogram("lodger_request_duration_seconds", "The time until a reply began");
         VERBS.iter().zip(&self.requests).for_each(|(verb, (_, own))| times.add([("verb", verb)], own.get()));
         let mut passed = report.counter("lodger_forwarded_requests", "Requests that another replica answered");
-        self.passed_on.get().for_each(|(code, count)| passed.add([("code", &code)], count));
+        self.forwarded.get().for_each(|(code, count)| passed.add([("code", &code)], count));
         for (name, help, counter) in [
             ("lodger_watch_events", "Changes that were sent to watches", &self.watch_events),
             ("lodger_watches_expired", "Watches that history passed by", &self.expired_watches),
@@ -210,8 +210,8 @@ impl HostCalls {
             Some(_) => "success",
             None => "unanswered",
         };
-        let (results, times) = &self.0[place(&METHODS, method.as_str())];
-        results[place(&RESULTS, result)].add(1);
+        let (results, times) = &self.0[label_index(&METHODS, method.as_str())];
+        results[label_index(&RESULTS, result)].add(1);
         times.add(time);
     }
 

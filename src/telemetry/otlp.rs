@@ -26,21 +26,21 @@ const GATHERING_TIME: Duration = Duration::from_millis(200);
 const CALL_TIME: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// The transient status codes. OTLP lets a client retry only after one of these, or after no reply.
-const PASSING_FAILURES: [u16; 4] = [429, 502, 503, 504];
+const RETRYABLE_CODES: [u16; 4] = [429, 502, 503, 504];
 
 /// The kind of a span, with OTLP's numbers.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum SpanKind {
     Internal = 1,
     Server = 2,
     Client = 3,
 }
 
-pub struct Finished {
+pub struct FinishedSpan {
     pub trace: u128,
     pub span: u64,
     pub parent: Option<u64>,
-    pub kind: Kind,
+    pub kind: SpanKind,
     pub name: String,
     pub start: SystemTime,
     pub end: SystemTime,
@@ -49,7 +49,7 @@ pub struct Finished {
     pub has_failed: bool,
 }
 
-impl Finished {
+impl FinishedSpan {
     fn to_value(&self) -> Value {
         let nanoseconds = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
         json!({
@@ -105,7 +105,7 @@ impl Collector {
 
     /// Exports the queued spans. While the collector is unavailable, one batch is retried and the queue behind it
     /// fills.
-    pub async fn feed(mut self, mut queue: mpsc::Receiver<Finished>, stopping: CancellationToken) {
+    pub async fn feed(mut self, mut queue: mpsc::Receiver<FinishedSpan>, stopping: CancellationToken) {
         let mut batch = Vec::new();
         loop {
             if stopping.run_until_cancelled(queue.recv_many(&mut batch, MAX_BATCH)).await.is_none() {
@@ -128,13 +128,13 @@ impl Collector {
         }
     }
 
-    fn encode(&self, batch: &[Finished]) -> Bytes {
+    fn encode(&self, batch: &[FinishedSpan]) -> Bytes {
         let service = [
             ("service.name", "lodger".into()),
             ("service.version", VERSION.into()),
             ("service.instance.id", self.instance.to_string().into()),
         ];
-        let spans: Vec<_> = batch.iter().map(Finished::to_value).collect();
+        let spans: Vec<_> = batch.iter().map(FinishedSpan::to_value).collect();
         let scope = json!({"scope": {"name": "lodger"}, "spans": spans});
         let resource = json!({"resource": {"attributes": attributes(&service)}, "scopeSpans": [scope]});
         json!({"resourceSpans": [resource]}).to_string().into()
@@ -151,7 +151,7 @@ impl Collector {
                 }
                 return true;
             }
-            Ok(code) => (format!("it answers {code}"), !PASSING_FAILURES.contains(&code.as_u16())),
+            Ok(code) => (format!("it answers {code}"), !RETRYABLE_CODES.contains(&code.as_u16())),
             Err(error) => (error.root_cause().to_string(), false),
         };
         if is_done {

@@ -20,12 +20,12 @@ pub struct Report(Vec<Family>);
 struct Family {
     name: String,
     help: String,
-    kind: Kind,
+    kind: FamilyKind,
     series: Vec<(Vec<(CompactString, CompactString)>, Sample)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-enum Kind {
+enum FamilyKind {
     Counter,
     Gauge,
     Histogram,
@@ -69,18 +69,18 @@ impl<T: Into<Sample>> Metric<'_, T> {
 impl Report {
     /// Its series are named `NAME_total`.
     pub fn counter(&mut self, name: &str, help: &str) -> Metric<'_, f64> {
-        Metric(self.family(name, help, Kind::Counter), PhantomData)
+        Metric(self.family(name, help, FamilyKind::Counter), PhantomData)
     }
 
     pub fn gauge(&mut self, name: &str, help: &str) -> Metric<'_, f64> {
-        Metric(self.family(name, help, Kind::Gauge), PhantomData)
+        Metric(self.family(name, help, FamilyKind::Gauge), PhantomData)
     }
 
     pub fn histogram(&mut self, name: &str, help: &str) -> Metric<'_, Distribution> {
-        Metric(self.family(name, help, Kind::Histogram), PhantomData)
+        Metric(self.family(name, help, FamilyKind::Histogram), PhantomData)
     }
 
-    fn family(&mut self, name: &str, help: &str, kind: Kind) -> &mut Family {
+    fn family(&mut self, name: &str, help: &str, kind: FamilyKind) -> &mut Family {
         let at = self.0.iter().position(|family| family.name == name).unwrap_or_else(|| {
             self.0.push(Family { name: name.to_owned(), help: help.to_owned(), kind, series: Vec::new() });
             self.0.len() - 1
@@ -113,16 +113,16 @@ impl Collector for Report {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         for Family { name, help, kind, series } in &self.0 {
             let written = match kind {
-                Kind::Counter => MetricType::Counter,
-                Kind::Gauge => MetricType::Gauge,
-                Kind::Histogram => MetricType::Histogram,
+                FamilyKind::Counter => MetricType::Counter,
+                FamilyKind::Gauge => MetricType::Gauge,
+                FamilyKind::Histogram => MetricType::Histogram,
             };
             let mut family = encoder.encode_descriptor(name, help, None, written)?;
             for (labels, sample) in series {
                 let labels: Vec<_> = labels.iter().map(|(name, text)| (name.as_str(), text.as_str())).collect();
                 let mut one = family.encode_family(&labels)?;
                 match sample {
-                    Sample::Number(number) if *kind == Kind::Counter => ConstCounter::new(*number).encode(one)?,
+                    Sample::Number(number) if *kind == FamilyKind::Counter => ConstCounter::new(*number).encode(one)?,
                     Sample::Number(number) => one.encode_gauge(number)?,
                     Sample::Distribution(Distribution { sum, bounds, counts }) => {
                         let buckets: Vec<_> =

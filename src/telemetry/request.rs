@@ -9,7 +9,7 @@ use compact_str::CompactString;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use uuid::Uuid;
 
-use super::otlp::Kind;
+use super::otlp::SpanKind;
 use super::trace::{Context, Span};
 use crate::user::User;
 
@@ -28,7 +28,7 @@ pub struct RequestContext {
     pub trace: Option<Context>,
     target: OnceLock<Target>,
     requester: OnceLock<(CompactString, Arc<User>)>,
-    is_passed_on: AtomicBool,
+    is_forwarded: AtomicBool,
 }
 
 pub struct Target {
@@ -49,7 +49,7 @@ impl RequestContext {
             trace,
             target: OnceLock::new(),
             requester: OnceLock::new(),
-            is_passed_on: AtomicBool::new(false),
+            is_forwarded: AtomicBool::new(false),
         })
     }
 
@@ -58,8 +58,8 @@ impl RequestContext {
     }
 
     /// Calls `read` with the request that this task works on, if there is one.
-    pub fn with<T>(look: impl FnOnce(&Self) -> T) -> Option<T> {
-        REQUEST.try_with(|request| request.as_deref().map(look)).ok().flatten()
+    pub fn with<T>(read: impl FnOnce(&Self) -> T) -> Option<T> {
+        REQUEST.try_with(|request| request.as_deref().map(read)).ok().flatten()
     }
 
     pub fn id(&self) -> &str {
@@ -94,11 +94,11 @@ impl RequestContext {
 
     /// Records that another replica has answered the request.
     pub fn note_passed_on(&self) {
-        self.is_passed_on.store(true, Relaxed);
+        self.is_forwarded.store(true, Relaxed);
     }
 
     pub fn is_passed_on(&self) -> bool {
-        self.is_passed_on.load(Relaxed)
+        self.is_forwarded.load(Relaxed)
     }
 
     pub fn mark_reply(&self, headers: &mut HeaderMap) {
@@ -119,12 +119,12 @@ pub fn carried<F: Future>(work: F) -> impl Future<Output = F::Output> {
 
 /// A span for a step of this task's request, if the request is traced.
 pub fn inner_span() -> Option<Span> {
-    RequestContext::with(|request| request.trace.as_ref()?.child(Kind::Internal))?
+    RequestContext::with(|request| request.trace.as_ref()?.child(SpanKind::Internal))?
 }
 
 /// As [`inner_span`], for a call to another server.
 pub fn outgoing_span() -> Option<Span> {
-    RequestContext::with(|request| request.trace.as_ref()?.child(Kind::Client))?
+    RequestContext::with(|request| request.trace.as_ref()?.child(SpanKind::Client))?
 }
 
 fn new_id() -> HeaderValue {

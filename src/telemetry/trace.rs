@@ -10,17 +10,17 @@ use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use super::otlp::{Collector, Finished, Kind};
+use super::otlp::{Collector, FinishedSpan, SpanKind};
 use super::{Meters, Traces};
 
 pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 const DEFAULT_RATIO: f64 = 0.01;
 const MAX_QUEUED_SPANS: usize = 4096;
-const PARTING_TIME: Duration = Duration::from_secs(2);
+const SHUTDOWN_TIME: Duration = Duration::from_secs(2);
 
 pub struct Tracer {
     ratio: f64,
-    queue: mpsc::Sender<Finished>,
+    queue: mpsc::Sender<FinishedSpan>,
     meters: Arc<Meters>,
     exporter: TaskTracker,
     stopping: DropGuard,
@@ -81,10 +81,10 @@ impl Tracer {
             None if may_choose && rand::random::<f64>() < self.ratio => (rand::random::<u128>().max(1), None),
             _ => return None,
         };
-        self.span(trace, parent, Kind::Server)
+        self.span(trace, parent, SpanKind::Server)
     }
 
-    fn span(self: &Arc<Self>, trace: u128, parent: Option<u64>, kind: Kind) -> Option<Span> {
+    fn span(self: &Arc<Self>, trace: u128, parent: Option<u64>, kind: SpanKind) -> Option<Span> {
         if self.queue.capacity() == 0 {
             self.meters.dropped_spans.add(1);
             return None;
@@ -96,7 +96,7 @@ impl Tracer {
     /// Stops the exporter, after giving it a moment to send the queued spans.
     pub async fn stop(&self) {
         self.stopping.token().cancel();
-        let _ = tokio::time::timeout(PARTING_TIME, self.exporter.wait()).await;
+        let _ = tokio::time::timeout(SHUTDOWN_TIME, self.exporter.wait()).await;
     }
 }
 
@@ -109,7 +109,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub(super) fn child(&self, kind: Kind) -> Option<Span> {
+    pub(super) fn child(&self, kind: SpanKind) -> Option<Span> {
         self.tracer.span(self.trace, Some(self.span), kind)
     }
 
@@ -124,7 +124,7 @@ impl Context {
 pub struct Span {
     pub context: Context,
     parent: Option<u64>,
-    kind: Kind,
+    kind: SpanKind,
     start: SystemTime,
 }
 
@@ -132,7 +132,7 @@ impl Span {
     pub fn end(self, name: String, attributes: Vec<(&'static str, Value)>, has_failed: bool) {
         let Self { context: Context { tracer, trace, span }, parent, kind, start } = self;
         let finished =
-            Finished { trace, span, parent, kind, name, start, end: SystemTime::now(), attributes, has_failed };
+            FinishedSpan { trace, span, parent, kind, name, start, end: SystemTime::now(), attributes, has_failed };
         if tracer.queue.try_send(finished).is_err() {
             tracer.meters.dropped_spans.add(1);
         }

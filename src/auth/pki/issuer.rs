@@ -12,7 +12,7 @@ const BIT_STRING: u8 = 0x03;
 const ISSUER_FIELD: usize = 3;
 
 /// `certificate` with the subject of `authority` as its issuer, signed again. All are in DER.
-pub fn named_exactly(certificate: &[u8], authority: &[u8], key: &KeyPair) -> Option<Vec<u8>> {
+pub fn with_exact_issuer(certificate: &[u8], authority: &[u8], key: &KeyPair) -> Option<Vec<u8>> {
     let (_, authority) = x509_parser::parse_x509_certificate(authority).ok()?;
     let [signed, algorithm, _] = elements(certificate)?[..] else { return None };
     let mut fields = elements(signed)?;

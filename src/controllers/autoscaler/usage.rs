@@ -58,28 +58,28 @@ struct Status {
 /// A PodMetrics.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Reading {
+struct PodMetrics {
     timestamp: Timestamp,
     window: SignedDuration,
     containers: Vec<Container>,
 }
 
 /// A pod, with its metrics.
-pub struct Sample {
+pub struct PodSample {
     pod: Pod,
     spec: Spec,
     status: Status,
-    reading: Option<Reading>,
+    reading: Option<PodMetrics>,
 }
 
-impl Sample {
+impl PodSample {
     /// Leaves out the pods that have failed or are being deleted.
     pub fn all(pods: &[Pod], readings: &[Value]) -> Vec<Self> {
         let readings: HashMap<_, _> =
             readings.iter().map(|reading| (reading["metadata"]["name"].as_str(), reading)).collect();
         let sample = |pod: &Pod| {
             let View::<Spec, Status> { spec, status, .. } = pod.object.view().unwrap_or_default();
-            let reading = readings.get(&Some(pod.name())).and_then(|reading| Reading::deserialize(*reading).ok());
+            let reading = readings.get(&Some(pod.name())).and_then(|reading| PodMetrics::deserialize(*reading).ok());
             Self { pod: pod.clone(), spec, status, reading }
         };
         pods.iter().filter(|pod| !pod.is_deleting() && pod.phase != Phase::Failed).map(sample).collect()
@@ -99,7 +99,7 @@ impl Sample {
     }
 }
 
-pub struct Metric<'a> {
+pub struct ResourceMetric<'a> {
     resource: &'a str,
     /// The container to measure. If absent, all of a pod's containers are measured.
     container: Option<&'a str>,
@@ -121,7 +121,7 @@ impl Sum {
     }
 }
 
-impl<'a> Metric<'a> {
+impl<'a> ResourceMetric<'a> {
     pub fn of(spec: &'a MetricSpec) -> Result<Self, String> {
         match (&spec.resource, &spec.container_resource) {
             (Some(metric), _) => Ok(Self { resource: &metric.name, container: None, target: &metric.target }),
@@ -155,14 +155,14 @@ impl<'a> Metric<'a> {
         self.container.is_none_or(|name| name == container.name)
     }
 
-    fn used(&self, sample: &Sample) -> Option<f64> {
+    fn used(&self, sample: &PodSample) -> Option<f64> {
         let mut containers =
             sample.reading.as_ref()?.containers.iter().filter(|container| self.covers(container)).peekable();
         containers.peek()?;
         containers.map(|container| self.amount(&container.usage)).sum()
     }
 
-    fn base(&self, Sample { pod, spec, .. }: &Sample) -> Result<f64, String> {
+    fn base(&self, PodSample { pod, spec, .. }: &PodSample) -> Result<f64, String> {
         if self.percentage().is_none() {
             return Ok(1.0);
         } else if let Some(whole) = self.amount(&spec.resources.requests).filter(|_| self.container.is_none()) {
@@ -177,13 +177,13 @@ impl<'a> Metric<'a> {
     }
 
     /// The replica count that would bring usage to the target, and the current usage for the status.
-    pub fn measure(&self, samples: &[Sample], size: i64, now: Timestamp) -> Result<(i64, MetricStatus), String> {
-        let [mut measured, mut unready, mut silent] = [Sum::default(); 3];
+    pub fn measure(&self, samples: &[PodSample], size: i64, now: Timestamp) -> Result<(i64, MetricStatus), String> {
+        let [mut measured, mut unready, mut missing_metrics] = [Sum::default(); 3];
         for sample in samples {
             let one = Sum { pods: 1.0, used: 0.0, base: self.base(sample)? };
             match self.used(sample) {
                 _ if sample.pod.phase == Phase::Pending => unready = unready.with(one),
-                None => silent = silent.with(one),
+                None => missing_metrics = missing_metrics.with(one),
                 Some(_) if self.resource == "cpu" && sample.is_warming_up(now) => unready = unready.with(one),
                 Some(used) => measured = measured.with(Sum { used, ..one }),
             }
@@ -191,18 +191,20 @@ impl<'a> Metric<'a> {
         if measured.base <= 0.0 {
             return Err("did not receive metrics for targeted pods (pods might be unready)".into());
         }
-        Ok((self.size(size, measured, unready, silent), self.status(measured)))
+        Ok((self.size(size, measured, unready, missing_metrics), self.status(measured)))
     }
 
     /// For pods without usable metrics, this assumes whatever usage argues against scaling.
-    fn size(&self, size: i64, measured: Sum, unready: Sum, silent: Sum) -> i64 {
+    fn size(&self, size: i64, measured: Sum, unready: Sum, missing_metrics: Sum) -> i64 {
         let average = self.target.average_value.as_ref().map_or(1.0, |value| Quantity::of(value).milli_value() as f64);
         let (scale, target) = self.percentage().map_or((1.0, average), |percentage| (100.0, percentage));
         let ratio = |sum: Sum| (sum.used * scale / sum.base).floor() / target;
         let is_high = ratio(measured) > 1.0;
-        let busy =
-            Sum { used: silent.base * self.percentage().map_or(target, |_| target.max(100.0) / 100.0), ..silent };
-        let all = if is_high { measured.with(silent).with(unready) } else { measured.with(busy) };
+        let busy = Sum {
+            used: missing_metrics.base * self.percentage().map_or(target, |_| target.max(100.0) / 100.0),
+            ..missing_metrics
+        };
+        let all = if is_high { measured.with(missing_metrics).with(unready) } else { measured.with(busy) };
         let wanted = ((ratio(all) * all.pods).ceil() as i64).min(i32::MAX.into());
         let is_near = |sum: Sum| (1.0 - TOLERANCE..=1.0 + TOLERANCE).contains(&ratio(sum));
         let is_guessed = all.pods > measured.pods;
@@ -232,7 +234,7 @@ impl<'a> Metric<'a> {
     }
 }
 
-impl Display for Metric<'_> {
+impl Display for ResourceMetric<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let scope = if self.container.is_some() { "container " } else { "" };
         let unit = if self.percentage().is_some() { " utilization (percentage of request)" } else { "" };
@@ -267,7 +269,7 @@ mod tests {
             readings.extend((used != "-").then_some(reading));
         }
         let spec = serde_json::from_value(metric.clone()).unwrap();
-        Ok(Metric::of(&spec)?.measure(&Sample::all(&pods, &readings), pods.len() as i64, second(1000))?.0)
+        Ok(ResourceMetric::of(&spec)?.measure(&PodSample::all(&pods, &readings), pods.len() as i64, second(1000))?.0)
     }
 
     #[test]
@@ -292,7 +294,7 @@ mod tests {
             assert_eq!(wanted(metric, uses), Ok(expected), "{metric} {uses}");
         }
         assert!(wanted(&pod, "- new").unwrap_err().starts_with("did not receive metrics"));
-        let memory = json!({"resource": {"name": "memory", "target": half}});
-        assert_eq!(wanted(&memory, "1"), Err("missing request for memory in container app of Pod 0".into()));
+        let history = json!({"resource": {"name": "memory", "target": half}});
+        assert_eq!(wanted(&history, "1"), Err("missing request for memory in container app of Pod 0".into()));
     }
 }

@@ -28,9 +28,9 @@ const TOLERATED: [(&str, &str); 7] = [
 pub enum Fit {
     Wanted,
     /// A `NoSchedule` taint keeps a new pod away, but a running one may stay.
-    Closed,
+    NoSchedule,
     /// A `NoExecute` taint evicts the pod.
-    Tainted,
+    NoExecute,
     Unselected,
     /// There is no such node.
     Absent,
@@ -38,7 +38,7 @@ pub enum Fit {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Placement {
+pub struct NodeConstraints {
     node_name: String,
     node_selector: BTreeMap<String, String>,
     affinity: Affinity,
@@ -52,7 +52,7 @@ struct Taints {
     taints: Vec<Taint>,
 }
 
-impl Placement {
+impl NodeConstraints {
     pub fn new(template: &Value) -> Result<Self> {
         let mut placement = Self::deserialize(&template["spec"])?;
         for (trouble, effect) in &TOLERATED[..TOLERATED.len() - usize::from(!placement.host_network)] {
@@ -85,8 +85,8 @@ impl Placement {
         };
         match is_selected {
             false => Fit::Unselected,
-            true if repels("NoExecute") => Fit::Tainted,
-            true if repels("NoSchedule") => Fit::Closed,
+            true if repels("NoExecute") => Fit::NoExecute,
+            true if repels("NoSchedule") => Fit::NoSchedule,
             true => Fit::Wanted,
         }
     }
@@ -106,7 +106,7 @@ pub fn node_of(pod: &Pod) -> String {
     }
     struct TargetNode(String);
     let pinned = pod.object.memo(|pod| {
-        let spec = pod.view::<View<Placement, Unread>>().unwrap_or_default().spec;
+        let spec = pod.view::<View<NodeConstraints, Unread>>().unwrap_or_default().spec;
         let mut fields = spec.terms().unwrap_or_default().iter().flat_map(|term| term.match_fields.items());
         let name = fields.find(|field| field.operator == "In").and_then(|field| field.values.items().first());
         TargetNode(name.cloned().unwrap_or_default())
@@ -179,17 +179,17 @@ mod tests {
             (json!({"nodeName": "other"}), none(), Fit::Unselected),
             (affinity(json!([term("Lt", "8"), term("Gt", "7")])), none(), Fit::Wanted),
             (affinity(json!([term("NotIn", "8"), {}])), none(), Fit::Unselected),
-            (json!({}), taint("team", "NoSchedule"), Fit::Closed),
-            (json!({}), taint("team", "NoExecute"), Fit::Tainted),
+            (json!({}), taint("team", "NoSchedule"), Fit::NoSchedule),
+            (json!({}), taint("team", "NoExecute"), Fit::NoExecute),
             (json!({}), taint("team", "PreferNoSchedule"), Fit::Wanted),
-            (json!({"tolerations": [{"key": "team", "value": "b"}]}), taint("team", "NoExecute"), Fit::Tainted),
+            (json!({"tolerations": [{"key": "team", "value": "b"}]}), taint("team", "NoExecute"), Fit::NoExecute),
             (json!({"tolerations": [{"operator": "Exists"}]}), taint("team", "NoExecute"), Fit::Wanted),
             (json!({}), taint("node.kubernetes.io/unschedulable", "NoSchedule"), Fit::Wanted),
-            (json!({}), taint("node.kubernetes.io/network-unavailable", "NoSchedule"), Fit::Closed),
+            (json!({}), taint("node.kubernetes.io/network-unavailable", "NoSchedule"), Fit::NoSchedule),
             (json!({"hostNetwork": true}), taint("node.kubernetes.io/network-unavailable", "NoSchedule"), Fit::Wanted),
         ] {
             let node = json!({"metadata": {"name": "n", "labels": {"cores": "8"}}, "spec": {"taints": taints}});
-            let fit = Placement::new(&json!({"spec": spec})).unwrap().fit(&Object::sample("nodes", &node));
+            let fit = NodeConstraints::new(&json!({"spec": spec})).unwrap().fit(&Object::sample("nodes", &node));
             assert_eq!(fit, expected, "{spec} {taints}");
         }
     }

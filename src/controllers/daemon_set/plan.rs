@@ -38,7 +38,7 @@ pub struct Rules<'a> {
 }
 
 #[derive(Default)]
-pub struct Plan<'a> {
+pub struct DaemonSetPlan<'a> {
     pub create: Vec<&'a str>,
     pub delete: Vec<&'a Pod>,
 }
@@ -61,7 +61,7 @@ impl Rules<'_> {
         pod.label(REVISION_LABEL) == Some(self.hash)
     }
 
-    fn pace(&self, nodes: i64) -> UpdateLimit {
+    fn update_limit(&self, nodes: i64) -> UpdateLimit {
         match self.strategy.rolling_update.as_ref().filter(|_| self.strategy.kind != "OnDelete") {
             None => UpdateLimit::OnDelete,
             Some(limits) if limits.max_surge.is_zero() => {
@@ -71,44 +71,44 @@ impl Rules<'_> {
         }
     }
 
-    pub fn plan<'a>(&self, sites: &'a BTreeMap<String, NodePods<'a>>) -> Plan<'a> {
-        let pace = self.pace(count(sites.values().filter(|site| site.fit == Fit::Wanted)));
+    pub fn plan<'a>(&self, by_node: &'a BTreeMap<String, NodePods<'a>>) -> DaemonSetPlan<'a> {
+        let update_limit = self.update_limit(count(by_node.values().filter(|node_pods| node_pods.fit == Fit::Wanted)));
         // `waiting` lists the nodes whose old pod is available, and `busy` counts the nodes in the middle of an update.
-        let (mut plan, mut waiting, mut busy) = (Plan::default(), Vec::new(), 0);
-        for (node, site) in sites {
-            let may_stay = matches!(site.fit, Fit::Wanted | Fit::Closed);
-            let is_spent = |pod: &&Pod| !may_stay || (pod.has_ended() && pod.rests_until(self.now).is_none());
-            plan.delete.extend(site.pods.iter().copied().filter(|pod| !pod.is_deleting()).filter(is_spent));
+        let (mut plan, mut waiting, mut busy) = (DaemonSetPlan::default(), Vec::new(), 0);
+        for (node, node_pods) in by_node {
+            let may_stay = matches!(node_pods.fit, Fit::Wanted | Fit::NoSchedule);
+            let is_spent = |pod: &&Pod| !may_stay || (pod.has_ended() && pod.replaceable_at(self.now).is_none());
+            plan.delete.extend(node_pods.pods.iter().copied().filter(|pod| !pod.is_deleting()).filter(is_spent));
             if !may_stay {
                 continue;
             }
-            let (live, surges) = (site.live(), matches!(pace, UpdateLimit::Surge(_)));
+            let (live, surges) = (node_pods.live(), matches!(update_limit, UpdateLimit::Surge(_)));
             let eligible = || live.iter().copied().take(if surges { usize::MAX } else { 1 });
             let (new, old) =
                 (eligible().find(|pod| self.is_updated(pod)), eligible().find(|pod| !self.is_updated(pod)));
             let is_kept = |pod: &Pod| new.into_iter().chain(old).any(|kept| kept.name() == pod.name());
             plan.delete.extend(live.iter().copied().filter(|pod| !is_kept(pod)));
-            if site.fit != Fit::Wanted {
+            if node_pods.fit != Fit::Wanted {
                 continue;
             }
             let works = |pod: Option<&Pod>| pod.is_some_and(|pod| self.is_available(pod));
             match (old, new) {
-                (None, None) if site.pods.is_empty() => plan.create.push(node),
+                (None, None) if node_pods.pods.is_empty() => plan.create.push(node),
                 (Some(old), Some(_)) if works(new) || !old.is_ready() => plan.delete.push(old),
                 (Some(pod), None) if works(old) => waiting.push((node.as_str(), pod)),
-                (Some(old), None) => match pace {
+                (Some(old), None) => match update_limit {
                     UpdateLimit::OnDelete => {}
                     UpdateLimit::Unavailable(_) => plan.delete.push(old),
                     UpdateLimit::Surge(_) => plan.create.push(node),
                 },
                 _ => {}
             }
-            busy += i64::from(match pace {
+            busy += i64::from(match update_limit {
                 UpdateLimit::Surge(_) => !works(new) && (new.is_some() || !works(old)),
                 _ => !works(new) && !works(old),
             });
         }
-        match pace {
+        match update_limit {
             UpdateLimit::OnDelete => {}
             UpdateLimit::Unavailable(most) => {
                 plan.delete.extend(waiting.iter().take(amount(most - busy)).map(|(_, old)| old))
@@ -151,15 +151,15 @@ mod tests {
             let fits = [
                 ("m", Fit::Wanted),
                 ("n", Fit::Wanted),
-                ("closed", Fit::Closed),
-                ("tainted", Fit::Tainted),
+                ("closed", Fit::NoSchedule),
+                ("tainted", Fit::NoExecute),
                 ("gone", Fit::Absent),
             ];
-            let site = |(node, fit): (&str, _)| {
+            let node_pods = |(node, fit): (&str, _)| {
                 (node.into(), NodePods { fit, pods: samples.iter().filter(|pod| pod.node == node).collect() })
             };
-            let sites = fits.map(site).into();
-            let plan = Rules { strategy: &strategy, min_ready_seconds: 0, hash: "v2", now: second(100) }.plan(&sites);
+            let by_node = fits.map(node_pods).into();
+            let plan = Rules { strategy: &strategy, min_ready_seconds: 0, hash: "v2", now: second(100) }.plan(&by_node);
             assert_eq!((plan.create.join(" "), Pod::names(plan.delete)), (create.into(), delete.into()), "{pods}");
         }
     }

@@ -4,8 +4,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::controllers::replica_set::{Spec, Status};
-use crate::controllers::workload::template::Identity;
-use crate::controllers::workload::{Head, View, amount};
+use crate::controllers::workload::template::TemplateDigest;
+use crate::controllers::workload::{Metadata, View, amount};
 use crate::store::Object;
 
 pub const REVISION: &str = "deployment.kubernetes.io/revision";
@@ -18,37 +18,37 @@ const NOT_INHERITED: [&str; 5] =
     [REVISION, FORMER_REVISIONS, DESIRED_REPLICAS, MAX_REPLICAS, "kubectl.kubernetes.io/last-applied-configuration"];
 
 /// The annotations that a Deployment passes to its newest set.
-pub fn inherited(deployment: &Head) -> impl Iterator<Item = (&String, &String)> {
+pub fn inherited(deployment: &Metadata) -> impl Iterator<Item = (&String, &String)> {
     deployment.annotations.iter().filter(|(key, _)| !NOT_INHERITED.contains(&key.as_str()))
 }
 
-pub struct Summary {
-    pub metadata: Head,
+pub struct ReplicaSetSummary {
+    pub metadata: Metadata,
     pub replicas: i64,
     pub min_ready_seconds: i64,
     pub status: Status,
-    identity: Identity,
+    identity: TemplateDigest,
 }
 
-pub struct Set {
+pub struct ReplicaSet {
     pub object: Arc<Object>,
-    summary: Arc<Summary>,
+    summary: Arc<ReplicaSetSummary>,
 }
 
-impl Deref for Set {
-    type Target = Summary;
+impl Deref for ReplicaSet {
+    type Target = ReplicaSetSummary;
 
-    fn deref(&self) -> &Summary {
+    fn deref(&self) -> &ReplicaSetSummary {
         &self.summary
     }
 }
 
-impl Set {
+impl ReplicaSet {
     pub fn new(object: Arc<Object>) -> Self {
         let summary = object.memo(|object| {
             let View::<Spec, Status> { metadata, spec, status } = object.view().unwrap_or_default();
             let Spec { replicas, min_ready_seconds, template } = spec;
-            Summary { metadata, replicas, min_ready_seconds, status, identity: Identity::of(&template) }
+            ReplicaSetSummary { metadata, replicas, min_ready_seconds, status, identity: TemplateDigest::of(&template) }
         });
         Self { object, summary }
     }
@@ -76,7 +76,7 @@ impl Set {
     }
 
     /// The annotations that this ReplicaSet lacks to be a Deployment's newest, with a revision of at least `revision`.
-    pub fn lacking_annotations(&self, deployment: &Head, revision: i64) -> Vec<(String, String)> {
+    pub fn lacking_annotations(&self, deployment: &Metadata, revision: i64) -> Vec<(String, String)> {
         let own = &self.metadata.annotations;
         let differing = inherited(deployment).filter(|(key, value)| own.get(*key) != Some(value));
         let mut lacking: Vec<_> = differing.map(|(key, value)| (key.clone(), value.clone())).collect();
@@ -95,15 +95,15 @@ impl Set {
     }
 }
 
-pub struct Sets {
+pub struct ReplicaSets {
     /// The ReplicaSet with the Deployment's current template.
-    pub new: Option<Set>,
+    pub new: Option<ReplicaSet>,
     /// The others, oldest first.
-    pub old: Vec<Set>,
+    pub old: Vec<ReplicaSet>,
 }
 
-impl Sets {
-    pub fn new(mut old: Vec<Set>, template: Identity) -> Self {
+impl ReplicaSets {
+    pub fn new(mut old: Vec<ReplicaSet>, template: TemplateDigest) -> Self {
         // Creation times are whole seconds, within which many revisions can be made.
         old.sort_by_key(|set| (set.metadata.creation_timestamp, set.revision()));
         let new = old.iter().position(|set| set.identity == template).map(|at| old.remove(at));
@@ -111,16 +111,16 @@ impl Sets {
     }
 
     /// All ReplicaSets, with the newest last.
-    pub fn all(&self) -> impl DoubleEndedIterator<Item = &Set> {
+    pub fn all(&self) -> impl DoubleEndedIterator<Item = &ReplicaSet> {
         self.old.iter().chain(&self.new)
     }
 
     pub fn next_revision(&self) -> i64 {
-        self.old.iter().map(Set::revision).max().unwrap_or(0).saturating_add(1)
+        self.old.iter().map(ReplicaSet::revision).max().unwrap_or(0).saturating_add(1)
     }
 
     /// The empty sets that are beyond the history limit.
-    pub fn expired(&self, limit: i64) -> Vec<&Set> {
+    pub fn expired(&self, limit: i64) -> Vec<&ReplicaSet> {
         let mut old: Vec<_> = self.old.iter().filter(|set| !set.object.meta().is_deleting()).collect();
         old.sort_by_key(|set| set.revision());
         old.truncate(old.len().saturating_sub(amount(limit)));
@@ -130,7 +130,7 @@ impl Sets {
 }
 
 #[cfg(test)]
-impl Sets {
+impl ReplicaSets {
     /// Reads sets such as `a 3/2, new 1/0`: each has a size and a number of available pods. They were last resized when
     /// the Deployment's size was `desired`, or `most` with its surge.
     pub fn samples(text: &str, (desired, most): (i64, i64)) -> Self {
@@ -147,9 +147,9 @@ impl Sets {
                 "spec": {"replicas": counts[0], "template": name},
                 "status": {"replicas": counts[0].max(counts[1]), "availableReplicas": counts[1]},
             });
-            Set::new(Object::sample(super::SETS, &set))
+            ReplicaSet::new(Object::sample(super::SETS, &set))
         });
-        Self::new(sets.collect(), Identity::of(&json!("new")))
+        Self::new(sets.collect(), TemplateDigest::of(&json!("new")))
     }
 }
 
@@ -159,7 +159,7 @@ mod tests {
 
     #[test]
     fn only_empty_sets_expire() {
-        let sets = Sets::samples("a 0/0, b 1/1, c 0/0, d 0/0, new 1/1", (1, 2));
+        let sets = ReplicaSets::samples("a 0/0, b 1/1, c 0/0, d 0/0, new 1/1", (1, 2));
         let expired = |limit| sets.expired(limit).iter().map(|set| set.object.name()).collect::<String>();
         assert_eq!([expired(0), expired(1), expired(3), expired(10)], ["acd", "ac", "a", ""]);
     }
@@ -167,15 +167,16 @@ mod tests {
     #[test]
     fn a_revision_has_64_bits() {
         let set = serde_json::json!({"metadata": {"name": "old", "annotations": {REVISION: "3546343826724305832"}}});
-        let old = vec![Set::new(crate::store::Object::sample("replicasets.apps", &set))];
-        assert_eq!(Sets { new: None, old }.next_revision(), 3_546_343_826_724_305_833);
+        let old = vec![ReplicaSet::new(crate::store::Object::sample("replicasets.apps", &set))];
+        assert_eq!(ReplicaSets { new: None, old }.next_revision(), 3_546_343_826_724_305_833);
     }
 
     #[test]
     fn a_set_that_comes_back_gets_the_next_revision() {
-        let sets = Sets::samples("new 0/0, b 1/1", (1, 2));
+        let sets = ReplicaSets::samples("new 0/0, b 1/1", (1, 2));
         let annotations = [(REVISION, "2"), ("cause", "undo")].map(|(key, value)| (key.into(), value.into())).into();
-        let lacking = sets.new.as_ref().unwrap().lacking_annotations(&Head { annotations, ..Head::default() }, 3);
+        let lacking =
+            sets.new.as_ref().unwrap().lacking_annotations(&Metadata { annotations, ..Metadata::default() }, 3);
         let expected = [("cause", "undo"), (REVISION, "3"), (FORMER_REVISIONS, "1")];
         assert_eq!(
             (sets.next_revision(), lacking),

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::set::{MAX_REPLICAS, Set, Sets};
+use super::set::{MAX_REPLICAS, ReplicaSet, ReplicaSets};
 use crate::kinds::workload::int_or_percent::Rollout;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,13 +39,13 @@ impl Goal {
 }
 
 /// The largest size that the surge allows the newest set.
-pub fn grown(goal: Goal, new: Option<&Set>, old: &[Set]) -> i64 {
-    let room = goal.most() - old.iter().map(Set::footprint).sum::<i64>();
+pub fn grown(goal: Goal, new: Option<&ReplicaSet>, old: &[ReplicaSet]) -> i64 {
+    let room = goal.most() - old.iter().map(ReplicaSet::footprint).sum::<i64>();
     room.max(new.map_or(0, |new| new.replicas)).min(goal.replicas)
 }
 
 /// One step of a rollout: the newest set grows if it can, and otherwise the old ones shrink.
-pub fn roll<'a>(goal: Goal, new: &'a Set, old: &'a [Set]) -> Vec<(&'a Set, i64)> {
+pub fn roll<'a>(goal: Goal, new: &'a ReplicaSet, old: &'a [ReplicaSet]) -> Vec<(&'a ReplicaSet, i64)> {
     let size = grown(goal, Some(new), old);
     if size != new.replicas {
         return vec![(new, size)];
@@ -53,7 +53,7 @@ pub fn roll<'a>(goal: Goal, new: &'a Set, old: &'a [Set]) -> Vec<(&'a Set, i64)>
     // Old pods that are not available yet may become so, and count as long as the new pods are not available either.
     let mut spare = old.iter().map(|set| set.replicas).sum::<i64>() + new.available() - goal.fewest();
     let mut sizes: Vec<_> = old.iter().map(|set| (set, set.replicas)).collect();
-    for floor in [Set::available, |_: &Set| 0] {
+    for floor in [ReplicaSet::available, |_: &ReplicaSet| 0] {
         for (set, size) in &mut sizes {
             let taken = (*size - floor(set)).min(spare).max(0);
             (*size, spare) = (*size - taken, spare - taken);
@@ -64,15 +64,16 @@ pub fn roll<'a>(goal: Goal, new: &'a Set, old: &'a [Set]) -> Vec<(&'a Set, i64)>
 }
 
 /// Whether the Deployment's size has changed since its sets were last resized.
-pub fn is_rescaled(goal: Goal, sets: &Sets) -> bool {
+pub fn is_rescaled(goal: Goal, sets: &ReplicaSets) -> bool {
     sets.all().any(|set| set.replicas > 0 && set.desired_replicas().is_some_and(|desired| desired != goal.replicas))
 }
 
 /// Applies a change of the replica count without advancing the rollout.
-pub fn rescale(goal: Goal, sets: &Sets) -> Vec<(&Set, i64)> {
+pub fn rescale(goal: Goal, sets: &ReplicaSets) -> Vec<(&ReplicaSet, i64)> {
     let active: Vec<_> = sets.all().filter(|set| set.replicas > 0).collect();
-    let is_full =
-        |new: &Set| [Some(new.replicas), new.desired_replicas(), Some(new.available())] == [Some(goal.replicas); 3];
+    let is_full = |new: &ReplicaSet| {
+        [Some(new.replicas), new.desired_replicas(), Some(new.available())] == [Some(goal.replicas); 3]
+    };
     match active[..] {
         [] => sets.all().next_back().map(|latest| (latest, goal.replicas)).into_iter().collect(),
         [only] => vec![(only, goal.replicas)],
@@ -83,7 +84,7 @@ pub fn rescale(goal: Goal, sets: &Sets) -> Vec<(&Set, i64)> {
 }
 
 /// Proportional scaling: each ReplicaSet keeps its share of the total, and the largest takes the rounding remainder.
-fn in_proportion(goal: Goal, mut sets: Vec<&Set>) -> Vec<(&Set, i64)> {
+fn in_proportion(goal: Goal, mut sets: Vec<&ReplicaSet>) -> Vec<(&ReplicaSet, i64)> {
     let total: i64 = sets.iter().map(|set| set.replicas).sum();
     let change = goal.most() - total;
     if change > 0 {
@@ -115,7 +116,7 @@ mod tests {
         Goal::new(replicas, &serde_json::from_value(json!({"rollingUpdate": limits})).unwrap())
     }
 
-    fn shown(sizes: &[(&Set, i64)]) -> String {
+    fn describe(sizes: &[(&ReplicaSet, i64)]) -> String {
         sizes.iter().map(|(set, size)| format!("{}={size}", set.object.name())).collect::<Vec<_>>().join(" ")
     }
 
@@ -144,8 +145,12 @@ mod tests {
             ("a 1/1, new 10/10", "a=0"),
             ("new 12/12", "new=10"),
         ] {
-            let samples = Sets::samples(sets, (10, 13));
-            assert_eq!(shown(&roll(goal(10, 3, 2), samples.new.as_ref().unwrap(), &samples.old)), expected, "{sets}");
+            let samples = ReplicaSets::samples(sets, (10, 13));
+            assert_eq!(
+                describe(&roll(goal(10, 3, 2), samples.new.as_ref().unwrap(), &samples.old)),
+                expected,
+                "{sets}"
+            );
         }
     }
 
@@ -160,7 +165,11 @@ mod tests {
             (15, "a 0/0, b 0/0", "b=15"),
             (10, "a 1/1, new 10/10", "a=0"),
         ] {
-            assert_eq!(shown(&rescale(goal(replicas, 3, 2), &Sets::samples(sets, (10, 13)))), expected, "{sets}");
+            assert_eq!(
+                describe(&rescale(goal(replicas, 3, 2), &ReplicaSets::samples(sets, (10, 13)))),
+                expected,
+                "{sets}"
+            );
         }
     }
 }

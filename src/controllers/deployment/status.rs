@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Spec;
-use super::set::{Set, Sets};
+use super::set::{ReplicaSet, ReplicaSets};
 use super::sizes::Goal;
 use crate::controllers::replica_set::REPLICA_FAILURE;
 use crate::controllers::workload::condition::{Condition, Conditions};
@@ -22,7 +22,7 @@ const NO_DEADLINE: i64 = i32::MAX as i64;
 /// What the last reconciliation did.
 pub enum LastStep {
     /// The rollout was not advanced. At most, a change of the replica count was applied.
-    Held,
+    NotAdvanced,
     Rolling,
     /// The ReplicaSet of this name was created.
     Created(String),
@@ -50,8 +50,15 @@ fn condition(kind: &str, holds: bool, reason: &str, message: impl Display, now: 
 }
 
 impl Status {
-    pub(super) fn next(&self, name: &str, spec: &Spec, sets: &Sets, last_step: &LastStep, now: Timestamp) -> Self {
-        let sum = |count: fn(&Set) -> i64| sets.all().map(count).sum::<i64>();
+    pub(super) fn next(
+        &self,
+        name: &str,
+        spec: &Spec,
+        sets: &ReplicaSets,
+        last_step: &LastStep,
+        now: Timestamp,
+    ) -> Self {
+        let sum = |count: fn(&ReplicaSet) -> i64| sets.all().map(count).sum::<i64>();
         let available_replicas = sum(|set| set.status.available_replicas);
         let mut next = Self {
             replicas: sum(|set| set.status.replicas),
@@ -66,11 +73,11 @@ impl Status {
             true => ("MinimumReplicasAvailable", "Deployment has minimum availability."),
             false => ("MinimumReplicasUnavailable", "Deployment does not have minimum availability."),
         };
-        next.conditions.set_if_news(condition("Available", suffices, reason, message, now));
-        match sets.all().rev().find_map(|set| set.status.conditions.holding(REPLICA_FAILURE)) {
+        next.conditions.set_if_changed(condition("Available", suffices, reason, message, now));
+        match sets.all().rev().find_map(|set| set.status.conditions.if_true(REPLICA_FAILURE)) {
             Some(failure) => {
                 next.conditions
-                    .set_if_news(Condition { last_update_time: failure.last_transition_time, ..failure.clone() });
+                    .set_if_changed(Condition { last_update_time: failure.last_transition_time, ..failure.clone() });
             }
             None => next.conditions.remove(REPLICA_FAILURE),
         }
@@ -81,13 +88,13 @@ impl Status {
         next.note_pause(spec.paused, now);
         let new = sets.new.as_ref().map(|new| new.object.name());
         match last_step {
-            LastStep::Held => {}
+            LastStep::NotAdvanced => {}
             LastStep::Created(set) => {
                 let message = format!("Created new replica set {set:?}");
                 next.conditions.set(condition(PROGRESSING, true, "NewReplicaSetCreated", message, now));
             }
             LastStep::Refused(why) => {
-                next.conditions.set_if_news(condition(PROGRESSING, false, CREATE_ERROR, why, now))
+                next.conditions.set_if_changed(condition(PROGRESSING, false, CREATE_ERROR, why, now))
             }
             LastStep::Rolling | LastStep::Waiting(_) => next.note_progress(self, spec, (name, new), now),
         }
@@ -107,7 +114,7 @@ impl Status {
             (false, _) => return,
         };
         let unknown = Condition { status: "Unknown".into(), ..condition(PROGRESSING, false, reason, message, now) };
-        self.conditions.set_if_news(unknown);
+        self.conditions.set_if_changed(unknown);
     }
 
     fn note_progress(&mut self, before: &Self, spec: &Spec, (name, new): (&str, Option<&str>), now: Timestamp) {
@@ -166,10 +173,10 @@ mod tests {
             (900, "a 0/0, new 2/0", false, COMPLETE, None),
         ] {
             let spec = Spec { replicas: 2, progress_deadline_seconds: 60, paused, ..Spec::default() };
-            let last_step = if paused { LastStep::Held } else { LastStep::Rolling };
-            status = status.next("web", &spec, &Sets::samples(sets, (2, 3)), &last_step, second(time));
+            let last_step = if paused { LastStep::NotAdvanced } else { LastStep::Rolling };
+            status = status.next("web", &spec, &ReplicaSets::samples(sets, (2, 3)), &last_step, second(time));
             assert_eq!((status.reason(), status.deadline(&spec)), (Some(expected), deadline.map(second)), "at {time}");
         }
-        assert_eq!((status.conditions.holding("Available"), status.unavailable_replicas), (None, 2));
+        assert_eq!((status.conditions.if_true("Available"), status.unavailable_replicas), (None, 2));
     }
 }

@@ -4,9 +4,9 @@ use k8s_openapi::api::core::v1::{EndpointAddress, EndpointPort, EndpointSubset, 
 use k8s_openapi::api::discovery::v1::Endpoint;
 use serde_json::{Value, json};
 
-use super::slices::{Groups, Port};
+use super::slices::{Groups, SlicePort};
 use super::{ENDPOINTS, Labels, families, labels_of};
-use crate::controllers::workload::Work;
+use crate::controllers::workload::SyncContext;
 use crate::controllers::workload::template::annotate;
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::status::Result;
@@ -21,7 +21,7 @@ pub fn is_managed(endpoints: &Object) -> bool {
     endpoints.meta().labels.get(MANAGED_BY.0) == Some(MANAGED_BY.1)
 }
 
-pub async fn reconcile(work: &Work, spec: &ServiceSpec, mut labels: Labels, groups: &Groups) -> Result<()> {
+pub async fn reconcile(work: &SyncContext, spec: &ServiceSpec, mut labels: Labels, groups: &Groups) -> Result<()> {
     labels.insert(MANAGED_BY.0.into(), MANAGED_BY.1.into());
     let (subsets, is_truncated) = subsets(spec, groups, CAPACITY);
     let fill = |endpoints: &mut Value| {
@@ -81,28 +81,28 @@ fn address(endpoint: &Endpoint) -> EndpointAddress {
     EndpointAddress { ip: addresses.into_iter().next().unwrap_or_default(), hostname, node_name, target_ref }
 }
 
-fn port(port: &Port) -> EndpointPort {
-    let Port { name, port, protocol, app_protocol } = port.clone();
+fn port(port: &SlicePort) -> EndpointPort {
+    let SlicePort { name, port, protocol, app_protocol } = port.clone();
     EndpointPort { name: Some(name).filter(|name| !name.is_empty()), port, protocol: Some(protocol), app_protocol }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::backend::Backend;
+    use super::super::pod_endpoint::PodEndpoint;
     use super::*;
     use crate::controllers::workload::pod::Pod;
 
     #[test]
     fn addresses_are_grouped_by_ports_and_the_unready_are_cut_first() {
-        let backend = |(ip, port, ready, deleted): (&str, i32, &str, Option<&str>)| {
+        let pod_endpoint = |(ip, port, ready, deleted): (&str, i32, &str, Option<&str>)| {
             let pod = json!({
                 "metadata": {"name": ip, "deletionTimestamp": deleted},
                 "spec": {"containers": [{"ports": [{"name": "http", "containerPort": port}]}]},
                 "status": {"podIPs": [{"ip": ip}], "conditions": [{"type": "Ready", "status": ready}]},
             });
-            Backend::new(Pod::new(Object::sample("pods", &pod)))
+            PodEndpoint::new(Pod::new(Object::sample("pods", &pod)))
         };
-        let backends = [
+        let pod_endpoints = [
             ("10.0.0.1", 80, "False", None),
             ("10.0.0.2", 80, "True", None),
             ("10.0.0.3", 81, "True", None),
@@ -110,7 +110,7 @@ mod tests {
             ("fd00::5", 81, "True", None),
         ];
         let spec = serde_json::from_value(json!({"ports": [{"port": 1, "targetPort": "http"}]})).unwrap();
-        let groups = super::super::groups("web", &spec, &backends.map(backend), &|_| None);
+        let groups = super::super::groups("web", &spec, &pod_endpoints.map(pod_endpoint), &|_| None);
         let shown = |capacity| {
             let (subsets, is_truncated) = subsets(&spec, &groups, capacity);
             let ips =

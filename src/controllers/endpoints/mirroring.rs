@@ -3,18 +3,18 @@
 use k8s_openapi::api::core::v1::{EndpointAddress, EndpointPort, EndpointSubset, Endpoints};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions};
 
-use super::slices::{Group, Groups, Port, SLICES, Slices, family_of};
+use super::slices::{Groups, SLICES, SliceKey, SlicePort, SliceReconciler, family_of};
 use super::{ENDPOINTS, SERVICE, labels_of};
 use crate::cluster::Cluster;
 use crate::controllers::Next;
-use crate::controllers::workload::members::Selection;
-use crate::controllers::workload::{Kind, Wake, Work, Workload, is_default};
+use crate::controllers::workload::members::SpecSelector;
+use crate::controllers::workload::{OwnerKind, SyncContext, Wake, Workload, is_default};
 use crate::kinds::networking::MIRRORING_CONTROLLER;
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::status::Result;
 use crate::store::{Event, Key};
 
-const MIRRORS: Slices = Slices { manager: MIRRORING_CONTROLLER, capacity: 1000 };
+const MIRRORS: SliceReconciler = SliceReconciler { manager: MIRRORING_CONTROLLER, capacity: 1000 };
 const SKIP: &str = "endpointslice.kubernetes.io/skip-mirror";
 const LEADER: &str = "control-plane.alpha.kubernetes.io/leader";
 
@@ -22,7 +22,7 @@ pub struct Mirroring;
 
 impl Workload for Mirroring {
     const COMPONENT: &'static str = "endpoint-slice-mirroring-controller";
-    const KIND: Kind = ENDPOINTS;
+    const KIND: OwnerKind = ENDPOINTS;
 
     fn related(_: &Cluster, event: &Event, wake: Wake) {
         if event.key.resource() == SERVICE.resource {
@@ -32,9 +32,9 @@ impl Workload for Mirroring {
         }
     }
 
-    async fn sync(&self, work: &Work) -> Result<Next> {
+    async fn sync(&self, work: &SyncContext) -> Result<Next> {
         let is_manual =
-            work.get(SERVICE.resource, work.name()).is_some_and(|service| !Selection::of(&service).exists());
+            work.get(SERVICE.resource, work.name()).is_some_and(|service| !SpecSelector::of(&service).exists());
         let is_skipped = is_default(&work.object) || work.object.meta().labels.get(SKIP) == Some("true");
         let endpoints = (is_manual && !is_skipped).then(|| work.object.view::<Endpoints>()).transpose()?;
         let endpoints = endpoints.filter(|endpoints| !endpoints.metadata.annotations.entries().contains_key(LEADER));
@@ -44,7 +44,7 @@ impl Workload for Mirroring {
 }
 
 fn groups(subsets: &[EndpointSubset]) -> Groups {
-    let port = |port: &EndpointPort| Port {
+    let port = |port: &EndpointPort| SlicePort {
         name: port.name.text().into(),
         port: port.port,
         protocol: port.protocol.text().into(),
@@ -56,7 +56,7 @@ fn groups(subsets: &[EndpointSubset]) -> Groups {
         for (addresses, is_ready) in [(&subset.addresses, true), (&subset.not_ready_addresses, false)] {
             for EndpointAddress { ip, hostname, node_name, target_ref } in addresses.items().iter().cloned() {
                 let Ok(ip) = ip.parse() else { continue };
-                let group = Group { family: family_of(ip).into(), ports: ports.clone() };
+                let group = SliceKey { family: family_of(ip).into(), ports: ports.clone() };
                 let conditions = Some(EndpointConditions { ready: Some(is_ready), ..EndpointConditions::default() });
                 let addresses = vec![ip.to_string()];
                 let endpoint =

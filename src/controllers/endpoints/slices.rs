@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Labels, labels_of};
-use crate::controllers::workload::Work;
+use crate::controllers::workload::SyncContext;
 use crate::kinds::networking::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL};
 use crate::kinds::optional::OptionalList;
 use crate::status::Result;
@@ -19,7 +19,7 @@ pub const SLICES: &str = "endpointslices.discovery.k8s.io";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Port {
+pub struct SlicePort {
     pub name: String,
     pub port: i32,
     pub protocol: String,
@@ -28,12 +28,12 @@ pub struct Port {
 
 /// What the endpoints of one slice have in common.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Group {
+pub struct SliceKey {
     pub family: String,
-    pub ports: Vec<Port>,
+    pub ports: Vec<SlicePort>,
 }
 
-pub type Groups = BTreeMap<Group, Vec<Endpoint>>;
+pub type Groups = BTreeMap<SliceKey, Vec<Endpoint>>;
 
 pub fn family_of(address: IpAddr) -> &'static str {
     if address.is_ipv4() { "IPv4" } else { "IPv6" }
@@ -41,7 +41,7 @@ pub fn family_of(address: IpAddr) -> &'static str {
 
 #[derive(Clone, Debug, PartialEq)]
 struct Content {
-    group: Group,
+    group: SliceKey,
     endpoints: Vec<Endpoint>,
 }
 
@@ -51,11 +51,11 @@ impl Content {
         #[serde(rename_all = "camelCase")]
         struct Stored {
             address_type: String,
-            ports: Option<Vec<Port>>,
+            ports: Option<Vec<SlicePort>>,
             endpoints: Option<Vec<Endpoint>>,
         }
         let Stored { address_type, ports, endpoints } = slice.view()?;
-        let group = Group { family: address_type, ports: ports.items().to_vec() };
+        let group = SliceKey { family: address_type, ports: ports.items().to_vec() };
         Ok(Self { group, endpoints: endpoints.unwrap_or_default() })
     }
 
@@ -68,14 +68,14 @@ impl Content {
 }
 
 /// Reconciles the EndpointSlices that have one `managed-by` label.
-pub struct Slices {
+pub struct SliceReconciler {
     pub manager: &'static str,
     pub capacity: usize,
 }
 
-impl Slices {
+impl SliceReconciler {
     /// Makes the slices that `work`'s object controls hold `groups`.
-    pub async fn reconcile(&self, work: &Work, mut labels: Labels, groups: Groups) -> Result<()> {
+    pub async fn reconcile(&self, work: &SyncContext, mut labels: Labels, groups: Groups) -> Result<()> {
         labels
             .extend([(SERVICE_NAME_LABEL.into(), work.name().into()), (MANAGED_BY_LABEL.into(), self.manager.into())]);
         let mut slices = work.list(SLICES);
@@ -114,21 +114,21 @@ impl Slices {
 fn arrange(existing: &[Content], groups: Groups, capacity: usize) -> (Vec<Option<Content>>, Vec<Content>) {
     let identity =
         |endpoint: &Endpoint| (endpoint.addresses.clone(), endpoint.target_ref.as_ref().map(|pod| pod.uid.clone()));
-    let (mut kept, mut homeless) = (vec![None; existing.len()], Vec::new());
+    let (mut kept, mut unassigned) = (vec![None; existing.len()], Vec::new());
     for (group, endpoints) in groups {
         let own: Vec<_> = existing.iter().enumerate().filter(|(_, slice)| slice.group == group).collect();
         if endpoints.is_empty() {
-            homeless.push(Content { group, endpoints });
+            unassigned.push(Content { group, endpoints });
             continue;
         }
-        let places: HashMap<_, _> =
+        let positions: HashMap<_, _> =
             endpoints.iter().enumerate().map(|(at, endpoint)| (identity(endpoint), at)).collect();
         let mut endpoints: Vec<_> = endpoints.into_iter().map(Some).collect();
         let mut stay = |slice: &Content| -> Vec<_> {
             slice
                 .endpoints
                 .iter()
-                .filter_map(|old| endpoints[*places.get(&identity(old))?].take())
+                .filter_map(|old| endpoints[*positions.get(&identity(old))?].take())
                 .take(capacity)
                 .collect()
         };
@@ -139,12 +139,12 @@ fn arrange(existing: &[Content], groups: Groups, capacity: usize) -> (Vec<Option
             kept[at] = (!endpoints.is_empty()).then(|| Content { group: group.clone(), endpoints });
         }
         while rest.peek().is_some() {
-            homeless.push(Content { group: group.clone(), endpoints: rest.by_ref().take(capacity).collect() });
+            unassigned.push(Content { group: group.clone(), endpoints: rest.by_ref().take(capacity).collect() });
         }
     }
     // A slice that would be deleted is reused if its address type, which is immutable, matches.
     let mut added = Vec::new();
-    for content in homeless {
+    for content in unassigned {
         match kept.iter_mut().zip(existing).find(|(new, old)| new.is_none() && old.group.family == content.group.family)
         {
             Some((vacant, _)) => *vacant = Some(content),
@@ -163,9 +163,9 @@ mod tests {
         let content = |text: &str| {
             let (port, addresses) = text.split_once(':').unwrap();
             let endpoint = |address: char| Endpoint { addresses: vec![address.into()], ..Endpoint::default() };
-            let ports = vec![Port { port: port.parse().unwrap(), ..Port::default() }];
+            let ports = vec![SlicePort { port: port.parse().unwrap(), ..SlicePort::default() }];
             Content {
-                group: Group { family: "IPv4".into(), ports },
+                group: SliceKey { family: "IPv4".into(), ports },
                 endpoints: addresses.chars().map(endpoint).collect(),
             }
         };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::verdict::{DeletionFinalizer, FOREGROUND, ORPHAN, OwnerState, Verdict};
+use super::action::{DeletionFinalizer, FOREGROUND, GcAction, ORPHAN, OwnerState};
 use super::{Reconciliation, blocks};
 use crate::api::aggregation::{Collection, Collections, Member};
 use crate::api::{DeleteOptions, Preconditions};
@@ -18,7 +18,7 @@ use crate::status::{Result, Status};
 use crate::store::{Event, Key, Meta, Owner};
 use crate::unstructured;
 
-pub const LOOK_AGAIN: Duration = Duration::from_secs(30);
+pub const POLL_INTERVAL: Duration = Duration::from_secs(30);
 pub const WHILE_DEPENDENTS_REMAIN: Duration = Duration::from_secs(2);
 
 /// Does for the objects of aggregated APIs what [`super::GarbageCollector`] does for the tenant's own.
@@ -47,18 +47,18 @@ impl Controller for AggregatedGarbage {
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, _: &Key) -> Result<Next> {
-        let (pass, mut wait) = (Reconciliation::new(cluster), LOOK_AGAIN);
+        let (reconciliation, mut wait) = (Reconciliation::new(cluster), POLL_INTERVAL);
         for collection in &Collections::of(cluster).available {
             let note = |status: &Status| {
                 tracing::debug!(tenant = cluster.name, resource = collection.name(), "not collected: {status}");
             };
             for member in collection.list(cluster, "").await.inspect_err(note).unwrap_or_default() {
                 let outcome = match DeletionFinalizer::of(&member.meta) {
-                    Some(departure) => {
+                    Some(deletion) => {
                         wait = WHILE_DEPENDENTS_REMAIN;
-                        pass.see_off_member(collection, &member, departure).await
+                        reconciliation.finalize_aggregated_owner(collection, &member, deletion).await
                     }
-                    None => pass.judge_member(collection, &member).await,
+                    None => reconciliation.collect_aggregated_if_unowned(collection, &member).await,
                 };
                 outcome.as_ref().err().into_iter().for_each(note);
             }
@@ -78,10 +78,10 @@ impl Reconciliation<'_> {
     }
 
     /// Like [`Reconciliation::owner_state`], but also finds an owner that an aggregated API serves.
-    pub(super) async fn standing_anywhere(&self, namespace: &str, owner: &Owner) -> OwnerState {
+    pub(super) async fn owner_state_anywhere(&self, namespace: &str, owner: &Owner) -> OwnerState {
         let (all, (group, _)) = (Collections::of(self.cluster), split_api_version(&owner.api_version));
         let Some(collection) = all.available.iter().find(|own| own.holds(group, &owner.kind)) else {
-            return self.standing(namespace, owner);
+            return self.owner_state(namespace, owner);
         };
         if collection.namespaced && namespace.is_empty() {
             return OwnerState::Unknown;
@@ -93,15 +93,15 @@ impl Reconciliation<'_> {
         }
     }
 
-    async fn judge_member(&self, collection: &Collection, member: &Member) -> Result<()> {
+    async fn collect_aggregated_if_unowned(&self, collection: &Collection, member: &Member) -> Result<()> {
         let owners = &member.meta.owner_references;
-        if member.meta.is_deleting() || owners.iter().any(|owner| self.is_out_of_reach(&member.namespace, owner)) {
+        if member.meta.is_deleting() || owners.iter().any(|owner| self.has_invalid_scope(&member.namespace, owner)) {
             return Ok(());
         }
-        match self.verdict(&member.namespace, &member.meta).await {
-            Verdict::Keep => Ok(()),
-            Verdict::Forget(owners) => self.forget_for(collection, member, &owners).await,
-            Verdict::Delete(propagation) => {
+        match self.action(&member.namespace, &member.meta).await {
+            GcAction::Keep => Ok(()),
+            GcAction::RemoveOwners(owners) => self.remove_aggregated_owners(collection, member, &owners).await,
+            GcAction::Delete(propagation) => {
                 let (uid, resource_version) = (Some(member.meta.uid.to_string()), Some(member.revision.clone()));
                 let preconditions = Preconditions { uid, resource_version };
                 let options = DeleteOptions { propagation: Some(propagation), preconditions, grace_seconds: None };
@@ -110,29 +110,31 @@ impl Reconciliation<'_> {
         }
     }
 
-    async fn forget_for(&self, collection: &Collection, member: &Member, owners: &[&str]) -> Result<()> {
+    async fn remove_aggregated_owners(&self, collection: &Collection, member: &Member, owners: &[&str]) -> Result<()> {
         let is_kept = |own: &&Value| !owners.contains(&unstructured::text(own, "uid"));
         let kept: Vec<_> = member.references.iter().filter(is_kept).collect();
         collection.set_metadata(self.cluster, member, "ownerReferences", json!(kept)).await
     }
 
     /// Orphans or deletes an owner's dependents in aggregated APIs, and returns whether the owner must wait for any.
-    pub(super) async fn see_to_members(
+    pub(super) async fn process_aggregated_dependents(
         &self,
         owner: &Meta,
         namespace: &str,
-        departure: DeletionFinalizer,
+        deletion: DeletionFinalizer,
     ) -> Result<bool> {
         let all = Collections::of(self.cluster);
         // A dependent that was not orphaned would be deleted once its API is available again.
-        let mut must_wait = departure == DeletionFinalizer::Orphan && !all.unavailable.is_empty();
+        let mut must_wait = deletion == DeletionFinalizer::Orphan && !all.unavailable.is_empty();
         for collection in all.available.iter().filter(|own| own.namespaced || namespace.is_empty()) {
             let members = collection.list(self.cluster, namespace).await?;
             for member in members.iter().filter(|member| names(&member.meta, &owner.uid)) {
-                match departure {
-                    DeletionFinalizer::Orphan => self.forget_for(collection, member, &[owner.uid.as_str()]).await?,
+                match deletion {
+                    DeletionFinalizer::Orphan => {
+                        self.remove_aggregated_owners(collection, member, &[owner.uid.as_str()]).await?
+                    }
                     DeletionFinalizer::Foreground => {
-                        self.judge_member(collection, member).await?;
+                        self.collect_aggregated_if_unowned(collection, member).await?;
                         must_wait |= blocks(&member.meta, owner);
                     }
                 }
@@ -141,27 +143,27 @@ impl Reconciliation<'_> {
         Ok(must_wait)
     }
 
-    async fn see_off_member(
+    async fn finalize_aggregated_owner(
         &self,
         collection: &Collection,
         owner: &Member,
-        departure: DeletionFinalizer,
+        deletion: DeletionFinalizer,
     ) -> Result<()> {
         let (store, mut must_wait) = (&self.cluster.store, false);
         let stored = store.resources().into_iter().flat_map(|resource| store.peek_all(&resource, &owner.namespace));
         for dependent in stored.filter(|object| names(object.meta(), &owner.meta.uid)).collect::<Vec<_>>() {
-            match departure {
-                DeletionFinalizer::Orphan => self.forget(&dependent, &[owner.meta.uid.as_str()]).await?,
+            match deletion {
+                DeletionFinalizer::Orphan => self.remove_owners(&dependent, &[owner.meta.uid.as_str()]).await?,
                 DeletionFinalizer::Foreground => {
-                    self.judge(&dependent).await?;
+                    self.collect_if_unowned(&dependent).await?;
                     must_wait |= blocks(dependent.meta(), &owner.meta);
                 }
             }
         }
-        if self.see_to_members(&owner.meta, &owner.namespace, departure).await? || must_wait {
+        if self.process_aggregated_dependents(&owner.meta, &owner.namespace, deletion).await? || must_wait {
             return Ok(());
         }
-        let done = if departure == DeletionFinalizer::Orphan { ORPHAN } else { FOREGROUND };
+        let done = if deletion == DeletionFinalizer::Orphan { ORPHAN } else { FOREGROUND };
         let kept: Vec<_> = owner.meta.finalizers.iter().filter(|finalizer| *finalizer != done).collect();
         collection.set_metadata(self.cluster, owner, "finalizers", json!(kept)).await
     }

@@ -1,12 +1,12 @@
 //! Removes stray pods' tracking finalizers, and deletes finished Jobs after their TTL.
 
-use super::{JOB, Progress, is_tracked, release};
+use super::{JOB, JobProgress, is_tracked, release};
 use crate::api::{DeleteOptions, Preconditions};
 use crate::cluster::Cluster;
-use crate::controllers::workload::members::Selection;
+use crate::controllers::workload::members::SpecSelector;
 use crate::controllers::workload::pod::POD;
 use crate::controllers::workload::time::next_at;
-use crate::controllers::workload::{Kind, PODS, Wake, Work, Workload};
+use crate::controllers::workload::{OwnerKind, PODS, SyncContext, Wake, Workload};
 use crate::controllers::{Next, system_client};
 use crate::kinds::Propagation;
 use crate::status::{Optional, Result};
@@ -17,7 +17,7 @@ pub struct StrayPods;
 
 impl Workload for StrayPods {
     const COMPONENT: &'static str = "job-controller";
-    const KIND: Kind = POD;
+    const KIND: OwnerKind = POD;
 
     fn concerns(pod: &Object) -> bool {
         is_tracked(pod)
@@ -31,10 +31,10 @@ impl Workload for StrayPods {
         }
     }
 
-    async fn sync(&self, work: &Work) -> Result<Next> {
+    async fn sync(&self, work: &SyncContext) -> Result<Next> {
         let pod = &work.object;
         let counts = |job: &Object| {
-            let progress = Progress::of(job);
+            let progress = JobProgress::of(job);
             progress.is_managed_elsewhere || progress.end.is_none()
         };
         let is_wanted = match pod.meta().controller() {
@@ -42,7 +42,8 @@ impl Workload for StrayPods {
                 work.get(JOB.resource, &owner.name).is_some_and(|job| job.uid() == owner.uid && counts(&job))
             }
             None => {
-                let adopts = |job: &Object| !job.meta().is_deleting() && counts(job) && Selection::of(job).matches(pod);
+                let adopts =
+                    |job: &Object| !job.meta().is_deleting() && counts(job) && SpecSelector::of(job).matches(pod);
                 !work.is_deleting() && work.list(JOB.resource).iter().any(|job| adopts(job))
             }
         };
@@ -58,11 +59,11 @@ pub struct FinishedJobs;
 
 impl Workload for FinishedJobs {
     const COMPONENT: &'static str = "ttl-after-finished-controller";
-    const KIND: Kind = JOB;
+    const KIND: OwnerKind = JOB;
 
-    async fn sync(&self, work: &Work) -> Result<Next> {
+    async fn sync(&self, work: &SyncContext) -> Result<Next> {
         let job = &work.object;
-        let expires = Progress::of(job).expires.filter(|_| !work.is_deleting());
+        let expires = JobProgress::of(job).expires.filter(|_| !work.is_deleting());
         if expires.is_none_or(|expires| expires > work.now) {
             return Ok(next_at(expires));
         }

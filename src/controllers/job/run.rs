@@ -19,7 +19,7 @@ pub const INDEX: &str = "batch.kubernetes.io/job-completion-index";
 pub const FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
 pub const IGNORED_FAILURES: &str = "batch.kubernetes.io/job-index-ignored-failure-count";
 
-pub struct Details {
+pub struct JobPodDetails {
     pub index: Option<i32>,
     pub failures: i64,
     pub ignored_failures: i64,
@@ -34,7 +34,7 @@ pub struct Details {
     conditions: Vec<(String, String)>,
 }
 
-impl Details {
+impl JobPodDetails {
     fn read(pod: &Object) -> Self {
         let View::<Unread, PodStatus> { metadata, status, .. } = pod.view().unwrap_or_default();
         let containers = || status.container_statuses.items().iter().chain(status.init_container_statuses.items());
@@ -62,15 +62,15 @@ impl Details {
     }
 }
 
-pub struct Run {
+pub struct JobPod {
     pub pod: Pod,
-    details: Arc<Details>,
+    details: Arc<JobPodDetails>,
 }
 
-impl Deref for Run {
-    type Target = Details;
+impl Deref for JobPod {
+    type Target = JobPodDetails;
 
-    fn deref(&self) -> &Details {
+    fn deref(&self) -> &JobPodDetails {
         &self.details
     }
 }
@@ -84,9 +84,9 @@ pub enum FailureAction {
     FailJob(String),
 }
 
-impl Run {
+impl JobPod {
     pub fn new(pod: Pod) -> Self {
-        Self { details: pod.object.memo(Details::read), pod }
+        Self { details: pod.object.memo(JobPodDetails::read), pod }
     }
 
     pub fn is_tracked(&self) -> bool {
@@ -102,7 +102,7 @@ impl Run {
     }
 
     pub fn has_failed(&self, spec: &Spec) -> bool {
-        let is_awaited = self.is_terminating() && spec.awaits_ends();
+        let is_awaited = self.is_terminating() && spec.replaces_only_failed();
         !(self.pod.is_active() || self.has_succeeded() || is_awaited)
     }
 

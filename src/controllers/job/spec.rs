@@ -40,7 +40,7 @@ impl Spec {
     }
 
     /// Whether a terminating pod is replaced only once it has fully terminated.
-    pub fn awaits_ends(&self) -> bool {
+    pub fn replaces_only_failed(&self) -> bool {
         self.pod_replacement_policy == "Failed"
     }
 
@@ -76,31 +76,31 @@ pub struct Uncounted {
 impl Status {
     /// The `FailureTarget` or `SuccessCriteriaMet` condition, once the Job's outcome is decided.
     pub fn verdict(&self) -> Option<&Condition> {
-        self.conditions.holding(FAILING).or(self.conditions.holding(SUCCEEDING))
+        self.conditions.if_true(FAILING).or(self.conditions.if_true(SUCCEEDING))
     }
 }
 
 /// The facts about a Job that other controllers need.
-pub struct Progress {
+pub struct JobProgress {
     pub started: Option<Timestamp>,
-    pub end: Option<End>,
+    pub end: Option<JobEnd>,
     pub expires: Option<Timestamp>,
     pub is_managed_elsewhere: bool,
 }
 
 #[derive(Clone, Copy)]
-pub struct End {
+pub struct JobEnd {
     pub is_success: bool,
     pub time: Timestamp,
 }
 
-impl Progress {
+impl JobProgress {
     pub fn of(job: &Object) -> Arc<Self> {
         job.memo(|job| {
             let View::<Spec, Status> { spec, status, .. } = job.view().unwrap_or_default();
             let end = ["Complete", "Failed"].into_iter().find_map(|kind| {
-                let time = status.completion_time.or(status.conditions.holding(kind)?.last_transition_time);
-                Some(End { is_success: kind == "Complete", time: time.unwrap_or_default() })
+                let time = status.completion_time.or(status.conditions.if_true(kind)?.last_transition_time);
+                Some(JobEnd { is_success: kind == "Complete", time: time.unwrap_or_default() })
             });
             Self {
                 started: status.start_time,

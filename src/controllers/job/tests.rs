@@ -2,22 +2,22 @@ use super::*;
 use crate::controllers::workload::time::second;
 
 /// Reconciles a Job once, at second 100, and summarizes the decisions.
-fn look(spec: &Value, status: &Value, pods: &str) -> String {
+fn reconcile(spec: &Value, status: &Value, pods: &str) -> String {
     let mut whole = json!({"parallelism": 2, "completions": 3, "backoffLimit": 2});
     whole.as_object_mut().unwrap().extend(spec.as_object().unwrap().clone());
     let (spec, old): (Spec, Status) = serde_json::from_value(json!([whole, status])).unwrap();
-    let runs: Vec<_> = Pod::samples(pods).into_iter().map(Run::new).collect();
-    let ledger = Ledger::new(&spec, &old, &runs, false, second(100));
-    let (plan, status) = (plan::plan(&spec, &ledger, &runs, second(100)), &ledger.status);
-    let names = |runs: &[&Run]| Pod::names(runs.iter().map(|run| &run.pod));
-    let start = |start: &Start| start.index.map_or("+".into(), |index| format!("{index}/{}", start.failures));
-    let end = ["Complete", "Failed"].into_iter().find(|end| status.conditions.holding(end).is_some());
+    let runs: Vec<_> = Pod::samples(pods).into_iter().map(JobPod::new).collect();
+    let status_update = StatusUpdate::new(&spec, &old, &runs, false, second(100));
+    let (plan, status) = (plan::plan(&spec, &status_update, &runs, second(100)), &status_update.status);
+    let names = |runs: &[&JobPod]| Pod::names(runs.iter().map(|run| &run.pod));
+    let start = |start: &NewPod| start.index.map_or("+".into(), |index| format!("{index}/{}", start.failures));
+    let end = ["Complete", "Failed"].into_iter().find(|end| status.conditions.if_true(end).is_some());
     let number = |number: i64| if number == 0 { String::new() } else { number.to_string() };
     let parts = [
-        ("succeeded", number(ledger.successes())),
-        ("failed", number(ledger.failures())),
-        ("lost", ledger.failed.to_string()),
-        ("release", names(&ledger.settled)),
+        ("succeeded", number(status_update.successes())),
+        ("failed", number(status_update.failures())),
+        ("lost", status_update.failed.to_string()),
+        ("release", names(&status_update.settled)),
         ("stop", names(&plan.stop)),
         ("start", plan.start.iter().map(start).collect::<Vec<_>>().join(" ")),
         ("retry", number(plan.retry.map_or(0, |retry| retry.as_second()))),
@@ -29,7 +29,7 @@ fn look(spec: &Value, status: &Value, pods: &str) -> String {
 
 fn check(spec: &Value, rows: &[(Value, &str, &str)]) {
     for (status, pods, expected) in rows {
-        assert_eq!(look(spec, status, pods), *expected, "{status} {pods}");
+        assert_eq!(reconcile(spec, status, pods), *expected, "{status} {pods}");
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
 
-use super::progress::Progress;
+use super::progress::DeletionProgress;
 use crate::api::aggregation::{Collection, Collections, Member};
 use crate::api::{DeleteOptions, Preconditions};
 use crate::cluster::Cluster;
@@ -14,13 +14,13 @@ use crate::status::Result;
 const DELETIONS_AT_ONCE: usize = 8;
 
 /// Deletes the namespace's objects, adds those that remain to `progress`, and returns whether any may remain.
-pub async fn empty(cluster: &Arc<Cluster>, namespace: &str, progress: &mut Progress) -> bool {
+pub async fn empty(cluster: &Arc<Cluster>, namespace: &str, progress: &mut DeletionProgress) -> bool {
     let Collections { available, unavailable } = Collections::of(cluster);
-    let mut is_held = !unavailable.is_empty();
+    let mut has_remaining = !unavailable.is_empty();
     progress.note_undiscovered(unavailable);
     for collection in available.iter().filter(|collection| collection.namespaced) {
         let outcome = delete_all(cluster, collection, namespace).await;
-        is_held |= !outcome.as_ref().is_ok_and(Vec::is_empty);
+        has_remaining |= !outcome.as_ref().is_ok_and(Vec::is_empty);
         match outcome {
             Ok(left) => left.iter().for_each(|object| {
                 progress.count(&collection.name(), object.meta.finalizers.iter().map(AsRef::as_ref));
@@ -28,7 +28,7 @@ pub async fn empty(cluster: &Arc<Cluster>, namespace: &str, progress: &mut Progr
             Err(failure) => progress.note_failure(collection.name(), &failure),
         }
     }
-    is_held
+    has_remaining
 }
 
 /// Returns the objects that are still there.

@@ -9,10 +9,10 @@ use crate::status::Status;
 use crate::store::Object;
 
 /// Listing more failures would only make the Namespace object large.
-const MOST_FAILURES_SHOWN: usize = 10;
+const MAX_FAILURES_LISTED: usize = 10;
 
 #[derive(Default)]
-pub struct Progress {
+pub struct DeletionProgress {
     /// Kubernetes counts nothing until the pods are gone.
     pub waits_for_pods: bool,
     /// The aggregated group versions that may have objects but are unavailable.
@@ -24,7 +24,7 @@ pub struct Progress {
     failures: BTreeMap<String, String>,
 }
 
-impl Progress {
+impl DeletionProgress {
     pub fn of(left: &[Arc<Object>], failures: &[Status]) -> Self {
         let waits_for_pods = left.iter().any(|object| object.key().resource() == "pods");
         let mut progress = Self { waits_for_pods, ..Self::default() };
@@ -39,10 +39,10 @@ impl Progress {
     }
 
     pub fn note_failure(&mut self, resource: String, failure: &Status) {
-        let shown = self.failures.entry(resource).or_insert_with(|| failure.message.clone());
+        let listed = self.failures.entry(resource).or_insert_with(|| failure.message.clone());
         // Keeps the message that sorts first, so that the condition does not depend on the order in which deletions
         // end.
-        *shown = failure.message.clone().min(std::mem::take(shown));
+        *listed = failure.message.clone().min(std::mem::take(listed));
     }
 
     pub fn note_undiscovered(&mut self, group_versions: Vec<String>) {
@@ -62,15 +62,15 @@ impl Progress {
 
     /// The messages match kube-controller-manager's exactly. Otherwise the two would keep overwriting each other.
     pub fn conditions(&self) -> [Value; 5] {
-        let tally = |opening: &str, counts: &BTreeMap<String, usize>, link: &str| {
+        let list_counts = |opening: &str, counts: &BTreeMap<String, usize>, link: &str| {
             let mut parts: Vec<_> =
                 counts.iter().map(|(name, count)| format!("{name} {link} {count} resource instances")).collect();
             parts.sort();
             (!parts.is_empty()).then(|| format!("{opening}: {}", parts.join(", ")))
         };
-        let shown: Vec<_> = self.failures.values().take(MOST_FAILURES_SHOWN).map(String::as_str).collect();
-        let failed = (!shown.is_empty()).then(|| {
-            format!("Failed to delete all resource types, {} remaining: {}", self.failures.len(), shown.join(", "))
+        let listed: Vec<_> = self.failures.values().take(MAX_FAILURES_LISTED).map(String::as_str).collect();
+        let failed = (!listed.is_empty()).then(|| {
+            format!("Failed to delete all resource types, {} remaining: {}", self.failures.len(), listed.join(", "))
         });
         let stale: Vec<_> =
             self.undiscovered.iter().map(|own| format!("{own}: stale GroupVersion discovery: {own}")).collect();
@@ -78,8 +78,8 @@ impl Progress {
             let opening = format!("Discovery failed for some groups, {} failing", stale.len());
             format!("{opening}: unable to retrieve the complete list of server APIs: {}", stale.join(", "))
         });
-        let remaining = tally("Some resources are remaining", &self.resources, "has");
-        let held = tally("Some content in the namespace has finalizers remaining", &self.finalizers, "in");
+        let remaining = list_counts("Some resources are remaining", &self.resources, "has");
+        let finalizing = list_counts("Some content in the namespace has finalizers remaining", &self.finalizers, "in");
         [
             condition(
                 "DeletionDiscoveryFailure",
@@ -104,17 +104,17 @@ impl Progress {
             condition(
                 "FinalizersRemaining",
                 ["ContentHasNoFinalizers", "All content-preserving finalizers finished"],
-                Some("SomeFinalizersRemain").zip(held),
+                Some("SomeFinalizersRemain").zip(finalizing),
             ),
         ]
     }
 }
 
 /// `healthy` and `problem` are each a reason and a message.
-fn condition(name: &str, well: [&str; 2], trouble: Option<(&str, String)>) -> Value {
-    let (status, [reason, message]) = match &trouble {
+fn condition(name: &str, healthy: [&str; 2], problem: Option<(&str, String)>) -> Value {
+    let (status, [reason, message]) = match &problem {
         Some((reason, message)) => ("True", [*reason, message.as_str()]),
-        None => ("False", well),
+        None => ("False", healthy),
     };
     json!({"type": format!("Namespace{name}"), "status": status, "reason": reason, "message": message})
 }
@@ -124,14 +124,14 @@ mod tests {
     use super::*;
     use crate::unstructured::text;
 
-    fn troubles(progress: &Progress) -> Vec<String> {
+    fn troubles(progress: &DeletionProgress) -> Vec<String> {
         let raised = progress.conditions().into_iter().filter(|condition| condition["status"] == "True");
         raised.map(|condition| text(&condition, "message").to_owned()).collect()
     }
 
     #[test]
     fn what_is_left_is_counted_by_resource_and_by_finalizer() {
-        let mut progress = Progress::default();
+        let mut progress = DeletionProgress::default();
         assert!(progress.is_done() && troubles(&progress).is_empty());
         progress.count("secrets", ["a.io/x"].into_iter());
         progress.count("deployments.apps", ["a.io/x", "b.io/y"].into_iter());
@@ -149,7 +149,7 @@ mod tests {
     #[test]
     fn a_failure_reads_the_same_in_any_order() {
         for messages in [["a", "b"], ["b", "a"]] {
-            let progress = Progress::of(&[], &messages.map(Status::bad_request));
+            let progress = DeletionProgress::of(&[], &messages.map(Status::bad_request));
             assert!(!progress.is_done());
             assert_eq!(troubles(&progress), ["Failed to delete all resource types, 1 remaining: a"]);
         }

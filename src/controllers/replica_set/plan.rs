@@ -6,14 +6,14 @@ use jiff::Timestamp;
 
 use crate::controllers::workload::pod::Pod;
 use crate::controllers::workload::time::{after, doubled};
-use crate::controllers::workload::{MOST_WRITES, amount, count};
+use crate::controllers::workload::{MAX_WRITES, amount, count};
 
 /// How often a ReplicaSet may lose all of its pods within [`RECENT_SECONDS`] before it backs off.
 const FREE_ROUNDS: i64 = 3;
 const RECENT_SECONDS: i64 = 3600;
 const LONGEST_WAIT_SECONDS: i64 = 300;
 
-pub enum Step<'a> {
+pub enum ScaleAction<'a> {
     Nothing,
     Create(usize),
     Delete(Vec<&'a Pod>),
@@ -21,19 +21,21 @@ pub enum Step<'a> {
 }
 
 /// `relatives` are the pods of sibling ReplicaSets. Scaling down prefers the nodes that have the most of them.
-pub fn step(replicas: i64, pods: &[Pod], relatives: impl FnOnce() -> Vec<Pod>, now: Timestamp) -> Step<'_> {
+pub fn step(replicas: i64, pods: &[Pod], relatives: impl FnOnce() -> Vec<Pod>, now: Timestamp) -> ScaleAction<'_> {
     let mut active: Vec<_> = pods.iter().filter(|pod| pod.is_active()).collect();
     match replicas - count(&active) {
-        0 => Step::Nothing,
-        missing @ 1.. => pause(replicas, pods, now).map_or(Step::Create(amount(missing).min(MOST_WRITES)), Step::Wait),
+        0 => ScaleAction::Nothing,
+        missing @ 1.. => {
+            pause(replicas, pods, now).map_or(ScaleAction::Create(amount(missing).min(MAX_WRITES)), ScaleAction::Wait)
+        }
         missing => {
             let (relatives, mut crowds) = (relatives(), HashMap::new());
             for pod in relatives.iter().filter(|pod| pod.is_active()) {
                 *crowds.entry(&pod.node).or_insert(0) += 1;
             }
-            active.sort_by_cached_key(|pod| pod.worth(crowds.get(&pod.node).copied().unwrap_or(0), now));
+            active.sort_by_cached_key(|pod| pod.deletion_rank(crowds.get(&pod.node).copied().unwrap_or(0), now));
             active.truncate(amount(-missing));
-            Step::Delete(active)
+            ScaleAction::Delete(active)
         }
     }
 }
@@ -70,10 +72,10 @@ mod tests {
         ] {
             let samples = Pod::samples(pods);
             let found = match step(replicas, &samples, || samples.clone(), second(1000)) {
-                Step::Nothing => "nothing".to_owned(),
-                Step::Create(number) => format!("create {number}"),
-                Step::Delete(pods) => format!("delete {}", Pod::names(pods)),
-                Step::Wait(until) => format!("wait {}", until.as_second()),
+                ScaleAction::Nothing => "nothing".to_owned(),
+                ScaleAction::Create(number) => format!("create {number}"),
+                ScaleAction::Delete(pods) => format!("delete {}", Pod::names(pods)),
+                ScaleAction::Wait(until) => format!("wait {}", until.as_second()),
             };
             assert_eq!(found, expected, "{pods}");
         }

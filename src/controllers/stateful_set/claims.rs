@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Spec, StatefulSet};
 use crate::controllers::workload::pod::{POD, Phase, Pod};
-use crate::controllers::workload::{CLAIMS, MOST_WRITES, template};
+use crate::controllers::workload::{CLAIMS, MAX_WRITES, template};
 use crate::kinds::optional::OptionalMap;
 use crate::status::{Result, Status};
 use crate::store::{Object, Owner};
@@ -101,7 +101,7 @@ impl StatefulSet<'_> {
 
     /// Gives the claims of existing pods the owner that the retention policy asks for, and creates the missing claims
     /// of pending pods.
-    pub(super) async fn tend_claims(&self) -> Result<()> {
+    pub(super) async fn reconcile_claims(&self) -> Result<()> {
         let (mut transfers, mut lacking) = (Vec::new(), Vec::new());
         for (ordinal, pod) in &self.pods {
             let is_surplus = !self.spec.ordinals().contains(ordinal);
@@ -112,13 +112,13 @@ impl StatefulSet<'_> {
             }
             for claim in claims.into_iter().flatten() {
                 if let Some(claim_owner) =
-                    new_keeper(&claim.meta().owner_references, &self.work.object, &pod.object, claim_owner)
+                    new_owner(&claim.meta().owner_references, &self.work.object, &pod.object, claim_owner)
                 {
                     transfers.push(self.transfer(claim, pod, claim_owner));
                 }
             }
         }
-        let is_all = transfers.len() <= MOST_WRITES;
+        let is_all = transfers.len() <= MAX_WRITES;
         self.work.batch(transfers).await?;
         if !is_all {
             return Err(Status::unavailable("more claims need a new owner"));
@@ -139,7 +139,7 @@ impl StatefulSet<'_> {
                 None => {}
             }
         };
-        self.work.revise(&claim, "", &change).await.map(drop)
+        self.work.update_unchanged(&claim, "", &change).await.map(drop)
     }
 }
 
@@ -149,7 +149,7 @@ fn is_ours(kind: &str, name: &str, set: &Object, pod: &Object) -> bool {
 
 /// The owner that a claim should be given, unless its owners are right already. A claim that something else controls
 /// is outside the policy.
-fn new_keeper(owners: &[Owner], set: &Object, pod: &Object, wanted: Option<ClaimOwner>) -> Option<Option<ClaimOwner>> {
+fn new_owner(owners: &[Owner], set: &Object, pod: &Object, wanted: Option<ClaimOwner>) -> Option<Option<ClaimOwner>> {
     let (ours, others): (Vec<_>, Vec<_>) = owners.iter().partition(|owner| is_ours(&owner.kind, &owner.name, set, pod));
     let claim_owner = wanted.filter(|_| others.iter().all(|owner| !owner.controller));
     let uid = claim_owner.map(|claim_owner| if claim_owner == ClaimOwner::Set { set.uid() } else { pod.uid() });
@@ -183,7 +183,7 @@ mod tests {
             (delete, delete, true, &other, None),
         ] {
             let wanted = Retention { when_deleted, when_scaled }.claim_owner(is_surplus);
-            assert_eq!(new_keeper(owners, &object("web"), &object("web-0"), wanted), expected, "{owners:?}");
+            assert_eq!(new_owner(owners, &object("web"), &object("web-0"), wanted), expected, "{owners:?}");
         }
     }
 }

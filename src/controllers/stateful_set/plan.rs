@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::Spec;
-use crate::controllers::workload::MOST_WRITES;
+use crate::controllers::workload::MAX_WRITES;
 use crate::controllers::workload::history::REVISION_LABEL;
 use crate::controllers::workload::pod::Pod;
 
@@ -18,50 +18,50 @@ pub(super) struct Observed<'a> {
 }
 
 #[derive(Default)]
-pub struct Plan<'a> {
+pub struct StatefulSetPlan<'a> {
     pub create: Vec<i64>,
     pub delete: Vec<&'a Pod>,
 }
 
 impl<'a> Observed<'a> {
-    pub fn plan(&self) -> Plan<'a> {
+    pub fn plan(&self) -> StatefulSetPlan<'a> {
         let mut plan = if self.spec.pod_management_policy == "Parallel" { self.all_at_once() } else { self.in_order() };
         plan.delete.retain(|pod| !pod.is_deleting());
         plan
     }
 
-    fn all_at_once(&self) -> Plan<'a> {
+    fn all_at_once(&self) -> StatefulSetPlan<'a> {
         let missing = self.spec.ordinals().filter(|ordinal| !self.pods.contains_key(ordinal));
-        let spent = self.pods.range(self.spec.ordinals()).map(|(_, pod)| *pod).filter(|pod| self.is_spent(pod));
-        Plan {
-            create: missing.take(MOST_WRITES).collect(),
+        let spent = self.pods.range(self.spec.ordinals()).map(|(_, pod)| *pod).filter(|pod| self.is_replaceable(pod));
+        StatefulSetPlan {
+            create: missing.take(MAX_WRITES).collect(),
             delete: spent.chain(self.surplus().rev()).chain(self.outdated()).collect(),
         }
     }
 
-    fn in_order(&self) -> Plan<'a> {
-        let only = |pod: Option<&'a Pod>| Plan { create: Vec::new(), delete: pod.into_iter().collect() };
+    fn in_order(&self) -> StatefulSetPlan<'a> {
+        let only = |pod: Option<&'a Pod>| StatefulSetPlan { create: Vec::new(), delete: pod.into_iter().collect() };
         for ordinal in self.spec.ordinals() {
             match self.pods.get(&ordinal).copied() {
-                None => return Plan { create: vec![ordinal], delete: Vec::new() },
-                Some(pod) if self.is_sound(pod) => {}
-                Some(pod) => return only(self.is_spent(pod).then_some(pod)),
+                None => return StatefulSetPlan { create: vec![ordinal], delete: Vec::new() },
+                Some(pod) if self.is_healthy(pod) => {}
+                Some(pod) => return only(self.is_replaceable(pod).then_some(pod)),
             }
         }
         // The last surplus pod may be deleted if it is healthy, or if it is the only unhealthy one.
         let mut surplus = self.surplus();
         match surplus.next_back() {
-            Some(last) => only((self.is_sound(last) || surplus.all(|pod| self.is_sound(pod))).then_some(last)),
+            Some(last) => only((self.is_healthy(last) || surplus.all(|pod| self.is_healthy(pod))).then_some(last)),
             None => only(self.outdated()),
         }
     }
 
-    fn is_sound(&self, pod: &Pod) -> bool {
+    fn is_healthy(&self, pod: &Pod) -> bool {
         pod.is_active() && pod.is_available(self.spec.min_ready_seconds, self.now)
     }
 
-    fn is_spent(&self, pod: &Pod) -> bool {
-        pod.has_ended() && pod.rests_until(self.now).is_none()
+    fn is_replaceable(&self, pod: &Pod) -> bool {
+        pod.has_ended() && pod.replaceable_at(self.now).is_none()
     }
 
     fn surplus(&self) -> impl DoubleEndedIterator<Item = &'a Pod> {
@@ -75,7 +75,7 @@ impl<'a> Observed<'a> {
             let pod = *self.pods.get(&ordinal).filter(|pod| pod.is_active())?;
             if pod.label(REVISION_LABEL) != Some(self.latest) {
                 return Some(pod);
-            } else if !self.is_sound(pod) {
+            } else if !self.is_healthy(pod) {
                 break;
             }
         }

@@ -45,7 +45,7 @@ impl Conditions {
     }
 
     /// The condition, if it is true.
-    pub fn holding(&self, kind: &str) -> Option<&Condition> {
+    pub fn if_true(&self, kind: &str) -> Option<&Condition> {
         self.get(kind).filter(|condition| condition.status == "True")
     }
 
@@ -60,7 +60,7 @@ impl Conditions {
 
     /// As [`Self::set`], unless the status and the reason are the same. A message that differs at each attempt then
     /// causes no write.
-    pub fn set_if_news(&mut self, condition: Condition) {
+    pub fn set_if_changed(&mut self, condition: Condition) {
         if self.get(&condition.kind).is_none_or(|own| own.status != condition.status || own.reason != condition.reason)
         {
             self.set(condition);

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::pod::Pod;
-use super::template::{self, Identity};
-use super::{Work, amount};
+use super::template::{self, TemplateDigest};
+use super::{SyncContext, amount};
 use crate::status::Result;
 use crate::store::Object;
 use crate::unstructured::{self, put};
@@ -25,17 +25,17 @@ struct Stored {
 }
 
 #[derive(Clone)]
-pub struct Revision {
+pub struct ControllerRevision {
     pub object: Arc<Object>,
     number: i64,
-    identity: Identity,
+    identity: TemplateDigest,
 }
 
-impl Revision {
+impl ControllerRevision {
     fn new(object: Arc<Object>) -> Self {
         let (number, identity) = *object.memo(|object| {
             let stored: Stored = object.view().unwrap_or_default();
-            (stored.revision, Identity::of(&stored.data["spec"]["template"]))
+            (stored.revision, TemplateDigest::of(&stored.data["spec"]["template"]))
         });
         Self { object, number, identity }
     }
@@ -47,18 +47,19 @@ impl Revision {
 
 pub struct History {
     /// The revision of the present template.
-    pub latest: Revision,
+    pub latest: ControllerRevision,
     /// The others, oldest first.
-    pub earlier: Vec<Revision>,
+    pub earlier: Vec<ControllerRevision>,
     pub collisions: i64,
 }
 
 impl History {
     /// Claims the owner's revisions, and ensures that the newest of them is the one for `template`.
-    pub async fn record(work: &Work, template: &Value, hash_label: &str, mut collisions: i64) -> Result<Self> {
-        let mut earlier: Vec<_> = work.claim(REVISIONS, &|_| true).await?.into_iter().map(Revision::new).collect();
+    pub async fn record(work: &SyncContext, template: &Value, hash_label: &str, mut collisions: i64) -> Result<Self> {
+        let mut earlier: Vec<_> =
+            work.claim(REVISIONS, &|_| true).await?.into_iter().map(ControllerRevision::new).collect();
         earlier.sort_by_key(|revision| revision.number);
-        let identity = Identity::of(template);
+        let identity = TemplateDigest::of(template);
         let same = earlier.iter().rposition(|revision| revision.identity == identity).map(|at| earlier.remove(at));
         let number = earlier.last().map_or(1, |last| last.number.saturating_add(1));
         let latest = match same {
@@ -81,14 +82,14 @@ impl History {
                 work.create_member(REVISIONS, revision).await?
             }
         };
-        Ok(Self { latest: Revision::new(latest), earlier, collisions })
+        Ok(Self { latest: ControllerRevision::new(latest), earlier, collisions })
     }
 
     /// Deletes the oldest revisions beyond `limit`, not counting those that pods use or that `kept` names. `label`
     /// gives the label value of a revision's pods.
     pub async fn trim(
         &self,
-        work: &Work,
+        work: &SyncContext,
         limit: i64,
         (pods, kept): (&[Pod], &str),
         label: fn(&Object) -> Option<&str>,
@@ -96,7 +97,7 @@ impl History {
         if self.earlier.len() <= amount(limit) {
             return Ok(());
         }
-        let is_unused = |revision: &&Revision| {
+        let is_unused = |revision: &&ControllerRevision| {
             let own = label(&revision.object);
             revision.object.name() != kept && pods.iter().all(|pod| pod.label(REVISION_LABEL) != own)
         };

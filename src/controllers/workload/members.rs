@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::pod::Pod;
-use super::{Kind, MOST_WRITES, PODS, Unread, View, Wake, Work};
+use super::{MAX_WRITES, PODS, SyncContext, Unread, View, Wake};
 use crate::cluster::Cluster;
 use crate::schema::selector::Selector;
 use crate::status::{Result, Status};
@@ -16,9 +16,9 @@ use crate::store::{Event, Key, Object};
 use crate::unstructured;
 
 /// An object's `spec.selector`. With none, it selects nothing.
-pub struct Selection(Option<Selector>);
+pub struct SpecSelector(Option<Selector>);
 
-impl Selection {
+impl SpecSelector {
     pub fn of(object: &Object) -> Arc<Self> {
         object.memo(|object| Self(Self::read(object)))
     }
@@ -45,7 +45,16 @@ impl Selection {
     }
 }
 
-impl Kind {
+/// A kind whose objects are the controllers of other objects.
+#[derive(Clone, Copy)]
+pub struct OwnerKind {
+    /// Its name in the store.
+    pub resource: &'static str,
+    pub api_version: &'static str,
+    pub name: &'static str,
+}
+
+impl OwnerKind {
     pub fn reference(self, owner: &Object) -> Value {
         json!({
             "apiVersion": self.api_version, "kind": self.name, "name": owner.name(), "uid": owner.uid(),
@@ -79,7 +88,7 @@ impl Kind {
     /// Wakes the objects of this kind whose selector matches the event's object, before or after the change.
     pub fn wake_selectors(self, cluster: &Cluster, event: &Event, wake: Wake) {
         for object in cluster.store.peek_all(self.resource, event.key.namespace()) {
-            let selection = Selection::of(&object);
+            let selection = SpecSelector::of(&object);
             if event.old.iter().chain(&event.new).any(|changed| selection.matches(changed)) {
                 wake(object.key().clone());
             }
@@ -99,7 +108,7 @@ enum ClaimAction {
     Ignore,
 }
 
-fn claim(owner: &Object, selection: &Selection, object: &Object) -> ClaimAction {
+fn claim(owner: &Object, selection: &SpecSelector, object: &Object) -> ClaimAction {
     let is_leaving = owner.meta().is_deleting();
     match object.meta().controller() {
         Some(other) if other.uid != owner.uid() => ClaimAction::Ignore,
@@ -110,7 +119,7 @@ fn claim(owner: &Object, selection: &Selection, object: &Object) -> ClaimAction 
     }
 }
 
-impl Work {
+impl SyncContext {
     /// The objects that this one controls and selects.
     pub fn members(&self, resource: &str) -> Vec<Arc<Object>> {
         self.having(resource, ClaimAction::Keep)
@@ -122,7 +131,7 @@ impl Work {
     }
 
     fn having(&self, resource: &str, wanted: ClaimAction) -> Vec<Arc<Object>> {
-        let (selection, mut objects) = (Selection::of(&self.object), self.list(resource));
+        let (selection, mut objects) = (SpecSelector::of(&self.object), self.list(resource));
         objects.retain(|object| claim(&self.object, &selection, object) == wanted);
         objects
     }
@@ -134,7 +143,7 @@ impl Work {
         resource: &str,
         eligible: &(dyn Fn(&Arc<Object>) -> bool + Sync),
     ) -> Result<Vec<Arc<Object>>> {
-        let selection = Selection::of(&self.object);
+        let selection = SpecSelector::of(&self.object);
         let (mut kept, mut transfers) = (Vec::new(), Vec::new());
         for object in self.list(resource) {
             match claim(&self.object, &selection, &object) {
@@ -147,10 +156,10 @@ impl Work {
         if transfers.is_empty() {
             return Ok(kept);
         }
-        let is_all = transfers.len() <= MOST_WRITES;
+        let is_all = transfers.len() <= MAX_WRITES;
         self.batch(transfers).await?;
         // Continuing with some orphans not adopted would create duplicates of them.
-        match is_all && !self.is_overtaken() {
+        match is_all && !self.is_stale() {
             true => Ok(self.members(resource)),
             false => Err(Status::unavailable("there is more to adopt or release")),
         }
@@ -163,7 +172,7 @@ impl Work {
 
     async fn transfer(&self, object: Arc<Object>, claim: ClaimAction) -> Result<()> {
         // An owner that is being deleted must not take back what the garbage collector has just orphaned.
-        if self.is_overtaken() {
+        if self.is_stale() {
             return Ok(());
         }
         let change = |member: &mut Value| {
@@ -172,7 +181,7 @@ impl Work {
                 unstructured::push(member, "metadata.ownerReferences", self.reference());
             }
         };
-        self.revise(&object, "", &change).await.map(drop)
+        self.update_unchanged(&object, "", &change).await.map(drop)
     }
 }
 
@@ -201,7 +210,7 @@ mod tests {
             (false, "web", "other", false, ClaimAction::Ignore),
         ] {
             let owner = object("replicationcontrollers", "", "", owner_is_deleting);
-            let found = claim(&owner, &Selection::of(&owner), &object(PODS, app, controller, is_deleting));
+            let found = claim(&owner, &SpecSelector::of(&owner), &object(PODS, app, controller, is_deleting));
             assert_eq!(found, expected, "{owner_is_deleting} {app} {controller} {is_deleting}");
         }
     }

@@ -10,10 +10,10 @@ use serde::Deserialize;
 
 use super::condition::Conditions;
 use super::time::after;
-use super::{Kind, PODS, View};
+use super::{OwnerKind, PODS, View};
 use crate::store::Object;
 
-pub const POD: Kind = Kind { resource: PODS, api_version: "v1", name: "Pod" };
+pub const POD: OwnerKind = OwnerKind { resource: PODS, api_version: "v1", name: "Pod" };
 /// A terminated pod is replaced no sooner than this after its creation, so that a pod that a node rejects at once does
 /// not cause a hot loop.
 const SHORTEST_LIFE_SECONDS: i64 = 2;
@@ -30,7 +30,7 @@ pub enum Phase {
 }
 
 #[derive(Debug, Default)]
-pub struct Summary {
+pub struct PodSummary {
     pub phase: Phase,
     /// Empty until it is scheduled.
     pub node: CompactString,
@@ -61,14 +61,14 @@ struct ContainerStatus {
     restart_count: i64,
 }
 
-impl Summary {
+impl PodSummary {
     fn read(pod: &Object) -> Self {
         let View::<Spec, Status> { metadata, spec, status } = pod.view().unwrap_or_default();
         Self {
             phase: serde_json::from_value(status.phase.as_str().into()).unwrap_or_default(),
             node: spec.node_name,
             created: metadata.creation_timestamp,
-            ready_since: status.conditions.holding("Ready").map(|ready| ready.last_transition_time.unwrap_or_default()),
+            ready_since: status.conditions.if_true("Ready").map(|ready| ready.last_transition_time.unwrap_or_default()),
             restarts: status.container_statuses.iter().map(|container| container.restart_count).max().unwrap_or(0),
             deletion_cost: metadata.number("controller.kubernetes.io/pod-deletion-cost").unwrap_or(0),
         }
@@ -78,20 +78,20 @@ impl Summary {
 #[derive(Clone, Debug)]
 pub struct Pod {
     pub object: Arc<Object>,
-    summary: Arc<Summary>,
+    summary: Arc<PodSummary>,
 }
 
 impl Deref for Pod {
-    type Target = Summary;
+    type Target = PodSummary;
 
-    fn deref(&self) -> &Summary {
+    fn deref(&self) -> &PodSummary {
         &self.summary
     }
 }
 
 impl Pod {
     pub fn new(object: Arc<Object>) -> Self {
-        Self { summary: object.memo(Summary::read), object }
+        Self { summary: object.memo(PodSummary::read), object }
     }
 
     pub fn name(&self) -> &str {
@@ -119,21 +119,21 @@ impl Pod {
     }
 
     /// When the pod will have been ready for `min_ready_seconds`, if that is in the future.
-    pub fn matures(&self, min_ready_seconds: i64, now: Timestamp) -> Option<Timestamp> {
+    pub fn available_at(&self, min_ready_seconds: i64, now: Timestamp) -> Option<Timestamp> {
         Some(after(self.ready_since?, min_ready_seconds)).filter(|moment| min_ready_seconds > 0 && *moment > now)
     }
 
     pub fn is_available(&self, min_ready_seconds: i64, now: Timestamp) -> bool {
-        self.is_ready() && self.matures(min_ready_seconds, now).is_none()
+        self.is_ready() && self.available_at(min_ready_seconds, now).is_none()
     }
 
     /// When a terminated pod may be replaced, if that is in the future.
-    pub fn rests_until(&self, now: Timestamp) -> Option<Timestamp> {
+    pub fn replaceable_at(&self, now: Timestamp) -> Option<Timestamp> {
         Some(after(self.created, SHORTEST_LIFE_SECONDS)).filter(|moment| self.has_ended() && *moment > now)
     }
 
     /// A sort key that puts the best pod to delete first. `neighbours` counts the related pods on the same node.
-    pub fn worth(&self, neighbours: usize, now: Timestamp) -> impl Ord + use<> {
+    pub fn deletion_rank(&self, neighbours: usize, now: Timestamp) -> impl Ord + use<> {
         // Ages count only by their order of magnitude, so that restarts can decide between pods of about one age.
         let age = |since: Timestamp| now.duration_since(since).as_nanos().checked_ilog2();
         let state = (!self.node.is_empty(), self.phase, self.is_ready(), self.deletion_cost, Reverse(neighbours));

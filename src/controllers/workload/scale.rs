@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Work;
+use super::SyncContext;
 use crate::cluster::Resource;
 use crate::status::{Result, Status};
 use crate::store::Object;
@@ -20,7 +20,7 @@ pub struct Scalable {
 
 impl Scalable {
     /// Finds an object in the namespace of `work`.
-    pub fn find(work: &Work, api_version: &str, kind: &str, name: &str) -> Result<Self> {
+    pub fn find(work: &SyncContext, api_version: &str, kind: &str, name: &str) -> Result<Self> {
         let catalog = work.cluster.catalog();
         let resource = catalog.of_kind(api_version, kind).and_then(|any_version| catalog.stored(&any_version.storage));
         let resource = resource.filter(|resource| resource.subresource("scale").is_some());
@@ -34,7 +34,7 @@ impl Scalable {
         Ok(Self { object, replicas, selector, resource: resource.clone() })
     }
 
-    pub async fn resize(&self, work: &Work, replicas: i64) -> Result<()> {
+    pub async fn resize(&self, work: &SyncContext, replicas: i64) -> Result<()> {
         work.update(&self.object, "", &|object| put(object, self.resource.replicas_field(), replicas)).await.map(drop)
     }
 }

@@ -14,9 +14,9 @@ const MAX_NAME_BYTES: usize = 253;
 
 /// A digest of a template, which is equal for equal templates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Identity(u128);
+pub struct TemplateDigest(u128);
 
-impl Identity {
+impl TemplateDigest {
     pub fn of(template: &Value) -> Self {
         let mut template = template.clone();
         if let Some(Value::Object(labels)) = unstructured::get_mut(&mut template, "metadata.labels") {
@@ -90,18 +90,18 @@ mod tests {
 
     #[test]
     fn hashes_never_change() {
-        let hash = |image, collisions| Identity::of(&template(image)).hash(collisions);
+        let hash = |image, collisions| TemplateDigest::of(&template(image)).hash(collisions);
         assert_eq!([hash("web:1", 0), hash("web:1", 1), hash("web:2", 0)], ["5jndf552zn", "v4lkg8jtjt", "rg6c6qjwts"]);
     }
 
     #[test]
     fn the_hash_label_is_no_part_of_a_template() {
         for mut template in [template("web:1"), json!({"metadata": {}, "spec": {}})] {
-            let before = Identity::of(&template);
+            let before = TemplateDigest::of(&template);
             label(&mut template, HASH_LABEL, "abc");
-            assert_eq!(Identity::of(&template), before);
+            assert_eq!(TemplateDigest::of(&template), before);
             label(&mut template, "tier", "front");
-            assert_ne!(Identity::of(&template), before);
+            assert_ne!(TemplateDigest::of(&template), before);
         }
     }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::pod::Pod;
-use super::{Kind, PODS, time};
+use super::{OwnerKind, PODS, time};
 use crate::api::{Client, DeleteOptions};
 use crate::cluster::Cluster;
 use crate::controllers::events::{Recorder, Severity};
@@ -19,13 +19,13 @@ use crate::store::{Key, Object};
 use crate::unstructured;
 
 /// The most writes of one sort in one reconciliation. Their events requeue the object, behind other work, for the rest.
-pub const MOST_WRITES: usize = 512;
+pub const MAX_WRITES: usize = 512;
 const LARGEST_BATCH: usize = 128;
 
-pub struct Work {
+pub struct SyncContext {
     pub cluster: Arc<Cluster>,
     pub object: Arc<Object>,
-    pub kind: Kind,
+    pub kind: OwnerKind,
     /// The current time in whole seconds, which is the precision of times in objects.
     pub now: Timestamp,
     component: &'static str,
@@ -55,8 +55,8 @@ impl Action {
     }
 }
 
-impl Work {
-    pub(super) fn new(cluster: &Arc<Cluster>, component: &'static str, kind: Kind, object: Arc<Object>) -> Self {
+impl SyncContext {
+    pub(super) fn new(cluster: &Arc<Cluster>, component: &'static str, kind: OwnerKind, object: Arc<Object>) -> Self {
         let (client, now) = (system_client(cluster), time::whole(Timestamp::now()));
         Self { cluster: cluster.clone(), object, kind, now, component, client }
     }
@@ -93,7 +93,7 @@ impl Work {
     }
 
     /// Whether the object has been deleted, or its spec changed, since this reconciliation began.
-    pub fn is_overtaken(&self) -> bool {
+    pub fn is_stale(&self) -> bool {
         let newest = self.cluster.store.peek(self.object.key());
         newest.is_none_or(|newest| newest.uid() != self.object.uid() || newest.meta().generation != self.generation())
     }
@@ -129,7 +129,7 @@ impl Work {
     }
 
     /// Like [`Self::update`], but fails with a conflict if the object has changed since it was read.
-    pub async fn revise(
+    pub async fn update_unchanged(
         &self,
         object: &Object,
         subresource: &str,
@@ -151,7 +151,10 @@ impl Work {
     pub async fn save_status<S: Serialize + PartialEq>(&self, old: &S, new: &S) -> Result<()> {
         if old != new {
             let status = serde_json::to_value(new)?;
-            self.revise(&self.object, "status", &|object| unstructured::put(object, "status", status.clone())).await?;
+            self.update_unchanged(&self.object, "status", &|object| {
+                unstructured::put(object, "status", status.clone())
+            })
+            .await?;
         }
         Ok(())
     }
@@ -159,8 +162,8 @@ impl Work {
     /// Runs writes in batches that double in size. They share the log's syncs, yet an error that would hit them all
     /// costs only one write. It stops at a failure, or once this reconciliation is stale.
     async fn slow_start<T>(&self, writes: Vec<impl Future<Output = Result<T>>>) -> (Vec<T>, Result<()>) {
-        let (mut writes, mut done, mut outcome) = (writes.into_iter().take(MOST_WRITES), Vec::new(), Ok(()));
-        while writes.len() > 0 && outcome.is_ok() && (done.is_empty() || !self.is_overtaken()) {
+        let (mut writes, mut done, mut outcome) = (writes.into_iter().take(MAX_WRITES), Vec::new(), Ok(()));
+        while writes.len() > 0 && outcome.is_ok() && (done.is_empty() || !self.is_stale()) {
             for result in join_all(writes.by_ref().take((done.len() + 1).min(LARGEST_BATCH))).await {
                 outcome = outcome.and(result.map(|value| done.push(value)));
             }
@@ -168,7 +171,7 @@ impl Work {
         (done, outcome)
     }
 
-    /// Does up to [`MOST_WRITES`] writes, in growing batches.
+    /// Does up to [`MAX_WRITES`] writes, in growing batches.
     pub async fn batch<T>(&self, writes: Vec<impl Future<Output = Result<T>>>) -> Result<()> {
         self.slow_start(writes).await.1
     }
@@ -198,7 +201,7 @@ impl Work {
     }
 
     pub async fn delete_pods(&self, pods: &[&Pod]) -> Result<()> {
-        let deletions = pods.iter().take(MOST_WRITES).map(|pod| async move {
+        let deletions = pods.iter().take(MAX_WRITES).map(|pod| async move {
             self.delete(&pod.object, None).await.map(|()| format!("Deleted pod: {}", pod.name()))
         });
         let deletions: Vec<_> = deletions.collect();

@@ -14,7 +14,7 @@ use super::{LISTS, splice};
 use crate::schema::decode;
 use crate::unstructured;
 
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_LINKS: usize = 40;
 
 pub struct File {
@@ -55,7 +55,7 @@ impl File {
             match fs::File::create_new(&lock) {
                 Ok(_) => return Ok(TempPath::try_from_path(lock)?),
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error).with_context(unusable),
-                Err(_) if start.elapsed() < LOCK_PATIENCE => std::thread::sleep(Duration::from_millis(20)),
+                Err(_) if start.elapsed() < LOCK_TIMEOUT => std::thread::sleep(Duration::from_millis(20)),
                 Err(_) => bail!("another program is changing your kubeconfig; if none is, remove {}", lock.display()),
             }
         }

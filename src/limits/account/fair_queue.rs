@@ -26,7 +26,7 @@ pub(in crate::limits) enum SharedResource {
 /// One tenant's counters at one fair queue.
 #[derive(Debug, Default)]
 pub(in crate::limits) struct Flow {
-    pub held: AtomicU64,
+    pub in_use: AtomicU64,
     /// How much the tenant has been served, in the fair queue's virtual time.
     pub served: AtomicU64,
 }
@@ -42,11 +42,11 @@ pub(in crate::limits) struct FairQueue {
 
 #[derive(Debug, Default)]
 struct State {
-    held: u64,
+    in_use: u64,
     /// Virtual time: how much the tenant that went last had been served. No tenant lags behind it, so idling earns no
     /// credit.
     clock: u64,
-    last_place: u64,
+    last_position: u64,
     queues: BTreeMap<usize, Queue>,
 }
 
@@ -78,11 +78,11 @@ impl FairQueue {
             SharedResource::HostCall => "host-calls",
         };
         let state = self.state.lock();
-        let (held, waiting) = (state.held, state.queues.values().map(|queue| queue.waiters.len() as u64).sum());
+        let (in_use, waiting) = (state.in_use, state.queues.values().map(|queue| queue.waiters.len() as u64).sum());
         drop(state);
         for (metric, help, level) in [
             ("lodger_fair_queue_capacity", "How much there is of what tenants share", self.capacity),
-            ("lodger_fair_queue_held", "How much of it they hold", held),
+            ("lodger_fair_queue_held", "How much of it they hold", in_use),
             ("lodger_fair_queue_waiting", "Requests and tasks that wait for it", waiting),
         ] {
             report.gauge(metric, help).add([("queue", name)], level as f64);
@@ -91,14 +91,14 @@ impl FairQueue {
 
     /// Any free capacity admits a request of any width. Otherwise narrow requests could starve a wide one.
     fn has_room(&self, state: &State, account: &UsageAccount) -> bool {
-        let own = account.flow(self.resource).held.load(Relaxed);
-        own < account.most(self.resource) && (state.held < self.capacity || own < self.floor)
+        let own = account.flow(self.resource).in_use.load(Relaxed);
+        own < account.most(self.resource) && (state.in_use < self.capacity || own < self.floor)
     }
 
     fn grant(&self, state: &mut State, account: &UsageAccount, width: u64) {
         let flow = account.flow(self.resource);
-        flow.held.fetch_add(width, Relaxed);
-        state.held += width;
+        flow.in_use.fetch_add(width, Relaxed);
+        state.in_use += width;
         state.clock = state.clock.max(flow.served.load(Relaxed));
         flow.served.fetch_max(state.clock + width, Relaxed);
     }
@@ -123,12 +123,12 @@ impl FairQueue {
     }
 
     fn next_queue(&self, state: &State) -> Option<usize> {
-        let standing = |account: &UsageAccount| {
+        let rank = |account: &UsageAccount| {
             let flow = account.flow(self.resource);
-            (flow.held.load(Relaxed), flow.served.load(Relaxed))
+            (flow.in_use.load(Relaxed), flow.served.load(Relaxed))
         };
         let ready = state.queues.iter().filter(|(_, queue)| self.has_room(state, &queue.account));
-        ready.min_by_key(|(_, queue)| standing(&queue.account)).map(|(id, _)| *id)
+        ready.min_by_key(|(_, queue)| rank(&queue.account)).map(|(id, _)| *id)
     }
 }
 
@@ -139,7 +139,7 @@ pub struct Ticket {
     resource: SharedResource,
     pub(in crate::limits) width: u64,
     /// The position in the queue. It is absent once the ticket is known to be granted.
-    place: Option<u64>,
+    position: Option<u64>,
 }
 
 impl Ticket {
@@ -147,33 +147,40 @@ impl Ticket {
         let fair_queue = account.shares.fair_queue(resource);
         let mut state = fair_queue.state.lock();
         // A tenant that has room has no waiters, since every release admits all waiters that fit.
-        let place = if fair_queue.has_room(&state, &account) {
+        let position = if fair_queue.has_room(&state, &account) {
             fair_queue.grant(&mut state, &account, width);
             None
         } else {
             account.flow(resource).served.fetch_max(state.clock, Relaxed);
-            state.last_place += 1;
-            let place = state.last_place;
+            state.last_position += 1;
+            let position = state.last_position;
             let new = || Queue { account: account.clone(), waiters: BTreeMap::new() };
-            state.queues.entry(id(&account)).or_insert_with(new).waiters.insert(place, Waiter { width, waker: None });
-            Some(place)
+            state
+                .queues
+                .entry(id(&account))
+                .or_insert_with(new)
+                .waiters
+                .insert(position, Waiter { width, waker: None });
+            Some(position)
         };
         drop(state);
-        Self { account, resource, width, place }
+        Self { account, resource, width, position }
     }
 
     pub(in crate::limits) fn must_wait(&self) -> bool {
-        self.place.is_some()
+        self.position.is_some()
     }
 
     pub(in crate::limits) fn poll_granted(&mut self, context: &Context<'_>) -> Poll<()> {
-        let Some(place) = self.place else { return Poll::Ready(()) };
+        let Some(position) = self.position else { return Poll::Ready(()) };
         let mut state = self.account.shares.fair_queue(self.resource).state.lock();
-        if let Some(waiter) = state.queues.get_mut(&id(&self.account)).and_then(|queue| queue.waiters.get_mut(&place)) {
+        if let Some(waiter) =
+            state.queues.get_mut(&id(&self.account)).and_then(|queue| queue.waiters.get_mut(&position))
+        {
             waiter.waker = Some(context.waker().clone());
             return Poll::Pending;
         }
-        self.place = None;
+        self.position = None;
         Poll::Ready(())
     }
 
@@ -187,17 +194,17 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let fair_queue = self.account.shares.fair_queue(self.resource);
         let mut state = fair_queue.state.lock();
-        if let Some(place) = self.place
+        if let Some(position) = self.position
             && let Some(queue) = state.queues.get_mut(&id(&self.account))
-            && queue.waiters.remove(&place).is_some()
+            && queue.waiters.remove(&position).is_some()
         {
             if queue.waiters.is_empty() {
                 state.queues.remove(&id(&self.account));
             }
             return;
         }
-        self.account.flow(self.resource).held.fetch_sub(self.width, Relaxed);
-        state.held -= self.width;
+        self.account.flow(self.resource).in_use.fetch_sub(self.width, Relaxed);
+        state.in_use -= self.width;
         fair_queue.dispatch(&mut state);
     }
 }

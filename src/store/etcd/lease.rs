@@ -18,7 +18,7 @@ pub struct Lease {
     pub id: i64,
     asked_at: Instant,
     /// When the lease stops being valid, in milliseconds from `asked_at`.
-    holds_until: AtomicU64,
+    valid_until: AtomicU64,
     /// Cancelled once etcd has said that the lease is over.
     pub ended: CancellationToken,
 }
@@ -28,7 +28,7 @@ impl Lease {
     pub async fn take(etcd: &Arc<Etcd>) -> Result<Arc<Self>, LogError> {
         let asked_at = Instant::now();
         let granted = etcd.grant().await?;
-        let lease = Self { id: granted.id, asked_at, holds_until: AtomicU64::new(0), ended: CancellationToken::new() };
+        let lease = Self { id: granted.id, asked_at, valid_until: AtomicU64::new(0), ended: CancellationToken::new() };
         lease.extend(asked_at, granted.seconds);
         let lease = Arc::new(lease);
         tokio::spawn(lease.ended.clone().run_until_cancelled_owned(lease.clone().keep(etcd.clone())));
@@ -38,7 +38,7 @@ impl Lease {
     /// Whether the lease is still valid, so that no other replica can own this one's tenants. It depends on no
     /// background task, so it is correct immediately after the process was paused.
     pub fn holds(&self) -> bool {
-        self.asked_at.elapsed().as_millis() < self.holds_until.load(Ordering::Relaxed).into()
+        self.asked_at.elapsed().as_millis() < self.valid_until.load(Ordering::Relaxed).into()
     }
 
     /// Ends the lease locally, and then revokes it in etcd, where it would otherwise have to expire.
@@ -51,13 +51,13 @@ impl Lease {
 
     fn lapse(&self) {
         self.ended.cancel();
-        self.holds_until.store(0, Ordering::Relaxed);
+        self.valid_until.store(0, Ordering::Relaxed);
     }
 
     /// The TTL counts from when the request was sent, which is safe because etcd began counting later.
     fn extend(&self, asked_at: Instant, seconds: i64) {
         let until = asked_at - self.asked_at + Duration::from_secs(seconds.unsigned_abs()).mul_f64(TRUSTED_SHARE);
-        self.holds_until.store(until.as_millis() as u64, Ordering::Relaxed);
+        self.valid_until.store(until.as_millis() as u64, Ordering::Relaxed);
     }
 
     async fn keep(self: Arc<Self>, etcd: Arc<Etcd>) {

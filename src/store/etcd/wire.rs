@@ -52,7 +52,7 @@ impl Range {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Entries {
+pub struct RangeResponse {
     #[prost(message, required, tag = "1")]
     pub header: Header,
     #[prost(message, repeated, tag = "2")]
@@ -113,7 +113,7 @@ impl Operation {
 
 /// A comparison of a key's property with a number. Every property of an absent key is 0.
 #[derive(Clone, PartialEq, Message)]
-pub struct Condition {
+pub struct Compare {
     #[prost(int32, tag = "2")]
     property: i32,
     #[prost(bytes = "bytes", tag = "3")]
@@ -124,7 +124,7 @@ pub struct Condition {
     lease: Option<i64>,
 }
 
-impl Condition {
+impl Compare {
     pub fn changed_at(key: impl Into<Bytes>, revision: i64) -> Self {
         Self { property: 2, key: key.into(), mod_revision: Some(revision), lease: None }
     }
@@ -137,7 +137,7 @@ impl Condition {
 #[derive(Clone, PartialEq, Message)]
 pub struct Transaction {
     #[prost(message, repeated, tag = "1")]
-    pub when: Vec<Condition>,
+    pub when: Vec<Compare>,
     #[prost(message, repeated, tag = "2")]
     pub then: Vec<Operation>,
     #[prost(message, repeated, tag = "3")]
@@ -149,30 +149,30 @@ impl Transaction {
         Self { then, ..Self::default() }
     }
 
-    pub fn only_if(condition: Condition, then: Vec<Operation>) -> Self {
+    pub fn only_if(condition: Compare, then: Vec<Operation>) -> Self {
         Self { when: vec![condition], ..Self::of(then) }
     }
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Answer {
+pub struct OperationResponse {
     #[prost(message, optional, tag = "1")]
-    pub read: Option<Entries>,
+    pub read: Option<RangeResponse>,
     #[prost(message, optional, tag = "4")]
-    pub nested: Option<Outcome>,
+    pub nested: Option<TxnResponse>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Outcome {
+pub struct TxnResponse {
     #[prost(message, required, tag = "1")]
     pub header: Header,
     #[prost(bool, tag = "2")]
     pub succeeded: bool,
     #[prost(message, repeated, tag = "3")]
-    pub answers: Vec<Answer>,
+    pub answers: Vec<OperationResponse>,
 }
 
-impl Outcome {
+impl TxnResponse {
     /// The entries that the operation at this index read.
     pub fn entries(&self, at: usize) -> &[Entry] {
         self.answers.get(at).and_then(|answer| answer.read.as_ref()).map_or(&[], |read| &read.entries)

@@ -1,6 +1,6 @@
 //! The log in one redb file. One thread writes whatever has queued up in one transaction, so all tenants share a sync.
 
-mod upkeep;
+mod maintenance;
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
@@ -14,7 +14,7 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTran
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use self::upkeep::Turnover;
+use self::maintenance::Turnover;
 use super::receipt::{RECEIPT_FILE, Receipt};
 use super::{Batch, Done, Epoch, Loaded, Log, LogError, Record};
 use crate::store::Revision;
@@ -31,7 +31,7 @@ const REPLACED: TableDefinition<(), ()> = TableDefinition::new("replaced");
 
 /// Readers are served from memory, so the cache only has to hold the pages that one commit touches.
 const CACHE_BYTES: usize = 8 << 20;
-const MAX_WRITES_A_COMMIT: usize = 1024;
+const MAX_WRITES_PER_COMMIT: usize = 1024;
 /// Opening reads the whole file, so while it keeps failing it is tried no more often than this.
 const REOPEN_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -149,7 +149,7 @@ impl Writer {
             let job = if writes.is_empty() { queue.recv().ok() } else { queue.try_recv().ok() };
             match job {
                 None if writes.is_empty() => return,
-                Some(Job::Mutation(write, done)) if writes.len() < MAX_WRITES_A_COMMIT => {
+                Some(Job::Mutation(write, done)) if writes.len() < MAX_WRITES_PER_COMMIT => {
                     writes.push((write, done));
                     continue;
                 }

@@ -80,7 +80,7 @@ impl Keys {
         let (Some(key), Some(json)) = (self.for_record(record), &record.json) else { return };
         let (nonce, mut body): ([u8; NONCE_LEN], _) = (rand::random(), json.to_vec());
         key.cipher
-            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), place(tenant, record), &mut body)
+            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), associated_data(tenant, record), &mut body)
             .expect("no object is too long for the cipher");
         record.json = Some([&MARK[..], &key.id, &nonce, &body].concat().into());
     }
@@ -99,7 +99,8 @@ impl Keys {
             ))
         })?;
         let mut body = body.to_vec();
-        let json = key.cipher.open_in_place(Nonce::assume_unique_for_key(*nonce), place(tenant, record), &mut body);
+        let json =
+            key.cipher.open_in_place(Nonce::assume_unique_for_key(*nonce), associated_data(tenant, record), &mut body);
         let length = json.map_err(|_| damaged())?.len();
         body.truncate(length);
         record.json = Some(body.into_boxed_slice().into());
@@ -107,7 +108,7 @@ impl Keys {
     }
 }
 
-fn place(tenant: Uuid, record: &Record) -> Aad<String> {
+fn associated_data(tenant: Uuid, record: &Record) -> Aad<String> {
     Aad::from(format!("{tenant}/{}/{}/{}", record.revision.0, record.key.resource(), record.key.path()))
 }
 

@@ -13,26 +13,26 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use self::plan::Head;
+use self::plan::LogHead;
 use super::{Batch, Done, Epoch, Loaded, Log, LogError};
 use crate::store::Revision;
-use crate::store::etcd::wire::{Condition, Operation, Range, Transaction};
+use crate::store::etcd::wire::{Compare, Operation, Range, Transaction};
 use crate::store::etcd::{Etcd, Lease};
 
-const ENTRIES_A_PAGE: i64 = 500;
+const ENTRIES_PER_PAGE: i64 = 500;
 
 enum Job {
     Append(Batch, Done),
     Load(Revision, oneshot::Sender<Result<Loaded, LogError>>),
     /// Runs these operations and releases the tenant.
-    Leave(Vec<Operation>, oneshot::Sender<Result<(), LogError>>),
+    Release(Vec<Operation>, oneshot::Sender<Result<(), LogError>>),
 }
 
 #[derive(Default)]
 struct TenantQueue {
     jobs: VecDeque<Job>,
     is_running: bool,
-    owned: Option<(Epoch, Head)>,
+    owned: Option<(Epoch, LogHead)>,
 }
 
 #[derive(Clone)]
@@ -90,11 +90,11 @@ impl Log for SharedLog {
     fn remove(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
         let layout = &self.0.etcd.layout;
         let all = [layout.records(tenant, 0..u64::MAX), Range::one(layout.head(tenant))].map(Operation::delete);
-        self.ask(tenant, |reply| Job::Leave(all.into(), reply))
+        self.ask(tenant, |reply| Job::Release(all.into(), reply))
     }
 
     fn release(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
-        self.ask(tenant, |reply| Job::Leave(Vec::new(), reply))
+        self.ask(tenant, |reply| Job::Release(Vec::new(), reply))
     }
 
     /// Does nothing: only compacting and defragmenting etcd erases old values.
@@ -118,7 +118,7 @@ impl Log for SharedLog {
 }
 
 impl Inner {
-    async fn run(self: Arc<Self>, tenant: Uuid, mut owned: Option<(Epoch, Head)>) {
+    async fn run(self: Arc<Self>, tenant: Uuid, mut owned: Option<(Epoch, LogHead)>) {
         while let Some(jobs) = self.take_jobs(tenant, owned) {
             let mut appends = Vec::new();
             for job in jobs {
@@ -132,9 +132,9 @@ impl Inner {
                         owned = loaded.as_ref().ok().map(|(loaded, head)| (loaded.epoch, *head));
                         let _ = reply.send(loaded.map(|(loaded, _)| loaded));
                     }
-                    Job::Leave(last, reply) => {
+                    Job::Release(last, reply) => {
                         owned = None;
-                        let _ = reply.send(self.leave(tenant, last).await);
+                        let _ = reply.send(self.release(tenant, last).await);
                     }
                 }
             }
@@ -143,7 +143,7 @@ impl Inner {
     }
 
     /// Takes the tenant's queued jobs. If there are none, the queue's task must end.
-    fn take_jobs(&self, tenant: Uuid, owned: Option<(Epoch, Head)>) -> Option<VecDeque<Job>> {
+    fn take_jobs(&self, tenant: Uuid, owned: Option<(Epoch, LogHead)>) -> Option<VecDeque<Job>> {
         let mut queues = self.queues.lock();
         let queues = queues.as_mut()?;
         let queue = queues.get_mut(&tenant)?;
@@ -157,7 +157,7 @@ impl Inner {
         None
     }
 
-    async fn append(&self, tenant: Uuid, owned: &mut Option<(Epoch, Head)>, appends: Vec<(Batch, Done)>) {
+    async fn append(&self, tenant: Uuid, owned: &mut Option<(Epoch, LogHead)>, appends: Vec<(Batch, Done)>) {
         let (accepted, fenced): (Vec<_>, Vec<_>) =
             appends.into_iter().partition(|(batch, _)| owned.is_some_and(|(epoch, _)| epoch == batch.epoch));
         if let Some((epoch, head)) = owned.filter(|_| !accepted.is_empty()) {
@@ -177,19 +177,19 @@ impl Inner {
     }
 
     async fn fenced(&self, tenant: Uuid, epoch: Epoch, operations: Vec<Operation>) -> Result<(), LogError> {
-        let still_ours = Condition::changed_at(self.etcd.layout.owner(tenant), epoch.0.cast_signed());
+        let still_ours = Compare::changed_at(self.etcd.layout.owner(tenant), epoch.0.cast_signed());
         let outcome = self.etcd.transact(Transaction::only_if(still_ours, operations)).await?;
         if outcome.succeeded { Ok(()) } else { Err(LogError::Fenced) }
     }
 
     /// Acquires and reads a tenant. Rewriting the owner key also fences off any transaction of an earlier epoch that is
     /// still in flight.
-    async fn load(&self, tenant: Uuid, after: Revision) -> Result<(Loaded, Head), LogError> {
+    async fn load(&self, tenant: Uuid, after: Revision) -> Result<(Loaded, LogHead), LogError> {
         let (key, lease) = (self.etcd.layout.owner(tenant), self.lease.load_full());
         let claim = |condition| Transaction::only_if(condition, vec![Operation::put_leased(key.clone(), "", lease.id)]);
         let outcome = self.etcd.transact(Transaction {
-            otherwise: vec![Operation::nested(claim(Condition::changed_at(key.clone(), 0)))],
-            ..claim(Condition::leased_to(key.clone(), lease.id))
+            otherwise: vec![Operation::nested(claim(Compare::changed_at(key.clone(), 0)))],
+            ..claim(Compare::leased_to(key.clone(), lease.id))
         });
         let outcome = outcome.await?;
         if !outcome.succeeded && !outcome.answers.iter().flat_map(|answer| &answer.nested).any(|free| free.succeeded) {
@@ -202,12 +202,12 @@ impl Inner {
         Ok((Loaded { epoch, lease: Some(lease), ..loaded }, head))
     }
 
-    async fn read(&self, tenant: Uuid, after: Revision) -> Result<(Loaded, Head), LogError> {
+    async fn read(&self, tenant: Uuid, after: Revision) -> Result<(Loaded, LogHead), LogError> {
         let found = self.etcd.read(Range::one(self.etcd.layout.head(tenant))).await?;
-        let (head, mut entries) = (Head::read(&found.entries)?, Vec::new());
+        let (head, mut entries) = (LogHead::read(&found.entries)?, Vec::new());
         let all = self.etcd.layout.records(tenant, after.0 + 1..head.last.0 + 1);
         let mut rest =
-            (head.last > after).then_some(Range { limit: ENTRIES_A_PAGE, revision: found.header.revision, ..all });
+            (head.last > after).then_some(Range { limit: ENTRIES_PER_PAGE, revision: found.header.revision, ..all });
         while let Some(range) = rest {
             let page = self.etcd.read(range.clone()).await?;
             let next = page.entries.last().filter(|_| page.more).map(|last| [&last.key[..], b"\0"].concat());
@@ -219,13 +219,13 @@ impl Inner {
 
     /// Releases a tenant. It also succeeds if the tenant has no owner, as when the reply to an earlier attempt was
     /// lost.
-    async fn leave(&self, tenant: Uuid, mut last: Vec<Operation>) -> Result<(), LogError> {
-        let (key, only_leaves) = (self.etcd.layout.owner(tenant), last.is_empty());
-        let if_free = Transaction::only_if(Condition::changed_at(key.clone(), 0), last.clone());
+    async fn release(&self, tenant: Uuid, mut last: Vec<Operation>) -> Result<(), LogError> {
+        let (key, only_releases) = (self.etcd.layout.owner(tenant), last.is_empty());
+        let if_free = Transaction::only_if(Compare::changed_at(key.clone(), 0), last.clone());
         last.push(Operation::delete(Range::one(key.clone())));
-        let ours = Transaction::only_if(Condition::leased_to(key, self.lease.load().id), last);
+        let ours = Transaction::only_if(Compare::leased_to(key, self.lease.load().id), last);
         let outcome = self.etcd.transact(Transaction { otherwise: vec![Operation::nested(if_free)], ..ours }).await?;
         let was_free = outcome.answers.iter().flat_map(|answer| &answer.nested).any(|free| free.succeeded);
-        if outcome.succeeded || was_free || only_leaves { Ok(()) } else { Err(LogError::NotOwner) }
+        if outcome.succeeded || was_free || only_releases { Ok(()) } else { Err(LogError::NotOwner) }
     }
 }

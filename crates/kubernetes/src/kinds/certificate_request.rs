@@ -1,6 +1,6 @@
 //! CertificateSigningRequests. The spec is immutable; approvers add conditions, and a signer adds the certificate.
 
-mod applicant;
+mod pkcs10;
 mod spec;
 mod status;
 
@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequestSpec, CertificateSigningRequestStatus};
 use serde_json::{Value, json};
 
-pub use self::applicant::Applicant;
+pub use self::pkcs10::Applicant;
 use super::optional::{OptionalList, OptionalText};
 use super::table::{self, AGE, NAME, cells, selectable};
 use super::view::Object;

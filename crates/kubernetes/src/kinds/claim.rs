@@ -25,9 +25,9 @@ pub const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
 pub type VolumeClaim = Object<PersistentVolumeClaimSpec, PersistentVolumeClaimStatus>;
 
-pub struct Claims;
+pub struct VolumeClaims;
 
-impl Kind for Claims {
+impl Kind for VolumeClaims {
     type View = VolumeClaim;
 
     const POLICY: Policy = Policy { returns_deleted_object: true, ..Policy::DEFAULT };

@@ -8,14 +8,14 @@ mod slice;
 
 use std::collections::HashSet;
 
-pub use claim::{ClaimTemplates, Claims};
+pub use claim::{ClaimTemplates, ResourceClaims};
 pub use class::Classes;
 use k8s_openapi::api::resource::v1::{
     DeviceSelector, OpaqueDeviceConfiguration, ResourceClaimSpec, ResourceClaimStatus,
 };
 use k8s_openapi::apimachinery::pkg::runtime::RawExtension;
 use serde_json::Value;
-pub use slice::Slices;
+pub use slice::ResourceSlices;
 
 use super::optional::OptionalList;
 use super::view::Object;

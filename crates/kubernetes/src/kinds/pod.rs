@@ -4,7 +4,7 @@ pub mod check;
 mod columns;
 pub mod containers;
 mod defaults;
-mod gated;
+mod feature_gates;
 mod prepare;
 pub mod profiles;
 pub mod resources;

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 pub use attachment::Attachments;
 pub use classes::{AttributesClasses, StorageClasses};
-pub use csi::{Capacities, Drivers, Nodes};
+pub use csi::{Capacities, CsiNodes, Drivers};
 pub use volume::Volumes;
 
 use crate::schema::field::{Path, Report};

@@ -143,7 +143,7 @@ impl Report {
 
     fn add_showing(&mut self, fault: Fault, path: &Path, value: impl Serialize, detail: impl Into<String>) {
         if !self.is_full() {
-            self.add(fault, path, shown(value), detail);
+            self.add(fault, path, format_value(value), detail);
         }
     }
 
@@ -156,7 +156,7 @@ impl Report {
     }
 
     pub fn not_supported(&mut self, path: &Path, value: impl Serialize, supported: &[&str]) {
-        let quoted: Vec<_> = supported.iter().filter_map(shown).collect();
+        let quoted: Vec<_> = supported.iter().filter_map(format_value).collect();
         let detail = if quoted.is_empty() { String::new() } else { format!("supported values: {}", quoted.join(", ")) };
         self.add_showing(Fault::NotSupported, path, value, detail);
     }
@@ -180,7 +180,7 @@ impl Report {
 
     pub fn too_many(&mut self, path: &Path, count: usize, most: usize) {
         let unit = if most == 1 { "item" } else { "items" };
-        self.add(Fault::TooMany, path, shown(count), format!("must have at most {most} {unit}"));
+        self.add(Fault::TooMany, path, format_value(count), format!("must have at most {most} {unit}"));
     }
 
     pub fn immutable<T: PartialEq + Serialize + ?Sized>(&mut self, path: &Path, new: &T, old: &T) {
@@ -194,7 +194,7 @@ impl Report {
     }
 }
 
-fn shown(value: impl Serialize) -> Option<String> {
+fn format_value(value: impl Serialize) -> Option<String> {
     serde_json::to_string(&value).ok()
 }
 

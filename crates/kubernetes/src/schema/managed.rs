@@ -43,7 +43,7 @@ pub struct Manager<'a> {
 /// Both objects are normalized, defaulted and in the manager's version; admission has not yet touched `new`.
 pub fn record_update(schema: &Schema, live: Option<&Value>, new: &mut Value, manager: &Manager) {
     let sent = entries::take_entries(new).filter(|_| manager.subresource.is_empty());
-    let mut ledger = match sent {
+    let mut managed = match sent {
         Some(entries) if entries::is_reset(&entries) => ManagedFields::default(),
         _ => {
             let sent = sent.and_then(|entries| ManagedFields::decode(&entries).ok()).filter(|sent| !sent.is_empty());
@@ -51,15 +51,15 @@ pub fn record_update(schema: &Schema, live: Option<&Value>, new: &mut Value, man
         }
     };
     // An object that has lost its entries is not tracked again until it is applied.
-    if ledger.is_empty() && live.is_some() {
+    if managed.is_empty() && live.is_some() {
         return;
     }
-    ledger.fit(schema, manager.api_version);
+    managed.fit(schema, manager.api_version);
     match live {
-        Some(live) => record(schema, &mut ledger, live, new, manager),
-        None => record(schema, &mut ledger, &blank(schema), new, manager),
+        Some(live) => record(schema, &mut managed, live, new, manager),
+        None => record(schema, &mut managed, &blank(schema), new, manager),
     }
-    ledger.write_to(new);
+    managed.write_to(new);
 }
 
 /// A client drops the entries by sending `[{}]` or `[]`. This turns the second, which normalizing loses, into the first.
@@ -73,16 +73,16 @@ pub fn preserve_reset(object: &mut Value) {
 }
 
 /// Gives the manager the fields that it changed, and takes them and those that it removed from everyone else.
-fn record(schema: &Schema, ledger: &mut ManagedFields, old: &Value, new: &Value, manager: &Manager) {
+fn record(schema: &Schema, managed: &mut ManagedFields, old: &Value, new: &Value, manager: &Manager) {
     let changes = Changes::between(schema.root(), old, new).within(manager.scope);
-    ledger.release(&changes, manager.api_version);
+    managed.release(&changes, manager.api_version);
     let fields = scope::without_identity(changes.set);
     if !fields.is_empty() {
-        let entry = ledger.entry(manager, Operation::Update);
+        let entry = managed.entry(manager, Operation::Update);
         entry.fields.add(fields);
         entry.touch(manager.now);
     }
-    ledger.fold_oldest_updates();
+    managed.fold_oldest_updates();
 }
 
 /// The empty object that a create is compared with. Fields that even this object has, such as `spec`, get no owner.

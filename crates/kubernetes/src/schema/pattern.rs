@@ -12,9 +12,9 @@ const MAX_NESTING: u32 = 64;
 
 /// The memory that a series of expressions may still take.
 #[derive(Debug)]
-pub struct Allowance(Cell<usize>);
+pub struct PatternBudget(Cell<usize>);
 
-impl Allowance {
+impl PatternBudget {
     pub fn new(bytes: usize) -> Self {
         Self(Cell::new(bytes))
     }
@@ -46,7 +46,7 @@ impl Allowance {
 }
 
 pub fn compile(pattern: &str) -> Result<Regex, String> {
-    Allowance::new(usize::MAX).compile(pattern)
+    PatternBudget::new(usize::MAX).compile(pattern)
 }
 
 /// In Go the short classes are ASCII, a stray brace is a literal, and classes neither nest nor have operators.
@@ -180,8 +180,8 @@ mod tests {
 
     #[test]
     fn an_allowance_runs_out() {
-        let allowance = Allowance::new(40 << 10);
-        assert_eq!(["a+", "b+", "c+"].map(|pattern| allowance.compile(pattern).is_ok()), [true, true, false]);
+        let budget = PatternBudget::new(40 << 10);
+        assert_eq!(["a+", "b+", "c+"].map(|pattern| budget.compile(pattern).is_ok()), [true, true, false]);
     }
 
     #[test]

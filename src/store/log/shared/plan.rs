@@ -21,12 +21,12 @@ const MAX_VALUE_BYTES: usize = 1 << 20;
 
 /// The last revision and the floor of a tenant's log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Head {
+pub struct LogHead {
     pub last: Revision,
     pub floor: Revision,
 }
 
-impl Head {
+impl LogHead {
     pub fn read(entries: &[Entry]) -> Result<Self, LogError> {
         let Some(entry) = entries.first() else { return Ok(Self::default()) };
         let ([last, floor], []) = entry.value.as_chunks() else { return Err(damaged(entry)) };
@@ -45,9 +45,9 @@ impl Head {
 pub fn transactions<'a>(
     layout: &Layout,
     tenant: Uuid,
-    mut head: Head,
+    mut head: LogHead,
     batches: impl Iterator<Item = &'a Batch>,
-) -> Result<(Vec<Vec<Operation>>, Head), LogError> {
+) -> Result<(Vec<Vec<Operation>>, LogHead), LogError> {
     let (mut operations, mut obsolete) = (Vec::new(), Vec::<std::ops::Range<u64>>::new());
     for batch in batches {
         for record in &batch.records {

@@ -11,9 +11,9 @@ use crate::kinds::{Column, Kind, Policy, Write, metadata};
 use crate::schema::field::{Path, Report};
 use crate::unstructured;
 
-pub struct Claims;
+pub struct ResourceClaims;
 
-impl Kind for Claims {
+impl Kind for ResourceClaims {
     type View = ResourceClaim;
 
     const POLICY: Policy = super::POLICY;

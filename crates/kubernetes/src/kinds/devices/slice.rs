@@ -35,9 +35,9 @@ static SEMANTIC_VERSION: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is well formed")
 });
 
-pub struct Slices;
+pub struct ResourceSlices;
 
-impl Kind for Slices {
+impl Kind for ResourceSlices {
     type View = ResourceSlice;
 
     const POLICY: Policy = Policy { generation_follows: &["spec"], ..super::POLICY };

@@ -59,7 +59,7 @@ impl Kind for Ingresses {
         cells![
             table::name(&ingress.metadata),
             table::or_none(ingress.spec.ingress_class_name.text()),
-            table::or(&shown_hosts(ingress.spec.rules.items()), "*"),
+            table::or(&hosts_cell(ingress.spec.rules.items()), "*"),
             load_balancer::addresses(points).join(","),
             if ingress.spec.tls.items().is_empty() { "80" } else { "80, 443" },
             table::age(&ingress.metadata, now),
@@ -72,7 +72,7 @@ fn points(status: &IngressStatus) -> &[IngressLoadBalancerIngress] {
 }
 
 /// Rules without a host count among the "more", but only if any rule follows the third host.
-fn shown_hosts(rules: &[IngressRule]) -> String {
+fn hosts_cell(rules: &[IngressRule]) -> String {
     let hosts = rules.iter().enumerate().filter_map(|(index, rule)| Some((index, rule.host.clone()?)));
     let has_more = hosts.clone().nth(2).is_some_and(|(index, _)| index + 1 < rules.len());
     table::first_few(hosts.map(|(_, host)| host), if has_more { rules.len() } else { 0 })

@@ -188,7 +188,7 @@ fn of_status(status: &mut Value) {
         (None, Some(first)) if first != "" => put(status, "podIP", first),
         _ => {}
     }
-    for list in super::gated::CONTAINER_STATUS_LISTS {
+    for list in super::feature_gates::CONTAINER_STATUS_LISTS {
         for container in each(status, list) {
             round_amounts(container, &["allocatedResources", "resources.limits", "resources.requests"]);
         }

@@ -8,14 +8,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::profiles::{CONTAINER_APP_ARMOR, Profile};
-use super::{containers, defaults, gated, resources};
+use super::{containers, defaults, feature_gates, resources};
 use crate::kinds::Subresource;
 use crate::unstructured::{copy, each, get, get_mut, keep_equal_amounts, put, set, set_if_zero, text, timestamp, walk};
 
 pub fn create(pod: &mut Value, now: Timestamp) {
     let [labels, annotations] = ["labels", "annotations"].map(|field| pod["metadata"][field].clone());
     let Some(spec) = get_mut(pod, "spec") else { return };
-    gated::drop_from_spec(spec);
+    feature_gates::drop_from_spec(spec);
     defaults::mirror_service_account(spec);
     add_label_keys_to_selectors(spec, &labels);
     copy_app_armor_annotations(spec, &annotations);
@@ -54,7 +54,7 @@ pub fn update(pod: &mut Value, old: &Value, subresource: Option<Subresource>) {
         }
         _ => {}
     }
-    walk(pod, "spec", &mut gated::drop_from_spec);
+    walk(pod, "spec", &mut feature_gates::drop_from_spec);
     keep_equal_amounts(pod, "spec", old);
 }
 
@@ -91,7 +91,7 @@ fn update_status(pod: &mut Value, old: &Value) {
             set_if_zero(condition, "observedGeneration", generation.clone());
         }
     }
-    walk(pod, "status", &mut gated::drop_from_status);
+    walk(pod, "status", &mut feature_gates::drop_from_status);
 }
 
 /// `matchLabelKeys` and `mismatchLabelKeys` take the values that the pod's labels have at its creation.

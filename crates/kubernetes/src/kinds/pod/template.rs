@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::PodSpec;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::{check, defaults, gated, warnings};
+use super::{check, defaults, feature_gates, warnings};
 use crate::kinds::Column;
 use crate::kinds::optional::OptionalText;
 use crate::schema::field::{Path, Report};
@@ -28,7 +28,7 @@ impl Template {
     }
 
     pub fn prepare(object: &mut Value, path: &str) {
-        walk(object, path, &mut |template| walk(template, "spec", &mut gated::drop_from_spec));
+        walk(object, path, &mut |template| walk(template, "spec", &mut feature_gates::drop_from_spec));
     }
 
     pub fn check(&self, path: &Path, report: &mut Report) {

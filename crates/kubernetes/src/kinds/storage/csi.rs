@@ -104,9 +104,9 @@ fn check_tokens(tokens: &[TokenRequest], report: &mut Report) {
     }
 }
 
-pub struct Nodes;
+pub struct CsiNodes;
 
-impl Kind for Nodes {
+impl Kind for CsiNodes {
     type View = CSINode;
 
     const POLICY: Policy = POLICY;

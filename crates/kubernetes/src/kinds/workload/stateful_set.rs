@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::{Value, json};
 
 use super::{ReplicaCounts, TEMPLATE, counts, status_write};
-use crate::kinds::claim::{self, Claims};
+use crate::kinds::claim::{self, VolumeClaims};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::pod::template::{self, Template};
 use crate::kinds::view::Object;
@@ -67,7 +67,7 @@ impl Kind for StatefulSets {
         for template in each(object, CLAIMS) {
             put(template, "apiVersion", "v1");
             put(template, "kind", "PersistentVolumeClaim");
-            Claims::set_defaults(template);
+            VolumeClaims::set_defaults(template);
         }
     }
 

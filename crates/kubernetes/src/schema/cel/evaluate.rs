@@ -213,7 +213,10 @@ fn distinct_entries<'a>(entries: impl Iterator<Item = Result<Pair<'a>>>, meter: 
         let (key, value) = entry?;
         meter.charge_bytes(key.bytes())?;
         if map.insert(Key::of(&key)?, value).is_some() {
-            return Err(Error::failed(format_args!("insert failed: key {} already exists", library::shown(&key))));
+            return Err(Error::failed(format_args!(
+                "insert failed: key {} already exists",
+                library::describe_key(&key)
+            )));
         }
     }
     Ok(Value::Map(Map::Built(map.into())))

@@ -15,7 +15,7 @@ mod time;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-pub use self::conversions::shown;
+pub use self::conversions::describe_key;
 pub use self::operators::{index, member};
 use self::signature::Signature;
 pub use self::time::parse as parse_time;

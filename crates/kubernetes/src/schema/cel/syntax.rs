@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::value::{Text, Value};
 use super::{CompileError, library};
-use crate::schema::pattern::Allowance;
+use crate::schema::pattern::PatternBudget;
 
 const MAX_SOURCE_BYTES: usize = 100_000;
 const MAX_NESTING: u16 = 64;
@@ -119,7 +119,7 @@ pub fn parse(source: &str) -> Result<(Expr, usize), CompileError> {
             };
             describe(source, &Vec::from_iter(faults.errors.into_iter().map(|fault| (offset(fault.pos), fault.msg))))
         })?;
-        let patterns = Allowance::new(MAX_PATTERN_BYTES);
+        let patterns = PatternBudget::new(MAX_PATTERN_BYTES);
         let root = Lowering { places: &places, patterns: &patterns, depth: 0 }.expr(tree);
         Ok((root.map_err(|fault| describe(source, &[fault]))?, MAX_PATTERN_BYTES - patterns.left()))
     };
@@ -144,7 +144,7 @@ pub fn describe(source: &str, faults: &[Fault]) -> CompileError {
 #[derive(Clone, Copy)]
 struct Lowering<'a> {
     places: &'a SourceInfo,
-    patterns: &'a Allowance,
+    patterns: &'a PatternBudget,
     depth: usize,
 }
 
@@ -218,7 +218,7 @@ fn literal(value: LiteralValue) -> Literal {
 
 fn call_or_macro(
     at: usize,
-    patterns: &Allowance,
+    patterns: &PatternBudget,
     mut name: String,
     mut is_method: bool,
     mut arguments: Vec<Expr>,

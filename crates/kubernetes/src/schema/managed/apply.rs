@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::changes::Changes;
-use super::entries::{self, Entry, MANAGED_FIELDS, ManagedFields, Operation, Owner};
+use super::entries::{self, Entry, EntryId, MANAGED_FIELDS, ManagedFields, Operation};
 use super::last_applied::{self, KUBECTL};
 use super::set::FieldSet;
 use super::versions::translate;
@@ -20,9 +20,9 @@ const BEFORE_FIRST_APPLY: &str = "before-first-apply";
 pub fn apply(schema: &Schema, live: Option<&Value>, config: Value, manager: &Manager, force: bool) -> Result<Value> {
     let ty = schema.root();
     check_config(ty, live, &config, manager.api_version)?;
-    let (mut ledger, old) = starting_point(schema, live, manager)?;
-    let owner = Owner::of(manager, Operation::Apply);
-    let previous = ledger.0.remove(&owner).unwrap_or_default();
+    let (mut managed, old) = starting_point(schema, live, manager)?;
+    let owner = EntryId::of(manager, Operation::Apply);
+    let previous = managed.0.remove(&owner).unwrap_or_default();
 
     let mut applied = parts::claimed(ty, &config);
     manager.scope.restrict(&mut applied);
@@ -33,7 +33,7 @@ pub fn apply(schema: &Schema, live: Option<&Value>, config: Value, manager: &Man
         let mut owned = applied.clone();
         // Whatever a write's scope is, the object keeps its identity.
         owned.add(FieldSet::of(&["metadata", "name"]));
-        ledger.0.values().for_each(|entry| owned.add(fields_of(entry)));
+        managed.0.values().for_each(|entry| owned.add(fields_of(entry)));
         prune::prune(ty, &mut new, fields_of(&previous), owned);
     }
 
@@ -41,11 +41,11 @@ pub fn apply(schema: &Schema, live: Option<&Value>, config: Value, manager: &Man
     let is_kubectl = manager.name == KUBECTL;
     if !force {
         let free = is_kubectl.then(|| last_applied::undisturbed_fields(ty, &old, manager.api_version)).flatten();
-        conflict::refuse_owned(&ledger, &changes.set.clone().without(&free.unwrap_or_default()), manager.api_version)?;
+        conflict::refuse_owned(&managed, &changes.set.clone().without(&free.unwrap_or_default()), manager.api_version)?;
     }
-    ledger.release(&changes, manager.api_version);
+    managed.release(&changes, manager.api_version);
 
-    let entry = ledger.entry(manager, Operation::Apply);
+    let entry = managed.entry(manager, Operation::Apply);
     (entry.fields, entry.time) = (scope::without_identity(applied), previous.time);
     if new != old {
         entry.touch(manager.now);
@@ -53,22 +53,22 @@ pub fn apply(schema: &Schema, live: Option<&Value>, config: Value, manager: &Man
     if is_kubectl {
         last_applied::refresh(&mut new, config);
     }
-    ledger.write_to(&mut new);
+    managed.write_to(&mut new);
     Ok(new)
 }
 
 /// The live object's entries, and the object without them.
 fn starting_point(schema: &Schema, live: Option<&Value>, manager: &Manager) -> Result<(ManagedFields, Value)> {
     let Some(live) = live else { return Ok((ManagedFields::default(), blank(schema))) };
-    let mut ledger = ManagedFields::of(live)
+    let mut managed = ManagedFields::of(live)
         .map_err(|why| Status::new(500, "", format_args!("failed to decode managed fields: {why}")))?;
     let mut old = live.clone();
     entries::take_entries(&mut old);
-    if ledger.is_empty() {
-        record(schema, &mut ledger, &blank(schema), &old, &Manager { name: BEFORE_FIRST_APPLY, ..*manager });
+    if managed.is_empty() {
+        record(schema, &mut managed, &blank(schema), &old, &Manager { name: BEFORE_FIRST_APPLY, ..*manager });
     }
-    ledger.fit(schema, manager.api_version);
-    Ok((ledger, old))
+    managed.fit(schema, manager.api_version);
+    Ok((managed, old))
 }
 
 fn check_config(ty: &Type, live: Option<&Value>, config: &Value, api_version: &str) -> Result<()> {

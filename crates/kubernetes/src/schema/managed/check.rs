@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::parts::item_step;
 use super::set::Step;
-use crate::schema::patch::go::{self, Shown};
+use crate::schema::patch::go::{self, GoValue};
 use crate::schema::types::{List, ListKind, Scalar, Shape, Type};
 
 /// Each fault repeats its whole path, so a report of all could be far larger than the request.
@@ -46,7 +46,7 @@ impl Check {
     }
 
     fn value(&mut self, ty: &Type, value: &Value) {
-        let expected = |what: &str| format!("expected {what}, got &{{{}}}", Shown(value));
+        let expected = |what: &str| format!("expected {what}, got &{{{}}}", GoValue(value));
         match (ty.shape(), value) {
             (Shape::Untyped, _) | (_, Value::Null) => {}
             (Shape::Struct(_) | Shape::Map(_), Value::Object(fields)) => self.fields(ty, fields),

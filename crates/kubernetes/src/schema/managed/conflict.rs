@@ -11,8 +11,8 @@ use crate::status::{Result, Status};
 const MOST_BYTES_LISTED: usize = 1 << 20;
 
 /// Returns a conflict if any manager owns one of `fields`, which are named as in `api_version`.
-pub fn refuse_owned(ledger: &ManagedFields, fields: &FieldSet, api_version: &str) -> Result<()> {
-    let conflicts: Vec<_> = (ledger.0.iter())
+pub fn refuse_owned(managed: &ManagedFields, fields: &FieldSet, api_version: &str) -> Result<()> {
+    let conflicts: Vec<_> = (managed.0.iter())
         .map(|(owner, entry)| (owner, entry.fields.intersection(&translate(fields, api_version, &entry.api_version))))
         .filter(|(_, owned)| !owned.is_empty())
         .collect();

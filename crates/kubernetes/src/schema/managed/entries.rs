@@ -27,7 +27,7 @@ pub enum Operation {
 
 /// The identity of a `managedFields` entry.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Owner {
+pub struct EntryId {
     name: String,
     operation: Operation,
     /// An updater is a separate owner in each API version. An applier is the same owner in all, so it has none here.
@@ -42,7 +42,7 @@ enum Target {
     Object,
 }
 
-impl Owner {
+impl EntryId {
     fn new(name: &str, operation: Operation, api_version: &str, subresource: &str) -> Self {
         let api_version = (operation == Operation::Update).then(|| api_version.to_owned());
         let target = if subresource.is_empty() { Target::Object } else { Target::Subresource(subresource.to_owned()) };
@@ -65,7 +65,7 @@ impl Owner {
 }
 
 /// The form that conflicts use.
-impl Display for Owner {
+impl Display for EntryId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}", self.name)?;
         if let Target::Subresource(name) = &self.target {
@@ -102,7 +102,7 @@ pub enum InvalidEntry {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct ManagedFields(pub BTreeMap<Owner, Entry>);
+pub struct ManagedFields(pub BTreeMap<EntryId, Entry>);
 
 pub fn take_entries(object: &mut Value) -> Option<Value> {
     object.get_mut("metadata")?.as_object_mut()?.remove(MANAGED_FIELDS)
@@ -152,7 +152,7 @@ impl ManagedFields {
 
     /// The manager's entry, which is empty if it had none.
     pub fn entry(&mut self, manager: &Manager, operation: Operation) -> &mut Entry {
-        let entry = self.0.entry(Owner::of(manager, operation)).or_default();
+        let entry = self.0.entry(EntryId::of(manager, operation)).or_default();
         manager.api_version.clone_into(&mut entry.api_version);
         entry
     }
@@ -203,7 +203,7 @@ impl ManagedFields {
             if *oldest == owner {
                 continue;
             }
-            let folded = Owner::new(FOLDED_UPDATES, Operation::Update, &version, "");
+            let folded = EntryId::new(FOLDED_UPDATES, Operation::Update, &version, "");
             let partner = if self.0.contains_key(&folded) && owner != folded { &folded } else { &*oldest };
             let mut fields = FieldSet::default();
             [partner, &owner]
@@ -216,7 +216,7 @@ impl ManagedFields {
     }
 }
 
-fn decode_entry(entry: &Value) -> Result<(Owner, Entry), InvalidEntry> {
+fn decode_entry(entry: &Value) -> Result<(EntryId, Entry), InvalidEntry> {
     let text = |name: &str| entry[name].as_str().unwrap_or_default();
     let operation = match text("operation") {
         "Apply" => Operation::Apply,
@@ -229,11 +229,11 @@ fn decode_entry(entry: &Value) -> Result<(Owner, Entry), InvalidEntry> {
     }
     let fields = FieldSet::from_fields_v1(&entry["fieldsV1"])?;
     let time = entry["time"].as_str().map(str::to_owned);
-    let owner = Owner::new(text("manager"), operation, api_version, text("subresource"));
+    let owner = EntryId::new(text("manager"), operation, api_version, text("subresource"));
     Ok((owner, Entry { api_version: api_version.to_owned(), fields, time }))
 }
 
-fn encode_entry(owner: Owner, entry: Entry) -> Value {
+fn encode_entry(owner: EntryId, entry: Entry) -> Value {
     let operation = match owner.operation {
         Operation::Apply => "Apply",
         Operation::Update => "Update",

@@ -21,12 +21,13 @@ pub fn to_scale(parent: &Value, replicas_path: &[&str]) -> Option<Value> {
 
 /// Makes the owners of the written `Scale`'s replicas the owners of the parent's field at `replicas_path`.
 pub fn from_scale(parent: &mut Value, scale: &Value, replicas_path: &[&str]) {
-    let (Ok(mut ledger), Ok(ManagedFields(mut scalers))) = (ManagedFields::of(parent), ManagedFields::of(scale)) else {
+    let (Ok(mut managed), Ok(ManagedFields(mut scalers))) = (ManagedFields::of(parent), ManagedFields::of(scale))
+    else {
         return;
     };
     let replicas = FieldSet::of(replicas_path);
     scalers.retain(|_, entry| entry.fields.contains(SCALE_REPLICAS));
-    for (owner, entry) in ledger.0.iter_mut().filter(|(_, entry)| entry.fields.contains(replicas_path)) {
+    for (owner, entry) in managed.0.iter_mut().filter(|(_, entry)| entry.fields.contains(replicas_path)) {
         if scalers.remove(owner).is_none() {
             entry.fields.subtract(&replicas);
         }
@@ -34,10 +35,10 @@ pub fn from_scale(parent: &mut Value, scale: &Value, replicas_path: &[&str]) {
     let api_version = parent["apiVersion"].as_str().unwrap_or_default();
     // As in kube-apiserver, an entry made here carries no time, and stands apart from its updater's other fields.
     for owner in scalers.into_keys() {
-        let entry = ledger.0.entry(owner).or_default();
+        let entry = managed.0.entry(owner).or_default();
         api_version.clone_into(&mut entry.api_version);
         entry.fields.add(replicas.clone());
     }
     entries::take_entries(parent);
-    ledger.write_to(parent);
+    managed.write_to(parent);
 }

@@ -54,7 +54,7 @@ impl Step {
 
     /// Orders steps by what they mean rather than by their spelling, so that port 80 comes before port 443.
     fn reading_order(&self) -> Vec<(Option<i64>, String)> {
-        let rank = |value: &Value| (value.as_i64(), go::Shown(value).to_string());
+        let rank = |value: &Value| (value.as_i64(), go::GoValue(value).to_string());
         match (self.field_name(), self.payload()) {
             (Some(name), _) => vec![(None, name.to_owned())],
             (None, Value::Object(keys)) => keys.iter().flat_map(|(name, v)| [(None, name.clone()), rank(v)]).collect(),

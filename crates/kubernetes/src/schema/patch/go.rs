@@ -5,19 +5,19 @@ use std::fmt::{self, Display};
 use serde_json::Value;
 
 /// Formats a value as Go's `%v` does: `map[a:[1 x] b:<nil>]`.
-pub struct Shown<'a>(pub &'a Value);
+pub struct GoValue<'a>(pub &'a Value);
 
 /// [`GoValue`], for a list.
-pub struct ShownList<'a>(pub &'a [Value]);
+pub struct GoList<'a>(pub &'a [Value]);
 
-impl Display for Shown<'_> {
+impl Display for GoValue<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Value::Null => f.write_str("<nil>"),
             Value::String(text) => f.write_str(text),
-            Value::Array(items) => ShownList(items).fmt(f),
+            Value::Array(items) => GoList(items).fmt(f),
             Value::Object(map) => {
-                let pairs: Vec<_> = map.iter().map(|(name, value)| format!("{name}:{}", Shown(value))).collect();
+                let pairs: Vec<_> = map.iter().map(|(name, value)| format!("{name}:{}", GoValue(value))).collect();
                 write!(f, "map[{}]", pairs.join(" "))
             }
             other => other.fmt(f),
@@ -25,9 +25,9 @@ impl Display for Shown<'_> {
     }
 }
 
-impl Display for ShownList<'_> {
+impl Display for GoList<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let items: Vec<_> = self.0.iter().map(|item| Shown(item).to_string()).collect();
+        let items: Vec<_> = self.0.iter().map(|item| GoValue(item).to_string()).collect();
         write!(f, "[{}]", items.join(" "))
     }
 }

@@ -5,7 +5,7 @@ use std::mem::take;
 
 use serde_json::{Map, Value};
 
-use super::go::{self, Shown, ShownList};
+use super::go::{self, GoList, GoValue};
 use super::order::{Positions, arrange};
 use super::{drop_null_fields, rejected};
 use crate::schema::types::Type;
@@ -25,11 +25,11 @@ pub enum Failure {
     Malformed(&'static str),
     #[error("lists of lists are not supported")]
     ListOfLists,
-    #[error("unknown patch type: {} in map: {}", Shown(&.0[PATCH]), Shown(.0))]
+    #[error("unknown patch type: {} in map: {}", GoValue(&.0[PATCH]), GoValue(.0))]
     UnknownDirective(Value),
     #[error("merging lists cannot yet be specified in the patch")]
     MergeDirective,
-    #[error("map: {} does not contain declared merge key: {}", Shown(.0), .1)]
+    #[error("map: {} does not contain declared merge key: {}", GoValue(.0), .1)]
     NoKey(Value, String),
     #[error("cannot merge lists without merge key for struct")]
     Unkeyed,
@@ -39,7 +39,7 @@ pub enum Failure {
     MixedList(String),
     #[error("no elements in any of the given lists")]
     NothingToOrder,
-    #[error("The order in patch list:\n{}\n doesn't match {SET_ORDER} list:\n{}\n", ShownList(.0), ShownList(.1))]
+    #[error("The order in patch list:\n{}\n doesn't match {SET_ORDER} list:\n{}\n", GoList(.0), GoList(.1))]
     OrderMismatch(Vec<Value>, Vec<Value>),
 }
 
@@ -162,7 +162,7 @@ fn holds_maps(live: &[Value], patch: &[Value]) -> Result<bool> {
         return Err(Failure::ListOfLists);
     }
     if live.iter().chain(patch).any(|item| go::type_name(item) != go::type_name(first)) {
-        return Err(Failure::MixedList(format!("[{} {}]", ShownList(live), ShownList(patch))));
+        return Err(Failure::MixedList(format!("[{} {}]", GoList(live), GoList(patch))));
     }
     Ok(first.is_object())
 }

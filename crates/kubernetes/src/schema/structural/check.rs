@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Additional, Node, keywords, shape};
 use crate::schema::field::{Fault, Path, Report};
-use crate::schema::pattern::Allowance;
+use crate::schema::pattern::PatternBudget;
 
 /// For all the regular expressions of a schema and its rules.
 const MAX_PATTERN_BYTES: usize = 64 << 20;
@@ -29,7 +29,7 @@ impl Node {
             }
             return;
         }
-        let (before, patterns) = (report.errors.len(), Allowance::new(MAX_PATTERN_BYTES));
+        let (before, patterns) = (report.errors.len(), PatternBudget::new(MAX_PATTERN_BYTES));
         self.compile_patterns(&patterns);
         shape::check_root(self, path, report);
         if report.errors.len() == before {
@@ -41,11 +41,11 @@ impl Node {
         }
     }
 
-    fn compile_patterns(&self, allowance: &Allowance) {
+    fn compile_patterns(&self, budget: &PatternBudget) {
         if !self.pattern.is_empty() {
-            self.regex.get_or_init(|| allowance.compile(&self.pattern));
+            self.regex.get_or_init(|| budget.compile(&self.pattern));
         }
-        self.within().for_each(|node| node.compile_patterns(allowance));
+        self.within().for_each(|node| node.compile_patterns(budget));
     }
 
     /// Why the schema cannot even be read as a structural one.

@@ -41,7 +41,7 @@ pub fn keys(items: &[KeyToPath], source: &Path, report: &mut Report) {
 }
 
 /// Validates downward API files. Kubernetes reports their errors under the source, with no index.
-pub fn pod_facts(files: &[DownwardAPIVolumeFile], source: &Path, report: &mut Report) {
+pub fn downward_api_files(files: &[DownwardAPIVolumeFile], source: &Path, report: &mut Report) {
     for file in files {
         report.check_required(&source.child("path"), &file.path, file_path);
         match (&file.field_ref, &file.resource_field_ref) {
@@ -75,7 +75,7 @@ pub fn projected(volume: &ProjectedVolumeSource, volume_path: &Path, report: &mu
             files.extend(items.iter().map(|item| (&item.path, name)));
         }
         if let Some(facts) = &source.downward_api {
-            pod_facts(facts.items.items(), &path.child("downwardAPI"), report);
+            downward_api_files(facts.items.items(), &path.child("downwardAPI"), report);
             files.extend(facts.items.items().iter().map(|item| (&item.path, &item.path)));
         }
         if let Some(source) = &source.service_account_token {

@@ -84,7 +84,7 @@ fn one_source(volume: &Volume, volume_path: &Path, report: &mut Report) {
         }
         ("downwardAPI", Volume { downward_api: Some(source), .. }) => {
             files::mode(source.default_mode, &path.child("defaultMode"), report);
-            files::pod_facts(source.items.items(), &path, report);
+            files::downward_api_files(source.items.items(), &path, report);
         }
         ("persistentVolumeClaim", Volume { persistent_volume_claim: Some(source), .. }) => {
             report.require(&path.child("claimName"), &source.claim_name);

@@ -70,21 +70,21 @@ fn keys<'a>(kind: &str, name: &str, items: &'a Option<Vec<KeyToPath>>) -> Source
     (format!("{kind} {name:?}"), items.items().iter().map(|item| item.path.as_str()).collect())
 }
 
-fn pod_facts(items: &Option<Vec<DownwardAPIVolumeFile>>) -> Source<'_> {
+fn downward_api_files(items: &Option<Vec<DownwardAPIVolumeFile>>) -> Source<'_> {
     ("DownwardAPI".to_owned(), items.items().iter().map(|item| item.path.as_str()).collect())
 }
 
 fn projection(source: &VolumeProjection) -> Option<Source<'_>> {
     (source.config_map.as_ref().map(|it| keys("ConfigMap", &it.name, &it.items)))
         .or_else(|| source.secret.as_ref().map(|it| keys("Secret", &it.name, &it.items)))
-        .or_else(|| source.downward_api.as_ref().map(|it| pod_facts(&it.items)))
+        .or_else(|| source.downward_api.as_ref().map(|it| downward_api_files(&it.items)))
         .or_else(|| source.service_account_token.as_ref().map(|it| ("ServiceAccountToken".to_owned(), vec![&*it.path])))
 }
 
 pub fn of_files(volume: &Volume, report: &mut Report) {
     let plain = (volume.config_map.as_ref().map(|it| keys("ConfigMap", &it.name, &it.items)))
         .or_else(|| volume.secret.as_ref().map(|it| keys("Secret", it.secret_name.text(), &it.items)))
-        .or_else(|| volume.downward_api.as_ref().map(|it| pod_facts(&it.items)));
+        .or_else(|| volume.downward_api.as_ref().map(|it| downward_api_files(&it.items)));
     if let Some((kind, paths)) = plain {
         nested(&volume.name, &kind, paths.into_iter().map(|path| File { path, source: None }), report);
     }

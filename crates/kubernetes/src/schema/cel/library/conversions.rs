@@ -71,7 +71,7 @@ pub(super) fn text(value: &Value) -> Result<String> {
 }
 
 /// Formats a map key for an error message.
-pub fn shown(value: &Value) -> String {
+pub fn describe_key(value: &Value) -> String {
     match value {
         Value::String(text) => format!("{:.256}", &**text),
         _ => text(value).unwrap_or_else(|_| value.type_name().to_owned()),

@@ -1,6 +1,6 @@
 //! Operators, sizes and optionals.
 
-use super::shown;
+use super::describe_key;
 use crate::schema::cel::budget::Meter;
 use crate::schema::cel::{Error, Result, Value};
 
@@ -112,7 +112,7 @@ pub fn index<'a>(holder: &Value<'a>, key: &Value<'a>, is_optional: bool, meter: 
     match (member(holder, key, meter)?, holder) {
         (found, _) if is_optional || matches!(holder, Value::Optional(_)) => Ok(Value::optional(found)),
         (Some(found), _) => Ok(found),
-        (None, Value::List(_)) => Err(Error::failed(format_args!("index out of bounds: {}", shown(key)))),
-        (None, _) => Err(Error::failed(format_args!("no such key: {}", shown(key)))),
+        (None, Value::List(_)) => Err(Error::failed(format_args!("index out of bounds: {}", describe_key(key)))),
+        (None, _) => Err(Error::failed(format_args!("no such key: {}", describe_key(key)))),
     }
 }

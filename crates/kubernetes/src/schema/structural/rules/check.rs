@@ -2,7 +2,7 @@
 
 use super::{Programs, Rule};
 use crate::schema::field::{Path, Report};
-use crate::schema::pattern::Allowance;
+use crate::schema::pattern::PatternBudget;
 use crate::schema::structural::Node;
 
 const REASONS: &[&str] = &["FieldValueDuplicate", "FieldValueForbidden", "FieldValueInvalid", "FieldValueRequired"];
@@ -13,7 +13,7 @@ impl Node {
         &self,
         path: &Path,
         unpaired: Option<&Path>,
-        patterns: &Allowance,
+        patterns: &PatternBudget,
         report: &mut Report,
     ) {
         if !self.has_rules || report.is_full() || (patterns.left() == 0 && !report.errors.is_empty()) {

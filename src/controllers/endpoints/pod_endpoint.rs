@@ -8,7 +8,7 @@ use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointHint
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
-use super::slices::{Port, family_of};
+use super::slices::{SlicePort, family_of};
 use crate::controllers::workload::View;
 use crate::controllers::workload::pod::Pod;
 use crate::kinds::optional::{OptionalList, OptionalText};
@@ -58,18 +58,18 @@ impl Network {
     }
 }
 
-pub struct Backend {
+pub struct PodEndpoint {
     pod: Pod,
     network: Arc<Network>,
 }
 
-impl Backend {
+impl PodEndpoint {
     pub fn new(pod: Pod) -> Self {
         Self { network: pod.object.memo(Network::read), pod }
     }
 
     /// Resolves the Service's ports for this pod. A port whose named target the pod does not have is left out.
-    pub fn ports(&self, service: &ServiceSpec) -> Vec<Port> {
+    pub fn ports(&self, service: &ServiceSpec) -> Vec<SlicePort> {
         let resolve = |port: &ServicePort| {
             let number = match &port.target_port {
                 Some(IntOrString::String(name)) => {
@@ -80,7 +80,7 @@ impl Backend {
                 None => port.port,
             };
             let (name, protocol) = (port.name.text().into(), port.protocol.text().into());
-            Some(Port { name, port: number, protocol, app_protocol: port.app_protocol.clone() })
+            Some(SlicePort { name, port: number, protocol, app_protocol: port.app_protocol.clone() })
         };
         service.ports.items().iter().filter_map(resolve).collect()
     }

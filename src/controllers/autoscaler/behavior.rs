@@ -10,7 +10,7 @@ use crate::controllers::workload::time::after;
 
 const DOWN_WINDOW_SECONDS: i64 = 300;
 /// The longest stabilization window or policy period that the API allows.
-const MEMORY_SECONDS: i64 = 3600;
+const HISTORY_SECONDS: i64 = 3600;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -37,12 +37,12 @@ struct Policy {
 }
 
 /// A condition's reason and message.
-pub type Why = (&'static str, &'static str);
+pub type ReasonAndMessage = (&'static str, &'static str);
 
 #[derive(Clone, Default)]
-pub struct Memory {
+pub struct ScalingHistory {
     /// Each replica count that the metrics recommended, and when they last did.
-    wishes: Vec<(i64, Timestamp)>,
+    recommendations: Vec<(i64, Timestamp)>,
     changes: Vec<(i64, Timestamp)>,
 }
 
@@ -50,16 +50,16 @@ fn within(notes: &[(i64, Timestamp)], seconds: i64, now: Timestamp) -> impl Iter
     notes.iter().filter(move |(_, time)| after(*time, seconds) > now).map(|(number, _)| *number)
 }
 
-impl Memory {
+impl ScalingHistory {
     pub fn scaled(&mut self, change: i64, now: Timestamp) {
-        self.changes.retain(|(_, time)| after(*time, MEMORY_SECONDS) > now);
+        self.changes.retain(|(_, time)| after(*time, HISTORY_SECONDS) > now);
         self.changes.push((change, now));
     }
 
     /// Moves from `size` only as far as every recommendation within the window allows.
     pub fn stabilize(&mut self, behavior: Option<&Behavior>, size: i64, wanted: i64, now: Timestamp) -> i64 {
-        if self.wishes.is_empty() {
-            self.wishes.push((size, now));
+        if self.recommendations.is_empty() {
+            self.recommendations.push((size, now));
         }
         let window = |rules: Option<&Rules>, default| {
             rules.and_then(|rules| rules.stabilization_window_seconds).unwrap_or(default)
@@ -68,10 +68,11 @@ impl Memory {
             window(behavior.map(|it| &it.scale_up), 0),
             window(behavior.map(|it| &it.scale_down), DOWN_WINDOW_SECONDS),
         );
-        let least = within(&self.wishes, up, now).fold(wanted, i64::min);
-        let most = within(&self.wishes, down, now).fold(wanted, i64::max);
-        self.wishes.retain(|(wish, time)| *wish != wanted && after(*time, MEMORY_SECONDS) > now);
-        self.wishes.push((wanted, now));
+        let least = within(&self.recommendations, up, now).fold(wanted, i64::min);
+        let most = within(&self.recommendations, down, now).fold(wanted, i64::max);
+        self.recommendations
+            .retain(|(recommendation, time)| *recommendation != wanted && after(*time, HISTORY_SECONDS) > now);
+        self.recommendations.push((wanted, now));
         size.clamp(least, most)
     }
 
@@ -83,7 +84,7 @@ impl Memory {
         wanted: i64,
         bounds: RangeInclusive<i64>,
         now: Timestamp,
-    ) -> (i64, Option<Why>) {
+    ) -> (i64, Option<ReasonAndMessage>) {
         let (highest, lowest) = match behavior {
             Some(behavior) => (
                 size + self.reach(&behavior.scale_up, 1, size, now),
@@ -122,7 +123,7 @@ impl Memory {
     }
 }
 
-pub fn describe_stabilization(wanted: i64, steady: i64) -> Why {
+pub fn describe_stabilization(wanted: i64, steady: i64) -> ReasonAndMessage {
     match steady.cmp(&wanted) {
         Ordering::Equal => ("ReadyForNewScale", "recommended size matches current size"),
         Ordering::Greater => (
@@ -144,18 +145,18 @@ mod tests {
     use crate::controllers::workload::time::second;
 
     /// The sizes that follow from a wish every minute.
-    fn sizes(behavior: Value, mut size: i64, wishes: &[i64]) -> Vec<i64> {
-        let (behavior, mut memory): (Option<Behavior>, _) =
-            (serde_json::from_value(behavior).unwrap(), Memory::default());
+    fn sizes(behavior: Value, mut size: i64, recommendations: &[i64]) -> Vec<i64> {
+        let (behavior, mut history): (Option<Behavior>, _) =
+            (serde_json::from_value(behavior).unwrap(), ScalingHistory::default());
         let step = |(wanted, minute): (&i64, i64)| {
             let now = second(minute * 60);
-            let steady = memory.stabilize(behavior.as_ref(), size, *wanted, now);
-            let next = memory.limit(behavior.as_ref(), size, steady, 1..=20, now).0;
-            memory.scaled(next - size, now);
+            let steady = history.stabilize(behavior.as_ref(), size, *wanted, now);
+            let next = history.limit(behavior.as_ref(), size, steady, 1..=20, now).0;
+            history.scaled(next - size, now);
             size = next;
             size
         };
-        wishes.iter().zip(0..).map(step).collect()
+        recommendations.iter().zip(0..).map(step).collect()
     }
 
     #[test]

@@ -6,22 +6,22 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
-use self::verdict::Verdict;
+use self::verdict::JobOutcome;
 use super::indexes::Indexes;
-use super::run::{FailureAction, Run};
+use super::run::{FailureAction, JobPod};
 use super::spec::{FAILING, SUCCEEDING, Spec, Status, Uncounted};
 use crate::controllers::workload::condition::Condition;
-use crate::controllers::workload::{MOST_WRITES, count};
+use crate::controllers::workload::{MAX_WRITES, count};
 
-pub struct Ledger<'a> {
+pub struct StatusUpdate<'a> {
     pub status: Status,
     /// The pods that may lose their finalizers once the status is saved.
-    pub settled: Vec<&'a Run>,
+    pub settled: Vec<&'a JobPod>,
     pub completed: Indexes,
     pub failed: Indexes,
     /// With `backoffLimitPerIndex`, the last pod of each index that is to be retried. That pod stays uncounted, and so
     /// stays in the store, until its replacement has taken over its failure count.
-    pub last_tries: HashMap<i32, &'a Run>,
+    pub last_tries: HashMap<i32, &'a JobPod>,
     /// More pods have ended than one status can list.
     pub is_behind: bool,
 }
@@ -30,10 +30,10 @@ fn condition(kind: &str, holds: bool, reason: &str, message: &str, now: Timestam
     Condition { last_probe_time: Some(now), ..Condition::new(kind, holds, reason, message, now) }
 }
 
-impl<'a> Ledger<'a> {
-    pub fn new(spec: &Spec, old: &Status, runs: &'a [Run], is_deleting: bool, now: Timestamp) -> Self {
+impl<'a> StatusUpdate<'a> {
+    pub fn new(spec: &Spec, old: &Status, runs: &'a [JobPod], is_deleting: bool, now: Timestamp) -> Self {
         let indexes = |text| Indexes::parse(text, spec.completions.unwrap_or(0));
-        let mut ledger = Self {
+        let mut status_update = Self {
             status: old.clone(),
             settled: Vec::new(),
             completed: indexes(&old.completed_indexes),
@@ -41,24 +41,24 @@ impl<'a> Ledger<'a> {
             last_tries: HashMap::new(),
             is_behind: false,
         };
-        ledger.count_released(runs);
-        ledger.note_indexes(spec, runs);
+        status_update.count_released(runs);
+        status_update.note_indexes(spec, runs);
         if old.verdict().is_none() {
-            ledger.note_start(spec, now);
+            status_update.note_start(spec, now);
             if !is_deleting {
-                ledger.find_last_tries(spec, runs);
+                status_update.find_last_tries(spec, runs);
             }
         }
-        ledger.list_ended(spec, runs, is_deleting);
-        let status = &mut ledger.status;
+        status_update.list_ended(spec, runs, is_deleting);
+        let status = &mut status_update.status;
         let active = || runs.iter().filter(|run| run.pod.is_active());
         (status.active, status.ready) = (count(active()), count(active().filter(|run| run.pod.is_ready())));
         status.terminating = count(runs.iter().filter(|run| run.is_terminating()));
         if old.verdict().is_none()
-            && let Some(Verdict { is_success, reason, message }) = verdict::reach(spec, &ledger, runs, now)
+            && let Some(JobOutcome { is_success, reason, message }) = verdict::reach(spec, &status_update, runs, now)
         {
-            ledger.status.start_time.get_or_insert(now);
-            ledger.status.conditions.set(condition(
+            status_update.status.start_time.get_or_insert(now);
+            status_update.status.conditions.set(condition(
                 if is_success { SUCCEEDING } else { FAILING },
                 true,
                 reason,
@@ -67,9 +67,9 @@ impl<'a> Ledger<'a> {
             ));
         }
         if runs.iter().all(|run| !run.is_tracked()) {
-            ledger.finish(now);
+            status_update.finish(now);
         }
-        ledger
+        status_update
     }
 
     pub fn successes(&self) -> i64 {
@@ -80,7 +80,7 @@ impl<'a> Ledger<'a> {
         self.status.failed + count(&self.status.uncounted_terminated_pods.failed)
     }
 
-    fn count_released(&mut self, runs: &[Run]) {
+    fn count_released(&mut self, runs: &[JobPod]) {
         let tracked: HashSet<_> = runs.iter().filter(|run| run.is_tracked()).map(|run| run.pod.object.uid()).collect();
         let Status { succeeded, failed, uncounted_terminated_pods: listed, .. } = &mut self.status;
         for (counter, uids) in [(succeeded, &mut listed.succeeded), (failed, &mut listed.failed)] {
@@ -88,7 +88,7 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    fn note_indexes(&mut self, spec: &Spec, runs: &[Run]) {
+    fn note_indexes(&mut self, spec: &Spec, runs: &[JobPod]) {
         let tracked = || runs.iter().filter(|run| run.is_tracked()).filter_map(|run| Some((run.index_in(spec)?, run)));
         for (index, _) in tracked().filter(|(index, run)| run.has_succeeded() && !self.failed.contains(*index)) {
             self.completed.add(index..=index);
@@ -113,8 +113,8 @@ impl<'a> Ledger<'a> {
     fn note_start(&mut self, spec: &Spec, now: Timestamp) {
         let status = &mut self.status;
         if spec.suspend {
-            status.conditions.set_if_news(condition("Suspended", true, "JobSuspended", "Job suspended", now));
-        } else if status.conditions.holding("Suspended").is_some() {
+            status.conditions.set_if_changed(condition("Suspended", true, "JobSuspended", "Job suspended", now));
+        } else if status.conditions.if_true("Suspended").is_some() {
             status.conditions.set(condition("Suspended", false, "JobResumed", "Job resumed", now));
             status.start_time = Some(now);
         } else {
@@ -122,8 +122,8 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    fn find_last_tries(&mut self, spec: &Spec, runs: &'a [Run]) {
-        let order = |run: &Run| (run.failures + run.ignored_failures, !run.has_failed(spec), run.ended);
+    fn find_last_tries(&mut self, spec: &Spec, runs: &'a [JobPod]) {
+        let order = |run: &JobPod| (run.failures + run.ignored_failures, !run.has_failed(spec), run.ended);
         for run in runs.iter().filter(|run| spec.backoff_limit_per_index.is_some() && run.is_tracked()) {
             if let Some(index) = run.index_in(spec) {
                 let last = self.last_tries.entry(index).or_insert(run);
@@ -134,11 +134,11 @@ impl<'a> Ledger<'a> {
         self.last_tries.retain(|index, run| run.has_failed(spec) && is_open(*index));
     }
 
-    fn list_ended(&mut self, spec: &Spec, runs: &'a [Run], is_deleting: bool) {
+    fn list_ended(&mut self, spec: &Spec, runs: &'a [JobPod], is_deleting: bool) {
         let verdict = self.status.verdict().map(|verdict| verdict.kind == FAILING);
         let Uncounted { succeeded, failed } = &mut self.status.uncounted_terminated_pods;
         let listed: HashSet<_> = succeeded.iter().chain(failed.iter()).cloned().collect();
-        let is_last_try = |run: &Run| {
+        let is_last_try = |run: &JobPod| {
             run.index.and_then(|index| self.last_tries.get(&index)).is_some_and(|last| std::ptr::eq(*last, run))
         };
         for run in runs.iter().filter(|run| run.is_tracked() && !is_last_try(run)) {
@@ -156,7 +156,7 @@ impl<'a> Ledger<'a> {
                 continue;
             };
             match list {
-                Some(list) if list.len() >= MOST_WRITES => self.is_behind = true,
+                Some(list) if list.len() >= MAX_WRITES => self.is_behind = true,
                 list => {
                     list.into_iter().for_each(|list| list.push(uid.to_owned()));
                     self.settled.push(run);
