@@ -15,8 +15,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
-pub use self::members::OwnerKind;
+use self::members::SpecSelector;
 pub use self::work::{Action, MAX_WRITES, SyncContext};
 use super::{Controller, Next};
 use crate::cluster::{Cluster, Controllers};
@@ -28,6 +29,61 @@ pub const NODES: &str = "nodes";
 pub const CLAIMS: &str = "persistentvolumeclaims";
 
 pub type Wake<'a> = &'a mut dyn FnMut(Key);
+
+/// A kind whose objects are the controllers of other objects.
+#[derive(Clone, Copy)]
+pub struct OwnerKind {
+    /// Its name in the store.
+    pub resource: &'static str,
+    pub api_version: &'static str,
+    pub name: &'static str,
+}
+
+impl OwnerKind {
+    pub fn reference(self, owner: &Object) -> Value {
+        json!({
+            "apiVersion": self.api_version, "kind": self.name, "name": owner.name(), "uid": owner.uid(),
+            "controller": true, "blockOwnerDeletion": true,
+        })
+    }
+
+    /// The key of the object of this kind that controls `member`.
+    pub fn controller_of(self, member: &Object) -> Option<Key> {
+        let owner = member.meta().controller().filter(|owner| owner.kind == self.name)?;
+        (owner.api_version == self.api_version).then(|| Key::new(self.resource, member.namespace(), &owner.name))
+    }
+
+    /// Wakes the current and the previous controller of the event's object.
+    pub fn wake_controller(self, event: &Event, wake: Wake) {
+        let [old, new] = [&event.old, &event.new].map(|member| self.controller_of(member.as_ref()?));
+        old.filter(|old| Some(old) != new.as_ref()).into_iter().chain(new).for_each(wake);
+    }
+
+    /// As [`Self::wake_controller`], and also those that could adopt a new orphan.
+    pub fn wake_claimants(self, cluster: &Cluster, event: &Event, wake: Wake) {
+        self.wake_controller(event, wake);
+        let Some(new) = event.new.as_ref().filter(|new| new.meta().controller().is_none()) else { return };
+        let was_offered =
+            |old: &Arc<Object>| old.meta().controller().is_none() && old.meta().labels == new.meta().labels;
+        if !event.old.as_ref().is_some_and(was_offered) {
+            self.wake_selectors(cluster, event, wake);
+        }
+    }
+
+    /// Wakes the objects of this kind whose selector matches the event's object, before or after the change.
+    pub fn wake_selectors(self, cluster: &Cluster, event: &Event, wake: Wake) {
+        for object in cluster.store.peek_all(self.resource, event.key.namespace()) {
+            let selection = SpecSelector::of(&object);
+            if event.old.iter().chain(&event.new).any(|changed| selection.matches(changed)) {
+                wake(object.key().clone());
+            }
+        }
+    }
+
+    pub fn wake_all(self, cluster: &Cluster, wake: Wake) {
+        cluster.store.peek_all(self.resource, "").iter().for_each(|object| wake(object.key().clone()));
+    }
+}
 
 pub trait Workload: Send + Sync + 'static {
     /// The source of its Events.

@@ -1,18 +1,17 @@
-//! Finds the objects that a controller owns, adopts and releases them, and maps their events to their owners.
+//! Finds the objects that a controller owns, and adopts and releases them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::pod::Pod;
-use super::{MAX_WRITES, PODS, SyncContext, Unread, View, Wake};
-use crate::cluster::Cluster;
+use super::{MAX_WRITES, PODS, SyncContext, Unread, View};
 use crate::schema::selector::Selector;
 use crate::status::{Result, Status};
-use crate::store::{Event, Key, Object};
+use crate::store::Object;
 use crate::unstructured;
 
 /// An object's `spec.selector`. With none, it selects nothing.
@@ -42,61 +41,6 @@ impl SpecSelector {
 
     pub fn matches(&self, object: &Object) -> bool {
         self.0.as_ref().is_some_and(|selector| selector.matches(&object.meta().labels))
-    }
-}
-
-/// A kind whose objects are the controllers of other objects.
-#[derive(Clone, Copy)]
-pub struct OwnerKind {
-    /// Its name in the store.
-    pub resource: &'static str,
-    pub api_version: &'static str,
-    pub name: &'static str,
-}
-
-impl OwnerKind {
-    pub fn reference(self, owner: &Object) -> Value {
-        json!({
-            "apiVersion": self.api_version, "kind": self.name, "name": owner.name(), "uid": owner.uid(),
-            "controller": true, "blockOwnerDeletion": true,
-        })
-    }
-
-    /// The key of the object of this kind that controls `member`.
-    pub fn controller_of(self, member: &Object) -> Option<Key> {
-        let owner = member.meta().controller().filter(|owner| owner.kind == self.name)?;
-        (owner.api_version == self.api_version).then(|| Key::new(self.resource, member.namespace(), &owner.name))
-    }
-
-    /// Wakes the current and the previous controller of the event's object.
-    pub fn wake_controller(self, event: &Event, wake: Wake) {
-        let [old, new] = [&event.old, &event.new].map(|member| self.controller_of(member.as_ref()?));
-        old.filter(|old| Some(old) != new.as_ref()).into_iter().chain(new).for_each(wake);
-    }
-
-    /// As [`Self::wake_controller`], and also those that could adopt a new orphan.
-    pub fn wake_claimants(self, cluster: &Cluster, event: &Event, wake: Wake) {
-        self.wake_controller(event, wake);
-        let Some(new) = event.new.as_ref().filter(|new| new.meta().controller().is_none()) else { return };
-        let was_offered =
-            |old: &Arc<Object>| old.meta().controller().is_none() && old.meta().labels == new.meta().labels;
-        if !event.old.as_ref().is_some_and(was_offered) {
-            self.wake_selectors(cluster, event, wake);
-        }
-    }
-
-    /// Wakes the objects of this kind whose selector matches the event's object, before or after the change.
-    pub fn wake_selectors(self, cluster: &Cluster, event: &Event, wake: Wake) {
-        for object in cluster.store.peek_all(self.resource, event.key.namespace()) {
-            let selection = SpecSelector::of(&object);
-            if event.old.iter().chain(&event.new).any(|changed| selection.matches(changed)) {
-                wake(object.key().clone());
-            }
-        }
-    }
-
-    pub fn wake_all(self, cluster: &Cluster, wake: Wake) {
-        cluster.store.peek_all(self.resource, "").iter().for_each(|object| wake(object.key().clone()));
     }
 }
 
@@ -187,6 +131,8 @@ impl SyncContext {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
