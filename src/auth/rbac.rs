@@ -16,7 +16,7 @@ pub const CLUSTER_ROLES: &str = "clusterroles.rbac.authorization.k8s.io";
 pub const ROLE_BINDINGS: &str = "rolebindings.rbac.authorization.k8s.io";
 pub const CLUSTER_ROLE_BINDINGS: &str = "clusterrolebindings.rbac.authorization.k8s.io";
 
-/// Something that a user wants to do: to a resource, or else, when `path` is set, to a path.
+/// The attributes of an access check. It is for a resource, or for a non-resource URL when `path` is set.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Access<'a> {
     pub verb: &'a str,
@@ -155,7 +155,7 @@ fn account_namespace<'a>(subject: &'a Named, binding: &'a Object) -> &'a str {
     if subject.namespace.is_empty() { binding.namespace() } else { &subject.namespace }
 }
 
-/// All that a tenant's bindings grant, by user and by group.
+/// An index of everything that a tenant's bindings grant, by user and by group.
 #[derive(Default)]
 pub struct Grants {
     users: HashMap<String, Vec<Grant>>,
@@ -187,25 +187,26 @@ impl Grants {
         grants
     }
 
-    fn held<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = &'a Grant> {
+    fn applying_to<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = &'a Grant> {
         let through_groups = user.groups.iter().filter_map(|group| self.groups.get(group));
         let all = self.users.get(&user.name).into_iter().chain(through_groups).flatten();
         all.filter(move |grant| ["", namespace].contains(&grant.object.namespace()))
     }
 
     fn allowing<'a>(&'a self, user: &'a User, access: &Access<'a>) -> Option<&'a Grant> {
-        self.held(user, access.namespace).find(|grant| grant.rules().iter().any(|rule| rule.allows(access)))
+        self.applying_to(user, access.namespace).find(|grant| grant.rules().iter().any(|rule| rule.allows(access)))
     }
 
     /// The rules that a user has in a namespace, or everywhere if it is empty.
     pub fn rules<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = &'a Rule> {
-        self.held(user, namespace).flat_map(Grant::rules)
+        self.applying_to(user, namespace).flat_map(Grant::rules)
     }
 
-    /// A complaint about the user's bindings whose roles do not exist, which is often why a request is refused.
+    /// A message that lists the missing roles which the user's bindings refer to. They are often why a request is
+    /// refused.
     pub fn missing_roles(&self, user: &User, namespace: &str) -> Option<String> {
         let dangling =
-            self.held(user, namespace).filter(|grant| grant.role.is_none()).map(|grant| &grant.binding.role_ref);
+            self.applying_to(user, namespace).filter(|grant| grant.role.is_none()).map(|grant| &grant.binding.role_ref);
         let mut missing: Vec<_> =
             dangling.map(|role| format!("{}.{GROUP} {:?} not found", role.kind.to_lowercase(), role.name)).collect();
         missing.dedup();

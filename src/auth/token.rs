@@ -16,7 +16,7 @@ use crate::user::User;
 /// The audience of tokens that are meant for the API itself, and the issuer of a tenant that has no host name.
 pub const ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
 
-/// How long a token outlives the deletion time of what it is bound to, in seconds.
+/// How long a token stays valid after the deletion timestamp of an object that it is bound to, in seconds.
 const DELETION_LEEWAY: i64 = 60;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ impl Reference {
     }
 }
 
-/// The service account that a token is for, and the objects without which it is void.
+/// The service account that a token is for, and the objects that must exist for the token to be valid.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Binding {
     pub namespace: String,
@@ -42,7 +42,7 @@ pub struct Binding {
     pub pod: Option<Reference>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret: Option<Reference>,
-    /// Beside a pod, this only informs.
+    /// If the token is also bound to a pod, the node is only informational.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<Reference>,
 }
@@ -59,18 +59,18 @@ impl Binding {
         self.node = (!name.is_empty()).then(|| Reference { name: name.to_owned(), uid });
     }
 
-    fn holds(&self, store: &Store, now: i64) -> bool {
-        let stands = |resource, namespace, reference: &Reference| {
+    fn is_valid(&self, store: &Store, now: i64) -> bool {
+        let exists = |resource, namespace, reference: &Reference| {
             store.get(&Key::new(resource, namespace, &reference.name)).is_some_and(|object| {
                 let deleted = object.meta().deletion_timestamp;
                 object.uid() == reference.uid && deleted.is_none_or(|at| at.as_second() + DELETION_LEEWAY > now)
             })
         };
-        stands("serviceaccounts", &self.namespace, &self.account)
-            && self.secret.iter().all(|secret| stands("secrets", &self.namespace, secret))
+        exists("serviceaccounts", &self.namespace, &self.account)
+            && self.secret.iter().all(|secret| exists("secrets", &self.namespace, secret))
             && match &self.pod {
-                Some(pod) => stands("pods", &self.namespace, pod),
-                None => self.node.iter().all(|node| stands("nodes", "", node)),
+                Some(pod) => exists("pods", &self.namespace, pod),
+                None => self.node.iter().all(|node| exists("nodes", "", node)),
             }
     }
 }
@@ -98,7 +98,8 @@ impl Claims {
         Self { groups: groups.to_vec(), ..Self::new(name.to_owned(), Vec::new(), Some(lifetime)) }
     }
 
-    /// With no audience, the token is for the API. With no lifetime, it lasts as long as what it is bound to.
+    /// With no audience, the token is for the API server. With no lifetime, it lasts as long as the objects it is bound
+    /// to.
     pub fn for_service_account(binding: Binding, audiences: Vec<String>, lifetime: Option<Duration>) -> Self {
         let subject = User::service_account(&binding.namespace, &binding.account.name).name;
         Self { binding: Some(binding), ..Self::new(subject, audiences, lifetime) }
@@ -127,7 +128,7 @@ impl Claims {
         Ok(jsonwebtoken::encode(&header, &claims, &EncodingKey::from_ec_der(key.pair()?.serialized_der()))?)
     }
 
-    /// The claims of a token that one of these keys signed, whether or not they still hold.
+    /// Returns the claims of a token that one of these keys signed. Expiry and bound objects are not checked.
     pub fn verify(token: &str, keys: &TenantKeys) -> Option<(Self, Provenance)> {
         let signer = signer(token)?;
         let key = keys.tokens.in_force(Timestamp::now()).find(|key| *key.id() == signer)?;
@@ -144,13 +145,13 @@ impl Claims {
         Provenance { user: self.sub.clone(), source: Source::Own { signer, generation: self.generation } }
     }
 
-    /// Whether the token is unexpired and all that it is bound to still exists.
+    /// Whether the token is unexpired and every object that it is bound to still exists.
     pub fn hold(&self, store: &Store, now: Timestamp) -> bool {
         let now = now.as_second();
-        self.exp.is_none_or(|exp| now < exp) && self.binding.iter().all(|binding| binding.holds(store, now))
+        self.exp.is_none_or(|exp| now < exp) && self.binding.iter().all(|binding| binding.is_valid(store, now))
     }
 
-    /// On a host, a pod is given its tokens before it has a node, so that is taken from the pod as it is now.
+    /// Fills in the node from the pod's current state, since on a host a pod gets its tokens before it is scheduled.
     pub fn with_node(mut self, store: &Store) -> Self {
         if let Some(binding) = self.binding.as_mut().filter(|binding| binding.node.is_none())
             && let Some(pod) =
@@ -180,8 +181,8 @@ impl Claims {
     }
 }
 
-/// Whether a token that was handed out on Lodger's own accord needs replacing, as it is revoked or its key is retiring.
-/// Text that is no such token does not.
+/// Whether a token that Lodger generated by itself needs replacing, because it is revoked or its key is retiring.
+/// Returns false for text that is not such a token.
 pub fn is_outdated(token: &str, keys: &TenantKeys) -> bool {
     let claims = jsonwebtoken::dangerous::insecure_decode_claims::<Claims>(token).ok();
     claims.zip(signer(token)).is_some_and(|(claims, signer)| {
@@ -189,7 +190,7 @@ pub fn is_outdated(token: &str, keys: &TenantKeys) -> bool {
     })
 }
 
-/// The key that a token says signed it.
+/// The key ID in a token's header. Nothing is verified.
 pub fn signer(token: &str) -> Option<KeyId> {
     Some(KeyId::from_text(&jsonwebtoken::decode_header(token).ok()?.kid?))
 }

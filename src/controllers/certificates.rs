@@ -1,4 +1,4 @@
-//! Signs approved requests for client certificates with the tenant's own authority, and clears old requests away.
+//! Signs approved CertificateSigningRequests for client certificates with the tenant's CA, and deletes old requests.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +26,7 @@ const LONGEST_LIFETIME: Duration = DAY.saturating_mul(365);
 const KEPT_WHEN_ANSWERED: Duration = Duration::from_secs(60 * 60);
 const CLIENT_AUTH: &str = "client auth";
 
-pub struct Certificates;
+pub struct CsrController;
 
 #[derive(Debug, PartialEq, Eq)]
 enum Step {
@@ -35,7 +35,7 @@ enum Step {
     Delete,
 }
 
-impl Controller for Certificates {
+impl Controller for CsrController {
     const NAME: &'static str = "certificates";
 
     fn changed(&self, _: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
@@ -88,7 +88,7 @@ fn next_step(Request { metadata, spec, status }: &Request, now: Timestamp) -> St
     if age < kept { Step::Keep(kept - age) } else { Step::Delete }
 }
 
-/// A certificate in PEM, or why there will be none.
+/// Returns a certificate in PEM, or the reason why the request cannot be signed.
 fn sign(keys: &TenantKeys, spec: &CertificateSigningRequestSpec) -> Result<String, String> {
     let usages = spec.usages.items();
     let is_fit = |usage: &&String| matches!(usage.as_str(), CLIENT_AUTH | "digital signature" | "key encipherment");

@@ -1,4 +1,5 @@
-//! CronJobs: a Job at each time of a schedule. A Job is named for its time, so none is ever made twice.
+//! The CronJob controller: creates a Job at each scheduled time. A Job is named after its time, so none is created
+//! twice.
 
 mod timetable;
 
@@ -12,9 +13,9 @@ use serde_json::Value;
 
 use self::timetable::Timetable;
 use super::Next;
-use super::job::{JOB, Progress};
+use super::job::{JOB, JobProgress};
 use super::workload::time::{after, next_at};
-use super::workload::{Action, Kind, Unread, View, Wake, Work, Workload, amount, template};
+use super::workload::{Action, OwnerKind, SyncContext, Unread, View, Wake, Workload, amount, template};
 use crate::cluster::Cluster;
 use crate::kinds::{Propagation, schedule};
 use crate::status::Result;
@@ -68,11 +69,11 @@ impl Reference {
     }
 }
 
-pub struct CronJobs;
+pub struct CronJobController;
 
-impl Workload for CronJobs {
+impl Workload for CronJobController {
     const COMPONENT: &'static str = "cronjob-controller";
-    const KIND: Kind = Kind { resource: "cronjobs.batch", api_version: "batch/v1", name: "CronJob" };
+    const KIND: OwnerKind = OwnerKind { resource: "cronjobs.batch", api_version: "batch/v1", name: "CronJob" };
     const SLEEPS: bool = true;
 
     fn related(_: &Cluster, event: &Event, wake: Wake) {
@@ -81,7 +82,7 @@ impl Workload for CronJobs {
         }
     }
 
-    async fn sync(&self, work: &Work) -> Result<Next> {
+    async fn sync(&self, work: &SyncContext) -> Result<Next> {
         let View::<Spec, Status> { metadata, spec, status: old } = work.object.view()?;
         let mut jobs = work.list(JOB.resource);
         jobs.retain(|job| work.controls(job));
@@ -91,7 +92,7 @@ impl Workload for CronJobs {
             true => Ok(None),
             false => cron_job.keep_schedule(metadata.creation_timestamp).await,
         };
-        // The status comes first, since a Job that is deleted no longer shows that its time has been served.
+        // The status is saved first, since a deleted Job no longer shows that its scheduled time was handled.
         work.save_status(&old, &cron_job.status).await?;
         cron_job.delete(cron_job.expired()).await?;
         Ok(next_at(next?))
@@ -99,13 +100,13 @@ impl Workload for CronJobs {
 }
 
 struct CronJob<'a> {
-    work: &'a Work,
+    work: &'a SyncContext,
     spec: Spec,
     status: Status,
     jobs: Vec<Arc<Object>>,
 }
 
-/// The time for which a Job was made. One that was started by hand has none.
+/// The scheduled time for which a Job was created. A Job that was started by hand has none.
 fn scheduled_time(job: &Object) -> Option<Timestamp> {
     struct Scheduled(Option<Timestamp>);
     let read =
@@ -114,12 +115,12 @@ fn scheduled_time(job: &Object) -> Option<Timestamp> {
 }
 
 impl CronJob<'_> {
-    /// Brings the status in line with the Jobs, including one that was made just before a crash.
+    /// Updates the status from the Jobs, including one that was created just before a crash.
     async fn review(&mut self) {
         let (work, status) = (self.work, &mut self.status);
         for listed in std::mem::take(&mut status.active) {
             let job = work.get(JOB.resource, &listed.name).filter(|job| job.uid() == listed.uid);
-            let (reason, message) = match job.map(|job| Progress::of(&job).end) {
+            let (reason, message) = match job.map(|job| JobProgress::of(&job).end) {
                 Some(None) => {
                     status.active.push(listed);
                     continue;
@@ -133,7 +134,7 @@ impl CronJob<'_> {
             work.events().normal(&work.object, reason, message).await;
         }
         for job in &self.jobs {
-            let (end, scheduled) = (Progress::of(job).end, scheduled_time(job).filter(|time| *time <= work.now));
+            let (end, scheduled) = (JobProgress::of(job).end, scheduled_time(job).filter(|time| *time <= work.now));
             let success = end.filter(|end| end.is_success).map(|end| end.time);
             status.last_successful_time = status.last_successful_time.max(success);
             if scheduled > status.last_schedule_time {
@@ -178,7 +179,7 @@ impl CronJob<'_> {
     async fn start(&mut self, due: Timestamp, zone: Tz) -> Result<()> {
         let work = self.work;
         let name = format!("{}-{}", work.name(), due.as_second() / 60);
-        // A schedule of less than a minute comes to the same name more than once.
+        // A schedule that fires more than once a minute produces the same name again.
         if self.jobs.iter().all(|job| job.name() != name) {
             if self.spec.concurrency_policy == "Replace" {
                 let is_active = |job: &&Arc<Object>| self.status.active.iter().any(|active| active.uid == job.uid());
@@ -205,9 +206,9 @@ impl CronJob<'_> {
     fn expired(&self) -> Vec<&Arc<Object>> {
         let limits = [(true, self.spec.successful_jobs_history_limit), (false, self.spec.failed_jobs_history_limit)];
         let beyond = |(is_success, limit)| {
-            let ended_so = |job: &Object| Progress::of(job).end.is_some_and(|end| end.is_success == is_success);
+            let ended_so = |job: &Object| JobProgress::of(job).end.is_some_and(|end| end.is_success == is_success);
             let mut jobs: Vec<_> = self.jobs.iter().filter(|job| !job.meta().is_deleting() && ended_so(job)).collect();
-            jobs.sort_by_key(|job| Progress::of(job).started);
+            jobs.sort_by_key(|job| JobProgress::of(job).started);
             jobs.into_iter().rev().skip(amount(limit))
         };
         limits.into_iter().flat_map(beyond).collect()

@@ -1,4 +1,5 @@
-//! The claim of each of a pod's generic ephemeral volumes. The pod owns it, so it goes when the pod does.
+//! Creates a PersistentVolumeClaim for each generic ephemeral volume of a pod. The pod owns it, so both are deleted
+//! together.
 
 use std::sync::LazyLock;
 
@@ -8,7 +9,7 @@ use serde_json::Value;
 
 use super::Next;
 use super::workload::pod::POD;
-use super::workload::{CLAIMS, Kind, Unread, View, Wake, Work, Workload, template};
+use super::workload::{CLAIMS, OwnerKind, SyncContext, Unread, View, Wake, Workload, template};
 use crate::cluster::Cluster;
 use crate::status::{Result, Status};
 use crate::store::{Event, Object};
@@ -36,9 +37,9 @@ pub struct EphemeralVolumes;
 
 impl Workload for EphemeralVolumes {
     const COMPONENT: &'static str = "ephemeral_volume";
-    const KIND: Kind = POD;
+    const KIND: OwnerKind = POD;
 
-    /// A search of the bytes spares nearly all pods a parse.
+    /// Searching the raw JSON avoids parsing nearly all pods.
     fn concerns(pod: &Object) -> bool {
         static FIELD: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""volumeClaimTemplate":"#).ok());
         FIELD.as_ref().is_none_or(|field| field.is_match(pod.json()))
@@ -50,7 +51,7 @@ impl Workload for EphemeralVolumes {
         }
     }
 
-    async fn sync(&self, work: &Work) -> Result<Next> {
+    async fn sync(&self, work: &SyncContext) -> Result<Next> {
         if work.is_deleting() {
             return Ok(Next::Never);
         }
@@ -67,7 +68,7 @@ impl Workload for EphemeralVolumes {
     }
 }
 
-async fn provide(work: &Work, volume: &str, template: &Value) -> Result<()> {
+async fn provide(work: &SyncContext, volume: &str, template: &Value) -> Result<()> {
     let name = format!("{}-{volume}", work.name());
     match work.get(CLAIMS, &name) {
         Some(claim) if work.controls(&claim) => Ok(()),

@@ -1,5 +1,5 @@
-//! The work of one controller for all tenants. Tenants take turns, a key is never worked on twice at once, and a tenant
-//! with nothing to do has no entry.
+//! The work queue of one controller for all tenants. Tenants are served round-robin, a key is never processed twice at
+//! once, and a tenant with no work has no entry.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
@@ -17,12 +17,12 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Stage {
-    /// Only a timer, or a backoff, is kept.
+    /// The key only waits for a timer or a backoff.
     #[default]
-    Resting,
+    Idle,
     Queued,
     Running,
-    /// Woken while it ran, so it runs again.
+    /// The key was woken while it was being processed, so it will be processed again.
     RunningStale,
 }
 
@@ -42,13 +42,13 @@ struct Tenant<T> {
     has_turn: bool,
 }
 
-pub enum Outcome {
+pub enum SyncOutcome {
     Done,
     Again(Duration),
     Failed,
 }
 
-/// `T` is what a worker needs of a tenant.
+/// `T` is the handle through which a worker reaches a tenant.
 pub struct Queue<T> {
     tenants: HashMap<Uuid, Tenant<T>>,
     /// The tenants that have a key queued and room to run it.
@@ -68,7 +68,7 @@ impl<T: Clone> Queue<T> {
         self.waiting
     }
 
-    /// The handle replaces the tenant's last one.
+    /// Queues a key. `handle` replaces the tenant's previous handle.
     pub fn add(&mut self, id: Uuid, handle: &T, key: Key) {
         self.tenants.entry(id).and_modify(|tenant| tenant.handle = handle.clone()).or_insert_with(|| Tenant {
             handle: handle.clone(),
@@ -87,7 +87,7 @@ impl<T: Clone> Queue<T> {
             self.timers.remove(&(due, id, key.clone()));
         }
         match item.stage {
-            Stage::Resting => {
+            Stage::Idle => {
                 item.stage = Stage::Queued;
                 tenant.queued.push_back(key);
                 self.waiting += 1;
@@ -125,22 +125,23 @@ impl<T: Clone> Queue<T> {
         Some((id, handle, key))
     }
 
-    pub fn finish(&mut self, id: Uuid, key: Key, outcome: Outcome, now: Instant) {
+    pub fn finish(&mut self, id: Uuid, key: Key, outcome: SyncOutcome, now: Instant) {
         let Some(tenant) = self.tenants.get_mut(&id) else { return };
         let Some(item) = tenant.items.get_mut(&key) else { return };
         tenant.running -= 1;
         let stale = std::mem::take(&mut item.stage) == Stage::RunningStale;
         let backoff = item.backoff.take();
         let wait = match outcome {
-            // A failure waits even if it was woken meanwhile, as the cause is often its own report of the failure.
-            Outcome::Failed => {
+            // A failed key backs off even if it was woken meanwhile, since the waking event is often its own failure
+            // report.
+            SyncOutcome::Failed => {
                 let backoff = item.backoff.insert(backoff.unwrap_or_else(|| Box::new(RETRIES.build())));
                 // backon doubles in `f32`, which is off by some nanoseconds.
                 backoff.next().map(|wait| Duration::from_millis((wait.as_secs_f64() * 1e3).round() as u64))
             }
             _ if stale => Some(Duration::ZERO),
-            Outcome::Again(wait) => Some(wait),
-            Outcome::Done => None,
+            SyncOutcome::Again(wait) => Some(wait),
+            SyncOutcome::Done => None,
         };
         item.due = wait.and_then(|wait| now.checked_add(wait));
         match item.due {
@@ -179,7 +180,7 @@ mod tests {
         assert_eq!(queue.waiting(), 4);
         assert_eq!(take_all(&mut queue, now), ["a1", "b1", "a2"]);
         assert_eq!(queue.waiting(), 1);
-        queue.finish(A, key("a1"), Outcome::Done, now);
+        queue.finish(A, key("a1"), SyncOutcome::Done, now);
         assert_eq!(take_all(&mut queue, now), ["a3"]);
     }
 
@@ -191,10 +192,10 @@ mod tests {
             assert_eq!(take_all(&mut queue, now), ["a"]);
             queue.add(A, &(), key("a"));
             assert!(queue.take(now).is_none());
-            queue.finish(A, key("a"), Outcome::Done, now);
+            queue.finish(A, key("a"), SyncOutcome::Done, now);
         }
         assert_eq!(take_all(&mut queue, now), ["a"]);
-        queue.finish(A, key("a"), Outcome::Done, now);
+        queue.finish(A, key("a"), SyncOutcome::Done, now);
         assert!(queue.tenants.is_empty() && queue.next_timer().is_none());
     }
 
@@ -205,7 +206,7 @@ mod tests {
         let waits: Vec<_> = (0..40)
             .map(|_| {
                 assert_eq!(take_all(&mut queue, now), ["a"]);
-                queue.finish(A, key("a"), Outcome::Failed, now);
+                queue.finish(A, key("a"), SyncOutcome::Failed, now);
                 let before = std::mem::replace(&mut now, queue.next_timer().unwrap());
                 (now - before).as_millis()
             })

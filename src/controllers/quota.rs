@@ -1,4 +1,4 @@
-//! Counts what each quota's namespace uses. Admission adds to the count; only this takes from it.
+//! Recomputes the usage in each ResourceQuota's status. Admission only raises usage; only this controller lowers it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -16,9 +16,9 @@ use crate::status::{Optional, Result};
 use crate::store::{Event, Key};
 use crate::unstructured;
 
-pub struct QuotaStatus;
+pub struct QuotaController;
 
-impl Controller for QuotaStatus {
+impl Controller for QuotaController {
     const NAME: &'static str = "resource-quota";
 
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
@@ -45,14 +45,14 @@ impl Controller for QuotaStatus {
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
         let Some(quota) = cluster.store.get(key) else { return Ok(Next::Never) };
-        let budget = Quota::of(&quota);
-        let count = Mutex::new(Count::of(&budget, |resource| usages(cluster, resource, key), Timestamp::now()));
-        if budget.status.hard != budget.spec.hard || budget.status.used != count.lock().used {
-            // Counted anew for each attempt, since an attempt fails when admission has charged the quota meanwhile.
+        let parsed = Quota::of(&quota);
+        let count = Mutex::new(Count::of(&parsed, |resource| usages(cluster, resource, key), Timestamp::now()));
+        if parsed.status.hard != parsed.spec.hard || parsed.status.used != count.lock().used {
+            // Usage is recounted on each attempt, since an attempt fails if admission has charged the quota meanwhile.
             let recount = |quota: &mut Value| {
-                let budget: Quota = serde::Deserialize::deserialize(&*quota)?;
-                let fresh = Count::of(&budget, |resource| usages(cluster, resource, key), Timestamp::now());
-                unstructured::put(quota, "status", json!({"hard": budget.spec.hard, "used": fresh.used}));
+                let parsed: Quota = serde::Deserialize::deserialize(&*quota)?;
+                let fresh = Count::of(&parsed, |resource| usages(cluster, resource, key), Timestamp::now());
+                unstructured::put(quota, "status", json!({"hard": parsed.spec.hard, "used": fresh.used}));
                 *count.lock() = fresh;
                 Ok(())
             };
@@ -63,7 +63,7 @@ impl Controller for QuotaStatus {
     }
 }
 
-/// The usage of each object of a resource beside a quota, unless the resource is not served.
+/// The usage of each object of a resource in the quota's namespace, or `None` if the resource is not served.
 fn usages(cluster: &Cluster, resource: &str, quota: &Key) -> Option<Vec<Arc<Usage>>> {
     cluster.catalog().stored(resource)?;
     let objects = cluster.store.peek_all(resource, quota.namespace());
@@ -75,17 +75,17 @@ fn usages(cluster: &Cluster, resource: &str, quota: &Key) -> Option<Vec<Arc<Usag
 
 struct Count {
     used: Amounts,
-    /// When the count will change by itself.
+    /// When the usage will next change without any write.
     next_lapse: Option<Timestamp>,
 }
 
 impl Count {
-    fn of(budget: &Quota, usages: impl Fn(&str) -> Option<Vec<Arc<Usage>>>, now: Timestamp) -> Self {
+    fn of(parsed: &Quota, usages: impl Fn(&str) -> Option<Vec<Arc<Usage>>>, now: Timestamp) -> Self {
         let (mut covered, mut used) = (HashMap::new(), BTreeMap::new());
-        for limit in budget.spec.hard.keys() {
+        for limit in parsed.spec.hard.keys() {
             let Some(resource) = resource_of(limit) else { continue };
             let objects = covered.entry(resource).or_insert_with(|| {
-                usages(resource).map(|all| all.into_iter().filter(|usage| budget.covers(usage)).collect::<Vec<_>>())
+                usages(resource).map(|all| all.into_iter().filter(|usage| parsed.covers(usage)).collect::<Vec<_>>())
             });
             if let Some(objects) = objects {
                 used.insert(limit.clone(), objects.iter().map(|usage| usage.amount(limit, now)).sum());
@@ -114,8 +114,8 @@ mod tests {
             (json!([]), json!({"pods": "2", "memory": "1Gi", "secrets": "0"})),
             (json!(["Terminating"]), json!({"pods": "1", "memory": "0", "secrets": "0"})),
         ] {
-            let budget = serde_json::from_value(json!({"spec": {"hard": hard, "scopes": scopes}})).unwrap();
-            assert_eq!(json!(Count::of(&budget, usages, Timestamp::UNIX_EPOCH).used), used);
+            let parsed = serde_json::from_value(json!({"spec": {"hard": hard, "scopes": scopes}})).unwrap();
+            assert_eq!(json!(Count::of(&parsed, usages, Timestamp::UNIX_EPOCH).used), used);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Runs a controller: turns events into keys, and keys into calls.
+//! Runs a controller: maps events to queue keys, and calls `sync` for each key.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock, Weak};
@@ -10,36 +10,37 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::queue::{Outcome, Queue};
+use super::queue::{Queue, SyncOutcome};
 use crate::cluster::{Cluster, EventHandler};
 use crate::limits;
 use crate::status::Result;
 use crate::store::{Event, Key};
 use crate::telemetry::QueueMeter;
 
-/// When a key needs another look although nothing has changed.
+/// When to reconcile a key again even if nothing changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     Never,
     After(Duration),
 }
 
-/// The store already shows a write when it returns, so a controller never acts on a view older than its own writes.
+/// A reconciler that serves all tenants. A write is visible in the store when it returns, so a controller never acts on
+/// a view that is older than its own writes.
 pub trait Controller: Send + Sync + 'static {
     const NAME: &'static str;
-    /// Calls at once, for all tenants and for one.
+    /// The most concurrent `sync` calls: for all tenants together, and for one tenant.
     const WORKERS: (usize, usize) = (32, 8);
 
-    /// Names the keys that an event bears on. It sees every event of every tenant, on one task, so it must be quick.
+    /// Wakes the keys that an event affects. It sees every event of every tenant, on one task, so it must be quick.
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key));
 
-    /// Names the keys of a tenant that has only the default objects, which for nearly all controllers is none.
+    /// Wakes the keys of a tenant that has only the default objects. Nearly all controllers have none.
     fn created(&self, _cluster: &Cluster, _wake: &mut dyn FnMut(Key)) {}
 
-    /// Names every key of any other tenant that has just been loaded.
+    /// Wakes every key of a tenant that has just been loaded with objects of its own.
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key));
 
-    /// Does what a key needs, whose object may be gone. After an error it is called again, later each time.
+    /// Reconciles a key, whose object may be gone. After an error it is retried with backoff.
     fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> impl Future<Output = Result<Next>> + Send;
 }
 
@@ -91,7 +92,7 @@ impl<C: Controller> Runner<C> {
             tokio::spawn(limits::paced(cluster.as_ref().map(|cluster| cluster.account.clone()), async move {
                 let outcome = match cluster {
                     Some(cluster) => Box::pin(runner.sync(&cluster, &key)).await,
-                    None => Outcome::Done,
+                    None => SyncOutcome::Done,
                 };
                 runner.with_queue(|queue| queue.finish(id, key, outcome, Instant::now()));
                 runner.work.notify_one();
@@ -100,7 +101,7 @@ impl<C: Controller> Runner<C> {
         }
     }
 
-    async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Outcome {
+    async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> SyncOutcome {
         let began = Instant::now();
         let result = AssertUnwindSafe(self.controller.sync(cluster, key)).catch_unwind().await;
         if let Some(meter) = self.meter.get() {
@@ -108,32 +109,32 @@ impl<C: Controller> Runner<C> {
             meter.failures.add((!matches!(result, Ok(Ok(_)))).into());
         }
         match result {
-            Ok(Ok(Next::Never)) => Outcome::Done,
-            Ok(Ok(Next::After(wait))) => Outcome::Again(wait),
+            Ok(Ok(Next::Never)) => SyncOutcome::Done,
+            Ok(Ok(Next::After(wait))) => SyncOutcome::Again(wait),
             Ok(Err(status)) => {
                 tracing::debug!(controller = C::NAME, tenant = cluster.name, %key, "{status}");
-                Outcome::Failed
+                SyncOutcome::Failed
             }
-            Err(_panic) => Outcome::Failed,
+            Err(_panic) => SyncOutcome::Failed,
         }
     }
 }
 
 impl<C: Controller> EventHandler for Runner<C> {
     fn created(&self, cluster: &Arc<Cluster>) {
-        contained(|| self.controller.created(cluster, &mut |key| self.wake(cluster, key)));
+        catching_panics(|| self.controller.created(cluster, &mut |key| self.wake(cluster, key)));
     }
 
     fn opened(&self, cluster: &Arc<Cluster>) {
-        contained(|| self.controller.opened(cluster, &mut |key| self.wake(cluster, key)));
+        catching_panics(|| self.controller.opened(cluster, &mut |key| self.wake(cluster, key)));
     }
 
     fn changed(&self, cluster: &Arc<Cluster>, event: &Arc<Event>) {
-        contained(|| self.controller.changed(cluster, event, &mut |key| self.wake(cluster, key)));
+        catching_panics(|| self.controller.changed(cluster, event, &mut |key| self.wake(cluster, key)));
     }
 }
 
-/// One task tells all controllers of all tenants' changes, so a panic must not end it. The panic hook has logged it.
-fn contained(tell: impl FnOnce()) {
+/// Catches a panic, which must not end the one task that dispatches all tenants' events. The panic hook has logged it.
+fn catching_panics(tell: impl FnOnce()) {
     let _ = std::panic::catch_unwind(AssertUnwindSafe(tell));
 }

@@ -23,24 +23,25 @@ use crate::unstructured;
 
 const SECRETS: &str = "secrets";
 const ACCOUNTS: &str = "serviceaccounts";
-/// Not a resource: the work of taking a deleted Secret off its account's list. The name is `account/secret`.
+/// A pseudo-resource for the queue keys that remove a deleted Secret from its account's `secrets`. The key's name is
+/// `account/secret`.
 const LISTINGS: &str = "listings";
 const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
 /// How long a new Secret waits for an account that comes later in the same manifest.
-const PATIENCE: Duration = Duration::from_secs(3);
+const ACCOUNT_WAIT: Duration = Duration::from_secs(3);
 
-pub struct TokenSecrets;
+pub struct TokenSecretController;
 
 /// What a token Secret asks for.
 #[derive(Clone, Default)]
 struct TokenRequest {
     account: String,
-    /// Known once it has been filled in.
+    /// Known once the Secret has been filled in.
     account_uid: Option<String>,
     token: String,
     ca_bundle: String,
     is_complete: bool,
-    made: Timestamp,
+    created: Timestamp,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -71,13 +72,13 @@ impl TokenRequest {
                 token: text("token"),
                 ca_bundle: text("ca.crt"),
                 is_complete: ["token", "namespace", "ca.crt"].into_iter().all(has),
-                made: metadata.creation_timestamp?.0,
+                created: metadata.creation_timestamp?.0,
             })
         })
     }
 
-    /// Without what a rotation or a revocation has made useless.
-    fn less_outdated(mut self, cluster: &Cluster) -> Self {
+    /// Discards the token or the CA bundle if a rotation or a revocation has outdated it.
+    fn without_outdated(mut self, cluster: &Cluster) -> Self {
         if token::is_outdated(&self.token, &cluster.keys.load()) {
             self.token.clear();
         }
@@ -85,11 +86,11 @@ impl TokenRequest {
         self
     }
 
-    /// `account_uid` is that of the account that has the name now.
+    /// `account_uid` is the UID of the service account that now has the requested name.
     fn next_step(&self, account_uid: Option<&str>, now: Timestamp) -> Step {
-        let age = Duration::try_from(now.duration_since(self.made)).unwrap_or_default();
+        let age = Duration::try_from(now.duration_since(self.created)).unwrap_or_default();
         match (account_uid, self.account_uid.as_deref()) {
-            (None, None) if age < PATIENCE => Step::Wait(PATIENCE - age),
+            (None, None) if age < ACCOUNT_WAIT => Step::Wait(ACCOUNT_WAIT - age),
             (None, _) => Step::Delete,
             (Some(actual), Some(wanted)) if actual != wanted => Step::Delete,
             _ if self.is_complete => Step::Rest,
@@ -98,7 +99,7 @@ impl TokenRequest {
     }
 }
 
-impl Controller for TokenSecrets {
+impl Controller for TokenSecretController {
     const NAME: &'static str = "token-secret";
 
     fn changed(&self, _: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
@@ -123,13 +124,13 @@ impl Controller for TokenSecrets {
             (ACCOUNTS, _) => {
                 for secret in cluster.store.list(SECRETS, key.namespace()) {
                     if Option::as_ref(&TokenRequest::of(&secret)).is_some_and(|request| request.account == key.name()) {
-                        tend(cluster, &secret).await?;
+                        reconcile(cluster, &secret).await?;
                     }
                 }
             }
             _ => {
                 if let Some(secret) = cluster.store.get(key) {
-                    return tend(cluster, &secret).await;
+                    return reconcile(cluster, &secret).await;
                 }
             }
         }
@@ -137,9 +138,9 @@ impl Controller for TokenSecrets {
     }
 }
 
-async fn tend(cluster: &Arc<Cluster>, secret: &Object) -> Result<Next> {
+async fn reconcile(cluster: &Arc<Cluster>, secret: &Object) -> Result<Next> {
     let Some(request) = Option::clone(&TokenRequest::of(secret)) else { return Ok(Next::Never) };
-    let request = &request.less_outdated(cluster);
+    let request = &request.without_outdated(cluster);
     let account = cluster.store.get(&Key::new(ACCOUNTS, secret.namespace(), &request.account));
     match (request.next_step(account.as_deref().map(Object::uid), Timestamp::now()), account) {
         (Step::Wait(time), _) => return Ok(Next::After(time)),
@@ -162,7 +163,7 @@ async fn fill(cluster: &Arc<Cluster>, secret: &Object, request: &TokenRequest, a
         data.push(("token", cluster.sign(&Claims::for_service_account(binding, Vec::new(), None))?));
     }
     let fill = |newest: &mut Value| {
-        // It fails if the Secret has changed, as it may name another account by now.
+        // The update must fail if the Secret has changed, since it may name another account by now.
         unstructured::put(newest, "metadata.resourceVersion", secret.revision().to_string());
         let encoded = data.iter().map(|(name, text)| ((*name).to_owned(), BASE64_STANDARD.encode(text).into()));
         unstructured::merge(newest, "data", encoded);

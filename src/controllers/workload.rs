@@ -1,5 +1,5 @@
-//! What the workload controllers share. They are the controllers that a tenant can turn off, and each of them looks
-//! after the objects of one resource, one [`Work`] at a time.
+//! The framework of the workload controllers, which are those that a tenant can turn off. Each reconciles the objects
+//! of one resource, with one [`SyncContext`] for each reconciliation.
 
 pub mod condition;
 pub mod history;
@@ -15,8 +15,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
-pub use self::work::{Action, MOST_WRITES, Work};
+use self::members::SpecSelector;
+pub use self::work::{Action, MAX_WRITES, SyncContext};
 use super::{Controller, Next};
 use crate::cluster::{Cluster, Controllers};
 use crate::status::Result;
@@ -28,34 +30,80 @@ pub const CLAIMS: &str = "persistentvolumeclaims";
 
 pub type Wake<'a> = &'a mut dyn FnMut(Key);
 
-/// A resource whose objects control others.
+/// A kind whose objects are the controllers of other objects.
 #[derive(Clone, Copy)]
-pub struct Kind {
+pub struct OwnerKind {
     /// Its name in the store.
     pub resource: &'static str,
     pub api_version: &'static str,
     pub name: &'static str,
 }
 
+impl OwnerKind {
+    pub fn reference(self, owner: &Object) -> Value {
+        json!({
+            "apiVersion": self.api_version, "kind": self.name, "name": owner.name(), "uid": owner.uid(),
+            "controller": true, "blockOwnerDeletion": true,
+        })
+    }
+
+    /// The key of the object of this kind that controls `member`.
+    pub fn controller_of(self, member: &Object) -> Option<Key> {
+        let owner = member.meta().controller().filter(|owner| owner.kind == self.name)?;
+        (owner.api_version == self.api_version).then(|| Key::new(self.resource, member.namespace(), &owner.name))
+    }
+
+    /// Wakes the current and the previous controller of the event's object.
+    pub fn wake_controller(self, event: &Event, wake: Wake) {
+        let [old, new] = [&event.old, &event.new].map(|member| self.controller_of(member.as_ref()?));
+        old.filter(|old| Some(old) != new.as_ref()).into_iter().chain(new).for_each(wake);
+    }
+
+    /// As [`Self::wake_controller`], and also those that could adopt a new orphan.
+    pub fn wake_claimants(self, cluster: &Cluster, event: &Event, wake: Wake) {
+        self.wake_controller(event, wake);
+        let Some(new) = event.new.as_ref().filter(|new| new.meta().controller().is_none()) else { return };
+        let was_offered =
+            |old: &Arc<Object>| old.meta().controller().is_none() && old.meta().labels == new.meta().labels;
+        if !event.old.as_ref().is_some_and(was_offered) {
+            self.wake_selectors(cluster, event, wake);
+        }
+    }
+
+    /// Wakes the objects of this kind whose selector matches the event's object, before or after the change.
+    pub fn wake_selectors(self, cluster: &Cluster, event: &Event, wake: Wake) {
+        for object in cluster.store.peek_all(self.resource, event.key.namespace()) {
+            let selection = SpecSelector::of(&object);
+            if event.old.iter().chain(&event.new).any(|changed| selection.matches(changed)) {
+                wake(object.key().clone());
+            }
+        }
+    }
+
+    pub fn wake_all(self, cluster: &Cluster, wake: Wake) {
+        cluster.store.peek_all(self.resource, "").iter().for_each(|object| wake(object.key().clone()));
+    }
+}
+
 pub trait Workload: Send + Sync + 'static {
     /// The source of its Events.
     const COMPONENT: &'static str;
-    const KIND: Kind;
-    /// Whether it stops while the tenant is asleep, as what it made would pile up.
+    const KIND: OwnerKind;
+    /// Whether the controller pauses while the tenant is asleep, since the objects that it creates would pile up.
     const SLEEPS: bool = false;
 
-    /// Whether one of its objects can need anything at all. It must be quick.
+    /// Whether an object can need reconciling at all. This filter must be quick.
     fn concerns(_object: &Object) -> bool {
         true
     }
 
-    /// Names its objects on which a change to another resource bears.
+    /// Wakes the objects that are affected by a change to another resource.
     fn related(_cluster: &Cluster, _event: &Event, _wake: Wake) {}
 
-    /// Names objects that are gone, and may have left something for [`Self::gone`].
+    /// Wakes the keys of deleted objects that may have left something for [`Self::gone`] to clean up.
     fn left_behind(_cluster: &Cluster, _wake: Wake) {}
 
-    fn sync(&self, work: &Work) -> impl Future<Output = Result<Next>> + Send;
+    fn sync(&self, work: &SyncContext) -> impl Future<Output = Result<Next>> + Send;
 
     fn gone(&self, _cluster: &Arc<Cluster>, _key: &Key) -> impl Future<Output = Result<()>> + Send {
         std::future::ready(Ok(()))
@@ -72,11 +120,11 @@ fn is_on<W: Workload>(cluster: &Cluster) -> bool {
 
 impl<W: Workload> Controller for Builtin<W> {
     const NAME: &'static str = W::COMPONENT;
-    /// A call may wait on a tenant's webhook, so it takes many such tenants to keep all of them busy.
+    /// A call may wait on a tenant's webhook. With this many workers, it takes many such tenants to block them all.
     const WORKERS: (usize, usize) = (256, 8);
 
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
-        // The settings are read last, because most events name nothing.
+        // The settings are read last, because most events wake no key.
         let mut wake = |key| {
             if is_on::<W>(cluster) {
                 wake(key);
@@ -101,7 +149,7 @@ impl<W: Workload> Controller for Builtin<W> {
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
         match cluster.store.get(key) {
             _ if !is_on::<W>(cluster) => Ok(Next::Never),
-            Some(object) => self.0.sync(&Work::new(cluster, W::COMPONENT, W::KIND, object)).await,
+            Some(object) => self.0.sync(&SyncContext::new(cluster, W::COMPONENT, W::KIND, object)).await,
             None => self.0.gone(cluster, key).await.map(|()| Next::Never),
         }
     }
@@ -116,26 +164,26 @@ pub fn is_default(object: &Object) -> bool {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct View<Spec: Default, Status: Default> {
-    pub metadata: Head,
+    pub metadata: Metadata,
     pub spec: Spec,
     pub status: Status,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Head {
+pub struct Metadata {
     pub annotations: BTreeMap<String, String>,
     pub creation_timestamp: Timestamp,
     pub deletion_grace_period_seconds: Option<i64>,
 }
 
-impl Head {
+impl Metadata {
     /// An annotation that holds a number.
     pub fn number(&self, annotation: &str) -> Option<i64> {
         self.wide_number(annotation).filter(|number| i32::try_from(*number).is_ok())
     }
 
-    /// One that counts revisions or generations, and so has 64 bits.
+    /// An annotation that counts revisions or generations, and so has 64 bits.
     pub fn wide_number(&self, annotation: &str) -> Option<i64> {
         self.annotations.get(annotation)?.parse().ok()
     }
@@ -144,12 +192,12 @@ impl Head {
 /// The part of an object that a view does not read.
 pub type Unread = serde::de::IgnoredAny;
 
-/// How many items there are, as objects count them.
+/// Counts items as the `i64` that status fields use.
 pub fn count<T>(items: impl IntoIterator<Item = T>) -> i64 {
     items.into_iter().map(|_| 1).sum()
 }
 
-/// A count as a number of items to take, where less than none is none.
+/// Converts a count to a `usize`. A negative count becomes zero.
 pub fn amount(count: i64) -> usize {
     usize::try_from(count).unwrap_or_default()
 }

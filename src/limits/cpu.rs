@@ -6,20 +6,20 @@ use std::time::Instant;
 
 /// Times here are in nanoseconds since the server started.
 pub(super) const MILLISECOND: u64 = 1_000_000;
-/// A tenant is busy while it uses more than one part in this many of a processor...
+/// A tenant is busy while it uses more than `1 / QUIET_SHARE` of a processor.
 const QUIET_SHARE: u64 = 10;
-/// ...once it has spent this much beyond that.
+/// How much processor time a tenant may use beyond that share before it counts as busy.
 const BURST: u64 = 20 * MILLISECOND;
 /// How long a tenant stays busy, at most, after its work ends.
 const LONGEST_DEBT: u64 = 2_000 * MILLISECOND;
-/// How long a tenant counts as present after its last work.
-const PRESENCE: u64 = 2_000 * MILLISECOND;
-/// A poll is long from here on, when others are present and when they are not.
+/// How long the processors count as contended after work has switched from one tenant to another.
+const CONTENTION_TIME: u64 = 2_000 * MILLISECOND;
+/// The duration from which a poll counts as long: when the processors are contended, and when they are not.
 const LONG_POLL: (u64, u64) = (4 * MILLISECOND, 25 * MILLISECOND);
-/// For how long after a long poll, beside its own length, more are expected.
-const LONG_POLL_ECHO: u64 = 100 * MILLISECOND;
+/// For how long after a long poll, plus that poll's own duration, further long polls are expected.
+const LONG_POLL_MEMORY: u64 = 100 * MILLISECOND;
 
-/// The time, and whether more than one tenant is present.
+/// Tells the time, and tracks whether more than one tenant is using the processors.
 #[derive(Debug)]
 pub(super) struct Clock {
     start: Instant,
@@ -51,7 +51,7 @@ impl Clock {
 #[derive(Debug, Default)]
 pub(super) struct CpuUsage {
     is_tenant: bool,
-    /// When a quiet tenant would have earned the time that this one has used.
+    /// The time at which the quiet share will have paid for the processor time that the tenant has used.
     paid_off: AtomicU64,
     long_polls_until: AtomicU64,
 }
@@ -64,26 +64,26 @@ impl CpuUsage {
     pub fn poll_mode(&self, clock: &Clock, now: u64) -> PollMode {
         let Self { paid_off, long_polls_until, is_tenant } = self;
         if paid_off.load(Relaxed) <= now + BURST * QUIET_SHARE {
-            PollMode::AtOnce
+            PollMode::Immediate
         } else if now < long_polls_until.load(Relaxed) {
-            PollMode::Apart
+            PollMode::Blocking
         } else if !is_tenant || clock.is_contended(now) {
-            PollMode::InTurn
+            PollMode::Queued
         } else {
-            PollMode::AtOnce
+            PollMode::Immediate
         }
     }
 
     pub fn charge(&self, clock: &Clock, spent: u64, now: u64) {
         let Self { paid_off, long_polls_until, is_tenant } = self;
-        // Polls that end together may lose one's charge, which matters less than a loop here would.
+        // Polls that end at the same moment may lose one charge, which costs less than a compare-and-swap loop would.
         paid_off.store((paid_off.load(Relaxed).max(now) + spent * QUIET_SHARE).min(now + LONGEST_DEBT), Relaxed);
         let own = std::ptr::from_ref(self).addr();
         if *is_tenant && clock.last_tenant.load(Relaxed) != own && clock.last_tenant.swap(own, Relaxed) != 0 {
-            clock.contended_until.store(now + PRESENCE, Relaxed);
+            clock.contended_until.store(now + CONTENTION_TIME, Relaxed);
         }
         if spent > if clock.is_contended(now) { LONG_POLL.0 } else { LONG_POLL.1 } {
-            long_polls_until.store(now + spent + LONG_POLL_ECHO, Relaxed);
+            long_polls_until.store(now + spent + LONG_POLL_MEMORY, Relaxed);
         }
     }
 }
@@ -91,8 +91,8 @@ impl CpuUsage {
 /// How a task's next poll is run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum PollMode {
-    AtOnce,
-    InTurn,
-    /// In turn, and after handing the thread's other tasks to another thread.
-    Apart,
+    Immediate,
+    Queued,
+    /// Waits for a turn, and then runs under `block_in_place`, which hands the thread's other tasks to another thread.
+    Blocking,
 }

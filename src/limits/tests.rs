@@ -1,4 +1,4 @@
-//! Queueing, turns and seats, with no clock to depend on.
+//! Tests of queueing, turns and seats that do not depend on timing.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -127,16 +127,16 @@ fn only_a_busy_tenant_takes_turns_and_only_in_company_or_for_long_polls() {
     let [busy, quiet] = tenants(json!({}), [1, 1, 1]);
     let work = |from: u64| (from..from + 100).for_each(|now| busy.charge(MILLISECOND, now * MILLISECOND));
     work(0);
-    assert_eq!(busy.poll_mode(100 * MILLISECOND), PollMode::AtOnce);
+    assert_eq!(busy.poll_mode(100 * MILLISECOND), PollMode::Immediate);
     quiet.charge(5 * MILLISECOND, 100 * MILLISECOND);
-    assert_eq!([&busy, &quiet].map(|own| own.poll_mode(101 * MILLISECOND)), [PollMode::InTurn, PollMode::AtOnce]);
+    assert_eq!([&busy, &quiet].map(|own| own.poll_mode(101 * MILLISECOND)), [PollMode::Queued, PollMode::Immediate]);
     work(101);
-    assert_eq!(busy.poll_mode(2200 * MILLISECOND), PollMode::AtOnce);
+    assert_eq!(busy.poll_mode(2200 * MILLISECOND), PollMode::Immediate);
     busy.charge(300 * MILLISECOND, 9000 * MILLISECOND);
-    assert_eq!(busy.poll_mode(9001 * MILLISECOND), PollMode::Apart);
+    assert_eq!(busy.poll_mode(9001 * MILLISECOND), PollMode::Blocking);
 }
 
-/// Counts polls and not time: how many of a busy tenant's run between a quiet one's waking and its running.
+/// Counts polls rather than time: how many polls of a busy tenant run between a quiet tenant's wakeup and its poll.
 #[tokio::test]
 async fn a_thousand_endless_tasks_of_one_tenant_do_not_stand_in_another_s_way() {
     let [busy, quiet] = tenants(json!({}), [1, 1, 1]);

@@ -23,7 +23,7 @@ use self::layout::FORMAT;
 pub use self::layout::Layout;
 pub use self::lease::Lease;
 pub use self::settings::EtcdSettings;
-use self::wire::{Condition, Entries, Granted, Ignored, Number, Operation, Outcome, Range, Transaction, Watch};
+use self::wire::{Compare, Granted, Ignored, Number, Operation, Range, RangeResponse, Transaction, TxnResponse, Watch};
 use super::error::LogError;
 
 const CALL_TIME: Duration = Duration::from_secs(5);
@@ -39,7 +39,7 @@ pub struct Etcd {
 }
 
 impl Etcd {
-    /// Reaches a member, and marks the prefix with this version's format or checks the one that it has.
+    /// Connects to a member, and writes this version's format number under the prefix or checks the one that is there.
     pub async fn connect(settings: &EtcdSettings) -> anyhow::Result<Arc<Self>> {
         let members = settings.endpoints.iter().map(|url| settings.channel(url)).collect::<Result<Vec<_>, _>>()?;
         ensure!(!members.is_empty(), "etcd has no endpoints");
@@ -49,7 +49,7 @@ impl Etcd {
         let mark = Operation::put(key.clone(), FORMAT.to_string());
         let mark = Transaction {
             otherwise: vec![Operation::read(Range::one(key.clone()))],
-            ..Transaction::only_if(Condition::changed_at(key.clone(), 0), vec![mark])
+            ..Transaction::only_if(Compare::changed_at(key.clone(), 0), vec![mark])
         };
         let marked = etcd.await_a_member(settings, mark).await;
         let marked = marked.with_context(|| format!("cannot use etcd at {}", settings.endpoints.join(", ")))?;
@@ -62,8 +62,8 @@ impl Etcd {
         Ok(Arc::new(etcd))
     }
 
-    /// Tries every member, and goes on while the cause is one that time may cure.
-    async fn await_a_member(&self, settings: &EtcdSettings, first: Transaction) -> anyhow::Result<Outcome> {
+    /// Tries every member, and keeps retrying while the error may be transient.
+    async fn await_a_member(&self, settings: &EtcdSettings, first: Transaction) -> anyhow::Result<TxnResponse> {
         let (began, seconds) = (Instant::now(), settings.wait_seconds);
         let (mut tries, mut has_told) = (0, false);
         loop {
@@ -89,12 +89,12 @@ impl Etcd {
         }
     }
 
-    pub async fn read(&self, range: Range) -> Result<Entries, LogError> {
+    pub async fn read(&self, range: Range) -> Result<RangeResponse, LogError> {
         self.call("/etcdserverpb.KV/Range", range, CALL_TIME).await
     }
 
-    /// After an error, the outcome is unknown.
-    pub async fn transact(&self, transaction: Transaction) -> Result<Outcome, LogError> {
+    /// Runs a transaction. After an error, its outcome is unknown.
+    pub async fn transact(&self, transaction: Transaction) -> Result<TxnResponse, LogError> {
         self.call("/etcdserverpb.KV/Txn", transaction, CALL_TIME).await
     }
 
@@ -168,12 +168,12 @@ async fn open<Sent: Message + 'static, Reply: Message + Default + 'static>(
     let mut grpc = Grpc::new(member).max_decoding_message_size(usize::MAX);
     grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
     let mut request = Request::new(messages);
-    // A member that is cut off from the others then fails at once.
+    // With this header, a member that has lost its leader fails at once.
     request.metadata_mut().insert("hasleader", MetadataValue::from_static("true"));
     Ok(grpc.streaming(request, PathAndQuery::from_static(method), ProstCodec::default()).await?.into_inner())
 }
 
-/// gRPC has one code for a member that is down and for one with which the handshake fails.
+/// Recognizes a TLS failure by its text, since gRPC uses the same code for it as for a member that is down.
 fn is_about_tls(cause: &str) -> bool {
     ["peer certificate", "fatal alert", "corrupt message"].iter().any(|sign| cause.contains(sign))
 }

@@ -24,8 +24,8 @@ const BOUNDS: [u32; 16] = [
     10_000_000, 60_000_000,
 ];
 
-/// The last of the names stands for all others.
-fn place(names: &[&str], name: &str) -> usize {
+/// The index of a label value. The last of `names` stands for all unknown values.
+fn label_index(names: &[&str], name: &str) -> usize {
     names.iter().position(|own| *own == name).unwrap_or(names.len() - 1)
 }
 
@@ -42,7 +42,7 @@ impl Counter {
     }
 }
 
-/// prometheus-client's own takes a lock.
+/// A lock-free histogram. The one in prometheus-client takes a lock.
 #[derive(Debug, Default)]
 pub struct Histogram {
     buckets: [AtomicU64; BOUNDS.len() + 1],
@@ -79,7 +79,7 @@ impl ByCode {
         self.0[usize::from(code.clamp(CODES.start, CODES.end - 1) - CODES.start)].add(1);
     }
 
-    /// 200, and any other that has been given.
+    /// The count for 200, and for every other status code that has occurred.
     fn get(&self) -> impl Iterator<Item = (String, f64)> {
         let all = CODES.zip(self.0.iter().map(Counter::get));
         all.filter(|(code, count)| *code == 200 || *count > 0.0).map(|(code, count)| (code.to_string(), count))
@@ -94,7 +94,7 @@ pub struct QueueMeter {
 }
 
 impl QueueMeter {
-    /// Several queues can have one name, so each adds only its own change.
+    /// Updates the queue depth. Several queues can share a name, so each adds only its own change.
     pub fn note_waiting(&self, before: usize, now: usize) {
         self.waiting.fetch_add((now as u64).wrapping_sub(before as u64), Relaxed);
     }
@@ -105,7 +105,7 @@ pub struct Meters {
     pub max_tenants: usize,
     started: SystemTime,
     requests: [(ByCode, Histogram); VERBS.len()],
-    passed_on: ByCode,
+    forwarded: ByCode,
     pub watch_events: Counter,
     pub expired_watches: Counter,
     pub(super) commits: Histogram,
@@ -122,7 +122,7 @@ impl Meters {
             max_tenants: settings.max_tenants,
             started: SystemTime::now(),
             requests: Default::default(),
-            passed_on: ByCode::default(),
+            forwarded: ByCode::default(),
             watch_events: Counter::default(),
             expired_watches: Counter::default(),
             commits: Histogram::default(),
@@ -135,13 +135,13 @@ impl Meters {
     }
 
     pub fn answered(&self, verb: &str, code: u16, time: Duration) {
-        let (codes, times) = &self.requests[place(&VERBS, verb)];
+        let (codes, times) = &self.requests[label_index(&VERBS, verb)];
         codes.add(code);
         times.add(time);
     }
 
     pub fn passed_on(&self, code: u16) {
-        self.passed_on.add(code);
+        self.forwarded.add(code);
     }
 
     pub fn queue(&self, controller: &'static str) -> Arc<QueueMeter> {
@@ -157,7 +157,7 @@ impl Meters {
         let mut times = report.histogram("lodger_request_duration_seconds", "The time until a reply began");
         VERBS.iter().zip(&self.requests).for_each(|(verb, (_, own))| times.add([("verb", verb)], own.get()));
         let mut passed = report.counter("lodger_forwarded_requests", "Requests that another replica answered");
-        self.passed_on.get().for_each(|(code, count)| passed.add([("code", &code)], count));
+        self.forwarded.get().for_each(|(code, count)| passed.add([("code", &code)], count));
         for (name, help, counter) in [
             ("lodger_watch_events", "Changes that were sent to watches", &self.watch_events),
             ("lodger_watches_expired", "Watches that history passed by", &self.expired_watches),
@@ -210,8 +210,8 @@ impl HostCalls {
             Some(_) => "success",
             None => "unanswered",
         };
-        let (results, times) = &self.0[place(&METHODS, method.as_str())];
-        results[place(&RESULTS, result)].add(1);
+        let (results, times) = &self.0[label_index(&METHODS, method.as_str())];
+        results[label_index(&RESULTS, result)].add(1);
         times.add(time);
     }
 

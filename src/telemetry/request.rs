@@ -9,7 +9,7 @@ use compact_str::CompactString;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use uuid::Uuid;
 
-use super::otlp::Kind;
+use super::otlp::SpanKind;
 use super::trace::{Context, Span};
 use crate::user::User;
 
@@ -28,18 +28,18 @@ pub struct RequestContext {
     pub trace: Option<Context>,
     target: OnceLock<Target>,
     requester: OnceLock<(CompactString, Arc<User>)>,
-    is_passed_on: AtomicBool,
+    is_forwarded: AtomicBool,
 }
 
 pub struct Target {
     pub verb: &'static str,
     pub resource: CompactString,
-    /// How much of the path's end is for a proxied server, and may hold anything.
+    /// The length of the path's suffix that is meant for a proxied server, and so may contain anything.
     pub foreign_bytes: usize,
 }
 
 impl RequestContext {
-    /// A client, or the replica that passes its request on, can choose the ID.
+    /// A client, or the replica that forwards its request, can choose the request's ID.
     pub fn new(headers: &HeaderMap, peer: IpAddr, forwarded_for: Vec<IpAddr>, trace: Option<Context>) -> Arc<Self> {
         let is_usable = |id: &&HeaderValue| id.to_str().is_ok_and(|id| (1..=MAX_ID_BYTES).contains(&id.len()));
         Arc::new(Self {
@@ -49,7 +49,7 @@ impl RequestContext {
             trace,
             target: OnceLock::new(),
             requester: OnceLock::new(),
-            is_passed_on: AtomicBool::new(false),
+            is_forwarded: AtomicBool::new(false),
         })
     }
 
@@ -57,9 +57,9 @@ impl RequestContext {
         REQUEST.scope(Some(self), work)
     }
 
-    /// Looks at the request that this task works on, if there is one.
-    pub fn with<T>(look: impl FnOnce(&Self) -> T) -> Option<T> {
-        REQUEST.try_with(|request| request.as_deref().map(look)).ok().flatten()
+    /// Calls `read` with the request that this task works on, if there is one.
+    pub fn with<T>(read: impl FnOnce(&Self) -> T) -> Option<T> {
+        REQUEST.try_with(|request| request.as_deref().map(read)).ok().flatten()
     }
 
     pub fn id(&self) -> &str {
@@ -94,11 +94,11 @@ impl RequestContext {
 
     /// Records that another replica has answered the request.
     pub fn note_passed_on(&self) {
-        self.is_passed_on.store(true, Relaxed);
+        self.is_forwarded.store(true, Relaxed);
     }
 
     pub fn is_passed_on(&self) -> bool {
-        self.is_passed_on.load(Relaxed)
+        self.is_forwarded.load(Relaxed)
     }
 
     pub fn mark_reply(&self, headers: &mut HeaderMap) {
@@ -112,19 +112,19 @@ impl RequestContext {
     }
 }
 
-/// Lets another task go on with this task's request.
+/// Wraps a future so that it keeps this task's request context when it runs in another task.
 pub fn carried<F: Future>(work: F) -> impl Future<Output = F::Output> {
     REQUEST.scope(REQUEST.try_with(Clone::clone).ok().flatten(), work)
 }
 
 /// A span for a step of this task's request, if the request is traced.
 pub fn inner_span() -> Option<Span> {
-    RequestContext::with(|request| request.trace.as_ref()?.child(Kind::Internal))?
+    RequestContext::with(|request| request.trace.as_ref()?.child(SpanKind::Internal))?
 }
 
 /// As [`inner_span`], for a call to another server.
 pub fn outgoing_span() -> Option<Span> {
-    RequestContext::with(|request| request.trace.as_ref()?.child(Kind::Client))?
+    RequestContext::with(|request| request.trace.as_ref()?.child(SpanKind::Client))?
 }
 
 fn new_id() -> HeaderValue {

@@ -1,4 +1,4 @@
-//! Which requests are traced, and their spans. A request that is not costs one look at its headers.
+//! Decides which requests are traced, and creates their spans. An untraced request costs only one header lookup.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -10,17 +10,17 @@ use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use super::otlp::{Collector, Finished, Kind};
+use super::otlp::{Collector, FinishedSpan, SpanKind};
 use super::{Meters, Traces};
 
 pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 const DEFAULT_RATIO: f64 = 0.01;
 const MAX_QUEUED_SPANS: usize = 4096;
-const PARTING_TIME: Duration = Duration::from_secs(2);
+const SHUTDOWN_TIME: Duration = Duration::from_secs(2);
 
 pub struct Tracer {
     ratio: f64,
-    queue: mpsc::Sender<Finished>,
+    queue: mpsc::Sender<FinishedSpan>,
     meters: Arc<Meters>,
     exporter: TaskTracker,
     stopping: DropGuard,
@@ -67,10 +67,12 @@ impl Tracer {
         Ok(Some(Arc::new(Self { ratio, queue, meters: meters.clone(), exporter, stopping: stopping.drop_guard() })))
     }
 
-    /// A request's own span. Only the first replica that a request comes to may choose to begin a trace.
+    /// Starts a request's server span. Only the first replica that a request reaches may sample it to start a new
+    /// trace.
     pub fn begin(self: &Arc<Self>, traceparent: Option<&HeaderValue>, may_choose: bool) -> Option<Span> {
         let (trace, parent) = match traceparent.and_then(|header| Parent::parse(header.to_str().ok()?)) {
-            // Anyone can ask, so half of the queue is kept for the traces that the operator has chosen.
+            // Any client can ask for a trace, so half of the queue is reserved for the traces that the operator's ratio
+            // samples.
             Some(Parent { is_sampled: true, .. }) if may_choose && self.queue.capacity() < MAX_QUEUED_SPANS / 2 => {
                 self.meters.dropped_spans.add(1);
                 return None;
@@ -79,10 +81,10 @@ impl Tracer {
             None if may_choose && rand::random::<f64>() < self.ratio => (rand::random::<u128>().max(1), None),
             _ => return None,
         };
-        self.span(trace, parent, Kind::Server)
+        self.span(trace, parent, SpanKind::Server)
     }
 
-    fn span(self: &Arc<Self>, trace: u128, parent: Option<u64>, kind: Kind) -> Option<Span> {
+    fn span(self: &Arc<Self>, trace: u128, parent: Option<u64>, kind: SpanKind) -> Option<Span> {
         if self.queue.capacity() == 0 {
             self.meters.dropped_spans.add(1);
             return None;
@@ -91,10 +93,10 @@ impl Tracer {
         Some(Span { context, parent, kind, start: SystemTime::now() })
     }
 
-    /// Gives a collector that works a moment to take what is queued.
+    /// Stops the exporter, after giving it a moment to send the queued spans.
     pub async fn stop(&self) {
         self.stopping.token().cancel();
-        let _ = tokio::time::timeout(PARTING_TIME, self.exporter.wait()).await;
+        let _ = tokio::time::timeout(SHUTDOWN_TIME, self.exporter.wait()).await;
     }
 }
 
@@ -107,11 +109,11 @@ pub struct Context {
 }
 
 impl Context {
-    pub(super) fn child(&self, kind: Kind) -> Option<Span> {
+    pub(super) fn child(&self, kind: SpanKind) -> Option<Span> {
         self.tracer.span(self.trace, Some(self.span), kind)
     }
 
-    /// Makes it the parent of a request, in place of any other.
+    /// Sets the `traceparent` header so that this span is the parent of an outgoing request.
     pub fn mark(&self, headers: &mut HeaderMap) {
         if let Ok(parent) = format!("00-{:032x}-{:016x}-01", self.trace, self.span).try_into() {
             headers.insert(TRACEPARENT, parent);
@@ -122,7 +124,7 @@ impl Context {
 pub struct Span {
     pub context: Context,
     parent: Option<u64>,
-    kind: Kind,
+    kind: SpanKind,
     start: SystemTime,
 }
 
@@ -130,7 +132,7 @@ impl Span {
     pub fn end(self, name: String, attributes: Vec<(&'static str, Value)>, has_failed: bool) {
         let Self { context: Context { tracer, trace, span }, parent, kind, start } = self;
         let finished =
-            Finished { trace, span, parent, kind, name, start, end: SystemTime::now(), attributes, has_failed };
+            FinishedSpan { trace, span, parent, kind, name, start, end: SystemTime::now(), attributes, has_failed };
         if tracer.queue.try_send(finished).is_err() {
             tracer.meters.dropped_spans.add(1);
         }

@@ -1,24 +1,23 @@
-//! Finds the objects that a controller owns, adopts and releases them, and maps their events to their owners.
+//! Finds the objects that a controller owns, and adopts and releases them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::pod::Pod;
-use super::{Kind, MOST_WRITES, PODS, Unread, View, Wake, Work};
-use crate::cluster::Cluster;
+use super::{MAX_WRITES, PODS, SyncContext, Unread, View};
 use crate::schema::selector::Selector;
 use crate::status::{Result, Status};
-use crate::store::{Event, Key, Object};
+use crate::store::Object;
 use crate::unstructured;
 
 /// An object's `spec.selector`. With none, it selects nothing.
-pub struct Selection(Option<Selector>);
+pub struct SpecSelector(Option<Selector>);
 
-impl Selection {
+impl SpecSelector {
     pub fn of(object: &Object) -> Arc<Self> {
         object.memo(|object| Self(Self::read(object)))
     }
@@ -45,52 +44,6 @@ impl Selection {
     }
 }
 
-impl Kind {
-    pub fn reference(self, owner: &Object) -> Value {
-        json!({
-            "apiVersion": self.api_version, "kind": self.name, "name": owner.name(), "uid": owner.uid(),
-            "controller": true, "blockOwnerDeletion": true,
-        })
-    }
-
-    /// The object of this kind that a member names as its controller.
-    pub fn controller_of(self, member: &Object) -> Option<Key> {
-        let owner = member.meta().controller().filter(|owner| owner.kind == self.name)?;
-        (owner.api_version == self.api_version).then(|| Key::new(self.resource, member.namespace(), &owner.name))
-    }
-
-    /// Wakes the controller that a member has or had.
-    pub fn wake_controller(self, event: &Event, wake: Wake) {
-        let [old, new] = [&event.old, &event.new].map(|member| self.controller_of(member.as_ref()?));
-        old.filter(|old| Some(old) != new.as_ref()).into_iter().chain(new).for_each(wake);
-    }
-
-    /// As [`Self::wake_controller`], and also those that could adopt a new orphan.
-    pub fn wake_claimants(self, cluster: &Cluster, event: &Event, wake: Wake) {
-        self.wake_controller(event, wake);
-        let Some(new) = event.new.as_ref().filter(|new| new.meta().controller().is_none()) else { return };
-        let was_offered =
-            |old: &Arc<Object>| old.meta().controller().is_none() && old.meta().labels == new.meta().labels;
-        if !event.old.as_ref().is_some_and(was_offered) {
-            self.wake_selectors(cluster, event, wake);
-        }
-    }
-
-    /// Wakes the objects of this kind that select what has changed, or did so before.
-    pub fn wake_selectors(self, cluster: &Cluster, event: &Event, wake: Wake) {
-        for object in cluster.store.peek_all(self.resource, event.key.namespace()) {
-            let selection = Selection::of(&object);
-            if event.old.iter().chain(&event.new).any(|changed| selection.matches(changed)) {
-                wake(object.key().clone());
-            }
-        }
-    }
-
-    pub fn wake_all(self, cluster: &Cluster, wake: Wake) {
-        cluster.store.peek_all(self.resource, "").iter().for_each(|object| wake(object.key().clone()));
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum ClaimAction {
     Keep,
@@ -99,7 +52,7 @@ enum ClaimAction {
     Ignore,
 }
 
-fn claim(owner: &Object, selection: &Selection, object: &Object) -> ClaimAction {
+fn claim(owner: &Object, selection: &SpecSelector, object: &Object) -> ClaimAction {
     let is_leaving = owner.meta().is_deleting();
     match object.meta().controller() {
         Some(other) if other.uid != owner.uid() => ClaimAction::Ignore,
@@ -110,7 +63,7 @@ fn claim(owner: &Object, selection: &Selection, object: &Object) -> ClaimAction 
     }
 }
 
-impl Work {
+impl SyncContext {
     /// The objects that this one controls and selects.
     pub fn members(&self, resource: &str) -> Vec<Arc<Object>> {
         self.having(resource, ClaimAction::Keep)
@@ -122,18 +75,19 @@ impl Work {
     }
 
     fn having(&self, resource: &str, wanted: ClaimAction) -> Vec<Arc<Object>> {
-        let (selection, mut objects) = (Selection::of(&self.object), self.list(resource));
+        let (selection, mut objects) = (SpecSelector::of(&self.object), self.list(resource));
         objects.retain(|object| claim(&self.object, &selection, object) == wanted);
         objects
     }
 
-    /// [`Self::members`], after adopting the `eligible` orphans that it selects and releasing what it no longer does.
+    /// Adopts the `eligible` orphans that the selector matches, releases the objects that it no longer matches, and
+    /// returns the [`Self::members`].
     pub async fn claim(
         &self,
         resource: &str,
         eligible: &(dyn Fn(&Arc<Object>) -> bool + Sync),
     ) -> Result<Vec<Arc<Object>>> {
-        let selection = Selection::of(&self.object);
+        let selection = SpecSelector::of(&self.object);
         let (mut kept, mut transfers) = (Vec::new(), Vec::new());
         for object in self.list(resource) {
             match claim(&self.object, &selection, &object) {
@@ -146,10 +100,10 @@ impl Work {
         if transfers.is_empty() {
             return Ok(kept);
         }
-        let is_all = transfers.len() <= MOST_WRITES;
+        let is_all = transfers.len() <= MAX_WRITES;
         self.batch(transfers).await?;
-        // To go on with some orphans left out would make duplicates of them.
-        match is_all && !self.is_overtaken() {
+        // Continuing with some orphans not adopted would create duplicates of them.
+        match is_all && !self.is_stale() {
             true => Ok(self.members(resource)),
             false => Err(Status::unavailable("there is more to adopt or release")),
         }
@@ -162,7 +116,7 @@ impl Work {
 
     async fn transfer(&self, object: Arc<Object>, claim: ClaimAction) -> Result<()> {
         // An owner that is being deleted must not take back what the garbage collector has just orphaned.
-        if self.is_overtaken() {
+        if self.is_stale() {
             return Ok(());
         }
         let change = |member: &mut Value| {
@@ -171,12 +125,14 @@ impl Work {
                 unstructured::push(member, "metadata.ownerReferences", self.reference());
             }
         };
-        self.revise(&object, "", &change).await.map(drop)
+        self.update_unchanged(&object, "", &change).await.map(drop)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -200,7 +156,7 @@ mod tests {
             (false, "web", "other", false, ClaimAction::Ignore),
         ] {
             let owner = object("replicationcontrollers", "", "", owner_is_deleting);
-            let found = claim(&owner, &Selection::of(&owner), &object(PODS, app, controller, is_deleting));
+            let found = claim(&owner, &SpecSelector::of(&owner), &object(PODS, app, controller, is_deleting));
             assert_eq!(found, expected, "{owner_is_deleting} {app} {controller} {is_deleting}");
         }
     }

@@ -1,22 +1,22 @@
-//! Templates: their identity, and the objects that are made from them.
+//! Hashes templates, and builds objects from them.
 
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use crate::unstructured::{self, copy, put};
 
-/// The label by which a Deployment tells its ReplicaSets' pods apart. It is no part of a template's identity.
+/// The label by which a Deployment tells its ReplicaSets' pods apart. A template's digest leaves it out.
 pub const HASH_LABEL: &str = "pod-template-hash";
 /// With no vowels, a hash spells nothing.
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const HASH_LENGTH: usize = 10;
 const MAX_NAME_BYTES: usize = 253;
 
-/// Equal for equal templates.
+/// A digest of a template, which is equal for equal templates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Identity(u128);
+pub struct TemplateDigest(u128);
 
-impl Identity {
+impl TemplateDigest {
     pub fn of(template: &Value) -> Self {
         let mut template = template.clone();
         if let Some(Value::Object(labels)) = unstructured::get_mut(&mut template, "metadata.labels") {
@@ -30,7 +30,7 @@ impl Identity {
         Self(number(template.to_string().as_bytes()))
     }
 
-    /// What names and labels carry. This is a stored format: it must never change.
+    /// The hash that appears in names and labels. This is a stored format: it must never change.
     pub fn hash(self, collisions: i64) -> String {
         let mut rest = number(format!("{:032x}/{collisions}", self.0).as_bytes());
         let letter = |_| {
@@ -90,18 +90,18 @@ mod tests {
 
     #[test]
     fn hashes_never_change() {
-        let hash = |image, collisions| Identity::of(&template(image)).hash(collisions);
+        let hash = |image, collisions| TemplateDigest::of(&template(image)).hash(collisions);
         assert_eq!([hash("web:1", 0), hash("web:1", 1), hash("web:2", 0)], ["5jndf552zn", "v4lkg8jtjt", "rg6c6qjwts"]);
     }
 
     #[test]
     fn the_hash_label_is_no_part_of_a_template() {
         for mut template in [template("web:1"), json!({"metadata": {}, "spec": {}})] {
-            let before = Identity::of(&template);
+            let before = TemplateDigest::of(&template);
             label(&mut template, HASH_LABEL, "abc");
-            assert_eq!(Identity::of(&template), before);
+            assert_eq!(TemplateDigest::of(&template), before);
             label(&mut template, "tier", "front");
-            assert_ne!(Identity::of(&template), before);
+            assert_ne!(TemplateDigest::of(&template), before);
         }
     }
 

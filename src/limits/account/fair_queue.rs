@@ -1,7 +1,7 @@
 //! Fair queueing for a resource that tenants share: seats, processors or calls to the host.
 //!
-//! Each tenant waits in a queue of its own, which exists only while someone is in it. Room goes to the tenant that
-//! holds least, and among equals to the one that has been served least, so a long queue wins its tenant nothing.
+//! Each tenant has its own queue, which exists only while it has waiters. Free capacity goes to the tenant that is
+//! using the least, and among equals to the one that has been served least, so a long queue gains its tenant nothing.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -26,8 +26,8 @@ pub(in crate::limits) enum SharedResource {
 /// One tenant's counters at one fair queue.
 #[derive(Debug, Default)]
 pub(in crate::limits) struct Flow {
-    pub held: AtomicU64,
-    /// How much it has been served, on the fair queue's clock.
+    pub in_use: AtomicU64,
+    /// How much the tenant has been served, in the fair queue's virtual time.
     pub served: AtomicU64,
 }
 
@@ -35,17 +35,18 @@ pub(in crate::limits) struct Flow {
 pub(in crate::limits) struct FairQueue {
     resource: SharedResource,
     capacity: u64,
-    /// What a tenant may hold even when the others have taken everything.
+    /// The amount that each tenant can have even when the others have taken all capacity.
     floor: u64,
     state: Mutex<State>,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    held: u64,
-    /// How much the tenant that went last had been served. None is behind this, so idling earns no credit.
+    in_use: u64,
+    /// Virtual time: how much the tenant that went last had been served. No tenant lags behind it, so idling earns no
+    /// credit.
     clock: u64,
-    last_place: u64,
+    last_position: u64,
     queues: BTreeMap<usize, Queue>,
 }
 
@@ -77,27 +78,27 @@ impl FairQueue {
             SharedResource::HostCall => "host-calls",
         };
         let state = self.state.lock();
-        let (held, waiting) = (state.held, state.queues.values().map(|queue| queue.waiters.len() as u64).sum());
+        let (in_use, waiting) = (state.in_use, state.queues.values().map(|queue| queue.waiters.len() as u64).sum());
         drop(state);
         for (metric, help, level) in [
             ("lodger_fair_queue_capacity", "How much there is of what tenants share", self.capacity),
-            ("lodger_fair_queue_held", "How much of it they hold", held),
+            ("lodger_fair_queue_held", "How much of it they hold", in_use),
             ("lodger_fair_queue_waiting", "Requests and tasks that wait for it", waiting),
         ] {
             report.gauge(metric, help).add([("queue", name)], level as f64);
         }
     }
 
-    /// Any room at all admits any width, or narrow requests could keep a wide one out for ever.
+    /// Any free capacity admits a request of any width. Otherwise narrow requests could starve a wide one.
     fn has_room(&self, state: &State, account: &UsageAccount) -> bool {
-        let own = account.flow(self.resource).held.load(Relaxed);
-        own < account.most(self.resource) && (state.held < self.capacity || own < self.floor)
+        let own = account.flow(self.resource).in_use.load(Relaxed);
+        own < account.most(self.resource) && (state.in_use < self.capacity || own < self.floor)
     }
 
     fn grant(&self, state: &mut State, account: &UsageAccount, width: u64) {
         let flow = account.flow(self.resource);
-        flow.held.fetch_add(width, Relaxed);
-        state.held += width;
+        flow.in_use.fetch_add(width, Relaxed);
+        state.in_use += width;
         state.clock = state.clock.max(flow.served.load(Relaxed));
         flow.served.fetch_max(state.clock + width, Relaxed);
     }
@@ -122,57 +123,64 @@ impl FairQueue {
     }
 
     fn next_queue(&self, state: &State) -> Option<usize> {
-        let standing = |account: &UsageAccount| {
+        let rank = |account: &UsageAccount| {
             let flow = account.flow(self.resource);
-            (flow.held.load(Relaxed), flow.served.load(Relaxed))
+            (flow.in_use.load(Relaxed), flow.served.load(Relaxed))
         };
         let ready = state.queues.iter().filter(|(_, queue)| self.has_room(state, &queue.account));
-        ready.min_by_key(|(_, queue)| standing(&queue.account)).map(|(id, _)| *id)
+        ready.min_by_key(|(_, queue)| rank(&queue.account)).map(|(id, _)| *id)
     }
 }
 
-/// A place in a queue, and once that is reached a share of the resource. Dropping it gives up either.
+/// A position in a queue, and once it is granted, a share of the resource. Dropping it releases either.
 #[derive(Debug)]
 pub struct Ticket {
     pub(in crate::limits) account: Arc<UsageAccount>,
     resource: SharedResource,
     pub(in crate::limits) width: u64,
-    /// Absent once it is known to be granted.
-    place: Option<u64>,
+    /// The position in the queue. It is absent once the ticket is known to be granted.
+    position: Option<u64>,
 }
 
 impl Ticket {
     pub(in crate::limits) fn take(account: Arc<UsageAccount>, resource: SharedResource, width: u64) -> Self {
         let fair_queue = account.shares.fair_queue(resource);
         let mut state = fair_queue.state.lock();
-        // A tenant that has room has no queue, as every release lets in all who fit.
-        let place = if fair_queue.has_room(&state, &account) {
+        // A tenant that has room has no waiters, since every release admits all waiters that fit.
+        let position = if fair_queue.has_room(&state, &account) {
             fair_queue.grant(&mut state, &account, width);
             None
         } else {
             account.flow(resource).served.fetch_max(state.clock, Relaxed);
-            state.last_place += 1;
-            let place = state.last_place;
+            state.last_position += 1;
+            let position = state.last_position;
             let new = || Queue { account: account.clone(), waiters: BTreeMap::new() };
-            state.queues.entry(id(&account)).or_insert_with(new).waiters.insert(place, Waiter { width, waker: None });
-            Some(place)
+            state
+                .queues
+                .entry(id(&account))
+                .or_insert_with(new)
+                .waiters
+                .insert(position, Waiter { width, waker: None });
+            Some(position)
         };
         drop(state);
-        Self { account, resource, width, place }
+        Self { account, resource, width, position }
     }
 
     pub(in crate::limits) fn must_wait(&self) -> bool {
-        self.place.is_some()
+        self.position.is_some()
     }
 
     pub(in crate::limits) fn poll_granted(&mut self, context: &Context<'_>) -> Poll<()> {
-        let Some(place) = self.place else { return Poll::Ready(()) };
+        let Some(position) = self.position else { return Poll::Ready(()) };
         let mut state = self.account.shares.fair_queue(self.resource).state.lock();
-        if let Some(waiter) = state.queues.get_mut(&id(&self.account)).and_then(|queue| queue.waiters.get_mut(&place)) {
+        if let Some(waiter) =
+            state.queues.get_mut(&id(&self.account)).and_then(|queue| queue.waiters.get_mut(&position))
+        {
             waiter.waker = Some(context.waker().clone());
             return Poll::Pending;
         }
-        self.place = None;
+        self.position = None;
         Poll::Ready(())
     }
 
@@ -186,17 +194,17 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let fair_queue = self.account.shares.fair_queue(self.resource);
         let mut state = fair_queue.state.lock();
-        if let Some(place) = self.place
+        if let Some(position) = self.position
             && let Some(queue) = state.queues.get_mut(&id(&self.account))
-            && queue.waiters.remove(&place).is_some()
+            && queue.waiters.remove(&position).is_some()
         {
             if queue.waiters.is_empty() {
                 state.queues.remove(&id(&self.account));
             }
             return;
         }
-        self.account.flow(self.resource).held.fetch_sub(self.width, Relaxed);
-        state.held -= self.width;
+        self.account.flow(self.resource).in_use.fetch_sub(self.width, Relaxed);
+        state.in_use -= self.width;
         fair_queue.dispatch(&mut state);
     }
 }

@@ -29,7 +29,7 @@ pub struct Range {
     pub key: Bytes,
     #[prost(bytes = "bytes", tag = "2")]
     pub end: Bytes,
-    /// For reads only, as is `revision`.
+    /// `limit` and `revision` apply only to reads.
     #[prost(int64, tag = "3")]
     pub limit: i64,
     #[prost(int64, tag = "4")]
@@ -52,7 +52,7 @@ impl Range {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Entries {
+pub struct RangeResponse {
     #[prost(message, required, tag = "1")]
     pub header: Header,
     #[prost(message, repeated, tag = "2")]
@@ -111,9 +111,9 @@ impl Operation {
     }
 }
 
-/// That a property of a key equals a number. A key that is absent has 0 for each.
+/// A comparison of a key's property with a number. Every property of an absent key is 0.
 #[derive(Clone, PartialEq, Message)]
-pub struct Condition {
+pub struct Compare {
     #[prost(int32, tag = "2")]
     property: i32,
     #[prost(bytes = "bytes", tag = "3")]
@@ -124,7 +124,7 @@ pub struct Condition {
     lease: Option<i64>,
 }
 
-impl Condition {
+impl Compare {
     pub fn changed_at(key: impl Into<Bytes>, revision: i64) -> Self {
         Self { property: 2, key: key.into(), mod_revision: Some(revision), lease: None }
     }
@@ -137,7 +137,7 @@ impl Condition {
 #[derive(Clone, PartialEq, Message)]
 pub struct Transaction {
     #[prost(message, repeated, tag = "1")]
-    pub when: Vec<Condition>,
+    pub when: Vec<Compare>,
     #[prost(message, repeated, tag = "2")]
     pub then: Vec<Operation>,
     #[prost(message, repeated, tag = "3")]
@@ -149,37 +149,38 @@ impl Transaction {
         Self { then, ..Self::default() }
     }
 
-    pub fn only_if(condition: Condition, then: Vec<Operation>) -> Self {
+    pub fn only_if(condition: Compare, then: Vec<Operation>) -> Self {
         Self { when: vec![condition], ..Self::of(then) }
     }
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Answer {
+pub struct OperationResponse {
     #[prost(message, optional, tag = "1")]
-    pub read: Option<Entries>,
+    pub read: Option<RangeResponse>,
     #[prost(message, optional, tag = "4")]
-    pub nested: Option<Outcome>,
+    pub nested: Option<TxnResponse>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Outcome {
+pub struct TxnResponse {
     #[prost(message, required, tag = "1")]
     pub header: Header,
     #[prost(bool, tag = "2")]
     pub succeeded: bool,
     #[prost(message, repeated, tag = "3")]
-    pub answers: Vec<Answer>,
+    pub answers: Vec<OperationResponse>,
 }
 
-impl Outcome {
-    /// What the operation at this place read.
+impl TxnResponse {
+    /// The entries that the operation at this index read.
     pub fn entries(&self, at: usize) -> &[Entry] {
         self.answers.get(at).and_then(|answer| answer.read.as_ref()).map_or(&[], |read| &read.entries)
     }
 }
 
-/// A lease's time to live when it is asked for, its ID to renew or end it, or the revision to compact to.
+/// A request with one number: the TTL of a lease to grant, the ID of a lease to renew or revoke, or the revision to
+/// compact to.
 #[derive(Clone, PartialEq, Message)]
 pub struct Number {
     #[prost(int64, tag = "1")]
@@ -201,6 +202,6 @@ pub struct Watch {
     pub range: Range,
 }
 
-/// Any reply of which only the arrival matters.
+/// A reply whose content is not needed.
 #[derive(Clone, PartialEq, Message)]
 pub struct Ignored {}

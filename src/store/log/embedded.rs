@@ -1,6 +1,6 @@
 //! The log in one redb file. One thread writes whatever has queued up in one transaction, so all tenants share a sync.
 
-mod upkeep;
+mod maintenance;
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
@@ -14,12 +14,12 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTran
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use self::upkeep::Turnover;
+use self::maintenance::Turnover;
 use super::receipt::{RECEIPT_FILE, Receipt};
 use super::{Batch, Done, Epoch, Loaded, Log, LogError, Record};
 use crate::store::Revision;
 
-/// The log has this name while it is written anew.
+/// The file name of the new log while the records are copied into it.
 pub(super) const COPY_FILE: &str = "log.redb.copy";
 
 const RECORDS: TableDefinition<(u128, u64), &[u8]> = TableDefinition::new("records");
@@ -31,14 +31,14 @@ const REPLACED: TableDefinition<(), ()> = TableDefinition::new("replaced");
 
 /// Readers are served from memory, so the cache only has to hold the pages that one commit touches.
 const CACHE_BYTES: usize = 8 << 20;
-const MAX_WRITES_A_COMMIT: usize = 1024;
+const MAX_WRITES_PER_COMMIT: usize = 1024;
 /// Opening reads the whole file, so while it keeps failing it is tried no more often than this.
 const REOPEN_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Opens the database: at the start, and again after each failure, as redb requires.
 pub type Opener = Box<dyn FnMut(&redb::Builder) -> Result<Database, redb::DatabaseError> + Send>;
 
-/// A change that can share a transaction with others.
+/// A write that can share a transaction with others.
 enum Mutation {
     Append(Batch),
     Remove(Uuid),
@@ -63,7 +63,7 @@ impl EmbeddedLog {
         Self::start_against(None, Receipt::default(), opener)
     }
 
-    /// As [`Self::start`], and refuses a database that lacks commits for which there is a receipt.
+    /// Like [`Self::start`], but refuses a database that lacks commits which the receipt says were acknowledged.
     pub(super) fn start_against(file: Option<PathBuf>, receipt: Receipt, opener: Opener) -> Result<Self, LogError> {
         let mut writer = Writer {
             opener,
@@ -135,7 +135,7 @@ struct Writer {
     receipt: Receipt,
     database: Option<Database>,
     last_failure: Option<(Instant, LogError)>,
-    /// The bytes of removed records whose room no later ones have taken.
+    /// The bytes that removed records have freed and later records have not reused.
     slack: u64,
     /// The data folder admits one process, so epochs need not outlive it.
     epochs: HashMap<Uuid, Epoch>,
@@ -149,7 +149,7 @@ impl Writer {
             let job = if writes.is_empty() { queue.recv().ok() } else { queue.try_recv().ok() };
             match job {
                 None if writes.is_empty() => return,
-                Some(Job::Mutation(write, done)) if writes.len() < MAX_WRITES_A_COMMIT => {
+                Some(Job::Mutation(write, done)) if writes.len() < MAX_WRITES_PER_COMMIT => {
                     writes.push((write, done));
                     continue;
                 }

@@ -1,6 +1,6 @@
-//! CertificateSigningRequests. A request is fixed once made; approvers add conditions, and a signer the certificate.
+//! CertificateSigningRequests. The spec is immutable; approvers add conditions, and a signer adds the certificate.
 
-mod applicant;
+mod pkcs10;
 mod spec;
 mod status;
 
@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequestSpec, CertificateSigningRequestStatus};
 use serde_json::{Value, json};
 
-pub use self::applicant::Applicant;
+pub use self::pkcs10::Applicant;
 use super::optional::{OptionalList, OptionalText};
 use super::table::{self, AGE, NAME, cells, selectable};
 use super::view::Object;
@@ -17,7 +17,7 @@ use crate::schema::field::Report;
 use crate::unstructured;
 
 pub const REQUESTS: &str = "certificatesigningrequests.certificates.k8s.io";
-/// The signer of certificates that open the API.
+/// The signer of client certificates for the API server.
 pub const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client";
 
 pub type Request = Object<CertificateSigningRequestSpec, CertificateSigningRequestStatus>;

@@ -6,15 +6,15 @@ use std::str::Chars;
 
 use regex::{Regex, RegexBuilder};
 
-/// The sizes that a compiled expression is counted as. Short sources can compile to the largest.
+/// The size classes that a compiled regular expression is charged as. Even a short source can compile to the largest.
 const SIZES: [usize; 5] = [16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20];
 const MAX_NESTING: u32 = 64;
 
 /// The memory that a series of expressions may still take.
 #[derive(Debug)]
-pub struct Allowance(Cell<usize>);
+pub struct PatternBudget(Cell<usize>);
 
-impl Allowance {
+impl PatternBudget {
     pub fn new(bytes: usize) -> Self {
         Self(Cell::new(bytes))
     }
@@ -23,7 +23,7 @@ impl Allowance {
         self.0.get()
     }
 
-    /// Returns whether there was that much.
+    /// Takes `bytes` from the budget, and returns whether that much was left.
     pub fn take(&self, bytes: usize) -> bool {
         self.0.replace(self.left().saturating_sub(bytes)) >= bytes
     }
@@ -46,7 +46,7 @@ impl Allowance {
 }
 
 pub fn compile(pattern: &str) -> Result<Regex, String> {
-    Allowance::new(usize::MAX).compile(pattern)
+    PatternBudget::new(usize::MAX).compile(pattern)
 }
 
 /// In Go the short classes are ASCII, a stray brace is a literal, and classes neither nest nor have operators.
@@ -180,8 +180,8 @@ mod tests {
 
     #[test]
     fn an_allowance_runs_out() {
-        let allowance = Allowance::new(40 << 10);
-        assert_eq!(["a+", "b+", "c+"].map(|pattern| allowance.compile(pattern).is_ok()), [true, true, false]);
+        let budget = PatternBudget::new(40 << 10);
+        assert_eq!(["a+", "b+", "c+"].map(|pattern| budget.compile(pattern).is_ok()), [true, true, false]);
     }
 
     #[test]

@@ -15,18 +15,18 @@ use crate::store::log::{Batch, LogError, Record};
 /// etcd takes 128 operations and 1.5 MiB in a request.
 const MAX_OPERATIONS: usize = 120;
 const MAX_TRANSACTION_BYTES: usize = 1200 << 10;
-/// The rest of a longer record is its tail, under a key of its own that ends in the record's checksum. A record can so
-/// be replaced in one step.
+/// The rest of a longer record is its tail, which has its own key that ends in the record's checksum. That lets a
+/// record be replaced in one step.
 const MAX_VALUE_BYTES: usize = 1 << 20;
 
-/// How far a tenant's log reaches, at both ends.
+/// The last revision and the floor of a tenant's log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Head {
+pub struct LogHead {
     pub last: Revision,
     pub floor: Revision,
 }
 
-impl Head {
+impl LogHead {
     pub fn read(entries: &[Entry]) -> Result<Self, LogError> {
         let Some(entry) = entries.first() else { return Ok(Self::default()) };
         let ([last, floor], []) = entry.value.as_chunks() else { return Err(damaged(entry)) };
@@ -45,9 +45,9 @@ impl Head {
 pub fn transactions<'a>(
     layout: &Layout,
     tenant: Uuid,
-    mut head: Head,
+    mut head: LogHead,
     batches: impl Iterator<Item = &'a Batch>,
-) -> Result<(Vec<Vec<Operation>>, Head), LogError> {
+) -> Result<(Vec<Vec<Operation>>, LogHead), LogError> {
     let (mut operations, mut obsolete) = (Vec::new(), Vec::<std::ops::Range<u64>>::new());
     for batch in batches {
         for record in &batch.records {
@@ -56,7 +56,7 @@ pub fn transactions<'a>(
         }
         let Some(compaction) = &batch.compaction else { continue };
         head.floor = head.floor.max(compaction.floor);
-        // In the order given: a deletion must not go before the record that it hides.
+        // The given order is kept: a deletion record must not be removed before the record that it hides.
         for Revision(revision) in &compaction.obsolete {
             match obsolete.last_mut() {
                 Some(run) if run.end == *revision => run.end += 1,

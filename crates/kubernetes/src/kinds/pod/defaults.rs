@@ -83,7 +83,7 @@ fn of_running_spec(spec: &mut Value) {
     }
 }
 
-/// What is set for the pod as a whole is completed from its containers.
+/// Defaults the pod-level resources from those of the containers.
 fn of_pod_level_resources(spec: &mut Value) {
     let Ok(view) = PodSpec::deserialize(&*spec) else { return };
     let requests = Side::Requests.of(view.resources.as_ref());
@@ -188,7 +188,7 @@ fn of_status(status: &mut Value) {
         (None, Some(first)) if first != "" => put(status, "podIP", first),
         _ => {}
     }
-    for list in super::gated::CONTAINER_STATUS_LISTS {
+    for list in super::feature_gates::CONTAINER_STATUS_LISTS {
         for container in each(status, list) {
             round_amounts(container, &["allocatedResources", "resources.limits", "resources.requests"]);
         }

@@ -8,14 +8,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::profiles::{CONTAINER_APP_ARMOR, Profile};
-use super::{containers, defaults, gated, resources};
+use super::{containers, defaults, feature_gates, resources};
 use crate::kinds::Subresource;
 use crate::unstructured::{copy, each, get, get_mut, keep_equal_amounts, put, set, set_if_zero, text, timestamp, walk};
 
 pub fn create(pod: &mut Value, now: Timestamp) {
     let [labels, annotations] = ["labels", "annotations"].map(|field| pod["metadata"][field].clone());
     let Some(spec) = get_mut(pod, "spec") else { return };
-    gated::drop_from_spec(spec);
+    feature_gates::drop_from_spec(spec);
     defaults::mirror_service_account(spec);
     add_label_keys_to_selectors(spec, &labels);
     copy_app_armor_annotations(spec, &annotations);
@@ -42,7 +42,7 @@ pub fn update(pod: &mut Value, old: &Value, subresource: Option<Subresource>) {
             let sent = restore(pod, old);
             copy(pod, "spec.ephemeralContainers", &sent);
         }
-        // With other containers than before, there is no telling what was meant; validation refuses it.
+        // If the list of containers has changed, the intent is unclear, and validation refuses the write.
         Some(Subresource::Resize) if has_same_containers(pod, old) => {
             let mut sent = restore(pod, old);
             for list in ["spec.containers", "spec.initContainers"] {
@@ -54,11 +54,11 @@ pub fn update(pod: &mut Value, old: &Value, subresource: Option<Subresource>) {
         }
         _ => {}
     }
-    walk(pod, "spec", &mut gated::drop_from_spec);
+    walk(pod, "spec", &mut feature_gates::drop_from_spec);
     keep_equal_amounts(pod, "spec", old);
 }
 
-/// Undoes all of a write but its bookkeeping, and returns what was sent.
+/// Reverts everything in a write except its bookkeeping metadata, and returns the object that was sent.
 fn restore(pod: &mut Value, old: &Value) -> Value {
     let sent = std::mem::replace(pod, old.clone());
     for field in ["metadata.name", "metadata.uid", "metadata.resourceVersion", "metadata.managedFields"] {
@@ -91,7 +91,7 @@ fn update_status(pod: &mut Value, old: &Value) {
             set_if_zero(condition, "observedGeneration", generation.clone());
         }
     }
-    walk(pod, "status", &mut gated::drop_from_status);
+    walk(pod, "status", &mut feature_gates::drop_from_status);
 }
 
 /// `matchLabelKeys` and `mismatchLabelKeys` take the values that the pod's labels have at its creation.

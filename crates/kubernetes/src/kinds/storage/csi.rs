@@ -45,7 +45,7 @@ impl Kind for Drivers {
     }
 
     fn prepare(driver: &mut Value, old: Option<&Value>, _: &Write) {
-        // Its feature is off by default.
+        // This field's feature gate is off by default.
         unstructured::remove(driver, "spec.nodeAllocatableUpdatePeriodSeconds");
         // Alone among the kinds, this one has no generation until its first change.
         if let Some(old) = old.filter(|old| old.get("spec") != driver.get("spec")) {
@@ -104,9 +104,9 @@ fn check_tokens(tokens: &[TokenRequest], report: &mut Report) {
     }
 }
 
-pub struct Nodes;
+pub struct CsiNodes;
 
-impl Kind for Nodes {
+impl Kind for CsiNodes {
     type View = CSINode;
 
     const POLICY: Policy = POLICY;

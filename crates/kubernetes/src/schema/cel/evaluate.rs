@@ -136,7 +136,8 @@ impl<'a> Evaluator<'a, '_> {
         Ok(Value::Map(Map::Built(map.into())))
     }
 
-    /// One round of a macro: its first variable and its body's value, unless its filter skips the round.
+    /// One iteration of a macro. Returns its first variable and its body's value, unless its filter skips the
+    /// iteration.
     fn round(&mut self, looping: &'a Loop, (first, second): Pair<'a>) -> Result<Option<Pair<'a>>> {
         let outer = self.scope.len();
         self.scope.extend(looping.variables.iter().map(String::as_str).zip([first.clone(), second]));
@@ -212,7 +213,10 @@ fn distinct_entries<'a>(entries: impl Iterator<Item = Result<Pair<'a>>>, meter: 
         let (key, value) = entry?;
         meter.charge_bytes(key.bytes())?;
         if map.insert(Key::of(&key)?, value).is_some() {
-            return Err(Error::failed(format_args!("insert failed: key {} already exists", library::shown(&key))));
+            return Err(Error::failed(format_args!(
+                "insert failed: key {} already exists",
+                library::describe_key(&key)
+            )));
         }
     }
     Ok(Value::Map(Map::Built(map.into())))

@@ -17,7 +17,7 @@ pub fn descending_path(path: &str) -> Vec<String> {
     faults.iter().filter(|(applies, _)| *applies).map(|(_, fault)| (*fault).to_owned()).collect()
 }
 
-/// Names that start with two dots are the kubelet's.
+/// Names that start with two dots are reserved for the kubelet.
 fn file_path(path: &str) -> Vec<String> {
     let mut faults = descending_path(path);
     if path.starts_with("..") && !path.starts_with("../") {
@@ -40,8 +40,8 @@ pub fn keys(items: &[KeyToPath], source: &Path, report: &mut Report) {
     }
 }
 
-/// Kubernetes reports these under the source, with no index.
-pub fn pod_facts(files: &[DownwardAPIVolumeFile], source: &Path, report: &mut Report) {
+/// Validates downward API files. Kubernetes reports their errors under the source, with no index.
+pub fn downward_api_files(files: &[DownwardAPIVolumeFile], source: &Path, report: &mut Report) {
     for file in files {
         report.check_required(&source.child("path"), &file.path, file_path);
         match (&file.field_ref, &file.resource_field_ref) {
@@ -64,7 +64,7 @@ pub fn pod_facts(files: &[DownwardAPIVolumeFile], source: &Path, report: &mut Re
 
 pub fn projected(volume: &ProjectedVolumeSource, volume_path: &Path, report: &mut Report) {
     mode(volume.default_mode, &volume_path.child("defaultMode"), report);
-    // Each file, and what to blame if its path is taken.
+    // Each file, and the field to report if its path is a duplicate.
     let mut files = Vec::new();
     for (path, source) in volume.sources.at(&volume_path.child("sources")) {
         let secret = source.secret.as_ref().map(|it| ("secret", &it.name, it.items.items()));
@@ -75,7 +75,7 @@ pub fn projected(volume: &ProjectedVolumeSource, volume_path: &Path, report: &mu
             files.extend(items.iter().map(|item| (&item.path, name)));
         }
         if let Some(facts) = &source.downward_api {
-            pod_facts(facts.items.items(), &path.child("downwardAPI"), report);
+            downward_api_files(facts.items.items(), &path.child("downwardAPI"), report);
             files.extend(facts.items.items().iter().map(|item| (&item.path, &item.path)));
         }
         if let Some(source) = &source.service_account_token {

@@ -70,8 +70,8 @@ pub(super) fn text(value: &Value) -> Result<String> {
     })
 }
 
-/// A key as an error names it.
-pub fn shown(value: &Value) -> String {
+/// Formats a map key for an error message.
+pub fn describe_key(value: &Value) -> String {
     match value {
         Value::String(text) => format!("{:.256}", &**text),
         _ => text(value).unwrap_or_else(|_| value.type_name().to_owned()),

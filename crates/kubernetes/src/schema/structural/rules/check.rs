@@ -2,18 +2,18 @@
 
 use super::{Programs, Rule};
 use crate::schema::field::{Path, Report};
-use crate::schema::pattern::Allowance;
+use crate::schema::pattern::PatternBudget;
 use crate::schema::structural::Node;
 
 const REASONS: &[&str] = &["FieldValueDuplicate", "FieldValueForbidden", "FieldValueInvalid", "FieldValueRequired"];
 
 impl Node {
-    /// `unpaired` is the outermost list around this node whose items have no predecessors.
+    /// `unpaired` is the outermost enclosing list whose items cannot be correlated with old ones.
     pub(in crate::schema::structural) fn check_rules(
         &self,
         path: &Path,
         unpaired: Option<&Path>,
-        patterns: &Allowance,
+        patterns: &PatternBudget,
         report: &mut Report,
     ) {
         if !self.has_rules || report.is_full() || (patterns.left() == 0 && !report.errors.is_empty()) {
