@@ -76,7 +76,7 @@ use self::isolation::Reservations;
 use self::isolation::allowed_peers::PeerTracker;
 use self::kind::Kind;
 use self::metrics::ResourceMetrics;
-pub use self::migration::{DEPARTURES, forget_departure};
+pub use self::migration::{PREVIOUS_HOSTS, forget_previous_host};
 use self::mirror::events::EventMirror;
 use self::mirror::from_host::FromHostSync;
 use self::names::Tenant;
@@ -333,8 +333,8 @@ impl Host {
     }
 
     /// Removes the host objects of a tenant that has migrated to another host. Fails until they are gone.
-    pub async fn clear_departed(&self, cluster: &Arc<Cluster>, with_claims: bool) -> Result<()> {
-        cleanup::clear_departed(&self.sync, cluster, with_claims).await
+    pub async fn clear_after_migration(&self, cluster: &Arc<Cluster>, with_claims: bool) -> Result<()> {
+        cleanup::clear_after_migration(&self.sync, cluster, with_claims).await
     }
 }
 

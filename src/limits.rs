@@ -18,7 +18,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::account::fair_queue::Ticket;
 pub use self::account::{Shares, Usage, UsageAccount, UsageReservation};
-pub use self::pace::{CpuCharge, begin_here, current_account, expect_long_work, host_turn, own_task, paced, work_for};
+pub use self::pace::{
+    CpuCharge, current_account, expect_long_work, host_turn, own_task, paced, spawn_inline, work_for,
+};
 pub use self::seat::{Waiting, give_up_seat};
 pub use self::size::Size;
 use crate::store::HistoryLimit;

@@ -37,7 +37,7 @@ pub async fn authenticate(cluster: &Arc<Cluster>, token: &str) -> Option<Result<
     let claims = keys.verify(oidc, token, || fetch_or_log(cluster.clone(), oidc.clone())).await;
     let now = Timestamp::now();
     let found = claims.map_err(|refusal| refusal.to_string()).and_then(|claims| oidc.user(&claims, now));
-    Some(found.and_then(|(user, provenance)| match cluster.keys.load().honour(&provenance, now) {
+    Some(found.and_then(|(user, provenance)| match cluster.keys.load().accepts(&provenance, now) {
         true => Ok((user, provenance)),
         false => Err("it has been revoked".to_owned()),
     }))

@@ -142,7 +142,7 @@ impl Replicas {
     }
 
     pub fn is_ready(&self) -> bool {
-        !self.own.lock().draining && self.lease.load().holds()
+        !self.own.lock().draining && self.lease.load().is_valid()
     }
 
     /// Writes this replica's entry. If two with different protocols join at once, the second fails here.

@@ -69,7 +69,7 @@ fn empty_log(pod: &Object, container: &str) -> Result<Response> {
 
 async fn allocate(cluster: &Cluster, staged: &mut Staged) -> Result<()> {
     let store = &cluster.store;
-    staged.held.push(Box::new(store.lock(&Key::new("allocations.lodger.dev", "", "services")).await?));
+    staged.guards.push(Box::new(store.lock(&Key::new("allocations.lodger.dev", "", "services")).await?));
     let old: Option<Service> = staged.old.as_ref().map(|old| old.view()).transpose()?;
     let old_address = old.and_then(|old| old.spec.cluster_ip.text().parse::<Ipv4Addr>().ok());
     let key = staged.lock.key().clone();

@@ -14,7 +14,7 @@ mod trace;
 pub use self::log::MeteredLog;
 pub use self::meters::{HostCalls, Meters, QueueMeter};
 pub use self::report::{OPEN_METRICS, Report};
-pub use self::request::{RequestContext, carried, outgoing_span};
+pub use self::request::{RequestContext, outgoing_span, with_current_request};
 pub use self::settings::{Metrics, Traces};
 pub use self::trace::{Span, TRACEPARENT, Tracer};
 

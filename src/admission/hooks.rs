@@ -89,7 +89,7 @@ fn on_host<'a>(cluster: &'a Cluster, write: &'a HostWrite) -> impl Iterator<Item
 }
 
 /// Whether any hook is to be called for a write to the host.
-pub fn concern(cluster: &Cluster, write: &HostWrite) -> bool {
+pub fn apply_to_host_write(cluster: &Cluster, write: &HostWrite) -> bool {
     on_host(cluster, write).next().is_some()
 }
 

@@ -281,7 +281,7 @@ impl WriteRequest {
             is_own: self.options.is_own,
             warnings: self.warnings.clone(),
             deadline: self.options.deadline,
-            held: Vec::new(),
+            guards: Vec::new(),
         };
         self.reserve_quota(key, &mut staged).await?;
         let through_backend = self.origin == Origin::Tenant && self.cluster.backend.handles(key.resource());
@@ -304,7 +304,7 @@ impl WriteRequest {
         let reserved =
             admission::plugins::quota::reserve(&self.cluster.store, &attributes, new, staged.old.as_deref()).await?;
         staged.also.extend(reserved.changes);
-        staged.held.push(Box::new(reserved.locks));
+        staged.guards.push(Box::new(reserved.locks));
         Ok(())
     }
 }
@@ -321,7 +321,7 @@ async fn finish(
         draft = None;
         cluster.backend.write(&cluster, &mut staged).await?;
     }
-    let Staged { lock, old, new, mut also, dry_run, held: _held, .. } = staged;
+    let Staged { lock, old, new, mut also, dry_run, guards: _guards, .. } = staged;
     also.push(match (draft, &new) {
         (Some(draft), _) => draft,
         (None, Some(new)) => Change::put(&lock, new)?,

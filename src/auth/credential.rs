@@ -100,19 +100,19 @@ impl Verified {
     pub fn user(&self, keys: &TenantKeys, store: &Store, now: Timestamp) -> Option<&Arc<User>> {
         let in_force = match &self.validity {
             Validity::Certificate { not_before, not_after } => (*not_before..=*not_after).contains(&now.as_second()),
-            Validity::Token(claims) => claims.hold(store, now),
+            Validity::Token(claims) => claims.is_valid(store, now),
         };
-        (in_force && keys.honour(&self.provenance, now)).then_some(&self.user)
+        (in_force && keys.accepts(&self.provenance, now)).then_some(&self.user)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::auth::pki::{Authority, DAY, Holder};
+    use crate::auth::pki::{Authority, ClientSubject, DAY};
 
     fn certificate(authority: &Authority, groups: &[String]) -> Vec<u8> {
-        let holder = Holder { user: "jo", groups, ..Holder::default() };
+        let holder = ClientSubject { user: "jo", groups, ..ClientSubject::default() };
         certificates_in(&authority.issue_client(holder, DAY).unwrap().certificate).unwrap()[0].to_vec()
     }
 

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
 use super::keys::{KeyId, PrivateKey};
-use super::pki::{Authority, Holder, PkiError};
+use super::pki::{Authority, ClientSubject, PkiError};
 use super::revocation::{Provenance, Revocations, Source};
 use super::rotation::Rotating;
 
@@ -55,7 +55,7 @@ impl TenantKeys {
     }
 
     /// Whether a credential is still accepted: it is not revoked, and the key that signed it is not retired.
-    pub fn honour(&self, credential: &Provenance, now: Timestamp) -> bool {
+    pub fn accepts(&self, credential: &Provenance, now: Timestamp) -> bool {
         let has_key = match &credential.source {
             Source::Own { signer, .. } => self.ids(now).any(|id| id == signer),
             Source::Issuer { .. } => true,
@@ -69,8 +69,8 @@ impl TenantKeys {
     }
 
     /// The subject of a client certificate that is issued now.
-    pub fn holder<'a>(&self, user: &'a str, groups: &'a [String]) -> Holder<'a> {
-        Holder { user, groups, generation: self.revocations.generation() }
+    pub fn holder<'a>(&self, user: &'a str, groups: &'a [String]) -> ClientSubject<'a> {
+        ClientSubject { user, groups, generation: self.revocations.generation() }
     }
 
     pub fn rotate(&mut self, purpose: Purpose, overlap: Duration, now: Timestamp) -> Result<(), PkiError> {

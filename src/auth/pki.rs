@@ -32,7 +32,7 @@ pub struct Issued {
 
 /// The subject of a client certificate.
 #[derive(Clone, Copy, Default)]
-pub struct Holder<'a> {
+pub struct ClientSubject<'a> {
     pub user: &'a str,
     pub groups: &'a [String],
     pub generation: Generation,
@@ -98,7 +98,7 @@ impl Authority {
         Ok(Issued { certificate: pem(&certificate), key: key.serialize_pem() })
     }
 
-    pub fn issue_client(&self, holder: Holder, lifetime: Duration) -> Result<Issued, PkiError> {
+    pub fn issue_client(&self, holder: ClientSubject, lifetime: Duration) -> Result<Issued, PkiError> {
         let key = new_pair()?;
         Ok(Issued { certificate: self.certify_client(&key, holder, lifetime)?, key: key.serialize_pem() })
     }
@@ -107,7 +107,7 @@ impl Authority {
     pub fn certify_client(
         &self,
         key: &impl PublicKeyData,
-        Holder { user, groups, generation }: Holder,
+        ClientSubject { user, groups, generation }: ClientSubject,
         lifetime: Duration,
     ) -> Result<String, PkiError> {
         if groups.len() > MAX_GROUPS {

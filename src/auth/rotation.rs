@@ -40,17 +40,17 @@ impl<K> Rotating<K> {
 
     /// The keys that are valid now, newest first.
     pub fn in_force(&self, now: Timestamp) -> impl Iterator<Item = &K> {
-        self.terms(now).map(|(key, _)| key)
+        self.with_retirement_times(now).map(|(key, _)| key)
     }
 
     /// The keys that are valid now, each with its retirement time. The newest has none.
-    pub fn terms(&self, now: Timestamp) -> impl Iterator<Item = (&K, Option<Timestamp>)> {
+    pub fn with_retirement_times(&self, now: Timestamp) -> impl Iterator<Item = (&K, Option<Timestamp>)> {
         let retiring = self.retiring.iter().filter(move |old| now < old.until).map(|old| (&old.key, Some(old.until)));
         [(&self.newest, None)].into_iter().chain(retiring)
     }
 
     pub fn next_retirement(&self, now: Timestamp) -> Option<Timestamp> {
-        self.terms(now).filter_map(|(_, until)| until).min()
+        self.with_retirement_times(now).filter_map(|(_, until)| until).min()
     }
 
     /// Makes `key` the newest key. All earlier keys retire by the end of the overlap.

@@ -146,7 +146,7 @@ impl Claims {
     }
 
     /// Whether the token is unexpired and every object that it is bound to still exists.
-    pub fn hold(&self, store: &Store, now: Timestamp) -> bool {
+    pub fn is_valid(&self, store: &Store, now: Timestamp) -> bool {
         let now = now.as_second();
         self.exp.is_none_or(|exp| now < exp) && self.binding.iter().all(|binding| binding.is_valid(store, now))
     }

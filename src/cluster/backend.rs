@@ -75,7 +75,7 @@ pub trait Backend: Send + Sync {
     }
 
     /// The event handlers that are notified only of this backend's tenants.
-    fn followers(&self) -> &[Arc<dyn EventHandler>] {
+    fn event_handlers(&self) -> &[Arc<dyn EventHandler>] {
         &[]
     }
 

@@ -40,7 +40,7 @@ impl CredentialGuard {
                 self.cluster.settings.load().oidc.as_ref().is_some_and(|own| own.issuer == *url)
             }
         };
-        !(is_trusted && self.cluster.keys.load().honour(credential, Timestamp::now()))
+        !(is_trusted && self.cluster.keys.load().accepts(credential, Timestamp::now()))
     }
 
     /// The error for a request that a revocation interrupts.

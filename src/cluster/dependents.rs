@@ -133,7 +133,7 @@ impl Index {
 
     /// Returns `None` until the owner's deletion has been indexed. The index lags behind the store, and only from then
     /// on is it sure to hold every dependent that was created before.
-    pub fn dependents_of_departing(&self, uid: &str) -> Option<Vec<Key>> {
+    pub fn dependents_of_deleting(&self, uid: &str) -> Option<Vec<Key>> {
         let OwnerNode { owner: OwnerState::Deleting(owner), dependents, .. } = self.0.get(uid)? else { return None };
         Some(dependents.iter().filter(|key| reaches(owner, key.namespace())).cloned().collect())
     }
@@ -160,10 +160,10 @@ mod tests {
         let deletion_timestamp = Some(jiff::Timestamp::UNIX_EPOCH);
         let going = Meta { deletion_timestamp, finalizers: [FOREGROUND.into()].into(), ..owner.clone() };
         assert_eq!(note(&mut index, None, Some(&child)), ["child"]);
-        assert_eq!(index.dependents_of_departing("owner"), None);
+        assert_eq!(index.dependents_of_deleting("owner"), None);
         assert_eq!(note(&mut index, Some(&owner), Some(&going)), ["owner", "child"]);
         assert_eq!(note(&mut index, Some(&child), None), ["owner"]);
-        assert_eq!(index.dependents_of_departing("owner"), Some(vec![]));
+        assert_eq!(index.dependents_of_deleting("owner"), Some(vec![]));
         assert!(note(&mut index, Some(&going), None).is_empty() && index.0.is_empty());
     }
 

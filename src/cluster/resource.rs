@@ -233,7 +233,7 @@ impl Resource {
         }
         family.convert(cluster, &mut changed, version).await?;
         for (at, value) in places.into_iter().zip(changed) {
-            objects[at] = Arc::new(objects[at].showing(&value)?);
+            objects[at] = Arc::new(objects[at].with_value(&value)?);
         }
         Ok(objects)
     }

@@ -26,5 +26,5 @@ pub struct Staged {
     /// Further changes for the same commit.
     pub also: Vec<Change>,
     /// Locks and reservations that are kept until the commit is over.
-    pub held: Vec<Box<dyn Send + Sync>>,
+    pub guards: Vec<Box<dyn Send + Sync>>,
 }

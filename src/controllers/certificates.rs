@@ -15,7 +15,7 @@ use crate::api::DeleteOptions;
 use crate::auth::keyring::TenantKeys;
 use crate::auth::pki::DAY;
 use crate::cluster::Cluster;
-use crate::kinds::certificate_request::{Applicant, CLIENT_SIGNER, REQUESTS, Request};
+use crate::kinds::certificate_request::{CLIENT_SIGNER, ParsedCsr, REQUESTS, Request};
 use crate::kinds::conditions;
 use crate::kinds::optional::OptionalList;
 use crate::status::{Optional, Result};
@@ -98,7 +98,7 @@ fn sign(keys: &TenantKeys, spec: &CertificateSigningRequestSpec) -> Result<Strin
     if !usages.iter().any(|usage| usage == CLIENT_AUTH) {
         return Err(format!("missing required usage for client certificate: {CLIENT_AUTH}"));
     }
-    let applicant = Applicant::read(&spec.request.0)?;
+    let applicant = ParsedCsr::read(&spec.request.0)?;
     let key = SubjectPublicKeyInfo::from_der(&applicant.public_key).map_err(|error| error.to_string())?;
     let asked = spec.expiration_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs().into()));
     let lifetime = asked.map_or(LONGEST_LIFETIME, |asked| asked.min(LONGEST_LIFETIME));

@@ -159,7 +159,7 @@ impl<'a> Reconciliation<'a> {
 
     /// Removes the `orphan` or `foregroundDeletion` finalizer from an owner once its dependents have been dealt with.
     async fn finalize_owner(&self, owner: &Arc<Object>, deletion: DeletionFinalizer) -> Result<Next> {
-        let Some(keys) = self.index.lock().dependents_of_departing(owner.uid()) else { return Ok(Next::Never) };
+        let Some(keys) = self.index.lock().dependents_of_deleting(owner.uid()) else { return Ok(Next::Never) };
         if self.process_aggregated_dependents(owner.meta(), owner.namespace(), deletion).await? {
             return Ok(Next::After(WHILE_DEPENDENTS_REMAIN));
         }

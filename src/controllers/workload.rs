@@ -2,13 +2,13 @@
 //! of one resource, with one [`SyncContext`] for each reconciliation.
 
 pub mod condition;
+mod context;
 pub mod history;
 pub mod members;
 pub mod pod;
 pub mod scale;
 pub mod template;
 pub mod time;
-mod work;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,8 +17,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub use self::context::{Action, MAX_WRITES, SyncContext};
 use self::members::SpecSelector;
-pub use self::work::{Action, MAX_WRITES, SyncContext};
 use super::{Controller, Next};
 use crate::cluster::{Cluster, Controllers};
 use crate::status::Result;

@@ -122,7 +122,7 @@ fn always_counted(account: &Arc<UsageAccount>, bytes: Bytes) -> Bytes {
 fn counted_stream(account: Arc<UsageAccount>, body: Body, guards: impl Send + 'static) -> Body {
     let state = (account, body.into_data_stream(), guards);
     reply::streamed(futures::stream::unfold(state, async |(account, mut chunks, guards)| {
-        account.until_not_choked().await;
+        account.wait_for_reply_backlog().await;
         let chunk = chunks.by_ref().map_ok(|chunk| always_counted(&account, chunk)).next().await?;
         Some((chunk, (account, chunks, guards)))
     }))

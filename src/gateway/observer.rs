@@ -96,8 +96,8 @@ impl RequestRecord<'_> {
     fn end(&mut self, call: &RequestContext) {
         let (code, time, asked) = (self.code, self.began.elapsed(), call.target());
         let verb = asked.map(|asked| asked.verb).filter(|verb| !verb.is_empty()).unwrap_or("other");
-        let what = if call.is_passed_on() {
-            self.meters.passed_on(code);
+        let what = if call.is_forwarded() {
+            self.meters.forwarded(code);
             "forwarded"
         } else {
             self.meters.answered(verb, code, time);
@@ -122,7 +122,7 @@ impl RequestRecord<'_> {
             ("lodger.request_id", call.id().into()),
         ];
         let resource = asked.map_or("", |asked| &asked.resource);
-        let name = if call.is_passed_on() { "forward".to_owned() } else { format!("{verb} {resource}") };
+        let name = if call.is_forwarded() { "forward".to_owned() } else { format!("{verb} {resource}") };
         span.end(name.trim_end().to_owned(), attributes, code >= 500);
     }
 }

@@ -97,7 +97,7 @@ impl Router {
         };
         match routed {
             Routed::Answered(response) => {
-                RequestContext::with(RequestContext::note_passed_on);
+                RequestContext::with(RequestContext::note_forwarded);
                 let is_proven = response.status() != StatusCode::UNAUTHORIZED && !response.status().is_server_error();
                 if let Some(cluster) = tenant
                     .filter(|_| has_credential && is_proven && caller.hops == 0)

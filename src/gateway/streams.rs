@@ -8,7 +8,7 @@ use futures::FutureExt;
 
 use super::stall::unless_stalled;
 use super::state::ConnectionState;
-use crate::limits::{begin_here, current_account, paced};
+use crate::limits::{current_account, paced, spawn_inline};
 
 /// The executor for HTTP/2 streams. It runs each under [`unless_stalled`], and charges it to the connection's account
 /// until its tenant is known.
@@ -52,7 +52,7 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams
         let serving = unless_stalled(stream).map(move |_| drop(open));
         // Work in the connection's task delays its other streams, so it is done there only if all are one tenant's.
         if self.0.state.sole_owner().is_some() {
-            begin_here(serving);
+            spawn_inline(serving);
         } else {
             tokio::spawn(paced(current_account(), serving));
         }

@@ -99,7 +99,7 @@ impl Backend for HostBackend {
         Some(&self.sync.objects.config.name)
     }
 
-    fn followers(&self) -> &[Arc<dyn EventHandler>] {
+    fn event_handlers(&self) -> &[Arc<dyn EventHandler>] {
         &self.event_handlers
     }
 }

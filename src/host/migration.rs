@@ -15,16 +15,16 @@ use crate::status::Result;
 use crate::store::{Change, Dump, Key, Store};
 
 /// The resource that holds the [`HostNamespace`] that a tenant had on each previous host, under that host's name.
-pub const DEPARTURES: &str = "hostdepartures.lodger.dev";
+pub const PREVIOUS_HOSTS: &str = "hostdepartures.lodger.dev";
 /// The resource that holds the records of a tenant's objects on previous hosts. Their namespace is the host's name.
 pub const LEFT_BEHIND: &str = "leftcopies.lodger.dev";
 
 pub fn previous_host_key(host: &str) -> Key {
-    Key::new(DEPARTURES, "", host)
+    Key::new(PREVIOUS_HOSTS, "", host)
 }
 
 /// Drops a tenant's records of a previous host that has been removed. The objects left there cannot be reached.
-pub async fn forget_departure(store: &Arc<Store>, host: &str) -> Result<()> {
+pub async fn forget_previous_host(store: &Arc<Store>, host: &str) -> Result<()> {
     let left = store.list(LEFT_BEHIND, host);
     for key in left.iter().map(|record| record.key().clone()).chain([previous_host_key(host)]) {
         let lock = store.lock(&key).await?;

@@ -245,7 +245,7 @@ impl UsageAccount {
         self.level(Gauge::ReplyBytes) / 2 > self.bounds.load().reply_bytes
     }
 
-    pub async fn until_not_choked(&self) {
+    pub async fn wait_for_reply_backlog(&self) {
         while self.is_reply_backlog_critical() {
             tokio::time::sleep(ROOM_CHECK_INTERVAL).await;
         }

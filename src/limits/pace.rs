@@ -19,7 +19,7 @@ use super::account::fair_queue::SharedResource;
 use super::cpu::{MILLISECOND, PollMode};
 use super::stopwatch::Stopwatch;
 use super::{Ticket, UsageAccount};
-use crate::telemetry::carried;
+use crate::telemetry::with_current_request;
 
 /// How much of one poll a task may spend on work that it [starts inline](spawn_inline).
 const INLINE_TIME: u64 = MILLISECOND;
@@ -53,7 +53,7 @@ pub fn paced<F: Future>(account: Option<Arc<UsageAccount>>, work: F) -> impl Fut
 
 /// Spawns [`paced`] work for this task's account, but polls it inline first, since a new task costs more than the
 /// briefest work does. Work that may take longer awaits [`own_task`].
-pub fn begin_here(work: impl Future<Output = ()> + Send + 'static) {
+pub fn spawn_inline(work: impl Future<Output = ()> + Send + 'static) {
     let is_inline = TASK.try_with(|host| host.charged_within() < INLINE_TIME).unwrap_or(false);
     let task = Task { account: RefCell::new(current_account()), is_inline: Cell::new(is_inline), ..Task::default() };
     let mut work = Box::pin(pace(task, work));
@@ -106,7 +106,7 @@ fn pace<F: Future>(task: Task, work: F) -> impl Future<Output = F::Output> {
         })
         .await
     });
-    carried(pacing)
+    with_current_request(pacing)
 }
 
 impl Task {
@@ -203,7 +203,7 @@ mod tests {
             let stopwatch = Stopwatch::start(Instant::now());
             while stopwatch.stop(Instant::now()).as_nanos() < u128::from(4 * INLINE_TIME) {}
         };
-        paced(Some(account), async { (0..2).for_each(|_| begin_here(inline_work(inline_count.clone()))) }).await;
+        paced(Some(account), async { (0..2).for_each(|_| spawn_inline(inline_work(inline_count.clone()))) }).await;
         assert_eq!(inline_count.load(Relaxed), 1);
         assert!((4 * INLINE_TIME..=start.elapsed().as_nanos() as u64).contains(&(CHARGED.get() - before)));
     }

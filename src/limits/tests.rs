@@ -171,7 +171,7 @@ async fn work_begins_in_its_host_s_task_and_leaves_if_it_asks_to_or_its_tenant_t
     let runs_in_place = async |is_brief: bool| {
         let (tell, told) = tokio::sync::oneshot::channel();
         let begin = async move {
-            begin_here(async move {
+            spawn_inline(async move {
                 if !is_brief {
                     own_task().await;
                 }

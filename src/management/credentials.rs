@@ -49,7 +49,7 @@ impl Credentials {
         }
         let action = action.to_owned();
         // Spawned, so that a committed change takes effect even if the client disconnects.
-        let answer = tokio::spawn(crate::telemetry::carried(async move {
+        let answer = tokio::spawn(crate::telemetry::with_current_request(async move {
             let (kind, spec, status) = match action.as_str() {
                 "kubeconfig" => {
                     let wanted: KubeconfigRequest = spec_of(asked)?;

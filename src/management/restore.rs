@@ -67,7 +67,7 @@ impl Restorer {
         if !take_over {
             self.require_no_other_installation(&record, &tenant).await?;
         }
-        dump.outrun_clients();
+        dump.advance_revision_past_clients();
         let name = management.store.lock(&Key::new(TENANTS, "", &record.name)).await?;
         let is_itself = |current: &Arc<Object>| current.uid().parse() == Ok(uid);
         let is_taken =

@@ -91,7 +91,7 @@ impl HostScheduler {
 
     /// Decides the host of a Tenant that is being written.
     pub async fn assign_host(&self, management: &Arc<Store>, staged: &mut Staged) -> Result<()> {
-        let Staged { old: stored, new: Some(tenant), held, .. } = staged else { return Ok(()) };
+        let Staged { old: stored, new: Some(tenant), guards, .. } = staged else { return Ok(()) };
         let old = stored.as_ref().map(|old| old.view::<Value>()).transpose()?;
         self.select(management, tenant, old.as_ref())?;
         let consents = TenantView::deserialize(&*tenant)?.annotation(LEAVE_CLAIMS) == Some("true");
@@ -102,7 +102,7 @@ impl HostScheduler {
             return Ok(());
         }
         let connected = self.lock_host(management, name).await?;
-        held.push(Box::new(
+        guards.push(Box::new(
             connected.ok_or_else(|| {
                 invalid(tenant, HOST_FIELD, "there is no such Host; see `lodger host list`".to_owned())
             })?,

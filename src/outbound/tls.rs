@@ -12,7 +12,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use super::Error;
-use crate::auth::pki::{Authority, DAY, Holder, certificates_in};
+use crate::auth::pki::{Authority, ClientSubject, DAY, certificates_in};
 
 /// The name that `extension-apiserver-authentication` tells aggregated APIs to expect.
 const FRONT_PROXY_NAME: &str = "front-proxy-client";
@@ -64,7 +64,7 @@ pub fn client_config(trust: &Trust, front_proxy: Option<&Authority>) -> Result<C
         None => builder.with_no_client_auth(),
         Some(authority) => {
             // Servers check it on every request, so it has to outlast the connection.
-            let holder = Holder { user: FRONT_PROXY_NAME, ..Holder::default() };
+            let holder = ClientSubject { user: FRONT_PROXY_NAME, ..ClientSubject::default() };
             let issued = authority.issue_client(holder, 365 * DAY).map_err(Error::tls)?;
             let key = PrivateKeyDer::from_pem_slice(issued.key.as_bytes()).map_err(Error::tls)?;
             let chain = certificates_in(&issued.certificate).map_err(Error::tls)?;

@@ -69,7 +69,7 @@ impl Dump {
 
     /// Raises the dump's revision beyond any that its tenant can have reached since, on any server. No tenant makes a
     /// million commits a second, so the clock in microseconds is always ahead.
-    pub fn outrun_clients(&mut self) {
+    pub fn advance_revision_past_clients(&mut self) {
         self.revision = self.revision.max(Revision(Timestamp::now().as_microsecond().unsigned_abs()));
     }
 }

@@ -188,7 +188,7 @@ impl Object {
     }
 
     /// The same revision in another form, such as another version of its kind.
-    pub fn showing(&self, value: &Value) -> serde_json::Result<Self> {
+    pub fn with_value(&self, value: &Value) -> serde_json::Result<Self> {
         Ok(Self::draft(self.key.clone(), value)?.into_revision(self.revision))
     }
 

@@ -44,7 +44,7 @@ impl Store {
     /// Whether this replica acquired the tenant and its lease is still valid. It is checked before each request and each
     /// write to the host, so that a replica that wakes from a pause does no harm.
     pub fn is_owned(&self) -> bool {
-        self.is_acquired() && self.lease.as_ref().is_none_or(|lease| lease.holds())
+        self.is_acquired() && self.lease.as_ref().is_none_or(|lease| lease.is_valid())
     }
 
     /// Refuses all further writes. The log is not told.

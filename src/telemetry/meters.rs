@@ -140,7 +140,7 @@ impl Meters {
         times.add(time);
     }
 
-    pub fn passed_on(&self, code: u16) {
+    pub fn forwarded(&self, code: u16) {
         self.forwarded.add(code);
     }
 

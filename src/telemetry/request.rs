@@ -93,11 +93,11 @@ impl RequestContext {
     }
 
     /// Records that another replica has answered the request.
-    pub fn note_passed_on(&self) {
+    pub fn note_forwarded(&self) {
         self.is_forwarded.store(true, Relaxed);
     }
 
-    pub fn is_passed_on(&self) -> bool {
+    pub fn is_forwarded(&self) -> bool {
         self.is_forwarded.load(Relaxed)
     }
 
@@ -113,7 +113,7 @@ impl RequestContext {
 }
 
 /// Wraps a future so that it keeps this task's request context when it runs in another task.
-pub fn carried<F: Future>(work: F) -> impl Future<Output = F::Output> {
+pub fn with_current_request<F: Future>(work: F) -> impl Future<Output = F::Output> {
     REQUEST.scope(REQUEST.try_with(Clone::clone).ok().flatten(), work)
 }
 

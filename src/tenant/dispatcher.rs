@@ -73,7 +73,7 @@ impl EventDispatcher {
     fn handlers<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Arc<dyn EventHandler>> {
         let is_tenant = cluster.uid != self.registry.management().uid;
         let specific = if is_tenant { &self.for_tenants } else { &self.for_management };
-        self.common.iter().chain(cluster.backend.followers()).chain(specific)
+        self.common.iter().chain(cluster.backend.event_handlers()).chain(specific)
     }
 
     fn compact(&self) {

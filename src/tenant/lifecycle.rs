@@ -22,7 +22,7 @@ use super::record::TenantRecord;
 use super::registry::Registry;
 use super::stores::LoadMode;
 use crate::cluster::Cluster;
-use crate::host::{DEFAULT_HOST, DEPARTURES};
+use crate::host::{DEFAULT_HOST, PREVIOUS_HOSTS};
 use crate::kinds::conditions;
 use crate::status::{Result, Status};
 use crate::store::{Change, CommitError};
@@ -145,7 +145,7 @@ impl Lifecycle {
         if self.connector.get(cluster.backend.host().unwrap_or(DEFAULT_HOST)).await?.is_some() {
             cluster.backend.clear(&cluster).await?;
         }
-        for migration in cluster.store.list(DEPARTURES, "") {
+        for migration in cluster.store.list(PREVIOUS_HOSTS, "") {
             self.connector.clear_former_host(&cluster, migration.name(), true).await?;
         }
         self.removal_hook.clean_up(&cluster).await?;

@@ -120,7 +120,7 @@ impl Ownership {
         let Some(replicas) = self.replicas() else { return Placement::Here };
         let is_wanted = self.registry.is_wanted(cluster);
         match replicas.place(if is_wanted { cluster.uid } else { self.registry.management().uid }) {
-            _ if !replicas.lease().holds() => Placement::Nowhere,
+            _ if !replicas.lease().is_valid() => Placement::Nowhere,
             place => place,
         }
     }
@@ -193,7 +193,7 @@ impl Ownership {
             let (mut members, mut last_lease) = (replicas.all(), None);
             loop {
                 let lease = replicas.lease();
-                let now = (lease.id, lease.holds());
+                let now = (lease.id, lease.is_valid());
                 if last_lease.replace(now) != Some(now) {
                     self.misplaced().into_iter().for_each(|uid| self.queue.reconcile(uid));
                 }

@@ -69,7 +69,7 @@ async fn write_all(
 
 async fn write(log: &Arc<dyn Log>, record: TenantRecord, mut dump: Dump) -> Result<()> {
     let base = record.base(Vec::new())?;
-    dump.outrun_clients();
+    dump.advance_revision_past_clients();
     let written = async {
         log.remove(record.uid).await?;
         Store::open(log.clone(), base, HistoryLimit::UNLIMITED).await?.overwrite(dump).await?;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Plugin;
 use crate::auth::rbac::{self, Access};
 use crate::cluster::{Attributes, Operation};
-use crate::kinds::certificate_request::{Applicant, CLIENT_SIGNER, REQUESTS};
+use crate::kinds::certificate_request::{CLIENT_SIGNER, ParsedCsr, REQUESTS};
 use crate::status::Result;
 use crate::unstructured;
 use crate::user::MASTERS;
@@ -49,7 +49,7 @@ fn check_subject(attributes: &Attributes, request: &Value) -> Result<()> {
     if spec.signer_name != CLIENT_SIGNER {
         return Ok(());
     }
-    let why = match Applicant::read(&spec.request.0) {
+    let why = match ParsedCsr::read(&spec.request.0) {
         Ok(applicant) if !applicant.groups.iter().any(|group| group == MASTERS) => return Ok(()),
         Ok(_) => format!("use of {CLIENT_SIGNER} signer with {MASTERS} group is not allowed"),
         Err(fault) => format!("failed to parse CSR: {fault}"),

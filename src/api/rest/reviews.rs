@@ -70,7 +70,7 @@ async fn token(write: &WriteRequest, spec: &TokenReviewSpec) -> Result<Value> {
             "[invalid bearer token, token audiences {:?} is invalid for the target audiences {wanted:?}]",
             claims.aud
         ))
-    } else if !claims.hold(&write.cluster.store, now) || !keys.honour(&provenance, now) {
+    } else if !claims.is_valid(&write.cluster.store, now) || !keys.accepts(&provenance, now) {
         refused("[invalid bearer token, service account token has been invalidated]")
     } else {
         json!({"authenticated": true, "user": claims.clone().with_node(&write.cluster.store).user(), "audiences": shared})

@@ -127,7 +127,7 @@ pub(super) fn is_released(resource: &Resource, object: &Value) -> bool {
     let has = |field| unstructured::get(object, field).is_some_and(|value| !unstructured::is_zero(value));
     !(has("metadata.finalizers")
         || has("metadata.deletionGracePeriodSeconds")
-        || resource.strategy.deletion().is_held(object))
+        || resource.strategy.deletion().blocks_removal(object))
 }
 
 impl WriteRequest {

@@ -23,7 +23,7 @@ pub async fn admit_object<'a>(
     let write = write_of(host_object, "", live, dry_run);
     let is_a_change =
         || live.is_none_or(|live| translate::merge_patch(host_object.source.kind, live, wanted).is_some());
-    match crate::admission::hooks::concern(host_object.cluster, &write) && is_a_change() {
+    match crate::admission::hooks::apply_to_host_write(host_object.cluster, &write) && is_a_change() {
         true => ask_hooks(host_object, &write, wanted.clone()).await.map(Cow::Owned),
         false => Ok(Cow::Borrowed(wanted)),
     }
@@ -37,7 +37,7 @@ pub async fn patch_pod(
     dry_run: bool,
 ) -> Result<Value> {
     let write = write_of(host_object, subresource, Some(live), dry_run);
-    if subresource != "status" && crate::admission::hooks::concern(host_object.cluster, &write) {
+    if subresource != "status" && crate::admission::hooks::apply_to_host_write(host_object.cluster, &write) {
         let schema = Schema::builtin("", "v1", "Pod").ok_or_else(|| Status::internal("pods have no schema"))?;
         let mut result = live.clone();
         Patch::Strategic.apply(&schema, &mut result, patch)?;

@@ -35,7 +35,7 @@ pub async fn clear(sync: &Syncer, cluster: &Arc<Cluster>) -> Result<()> {
 }
 
 /// Removes the host objects of a tenant that has migrated to another host. Fails until they are gone.
-pub async fn clear_departed(sync: &Syncer, cluster: &Arc<Cluster>, with_claims: bool) -> Result<()> {
+pub async fn clear_after_migration(sync: &Syncer, cluster: &Arc<Cluster>, with_claims: bool) -> Result<()> {
     let lock = cluster.store.lock(&previous_host_key(&sync.objects.config.name)).await?;
     let Some(host_namespace) = lock.current().map(|stored| stored.record::<HostNamespace>()).transpose()? else {
         return Ok(());

@@ -47,7 +47,7 @@ pub async fn write(sync: &Syncer, cluster: &Arc<Cluster>, staged: &mut Staged) -
     let result =
         result.unwrap_or_else(|_| Err(Status::unavailable("the host cluster did not answer in time").retry_after(1)));
     if staged.old.is_none() && result.as_ref().is_err_and(|status| status.code < 500) {
-        staged.held.clear();
+        staged.guards.clear();
         for source in touched {
             // Best effort: the reconciler removes any host object that is left.
             let _ = tokio::time::timeout_at(deadline, reconciler::reconcile(sync, cluster, &source.record_key())).await;

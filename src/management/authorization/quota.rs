@@ -26,6 +26,6 @@ pub async fn reserve(management: &Arc<Store>, staged: &mut Staged, most: Option<
              the server's operator raise maxTenantsPerAccount"
         )));
     }
-    staged.held.push(Box::new(lock));
+    staged.guards.push(Box::new(lock));
     Ok(())
 }

@@ -37,7 +37,7 @@ impl Lease {
 
     /// Whether the lease is still valid, so that no other replica can own this one's tenants. It depends on no
     /// background task, so it is correct immediately after the process was paused.
-    pub fn holds(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         self.asked_at.elapsed().as_millis() < self.valid_until.load(Ordering::Relaxed).into()
     }
 

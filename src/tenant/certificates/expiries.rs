@@ -46,7 +46,7 @@ impl Expiry {
 
     fn of_authorities(&self, authorities: &Rotating<Authority>, now: Timestamp) -> Vec<Self> {
         authorities
-            .terms(now)
+            .with_retirement_times(now)
             .flat_map(|(own, retires)| Self { retires, ..self.clone() }.of_pem(own.certificate()))
             .collect()
     }
@@ -77,7 +77,7 @@ impl Expiries {
         for TenantRecord { name, keys, .. } in &records {
             items.extend(row("client-ca", name).of_authorities(&keys.client_ca, now));
             items.extend(row("front-proxy-ca", name).of_authorities(&keys.front_proxy_ca, now));
-            let tokens = keys.tokens.terms(now);
+            let tokens = keys.tokens.with_retirement_times(now);
             items.extend(tokens.map(|(key, retires)| Expiry {
                 name: key.id().as_str().into(),
                 retires,

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{ConnectedHost, Hosts};
 use crate::cluster::Cluster;
-use crate::host::{DEFAULT_HOST, Sibling, forget_departure};
+use crate::host::{DEFAULT_HOST, Sibling, forget_previous_host};
 use crate::kubeconfig;
 use crate::replicas::Replicas;
 use crate::status::{Result, Status};
@@ -115,10 +115,10 @@ impl HostConnector {
     /// Deletes a tenant's objects from a host that it has left. It fails as long as any remain.
     pub async fn clear_former_host(&self, cluster: &Arc<Cluster>, host: &str, with_claims: bool) -> Result<()> {
         let cleared = match self.get(host).await? {
-            Some(connected) => connected.host.clear_departed(cluster, with_claims).await,
+            Some(connected) => connected.host.clear_after_migration(cluster, with_claims).await,
             // The record is kept, because the server may later be started with its hosts again.
             None if self.hosts.default_host().is_none() => Ok(()),
-            None => forget_departure(&cluster.store, host).await,
+            None => forget_previous_host(&cluster.store, host).await,
         };
         cleared.map_err(|status| status.of(format_args!("the host {host}, which it has left")))
     }

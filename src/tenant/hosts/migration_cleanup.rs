@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::connector::HostConnector;
 use crate::cluster::Cluster;
 use crate::controllers::{Controller, Next};
-use crate::host::DEPARTURES;
+use crate::host::PREVIOUS_HOSTS;
 use crate::status::Result;
 use crate::store::{Event, Key};
 
@@ -17,7 +17,7 @@ impl Controller for MigrationCleanup {
     fn changed(&self, _: &Cluster, _: &Event, _: &mut dyn FnMut(Key)) {}
 
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
-        cluster.store.list(DEPARTURES, "").iter().for_each(|migration| wake(migration.key().clone()));
+        cluster.store.list(PREVIOUS_HOSTS, "").iter().for_each(|migration| wake(migration.key().clone()));
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {

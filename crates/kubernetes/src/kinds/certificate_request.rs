@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequestSpec, CertificateSigningRequestStatus};
 use serde_json::{Value, json};
 
-pub use self::pkcs10::Applicant;
+pub use self::pkcs10::ParsedCsr;
 use super::optional::{OptionalList, OptionalText};
 use super::table::{self, AGE, NAME, cells, selectable};
 use super::view::Object;

@@ -28,7 +28,7 @@ impl super::DeleteStrategy for Namespaces {
         unstructured::copy(marked, "metadata.deletionGracePeriodSeconds", old);
     }
 
-    fn is_held(&self, namespace: &Value) -> bool {
+    fn blocks_removal(&self, namespace: &Value) -> bool {
         unstructured::get(namespace, "spec.finalizers").is_some_and(|finalizers| !unstructured::is_zero(finalizers))
     }
 }

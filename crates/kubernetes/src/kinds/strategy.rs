@@ -148,7 +148,7 @@ pub trait DeleteStrategy: Sync {
 
     /// Whether something outside `metadata`, such as a namespace's `spec.finalizers`, blocks the removal of a deleted
     /// object.
-    fn is_held(&self, _object: &Value) -> bool {
+    fn blocks_removal(&self, _object: &Value) -> bool {
         false
     }
 }

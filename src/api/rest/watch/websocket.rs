@@ -49,7 +49,7 @@ async fn relay(upgrade: OnUpgrade, mut watcher: Watcher) -> Result<(), BoxError>
     let binary = watcher.serializer.format() == Format::Protobuf;
     let account = watcher.cluster.account.clone();
     loop {
-        account.until_not_choked().await;
+        account.wait_for_reply_backlog().await;
         let message = tokio::select! {
             event = watcher.next() => match event {
                 Some(frame) if binary => Message::Binary(frame.slice(FRAME_LENGTH_BYTES..)),

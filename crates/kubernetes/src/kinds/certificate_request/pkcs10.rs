@@ -3,7 +3,7 @@
 use x509_parser::pem::Pem;
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509CertificationRequest};
 
-pub struct Applicant {
+pub struct ParsedCsr {
     /// The common name.
     pub user: String,
     /// The organizations.
@@ -12,7 +12,7 @@ pub struct Applicant {
     pub public_key: Vec<u8>,
 }
 
-impl Applicant {
+impl ParsedCsr {
     pub fn read(pem: &[u8]) -> Result<Self, &'static str> {
         let block =
             Pem::iter_from_buffer(pem).next().and_then(Result::ok).filter(|block| block.label == "CERTIFICATE REQUEST");

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use k8s_openapi::api::certificates::v1::CertificateSigningRequestSpec;
 
-use super::Applicant;
+use super::ParsedCsr;
 use crate::kinds::names;
 use crate::kinds::optional::OptionalList;
 use crate::schema::field::{Path, Report};
@@ -36,7 +36,7 @@ const USAGES: &[&str] = &[
 ];
 
 pub fn validate(spec: &CertificateSigningRequestSpec, report: &mut Report) {
-    if let Err(fault) = Applicant::read(&spec.request.0) {
+    if let Err(fault) = ParsedCsr::read(&spec.request.0) {
         report.invalid(&Path::new("spec.request"), Some(&spec.request).filter(|pem| !pem.0.is_empty()), fault);
     }
     let (path, mut seen) = (Path::new("spec.usages"), HashSet::new());
