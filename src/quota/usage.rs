@@ -56,8 +56,6 @@ pub fn is_measured(resource: &str) -> bool {
 
 #[derive(Default)]
 pub struct Usage {
-    /// Whether the object is left out of the limits on object counts.
-    is_uncounted: bool,
     amounts: Amounts,
     /// The scopes that can apply to the object, each with its values. A scope without values has one empty value if the
     /// object is in it.
@@ -99,12 +97,6 @@ impl Usage {
         Ok(usage)
     }
 
-    /// Keeps only the usage that counts against one limit.
-    pub fn only(mut self, limit: &str) -> Self {
-        self.amounts.retain(|name, _| name == limit);
-        Self { is_uncounted: true, ..self }
-    }
-
     pub fn stored(object: &Object) -> Arc<Self> {
         let read = |object: &Object| Self::of(object.key().resource(), &object.view()?);
         object.memo(|object| read(object).unwrap_or_default())
@@ -113,7 +105,7 @@ impl Usage {
     /// The amount that counts against a limit. [`resource_of`] that limit must be this object's resource.
     pub fn amount(&self, limit: &str, now: Timestamp) -> Quantity {
         match self.amounts.get(limit) {
-            _ if limit.starts_with("count/") => Quantity::from(i64::from(!self.is_uncounted)),
+            _ if limit.starts_with("count/") => Quantity::from(1),
             Some(amount) if self.lapses.is_none_or(|lapses| now <= lapses) => *amount,
             _ => Quantity::ZERO,
         }

@@ -27,7 +27,7 @@ use crate::host::view::{self, PodSummary, values_at};
 use crate::host::{storage, tenant_of};
 use crate::isolation::Isolation;
 use crate::kinds::optional::OptionalText;
-use crate::quota::{Amounts, Quota, SECRET_BYTES, TENANT_QUOTA, Usage, resource_of};
+use crate::quota::{Amounts, Quota, TENANT_QUOTA, Usage, resource_of};
 use crate::schema::quantity::Quantity;
 use crate::status::{Result, Status};
 use crate::store::{Key, Object, Range};
@@ -112,7 +112,7 @@ impl Ledger {
         if hard.is_empty() {
             return Ok(None);
         }
-        let (usage, tenant) = (usage_of(source.kind, wanted)?, cluster.uid);
+        let (usage, tenant) = (Usage::with_bytes(resource, wanted)?, cluster.uid);
         let _turn = store.lock(&Key::new("hostquotas.lodger.dev", "", resource)).await?;
         // Reservations are read first: one that has gone by then has left its record, and its object in the informer.
         let mut reserved = self.0.get(&tenant).map(|reserved| reserved.clone()).unwrap_or_default();
@@ -183,12 +183,7 @@ pub async fn used(informers: &Informers, cluster: &Cluster, host_namespace: &str
     Ok(used)
 }
 
-/// The Secret of a pod's tokens counts for its bytes, as the tenant decides how large they are, and not as an object.
-fn usage_of(kind: Kind, object: &Value) -> serde_json::Result<Usage> {
-    let usage = Usage::with_bytes(kind.api().storage, object)?;
-    Ok(if kind == Kind::Tokens { usage.only(SECRET_BYTES) } else { usage })
-}
-
+/// The Secret of a pod's tokens counts as any other, since the tenant decides how large they are.
 fn charged_as(kind: Kind) -> Kind {
     if kind == Kind::Tokens { Kind::Secret } else { kind }
 }
@@ -221,7 +216,7 @@ fn usage_of_record(
     };
     let mut last = last.lock();
     if last.as_ref().is_none_or(|(seen, _)| *seen != revision) {
-        let usage = usage_of(source.kind, &informer.get(host_namespace, host_name)?).ok()?;
+        let usage = Usage::with_bytes(kind.api().storage, &informer.get(host_namespace, host_name)?).ok()?;
         *last = Some((revision, Arc::new(usage)));
     }
     last.as_ref().map(|(_, usage)| usage.clone())

@@ -60,7 +60,7 @@ pub struct PendingWrite<'a> {
     pub warnings: &'a Warnings,
     /// Further changes for the tenant's commit, and what is held until that is over.
     pub also: &'a mut Vec<Change>,
-    pub held: &'a mut Vec<Box<dyn Send + Sync>>,
+    pub guards: &'a mut Vec<Box<dyn Send + Sync>>,
     /// Every host object that the write may have made, to be removed if it is refused.
     pub touched: &'a mut Vec<Source>,
 }
@@ -231,7 +231,7 @@ impl PendingWrite<'_> {
             self.new,
         );
         needed.extend(further);
-        self.held.extend(needed.iter().map(|needed| Box::new(sync.in_use.guard(host_object.cluster, needed)) as _));
+        self.guards.extend(needed.iter().map(|needed| Box::new(sync.in_use.guard(host_object.cluster, needed)) as _));
         self.touched.extend(needed.iter().cloned());
         let supplies =
             needed.iter().map(|source| of(source.kind).supply(sync, HostObject { source, ..host_object }, self.new));
@@ -242,7 +242,7 @@ impl PendingWrite<'_> {
     async fn lock(&mut self, sync: &Syncer, host_object: HostObject<'_>) -> Result<KeyLock> {
         let lock = host_object.lock().await?;
         self.touched.push(host_object.source.clone());
-        self.held.push(Box::new((lock.clone(), sync.in_use.guard(host_object.cluster, host_object.source))));
+        self.guards.push(Box::new((lock.clone(), sync.in_use.guard(host_object.cluster, host_object.source))));
         Ok(lock)
     }
 

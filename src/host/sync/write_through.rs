@@ -58,7 +58,7 @@ pub async fn write(sync: &Syncer, cluster: &Arc<Cluster>, staged: &mut Staged) -
 
 /// `touched` gets every host object that the write may have made.
 async fn send(sync: &Syncer, cluster: &Arc<Cluster>, staged: &mut Staged, touched: &mut Vec<Source>) -> Result<()> {
-    let Staged { lock, old, new: Some(new), subresource, dry_run, also, held, warnings, .. } = staged else {
+    let Staged { lock, old, new: Some(new), subresource, dry_run, also, guards, warnings, .. } = staged else {
         return Ok(());
     };
     let (key, config) = (lock.key(), &sync.objects.config);
@@ -72,7 +72,7 @@ async fn send(sync: &Syncer, cluster: &Arc<Cluster>, staged: &mut Staged, touche
         return Ok(());
     }
     let (old, is_status) = (old.as_ref().map(|old| old.view()).transpose()?, *subresource == Some(Subresource::Status));
-    let write = PendingWrite { old, new, is_status, has_record, dry_run: *dry_run, warnings, also, held, touched };
+    let write = PendingWrite { old, new, is_status, has_record, dry_run: *dry_run, warnings, also, guards, touched };
     if !strategy.sends(&source, &write)? {
         return Ok(());
     }

@@ -98,9 +98,9 @@ fn all_tenants_together_leave_the_host_its_node_ports_under_a_race() {
 }
 
 #[test]
-fn a_pods_tokens_count_for_their_bytes_and_not_as_a_secret() {
+fn a_pods_tokens_count_for_their_bytes() {
     let Some(world) = World::shared(Mode::Shared) else { return };
-    let tenant = isolated(world, "tokenful", json!({"quota": {"lodger.dev/secret-bytes": "50Ki", "count/secrets": 0}}));
+    let tenant = isolated(world, "tokenful", json!({"quota": {"lodger.dev/secret-bytes": "50Ki"}}));
     let asking = |name: &str, bytes: usize| {
         let token = json!({"serviceAccountToken": {"path": "token", "audience": "a".repeat(bytes)}});
         gated(name, json!({"volumes": [{"name": "token", "projected": {"sources": [token]}}]}), json!({}))

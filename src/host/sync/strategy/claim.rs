@@ -134,7 +134,7 @@ async fn write_claim(sync: &Syncer, host_object: HostObject<'_>, mut write: Pend
                 let volume = view::spec::<PersistentVolumeClaimSpec>(write.new).volume_name;
                 unstructured::put(&mut counted, "spec.volumeName", volume.text());
                 // The reservation goes first in the list, so that it is released before the record's lock.
-                write.held.insert(0, Box::new(host_object.admit(&lock, &counted, None, false).await?.into_quota()));
+                write.guards.insert(0, Box::new(host_object.admit(&lock, &counted, None, false).await?.into_quota()));
             }
             if write.dry_run || write.has_record {
                 Ok(())
