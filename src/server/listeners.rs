@@ -9,6 +9,8 @@ use tokio::net::TcpListener;
 use crate::auth::serving::INNER_NAMES;
 use crate::config::{Config, Tls};
 
+const RETRIES: usize = 16;
+
 pub struct Listeners {
     pub sockets: Vec<TcpListener>,
     /// The address that kubeconfigs name.
@@ -19,15 +21,16 @@ pub struct Listeners {
 
 impl Listeners {
     pub async fn bind(config: &Config) -> anyhow::Result<Self> {
-        let mut sockets = vec![bind(config.listen, "--listen").await?];
+        // A port that the system has chosen on one address may be taken on the other.
+        let mut retries = if config.listen.port() == 0 { RETRIES } else { 0 };
+        let sockets = loop {
+            match bind_api(config).await {
+                Err(_) if retries > 0 => retries -= 1,
+                bound => break bound?,
+            }
+        };
         let bound = sockets[0].local_addr()?;
         let advertised = config.advertise_address.map(|address| SocketAddr::new(address, bound.port()));
-        let covered = |address: &SocketAddr| {
-            *address == bound || (bound.ip().is_unspecified() && (bound.is_ipv6() || address.is_ipv4()))
-        };
-        if let Some(address) = advertised.filter(|address| !covered(address)) {
-            sockets.push(bind(address, "--advertise-address").await?);
-        }
         let loopback = if bound.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() };
         let for_clients =
             if bound.ip().is_unspecified() { advertised.unwrap_or((loopback, bound.port()).into()) } else { bound };
@@ -48,6 +51,20 @@ impl Listeners {
         names.dedup();
         names
     }
+}
+
+/// Binds `--listen`, and the same port of the advertised address unless that is covered already.
+async fn bind_api(config: &Config) -> anyhow::Result<Vec<TcpListener>> {
+    let mut sockets = vec![bind(config.listen, "--listen").await?];
+    let bound = sockets[0].local_addr()?;
+    let covered = |address: &SocketAddr| {
+        *address == bound || (bound.ip().is_unspecified() && (bound.is_ipv6() || address.is_ipv4()))
+    };
+    let advertised = config.advertise_address.map(|address| SocketAddr::new(address, bound.port()));
+    if let Some(address) = advertised.filter(|address| !covered(address)) {
+        sockets.push(bind(address, "--advertise-address").await?);
+    }
+    Ok(sockets)
 }
 
 pub async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {

@@ -80,8 +80,7 @@ fn a_host_that_cannot_be_used_is_named_at_the_first_start() {
         ),
     ] {
         let serve = format!(
-            "serve --listen 127.0.0.1:{} --advertise-address {NODE_IP} --data-dir {} {flags}",
-            lodger_harness::free_port(),
+            "serve --listen 127.0.0.1:0 --advertise-address {NODE_IP} --data-dir {} {flags}",
             scratch.subfolder()
         );
         let complaint = Run::new(BINARY, &serve).fails();
