@@ -14,7 +14,7 @@ use anyhow::{Context, bail};
 use serde::Deserialize;
 
 use self::file::RotatingFile;
-use self::policy::Policy;
+use self::policy::AuditPolicy;
 use self::sink::Sink;
 pub use self::trail::AuditTrail;
 use crate::limits::Size;
@@ -52,7 +52,7 @@ impl Audit {
             }
             return Ok(None);
         };
-        let policy = self.policy_file.as_deref().map_or_else(|| Ok(Policy::metadata_only()), Policy::read)?;
+        let policy = self.policy_file.as_deref().map_or_else(|| Ok(AuditPolicy::metadata_only()), AuditPolicy::read)?;
         let sink = if path != Path::new(STDOUT) {
             let size = self.max_size.unwrap_or(DEFAULT_MAX_SIZE).get();
             let file = RotatingFile::open(path, size, self.max_backups.unwrap_or(DEFAULT_MAX_BACKUPS));
@@ -67,7 +67,7 @@ impl Audit {
 }
 
 pub struct Auditor {
-    policy: Policy,
+    policy: AuditPolicy,
     sink: Sink,
 }
 

@@ -89,7 +89,7 @@ pub use self::record::{DEFAULT_HOST, HostNamespace};
 pub use self::rights::Rights;
 use self::settings::HostSettings;
 use self::storage::HostVolumes;
-use self::storage::class::StorageClasses;
+use self::storage::class::HostStorageClasses;
 use self::sync::in_use::InUse;
 use self::sync::reconciler::Reconciler;
 use self::sync::strategy::pod::pending;
@@ -222,7 +222,7 @@ impl Host {
             objects: Arc::new(objects),
             dns: Arc::new(dns),
             volumes: Arc::new(HostVolumes::new(&config, &client, &informers, &queues)),
-            storage_classes: StorageClasses::new(&config, &client, &informers),
+            storage_classes: HostStorageClasses::new(&config, &client, &informers),
             peers,
             in_use: InUse::new(&queues),
             queues,

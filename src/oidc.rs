@@ -16,7 +16,7 @@ use crate::auth::oidc::{KeySet, Oidc};
 use crate::auth::revocation::Provenance;
 use crate::cluster::Cluster;
 use crate::cluster::oidc_keys::Refusal;
-use crate::outbound::{self, Dialer, HTTPS_PORT, Route, Trust};
+use crate::outbound::{self, Destination, Dialer, HTTPS_PORT, Trust};
 use crate::protocol::reply;
 use crate::user::User;
 
@@ -75,12 +75,12 @@ async fn fetch(cluster: &Cluster, oidc: &Oidc) -> anyhow::Result<KeySet> {
     Ok(KeySet::new(&get::<Jwks>(cluster, oidc, &jwks_uri).await?.keys))
 }
 
-fn route(dialer: &Dialer, tenant: Uuid, oidc: &Oidc, url: &Uri) -> anyhow::Result<Route> {
+fn route(dialer: &Dialer, tenant: Uuid, oidc: &Oidc, url: &Uri) -> anyhow::Result<Destination> {
     let Some(authority) = url.authority().filter(|_| url.scheme_str() == Some("https")) else {
         anyhow::bail!("{:.200} is not an https URL", url.to_string());
     };
     let host = authority.host().trim_matches(['[', ']']);
-    Ok(Route {
+    Ok(Destination {
         tenant,
         address: dialer.oidc_address(host, authority.port_u16().unwrap_or(HTTPS_PORT)),
         server_name: host.to_owned(),

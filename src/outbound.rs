@@ -70,7 +70,7 @@ pub enum Address {
 
 /// One server, as one tenant calls it. Only calls on equal routes share connections.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Route {
+pub struct Destination {
     pub tenant: Uuid,
     pub address: Address,
     /// What its certificate must name.
@@ -109,7 +109,7 @@ impl Dialer {
     /// certificate from that authority.
     pub async fn send(
         &self,
-        route: Route,
+        route: Destination,
         front_proxy: Option<&Authority>,
         request: http::Request<Bytes>,
     ) -> Result<http::Response<Incoming>, Error> {
@@ -135,7 +135,7 @@ impl Dialer {
         Ok(response)
     }
 
-    async fn connect(&self, route: &Route, front_proxy: Option<&Authority>) -> Result<Sender, Error> {
+    async fn connect(&self, route: &Destination, front_proxy: Option<&Authority>) -> Result<Sender, Error> {
         let failed = |error| Error::Dial(route.authority.clone(), error);
         let config = (route.trust != Trust::Unencrypted).then(|| tls::client_config(&route.trust, front_proxy));
         let config = config.transpose()?;

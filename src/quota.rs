@@ -4,7 +4,7 @@ mod evaluator;
 mod usage;
 
 pub use self::evaluator::Quota;
-pub use self::usage::{Amounts, CONFIG_MAP_BYTES, SECRET_BYTES, Usage, is_measured, resource_of};
+pub use self::usage::{Amounts, CONFIG_MAP_BYTES, QuotaUsage, SECRET_BYTES, is_measured, resource_of};
 use crate::store::Key;
 
 pub const QUOTAS: &str = "resourcequotas";

@@ -31,7 +31,7 @@ pub use self::shared_read::SharedRead;
 use crate::auth::pki::Authority;
 use crate::status::Result;
 use crate::store::CommitError;
-use crate::store::etcd::wire::{Operation, Range, Transaction};
+use crate::store::etcd::wire::{KeyRange, RequestOp, Transaction};
 use crate::store::etcd::{Etcd, EtcdSettings, Lease};
 use crate::store::log::SharedLog;
 use crate::telemetry::VERSION;
@@ -149,8 +149,8 @@ impl Replicas {
     async fn publish(&self) -> Result<()> {
         let mut published = self.published.lock().await;
         let (lease, own) = (self.lease.load().id, self.own.lock().clone());
-        let put = Operation::put_leased(self.etcd.layout.replica(lease), serde_json::to_vec(&own)?, lease);
-        let both = Transaction::of(vec![Operation::read(self.etcd.layout.replicas()), put]);
+        let put = RequestOp::put_leased(self.etcd.layout.replica(lease), serde_json::to_vec(&own)?, lease);
+        let both = Transaction::of(vec![RequestOp::read(self.etcd.layout.replicas()), put]);
         let before = self.etcd.transact(both).await.map_err(CommitError::from)?;
         if !before.entries(0).iter().any(|entry| entry.lease == lease) {
             require_one_protocol(before.entries(0).iter().map(|entry| &entry.value[..]))?;
@@ -237,7 +237,7 @@ impl Replicas {
     pub async fn listen(&self, tenants: [Uuid; 2]) {
         let layout = &self.etcd.layout;
         let ranges: Vec<_> =
-            tenants.map(|uid| Range::one(layout.head(uid))).into_iter().chain([layout.replicas()]).collect();
+            tenants.map(|uid| KeyRange::one(layout.head(uid))).into_iter().chain([layout.replicas()]).collect();
         loop {
             if let Err(error) = self.etcd.watch(ranges.clone(), || self.changed.notify_one()).await {
                 tracing::debug!("the watch on etcd broke: {error}");
@@ -258,7 +258,7 @@ impl Replicas {
         if noted.elapsed() < ETCD_HISTORY {
             return;
         }
-        let Ok(now) = self.etcd.read(Range::one(self.etcd.layout.format())).await else { return };
+        let Ok(now) = self.etcd.read(KeyRange::one(self.etcd.layout.format())).await else { return };
         *compaction.lock() = (now.header.revision, Instant::now());
         if revision > 0
             && let Err(error) = self.etcd.compact(revision).await

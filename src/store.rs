@@ -34,7 +34,7 @@ use self::log::{Epoch, Loaded, Log, LogError};
 pub use self::object::{Key, Labels, MAX_OBJECT_BYTES, Meta, Object, Owner, Revision};
 pub use self::space::{Exceeded, Reservation, Space};
 use self::state::State;
-pub use self::state::{Compacted, Event, HistoryLimit, Range, Snapshot};
+pub use self::state::{Compacted, Event, HistoryLimit, Listing, Range};
 
 /// Is called for every change, in order, on the log's thread, so it must only pass the event on.
 pub type Observer = Box<dyn Fn(&Arc<Event>) + Send + Sync>;
@@ -114,12 +114,12 @@ impl Store {
     }
 
     /// The objects in a range, now or at a past revision, in key order.
-    pub fn snapshot(&self, range: &Range) -> Result<Snapshot, Compacted> {
+    pub fn snapshot(&self, range: &Range) -> Result<Listing, Compacted> {
         self.page(range, usize::MAX)
     }
 
     /// The first objects of a [`Self::snapshot`], at a cost that does not grow with the rest.
-    pub fn page(&self, range: &Range, most: usize) -> Result<Snapshot, Compacted> {
+    pub fn page(&self, range: &Range, most: usize) -> Result<Listing, Compacted> {
         self.state.read().page(range, most)
     }
 

@@ -12,7 +12,7 @@ use self::authorizer::AccessCheck;
 use super::review::{Review, VersionedRequest};
 use crate::cluster::Cluster;
 use crate::cluster::blocking_pool::BlockingPool;
-use crate::kinds::admission::expressions::{Environment, Purpose};
+use crate::kinds::admission::expressions::{Environment, ExpressionField};
 use crate::schema::cel::{self, CostBudget, Extern, Program, Value};
 use crate::status::{Result, Status};
 use crate::user::User;
@@ -24,7 +24,7 @@ pub struct Expression {
 }
 
 impl Expression {
-    pub fn compile(environment: &Environment, source: &str, purpose: Purpose) -> Self {
+    pub fn compile(environment: &Environment, source: &str, purpose: ExpressionField) -> Self {
         Self { source: source.trim().to_owned(), program: environment.compile(source, purpose) }
     }
 
@@ -68,11 +68,11 @@ impl Inputs {
         params: &Json,
         variables: &[NamedExpression],
         cost: u64,
-        work: impl FnOnce(&Scope) -> T,
+        work: impl FnOnce(&Activation) -> T,
     ) -> T {
         let budget = CostBudget::new(cost);
         let known = Rc::new(RefCell::new(vec![None; variables.len()]));
-        let scope = Scope { inputs: self, params, variables, budget: &budget, known };
+        let scope = Activation { inputs: self, params, variables, budget: &budget, known };
         let result = work(&scope);
         // A variable's value can refer to the scope, which would then never be freed.
         scope.known.take();
@@ -108,7 +108,7 @@ impl Inputs {
 pub type NamedExpression = (String, Expression);
 
 #[derive(Clone)]
-pub struct Scope<'a> {
+pub struct Activation<'a> {
     inputs: &'a Inputs,
     params: &'a Json,
     variables: &'a [NamedExpression],
@@ -116,7 +116,7 @@ pub struct Scope<'a> {
     known: Rc<RefCell<Vec<Option<cel::Result<Value<'a>>>>>>,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> Activation<'a> {
     pub fn test(&self, expression: &Expression) -> Result<bool, String> {
         self.evaluate(expression, |value| value.as_bool().ok_or(cel::Error::NoOverload))
     }
@@ -162,7 +162,7 @@ impl<'a> Scope<'a> {
     }
 }
 
-impl Extern for Scope<'_> {
+impl Extern for Activation<'_> {
     fn field<'a>(&self, name: &str) -> Option<cel::Result<Value<'a>>>
     where
         Self: 'a,

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::review::Review;
 use crate::cluster::Resource;
-use crate::cluster::rule::Rule;
+use crate::cluster::rule::RuleWithOperations;
 use crate::schema::selector::Selector;
 use crate::status::{Result, Status, Subject};
 use crate::store::Key;
@@ -17,8 +17,8 @@ use crate::store::Key;
 #[serde(default, rename_all = "camelCase")]
 pub struct Matcher {
     #[serde(alias = "rules")]
-    resource_rules: Vec<Rule>,
-    exclude_resource_rules: Vec<Rule>,
+    resource_rules: Vec<RuleWithOperations>,
+    exclude_resource_rules: Vec<RuleWithOperations>,
     match_policy: String,
     namespace_selector: ParsedSelector,
     object_selector: ParsedSelector,
@@ -46,7 +46,7 @@ impl Matcher {
         Ok(is_named && self.selects(review, object)?)
     }
 
-    fn version_in(&self, rules: &[Rule], review: &Review) -> Option<Arc<Resource>> {
+    fn version_in(&self, rules: &[RuleWithOperations], review: &Review) -> Option<Arc<Resource>> {
         matching_version(rules, self.match_policy == "Exact", review)
     }
 
@@ -74,7 +74,7 @@ impl Matcher {
 
 /// The version of the resource under which the rules match a request. Unless `is_exact`, any equivalent version will
 /// do.
-pub fn matching_version(rules: &[Rule], is_exact: bool, review: &Review) -> Option<Arc<Resource>> {
+pub fn matching_version(rules: &[RuleWithOperations], is_exact: bool, review: &Review) -> Option<Arc<Resource>> {
     let (context, own) = (review.context, review.context.resource);
     let covering: Vec<_> = rules
         .iter()

@@ -6,12 +6,12 @@ use k8s_openapi::api::admissionregistration::v1::{ParamKind, ValidatingAdmission
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::cel::{Expression, Inputs, NamedExpression, Scope};
+use super::cel::{Activation, Expression, Inputs, NamedExpression};
 use super::matching::{Matcher, ParsedSelector};
 use super::review::Review;
 use crate::cluster::Resource;
 use crate::cluster::blocking_pool::run_blocking;
-use crate::kinds::admission::expressions::{Environment, Purpose};
+use crate::kinds::admission::expressions::{Environment, ExpressionField};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::view;
 use crate::schema::cel::CostBudget;
@@ -111,11 +111,11 @@ impl Policy {
             .map(|own| Expression::define(&mut environment, &own.name, &own.expression))
             .collect();
         let check = |own: &Validation| Check {
-            test: Expression::compile(&environment, &own.expression, Purpose::Condition),
+            test: Expression::compile(&environment, &own.expression, ExpressionField::Condition),
             message_expression: own
                 .message_expression
                 .given()
-                .map(|text| Expression::compile(&environment, text, Purpose::Message)),
+                .map(|text| Expression::compile(&environment, text, ExpressionField::Message)),
             message: own.message.text().trim().to_owned(),
             reason: own.reason.text().to_owned(),
         };
@@ -125,7 +125,7 @@ impl Policy {
             matcher: object.view::<Spec<Constraints>>().ok()?.spec.match_constraints,
             fails_closed: spec.failure_policy.text() != "Ignore",
             conditions: conditions
-                .map(|own| Expression::compile(&environment, &own.expression, Purpose::Condition))
+                .map(|own| Expression::compile(&environment, &own.expression, ExpressionField::Condition))
                 .collect(),
             checks: spec.validations.items().iter().map(check).collect(),
             param_kind: spec.param_kind,
@@ -172,7 +172,7 @@ impl Policy {
 }
 
 impl Check {
-    fn judge(&self, scope: &Scope) -> Result<Option<Denial>, String> {
+    fn judge(&self, scope: &Activation) -> Result<Option<Denial>, String> {
         if scope.test(&self.test)? {
             return Ok(None);
         }

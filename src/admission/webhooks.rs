@@ -20,7 +20,7 @@ use crate::cluster::Resource;
 use crate::cluster::blocking_pool::run_blocking;
 use crate::cluster::client_config::ClientConfig;
 use crate::cluster::journal::Journal;
-use crate::kinds::admission::expressions::{Environment, Purpose};
+use crate::kinds::admission::expressions::{Environment, ExpressionField};
 use crate::protocol::body::MAX_BODY_BYTES;
 use crate::schema::patch::Patch;
 use crate::status::{Result, Status};
@@ -51,7 +51,7 @@ fn compile<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Expression>
     let conditions = Vec::<MatchCondition>::deserialize(deserializer)?;
     Ok(conditions
         .iter()
-        .map(|own| Expression::compile(&Environment::of_webhook(), &own.expression, Purpose::Condition))
+        .map(|own| Expression::compile(&Environment::of_webhook(), &own.expression, ExpressionField::Condition))
         .collect())
 }
 

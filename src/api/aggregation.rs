@@ -10,7 +10,7 @@ mod proxy;
 mod swagger;
 
 pub(super) use self::listing::extend;
-pub use self::objects::{Collection, Collections, Member};
+pub use self::objects::{AggregatedObject, Collection, Collections};
 pub use self::probe::{Availability, probe};
 pub(super) use self::proxy::forward;
 pub(super) use self::swagger::extend_v2;

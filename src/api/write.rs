@@ -26,7 +26,7 @@ use crate::cluster::blocking_pool::BlockingPool;
 use crate::cluster::{Attributes, Cluster, Operation, Resource, Staged, Warnings};
 use crate::kinds::{self, Subresource};
 use crate::schema::field::Report;
-use crate::schema::managed::{Manager, Scope};
+use crate::schema::managed::{FieldScope, Manager};
 use crate::status::{Result, Status, Subject};
 use crate::store::log::LogError;
 use crate::store::{Change, CommitError, Key, Object};
@@ -177,7 +177,7 @@ impl WriteRequest {
 
     fn manager<'a>(&'a self, form: &'a Resource, now: Timestamp) -> Manager<'a> {
         let kind = if form.custom_schema.is_some() { "" } else { &form.info.kind };
-        let scope = Scope::of(kind, &self.subresource, self.has_status());
+        let scope = FieldScope::of(kind, &self.subresource, self.has_status());
         Manager {
             name: &self.options.manager,
             api_version: &form.api_version,

@@ -16,7 +16,7 @@ pub const TENANT: &str = "lodger.dev/tenant";
 pub const TENANT_UID: &str = "lodger.dev/tenant-uid";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Level {
+pub enum AuditLevel {
     #[default]
     None,
     Metadata,
@@ -35,8 +35,8 @@ pub enum Stage {
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Event {
-    pub level: Level,
+pub struct AuditEvent {
+    pub level: AuditLevel,
     #[serde(rename = "auditID")]
     pub id: String,
     pub stage: Stage,
@@ -53,7 +53,7 @@ pub struct Event {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub user_agent: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub object_ref: Option<Reference>,
+    pub object_ref: Option<AuditObjectRef>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response_status: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -70,7 +70,7 @@ pub struct Event {
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Reference {
+pub struct AuditObjectRef {
     pub resource: CompactString,
     #[serde(skip_serializing_if = "CompactString::is_empty")]
     pub namespace: CompactString,
@@ -87,7 +87,7 @@ pub struct Reference {
     pub subresource: CompactString,
 }
 
-impl Event {
+impl AuditEvent {
     pub fn to_line(&self) -> String {
         #[derive(Serialize)]
         #[serde(rename_all = "camelCase")]
@@ -95,7 +95,7 @@ impl Event {
             kind: &'a str,
             api_version: &'a str,
             #[serde(flatten)]
-            event: &'a Event,
+            event: &'a AuditEvent,
         }
         // Serializing an event cannot fail.
         serde_json::to_string(&Typed { kind: "Event", api_version: API_VERSION, event: self }).unwrap_or_default()

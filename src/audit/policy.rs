@@ -6,12 +6,12 @@ use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::event::{API_VERSION, Event, Level, Reference, Stage};
+use super::event::{API_VERSION, AuditEvent, AuditLevel, AuditObjectRef, Stage};
 use crate::schema::{decode, names};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Policy {
+pub struct AuditPolicy {
     api_version: String,
     kind: String,
     #[serde(rename = "metadata")]
@@ -25,7 +25,7 @@ pub struct Policy {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Rule {
-    level: Option<Level>,
+    level: Option<AuditLevel>,
     users: Vec<String>,
     user_groups: Vec<String>,
     verbs: Vec<String>,
@@ -48,20 +48,20 @@ struct Resources {
 /// The policy's decision for one request.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PolicyDecision {
-    pub level: Level,
+    pub level: AuditLevel,
     pub omits_managed_fields: bool,
     omitted: [bool; 4],
 }
 
 impl PolicyDecision {
     pub fn wants(&self, stage: Stage) -> bool {
-        self.level > Level::None && !self.omitted[stage as usize]
+        self.level > AuditLevel::None && !self.omitted[stage as usize]
     }
 }
 
-impl Policy {
+impl AuditPolicy {
     pub fn metadata_only() -> Self {
-        let rules = vec![Rule { level: Some(Level::Metadata), ..Rule::default() }];
+        let rules = vec![Rule { level: Some(AuditLevel::Metadata), ..Rule::default() }];
         Self { rules, omit_stages: vec![Stage::RequestReceived], ..Self::default() }
     }
 
@@ -88,7 +88,7 @@ impl Policy {
         Ok(policy)
     }
 
-    pub fn judge(&self, event: &Event) -> PolicyDecision {
+    pub fn judge(&self, event: &AuditEvent) -> PolicyDecision {
         let Some(rule) = self.rules.iter().find(|rule| rule.matches(event)) else { return PolicyDecision::default() };
         let mut omitted = [false; 4];
         self.omit_stages.iter().chain(&rule.omit_stages).for_each(|stage| omitted[*stage as usize] = true);
@@ -132,7 +132,7 @@ impl Rule {
         Ok(())
     }
 
-    fn matches(&self, event: &Event) -> bool {
+    fn matches(&self, event: &AuditEvent) -> bool {
         let (user, path) = (event.user.as_deref(), event.uri.split('?').next().unwrap_or_default());
         let covers_path = |own: &str| own.strip_suffix('*').map_or(own == path, |stem| path.starts_with(stem));
         allows(&self.users, |name| user.is_some_and(|user| user.name == name))
@@ -150,7 +150,7 @@ impl Rule {
 }
 
 impl Resources {
-    fn cover(&self, object: &Reference) -> bool {
+    fn cover(&self, object: &AuditObjectRef) -> bool {
         let covers = |own: &str| match own.split_once('/') {
             None => own == "*" || (object.resource == own && object.subresource.is_empty()),
             Some((resource, "*")) => object.resource == resource,
@@ -168,16 +168,19 @@ impl Resources {
 mod tests {
     use super::*;
 
-    fn parse(rules: &str) -> Result<Policy, String> {
+    fn parse(rules: &str) -> Result<AuditPolicy, String> {
         let text =
             format!("\u{feff}# ours\r\napiVersion: audit.k8s.io/v1\r\nkind: Policy\r\nomitStages:\r\n{rules}\r\n");
-        Policy::parse(text.as_bytes()).map_err(|error| format!("{error:#}"))
+        AuditPolicy::parse(text.as_bytes()).map_err(|error| format!("{error:#}"))
     }
 
     #[test]
     fn the_sample_and_a_file_from_windows_are_read() {
-        Policy::parse(include_bytes!("../../config/audit-policy.yaml")).unwrap();
-        assert_eq!(parse("rules: [{level: Request, users: }]").unwrap().judge(&Event::default()).level, Level::Request);
+        AuditPolicy::parse(include_bytes!("../../config/audit-policy.yaml")).unwrap();
+        assert_eq!(
+            parse("rules: [{level: Request, users: }]").unwrap().judge(&AuditEvent::default()).level,
+            AuditLevel::Request
+        );
     }
 
     #[test]

@@ -7,12 +7,12 @@ use percent_encoding::percent_decode_str;
 use regex::Regex;
 use serde_json::Value;
 
-use super::event::Reference;
+use super::event::AuditObjectRef;
 
 const REDACTED: &str = "[redacted]";
 
 /// Whether the bodies of a resource, and the errors that may quote them, carry secrets by design.
-pub fn is_sensitive(object: &Reference) -> bool {
+pub fn is_sensitive(object: &AuditObjectRef) -> bool {
     match (object.api_group.as_str(), object.resource.as_str(), object.subresource.as_str()) {
         ("", "secrets", _) | ("", "serviceaccounts", "token") | ("authentication.k8s.io", "tokenreviews", _) => true,
         ("lodger.dev", _, subresource) => !["", "status"].contains(&subresource),

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
 use uuid::Uuid;
 
-use super::event::{Event, Level, Stage, TENANT};
+use super::event::{AuditEvent, AuditLevel, Stage, TENANT};
 use super::redact;
 
 const DROPPED: &str = "lodger.dev/dropped-events";
@@ -56,7 +56,7 @@ impl Sink {
         Ok(Self(shared))
     }
 
-    pub fn send(&self, event: &Event) {
+    pub fn send(&self, event: &AuditEvent) {
         let (tenant, line) = (event.annotations.get(TENANT).map(Tenant::from).unwrap_or_default(), event.to_line());
         let mut state = self.0.state.lock();
         let is_modest = state.bytes_of.get(&tenant).is_none_or(|own| *own < MODEST_BYTES);
@@ -150,14 +150,14 @@ impl Shared {
 fn loss((tenant, count): (Tenant, u64)) -> String {
     let now = Timestamp::now();
     let tenant = (!tenant.is_empty()).then(|| (TENANT, tenant.into()));
-    let event = Event {
-        level: Level::Metadata,
+    let event = AuditEvent {
+        level: AuditLevel::Metadata,
         id: Uuid::new_v4().to_string(),
         stage: Stage::ResponseComplete,
         request_received_timestamp: now,
         stage_timestamp: now,
         annotations: tenant.into_iter().chain([(DROPPED, count.to_string())]).collect(),
-        ..Event::default()
+        ..AuditEvent::default()
     };
     event.to_line()
 }
@@ -170,8 +170,12 @@ mod tests {
 
     use super::*;
 
-    fn event(tenant: &str, bytes: usize) -> Event {
-        Event { user_agent: "a".repeat(bytes), annotations: [(TENANT, tenant.to_owned())].into(), ..Event::default() }
+    fn event(tenant: &str, bytes: usize) -> AuditEvent {
+        AuditEvent {
+            user_agent: "a".repeat(bytes),
+            annotations: [(TENANT, tenant.to_owned())].into(),
+            ..AuditEvent::default()
+        }
     }
 
     #[test]

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::event::{Event, Level, Reference, Stage, TENANT, TENANT_UID};
+use super::event::{AuditEvent, AuditLevel, AuditObjectRef, Stage, TENANT, TENANT_UID};
 use super::policy::PolicyDecision;
 use super::{Auditor, redact};
 use crate::auth::rbac;
@@ -37,7 +37,7 @@ pub struct AuditTrail(Arc<Mutex<PendingEvent>>);
 
 struct PendingEvent {
     auditor: Arc<Auditor>,
-    event: Event,
+    event: AuditEvent,
     /// Absent until the user is known.
     verdict: Option<PolicyDecision>,
     is_long_running: bool,
@@ -51,14 +51,14 @@ impl AuditTrail {
     pub fn begin<B>(auditor: Arc<Auditor>, call: &RequestContext, request: &Request<B>) -> Self {
         let agent = request.headers().get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
         let uri = redact::uri(request.uri().path_and_query().map_or("", |uri| uri.as_str()));
-        let event = Event {
+        let event = AuditEvent {
             id: call.id().to_owned(),
             uri: cut(&uri, MAX_URI_BYTES),
             verb: cut(&request.method().as_str().to_lowercase(), MAX_TEXT_BYTES).into(),
             source_ips: call.sources(),
             user_agent: cut(&String::from_utf8_lossy(agent), MAX_TEXT_BYTES),
             request_received_timestamp: Timestamp::now(),
-            ..Event::default()
+            ..AuditEvent::default()
         };
         Self(Arc::new(Mutex::new(PendingEvent {
             auditor,
@@ -78,14 +78,14 @@ impl AuditTrail {
     pub fn parsed(&self, info: &RequestInfo, method: &Method) {
         let Some(target) = &info.target else { return };
         let (draft, access) = (&mut *self.0.lock(), info.access(method));
-        let object = Reference {
+        let object = AuditObjectRef {
             resource: short(&target.resource),
             namespace: short(access.namespace),
             name: short(access.name),
             api_group: short(&target.group),
             api_version: short(&target.version),
             subresource: short(&target.subresource),
-            ..Reference::default()
+            ..AuditObjectRef::default()
         };
         draft.is_sensitive = redact::is_sensitive(&object);
         draft.is_long_running =
@@ -97,8 +97,8 @@ impl AuditTrail {
         let draft = &mut *self.0.lock();
         draft.event.user = Some(user.clone());
         draft.event.annotations.extend([(TENANT, cluster.name.clone()), (TENANT_UID, cluster.uid.to_string())]);
-        if draft.verdict().level > Level::None && !draft.is_long_running {
-            let is_served = |own: &Reference| {
+        if draft.verdict().level > AuditLevel::None && !draft.is_long_running {
+            let is_served = |own: &AuditObjectRef| {
                 cluster.base_catalog.find(&own.api_group, &own.api_version, &own.resource).is_some()
                     || cluster.store.peek(&definition_key(&format!("{}.{}", own.resource, own.api_group))).is_some()
             };
@@ -113,7 +113,7 @@ impl AuditTrail {
     /// `user` is who the request now acts as.
     pub fn authorizing(&self, cluster: &Cluster, user: &Arc<User>, info: &RequestInfo, http: &Request<Incoming>) {
         let draft = &mut *self.0.lock();
-        if draft.verdict().level == Level::None {
+        if draft.verdict().level == AuditLevel::None {
             return;
         }
         let event = &mut draft.event;
@@ -141,7 +141,7 @@ impl AuditTrail {
         } else if is_unauthenticated && code.is_success() {
             draft.event.user = Some(Arc::new(User::anonymous()));
         }
-        if draft.verdict().level > Level::None {
+        if draft.verdict().level > AuditLevel::None {
             draft.note_response(response);
         }
         if draft.is_long_running && draft.last_stage == Stage::ResponseComplete {
@@ -154,7 +154,8 @@ impl PendingEvent {
     fn verdict(&mut self) -> PolicyDecision {
         *self.verdict.get_or_insert_with(|| {
             let mut verdict = self.auditor.policy.judge(&self.event);
-            verdict.level = verdict.level.min(if self.is_sensitive { Level::Metadata } else { Level::RequestResponse });
+            verdict.level =
+                verdict.level.min(if self.is_sensitive { AuditLevel::Metadata } else { AuditLevel::RequestResponse });
             verdict
         })
     }
@@ -183,7 +184,7 @@ impl PendingEvent {
             }
         }
         self.is_sensitive |= redact::embedded_secrets(&mut object);
-        if self.verdict().level >= Level::Request {
+        if self.verdict().level >= AuditLevel::Request {
             self.event.request_object = self.loggable(object, bytes.len());
         }
     }
@@ -191,7 +192,7 @@ impl PendingEvent {
     fn note_response(&mut self, response: &Response) {
         let code = response.status();
         let is_failure = code.is_client_error() || code.is_server_error();
-        let wants_object = self.verdict().level == Level::RequestResponse && (self.has_objects || is_failure);
+        let wants_object = self.verdict().level == AuditLevel::RequestResponse && (self.has_objects || is_failure);
         let mut object = None;
         match response.body() {
             Either::Left(whole) if wants_object || is_failure || self.event.verb == "delete" => {

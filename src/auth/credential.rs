@@ -10,7 +10,7 @@ use x509_parser::parse_x509_certificate;
 use super::keyring::TenantKeys;
 use super::keys::KeyId;
 use super::pki::{certificates_in, generation_in};
-use super::revocation::{Provenance, Source};
+use super::revocation::{CredentialSource, Provenance};
 use super::token::{self, Claims};
 use crate::store::Store;
 use crate::user::User;
@@ -83,7 +83,7 @@ fn verify_certificate(der: &[u8], signer: KeyId, keys: &TenantKeys) -> Option<Ve
     user.note("credential-id", format!("X509SHA256={digest}"));
     let validity = certificate.validity();
     let (not_before, not_after) = (validity.not_before.timestamp(), validity.not_after.timestamp());
-    let source = Source::Own { signer, generation: generation_in(certificate.raw_serial())? };
+    let source = CredentialSource::Own { signer, generation: generation_in(certificate.raw_serial())? };
     let provenance = Arc::new(Provenance { user: user.name.clone(), source });
     Some(Verified { user: Arc::new(user), provenance, validity: Validity::Certificate { not_before, not_after } })
 }

@@ -11,7 +11,7 @@ use tokio::sync::futures::Notified;
 
 use super::keys::{KeyId, PrivateKey};
 use super::pki::{Authority, ClientSubject, PkiError};
-use super::revocation::{Provenance, Revocations, Source};
+use super::revocation::{CredentialSource, Provenance, Revocations};
 use super::rotation::Rotating;
 
 const CLIENT_CA: &str = "lodger-client-ca";
@@ -57,8 +57,8 @@ impl TenantKeys {
     /// Whether a credential is still accepted: it is not revoked, and the key that signed it is not retired.
     pub fn accepts(&self, credential: &Provenance, now: Timestamp) -> bool {
         let has_key = match &credential.source {
-            Source::Own { signer, .. } => self.ids(now).any(|id| id == signer),
-            Source::Issuer { .. } => true,
+            CredentialSource::Own { signer, .. } => self.ids(now).any(|id| id == signer),
+            CredentialSource::Issuer { .. } => true,
         };
         has_key && !self.revocations.cover(credential)
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::pki::certificates_in;
-use super::revocation::{Provenance, Source};
+use super::revocation::{CredentialSource, Provenance};
 use crate::schema::field::{Path, Report};
 use crate::user::User;
 
@@ -62,7 +62,7 @@ pub struct Claim {
     pub claim: String,
 }
 
-pub type Claims = Map<String, Value>;
+pub type IdTokenClaims = Map<String, Value>;
 
 impl Oidc {
     pub fn validate(&self, path: &Path, report: &mut Report) {
@@ -87,13 +87,13 @@ impl Oidc {
 
     /// Whether a token's `iss` claim names this provider. The signature is not checked.
     pub fn is_named_by(&self, token: &str) -> bool {
-        let claims = jsonwebtoken::dangerous::insecure_decode_claims::<Claims>(token);
+        let claims = jsonwebtoken::dangerous::insecure_decode_claims::<IdTokenClaims>(token);
         claims.is_ok_and(|claims| claims.get("iss").is_some_and(|issuer| *issuer == self.issuer))
     }
 
     /// Maps the claims of a verified token to a user, or says why it is rejected. The reason quotes nothing from the
     /// token.
-    pub fn user(&self, claims: &Claims, now: Timestamp) -> Result<(User, Provenance), String> {
+    pub fn user(&self, claims: &IdTokenClaims, now: Timestamp) -> Result<(User, Provenance), String> {
         let time = |name: &str| claims.get(name).and_then(Value::as_f64);
         let text = |name: &str| claims.get(name).and_then(Value::as_str);
         let (mappings, now) = (&self.claim_mappings, now.as_second() as f64);
@@ -124,13 +124,14 @@ impl Oidc {
             user.uid = needed(&mappings.uid.claim)?.to_owned();
         }
         user.note("credential-id", text("jti").map(|id| format!("JTI={id}")).unwrap_or_default());
-        let source = Source::Issuer { url: self.issuer.clone(), issued: time("iat").map(|second| second as i64) };
+        let source =
+            CredentialSource::Issuer { url: self.issuer.clone(), issued: time("iat").map(|second| second as i64) };
         Ok((user.clone(), Provenance { user: user.name, source }))
     }
 }
 
 /// A claim that is one string or a list of them.
-fn texts(claims: &Claims, name: &str) -> Result<Vec<String>, String> {
+fn texts(claims: &IdTokenClaims, name: &str) -> Result<Vec<String>, String> {
     match claims.get(name) {
         None | Some(Value::Null) => Ok(Vec::new()),
         Some(Value::String(one)) => Ok(vec![one.clone()]),
@@ -155,7 +156,7 @@ impl KeySet {
     }
 
     /// Returns the claims of a token that one of the keys signed. The claims themselves are not validated.
-    pub fn verify(&self, token: &str) -> Option<Claims> {
+    pub fn verify(&self, token: &str) -> Option<IdTokenClaims> {
         let header = jsonwebtoken::decode_header(token).ok().filter(|header| header.crit.is_none())?;
         let mut validation = Validation::new(header.alg);
         validation.required_spec_claims.clear();
@@ -195,7 +196,8 @@ mod tests {
                 "issuer": "https://id", "audiences": ["k8s"], "claimMappings": mappings, "requiredClaims": {"org": "acme"},
             });
             let usual = json!({"iss": "https://id", "aud": "k8s", "sub": "7", "exp": 1001, "org": "acme"});
-            let claims = [usual, changes].into_iter().flat_map(|part| Claims::deserialize(part).unwrap()).collect();
+            let claims =
+                [usual, changes].into_iter().flat_map(|part| IdTokenClaims::deserialize(part).unwrap()).collect();
             let found = Oidc::deserialize(oidc).unwrap().user(&claims, Timestamp::from_second(1000).unwrap());
             let found = found.map_or_else(|why| why, |(user, _)| format!("{} {}", user.name, user.groups.join(" ")));
             assert_eq!(found, expected);

@@ -27,11 +27,11 @@ impl Generation {
 pub struct Provenance {
     /// The authenticated user's name, before any impersonation.
     pub user: String,
-    pub source: Source,
+    pub source: CredentialSource,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Source {
+pub enum CredentialSource {
     Own {
         signer: KeyId,
         generation: Generation,
@@ -82,8 +82,8 @@ impl Revocations {
     pub(super) fn cover(&self, credential: &Provenance) -> bool {
         let own = self.users.get(&credential.user);
         match credential.source {
-            Source::Own { generation, .. } => own.is_some_and(|own| generation < own.before),
-            Source::Issuer { issued, .. } => {
+            CredentialSource::Own { generation, .. } => own.is_some_and(|own| generation < own.before),
+            CredentialSource::Issuer { issued, .. } => {
                 let last = own.map(|own| own.at).max(self.everyone);
                 last.is_some_and(|last| issued.is_none_or(|issued| issued <= last.as_second()))
             }
@@ -100,7 +100,7 @@ mod tests {
         let at = |second| Timestamp::from_second(second).unwrap();
         let token = |user: &str, issued| Provenance {
             user: user.into(),
-            source: Source::Issuer { url: String::new(), issued },
+            source: CredentialSource::Issuer { url: String::new(), issued },
         };
         assert!(!Revocations::default().cover(&token("jo", None)));
         let mut revocations = Revocations::of_everyone(at(10));

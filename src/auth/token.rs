@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::keyring::TenantKeys;
 use super::keys::KeyId;
 use super::pki::PkiError;
-use super::revocation::{Generation, Provenance, Source};
+use super::revocation::{CredentialSource, Generation, Provenance};
 use crate::store::{Key, Object, Store};
 use crate::user::User;
 
@@ -34,7 +34,7 @@ impl Reference {
 
 /// The service account that a token is for, and the objects that must exist for the token to be valid.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Binding {
+pub struct TokenBinding {
     pub namespace: String,
     #[serde(rename = "serviceaccount")]
     pub account: Reference,
@@ -47,7 +47,7 @@ pub struct Binding {
     pub node: Option<Reference>,
 }
 
-impl Binding {
+impl TokenBinding {
     pub fn to_account(account: &Object) -> Self {
         let namespace = account.namespace().to_owned();
         Self { namespace, account: Reference::to(account), pod: None, secret: None, node: None }
@@ -86,7 +86,7 @@ pub struct Claims {
     pub exp: Option<i64>,
     jti: String,
     #[serde(rename = "kubernetes.io", default, skip_serializing_if = "Option::is_none")]
-    binding: Option<Binding>,
+    binding: Option<TokenBinding>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     groups: Vec<String>,
     #[serde(rename = "lodger.dev/generation", default, skip_serializing_if = "Generation::is_first")]
@@ -100,7 +100,7 @@ impl Claims {
 
     /// With no audience, the token is for the API server. With no lifetime, it lasts as long as the objects it is bound
     /// to.
-    pub fn for_service_account(binding: Binding, audiences: Vec<String>, lifetime: Option<Duration>) -> Self {
+    pub fn for_service_account(binding: TokenBinding, audiences: Vec<String>, lifetime: Option<Duration>) -> Self {
         let subject = User::service_account(&binding.namespace, &binding.account.name).name;
         Self { binding: Some(binding), ..Self::new(subject, audiences, lifetime) }
     }
@@ -142,7 +142,7 @@ impl Claims {
     }
 
     fn provenance(&self, signer: KeyId) -> Provenance {
-        Provenance { user: self.sub.clone(), source: Source::Own { signer, generation: self.generation } }
+        Provenance { user: self.sub.clone(), source: CredentialSource::Own { signer, generation: self.generation } }
     }
 
     /// Whether the token is unexpired and every object that it is bound to still exists.
@@ -165,7 +165,7 @@ impl Claims {
 
     pub fn user(&self) -> User {
         let mut user = match &self.binding {
-            Some(Binding { namespace, account, .. }) => {
+            Some(TokenBinding { namespace, account, .. }) => {
                 User { uid: account.uid.clone(), ..User::service_account(namespace, &account.name) }
             }
             None => User::authenticated(&self.sub, self.groups.clone()),

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::schema::decode;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Format {
+pub enum OutputFormat {
     Json,
     Yaml,
 }
@@ -17,7 +17,7 @@ pub enum Format {
 pub struct Output {
     /// Print the result as an object
     #[arg(short = 'o', long = "output", value_name = "FORMAT")]
-    pub format: Option<Format>,
+    pub format: Option<OutputFormat>,
 }
 
 impl Output {
@@ -34,8 +34,8 @@ impl Output {
     /// Prints an object, if a format was chosen.
     pub fn show(&self, object: &Value) -> io::Result<()> {
         match self.format {
-            Some(Format::Json) => writeln!(io::stdout(), "{object:#}"),
-            Some(Format::Yaml) => writeln!(io::stdout(), "{}", decode::to_yaml(object).trim_end()),
+            Some(OutputFormat::Json) => writeln!(io::stdout(), "{object:#}"),
+            Some(OutputFormat::Yaml) => writeln!(io::stdout(), "{}", decode::to_yaml(object).trim_end()),
             None => Ok(()),
         }
     }

@@ -19,7 +19,7 @@ use crate::status::{Result, Status};
 
 pub struct Catalog {
     /// In the order of discovery.
-    groups: Vec<Arc<Group>>,
+    groups: Vec<Arc<ServedGroup>>,
     resources: Vec<Arc<Resource>>,
     by_plural: HashMap<String, Vec<Arc<Resource>>>,
     stored: HashMap<String, Arc<Resource>>,
@@ -28,7 +28,7 @@ pub struct Catalog {
 }
 
 /// The resources of one API group, and the documents that depend on them alone.
-pub struct Group {
+pub struct ServedGroup {
     /// Identifies this value in the cache keys of what is built from it.
     pub id: Uuid,
     pub name: String,
@@ -40,7 +40,7 @@ pub struct Group {
     pub openapi: OnceLock<Vec<Arc<V3Document>>>,
 }
 
-impl Group {
+impl ServedGroup {
     pub fn new(name: String, resources: Vec<Arc<Resource>>, defined: Vec<Arc<Resource>>) -> Self {
         Self { id: Uuid::new_v4(), name, resources, defined, discovery: OnceLock::new(), openapi: OnceLock::new() }
     }
@@ -68,11 +68,11 @@ impl Catalog {
     pub fn new(resources: Vec<Arc<Resource>>) -> Self {
         let groups = resources.chunk_by(|one, other| one.group == other.group);
         Self::of_groups(
-            groups.map(|own| Arc::new(Group::new(own[0].group.clone(), own.to_vec(), Vec::new()))).collect(),
+            groups.map(|own| Arc::new(ServedGroup::new(own[0].group.clone(), own.to_vec(), Vec::new()))).collect(),
         )
     }
 
-    pub(crate) fn of_groups(groups: Vec<Arc<Group>>) -> Self {
+    pub(crate) fn of_groups(groups: Vec<Arc<ServedGroup>>) -> Self {
         let resources: Vec<_> = groups.iter().flat_map(|group| group.resources.iter().cloned()).collect();
         let mut by_plural: HashMap<_, Vec<_>> = HashMap::new();
         for resource in &resources {
@@ -84,11 +84,11 @@ impl Catalog {
         Self { openapi: OpenApi::default(), groups, resources, by_plural, stored, discovery: OnceLock::new() }
     }
 
-    pub(crate) fn groups(&self) -> &[Arc<Group>] {
+    pub(crate) fn groups(&self) -> &[Arc<ServedGroup>] {
         &self.groups
     }
 
-    pub(crate) fn group(&self, name: &str) -> Option<&Arc<Group>> {
+    pub(crate) fn group(&self, name: &str) -> Option<&Arc<ServedGroup>> {
         self.groups.iter().find(|group| group.name == name)
     }
 

@@ -18,7 +18,7 @@ use serde_json::Value;
 use super::Cluster;
 use crate::kinds::networking::SERVICE_NAME_LABEL;
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
-use crate::outbound::{self, Address, Route, Trust};
+use crate::outbound::{self, Address, Destination, Trust};
 use crate::protocol::reply;
 use crate::store::Key;
 
@@ -75,7 +75,7 @@ impl Display for ClientConfig {
 }
 
 impl ClientConfig {
-    pub async fn route(&self, cluster: &Arc<Cluster>) -> Result<Route, Error> {
+    pub async fn route(&self, cluster: &Arc<Cluster>) -> Result<Destination, Error> {
         let url = self.parsed()?;
         let authority = url.authority().ok_or_else(|| Error::other("the URL names no host"))?;
         let host = authority.host().trim_matches(['[', ']']);
@@ -84,7 +84,7 @@ impl ClientConfig {
             None => Address::Chosen(host.to_owned(), authority.port_u16().unwrap_or(HTTPS_PORT)),
         };
         let trust = if self.insecure { Trust::Anyone } else { Trust::Bundle(self.ca_bundle.0.clone().into()) };
-        Ok(Route {
+        Ok(Destination {
             tenant: cluster.uid,
             address,
             server_name: host.to_owned(),

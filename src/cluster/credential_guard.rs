@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::Cluster;
 use super::activity::ActivityGuard;
-use crate::auth::revocation::{Provenance, Source};
+use crate::auth::revocation::{CredentialSource, Provenance};
 use crate::status::Status;
 
 /// Watches the credential of a request for revocation. Expiry alone ends no request, as in Kubernetes.
@@ -35,8 +35,8 @@ impl CredentialGuard {
     pub fn is_revoked(&self) -> bool {
         let Some(credential) = &self.credential else { return false };
         let is_trusted = match &credential.source {
-            Source::Own { .. } => true,
-            Source::Issuer { url, .. } => {
+            CredentialSource::Own { .. } => true,
+            CredentialSource::Issuer { url, .. } => {
                 self.cluster.settings.load().oidc.as_ref().is_some_and(|own| own.issuer == *url)
             }
         };

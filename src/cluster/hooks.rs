@@ -7,8 +7,8 @@ use serde_json::json;
 pub use self::settings::HookSettings;
 use self::settings::HookStage;
 use super::Cluster;
-use super::rule::Rule;
-use crate::outbound::Route;
+use super::rule::RuleWithOperations;
+use crate::outbound::Destination;
 
 /// The operator's hooks. The mutating ones come first, and otherwise they keep the config's order.
 #[derive(Default)]
@@ -16,8 +16,8 @@ pub struct Hooks(Vec<Hook>);
 
 pub(crate) struct Hook {
     pub settings: HookSettings,
-    pub route: Route,
-    pub rules: Vec<Rule>,
+    pub route: Destination,
+    pub rules: Vec<RuleWithOperations>,
 }
 
 impl Hooks {

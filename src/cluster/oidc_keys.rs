@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
-use crate::auth::oidc::{Claims, KeySet, Oidc};
+use crate::auth::oidc::{IdTokenClaims, KeySet, Oidc};
 
 /// After this, keys are fetched again, so that one that the provider has withdrawn stops working.
 const MAX_AGE: Duration = Duration::from_secs(15 * 60);
@@ -61,7 +61,7 @@ impl FetchLimiter {
 
 impl KeyCache {
     /// The token's claims, and whether the key that signed it was fetched lately.
-    fn verify_cached(&self, oidc: &Oidc, token: &str) -> Option<(Claims, bool)> {
+    fn verify_cached(&self, oidc: &Oidc, token: &str) -> Option<(IdTokenClaims, bool)> {
         let fetched = self.fetched.lock().clone()?;
         let is_same =
             fetched.from.issuer == oidc.issuer && fetched.from.certificate_authority == oidc.certificate_authority;
@@ -74,7 +74,7 @@ impl KeyCache {
         oidc: &Oidc,
         token: &str,
         fetch: impl FnOnce() -> F,
-    ) -> Result<Claims, Refusal>
+    ) -> Result<IdTokenClaims, Refusal>
     where
         F: Future<Output = Result<KeySet, Refusal>> + Send + 'static,
     {

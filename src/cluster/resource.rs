@@ -32,7 +32,7 @@ struct Conversion {
 /// The strategy of a built-in kind, or of one version of a definition.
 pub enum AnyStrategy {
     Fixed(&'static dyn Strategy),
-    Crd(Arc<kinds::custom::Version>),
+    Crd(Arc<kinds::custom::CustomVersion>),
 }
 
 impl Deref for AnyStrategy {

@@ -7,7 +7,7 @@ use crate::schema::catalog::ResourceInfo;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Rule {
+pub struct RuleWithOperations {
     operations: Vec<String>,
     api_groups: Vec<String>,
     api_versions: Vec<String>,
@@ -16,7 +16,7 @@ pub struct Rule {
     scope: String,
 }
 
-impl Rule {
+impl RuleWithOperations {
     /// Whether a request matches in everything except the group and the version.
     pub fn covers(&self, operation: &str, resource: &ResourceInfo, subresource: &str, object_name: &str) -> bool {
         self.scope != if resource.namespaced { "Cluster" } else { "Namespaced" }

@@ -7,7 +7,7 @@ mod status;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::set::{DESIRED_REPLICAS, MAX_REPLICAS, REVISION, ReplicaSet, ReplicaSets};
+use self::set::{DESIRED_REPLICAS, MAX_REPLICAS, OwnedReplicaSets, REVISION, ReplicaSet};
 use self::sizes::Goal;
 use self::status::{LastStep, Status};
 use super::Next;
@@ -80,8 +80,8 @@ struct Deployment<'a> {
 }
 
 impl Deployment<'_> {
-    fn sets(&self) -> ReplicaSets {
-        ReplicaSets::new(self.work.members(SETS).into_iter().map(ReplicaSet::new).collect(), self.identity)
+    fn sets(&self) -> OwnedReplicaSets {
+        OwnedReplicaSets::new(self.work.members(SETS).into_iter().map(ReplicaSet::new).collect(), self.identity)
     }
 
     /// Takes one step of the rollout. The events of its writes trigger the next step.
@@ -107,7 +107,7 @@ impl Deployment<'_> {
         }
     }
 
-    fn has_old_pods(&self, sets: &ReplicaSets) -> bool {
+    fn has_old_pods(&self, sets: &OwnedReplicaSets) -> bool {
         let is_old = |uid: &str| sets.old.iter().any(|set| set.object.uid() == uid);
         let mut pods = self.work.list(PODS);
         pods.retain(|pod| pod.meta().controller().is_some_and(|owner| is_old(&owner.uid)));
@@ -152,7 +152,7 @@ impl Deployment<'_> {
         }
     }
 
-    async fn create(&mut self, sets: &ReplicaSets) -> LastStep {
+    async fn create(&mut self, sets: &OwnedReplicaSets) -> LastStep {
         let work = self.work;
         let (name, hash) = loop {
             let hash = self.identity.hash(self.collisions);

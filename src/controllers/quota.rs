@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Controller, Next, system_client};
 use crate::cluster::Cluster;
 use crate::kinds::definition::DEFINITIONS;
-use crate::quota::{Amounts, QUOTAS, Quota, Usage, is_measured, resource_of};
+use crate::quota::{Amounts, QUOTAS, Quota, QuotaUsage, is_measured, resource_of};
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key};
 use crate::unstructured;
@@ -64,12 +64,12 @@ impl Controller for QuotaController {
 }
 
 /// The usage of each object of a resource in the quota's namespace, or `None` if the resource is not served.
-fn usages(cluster: &Cluster, resource: &str, quota: &Key) -> Option<Vec<Arc<Usage>>> {
+fn usages(cluster: &Cluster, resource: &str, quota: &Key) -> Option<Vec<Arc<QuotaUsage>>> {
     cluster.catalog().stored(resource)?;
     let objects = cluster.store.peek_all(resource, quota.namespace());
     Some(match is_measured(resource) {
-        true => objects.iter().map(|object| Usage::stored(object)).collect(),
-        false => std::iter::repeat_n(Arc::new(Usage::of(resource, &Value::Null).ok()?), objects.len()).collect(),
+        true => objects.iter().map(|object| QuotaUsage::stored(object)).collect(),
+        false => std::iter::repeat_n(Arc::new(QuotaUsage::of(resource, &Value::Null).ok()?), objects.len()).collect(),
     })
 }
 
@@ -80,7 +80,7 @@ struct Count {
 }
 
 impl Count {
-    fn of(parsed: &Quota, usages: impl Fn(&str) -> Option<Vec<Arc<Usage>>>, now: Timestamp) -> Self {
+    fn of(parsed: &Quota, usages: impl Fn(&str) -> Option<Vec<Arc<QuotaUsage>>>, now: Timestamp) -> Self {
         let (mut covered, mut used) = (HashMap::new(), BTreeMap::new());
         for limit in parsed.spec.hard.keys() {
             let Some(resource) = resource_of(limit) else { continue };
@@ -102,7 +102,7 @@ mod tests {
 
     #[test]
     fn a_count_covers_the_served_resources_within_the_scopes() {
-        let pod = |spec| Arc::new(Usage::of("pods", &json!({"spec": spec})).unwrap());
+        let pod = |spec| Arc::new(QuotaUsage::of("pods", &json!({"spec": spec})).unwrap());
         let containers = json!([{"name": "c", "resources": {"requests": {"memory": "1Gi"}}}]);
         let usages = |resource: &str| match resource {
             "pods" => Some(vec![pod(json!({"containers": containers})), pod(json!({"activeDeadlineSeconds": 1}))]),

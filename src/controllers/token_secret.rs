@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::{Controller, Next, system_client};
 use crate::api::DeleteOptions;
-use crate::auth::token::{self, Binding, Claims, Reference};
+use crate::auth::token::{self, Claims, Reference, TokenBinding};
 use crate::bootstrap::is_current_bundle;
 use crate::cluster::Cluster;
 use crate::kinds::optional::OptionalMap;
@@ -159,7 +159,7 @@ async fn fill(cluster: &Arc<Cluster>, secret: &Object, request: &TokenRequest, a
         ("namespace", secret.namespace().to_owned()),
     ];
     if request.token.is_empty() {
-        let binding = Binding { secret: Some(Reference::to(secret)), ..Binding::to_account(account) };
+        let binding = TokenBinding { secret: Some(Reference::to(secret)), ..TokenBinding::to_account(account) };
         data.push(("token", cluster.sign(&Claims::for_service_account(binding, Vec::new(), None))?));
     }
     let fill = |newest: &mut Value| {

@@ -51,7 +51,7 @@ pub struct InformerEvent {
 
 /// What to watch.
 #[derive(Clone)]
-pub struct Scope {
+pub struct WatchScope {
     pub api: Api,
     /// Empty for the whole cluster.
     pub namespace: String,
@@ -86,7 +86,7 @@ struct Contents {
 }
 
 pub struct Informer {
-    pub scope: Scope,
+    pub scope: WatchScope,
     /// Whether the informer only sends events, and does not cache objects' contents.
     drops_contents: bool,
     contents: Mutex<Contents>,
@@ -97,16 +97,16 @@ pub struct Informer {
 }
 
 impl Informer {
-    pub fn new(scope: Scope, events: mpsc::UnboundedSender<InformerEvent>) -> Arc<Self> {
+    pub fn new(scope: WatchScope, events: mpsc::UnboundedSender<InformerEvent>) -> Arc<Self> {
         Self::with(scope, false, events)
     }
 
     /// An informer that caches no contents, for objects that mostly are not Lodger's. They are fetched when needed.
-    pub fn without_contents(scope: Scope, events: mpsc::UnboundedSender<InformerEvent>) -> Arc<Self> {
+    pub fn without_contents(scope: WatchScope, events: mpsc::UnboundedSender<InformerEvent>) -> Arc<Self> {
         Self::with(scope, true, events)
     }
 
-    fn with(scope: Scope, drops_contents: bool, events: mpsc::UnboundedSender<InformerEvent>) -> Arc<Self> {
+    fn with(scope: WatchScope, drops_contents: bool, events: mpsc::UnboundedSender<InformerEvent>) -> Arc<Self> {
         Arc::new(Self {
             scope,
             drops_contents,

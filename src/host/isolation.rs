@@ -19,7 +19,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use self::ingress_names::{IngressNames, NameReservation};
-use self::quota::{Ledger, NodePortReservation, NodePorts, QuotaReservation};
+use self::quota::{HostQuotaReservation, Ledger, NodePortReservation, NodePorts};
 use super::client::HostClient;
 use super::config::HostConfig;
 use super::informer::set::Informers;
@@ -53,7 +53,7 @@ pub struct ReservationRequest<'a> {
 #[must_use]
 #[derive(Default)]
 pub struct Admitted<'a> {
-    quota: Option<QuotaReservation>,
+    quota: Option<HostQuotaReservation>,
     _node_ports: Option<NodePortReservation<'a>>,
     names: Option<NameReservation<'a>>,
 }
@@ -61,7 +61,7 @@ pub struct Admitted<'a> {
 impl Admitted<'_> {
     /// Keeps only the quota reservation, for an object that makes no call to the host and counts only after the
     /// tenant's commit.
-    pub fn into_quota(self) -> Option<QuotaReservation> {
+    pub fn into_quota(self) -> Option<HostQuotaReservation> {
         self.quota
     }
 

@@ -12,7 +12,7 @@ use super::informer::set::Informers;
 use super::kind::Api;
 use super::names;
 use super::settings::NodeView;
-use super::view::{self, PodSummary, meta, values_at};
+use super::view::{self, HostPodSummary, meta, values_at};
 use crate::cluster::Cluster;
 use crate::schema::quantity::Quantity;
 use crate::status::{Result, Status};
@@ -41,7 +41,7 @@ impl ResourceMetrics {
     }
 
     /// Each of the tenant's pods that has a sample, with that sample. An empty namespace means all namespaces.
-    async fn measured_pods(&self, cluster: &Cluster, namespace: &str) -> Result<Vec<(PodSummary, Value)>> {
+    async fn measured_pods(&self, cluster: &Cluster, namespace: &str) -> Result<Vec<(HostPodSummary, Value)>> {
         let path = format!(
             "/namespaces/{}/pods?labelSelector={}%3D{}",
             self.config.namespace_of(cluster)?,
@@ -52,7 +52,7 @@ impl ResourceMetrics {
             let (owner, source) = self.directory.owner(Api::PODS, meta(&sample).name())?;
             let is_asked = owner.uid == cluster.uid && ["", &source.namespace].contains(&namespace);
             let object = cluster.store.get(&source.key()).filter(|pod| is_asked && pod.uid() == source.uid)?;
-            let (pod, mut own): (PodSummary, _) =
+            let (pod, mut own): (HostPodSummary, _) =
                 (view::spec(&object.view().ok()?), sample_of(&object, "PodMetrics", &sample));
             let is_own = |name: &str| pod.containers.iter().chain(&pod.init_containers).any(|own| own.name == name);
             own["containers"] = values_at(&sample, "containers")

@@ -24,7 +24,7 @@ use super::tenant_of;
 use crate::cluster::Cluster;
 use crate::kinds::claim::{VolumeClaim, storage};
 use crate::kinds::optional::OptionalText;
-use crate::quota::Usage;
+use crate::quota::QuotaUsage;
 use crate::status::Result;
 use crate::store::{Key, Object, Store};
 
@@ -102,7 +102,7 @@ pub fn volume_of(claim: &Object) -> Arc<VolumeName> {
 /// The quota usage of the tenant's retained volumes, without which it could keep any number. A volume with no claim
 /// counts as a claim of its size, under its own key. One that has been claimed again counts at its full size under that
 /// claim's record.
-pub fn retained(store: &Store) -> Vec<(Key, Arc<Usage>)> {
+pub fn retained(store: &Store) -> Vec<(Key, Arc<QuotaUsage>)> {
     let usage = |object: &Arc<Object>| {
         let Volume { spec, status, .. } = object.view().ok()?;
         let user = spec.claim_ref.as_ref().and_then(|reference| store.peek(&volume::claim_key(reference)));
@@ -118,7 +118,7 @@ pub fn retained(store: &Store) -> Vec<(Key, Arc<Usage>)> {
         };
         let size = storage(&spec.capacity).max(storage(&asked));
         let claim = json!({"spec": {"storageClassName": spec.storage_class_name, "resources": {"requests": {"storage": size}}}});
-        Some((key, Arc::new(Usage::of(Api::CLAIMS.storage, &claim).ok()?)))
+        Some((key, Arc::new(QuotaUsage::of(Api::CLAIMS.storage, &claim).ok()?)))
     };
     store.peek_all(Api::VOLUMES.storage, "").iter().filter(|own| is_from_host(own)).filter_map(usage).collect()
 }

@@ -15,7 +15,7 @@ use super::client::{HostError, read, succeeded};
 use super::kind::Kind;
 use super::object::{HostObject, HostObjects};
 use super::record::Source;
-use super::view::{self, PodSummary, meta};
+use super::view::{self, HostPodSummary, meta};
 use crate::cluster::{Authorized, CredentialGuard};
 use crate::protocol::body;
 use crate::protocol::relay::{passed_on, tunnel};
@@ -103,7 +103,7 @@ fn checked(rest: &str) -> Result<&str> {
 
 /// Names exactly one container, of the tenant's own: the host's admission may have added others.
 fn with_container(query: &str, pod: &Value) -> Result<String> {
-    let PodSummary { init_containers, containers, ephemeral_containers, .. } = view::spec(pod);
+    let HostPodSummary { init_containers, containers, ephemeral_containers, .. } = view::spec(pod);
     let all: Vec<_> =
         init_containers.iter().chain(&containers).chain(&ephemeral_containers).map(|own| &*own.name).collect();
     let (asked, others): (Vec<_>, Vec<_>) =

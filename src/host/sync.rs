@@ -22,14 +22,14 @@ use super::isolation::allowed_peers::PeerTracker;
 use super::object::HostObjects;
 use super::queues::Queues;
 use super::storage::HostVolumes;
-use super::storage::class::StorageClasses;
+use super::storage::class::HostStorageClasses;
 
 /// The parts that the write-through, the reconciler and the strategies share.
 pub struct Syncer {
     pub objects: Arc<HostObjects>,
     pub dns: Arc<DnsServices>,
     pub volumes: Arc<HostVolumes>,
-    pub storage_classes: StorageClasses,
+    pub storage_classes: HostStorageClasses,
     pub peers: Arc<PeerTracker>,
     pub queues: Arc<Queues>,
     pub in_use: Arc<InUse>,

@@ -17,13 +17,13 @@ use crate::kinds::optional::OptionalText;
 
 /// An object's `metadata`, borrowed. An absent text reads as an empty one, as it does in Kubernetes.
 #[derive(Clone, Copy)]
-pub struct Metadata<'a>(&'a Value);
+pub struct HostMetadata<'a>(&'a Value);
 
-pub fn meta(object: &Value) -> Metadata<'_> {
-    Metadata(&object["metadata"])
+pub fn meta(object: &Value) -> HostMetadata<'_> {
+    HostMetadata(&object["metadata"])
 }
 
-impl<'a> Metadata<'a> {
+impl<'a> HostMetadata<'a> {
     fn text(self, field: &str) -> &'a str {
         self.0[field].as_str().unwrap_or_default()
     }
@@ -116,7 +116,7 @@ pub fn items(list: &Value) -> &[Value] {
 /// The few fields of a pod's spec that are read on every reconcile.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct PodSummary {
+pub struct HostPodSummary {
     pub node_name: String,
     pub service_account_name: String,
     pub runtime_class_name: Option<String>,

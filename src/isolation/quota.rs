@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use crate::quota::{CONFIG_MAP_BYTES, SECRET_BYTES};
-use crate::schema::quantity::{Format, Quantity};
+use crate::schema::quantity::{Quantity, QuantityFormat};
 
 const UNLIMITED: &str = "unlimited";
 
@@ -63,7 +63,7 @@ impl JsonSchema for QuotaLimit {
 /// The limits that apply unless the operator names them.
 pub(super) fn defaults() -> impl Iterator<Item = (&'static str, Quantity)> {
     let counts = COUNTS.map(|(name, count)| (name, Quantity::from(count)));
-    counts.into_iter().chain(SIZES.map(|(name, bytes)| (name, Quantity::new(bytes, Format::Binary))))
+    counts.into_iter().chain(SIZES.map(|(name, bytes)| (name, Quantity::new(bytes, QuantityFormat::Binary))))
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use super::rate::Rate;
 use super::{Bounds, Limits, Size};
 use crate::status::{Result, Status};
 use crate::store::Space;
-use crate::telemetry::{Meters, Metrics, Report};
+use crate::telemetry::{Meters, MetricFamilies, Metrics};
 
 /// The seats for all tenants together. There are more if the config lets one tenant have over a quarter of these.
 const SEATS: u64 = 1024;
@@ -63,7 +63,7 @@ impl Shares {
         Arc::new(Self { defaults: Arc::new(defaults), fair_queues, clock: Clock::default(), meters })
     }
 
-    pub fn report(&self, report: &mut Report) {
+    pub fn report(&self, report: &mut MetricFamilies) {
         self.fair_queues.iter().for_each(|fair_queue| fair_queue.report(report));
     }
 

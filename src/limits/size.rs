@@ -8,7 +8,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::schema::quantity::{Format, Quantity};
+use crate::schema::quantity::{Quantity, QuantityFormat};
 
 /// A number of bytes. In YAML it is a whole number or a quantity such as `64Mi`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ impl Size {
 
 impl Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Quantity::new(self.0.try_into().unwrap_or(i64::MAX), Format::Binary).fmt(f)
+        Quantity::new(self.0.try_into().unwrap_or(i64::MAX), QuantityFormat::Binary).fmt(f)
     }
 }
 

@@ -204,7 +204,7 @@ async fn a_panic_gives_its_turn_and_its_host_call_back() {
 fn a_report_counts_who_holds_and_who_waits() {
     let [one, other] = tenants(json!({}), [1, 1, 2]);
     let _tickets = [&one, &one, &one, &other, &other].map(|own| Ticket::take(own.clone(), SharedResource::HostCall, 1));
-    let mut report = crate::telemetry::Report::default();
+    let mut report = crate::telemetry::MetricFamilies::default();
     one.shares.report(&mut report);
     let text = report.into_text();
     for (name, level) in [("capacity", 2), ("held", 2), ("waiting", 3)] {

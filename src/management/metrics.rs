@@ -5,7 +5,7 @@ use crate::protocol::reply::{self, Response};
 use crate::protocol::request::Verb;
 use crate::replicas::{PeerRequest, Replicas};
 use crate::status::{Result, Status};
-use crate::telemetry::{OPEN_METRICS, Report};
+use crate::telemetry::{MetricFamilies, OPEN_METRICS};
 use crate::tenant::{LocalMetrics, PeerRpc};
 
 pub async fn serve(
@@ -19,7 +19,7 @@ pub async fn serve(
     }
     let own = local.gather();
     let Some(replicas) = replicas else { return Ok(reply::ok(OPEN_METRICS, own.into_text())) };
-    let mut all = Report::default();
+    let mut all = MetricFamilies::default();
     let others = rpc.poll_others(&PeerRequest::Metrics).await;
     for (address, answer) in [(replicas.address(), Ok(own))].into_iter().chain(others) {
         let (address, is_up) = (address.to_string(), answer.is_ok());

@@ -18,7 +18,7 @@ use crate::protocol::body;
 use crate::protocol::reply::{self, BoxError, Response};
 use crate::status::{Result, Status, Subject};
 use crate::store::{Key, Object, Store};
-use crate::tenant::snapshot::{Head, Reader, Section, SectionOwner, Writer};
+use crate::tenant::snapshot::{Head, Reader, Section, SectionOwner, SnapshotWriter};
 use crate::tenant::{GROUP, InstallationStore, RECORDS, TENANTS, TenantRecord};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -43,7 +43,7 @@ struct Upload {
 /// A snapshot that is written as the client reads it. Only one tenant's dump is in memory at a time.
 struct Download {
     staging: Arc<Staging>,
-    writer: Writer,
+    writer: SnapshotWriter,
     owners: std::vec::IntoIter<SectionOwner>,
     entries: std::collections::btree_map::IntoIter<Key, Option<Arc<Object>>>,
     is_of_one: bool,
@@ -97,7 +97,7 @@ impl Snapshots {
             return Err(Status::not_found(Subject { group: GROUP, kind: "tenants", name }));
         }
         let (is_of_one, installation) = (name.is_some(), self.installation.current());
-        let writer = Writer::new(&Head::new(owners.len() + usize::from(!is_of_one)))?;
+        let writer = SnapshotWriter::new(&Head::new(owners.len() + usize::from(!is_of_one)))?;
         let mut download = Download {
             staging: self.staging.clone(),
             writer,

@@ -9,7 +9,7 @@ use http_body_util::Full;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Route;
+use super::Destination;
 use crate::auth::keys::KeyId;
 
 /// Shorter than the usual idle timeouts of servers, so that a server seldom closes a connection during a request.
@@ -19,7 +19,7 @@ const MAX_IDLE_PER_ROUTE: usize = 32;
 
 pub type Sender = hyper::client::conn::http1::SendRequest<Full<Bytes>>;
 /// A route, and the CA of any client certificate that was presented on it.
-type Key = (Route, Option<KeyId>);
+type Key = (Destination, Option<KeyId>);
 
 /// Only the sweeper task removes keys, and it runs only while there are any.
 #[derive(Debug, Default)]
@@ -75,7 +75,7 @@ mod tests {
     async fn an_idle_connection_is_closed_and_leaves_no_task() {
         let (near, _far) = tokio::io::duplex(64);
         let (sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(near)).await.unwrap();
-        let route = Route {
+        let route = Destination {
             tenant: uuid::Uuid::nil(),
             address: Address::Chosen(String::new(), 0),
             server_name: String::new(),

@@ -33,7 +33,7 @@ impl Format {
 
 /// The kind in which objects are sent. The text is the `apiVersion` of that kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
+pub enum ReplyKind {
     Whole,
     Table(&'static str),
     Metadata(&'static str),
@@ -70,17 +70,17 @@ impl<'a> MediaRange<'a> {
         self.parameter("q").and_then(|quality| quality.parse().ok()).unwrap_or(1.0)
     }
 
-    fn shape(&self) -> Option<Shape> {
-        let Some(kind) = self.parameter("as") else { return Some(Shape::Whole) };
+    fn shape(&self) -> Option<ReplyKind> {
+        let Some(kind) = self.parameter("as") else { return Some(ReplyKind::Whole) };
         let version = match (self.parameter("g")?, self.parameter("v")?) {
             ("meta.k8s.io", "v1") => "meta.k8s.io/v1",
             ("meta.k8s.io", "v1beta1") => "meta.k8s.io/v1beta1",
             _ => return None,
         };
         match kind {
-            "Table" => Some(Shape::Table(version)),
-            "PartialObjectMetadata" => Some(Shape::Metadata(version)),
-            "PartialObjectMetadataList" => Some(Shape::MetadataList(version)),
+            "Table" => Some(ReplyKind::Table(version)),
+            "PartialObjectMetadata" => Some(ReplyKind::Metadata(version)),
+            "PartialObjectMetadataList" => Some(ReplyKind::MetadataList(version)),
             _ => None,
         }
     }
@@ -88,14 +88,14 @@ impl<'a> MediaRange<'a> {
 
 /// The first representation that can be given. JSON is what the store holds, so it wins over protobuf whenever the
 /// client takes both.
-pub fn negotiate(headers: &HeaderMap, has_protobuf: bool) -> Result<(Format, Shape)> {
+pub fn negotiate(headers: &HeaderMap, has_protobuf: bool) -> Result<(Format, ReplyKind)> {
     let ranges = MediaRange::accepted(headers);
     let mut possible = ranges
         .iter()
         .filter_map(|range| Some((Format::named(range.media_type())?, range.shape()?)))
         .filter(|choice| match choice {
-            (Format::Protobuf, Shape::Table(_)) => false,
-            (Format::Protobuf, Shape::Whole) => has_protobuf,
+            (Format::Protobuf, ReplyKind::Table(_)) => false,
+            (Format::Protobuf, ReplyKind::Whole) => has_protobuf,
             _ => true,
         });
     match possible.next() {
@@ -139,15 +139,15 @@ mod tests {
     fn the_first_possible_choice_wins_but_json_beats_protobuf() {
         let table = "application/json;as=Table;v=v1;g=meta.k8s.io";
         for (accept, expected) in [
-            (String::new(), Some((Format::Json, Shape::Whole))),
-            (format!("{PROTOBUF}, */*"), Some((Format::Json, Shape::Whole))),
-            (PROTOBUF.to_owned(), Some((Format::Protobuf, Shape::Whole))),
-            (format!("{table},application/json"), Some((Format::Json, Shape::Table("meta.k8s.io/v1")))),
+            (String::new(), Some((Format::Json, ReplyKind::Whole))),
+            (format!("{PROTOBUF}, */*"), Some((Format::Json, ReplyKind::Whole))),
+            (PROTOBUF.to_owned(), Some((Format::Protobuf, ReplyKind::Whole))),
+            (format!("{table},application/json"), Some((Format::Json, ReplyKind::Table("meta.k8s.io/v1")))),
             (
                 "application/json;as=Table;v=v9;g=meta.k8s.io,application/yaml".to_owned(),
-                Some((Format::Yaml, Shape::Whole)),
+                Some((Format::Yaml, ReplyKind::Whole)),
             ),
-            ("application/json;q=0.5,application/yaml".to_owned(), Some((Format::Yaml, Shape::Whole))),
+            ("application/json;q=0.5,application/yaml".to_owned(), Some((Format::Yaml, ReplyKind::Whole))),
             ("text/html".to_owned(), None),
         ] {
             let headers = HeaderMap::from_iter([(ACCEPT, accept.parse().unwrap())]);

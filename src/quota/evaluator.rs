@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ScopeSelector, ScopedResourceSelectorRequirement};
 use serde::Deserialize;
 
-use super::usage::{Amounts, Usage, resource_of};
+use super::usage::{Amounts, QuotaUsage, resource_of};
 use crate::kinds::optional::OptionalList;
 use crate::schema::quantity::Quantity;
 use crate::store::Object;
@@ -54,7 +54,7 @@ impl Quota {
     }
 
     /// Whether an object is within all of the quota's scopes.
-    pub fn covers(&self, usage: &Usage) -> bool {
+    pub fn covers(&self, usage: &QuotaUsage) -> bool {
         let meets = |term: &ScopedResourceSelectorRequirement| {
             let is_listed = |value: &String| term.values.items().contains(value);
             usage.in_scope(&term.scope_name).is_some_and(|own| match term.operator.as_str() {
@@ -72,8 +72,8 @@ impl Quota {
     pub fn charge(
         &self,
         resource: &str,
-        usage: &Usage,
-        before: Option<&Usage>,
+        usage: &QuotaUsage,
+        before: Option<&QuotaUsage>,
         enforced: bool,
         now: Timestamp,
     ) -> Result<Option<Amounts>, String> {
@@ -112,9 +112,9 @@ mod tests {
 
     use super::*;
 
-    fn pod(mut spec: Value, cpu: &str) -> Usage {
+    fn pod(mut spec: Value, cpu: &str) -> QuotaUsage {
         spec["containers"] = json!([{"name": "c", "resources": {"requests": {"cpu": cpu}}}]);
-        Usage::of("pods", &json!({"spec": spec})).unwrap()
+        QuotaUsage::of("pods", &json!({"spec": spec})).unwrap()
     }
 
     #[test]
@@ -148,7 +148,7 @@ mod tests {
             let terms = json!([{"scopeName": "PriorityClass", "operator": operator, "values": ["high"]}]);
             let budget = Quota::deserialize(json!({"spec": {"scopeSelector": {"matchExpressions": terms}}})).unwrap();
             assert_eq!(pods.each_ref().map(|pod| budget.covers(pod)), covered, "{operator}");
-            assert!(!budget.covers(&Usage::of("secrets", &json!({})).unwrap()));
+            assert!(!budget.covers(&QuotaUsage::of("secrets", &json!({})).unwrap()));
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::pod::resources::{self, QosClass, Side};
 use crate::kinds::pod::{Pod, is_final};
 use crate::kinds::resource_name;
-use crate::schema::quantity::{Format, Quantity};
+use crate::schema::quantity::{Quantity, QuantityFormat};
 use crate::store::Object;
 
 const CLAIMS: &str = "persistentvolumeclaims";
@@ -55,7 +55,7 @@ pub fn is_measured(resource: &str) -> bool {
 }
 
 #[derive(Default)]
-pub struct Usage {
+pub struct QuotaUsage {
     amounts: Amounts,
     /// The scopes that can apply to the object, each with its values. A scope without values has one empty value if the
     /// object is in it.
@@ -72,7 +72,7 @@ struct WithSpec<Spec> {
     spec: Spec,
 }
 
-impl Usage {
+impl QuotaUsage {
     pub fn of(resource: &str, object: &Value) -> serde_json::Result<Self> {
         let mut usage = Self::default();
         match resource {
@@ -92,7 +92,10 @@ impl Usage {
         {
             let entries = ["data", "binaryData"].into_iter().filter_map(|field| object[field].as_object()).flatten();
             let bytes: usize = entries.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum();
-            usage.add(limit, Quantity::new((bytes + OBJECT_BYTES).try_into().unwrap_or(i64::MAX), Format::Binary));
+            usage.add(
+                limit,
+                Quantity::new((bytes + OBJECT_BYTES).try_into().unwrap_or(i64::MAX), QuantityFormat::Binary),
+            );
         }
         Ok(usage)
     }
@@ -283,7 +286,7 @@ mod tests {
             (json!({"metadata": deleted}), 60, 1),
             (json!({"metadata": deleted}), 61, 0),
         ] {
-            let (usage, now) = (Usage::of("pods", &pod).unwrap(), Timestamp::from_second(second).unwrap());
+            let (usage, now) = (QuotaUsage::of("pods", &pod).unwrap(), Timestamp::from_second(second).unwrap());
             assert_eq!(["pods", "count/pods"].map(|limit| usage.amount(limit, now).value()), [running, 1], "{pod}");
         }
     }

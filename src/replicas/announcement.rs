@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::POLL_INTERVAL;
 use crate::status::Result;
 use crate::store::CommitError;
-use crate::store::etcd::wire::{Operation, Range, Transaction};
+use crate::store::etcd::wire::{KeyRange, RequestOp, Transaction};
 use crate::store::etcd::{Etcd, Lease};
 
 /// Its key in etcd is deleted `lingers` after this is dropped, or when the replica's lease ends.
@@ -29,9 +29,9 @@ impl Announcement {
         content: &T,
     ) -> Result<(Self, Vec<T>)> {
         let key = etcd.layout.notice(Uuid::new_v4());
-        let put = Operation::put_leased(key.clone(), serde_json::to_vec(content)?, lease.id);
+        let put = RequestOp::put_leased(key.clone(), serde_json::to_vec(content)?, lease.id);
         let announcement = Self { etcd: etcd.clone(), lease, key, lingers: Duration::ZERO };
-        let posted = etcd.transact(Transaction::of(vec![Operation::read(etcd.layout.notices()), put])).await;
+        let posted = etcd.transact(Transaction::of(vec![RequestOp::read(etcd.layout.notices()), put])).await;
         let posted = posted.map_err(CommitError::from)?;
         Ok((
             announcement,
@@ -43,7 +43,7 @@ impl Announcement {
 impl Drop for Announcement {
     fn drop(&mut self) {
         let (etcd, lingers) = (self.etcd.clone(), self.lingers);
-        let removal = Transaction::of(vec![Operation::delete(Range::one(self.key.clone()))]);
+        let removal = Transaction::of(vec![RequestOp::delete(KeyRange::one(self.key.clone()))]);
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         runtime.spawn(self.lease.ended.clone().run_until_cancelled_owned(async move {
             tokio::time::sleep(lingers).await;

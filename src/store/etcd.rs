@@ -23,7 +23,9 @@ use self::layout::FORMAT;
 pub use self::layout::Layout;
 pub use self::lease::Lease;
 pub use self::settings::EtcdSettings;
-use self::wire::{Compare, Granted, Ignored, Number, Operation, Range, RangeResponse, Transaction, TxnResponse, Watch};
+use self::wire::{
+    Compare, Granted, Ignored, KeyRange, Number, RangeResponse, RequestOp, Transaction, TxnResponse, Watch,
+};
 use super::error::LogError;
 
 const CALL_TIME: Duration = Duration::from_secs(5);
@@ -46,9 +48,9 @@ impl Etcd {
         let layout = Layout(settings.prefix.clone());
         let etcd = Self { layout, members, current: AtomicUsize::new(0), lease_seconds: settings.lease_seconds };
         let key = etcd.layout.format();
-        let mark = Operation::put(key.clone(), FORMAT.to_string());
+        let mark = RequestOp::put(key.clone(), FORMAT.to_string());
         let mark = Transaction {
-            otherwise: vec![Operation::read(Range::one(key.clone()))],
+            otherwise: vec![RequestOp::read(KeyRange::one(key.clone()))],
             ..Transaction::only_if(Compare::changed_at(key.clone(), 0), vec![mark])
         };
         let marked = etcd.await_a_member(settings, mark).await;
@@ -89,7 +91,7 @@ impl Etcd {
         }
     }
 
-    pub async fn read(&self, range: Range) -> Result<RangeResponse, LogError> {
+    pub async fn read(&self, range: KeyRange) -> Result<RangeResponse, LogError> {
         self.call("/etcdserverpb.KV/Range", range, CALL_TIME).await
     }
 
@@ -104,7 +106,7 @@ impl Etcd {
     }
 
     /// Calls `changed` when any of the ranges may have changed, until the watch breaks. It can miss changes.
-    pub async fn watch(&self, ranges: Vec<Range>, changed: impl Fn()) -> Result<(), LogError> {
+    pub async fn watch(&self, ranges: Vec<KeyRange>, changed: impl Fn()) -> Result<(), LogError> {
         let watches = stream::iter(ranges).map(|range| Watch { range }).chain(stream::pending());
         let mut replies: Streaming<Ignored> =
             self.on_a_member(CALL_TIME, |member| open(member, "/etcdserverpb.Watch/Watch", watches)).await?;

@@ -99,7 +99,7 @@ impl Labels {
     }
 }
 
-impl selector::Labels for Labels {
+impl selector::Labeled for Labels {
     fn label(&self, key: &str) -> Option<&str> {
         self.get(key)
     }

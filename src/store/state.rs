@@ -10,7 +10,7 @@ use std::time::Instant;
 use compact_str::CompactString;
 use tokio::sync::watch;
 
-pub use self::listing::{Range, Snapshot};
+pub use self::listing::{Listing, Range};
 use super::base::Base;
 use super::log::{Compaction, LogError, Record};
 use super::object::{Key, Object, Revision};

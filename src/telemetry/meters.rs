@@ -11,7 +11,7 @@ use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::report::{Distribution, Report};
+use super::report::{Distribution, MetricFamilies};
 use super::{Metrics, VERSION};
 
 const VERBS: [&str; 9] = ["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection", "other"];
@@ -148,7 +148,7 @@ impl Meters {
         self.queues.lock().entry(controller).or_default().clone()
     }
 
-    pub fn report(&self, report: &mut Report) {
+    pub fn report(&self, report: &mut MetricFamilies) {
         self.report_process(report);
         let mut counts = report.counter("lodger_requests", "Requests that were answered here");
         for (verb, (codes, _)) in VERBS.iter().zip(&self.requests) {
@@ -174,7 +174,7 @@ impl Meters {
         self.report_queues(report);
     }
 
-    fn report_queues(&self, report: &mut Report) {
+    fn report_queues(&self, report: &mut MetricFamilies) {
         let queues = self.queues.lock().clone();
         let each = || queues.iter().map(|(name, queue)| ([("controller", *name)], queue));
         let mut waiting = report.gauge("lodger_controller_queue_depth", "Objects that wait for a controller's worker");
@@ -185,7 +185,7 @@ impl Meters {
         each().for_each(|(labels, queue)| syncs.add(labels, queue.syncs.get()));
     }
 
-    fn report_process(&self, report: &mut Report) {
+    fn report_process(&self, report: &mut MetricFamilies) {
         report.gauge("lodger_build_info", "Always 1").add([("version", VERSION)], 1.0);
         let started = self.started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         report.gauge("process_start_time_seconds", "When the server started").add([], started.as_secs_f64());
@@ -215,7 +215,7 @@ impl HostCalls {
         times.add(time);
     }
 
-    pub fn report(&self, report: &mut Report) {
+    pub fn report(&self, report: &mut MetricFamilies) {
         let mut counts = report.counter("lodger_host_calls", "Calls to the host cluster");
         for (method, (results, _)) in METHODS.iter().zip(&self.0) {
             for (result, count) in RESULTS.iter().zip(results) {
@@ -233,7 +233,7 @@ mod tests {
 
     #[test]
     fn a_time_counts_in_each_bucket_that_reaches_it_and_strange_requests_add_no_label() {
-        let (meters, mut report) = (Meters::new(&Metrics::default()), Report::default());
+        let (meters, mut report) = (Meters::new(&Metrics::default()), MetricFamilies::default());
         for microseconds in [100, 101, 3_600_000_000] {
             meters.answered("mine", 999, Duration::from_micros(microseconds));
         }

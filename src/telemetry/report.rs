@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Report(Vec<Family>);
+pub struct MetricFamilies(Vec<Family>);
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Family {
@@ -66,7 +66,7 @@ impl<T: Into<Sample>> Metric<'_, T> {
     }
 }
 
-impl Report {
+impl MetricFamilies {
     /// Its series are named `NAME_total`.
     pub fn counter(&mut self, name: &str, help: &str) -> Metric<'_, f64> {
         Metric(self.family(name, help, FamilyKind::Counter), PhantomData)
@@ -109,7 +109,7 @@ impl Report {
     }
 }
 
-impl Collector for Report {
+impl Collector for MetricFamilies {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         for Family { name, help, kind, series } in &self.0 {
             let written = match kind {

@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use uuid::Uuid;
 
 use super::otlp::SpanKind;
-use super::trace::{Context, Span};
+use super::trace::{Span, SpanContext};
 use crate::user::User;
 
 const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
@@ -25,13 +25,13 @@ pub struct RequestContext {
     peer: IpAddr,
     /// The addresses that trusted proxies report before the peer, the client first.
     forwarded_for: Vec<IpAddr>,
-    pub trace: Option<Context>,
-    target: OnceLock<Target>,
+    pub trace: Option<SpanContext>,
+    target: OnceLock<RequestLabels>,
     requester: OnceLock<(CompactString, Arc<User>)>,
     is_forwarded: AtomicBool,
 }
 
-pub struct Target {
+pub struct RequestLabels {
     pub verb: &'static str,
     pub resource: CompactString,
     /// The length of the path's suffix that is meant for a proxied server, and so may contain anything.
@@ -40,7 +40,7 @@ pub struct Target {
 
 impl RequestContext {
     /// A client, or the replica that forwards its request, can choose the request's ID.
-    pub fn new(headers: &HeaderMap, peer: IpAddr, forwarded_for: Vec<IpAddr>, trace: Option<Context>) -> Arc<Self> {
+    pub fn new(headers: &HeaderMap, peer: IpAddr, forwarded_for: Vec<IpAddr>, trace: Option<SpanContext>) -> Arc<Self> {
         let is_usable = |id: &&HeaderValue| id.to_str().is_ok_and(|id| (1..=MAX_ID_BYTES).contains(&id.len()));
         Arc::new(Self {
             id: headers.get(AUDIT_ID).filter(is_usable).cloned().unwrap_or_else(new_id),
@@ -76,10 +76,10 @@ impl RequestContext {
     }
 
     pub fn set_target(&self, verb: &'static str, resource: &str, foreign_bytes: usize) {
-        self.target.get_or_init(|| Target { verb, resource: resource.into(), foreign_bytes });
+        self.target.get_or_init(|| RequestLabels { verb, resource: resource.into(), foreign_bytes });
     }
 
-    pub fn target(&self) -> Option<&Target> {
+    pub fn target(&self) -> Option<&RequestLabels> {
         self.target.get()
     }
 

@@ -89,7 +89,7 @@ impl Tracer {
             self.meters.dropped_spans.add(1);
             return None;
         }
-        let context = Context { tracer: self.clone(), trace, span: rand::random::<u64>().max(1) };
+        let context = SpanContext { tracer: self.clone(), trace, span: rand::random::<u64>().max(1) };
         Some(Span { context, parent, kind, start: SystemTime::now() })
     }
 
@@ -102,13 +102,13 @@ impl Tracer {
 
 /// Identifies a span and its trace.
 #[derive(Clone)]
-pub struct Context {
+pub struct SpanContext {
     tracer: Arc<Tracer>,
     pub trace: u128,
     span: u64,
 }
 
-impl Context {
+impl SpanContext {
     pub(super) fn child(&self, kind: SpanKind) -> Option<Span> {
         self.tracer.span(self.trace, Some(self.span), kind)
     }
@@ -122,7 +122,7 @@ impl Context {
 }
 
 pub struct Span {
-    pub context: Context,
+    pub context: SpanContext,
     parent: Option<u64>,
     kind: SpanKind,
     start: SystemTime,
@@ -130,7 +130,7 @@ pub struct Span {
 
 impl Span {
     pub fn end(self, name: String, attributes: Vec<(&'static str, Value)>, has_failed: bool) {
-        let Self { context: Context { tracer, trace, span }, parent, kind, start } = self;
+        let Self { context: SpanContext { tracer, trace, span }, parent, kind, start } = self;
         let finished =
             FinishedSpan { trace, span, parent, kind, name, start, end: SystemTime::now(), attributes, has_failed };
         if tracer.queue.try_send(finished).is_err() {
@@ -177,7 +177,7 @@ mod tests {
         let asked = HeaderValue::try_from(format!("00-{:032x}-{:016x}-01", 1, 1)).unwrap();
         assert!(tracer.begin(Some(&asked), true).is_none());
         assert_eq!((0..15).filter_map(|_| trace()).count(), 9);
-        let mut report = crate::telemetry::Report::default();
+        let mut report = crate::telemetry::MetricFamilies::default();
         meters.report(&mut report);
         assert!(report.into_text().contains("\nlodger_spans_dropped_total 7.0\n"));
     }

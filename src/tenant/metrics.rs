@@ -9,7 +9,7 @@ use super::registry::Registry;
 use super::usage::{TenantUsage, local_usage};
 use crate::cluster::Installation;
 use crate::replicas::Replicas;
-use crate::telemetry::{HostCalls, Report};
+use crate::telemetry::{HostCalls, MetricFamilies};
 
 type Figure = (&'static str, &'static str, fn(&TenantUsage) -> u64);
 
@@ -35,8 +35,8 @@ pub struct LocalMetrics {
 }
 
 impl LocalMetrics {
-    pub fn gather(&self) -> Report {
-        let (shares, mut report) = (&self.installation.shares, Report::default());
+    pub fn gather(&self) -> MetricFamilies {
+        let (shares, mut report) = (&self.installation.shares, MetricFamilies::default());
         shares.meters.report(&mut report);
         shares.report(&mut report);
         self.hosts.default_host().map_or(&HostCalls::default(), |host| host.client.calls()).report(&mut report);
@@ -54,7 +54,7 @@ impl LocalMetrics {
     }
 }
 
-fn report_tenants(mut all: Vec<TenantUsage>, most: usize, report: &mut Report) {
+fn report_tenants(mut all: Vec<TenantUsage>, most: usize, report: &mut MetricFamilies) {
     all.sort_by(|one, other| (Reverse(one.requests), &one.name).cmp(&(Reverse(other.requests), &other.name)));
     let (named, omitted) = all.split_at(most.min(all.len()));
     report.gauge("lodger_tenants", "The tenants that are served here").add([], all.len() as f64);

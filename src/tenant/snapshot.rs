@@ -65,7 +65,7 @@ impl Section {
 
     /// A snapshot of this section alone.
     pub fn to_snapshot(&self) -> serde_json::Result<Bytes> {
-        let mut writer = Writer::new(&Head::new(1))?;
+        let mut writer = SnapshotWriter::new(&Head::new(1))?;
         writer.begin(&self.owner, &self.dump)?;
         self.dump.entries.iter().try_for_each(|(key, object)| writer.entry(key, object.as_deref()))?;
         writer.end()
@@ -95,12 +95,12 @@ fn hexadecimal(sum: &digest::Context) -> String {
     sum.clone().finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-pub struct Writer {
+pub struct SnapshotWriter {
     bytes: Vec<u8>,
     sum: digest::Context,
 }
 
-impl Writer {
+impl SnapshotWriter {
     pub fn new(head: &Head) -> serde_json::Result<Self> {
         let mut writer = Self { bytes: Vec::new(), sum: digest::Context::new(&digest::SHA256) };
         writer.line(head).map(|()| writer)

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Plugin;
 use crate::cluster::{Attributes, Operation};
 use crate::kinds::optional::{OptionalList, OptionalMap};
-use crate::kinds::pod::resources::{self, Amounts, Side, amounts};
+use crate::kinds::pod::resources::{self, ResourceAmounts, Side, amounts};
 use crate::schema::quantity::Quantity;
 use crate::status::{Result, Status};
 use crate::unstructured::{self, get};
@@ -126,18 +126,18 @@ pub fn pod_faults(spec: &PodSpec, items: &[LimitRangeItem]) -> Vec<String> {
 
 pub fn claim_faults(spec: &PersistentVolumeClaimSpec, items: &[LimitRangeItem]) -> Vec<String> {
     let requests = spec.resources.as_ref().map(|it| amounts(it.requests.entries())).unwrap_or_default();
-    let usage = Usage { requests, limits: Amounts::new() };
+    let usage = Usage { requests, limits: ResourceAmounts::new() };
     items.iter().filter(|item| item.type_ == CLAIM).flat_map(|item| usage.faults(item)).collect()
 }
 
 /// What a container, a pod or a claim asks for.
 struct Usage<'a> {
-    requests: Amounts<'a>,
-    limits: Amounts<'a>,
+    requests: ResourceAmounts<'a>,
+    limits: ResourceAmounts<'a>,
 }
 
 impl<'a> Usage<'a> {
-    fn new(side: impl Fn(Side) -> Amounts<'a>) -> Self {
+    fn new(side: impl Fn(Side) -> ResourceAmounts<'a>) -> Self {
         Self { requests: side(Side::Requests), limits: side(Side::Limits) }
     }
 
@@ -162,7 +162,7 @@ impl<'a> Usage<'a> {
     }
 
     fn ratio_beyond(&self, name: &str, most: Quantity) -> Option<String> {
-        let positive = |amounts: &Amounts| amounts.get(name).copied().filter(|amount| !amount.is_zero());
+        let positive = |amounts: &ResourceAmounts| amounts.get(name).copied().filter(|amount| !amount.is_zero());
         match (positive(&self.requests), positive(&self.limits)) {
             (None, _) => Some("no request is specified or request is 0".to_owned()),
             (_, None) => Some("no limit is specified or limit is 0".to_owned()),
@@ -173,7 +173,7 @@ impl<'a> Usage<'a> {
 }
 
 /// The end of a message, if the first of `sides` lacks the resource or either has an amount that `exceeds` a bound.
-fn beyond(name: &str, sides: [(&str, &Amounts); 2], exceeds: impl Fn(Quantity) -> bool) -> Option<String> {
+fn beyond(name: &str, sides: [(&str, &ResourceAmounts); 2], exceeds: impl Fn(Quantity) -> bool) -> Option<String> {
     let [(needed, amounts), _] = sides;
     if !amounts.contains_key(name) {
         return Some(format!(".  No {needed} is specified"));

@@ -10,13 +10,13 @@ use std::collections::{BTreeMap, HashSet};
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use self::standard::{Level, Standard, Version, Violations};
+pub use self::standard::{Level, PolicyVersion, Standard, Violations};
 use super::Plugin;
 use crate::cluster::{Attributes, Operation};
 use crate::kinds::pod::containers;
 use crate::kinds::pod::template::Template;
 use crate::schema::field::{Path, Report};
-use crate::schema::selector::Labels;
+use crate::schema::selector::Labeled;
 use crate::status::{Result, Status, Subject};
 use crate::store::Key;
 use crate::unstructured;
@@ -31,9 +31,9 @@ struct NamespacePolicy {
 
 impl NamespacePolicy {
     /// A malformed level is reported, and counts as the strictest.
-    fn read(labels: &impl Labels, report: &mut Report) -> Self {
+    fn read(labels: &impl Labeled, report: &mut Report) -> Self {
         fn label<T: std::str::FromStr<Err = &'static str>>(
-            labels: &impl Labels,
+            labels: &impl Labeled,
             name: &str,
             report: &mut Report,
         ) -> Option<Option<T>> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::storage::CLAIMS;
 use crate::cluster::Attributes;
-use crate::quota::{QUOTAS, Quota, Usage, is_measured};
+use crate::quota::{QUOTAS, Quota, QuotaUsage, is_measured};
 use crate::status::Result;
 use crate::store::{Change, KeyLock, Object, Store};
 use crate::unstructured;
@@ -40,7 +40,7 @@ pub async fn reserve(
     if quotas.is_empty() {
         return Ok(reservation);
     }
-    let (usage, before) = (Usage::of(resource, object)?, old.map(Usage::stored));
+    let (usage, before) = (QuotaUsage::of(resource, object)?, old.map(QuotaUsage::stored));
     if before.as_ref().is_some_and(|before| before.counts_like(&usage)) {
         return Ok(reservation);
     }

@@ -51,7 +51,7 @@ pub struct Collections {
 /// An object of a [`Collection`].
 #[derive(Deserialize)]
 #[serde(try_from = "Item")]
-pub struct Member {
+pub struct AggregatedObject {
     pub name: String,
     pub namespace: String,
     pub revision: String,
@@ -65,7 +65,7 @@ struct Item {
     metadata: Value,
 }
 
-impl TryFrom<Item> for Member {
+impl TryFrom<Item> for AggregatedObject {
     type Error = serde_json::Error;
 
     fn try_from(Item { mut metadata }: Item) -> serde_json::Result<Self> {
@@ -111,12 +111,12 @@ impl Collection {
     }
 
     /// Lists the objects in one namespace, or in all for `""`.
-    pub async fn list(&self, cluster: &Arc<Cluster>, namespace: &str) -> Result<Vec<Member>> {
+    pub async fn list(&self, cluster: &Arc<Cluster>, namespace: &str) -> Result<Vec<AggregatedObject>> {
         #[derive(Deserialize)]
         struct Page {
             #[serde(default)]
             metadata: Value,
-            items: Option<Vec<Member>>,
+            items: Option<Vec<AggregatedObject>>,
         }
         let (mut all, mut query, mut bytes) = (Vec::new(), String::new(), 0);
         for _ in 0..MAX_PAGES {
@@ -136,13 +136,18 @@ impl Collection {
         Err(self.api_service.unavailable(format_args!("its list of {} is too long", self.plural)))
     }
 
-    pub async fn get(&self, cluster: &Arc<Cluster>, namespace: &str, name: &str) -> Result<Option<Member>> {
+    pub async fn get(&self, cluster: &Arc<Cluster>, namespace: &str, name: &str) -> Result<Option<AggregatedObject>> {
         let request = self.about(Method::GET, namespace, name)?;
         self.send(cluster, request, None).await?.map(|body| self.parse(&body)).transpose()
     }
 
     /// Deletes an object. It is not an error if the object is gone already.
-    pub async fn delete(&self, cluster: &Arc<Cluster>, member: &Member, options: &DeleteOptions) -> Result<()> {
+    pub async fn delete(
+        &self,
+        cluster: &Arc<Cluster>,
+        member: &AggregatedObject,
+        options: &DeleteOptions,
+    ) -> Result<()> {
         let mut body = json!({"apiVersion": "v1", "kind": "DeleteOptions"});
         options.describe(&mut body);
         let request = self.about(Method::DELETE, &member.namespace, &member.name)?.header(CONTENT_TYPE, reply::JSON);
@@ -150,7 +155,13 @@ impl Collection {
     }
 
     /// Fails if the object has changed since it was read.
-    pub async fn set_metadata(&self, cluster: &Arc<Cluster>, member: &Member, field: &str, value: Value) -> Result<()> {
+    pub async fn set_metadata(
+        &self,
+        cluster: &Arc<Cluster>,
+        member: &AggregatedObject,
+        field: &str,
+        value: Value,
+    ) -> Result<()> {
         let patch = json!({"metadata": {"resourceVersion": member.revision, field: value}});
         let request = self.about(Method::PATCH, &member.namespace, &member.name)?;
         self.send(cluster, request.header(CONTENT_TYPE, "application/merge-patch+json"), Some(patch)).await.map(drop)

@@ -15,7 +15,7 @@ use crate::protocol::reply::Response;
 use crate::protocol::request::Query;
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status};
-use crate::store::{Object, Range, Revision, Snapshot, Store};
+use crate::store::{Listing, Object, Range, Revision, Store};
 
 pub async fn get(request: &Authorized, resource: &Arc<Resource>) -> Result<Response> {
     let serializer = Serializer::new(request, resource)?;
@@ -98,7 +98,7 @@ pub async fn select(request: &Authorized, resource: &Arc<Resource>) -> Result<(V
     let after = continuation.as_ref().map_or("", |continuation| &continuation.after);
     let range = Range { resource: &resource.storage, namespace: &filter.namespace, after, at };
     let most = limit.filter(|_| filter.is_open()).map_or(usize::MAX, |limit| limit.saturating_add(1));
-    let Ok(Snapshot { mut objects, revision }) = store.page(&range, most) else {
+    let Ok(Listing { mut objects, revision }) = store.page(&range, most) else {
         return Err(expired(continuation)?);
     };
     if filter.needs_loaded() {

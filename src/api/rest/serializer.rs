@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Authorized, Resource};
 use crate::limits::UsageAccount;
-use crate::protocol::media::{self, Format, Shape};
+use crate::protocol::media::{self, Format, ReplyKind};
 use crate::protocol::reply::{self, Response};
 use crate::schema::{decode, protobuf};
 use crate::status::{Result, Status};
@@ -54,7 +54,7 @@ enum RowObject {
 pub struct Serializer {
     resource: Arc<Resource>,
     format: Format,
-    shape: Shape,
+    shape: ReplyKind,
     rows: RowObject,
     pretty: bool,
 }
@@ -66,7 +66,7 @@ impl Serializer {
         let rows = match query.text("includeObject") {
             "None" => RowObject::None,
             "Object" => RowObject::Whole,
-            other if matches!(shape, Shape::Table(_)) && !["", "Metadata"].contains(&other) => {
+            other if matches!(shape, ReplyKind::Table(_)) && !["", "Metadata"].contains(&other) => {
                 return Err(Status::bad_request(format_args!(
                     "includeObject must be None, Metadata or Object, not {other:?}"
                 )));
@@ -84,7 +84,7 @@ impl Serializer {
     }
 
     fn copies_bytes(&self) -> bool {
-        (self.format, self.shape) == (Format::Json, Shape::Whole) && self.resource.is_stored_form()
+        (self.format, self.shape) == (Format::Json, ReplyKind::Whole) && self.resource.is_stored_form()
     }
 
     pub fn object(&self, code: StatusCode, object: &Object) -> Result<Response> {
@@ -140,7 +140,7 @@ impl Serializer {
     fn list_value(&self, objects: Vec<Value>, metadata: &ListMeta) -> Result<Value> {
         let resource = &self.resource;
         let list = |api_version: &str, kind: &str, items: Vec<Value>| {
-            let metadata = if self.shape == Shape::Whole { json!(metadata) } else { metadata.without_blanks() };
+            let metadata = if self.shape == ReplyKind::Whole { json!(metadata) } else { metadata.without_blanks() };
             let mut list = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata});
             list["items"] = items.into();
             list
@@ -154,15 +154,15 @@ impl Serializer {
         };
         let objects = objects.into_iter();
         Ok(match self.shape {
-            Shape::Whole => list(&resource.api_version, &resource.list_kind, objects.map(item).collect()),
-            Shape::Table(version) => self.table(version, objects, metadata.without_blanks(), true),
-            Shape::MetadataList(version) if objects.len() == 0 => {
+            ReplyKind::Whole => list(&resource.api_version, &resource.list_kind, objects.map(item).collect()),
+            ReplyKind::Table(version) => self.table(version, objects, metadata.without_blanks(), true),
+            ReplyKind::MetadataList(version) if objects.len() == 0 => {
                 json!({"apiVersion": version, "kind": "PartialObjectMetadataList", "metadata": metadata.without_blanks(), "items": null})
             }
-            Shape::MetadataList(version) => {
+            ReplyKind::MetadataList(version) => {
                 list(version, "PartialObjectMetadataList", objects.map(|object| metadata_of(version, object)).collect())
             }
-            Shape::Metadata(_) => {
+            ReplyKind::Metadata(_) => {
                 return Err(media::not_acceptable(
                     "you requested PartialObjectMetadata, but the requested object is a list",
                 ));
@@ -205,9 +205,9 @@ impl Serializer {
     pub fn bookmark(&self, metadata: Value, out: &mut Vec<u8>) -> Result<()> {
         let resource = &self.resource;
         let bookmark = match self.shape {
-            Shape::Table(version) => self.table(version, std::iter::empty(), metadata, false),
-            Shape::Metadata(version) | Shape::MetadataList(version) => partial(version, metadata),
-            Shape::Whole => {
+            ReplyKind::Table(version) => self.table(version, std::iter::empty(), metadata, false),
+            ReplyKind::Metadata(version) | ReplyKind::MetadataList(version) => partial(version, metadata),
+            ReplyKind::Whole => {
                 let mut empty =
                     json!({"apiVersion": resource.api_version, "kind": resource.info.kind, "metadata": metadata});
                 decode::normalize(&resource.schema, &mut empty).map_err(Status::internal)?;
@@ -227,14 +227,14 @@ impl Serializer {
 
     fn shaped(&self, object: Value, with_columns: bool) -> Result<Value> {
         match self.shape {
-            Shape::Whole => Ok(self.resource.to_served(object)),
-            Shape::Metadata(version) => Ok(metadata_of(version, object)),
-            Shape::Table(version) => {
+            ReplyKind::Whole => Ok(self.resource.to_served(object)),
+            ReplyKind::Metadata(version) => Ok(metadata_of(version, object)),
+            ReplyKind::Table(version) => {
                 let revision = object.pointer("/metadata/resourceVersion");
                 let metadata = revision.map_or_else(|| json!({}), |revision| json!({"resourceVersion": revision}));
                 Ok(self.table(version, std::iter::once(object), metadata, with_columns))
             }
-            Shape::MetadataList(_) => Err(media::not_acceptable(
+            ReplyKind::MetadataList(_) => Err(media::not_acceptable(
                 "you requested PartialObjectMetadataList, but the requested object is not a list",
             )),
         }

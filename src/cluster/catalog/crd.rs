@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 
 use self::compiled::{Compiled, CrdSummary};
-use super::Group;
+use super::ServedGroup;
 use crate::cluster::blocking_pool::run_blocking;
 use crate::cluster::interner::{Digest, Interner};
 use crate::cluster::{Catalog, Cluster};
@@ -19,14 +19,14 @@ use crate::kinds::custom::preference;
 use crate::kinds::definition::{DEFINITIONS, is_reserved};
 use crate::store::{Key, Object};
 
-static GROUPS: LazyLock<Interner<Group>> = LazyLock::new(Interner::default);
+static GROUPS: LazyLock<Interner<ServedGroup>> = LazyLock::new(Interner::default);
 static CATALOGS: LazyLock<Interner<Catalog>> = LazyLock::new(Interner::default);
 
 struct ExtendedCatalog(Arc<Catalog>);
 
 /// Memoized on a CRD, so that its group's documents outlive the catalogs that changes to other groups replace.
 #[derive(Default)]
-struct Membership(Mutex<Option<Arc<Group>>>);
+struct Membership(Mutex<Option<Arc<ServedGroup>>>);
 
 /// The key of the definition of a custom resource, given the resource's name in the store.
 pub fn definition_key(storage: &str) -> Key {
@@ -87,13 +87,17 @@ fn extend(base: &Arc<Catalog>, definitions: &[Arc<Object>]) -> Arc<Catalog> {
 }
 
 /// Definitions may add versions to a built-in group, but no resources to its built-in versions.
-fn group<'a>(name: String, builtin: Option<&Group>, members: impl Iterator<Item = &'a Compiled> + Clone) -> Group {
+fn group<'a>(
+    name: String,
+    builtin: Option<&ServedGroup>,
+    members: impl Iterator<Item = &'a Compiled> + Clone,
+) -> ServedGroup {
     let builtin = builtin.map_or(&[][..], |group| &group.resources);
     let served = members.clone().flat_map(|compiled| &compiled.served);
     let mut added: Vec<_> =
         served.filter(|new| builtin.iter().all(|own| own.version != new.version)).cloned().collect();
     added.sort_by(|one, other| preference(&one.version).cmp(&preference(&other.version)));
-    Group::new(name, [builtin, &added].concat(), members.map(|compiled| compiled.stored.clone()).collect())
+    ServedGroup::new(name, [builtin, &added].concat(), members.map(|compiled| compiled.stored.clone()).collect())
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::Group;
+use super::ServedGroup;
 use crate::cluster::{Catalog, Resource};
 use crate::protocol::prebuilt::Prebuilt;
 use crate::protocol::{reply, routes};
@@ -30,7 +30,7 @@ pub struct GroupDiscovery {
 }
 
 impl GroupDiscovery {
-    fn of(group: &Group) -> Self {
+    fn of(group: &ServedGroup) -> Self {
         let versions: Vec<Version> = group.versions().collect();
         let lists = versions.iter().map(|version| (format!("/{}", path_of(&version[0])), resource_list(version)));
         let own = (!group.name.is_empty())

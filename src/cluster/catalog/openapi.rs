@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
-use super::Group;
+use super::ServedGroup;
 use super::discovery::path_of;
 use crate::cluster::interner::Digest;
 use crate::cluster::resource::CrdInfo;
@@ -106,7 +106,7 @@ fn custom(version: &[Arc<Resource>]) -> Vec<CustomResource<'_>> {
     described.collect()
 }
 
-fn v3_documents(group: &Group) -> &[Arc<V3Document>] {
+fn v3_documents(group: &ServedGroup) -> &[Arc<V3Document>] {
     group.openapi.get_or_init(|| group.versions().filter_map(V3Document::of).map(Arc::new).collect())
 }
 

@@ -8,7 +8,7 @@ use http::Uri;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::outbound::{Address, Route, Trust, client_config};
+use crate::outbound::{Address, Destination, Trust, client_config};
 
 const MOST_SECONDS: u8 = 30;
 
@@ -73,7 +73,7 @@ impl HookSettings {
     }
 
     /// Checks the entry, and returns the route to the hook's server.
-    pub(crate) fn check(&self) -> anyhow::Result<Route> {
+    pub(crate) fn check(&self) -> anyhow::Result<Destination> {
         ensure!(!self.name.is_empty(), "it needs a name");
         ensure!((1..=MOST_SECONDS).contains(&self.timeout_seconds), "timeoutSeconds must be from 1 to {MOST_SECONDS}");
         ensure!(!self.rules.is_empty(), "it has no rules, so nothing would be put to it");
@@ -93,7 +93,7 @@ impl HookSettings {
         self.route()
     }
 
-    fn route(&self) -> anyhow::Result<Route> {
+    fn route(&self) -> anyhow::Result<Destination> {
         let url: Uri = self.url.parse().context("its url is none")?;
         let authority = url.authority().context("its url names no host")?;
         ensure!(!authority.as_str().contains('@'), "its url may not hold a user or a password");
@@ -113,7 +113,7 @@ impl HookSettings {
             _ => bail!("its url must begin with https://, or on loopback and with no caFile with http://"),
         };
         let address = Address::Operators(host.to_owned(), authority.port_u16().unwrap_or(usual_port));
-        Ok(Route {
+        Ok(Destination {
             tenant: Uuid::nil(),
             address,
             server_name: host.to_owned(),

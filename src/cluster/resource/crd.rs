@@ -10,14 +10,14 @@ use super::conversion_webhook;
 use crate::cluster::Cluster;
 use crate::cluster::interner::Digest;
 use crate::kinds::Strategy;
-use crate::kinds::custom::Version;
+use crate::kinds::custom::CustomVersion;
 use crate::status::{Result, Status};
 use crate::store::Object;
 use crate::unstructured;
 
 /// One version of a CRD.
 pub struct CrdInfo {
-    pub version: Arc<Version>,
+    pub version: Arc<CustomVersion>,
     /// The warning that every request for this version gets.
     pub deprecation: Option<String>,
     pub(crate) family: Arc<CrdVersions>,
@@ -33,10 +33,10 @@ impl CrdInfo {
 /// All versions of one definition.
 pub struct CrdVersions {
     pub digest: Digest,
-    pub versions: Vec<Arc<Version>>,
+    pub versions: Vec<Arc<CustomVersion>>,
     /// The name of the CRD.
     pub name: String,
-    pub stored: Arc<Version>,
+    pub stored: Arc<CustomVersion>,
     /// Absent if the versions differ only in `apiVersion`.
     pub webhook: Option<WebhookConversion>,
 }
@@ -66,7 +66,12 @@ impl CrdVersions {
     }
 
     /// Converts those of the objects that are of another version, all in one step.
-    pub(super) async fn convert(&self, cluster: &Arc<Cluster>, objects: &mut [Value], to: &Version) -> Result<()> {
+    pub(super) async fn convert(
+        &self,
+        cluster: &Arc<Cluster>,
+        objects: &mut [Value],
+        to: &CustomVersion,
+    ) -> Result<()> {
         let mut foreign: Vec<_> = objects.iter_mut().filter(|object| object["apiVersion"] != *to.api_version).collect();
         match &self.webhook {
             Some(hook) => conversion_webhook::convert(cluster, &self.name, hook, &mut foreign, &to.api_version).await?,

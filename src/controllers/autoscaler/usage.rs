@@ -14,7 +14,7 @@ use crate::controllers::workload::View;
 use crate::controllers::workload::condition::Conditions;
 use crate::controllers::workload::pod::{Phase, Pod};
 use crate::controllers::workload::time::after;
-use crate::schema::quantity::{Format, Quantity};
+use crate::schema::quantity::{Quantity, QuantityFormat};
 
 /// No scaling happens while the ratio of usage to target is this close to 1.
 const TOLERANCE: f64 = 0.1;
@@ -213,7 +213,7 @@ impl<'a> ResourceMetric<'a> {
     }
 
     fn status(&self, measured: Sum) -> MetricStatus {
-        let format = if self.resource == "memory" { Format::Binary } else { Format::Decimal };
+        let format = if self.resource == "memory" { QuantityFormat::Binary } else { QuantityFormat::Decimal };
         let current = MetricValueStatus {
             average_utilization: self.percentage().map(|_| (measured.used * 100.0 / measured.base) as i32),
             average_value: Some(Quantity::from_milli((measured.used / measured.pods) as i64, format).into()),

@@ -95,14 +95,14 @@ impl ReplicaSet {
     }
 }
 
-pub struct ReplicaSets {
+pub struct OwnedReplicaSets {
     /// The ReplicaSet with the Deployment's current template.
     pub new: Option<ReplicaSet>,
     /// The others, oldest first.
     pub old: Vec<ReplicaSet>,
 }
 
-impl ReplicaSets {
+impl OwnedReplicaSets {
     pub fn new(mut old: Vec<ReplicaSet>, template: TemplateDigest) -> Self {
         // Creation times are whole seconds, within which many revisions can be made.
         old.sort_by_key(|set| (set.metadata.creation_timestamp, set.revision()));
@@ -130,7 +130,7 @@ impl ReplicaSets {
 }
 
 #[cfg(test)]
-impl ReplicaSets {
+impl OwnedReplicaSets {
     /// Reads sets such as `a 3/2, new 1/0`: each has a size and a number of available pods. They were last resized when
     /// the Deployment's size was `desired`, or `most` with its surge.
     pub fn samples(text: &str, (desired, most): (i64, i64)) -> Self {
@@ -159,7 +159,7 @@ mod tests {
 
     #[test]
     fn only_empty_sets_expire() {
-        let sets = ReplicaSets::samples("a 0/0, b 1/1, c 0/0, d 0/0, new 1/1", (1, 2));
+        let sets = OwnedReplicaSets::samples("a 0/0, b 1/1, c 0/0, d 0/0, new 1/1", (1, 2));
         let expired = |limit| sets.expired(limit).iter().map(|set| set.object.name()).collect::<String>();
         assert_eq!([expired(0), expired(1), expired(3), expired(10)], ["acd", "ac", "a", ""]);
     }
@@ -168,12 +168,12 @@ mod tests {
     fn a_revision_has_64_bits() {
         let set = serde_json::json!({"metadata": {"name": "old", "annotations": {REVISION: "3546343826724305832"}}});
         let old = vec![ReplicaSet::new(crate::store::Object::sample("replicasets.apps", &set))];
-        assert_eq!(ReplicaSets { new: None, old }.next_revision(), 3_546_343_826_724_305_833);
+        assert_eq!(OwnedReplicaSets { new: None, old }.next_revision(), 3_546_343_826_724_305_833);
     }
 
     #[test]
     fn a_set_that_comes_back_gets_the_next_revision() {
-        let sets = ReplicaSets::samples("new 0/0, b 1/1", (1, 2));
+        let sets = OwnedReplicaSets::samples("new 0/0, b 1/1", (1, 2));
         let annotations = [(REVISION, "2"), ("cause", "undo")].map(|(key, value)| (key.into(), value.into())).into();
         let lacking =
             sets.new.as_ref().unwrap().lacking_annotations(&Metadata { annotations, ..Metadata::default() }, 3);

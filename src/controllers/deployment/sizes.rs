@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::set::{MAX_REPLICAS, ReplicaSet, ReplicaSets};
+use super::set::{MAX_REPLICAS, OwnedReplicaSets, ReplicaSet};
 use crate::kinds::workload::int_or_percent::Rollout;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,12 +64,12 @@ pub fn roll<'a>(goal: Goal, new: &'a ReplicaSet, old: &'a [ReplicaSet]) -> Vec<(
 }
 
 /// Whether the Deployment's size has changed since its sets were last resized.
-pub fn is_rescaled(goal: Goal, sets: &ReplicaSets) -> bool {
+pub fn is_rescaled(goal: Goal, sets: &OwnedReplicaSets) -> bool {
     sets.all().any(|set| set.replicas > 0 && set.desired_replicas().is_some_and(|desired| desired != goal.replicas))
 }
 
 /// Applies a change of the replica count without advancing the rollout.
-pub fn rescale(goal: Goal, sets: &ReplicaSets) -> Vec<(&ReplicaSet, i64)> {
+pub fn rescale(goal: Goal, sets: &OwnedReplicaSets) -> Vec<(&ReplicaSet, i64)> {
     let active: Vec<_> = sets.all().filter(|set| set.replicas > 0).collect();
     let is_full = |new: &ReplicaSet| {
         [Some(new.replicas), new.desired_replicas(), Some(new.available())] == [Some(goal.replicas); 3]
@@ -145,7 +145,7 @@ mod tests {
             ("a 1/1, new 10/10", "a=0"),
             ("new 12/12", "new=10"),
         ] {
-            let samples = ReplicaSets::samples(sets, (10, 13));
+            let samples = OwnedReplicaSets::samples(sets, (10, 13));
             assert_eq!(
                 describe(&roll(goal(10, 3, 2), samples.new.as_ref().unwrap(), &samples.old)),
                 expected,
@@ -166,7 +166,7 @@ mod tests {
             (10, "a 1/1, new 10/10", "a=0"),
         ] {
             assert_eq!(
-                describe(&rescale(goal(replicas, 3, 2), &ReplicaSets::samples(sets, (10, 13)))),
+                describe(&rescale(goal(replicas, 3, 2), &OwnedReplicaSets::samples(sets, (10, 13)))),
                 expected,
                 "{sets}"
             );

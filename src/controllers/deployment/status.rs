@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Spec;
-use super::set::{ReplicaSet, ReplicaSets};
+use super::set::{OwnedReplicaSets, ReplicaSet};
 use super::sizes::Goal;
 use crate::controllers::replica_set::REPLICA_FAILURE;
 use crate::controllers::workload::condition::{Condition, Conditions};
@@ -54,7 +54,7 @@ impl Status {
         &self,
         name: &str,
         spec: &Spec,
-        sets: &ReplicaSets,
+        sets: &OwnedReplicaSets,
         last_step: &LastStep,
         now: Timestamp,
     ) -> Self {
@@ -174,7 +174,7 @@ mod tests {
         ] {
             let spec = Spec { replicas: 2, progress_deadline_seconds: 60, paused, ..Spec::default() };
             let last_step = if paused { LastStep::NotAdvanced } else { LastStep::Rolling };
-            status = status.next("web", &spec, &ReplicaSets::samples(sets, (2, 3)), &last_step, second(time));
+            status = status.next("web", &spec, &OwnedReplicaSets::samples(sets, (2, 3)), &last_step, second(time));
             assert_eq!((status.reason(), status.deadline(&spec)), (Some(expected), deadline.map(second)), "at {time}");
         }
         assert_eq!((status.conditions.if_true("Available"), status.unavailable_replicas), (None, 2));

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::action::{DeletionFinalizer, FOREGROUND, GcAction, ORPHAN, OwnerState};
 use super::{Reconciliation, blocks};
-use crate::api::aggregation::{Collection, Collections, Member};
+use crate::api::aggregation::{AggregatedObject, Collection, Collections};
 use crate::api::{DeleteOptions, Preconditions};
 use crate::cluster::Cluster;
 use crate::cluster::api_services::{API_SERVICES, AggregatedApis};
@@ -93,7 +93,7 @@ impl Reconciliation<'_> {
         }
     }
 
-    async fn collect_aggregated_if_unowned(&self, collection: &Collection, member: &Member) -> Result<()> {
+    async fn collect_aggregated_if_unowned(&self, collection: &Collection, member: &AggregatedObject) -> Result<()> {
         let owners = &member.meta.owner_references;
         if member.meta.is_deleting() || owners.iter().any(|owner| self.has_invalid_scope(&member.namespace, owner)) {
             return Ok(());
@@ -110,7 +110,12 @@ impl Reconciliation<'_> {
         }
     }
 
-    async fn remove_aggregated_owners(&self, collection: &Collection, member: &Member, owners: &[&str]) -> Result<()> {
+    async fn remove_aggregated_owners(
+        &self,
+        collection: &Collection,
+        member: &AggregatedObject,
+        owners: &[&str],
+    ) -> Result<()> {
         let is_kept = |own: &&Value| !owners.contains(&unstructured::text(own, "uid"));
         let kept: Vec<_> = member.references.iter().filter(is_kept).collect();
         collection.set_metadata(self.cluster, member, "ownerReferences", json!(kept)).await
@@ -146,7 +151,7 @@ impl Reconciliation<'_> {
     async fn finalize_aggregated_owner(
         &self,
         collection: &Collection,
-        owner: &Member,
+        owner: &AggregatedObject,
         deletion: DeletionFinalizer,
     ) -> Result<()> {
         let (store, mut must_wait) = (&self.cluster.store, false);

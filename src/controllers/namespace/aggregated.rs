@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt};
 
 use super::progress::DeletionProgress;
-use crate::api::aggregation::{Collection, Collections, Member};
+use crate::api::aggregation::{AggregatedObject, Collection, Collections};
 use crate::api::{DeleteOptions, Preconditions};
 use crate::cluster::Cluster;
 use crate::kinds::Propagation;
@@ -32,13 +32,13 @@ pub async fn empty(cluster: &Arc<Cluster>, namespace: &str, progress: &mut Delet
 }
 
 /// Returns the objects that are still there.
-async fn delete_all(cluster: &Arc<Cluster>, collection: &Collection, namespace: &str) -> Result<Vec<Member>> {
+async fn delete_all(cluster: &Arc<Cluster>, collection: &Collection, namespace: &str) -> Result<Vec<AggregatedObject>> {
     let found = collection.list(cluster, namespace).await?;
     if found.iter().all(|object| object.meta.is_deleting()) {
         return Ok(found);
     }
     let undeleted: Vec<_> = found.into_iter().filter(|object| !object.meta.is_deleting()).collect();
-    let delete = |object: Member| async move {
+    let delete = |object: AggregatedObject| async move {
         let preconditions = Preconditions { uid: Some(object.meta.uid.to_string()), resource_version: None };
         let options = DeleteOptions { propagation: Some(Propagation::Background), preconditions, grace_seconds: None };
         collection.delete(cluster, &object, &options).await

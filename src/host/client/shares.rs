@@ -39,7 +39,7 @@ async fn a_tenant_s_waiting_calls_hold_up_no_other_s() {
 
 #[tokio::test]
 async fn a_call_carries_its_request_s_trace_and_counts_even_if_it_is_given_up() {
-    use crate::telemetry::{Meters, Report, RequestContext, Tracer, Traces};
+    use crate::telemetry::{Meters, MetricFamilies, RequestContext, Tracer, Traces};
     let [host, collector] =
         [TcpListener::bind("127.0.0.1:0").await.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap()];
     let url = |server: &TcpListener| format!("http://{}", server.local_addr().unwrap());
@@ -62,7 +62,7 @@ async fn a_call_carries_its_request_s_trace_and_counts_even_if_it_is_given_up() 
         stream = await_text(&host, &header) => stream,
     };
     await_text(&collector, r#""name":"host GET""#).await;
-    let mut report = Report::default();
+    let mut report = MetricFamilies::default();
     client.0.calls.report(&mut report);
     assert!(report.into_text().contains(r#"lodger_host_calls_total{method="GET",result="unanswered"} 1.0"#));
 }

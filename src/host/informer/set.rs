@@ -7,7 +7,7 @@ use serde::Deserialize;
 use tokio::sync::mpsc;
 
 use super::synced::SyncedInformer;
-use super::{Informer, InformerEvent, Scope};
+use super::{Informer, InformerEvent, WatchScope};
 use crate::host::config::HostConfig;
 use crate::host::kind::Api;
 use crate::host::names;
@@ -22,7 +22,7 @@ pub struct Informers {
 impl Informers {
     pub fn new(config: &HostConfig, events: &mpsc::UnboundedSender<InformerEvent>) -> Self {
         let (namespace, imports) = (config.shared_namespace.as_deref(), &config.settings.imports);
-        let scope = |api, selectors| Scope { api, namespace: namespace.unwrap_or_default().to_owned(), selectors };
+        let scope = |api, selectors| WatchScope { api, namespace: namespace.unwrap_or_default().to_owned(), selectors };
         let ours = vec![("labelSelector", format!("{}={}", names::INSTALLATION_LABEL, config.installation))];
         // Every Ingress and route reserves its host names, whoever created it, so these are watched without a label
         // selector.

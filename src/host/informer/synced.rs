@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::{Informer, InformerEvent, Scope};
+use super::{Informer, InformerEvent, WatchScope};
 use crate::cluster::Cluster;
 use crate::host::kind::Api;
 use crate::host::settings::{Class, HostSettings, NodeView, Share, SharedKind};
@@ -19,8 +19,8 @@ pub struct SyncedInformer {
 }
 
 impl SyncedInformer {
-    pub fn scopes(settings: &HostSettings) -> Vec<(Scope, Option<Share>)> {
-        let everywhere = |api, selectors| (Scope { api, namespace: String::new(), selectors }, None);
+    pub fn scopes(settings: &HostSettings) -> Vec<(WatchScope, Option<Share>)> {
+        let everywhere = |api, selectors| (WatchScope { api, namespace: String::new(), selectors }, None);
         let nodes = (settings.nodes != NodeView::StandIns)
             .then(|| everywhere(Api::NODES, vec![("labelSelector", settings.node_selector.clone())]));
         let classes = settings.classes.iter().map(|class| match class {
@@ -44,7 +44,7 @@ impl SyncedInformer {
                 SharedKind::Service => Api::SERVICES,
             };
             let selectors = vec![("fieldSelector", format!("metadata.name={}", share.from.name))];
-            (Scope { api, namespace: share.from.namespace.clone(), selectors }, Some(share.clone()))
+            (WatchScope { api, namespace: share.from.namespace.clone(), selectors }, Some(share.clone()))
         });
         nodes.into_iter().chain(classes).chain(shares).collect()
     }

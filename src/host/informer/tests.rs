@@ -45,7 +45,8 @@ async fn follow(host: FakeHost) -> Followed {
     });
     let client = HostClient::of(Ok(kube::Client::new(service, "default")), Arc::default());
     let (sender, events) = mpsc::unbounded_channel();
-    let informer = Informer::new(Scope { api: Api::EVENTS, namespace: String::new(), selectors: Vec::new() }, sender);
+    let informer =
+        Informer::new(WatchScope { api: Api::EVENTS, namespace: String::new(), selectors: Vec::new() }, sender);
     tokio::spawn(informer.clone().run(client));
     assert!(informer.is_current().await);
     Followed { host, informer, events }

@@ -323,11 +323,11 @@ fn taken(request: ReservationRequest<'_>, name: &HostPattern) -> Status {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::informer::Scope;
+    use crate::host::informer::WatchScope;
 
     #[tokio::test(start_paused = true)]
     async fn a_call_with_no_answer_holds_its_names_until_the_host_has_given_up() {
-        let scope = Scope { api: Api::INGRESSES, namespace: String::new(), selectors: Vec::new() };
+        let scope = WatchScope { api: Api::INGRESSES, namespace: String::new(), selectors: Vec::new() };
         let (informer, names) =
             (Informer::new(scope, tokio::sync::mpsc::unbounded_channel().0), IngressNames::default());
         let claim = |tenant| {

@@ -23,11 +23,11 @@ use crate::host::informer::Informer;
 use crate::host::informer::set::Informers;
 use crate::host::kind::{Api, Kind};
 use crate::host::record::{SYNC_RECORDS, Source, SyncRecord};
-use crate::host::view::{self, PodSummary, values_at};
+use crate::host::view::{self, HostPodSummary, values_at};
 use crate::host::{storage, tenant_of};
 use crate::isolation::Isolation;
 use crate::kinds::optional::OptionalText;
-use crate::quota::{Amounts, Quota, TENANT_QUOTA, Usage, resource_of};
+use crate::quota::{Amounts, Quota, QuotaUsage, TENANT_QUOTA, resource_of};
 use crate::schema::quantity::Quantity;
 use crate::status::{Result, Status};
 use crate::store::{Key, Object, Range};
@@ -41,15 +41,15 @@ const ALSO_ON_HOST: [Api; 5] = [Api::PODS, Api::SERVICES, Api::CLAIMS, Api::INGR
 #[derive(Clone, Default)]
 pub struct Ledger(Arc<DashMap<Uuid, Reserved>>);
 
-type Reserved = HashMap<Key, (Kind, Arc<Usage>)>;
+type Reserved = HashMap<Key, (Kind, Arc<QuotaUsage>)>;
 
-pub struct QuotaReservation {
+pub struct HostQuotaReservation {
     ledger: Ledger,
     tenant: Uuid,
     record: Key,
 }
 
-impl Drop for QuotaReservation {
+impl Drop for HostQuotaReservation {
     fn drop(&mut self) {
         self.ledger.0.remove_if_mut(&self.tenant, |_, reserved| {
             reserved.remove(&self.record);
@@ -63,11 +63,11 @@ struct Measured {
     source: Source,
     host_name: String,
     is_pending_create: bool,
-    last: Mutex<Option<(u64, Arc<Usage>)>>,
+    last: Mutex<Option<(u64, Arc<QuotaUsage>)>>,
 }
 
 /// What each of a tenant's objects of one kind counts for, by its record's key. A retained volume is under its own key.
-struct Usages(HashMap<Key, Arc<Usage>>);
+struct Usages(HashMap<Key, Arc<QuotaUsage>>);
 
 impl Usages {
     async fn read(informers: &Informers, cluster: &Cluster, host_namespace: &str, kind: Kind) -> Result<Self> {
@@ -105,14 +105,14 @@ impl Ledger {
         informers: &Informers,
         request: ReservationRequest<'_>,
         wanted: &Value,
-    ) -> Result<Option<QuotaReservation>> {
+    ) -> Result<Option<HostQuotaReservation>> {
         let ReservationRequest { cluster, host_namespace, source, isolation } = request;
         let (kind, record, store) = (charged_as(source.kind), source.record_key(), &cluster.store);
         let (resource, hard) = (kind.api().storage, limits_on(isolation.whole_quota(), kind));
         if hard.is_empty() {
             return Ok(None);
         }
-        let (usage, tenant) = (Usage::with_bytes(resource, wanted)?, cluster.uid);
+        let (usage, tenant) = (QuotaUsage::with_bytes(resource, wanted)?, cluster.uid);
         let _turn = store.lock(&Key::new("hostquotas.lodger.dev", "", resource)).await?;
         // Reservations are read first: one that has gone by then has left its record, and its object in the informer.
         let mut reserved = self.0.get(&tenant).map(|reserved| reserved.clone()).unwrap_or_default();
@@ -134,7 +134,7 @@ impl Ledger {
                 .map_err(|why| source.forbidden(format_args!("{why}; the operator sets it with isolation.quota")))?;
         }
         self.0.entry(tenant).or_default().insert(record.clone(), (kind, Arc::new(usage)));
-        Ok(Some(QuotaReservation { ledger: self.clone(), tenant, record }))
+        Ok(Some(HostQuotaReservation { ledger: self.clone(), tenant, record }))
     }
 }
 
@@ -155,7 +155,7 @@ pub fn limits_on_host(isolation: &Isolation) -> Amounts {
 /// Whether the host's admission adds to what a new object counts for, as it does a runtime's overhead.
 pub fn depends_on_host_admission(isolation: &Isolation, kind: Kind, wanted: &Value) -> bool {
     kind == Kind::Pod
-        && view::spec::<PodSummary>(wanted).runtime_class_name.is_some()
+        && view::spec::<HostPodSummary>(wanted).runtime_class_name.is_some()
         && !limits_on(isolation.given_quota(), kind).keys().all(|limit| is_count(limit))
 }
 
@@ -199,7 +199,7 @@ fn usage_of_record(
     kind: Kind,
     record: &Object,
     informer: &Informer,
-) -> Option<Arc<Usage>> {
+) -> Option<Arc<QuotaUsage>> {
     let measured = record.memo(|record| {
         let SyncRecord { source, pending_create, .. } = record.record().ok()?;
         let host_name = source.host_name(tenant_of(cluster)).to_string();
@@ -212,11 +212,11 @@ fn usage_of_record(
         // pending create, and the record of a ConfigMap or a Secret, exist before their admission.
         let is_admitted = kind != Kind::Pod && !kind.is_on_demand() && !is_pending_create;
         let object = cluster.store.peek(&source.key()).filter(|_| is_admitted);
-        return object.map(|object| Usage::stored(&object));
+        return object.map(|object| QuotaUsage::stored(&object));
     };
     let mut last = last.lock();
     if last.as_ref().is_none_or(|(seen, _)| *seen != revision) {
-        let usage = Usage::with_bytes(kind.api().storage, &informer.get(host_namespace, host_name)?).ok()?;
+        let usage = QuotaUsage::with_bytes(kind.api().storage, &informer.get(host_namespace, host_name)?).ok()?;
         *last = Some((revision, Arc::new(usage)));
     }
     last.as_ref().map(|(_, usage)| usage.clone())

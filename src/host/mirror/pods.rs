@@ -13,7 +13,7 @@ use crate::host::messages::MessageTranslator;
 use crate::host::origin::{HOST_CONDITIONS, KUBELET, require_revision};
 use crate::host::rehoming;
 use crate::host::translate::pod::HOSTS_VOLUME;
-use crate::host::view::{self, ConditionSummary, PodStatusSummary, PodSummary, meta, values_at};
+use crate::host::view::{self, ConditionSummary, HostPodSummary, PodStatusSummary, meta, values_at};
 use crate::kinds::conditions;
 use crate::kinds::optional::OptionalText;
 use crate::kinds::pod::has_ended;
@@ -113,7 +113,7 @@ async fn delete(cluster: &Arc<Cluster>, object: &Object, grace_seconds: Option<i
 /// Replaces the status with the host's, less what the host's admission added and plus the tenant's own conditions.
 fn take_status(pod: &mut Value, live: &Value) {
     let mut new = json!({"status": live["status"]});
-    let PodSummary { init_containers, containers, ephemeral_containers, .. } = view::spec(pod);
+    let HostPodSummary { init_containers, containers, ephemeral_containers, .. } = view::spec(pod);
     for (statuses, own) in STATUS_LISTS.into_iter().zip([init_containers, containers, ephemeral_containers]) {
         if let Some(Value::Array(statuses)) = unstructured::get_mut(&mut new, statuses) {
             statuses.retain(|status| own.iter().any(|own| own.name == view::item_name(status)));

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::host::view::{self, ContainerSummary, PodSummary};
+use crate::host::view::{self, ContainerSummary, HostPodSummary};
 use crate::unstructured;
 
 /// The images of a pod that the host's admission has replaced. Part of the stored format.
@@ -51,7 +51,7 @@ impl Rewrites {
 
 /// The image on both sides of each container that both have, with the path of its list.
 fn images(pod: &Value, live: &Value) -> Vec<(&'static str, ContainerImage)> {
-    let [own, hosts] = [pod, live].map(view::spec::<PodSummary>);
+    let [own, hosts] = [pod, live].map(view::spec::<HostPodSummary>);
     let lists = [
         ("spec.initContainers", own.init_containers, hosts.init_containers),
         ("spec.containers", own.containers, hosts.containers),

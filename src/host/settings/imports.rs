@@ -52,8 +52,8 @@ pub struct Declaration {
     pub api: ImportedApi,
     /// The printer columns, which OpenAPI does not publish.
     #[serde(default)]
-    pub columns: Vec<Column>,
-    fields: BTreeMap<String, Rule>,
+    pub columns: Vec<ImportColumn>,
+    fields: BTreeMap<String, ImportRule>,
     /// Paths that must have a value wherever their parent does, as the host's operator would fill in one of its own.
     #[serde(default)]
     required: Vec<String>,
@@ -67,7 +67,7 @@ pub struct Declaration {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Column {
+pub struct ImportColumn {
     name: String,
     r#type: ColumnType,
     json_path: String,
@@ -92,7 +92,7 @@ struct Case {
     field: String,
     r#in: Vec<Value>,
     #[serde(default)]
-    fields: BTreeMap<String, Rule>,
+    fields: BTreeMap<String, ImportRule>,
     #[serde(default)]
     required: Vec<String>,
 }
@@ -100,7 +100,7 @@ struct Case {
 /// What becomes of a field on its way to the host.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Rule {
+pub enum ImportRule {
     /// The value is passed as it is. It must not be an object, so that a field which the host gains later is not let
     /// through unchecked.
     Pass,
@@ -180,7 +180,7 @@ impl Imports {
         }
         let rules = by_name.values().flat_map(Declaration::all_rules);
         let sets = rules.filter_map(|(_, rule)| match rule {
-            Rule::Allowed(set) | Rule::AllowedObject(set) => Some(set.as_str()),
+            ImportRule::Allowed(set) | ImportRule::AllowedObject(set) => Some(set.as_str()),
             _ => None,
         });
         let sets: BTreeSet<_> = sets.collect();
@@ -208,7 +208,7 @@ impl Imports {
 }
 
 impl Declaration {
-    fn all_rules(&self) -> impl Iterator<Item = (&String, &Rule)> {
+    fn all_rules(&self) -> impl Iterator<Item = (&String, &ImportRule)> {
         self.fields.iter().chain(self.cases.iter().flat_map(|case| &case.fields))
     }
 
@@ -219,7 +219,7 @@ impl Declaration {
     }
 
     /// The rules that hold for an object, by path.
-    pub fn rules(&self, object: &Value) -> BTreeMap<&str, &Rule> {
+    pub fn rules(&self, object: &Value) -> BTreeMap<&str, &ImportRule> {
         let further = self.cases_of(object).into_iter().flat_map(|case| &case.fields);
         self.fields.iter().chain(further).map(|(path, rule)| (path.as_str(), rule)).collect()
     }
@@ -230,31 +230,31 @@ impl Declaration {
     }
 
     /// What an object has in the fields that are under a rule.
-    pub fn values<'a>(&self, object: &'a Value, wanted: &Rule) -> Vec<&'a Value> {
+    pub fn values<'a>(&self, object: &'a Value, wanted: &ImportRule) -> Vec<&'a Value> {
         let paths = self.rules(object).into_iter().filter(|(_, rule)| *rule == wanted);
         paths.flat_map(|(path, _)| values_at(object, path)).collect()
     }
 
     /// The host names in an object that must not be another's.
     pub fn host_names(&self, object: &Value) -> BTreeSet<HostPattern> {
-        let mut names = texts(self, object, &Rule::OwnOrLocalName);
+        let mut names = texts(self, object, &ImportRule::OwnOrLocalName);
         names.retain(|name| !is_local(name));
-        names.extend([Rule::RoutedName, Rule::OwnName].iter().flat_map(|rule| texts(self, object, rule)));
+        names.extend([ImportRule::RoutedName, ImportRule::OwnName].iter().flat_map(|rule| texts(self, object, rule)));
         patterns(names)
     }
 
     /// The host names that an object reserves, so that no one else can use them.
     pub fn reserved_names(&self, object: &Value) -> BTreeSet<HostPattern> {
-        patterns(texts(self, object, &Rule::RoutedName))
+        patterns(texts(self, object, &ImportRule::RoutedName))
     }
 
     /// The Secrets and ConfigMaps that the host's operator reads or makes for a tenant's object.
     pub fn dependencies(&self, object: &Value) -> Vec<Source> {
         let namespace = meta(object).namespace();
         let kinds = [
-            (Rule::ReadsSecret, Kind::Secret),
-            (Rule::ReadsConfigMap, Kind::ConfigMap),
-            (Rule::MakesSecret, Kind::MadeSecret),
+            (ImportRule::ReadsSecret, Kind::Secret),
+            (ImportRule::ReadsConfigMap, Kind::ConfigMap),
+            (ImportRule::MakesSecret, Kind::MadeSecret),
         ];
         let mut sources = BTreeSet::new();
         for (rule, kind) in kinds {
@@ -265,11 +265,11 @@ impl Declaration {
     }
 
     pub fn routes(&self) -> bool {
-        self.all_rules().any(|(_, rule)| *rule == Rule::RoutedName)
+        self.all_rules().any(|(_, rule)| *rule == ImportRule::RoutedName)
     }
 
     pub fn generates_secrets(&self) -> bool {
-        self.all_rules().any(|(_, rule)| *rule == Rule::MakesSecret)
+        self.all_rules().any(|(_, rule)| *rule == ImportRule::MakesSecret)
     }
 
     fn check(&self) -> anyhow::Result<()> {
@@ -282,7 +282,7 @@ impl Declaration {
         ensure!(!is_builtin && !is_reserved(group), "only custom resources can be imported");
         ensure!(names::dns_1035_label(api.version).is_empty(), "{:?} is not a version", api.version);
         ensure!(names::kind(api.kind).is_empty(), "{:?} is not a kind", api.kind);
-        for Column { name, json_path, .. } in &self.columns {
+        for ImportColumn { name, json_path, .. } in &self.columns {
             ensure!(JsonPath::parse(json_path).is_ok(), "the column {name:?} has no valid jsonPath");
         }
         let paths: BTreeSet<_> = self.all_rules().map(|(path, _)| path.as_str()).collect();
@@ -294,7 +294,10 @@ impl Declaration {
                 matches!(steps.as_slice(), ["spec", _, ..]) && !steps.contains(&""),
                 "{path:?} is not a path within spec, such as spec.issuerRef.name"
             );
-            ensure!(*rule == Rule::Pass || !steps.contains(&ANY_KEY), "{path} has a {ANY_KEY}, so it can only pass");
+            ensure!(
+                *rule == ImportRule::Pass || !steps.contains(&ANY_KEY),
+                "{path} has a {ANY_KEY}, so it can only pass"
+            );
             ensure!(!is_parent(path), "{path} has a rule, so the fields within it cannot");
         }
         let cases = self.cases.iter().flat_map(|case| case.required.iter().chain([&case.field]));
@@ -317,7 +320,7 @@ pub fn is_local(name: &str) -> bool {
     (!name.contains('.') && name != "*") || LOCAL_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }
 
-fn texts<'a>(declaration: &Declaration, object: &'a Value, rule: &Rule) -> Vec<&'a str> {
+fn texts<'a>(declaration: &Declaration, object: &'a Value, rule: &ImportRule) -> Vec<&'a str> {
     declaration.values(object, rule).into_iter().filter_map(Value::as_str).collect()
 }
 

@@ -30,7 +30,7 @@ const ABSENT_TIME: Duration = Duration::from_secs(5);
 /// Keeps a tenant that makes up names from probing as fast as the host answers.
 const ABSENT_PAUSE: Duration = Duration::from_millis(500);
 
-pub struct StorageClasses {
+pub struct HostStorageClasses {
     config: Arc<HostConfig>,
     client: HostClient,
     informers: Arc<Informers>,
@@ -40,7 +40,7 @@ pub struct StorageClasses {
 
 type ProbeResult = tokio::sync::Mutex<Option<(bool, Instant)>>;
 
-impl StorageClasses {
+impl HostStorageClasses {
     pub fn new(config: &Arc<HostConfig>, client: &HostClient, informers: &Arc<Informers>) -> Self {
         Self { config: config.clone(), client: client.clone(), informers: informers.clone(), probed: Mutex::default() }
     }

@@ -77,7 +77,7 @@ type StrategyFuture<'a, T> = BoxFuture<'a, Result<T>>;
 
 /// A `lock` is that of the host object's record. Writing the tenant's object takes a lock that comes before it, so a
 /// method that mirrors anything drops it first.
-pub trait Strategy: Sync {
+pub trait SyncStrategy: Sync {
     fn policy(&self) -> SyncPolicy {
         SyncPolicy::default()
     }
@@ -172,7 +172,7 @@ pub trait Strategy: Sync {
 /// The strategy of a kind that needs only the defaults.
 struct DefaultStrategy(RemovalOrder);
 
-impl Strategy for DefaultStrategy {
+impl SyncStrategy for DefaultStrategy {
     fn policy(&self) -> SyncPolicy {
         SyncPolicy { removal: self.0, ..SyncPolicy::default() }
     }
@@ -258,7 +258,7 @@ impl PendingWrite<'_> {
     }
 }
 
-pub fn of(kind: Kind) -> &'static dyn Strategy {
+pub fn of(kind: Kind) -> &'static dyn SyncStrategy {
     match kind {
         Kind::Pod => &pod::PodStrategy,
         Kind::Tokens => &tokens::TokenSecretStrategy,

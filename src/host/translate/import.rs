@@ -10,7 +10,7 @@ use crate::host::kind::Kind;
 use crate::host::names::Tenant;
 use crate::host::record::Source;
 use crate::host::settings::HostSettings;
-use crate::host::settings::imports::{ANY_KEY, Declaration, Rule, is_local};
+use crate::host::settings::imports::{ANY_KEY, Declaration, ImportRule, is_local};
 use crate::isolation::{HostPattern, Isolation};
 use crate::schema::field::{Path, Report};
 use crate::schema::names::dns_subdomain;
@@ -27,7 +27,7 @@ pub struct SpecTranslator<'a> {
 /// What a declaration says of one field, and of those within it.
 #[derive(Default)]
 struct Field<'a> {
-    rule: Option<&'a Rule>,
+    rule: Option<&'a ImportRule>,
     required: Vec<&'a str>,
     within: BTreeMap<&'a str, Self>,
 }
@@ -85,7 +85,7 @@ impl SpecTranslator<'_> {
             let (path, schema) =
                 (path.child(name), schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]));
             let sent = match known.within.get(name.as_str()).or_else(|| known.within.get(ANY_KEY)) {
-                Some(Field { rule: Some(Rule::SecretLabels | Rule::SecretAnnotations), .. }) => continue,
+                Some(Field { rule: Some(ImportRule::SecretLabels | ImportRule::SecretAnnotations), .. }) => continue,
                 Some(field) => self.value(field, schema, (value, fields), &path, report),
                 // The host would fill in the same.
                 None if schema.get("default") == Some(value) => value.clone(),
@@ -126,7 +126,7 @@ impl SpecTranslator<'_> {
         }
     }
 
-    fn apply(&self, rule: &Rule, value: &Value, beside: &Map<String, Value>) -> Result<Value, String> {
+    fn apply(&self, rule: &ImportRule, value: &Value, beside: &Map<String, Value>) -> Result<Value, String> {
         let text = || value.as_str().ok_or_else(|| format!("{value} is not text"));
         let renamed = |kind| match text()? {
             "" => Ok(value.clone()),
@@ -136,27 +136,27 @@ impl SpecTranslator<'_> {
             name => Ok(Source::new(kind, self.namespace, name, "").host_name(self.tenant).as_str().into()),
         };
         match rule {
-            Rule::Pass | Rule::SecretLabels | Rule::SecretAnnotations => {}
-            Rule::OneOf(choices) if choices.contains(value) => {}
-            Rule::OneOf(choices) => return Err(format!("{value} is not among {}", Value::from(choices.clone()))),
-            Rule::Allowed(set) => self.require_allowed(set, text()?)?,
-            Rule::AllowedObject(set) => {
+            ImportRule::Pass | ImportRule::SecretLabels | ImportRule::SecretAnnotations => {}
+            ImportRule::OneOf(choices) if choices.contains(value) => {}
+            ImportRule::OneOf(choices) => return Err(format!("{value} is not among {}", Value::from(choices.clone()))),
+            ImportRule::Allowed(set) => self.require_allowed(set, text()?)?,
+            ImportRule::AllowedObject(set) => {
                 let namespace = beside.get("namespace").and_then(Value::as_str).unwrap_or_default();
                 self.require_allowed(set, &format!("{namespace}/{}", text()?))?;
             }
             // A host object's name does not depend on its kind.
-            Rule::Rename | Rule::ReadsSecret | Rule::ReadsConfigMap => return renamed(Kind::Secret),
-            Rule::MakesSecret => return renamed(Kind::MadeSecret),
-            Rule::Account => {
+            ImportRule::Rename | ImportRule::ReadsSecret | ImportRule::ReadsConfigMap => return renamed(Kind::Secret),
+            ImportRule::MakesSecret => return renamed(Kind::MadeSecret),
+            ImportRule::Account => {
                 let mapped = self.settings.host_account(self.tenant.name, self.namespace, text()?);
                 let unmapped = || format!("the service account {value} is not mapped to one of the host's");
                 return mapped.map(Value::from).ok_or_else(unmapped);
             }
-            Rule::OwnOrLocalName if is_local(text()?) => {}
-            Rule::OwnName if is_local(text()?) => {
+            ImportRule::OwnOrLocalName if is_local(text()?) => {}
+            ImportRule::OwnName if is_local(text()?) => {
                 return Err(format!("{value} is a name within a cluster, and so is not the tenant's alone"));
             }
-            Rule::RoutedName | Rule::OwnName | Rule::OwnOrLocalName => {
+            ImportRule::RoutedName | ImportRule::OwnName | ImportRule::OwnOrLocalName => {
                 ingress_names::require_given(self.isolation, &HostPattern::try_from(text()?.to_owned())?)?;
             }
         }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 pub use self::changes::changes;
 pub use self::identity::{HOSTS_VOLUME, TokenRequest, needs_own_name, token_requests};
 use super::selectors;
-use crate::admission::plugins::pod_security::{Level, Standard, Version};
+use crate::admission::plugins::pod_security::{Level, PolicyVersion, Standard};
 use crate::host::context::{Context, refuse};
 use crate::host::isolation::{self, pulls};
 use crate::host::kind::Kind;
@@ -160,7 +160,7 @@ pub fn check_security(context: &Context, pod: &Value) -> Result<()> {
         PodSecurity::Baseline => Level::Baseline,
         PodSecurity::Restricted => Level::Restricted,
     };
-    let standard = Standard { level, version: Version::Latest };
+    let standard = Standard { level, version: PolicyVersion::Latest };
     let Pod { metadata, spec, .. } = serde::Deserialize::deserialize(pod)?;
     match standard.judge(&metadata, &spec) {
         None => Ok(()),

@@ -13,7 +13,7 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 
 use crate::limits::UsageAccount;
-use crate::telemetry::Report;
+use crate::telemetry::MetricFamilies;
 
 /// A resource that tenants compete for.
 #[derive(Clone, Copy, Debug)]
@@ -71,7 +71,7 @@ impl FairQueue {
         Self { resource, capacity, floor, state: Mutex::default() }
     }
 
-    pub fn report(&self, report: &mut Report) {
+    pub fn report(&self, report: &mut MetricFamilies) {
         let name = match self.resource {
             SharedResource::Seat => "seats",
             SharedResource::Processor => "processors",

@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use super::wire::Range;
+use super::wire::KeyRange;
 use crate::store::Revision;
 
 pub const FORMAT: u32 = 1;
@@ -16,16 +16,16 @@ impl Layout {
         format!("{}/format", self.0)
     }
 
-    pub fn replicas(&self) -> Range {
-        Range::under(&format!("{}/replicas", self.0))
+    pub fn replicas(&self) -> KeyRange {
+        KeyRange::under(&format!("{}/replicas", self.0))
     }
 
     pub fn replica(&self, lease: i64) -> String {
         format!("{}/replicas/{lease:016x}", self.0)
     }
 
-    pub fn notices(&self) -> Range {
-        Range::under(&format!("{}/notices", self.0))
+    pub fn notices(&self) -> KeyRange {
+        KeyRange::under(&format!("{}/notices", self.0))
     }
 
     pub fn notice(&self, id: Uuid) -> String {
@@ -46,7 +46,7 @@ impl Layout {
     }
 
     /// The keys of the records in a half-open range of revisions, including the tails of long records.
-    pub fn records(&self, tenant: Uuid, revisions: std::ops::Range<u64>) -> Range {
-        Range::between(self.record(tenant, Revision(revisions.start)), self.record(tenant, Revision(revisions.end)))
+    pub fn records(&self, tenant: Uuid, revisions: std::ops::Range<u64>) -> KeyRange {
+        KeyRange::between(self.record(tenant, Revision(revisions.start)), self.record(tenant, Revision(revisions.end)))
     }
 }

@@ -11,7 +11,7 @@ pub struct Header {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Entry {
+pub struct KeyValue {
     #[prost(bytes = "bytes", tag = "1")]
     pub key: Bytes,
     #[prost(int64, tag = "3")]
@@ -24,7 +24,7 @@ pub struct Entry {
 
 /// One key, or with an `end` all keys from it up to that one. It serves reads, deletions and watches alike.
 #[derive(Clone, PartialEq, Message)]
-pub struct Range {
+pub struct KeyRange {
     #[prost(bytes = "bytes", tag = "1")]
     pub key: Bytes,
     #[prost(bytes = "bytes", tag = "2")]
@@ -36,7 +36,7 @@ pub struct Range {
     pub revision: i64,
 }
 
-impl Range {
+impl KeyRange {
     pub fn one(key: impl Into<Bytes>) -> Self {
         Self { key: key.into(), ..Self::default() }
     }
@@ -56,7 +56,7 @@ pub struct RangeResponse {
     #[prost(message, required, tag = "1")]
     pub header: Header,
     #[prost(message, repeated, tag = "2")]
-    pub entries: Vec<Entry>,
+    pub entries: Vec<KeyValue>,
     #[prost(bool, tag = "3")]
     pub more: bool,
 }
@@ -74,23 +74,23 @@ pub struct Put {
 #[derive(Clone, PartialEq, Oneof)]
 enum Action {
     #[prost(message, tag = "1")]
-    Read(Range),
+    Read(KeyRange),
     #[prost(message, tag = "2")]
     Put(Put),
     #[prost(message, tag = "3")]
-    Delete(Range),
+    Delete(KeyRange),
     #[prost(message, tag = "4")]
     Nested(Transaction),
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Operation {
+pub struct RequestOp {
     #[prost(oneof = "Action", tags = "1, 2, 3, 4")]
     action: Option<Action>,
 }
 
-impl Operation {
-    pub fn read(range: Range) -> Self {
+impl RequestOp {
+    pub fn read(range: KeyRange) -> Self {
         Self { action: Some(Action::Read(range)) }
     }
 
@@ -102,7 +102,7 @@ impl Operation {
         Self { action: Some(Action::Put(Put { key: key.into(), value: value.into(), lease })) }
     }
 
-    pub fn delete(range: Range) -> Self {
+    pub fn delete(range: KeyRange) -> Self {
         Self { action: Some(Action::Delete(range)) }
     }
 
@@ -139,17 +139,17 @@ pub struct Transaction {
     #[prost(message, repeated, tag = "1")]
     pub when: Vec<Compare>,
     #[prost(message, repeated, tag = "2")]
-    pub then: Vec<Operation>,
+    pub then: Vec<RequestOp>,
     #[prost(message, repeated, tag = "3")]
-    pub otherwise: Vec<Operation>,
+    pub otherwise: Vec<RequestOp>,
 }
 
 impl Transaction {
-    pub fn of(then: Vec<Operation>) -> Self {
+    pub fn of(then: Vec<RequestOp>) -> Self {
         Self { then, ..Self::default() }
     }
 
-    pub fn only_if(condition: Compare, then: Vec<Operation>) -> Self {
+    pub fn only_if(condition: Compare, then: Vec<RequestOp>) -> Self {
         Self { when: vec![condition], ..Self::of(then) }
     }
 }
@@ -174,7 +174,7 @@ pub struct TxnResponse {
 
 impl TxnResponse {
     /// The entries that the operation at this index read.
-    pub fn entries(&self, at: usize) -> &[Entry] {
+    pub fn entries(&self, at: usize) -> &[KeyValue] {
         self.answers.get(at).and_then(|answer| answer.read.as_ref()).map_or(&[], |read| &read.entries)
     }
 }
@@ -199,7 +199,7 @@ pub struct Granted {
 #[derive(Clone, PartialEq, Message)]
 pub struct Watch {
     #[prost(message, required, tag = "1")]
-    pub range: Range,
+    pub range: KeyRange,
 }
 
 /// A reply whose content is not needed.

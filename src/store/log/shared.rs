@@ -16,7 +16,7 @@ use uuid::Uuid;
 use self::plan::LogHead;
 use super::{Batch, Done, Epoch, Loaded, Log, LogError};
 use crate::store::Revision;
-use crate::store::etcd::wire::{Compare, Operation, Range, Transaction};
+use crate::store::etcd::wire::{Compare, KeyRange, RequestOp, Transaction};
 use crate::store::etcd::{Etcd, Lease};
 
 const ENTRIES_PER_PAGE: i64 = 500;
@@ -25,7 +25,7 @@ enum Job {
     Append(Batch, Done),
     Load(Revision, oneshot::Sender<Result<Loaded, LogError>>),
     /// Runs these operations and releases the tenant.
-    Release(Vec<Operation>, oneshot::Sender<Result<(), LogError>>),
+    Release(Vec<RequestOp>, oneshot::Sender<Result<(), LogError>>),
 }
 
 #[derive(Default)]
@@ -89,7 +89,7 @@ impl Log for SharedLog {
 
     fn remove(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
         let layout = &self.0.etcd.layout;
-        let all = [layout.records(tenant, 0..u64::MAX), Range::one(layout.head(tenant))].map(Operation::delete);
+        let all = [layout.records(tenant, 0..u64::MAX), KeyRange::one(layout.head(tenant))].map(RequestOp::delete);
         self.ask(tenant, |reply| Job::Release(all.into(), reply))
     }
 
@@ -176,7 +176,7 @@ impl Inner {
         fenced.into_iter().for_each(|(_, done)| done(Err(LogError::Fenced)));
     }
 
-    async fn fenced(&self, tenant: Uuid, epoch: Epoch, operations: Vec<Operation>) -> Result<(), LogError> {
+    async fn fenced(&self, tenant: Uuid, epoch: Epoch, operations: Vec<RequestOp>) -> Result<(), LogError> {
         let still_ours = Compare::changed_at(self.etcd.layout.owner(tenant), epoch.0.cast_signed());
         let outcome = self.etcd.transact(Transaction::only_if(still_ours, operations)).await?;
         if outcome.succeeded { Ok(()) } else { Err(LogError::Fenced) }
@@ -186,9 +186,9 @@ impl Inner {
     /// still in flight.
     async fn load(&self, tenant: Uuid, after: Revision) -> Result<(Loaded, LogHead), LogError> {
         let (key, lease) = (self.etcd.layout.owner(tenant), self.lease.load_full());
-        let claim = |condition| Transaction::only_if(condition, vec![Operation::put_leased(key.clone(), "", lease.id)]);
+        let claim = |condition| Transaction::only_if(condition, vec![RequestOp::put_leased(key.clone(), "", lease.id)]);
         let outcome = self.etcd.transact(Transaction {
-            otherwise: vec![Operation::nested(claim(Compare::changed_at(key.clone(), 0)))],
+            otherwise: vec![RequestOp::nested(claim(Compare::changed_at(key.clone(), 0)))],
             ..claim(Compare::leased_to(key.clone(), lease.id))
         });
         let outcome = outcome.await?;
@@ -198,20 +198,20 @@ impl Inner {
         let epoch = Epoch(outcome.header.revision.cast_unsigned());
         let (loaded, head) = self.read(tenant, after).await?;
         let unfinished = self.etcd.layout.records(tenant, head.last.0 + 1..u64::MAX);
-        self.fenced(tenant, epoch, vec![Operation::delete(unfinished)]).await?;
+        self.fenced(tenant, epoch, vec![RequestOp::delete(unfinished)]).await?;
         Ok((Loaded { epoch, lease: Some(lease), ..loaded }, head))
     }
 
     async fn read(&self, tenant: Uuid, after: Revision) -> Result<(Loaded, LogHead), LogError> {
-        let found = self.etcd.read(Range::one(self.etcd.layout.head(tenant))).await?;
+        let found = self.etcd.read(KeyRange::one(self.etcd.layout.head(tenant))).await?;
         let (head, mut entries) = (LogHead::read(&found.entries)?, Vec::new());
         let all = self.etcd.layout.records(tenant, after.0 + 1..head.last.0 + 1);
         let mut rest =
-            (head.last > after).then_some(Range { limit: ENTRIES_PER_PAGE, revision: found.header.revision, ..all });
+            (head.last > after).then_some(KeyRange { limit: ENTRIES_PER_PAGE, revision: found.header.revision, ..all });
         while let Some(range) = rest {
             let page = self.etcd.read(range.clone()).await?;
             let next = page.entries.last().filter(|_| page.more).map(|last| [&last.key[..], b"\0"].concat());
-            rest = next.map(|key| Range { key: key.into(), ..range });
+            rest = next.map(|key| KeyRange { key: key.into(), ..range });
             entries.extend(page.entries);
         }
         Ok((Loaded { floor: head.floor, records: plan::records(&entries)?, ..Loaded::default() }, head))
@@ -219,12 +219,12 @@ impl Inner {
 
     /// Releases a tenant. It also succeeds if the tenant has no owner, as when the reply to an earlier attempt was
     /// lost.
-    async fn release(&self, tenant: Uuid, mut last: Vec<Operation>) -> Result<(), LogError> {
+    async fn release(&self, tenant: Uuid, mut last: Vec<RequestOp>) -> Result<(), LogError> {
         let (key, only_releases) = (self.etcd.layout.owner(tenant), last.is_empty());
         let if_free = Transaction::only_if(Compare::changed_at(key.clone(), 0), last.clone());
-        last.push(Operation::delete(Range::one(key.clone())));
+        last.push(RequestOp::delete(KeyRange::one(key.clone())));
         let ours = Transaction::only_if(Compare::leased_to(key, self.lease.load().id), last);
-        let outcome = self.etcd.transact(Transaction { otherwise: vec![Operation::nested(if_free)], ..ours }).await?;
+        let outcome = self.etcd.transact(Transaction { otherwise: vec![RequestOp::nested(if_free)], ..ours }).await?;
         let was_free = outcome.answers.iter().flat_map(|answer| &answer.nested).any(|free| free.succeeded);
         if outcome.succeeded || was_free || only_releases { Ok(()) } else { Err(LogError::NotOwner) }
     }

@@ -21,7 +21,7 @@ pub struct Range<'a> {
 }
 
 #[derive(Debug)]
-pub struct Snapshot {
+pub struct Listing {
     pub objects: Vec<Arc<Object>>,
     pub revision: Revision,
 }
@@ -53,9 +53,9 @@ impl State {
         self.collect(&Range { resource, namespace, ..Range::default() }, &[], usize::MAX, stamped)
     }
 
-    pub(in crate::store) fn page(&self, range: &Range, most: usize) -> Result<Snapshot, Compacted> {
+    pub(in crate::store) fn page(&self, range: &Range, most: usize) -> Result<Listing, Compacted> {
         let (undone, revision) = self.since(range)?;
-        Ok(Snapshot { objects: self.collect(range, &undone, most, true), revision })
+        Ok(Listing { objects: self.collect(range, &undone, most, true), revision })
     }
 
     pub(in crate::store) fn count(&self, range: &Range) -> Result<usize, Compacted> {

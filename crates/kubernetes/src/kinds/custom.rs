@@ -24,7 +24,7 @@ use crate::schema::types::Schema;
 use crate::unstructured;
 
 /// The strategy for one version of a CRD. It works on objects of that version, whichever version they are stored in.
-pub struct Version {
+pub struct CustomVersion {
     pub api_version: String,
     pub schema: Schema,
     pub open_api: Arc<Value>,
@@ -35,7 +35,7 @@ pub struct Version {
     fields: Vec<SelectableField>,
 }
 
-impl Version {
+impl CustomVersion {
     pub fn new(group: &str, spec: &VersionSpec) -> serde_json::Result<Self> {
         let open_api = &spec.schema.open_api;
         let selectable = |path: &str| SelectableField {
@@ -75,7 +75,7 @@ impl Version {
     }
 }
 
-impl Strategy for Version {
+impl Strategy for CustomVersion {
     fn policy(&self) -> Policy {
         Policy {
             finalizer_names: FinalizerNames::Custom,

@@ -26,8 +26,8 @@ use std::fmt::Display;
 pub use self::budget::CostBudget;
 pub use self::schema_node::SchemaNode;
 pub(super) use self::schema_node::{MOST_TEXT, REQUEST_BYTES};
-pub use self::types::{Record, Type};
-pub use self::value::collections::{List, Map};
+pub use self::types::{ObjectType, Type};
+pub use self::value::collections::{ListValue, Map};
 pub use self::value::{Extern, Value};
 
 /// Why an evaluation gave no value.

@@ -18,10 +18,10 @@ use std::collections::HashSet;
 
 pub use apply::apply;
 use changes::Changes;
-use entries::{MANAGED_FIELDS, ManagedFields, Operation};
+use entries::{MANAGED_FIELDS, ManagedFields, ManagedFieldsOperation};
 use jiff::Timestamp;
 pub use scale::{from_scale, to_scale};
-pub use scope::Scope;
+pub use scope::FieldScope;
 use serde_json::{Map, Value};
 
 use super::decode;
@@ -35,7 +35,7 @@ pub struct Manager<'a> {
     /// Empty for the object itself.
     pub subresource: &'a str,
     pub now: Timestamp,
-    pub scope: Scope,
+    pub scope: FieldScope,
 }
 
 /// Sets `new.metadata.managedFields` for a create (`live` is `None`), an update, or any patch but an apply.
@@ -78,7 +78,7 @@ fn record(schema: &Schema, managed: &mut ManagedFields, old: &Value, new: &Value
     managed.release(&changes, manager.api_version);
     let fields = scope::without_identity(changes.set);
     if !fields.is_empty() {
-        let entry = managed.entry(manager, Operation::Update);
+        let entry = managed.entry(manager, ManagedFieldsOperation::Update);
         entry.fields.add(fields);
         entry.touch(manager.now);
     }

@@ -10,7 +10,7 @@ mod routes;
 use serde_json::{Map, Value, json};
 
 pub use self::gnostic::v2_protobuf;
-use self::routes::{Api, Route};
+use self::routes::{DescribedApi, PathOperation};
 use super::catalog::{self, ResourceInfo};
 
 const META: &str = "io.k8s.apimachinery.pkg.apis.meta.v1";
@@ -55,7 +55,7 @@ impl Dialect {
 pub fn builtin_v3(group: &str, version: &str) -> Option<Value> {
     let versions = &catalog::groups().iter().find(|known| known.name == group)?.versions;
     let resources = &versions.iter().find(|known| known.name == version)?.resources;
-    let mut document = v3(kubernetes_info(), &Api { group, version }.builtin_routes(resources), Map::new());
+    let mut document = v3(kubernetes_info(), &DescribedApi { group, version }.builtin_routes(resources), Map::new());
     document["components"]["securitySchemes"] = security_schemes();
     Some(document)
 }
@@ -65,7 +65,8 @@ pub fn builtin_v2() -> Value {
     let mut routes = Vec::new();
     for group in catalog::groups() {
         for version in &group.versions {
-            routes.extend(Api { group: &group.name, version: &version.name }.builtin_routes(&version.resources));
+            routes
+                .extend(DescribedApi { group: &group.name, version: &version.name }.builtin_routes(&version.resources));
         }
     }
     let mut document = v2_skeleton();
@@ -90,7 +91,7 @@ pub fn v2_skeleton() -> Value {
 
 /// The document of a group version made of custom resources.
 pub fn custom_v3(group: &str, version: &str, resources: &[CustomResource]) -> Value {
-    let api = Api { group, version };
+    let api = DescribedApi { group, version };
     let info = json!({"title": "Kubernetes CRD Swagger", "version": "v0.1.0"});
     v3(info, &api.custom_routes(resources), custom::definitions(api, resources, Dialect::V3))
 }
@@ -98,16 +99,16 @@ pub fn custom_v3(group: &str, version: &str, resources: &[CustomResource]) -> Va
 /// Adds custom resources to a document from [`builtin_v2`] or [`v2_skeleton`], leaving out of their schemas what
 /// version 2 cannot say.
 pub fn add_custom_v2(document: &mut Value, group: &str, version: &str, resources: &[CustomResource]) {
-    let api = Api { group, version };
+    let api = DescribedApi { group, version };
     add_v2(document, &api.custom_routes(resources), custom::definitions(api, resources, Dialect::V2));
 }
 
-fn v3(info: Value, routes: &[Route], mut schemas: Map<String, Value>) -> Value {
+fn v3(info: Value, routes: &[PathOperation], mut schemas: Map<String, Value>) -> Value {
     definitions::add_builtin(&mut schemas, needed(routes), Dialect::V3);
     json!({"openapi": "3.0.0", "info": info, "paths": paths::render(routes, Dialect::V3), "components": {"schemas": schemas}})
 }
 
-fn add_v2(document: &mut Value, routes: &[Route], own: Map<String, Value>) {
+fn add_v2(document: &mut Value, routes: &[PathOperation], own: Map<String, Value>) {
     if let Some(Value::Object(paths)) = document.get_mut("paths") {
         paths.extend(paths::render(routes, Dialect::V2));
     }
@@ -121,7 +122,7 @@ fn add_v2(document: &mut Value, routes: &[Route], own: Map<String, Value>) {
 }
 
 /// The types that routes name, and `ObjectMeta`, which only the schemas of their objects do.
-fn needed(routes: &[Route]) -> Vec<String> {
+fn needed(routes: &[PathOperation]) -> Vec<String> {
     let named = routes.iter().flat_map(|route| [route.request.clone(), route.reply.clone()]).flatten();
     named.chain([format!("{META}.ObjectMeta")]).collect()
 }

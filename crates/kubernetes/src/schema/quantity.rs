@@ -16,7 +16,7 @@ const PRECISION: u32 = 37;
 
 /// The family of suffixes in which a quantity is printed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Format {
+pub enum QuantityFormat {
     /// `m`, `k`, `M`...
     #[default]
     Decimal,
@@ -32,18 +32,18 @@ pub struct Quantity {
     /// Has no trailing zeros, so that a value has one representation.
     digits: i128,
     exponent: i64,
-    format: Format,
+    format: QuantityFormat,
     spelling: Option<Spelling>,
 }
 
 impl Quantity {
-    pub const ZERO: Self = Self { digits: 0, exponent: 0, format: Format::Decimal, spelling: None };
+    pub const ZERO: Self = Self { digits: 0, exponent: 0, format: QuantityFormat::Decimal, spelling: None };
 
-    pub fn new(value: i64, format: Format) -> Self {
+    pub fn new(value: i64, format: QuantityFormat) -> Self {
         Self::scaled(value.into(), 0, format)
     }
 
-    pub fn from_milli(thousandths: i64, format: Format) -> Self {
+    pub fn from_milli(thousandths: i64, format: QuantityFormat) -> Self {
         Self::scaled(thousandths.into(), -3, format)
     }
 
@@ -52,7 +52,7 @@ impl Quantity {
         quantity.try_into().unwrap_or_default()
     }
 
-    fn scaled(mut digits: i128, mut exponent: i64, format: Format) -> Self {
+    fn scaled(mut digits: i128, mut exponent: i64, format: QuantityFormat) -> Self {
         if digits == 0 {
             return Self { format, ..Self::ZERO };
         }
@@ -63,7 +63,7 @@ impl Quantity {
         Self { digits, exponent, format, spelling: None }
     }
 
-    pub fn format(self) -> Format {
+    pub fn format(self) -> QuantityFormat {
         self.format
     }
 
@@ -203,7 +203,7 @@ impl Sum for Quantity {
 
 impl From<i64> for Quantity {
     fn from(value: i64) -> Self {
-        Self::new(value, Format::Decimal)
+        Self::new(value, QuantityFormat::Decimal)
     }
 }
 

@@ -15,24 +15,24 @@ pub use self::fields::{FieldSelector, FieldTerm};
 pub struct SelectorError(String);
 
 /// Anything that has labels.
-pub trait Labels {
+pub trait Labeled {
     fn label(&self, key: &str) -> Option<&str>;
 }
 
-impl Labels for BTreeMap<String, String> {
+impl Labeled for BTreeMap<String, String> {
     fn label(&self, key: &str) -> Option<&str> {
         self.get(key).map(String::as_str)
     }
 }
 
 /// The value of `metadata.labels`, which may be null.
-impl Labels for serde_json::Value {
+impl Labeled for serde_json::Value {
     fn label(&self, key: &str) -> Option<&str> {
         self.get(key)?.as_str()
     }
 }
 
-impl<L: Labels> Labels for Option<L> {
+impl<L: Labeled> Labeled for Option<L> {
     fn label(&self, key: &str) -> Option<&str> {
         self.as_ref()?.label(key)
     }
@@ -82,7 +82,7 @@ impl Selector {
         self.0.is_empty()
     }
 
-    pub fn matches(&self, labels: &impl Labels) -> bool {
+    pub fn matches(&self, labels: &impl Labeled) -> bool {
         self.0.iter().all(|(key, test)| {
             let label = labels.label(key);
             let among = |values: &[String]| label.is_some_and(|label| values.iter().any(|value| value == label));

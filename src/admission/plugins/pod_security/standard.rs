@@ -41,13 +41,13 @@ impl FromStr for Level {
 
 /// The Kubernetes release whose definition of a level applies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Version {
+pub enum PolicyVersion {
     #[default]
     Latest,
     Minor(u64),
 }
 
-impl FromStr for Version {
+impl FromStr for PolicyVersion {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -57,7 +57,7 @@ impl FromStr for Version {
     }
 }
 
-impl Display for Version {
+impl Display for PolicyVersion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Latest => f.write_str("latest"),
@@ -69,7 +69,7 @@ impl Display for Version {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Standard {
     pub level: Level,
-    pub version: Version,
+    pub version: PolicyVersion,
 }
 
 impl Display for Standard {
@@ -85,8 +85,8 @@ impl Standard {
             return None;
         }
         let minor = match self.version {
-            Version::Latest => None,
-            Version::Minor(minor) => Some(minor),
+            PolicyVersion::Latest => None,
+            PolicyVersion::Minor(minor) => Some(minor),
         };
         let is_restricted = self.level == Level::Restricted;
         let pod = CheckedPod { is_restricted, minor, metadata, spec, containers: containers::all(spec).collect() };

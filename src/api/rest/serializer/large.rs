@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{ListMeta, Serializer};
 use crate::api::rest::backlog::Backlog;
 use crate::limits::{Size, UsageAccount};
-use crate::protocol::media::{self, Format, Shape};
+use crate::protocol::media::{self, Format, ReplyKind};
 use crate::protocol::reply::{self, BoxError, Response};
 use crate::schema::{decode, protobuf};
 use crate::status::{Result, Status};
@@ -61,7 +61,7 @@ pub(super) fn list(
 }
 
 fn items_field(serializer: &Serializer) -> &'static str {
-    if matches!(serializer.shape, Shape::Table(_)) { "rows" } else { "items" }
+    if matches!(serializer.shape, ReplyKind::Table(_)) { "rows" } else { "items" }
 }
 
 /// A list of only these objects.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::write::WriteRequest;
-use crate::auth::token::{Binding, Claims, Reference};
+use crate::auth::token::{Claims, Reference, TokenBinding};
 use crate::cluster::Resource;
 use crate::kinds::optional::OptionalText;
 use crate::schema::catalog::split_api_version;
@@ -39,7 +39,7 @@ pub(super) fn issue(write: &WriteRequest, form: &Resource, mut request: Value) -
     unstructured::put(&mut request, "spec.expirationSeconds", seconds);
     write.note_manager(form, &mut request, Timestamp::now());
     write.check_uid(&request, &account)?;
-    let mut binding = Binding::to_account(&account);
+    let mut binding = TokenBinding::to_account(&account);
     if let Some(reference) = &spec.bound_object_ref {
         bind(write, reference, &mut binding)?;
     }
@@ -59,7 +59,7 @@ pub(super) fn issue(write: &WriteRequest, form: &Resource, mut request: Value) -
     Ok(request)
 }
 
-fn bind(write: &WriteRequest, reference: &BoundObjectReference, binding: &mut Binding) -> Result<()> {
+fn bind(write: &WriteRequest, reference: &BoundObjectReference, binding: &mut TokenBinding) -> Result<()> {
     let (store, name, kind) = (&write.cluster.store, reference.name.text(), reference.kind.text());
     let (resource, namespace, slot) = match (reference.api_version.text(), kind) {
         ("v1" | "", "Pod") => ("pods", write.key.namespace(), &mut binding.pod),

@@ -12,7 +12,7 @@ use crate::cluster::Resource;
 use crate::cluster::blocking_pool::run_blocking;
 use crate::cluster::interner::{Digest, Interner};
 use crate::cluster::resource::{CrdInfo, CrdVersions};
-use crate::kinds::custom::{Version, preference};
+use crate::kinds::custom::{CustomVersion, preference};
 use crate::kinds::definition::status::is_established;
 use crate::kinds::definition::{Names, Spec, VersionSpec};
 use crate::kinds::optional::{OptionalList, OptionalText};
@@ -73,14 +73,14 @@ impl CrdSummary {
 
 impl Compiled {
     fn new(digest: Digest, spec: &Spec, names: &Names) -> serde_json::Result<Self> {
-        let compile = |version| Version::new(&spec.group, version).map(Arc::new);
+        let compile = |version| CustomVersion::new(&spec.group, version).map(Arc::new);
         let versions = spec.versions().iter().map(compile).collect::<Result<Vec<_>, _>>()?;
         let storage = spec.versions().iter().position(|version| version.storage);
         let storage = storage.ok_or_else(|| serde::de::Error::custom("it has no storage version"))?;
         let webhook = spec.conversion.webhook.clone().filter(|_| spec.conversion.strategy == "Webhook");
         let name = format!("{}.{}", spec.names.plural, spec.group);
         let family = Arc::new(CrdVersions { digest, name, stored: versions[storage].clone(), versions, webhook });
-        let resource = |(declared, version): (&VersionSpec, &Arc<Version>)| {
+        let resource = |(declared, version): (&VersionSpec, &Arc<CustomVersion>)| {
             let deprecation = declared.deprecated.then(|| deprecation(spec, declared));
             let defined = CrdInfo { version: version.clone(), deprecation, family: family.clone() };
             let info = info(spec, names, declared, &family.stored.api_version);

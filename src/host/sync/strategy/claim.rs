@@ -10,7 +10,7 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{PendingWrite, Recorded, Strategy, StrategyFuture};
+use super::{PendingWrite, Recorded, StrategyFuture, SyncStrategy};
 use crate::controllers::Next;
 use crate::controllers::events::Recorder;
 use crate::host::context::{conclude, refuse};
@@ -54,7 +54,7 @@ enum Target {
 
 pub struct ClaimStrategy;
 
-impl Strategy for ClaimStrategy {
+impl SyncStrategy for ClaimStrategy {
     fn validate_status<'a>(
         &self,
         host_object: HostObject<'a>,

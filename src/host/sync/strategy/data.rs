@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{RemovalOrder, Strategy, StrategyFuture, SyncPolicy};
+use super::{RemovalOrder, StrategyFuture, SyncPolicy, SyncStrategy};
 use crate::controllers::Next;
 use crate::host::object::HostObject;
 use crate::host::sync::dependencies;
@@ -10,7 +10,7 @@ use crate::store::KeyLock;
 
 pub struct OnDemandStrategy;
 
-impl Strategy for OnDemandStrategy {
+impl SyncStrategy for OnDemandStrategy {
     fn policy(&self) -> SyncPolicy {
         SyncPolicy { removal: RemovalOrder::AfterUsers, ..SyncPolicy::default() }
     }

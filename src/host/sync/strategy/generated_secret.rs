@@ -9,13 +9,13 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 
-use super::{Recorded, RemovalOrder, Strategy, StrategyFuture, SyncPolicy, lock_recorded};
+use super::{Recorded, RemovalOrder, StrategyFuture, SyncPolicy, SyncStrategy, lock_recorded};
 use crate::api::{Client, DeleteOptions, Origin};
 use crate::controllers::Next;
 use crate::controllers::events::Recorder;
 use crate::host::object::HostObject;
 use crate::host::origin::{GENERATED_LABEL, is_generated};
-use crate::host::settings::imports::Rule;
+use crate::host::settings::imports::ImportRule;
 use crate::host::sync::{Syncer, dependencies};
 use crate::host::view::{self, meta};
 use crate::host::{tenant_of, translate};
@@ -27,7 +27,7 @@ use crate::unstructured;
 
 pub struct GeneratedSecretStrategy;
 
-impl Strategy for GeneratedSecretStrategy {
+impl SyncStrategy for GeneratedSecretStrategy {
     fn policy(&self) -> SyncPolicy {
         SyncPolicy { removal: RemovalOrder::AfterUsers, ..SyncPolicy::default() }
     }
@@ -135,7 +135,7 @@ async fn write_to_tenant(host_object: HostObject<'_>, source_object: &Arc<Object
 fn metadata(host_object: HostObject<'_>, source_object: &Object, live: &Value) -> Result<Value> {
     let (mut metadata, object) = (json!({}), source_object.view::<Value>()?);
     if let Some(declaration) = host_object.objects.config.settings.imports.find(source_object.key().resource()) {
-        for (field, rule) in [("labels", Rule::SecretLabels), ("annotations", Rule::SecretAnnotations)] {
+        for (field, rule) in [("labels", ImportRule::SecretLabels), ("annotations", ImportRule::SecretAnnotations)] {
             let maps = declaration.values(&object, &rule).into_iter().filter_map(Value::as_object);
             unstructured::merge(&mut metadata, field, maps.flat_map(Clone::clone));
         }

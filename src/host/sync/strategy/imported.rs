@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
-    PendingWrite, Strategy, StrategyFuture, SyncPolicy, bring_up_to_date, done, generated_secret, withdraw, write_plain,
+    PendingWrite, StrategyFuture, SyncPolicy, SyncStrategy, bring_up_to_date, done, generated_secret, withdraw,
+    write_plain,
 };
 use crate::cluster::Cluster;
 use crate::controllers::Next;
@@ -32,7 +33,7 @@ const TEXT_FIELDS: [&str; 2] = ["message", "error"];
 pub struct ImportStrategy;
 
 /// The reconciler calls [`reconcile`] instead of the trait's methods, as an imported object may have no record yet.
-impl Strategy for ImportStrategy {
+impl SyncStrategy for ImportStrategy {
     fn policy(&self) -> SyncPolicy {
         SyncPolicy { is_withdrawn_if_refused: true, ..SyncPolicy::default() }
     }

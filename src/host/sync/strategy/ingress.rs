@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Strategy, StrategyFuture, SyncPolicy, validate_addresses};
+use super::{StrategyFuture, SyncPolicy, SyncStrategy, validate_addresses};
 use crate::controllers::Next;
 use crate::host::object::HostObject;
 use crate::host::record::{SyncRecord, keys};
@@ -15,7 +15,7 @@ use crate::store::{Event, Key, KeyLock, Object, Store};
 
 pub struct IngressStrategy;
 
-impl Strategy for IngressStrategy {
+impl SyncStrategy for IngressStrategy {
     fn policy(&self) -> SyncPolicy {
         SyncPolicy { is_withdrawn_if_refused: true, exposes_pods: true, ..SyncPolicy::default() }
     }

@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Recorded, Strategy, StrategyFuture, SyncPolicy, bring_up_to_date, finish_reconcile, validate_addresses};
+use super::{
+    Recorded, StrategyFuture, SyncPolicy, SyncStrategy, bring_up_to_date, finish_reconcile, validate_addresses,
+};
 use crate::controllers::Next;
 use crate::host::kind::Api;
 use crate::host::object::HostObject;
@@ -12,7 +14,7 @@ use crate::store::KeyLock;
 
 pub struct ServiceStrategy;
 
-impl Strategy for ServiceStrategy {
+impl SyncStrategy for ServiceStrategy {
     fn policy(&self) -> SyncPolicy {
         SyncPolicy { exposes_pods: true, ..SyncPolicy::default() }
     }
@@ -48,7 +50,7 @@ impl Strategy for ServiceStrategy {
 
 pub struct EndpointSliceStrategy;
 
-impl Strategy for EndpointSliceStrategy {
+impl SyncStrategy for EndpointSliceStrategy {
     /// An endpoint's pod has gone, and its address may be given to someone else's.
     fn translation_refused<'a>(&self, host_object: HostObject<'a>) -> StrategyFuture<'a, ()> {
         Box::pin(async move {
@@ -64,7 +66,7 @@ impl Strategy for EndpointSliceStrategy {
 
 pub struct NetworkPolicyStrategy;
 
-impl Strategy for NetworkPolicyStrategy {
+impl SyncStrategy for NetworkPolicyStrategy {
     fn policy(&self) -> SyncPolicy {
         SyncPolicy { is_withdrawn_if_refused: true, ..SyncPolicy::default() }
     }

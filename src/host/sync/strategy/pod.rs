@@ -7,7 +7,7 @@ mod status;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{PendingWrite, Recorded, Strategy, StrategyFuture};
+use super::{PendingWrite, Recorded, StrategyFuture, SyncStrategy};
 use crate::controllers::Next;
 use crate::host::context::conclude;
 use crate::host::isolation::{Admitted, ReservationRequest, limits, quota};
@@ -27,7 +27,7 @@ use crate::store::{Change, Event, Key, KeyLock, Object, Store};
 
 pub struct PodStrategy;
 
-impl Strategy for PodStrategy {
+impl SyncStrategy for PodStrategy {
     fn sends(&self, source: &Source, write: &PendingWrite) -> Result<bool> {
         match &write.old {
             Some(old) if !write.has_record && write.is_status => {

@@ -7,15 +7,15 @@ use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Recorded, Strategy, StrategyFuture};
+use super::{Recorded, StrategyFuture, SyncStrategy};
 use crate::auth::pki::DAY;
-use crate::auth::token::{self, Binding, Claims, Reference};
+use crate::auth::token::{self, Claims, Reference, TokenBinding};
 use crate::controllers::Next;
 use crate::host::names;
 use crate::host::object::HostObject;
 use crate::host::sync::Syncer;
 use crate::host::translate::pod::{TokenRequest, token_requests};
-use crate::host::view::{self, PodSummary, meta};
+use crate::host::view::{self, HostPodSummary, meta};
 use crate::kinds::pod::has_ended;
 use crate::status::{Result, Status, Subject};
 use crate::store::{Key, KeyLock};
@@ -31,7 +31,7 @@ const LONGEST_USE: Duration = DAY;
 
 pub struct TokenSecretStrategy;
 
-impl Strategy for TokenSecretStrategy {
+impl SyncStrategy for TokenSecretStrategy {
     fn supply<'a>(&self, _: &'a Syncer, host_object: HostObject<'a>, pod: &'a Value) -> StrategyFuture<'a, ()> {
         Box::pin(async move { issue(host_object, &host_object.lock().await?, pod).await.map(drop) })
     }
@@ -89,11 +89,11 @@ async fn issue(host_object: HostObject<'_>, lock: &KeyLock, pod: &Value) -> Resu
     if let Some(renewal) = renewal.filter(|at| *at > now) {
         return Ok(renewal.duration_since(now).unsigned_abs());
     }
-    let (store, spec) = (&host_object.cluster.store, view::spec::<PodSummary>(pod));
+    let (store, spec) = (&host_object.cluster.store, view::spec::<HostPodSummary>(pod));
     let name = &spec.service_account_name;
     let account = store.get(&Key::new("serviceaccounts", &host_object.source.namespace, name));
     let account = account.ok_or_else(|| Status::not_found(Subject { group: "", kind: "serviceaccounts", name }))?;
-    let mut binding = Binding::to_account(&account);
+    let mut binding = TokenBinding::to_account(&account);
     binding.pod = Some(Reference { name: host_object.source.name.clone(), uid: host_object.source.uid.clone() });
     binding.note_node(store, &spec.node_name);
     for request in &requests {

@@ -16,7 +16,7 @@ use crate::host::names;
 use crate::host::origin::HOST_CONDITIONS;
 use crate::host::record::Source;
 use crate::host::translate::merge_patch;
-use crate::host::view::{self, PodScheduling, PodSummary, meta, values_at};
+use crate::host::view::{self, HostPodSummary, PodScheduling, meta, values_at};
 use crate::kinds::optional::OptionalList;
 use crate::schema::field::Report;
 use crate::unstructured;
@@ -122,7 +122,7 @@ fn joined_tolerations(live: &Value, own: &Value) -> Vec<Value> {
 }
 
 fn new_ephemeral_containers(context: &Context, pod: &Value, live: &Value, report: &mut Report) -> Value {
-    let (mut patch, present) = (json!({}), view::spec::<PodSummary>(live).ephemeral_containers);
+    let (mut patch, present) = (json!({}), view::spec::<HostPodSummary>(live).ephemeral_containers);
     let mut links = None;
     for container in values_at(pod, "spec.ephemeralContainers")
         .into_iter()

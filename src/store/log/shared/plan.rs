@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::store::Revision;
 use crate::store::etcd::Layout;
-use crate::store::etcd::wire::{Entry, Operation, Range};
+use crate::store::etcd::wire::{KeyRange, KeyValue, RequestOp};
 use crate::store::log::{Batch, LogError, Record};
 
 /// etcd takes 128 operations and 1.5 MiB in a request.
@@ -27,7 +27,7 @@ pub struct LogHead {
 }
 
 impl LogHead {
-    pub fn read(entries: &[Entry]) -> Result<Self, LogError> {
+    pub fn read(entries: &[KeyValue]) -> Result<Self, LogError> {
         let Some(entry) = entries.first() else { return Ok(Self::default()) };
         let ([last, floor], []) = entry.value.as_chunks() else { return Err(damaged(entry)) };
         Ok(Self { last: Revision(u64::from_be_bytes(*last)), floor: Revision(u64::from_be_bytes(*floor)) })
@@ -47,7 +47,7 @@ pub fn transactions<'a>(
     tenant: Uuid,
     mut head: LogHead,
     batches: impl Iterator<Item = &'a Batch>,
-) -> Result<(Vec<Vec<Operation>>, LogHead), LogError> {
+) -> Result<(Vec<Vec<RequestOp>>, LogHead), LogError> {
     let (mut operations, mut obsolete) = (Vec::new(), Vec::<std::ops::Range<u64>>::new());
     for batch in batches {
         for record in &batch.records {
@@ -64,8 +64,8 @@ pub fn transactions<'a>(
             }
         }
     }
-    operations.push(Operation::put(layout.head(tenant), head.bytes()));
-    operations.extend(obsolete.into_iter().map(|run| Operation::delete(layout.records(tenant, run))));
+    operations.push(RequestOp::put(layout.head(tenant), head.bytes()));
+    operations.extend(obsolete.into_iter().map(|run| RequestOp::delete(layout.records(tenant, run))));
     let (mut transactions, mut bytes) = (Vec::<Vec<_>>::new(), 0);
     for operation in operations {
         bytes += operation.encoded_len();
@@ -80,20 +80,20 @@ pub fn transactions<'a>(
     Ok((transactions, head))
 }
 
-fn write(key: String, record: &Record, operations: &mut Vec<Operation>) -> Result<(), LogError> {
+fn write(key: String, record: &Record, operations: &mut Vec<RequestOp>) -> Result<(), LogError> {
     let mut bytes = Vec::new();
     record.encode(&mut bytes).ok_or_else(|| LogError::Failed("a key is too long".to_owned()))?;
     let mut bytes = Bytes::from(bytes);
     if bytes.len() <= MAX_VALUE_BYTES {
-        operations.push(Operation::put(key, bytes));
+        operations.push(RequestOp::put(key, bytes));
         return Ok(());
     }
     let tail = format!("{key}{}", tail_suffix(&bytes));
     operations.extend([
-        Operation::put(tail.clone(), bytes.split_off(MAX_VALUE_BYTES)),
-        Operation::put(key.clone(), bytes),
-        Operation::delete(Range::between(format!("{key}-"), tail.clone())),
-        Operation::delete(Range::between(format!("{tail}\0"), format!("{key}."))),
+        RequestOp::put(tail.clone(), bytes.split_off(MAX_VALUE_BYTES)),
+        RequestOp::put(key.clone(), bytes),
+        RequestOp::delete(KeyRange::between(format!("{key}-"), tail.clone())),
+        RequestOp::delete(KeyRange::between(format!("{tail}\0"), format!("{key}."))),
     ]);
     Ok(())
 }
@@ -103,8 +103,8 @@ fn tail_suffix(record: &[u8]) -> String {
 }
 
 /// `entries` are in the order of their keys.
-pub fn records(entries: &[Entry]) -> Result<Vec<Record>, LogError> {
-    let record = |group: &[Entry]| {
+pub fn records(entries: &[KeyValue]) -> Result<Vec<Record>, LogError> {
+    let record = |group: &[KeyValue]| {
         let (entry, tails) = group.split_first()?;
         let revision = u64::from_str_radix(str::from_utf8(entry.key.last_chunk::<16>()?).ok()?, 16).ok()?;
         match tails.iter().find(|tail| tail.key.ends_with(tail_suffix(&entry.value).as_bytes())) {
@@ -112,10 +112,10 @@ pub fn records(entries: &[Entry]) -> Result<Vec<Record>, LogError> {
             None => Record::decode(Revision(revision), &entry.value),
         }
     };
-    let is_tail = |entry: &Entry| entry.key.last_chunk::<9>().is_some_and(|suffix| suffix[0] == b'-');
+    let is_tail = |entry: &KeyValue| entry.key.last_chunk::<9>().is_some_and(|suffix| suffix[0] == b'-');
     entries.chunk_by(|_, next| is_tail(next)).map(|group| record(group).ok_or_else(|| damaged(&group[0]))).collect()
 }
 
-fn damaged(entry: &Entry) -> LogError {
+fn damaged(entry: &KeyValue) -> LogError {
     LogError::Damaged(format!("{} in etcd is unreadable", String::from_utf8_lossy(&entry.key)))
 }

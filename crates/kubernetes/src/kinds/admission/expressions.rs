@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::schema::cel::{Program, Record, Type};
+use crate::schema::cel::{ObjectType, Program, Type};
 use crate::schema::field::{Path, Report};
 
 /// The field that an expression is in, which decides its result type.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum ExpressionField {
     /// A match condition or a validation.
     Condition,
     Message,
@@ -21,7 +21,7 @@ pub struct Environment<'s> {
     object: Type<'s>,
     params: Option<Type<'s>>,
     /// Absent for a webhook, which cannot declare variables.
-    variables: Option<Arc<Record<'s>>>,
+    variables: Option<Arc<ObjectType<'s>>>,
 }
 
 impl<'s> Environment<'s> {
@@ -35,22 +35,22 @@ impl<'s> Environment<'s> {
 
     /// For checking a policy against one of the kinds that it applies to.
     pub fn of_typed_policy(object: Type<'s>, params: Option<Type<'s>>) -> Self {
-        let variables = Record { name: "kubernetes.variables", fields: BTreeMap::new() };
+        let variables = ObjectType { name: "kubernetes.variables", fields: BTreeMap::new() };
         Self { object, params, variables: Some(Arc::new(variables)) }
     }
 
     /// The compile errors of an expression, whatever its result type.
     pub fn faults(&self, source: &str) -> Option<String> {
-        Program::compile(source, &self.declarations(Purpose::Variable)).err().map(|error| error.0)
+        Program::compile(source, &self.declarations(ExpressionField::Variable)).err().map(|error| error.0)
     }
 
-    pub fn compile(&self, source: &str, purpose: Purpose) -> Result<Program, String> {
+    pub fn compile(&self, source: &str, purpose: ExpressionField) -> Result<Program, String> {
         self.compile_typed(source, purpose).map(|(program, _)| program)
     }
 
     /// Compiles one of a policy's variables, which the expressions after it can then use.
     pub fn define(&mut self, name: &str, source: &str) -> Result<Program, String> {
-        let compiled = self.compile_typed(source, Purpose::Variable);
+        let compiled = self.compile_typed(source, ExpressionField::Variable);
         // A type that contained `variables` itself would chain each variable's type to the one before.
         let own = compiled.as_ref().ok().filter(|(program, _)| !program.result_type().contains("kubernetes.variables"));
         let own = own.map_or(Type::Dyn, |(_, own)| own.clone());
@@ -60,7 +60,7 @@ impl<'s> Environment<'s> {
         compiled.map(|(program, _)| program)
     }
 
-    fn declarations(&self, purpose: Purpose) -> Vec<(&'static str, Type<'s>)> {
+    fn declarations(&self, purpose: ExpressionField) -> Vec<(&'static str, Type<'s>)> {
         let mut declared = vec![
             ("object", self.object.clone()),
             ("oldObject", self.object.clone()),
@@ -69,29 +69,29 @@ impl<'s> Environment<'s> {
         ];
         declared.extend(self.params.clone().map(|params| ("params", params)));
         declared.extend(self.variables.clone().map(|variables| ("variables", Type::Record(variables))));
-        if purpose != Purpose::Message {
+        if purpose != ExpressionField::Message {
             declared.extend([("authorizer", Type::AUTHORIZER), ("authorizer.requestResource", Type::RESOURCE_CHECK)]);
         }
         declared
     }
 
-    fn compile_typed(&self, source: &str, purpose: Purpose) -> Result<(Program, Type<'s>), String> {
+    fn compile_typed(&self, source: &str, purpose: ExpressionField) -> Result<(Program, Type<'s>), String> {
         let declared = self.declarations(purpose);
         let (program, own) = Program::compile_typed(source.trim(), &declared).map_err(|error| error.to_string())?;
         let wanted = match (purpose, program.result_type()) {
-            (Purpose::Variable, _)
-            | (Purpose::Condition, "bool")
-            | (Purpose::Message, "string")
-            | (Purpose::AuditAnnotation, "string" | "null") => return Ok((program, own)),
-            (Purpose::Condition, _) => "bool",
-            (Purpose::Message, _) => "string",
-            (Purpose::AuditAnnotation, _) => "one of [string null_type]",
+            (ExpressionField::Variable, _)
+            | (ExpressionField::Condition, "bool")
+            | (ExpressionField::Message, "string")
+            | (ExpressionField::AuditAnnotation, "string" | "null") => return Ok((program, own)),
+            (ExpressionField::Condition, _) => "bool",
+            (ExpressionField::Message, _) => "string",
+            (ExpressionField::AuditAnnotation, _) => "one of [string null_type]",
         };
         Err(format!("must evaluate to {wanted} but got {own}"))
     }
 
     /// Reports an expression that does not compile. A blank one is left to the check for that.
-    pub(super) fn check(&self, source: &str, purpose: Purpose, path: &Path, report: &mut Report) {
+    pub(super) fn check(&self, source: &str, purpose: ExpressionField, path: &Path, report: &mut Report) {
         if !source.trim().is_empty()
             && !report.is_full()
             && let Err(fault) = self.compile(source, purpose)

@@ -6,7 +6,7 @@ use k8s_openapi::api::admissionregistration::v1::{MatchCondition, MatchResources
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::{Value, json};
 
-use super::expressions::{Environment, Purpose};
+use super::expressions::{Environment, ExpressionField};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::{metadata, names};
 use crate::schema::field::{Path, Report};
@@ -101,7 +101,7 @@ pub fn check_conditions(conditions: &[MatchCondition], environment: &Environment
     let mut seen = HashSet::new();
     for (path, condition) in conditions.at(path) {
         report.require(&path.child("expression"), condition.expression.trim());
-        environment.check(&condition.expression, Purpose::Condition, &path.child("expression"), report);
+        environment.check(&condition.expression, ExpressionField::Condition, &path.child("expression"), report);
         report.check_required(&path.child("name"), &condition.name, names::qualified_name);
         if !condition.name.is_empty() {
             report.unique(&path.child("name"), &condition.name, &mut seen);

@@ -8,7 +8,7 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use serde_json::Value;
 
-use super::expressions::{Environment, Purpose};
+use super::expressions::{Environment, ExpressionField};
 use super::{FAILURE_POLICIES, matching};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::table::{self, AGE, NAME, cells};
@@ -168,8 +168,13 @@ fn check_variable(
 
 fn check_validation(rule: &Validation, environment: &Environment, path: &Path, report: &mut Report) {
     require("expression", &rule.expression, path, report);
-    environment.check(&rule.expression, Purpose::Condition, &path.child("expression"), report);
-    environment.check(rule.message_expression.text(), Purpose::Message, &path.child("messageExpression"), report);
+    environment.check(&rule.expression, ExpressionField::Condition, &path.child("expression"), report);
+    environment.check(
+        rule.message_expression.text(),
+        ExpressionField::Message,
+        &path.child("messageExpression"),
+        report,
+    );
     for (field, text) in [("messageExpression", &rule.message_expression), ("message", &rule.message)] {
         if text.given().is_some_and(|text| text.trim().is_empty()) {
             report.invalid(&path.child(field), text, "must be non-empty if specified");
@@ -202,7 +207,12 @@ fn check_audit_annotations(
             let rule = format!("must not exceed {MAX_AUDIT_EXPRESSION_BYTES} bytes in length");
             report.required(&path.child("valueExpression"), rule);
         } else {
-            environment.check(value_expression, Purpose::AuditAnnotation, &path.child("valueExpression"), report);
+            environment.check(
+                value_expression,
+                ExpressionField::AuditAnnotation,
+                &path.child("valueExpression"),
+                report,
+            );
         }
         report.unique(&path.child("key"), key, &mut seen);
     }

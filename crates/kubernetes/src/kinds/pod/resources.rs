@@ -11,7 +11,7 @@ use crate::kinds::resource_name::is_huge_pages;
 use crate::schema::quantity::Quantity;
 
 /// Amounts by the name of their resource.
-pub type Amounts<'a> = BTreeMap<&'a str, Quantity>;
+pub type ResourceAmounts<'a> = BTreeMap<&'a str, Quantity>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -27,16 +27,16 @@ impl Side {
         }
     }
 
-    pub fn of(self, requirements: Option<&ResourceRequirements>) -> Amounts<'_> {
+    pub fn of(self, requirements: Option<&ResourceRequirements>) -> ResourceAmounts<'_> {
         match (requirements, self) {
-            (None, _) => Amounts::new(),
+            (None, _) => ResourceAmounts::new(),
             (Some(requirements), Self::Requests) => amounts(requirements.requests.entries()),
             (Some(requirements), Self::Limits) => amounts(requirements.limits.entries()),
         }
     }
 }
 
-pub fn amounts(list: &BTreeMap<String, ApiQuantity>) -> Amounts<'_> {
+pub fn amounts(list: &BTreeMap<String, ApiQuantity>) -> ResourceAmounts<'_> {
     list.iter().map(|(name, amount)| (name.as_str(), Quantity::of(amount))).collect()
 }
 
@@ -47,14 +47,14 @@ pub fn is_pod_level(resource: &str) -> bool {
 
 /// The requests that the scheduler and quotas count, overhead included. With a `status`, a container that is being
 /// resized counts for the larger of what it has and what it asks for.
-pub fn requests<'a>(spec: &'a PodSpec, status: Option<&'a PodStatus>) -> Amounts<'a> {
+pub fn requests<'a>(spec: &'a PodSpec, status: Option<&'a PodStatus>) -> ResourceAmounts<'a> {
     let mut requests = without_overhead(spec, status, Side::Requests);
     add(&mut requests, &amounts(spec.overhead.entries()));
     requests
 }
 
 /// As [`requests`], for limits. Overhead does not put a limit on what has none.
-pub fn limits<'a>(spec: &'a PodSpec, status: Option<&'a PodStatus>) -> Amounts<'a> {
+pub fn limits<'a>(spec: &'a PodSpec, status: Option<&'a PodStatus>) -> ResourceAmounts<'a> {
     let mut limits = without_overhead(spec, status, Side::Limits);
     let mut overhead = amounts(spec.overhead.entries());
     overhead.retain(|name, _| limits.get(name).is_some_and(|limit| !limit.is_zero()));
@@ -63,18 +63,18 @@ pub fn limits<'a>(spec: &'a PodSpec, status: Option<&'a PodStatus>) -> Amounts<'
 }
 
 /// The pod-level amounts, and for other resources the total that the containers need.
-pub fn without_overhead<'a>(spec: &'a PodSpec, status: Option<&'a PodStatus>, side: Side) -> Amounts<'a> {
+pub fn without_overhead<'a>(spec: &'a PodSpec, status: Option<&'a PodStatus>, side: Side) -> ResourceAmounts<'a> {
     let mut total = status.map_or_else(|| of_containers(spec, side), |status| while_resizing(spec, status, side));
     total.extend(side.of(spec.resources.as_ref()).into_iter().filter(|(name, _)| is_pod_level(name)));
     total
 }
 
 /// The most that a pod's containers need at any one time.
-pub fn of_containers(spec: &PodSpec, side: Side) -> Amounts<'_> {
+pub fn of_containers(spec: &PodSpec, side: Side) -> ResourceAmounts<'_> {
     peak(spec, |container| side.of(container.resources.as_ref()))
 }
 
-fn while_resizing<'a>(spec: &'a PodSpec, status: &'a PodStatus, side: Side) -> Amounts<'a> {
+fn while_resizing<'a>(spec: &'a PodSpec, status: &'a PodStatus, side: Side) -> ResourceAmounts<'a> {
     let pending = status.conditions.items().iter().find(|condition| condition.type_ == "PodResizePending");
     let is_infeasible = pending.is_some_and(|condition| condition.reason.text() == "Infeasible");
     let statuses = status.container_statuses.items().iter().chain(status.init_container_statuses.items());
@@ -95,8 +95,9 @@ fn while_resizing<'a>(spec: &'a PodSpec, status: &'a PodStatus, side: Side) -> A
 }
 
 /// Init containers run one at a time, beside the sidecars before them. Then the rest run, beside all sidecars.
-fn peak<'a>(spec: &'a PodSpec, needs: impl Fn(&'a Container) -> Amounts<'a>) -> Amounts<'a> {
-    let (mut running, mut sidecars, mut initializing) = (Amounts::new(), Amounts::new(), Amounts::new());
+fn peak<'a>(spec: &'a PodSpec, needs: impl Fn(&'a Container) -> ResourceAmounts<'a>) -> ResourceAmounts<'a> {
+    let (mut running, mut sidecars, mut initializing) =
+        (ResourceAmounts::new(), ResourceAmounts::new(), ResourceAmounts::new());
     for container in &spec.containers {
         add(&mut running, &needs(container));
     }
@@ -115,13 +116,13 @@ fn peak<'a>(spec: &'a PodSpec, needs: impl Fn(&'a Container) -> Amounts<'a>) -> 
     running
 }
 
-fn add<'a>(total: &mut Amounts<'a>, more: &Amounts<'a>) {
+fn add<'a>(total: &mut ResourceAmounts<'a>, more: &ResourceAmounts<'a>) {
     for (name, amount) in more {
         total.entry(name).and_modify(|total| *total += *amount).or_insert(*amount);
     }
 }
 
-fn raise<'a>(most: &mut Amounts<'a>, other: &Amounts<'a>) {
+fn raise<'a>(most: &mut ResourceAmounts<'a>, other: &ResourceAmounts<'a>) {
     for (name, amount) in other {
         if most.get(name).is_none_or(|most| amount > most) {
             most.insert(name, *amount);
@@ -147,7 +148,7 @@ pub fn qos_class(spec: &PodSpec) -> QosClass {
         amounts.retain(|name, amount| matches!(*name, "cpu" | "memory") && *amount > Quantity::ZERO);
         amounts
     };
-    let (mut requests, mut limits, mut all_limited) = (Amounts::new(), Amounts::new(), true);
+    let (mut requests, mut limits, mut all_limited) = (ResourceAmounts::new(), ResourceAmounts::new(), true);
     for part in parts {
         let own_limits = compute(Side::Limits, part);
         all_limited &= own_limits.len() == 2;

@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use super::check::scheduling::pod_affinity_terms;
 use super::containers;
 use super::profiles::{CONTAINER_APP_ARMOR, CONTAINER_SECCOMP, POD_SECCOMP, Profile};
-use super::resources::{Amounts, Side, amounts};
+use super::resources::{ResourceAmounts, Side, amounts};
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::kinds::{address, claim, names, node_selector};
 use crate::schema::field::{Path, Report};
@@ -173,7 +173,7 @@ fn repeats(spec: &PodSpec, path: &Path, report: &mut Report) {
     }
 }
 
-fn fractional_bytes(amounts: &Amounts, list: &Path, report: &mut Report) {
+fn fractional_bytes(amounts: &ResourceAmounts, list: &Path, report: &mut Report) {
     for name in ["memory", "ephemeral-storage"] {
         if let Some(amount) = amounts.get(name).filter(|amount| !amount.is_whole()) {
             report.warn(format!(r#"{list}[{name}]: fractional byte value "{amount}" is invalid, must be an integer"#));

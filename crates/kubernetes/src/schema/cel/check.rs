@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::syntax::{Access, Expr, Fault, Form, Gather, Literal, Loop, undeclared};
+use super::syntax::{Expr, ExprKind, FieldAccess, Gather, Literal, Loop, SyntaxError, undeclared};
 use super::value::type_named;
 use super::{Type, Value, library};
 
@@ -10,7 +10,7 @@ use super::{Type, Value, library};
 const MAX_TYPE_DEPTH: usize = 32;
 
 /// The type of the result, and the variables that are read.
-pub fn check<'s>(root: &Expr, variables: &[(&str, Type<'s>)]) -> Result<(Type<'s>, Vec<String>), Vec<Fault>> {
+pub fn check<'s>(root: &Expr, variables: &[(&str, Type<'s>)]) -> Result<(Type<'s>, Vec<String>), Vec<SyntaxError>> {
     let mut checker = Checker { variables, ..Checker::default() };
     let result = checker.expr(root);
     checker.faults.sort_by_key(|(at, _)| *at);
@@ -38,7 +38,7 @@ struct Checker<'c, 's> {
     variables: &'c [(&'c str, Type<'s>)],
     locals: Vec<(&'c str, Type<'s>)>,
     used: Vec<String>,
-    faults: Vec<Fault>,
+    faults: Vec<SyntaxError>,
     types: Types<'s>,
 }
 
@@ -51,16 +51,18 @@ impl<'c, 's> Checker<'c, 's> {
 
     fn expr(&mut self, expr: &'c Expr) -> Type<'s> {
         let found = match &expr.form {
-            Form::Literal(literal) => literal_type(literal),
-            Form::Name(name) => self.name(expr.at, name),
-            Form::Select(operand, field, access) => self.select(expr.at, operand, field, *access),
-            Form::Call { name, is_method, arguments } => self.call(expr.at, name, *is_method, arguments),
-            Form::List(items) => Type::list(self.common(items.iter().map(|(item, is_optional)| (item, *is_optional)))),
-            Form::Map(entries) => Type::map(
+            ExprKind::Literal(literal) => literal_type(literal),
+            ExprKind::Name(name) => self.name(expr.at, name),
+            ExprKind::Select(operand, field, access) => self.select(expr.at, operand, field, *access),
+            ExprKind::Call { name, is_method, arguments } => self.call(expr.at, name, *is_method, arguments),
+            ExprKind::List(items) => {
+                Type::list(self.common(items.iter().map(|(item, is_optional)| (item, *is_optional))))
+            }
+            ExprKind::Map(entries) => Type::map(
                 self.common(entries.iter().map(|(key, ..)| (key, false))),
                 self.common(entries.iter().map(|(_, value, is_optional)| (value, *is_optional))),
             ),
-            Form::Loop(looping) => self.looping(looping),
+            ExprKind::Loop(looping) => self.looping(looping),
         };
         let found = if found.depth() > MAX_TYPE_DEPTH { Type::Dyn } else { found };
         self.types.0.insert(expr, found.clone());
@@ -83,9 +85,9 @@ impl<'c, 's> Checker<'c, 's> {
         }
     }
 
-    fn select(&mut self, at: usize, operand: &'c Expr, field: &str, access: Access) -> Type<'s> {
+    fn select(&mut self, at: usize, operand: &'c Expr, field: &str, access: FieldAccess) -> Type<'s> {
         // A variable's name may have a dot in it, as `authorizer.requestResource` has.
-        if let (Form::Name(first), Access::Plain) = (&operand.form, access) {
+        if let (ExprKind::Name(first), FieldAccess::Plain) = (&operand.form, access) {
             let whole = format!("{first}.{field}");
             if self.variables.iter().any(|(name, _)| *name == whole)
                 && self.locals.iter().all(|(name, _)| name != first)
@@ -95,7 +97,7 @@ impl<'c, 's> Checker<'c, 's> {
         }
         let (holder, is_optional) = match self.expr(operand) {
             Type::Optional(holder) => ((*holder).clone(), true),
-            holder => (holder, access == Access::Optional),
+            holder => (holder, access == FieldAccess::Optional),
         };
         let found = match &holder {
             Type::Dyn | Type::Parameter(_) => Type::Dyn,
@@ -106,7 +108,7 @@ impl<'c, 's> Checker<'c, 's> {
             other => self.fault(at, format!("type '{other}' does not support field selection")),
         };
         match access {
-            Access::Has => Type::BOOL,
+            FieldAccess::Has => Type::BOOL,
             _ if is_optional => Type::optional(found),
             _ => found,
         }
@@ -117,14 +119,15 @@ impl<'c, 's> Checker<'c, 's> {
         for argument in arguments {
             types.push(match &argument.form {
                 // The argument of `format` is the only list whose items may have different types.
-                Form::List(items) if name == "format" => {
+                ExprKind::List(items) if name == "format" => {
                     items.iter().for_each(|(item, _)| drop(self.expr(item)));
                     Type::list(Type::Dyn)
                 }
                 _ => self.expr(argument),
             });
         }
-        if let ("duration" | "timestamp", [Expr { at, form: Form::Literal(Literal::String(text)) }]) = (name, arguments)
+        if let ("duration" | "timestamp", [Expr { at, form: ExprKind::Literal(Literal::String(text)) }]) =
+            (name, arguments)
             && library::parse_time(name, text).is_none()
         {
             self.fault(*at, format!("invalid {name} argument"));

@@ -11,7 +11,7 @@ use super::Type;
 use super::check::Types;
 use super::escape::unescape;
 use super::schema_node::{MOST_TEXT, SchemaNode};
-use super::syntax::{Access, Expr, Form, Gather, Literal, Loop};
+use super::syntax::{Expr, ExprKind, FieldAccess, Gather, Literal, Loop};
 
 /// A size that nothing limits.
 const ANY: u64 = u64::MAX;
@@ -74,13 +74,13 @@ struct Estimator<'e, 's> {
 impl<'e, 's> Estimator<'e, 's> {
     fn expr(&mut self, expr: &'e Expr) -> Bound<'s> {
         let mut bound = match &expr.form {
-            Form::Literal(literal) => Bound { size: Some(literal_size(literal)), ..Bound::default() },
-            Form::Name(name) => return self.name(expr, name),
-            Form::Select(operand, field, access) => self.select(operand, field, *access),
-            Form::Call { name, is_method, arguments } => self.call(name, *is_method, arguments),
-            Form::List(items) => self.built(NEW_LIST, items.iter().map(|(item, _)| (None, item))),
-            Form::Map(entries) => self.built(NEW_MAP, entries.iter().map(|(key, value, _)| (Some(key), value))),
-            Form::Loop(looping) => self.looping(looping),
+            ExprKind::Literal(literal) => Bound { size: Some(literal_size(literal)), ..Bound::default() },
+            ExprKind::Name(name) => return self.name(expr, name),
+            ExprKind::Select(operand, field, access) => self.select(operand, field, *access),
+            ExprKind::Call { name, is_method, arguments } => self.call(name, *is_method, arguments),
+            ExprKind::List(items) => self.built(NEW_LIST, items.iter().map(|(item, _)| (None, item))),
+            ExprKind::Map(entries) => self.built(NEW_MAP, entries.iter().map(|(key, value, _)| (Some(key), value))),
+            ExprKind::Loop(looping) => self.looping(looping),
         };
         bound.size = bound.size.or_else(|| self.declared_size(expr, bound.source));
         bound
@@ -111,13 +111,13 @@ impl<'e, 's> Estimator<'e, 's> {
         }
     }
 
-    fn select(&mut self, operand: &'e Expr, field: &str, access: Access) -> Bound<'s> {
+    fn select(&mut self, operand: &'e Expr, field: &str, access: FieldAccess) -> Bound<'s> {
         let holder = self.expr(operand);
         let has_fields = matches!(self.types.of(operand), Type::Map(..) | Type::Object(_) | Type::Record(_));
         let (price, source) = match access {
-            Access::Has => (0, Source::Computed),
-            Access::Optional => (1, Source::Computed),
-            Access::Plain => (has_fields.into(), self.part(holder.source, Part::Field(field))),
+            FieldAccess::Has => (0, Source::Computed),
+            FieldAccess::Optional => (1, Source::Computed),
+            FieldAccess::Plain => (has_fields.into(), self.part(holder.source, Part::Field(field))),
         };
         Bound { cost: sum([holder.cost, price]), source, ..Bound::default() }
     }
@@ -161,7 +161,7 @@ impl<'e, 's> Estimator<'e, 's> {
                         source => self.part(source, Part::Element).size().unwrap_or(ANY),
                     },
                     own_type: self.types.of(expr),
-                    literal: if let Form::Literal(literal) = &expr.form { Some(literal) } else { None },
+                    literal: if let ExprKind::Literal(literal) = &expr.form { Some(literal) } else { None },
                 };
                 let operands: Vec<_> = arguments.iter().zip(&bounds).map(operand).collect();
                 let (price, size) = prices::of(name, is_method, &operands);

@@ -6,10 +6,10 @@ use std::rc::Rc;
 use cel::common::ast::operators::{CONDITIONAL, LOGICAL_AND, LOGICAL_OR};
 
 use super::budget::Meter;
-use super::syntax::{Access, Expr, Form, Gather, Loop};
-use super::value::collections::{Key, Pair};
+use super::syntax::{Expr, ExprKind, FieldAccess, Gather, Loop};
+use super::value::collections::{MapKey, Pair};
 use super::value::{Text, type_named};
-use super::{CostBudget, Error, List, Map, Result, Value, library};
+use super::{CostBudget, Error, ListValue, Map, Result, Value, library};
 
 pub fn run<'a>(root: &'a Expr, variables: &[(&'a str, Value<'a>)], budget: &CostBudget) -> Result<Value<'a>> {
     let meter = Meter::new(budget);
@@ -22,7 +22,7 @@ pub fn run<'a>(root: &'a Expr, variables: &[(&'a str, Value<'a>)], budget: &Cost
 fn require_shallow(value: &Value, meter: &Meter) -> Result<()> {
     let inner = |value| meter.charge(1).and_then(|()| meter.nested(|| require_shallow(value, meter)));
     match value {
-        Value::List(List::Built(items, _)) => items.iter().try_for_each(inner),
+        Value::List(ListValue::Built(items, _)) => items.iter().try_for_each(inner),
         Value::Map(Map::Built(entries)) => entries.values().try_for_each(inner),
         Value::Optional(Some(value)) => inner(value),
         _ => Ok(()),
@@ -39,17 +39,17 @@ struct Evaluator<'a, 'm> {
 impl<'a> Evaluator<'a, '_> {
     fn expr(&mut self, expr: &'a Expr) -> Result<Value<'a>> {
         let meter = self.meter;
-        if !matches!(expr.form, Form::Literal(_)) {
+        if !matches!(expr.form, ExprKind::Literal(_)) {
             meter.charge(1)?;
         }
         meter.nested(|| match &expr.form {
-            Form::Literal(literal) => Ok(literal.into()),
-            Form::Name(name) => self.name(name),
-            Form::Select(operand, field, access) => self.select(operand, field, *access),
-            Form::Call { name, arguments, .. } => self.call(name, arguments),
-            Form::List(items) => self.list(items),
-            Form::Map(entries) => self.map(entries),
-            Form::Loop(looping) => self.looping(looping),
+            ExprKind::Literal(literal) => Ok(literal.into()),
+            ExprKind::Name(name) => self.name(name),
+            ExprKind::Select(operand, field, access) => self.select(operand, field, *access),
+            ExprKind::Call { name, arguments, .. } => self.call(name, arguments),
+            ExprKind::List(items) => self.list(items),
+            ExprKind::Map(entries) => self.map(entries),
+            ExprKind::Loop(looping) => self.looping(looping),
         })
     }
 
@@ -70,8 +70,8 @@ impl<'a> Evaluator<'a, '_> {
         locals.iter().all(|(name, _)| *name != first).then(|| value.clone())
     }
 
-    fn select(&mut self, operand: &'a Expr, field: &'a str, access: Access) -> Result<Value<'a>> {
-        if let (Form::Name(first), Access::Plain) = (&operand.form, access)
+    fn select(&mut self, operand: &'a Expr, field: &'a str, access: FieldAccess) -> Result<Value<'a>> {
+        if let (ExprKind::Name(first), FieldAccess::Plain) = (&operand.form, access)
             && let Some(value) = self.dotted(first, field)
         {
             return Ok(value);
@@ -79,8 +79,8 @@ impl<'a> Evaluator<'a, '_> {
         let (holder, key) = (self.expr(operand)?, Value::String(Text::Borrowed(field)));
         self.meter.charge_bytes(field.len() / 10)?;
         match access {
-            Access::Has => Ok(library::member(&holder, &key, self.meter)?.is_some().into()),
-            _ => library::index(&holder, &key, access == Access::Optional, self.meter),
+            FieldAccess::Has => Ok(library::member(&holder, &key, self.meter)?.is_some().into()),
+            _ => library::index(&holder, &key, access == FieldAccess::Optional, self.meter),
         }
     }
 
@@ -130,7 +130,7 @@ impl<'a> Evaluator<'a, '_> {
             let key = self.expr(key)?;
             if let Some(value) = self.element(value, *is_optional)? {
                 self.meter.charge_bytes(key.bytes())?;
-                map.insert(Key::of(&key)?, value);
+                map.insert(MapKey::of(&key)?, value);
             }
         }
         Ok(Value::Map(Map::Built(map.into())))
@@ -212,7 +212,7 @@ fn distinct_entries<'a>(entries: impl Iterator<Item = Result<Pair<'a>>>, meter: 
     for entry in entries {
         let (key, value) = entry?;
         meter.charge_bytes(key.bytes())?;
-        if map.insert(Key::of(&key)?, value).is_some() {
+        if map.insert(MapKey::of(&key)?, value).is_some() {
             return Err(Error::failed(format_args!(
                 "insert failed: key {} already exists",
                 library::describe_key(&key)

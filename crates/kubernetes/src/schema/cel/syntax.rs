@@ -22,14 +22,14 @@ const MAX_FAULTS_SHOWN: usize = 10;
 pub struct Expr {
     /// The offset in the source.
     pub at: usize,
-    pub form: Form,
+    pub form: ExprKind,
 }
 
 #[derive(Debug)]
-pub enum Form {
+pub enum ExprKind {
     Literal(Literal),
     Name(String),
-    Select(Box<Expr>, String, Access),
+    Select(Box<Expr>, String, FieldAccess),
     /// A method's receiver is its first argument.
     Call {
         name: String,
@@ -71,7 +71,7 @@ impl<'a> From<&'a Literal> for Value<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
+pub enum FieldAccess {
     Plain,
     Optional,
     Has,
@@ -103,7 +103,7 @@ pub enum Gather {
 }
 
 /// An offset in the source, and what is wrong there.
-pub type Fault = (usize, String);
+pub type SyntaxError = (usize, String);
 
 /// Also gives the memory that its regular expressions take.
 pub fn parse(source: &str) -> Result<(Expr, usize), CompileError> {
@@ -130,8 +130,8 @@ pub fn parse(source: &str) -> Result<(Expr, usize), CompileError> {
     })
 }
 
-pub fn describe(source: &str, faults: &[Fault]) -> CompileError {
-    let one = |(at, message): &Fault| {
+pub fn describe(source: &str, faults: &[SyntaxError]) -> CompileError {
+    let one = |(at, message): &SyntaxError| {
         let before = &source[..source.floor_char_boundary(*at)];
         let start = before.rfind('\n').map_or(0, |newline| newline + 1);
         let (line, column) = (before.matches('\n').count() + 1, before[start..].chars().count());
@@ -149,28 +149,28 @@ struct Lowering<'a> {
 }
 
 impl Lowering<'_> {
-    fn expr(self, tree: IdedExpr) -> Result<Expr, Fault> {
+    fn expr(self, tree: IdedExpr) -> Result<Expr, SyntaxError> {
         let at = self.places.offset_for(tree.id).map_or(0, |(start, _)| start as usize);
         if self.depth > MAX_DEPTH {
             return Err((at, "the expression nests too deeply".to_owned()));
         }
         let inner = Self { depth: self.depth + 1, ..self };
         let form = match tree.expr {
-            ast::Expr::Literal(value) => Form::Literal(literal(value)),
-            ast::Expr::Ident(name) => Form::Name(name.trim_start_matches('.').to_owned()),
+            ast::Expr::Literal(value) => ExprKind::Literal(literal(value)),
+            ast::Expr::Ident(name) => ExprKind::Name(name.trim_start_matches('.').to_owned()),
             ast::Expr::Select(select) => match inner.expr(*select.operand)? {
-                Expr { form: Form::Name(name), at } if name == "google" || name == "google.protobuf" => {
-                    return Ok(Expr { at, form: Form::Name(format!("{name}.{}", select.field)) });
+                Expr { form: ExprKind::Name(name), at } if name == "google" || name == "google.protobuf" => {
+                    return Ok(Expr { at, form: ExprKind::Name(format!("{name}.{}", select.field)) });
                 }
-                operand => Form::Select(Box::new(operand), select.field, Access::Plain),
+                operand => ExprKind::Select(Box::new(operand), select.field, FieldAccess::Plain),
             },
             ast::Expr::List(list) => {
                 let is_optional = |index| list.optional_indices.binary_search(&index).is_ok();
                 let items = list.elements.into_iter().enumerate();
-                Form::List(
+                ExprKind::List(
                     items
                         .map(|(index, item)| Ok((inner.expr(item)?, is_optional(index))))
-                        .collect::<Result<_, Fault>>()?,
+                        .collect::<Result<_, SyntaxError>>()?,
                 )
             }
             ast::Expr::Map(map) => {
@@ -180,7 +180,7 @@ impl Lowering<'_> {
                     }
                     EntryExpr::StructField(_) => Err((at, "a map has no fields".to_owned())),
                 };
-                Form::Map(map.entries.into_iter().map(entry).collect::<Result<_, _>>()?)
+                ExprKind::Map(map.entries.into_iter().map(entry).collect::<Result<_, _>>()?)
             }
             ast::Expr::Call(call) => {
                 let is_method = call.target.is_some();
@@ -222,28 +222,30 @@ fn call_or_macro(
     mut name: String,
     mut is_method: bool,
     mut arguments: Vec<Expr>,
-) -> Result<Form, Fault> {
+) -> Result<ExprKind, SyntaxError> {
     if let Some((gather, variables)) = loop_of(&name, arguments.len()).filter(|_| is_method) {
         return looping(at, gather, variables, arguments);
     }
     match (name.as_str(), arguments.as_mut_slice()) {
         (operators::HAS, [argument]) if !is_method => {
-            return match std::mem::replace(&mut argument.form, Form::Literal(Literal::Null)) {
-                Form::Select(operand, field, Access::Plain) => Ok(Form::Select(operand, field, Access::Has)),
+            return match std::mem::replace(&mut argument.form, ExprKind::Literal(Literal::Null)) {
+                ExprKind::Select(operand, field, FieldAccess::Plain) => {
+                    Ok(ExprKind::Select(operand, field, FieldAccess::Has))
+                }
                 _ => Err((argument.at, "invalid argument to has() macro".to_owned())),
             };
         }
-        (operators::OPT_SELECT, [_, Expr { form: Form::Literal(Literal::String(field)), .. }]) => {
+        (operators::OPT_SELECT, [_, Expr { form: ExprKind::Literal(Literal::String(field)), .. }]) => {
             let field = std::mem::take(field);
-            return Ok(Form::Select(Box::new(arguments.swap_remove(0)), field, Access::Optional));
+            return Ok(ExprKind::Select(Box::new(arguments.swap_remove(0)), field, FieldAccess::Optional));
         }
-        ("matches" | "find" | "findAll", [_, Expr { at, form: Form::Literal(literal) }, ..]) => {
+        ("matches" | "find" | "findAll", [_, Expr { at, form: ExprKind::Literal(literal) }, ..]) => {
             if let Literal::String(source) = literal {
                 let regex = patterns.compile(source).map_err(|_| (*at, format!("invalid {name} argument")))?;
                 *literal = Literal::Pattern(std::mem::take(source), Arc::new(regex));
             }
         }
-        (_, [Expr { form: Form::Name(space), .. }, ..])
+        (_, [Expr { form: ExprKind::Name(space), .. }, ..])
             if is_method && library::declares(&format!("{space}.{name}")) =>
         {
             (name, is_method) = (format!("{space}.{name}"), false);
@@ -251,7 +253,7 @@ fn call_or_macro(
         }
         _ => {}
     }
-    Ok(Form::Call { name, is_method, arguments })
+    Ok(ExprKind::Call { name, is_method, arguments })
 }
 
 /// The macro of a name and a number of arguments, the receiver among them, and how many of those are variables.
@@ -271,13 +273,13 @@ fn loop_of(name: &str, arguments: usize) -> Option<(Gather, usize)> {
     })
 }
 
-fn looping(at: usize, gather: Gather, variables: usize, arguments: Vec<Expr>) -> Result<Form, Fault> {
+fn looping(at: usize, gather: Gather, variables: usize, arguments: Vec<Expr>) -> Result<ExprKind, SyntaxError> {
     let mut arguments = arguments.into_iter();
     let (range, body) = arguments.next().zip(arguments.next_back()).ok_or((at, "too few arguments".to_owned()))?;
     let name = |variable: Expr| match variable.form {
-        Form::Name(name) => Ok(name),
+        ExprKind::Name(name) => Ok(name),
         _ => Err((variable.at, "argument must be a simple name".to_owned())),
     };
     let variables = arguments.by_ref().take(variables).map(name).collect::<Result<_, _>>()?;
-    Ok(Form::Loop(Box::new(Loop { gather, range, variables, filter: arguments.next(), body })))
+    Ok(ExprKind::Loop(Box::new(Loop { gather, range, variables, filter: arguments.next(), body })))
 }

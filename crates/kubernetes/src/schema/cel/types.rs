@@ -19,7 +19,7 @@ pub enum Type<'s> {
     Optional(Arc<Self>),
     /// An object with the properties of a schema.
     Object(&'s dyn SchemaNode),
-    Record(Arc<Record<'s>>),
+    Record(Arc<ObjectType<'s>>),
     /// An object of one of Kubernetes' own types, which may contain themselves.
     Builtin(&'s types::Struct),
     /// In a signature, any one type. Elsewhere, one that nothing has determined, as of the items of `[]`.
@@ -28,7 +28,7 @@ pub enum Type<'s> {
 
 /// An object whose fields the caller declares.
 #[derive(Clone, Debug)]
-pub struct Record<'s> {
+pub struct ObjectType<'s> {
     pub name: &'static str,
     pub fields: BTreeMap<String, Type<'s>>,
 }
@@ -60,7 +60,7 @@ impl<'s> Type<'s> {
 
     pub fn record<'n>(name: &'static str, fields: impl IntoIterator<Item = (&'n str, Self)>) -> Self {
         let fields = fields.into_iter().map(|(field, own)| (field.to_owned(), own)).collect();
-        Self::Record(Arc::new(Record { name, fields }))
+        Self::Record(Arc::new(ObjectType { name, fields }))
     }
 
     /// The type of the values that a schema describes.

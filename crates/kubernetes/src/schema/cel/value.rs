@@ -21,7 +21,7 @@ pub use self::semver::Semver;
 pub use self::url::Url;
 use super::budget::Meter;
 use super::schema_node::SchemaNode;
-use super::{Error, List, Map, Result};
+use super::{Error, ListValue, Map, Result};
 use crate::schema::formats;
 use crate::schema::quantity::Quantity;
 
@@ -34,7 +34,7 @@ pub enum Value<'a> {
     Double(f64),
     String(Text<'a>),
     Bytes(Rc<[u8]>),
-    List(List<'a>),
+    List(ListValue<'a>),
     Map(Map<'a>),
     Optional(Option<Rc<Self>>),
     Duration(SignedDuration),
@@ -119,7 +119,7 @@ impl<'a> Value<'a> {
                 number.as_i64().map_or_else(|| Self::Double(number.as_f64().unwrap_or(0.0)), Self::Int)
             }
             Json::String(text) => Self::String(Text::Borrowed(text)),
-            Json::Array(items) => Self::List(List::Json(items, None)),
+            Json::Array(items) => Self::List(ListValue::Json(items, None)),
             Json::Object(members) => Self::Map(Map::Json(members, None)),
         }
     }
@@ -128,7 +128,7 @@ impl<'a> Value<'a> {
     pub fn typed(json: &'a Json, node: Option<&'a dyn SchemaNode>) -> Result<Self> {
         let Some(node) = node else { return Ok(Self::json(json)) };
         Ok(match json {
-            Json::Array(items) => Self::List(List::Json(items, Some(node))),
+            Json::Array(items) => Self::List(ListValue::Json(items, Some(node))),
             Json::Object(members) => Self::Map(Map::Json(members, Some(node))),
             Json::Number(number) if node.kind() == "number" => Self::Double(number.as_f64().unwrap_or(0.0)),
             Json::String(text) => {
@@ -161,7 +161,7 @@ impl<'a> Value<'a> {
     }
 
     pub fn list(items: impl IntoIterator<Item = impl Into<Self>>) -> Self {
-        Self::List(List::Built(items.into_iter().map(Into::into).collect(), None))
+        Self::List(ListValue::Built(items.into_iter().map(Into::into).collect(), None))
     }
 
     pub fn as_bool(&self) -> Option<bool> {

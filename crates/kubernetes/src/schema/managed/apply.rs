@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::changes::Changes;
-use super::entries::{self, Entry, EntryId, MANAGED_FIELDS, ManagedFields, Operation};
+use super::entries::{self, EntryId, MANAGED_FIELDS, ManagedFields, ManagedFieldsEntry, ManagedFieldsOperation};
 use super::last_applied::{self, KUBECTL};
 use super::set::FieldSet;
 use super::versions::translate;
@@ -21,7 +21,7 @@ pub fn apply(schema: &Schema, live: Option<&Value>, config: Value, manager: &Man
     let ty = schema.root();
     check_config(ty, live, &config, manager.api_version)?;
     let (mut managed, old) = starting_point(schema, live, manager)?;
-    let owner = EntryId::of(manager, Operation::Apply);
+    let owner = EntryId::of(manager, ManagedFieldsOperation::Apply);
     let previous = managed.0.remove(&owner).unwrap_or_default();
 
     let mut applied = parts::claimed(ty, &config);
@@ -29,7 +29,8 @@ pub fn apply(schema: &Schema, live: Option<&Value>, config: Value, manager: &Man
     let mut new = old.clone();
     merge::merge(ty, &mut new, &config);
     if !previous.fields.is_empty() {
-        let fields_of = |entry: &Entry| translate(&entry.fields, &entry.api_version, manager.api_version).into_owned();
+        let fields_of =
+            |entry: &ManagedFieldsEntry| translate(&entry.fields, &entry.api_version, manager.api_version).into_owned();
         let mut owned = applied.clone();
         // Whatever a write's scope is, the object keeps its identity.
         owned.add(FieldSet::of(&["metadata", "name"]));
@@ -45,7 +46,7 @@ pub fn apply(schema: &Schema, live: Option<&Value>, config: Value, manager: &Man
     }
     managed.release(&changes, manager.api_version);
 
-    let entry = managed.entry(manager, Operation::Apply);
+    let entry = managed.entry(manager, ManagedFieldsOperation::Apply);
     (entry.fields, entry.time) = (scope::without_identity(applied), previous.time);
     if new != old {
         entry.touch(manager.now);

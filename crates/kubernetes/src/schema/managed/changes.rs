@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::Scope;
+use super::FieldScope;
 use super::parts::{Parts, field_type, items_by_step};
-use super::set::{FieldSet, Step};
+use super::set::{FieldSet, PathElement};
 use crate::schema::types::{List, Type};
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ impl Changes {
         Self::of(ty, Some(old), Some(new))
     }
 
-    pub fn within(mut self, scope: Scope) -> Self {
+    pub fn within(mut self, scope: FieldScope) -> Self {
         scope.restrict(&mut self.set);
         scope.restrict(&mut self.removed);
         self
@@ -47,11 +47,11 @@ impl Changes {
         let (before, after) = (before.fields(), after.fields());
         for (name, new) in after.into_iter().flatten() {
             let old = before.and_then(|before| before.get(name));
-            self.put(|| Step::field(name), Self::of(field_type(ty, name), old, Some(new)));
+            self.put(|| PathElement::field(name), Self::of(field_type(ty, name), old, Some(new)));
         }
         for (name, old) in before.into_iter().flatten() {
             if after.is_none_or(|after| !after.contains_key(name)) {
-                self.put(|| Step::field(name), Self::of(field_type(ty, name), Some(old), None));
+                self.put(|| PathElement::field(name), Self::of(field_type(ty, name), Some(old), None));
             }
         }
     }
@@ -76,7 +76,7 @@ impl Changes {
         changes
     }
 
-    fn put(&mut self, step: impl Fn() -> Step, inner: Self) {
+    fn put(&mut self, step: impl Fn() -> PathElement, inner: Self) {
         self.set.put(&step, inner.set);
         self.removed.put(&step, inner.removed);
     }

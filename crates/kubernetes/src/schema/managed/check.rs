@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Map, Value};
 
 use super::parts::item_step;
-use super::set::Step;
+use super::set::PathElement;
 use crate::schema::patch::go::{self, GoValue};
 use crate::schema::types::{List, ListKind, Scalar, Shape, Type};
 
@@ -25,7 +25,7 @@ pub fn check(ty: &Type, config: &Value) -> Result<(), String> {
 
 #[derive(Default)]
 struct Check {
-    path: Vec<Step>,
+    path: Vec<PathElement>,
     faults: Vec<String>,
     bytes: usize,
 }
@@ -33,13 +33,13 @@ struct Check {
 impl Check {
     fn fault(&mut self, what: &str) {
         if self.bytes < MOST_BYTES_REPORTED {
-            let path: String = self.path.iter().map(Step::to_string).collect();
+            let path: String = self.path.iter().map(PathElement::to_string).collect();
             self.bytes += path.len() + what.len();
             self.faults.push(if path.is_empty() { what.to_owned() } else { format!("{path}: {what}") });
         }
     }
 
-    fn at(&mut self, step: Step, check: impl FnOnce(&mut Self)) {
+    fn at(&mut self, step: PathElement, check: impl FnOnce(&mut Self)) {
         self.path.push(step);
         check(self);
         self.path.pop();
@@ -73,8 +73,8 @@ impl Check {
     fn fields(&mut self, ty: &Type, fields: &Map<String, Value>) {
         for (name, value) in fields {
             match ty.child(name) {
-                Some(ty) => self.at(Step::field(name), |check| check.value(ty, value)),
-                None => return self.at(Step::field(name), |check| check.fault("field not declared in schema")),
+                Some(ty) => self.at(PathElement::field(name), |check| check.value(ty, value)),
+                None => return self.at(PathElement::field(name), |check| check.fault("field not declared in schema")),
             }
         }
     }
@@ -85,7 +85,7 @@ impl Check {
             if let Some(why) = lacks_identity(&list.kind, item) {
                 return self.fault(&format!("element {index}: {why}"));
             }
-            let step = if list.kind == ListKind::Atomic { Step::index(index) } else { item_step(list, item) };
+            let step = if list.kind == ListKind::Atomic { PathElement::index(index) } else { item_step(list, item) };
             if !seen.insert(step.clone()) {
                 self.fault(&format!("duplicate entries for key {step}"));
             }

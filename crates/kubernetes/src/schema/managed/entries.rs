@@ -20,7 +20,7 @@ const MOST_UPDATERS: usize = 10;
 const FOLDED_UPDATES: &str = "ancient-changes";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Operation {
+pub enum ManagedFieldsOperation {
     Apply,
     Update,
 }
@@ -29,7 +29,7 @@ pub enum Operation {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EntryId {
     name: String,
-    operation: Operation,
+    operation: ManagedFieldsOperation,
     /// An updater is a separate owner in each API version. An applier is the same owner in all, so it has none here.
     api_version: Option<String>,
     target: Target,
@@ -43,8 +43,8 @@ enum Target {
 }
 
 impl EntryId {
-    fn new(name: &str, operation: Operation, api_version: &str, subresource: &str) -> Self {
-        let api_version = (operation == Operation::Update).then(|| api_version.to_owned());
+    fn new(name: &str, operation: ManagedFieldsOperation, api_version: &str, subresource: &str) -> Self {
+        let api_version = (operation == ManagedFieldsOperation::Update).then(|| api_version.to_owned());
         let target = if subresource.is_empty() { Target::Object } else { Target::Subresource(subresource.to_owned()) };
         Self { name: name.to_owned(), operation, api_version, target }
     }
@@ -53,7 +53,7 @@ impl EntryId {
         if let Target::Subresource(name) = &self.target { name } else { "" }
     }
 
-    pub fn of(manager: &Manager, operation: Operation) -> Self {
+    pub fn of(manager: &Manager, operation: ManagedFieldsOperation) -> Self {
         let name = if manager.name.is_empty() { "unknown" } else { manager.name };
         Self::new(name, operation, manager.api_version, manager.subresource)
     }
@@ -76,14 +76,14 @@ impl Display for EntryId {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Entry {
+pub struct ManagedFieldsEntry {
     pub api_version: String,
     pub fields: FieldSet,
     /// In whole seconds and UTC, so that it sorts as text.
     pub time: Option<String>,
 }
 
-impl Entry {
+impl ManagedFieldsEntry {
     pub fn touch(&mut self, now: Timestamp) {
         self.time = Some(format!("{now:.0}"));
     }
@@ -102,7 +102,7 @@ pub enum InvalidEntry {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct ManagedFields(pub BTreeMap<EntryId, Entry>);
+pub struct ManagedFields(pub BTreeMap<EntryId, ManagedFieldsEntry>);
 
 pub fn take_entries(object: &mut Value) -> Option<Value> {
     object.get_mut("metadata")?.as_object_mut()?.remove(MANAGED_FIELDS)
@@ -151,7 +151,7 @@ impl ManagedFields {
     }
 
     /// The manager's entry, which is empty if it had none.
-    pub fn entry(&mut self, manager: &Manager, operation: Operation) -> &mut Entry {
+    pub fn entry(&mut self, manager: &Manager, operation: ManagedFieldsOperation) -> &mut ManagedFieldsEntry {
         let entry = self.0.entry(EntryId::of(manager, operation)).or_default();
         manager.api_version.clone_into(&mut entry.api_version);
         entry
@@ -189,7 +189,7 @@ impl ManagedFields {
         if self.0.len() <= MOST_UPDATERS {
             return;
         }
-        let updaters = self.0.iter().filter(|(owner, _)| owner.operation == Operation::Update);
+        let updaters = self.0.iter().filter(|(owner, _)| owner.operation == ManagedFieldsOperation::Update);
         let mut updaters: Vec<_> = updaters.map(|(owner, entry)| (entry.time.clone(), owner.clone())).collect();
         updaters.sort();
         let mut excess = updaters.len().saturating_sub(MOST_UPDATERS);
@@ -203,24 +203,24 @@ impl ManagedFields {
             if *oldest == owner {
                 continue;
             }
-            let folded = EntryId::new(FOLDED_UPDATES, Operation::Update, &version, "");
+            let folded = EntryId::new(FOLDED_UPDATES, ManagedFieldsOperation::Update, &version, "");
             let partner = if self.0.contains_key(&folded) && owner != folded { &folded } else { &*oldest };
             let mut fields = FieldSet::default();
             [partner, &owner]
                 .into_iter()
                 .filter_map(|owner| self.0.remove(owner))
                 .for_each(|old| fields.add(old.fields));
-            self.0.insert(folded, Entry { api_version: version, fields, time });
+            self.0.insert(folded, ManagedFieldsEntry { api_version: version, fields, time });
             excess -= 1;
         }
     }
 }
 
-fn decode_entry(entry: &Value) -> Result<(EntryId, Entry), InvalidEntry> {
+fn decode_entry(entry: &Value) -> Result<(EntryId, ManagedFieldsEntry), InvalidEntry> {
     let text = |name: &str| entry[name].as_str().unwrap_or_default();
     let operation = match text("operation") {
-        "Apply" => Operation::Apply,
-        "Update" => Operation::Update,
+        "Apply" => ManagedFieldsOperation::Apply,
+        "Update" => ManagedFieldsOperation::Update,
         _ => return Err(InvalidEntry::Operation),
     };
     let api_version = Some(text("apiVersion")).filter(|version| !version.is_empty()).ok_or(InvalidEntry::ApiVersion)?;
@@ -230,13 +230,13 @@ fn decode_entry(entry: &Value) -> Result<(EntryId, Entry), InvalidEntry> {
     let fields = FieldSet::from_fields_v1(&entry["fieldsV1"])?;
     let time = entry["time"].as_str().map(str::to_owned);
     let owner = EntryId::new(text("manager"), operation, api_version, text("subresource"));
-    Ok((owner, Entry { api_version: api_version.to_owned(), fields, time }))
+    Ok((owner, ManagedFieldsEntry { api_version: api_version.to_owned(), fields, time }))
 }
 
-fn encode_entry(owner: EntryId, entry: Entry) -> Value {
+fn encode_entry(owner: EntryId, entry: ManagedFieldsEntry) -> Value {
     let operation = match owner.operation {
-        Operation::Apply => "Apply",
-        Operation::Update => "Update",
+        ManagedFieldsOperation::Apply => "Apply",
+        ManagedFieldsOperation::Update => "Update",
     };
     let texts = [
         ("apiVersion", entry.api_version),

@@ -6,7 +6,7 @@ use std::mem::take;
 use serde_json::Value;
 
 use super::parts::{Parts, field_type, item_step};
-use super::set::Step;
+use super::set::PathElement;
 use crate::schema::types::{List, Type};
 
 pub fn merge(ty: &Type, live: &mut Value, config: &Value) {
@@ -25,8 +25,8 @@ pub fn merge(ty: &Type, live: &mut Value, config: &Value) {
 
 /// The configuration's items come in its order, and the others stay after the live item that they followed.
 fn merge_items(list: &List, live: Vec<Value>, config: &[Value]) -> Vec<Value> {
-    let steps: Vec<Step> = config.iter().map(|item| item_step(list, item)).collect();
-    let ranks: HashMap<&Step, usize> = steps.iter().zip(0..).collect();
+    let steps: Vec<PathElement> = config.iter().map(|item| item_step(list, item)).collect();
+    let ranks: HashMap<&PathElement, usize> = steps.iter().zip(0..).collect();
 
     // The live list, with each item that the configuration names replaced by its rank there.
     let mut slots = Vec::with_capacity(live.len());

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::set::{FieldSet, Step};
+use super::set::{FieldSet, PathElement};
 use crate::schema::types::{List, ListKind, Shape, Type};
 
 #[derive(Clone, Copy)]
@@ -45,7 +45,7 @@ pub fn field_type<'a>(ty: &'a Type, name: &str) -> &'a Type {
 }
 
 /// The type that a step leads to.
-pub fn step_type<'a>(ty: &'a Type, step: &Step) -> &'a Type {
+pub fn step_type<'a>(ty: &'a Type, step: &PathElement) -> &'a Type {
     match step.field_name() {
         Some(name) => field_type(ty, name),
         None => ty.as_list().map_or(Type::untyped(), |list| &list.item),
@@ -58,14 +58,14 @@ pub fn is_declared(ty: &Type, name: &str) -> bool {
 }
 
 /// The step to an item of a keyed list or a set.
-pub fn item_step(list: &List, item: &Value) -> Step {
-    let ListKind::Map(keys) = &list.kind else { return Step::member(item) };
+pub fn item_step(list: &List, item: &Value) -> PathElement {
+    let ListKind::Map(keys) = &list.kind else { return PathElement::member(item) };
     let given = keys.iter().filter_map(|key| Some((&key.name, item.get(&key.name).or(key.default.as_ref())?)));
-    Step::keyed(given.map(|(name, value)| (name.clone(), value.clone())).collect())
+    PathElement::keyed(given.map(|(name, value)| (name.clone(), value.clone())).collect())
 }
 
 /// A list's items by step. Stored objects can repeat a key; such items count as one indivisible part.
-pub fn items_by_step<'a>(list: &List, items: &'a [Value]) -> BTreeMap<Step, Vec<&'a Value>> {
+pub fn items_by_step<'a>(list: &List, items: &'a [Value]) -> BTreeMap<PathElement, Vec<&'a Value>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for item in items {
         groups.entry(item_step(list, item)).or_default().push(item);
@@ -82,7 +82,7 @@ pub fn claimed(ty: &Type, value: &Value) -> FieldSet {
             for (name, field) in fields {
                 let mut inner = claimed(field_type(ty, name), field);
                 inner.included |= !is_declared(ty, name);
-                set.put(|| Step::field(name), inner);
+                set.put(|| PathElement::field(name), inner);
             }
         }
         (Parts::Items(items), Some(list)) => {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::parts::{claimed, field_type, is_declared, item_step, step_type};
-use super::set::{FieldSet, Step};
+use super::set::{FieldSet, PathElement};
 use crate::schema::types::Type;
 
 /// `previous` is what the applier owned before; `owned` is what any manager owns now, the applier included.
@@ -39,7 +39,7 @@ fn with_structs(ty: &Type, mut set: FieldSet) -> FieldSet {
 
 /// A map or list that loses its last part becomes null.
 fn remove(ty: &Type, value: &mut Value, paths: &FieldSet) {
-    let stays = |ty: &Type, part: &mut Value, step: Step| match paths.get(&step) {
+    let stays = |ty: &Type, part: &mut Value, step: PathElement| match paths.get(&step) {
         Some(inner) if inner.included => false,
         Some(inner) => {
             remove(ty, part, inner);
@@ -49,7 +49,7 @@ fn remove(ty: &Type, value: &mut Value, paths: &FieldSet) {
     };
     let emptied = match (&mut *value, ty.as_list()) {
         (Value::Object(fields), _) => {
-            fields.retain(|name, field| stays(field_type(ty, name), field, Step::field(name)));
+            fields.retain(|name, field| stays(field_type(ty, name), field, PathElement::field(name)));
             fields.is_empty()
         }
         (Value::Array(items), Some(list)) => {

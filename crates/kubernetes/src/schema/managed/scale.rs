@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::entries::{self, Entry, ManagedFields};
+use super::entries::{self, ManagedFields, ManagedFieldsEntry};
 use super::set::FieldSet;
 
 const SCALE_VERSION: &str = "autoscaling/v1";
@@ -12,8 +12,9 @@ const SCALE_REPLICAS: &[&str] = &["spec", "replicas"];
 pub fn to_scale(parent: &Value, replicas_path: &[&str]) -> Option<Value> {
     let owners =
         ManagedFields::of(parent).ok()?.0.into_iter().filter(|(_, entry)| entry.fields.contains(replicas_path));
-    let entries = owners.map(|(owner, Entry { time, .. })| {
-        let entry = Entry { api_version: SCALE_VERSION.to_owned(), fields: FieldSet::of(SCALE_REPLICAS), time };
+    let entries = owners.map(|(owner, ManagedFieldsEntry { time, .. })| {
+        let entry =
+            ManagedFieldsEntry { api_version: SCALE_VERSION.to_owned(), fields: FieldSet::of(SCALE_REPLICAS), time };
         (owner.in_version(SCALE_VERSION), entry)
     });
     ManagedFields(entries.collect()).encode()

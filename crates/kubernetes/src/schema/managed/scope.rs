@@ -7,7 +7,7 @@ type Paths = &'static [&'static [&'static str]];
 
 /// The part of an object that a write is responsible for. It neither takes ownership of the rest nor conflicts over it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum FieldScope {
     All,
     WithoutStatus,
     /// All but `spec`: a status write can change `metadata`.
@@ -15,7 +15,7 @@ pub enum Scope {
     Without(Paths),
 }
 
-impl Scope {
+impl FieldScope {
     /// The scope of writes to a built-in kind, or with an empty `kind` to a custom resource.
     pub fn of(kind: &str, subresource: &str, has_status: bool) -> Self {
         match (kind, subresource) {

@@ -9,9 +9,9 @@ use crate::schema::patch::go;
 
 /// One step of a path, spelled as in `FieldsV1`: `f:name`, `k:{"port":80}`, `v:"value"` or `i:0`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Step(String);
+pub struct PathElement(String);
 
-impl Step {
+impl PathElement {
     pub fn field(name: &str) -> Self {
         Self(["f:", name].concat())
     }
@@ -64,7 +64,7 @@ impl Step {
 }
 
 /// The form that errors use: `.name`, `[port=80]`, `[="value"]` or `[0]`.
-impl Display for Step {
+impl Display for PathElement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.field_name(), self.payload()) {
             (Some(name), _) => write!(f, ".{name}"),
@@ -88,7 +88,7 @@ pub struct FieldSet {
     /// Whether the path to this node is itself in the set.
     pub(super) included: bool,
     /// None of these is empty.
-    below: BTreeMap<Step, FieldSet>,
+    below: BTreeMap<PathElement, FieldSet>,
 }
 
 impl FieldSet {
@@ -101,7 +101,7 @@ impl FieldSet {
     pub fn of(path: &[&str]) -> Self {
         path.iter().rev().fold(Self::whole(), |inner, name| {
             let mut outer = Self::default();
-            outer.put(|| Step::field(name), inner);
+            outer.put(|| PathElement::field(name), inner);
             outer
         })
     }
@@ -114,23 +114,23 @@ impl FieldSet {
         self.below.is_empty()
     }
 
-    pub fn get(&self, step: &Step) -> Option<&Self> {
+    pub fn get(&self, step: &PathElement) -> Option<&Self> {
         self.below.get(step)
     }
 
     pub fn contains(&self, path: &[&str]) -> bool {
-        path.iter().try_fold(self, |set, name| set.get(&Step::field(name))).is_some_and(|set| set.included)
+        path.iter().try_fold(self, |set, name| set.get(&PathElement::field(name))).is_some_and(|set| set.included)
     }
 
     /// Adds `inner` one step down. The step is not spelled unless it is needed.
-    pub fn put(&mut self, step: impl FnOnce() -> Step, inner: Self) {
+    pub fn put(&mut self, step: impl FnOnce() -> PathElement, inner: Self) {
         if !inner.is_empty() {
             self.below.entry(step()).or_default().add(inner);
         }
     }
 
     /// Lets `edit` change what lies one step down.
-    pub fn edit(&mut self, mut edit: impl FnMut(&Step, &mut Self)) {
+    pub fn edit(&mut self, mut edit: impl FnMut(&PathElement, &mut Self)) {
         self.below.retain(|step, inner| {
             edit(step, inner);
             !inner.is_empty()
@@ -139,10 +139,10 @@ impl FieldSet {
 
     /// Renames a field of the struct at `parent`.
     pub fn rename(&mut self, parent: &[&str], old: &str, new: &str) {
-        if let Some(parent) = parent.iter().try_fold(self, |set, name| set.below.get_mut(&Step::field(name)))
-            && let Some(inner) = parent.below.remove(&Step::field(old))
+        if let Some(parent) = parent.iter().try_fold(self, |set, name| set.below.get_mut(&PathElement::field(name)))
+            && let Some(inner) = parent.below.remove(&PathElement::field(old))
         {
-            parent.put(|| Step::field(new), inner);
+            parent.put(|| PathElement::field(new), inner);
         }
     }
 
@@ -215,7 +215,7 @@ impl FieldSet {
         for (text, inner) in map {
             if text == "." {
                 set.included = true;
-            } else if let Some(step) = Step::parse(text)? {
+            } else if let Some(step) = PathElement::parse(text)? {
                 set.put(|| step, Self::decode(inner)?);
             }
         }

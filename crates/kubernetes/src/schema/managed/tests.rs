@@ -25,7 +25,7 @@ impl Stored {
         (object["apiVersion"], object["kind"]) = (json!(self.api_version), json!(self.kind));
         self.seconds += 1;
         let now = Timestamp::new(self.seconds, 999_000_000).unwrap();
-        Manager { name, api_version: self.api_version, subresource: "", now, scope: Scope::WithoutStatus }
+        Manager { name, api_version: self.api_version, subresource: "", now, scope: FieldScope::WithoutStatus }
     }
 
     fn update(&mut self, name: &str, mut new: Value) -> Value {
@@ -220,7 +220,7 @@ fn scaling_takes_the_replicas_from_the_applier() {
 
     let mut scale = json!({"spec": {"replicas": 2}});
     let (api_version, subresource) = ("autoscaling/v1", "scale");
-    let manager = Manager { name: "two", api_version, subresource, now: Timestamp::UNIX_EPOCH, scope: Scope::All };
+    let manager = Manager { name: "two", api_version, subresource, now: Timestamp::UNIX_EPOCH, scope: FieldScope::All };
     record_update(&Schema::builtin("autoscaling", "v1", "Scale").unwrap(), Some(&live), &mut scale, &manager);
     from_scale(&mut parent, &scale, &path);
     assert_eq!(owners(&parent)["one"], json!({"f:spec": {"f:paused": {}}}));

@@ -3,13 +3,13 @@
 use serde_json::{Map, Value, json};
 
 use super::definitions::group_version_kind;
-use super::routes::Api;
+use super::routes::DescribedApi;
 use super::{CustomResource, Dialect, META, descriptions};
 
 const PRESERVES_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 const OBJECT_FIELDS: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
-pub fn definitions(api: Api, resources: &[CustomResource], dialect: Dialect) -> Map<String, Value> {
+pub fn definitions(api: DescribedApi, resources: &[CustomResource], dialect: Dialect) -> Map<String, Value> {
     let mut definitions = Map::new();
     for resource in resources {
         let kind = resource.info.kind.as_str();

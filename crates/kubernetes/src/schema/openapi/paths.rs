@@ -6,7 +6,7 @@ use http::StatusCode;
 use serde_json::{Map, Value, json};
 
 use super::Dialect;
-use super::routes::Route;
+use super::routes::PathOperation;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Parameter<'a> {
@@ -14,8 +14,8 @@ struct Parameter<'a> {
     place: &'static str,
 }
 
-pub fn render(routes: &[Route], dialect: Dialect) -> Map<String, Value> {
-    let mut by_path: BTreeMap<&str, Vec<&Route>> = BTreeMap::new();
+pub fn render(routes: &[PathOperation], dialect: Dialect) -> Map<String, Value> {
+    let mut by_path: BTreeMap<&str, Vec<&PathOperation>> = BTreeMap::new();
     for route in routes {
         by_path.entry(&route.path).or_default().push(route);
     }
@@ -23,7 +23,7 @@ pub fn render(routes: &[Route], dialect: Dialect) -> Map<String, Value> {
 }
 
 /// The parameters that all of a path's operations take are listed once, beside them.
-fn path_item(routes: &[&Route], dialect: Dialect) -> Value {
+fn path_item(routes: &[&PathOperation], dialect: Dialect) -> Value {
     let shared = routes.iter().map(|route| parameters(route)).reduce(|a, b| &a & &b).unwrap_or_default();
     let operations =
         routes.iter().map(|route| (route.method, operation(route, &(&parameters(route) - &shared), dialect)));
@@ -34,7 +34,7 @@ fn path_item(routes: &[&Route], dialect: Dialect) -> Value {
     item
 }
 
-fn parameters(route: &Route) -> BTreeSet<Parameter<'_>> {
+fn parameters(route: &PathOperation) -> BTreeSet<Parameter<'_>> {
     let in_path = route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
     let in_query = route.query.iter().map(|name| Parameter { name, place: "query" });
     in_path.map(|name| Parameter { name, place: "path" }).chain(in_query).collect()
@@ -71,7 +71,7 @@ fn parameter(Parameter { name, place }: Parameter, dialect: Dialect) -> Value {
     parameter
 }
 
-fn operation(route: &Route, own: &BTreeSet<Parameter>, dialect: Dialect) -> Value {
+fn operation(route: &PathOperation, own: &BTreeSet<Parameter>, dialect: Dialect) -> Value {
     let reply = route.reply.as_ref().map_or_else(|| json!({"type": "string"}), |name| dialect.reference(name));
     let mut responses = json!({"401": {"description": "Unauthorized"}});
     for code in route.codes {

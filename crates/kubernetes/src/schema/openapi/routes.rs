@@ -34,7 +34,7 @@ const LOG: &str =
 
 /// One method on one path.
 #[derive(Clone)]
-pub struct Route {
+pub struct PathOperation {
     pub path: String,
     pub method: &'static str,
     pub id: String,
@@ -52,14 +52,14 @@ pub struct Route {
 }
 
 #[derive(Clone, Copy)]
-pub struct Api<'a> {
+pub struct DescribedApi<'a> {
     pub group: &'a str,
     pub version: &'a str,
 }
 
-impl Api<'_> {
-    pub fn builtin_routes(self, resources: &[ResourceInfo]) -> Vec<Route> {
-        let discovery = Route {
+impl DescribedApi<'_> {
+    pub fn builtin_routes(self, resources: &[ResourceInfo]) -> Vec<PathOperation> {
+        let discovery = PathOperation {
             path: format!("{}/", self.path()),
             method: "get",
             id: format!("get{}APIResources", self.title()),
@@ -80,7 +80,7 @@ impl Api<'_> {
         routes.chain([discovery]).collect()
     }
 
-    pub fn custom_routes(self, resources: &[CustomResource]) -> Vec<Route> {
+    pub fn custom_routes(self, resources: &[CustomResource]) -> Vec<PathOperation> {
         let routes = resources.iter().flat_map(|&CustomResource { info, list_kind, .. }| {
             let [object, list] = [&info.kind, list_kind].map(|kind| Some(self.custom_name(kind)));
             Resource { api: self, info, object, list, custom: true }.routes()
@@ -135,7 +135,7 @@ fn names(lists: &[&'static str]) -> Vec<&'static str> {
 }
 
 struct Resource<'a> {
-    api: Api<'a>,
+    api: DescribedApi<'a>,
     info: &'a ResourceInfo,
     object: Option<String>,
     list: Option<String>,
@@ -154,7 +154,7 @@ struct Target {
 }
 
 impl Resource<'_> {
-    fn routes(&self) -> Vec<Route> {
+    fn routes(&self) -> Vec<PathOperation> {
         let ResourceInfo { plural, kind, namespaced, verbs, subresources, .. } = self.info;
         let (scope, adjective) = if *namespaced { ("/namespaces/{namespace}", "Namespaced") } else { ("", "") };
         let collection = Target {
@@ -196,8 +196,8 @@ impl Resource<'_> {
         action: &'static str,
         target: &Target,
         query: &[&'static str],
-    ) -> Route {
-        Route {
+    ) -> PathOperation {
+        PathOperation {
             path: self.api.path() + &target.path,
             method,
             id: format!("{verb}{}{}", self.api.title(), target.noun),
@@ -212,37 +212,45 @@ impl Resource<'_> {
         }
     }
 
-    fn list(&self, target: &Target) -> Route {
+    fn list(&self, target: &Target) -> PathOperation {
         let route = self.route("get", "list", "list", target, &[SELECT, WATCH]);
-        Route { reply: self.list.clone(), produces: if self.custom { route.produces } else { STREAM_FORMATS }, ..route }
+        PathOperation {
+            reply: self.list.clone(),
+            produces: if self.custom { route.produces } else { STREAM_FORMATS },
+            ..route
+        }
     }
 
-    fn watch(&self, action: &'static str, target: &Target) -> Route {
+    fn watch(&self, action: &'static str, target: &Target) -> PathOperation {
         let target = Target { path: format!("/watch{}", target.path), ty: meta("WatchEvent"), ..target.clone() };
-        Route { produces: STREAM_FORMATS, ..self.route("get", "watch", action, &target, &[SELECT, WATCH]) }
+        PathOperation { produces: STREAM_FORMATS, ..self.route("get", "watch", action, &target, &[SELECT, WATCH]) }
     }
 
-    fn delete_collection(&self, target: &Target) -> Route {
+    fn delete_collection(&self, target: &Target) -> PathOperation {
         let target = Target { noun: format!("Collection{}", target.noun), ty: meta("Status"), ..target.clone() };
         let (options, request) = if self.custom { (WATCH, None) } else { (DELETE, meta("DeleteOptions")) };
-        Route { request, ..self.route("delete", "delete", "deletecollection", &target, &[SELECT, options]) }
+        PathOperation { request, ..self.route("delete", "delete", "deletecollection", &target, &[SELECT, options]) }
     }
 
-    fn on_object(&self, verb: &str, target: &Target) -> Option<Route> {
+    fn on_object(&self, verb: &str, target: &Target) -> Option<PathOperation> {
         let request = target.ty.clone();
         Some(match verb {
             "get" => self.route("get", "read", "get", target, if self.custom { &["resourceVersion"] } else { &[] }),
-            "create" => {
-                Route { request, codes: &[200, 201, 202], ..self.route("post", "create", "post", target, &[WRITE]) }
+            "create" => PathOperation {
+                request,
+                codes: &[200, 201, 202],
+                ..self.route("post", "create", "post", target, &[WRITE])
+            },
+            "update" => {
+                PathOperation { request, codes: &[200, 201], ..self.route("put", "replace", "put", target, &[WRITE]) }
             }
-            "update" => Route { request, codes: &[200, 201], ..self.route("put", "replace", "put", target, &[WRITE]) },
-            "patch" => Route {
+            "patch" => PathOperation {
                 request: meta("Patch"),
                 codes: if self.custom { &[200] } else { &[200, 201] },
                 consumes: if self.custom { CUSTOM_PATCHES } else { PATCHES },
                 ..self.route("patch", "patch", "patch", target, &[WRITE, "force"])
             },
-            "delete" => Route {
+            "delete" => PathOperation {
                 request: meta("DeleteOptions"),
                 reply: if catalog::delete_returns_object(self.api.group, &self.info.plural) {
                     request
@@ -256,7 +264,7 @@ impl Resource<'_> {
         })
     }
 
-    fn subresource(&self, subresource: &SubresourceInfo, parent: &Target) -> Vec<Route> {
+    fn subresource(&self, subresource: &SubresourceInfo, parent: &Target) -> Vec<PathOperation> {
         let SubresourceInfo { name, group, version, kind, verbs } = subresource;
         let target = Target {
             path: format!("{}/{name}", parent.path),
@@ -266,7 +274,11 @@ impl Resource<'_> {
         };
         match name.as_str() {
             "log" => {
-                vec![Route { reply: None, produces: LOG_FORMATS, ..self.route("get", "read", "get", &target, &[LOG]) }]
+                vec![PathOperation {
+                    reply: None,
+                    produces: LOG_FORMATS,
+                    ..self.route("get", "read", "get", &target, &[LOG])
+                }]
             }
             "attach" => self.connect(&["get", "post"], &target, &[ATTACH]),
             "exec" => self.connect(&["get", "post"], &target, &[ATTACH, "command"]),
@@ -281,10 +293,14 @@ impl Resource<'_> {
         }
     }
 
-    fn connect(&self, methods: &[&'static str], target: &Target, query: &[&'static str]) -> Vec<Route> {
+    fn connect(&self, methods: &[&'static str], target: &Target, query: &[&'static str]) -> Vec<PathOperation> {
         let route = |method: &&'static str| {
             let target = Target { noun: capitalized(method) + &target.noun, ty: None, ..target.clone() };
-            Route { query: names(query), produces: ANY, ..self.route(method, "connect", "connect", &target, &[]) }
+            PathOperation {
+                query: names(query),
+                produces: ANY,
+                ..self.route(method, "connect", "connect", &target, &[])
+            }
         };
         methods.iter().map(route).collect()
     }

@@ -17,10 +17,10 @@ const SET_ORDER: &str = "$setElementOrder";
 const DELETE_FROM: &str = "$deleteFromPrimitiveList";
 
 type Fields = Map<String, Value>;
-type Result<T> = std::result::Result<T, Failure>;
+type Result<T> = std::result::Result<T, PatchError>;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum PatchError {
     #[error("invalid patch format of {0}")]
     Malformed(&'static str),
     #[error("lists of lists are not supported")]
@@ -43,11 +43,11 @@ pub enum Failure {
     OrderMismatch(Vec<Value>, Vec<Value>),
 }
 
-impl From<Failure> for Status {
-    fn from(failure: Failure) -> Self {
+impl From<PatchError> for Status {
+    fn from(failure: PatchError) -> Self {
         match failure {
-            Failure::Malformed(_) => Self::bad_request(failure),
-            Failure::ListOfLists => rejected(failure),
+            PatchError::Malformed(_) => Self::bad_request(failure),
+            PatchError::ListOfLists => rejected(failure),
             _ => Self::new(500, "", failure),
         }
     }
@@ -63,7 +63,7 @@ pub fn merge(ty: &Type, live: &mut Value, mut patch: Fields) -> Result<()> {
             patch.remove(PATCH);
             fields = patch;
         }
-        Some(_) => return Err(Failure::UnknownDirective(Value::Object(patch))),
+        Some(_) => return Err(PatchError::UnknownDirective(Value::Object(patch))),
     }
     *live = Value::Object(fields);
     Ok(())
@@ -122,7 +122,7 @@ fn take_directives(patch: &mut Fields, prefix: &str, what: &'static str) -> Resu
     let mut directives = Vec::new();
     for (key, value) in patch.iter_mut() {
         if let Some(rest) = key.strip_prefix(prefix) {
-            directives.push((rest.strip_prefix('/').ok_or(Failure::Malformed(what))?.to_owned(), value.take()));
+            directives.push((rest.strip_prefix('/').ok_or(PatchError::Malformed(what))?.to_owned(), value.take()));
         }
     }
     patch.retain(|key, _| !key.starts_with(prefix));
@@ -130,7 +130,7 @@ fn take_directives(patch: &mut Fields, prefix: &str, what: &'static str) -> Resu
 }
 
 fn retain_keys(live: &mut Fields, patch: &Fields, retained: &Value) -> Result<()> {
-    const MALFORMED: Failure = Failure::Malformed("retainKeys");
+    const MALFORMED: PatchError = PatchError::Malformed("retainKeys");
     let retained: HashSet<_> = retained.as_array().ok_or(MALFORMED)?.iter().filter_map(Value::as_str).collect();
     if patch.iter().any(|(name, value)| !value.is_null() && !retained.contains(name.as_str())) {
         return Err(MALFORMED);
@@ -152,17 +152,17 @@ fn drop_directed(value: &mut Value) -> bool {
 }
 
 fn into_list(value: Value) -> Result<Vec<Value>> {
-    if let Value::Array(items) = value { Ok(items) } else { Err(Failure::NotAList(go::type_name(&value))) }
+    if let Value::Array(items) = value { Ok(items) } else { Err(PatchError::NotAList(go::type_name(&value))) }
 }
 
 /// Whether the items of both lists are maps. They must all be of one type.
 fn holds_maps(live: &[Value], patch: &[Value]) -> Result<bool> {
     let Some(first) = live.first().or(patch.first()) else { return Ok(false) };
     if first.is_array() {
-        return Err(Failure::ListOfLists);
+        return Err(PatchError::ListOfLists);
     }
     if live.iter().chain(patch).any(|item| go::type_name(item) != go::type_name(first)) {
-        return Err(Failure::MixedList(format!("[{} {}]", GoList(live), GoList(patch))));
+        return Err(PatchError::MixedList(format!("[{} {}]", GoList(live), GoList(patch))));
     }
     Ok(first.is_object())
 }
@@ -188,14 +188,14 @@ impl ListMerge<'_> {
     fn require_keys<'v>(&self, items: impl IntoIterator<Item = &'v Value>) -> Result<()> {
         let Some(key) = self.0.merge_key() else { return Ok(()) };
         let keyless = items.into_iter().find(|item| item.get(key).is_none());
-        keyless.map_or(Ok(()), |item| Err(Failure::NoKey(item.clone(), key.to_owned())))
+        keyless.map_or(Ok(()), |item| Err(PatchError::NoKey(item.clone(), key.to_owned())))
     }
 
     fn merge(&self, mut live: Vec<Value>, mut patch: Vec<Value>) -> Result<Merged> {
         let length = live.len();
         let of_maps = holds_maps(&live, &patch)?;
         if of_maps {
-            self.0.merge_key().ok_or(Failure::Unkeyed)?;
+            self.0.merge_key().ok_or(PatchError::Unkeyed)?;
             self.obey_directives(&mut live, &mut patch)?;
             self.require_keys(patch.iter().chain(&live))?;
         } else {
@@ -232,8 +232,8 @@ impl ListMerge<'_> {
                     deleted.insert(self.identity(item));
                 }
                 Some(Some("replace")) => replace = true,
-                Some(Some("merge")) => return Err(Failure::MergeDirective),
-                Some(_) => return Err(Failure::UnknownDirective(item.clone())),
+                Some(Some("merge")) => return Err(PatchError::MergeDirective),
+                Some(_) => return Err(PatchError::UnknownDirective(item.clone())),
             }
         }
         live.retain(|item| !deleted.contains(self.identity(item)));
@@ -251,10 +251,10 @@ impl ListMerge<'_> {
         self.require_keys(plain().chain(&order))?;
         let mut remaining = order.iter().map(|item| self.identity(item));
         if !order.is_empty() && !plain().all(|item| remaining.any(|named| named == self.identity(item))) {
-            return Err(Failure::OrderMismatch(new.to_vec(), order));
+            return Err(PatchError::OrderMismatch(new.to_vec(), order));
         }
         if old.is_empty() && new.is_empty() {
-            return Err(Failure::NothingToOrder);
+            return Err(PatchError::NothingToOrder);
         }
         holds_maps(old, new)?;
 

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use super::{Format, PRECISION, Quantity};
+use super::{PRECISION, Quantity, QuantityFormat};
 
 /// From a billionth up, by thousands.
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
@@ -47,7 +47,7 @@ struct Literal<'a> {
     /// Without leading zeros, or `0`.
     whole: &'a str,
     fraction: &'a str,
-    format: Format,
+    format: QuantityFormat,
     /// Of 1024 in the binary format, and of ten in the others.
     power: i64,
 }
@@ -73,13 +73,13 @@ impl<'a> Literal<'a> {
 
     /// The power of ten of the last digit.
     fn exponent(&self) -> i64 {
-        (if self.format == Format::Binary { 0 } else { self.power }) - self.fraction.len() as i64
+        (if self.format == QuantityFormat::Binary { 0 } else { self.power }) - self.fraction.len() as i64
     }
 
     /// Whether Kubernetes reads this as a machine integer, which it does by looser rules than other numbers.
     fn is_short(&self) -> bool {
         match self.format {
-            Format::Binary => self.fraction.is_empty() && self.whole.len() as i64 + 3 * self.power <= 14,
+            QuantityFormat::Binary => self.fraction.is_empty() && self.whole.len() as i64 + 3 * self.power <= 14,
             _ => self.whole.len() + self.fraction.len() <= 18 && self.exponent() >= FINEST_EXPONENT,
         }
     }
@@ -88,7 +88,7 @@ impl<'a> Literal<'a> {
     fn keeps_spelling(&self) -> bool {
         self.is_short()
             && match self.format {
-                Format::Binary => self.whole.parse::<u64>().is_ok_and(|whole| whole % 8 != 0),
+                QuantityFormat::Binary => self.whole.parse::<u64>().is_ok_and(|whole| whole % 8 != 0),
                 _ => {
                     self.whole != "0"
                         && self.exponent() % 3 == 0
@@ -99,7 +99,7 @@ impl<'a> Literal<'a> {
 
     fn size(&self) -> Quantity {
         let mut digits: Vec<u8> = self.whole.bytes().chain(self.fraction.bytes()).map(|digit| digit - b'0').collect();
-        if self.format == Format::Binary {
+        if self.format == QuantityFormat::Binary {
             multiply(&mut digits, 1 << (10 * self.power));
         }
         let digits = &digits[digits.iter().take_while(|digit| **digit == 0).count()..];
@@ -109,10 +109,10 @@ impl<'a> Literal<'a> {
         let round_up = dropped.iter().any(|digit| *digit != 0);
         let size = Quantity::scaled(kept + i128::from(round_up), self.exponent() + surplus, self.format);
         match self.format {
-            Format::Binary if !size.is_zero() && size < Quantity::from(1) => {
-                Quantity { format: Format::Decimal, ..size }
+            QuantityFormat::Binary if !size.is_zero() && size < Quantity::from(1) => {
+                Quantity { format: QuantityFormat::Decimal, ..size }
             }
-            Format::Binary => size.min(Quantity::new(i64::MAX, Format::Binary)),
+            QuantityFormat::Binary => size.min(Quantity::new(i64::MAX, QuantityFormat::Binary)),
             _ => size,
         }
     }
@@ -126,14 +126,14 @@ fn split_digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
 
-fn read_suffix(suffix: &str) -> Option<(Format, i64)> {
+fn read_suffix(suffix: &str) -> Option<(QuantityFormat, i64)> {
     let place = |suffixes: &[&str]| suffixes.iter().position(|known| *known == suffix).map(|place| place as i64);
     if let Some(place) = place(&DECIMAL_SUFFIXES) {
-        Some((Format::Decimal, FINEST_EXPONENT + 3 * place))
+        Some((QuantityFormat::Decimal, FINEST_EXPONENT + 3 * place))
     } else if let Some(place) = place(&BINARY_SUFFIXES) {
-        Some((Format::Binary, place))
+        Some((QuantityFormat::Binary, place))
     } else {
-        Some((Format::Exponent, suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into()))
+        Some((QuantityFormat::Exponent, suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into()))
     }
 }
 
@@ -163,7 +163,7 @@ impl FromStr for Quantity {
 impl Quantity {
     /// The number and suffix in the binary format, which only whole amounts of at least 1Ki are printed in.
     fn in_binary(self) -> Option<(i128, &'static str)> {
-        let fits = self.format == Format::Binary && self.is_whole() && self.magnitude() <= PRECISION.into();
+        let fits = self.format == QuantityFormat::Binary && self.is_whole() && self.magnitude() <= PRECISION.into();
         let value = Some(self.digits_at(0)).filter(|value| fits && value.abs() >= 1024)?;
         let power = (value.trailing_zeros() as usize / 10).min(BINARY_SUFFIXES.len() - 1);
         Some((value >> (10 * power), BINARY_SUFFIXES[power]))
@@ -183,7 +183,7 @@ impl Display for Quantity {
         write!(f, "{}{}", self.digits, &"00"[..zeros as usize])?;
         match exponent {
             0 => Ok(()),
-            FINEST_EXPONENT..=LARGEST_SUFFIX_EXPONENT if self.format != Format::Exponent => {
+            FINEST_EXPONENT..=LARGEST_SUFFIX_EXPONENT if self.format != QuantityFormat::Exponent => {
                 f.write_str(DECIMAL_SUFFIXES[((exponent - FINEST_EXPONENT) / 3) as usize])
             }
             _ => write!(f, "e{exponent}"),

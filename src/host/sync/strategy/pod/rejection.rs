@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::host::mirror;
 use crate::host::object::HostObject;
 use crate::host::record::SyncRecord;
-use crate::host::view::{self, PodSummary};
+use crate::host::view::{self, HostPodSummary};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::status::Result;
 use crate::store::{KeyLock, Object};
@@ -15,7 +15,7 @@ use crate::store::{KeyLock, Object};
 /// The reason that a kubelet would give for the scheduler's verdict, or `None` if the cause may pass by itself.
 pub fn reason(pod: &Value, live: &Value) -> Option<String> {
     view::condition(live, "PodScheduled").filter(|own| own.reason.text() == "Unschedulable")?;
-    let ([own, hosts], status) = ([pod, live].map(view::spec::<PodSummary>), view::status::<PodStatus>(live));
+    let ([own, hosts], status) = ([pod, live].map(view::spec::<HostPodSummary>), view::status::<PodStatus>(live));
     if own.node_name.is_empty() || !hosts.node_name.is_empty() || status.nominated_node_name.given().is_some() {
         return None;
     }

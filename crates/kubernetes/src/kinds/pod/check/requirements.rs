@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity as ApiQuantity;
 use super::windows;
 use crate::kinds::names;
 use crate::kinds::optional::{OptionalList, OptionalText};
-use crate::kinds::pod::resources::{self, Amounts, Side, is_pod_level};
+use crate::kinds::pod::resources::{self, ResourceAmounts, Side, is_pod_level};
 use crate::kinds::resource_name::{self, HUGE_PAGES, is_huge_pages};
 use crate::schema::field::{Fault, Path, Report};
 use crate::schema::quantity::Quantity;
@@ -99,7 +99,7 @@ fn is_whole_pages(amount: Quantity, page_size: &str) -> bool {
         .is_ok_and(|size| size.is_whole() && size.value() > 0 && amount.value() % size.value() == 0)
 }
 
-fn requests_within_limits(requests: &Amounts, limits: &Amounts, path: &Path, report: &mut Report) {
+fn requests_within_limits(requests: &ResourceAmounts, limits: &ResourceAmounts, path: &Path, report: &mut Report) {
     for (name, request) in requests {
         let is_exclusive = is_huge_pages(name) || !resource_name::is_native(name);
         let (relation, limit) = match limits.get(name) {

@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 
 use crate::schema::cel::budget::Meter;
 use crate::schema::cel::value::collections::position;
-use crate::schema::cel::{Error, List, Result, Value};
+use crate::schema::cel::{Error, ListValue, Result, Value};
 
 pub const SIGNATURES: &str = "
     .isSorted: [int]|[uint]|[double]|[bool]|[string]|[bytes]|[duration]|[timestamp] -> bool
@@ -56,7 +56,7 @@ fn order<'a>(one: &Value<'a>, two: &Value<'a>, meter: &Meter) -> Result<Ordering
     one.compare(two)
 }
 
-fn sum<'a>(list: &List<'a>, meter: &Meter) -> Result<Value<'a>> {
+fn sum<'a>(list: &ListValue<'a>, meter: &Meter) -> Result<Value<'a>> {
     let zero = match list.get(0, meter).transpose()? {
         None | Some(Value::Int(_)) => Value::Int(0),
         Some(Value::Uint(_)) => Value::Uint(0),
@@ -67,7 +67,7 @@ fn sum<'a>(list: &List<'a>, meter: &Meter) -> Result<Value<'a>> {
     list.items(meter).try_fold(zero, |sum, item| super::call("_+_", &[sum, item?], meter))
 }
 
-fn extreme<'a>(list: &List<'a>, name: &str, meter: &Meter) -> Result<Value<'a>> {
+fn extreme<'a>(list: &ListValue<'a>, name: &str, meter: &Meter) -> Result<Value<'a>> {
     let (mut items, better) = (list.items(meter), if name == "min" { Ordering::Less } else { Ordering::Greater });
     let first = items.next().ok_or_else(|| Error::failed(format_args!("{name} called on empty list")))??;
     items.try_fold(first, |best, item| {
@@ -75,6 +75,6 @@ fn extreme<'a>(list: &List<'a>, name: &str, meter: &Meter) -> Result<Value<'a>> 
     })
 }
 
-fn includes<'a>(whole: &List<'a>, part: &List<'a>, meter: &Meter) -> Result<bool> {
+fn includes<'a>(whole: &ListValue<'a>, part: &ListValue<'a>, meter: &Meter) -> Result<bool> {
     Ok(position(part.items(meter), |item| Ok(!whole.contains(&item, meter)?))?.is_none())
 }

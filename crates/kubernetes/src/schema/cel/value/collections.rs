@@ -12,7 +12,7 @@ use crate::schema::cel::{Error, Result, SchemaNode, Value};
 
 /// The schema, if there is one, says whether it is a set or has keys, in which cases its order means nothing.
 #[derive(Clone)]
-pub enum List<'a> {
+pub enum ListValue<'a> {
     Json(&'a [Json], Option<&'a dyn SchemaNode>),
     Built(Rc<[Value<'a>]>, Option<&'a dyn SchemaNode>),
 }
@@ -20,11 +20,11 @@ pub enum List<'a> {
 #[derive(Clone)]
 pub enum Map<'a> {
     Json(&'a serde_json::Map<String, Json>, Option<&'a dyn SchemaNode>),
-    Built(Rc<BTreeMap<Key, Value<'a>>>),
+    Built(Rc<BTreeMap<MapKey, Value<'a>>>),
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Key {
+pub enum MapKey {
     Bool(bool),
     Whole(i128),
     Text(Rc<str>),
@@ -32,7 +32,7 @@ pub enum Key {
 
 pub(in crate::schema::cel) type Pair<'a> = (Value<'a>, Value<'a>);
 
-impl Key {
+impl MapKey {
     pub(in crate::schema::cel) fn of(value: &Value) -> Result<Self> {
         Ok(match value {
             Value::Bool(flag) => Self::Bool(*flag),
@@ -53,7 +53,7 @@ impl Key {
     }
 }
 
-impl<'a> List<'a> {
+impl<'a> ListValue<'a> {
     pub(in crate::schema::cel) fn len(&self) -> usize {
         match self {
             Self::Json(items, _) => items.len(),
@@ -156,7 +156,7 @@ impl<'a> Map<'a> {
                 let member = members.get(&*name).filter(|member| !(is_struct && member.is_null()))?;
                 Some(Value::read(member, node.and_then(|node| node.member(&name)), meter))
             }
-            Self::Built(entries) => entries.get(&Key::of(key).ok()?).cloned().map(Ok),
+            Self::Built(entries) => entries.get(&MapKey::of(key).ok()?).cloned().map(Ok),
         }
     }
 

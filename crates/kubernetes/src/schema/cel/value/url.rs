@@ -6,7 +6,7 @@ use std::rc::Rc;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::Value;
-use super::collections::{Key, Map};
+use super::collections::{Map, MapKey};
 use crate::schema::cel::budget::Meter;
 use crate::schema::cel::{Error, Result};
 
@@ -39,7 +39,7 @@ impl Url {
                 let mut values: BTreeMap<_, Vec<_>> = BTreeMap::new();
                 for (name, value) in form_urlencoded::parse(query.as_bytes()) {
                     meter.charge(2)?;
-                    values.entry(Key::Text(name.into())).or_default().push(value.into_owned());
+                    values.entry(MapKey::Text(name.into())).or_default().push(value.into_owned());
                 }
                 Value::Map(Map::Built(Rc::new(
                     values.into_iter().map(|(name, all)| (name, Value::list(all))).collect(),
