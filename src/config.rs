@@ -16,7 +16,8 @@ use crate::gateway::Proxies;
 use crate::host::settings::HostSettings;
 use crate::isolation::Isolation;
 use crate::kubeconfig::IN_CLUSTER;
-use crate::limits::Limits;
+use crate::limits::{Limits, Size};
+use crate::memory::MIN_BUDGET;
 use crate::outbound::{Guard, OidcProvider};
 use crate::schema::field::{self, Report};
 use crate::schema::{decode, names};
@@ -57,6 +58,8 @@ pub struct Config {
     pub isolation: Isolation,
     /// The default limits of every tenant. A Tenant's own `spec.limits` overrides them.
     pub limits: Limits,
+    /// The memory that the process may use. By default, the limit of its cgroup, or else the machine's memory.
+    pub memory: Option<Size>,
     /// How many tenants an account may own. `None`, which the file spells `unlimited`, lifts the limit.
     #[serde(deserialize_with = "count_or_unlimited")]
     pub max_tenants_per_account: Option<usize>,
@@ -134,6 +137,7 @@ impl Default for Config {
             host: HostSettings::default(),
             isolation: Isolation::default(),
             limits: Limits::default(),
+            memory: None,
             max_tenants_per_account: Some(MAX_TENANTS_PER_ACCOUNT),
             hooks: Vec::new(),
             audit: Audit::default(),
@@ -260,6 +264,13 @@ impl Config {
             !self.etcd.endpoints.is_empty() || (self.peer_address.is_none() && self.shutdown_delay_seconds.is_none()),
             "--peer-address and shutdownDelaySeconds are for replicas; add --etcd-endpoints"
         );
+        if let Some(memory) = self.memory {
+            ensure!(
+                memory.get() >= MIN_BUDGET,
+                "--memory {memory} is too little; give it {} or more",
+                Size::new(MIN_BUDGET)
+            );
+        }
         self.etcd.check()?;
         self.host.check()
     }

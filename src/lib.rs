@@ -42,6 +42,8 @@ mod kubeconfig;
 pub mod limits;
 mod management;
 #[doc(hidden)]
+pub mod memory;
+#[doc(hidden)]
 pub mod oidc;
 #[doc(hidden)]
 pub mod outbound;

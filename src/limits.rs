@@ -23,9 +23,8 @@ pub use self::pace::{
 };
 pub use self::seat::{Waiting, give_up_seat};
 pub use self::size::Size;
+use crate::memory::MIB;
 use crate::store::HistoryLimit;
-
-const MIB: u64 = 1 << 20;
 
 macro_rules! limits {
     ($($(#[doc = $doc:literal])+ $name:ident: $written:ty = $default:expr,)+) => {
@@ -77,6 +76,8 @@ limits! {
     history_events: NonZeroU32 = 10_000,
     /// The size of the replaced and deleted objects in the watch history, such as 32Mi.
     history_bytes: Size = 32 * MIB,
+    /// The bytes a second that it may write to the log, on average, such as 8Mi.
+    write_bytes_per_second: Size = 8 * MIB,
     /// Calls to the host cluster at once.
     host_calls: NonZeroU32 = 32,
 }

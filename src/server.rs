@@ -26,8 +26,9 @@ use crate::config::Config;
 use crate::error::Error;
 use crate::gateway::{self, Gateway, RequestObserver};
 use crate::host::{Connection, Host, Started};
-use crate::limits::Shares;
+use crate::limits::{Shares, Size};
 use crate::management::{KubeconfigRequest, Management};
+use crate::memory::MemoryBudget;
 use crate::outbound::Dialer;
 use crate::replicas::{PeerRequest, Replicas};
 use crate::status::Status;
@@ -114,7 +115,7 @@ impl Server {
                 ca_bundle: ArcSwap::from_pointee(certificates.authorities()?.bundle(Timestamp::now())),
                 address: listeners.for_pods,
                 dialer: Dialer::new(config.guard()),
-                shares: Shares::with_meters(&config.limits, meters.clone()),
+                shares: Shares::new(&config.limits, meters.clone(), MemoryBudget::new(config.memory.map(Size::get))?),
             }),
             url: format!("https://{}", listeners.for_clients),
             addresses,

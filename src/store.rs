@@ -9,6 +9,8 @@ mod commit;
 mod dump;
 mod error;
 pub mod etcd;
+mod json;
+mod loading;
 mod locks;
 pub mod log;
 mod object;
@@ -29,12 +31,14 @@ pub use self::base::{Base, Layer};
 pub use self::commit::Change;
 pub use self::dump::Dump;
 pub use self::error::CommitError;
+pub use self::loading::Opening;
 pub use self::locks::KeyLock;
-use self::log::{Epoch, Loaded, Log, LogError};
+use self::log::{Log, LogError};
 pub use self::object::{Key, Labels, MAX_OBJECT_BYTES, Meta, Object, Owner, Revision};
 pub use self::space::{Exceeded, Reservation, Space};
 use self::state::State;
 pub use self::state::{Compacted, Event, HistoryLimit, Listing, Range};
+use crate::memory::{self, MemoryAccount, MemoryUse};
 
 /// Is called for every change, in order, on the log's thread, so it must only pass the event on.
 pub type Observer = Box<dyn Fn(&Arc<Event>) + Send + Sync>;
@@ -45,6 +49,7 @@ pub struct Store {
     /// False if another replica owns the tenant. It never becomes true again.
     acquired: AtomicBool,
     lease: Option<Arc<etcd::Lease>>,
+    memory: Arc<MemoryAccount>,
     state: RwLock<State>,
     writer: Mutex<commit::Writer>,
     locks: locks::Locks,
@@ -54,31 +59,6 @@ pub struct Store {
 }
 
 impl Store {
-    /// Acquires the tenant and loads its records from the log. A new tenant has none.
-    pub async fn open(log: Arc<dyn Log>, base: Base, history: HistoryLimit) -> Result<Arc<Self>, LogError> {
-        let loaded = log.load(base.tenant(), Revision::ZERO).await?;
-        Self::new(log, base, history, loaded)
-    }
-
-    fn new(log: Arc<dyn Log>, base: Base, history: HistoryLimit, loaded: Loaded) -> Result<Arc<Self>, LogError> {
-        let tenant = base.tenant();
-        let mut state = State::new(base, history, loaded.floor);
-        state.replay(loaded.records)?;
-        let writer = commit::Writer::new(loaded.epoch, state.revision());
-        Ok(Arc::new(Self {
-            tenant,
-            log,
-            acquired: AtomicBool::new(loaded.epoch != Epoch::NONE),
-            lease: loaded.lease,
-            state: RwLock::new(state),
-            writer: Mutex::new(writer),
-            locks: locks::Locks::default(),
-            reserved: Mutex::default(),
-            reloading: tokio::sync::Mutex::default(),
-            observer: std::sync::OnceLock::new(),
-        }))
-    }
-
     /// Sets the one observer. Later calls are ignored.
     pub fn observe(&self, observer: Observer) {
         let _ = self.observer.set(observer);
@@ -159,20 +139,37 @@ impl Store {
             Ok(index) => return index,
             Err(revision) => revision,
         };
-        let index = Arc::new(build());
-        self.state.write().keep_derived(from, seen, index.clone());
+        let (index, bytes) = memory::measure(|| Arc::new(build()));
+        self.state.write().keep_derived(from, seen, index.clone(), self.memory.charge(MemoryUse::State, bytes));
         index
     }
 
-    /// The index that [`Self::derived`] has cached, if any. An index over no resources lasts as long as the store.
+    /// The index that [`Self::derived`] has cached, if any.
     pub fn derived_if_built<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
         self.state.read().derived().ok()
     }
 
-    /// Drops the events from before a moment, in memory and in the log.
+    /// Drops the events from before a moment, in memory and in the log, and what is left of resources that have gone.
     pub fn compact(self: &Arc<Self>, before: Instant) {
-        self.state.write().forget_before(before);
+        self.state.write().compact(before);
         self.flush_compaction();
+    }
+
+    /// Drops all that can be rebuilt from the objects: memos, indexes and decompressed copies.
+    pub fn drop_derived(&self) {
+        let indexes = self.state.write().take_derived();
+        drop(indexes);
+        let objects: Vec<_> = self.state.read().own_entries().filter_map(|(_, object)| object).collect();
+        objects.iter().for_each(|object| object.drop_memos());
+    }
+
+    /// When the newest event in the history happened, and whether the log holds records that compaction will remove.
+    pub fn history(&self) -> (Option<Instant>, bool) {
+        self.state.read().history()
+    }
+
+    pub fn memory(&self) -> &Arc<MemoryAccount> {
+        &self.memory
     }
 
     pub fn set_history(&self, limit: HistoryLimit) {

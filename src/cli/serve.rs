@@ -17,7 +17,7 @@ use super::logging::{self, LogFormat};
 use super::management::ManagementTarget;
 use super::plugin;
 use crate::server::{ADMIN_KUBECONFIG, DEFAULT_KUBECONFIG};
-use crate::{AddressRange, Config, Server};
+use crate::{AddressRange, Config, Server, Size};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,6 +43,9 @@ pub struct Serve {
     /// The IP at which pods reach the gateway; it listens there too
     #[arg(long, value_name = "IP")]
     advertise_address: Option<IpAddr>,
+    /// The memory that the server may use, such as 2Gi [default: the cgroup's limit, or else the machine's memory]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Size>,
     /// Believe the X-Forwarded-For of the proxies at these IPs or ranges
     #[arg(long, value_name = "RANGE,...", value_delimiter = ',', help_heading = "Proxies")]
     trust_forwarded_for: Option<Vec<AddressRange>>,
@@ -88,6 +91,7 @@ impl Serve {
         config.advertise_address = self.advertise_address.or(config.advertise_address);
         config.domain = self.domain.or(config.domain);
         config.external_url = self.external_url.or(config.external_url);
+        config.memory = self.memory.or(config.memory);
         config.restore = self.restore.or(config.restore);
         config.metrics.listen = self.metrics_listen.or(config.metrics.listen);
         config.traces.endpoint = self.traces_endpoint.or(config.traces.endpoint);

@@ -108,7 +108,7 @@ mod tests {
             EmbeddedLog::start(Box::new(|builder| builder.create_with_backend(redb::backends::InMemoryBackend::new())));
         let uid = uuid::Uuid::new_v4();
         let base = Base::new(uid, Timestamp::now(), Vec::new());
-        let shares = crate::limits::Shares::new(&Default::default());
+        let shares = crate::limits::Shares::for_test(&Default::default());
         Arc::new(Cluster {
             name: "test".into(),
             uid,

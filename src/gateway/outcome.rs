@@ -62,8 +62,8 @@ mod tests {
     async fn a_panic_before_or_after_the_first_wait_is_a_500_and_an_event() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let auditor = Audit { path: Some(file.path().into()), ..Audit::default() }.start().unwrap().unwrap();
-        let state =
-            AnonymousPool::new(Shares::new(&Default::default()).anonymous_account()).admit(([127, 0, 0, 1], 1).into());
+        let state = AnonymousPool::new(Shares::for_test(&Default::default()).anonymous_account())
+            .admit(([127, 0, 0, 1], 1).into());
         for at_once in [true, false] {
             let rest = tower::service_fn(|_| {
                 assert!(!at_once, "on purpose");

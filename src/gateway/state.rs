@@ -207,7 +207,7 @@ mod tests {
 
     #[test]
     fn a_full_pool_closes_its_oldest_anonymous_connection_and_never_a_tenant_s_connection() {
-        let shares = Shares::new(&Default::default());
+        let shares = Shares::for_test(&Default::default());
         let anonymous =
             Arc::new(AnonymousPool { account: shares.anonymous_account(), capacity: 2, members: Mutex::default() });
         let admit = || anonymous.admit(SocketAddr::from(([127, 0, 0, 1], 1)));

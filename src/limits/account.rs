@@ -13,9 +13,10 @@ use self::fair_queue::{FairQueue, Flow, SharedResource};
 use super::cpu::{Clock, CpuUsage, PollMode};
 use super::rate::Rate;
 use super::{Bounds, Limits, Size};
+use crate::memory::{MemoryAccount, MemoryBudget};
 use crate::status::{Result, Status};
 use crate::store::Space;
-use crate::telemetry::{Meters, MetricFamilies, Metrics};
+use crate::telemetry::{Meters, MetricFamilies};
 
 /// The seats for all tenants together. There are more if the config lets one tenant have over a quarter of these.
 const SEATS: u64 = 1024;
@@ -31,14 +32,11 @@ pub struct Shares {
     fair_queues: [FairQueue; 3],
     pub(super) clock: Clock,
     pub meters: Arc<Meters>,
+    pub memory: Arc<MemoryBudget>,
 }
 
 impl Shares {
-    pub fn new(config: &Limits) -> Arc<Self> {
-        Self::with_meters(config, Meters::new(&Metrics::default()))
-    }
-
-    pub fn with_meters(config: &Limits, meters: Arc<Meters>) -> Arc<Self> {
+    pub fn new(config: &Limits, meters: Arc<Meters>, memory: Arc<MemoryBudget>) -> Arc<Self> {
         let defaults = config.or(&Bounds::default());
         let processors = std::thread::available_parallelism().map_or(1, usize::from) as u64;
         Self::with_capacities(
@@ -50,17 +48,28 @@ impl Shares {
                 HOST_CALLS.max(4 * defaults.host_calls),
             ],
             meters,
+            memory,
         )
     }
 
-    pub(super) fn with_capacities(defaults: Bounds, capacities: [u64; 3], meters: Arc<Meters>) -> Arc<Self> {
+    pub(super) fn with_capacities(
+        defaults: Bounds,
+        capacities: [u64; 3],
+        meters: Arc<Meters>,
+        memory: Arc<MemoryBudget>,
+    ) -> Arc<Self> {
         let [seats, processors, host_calls] = capacities;
         let fair_queues = [
             FairQueue::new(SharedResource::Seat, seats, GUARANTEED_SEATS),
             FairQueue::new(SharedResource::Processor, processors, 0),
             FairQueue::new(SharedResource::HostCall, host_calls, 0),
         ];
-        Arc::new(Self { defaults: Arc::new(defaults), fair_queues, clock: Clock::default(), meters })
+        Arc::new(Self { defaults: Arc::new(defaults), fair_queues, clock: Clock::default(), meters, memory })
+    }
+
+    #[cfg(test)]
+    pub fn for_test(config: &Limits) -> Arc<Self> {
+        Self::new(config, Meters::new(&Default::default()), MemoryBudget::new(None).unwrap())
     }
 
     pub fn report(&self, report: &mut MetricFamilies) {
@@ -92,6 +101,7 @@ impl Shares {
             bounds: ArcSwap::new(self.defaults.clone()),
             flows: Default::default(),
             gauges: Default::default(),
+            memory: Arc::default(),
             cpu,
             served: AtomicU64::new(0),
             rate: Rate::default(),
@@ -113,6 +123,7 @@ pub struct UsageAccount {
     bounds: ArcSwap<Bounds>,
     flows: [Flow; 3],
     gauges: [AtomicU64; 4],
+    pub memory: Arc<MemoryAccount>,
     cpu: CpuUsage,
     served: AtomicU64,
     rate: Rate,

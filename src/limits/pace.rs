@@ -196,7 +196,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_guest_s_time_is_charged_once_and_uses_up_what_its_host_lends() {
-        let (account, start) = (Shares::new(&Default::default()).account(), Instant::now());
+        let (account, start) = (Shares::for_test(&Default::default()).account(), Instant::now());
         let (before, inline_count) = (CHARGED.get(), Arc::new(AtomicUsize::new(0)));
         let inline_work = |inline_count: Arc<AtomicUsize>| async move {
             inline_count.fetch_add(1, Relaxed);

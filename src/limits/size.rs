@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};
+use std::str::FromStr;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::Error;
@@ -30,13 +31,25 @@ impl Display for Size {
     }
 }
 
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bytes = text.parse::<Quantity>().ok().filter(|quantity| quantity.is_whole()).map(Quantity::value);
+        let bytes = bytes.and_then(|bytes| u64::try_from(bytes).ok()).filter(|bytes| *bytes > 0);
+        bytes.map(Self).ok_or_else(|| not_a_size(format_args!("{text:?}")))
+    }
+}
+
+fn not_a_size(written: impl Display) -> String {
+    format!("{written} is not a size above zero, such as 64Mi")
+}
+
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let written = Value::deserialize(deserializer)?;
-        let quantity = written.as_str().map_or_else(|| written.to_string().parse(), str::parse::<Quantity>);
-        let bytes = quantity.ok().filter(|quantity| quantity.is_whole()).map(Quantity::value);
-        let bytes = bytes.and_then(|bytes| u64::try_from(bytes).ok()).filter(|bytes| *bytes > 0);
-        bytes.map(Self).ok_or_else(|| Error::custom(format_args!("{written} is not a size above zero, such as 64Mi")))
+        let size = written.as_str().map_or_else(|| written.to_string().parse(), str::parse);
+        size.map_err(|_| Error::custom(not_a_size(written)))
     }
 }
 

@@ -21,7 +21,12 @@ fn limits(written: Value) -> Result<Limits, serde_json::Error> {
 
 fn tenants<const N: usize>(written: Value, capacities: [u64; 3]) -> [Arc<UsageAccount>; N] {
     let meters = crate::telemetry::Meters::new(&Default::default());
-    let shares = Shares::with_capacities(limits(written).unwrap().or(&Bounds::default()), capacities, meters);
+    let shares = Shares::with_capacities(
+        limits(written).unwrap().or(&Bounds::default()),
+        capacities,
+        meters,
+        crate::memory::MemoryBudget::new(None).unwrap(),
+    );
     std::array::from_fn(|_| shares.account())
 }
 
@@ -48,7 +53,7 @@ fn the_table_in_the_docs_has_every_default() {
 
 #[test]
 fn each_field_falls_back_on_its_own() {
-    let shares = Shares::new(&limits(json!({"watches": 5, "objects": 6, "storedBytes": "1.5Ki"})).unwrap());
+    let shares = Shares::for_test(&limits(json!({"watches": 5, "objects": 6, "storedBytes": "1.5Ki"})).unwrap());
     let bounds = shares.bounds(&limits(json!({"objects": 7, "replyBytes": 8, "watches": null})).unwrap());
     assert_eq!(bounds, Bounds { watches: 5, objects: 7, stored_bytes: 1536, reply_bytes: 8, ..Bounds::default() });
     for size in [json!(0), json!("-1Mi"), json!("100m"), json!("64MB"), json!(true)] {

@@ -27,7 +27,7 @@ impl Staging {
         let written =
             async { self.stores.open(record, LoadMode::Owned).await?.overwrite(dump).await.map_err(log_error) };
         let written = written.await;
-        written.and(self.stores.log.release(record.uid).await.map_err(log_error)).map(|()| intent)
+        written.and(self.stores.log.release(record.uid, None).await.map_err(log_error)).map(|()| intent)
     }
 
     /// Dumps a tenant at one revision, whichever replica owns it. Returns `None` if it has been deleted.

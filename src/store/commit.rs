@@ -1,11 +1,12 @@
 //! Commits: assigns revisions to changes, appends them to the log, and publishes them to readers once they are durable.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use super::log::{Batch, Epoch, LogError, Record};
+use super::log::{Batch, Epoch, LogError, Record, Selection};
 use super::{CommitError, Event, KeyLock, MAX_OBJECT_BYTES, Object, Revision, Store};
 
 pub struct Change {
@@ -16,7 +17,7 @@ pub struct Change {
 impl Change {
     pub fn put(lock: &KeyLock, object: &Value) -> Result<Self, CommitError> {
         let draft = Object::draft(lock.key().clone(), object)?;
-        match draft.json().len() {
+        match draft.size() {
             size if size > MAX_OBJECT_BYTES => Err(CommitError::TooLarge(size)),
             _ => Ok(Self { lock: lock.clone(), draft: Some(draft) }),
         }
@@ -24,7 +25,12 @@ impl Change {
 
     /// The size of the stored JSON, not counting the digits of the revision.
     pub fn bytes(&self) -> usize {
-        self.draft.as_ref().map_or(0, |draft| draft.json().len())
+        self.draft.as_ref().map_or(0, Object::size)
+    }
+
+    /// See [`Object::weight`].
+    pub fn weight(&self) -> u64 {
+        self.draft.as_ref().map_or(0, Object::weight)
     }
 
     pub fn delete(lock: &KeyLock) -> Self {
@@ -90,8 +96,9 @@ impl Store {
         for Change { lock, draft } in changes {
             writer.assigned.0 += 1;
             let revision = writer.assigned;
-            let object = draft.map(|draft| Arc::new(draft.into_revision(revision)));
-            let json = object.as_ref().map(|object| object.json().clone());
+            let mut object = draft.map(|draft| draft.into_revision(revision));
+            let json = object.as_mut().map(|object| object.prepare_for_log(self.log.takes_compressed()));
+            let object = object.map(|object| object.charged_to(&self.memory));
             records.push(Record { revision, key: lock.key().clone(), json });
             staged.push((revision, lock, object));
         }
@@ -118,14 +125,14 @@ impl Store {
     }
 
     fn publish(&self, staged: &[(Revision, KeyLock, Option<Arc<Object>>)], compacted: usize) -> Vec<Arc<Event>> {
-        let mut state = self.state.write();
+        let (mut state, now) = (self.state.write(), Instant::now());
         state.compaction.obsolete.drain(..compacted);
         if compacted > 0 {
             state.compaction.obsolete.shrink_to_fit();
         }
         let events: Vec<_> = staged
             .iter()
-            .map(|(revision, lock, new)| state.apply(*revision, lock.key().clone(), new.clone()))
+            .map(|(revision, lock, new)| state.apply(*revision, lock.key().clone(), new.clone(), now))
             .collect();
         drop(state);
         self.announce(&events);
@@ -142,10 +149,10 @@ impl Store {
         if self.writer.lock().stale {
             let loading = {
                 let _no_release_meanwhile = self.writer.lock();
-                self.is_owned().then(|| self.log.load(self.tenant, self.revision()))
+                self.is_owned().then(|| self.log.load(self.tenant, Selection::after(self.revision())))
             };
             let loaded = loading.ok_or(LogError::NotOwner)?.await?;
-            let events = self.state.write().replay(loaded.records)?;
+            let events = self.replay(loaded.records)?;
             self.announce(&events);
             let mut writer = self.writer.lock();
             writer.assigned = writer.assigned.max(self.revision());

@@ -93,11 +93,15 @@ impl Store {
                 entries.entry(key).or_insert_with_key(|key| state.default_at(key));
             }
         }
-        let records = entries.into_iter().map(|(key, object)| {
+        let may_compress = self.log.takes_compressed();
+        let mut records = Vec::with_capacity(entries.len());
+        for (key, object) in entries {
             last.0 += 1;
-            Record { revision: last, key, json: object.map(|object| object.json_at(last)) }
-        });
-        let (records, epoch, (done, outcome)) = (records.collect(), self.writer.lock().epoch, oneshot::channel());
+            let json = object.map(|object| object.at(last).prepare_for_log(may_compress));
+            records.push(Record { revision: last, key, json });
+            tokio::task::coop::consume_budget().await;
+        }
+        let (epoch, (done, outcome)) = (self.writer.lock().epoch, oneshot::channel());
         let compaction = Some(Compaction { floor: last, obsolete: Vec::new() });
         self.release();
         let batch = Batch { tenant: self.tenant, epoch, records, compaction };

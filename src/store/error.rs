@@ -20,6 +20,8 @@ pub enum LogError {
     NotOwner,
     #[error("etcd is unavailable: {0}")]
     Unavailable(String),
+    #[error("the tenant is larger than the memory that was set aside to load it")]
+    TooLarge,
     #[error("the server is shutting down")]
     Closed,
 }

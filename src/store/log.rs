@@ -10,6 +10,7 @@ mod record;
 mod sealed;
 mod shared;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -28,7 +29,7 @@ use super::{Key, Revision};
 pub struct Record {
     pub revision: Revision,
     pub key: Key,
-    /// Absent for a deletion.
+    /// Absent for a deletion. It may be compressed.
     pub json: Option<Bytes>,
 }
 
@@ -66,24 +67,82 @@ pub struct Loaded {
     pub records: Vec<Record>,
 }
 
+/// Which of a tenant's records to read.
+#[derive(Clone, Copy, Debug)]
+pub struct Selection {
+    pub after: Revision,
+    /// Reading stops with [`LogError::TooLarge`] as soon as the selected records take more than this.
+    pub most_bytes: u64,
+    pub includes: fn(&Key) -> bool,
+}
+
+impl Selection {
+    pub const ALL: Self = Self::after(Revision::ZERO);
+
+    pub const fn after(after: Revision) -> Self {
+        Self { after, most_bytes: u64::MAX, includes: |_| true }
+    }
+
+    /// Adds a record to those that have been read, if it is selected.
+    fn take(&mut self, record: Record, records: &mut Vec<Record>) -> Result<(), LogError> {
+        if (self.includes)(&record.key) {
+            let bytes = size_of::<Record>() + record.key.path().len() + record.json.as_ref().map_or(0, Bytes::len);
+            self.most_bytes = self.most_bytes.checked_sub(bytes as u64).ok_or(LogError::TooLarge)?;
+            records.push(record);
+        }
+        Ok(())
+    }
+}
+
+/// What a tenant's owner knew of it when it unloaded it. The log does not read the text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note {
+    /// The note holds only while the tenant has no later revision.
+    pub revision: Revision,
+    pub text: Bytes,
+}
+
+impl Note {
+    fn encode(&self) -> Vec<u8> {
+        [&self.revision.0.to_be_bytes()[..], &self.text].concat()
+    }
+
+    /// The text of an encoded note, unless the tenant has been written since.
+    fn text_at(bytes: &[u8], last: Revision) -> Option<Bytes> {
+        let (revision, text) = bytes.split_first_chunk()?;
+        (u64::from_be_bytes(*revision) >= last.0).then(|| Bytes::copy_from_slice(text))
+    }
+}
+
+/// Each tenant that has ever been written, with the text of its note if that still holds.
+pub type Inventory = HashMap<Uuid, Option<Bytes>>;
+
 pub type Done = Box<dyn FnOnce(Result<(), LogError>) + Send>;
 
 pub trait Log: Send + Sync {
-    /// Starts a new epoch, and returns the tenant's records after a revision. Earlier appends are settled first.
-    fn load(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>>;
+    /// Starts a new epoch, and returns the tenant's selected records. Earlier appends are settled first.
+    fn load(&self, tenant: Uuid, selection: Selection) -> BoxFuture<'static, Result<Loaded, LogError>>;
 
-    /// Returns the tenant's records after a revision, whoever owns it. The returned epoch allows no appends.
-    fn peek(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>>;
+    /// Returns the tenant's selected records, whoever owns it. The returned epoch allows no appends.
+    fn peek(&self, tenant: Uuid, selection: Selection) -> BoxFuture<'static, Result<Loaded, LogError>>;
 
-    /// Queues a batch. A record with the revision of one that the log holds replaces it. `done` is called once it is durable, in the order of the tenant's appends, and never from within
-    /// this call. A log that has been closed drops it uncalled.
+    /// Lists the tenants without reading their records.
+    fn inventory(&self) -> BoxFuture<'static, Result<Inventory, LogError>>;
+
+    /// Whether every process that may read this log can read compressed records.
+    fn takes_compressed(&self) -> bool;
+
+    /// Queues a batch. A record with the revision of one that the log holds replaces it. `done` is called once it is
+    /// durable, in the order of the tenant's appends, and never from within this call. A log that has been closed drops
+    /// it uncalled.
     fn append(&self, batch: Batch, done: Done);
 
     /// Removes all of a tenant, and ends its epoch.
     fn remove(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>>;
 
-    /// Settles the tenant's appends and ends its epoch, so that another replica can load it.
-    fn release(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>>;
+    /// Settles the tenant's appends and ends its epoch, so that another replica can load it. A note replaces the
+    /// tenant's last one.
+    fn release(&self, tenant: Uuid, note: Option<Note>) -> BoxFuture<'static, Result<(), LogError>>;
 
     /// Erases what is left in storage of records that were replaced, as far as the storage allows.
     fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>>;

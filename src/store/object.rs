@@ -9,10 +9,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use compact_str::{CompactString, format_compact};
 use parking_lot::Mutex;
-use serde::de::Error as _;
+use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
+use super::json::{self, COLD_RESOURCES, Json};
+use crate::memory::{self, MemoryAccount, MemoryCharge, MemoryUse};
 use crate::schema::selector;
 
 /// The size of the largest object, as JSON. It is etcd's default limit on a request.
@@ -20,6 +22,11 @@ pub const MAX_OBJECT_BYTES: usize = 1536 * 1024;
 
 /// Every stored object's `metadata` opens like this, straight after its `kind` and `apiVersion`.
 const METADATA_OPENING: &[u8] = br#""metadata":{"resourceVersion":""#;
+
+/// How every private record begins.
+const RECORD_OPENING: &[u8] = br#"{"kind":"Record","apiVersion":"lodger.dev/v1","#;
+/// The memory of an object beside its JSON: its fields, its slot, its event, and its entries in indexes and queues.
+const OVERHEAD_BYTES: usize = 640;
 
 /// A point in one tenant's history, which clients know as `resourceVersion`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -147,13 +154,26 @@ pub struct Object {
     key: Key,
     revision: Revision,
     meta: Meta,
-    json: Bytes,
+    json: Json,
     /// Where [`METADATA_OPENING`] starts.
-    body: usize,
-    memos: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+    body: u32,
+    is_record: bool,
+    memos: Mutex<Memos>,
+}
+
+#[derive(Default)]
+struct Memos {
+    values: Box<[Arc<dyn Any + Send + Sync>]>,
+    /// Covers the object and these values, for as long as anything holds the object.
+    charge: MemoryCharge,
 }
 
 impl Object {
+    fn new(key: Key, revision: Revision, meta: Meta, json: Bytes, body: usize) -> Self {
+        let (body, is_record) = (body as u32, json.starts_with(RECORD_OPENING));
+        Self { key, revision, meta, json: Json::Plain(json), body, is_record, memos: Mutex::default() }
+    }
+
     /// Serializes an object, leaving its revision to be filled in by [`Self::at`].
     pub(super) fn draft(key: Key, value: &Value) -> serde_json::Result<Self> {
         let (Some(fields), Some(metadata)) = (value.as_object(), value["metadata"].as_object()) else {
@@ -167,8 +187,7 @@ impl Object {
         json.push(b'"');
         write_members(&mut json, metadata, &["resourceVersion"])?;
         write_members(&mut json, fields, &["kind", "apiVersion", "metadata"])?;
-        let meta = Meta::deserialize(&value["metadata"])?;
-        Ok(Self { key, revision: Revision::ZERO, meta, json: json.into(), body, memos: Mutex::default() })
+        Ok(Self::new(key, Revision::ZERO, Meta::deserialize(&value["metadata"])?, json.into(), body))
     }
 
     /// Reads back what [`Self::json`] gave.
@@ -179,7 +198,61 @@ impl Object {
         }
         let body = find(&json, METADATA_OPENING).ok_or_else(|| serde_json::Error::custom("it has no revision"))?;
         let meta = serde_json::from_slice::<Head>(&json)?.metadata;
-        Ok(Self { key, revision, meta, json, body, memos: Mutex::default() })
+        Ok(Self::new(key, revision, meta, json, body))
+    }
+
+    /// Reads the content of a record in the log.
+    pub(super) fn from_stored(key: Key, revision: Revision, stored: Bytes) -> serde_json::Result<Self> {
+        let (json, frame) = json::unpack(stored).map_err(serde_json::Error::io)?;
+        let mut object = Self::parse(key, revision, json)?;
+        frame.into_iter().for_each(|frame| object.hold_compressed_if_cold(frame));
+        Ok(object)
+    }
+
+    /// Returns the content of its record in the log.
+    pub(super) fn prepare_for_log(&mut self, may_compress: bool) -> Bytes {
+        let Some(frame) = may_compress.then(|| json::compress(self.json())).flatten() else {
+            return self.json().clone();
+        };
+        self.hold_compressed_if_cold(frame.clone());
+        frame
+    }
+
+    fn hold_compressed_if_cold(&mut self, frame: Bytes) {
+        if COLD_RESOURCES.contains(&self.key.resource()) {
+            self.json = Json::compressed(frame, self.size());
+        }
+    }
+
+    /// Drops the decompressed copy of an object that is held compressed.
+    pub(super) fn deflate(&mut self) {
+        self.json.deflate();
+    }
+
+    /// The length of its JSON.
+    pub fn size(&self) -> usize {
+        self.json.len()
+    }
+
+    /// Estimates the memory that the object takes, without its memos. One that is held compressed counts in full, as a
+    /// read can decompress it at any time.
+    pub fn weight(&self) -> u64 {
+        let Meta { labels, owner_references, finalizers, .. } = &self.meta;
+        let labels: usize =
+            labels.iter().map(|(key, value)| 2 * size_of::<CompactString>() + key.len() + value.len()).sum();
+        let references = 3 * (size_of_val(&**owner_references) + size_of_val(&**finalizers));
+        // The allocator rounds a size up, by an eighth on average.
+        (self.size() + self.size() / 8 + labels + references + 4 * self.key.path.len() + OVERHEAD_BYTES) as u64
+    }
+
+    pub(super) fn charged_to(mut self, account: &Arc<MemoryAccount>) -> Arc<Self> {
+        self.memos.get_mut().charge = account.charge(MemoryUse::State, self.weight());
+        Arc::new(self)
+    }
+
+    /// Whether this is one of Lodger's private records, which no API serves.
+    pub fn is_record(&self) -> bool {
+        self.is_record
     }
 
     /// The same object under another revision, as the event of its deletion shows it.
@@ -193,17 +266,18 @@ impl Object {
     }
 
     pub(super) fn into_revision(self, revision: Revision) -> Self {
-        Self { json: self.json_at(revision), revision, ..self }
+        Self { json: Json::Plain(self.json_at(revision)), revision, ..self }
     }
 
     pub(super) fn json_at(&self, revision: Revision) -> Bytes {
-        let (head, rest) = self.json.split_at(self.body + METADATA_OPENING.len());
+        let json = self.json.briefly();
+        let (head, rest) = json.split_at(self.body as usize + METADATA_OPENING.len());
         let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
         [head, format_compact!("{revision}").as_bytes(), &rest[digits..]].concat().into()
     }
 
     pub(super) fn with_json(&self, json: Bytes, meta: Meta, revision: Revision) -> Self {
-        Self { key: self.key.clone(), revision, meta, json, body: self.body, memos: Mutex::default() }
+        Self::new(self.key.clone(), revision, meta, json, self.body as usize)
     }
 
     pub fn key(&self) -> &Key {
@@ -231,35 +305,52 @@ impl Object {
     }
 
     pub fn json(&self) -> &Bytes {
-        &self.json
+        self.json.bytes()
     }
 
     /// The JSON after `kind` and `apiVersion`. With a `{` before it, this is an item of a built-in list.
     pub fn json_after_type(&self) -> &[u8] {
-        &self.json[self.body..]
+        &self.json()[self.body as usize..]
     }
 
     pub fn is_of_version(&self, api_version: &str) -> bool {
-        let head =
-            self.json[..self.body].strip_suffix(b"\",").and_then(|head| head.strip_suffix(api_version.as_bytes()));
+        let head = self.json()[..self.body as usize]
+            .strip_suffix(b"\",")
+            .and_then(|head| head.strip_suffix(api_version.as_bytes()));
         head.is_some_and(|head| head.ends_with(b"\""))
     }
 
     /// Parses the object into a `Value` or a typed view.
     pub fn view<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
-        serde_json::from_slice(&self.json)
+        serde_json::from_slice(self.json())
     }
 
-    /// Caches a small value that is computed from this revision of the object. There is one value of each type.
+    /// As [`Self::view`], but an object that is held compressed stays so.
+    pub fn owned_view<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_slice(&self.json.briefly())
+    }
+
+    /// Caches a value that is computed from this revision of the object, and charges it to the object's tenant. There
+    /// is one value of each type. It is dropped when memory is short, so it must hold no state of its own.
     pub fn memo<T: Send + Sync + 'static>(&self, compute: impl FnOnce(&Self) -> T) -> Arc<T> {
-        let known = self.memos.lock().iter().find(|memo| memo.is::<T>()).cloned();
+        let known = self.memos.lock().values.iter().find(|memo| memo.is::<T>()).cloned();
         known.and_then(|memo| memo.downcast().ok()).unwrap_or_else(|| {
-            let memo = Arc::new(compute(self));
-            let mut memos = self.memos.lock();
-            memos.reserve_exact(1);
-            memos.push(memo.clone());
+            let (memo, bytes) = memory::measure(|| Arc::new(compute(self)));
+            let Memos { values, charge } = &mut *self.memos.lock();
+            if !values.iter().any(|memo| memo.is::<T>()) {
+                *values = values.iter().cloned().chain([memo.clone() as _]).collect();
+                charge.resize(charge.bytes() + bytes);
+            }
             memo
         })
+    }
+
+    pub(super) fn drop_memos(&self) {
+        let mut memos = self.memos.lock();
+        if !memos.values.is_empty() {
+            memos.values = Box::default();
+            memos.charge.resize(self.weight());
+        }
     }
 }
 

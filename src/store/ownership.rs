@@ -1,38 +1,28 @@
-//! A store's ownership among replicas. A store is acquired by this replica, a read-only copy of another replica's, or an
-//! empty placeholder.
+//! A store's ownership among replicas. A store is acquired by this replica, or is a read-only copy.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::log::{Loaded, Log, LogError};
-use super::{Base, Event, HistoryLimit, Revision, Store};
-
-/// A read-only copy serves no watches, so it keeps no history.
-const NO_HISTORY: HistoryLimit = HistoryLimit { events: 0, bytes: 0 };
+use super::log::{Log, LogError, Selection};
+use super::{Base, Event, HistoryLimit, Opening, Store};
 
 impl Store {
-    /// Reads a tenant without acquiring it. Writes are refused.
-    pub async fn read_only(log: Arc<dyn Log>, base: Base) -> Result<Arc<Self>, LogError> {
-        let loaded = log.peek(base.tenant(), Revision::ZERO).await?;
-        Self::new(log, base, NO_HISTORY, loaded)
-    }
-
-    /// Holds only the default objects, and refuses writes.
-    pub fn placeholder(log: Arc<dyn Log>, base: Base) -> Result<Arc<Self>, LogError> {
-        Self::new(log, base, NO_HISTORY, Loaded::default())
+    /// Reads a tenant without acquiring it. Writes are refused. It serves no watches, so it keeps no history.
+    pub async fn read_only(log: Arc<dyn Log>, base: Base, opening: Opening) -> Result<Arc<Self>, LogError> {
+        let loaded = log.peek(base.tenant(), opening.selection).await?;
+        Self::new(log, base, Opening { history: HistoryLimit { events: 0, bytes: 0 }, ..opening }, loaded).await
     }
 
     /// Brings a read-only copy up to date, and returns the changes. Returns `None` if the log has compacted some of
     /// them, or if this store was ever acquired; a new copy is needed then.
     pub async fn catch_up(&self) -> Result<Option<Vec<Arc<Event>>>, LogError> {
         let _only_one = self.reloading.lock().await;
-        let loaded = self.log.peek(self.tenant, self.revision()).await?;
+        let loaded = self.log.peek(self.tenant, Selection::after(self.revision())).await?;
         if loaded.floor > self.revision() || self.lease.is_some() {
             return Ok(None);
         }
-        let mut state = self.state.write();
-        let events = state.replay(loaded.records)?;
-        state.compaction.obsolete.clear();
+        let events = self.replay(loaded.records)?;
+        self.state.write().compaction.obsolete.clear();
         Ok(Some(events))
     }
 

@@ -19,16 +19,12 @@ pub(super) fn wrapped(record: &impl Serialize) -> serde_json::Result<Value> {
 }
 
 impl Object {
-    pub fn is_record(&self) -> bool {
-        self.json().starts_with(br#"{"kind":"Record","apiVersion":"lodger.dev/v1","#)
-    }
-
     /// What [`Change::put_record`] stored.
     pub fn record<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         #[derive(Deserialize)]
         struct Wrapped<T> {
             spec: T,
         }
-        self.view().map(|Wrapped { spec }| spec)
+        self.owned_view().map(|Wrapped { spec }| spec)
     }
 }

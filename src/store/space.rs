@@ -14,7 +14,7 @@ pub struct Space {
 
 impl Space {
     pub(super) fn of(object: &Object) -> Self {
-        Self { objects: u64::from(!object.is_record()), bytes: object.json().len() as u64 }
+        Self { objects: u64::from(!object.is_record()), bytes: object.size() as u64 }
     }
 
     pub(super) fn add(&mut self, more: Self) {

@@ -12,9 +12,11 @@ use tokio::sync::watch;
 
 pub use self::listing::{Listing, Range};
 use super::base::Base;
-use super::log::{Compaction, LogError, Record};
+use super::json::COLD_RESOURCES;
+use super::log::Compaction;
 use super::object::{Key, Object, Revision};
 use super::space::Space;
+use crate::memory::MemoryCharge;
 
 /// One change to one object.
 #[derive(Debug)]
@@ -38,7 +40,7 @@ impl Event {
 
     /// The memory that only this event keeps alive.
     fn weight(&self) -> usize {
-        self.old.as_ref().map_or(0, |old| old.json().len())
+        self.old.as_ref().map_or(0, |old| old.size())
     }
 }
 
@@ -101,6 +103,15 @@ struct Collection {
 }
 
 impl Collection {
+    /// An empty collection, whose resource may have had changes up to that revision.
+    fn after(pruned: Revision) -> Self {
+        Self { forgotten: pruned, changed: pruned, ..Self::default() }
+    }
+
+    fn is_unused(&self) -> bool {
+        self.slots.is_empty() && self.events.is_empty() && self.signal.as_ref().is_none_or(watch::Sender::is_closed)
+    }
+
     fn recount(&mut self, namespace: &str, was_live: bool, is_live: bool) {
         match (was_live, is_live, self.counts.get_mut(namespace)) {
             (false, true, Some(count)) => *count += 1,
@@ -112,9 +123,10 @@ impl Collection {
     }
 }
 
-struct Derived {
+pub(super) struct Derived {
     from: &'static [&'static str],
     index: Arc<dyn Any + Send + Sync>,
+    _charge: MemoryCharge,
 }
 
 pub(super) struct State {
@@ -122,6 +134,8 @@ pub(super) struct State {
     revision: Revision,
     /// The revision up to which the history was already compacted when the tenant was loaded.
     floor: Revision,
+    /// The newest revision of any collection that has been removed.
+    pruned: Revision,
     collections: HashMap<CompactString, Collection>,
     pub(super) space: Space,
     history: VecDeque<Arc<Event>>,
@@ -138,6 +152,7 @@ impl State {
             base,
             revision: floor.max(Revision::BASE),
             floor,
+            pruned: Revision::ZERO,
             collections: HashMap::new(),
             space: Space::default(),
             history: VecDeque::new(),
@@ -195,7 +210,7 @@ impl State {
         most: usize,
     ) -> Result<(Vec<Arc<Event>>, Revision), Compacted> {
         let collection = self.collections.get(resource);
-        let oldest = collection.map_or(self.floor, |collection| collection.forgotten.max(self.floor));
+        let oldest = collection.map_or(self.pruned, |collection| collection.forgotten).max(self.floor);
         if after < oldest {
             return Err(Compacted { oldest });
         }
@@ -207,23 +222,13 @@ impl State {
     }
 
     pub(super) fn subscribe(&mut self, resource: &str) -> watch::Receiver<()> {
-        let collection = self.collections.entry(resource.into()).or_default();
+        let collection = self.collections.entry(resource.into()).or_insert_with(|| Collection::after(self.pruned));
         collection.signal.get_or_insert_with(|| watch::Sender::new(())).subscribe()
     }
 
-    /// Applies records that were read from the log.
-    pub(super) fn replay(&mut self, records: Vec<Record>) -> Result<Vec<Arc<Event>>, LogError> {
-        let apply = |Record { revision, key, json }| {
-            let object = json.map(|json| Object::parse(key.clone(), revision, json)).transpose();
-            let object = object.map_err(|error| LogError::Damaged(format!("{key} is unreadable: {error}")))?;
-            Ok(self.apply(revision, key, object.map(Arc::new)))
-        };
-        records.into_iter().map(apply).collect()
-    }
-
-    pub(super) fn apply(&mut self, revision: Revision, key: Key, new: Option<Arc<Object>>) -> Arc<Event> {
+    pub(super) fn apply(&mut self, revision: Revision, key: Key, new: Option<Arc<Object>>, at: Instant) -> Arc<Event> {
         let old = self.get(&key);
-        let collection = self.collections.entry(key.resource.clone()).or_default();
+        let collection = self.collections.entry(key.resource.clone()).or_insert_with(|| Collection::after(self.pruned));
         let replaced = match &new {
             Some(object) => collection.slots.insert(key.path.clone(), Slot::Live(object.clone())),
             None if self.base.get(&key).is_some() => collection.slots.insert(key.path.clone(), Slot::Deleted(revision)),
@@ -234,7 +239,7 @@ impl State {
         new.iter().for_each(|object| self.space.add(Space::of(object)));
         replaced.iter().filter_map(Slot::object).for_each(|object| self.space.remove(Space::of(object)));
         let supersedes = replaced.map(|slot| slot.revision());
-        let event = Arc::new(Event { revision, key, old, new, supersedes, at: Instant::now() });
+        let event = Arc::new(Event { revision, key, old, new, supersedes, at });
         collection.events.push_back(event.clone());
         collection.changed = revision;
         if let Some(signal) = &collection.signal {
@@ -259,13 +264,40 @@ impl State {
         });
     }
 
-    pub(super) fn forget_before(&mut self, before: Instant) {
-        if self.history.is_empty() {
-            return;
-        }
+    pub(super) fn compact(&mut self, before: Instant) {
         self.forget_while(|_, oldest| oldest.at < before);
+        for (_, gone) in self.collections.extract_if(|_, collection| collection.is_unused()) {
+            self.pruned = self.pruned.max(gone.changed);
+        }
         self.history.shrink_to_fit();
-        self.collections.values_mut().for_each(|collection| collection.events.shrink_to_fit());
+        self.collections.shrink_to_fit();
+        for collection in self.collections.values_mut() {
+            collection.events.shrink_to_fit();
+            collection.counts.shrink_to_fit();
+        }
+        self.deflate();
+    }
+
+    /// Drops the decompressed copies of the objects that nothing else holds.
+    fn deflate(&mut self) {
+        for resource in COLD_RESOURCES {
+            for slot in self.collections.get_mut(resource).into_iter().flat_map(|cold| cold.slots.values_mut()) {
+                if let Slot::Live(object) = slot {
+                    Arc::get_mut(object).into_iter().for_each(Object::deflate);
+                }
+            }
+        }
+    }
+
+    pub(super) fn history(&self) -> (Option<Instant>, bool) {
+        let has_obsolete =
+            !self.compaction.obsolete.is_empty() || self.history.iter().any(|event| event.supersedes.is_some());
+        (self.history.back().map(|newest| newest.at), has_obsolete)
+    }
+
+    pub(super) fn take_derived(&mut self) -> Vec<Derived> {
+        self.deflate();
+        std::mem::take(&mut self.derived)
     }
 
     fn forget_while(&mut self, expired: impl Fn(&Self, &Event) -> bool) {
@@ -295,10 +327,12 @@ impl State {
         from: &'static [&'static str],
         built_at: Revision,
         index: Arc<T>,
+        charge: MemoryCharge,
     ) {
-        let unchanged = |resource: &&str| self.collections.get(*resource).is_none_or(|own| own.changed <= built_at);
+        let unchanged =
+            |resource: &&str| self.collections.get(*resource).map_or(self.pruned, |own| own.changed) <= built_at;
         if from.iter().all(unchanged) && self.derived::<T>().is_err() {
-            self.derived.push(Derived { from, index });
+            self.derived.push(Derived { from, index, _charge: charge });
         }
     }
 }

@@ -13,6 +13,7 @@ use uuid::Uuid;
 
 use super::log::{EmbeddedLog, Log, LogError};
 use super::*;
+use crate::store::log::Selection;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Fault {
@@ -141,7 +142,7 @@ async fn random_writes_and_power_cuts_match_a_model() {
         }
     }
     store.compact(Instant::now());
-    let kept = log.load(Uuid::from_u128(1), Revision::ZERO).await.unwrap().records;
+    let kept = log.load(Uuid::from_u128(1), Selection::ALL).await.unwrap().records;
     assert!(kept.len() <= 4, "compaction leaves one record a key, not {}", kept.len());
 }
 

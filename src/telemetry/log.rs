@@ -9,18 +9,25 @@ use uuid::Uuid;
 
 use super::Meters;
 use super::request::inner_span;
-use crate::store::Revision;
-use crate::store::log::{Batch, Done, Loaded, Log, LogError};
+use crate::store::log::{Batch, Done, Inventory, Loaded, Log, LogError, Note, Selection};
 
 pub struct MeteredLog(pub Arc<dyn Log>, pub Arc<Meters>);
 
 impl Log for MeteredLog {
-    fn load(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
-        self.0.load(tenant, after)
+    fn load(&self, tenant: Uuid, selection: Selection) -> BoxFuture<'static, Result<Loaded, LogError>> {
+        self.0.load(tenant, selection)
     }
 
-    fn peek(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
-        self.0.peek(tenant, after)
+    fn peek(&self, tenant: Uuid, selection: Selection) -> BoxFuture<'static, Result<Loaded, LogError>> {
+        self.0.peek(tenant, selection)
+    }
+
+    fn inventory(&self) -> BoxFuture<'static, Result<Inventory, LogError>> {
+        self.0.inventory()
+    }
+
+    fn takes_compressed(&self) -> bool {
+        self.0.takes_compressed()
     }
 
     fn append(&self, batch: Batch, done: Done) {
@@ -42,8 +49,8 @@ impl Log for MeteredLog {
         self.0.remove(tenant)
     }
 
-    fn release(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
-        self.0.release(tenant)
+    fn release(&self, tenant: Uuid, note: Option<Note>) -> BoxFuture<'static, Result<(), LogError>> {
+        self.0.release(tenant, note)
     }
 
     fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>> {

@@ -99,7 +99,9 @@ impl InstallationStore {
     /// Reads the record again, and returns whether another replica has changed it.
     pub(super) async fn refresh(&self) -> Result<bool> {
         let mut revision = self.revision.lock().await;
-        let copy = Store::read_only(self.log.clone(), base()).await.map_err(CommitError::from)?;
+        let copy = Store::read_only(self.log.clone(), base(), HistoryLimit::default().into())
+            .await
+            .map_err(CommitError::from)?;
         let Some(newer) = copy.get(&key()).filter(|stored| stored.revision() > *revision) else { return Ok(false) };
         self.current.store(Arc::new(newer.record()?));
         *revision = newer.revision();
@@ -123,7 +125,7 @@ pub(super) async fn edit<F: Future<Output = Result<Option<InstallationRecord>>>>
     };
     let edited = edited.await;
     let until = Instant::now() + ACQUIRE_TIMEOUT;
-    while matches!(log.release(Uuid::nil()).await, Err(LogError::Unavailable(_))) && Instant::now() < until {
+    while matches!(log.release(Uuid::nil(), None).await, Err(LogError::Unavailable(_))) && Instant::now() < until {
         tokio::time::sleep(RETRY_INTERVAL).await;
     }
     edited

@@ -166,7 +166,7 @@ impl Ownership {
             }
             taken?;
         } else if *claimed {
-            self.log.release(uid).await.map_err(CommitError::from)?;
+            self.log.release(uid, None).await.map_err(CommitError::from)?;
             *claimed = false;
         }
         Ok(())

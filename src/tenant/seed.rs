@@ -73,7 +73,7 @@ async fn write(log: &Arc<dyn Log>, record: TenantRecord, mut dump: Dump) -> Resu
     let written = async {
         log.remove(record.uid).await?;
         Store::open(log.clone(), base, HistoryLimit::UNLIMITED).await?.overwrite(dump).await?;
-        log.release(record.uid).await
+        log.release(record.uid, None).await
     };
     written.await.map_err(log_error)
 }

@@ -63,8 +63,12 @@ impl Stores {
         let store = match mode {
             // The history is unlimited until the tenant's limits are set, so that all that the log has kept is loaded.
             LoadMode::Owned => Store::open(log, base, HistoryLimit::UNLIMITED).await,
-            LoadMode::ReadOnly => Store::read_only(log, base).await,
-            LoadMode::KeysOnly => Store::placeholder(log, base),
+            LoadMode::ReadOnly => Store::read_only(log, base, HistoryLimit::UNLIMITED.into()).await,
+            LoadMode::KeysOnly => {
+                let selection =
+                    crate::store::log::Selection { includes: |_| false, ..crate::store::log::Selection::ALL };
+                Store::read_only(log, base, crate::store::Opening { selection, ..HistoryLimit::UNLIMITED.into() }).await
+            }
         };
         Ok(store.map_err(CommitError::from)?)
     }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use lodger::store::etcd::{self, EtcdSettings, Lease};
-use lodger::store::log::{DataFolder, Log, LogError, SharedLog};
+use lodger::store::log::{DataFolder, Log, LogError, Selection, SharedLog};
 use lodger::store::{Base, Change, CommitError, HistoryLimit, Key, MAX_OBJECT_BYTES, Range, Revision, Store};
 use lodger_harness::{Etcd, Scratch};
 use rand::{RngExt, SeedableRng};
@@ -58,7 +58,7 @@ async fn keeps_the_contract(log: Arc<dyn Log>) {
 
     let (old, new) = (open(&log, 2).await, open(&log, 2).await);
     assert!(matches!(commit(&old, &one("a", "old")).await, Err(CommitError::Log(LogError::Fenced))));
-    let copy = Store::read_only(log.clone(), base(2)).await.unwrap();
+    let copy = Store::read_only(log.clone(), base(2), HISTORY.into()).await.unwrap();
     commit(&new, &one("a", "new")).await.unwrap();
     assert_eq!(copy.catch_up().await.unwrap().unwrap().len(), 1);
     assert!(matches!(commit(&copy, &one("a", "copy")).await, Err(CommitError::Log(LogError::NotOwner))));
@@ -73,7 +73,7 @@ async fn keeps_the_contract(log: Arc<dyn Log>) {
     let deletions: Vec<_> = many.into_iter().rev().map(|(name, _)| (name, None)).collect();
     commit(&reloaded, &deletions).await.unwrap();
     reloaded.compact(Instant::now());
-    assert_eq!(log.load(Uuid::from_u128(2), Revision::ZERO).await.unwrap().records.len(), 1);
+    assert_eq!(log.load(Uuid::from_u128(2), Selection::ALL).await.unwrap().records.len(), 1);
     assert_eq!(open(&log, 2).await.revision(), reloaded.revision());
     assert!(copy.catch_up().await.unwrap().is_none(), "the copy has missed deletions");
 

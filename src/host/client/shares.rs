@@ -22,7 +22,7 @@ async fn a_tenant_s_waiting_calls_hold_up_no_other_s() {
     let host = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let config = kube::Config::new(format!("http://{}", host.local_addr().unwrap()).parse().unwrap());
     let client = HostClient::of(Ok(connect(config).unwrap()), Arc::default());
-    let shares = Shares::new(&Limits::deserialize(json!({"hostCalls": 2})).unwrap());
+    let shares = Shares::for_test(&Limits::deserialize(json!({"hostCalls": 2})).unwrap());
     let [loud, quiet] = [shares.account(), shares.account()];
     let call = |account: &Arc<UsageAccount>, path: &'static str| {
         let client = client.clone();

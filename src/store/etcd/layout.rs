@@ -41,6 +41,18 @@ impl Layout {
         format!("{}/heads/{tenant}", self.0)
     }
 
+    pub fn heads(&self) -> KeyRange {
+        KeyRange::under(&format!("{}/heads", self.0))
+    }
+
+    pub fn note(&self, tenant: Uuid) -> String {
+        format!("{}/notes/{tenant}", self.0)
+    }
+
+    pub fn notes(&self) -> KeyRange {
+        KeyRange::under(&format!("{}/notes", self.0))
+    }
+
     pub fn record(&self, tenant: Uuid, revision: Revision) -> String {
         format!("{}/records/{tenant}/{:016x}", self.0, revision.0)
     }

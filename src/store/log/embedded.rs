@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use self::maintenance::Turnover;
 use super::receipt::{RECEIPT_FILE, Receipt};
-use super::{Batch, Done, Epoch, Loaded, Log, LogError, Record};
+use super::{Batch, Done, Epoch, Inventory, Loaded, Log, LogError, Note, Record, Selection};
 use crate::store::Revision;
 
 /// The file name of the new log while the records are copied into it.
@@ -24,6 +24,7 @@ pub(super) const COPY_FILE: &str = "log.redb.copy";
 
 const RECORDS: TableDefinition<(u128, u64), &[u8]> = TableDefinition::new("records");
 const FLOORS: TableDefinition<u128, u64> = TableDefinition::new("floors");
+const NOTES: TableDefinition<u128, &[u8]> = TableDefinition::new("notes");
 /// How many commits the log has had.
 const COMMITS: TableDefinition<(), u64> = TableDefinition::new("commits");
 /// Has an entry from when a record is replaced until the file is scrubbed.
@@ -42,13 +43,15 @@ pub type Opener = Box<dyn FnMut(&redb::Builder) -> Result<Database, redb::Databa
 enum Mutation {
     Append(Batch),
     Remove(Uuid),
+    Note(Uuid, Note),
 }
 
 enum Job {
     Mutation(Mutation, Done),
-    Load(Uuid, Revision, oneshot::Sender<Result<Loaded, LogError>>),
-    Peek(Uuid, Revision, oneshot::Sender<Result<Loaded, LogError>>),
+    Load(Uuid, Selection, oneshot::Sender<Result<Loaded, LogError>>),
+    Peek(Uuid, Selection, oneshot::Sender<Result<Loaded, LogError>>),
     Release(Uuid, oneshot::Sender<Result<(), LogError>>),
+    Inventory(oneshot::Sender<Result<Inventory, LogError>>),
     Scrub(oneshot::Sender<Result<(), LogError>>),
     Close(oneshot::Sender<()>),
 }
@@ -78,6 +81,7 @@ impl EmbeddedLog {
         writer.transact(|transaction| {
             transaction.open_table(RECORDS)?;
             transaction.open_table(FLOORS)?;
+            transaction.open_table(NOTES)?;
             transaction.open_table(REPLACED)?;
             Ok(())
         })?;
@@ -98,16 +102,27 @@ impl EmbeddedLog {
 }
 
 impl Log for EmbeddedLog {
-    fn load(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
-        self.ask(|reply| Job::Load(tenant, after, reply))
+    fn load(&self, tenant: Uuid, selection: Selection) -> BoxFuture<'static, Result<Loaded, LogError>> {
+        self.ask(|reply| Job::Load(tenant, selection, reply))
     }
 
-    fn peek(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
-        self.ask(|reply| Job::Peek(tenant, after, reply))
+    fn peek(&self, tenant: Uuid, selection: Selection) -> BoxFuture<'static, Result<Loaded, LogError>> {
+        self.ask(|reply| Job::Peek(tenant, selection, reply))
     }
 
-    fn release(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
-        self.ask(|reply| Job::Release(tenant, reply))
+    fn release(&self, tenant: Uuid, note: Option<Note>) -> BoxFuture<'static, Result<(), LogError>> {
+        self.ask(|reply| match note {
+            Some(note) => Job::Mutation(Mutation::Note(tenant, note), Box::new(move |result| drop(reply.send(result)))),
+            None => Job::Release(tenant, reply),
+        })
+    }
+
+    fn inventory(&self) -> BoxFuture<'static, Result<Inventory, LogError>> {
+        self.ask(Job::Inventory)
+    }
+
+    fn takes_compressed(&self) -> bool {
+        true
     }
 
     fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>> {
@@ -158,12 +173,13 @@ impl Writer {
             match job {
                 None => {}
                 Some(Job::Mutation(write, done)) => writes.push((write, done)),
-                Some(Job::Load(tenant, after, reply)) => drop(reply.send(self.load(tenant, after))),
-                Some(Job::Peek(tenant, after, reply)) => drop(reply.send(self.read(tenant, after))),
+                Some(Job::Load(tenant, selection, reply)) => drop(reply.send(self.load(tenant, selection))),
+                Some(Job::Peek(tenant, selection, reply)) => drop(reply.send(self.read(tenant, selection))),
                 Some(Job::Release(tenant, reply)) => {
                     self.epochs.remove(&tenant);
                     let _ = reply.send(Ok(()));
                 }
+                Some(Job::Inventory(reply)) => drop(reply.send(self.with_database(|database| inventory(database)))),
                 Some(Job::Scrub(reply)) => drop(reply.send(self.scrub())),
                 Some(Job::Close(reply)) => {
                     drop(self);
@@ -177,7 +193,7 @@ impl Writer {
     fn commit(&mut self, writes: Vec<(Mutation, Done)>) {
         let (accepted, fenced): (Vec<_>, Vec<_>) = writes.into_iter().partition(|(write, _)| match write {
             Mutation::Append(batch) => self.epochs.get(&batch.tenant) == Some(&batch.epoch),
-            Mutation::Remove(tenant) => {
+            Mutation::Remove(tenant) | Mutation::Note(tenant, _) => {
                 self.epochs.remove(tenant);
                 true
             }
@@ -199,28 +215,29 @@ impl Writer {
         turnover.into_iter().for_each(|turnover| self.shrink_after(turnover));
     }
 
-    fn load(&mut self, tenant: Uuid, after: Revision) -> Result<Loaded, LogError> {
-        let loaded = self.read(tenant, after)?;
+    fn load(&mut self, tenant: Uuid, selection: Selection) -> Result<Loaded, LogError> {
+        let loaded = self.read(tenant, selection)?;
         self.last_epoch += 1;
         self.epochs.insert(tenant, Epoch(self.last_epoch));
         Ok(Loaded { epoch: Epoch(self.last_epoch), ..loaded })
     }
 
-    fn read(&mut self, tenant: Uuid, after: Revision) -> Result<Loaded, LogError> {
+    fn read(&mut self, tenant: Uuid, mut selection: Selection) -> Result<Loaded, LogError> {
         let id = tenant.as_u128();
-        let (floor, records) = self.with_database(|database| {
-            let transaction = database.begin_read()?;
+        self.with_database(|database| {
+            let (transaction, mut records) = (database.begin_read()?, Vec::new());
             let floor = transaction.open_table(FLOORS)?.get(id)?.map_or(0, |floor| floor.value());
-            let table = transaction.open_table(RECORDS)?;
-            let records = table.range((id, after.0 + 1)..=(id, u64::MAX))?.map(|entry| {
+            for entry in transaction.open_table(RECORDS)?.range((id, selection.after.0 + 1)..=(id, u64::MAX))? {
                 let (key, bytes) = entry?;
                 let revision = Revision(key.value().1);
-                Record::decode(revision, bytes.value())
-                    .ok_or_else(|| redb::Error::Corrupted(format!("record {revision} of {tenant} fails its checksum")))
-            });
-            Ok((Revision(floor), records.collect::<Result<_, _>>()?))
-        })?;
-        Ok(Loaded { floor, records, ..Loaded::default() })
+                let damaged = || LogError::Damaged(format!("record {revision} of {tenant} fails its checksum"));
+                let record = Record::decode(revision, bytes.value()).ok_or_else(damaged);
+                if let Err(error) = record.and_then(|record| selection.take(record, &mut records)) {
+                    return Ok(Err(error));
+                }
+            }
+            Ok(Ok(Loaded { floor: Revision(floor), records, ..Loaded::default() }))
+        })?
     }
 
     fn transact<T>(&mut self, work: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error>) -> Result<T, LogError> {
@@ -260,6 +277,24 @@ impl Writer {
     }
 }
 
+fn inventory(database: &Database) -> Result<Inventory, redb::Error> {
+    let (transaction, mut last) = (database.begin_read()?, HashMap::new());
+    let (records, notes) = (transaction.open_table(RECORDS)?, transaction.open_table(NOTES)?);
+    for entry in transaction.open_table(FLOORS)?.iter()? {
+        let (id, floor) = entry?;
+        last.insert(id.value(), floor.value());
+    }
+    let mut newest = records.last()?.map(|(key, _)| key.value());
+    while let Some((id, revision)) = newest {
+        last.entry(id).and_modify(|floor| *floor = revision.max(*floor)).or_insert(revision);
+        newest = records.range(..(id, 0))?.next_back().transpose()?.map(|(key, _)| key.value());
+    }
+    let with_note = |(id, last)| {
+        Ok((Uuid::from_u128(id), notes.get(id)?.and_then(|note| Note::text_at(note.value(), Revision(last)))))
+    };
+    last.into_iter().map(with_note).collect()
+}
+
 /// Numbers a commit, unless the log has lost some that were acknowledged.
 fn count_commit(transaction: &WriteTransaction, acknowledged: u64) -> Result<u64, redb::Error> {
     let mut commits = transaction.open_table(COMMITS)?;
@@ -289,6 +324,11 @@ fn apply<'a>(
                     false
                 })?;
                 transaction.open_table(FLOORS)?.remove(id)?;
+                transaction.open_table(NOTES)?.remove(id)?;
+                continue;
+            }
+            Mutation::Note(tenant, note) => {
+                transaction.open_table(NOTES)?.insert(tenant.as_u128(), note.encode().as_slice())?;
                 continue;
             }
         };

@@ -19,8 +19,7 @@ use serde::Deserialize;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::{Batch, Done, Loaded, Log, LogError, Record};
-use crate::store::Revision;
+use super::{Batch, Done, Inventory, Loaded, Log, LogError, Note, Record, Selection};
 
 /// The resources that are encrypted. Tenants are among them because their manifests may contain Secrets.
 const SEALED_RESOURCES: [&str; 4] =
@@ -129,8 +128,8 @@ impl Encryption {
 
 impl Log for SealedLog {
     /// Also rewrites every record that is not encrypted with the current key, including the history.
-    fn load(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
-        let (log, loading) = (self.clone(), self.inner.load(tenant, after));
+    fn load(&self, tenant: Uuid, selection: Selection) -> BoxFuture<'static, Result<Loaded, LogError>> {
+        let (log, loading) = (self.clone(), self.inner.load(tenant, selection));
         async move {
             let mut loaded = loading.await?;
             let mut outdated = Vec::new();
@@ -150,14 +149,22 @@ impl Log for SealedLog {
         .boxed()
     }
 
-    fn peek(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
-        let (keys, loading) = (self.keys.clone(), self.inner.peek(tenant, after));
+    fn peek(&self, tenant: Uuid, selection: Selection) -> BoxFuture<'static, Result<Loaded, LogError>> {
+        let (keys, loading) = (self.keys.clone(), self.inner.peek(tenant, selection));
         async move {
             let mut loaded = loading.await?;
             loaded.records.iter_mut().try_for_each(|record| keys.open(tenant, record).map(drop))?;
             Ok(loaded)
         }
         .boxed()
+    }
+
+    fn inventory(&self) -> BoxFuture<'static, Result<Inventory, LogError>> {
+        self.inner.inventory()
+    }
+
+    fn takes_compressed(&self) -> bool {
+        self.inner.takes_compressed()
     }
 
     fn append(&self, mut batch: Batch, done: Done) {
@@ -169,8 +176,8 @@ impl Log for SealedLog {
         self.inner.remove(tenant)
     }
 
-    fn release(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
-        self.inner.release(tenant)
+    fn release(&self, tenant: Uuid, note: Option<Note>) -> BoxFuture<'static, Result<(), LogError>> {
+        self.inner.release(tenant, note)
     }
 
     fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>> {
@@ -185,6 +192,7 @@ impl Log for SealedLog {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::store::Revision;
 
     const KEY: &str = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
 

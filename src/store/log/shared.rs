@@ -14,16 +14,15 @@ use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use self::plan::LogHead;
-use super::{Batch, Done, Epoch, Loaded, Log, LogError};
-use crate::store::Revision;
-use crate::store::etcd::wire::{Compare, KeyRange, RequestOp, Transaction};
+use super::{Batch, Done, Epoch, Inventory, Loaded, Log, LogError, Note, Selection};
+use crate::store::etcd::wire::{Compare, KeyRange, KeyValue, RequestOp, Transaction};
 use crate::store::etcd::{Etcd, Lease};
 
 const ENTRIES_PER_PAGE: i64 = 500;
 
 enum Job {
     Append(Batch, Done),
-    Load(Revision, oneshot::Sender<Result<Loaded, LogError>>),
+    Load(Selection, oneshot::Sender<Result<Loaded, LogError>>),
     /// Runs these operations and releases the tenant.
     Release(Vec<RequestOp>, oneshot::Sender<Result<(), LogError>>),
 }
@@ -74,13 +73,13 @@ impl SharedLog {
 }
 
 impl Log for SharedLog {
-    fn load(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
-        self.ask(tenant, |reply| Job::Load(after, reply))
+    fn load(&self, tenant: Uuid, selection: Selection) -> BoxFuture<'static, Result<Loaded, LogError>> {
+        self.ask(tenant, |reply| Job::Load(selection, reply))
     }
 
-    fn peek(&self, tenant: Uuid, after: Revision) -> BoxFuture<'static, Result<Loaded, LogError>> {
+    fn peek(&self, tenant: Uuid, selection: Selection) -> BoxFuture<'static, Result<Loaded, LogError>> {
         let log = self.0.clone();
-        async move { Ok(log.read(tenant, after).await?.0) }.boxed()
+        async move { Ok(log.read(tenant, selection).await?.0) }.boxed()
     }
 
     fn append(&self, batch: Batch, done: Done) {
@@ -89,12 +88,27 @@ impl Log for SharedLog {
 
     fn remove(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
         let layout = &self.0.etcd.layout;
-        let all = [layout.records(tenant, 0..u64::MAX), KeyRange::one(layout.head(tenant))].map(RequestOp::delete);
+        let all = [
+            layout.records(tenant, 0..u64::MAX),
+            KeyRange::one(layout.head(tenant)),
+            KeyRange::one(layout.note(tenant)),
+        ]
+        .map(RequestOp::delete);
         self.ask(tenant, |reply| Job::Release(all.into(), reply))
     }
 
-    fn release(&self, tenant: Uuid) -> BoxFuture<'static, Result<(), LogError>> {
-        self.ask(tenant, |reply| Job::Release(Vec::new(), reply))
+    fn release(&self, tenant: Uuid, note: Option<Note>) -> BoxFuture<'static, Result<(), LogError>> {
+        let note = note.map(|note| RequestOp::put(self.0.etcd.layout.note(tenant), note.encode()));
+        self.ask(tenant, |reply| Job::Release(note.into_iter().collect(), reply))
+    }
+
+    fn inventory(&self) -> BoxFuture<'static, Result<Inventory, LogError>> {
+        let log = self.0.clone();
+        async move { log.inventory().await }.boxed()
+    }
+
+    fn takes_compressed(&self) -> bool {
+        true
     }
 
     /// Does nothing: only compacting and defragmenting etcd erases old values.
@@ -108,7 +122,7 @@ impl Log for SharedLog {
         let queues = self.0.queues.lock();
         let busy: Vec<_> = queues.iter().flatten().filter(|(_, queue)| queue.is_running).map(|(uid, _)| *uid).collect();
         async move {
-            join_all(busy.into_iter().map(|tenant| log.release(tenant))).await;
+            join_all(busy.into_iter().map(|tenant| log.release(tenant, None))).await;
             let abandoned = log.0.queues.lock().take();
             drop(abandoned);
             log.0.lease.load_full().end(&log.0.etcd).await;
@@ -127,8 +141,8 @@ impl Inner {
                 }
                 match job {
                     Job::Append(batch, done) => appends.push((batch, done)),
-                    Job::Load(after, reply) => {
-                        let loaded = self.load(tenant, after).await;
+                    Job::Load(selection, reply) => {
+                        let loaded = self.load(tenant, selection).await;
                         owned = loaded.as_ref().ok().map(|(loaded, head)| (loaded.epoch, *head));
                         let _ = reply.send(loaded.map(|(loaded, _)| loaded));
                     }
@@ -184,7 +198,7 @@ impl Inner {
 
     /// Acquires and reads a tenant. Rewriting the owner key also fences off any transaction of an earlier epoch that is
     /// still in flight.
-    async fn load(&self, tenant: Uuid, after: Revision) -> Result<(Loaded, LogHead), LogError> {
+    async fn load(&self, tenant: Uuid, selection: Selection) -> Result<(Loaded, LogHead), LogError> {
         let (key, lease) = (self.etcd.layout.owner(tenant), self.lease.load_full());
         let claim = |condition| Transaction::only_if(condition, vec![RequestOp::put_leased(key.clone(), "", lease.id)]);
         let outcome = self.etcd.transact(Transaction {
@@ -196,25 +210,45 @@ impl Inner {
             return Err(LogError::NotOwner);
         }
         let epoch = Epoch(outcome.header.revision.cast_unsigned());
-        let (loaded, head) = self.read(tenant, after).await?;
+        let (loaded, head) = self.read(tenant, selection).await?;
         let unfinished = self.etcd.layout.records(tenant, head.last.0 + 1..u64::MAX);
         self.fenced(tenant, epoch, vec![RequestOp::delete(unfinished)]).await?;
         Ok((Loaded { epoch, lease: Some(lease), ..loaded }, head))
     }
 
-    async fn read(&self, tenant: Uuid, after: Revision) -> Result<(Loaded, LogHead), LogError> {
+    async fn read(&self, tenant: Uuid, mut selection: Selection) -> Result<(Loaded, LogHead), LogError> {
         let found = self.etcd.read(KeyRange::one(self.etcd.layout.head(tenant))).await?;
-        let (head, mut entries) = (LogHead::read(&found.entries)?, Vec::new());
-        let all = self.etcd.layout.records(tenant, after.0 + 1..head.last.0 + 1);
-        let mut rest =
-            (head.last > after).then_some(KeyRange { limit: ENTRIES_PER_PAGE, revision: found.header.revision, ..all });
+        let (head, mut records) = (LogHead::read(&found.entries)?, Vec::new());
+        if head.last > selection.after {
+            let all = self.etcd.layout.records(tenant, selection.after.0 + 1..head.last.0 + 1);
+            let entries = self.read_all(KeyRange { revision: found.header.revision, ..all }).await?;
+            plan::records(&entries)?.into_iter().try_for_each(|record| selection.take(record, &mut records))?;
+        }
+        Ok((Loaded { floor: head.floor, records, ..Loaded::default() }, head))
+    }
+
+    async fn read_all(&self, range: KeyRange) -> Result<Vec<KeyValue>, LogError> {
+        let (mut rest, mut entries) = (Some(KeyRange { limit: ENTRIES_PER_PAGE, ..range }), Vec::new());
         while let Some(range) = rest {
             let page = self.etcd.read(range.clone()).await?;
             let next = page.entries.last().filter(|_| page.more).map(|last| [&last.key[..], b"\0"].concat());
             rest = next.map(|key| KeyRange { key: key.into(), ..range });
             entries.extend(page.entries);
         }
-        Ok((Loaded { floor: head.floor, records: plan::records(&entries)?, ..Loaded::default() }, head))
+        Ok(entries)
+    }
+
+    async fn inventory(&self) -> Result<Inventory, LogError> {
+        let by_tenant = |entry: KeyValue| Some((Uuid::try_parse_ascii(entry.key.last_chunk::<36>()?).ok()?, entry));
+        // The heads are read last, so that a write in between outdates its note.
+        let notes: HashMap<_, _> =
+            self.read_all(self.etcd.layout.notes()).await?.into_iter().filter_map(by_tenant).collect();
+        let heads = self.read_all(self.etcd.layout.heads()).await?.into_iter().filter_map(by_tenant);
+        let with_note = |(tenant, head)| {
+            let head = LogHead::read(&[head]).ok();
+            (tenant, notes.get(&tenant).zip(head).and_then(|(note, head)| Note::text_at(&note.value, head.last)))
+        };
+        Ok(heads.map(with_note).collect())
     }
 
     /// Releases a tenant. It also succeeds if the tenant has no owner, as when the reply to an earlier attempt was

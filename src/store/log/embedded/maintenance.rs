@@ -6,7 +6,7 @@ use redb::{
     CompactionMode, Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
 };
 
-use super::{CACHE_BYTES, COMMITS, COPY_FILE, FLOORS, RECORDS, REPLACED, Writer};
+use super::{CACHE_BYTES, COMMITS, COPY_FILE, FLOORS, NOTES, RECORDS, REPLACED, Writer};
 use crate::store::log::LogError;
 
 const LEAST_SLACK: u64 = 1 << 20;
@@ -51,6 +51,7 @@ impl Writer {
             let transaction = target.begin_write()?;
             copy_table(&source, &transaction, RECORDS)?;
             copy_table(&source, &transaction, FLOORS)?;
+            copy_table(&source, &transaction, NOTES)?;
             copy_table(&source, &transaction, COMMITS)?;
             transaction.open_table(REPLACED)?;
             transaction.commit()?;

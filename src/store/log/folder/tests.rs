@@ -4,13 +4,14 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use super::*;
+use crate::store::log::Selection;
 use crate::store::log::{Batch, Log, Record};
 use crate::store::{Key, Revision};
 
 const PAGE: usize = 4096;
 
 async fn append(log: &EmbeddedLog, record: Record) {
-    let epoch = log.load(Uuid::max(), record.revision).await.unwrap().epoch;
+    let epoch = log.load(Uuid::max(), Selection::after(record.revision)).await.unwrap().epoch;
     let (done, outcome) = tokio::sync::oneshot::channel();
     let batch = Batch { tenant: Uuid::max(), epoch, records: vec![record], compaction: None };
     log.append(batch, Box::new(move |result| drop(done.send(result))));
@@ -48,7 +49,7 @@ async fn no_damage_is_silently_rolled_back() {
             image.iter().for_each(|(name, bytes)| fs::write(copy.path().join(name), bytes).unwrap());
             match DataFolder::open(copy.path()) {
                 Ok((_folder, log)) => {
-                    assert!(log.load(Uuid::max(), Revision::ZERO).await.unwrap().records == records, "byte {at}");
+                    assert!(log.load(Uuid::max(), Selection::ALL).await.unwrap().records == records, "byte {at}");
                     log.close().await;
                 }
                 Err(error) => {

@@ -1,0 +1,32 @@
+//! One memory budget for the process.
+//!
+//! Whatever a tenant makes the server hold is a [`MemoryCharge`] on its [`MemoryAccount`]. The [`MemoryBudget`] decides
+//! from the charges and the resident set whether a tenant may take more. What can be rebuilt is [`Cached`].
+
+mod account;
+mod allocator;
+mod budget;
+pub mod cache;
+mod resident;
+
+pub use self::account::{MemoryAccount, MemoryCharge, MemoryUse};
+pub use self::allocator::{measure, release_freed_pages};
+pub use self::budget::{MIN_BUDGET, MemoryBudget, Need, OutOfMemory};
+pub use self::cache::Cached;
+
+pub const KIB: u64 = 1 << 10;
+pub const MIB: u64 = 1 << 20;
+
+/// Estimates the memory of a JSON text once it is parsed into a tree. Structure costs far more than text does.
+pub fn parsed_size(json: &[u8]) -> u64 {
+    /// A map's first node has room for eleven members.
+    const MAP_BYTES: u64 = 640;
+    const MEMBER_BYTES: u64 = 96;
+    let (mut maps, mut members) = (0, 0);
+    // Narrow counters over short chunks let the compiler use vector instructions.
+    for chunk in json.chunks(u8::MAX.into()) {
+        let count = |wanted: u8| u64::from(chunk.iter().fold(0u8, |sum, byte| sum + u8::from(*byte == wanted)));
+        (maps, members) = (maps + count(b'{'), members + count(b','));
+    }
+    json.len() as u64 + maps * MAP_BYTES + members * MEMBER_BYTES
+}
