@@ -14,24 +14,26 @@ pub mod dependents;
 mod event_handler;
 pub mod finding;
 pub mod hooks;
+mod inbox;
 pub mod interner;
 pub mod journal;
 mod management_api;
 pub mod oidc_keys;
+mod profile;
 pub mod resource;
 pub mod rule;
 mod settings;
+mod source;
 mod staged;
 mod state;
 
 use std::net::SocketAddr;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
-use self::activity::Activity;
 pub use self::attributes::{Attributes, Operation, Warnings};
 pub use self::authorized::Authorized;
 pub use self::backend::Backend;
@@ -40,18 +42,19 @@ use self::catalog::crd;
 pub use self::credential_guard::CredentialGuard;
 pub use self::event_handler::EventHandler;
 use self::hooks::Hooks;
+pub use self::inbox::{Inbox, Notification};
 pub use self::management_api::ManagementApi;
+pub use self::profile::TenantProfile;
 pub use self::resource::Resource;
 pub use self::settings::{Controllers, Settings};
+pub use self::source::{ClusterSource, Clusters, Urgency};
 pub use self::staged::Staged;
 pub use self::state::ClusterState;
-use crate::auth::keyring::Keyring;
 use crate::auth::rbac::{self, Access};
-use crate::auth::token::{Claims, ISSUER};
-use crate::limits::{Bounds, Shares, Usage, UsageAccount};
+use crate::limits::{Bounds, Shares, Usage};
 use crate::outbound::Dialer;
 use crate::schema::selector::FieldTerm;
-use crate::status::{Result, Status};
+use crate::status::Result;
 use crate::store::Store;
 use crate::user::User;
 
@@ -66,17 +69,11 @@ pub struct Installation {
     pub shares: Arc<Shares>,
 }
 
-/// A loaded tenant, or the management API.
+/// A loaded tenant, or the management API. A tenant stays loaded while anything holds this, so only work in progress
+/// may.
 pub struct Cluster {
-    pub name: String,
-    pub uid: Uuid,
+    pub profile: Arc<TenantProfile>,
     pub store: Arc<Store>,
-    pub keys: Keyring,
-    /// Its address, if it has a host name of its own.
-    pub own_url: Option<String>,
-    pub settings: ArcSwap<Settings>,
-    pub account: Arc<UsageAccount>,
-    pub installation: Arc<Installation>,
     /// The resources that it serves without any CRD.
     pub base_catalog: Arc<Catalog>,
     pub backend: Arc<dyn Backend>,
@@ -84,8 +81,16 @@ pub struct Cluster {
     pub management: Option<Arc<dyn ManagementApi>>,
     pub hooks: Arc<Hooks>,
     pub state: ClusterState,
-    /// Cancelled when the tenant is deleted or moves, or the server stops. Watches and tunnels end with it.
+    /// Cancelled when the tenant is deleted, moved or unloaded, or the server stops. Watches and tunnels end with it.
     pub closed: CancellationToken,
+}
+
+impl Deref for Cluster {
+    type Target = TenantProfile;
+
+    fn deref(&self) -> &TenantProfile {
+        &self.profile
+    }
 }
 
 impl Cluster {
@@ -130,20 +135,5 @@ impl Cluster {
     /// Whether a name in the store is one that a CRD may have: not a built-in resource's, nor a private record's.
     pub fn is_custom(&self, storage: &str) -> bool {
         crd::may_define(&self.base_catalog, storage)
-    }
-
-    /// The record of the tenant's requests, which is created on first use.
-    pub fn activity(&self) -> Arc<Activity> {
-        self.state.activity.get_or_init(Arc::default).clone()
-    }
-
-    /// The `iss` of the tenant's tokens. If the tenant has its own address, anyone who receives a token can find the
-    /// keys there.
-    pub fn issuer(&self) -> &str {
-        self.own_url.as_deref().unwrap_or(ISSUER)
-    }
-
-    pub fn sign(&self, claims: &Claims) -> Result<String> {
-        claims.sign(&self.keys.load(), self.issuer()).map_err(Status::internal)
     }
 }

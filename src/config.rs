@@ -28,6 +28,7 @@ use crate::tenant::Addresses;
 
 pub const DEFAULT_DATA_DIR: &str = ".lodger";
 const MAX_TENANTS_PER_ACCOUNT: usize = 500;
+const UNLOAD_AFTER_SECONDS: u32 = 15;
 
 /// How a [`Server`](crate::Server) runs. Start from [`Config::default`] or [`Config::read`], and set what differs.
 #[derive(Clone, Debug, Deserialize)]
@@ -60,6 +61,8 @@ pub struct Config {
     pub limits: Limits,
     /// The memory that the process may use. By default, the limit of its cgroup, or else the machine's memory.
     pub memory: Option<Size>,
+    /// How long a tenant must be idle before it leaves memory. When memory is short, it leaves sooner.
+    pub unload_after_seconds: u32,
     /// How many tenants an account may own. `None`, which the file spells `unlimited`, lifts the limit.
     #[serde(deserialize_with = "count_or_unlimited")]
     pub max_tenants_per_account: Option<usize>,
@@ -138,6 +141,7 @@ impl Default for Config {
             isolation: Isolation::default(),
             limits: Limits::default(),
             memory: None,
+            unload_after_seconds: UNLOAD_AFTER_SECONDS,
             max_tenants_per_account: Some(MAX_TENANTS_PER_ACCOUNT),
             hooks: Vec::new(),
             audit: Audit::default(),

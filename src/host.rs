@@ -58,7 +58,7 @@ use self::backend::HostBackend;
 use self::client::HostClient;
 use self::config::HostConfig;
 use self::directory::Directory;
-use self::dispatch::{Dispatcher, Subscriptions, TenantTracker};
+use self::dispatch::{Dispatcher, Subscriptions};
 use self::dns::service::DnsServices;
 use self::dns::{NameServer, Sockets};
 pub use self::export::Export;
@@ -96,7 +96,7 @@ use self::sync::strategy::pod::pending;
 use self::sync::{Syncer, adoption, cleanup};
 use self::translator::Translator;
 use crate::bootstrap::ServiceAddresses;
-use crate::cluster::{Backend, Cluster, EventHandler};
+use crate::cluster::{Backend, Cluster, Clusters, EventHandler};
 use crate::controllers::Runner;
 use crate::replicas::Replicas;
 use crate::status::Result;
@@ -112,6 +112,7 @@ pub struct Connection<'a> {
     pub installation: Uuid,
     pub gateway: SocketAddr,
     pub replicas: Option<Arc<Replicas>>,
+    pub clusters: Clusters,
     /// The gateway Services' addresses at the last start.
     pub known_addresses: Option<ServiceAddresses>,
 }
@@ -148,7 +149,7 @@ pub struct Started {
 impl Host {
     /// Only a first start needs the host to be up.
     pub async fn start(connection: Connection<'_>, stopping: &CancellationToken) -> anyhow::Result<Started> {
-        let Connection { kubeconfig, namespace, settings, installation, gateway, replicas, known_addresses } =
+        let Connection { kubeconfig, namespace, settings, installation, gateway, replicas, clusters, known_addresses } =
             connection;
         let (client, sockets) = (HostClient::open(kubeconfig).await?, Sockets::bind(gateway, settings.dns_port)?);
         let config = HostConfig {
@@ -160,7 +161,7 @@ impl Host {
             dns: sockets.address,
             replicas,
         };
-        let (host, events) = Self::new(config, client, known_addresses, stopping);
+        let (host, events) = Self::new(config, client, &clusters, known_addresses, stopping);
         host.gateway_services.create_at_start(kubeconfig).await?;
         Ok(host.run(sockets, events, stopping))
     }
@@ -172,18 +173,21 @@ impl Host {
         let sockets = Sockets::bind_after(self.config.dns)?;
         let (name, shared_namespace) = (name.to_owned(), namespace.map(String::from));
         let config = HostConfig { name, shared_namespace, dns: sockets.address, ..HostConfig::clone(&self.config) };
-        let (host, events) = Self::new(config, self.client.sibling(credential), known_addresses, stopping);
+        let clusters = &self.sync.objects.directory.clusters;
+        let (host, events) = Self::new(config, self.client.sibling(credential), clusters, known_addresses, stopping);
         Ok(host.run(sockets, events, stopping))
     }
 
     fn new(
         config: HostConfig,
         client: HostClient,
+        clusters: &Clusters,
         known_addresses: Option<ServiceAddresses>,
         stopping: &CancellationToken,
     ) -> (Self, mpsc::UnboundedReceiver<InformerEvent>) {
         let (config, (sender, events)) = (Arc::new(config), mpsc::unbounded_channel());
-        let (directory, pods, queues): (Arc<Directory>, Arc<PodAddresses>, Arc<Queues>) = Default::default();
+        let (pods, queues): (Arc<PodAddresses>, Arc<Queues>) = Default::default();
+        let directory = Arc::new(Directory::new(&config.name, clusters));
         let informers = Arc::new(Informers::new(&config, &sender));
         let health = Arc::new(HealthMonitor::new(&config, &client));
         let gateway_services = Arc::new(GatewayServices::new(&config, &client, health.subscribe(), known_addresses));
@@ -217,6 +221,7 @@ impl Host {
             directory: directory.clone(),
             name_server: name_server.clone(),
             queues: queues.clone(),
+            unused_since: Default::default(),
         };
         let sync = Arc::new(Syncer {
             objects: Arc::new(objects),
@@ -277,16 +282,11 @@ impl Host {
         };
         queues.reconciler.connect(&dispatcher.reconciler);
         queues.mirror.connect(&dispatcher.from_host);
-        let tracker = TenantTracker {
-            directory: directory.clone(),
-            name_server: self.name_server.clone(),
-            volumes: volumes.clone(),
-        };
         let event_handlers: Vec<Arc<dyn EventHandler>> = vec![
-            Arc::new(tracker),
             dispatcher.reconciler.clone(),
             dispatcher.from_host.clone(),
             dispatcher.importer.clone(),
+            dispatcher.events.clone(),
         ];
         let changes = Subscriptions {
             objects: events,
@@ -315,6 +315,13 @@ impl Host {
         };
         let backend = Arc::new(HostBackend { sync: self.sync.clone(), importer, metrics, event_handlers });
         Started { backend, host: Arc::new(self) }
+    }
+
+    /// Forgets the tenants that have gone to another replica or host while they were not loaded.
+    pub fn retain_tenants(&self, stays: impl Fn(Uuid) -> bool) {
+        self.sync.objects.directory.retain_tenants(&stays);
+        self.sync.volumes.retain_tenants(&stays);
+        self.sync.dns.retain_tenants(&stays);
     }
 
     pub fn is_a_tenants_pod(&self, address: IpAddr) -> bool {

@@ -5,6 +5,7 @@
 
 mod account;
 mod cpu;
+mod memory;
 mod pace;
 mod rate;
 mod seat;
@@ -17,11 +18,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::account::fair_queue::Ticket;
-pub use self::account::{Shares, Usage, UsageAccount, UsageReservation};
+pub use self::account::{CONNECTION_BYTES, Shares, Usage, UsageAccount, UsageReservation};
 pub use self::pace::{
     CpuCharge, current_account, expect_long_work, host_turn, own_task, paced, spawn_inline, work_for,
 };
-pub use self::seat::{Waiting, give_up_seat};
+pub use self::seat::{Waiting, as_worker, give_up_seat};
 pub use self::size::Size;
 use crate::memory::MIB;
 use crate::store::HistoryLimit;

@@ -53,7 +53,7 @@ pub struct Management {
 }
 
 impl Management {
-    /// Starts the management API, and loads the tenants that it lists. `controllers` run for every cluster.
+    /// Starts the management API and the tenants' background work. `controllers` run for every cluster.
     pub async fn start(
         context: ServerContext,
         controllers: Vec<Arc<dyn EventHandler>>,
@@ -74,13 +74,12 @@ impl Management {
             api: backend.clone(),
         };
         let (tenants, startup) = Tenants::open(context, template).await?;
-        let Tenants { registry, stores, connector, loader, ownership, rpc, metrics } = &tenants;
+        let Tenants { registry, stores, connector, loader, ownership, rpc, metrics, .. } = &tenants;
 
         let staging = Arc::new(Staging { registry: registry.clone(), stores: stores.clone() });
         let scheduler = Arc::new(HostScheduler { connector: connector.clone(), staging: staging.clone() });
         let restorer = Restorer {
             registry: registry.clone(),
-            loader: loader.clone(),
             connector: connector.clone(),
             rpc: rpc.clone(),
             scheduler: scheduler.clone(),
@@ -94,14 +93,13 @@ impl Management {
             has_domain: endpoints.addresses.has_domain(),
         };
         let routes = ManagementRoutes {
-            registry: registry.clone(),
             loader: loader.clone(),
             rpc: rpc.clone(),
             metrics: metrics.clone(),
             replicas: ownership.replicas().cloned(),
             snapshots: Arc::new(Snapshots::new(staging, restorer, certificates.installation.clone())),
             credentials: Arc::new(Credentials {
-                keys: KeyManager { registry: registry.clone(), certificates },
+                keys: KeyManager { registry: registry.clone(), rpc: rpc.clone(), certificates },
                 endpoints: endpoints.clone(),
             }),
         };

@@ -33,7 +33,7 @@ struct NotAllowed(String);
 pub async fn authenticate(cluster: &Arc<Cluster>, token: &str) -> Option<Result<(User, Provenance), String>> {
     let settings = cluster.settings.load_full();
     let oidc = settings.oidc.as_ref().filter(|oidc| oidc.is_named_by(token))?;
-    let keys = cluster.state.oidc_keys.get_or_init(Arc::default);
+    let keys = cluster.oidc_keys.get_or_init(Arc::default);
     let claims = keys.verify(oidc, token, || fetch_or_log(cluster.clone(), oidc.clone())).await;
     let now = Timestamp::now();
     let found = claims.map_err(|refusal| refusal.to_string()).and_then(|claims| oidc.user(&claims, now));

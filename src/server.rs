@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use arc_swap::ArcSwap;
+use futures::TryFutureExt;
 use jiff::Timestamp;
 use tempfile::TempDir;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -21,7 +22,7 @@ use self::listeners::Listeners;
 use self::storage::Storage;
 use crate::api::rest::metrics;
 use crate::cluster::hooks::Hooks;
-use crate::cluster::{Catalog, Cluster, Installation};
+use crate::cluster::{Catalog, Clusters, Installation, TenantProfile};
 use crate::config::Config;
 use crate::error::Error;
 use crate::gateway::{self, Gateway, RequestObserver};
@@ -35,7 +36,9 @@ use crate::status::Status;
 use crate::store::Key;
 use crate::store::log::{DataFolder, Log};
 use crate::telemetry::{MeteredLog, Meters, Tracer};
-use crate::tenant::{self, Certificates, ClusterFactory, Hosts, InstallationStore, ServerContext, TENANTS, Tenants};
+use crate::tenant::{
+    self, Certificates, ClusterFactory, Hosts, InstallationStore, ServerContext, Slot, TENANTS, Tenants, Waker,
+};
 use crate::{controllers, kubeconfig};
 
 const DEFAULT_TENANT: &str = "default";
@@ -93,7 +96,9 @@ impl Server {
         let installation = InstallationStore::open(log.clone()).await.with_context(unreadable)?;
         let stopping = CancellationToken::new();
         let stop = stopping.clone().drop_guard();
-        let started = start_host(&config, &installation, listeners.for_pods, replicas.clone(), &stopping).await?;
+        let clusters = Clusters::default();
+        let started =
+            start_host(&config, &installation, listeners.for_pods, replicas.clone(), &clusters, &stopping).await?;
         let catalog = match started {
             None => Catalog::builtin().clone(),
             Some(_) => Arc::new(Catalog::new(
@@ -129,12 +134,22 @@ impl Server {
             certificates: certificates.clone(),
             hosts,
             replicas: replicas.clone(),
+            clusters,
+            unload_after: Duration::from_secs(config.unload_after_seconds.into()),
         };
         let controllers = controllers::start(&stopping);
         let tls = gateway::server_config(certificates.serving.clone())?;
         let (management, tenants) =
             Management::start(context, controllers, config.max_tenants_per_account).await.with_context(unreadable)?;
-        log.scrub().await.context("cannot erase what was stored under an earlier key")?;
+        let rekeying = finish_rekeying(tenants.waker.clone(), log.clone());
+        // The operator may remove an old key as soon as this start is over.
+        if replicas.is_none() && !config.encryption.old_key_files.is_empty() {
+            rekeying.await?;
+        } else {
+            tokio::spawn(
+                stopping.clone().run_until_cancelled_owned(rekeying.inspect_err(|error| tracing::error!("{error:#}"))),
+            );
+        }
         let metrics_address = listeners.for_scrapers.as_ref().map(|listener| listener.local_addr()).transpose()?;
         if let Some(listener) = listeners.for_scrapers {
             tokio::spawn(
@@ -174,7 +189,7 @@ impl Server {
 
     /// Creates a tenant, and returns a client config for its administrator.
     pub async fn create_tenant(&self, name: &str) -> Result<kube::Config, Error> {
-        Ok(self.client_config(&*self.add_tenant(name).await?).await?)
+        Ok(self.client_config(&self.add_slot(name).await?.profile).await?)
     }
 
     /// Returns a client config for the management API, where tenants are objects of the kind `Tenant`.
@@ -184,9 +199,9 @@ impl Server {
 
     /// A kubeconfig for a tenant's administrator, to give to kubectl or Helm.
     pub async fn kubeconfig(&self, tenant: &str) -> Result<String, Error> {
-        let cluster = self.tenant(tenant).await?.with_context(|| format!("there is no tenant {tenant:?}"))?;
+        let slot = self.tenant(tenant).await?.with_context(|| format!("there is no tenant {tenant:?}"))?;
         Ok(KubeconfigRequest::default()
-            .public_kubeconfig(&cluster, &self.management.endpoints)
+            .public_kubeconfig(&slot.profile, &self.management.endpoints)
             .map_err(anyhow::Error::from)?)
     }
 
@@ -209,19 +224,24 @@ impl Server {
         &self.gateway
     }
 
-    async fn client_config(&self, cluster: &Cluster) -> anyhow::Result<kube::Config> {
-        kubeconfig::parse(&KubeconfigRequest::default().kubeconfig(cluster, self.url())?).await
+    async fn client_config(&self, tenant: &TenantProfile) -> anyhow::Result<kube::Config> {
+        kubeconfig::parse(&KubeconfigRequest::default().kubeconfig(tenant, self.url())?).await
     }
 
-    async fn tenant(&self, name: &str) -> anyhow::Result<Option<Arc<Cluster>>> {
+    async fn tenant(&self, name: &str) -> anyhow::Result<Option<Arc<Slot>>> {
         self.tenants.ownership.catch_up().await?;
         match self.tenants.registry.management().store.get(&Key::new(TENANTS, "", name)) {
-            Some(tenant) if !tenant.meta().is_deleting() => Ok(Some(self.tenants.loader.cluster_of(&tenant).await?)),
+            Some(tenant) if !tenant.meta().is_deleting() => Ok(Some(self.tenants.loader.slot_of(&tenant)?)),
             _ => Ok(None),
         }
     }
 
-    pub(crate) async fn add_tenant(&self, name: &str) -> anyhow::Result<Arc<Cluster>> {
+    #[cfg(test)]
+    pub(crate) async fn add_tenant(&self, name: &str) -> anyhow::Result<Arc<crate::cluster::Cluster>> {
+        Ok(self.tenants.loader.get(&self.add_slot(name).await?).await?)
+    }
+
+    async fn add_slot(&self, name: &str) -> anyhow::Result<Arc<Slot>> {
         self.create_tenant_object(name).await?;
         self.tenant(name).await?.with_context(|| format!("the tenant {name:?} was deleted at once"))
     }
@@ -244,11 +264,18 @@ impl Server {
     }
 }
 
+/// Loading a tenant encrypts it with the current key. When all that needed it have been loaded, the old data is erased.
+async fn finish_rekeying(waker: Arc<Waker>, log: Arc<dyn Log>) -> anyhow::Result<()> {
+    waker.until_all_were_loaded().await;
+    log.scrub().await.context("cannot erase what was stored under an earlier key")
+}
+
 async fn start_host(
     config: &Config,
     installation: &InstallationStore,
     gateway: SocketAddr,
     replicas: Option<Arc<Replicas>>,
+    clusters: &Clusters,
     stopping: &CancellationToken,
 ) -> anyhow::Result<Option<Started>> {
     let Some(kubeconfig) = &config.host_kubeconfig else { return Ok(None) };
@@ -263,6 +290,7 @@ async fn start_host(
         installation: record.management.uid,
         gateway,
         replicas,
+        clusters: clusters.clone(),
         known_addresses: record.host_addresses,
     };
     let started = Host::start(connection, stopping).await?;

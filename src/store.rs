@@ -37,7 +37,7 @@ use self::log::{Log, LogError};
 pub use self::object::{Key, Labels, MAX_OBJECT_BYTES, Meta, Object, Owner, Revision};
 pub use self::space::{Exceeded, Reservation, Space};
 use self::state::State;
-pub use self::state::{Compacted, Event, HistoryLimit, Listing, Range};
+pub use self::state::{Compacted, Event, History, HistoryLimit, Listing, Range};
 use crate::memory::{self, MemoryAccount, MemoryUse};
 
 /// Is called for every change, in order, on the log's thread, so it must only pass the event on.
@@ -163,8 +163,7 @@ impl Store {
         objects.iter().for_each(|object| object.drop_memos());
     }
 
-    /// When the newest event in the history happened, and whether the log holds records that compaction will remove.
-    pub fn history(&self) -> (Option<Instant>, bool) {
+    pub fn history(&self) -> History {
         self.state.read().history()
     }
 

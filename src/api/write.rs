@@ -262,8 +262,7 @@ impl WriteRequest {
         let (mut draft, mut space) = (None, None);
         let (new, last) = match effect {
             Effect::Put(new) => {
-                space =
-                    self.reserve_space(key, old.map(Arc::as_ref), draft.insert(Change::put(&lock, &new)?).bytes())?;
+                space = self.reserve_space(key, old.map(Arc::as_ref), draft.insert(Change::put(&lock, &new)?)).await?;
                 (Some(new), None)
             }
             Effect::Mark(new) => (Some(new), None),
@@ -321,7 +320,7 @@ async fn finish(
         draft = None;
         cluster.backend.write(&cluster, &mut staged).await?;
     }
-    let Staged { lock, old, new, mut also, dry_run, guards: _guards, .. } = staged;
+    let Staged { lock, old, new, mut also, dry_run, guards, .. } = staged;
     also.push(match (draft, &new) {
         (Some(draft), _) => draft,
         (None, Some(new)) => Change::put(&lock, new)?,
@@ -332,6 +331,10 @@ async fn finish(
         return new.or(last).map(Written::Unsaved).map_or_else(unchanged, Ok);
     }
     let event = cluster.store.commit(also).await?.pop();
+    drop((lock, guards));
+    if let Some((management, event)) = cluster.management.as_ref().zip(event.as_ref()) {
+        management.confirm(event).await;
+    }
     let object =
         event.and_then(|event| event.new.clone().or_else(|| Some(Arc::new(event.old.as_ref()?.at(event.revision)))));
     object.map(Written::Stored).ok_or_else(|| Status::internal("a commit changed nothing"))

@@ -22,7 +22,7 @@ pub enum Credential<'a> {
     Token(&'a str),
 }
 
-/// A credential whose signature has been verified. That result never changes, so it can be cached; [`Self::user`]
+/// A credential whose signature has been verified. That result never changes, so it can be cached; [`Self::is_accepted`]
 /// checks expiry and revocation.
 pub struct Verified {
     user: Arc<User>,
@@ -96,13 +96,19 @@ impl Verified {
         Self { user: Arc::new(claims.user()), provenance: self.provenance, validity: Validity::Token(claims) }
     }
 
-    /// The credential's user, if the credential is valid at that time.
-    pub fn user(&self, keys: &TenantKeys, store: &Store, now: Timestamp) -> Option<&Arc<User>> {
-        let in_force = match &self.validity {
+    /// Whether the credential is still accepted, by all that does not depend on the tenant's objects.
+    pub fn is_accepted(&self, keys: &TenantKeys, now: Timestamp) -> bool {
+        let is_current = match &self.validity {
             Validity::Certificate { not_before, not_after } => (*not_before..=*not_after).contains(&now.as_second()),
-            Validity::Token(claims) => claims.is_valid(store, now),
+            Validity::Token(claims) => claims.is_current(now),
         };
-        (in_force && keys.accepts(&self.provenance, now)).then_some(&self.user)
+        is_current && keys.accepts(&self.provenance, now)
+    }
+
+    /// The user of an accepted credential, unless an object that it is bound to has gone.
+    pub fn user(&self, store: &Store, now: Timestamp) -> Option<&Arc<User>> {
+        let is_bound = if let Validity::Token(claims) = &self.validity { claims.is_valid(store, now) } else { true };
+        is_bound.then_some(&self.user)
     }
 }
 

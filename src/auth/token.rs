@@ -147,8 +147,12 @@ impl Claims {
 
     /// Whether the token is unexpired and every object that it is bound to still exists.
     pub fn is_valid(&self, store: &Store, now: Timestamp) -> bool {
-        let now = now.as_second();
-        self.exp.is_none_or(|exp| now < exp) && self.binding.iter().all(|binding| binding.is_valid(store, now))
+        self.is_current(now) && self.binding.iter().all(|binding| binding.is_valid(store, now.as_second()))
+    }
+
+    /// Whether the token has yet to expire.
+    pub fn is_current(&self, now: Timestamp) -> bool {
+        self.exp.is_none_or(|exp| now.as_second() < exp)
     }
 
     /// Fills in the node from the pod's current state, since on a host a pod gets its tokens before it is scheduled.

@@ -1,6 +1,6 @@
 //! Decides when a tenant with `sleepAfter` goes to sleep and when it wakes, from a record of its requests.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -9,7 +9,7 @@ use tokio::time::Instant;
 pub struct Activity {
     state: Mutex<Record>,
     /// Called by a request that finds the tenant asleep.
-    wake_callback: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    wake_callback: Mutex<Option<Box<dyn Fn() + Send + Sync>>>,
 }
 
 struct Record {
@@ -41,7 +41,7 @@ impl Drop for ActivityGuard {
 impl Default for Activity {
     fn default() -> Self {
         let state = Record { last: Instant::now(), requests_in_flight: 0, is_sleeping: false, wake_requested: false };
-        Self { state: Mutex::new(state), wake_callback: OnceLock::new() }
+        Self { state: Mutex::new(state), wake_callback: Mutex::default() }
     }
 }
 
@@ -54,12 +54,14 @@ impl Activity {
             state.is_sleeping |= is_asleep;
             state.is_sleeping && !std::mem::replace(&mut state.wake_requested, true)
         };
-        self.wake_callback.get().filter(|_| must_wake).into_iter().for_each(|wake_callback| wake_callback());
+        if must_wake && let Some(wake_callback) = &*self.wake_callback.lock() {
+            wake_callback();
+        }
         ActivityGuard(self)
     }
 
     pub fn on_wake_request(&self, wake_callback: impl Fn() + Send + Sync + 'static) {
-        let _ = self.wake_callback.set(Box::new(wake_callback));
+        *self.wake_callback.lock() = Some(Box::new(wake_callback));
     }
 
     pub fn decide(&self, is_asleep: bool, sleep_after: Duration) -> SleepDecision {

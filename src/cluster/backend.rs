@@ -17,6 +17,12 @@ pub trait Backend: Send + Sync {
     /// Whether writes to this stored resource go through [`Self::write`].
     fn handles(&self, resource: &str) -> bool;
 
+    /// Learns of a tenant that has just been loaded, before anything else uses it.
+    fn attach(&self, _cluster: &Cluster) {}
+
+    /// Forgets a tenant that has been removed, or has gone to another replica or host. Unloading is not that.
+    fn detach(&self, _cluster: &Cluster) {}
+
     /// Installs the imported resources that the tenant does not serve yet. Runs before each request if it has imports.
     fn provide_imports<'a>(&'a self, _cluster: &'a Arc<Cluster>) -> BoxFuture<'a, ()> {
         Box::pin(std::future::ready(()))

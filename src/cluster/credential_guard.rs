@@ -5,15 +5,17 @@ use std::sync::Arc;
 use futures::future::OptionFuture;
 use jiff::Timestamp;
 
-use super::Cluster;
 use super::activity::ActivityGuard;
+use super::{Cluster, TenantProfile};
 use crate::auth::revocation::{CredentialSource, Provenance};
 use crate::status::Status;
 
 /// Watches the credential of a request for revocation. Expiry alone ends no request, as in Kubernetes.
 #[derive(Clone)]
 pub struct CredentialGuard {
-    cluster: Arc<Cluster>,
+    tenant: Arc<TenantProfile>,
+    /// A request keeps its tenant loaded. A connection does not.
+    cluster: Option<Arc<Cluster>>,
     /// Absent for an anonymous request.
     credential: Option<Arc<Provenance>>,
     _activity: Option<Arc<ActivityGuard>>,
@@ -21,7 +23,16 @@ pub struct CredentialGuard {
 
 impl CredentialGuard {
     pub fn new(cluster: Arc<Cluster>, credential: Option<Arc<Provenance>>) -> Self {
-        Self { cluster, credential, _activity: None }
+        Self { tenant: cluster.profile.clone(), cluster: Some(cluster), credential, _activity: None }
+    }
+
+    pub fn of_connection(tenant: Arc<TenantProfile>, credential: Option<Arc<Provenance>>) -> Self {
+        Self { tenant, cluster: None, credential, _activity: None }
+    }
+
+    /// The guard for the connection on which this request came.
+    pub fn for_connection(&self) -> Self {
+        Self::of_connection(self.tenant.clone(), self.credential.clone())
     }
 
     pub(crate) fn during(self, activity: Option<ActivityGuard>) -> Self {
@@ -37,10 +48,10 @@ impl CredentialGuard {
         let is_trusted = match &credential.source {
             CredentialSource::Own { .. } => true,
             CredentialSource::Issuer { url, .. } => {
-                self.cluster.settings.load().oidc.as_ref().is_some_and(|own| own.issuer == *url)
+                self.tenant.settings.load().oidc.as_ref().is_some_and(|own| own.issuer == *url)
             }
         };
-        !(is_trusted && self.cluster.keys.load().accepts(credential, Timestamp::now()))
+        !(is_trusted && self.tenant.keys.load().accepts(credential, Timestamp::now()))
     }
 
     /// The error for a request that a revocation interrupts.
@@ -50,11 +61,11 @@ impl CredentialGuard {
 
     pub async fn revoked(&self) {
         loop {
-            let (changed, now) = (self.cluster.keys.changed(), Timestamp::now());
+            let (changed, now) = (self.tenant.keys.changed(), Timestamp::now());
             if self.is_revoked() {
                 return;
             }
-            let retirement = self.cluster.keys.load().next_retirement(now);
+            let retirement = self.tenant.keys.load().next_retirement(now);
             let retired = retirement.map(|at| Box::pin(tokio::time::sleep(at.duration_since(now).unsigned_abs())));
             tokio::select! {
                 () = changed => {}
@@ -64,7 +75,8 @@ impl CredentialGuard {
     }
 
     pub async fn ended(self) {
-        self.cluster.closed.run_until_cancelled(self.revoked()).await;
+        let closed = self.cluster.as_ref().map_or(&self.tenant.removed, |cluster| &cluster.closed);
+        closed.run_until_cancelled(self.revoked()).await;
     }
 
     /// Returns `None` if the credential is revoked or the tenant closes first.

@@ -9,6 +9,7 @@ use crate::protocol::reply::Response;
 use crate::protocol::request::RequestInfo;
 use crate::schema::selector::FieldTerm;
 use crate::status::Result;
+use crate::store::Event;
 use crate::user::User;
 
 /// What the management API serves and decides beyond a tenant's API.
@@ -25,4 +26,7 @@ pub trait ManagementApi: Send + Sync {
 
     /// Refuses a write that its user may not make, based on the object's content. A deletion has no `new`.
     fn authorize_write(&self, write: &Attributes, new: Option<&Value>) -> Result<()>;
+
+    /// Returns once a committed change is in force on every replica that acts on it.
+    fn confirm<'a>(&'a self, event: &'a Event) -> BoxFuture<'a, ()>;
 }

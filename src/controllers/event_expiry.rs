@@ -97,8 +97,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::auth::keyring::{Keyring, TenantKeys};
-    use crate::cluster::{Catalog, Installation};
+    use crate::auth::keyring::TenantKeys;
+    use crate::cluster::{Catalog, Installation, TenantProfile};
     use crate::standalone::Standalone;
     use crate::store::log::EmbeddedLog;
     use crate::store::{Base, Change, HistoryLimit, Store};
@@ -109,20 +109,21 @@ mod tests {
         let uid = uuid::Uuid::new_v4();
         let base = Base::new(uid, Timestamp::now(), Vec::new());
         let shares = crate::limits::Shares::for_test(&Default::default());
+        let (account, address) = (shares.account(), ([127, 0, 0, 1], 443).into());
+        let installation =
+            Arc::new(Installation { ca_bundle: Default::default(), address, dialer: Default::default(), shares });
+        let keys = TenantKeys::generate().unwrap();
         Arc::new(Cluster {
-            name: "test".into(),
-            uid,
+            profile: Arc::new(TenantProfile::new(
+                "test".into(),
+                uid,
+                keys,
+                None,
+                account,
+                installation,
+                Default::default(),
+            )),
             store: Store::open(Arc::new(log.unwrap()), base, HistoryLimit::default()).await.unwrap(),
-            keys: Keyring::new(TenantKeys::generate().unwrap()),
-            own_url: None,
-            settings: Default::default(),
-            account: shares.account(),
-            installation: Arc::new(Installation {
-                ca_bundle: Default::default(),
-                address: ([127, 0, 0, 1], 443).into(),
-                dialer: Default::default(),
-                shares,
-            }),
             base_catalog: Catalog::builtin().clone(),
             backend: Arc::new(Standalone),
             management: None,

@@ -14,6 +14,7 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(10))
     .with_max_delay(Duration::from_secs(30))
     .without_max_times();
+const KEPT_CAPACITY: usize = 64;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Stage {
@@ -102,6 +103,9 @@ impl<T: Clone> Queue<T> {
         let Some(tenant) = self.tenants.get_mut(&id) else { return };
         if tenant.items.is_empty() {
             self.tenants.remove(&id);
+            if self.tenants.len() < self.tenants.capacity() / 8 && self.tenants.capacity() > KEPT_CAPACITY {
+                self.tenants.shrink_to_fit();
+            }
         } else if !tenant.has_turn && !tenant.queued.is_empty() && tenant.running < self.most_per_tenant {
             tenant.has_turn = true;
             self.turns.push_back(id);
@@ -147,6 +151,28 @@ impl<T: Clone> Queue<T> {
         match item.due {
             Some(due) => drop(self.timers.insert((due, id, key))),
             None => drop(tenant.items.remove(&key)),
+        }
+        self.offer_turn(id);
+    }
+
+    /// When the tenant's first key is due.
+    pub fn next_work(&self, id: Uuid, now: Instant) -> Option<Instant> {
+        let tenant = self.tenants.get(&id)?;
+        if tenant.running > 0 || !tenant.queued.is_empty() {
+            return Some(now);
+        }
+        tenant.items.values().filter_map(|item| item.due).min()
+    }
+
+    /// Drops a tenant's keys, except those that are being processed, unless it has another handle by now.
+    pub fn forget(&mut self, id: Uuid, is_handle: impl Fn(&T) -> bool) {
+        let Some(tenant) = self.tenants.get_mut(&id).filter(|tenant| is_handle(&tenant.handle)) else { return };
+        for (key, item) in tenant.items.extract_if(|_, item| matches!(item.stage, Stage::Idle | Stage::Queued)) {
+            item.due.into_iter().for_each(|due| _ = self.timers.remove(&(due, id, key.clone())));
+        }
+        self.waiting -= std::mem::take(&mut tenant.queued).len();
+        if std::mem::take(&mut tenant.has_turn) {
+            self.turns.retain(|own| *own != id);
         }
         self.offer_turn(id);
     }

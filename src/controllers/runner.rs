@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use super::queue::{Queue, SyncOutcome};
 use crate::cluster::{Cluster, EventHandler};
@@ -16,6 +17,8 @@ use crate::limits;
 use crate::status::Result;
 use crate::store::{Event, Key};
 use crate::telemetry::QueueMeter;
+
+const UNLOADING_TIME: Duration = Duration::from_millis(10);
 
 /// When to reconcile a key again even if nothing changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,16 +31,18 @@ pub enum Next {
 /// a view that is older than its own writes.
 pub trait Controller: Send + Sync + 'static {
     const NAME: &'static str;
-    /// The most concurrent `sync` calls: for all tenants together, and for one tenant.
+    /// The most concurrent `sync` calls: for all tenants together, and for one tenant. A call that waits for a webhook,
+    /// or takes long, counts only against its tenant.
     const WORKERS: (usize, usize) = (32, 8);
 
-    /// Wakes the keys that an event affects. It sees every event of every tenant, on one task, so it must be quick.
+    /// Wakes the keys that an event affects. It sees every event, and the tenant's other controllers wait for it.
     fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key));
 
     /// Wakes the keys of a tenant that has only the default objects. Nearly all controllers have none.
     fn created(&self, _cluster: &Cluster, _wake: &mut dyn FnMut(Key)) {}
 
-    /// Wakes every key of a tenant that has just been loaded with objects of its own.
+    /// Wakes every key of a tenant that has just been loaded with objects of its own. Idle tenants are unloaded with
+    /// their timers, so this and [`Self::sync`] must find all pending work again.
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key));
 
     /// Reconciles a key, whose object may be gone. After an error it is retried with backoff.
@@ -80,23 +85,18 @@ impl<C: Controller> Runner<C> {
     async fn run(self: Arc<Self>) {
         let workers = Arc::new(Semaphore::new(C::WORKERS.0));
         while let Ok(worker) = workers.clone().acquire_owned().await {
-            let (id, cluster, key) = loop {
-                match self.with_queue(|queue| queue.take(Instant::now()).ok_or_else(|| queue.next_timer())) {
+            let (cluster, key) = loop {
+                match self.with_queue(take) {
                     Ok(work) => break work,
                     Err(Some(due)) => drop(tokio::time::timeout_at(due, self.work.notified()).await),
                     Err(None) => self.work.notified().await,
                 }
             };
             let runner = self.clone();
-            let cluster = cluster.upgrade().filter(|cluster| !cluster.closed.is_cancelled());
-            tokio::spawn(limits::paced(cluster.as_ref().map(|cluster| cluster.account.clone()), async move {
-                let outcome = match cluster {
-                    Some(cluster) => Box::pin(runner.sync(&cluster, &key)).await,
-                    None => SyncOutcome::Done,
-                };
-                runner.with_queue(|queue| queue.finish(id, key, outcome, Instant::now()));
+            tokio::spawn(limits::paced(Some(cluster.account.clone()), async move {
+                let outcome = Box::pin(limits::as_worker(worker, runner.sync(&cluster, &key))).await;
+                runner.with_queue(|queue| queue.finish(cluster.uid, key, outcome, Instant::now()));
                 runner.work.notify_one();
-                drop(worker);
             }));
         }
     }
@@ -120,6 +120,20 @@ impl<C: Controller> Runner<C> {
     }
 }
 
+/// Takes the next key whose tenant is served, or else returns the next timer.
+fn take(queue: &mut Queue<Weak<Cluster>>) -> Result<(Arc<Cluster>, Key), Option<Instant>> {
+    let now = Instant::now();
+    while let Some((id, cluster, key)) = queue.take(now) {
+        match cluster.upgrade() {
+            Some(cluster) if cluster.closed.is_cancelled() => queue.finish(id, key, SyncOutcome::Done, now),
+            Some(cluster) => return Ok((cluster, key)),
+            // The tenant is being unloaded, and the key must still be there when its work is counted.
+            None => queue.finish(id, key, SyncOutcome::Again(UNLOADING_TIME), now),
+        }
+    }
+    Err(queue.next_timer())
+}
+
 impl<C: Controller> EventHandler for Runner<C> {
     fn created(&self, cluster: &Arc<Cluster>) {
         catching_panics(|| self.controller.created(cluster, &mut |key| self.wake(cluster, key)));
@@ -132,9 +146,25 @@ impl<C: Controller> EventHandler for Runner<C> {
     fn changed(&self, cluster: &Arc<Cluster>, event: &Arc<Event>) {
         catching_panics(|| self.controller.changed(cluster, event, &mut |key| self.wake(cluster, key)));
     }
+
+    fn left(&self, cluster: &Arc<Cluster>) {
+        self.with_queue(|queue| queue.forget(cluster.uid, |known| std::ptr::eq(known.as_ptr(), &**cluster)));
+    }
+
+    fn next_work(&self, tenant: Uuid) -> Option<Instant> {
+        self.queue.lock().next_work(tenant, Instant::now())
+    }
+
+    fn unloaded(&self, tenant: Uuid) -> Option<Instant> {
+        self.with_queue(|queue| {
+            let due = queue.next_work(tenant, Instant::now());
+            queue.forget(tenant, |_| true);
+            due
+        })
+    }
 }
 
-/// Catches a panic, which must not end the one task that dispatches all tenants' events. The panic hook has logged it.
+/// Catches a panic, which must not end the task that dispatches a tenant's events. The panic hook has logged it.
 fn catching_panics(tell: impl FnOnce()) {
     let _ = std::panic::catch_unwind(AssertUnwindSafe(tell));
 }

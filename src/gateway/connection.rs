@@ -173,7 +173,7 @@ impl Gateway {
             let has_goaway = stream.get_ref().1.alpn_protocol() == Some(b"h2");
             return Box::pin(self.serve_http(stream, service, state, self.shutdown_signal(has_goaway))).await;
         }
-        let mut peer = self.authenticator.peer(certificate.map(AsRef::as_ref));
+        let mut peer = self.authenticator.peer(certificate.map(AsRef::as_ref)).await;
         peer.server_name = stream.get_ref().1.server_name().map(String::from);
         self.serve(stream, peer, state).await
     }
@@ -200,12 +200,12 @@ impl Gateway {
         state: Arc<ConnectionState>,
     ) -> Result<(), BoxError> {
         // A connection without a certificate may be a proxy's, which carries many tenants.
-        let over = match peer.tenant() {
+        let over = match self.authenticator.tenant_of(&peer) {
             None => self.stopping.clone(),
-            Some((cluster, guard)) => {
-                state.adopt(&cluster.account);
+            Some((tenant, guard)) => {
+                state.adopt(&tenant.account);
                 state.set_credential(&guard);
-                cluster.closed.clone()
+                tenant.removed.clone()
             }
         };
         let service = super::stack(self.authenticator.clone(), self.auditor.clone(), Arc::new(peer), state.clone());

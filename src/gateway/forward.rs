@@ -85,7 +85,7 @@ pub async fn route(
     let asked = RequestInfo::parse(request.method(), request.uri())?;
     observer::record_target(&asked);
     let until = asked.deadline.into_iter().fold(Instant::now() + ROUTING_TIME, Instant::min);
-    if caller.hops > 0 && !registry.by_uid(tenant).is_some_and(|cluster| cluster.store.is_owned()) {
+    if caller.hops > 0 && registry.active(tenant).and_then(|slot| slot.owned()).is_none() {
         ownership.catch_up().await?;
     }
     loop {

@@ -1,12 +1,13 @@
 //! Finds a request's tenant and user. The key that signed the credential decides the tenant. A host name must agree
 //! with it, and decides the tenant only for a request with no credential that Lodger issued.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use dashmap::DashMap;
+use futures::future::OptionFuture;
 use http::header::{AUTHORIZATION, HOST, SEC_WEBSOCKET_PROTOCOL};
 use http::{HeaderMap, HeaderValue, Method};
 use jiff::Timestamp;
@@ -20,12 +21,12 @@ use crate::auth::credential::{Credential, Verified};
 use crate::auth::keys::KeyId;
 use crate::auth::rbac;
 use crate::auth::revocation::Provenance;
-use crate::cluster::{Cluster, CredentialGuard};
+use crate::cluster::{Cluster, CredentialGuard, TenantProfile};
 use crate::oidc;
 use crate::protocol::reply;
 use crate::protocol::routes::{Handler, Route};
 use crate::status::Status;
-use crate::tenant::{Addresses, Loader, Registry};
+use crate::tenant::{Addresses, Loader, Registry, Slot};
 use crate::user::User;
 
 /// The size of the cache of verified tokens. Checking a signature costs more than serving a request.
@@ -64,21 +65,8 @@ struct Identity {
 
 /// A credential with a good signature, and the tenant that signed it.
 struct Signed {
-    cluster: Weak<Cluster>,
+    tenant: Uuid,
     verified: Verified,
-}
-
-impl Signed {
-    /// The cluster that it was checked against, unless that has since been closed or replaced.
-    fn cluster(&self) -> Option<Arc<Cluster>> {
-        self.cluster.upgrade().filter(|cluster| !cluster.closed.is_cancelled())
-    }
-
-    fn in_force(&self, now: Timestamp) -> Option<Identity> {
-        let cluster = self.cluster()?;
-        let user = self.verified.user(&cluster.keys.load(), &cluster.store, now)?.clone();
-        Some(Identity { cluster, user, credential: Some(self.verified.provenance.clone()) })
-    }
 }
 
 /// The client certificate and the server name from a connection's TLS handshake.
@@ -87,14 +75,6 @@ pub struct Handshake {
     signed: Option<Arc<Signed>>,
     /// From SNI.
     pub server_name: Option<String>,
-}
-
-impl Handshake {
-    /// The tenant that signed the client certificate, if the certificate is still valid.
-    pub fn tenant(&self) -> Option<(Arc<Cluster>, CredentialGuard)> {
-        let Identity { cluster, credential, .. } = self.signed.as_ref()?.in_force(Timestamp::now())?;
-        Some((cluster.clone(), CredentialGuard::new(cluster, credential)))
-    }
 }
 
 #[derive(Default)]
@@ -107,7 +87,9 @@ pub(super) struct TenantHint {
 impl TenantHint {
     pub(super) fn tenant(&self, registry: &Registry) -> Option<Uuid> {
         let by_key = || self.keys.iter().find_map(|key| registry.by_key(key));
-        self.verified.or_else(|| by_key().or_else(|| registry.served(self.name.as_ref()?)).map(|cluster| cluster.uid))
+        let verified =
+            self.verified.filter(|uid| registry.slot(*uid).is_some_and(|slot| !slot.profile.removed.is_cancelled()));
+        verified.or_else(|| by_key().or_else(|| registry.served(self.name.as_ref()?)).map(|slot| slot.profile.uid))
     }
 }
 
@@ -115,7 +97,7 @@ pub struct Authenticator {
     registry: Arc<Registry>,
     loader: Arc<Loader>,
     addresses: Addresses,
-    tokens: DashMap<Box<str>, Signed>,
+    tokens: DashMap<Box<str>, Arc<Signed>>,
     /// Verified certificates. With replicas, a certificate is looked up for each request, as its tenant can move.
     certificates: DashMap<Box<str>, Arc<Signed>>,
 }
@@ -125,20 +107,43 @@ impl Authenticator {
         Self { registry, loader, addresses, tokens: DashMap::new(), certificates: DashMap::new() }
     }
 
-    /// Periodically drops the cached credentials of tenants that are gone. It never returns.
+    /// Periodically drops the cached credentials of tenants that are gone or idle. It never returns.
     pub async fn sweep(self: Arc<Self>) {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;
-            self.tokens.retain(|_, signed| signed.cluster().is_some());
-            self.tokens.shrink_to_fit();
-            self.certificates.retain(|_, signed| signed.cluster().is_some());
-            self.certificates.shrink_to_fit();
+            for cache in [&self.tokens, &self.certificates] {
+                cache.retain(|_, signed| self.registry.active(signed.tenant).is_some());
+                cache.shrink_to_fit();
+            }
         }
     }
 
-    pub fn peer(&self, certificate: Option<&[u8]>) -> Handshake {
-        let signed = certificate.and_then(|der| self.verify(Credential::Certificate(der))).map(Arc::new);
+    pub async fn peer(&self, certificate: Option<&[u8]>) -> Handshake {
+        let verifying = certificate.map(|der| self.verify_once_indexed(Credential::Certificate(der)));
+        let signed = OptionFuture::from(verifying).await.flatten().map(Arc::new);
         Handshake { has_certificate: certificate.is_some(), signed, server_name: None }
+    }
+
+    /// The tenant that signed a connection's client certificate, if the certificate is still valid. It is not loaded.
+    pub fn tenant_of(&self, peer: &Handshake) -> Option<(Arc<TenantProfile>, CredentialGuard)> {
+        let signed = peer.signed.as_ref()?;
+        let tenant = self.slot_of(signed, Timestamp::now())?.profile.clone();
+        Some((tenant.clone(), CredentialGuard::of_connection(tenant, Some(signed.verified.provenance.clone()))))
+    }
+
+    /// The tenant of a credential that is in force, as far as that can be told without the tenant's objects.
+    fn slot_of(&self, signed: &Signed, now: Timestamp) -> Option<Arc<Slot>> {
+        let slot = self.registry.slot(signed.tenant).filter(|slot| !slot.profile.removed.is_cancelled())?;
+        let is_accepted = signed.verified.is_accepted(&slot.profile.keys.load(), now);
+        is_accepted.then_some(slot)
+    }
+
+    /// Only a credential that its tenant's keys accept has the tenant loaded.
+    async fn in_force(&self, signed: &Signed, now: Timestamp) -> Result<Option<Identity>, Status> {
+        let Some(slot) = self.slot_of(signed, now) else { return Ok(None) };
+        let cluster = self.loader.get(&slot).await?;
+        let user = signed.verified.user(&cluster.store, now).filter(|_| !cluster.removed.is_cancelled()).cloned();
+        Ok(user.map(|user| Identity { cluster, user, credential: Some(signed.verified.provenance.clone()) }))
     }
 
     pub(super) fn handshake_of(&self, caller: &Caller) -> Handshake {
@@ -151,7 +156,7 @@ impl Authenticator {
     }
 
     fn certificate(&self, caller: &Caller, encoded: &str) -> Option<Arc<Signed>> {
-        if let Some(signed) = self.certificates.get(encoded).filter(|signed| signed.cluster().is_some()) {
+        if let Some(signed) = self.certificates.get(encoded) {
             return Some(signed.clone());
         }
         let signed = Arc::new(self.verify(Credential::Certificate(&caller.certificate()?))?);
@@ -166,9 +171,9 @@ impl Authenticator {
 
     /// The tenant that a request names, unverified. It serves only to find the replica that can authenticate it.
     pub(super) fn hint<B>(&self, caller: &Caller, request: &http::Request<B>) -> Option<TenantHint> {
-        let known = caller.encoded_certificate().and_then(|encoded| self.certificates.get(encoded)?.cluster());
-        if let Some(cluster) = known {
-            return Some(TenantHint { verified: Some(cluster.uid), ..TenantHint::default() });
+        let known = caller.encoded_certificate().and_then(|encoded| Some(self.certificates.get(encoded)?.tenant));
+        if let Some(tenant) = known {
+            return Some(TenantHint { verified: Some(tenant), ..TenantHint::default() });
         }
         let offered =
             [AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL].map(|name| Some((request.headers().get(&name)?.clone(), name)));
@@ -182,24 +187,41 @@ impl Authenticator {
     }
 
     fn verify(&self, credential: Credential) -> Option<Signed> {
-        let cluster = self.registry.by_key(&credential.signer()?)?;
-        let verified = credential.verify(&cluster.keys.load())?.with_node(&cluster.store);
-        Some(Signed { verified, cluster: Arc::downgrade(&cluster) })
+        let tenant = &self.registry.by_key(&credential.signer()?)?.profile;
+        Some(Signed { tenant: tenant.uid, verified: credential.verify(&tenant.keys.load())? })
     }
 
-    fn token(&self, token: &str, now: Timestamp) -> Option<Identity> {
-        if let Some(signed) = self.tokens.get(token).filter(|signed| signed.cluster().is_some()) {
-            return signed.in_force(now);
+    /// A start serves the management API before it knows the tenants' keys.
+    async fn verify_once_indexed(&self, credential: Credential<'_>) -> Option<Signed> {
+        let was_indexed = self.registry.is_indexed();
+        match self.verify(credential) {
+            None if !was_indexed => {
+                self.registry.until_indexed().await;
+                self.verify(credential)
+            }
+            signed => signed,
         }
-        let signed = self.verify(Credential::Token(token))?;
-        let identity = signed.in_force(now)?;
+    }
+
+    async fn token(&self, token: &str, now: Timestamp) -> Result<Option<Identity>, Status> {
+        match self.tokens.get(token).map(|signed| signed.clone()) {
+            Some(signed) => self.in_force(&signed, now).await,
+            None => Box::pin(self.new_token(token, now)).await,
+        }
+    }
+
+    async fn new_token(&self, token: &str, now: Timestamp) -> Result<Option<Identity>, Status> {
+        let Some(mut signed) = self.verify_once_indexed(Credential::Token(token)).await else { return Ok(None) };
+        let Some(Identity { cluster, .. }) = self.in_force(&signed, now).await? else { return Ok(None) };
+        signed.verified = signed.verified.with_node(&cluster.store);
+        let signed = Arc::new(signed);
         if self.tokens.len() >= MAX_REMEMBERED_TOKENS {
             self.tokens.retain(|_, _| rand::random());
         }
         if token.len() <= MAX_REMEMBERED_BYTES {
-            self.tokens.insert(token.into(), signed);
+            self.tokens.insert(token.into(), signed.clone());
         }
-        Some(identity)
+        self.in_force(&signed, now).await
     }
 
     pub(super) async fn identify(&self, peer: &Handshake, mut request: Box<Parsed>) -> Result<Identified, Stop> {
@@ -207,8 +229,9 @@ impl Authenticator {
         let header = take_authorization(request.http.headers_mut());
         let token = header.as_ref().and_then(bearer_token);
         let named = self.named_tenant(peer.server_name.as_deref(), &request.http)?;
-        let by_certificate = peer.signed.as_ref().and_then(|signed| signed.in_force(now));
-        let identity = match (by_certificate, token.and_then(|token| self.token(token, now)), &named) {
+        let by_certificate = if let Some(signed) = &peer.signed { self.in_force(signed, now).await? } else { None };
+        let by_token = if let Some(token) = token { self.token(token, now).await? } else { None };
+        let identity = match (by_certificate, by_token, &named) {
             (Some(one), Some(other), _) if one.cluster.uid != other.cluster.uid => {
                 return Err(refusal("the client certificate and the token are of different tenants").into());
             }
@@ -219,11 +242,6 @@ impl Authenticator {
             _ => return Err(anonymous(&request)),
         };
         let Identity { cluster, user, credential } = identity;
-        // With replicas, a request whose credentials name several tenants may have been routed to the owner of another
-        // one.
-        if !cluster.store.is_owned() {
-            return Err(Status::unavailable("the tenant is at another replica").retry_after(1).into());
-        }
         // The management API has a name too, which a tenant may share.
         if named.is_some_and(|name| name != cluster.name || cluster.own_url.is_none()) {
             return Err(refusal("the credential is not of the tenant that the host name is for").into());
@@ -259,7 +277,9 @@ impl Authenticator {
 
     /// Authenticates a request whose tenant is known only from its host name. It has an OIDC token, or is anonymous.
     async fn by_name(&self, name: &str, token: Option<&str>) -> Result<Identity, Status> {
-        let cluster = self.loader.by_name(name).await.ok_or_else(|| Status::unauthorized("Unauthorized"))?;
+        let unknown = || Status::unauthorized("Unauthorized");
+        let cluster = self.loader.get(&self.registry.served(name).ok_or_else(unknown)?).await?;
+        let cluster = Some(cluster).filter(|cluster| !cluster.removed.is_cancelled()).ok_or_else(unknown)?;
         let Some(token) = token else {
             return Ok(Identity { cluster, user: Arc::new(User::anonymous()), credential: None });
         };

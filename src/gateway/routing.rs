@@ -99,11 +99,11 @@ impl Router {
             Routed::Answered(response) => {
                 RequestContext::with(RequestContext::note_forwarded);
                 let is_proven = response.status() != StatusCode::UNAUTHORIZED && !response.status().is_server_error();
-                if let Some(cluster) = tenant
+                if let Some(slot) = tenant
                     .filter(|_| has_credential && is_proven && caller.hops == 0)
-                    .and_then(|uid| self.registry.by_uid(uid))
+                    .and_then(|uid| self.registry.slot(uid))
                 {
-                    state.adopt(&cluster.account);
+                    state.adopt(&slot.profile.account);
                 }
                 Ok(*response)
             }
@@ -121,6 +121,7 @@ impl Router {
         if let Some(tenant) = hint.tenant(&self.registry) {
             return Ok(Some(tenant));
         }
+        self.registry.until_indexed().await;
         self.ownership.catch_up().await?;
         Ok(hint.tenant(&self.registry))
     }

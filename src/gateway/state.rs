@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::CredentialGuard;
-use crate::limits::{self, UsageAccount, UsageReservation};
+use crate::limits::{self, CONNECTION_BYTES, UsageAccount, UsageReservation};
 use crate::status::Result;
 
 const MAX_ANONYMOUS: u64 = 4096;
@@ -32,7 +32,9 @@ pub struct AnonymousPool {
 impl AnonymousPool {
     pub fn new(account: Arc<UsageAccount>) -> Arc<Self> {
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        Arc::new(Self { account, capacity: MAX_ANONYMOUS.min(files / 2) as usize, members: Mutex::default() })
+        let capacity =
+            MAX_ANONYMOUS.min(files / 2).min(account.budget().room() / 16 / CONNECTION_BYTES).max(1) as usize;
+        Arc::new(Self { account, capacity, members: Mutex::default() })
     }
 
     pub fn account(&self) -> Arc<UsageAccount> {
@@ -141,7 +143,7 @@ impl ConnectionState {
 
     /// Records a credential that the connection has presented. Only the first counts.
     pub fn set_credential(&self, guard: &CredentialGuard) {
-        if self.guard.get().is_none() && self.guard.set(Mutex::new(Some(guard.clone()))).is_ok() {
+        if self.guard.get().is_none() && self.guard.set(Mutex::new(Some(guard.for_connection()))).is_ok() {
             self.has_guard.notify_one();
         }
     }

@@ -37,6 +37,16 @@ impl Backend for HostBackend {
             || self.sync.objects.config.settings.imports.find(resource).is_some()
     }
 
+    fn attach(&self, cluster: &Cluster) {
+        self.sync.objects.directory.add_tenant(cluster);
+    }
+
+    fn detach(&self, cluster: &Cluster) {
+        self.sync.dns.forget(cluster.uid);
+        self.sync.volumes.forget(cluster);
+        self.sync.objects.directory.remove_tenant(cluster);
+    }
+
     fn provide_imports<'a>(&'a self, cluster: &'a Arc<Cluster>) -> BoxFuture<'a, ()> {
         self.importer.provide(cluster).boxed()
     }

@@ -1,31 +1,33 @@
-//! Turns changes on the host into work for the controllers that serve it, and keeps track of which tenants it has.
+//! Turns changes on the host into work for the controllers that serve it. A tenant that is not loaded is woken.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::hash::BuildHasher;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use futures::future::OptionFuture;
+use serde_json::Value;
 use tokio::sync::{mpsc, watch};
+use uuid::Uuid;
 
-use super::directory::Directory;
-use super::dns::NameServer;
 use super::dns::service::DnsServices;
 use super::import_discovery::Discovered;
 use super::imports::Importer;
 use super::informer::InformerEvent;
+use super::informer::synced::SyncedInformer;
 use super::kind::Api;
 use super::mirror::events::{EventMirror, subject_of};
-use super::mirror::from_host::FromHostSync;
+use super::mirror::from_host::{FromHostSync, sanitized};
 use super::object::HostObjects;
 use super::pod_addresses::PodAddresses;
 use super::record::keys;
 use super::storage::HostVolumes;
 use super::sync::reconciler::Reconciler;
 use crate::bootstrap::ServiceAddresses;
-use crate::cluster::{Cluster, EventHandler};
+use crate::cluster::{Cluster, EventHandler, Urgency};
 use crate::controllers::Runner;
 use crate::status::Result;
-use crate::store::{Event, Key};
+use crate::store::Key;
 
 pub struct Dispatcher {
     pub objects: Arc<HostObjects>,
@@ -49,86 +51,113 @@ pub struct Subscriptions {
 impl Dispatcher {
     pub async fn run(self, mut changes: Subscriptions) {
         let mut replicas = self.objects.config.replicas.as_ref().map(|replicas| replicas.all());
-        let tenants = || self.objects.directory.tenants().into_iter();
+        let mut synced = SyncedContents::default();
         loop {
             tokio::select! {
-                Some(event) = changes.objects.recv() => self.object_changed(event),
-                Ok(()) = changes.gateway_addresses.changed() => tenants().for_each(|own| self.from_host.opened(&own)),
-                Ok(()) = changes.imports.changed() => {
-                    tenants().filter(|own| !own.settings.load().imports.is_empty()).for_each(|own| self.importer.opened(&own));
-                }
-                Ok(()) = changes.api_servers.changed() => tenants().for_each(|own| self.wake_policies(&own)),
+                Some(event) = changes.objects.recv() => self.object_changed(event, &mut synced),
+                Ok(()) = changes.gateway_addresses.changed() => self.notify_all(|own| self.from_host.opened(own)),
+                Ok(()) = changes.imports.changed() => self.notify_all(|own| {
+                    if !own.settings.load().imports.is_empty() {
+                        self.importer.opened(own);
+                    }
+                }),
+                Ok(()) = changes.api_servers.changed() => self.notify_all(|own| self.wake_policies(own)),
                 Some(Ok(())) = OptionFuture::from(replicas.as_mut().map(watch::Receiver::changed)) => {
-                    tenants().for_each(|own| self.wake_policies(&own));
+                    self.notify_all(|own| self.wake_policies(own));
                 }
                 else => return,
             }
         }
     }
 
+    fn notify_all(&self, queue_work: impl Fn(&Arc<Cluster>)) {
+        let directory = &self.objects.directory;
+        directory.tenants(|_| true).into_iter().for_each(|own| directory.notify(own, Urgency::InTurn, &queue_work));
+    }
+
     fn wake_policies(&self, cluster: &Arc<Cluster>) {
         keys::wake_policies(&cluster.store, &mut |key| self.reconciler.wake(cluster, key));
     }
 
-    fn object_changed(&self, InformerEvent { informer, key: (namespace, name) }: InformerEvent) {
+    fn object_changed(&self, event: InformerEvent, contents: &mut SyncedContents) {
+        let InformerEvent { informer, key: (namespace, name) } = event;
         let (HostObjects { config, informers, directory, .. }, api) = (&*self.objects, informer.scope.api);
-        if let Some(synced) = informers.synced.iter().find(|synced| Arc::ptr_eq(&synced.informer, &informer)) {
-            for cluster in directory.tenants().iter().filter(|cluster| synced.is_for(cluster)) {
-                self.from_host.wake(cluster, synced.key_of(&name));
-                if api == Api::SERVICES {
-                    self.wake_policies(cluster);
-                }
+        if let Some(at) = informers.synced.iter().position(|synced| Arc::ptr_eq(&synced.informer, &informer)) {
+            // A Service's selector is not synced, but the fence follows it.
+            let object = informer.get(&namespace, &name);
+            let content = object.map(|object| if api == Api::SERVICES { object } else { sanitized(api, object) });
+            if contents.has_changed((at, name.clone()), content) {
+                self.synced_changed(&informers.synced[at], &name);
             }
             return;
         }
         match api {
             Api::EVENTS => {
                 let subject = informer.get(&namespace, &name).and_then(|event| subject_of(config, directory, &event));
-                subject
-                    .iter()
-                    .for_each(|(cluster, _)| self.events.wake(cluster, Key::new(api.storage, &namespace, &name)));
+                let key = Key::new(api.storage, &namespace, &name);
+                subject.into_iter().for_each(|(tenant, _)| self.mirror_event(tenant, key.clone()));
             }
             Api::VOLUMES => {
                 let retained_in = self.volumes.note(&name, informer.get("", &name).as_ref());
-                let tenant = self.volumes.tenant_with_volume(&name).or_else(|| directory.tenant_in(&retained_in?));
-                tenant.iter().for_each(|cluster| self.from_host.wake(cluster, Key::new(api.storage, "", &name)));
+                if let Some(tenant) =
+                    self.volumes.tenant_with_volume(&name).or_else(|| directory.tenant_in(&retained_in?))
+                {
+                    directory
+                        .notify(tenant, Urgency::Now, |own| self.from_host.wake(own, Key::new(api.storage, "", &name)));
+                }
             }
             Api::PODS => {
-                let tenants = self.pods.note(&name, informer.get(&namespace, &name).as_ref());
-                for cluster in tenants.into_iter().filter_map(|tenant| directory.tenant(tenant)) {
-                    keys::wake_slices(&cluster.store, &mut |key| self.reconciler.wake(&cluster, key));
+                for tenant in self.pods.note(&name, informer.get(&namespace, &name).as_ref()) {
+                    directory.notify(tenant, Urgency::Now, |cluster| {
+                        keys::wake_slices(&cluster.store, &mut |key| self.reconciler.wake(cluster, key));
+                    });
                 }
             }
             Api::SERVICES | Api::SLICES => self.dns.changed_on_host(&name),
             _ => {}
         }
-        if let Some((cluster, source)) = directory.owner(api, &name) {
-            self.reconciler.wake(&cluster, source.record_key());
+        if let Some((tenant, source)) = directory.owner(api, &name) {
+            directory.notify(tenant, Urgency::Now, |cluster| self.reconciler.wake(cluster, source.record_key()));
         }
     }
+
+    fn synced_changed(&self, synced: &SyncedInformer, name: &str) {
+        let directory = &self.objects.directory;
+        for tenant in directory.tenants(|tenant| synced.is_for_name(tenant)) {
+            directory.notify(tenant, Urgency::InTurn, |cluster| {
+                self.from_host.wake(cluster, synced.key_of(name));
+                if synced.informer.scope.api == Api::SERVICES {
+                    self.wake_policies(cluster);
+                }
+            });
+        }
+    }
+
+    /// Waking a tenant would not do, as no resync looks at the host's Events.
+    fn mirror_event(&self, tenant: Uuid, key: Key) {
+        if let Some(cluster) = self.objects.directory.loaded(tenant) {
+            return self.events.wake(&cluster, key);
+        }
+        let (directory, events) = (self.objects.directory.clone(), self.events.clone());
+        tokio::spawn(async move {
+            if let Ok(Some(cluster)) = directory.load(tenant).await {
+                events.wake(&cluster, key);
+            }
+        });
+    }
 }
 
-/// Adds tenants to the host's indexes as they are loaded, and removes them as they leave.
-pub struct TenantTracker {
-    pub directory: Arc<Directory>,
-    pub name_server: Arc<NameServer>,
-    pub volumes: Arc<HostVolumes>,
-}
+/// A hash of what tenants see of each synced object, by its informer and name. A node's heartbeat changes nothing that
+/// they see, and must not load them all.
+#[derive(Default)]
+struct SyncedContents(HashMap<(usize, String), u64>);
 
-impl EventHandler for TenantTracker {
-    fn created(&self, cluster: &Arc<Cluster>) {
-        self.directory.add_tenant(cluster);
+impl SyncedContents {
+    fn has_changed(&mut self, key: (usize, String), content: Option<Value>) -> bool {
+        let Some(hash) = content.map(|content| self.0.hasher().hash_one(content)) else {
+            self.0.remove(&key);
+            return true;
+        };
+        self.0.insert(key, hash) != Some(hash)
     }
-
-    fn opened(&self, cluster: &Arc<Cluster>) {
-        self.directory.load(cluster);
-    }
-
-    fn left(&self, cluster: &Arc<Cluster>) {
-        self.name_server.forget(cluster.uid);
-        self.volumes.forget(cluster);
-        self.directory.unload(cluster);
-    }
-
-    fn changed(&self, _: &Arc<Cluster>, _: &Arc<Event>) {}
 }

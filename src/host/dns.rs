@@ -118,11 +118,6 @@ impl NameServer {
         self.shares.entry(tenant).or_default().clone()
     }
 
-    /// Drops what is kept for a tenant that is no longer served here.
-    pub fn forget(&self, tenant: Uuid) {
-        self.shares.remove(&tenant);
-    }
-
     pub async fn serve_shared_port(self: Arc<Self>, sockets: Sockets) {
         sockets.serve(self, Destination::Shared).await;
     }
@@ -158,9 +153,9 @@ async fn resolve(server: &Arc<NameServer>, tenant: Uuid, query: &Message, from: 
     None
 }
 
-/// Returns `None` unless this replica owns the tenant. The work is charged to the tenant.
+/// Returns `None` unless the tenant is this replica's, and loads it if need be. The work is charged to the tenant.
 async fn resolve_here(server: &Arc<NameServer>, tenant: Uuid, query: &Message, from: IpAddr) -> Option<Message> {
-    let (cluster, server, query) = (server.directory.tenant(tenant)?, server.clone(), query.clone());
+    let (cluster, server, query) = (server.directory.load(tenant).await.ok()??, server.clone(), query.clone());
     let account = cluster.account.clone();
     tokio::spawn(limits::paced(Some(account), async move { answer::answer(&server, &cluster, &query, from).await }))
         .await

@@ -17,7 +17,6 @@ use super::record::Source;
 use super::rights::Rights;
 use super::view::{self, meta};
 use super::{dns, gateway_services};
-use crate::cluster::Cluster;
 use crate::status::Result;
 
 /// A host object that Lodger created.
@@ -43,10 +42,12 @@ pub struct Inspector {
 
 impl Inspector {
     /// Describes every host object that has this name.
-    pub fn whois(&self, host_name: &str) -> Result<Vec<ObjectInfo>> {
+    pub async fn whois(&self, host_name: &str) -> Result<Vec<ObjectInfo>> {
         let owners = self.config.apis().filter_map(|api| Some((api, self.directory.owner(api, host_name)?)));
-        let describe = |(api, (cluster, Source { namespace, name, .. })): (Api, (Arc<Cluster>, _))| {
-            Ok(ObjectInfo {
+        let mut found = Vec::new();
+        for (api, (tenant, Source { namespace, name, .. })) in owners.collect::<Vec<_>>() {
+            let Some(cluster) = self.directory.load(tenant).await? else { continue };
+            found.push(ObjectInfo {
                 kind: api.kind.to_owned(),
                 host: self.config.name.clone(),
                 host_namespace: self.config.namespace_of(&cluster)?,
@@ -55,9 +56,9 @@ impl Inspector {
                 tenant: cluster.name.clone(),
                 namespace,
                 name,
-            })
-        };
-        owners.map(describe).collect()
+            });
+        }
+        Ok(found)
     }
 
     /// Lists the host objects that some Lodger installation created and that have no record here. Those of the
@@ -83,6 +84,9 @@ impl Inspector {
                 .await?;
             for object in view::items(&list.unwrap_or_default()) {
                 let Some(leftover) = self.leftover(api, object, is_unknown_tenant) else { continue };
+                if !self.has_no_record(api, object, is_unknown_tenant).await? {
+                    continue;
+                }
                 if remove.is_some_and(|installation| installation.to_string() == leftover.installation) {
                     let path = api.path(&leftover.host_namespace, &leftover.host_name);
                     self.client.delete(&path, meta(object).uid(), None).await?;
@@ -91,6 +95,20 @@ impl Inspector {
             }
         }
         Ok(found)
+    }
+
+    /// Asks the tenant itself, as another replica may have added records since it was last loaded here.
+    async fn has_no_record(
+        &self,
+        api: Api,
+        object: &Value,
+        is_unknown_tenant: &(dyn Fn(Uuid) -> bool + Sync),
+    ) -> Result<bool> {
+        let tenant = meta(object).label(names::TENANT_UID_LABEL).and_then(|uid| uid.parse().ok());
+        let Some(tenant) = tenant.filter(|tenant| !is_unknown_tenant(*tenant)) else { return Ok(true) };
+        let Some(cluster) = self.directory.load(tenant).await? else { return Ok(false) };
+        let is_unrecorded = self.directory.owner(api, meta(object).name()).is_none();
+        Ok(is_unrecorded && cluster.store.is_owned() && !cluster.closed.is_cancelled())
     }
 
     /// Host controllers copy labels to objects of their own, so an object counts only if its name is the one that
@@ -117,9 +135,7 @@ impl Inspector {
                 let is_named = ["", annotation(names::UID_ANNOTATION)]
                     .iter()
                     .any(|uid| tenant.object(namespace, name, uid).as_str() == host_name);
-                // Checked before and after the look-up, because the tenant may be loaded or unloaded in between.
-                let is_ours = || self.directory.knows(tenant.uid) || is_unknown_tenant(tenant.uid);
-                is_named && is_ours() && self.directory.owner(api, host_name).is_none() && is_ours()
+                is_named && self.directory.owner(api, host_name).is_none()
             }
         };
         is_leftover.then(|| ObjectInfo {

@@ -33,7 +33,7 @@ impl MessageTranslator<'_> {
             }
             let owner =
                 word.contains('-').then(|| self.config.apis().find_map(|api| self.directory.owner(api, word)))??;
-            (owner.0.uid == self.cluster.uid).then_some(owner.1.name)
+            (owner.0 == self.cluster.uid).then_some(owner.1.name)
         })
     }
 

@@ -50,7 +50,7 @@ impl ResourceMetrics {
         );
         let own = |sample: Value| {
             let (owner, source) = self.directory.owner(Api::PODS, meta(&sample).name())?;
-            let is_asked = owner.uid == cluster.uid && ["", &source.namespace].contains(&namespace);
+            let is_asked = owner == cluster.uid && ["", &source.namespace].contains(&namespace);
             let object = cluster.store.get(&source.key()).filter(|pod| is_asked && pod.uid() == source.uid)?;
             let (pod, mut own): (HostPodSummary, _) =
                 (view::spec(&object.view().ok()?), sample_of(&object, "PodMetrics", &sample));

@@ -6,11 +6,12 @@
 pub mod class;
 pub mod volume;
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use dashmap::DashMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use self::volume::{TenantVolumes, Volume};
 use super::client::HostClient;
@@ -34,7 +35,7 @@ pub struct HostVolumes {
     informers: Arc<Informers>,
     queues: Arc<Queues>,
     /// The tenant to tell of a change to each of the host's volumes.
-    synced_into: DashMap<String, Weak<Cluster>>,
+    synced_into: DashMap<String, Uuid>,
     /// The host's retained volumes that have no claim, each with the host namespace of its last claim. A tenant with
     /// its own namespace finds here the volumes that its store lacks, as after a restore.
     unbound: DashMap<String, String>,
@@ -79,14 +80,18 @@ impl HostVolumes {
         own.map(|volume| Key::new(Api::VOLUMES.storage, "", volume.key())).collect()
     }
 
-    pub fn tenant_with_volume(&self, name: &str) -> Option<Arc<Cluster>> {
-        self.synced_into.get(name)?.upgrade()
+    pub fn tenant_with_volume(&self, name: &str) -> Option<Uuid> {
+        self.synced_into.get(name).map(|tenant| *tenant)
     }
 
-    pub fn forget(&self, cluster: &Arc<Cluster>) {
+    pub fn forget(&self, cluster: &Cluster) {
         for volume in cluster.store.peek_all(Api::VOLUMES.storage, "") {
-            self.synced_into.remove_if(volume.name(), |_, known| known.ptr_eq(&Arc::downgrade(cluster)));
+            self.synced_into.remove_if(volume.name(), |_, tenant| *tenant == cluster.uid);
         }
+    }
+
+    pub fn retain_tenants(&self, stays: impl Fn(Uuid) -> bool) {
+        self.synced_into.retain(|_, tenant| stays(*tenant));
     }
 }
 

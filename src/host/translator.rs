@@ -58,11 +58,11 @@ impl Translator {
             settings: &config.settings,
             isolation: config.isolation_of(cluster),
             services: ServiceAddresses {
-                dns: dns.as_ref().and_then(|own| own.record.address).unwrap_or(shared.dns),
+                dns: dns.as_ref().and_then(|own| own.address).unwrap_or(shared.dns),
                 ..shared
             },
             dns: config.dns,
-            dns_ports: dns.map_or(DnsPorts::SHARED, |own| own.record.ports()),
+            dns_ports: dns.map_or(DnsPorts::SHARED, |own| own.ports()),
             host: self,
         })
     }
@@ -104,7 +104,7 @@ impl HostFacts for Translator {
 
     fn has_pod_at(&self, tenant: Uuid, address: IpAddr) -> bool {
         let owner = self.pods.holder(address).and_then(|pod| self.directory.owner(Api::PODS, &pod.name));
-        owner.is_some_and(|(cluster, _)| cluster.uid == tenant)
+        owner.is_some_and(|(owner, _)| owner == tenant)
     }
 
     fn checks_cached_images(&self) -> bool {

@@ -13,7 +13,7 @@ use self::fair_queue::{FairQueue, Flow, SharedResource};
 use super::cpu::{Clock, CpuUsage, PollMode};
 use super::rate::Rate;
 use super::{Bounds, Limits, Size};
-use crate::memory::{MemoryAccount, MemoryBudget};
+use crate::memory::{KIB, MemoryAccount, MemoryBudget, MemoryCharge, MemoryUse, Need};
 use crate::status::{Result, Status};
 use crate::store::Space;
 use crate::telemetry::{Meters, MetricFamilies};
@@ -23,6 +23,9 @@ const SEATS: u64 = 1024;
 /// The seats that each tenant can always have, however many the other tenants use.
 const GUARANTEED_SEATS: u64 = 4;
 const HOST_CALLS: u64 = 128;
+/// The memory of an open connection, with its TLS and HTTP buffers, and of an open watch.
+pub const CONNECTION_BYTES: u64 = 48 * KIB;
+const WATCH_BYTES: u64 = 12 * KIB;
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The fair queues and default limits that the tenants of one server share.
@@ -90,6 +93,12 @@ impl Shares {
         Arc::new(self.new_account(CpuUsage::of_tenant()))
     }
 
+    /// The account of the management API, to which the config's limits do not apply.
+    pub fn management_account(self: &Arc<Self>) -> Arc<UsageAccount> {
+        let account = self.new_account(CpuUsage::of_tenant());
+        Arc::new(UsageAccount { is_management: true, bounds: ArcSwap::default(), ..account })
+    }
+
     /// The account that all unauthenticated connections share.
     pub fn anonymous_account(self: &Arc<Self>) -> Arc<UsageAccount> {
         Arc::new(self.new_account(CpuUsage::default()))
@@ -102,6 +111,8 @@ impl Shares {
             flows: Default::default(),
             gauges: Default::default(),
             memory: Arc::default(),
+            work_turns: Default::default(),
+            is_management: false,
             cpu,
             served: AtomicU64::new(0),
             rate: Rate::default(),
@@ -124,6 +135,9 @@ pub struct UsageAccount {
     flows: [Flow; 3],
     gauges: [AtomicU64; 4],
     pub memory: Arc<MemoryAccount>,
+    /// Where clients' large writes wait for memory, and where Lodger's own do.
+    pub(super) work_turns: [tokio::sync::Mutex<()>; 2],
+    pub(super) is_management: bool,
     cpu: CpuUsage,
     served: AtomicU64,
     rate: Rate,
@@ -150,6 +164,10 @@ pub struct Usage {
 }
 
 impl UsageAccount {
+    pub fn budget(&self) -> &MemoryBudget {
+        &self.shares.memory
+    }
+
     pub fn bounds(&self) -> Bounds {
         **self.bounds.load()
     }
@@ -206,54 +224,67 @@ impl UsageAccount {
         }
     }
 
-    fn level(&self, gauge: Gauge) -> u64 {
+    pub(super) fn level(&self, gauge: Gauge) -> u64 {
         self.gauges[gauge as usize].load(Relaxed)
     }
 
     pub(super) fn reserve(self: &Arc<Self>, gauge: Gauge, amount: u64) -> UsageReservation {
         self.gauges[gauge as usize].fetch_add(amount, Relaxed);
-        UsageReservation { account: self.clone(), gauge, amount }
+        UsageReservation { account: self.clone(), gauge, amount, memory: MemoryCharge::default() }
     }
 
     /// Reserves `amount` unless the total would exceed `most`. The first reservation always fits, however large it is.
     pub(super) fn reserve_within(self: &Arc<Self>, gauge: Gauge, amount: u64, most: u64) -> Option<UsageReservation> {
         let before = self.gauges[gauge as usize].fetch_add(amount, Relaxed);
-        Some(UsageReservation { account: self.clone(), gauge, amount })
+        Some(UsageReservation { account: self.clone(), gauge, amount, memory: MemoryCharge::default() })
             .filter(|_| before == 0 || before + amount <= most)
     }
 
     pub(super) fn refusal(&self, what: &str, limit: &str, value: impl std::fmt::Display) -> Status {
+        self.too_many_requests(format_args!("{what} (limits.{limit} is {value})"))
+    }
+
+    pub(super) fn too_many_requests(&self, cause: impl std::fmt::Display) -> Status {
         self.refused.fetch_add(1, Relaxed);
-        let message = format!("Too many requests, please try again later: {what} (limits.{limit} is {value})");
-        Status::too_many_requests(message).retry_after(1)
+        Status::too_many_requests(format!("Too many requests, please try again later: {cause}")).retry_after(1)
     }
 
     pub fn open_watch(self: &Arc<Self>) -> Result<UsageReservation> {
         let most = self.bounds.load().watches;
         let refusal = || self.refusal("the tenant has too many watches and other streams open", "watches", most);
-        self.reserve_within(Gauge::Watches, 1, most).ok_or_else(refusal)
+        Ok(self
+            .reserve_within(Gauge::Watches, 1, most)
+            .ok_or_else(refusal)?
+            .with(self.reserve_now(Need::Buffers, WATCH_BYTES)?))
     }
 
     pub fn open_connection(self: &Arc<Self>) -> Result<UsageReservation> {
         let most = self.bounds.load().connections;
         let refusal = || self.refusal("the tenant has too many connections open", "connections", most);
-        self.reserve_within(Gauge::Connections, 1, most).ok_or_else(refusal)
+        let reservation = self.reserve_within(Gauge::Connections, 1, most).ok_or_else(refusal)?;
+        Ok(reservation.with(self.reserve_now(Need::Buffers, CONNECTION_BYTES)?))
     }
 
     /// Charges the memory of a reply to the tenant until the client has read it.
     pub fn hold_for_reply(self: &Arc<Self>, bytes: usize) -> UsageReservation {
-        self.reserve(Gauge::ReplyBytes, bytes as u64)
+        self.reserve(Gauge::ReplyBytes, bytes as u64).with(self.memory.charge(MemoryUse::Buffers, bytes as u64))
+    }
+
+    /// Whether unread replies exceed so many times `replyBytes`, or what the memory budget leaves for them.
+    fn has_unread(&self, times: u64) -> bool {
+        let unread = self.level(Gauge::ReplyBytes) / times;
+        unread > self.bounds.load().reply_bytes || self.shares.memory.is_too_much_unread(unread)
     }
 
     /// Whether unread replies exceed `replyBytes`. Large replies are then not started, and stalled ones are closed.
     pub fn is_backed_up(&self) -> bool {
-        self.level(Gauge::ReplyBytes) > self.bounds.load().reply_bytes
+        self.has_unread(1)
     }
 
     /// Whether unread replies exceed twice `replyBytes`, as replies that could not be refused can. Everything then
     /// stops.
     pub fn is_reply_backlog_critical(&self) -> bool {
-        self.level(Gauge::ReplyBytes) / 2 > self.bounds.load().reply_bytes
+        self.has_unread(2)
     }
 
     pub async fn wait_for_reply_backlog(&self) {
@@ -264,7 +295,11 @@ impl UsageAccount {
 
     pub fn backed_up(&self) -> Status {
         let most = Size::new(self.bounds.load().reply_bytes);
-        self.refusal("the tenant's clients have left too many replies unread", "replyBytes", most)
+        let what = "the tenant's clients have left too many replies unread";
+        if self.level(Gauge::ReplyBytes) > most.get() {
+            return self.refusal(what, "replyBytes", most);
+        }
+        self.too_many_requests(format_args!("{what}, and the server is short of memory"))
     }
 }
 
@@ -280,6 +315,14 @@ pub struct UsageReservation {
     pub(super) account: Arc<UsageAccount>,
     gauge: Gauge,
     pub(super) amount: u64,
+    memory: MemoryCharge,
+}
+
+impl UsageReservation {
+    fn with(mut self, memory: MemoryCharge) -> Self {
+        self.memory = memory;
+        self
+    }
 }
 
 impl Drop for UsageReservation {

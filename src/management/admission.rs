@@ -73,7 +73,7 @@ impl Admission {
         readiness::set_initial(tenant, !spec.manifests.is_empty() || (spec.clone_of.is_some() && connected.is_some()));
         if let Some(source) = &spec.clone_of {
             let host = self.connector.hosts.default_host().cloned();
-            let (dump, unshared) = clone::objects(&self.staging, host, source, &record, &staged.user).await?;
+            let (dump, unshared, _memory) = clone::objects(&self.staging, host, source, &record, &staged.user).await?;
             clone::set_condition(tenant, &unshared);
             if !staged.dry_run {
                 staged.also.push(Change::delete(&self.staging.stage(cluster, &record, dump).await?));

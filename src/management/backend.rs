@@ -15,7 +15,7 @@ use crate::protocol::reply::Response;
 use crate::protocol::request::RequestInfo;
 use crate::schema::selector::FieldTerm;
 use crate::status::{Result, Status};
-use crate::store::Object;
+use crate::store::{Event, Object};
 use crate::tenant::{HOSTS, TENANTS};
 use crate::user::User;
 
@@ -54,6 +54,18 @@ impl ManagementApi for ManagementBackend {
 
     fn authorize_write(&self, write: &Attributes, new: Option<&Value>) -> Result<()> {
         if write.key.resource() == TENANTS { self.handlers()?.admission.check_tenant(write, new) } else { Ok(()) }
+    }
+
+    fn confirm<'a>(&'a self, event: &'a Event) -> BoxFuture<'a, ()> {
+        let version = |tenant: &Object| (tenant.meta().generation, tenant.meta().is_deleting());
+        let changed = event.old.as_deref().filter(|old| Some(version(old)) != event.new.as_deref().map(version));
+        let uid = changed.filter(|_| event.key.resource() == TENANTS).and_then(|tenant| tenant.uid().parse().ok());
+        let confirming = async move {
+            if let Some((uid, handlers)) = uid.zip(self.handlers().ok()) {
+                handlers.routes.rpc.confirm(uid).await;
+            }
+        };
+        confirming.boxed()
     }
 }
 

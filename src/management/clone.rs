@@ -11,6 +11,7 @@ use super::staging::Staging;
 use crate::host::{Host, rehoming};
 use crate::kinds::conditions;
 use crate::kinds::secret::TOKEN_TYPE;
+use crate::memory::{MemoryCharge, Need};
 use crate::status::{Result, Status, Subject};
 use crate::store::{Dump, Key, Revision};
 use crate::tenant::{GROUP, TENANTS, TenantRecord};
@@ -29,14 +30,14 @@ pub fn set_condition(tenant: &mut Value, unshared: &[String]) {
     conditions::set(tenant, condition, Timestamp::now());
 }
 
-/// The source's objects with new UIDs, and a list of what the clone cannot share with it.
+/// The source's objects with new UIDs, a list of what the clone cannot share with it, and the charge for the copy.
 pub async fn objects(
     staging: &Staging,
     host: Option<Arc<Host>>,
     source: &str,
     clone: &TenantRecord,
     user: &User,
-) -> Result<(Dump, Vec<String>)> {
+) -> Result<(Dump, Vec<String>, MemoryCharge)> {
     let (store, subject) =
         (&staging.registry.management().store, Subject { group: GROUP, kind: "tenants", name: source });
     let missing = || Status::not_found(subject);
@@ -49,6 +50,12 @@ pub async fn objects(
     }
     let record = TenantRecord::of(store, &tenant)?.ok_or_else(missing)?;
     let mut dump = staging.dump_of(&record).await?.ok_or_else(missing)?;
+    // The copy is held twice: as objects, and as the records that the log is given.
+    let (bytes, source) =
+        (2 * dump.objects().map(|object| object.weight()).sum::<u64>(), staging.registry.slot(record.uid));
+    let memory = source.ok_or_else(missing)?.profile.account.reserve_memory(Need::Load, bytes).await;
+    let memory =
+        memory.map_err(|cause| Status::forbidden(subject, format_args!("it cannot be cloned now: {cause}")))?;
     let (from, to) = (staging.stores.defaults_of(&record)?, staging.stores.defaults_of(clone)?);
     let renewing = tokio::task::spawn_blocking(move || {
         dump.revision = Revision::BASE;
@@ -56,7 +63,7 @@ pub async fn objects(
         dump.renew_uids(&from, &to)?;
         remove_tokens(&mut dump)?;
         let unshared = host.map_or(Ok(Vec::new()), |host| rehoming::cloned(&host.config, &mut dump))?;
-        Ok((dump, unshared))
+        Ok((dump, unshared, memory))
     });
     renewing.await.map_err(Status::internal)?
 }

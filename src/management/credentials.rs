@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::keys::{KeyManager, Revocation, Rotation};
 use super::kubeconfig::{KubeconfigRequest, PublicEndpoints};
-use crate::cluster::{Authorized, Cluster, CredentialGuard};
+use crate::cluster::{Authorized, CredentialGuard, TenantProfile};
 use crate::protocol::body;
 use crate::protocol::reply::{self, Response};
 use crate::protocol::request::Verb;
@@ -24,7 +24,12 @@ pub struct Credentials {
 
 impl Credentials {
     /// `action` is a subresource, or the last part of a path.
-    pub async fn serve(self: Arc<Self>, cluster: Arc<Cluster>, action: &str, request: Authorized) -> Result<Response> {
+    pub async fn serve(
+        self: Arc<Self>,
+        tenant: Arc<TenantProfile>,
+        action: &str,
+        request: Authorized,
+    ) -> Result<Response> {
         match (action, request.info.verb) {
             ("certificates", Verb::Get) => {
                 let expiries =
@@ -56,21 +61,21 @@ impl Credentials {
                     (
                         "KubeconfigRequest",
                         json!(wanted),
-                        json!({"kubeconfig": wanted.public_kubeconfig(&cluster, &self.endpoints)?}),
+                        json!({"kubeconfig": wanted.public_kubeconfig(&tenant, &self.endpoints)?}),
                     )
                 }
                 "revocation" => {
                     let revocation: Revocation = spec_of(asked)?;
-                    self.keys.revoke(&cluster, &revocation).await?;
+                    self.keys.revoke(&tenant, &revocation).await?;
                     ("Revocation", json!(revocation), json!({}))
                 }
                 _ => {
                     let rotation: Rotation = spec_of(asked)?;
-                    let retires = unstructured::timestamp(self.keys.rotate(&cluster, &rotation).await?);
+                    let retires = unstructured::timestamp(self.keys.rotate(&tenant, &rotation).await?);
                     ("Rotation", json!(rotation), json!({"retires": retires}))
                 }
             };
-            let metadata = json!({"name": cluster.name});
+            let metadata = json!({"name": tenant.name});
             Ok::<_, Status>(
                 json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec, "status": status}),
             )

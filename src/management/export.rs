@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::kubeconfig::{KubeconfigRequest, PublicEndpoints};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, TenantProfile};
 use crate::controllers::{Controller, Next};
 use crate::host::{Export, Host};
 use crate::kinds::conditions;
@@ -77,8 +77,8 @@ impl Controller for ExportController {
     async fn sync(&self, management: &Arc<Cluster>, key: &Key) -> Result<Next> {
         let tenant = management.store.get(key).filter(|tenant| !tenant.meta().is_deleting());
         let Some(tenant) = tenant.filter(|tenant| has_export(management, tenant)) else { return Ok(Next::Never) };
-        let cluster = self.loader.cluster_of(&tenant).await?;
-        let kept = self.exporter.reconcile(&cluster).await;
+        let profile = self.loader.slot_of(&tenant)?.profile.clone();
+        let kept = self.exporter.reconcile(&profile).await;
         let report = |tenant: &mut Value| {
             let (status, reason, message) = match &kept {
                 Ok(false) => return unstructured::retain(tenant, "status.conditions", |own| own["type"] != EXPORTED),
@@ -88,7 +88,7 @@ impl Controller for ExportController {
             let condition = json!({"type": EXPORTED, "status": status, "reason": reason, "message": message});
             conditions::set(tenant, condition, Timestamp::now());
         };
-        self.exporter.registry.edit_tenant(cluster.uid, key.name(), "status", report).await?;
+        self.exporter.registry.edit_tenant(profile.uid, key.name(), "status", report).await?;
         Ok(if kept? { Next::After(RECHECK_INTERVAL) } else { Next::Never })
     }
 }
@@ -100,24 +100,24 @@ pub struct Exporter {
 }
 
 impl RemovalHook for Exporter {
-    fn clean_up<'a>(&'a self, cluster: &'a Cluster) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move { self.reconcile(cluster).await.map(drop) })
+    fn clean_up<'a>(&'a self, profile: &'a TenantProfile) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move { self.reconcile(profile).await.map(drop) })
     }
 }
 
 impl Exporter {
     /// Creates or updates the Secret that the Tenant asks for, and deletes any earlier one. Returns whether it asks for
     /// one.
-    async fn reconcile(&self, cluster: &Cluster) -> Result<bool> {
+    async fn reconcile(&self, profile: &TenantProfile) -> Result<bool> {
         let store = &self.registry.management().store;
-        let lock = store.lock(&key_of(&cluster.uid.to_string())).await?;
-        let spec = self.registry.tenant_of(cluster).map(|tenant| TenantSpec::of(&tenant)).transpose()?;
+        let lock = store.lock(&key_of(&profile.uid.to_string())).await?;
+        let spec = self.registry.tenant_of(profile).map(|tenant| TenantSpec::of(&tenant)).transpose()?;
         let wanted = spec.and_then(|spec| spec.export_kubeconfig);
         let recorded: Option<ExportRecord> = lock.current().map(|record| record.record()).transpose()?;
         let (host, mut is_created) = (self.hosts.default_host(), recorded.as_ref().is_some_and(|own| own.is_created));
         if recorded.as_ref().map(|own| own.export.path()) != wanted.as_ref().map(Export::path) {
             if let Some((host, old)) = host.zip(recorded) {
-                host.exports.withdraw_export(cluster.uid, &old.export).await?;
+                host.exports.withdraw_export(profile.uid, &old.export).await?;
             }
             is_created = false;
             let new = wanted.clone().map(|export| Change::put_record(&lock, &ExportRecord { export, is_created }));
@@ -125,16 +125,16 @@ impl Exporter {
         }
         let Some(export) = wanted else { return Ok(false) };
         let host = host.ok_or_else(|| Status::bad_request("this Lodger has no host"))?;
-        self.export(host, cluster, &export, !is_created).await?;
+        self.export(host, profile, &export, !is_created).await?;
         if !is_created {
             store.commit(vec![Change::put_record(&lock, &ExportRecord { export, is_created: true })?]).await?;
         }
         Ok(true)
     }
 
-    async fn export(&self, host: &Host, cluster: &Cluster, export: &Export, is_first: bool) -> Result<()> {
+    async fn export(&self, host: &Host, profile: &TenantProfile, export: &Export, is_first: bool) -> Result<()> {
         let wanted = KubeconfigRequest { token: export.token, ..KubeconfigRequest::default() };
-        let (server, trusted) = match self.endpoints.of(cluster).filter(|_| !export.in_cluster) {
+        let (server, trusted) = match self.endpoints.of(profile).filter(|_| !export.in_cluster) {
             Some(public) => public,
             None => {
                 let services = host
@@ -143,13 +143,13 @@ impl Exporter {
                     .ok_or_else(|| Status::unavailable("the gateway has no Service yet"))?;
                 (
                     format!("https://{}", SocketAddr::new(services.api, 443)),
-                    cluster.installation.ca_bundle.load().to_string(),
+                    profile.installation.ca_bundle.load().to_string(),
                 )
             }
         };
-        let inputs = json!([server, trusted, **cluster.keys.load(), Timestamp::now().as_second() / RENEWAL_SECONDS]);
+        let inputs = json!([server, trusted, **profile.keys.load(), Timestamp::now().as_second() / RENEWAL_SECONDS]);
         host.exports
-            .export(cluster.uid, export, &inputs.to_string(), is_first, || wanted.render(cluster, &server, &trusted))
+            .export(profile.uid, export, &inputs.to_string(), is_first, || wanted.render(profile, &server, &trusted))
             .await
     }
 }

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::kubeconfig::check_name;
 use crate::auth::keyring::{Purpose, TenantKeys};
 use crate::auth::pki::{AUTHORITY_LIFETIME, DAY, PkiError};
-use crate::cluster::Cluster;
+use crate::cluster::TenantProfile;
 use crate::status::{Result, Status};
 use crate::store::Change;
-use crate::tenant::{Certificates, Expiries, Registry, TenantRecord};
+use crate::tenant::{Certificates, Expiries, PeerRpc, Registry, TenantRecord};
 
 const DEFAULT_OVERLAP: Duration = DAY.saturating_mul(30);
 
@@ -55,6 +55,7 @@ fn refused(error: PkiError) -> Status {
 
 pub struct KeyManager {
     pub registry: Arc<Registry>,
+    pub rpc: Arc<PeerRpc>,
     pub certificates: Arc<Certificates>,
 }
 
@@ -63,31 +64,31 @@ impl KeyManager {
         Expiries::list(&self.certificates, &self.registry.management().store)
     }
 
-    pub async fn revoke(&self, cluster: &Arc<Cluster>, revocation: &Revocation) -> Result<()> {
+    pub async fn revoke(&self, tenant: &TenantProfile, revocation: &Revocation) -> Result<()> {
         match (&revocation.user, revocation.all) {
             (Some(user), false) => {
                 check_name(user)?;
-                self.change_keys(cluster, |keys| keys.revocations.add(user, Timestamp::now())).await?;
+                self.change_keys(tenant, |keys| keys.revocations.add(user, Timestamp::now())).await?;
             }
-            (None, true) => self.change_keys(cluster, |keys| keys.revoke_all(Timestamp::now())).await?,
+            (None, true) => self.change_keys(tenant, |keys| keys.revoke_all(Timestamp::now())).await?,
             _ => return Err(Status::bad_request("a revocation needs either spec.user or spec.all")),
         }
-        tracing::info!(tenant = cluster.name, user = revocation.user, "revoked credentials");
+        tracing::info!(tenant = tenant.name, user = revocation.user, "revoked credentials");
         Ok(())
     }
 
     /// Rotates a key, and returns the time at which the earlier keys retire.
-    pub async fn rotate(&self, cluster: &Arc<Cluster>, rotation: &Rotation) -> Result<Timestamp> {
+    pub async fn rotate(&self, tenant: &TenantProfile, rotation: &Rotation) -> Result<Timestamp> {
         let (overlap, now) = (rotation.overlap_seconds.map_or(DEFAULT_OVERLAP, Duration::from_secs), Timestamp::now());
         if overlap > AUTHORITY_LIFETIME {
             return Err(Status::bad_request("an overlap can be at most 3650 days"));
         }
-        let own = |purpose| self.change_keys(cluster, move |keys| keys.rotate(purpose, overlap, now));
+        let own = |purpose| self.change_keys(tenant, move |keys| keys.rotate(purpose, overlap, now));
         match rotation.key {
             KeyName::ClientCa => own(Purpose::ClientCa).await?,
             KeyName::FrontProxyCa => own(Purpose::FrontProxyCa).await?,
             KeyName::TokenKey => own(Purpose::Tokens).await?,
-            KeyName::Ca if cluster.uid == self.registry.management().uid => {
+            KeyName::Ca if tenant.uid == self.registry.management().uid => {
                 let certificates = &self.certificates;
                 certificates.require_own_authority()?;
                 certificates
@@ -98,29 +99,30 @@ impl KeyManager {
             }
             KeyName::Ca => return Err(Status::bad_request("all tenants share that CA, so name no tenant")),
         }
-        tracing::info!(tenant = cluster.name, key = ?rotation.key, ?overlap, "rotated a key");
+        tracing::info!(tenant = tenant.name, key = ?rotation.key, ?overlap, "rotated a key");
         now.checked_add(overlap).map_err(Status::internal)
     }
 
     async fn change_keys(
         &self,
-        cluster: &Arc<Cluster>,
+        tenant: &TenantProfile,
         change: impl FnOnce(&mut TenantKeys) -> Result<(), PkiError>,
     ) -> Result<()> {
         let certificates = &self.certificates;
-        if cluster.uid == self.registry.management().uid {
+        if tenant.uid == self.registry.management().uid {
             certificates.installation.change(|record| change(&mut record.management.keys).map_err(refused)).await?;
             certificates.refresh(&self.registry);
             return Ok(());
         }
         let store = &self.registry.management().store;
-        let lock = store.lock(&TenantRecord::key(cluster.uid)).await?;
+        let lock = store.lock(&TenantRecord::key(tenant.uid)).await?;
         let mut record: TenantRecord =
             lock.current().ok_or_else(|| Status::unavailable("the tenant is gone"))?.record()?;
         change(&mut record.keys).map_err(refused)?;
         store.commit(vec![Change::put_record(&lock, &record)?]).await?;
-        self.registry.adopt_keys(cluster, record.keys);
+        drop(lock);
         certificates.announce(&self.registry);
+        self.rpc.confirm(tenant.uid).await;
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::auth::pki::{AUTHORITY_LIFETIME, DAY, MAX_GROUPS};
 use crate::auth::token::Claims;
-use crate::cluster::Cluster;
+use crate::cluster::TenantProfile;
 use crate::kubeconfig::{self, Login};
 use crate::status::{Result, Status};
 use crate::tenant::{ADMIN, Addresses, Certificates};
@@ -33,25 +33,25 @@ pub struct KubeconfigRequest {
 
 impl KubeconfigRequest {
     /// Issues a kubeconfig for a client on this machine, which reaches the gateway at its listening address.
-    pub fn kubeconfig(&self, cluster: &Cluster, server: &str) -> Result<String> {
-        self.render(cluster, server, &cluster.installation.ca_bundle.load())
+    pub fn kubeconfig(&self, tenant: &TenantProfile, server: &str) -> Result<String> {
+        self.render(tenant, server, &tenant.installation.ca_bundle.load())
     }
 
     /// Issues a kubeconfig with the public address, if the operator has configured one.
-    pub fn public_kubeconfig(&self, cluster: &Cluster, endpoints: &PublicEndpoints) -> Result<String> {
-        match endpoints.of(cluster) {
-            Some((server, trusted)) => self.render(cluster, &server, &trusted),
-            None => self.kubeconfig(cluster, &endpoints.url),
+    pub fn public_kubeconfig(&self, tenant: &TenantProfile, endpoints: &PublicEndpoints) -> Result<String> {
+        match endpoints.of(tenant) {
+            Some((server, trusted)) => self.render(tenant, &server, &trusted),
+            None => self.kubeconfig(tenant, &endpoints.url),
         }
     }
 
-    pub fn render(&self, cluster: &Cluster, server: &str, ca_bundle: &str) -> Result<String> {
-        let name = format!("lodger-{}", cluster.name);
+    pub fn render(&self, tenant: &TenantProfile, server: &str, ca_bundle: &str) -> Result<String> {
+        let name = format!("lodger-{}", tenant.name);
         let name = self.user.as_ref().map_or(name.clone(), |user| format!("{user}@{name}"));
-        Ok(kubeconfig::render(&name, server, ca_bundle, &self.login(cluster)?))
+        Ok(kubeconfig::render(&name, server, ca_bundle, &self.login(tenant)?))
     }
 
-    fn login(&self, cluster: &Cluster) -> Result<Login> {
+    fn login(&self, tenant: &TenantProfile) -> Result<Login> {
         let masters = [user::MASTERS.to_owned()];
         let (user, groups) = match &self.user {
             Some(user) => (user.as_str(), self.groups.as_slice()),
@@ -67,9 +67,9 @@ impl KubeconfigRequest {
             return Err(Status::bad_request("a credential must last from 1 second to 3650 days"));
         }
         if self.token {
-            return cluster.sign(&Claims::for_user(user, groups, lifetime)).map(Login::Token);
+            return tenant.sign(&Claims::for_user(user, groups, lifetime)).map(Login::Token);
         }
-        let keys = cluster.keys.load();
+        let keys = tenant.keys.load();
         let issued = keys.client_ca.newest().issue_client(keys.holder(user, groups), lifetime);
         issued.map(Login::Certificate).map_err(Status::internal)
     }
@@ -84,11 +84,11 @@ pub struct PublicEndpoints {
 }
 
 impl PublicEndpoints {
-    /// The configured public address of a cluster, and the CAs to trust there.
-    pub fn of(&self, cluster: &Cluster) -> Option<(String, String)> {
-        let server = cluster.own_url.clone().or_else(|| self.addresses.shared(&self.url))?;
+    /// The configured public address of a tenant, and the CAs to trust there.
+    pub fn of(&self, tenant: &TenantProfile) -> Option<(String, String)> {
+        let server = tenant.own_url.clone().or_else(|| self.addresses.shared(&self.url))?;
         let trusted = self.certificates.clients_trust(&server);
-        Some((server, trusted.unwrap_or_else(|| cluster.installation.ca_bundle.load().to_string())))
+        Some((server, trusted.unwrap_or_else(|| tenant.installation.ca_bundle.load().to_string())))
     }
 }
 

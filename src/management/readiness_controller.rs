@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 use crate::controllers::{Controller, Next};
@@ -12,9 +14,27 @@ use crate::status::Result;
 use crate::store::{Event, Key, Object};
 use crate::tenant::{Loader, MetadataView, PeerRpc, Registry, TENANTS, readiness};
 
+/// What of a Tenant tells whether this controller has work for it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Progress {
+    spec: Spec,
+    status: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    manifests: Vec<IgnoredAny>,
+}
+
+/// A ready Tenant of stored format 1 may still have its manifests. Any write of it removes them.
 fn is_pending(tenant: &Object) -> bool {
     !tenant.meta().is_deleting()
-        && tenant.view().is_ok_and(|tenant| readiness::is_unprepared(&tenant) || readiness::is_rehoming(&tenant))
+        && tenant.view().is_ok_and(|Progress { spec, status }| {
+            let tenant = json!({"status": status});
+            !spec.manifests.is_empty() || readiness::is_unprepared(&tenant) || readiness::is_rehoming(&tenant)
+        })
 }
 
 pub struct ReadinessController {
@@ -45,9 +65,13 @@ impl Controller for ReadinessController {
         let Some(tenant) = management.store.get(key).filter(|tenant| is_pending(tenant)) else {
             return Ok(Next::Never);
         };
-        let uid = self.loader.cluster_of(&tenant).await?.uid;
+        let uid = self.loader.slot_of(&tenant)?.profile.uid;
+        let (was_ready, is_unprepared) =
+            tenant.view().map(|own| (readiness::is_rehoming(&own), readiness::is_unprepared(&own)))?;
+        if !was_ready && !is_unprepared {
+            return self.registry.edit_tenant(uid, key.name(), "status", |_| ()).await.map(|()| Next::Never);
+        }
         let outcome = self.rpc.call_owner(uid, PeerRequest::Prepare { tenant: uid }).await;
-        let was_ready = readiness::is_rehoming(&tenant.view()?);
         let obstacle = outcome.as_ref().err().map(|status| {
             // An apply that does not fit its schema is a 500 too, with no reason.
             let is_transient =

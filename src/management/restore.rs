@@ -18,8 +18,8 @@ use crate::store::{Change, Dump, Key, Object};
 use crate::tenant::hosts::{host_condition, import_condition};
 use crate::tenant::snapshot::{Section, SectionOwner};
 use crate::tenant::{
-    API_VERSION, ConnectedHost, FINALIZER, GROUP, HOSTS, HostConnector, Loader, PeerRpc, Registry, TENANTS,
-    TenantRecord, TenantSpec, TenantView, host_named_in, readiness,
+    API_VERSION, ConnectedHost, FINALIZER, GROUP, HOSTS, HostConnector, PeerRpc, Registry, TENANTS, TenantRecord,
+    TenantSpec, TenantView, host_named_in, manifests, readiness,
 };
 use crate::unstructured;
 
@@ -38,7 +38,6 @@ pub struct RestoreOptions {
 
 pub struct Restorer {
     pub registry: Arc<Registry>,
-    pub loader: Arc<Loader>,
     pub connector: Arc<HostConnector>,
     pub rpc: Arc<PeerRpc>,
     pub scheduler: Arc<HostScheduler>,
@@ -152,7 +151,6 @@ impl Restorer {
         take_over: bool,
     ) -> Result<Option<String>> {
         let uid = record.uid;
-        self.loader.load(uid).await?;
         // The owner may be another replica, which reads the objects from the log.
         let staged = TenantRecord { uid: Uuid::new_v4(), ..record.clone() };
         let _removed_when_dropped = self.staging.stage(&self.registry.management(), &staged, dump).await?;
@@ -215,7 +213,8 @@ fn as_new(old: &Value, record: &TenantRecord) -> Result<Value> {
         "creationTimestamp": unstructured::timestamp(Timestamp::now()),
     });
     let mut tenant = json!({"apiVersion": API_VERSION, "kind": "Tenant", "metadata": metadata});
-    for field in ["metadata.labels", "metadata.annotations", "metadata.managedFields", "spec"] {
+    for field in ["metadata.labels", "metadata.annotations", "metadata.managedFields", "spec", manifests::APPLIED_FIELD]
+    {
         unstructured::copy(&mut tenant, field, old);
     }
     readiness::set_initial(&mut tenant, readiness::is_unprepared(old));

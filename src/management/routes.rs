@@ -14,10 +14,9 @@ use crate::protocol::request::{RequestInfo, Verb};
 use crate::replicas::{PeerRequest, Replicas};
 use crate::status::{Result, Status};
 use crate::store::Object;
-use crate::tenant::{API_VERSION, Loader, LocalMetrics, PeerRpc, Registry};
+use crate::tenant::{API_VERSION, Loader, LocalMetrics, PeerRpc};
 
 pub struct ManagementRoutes {
-    pub registry: Arc<Registry>,
     pub loader: Arc<Loader>,
     pub rpc: Arc<PeerRpc>,
     pub metrics: Arc<LocalMetrics>,
@@ -51,22 +50,22 @@ impl ManagementRoutes {
             ("snapshot", Verb::Get) => self.snapshots.download(&request),
             ("restore", Verb::Create) => self.snapshots.clone().upload(request).await,
             ("metrics", _) => metrics::serve(&self.metrics, self.replicas.as_deref(), &self.rpc, request).await,
-            ("usage", _) => usage::serve(&self.registry, &self.rpc, request).await,
-            _ => self.credentials.clone().serve(request.cluster.clone(), &action, request).await,
+            ("usage", _) => usage::serve(&self.loader, &self.rpc, request).await,
+            _ => self.credentials.clone().serve(request.cluster.profile.clone(), &action, request).await,
         }
     }
 
     /// Answers a Tenant's subresource other than `status`.
     pub async fn serve_subresource(&self, request: Authorized, tenant: &Object) -> Result<Response> {
         if request.target().subresource == "diagnosis" {
-            let uid = self.loader.cluster_of(tenant).await?.uid;
+            let uid = self.loader.slot_of(tenant)?.profile.uid;
             let findings = self.rpc.call_owner(uid, PeerRequest::Diagnose { tenant: uid }).await?;
             let diagnosis = json!({
                 "apiVersion": API_VERSION, "kind": "Diagnosis", "metadata": {"name": tenant.name()}, "findings": findings,
             });
             return Ok(reply::ok(reply::JSON, diagnosis.to_string()));
         }
-        let (cluster, action) = (self.loader.cluster_of(tenant).await?, request.target().subresource.clone());
-        self.credentials.clone().serve(cluster, &action, request).await
+        let (tenant, action) = (self.loader.slot_of(tenant)?.profile.clone(), request.target().subresource.clone());
+        self.credentials.clone().serve(tenant, &action, request).await
     }
 }

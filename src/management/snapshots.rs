@@ -14,6 +14,7 @@ use uuid::Uuid;
 use super::restore::{RestoreOptions, Restorer};
 use super::staging::{STAGING_INTENTS, Staging};
 use crate::cluster::Authorized;
+use crate::memory::{MemoryCharge, Need};
 use crate::protocol::body;
 use crate::protocol::reply::{self, BoxError, Response};
 use crate::status::{Result, Status, Subject};
@@ -22,6 +23,8 @@ use crate::tenant::snapshot::{Head, Reader, Section, SectionOwner, SnapshotWrite
 use crate::tenant::{GROUP, InstallationStore, RECORDS, TENANTS, TenantRecord};
 
 const CHUNK_BYTES: usize = 64 << 10;
+/// An upload is held as objects, and then also as the records that the log is given.
+const MEMORY_PER_BYTE: u64 = 3;
 /// An upload whose next piece takes longer is dropped.
 const PIECE_TIME: Duration = Duration::from_secs(120);
 
@@ -38,6 +41,7 @@ struct Upload {
     reader: Reader,
     bytes: i64,
     expires: Instant,
+    memory: Vec<MemoryCharge>,
 }
 
 /// A snapshot that is written as the client reads it. Only one tenant's dump is in memory at a time.
@@ -124,10 +128,16 @@ impl Snapshots {
         let id = query.text("upload").parse().map_err(|_| Status::bad_request("upload must be a UUID"))?;
         let (offset, (_, piece)) = (query.integer("offset")?.unwrap_or(0), body::read(request.http).await?);
         let mut upload = match self.uploads.remove(&id) {
-            _ if offset == 0 => Upload { reader: Reader::default(), bytes: 0, expires: Instant::now() },
+            _ if offset == 0 => {
+                Upload { reader: Reader::default(), bytes: 0, expires: Instant::now(), memory: Vec::new() }
+            }
             Some((_, upload)) if upload.bytes == offset => upload,
             _ => return Err(Status::unavailable("the server lacks the upload's earlier pieces; restore again")),
         };
+        let memory = request.cluster.account.reserve_memory(Need::Work, MEMORY_PER_BYTE * piece.len() as u64).await;
+        upload
+            .memory
+            .push(memory.map_err(|cause| Status::unavailable(format_args!("the snapshot is too large: {cause}")))?);
         upload.reader.feed(&piece).map_err(Status::bad_request)?;
         if query.flag("more") {
             (upload.bytes, upload.expires) = (offset + piece.len() as i64, Instant::now() + PIECE_TIME);
@@ -149,7 +159,7 @@ impl Snapshots {
         };
         // Spawned, so that a client that disconnects never leaves a tenant out of service.
         let restoring = tokio::spawn(async move {
-            let mut warnings = Vec::new();
+            let (mut warnings, _memory) = (Vec::new(), upload.memory);
             for section in snapshot.sections {
                 warnings.extend(self.restorer.restore(section, options).await?);
             }

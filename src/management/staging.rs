@@ -24,17 +24,27 @@ impl Staging {
     pub async fn stage(&self, management: &Cluster, record: &TenantRecord, dump: Dump) -> Result<KeyLock> {
         let intent = management.store.lock(&Key::new(STAGING_INTENTS, "", &record.uid.to_string())).await?;
         management.store.commit(vec![Change::put_record(&intent, &record.name)?]).await?;
-        let written =
-            async { self.stores.open(record, LoadMode::Owned).await?.overwrite(dump).await.map_err(log_error) };
+        let written = async {
+            self.stores
+                .open(record, LoadMode::Owned, &management.account, None)
+                .await?
+                .overwrite(dump)
+                .await
+                .map_err(log_error)
+        };
         let written = written.await;
         written.and(self.stores.log.release(record.uid, None).await.map_err(log_error)).map(|()| intent)
     }
 
     /// Dumps a tenant at one revision, whichever replica owns it. Returns `None` if it has been deleted.
     pub async fn dump_of(&self, record: &TenantRecord) -> Result<Option<Dump>> {
-        let dump = match self.registry.by_uid(record.uid).filter(|cluster| cluster.store.is_owned()) {
+        let Some(slot) = self.registry.slot(record.uid) else { return Ok(None) };
+        let dump = match slot.owned() {
             Some(cluster) => cluster.store.dump(),
-            None => self.stores.open(record, LoadMode::ReadOnly).await?.dump(),
+            None => {
+                let summary = self.registry.summary(record.uid);
+                self.stores.open(record, LoadMode::ReadOnly, &slot.profile.account, summary).await?.dump()
+            }
         };
         // Checked after the dump, because a tenant that has been removed reads as an empty one.
         let store = &self.registry.management().store;

@@ -14,7 +14,7 @@ use crate::replicas::PeerRequest;
 use crate::schema::selector::FieldTerm;
 use crate::status::{Result, Status};
 use crate::store::{Key, Object};
-use crate::tenant::{GROUP, OWNER_FIELD, PeerRpc, Registry, TENANTS, TenantUsage, local_usage};
+use crate::tenant::{GROUP, Loader, OWNER_FIELD, PeerRpc, TENANTS, TenantUsage, local_usage};
 use crate::user::User;
 
 pub const USAGE_PATH: &str = "/usage";
@@ -34,12 +34,12 @@ pub fn confine(user: &User, access: &Access) -> Option<FieldTerm> {
     (access.verb == "get" && access.path == Some(USAGE_PATH)).then(term)
 }
 
-pub async fn serve(registry: &Registry, rpc: &PeerRpc, request: Authorized) -> Result<Response> {
+pub async fn serve(loader: &Loader, rpc: &PeerRpc, request: Authorized) -> Result<Response> {
     if request.info.verb != Verb::Get {
         return Err(Status::method_not_allowed("usage can only be read"));
     }
     let only = visible(&request.cluster, &request.user, request.info.query.text("name"))?;
-    let mut list = UsageList { items: local_usage(registry, only.as_deref()), warnings: Vec::new() };
+    let mut list = UsageList { items: local_usage(loader, only.as_deref()), warnings: Vec::new() };
     for (_, answer) in rpc.poll_others::<Vec<TenantUsage>>(&PeerRequest::Usage { only }).await {
         match answer {
             Ok(items) => list.items.extend(items),

@@ -45,16 +45,18 @@ pub enum Need {
     Load,
     Buffers,
     Work,
+    /// Work for one of Lodger's own writes that has waited long enough.
+    OwnWork,
     /// Anything for the management API, which counts as small whatever it holds.
     Management(MemoryUse),
 }
 
 impl Need {
-    fn used_for(self) -> MemoryUse {
+    pub fn used_for(self) -> MemoryUse {
         match self {
             Self::Growth | Self::Load => MemoryUse::State,
             Self::Buffers => MemoryUse::Buffers,
-            Self::Work => MemoryUse::Work,
+            Self::Work | Self::OwnWork => MemoryUse::Work,
             Self::Management(used_for) => used_for,
         }
     }
@@ -169,9 +171,24 @@ impl MemoryBudget {
         self.try_reserve(account, need, bytes)
     }
 
-    /// The most that one tenant could load if it were alone.
-    pub fn largest_load(&self) -> u64 {
-        self.room() / 100 * LARGE_LOADS_UP_TO
+    /// The most that a large tenant could load now.
+    pub fn free_for_a_load(&self) -> u64 {
+        (self.room() / 100 * LARGE_LOADS_UP_TO).saturating_sub(self.used())
+    }
+
+    /// The most that a tenant can hold and still count as small.
+    pub fn small(&self) -> u64 {
+        small(self.room())
+    }
+
+    /// Whether large tenants are being refused, whatever they hold.
+    pub fn is_short(&self) -> bool {
+        self.used() > self.room() / 100 * LARGE_TENANTS_UP_TO
+    }
+
+    /// Whether one tenant's unread replies take more than it can be given. They are made before their size is known.
+    pub fn is_too_much_unread(&self, bytes: u64) -> bool {
+        bytes > LEAST_SMALL_BYTES / 2 && (bytes > self.room() / 32 || self.is_short())
     }
 
     /// Completes when a reservation has found the use too high.
@@ -192,15 +209,19 @@ impl MemoryBudget {
     }
 }
 
+fn small(room: u64) -> u64 {
+    (room / 128).max(LEAST_SMALL_BYTES)
+}
+
 /// The highest use of the room, this reservation included, at which it is granted.
 fn ceiling(room: u64, account: &MemoryAccount, need: Need, bytes: u64) -> u64 {
-    let (percent, small) = (|percent| room / 100 * percent, (room / 128).max(LEAST_SMALL_BYTES));
+    let (percent, small) = (|percent| room / 100 * percent, small(room));
     let own = account.bytes(need.used_for()).saturating_add(bytes);
     let shared = percent(LARGE_TENANTS_UP_TO).saturating_sub(account.total().saturating_add(bytes) / FREE_MULTIPLE);
     match need {
         Need::Management(_) => percent(SMALL_TENANTS_UP_TO),
         _ if own <= small => percent(SMALL_TENANTS_UP_TO),
-        Need::Load => percent(LARGE_LOADS_UP_TO),
+        Need::Load | Need::OwnWork => percent(LARGE_LOADS_UP_TO),
         // One write at a time can always be worked on, so that a tenant can shrink or delete what it has.
         Need::Work if own - bytes <= small / 2 => percent(LARGE_LOADS_UP_TO),
         // A flood of requests must not unload everyone else.

@@ -9,6 +9,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
 use super::media::{Format, PROTOBUF, YAML};
+use crate::memory::{MIB, parsed_size};
 use crate::schema::decode::{self, Document};
 use crate::schema::protobuf;
 use crate::status::{Result, Status};
@@ -48,6 +49,19 @@ pub async fn read(request: http::Request<Incoming>) -> Result<(http::request::Pa
         tokio::spawn(tokio::time::timeout(DISCARD_TIME, async move { while let Some(Ok(_)) = body.frame().await {} }));
     }
     Ok((head, received?))
+}
+
+/// Estimates the memory that a body takes once it is parsed.
+pub fn tree_size(body: &[u8]) -> u64 {
+    /// How much YAML and protobuf usually grow, and how much the decoder lets any body grow.
+    const USUAL_GROWTH: u64 = 16;
+    const LARGEST_TREE: u64 = 72 * MIB;
+    let may_have_aliases = || str::from_utf8(body).is_ok_and(|yaml| yaml.contains('&') && yaml.contains('*'));
+    match body.trim_ascii_start().first() {
+        Some(b'{' | b'[') => parsed_size(body).min(LARGEST_TREE),
+        _ if may_have_aliases() => LARGEST_TREE / 4,
+        _ => USUAL_GROWTH * body.len() as u64,
+    }
 }
 
 fn announces_too_much(body: &Incoming) -> bool {

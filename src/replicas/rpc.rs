@@ -48,6 +48,8 @@ pub enum PeerRequest {
         only: Option<Vec<Uuid>>,
     },
     Metrics,
+    /// Reads the management API's latest changes, and puts them into force.
+    CatchUp,
     CreateTenant {
         name: String,
     },

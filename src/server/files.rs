@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::DEFAULT_TENANT;
 use crate::auth::credential::Credential;
 use crate::auth::pki::{DAY, certificates_in};
-use crate::cluster::Cluster;
+use crate::cluster::TenantProfile;
 use crate::management::KubeconfigRequest;
 use crate::schema::decode;
 use crate::store::log::DataFolder;
@@ -35,11 +35,12 @@ pub fn write(folder: &DataFolder, registry: &Registry, url: &str) -> anyhow::Res
     if read(CA_FILE) != ca_bundle.as_bytes() {
         save(CA_FILE, &ca_bundle)?;
     }
-    for (name, cluster) in
-        [(ADMIN_KUBECONFIG, Some(registry.management())), (DEFAULT_KUBECONFIG, registry.served(DEFAULT_TENANT))]
+    let default = registry.served(DEFAULT_TENANT).map(|slot| slot.profile.clone());
+    for (name, tenant) in
+        [(ADMIN_KUBECONFIG, Some(registry.management().profile.clone())), (DEFAULT_KUBECONFIG, default)]
     {
-        if let Some(cluster) = cluster.filter(|cluster| is_still_valid(&read(name), cluster, url).is_none()) {
-            save(name, &KubeconfigRequest::default().kubeconfig(&cluster, url)?)?;
+        if let Some(tenant) = tenant.filter(|tenant| is_still_valid(&read(name), tenant, url).is_none()) {
+            save(name, &KubeconfigRequest::default().kubeconfig(&tenant, url)?)?;
         }
     }
     Ok(())
@@ -59,12 +60,12 @@ pub fn rewriter(folder: &Arc<DataFolder>, url: String) -> impl Fn(&Registry) + S
 
 /// Returns `Some` if a kubeconfig that Lodger wrote will authenticate to the cluster at this address for months to
 /// come.
-fn is_still_valid(kubeconfig: &[u8], cluster: &Cluster, url: &str) -> Option<()> {
+fn is_still_valid(kubeconfig: &[u8], tenant: &TenantProfile, url: &str) -> Option<()> {
     let kubeconfig = decode::yaml(kubeconfig).ok()?.value;
     let entries = |list: &str| kubeconfig.get(list).and_then(Value::as_array).into_iter().flatten();
     let pem =
         |entry: &Value, field| String::from_utf8(BASE64_STANDARD.decode(entry.pointer(field)?.as_str()?).ok()?).ok();
-    let (keys, ca_bundle) = (cluster.keys.load_full(), cluster.installation.ca_bundle.load_full());
+    let (keys, ca_bundle) = (tenant.keys.load_full(), tenant.installation.ca_bundle.load_full());
     entries("clusters").find(|entry| {
         entry["cluster"]["server"] == url
             && pem(entry, "/cluster/certificate-authority-data").as_ref() == Some(&*ca_bundle)
@@ -72,6 +73,6 @@ fn is_still_valid(kubeconfig: &[u8], cluster: &Cluster, url: &str) -> Option<()>
     let later = Timestamp::now().checked_add(DAY * 180).ok()?;
     entries("users").find_map(|entry| {
         let chain = certificates_in(&pem(entry, "/user/client-certificate-data")?).ok()?;
-        Credential::Certificate(chain.first()?).verify(&keys)?.user(&keys, &cluster.store, later).map(drop)
+        Credential::Certificate(chain.first()?).verify(&keys)?.is_accepted(&keys, later).then_some(())
     })
 }

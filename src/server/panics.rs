@@ -11,7 +11,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::Server;
 use crate::api::{Client, Origin};
-use crate::auth::keyring::{Keyring, TenantKeys};
 use crate::cluster::{Authorized, Backend, Cluster, EventHandler, Staged};
 use crate::controllers::{Controller, Next, Runner};
 use crate::protocol::reply::Response;
@@ -40,14 +39,8 @@ async fn a_panic_in_a_write_s_task_frees_its_key_and_its_space() {
     let server = Server::temporary().await.unwrap();
     let own = server.add_tenant("acme").await.unwrap();
     let cluster = Arc::new(Cluster {
-        name: own.name.clone(),
-        uid: own.uid,
+        profile: own.profile.clone(),
         store: own.store.clone(),
-        keys: Keyring::new(TenantKeys::generate().unwrap()),
-        own_url: None,
-        settings: Default::default(),
-        account: own.account.clone(),
-        installation: own.installation.clone(),
         base_catalog: own.base_catalog.clone(),
         backend: Arc::new(PanicsOnce(false.into())),
         management: None,

@@ -139,6 +139,11 @@ impl Store {
         events
     }
 
+    /// Whether a commit has failed, so that the log may hold more than memory does.
+    pub fn is_stale(&self) -> bool {
+        self.writer.lock().stale
+    }
+
     /// After a failed commit, reloads what the log really contains. Watchers get the changes that reached it as
     /// ordinary events.
     pub async fn reload_if_stale(&self) -> Result<(), LogError> {

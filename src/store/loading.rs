@@ -9,26 +9,33 @@ use parking_lot::{Mutex, RwLock};
 use super::log::{Epoch, Loaded, Log, LogError, Record, Selection};
 use super::state::State;
 use super::{Base, Event, HistoryLimit, Object, Store, commit, locks};
-use crate::memory::MemoryAccount;
+use crate::memory::{MemoryAccount, MemoryCharge};
 
 /// How many bytes of objects are parsed before other tasks get a turn.
 const BYTES_PER_TURN: u64 = 256 << 10;
 
 /// How a store is opened.
-#[derive(Clone)]
 pub struct Opening {
     pub history: HistoryLimit,
     /// The account that its objects are charged to.
     pub memory: Arc<MemoryAccount>,
     /// Its `most_bytes` also bounds the weight of the objects.
     pub selection: Selection,
+    /// Memory that has been set aside for the load. It is given back as the objects are charged.
+    pub reserved: MemoryCharge,
     /// The time given to the events that are read, as the log keeps none.
     pub written: Instant,
 }
 
 impl From<HistoryLimit> for Opening {
     fn from(history: HistoryLimit) -> Self {
-        Self { history, memory: Arc::default(), selection: Selection::ALL, written: Instant::now() }
+        Self {
+            history,
+            memory: Arc::default(),
+            selection: Selection::ALL,
+            reserved: MemoryCharge::default(),
+            written: Instant::now(),
+        }
     }
 }
 
@@ -46,7 +53,7 @@ impl Store {
         opening: Opening,
         loaded: Loaded,
     ) -> Result<Arc<Self>, LogError> {
-        let Opening { history, memory, selection, written } = opening;
+        let Opening { history, memory, selection, mut reserved, written } = opening;
         let (tenant, mut state, mut weight) = (base.tenant(), State::new(base, history, loaded.floor), 0);
         for record in loaded.records {
             let (object, turn) = (parse(&record, &memory)?, weight / BYTES_PER_TURN);
@@ -54,6 +61,7 @@ impl Store {
             if weight > selection.most_bytes {
                 return Err(LogError::TooLarge);
             }
+            reserved.resize(selection.most_bytes - weight);
             state.apply(record.revision, record.key, object, written);
             if weight / BYTES_PER_TURN > turn {
                 tokio::task::yield_now().await;

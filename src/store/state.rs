@@ -61,6 +61,17 @@ impl Default for HistoryLimit {
     }
 }
 
+/// What a tenant's history holds now.
+#[derive(Clone, Copy, Debug)]
+pub struct History {
+    /// When its last event happened.
+    pub newest: Option<Instant>,
+    /// The size of the replaced and deleted objects.
+    pub bytes: u64,
+    /// Whether compaction will remove records from the log.
+    pub has_obsolete: bool,
+}
+
 /// The revision asked for is older than the history.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Compacted {
@@ -289,10 +300,10 @@ impl State {
         }
     }
 
-    pub(super) fn history(&self) -> (Option<Instant>, bool) {
+    pub(super) fn history(&self) -> History {
         let has_obsolete =
             !self.compaction.obsolete.is_empty() || self.history.iter().any(|event| event.supersedes.is_some());
-        (self.history.back().map(|newest| newest.at), has_obsolete)
+        History { newest: self.history.back().map(|newest| newest.at), bytes: self.history_bytes as u64, has_obsolete }
     }
 
     pub(super) fn take_derived(&mut self) -> Vec<Derived> {

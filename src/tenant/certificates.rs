@@ -125,7 +125,7 @@ impl Certificates {
         let _one_at_a_time = self.applying.lock();
         let (now, operators) = (Timestamp::now(), self.loaded.lock().supplied.serving.clone());
         let apply = || {
-            registry.adopt_keys(&registry.management(), self.installation.current().management.keys.clone());
+            registry.set_management_keys(self.installation.current().management.keys.clone());
             let authorities = self.authorities()?;
             self.serving.replace(authorities.oldest(now), operators)?;
             let bundle = Arc::new(authorities.bundle(now));

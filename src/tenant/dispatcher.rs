@@ -1,84 +1,143 @@
-//! Sends every cluster's changes to its controllers, from one task, and compacts the watch histories.
+//! Sends each cluster's changes to its controllers. A tenant with pending events has a task of its own, which is charged
+//! to it, so no tenant's events wait for another's.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock};
 
-use tokio::sync::mpsc;
+use arc_swap::ArcSwap;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 
-use super::object::{TENANTS, affects_hosts};
-use super::queue::{LifecycleQueue, LifecycleWork};
-use super::record::{RECORDS, TenantRecord};
-use super::registry::{Notification, Registry};
-use crate::cluster::{Cluster, EventHandler};
-use crate::store::{Event, Key};
+use super::slot::Slot;
+use crate::cluster::{Cluster, EventHandler, Notification, TenantProfile};
+use crate::limits;
+use crate::store::{Event, Revision};
 
-/// How long an event stays in the watch history, as in a default kube-apiserver.
-const HISTORY_AGE: Duration = Duration::from_secs(5 * 60);
-const COMPACTION_INTERVAL: Duration = Duration::from_secs(60);
+/// A resync of more objects takes too long for a thread that serves requests.
+const LARGE_RESYNC: u64 = 2000;
+/// How many notifications a tenant's task handles before other tasks get a turn.
+const NOTIFICATIONS_PER_TURN: usize = 16;
 
-pub struct EventDispatcher {
-    pub registry: Arc<Registry>,
-    pub queue: LifecycleQueue,
+type ChangeListener = Box<dyn Fn(&Event) + Send + Sync>;
+
+#[derive(Default)]
+pub struct Handlers {
     /// The controllers of every cluster, the management API's included.
     pub common: Vec<Arc<dyn EventHandler>>,
     pub for_management: Vec<Arc<dyn EventHandler>>,
     pub for_tenants: Vec<Arc<dyn EventHandler>>,
 }
 
+pub struct EventDispatcher {
+    /// Emptied when the server stops, as some handlers hold this dispatcher.
+    handlers: Arc<ArcSwap<Handlers>>,
+    /// Sees each change in the management API before its writer gets a reply.
+    on_management_change: OnceLock<ChangeListener>,
+    runtime: Handle,
+}
+
 impl EventDispatcher {
-    pub async fn run(self, mut inbox: mpsc::UnboundedReceiver<Notification>) {
-        let mut compaction = tokio::time::interval(COMPACTION_INTERVAL);
-        loop {
-            tokio::select! {
-                _ = compaction.tick() => self.compact(),
-                Some(notification) = inbox.recv() => self.dispatch(notification),
-            }
-        }
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self { handlers: Arc::default(), on_management_change: OnceLock::new(), runtime: Handle::current() })
     }
 
-    fn dispatch(&self, notification: Notification) {
-        match notification {
-            Notification::Created(cluster) => self.handlers(&cluster).for_each(|handler| handler.created(&cluster)),
-            Notification::Opened(cluster) => self.handlers(&cluster).for_each(|handler| handler.opened(&cluster)),
-            Notification::Left(cluster) => self.handlers(&cluster).for_each(|handler| handler.left(&cluster)),
-            Notification::Changed(cluster, event) => {
-                if cluster.uid == self.registry.management().uid {
-                    self.queue_work(&cluster, &event);
+    /// Must come before any cluster is served.
+    pub fn connect(
+        &self,
+        handlers: Handlers,
+        on_change: impl Fn(&Event) + Send + Sync + 'static,
+        stop: &CancellationToken,
+    ) {
+        self.handlers.store(Arc::new(handlers));
+        let _ = self.on_management_change.set(Box::new(on_change));
+        let (handlers, stop) = (self.handlers.clone(), stop.clone());
+        tokio::spawn(async move {
+            stop.cancelled().await;
+            handlers.store(Arc::default());
+        });
+    }
+
+    /// Puts a cluster into its slot, and retires the one that was there.
+    pub fn serve(self: &Arc<Self>, slot: &Slot, cluster: &Arc<Cluster>) {
+        let is_active = cluster.store.is_acquired() && !cluster.closed.is_cancelled();
+        cluster.backend.attach(cluster);
+        if is_active {
+            let (weak, dispatcher) = (Arc::downgrade(cluster), self.clone());
+            cluster.store.observe(Box::new(move |event| {
+                let Some(cluster) = weak.upgrade() else { return };
+                if cluster.management.is_some() {
+                    dispatcher.on_management_change.get().into_iter().for_each(|on_change| on_change(event));
                 }
-                self.handlers(&cluster).for_each(|handler| handler.changed(&cluster, &event));
-            }
+                dispatcher.send(&cluster.profile, Notification::Changed(cluster.clone(), event.clone()));
+            }));
+        }
+        let notification =
+            if cluster.store.revision() > Revision::BASE { Notification::Opened } else { Notification::Created };
+        slot.replace(Some(cluster.clone())).into_iter().for_each(|last| self.close(last));
+        if is_active {
+            self.send(&cluster.profile, notification(cluster.clone()));
         }
     }
 
-    /// Queues the work that a change in the management API calls for.
-    fn queue_work(&self, management: &Cluster, event: &Event) {
-        match (event.key.resource(), event.object()) {
-            (TENANTS, Some(tenant)) => {
-                tenant.uid().parse().into_iter().for_each(|uid| self.queue.reconcile(uid));
-                self.queue.finalize(tenant);
-            }
-            (RECORDS, Some(record)) if event.new.is_none() => {
-                let name = record.record::<TenantRecord>().map(|record| record.name).unwrap_or_default();
-                management
-                    .store
-                    .get(&Key::new(TENANTS, "", &name))
-                    .into_iter()
-                    .for_each(|tenant| self.queue.finalize(&tenant));
-            }
-            _ if affects_hosts(&event.key) => self.queue.add(LifecycleWork::SyncHosts),
-            _ => {}
+    /// Takes a tenant's cluster out of service, for another replica or for good.
+    pub fn retire(&self, slot: &Slot) {
+        if let Some(cluster) = slot.replace(None) {
+            cluster.backend.detach(&cluster);
+            self.close(cluster);
         }
     }
 
-    fn handlers<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Arc<dyn EventHandler>> {
-        let is_tenant = cluster.uid != self.registry.management().uid;
-        let specific = if is_tenant { &self.for_tenants } else { &self.for_management };
+    fn close(&self, cluster: Arc<Cluster>) {
+        cluster.closed.cancel();
+        self.send(&cluster.profile, Notification::Left(cluster.clone()));
+    }
+
+    /// Asks the controllers to reconcile every object of a tenant.
+    pub fn resync(&self, cluster: &Arc<Cluster>) {
+        if cluster.store.is_acquired() {
+            self.send(&cluster.profile, Notification::Opened(cluster.clone()));
+        }
+    }
+
+    /// The first time that any of a cluster's handlers gives.
+    pub fn earliest<T: Ord>(&self, cluster: &Cluster, ask: impl Fn(&dyn EventHandler) -> Option<T>) -> Option<T> {
+        self.handlers.load().of(cluster).filter_map(|handler| ask(&**handler)).min()
+    }
+
+    fn send(&self, tenant: &Arc<TenantProfile>, notification: Notification) {
+        if tenant.inbox.push(notification) {
+            let reading = self.handlers.load_full().read_inbox(tenant.clone());
+            self.runtime.spawn(limits::paced(Some(tenant.account.clone()), reading));
+        }
+    }
+}
+
+impl Handlers {
+    fn of<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Arc<dyn EventHandler>> {
+        let specific = if cluster.management.is_some() { &self.for_management } else { &self.for_tenants };
         self.common.iter().chain(cluster.backend.event_handlers()).chain(specific)
     }
 
-    fn compact(&self) {
-        let Some(before) = Instant::now().checked_sub(HISTORY_AGE) else { return };
-        self.registry.all().iter().for_each(|cluster| cluster.store.compact(before));
-        self.registry.shrink();
+    async fn read_inbox(self: Arc<Self>, tenant: Arc<TenantProfile>) {
+        for count in 1.. {
+            let Some(notification) = tenant.inbox.pop() else { return };
+            match notification {
+                Notification::Left(cluster) => self.of(&cluster).for_each(|handler| handler.left(&cluster)),
+                Notification::Created(cluster) | Notification::Opened(cluster) | Notification::Changed(cluster, _)
+                    if cluster.closed.is_cancelled() => {}
+                Notification::Created(cluster) => self.of(&cluster).for_each(|handler| handler.created(&cluster)),
+                Notification::Opened(cluster) => {
+                    if cluster.store.space().objects > LARGE_RESYNC {
+                        limits::expect_long_work().await;
+                    }
+                    self.of(&cluster).for_each(|handler| handler.opened(&cluster));
+                }
+                Notification::Changed(cluster, event) => {
+                    self.of(&cluster).for_each(|handler| handler.changed(&cluster, &event));
+                }
+            }
+            if count % NOTIFICATIONS_PER_TURN == 0 {
+                tokio::task::yield_now().await;
+            }
+        }
     }
 }

@@ -1,17 +1,15 @@
-//! Builds the [`Cluster`] of a tenant or of the management API around an open store.
+//! Builds the profile of a tenant or of the management API, and its [`Cluster`] around an open store.
 
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::addresses::Addresses;
 use super::record::TenantRecord;
-use crate::auth::keyring::Keyring;
 use crate::cluster::hooks::Hooks;
-use crate::cluster::{Backend, Catalog, Cluster, Installation, ManagementApi};
-use crate::limits::Bounds;
+use crate::cluster::{Backend, Catalog, Cluster, Installation, ManagementApi, TenantProfile};
+use crate::limits::UsageAccount;
 use crate::store::Store;
 
 /// The parts in which the management API's cluster differs from a tenant's.
@@ -36,35 +34,46 @@ pub struct ClusterFactory {
 }
 
 impl ClusterFactory {
-    pub fn tenant(&self, record: TenantRecord, store: Arc<Store>, backend: Arc<dyn Backend>) -> Cluster {
+    /// The profile has the config's limits and the default settings.
+    pub fn profile(&self, record: TenantRecord) -> TenantProfile {
+        let own_url = self.addresses.of_tenant(&record.name, &self.url);
+        self.profile_with(record, own_url, self.installation.shares.account())
+    }
+
+    pub fn management_profile(&self, record: TenantRecord) -> TenantProfile {
+        self.profile_with(record, None, self.installation.shares.management_account())
+    }
+
+    fn profile_with(&self, record: TenantRecord, own_url: Option<String>, account: Arc<UsageAccount>) -> TenantProfile {
+        let TenantRecord { name, uid, keys, .. } = record;
+        TenantProfile::new(name, uid, keys, own_url, account, self.installation.clone(), self.stopping.child_token())
+    }
+
+    pub fn tenant(&self, profile: &Arc<TenantProfile>, store: Arc<Store>, backend: Arc<dyn Backend>) -> Cluster {
         Cluster {
-            state: Default::default(),
-            own_url: self.addresses.of_tenant(&record.name, &self.url),
-            name: record.name,
-            uid: record.uid,
+            profile: profile.clone(),
             store,
-            keys: Keyring::new(record.keys),
-            settings: ArcSwap::default(),
-            account: self.installation.shares.account(),
-            installation: self.installation.clone(),
             base_catalog: self.catalog.clone(),
             backend,
             management: None,
             hooks: self.hooks.clone(),
-            closed: self.stopping.child_token(),
+            state: Default::default(),
+            closed: profile.removed.child_token(),
         }
     }
 
-    pub fn management(&self, template: &ManagementTemplate, record: TenantRecord, store: Arc<Store>) -> Arc<Cluster> {
-        let cluster = self.tenant(record, store, template.backend.clone());
-        // The config's limits and hooks are for tenants.
-        cluster.set_bounds(Bounds::default());
+    pub fn management(
+        &self,
+        template: &ManagementTemplate,
+        profile: &Arc<TenantProfile>,
+        store: Arc<Store>,
+    ) -> Arc<Cluster> {
         Arc::new(Cluster {
             base_catalog: template.catalog.clone(),
+            // The config's hooks are for tenants.
             hooks: Arc::default(),
             management: Some(template.api.clone()),
-            own_url: None,
-            ..cluster
+            ..self.tenant(profile, store, template.backend.clone())
         })
     }
 }

@@ -13,6 +13,7 @@ use std::sync::{Arc, Weak};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 pub use self::connector::HostConnector;
 pub use self::migration_cleanup::MigrationCleanup;
@@ -79,6 +80,11 @@ impl Hosts {
 
     pub fn named(&self, name: &str) -> Option<Arc<ConnectedHost>> {
         if name == DEFAULT_HOST { self.default.clone() } else { self.additional.load().get(name).cloned() }
+    }
+
+    /// Makes every host forget the tenants that do not stay.
+    pub fn retain_tenants(&self, stays: impl Fn(Uuid) -> bool) {
+        self.all().iter().for_each(|connected| connected.host.retain_tenants(&stays));
     }
 
     pub fn of(&self, cluster: &Cluster) -> Option<Arc<Host>> {

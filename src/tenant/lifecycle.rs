@@ -1,5 +1,4 @@
-//! Reconciles the tenants with their Tenant objects: loads new ones, moves them between hosts, and removes deleted
-//! ones.
+//! Reconciles the tenants with their Tenant objects: moves them between hosts, and removes deleted ones.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,12 +19,13 @@ use super::ownership::Ownership;
 use super::queue::{LifecycleQueue, LifecycleWork};
 use super::record::TenantRecord;
 use super::registry::Registry;
-use super::stores::LoadMode;
-use crate::cluster::Cluster;
+use super::stores::{UNREADABLE, log_error};
+use crate::cluster::{Cluster, TenantProfile};
 use crate::host::{DEFAULT_HOST, PREVIOUS_HOSTS};
 use crate::kinds::conditions;
+use crate::replicas::Placement;
 use crate::status::{Result, Status};
-use crate::store::{Change, CommitError};
+use crate::store::Change;
 use crate::unstructured;
 
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -36,7 +36,7 @@ const SHRINK_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Deletes what a higher layer keeps for a tenant, before the tenant's store is destroyed. It may be called again.
 pub trait RemovalHook: Send + Sync {
-    fn clean_up<'a>(&'a self, cluster: &'a Cluster) -> BoxFuture<'a, Result<()>>;
+    fn clean_up<'a>(&'a self, tenant: &'a TenantProfile) -> BoxFuture<'a, Result<()>>;
 }
 
 pub struct Lifecycle {
@@ -66,10 +66,7 @@ impl Lifecycle {
 
     async fn retry(self: Arc<Self>, work: LifecycleWork) -> Result<()> {
         let uid = match work {
-            LifecycleWork::Reconcile(uid)
-            | LifecycleWork::Reload(uid)
-            | LifecycleWork::Remove(uid)
-            | LifecycleWork::Finalize { uid, .. } => uid,
+            LifecycleWork::Reconcile(uid) | LifecycleWork::Remove(uid) | LifecycleWork::Finalize { uid, .. } => uid,
             LifecycleWork::SyncHosts => self.registry.management().uid,
         };
         let log = |status: &Status, wait: Duration| {
@@ -82,9 +79,6 @@ impl Lifecycle {
     async fn attempt(&self, uid: Uuid, work: &LifecycleWork) -> Result<()> {
         let outcome = match work {
             LifecycleWork::Reconcile(_) => self.reconcile(uid).await,
-            LifecycleWork::Reload(_) => {
-                self.ownership.reload(uid, LoadMode::Owned).await.inspect(|()| self.queue.reconcile(uid))
-            }
             LifecycleWork::Remove(_) => self.remove(uid).await,
             LifecycleWork::Finalize { name, .. } => self.finalize(uid, name).await,
             LifecycleWork::SyncHosts => {
@@ -102,61 +96,77 @@ impl Lifecycle {
     }
 
     fn name_of(&self, uid: Uuid) -> String {
-        self.registry.by_uid(uid).map(|cluster| cluster.name.clone()).unwrap_or_default()
+        self.registry.entry(uid, |entry| entry.name.to_string()).unwrap_or_default()
     }
 
-    /// Loads a tenant, acquires or releases it, and starts its removal if its Tenant has been deleted.
+    /// Releases a tenant that is not placed here, loads one again whose Tenant names another host, and starts the removal
+    /// of one whose Tenant has been deleted.
     async fn reconcile(&self, uid: Uuid) -> Result<()> {
-        self.loader.load(uid).await?;
-        self.ownership.clone().acquire_or_release(uid).await?;
-        self.move_to_its_host(uid).await?;
-        let unwanted = self
-            .registry
-            .by_uid(uid)
-            .filter(|cluster| cluster.store.is_acquired() && !self.registry.is_wanted(cluster));
-        if unwanted.is_some() && self.removing.insert(uid) {
+        if let Some(slot) = self.registry.active(uid) {
+            self.ownership.clone().settle(slot.clone()).await?;
+            // A load that is under way may have read the Tenant before it changed.
+            drop(slot.loading.lock().await);
+            if let Some(cluster) = slot.owned().filter(|cluster| self.registry.tenant_of(cluster).is_some())
+                && !self.loader.is_on_its_host(&cluster).await?
+            {
+                drop(cluster);
+                self.ownership.rewrite(uid, async { Ok(()) }).await?;
+            }
+        }
+        if self.is_to_be_removed_here(uid) && self.removing.insert(uid) {
             self.queue.add(LifecycleWork::Remove(uid));
         }
         Ok(())
     }
 
-    /// Loads a tenant again if it is owned here and its Tenant names another host.
-    async fn move_to_its_host(&self, uid: Uuid) -> Result<()> {
-        let owned = self
-            .registry
-            .by_uid(uid)
-            .filter(|cluster| cluster.store.is_owned() && self.registry.tenant_of(cluster).is_some());
-        match owned {
-            Some(cluster) if !self.loader.is_on_its_host(&cluster).await? => {
-                self.ownership.rewrite(&cluster, async { Ok(()) }).await
-            }
-            _ => Ok(()),
-        }
+    fn is_to_be_removed_here(&self, uid: Uuid) -> bool {
+        let is_deleted =
+            !self.registry.is_management(uid) && self.registry.entry(uid, |entry| entry.generation) == Some(0);
+        is_deleted && matches!(self.loader.place(uid), Placement::Here)
     }
 
     async fn remove(&self, uid: Uuid) -> Result<()> {
-        // Checked under the set's lock, so that a tenant that is acquired again at this moment is not missed.
-        let is_elsewhere = |uid: &Uuid| !self.registry.by_uid(*uid).is_some_and(|cluster| cluster.store.is_acquired());
-        if self.removing.remove_if(&uid, is_elsewhere).is_some() {
+        // Checked under the set's lock, so that a tenant that is placed here again at this moment is not missed.
+        if self.removing.remove_if(&uid, |uid| !self.is_to_be_removed_here(*uid)).is_some() {
             return Ok(());
         }
-        let Some(cluster) = self.registry.by_uid(uid) else { return Ok(()) };
-        // Objects on a host that has been removed are abandoned.
-        if self.connector.get(cluster.backend.host().unwrap_or(DEFAULT_HOST)).await?.is_some() {
-            cluster.backend.clear(&cluster).await?;
+        let slot = self.registry.slot(uid).ok_or_else(|| Status::internal("its record is unreadable"))?;
+        let mut state = slot.loading.lock().await;
+        if self.connector.hosts.default_host().is_some() {
+            match self.loader.load_locked(&slot, &mut state).await {
+                Ok(cluster) => self.clear_hosts(&cluster).await?,
+                Err(status) if status.reason == UNREADABLE => {
+                    tracing::warn!(
+                        tenant = slot.profile.name,
+                        "`lodger host leftovers` finds what it leaves behind: {status}"
+                    );
+                }
+                Err(status) => return Err(status),
+            }
         }
-        for migration in cluster.store.list(PREVIOUS_HOSTS, "") {
-            self.connector.clear_former_host(&cluster, migration.name(), true).await?;
-        }
-        self.removal_hook.clean_up(&cluster).await?;
+        self.removal_hook.clean_up(&slot.profile).await?;
         let store = &self.registry.management().store;
-        let lock = store.lock(&TenantRecord::key(cluster.uid)).await?;
+        let lock = store.lock(&TenantRecord::key(uid)).await?;
         if lock.current().is_some() {
-            cluster.store.destroy().await.map_err(CommitError::from)?;
+            match slot.cluster() {
+                Some(cluster) => cluster.store.destroy().await,
+                None => self.loader.stores.log.remove(uid).await,
+            }
+            .map_err(log_error)?;
             store.commit(vec![Change::delete(&lock)]).await?;
         }
-        self.registry.forget(uid);
         self.removing.remove(&uid);
+        Ok(())
+    }
+
+    async fn clear_hosts(&self, cluster: &Arc<Cluster>) -> Result<()> {
+        // Objects on a host that has been removed are abandoned.
+        if self.connector.get(cluster.backend.host().unwrap_or(DEFAULT_HOST)).await?.is_some() {
+            cluster.backend.clear(cluster).await?;
+        }
+        for migration in cluster.store.list(PREVIOUS_HOSTS, "") {
+            self.connector.clear_former_host(cluster, migration.name(), true).await?;
+        }
         Ok(())
     }
 

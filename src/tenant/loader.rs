@@ -1,158 +1,143 @@
-//! The one place where a tenant's [`Cluster`] is loaded, replaced or refreshed.
-//!
-//! It builds the cluster from the tenant's record, and keeps its keys and settings as the management API has them.
+//! The one place where a tenant's [`Cluster`] is loaded. Whatever needs a tenant gets it here, and holds it only while
+//! it works.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
-use futures::{StreamExt, TryStreamExt};
-use tokio::sync::RwLock;
+use futures::FutureExt;
+use futures::future::{BoxFuture, OptionFuture};
+use tokio::sync::Semaphore;
 use uuid::Uuid;
 
-use super::factory::{ClusterFactory, ManagementTemplate};
+use super::dispatcher::EventDispatcher;
+use super::factory::ClusterFactory;
 use super::hosts::{ConnectedHost, HostConnector, backend_of};
-use super::installation::InstallationStore;
-use super::object::{RequestedHost, TENANTS};
-use super::record::{RECORDS, TenantRecord};
+use super::object::{GROUP, RequestedHost, TENANTS};
+use super::record::TenantRecord;
 use super::registry::Registry;
-use super::spec::TenantSpec;
-use super::stores::{LoadMode, MAX_CONCURRENT_LOADS, Stores, log_error};
-use crate::cluster::Cluster;
+use super::slot::{LoadState, Slot};
+use super::stores::{LoadMode, Stores, log_error};
+use super::summary::HISTORY_AGE;
+use super::wake_queue::WakeQueue;
+use crate::cluster::{Cluster, ClusterSource, Urgency};
 use crate::host::{DEFAULT_HOST, HostNamespace, migration, names};
+use crate::limits;
+use crate::replicas::{Placement, Replicas};
 use crate::status::{Result, Status, Subject};
+use crate::store::log::LogError;
 use crate::store::{Key, Object, Store};
 
+/// How long a failure that is unlikely to pass answers for further loads.
+const FAILURE_TIME: Duration = Duration::from_secs(1);
+
 pub struct Loader {
-    registry: Arc<Registry>,
-    stores: Arc<Stores>,
-    factory: ClusterFactory,
-    management: ManagementTemplate,
-    connector: Arc<HostConnector>,
-    /// How a tenant is loaded when it is first seen. A replica loads its objects only when it acquires it.
-    first_mode: LoadMode,
-    /// Read-locked during a load, which relies on a key lock in the management API's current store.
-    same_management: RwLock<()>,
+    pub(super) registry: Arc<Registry>,
+    pub(super) stores: Arc<Stores>,
+    pub(super) factory: Arc<ClusterFactory>,
+    pub(super) connector: Arc<HostConnector>,
+    pub(super) dispatcher: Arc<EventDispatcher>,
+    pub(super) wakes: Arc<WakeQueue>,
+    pub(super) replicas: Option<Arc<Replicas>>,
+    pub(super) loads: Semaphore,
+    pub(super) this: Weak<Self>,
 }
 
 impl Loader {
-    pub fn new(
-        registry: Arc<Registry>,
-        stores: Arc<Stores>,
-        factory: ClusterFactory,
-        management: ManagementTemplate,
-        connector: Arc<HostConnector>,
-        first_mode: LoadMode,
-    ) -> Self {
-        Self { registry, stores, factory, management, connector, first_mode, same_management: RwLock::default() }
-    }
-
-    /// Adds a tenant to the registry, or refreshes its keys and settings, or removes it if it has no record.
-    pub async fn load(&self, uid: Uuid) -> Result<Option<Arc<Cluster>>> {
-        self.load_as(uid, None).await
-    }
-
-    /// Replaces a tenant's cluster with one in this mode. [`LoadMode::KeysOnly`] unloads its objects.
-    pub async fn reload(&self, uid: Uuid, mode: LoadMode) -> Result<()> {
-        self.load_as(uid, Some(mode)).await.map(drop)
-    }
-
-    /// Replaces the management API's cluster. Calls must not overlap.
-    pub async fn reload_management(&self, installation: &InstallationStore, mode: LoadMode) -> Result<()> {
-        let store = match mode {
-            // The old store still maps credentials to tenants, until a copy can be read.
-            LoadMode::KeysOnly => self.registry.management().store.clone(),
-            _ => self.stores.open_management(&installation.current().management, mode).await?,
-        };
-        let _no_loads = self.same_management.write().await;
-        let record = installation.current().management.clone();
-        self.registry.serve(&self.factory.management(&self.management, record, store));
-        Ok(())
-    }
-
-    /// Loads every tenant that has a record or had one, and returns their UIDs.
-    pub async fn load_all(&self) -> Result<Vec<Uuid>> {
-        let records = self.registry.management().store.list(RECORDS, "");
-        let recorded = records.iter().map(|record| record.name().parse().map_err(Status::internal));
-        let mut uids =
-            recorded.chain(self.registry.all().iter().map(|cluster| Ok(cluster.uid))).collect::<Result<Vec<_>>>()?;
-        uids.sort();
-        uids.dedup();
-        let loads = futures::stream::iter(uids.clone()).map(|uid| async move { self.load(uid).await.map(drop) });
-        loads.buffer_unordered(MAX_CONCURRENT_LOADS).try_collect::<()>().await?;
-        Ok(uids)
-    }
-
-    /// As [`Registry::served`], but waits for a tenant that has only just been created.
-    pub async fn by_name(&self, name: &str) -> Option<Arc<Cluster>> {
-        match self.registry.served(name) {
-            None => self.cluster_of(&*self.registry.management().store.get(&Key::new(TENANTS, "", name))?).await.ok(),
-            served => served,
+    /// The replica that should own a tenant. A deleted tenant goes to the owner of the management API, which alone can
+    /// record that it is gone.
+    pub(super) fn place(&self, uid: Uuid) -> Placement {
+        let Some(replicas) = &self.replicas else { return Placement::Here };
+        let is_deleted =
+            !self.registry.is_management(uid) && self.registry.entry(uid, |entry| entry.generation) == Some(0);
+        match replicas.place(if is_deleted { self.registry.management().uid } else { uid }) {
+            _ if !replicas.lease().is_valid() => Placement::Nowhere,
+            place => place,
         }
     }
 
-    /// The cluster of a Tenant. Credentials are issued only through here, so the tenant is known before any is used.
-    pub async fn cluster_of(&self, tenant: &Object) -> Result<Arc<Cluster>> {
-        let deleted = || {
-            Status::conflict(
-                Subject { group: "lodger.dev", kind: "tenants", name: tenant.name() },
-                "it is being deleted",
-            )
-        };
-        let opened = self.load(tenant.uid().parse().map_err(Status::internal)?).await?;
-        opened.filter(|_| !tenant.meta().is_deleting()).ok_or_else(deleted)
+    /// The cluster of a tenant that is placed here, or of the management API. This counts as a use.
+    pub async fn get(&self, slot: &Arc<Slot>) -> Result<Arc<Cluster>> {
+        slot.touch();
+        match slot.owned() {
+            Some(cluster) => Ok(cluster),
+            None => Box::pin(self.load_in_a_task(slot)).await,
+        }
     }
 
-    async fn load_as(&self, uid: Uuid, replace: Option<LoadMode>) -> Result<Option<Arc<Cluster>>> {
-        let _same_management = self.same_management.read().await;
-        let management = self.registry.management();
-        if uid == management.uid {
-            return Ok(Some(management));
+    /// The slot of a Tenant that has not been deleted.
+    pub fn slot_of(&self, tenant: &Object) -> Result<Arc<Slot>> {
+        let subject = Subject { group: GROUP, kind: "tenants", name: tenant.name() };
+        // Its commit may be visible a moment before it has been put into force.
+        tenant.uid().parse().into_iter().for_each(|uid| self.registry.refresh(uid));
+        self.registry.served_for(tenant).ok_or_else(|| Status::conflict(subject, "it is being deleted"))
+    }
+
+    /// Has the controllers reconcile all of a tenant. Returns its slot, unless it is gone or another replica's.
+    pub(super) async fn load_for_resync(&self, uid: Uuid, urgency: Urgency) -> Result<Option<Arc<Slot>>> {
+        let Some(slot) = self.served_here(uid) else { return Ok(None) };
+        if urgency == Urgency::Now {
+            slot.touch();
         }
-        let lock = management.store.lock(&TenantRecord::key(uid)).await?;
-        let Some(record) = lock.current().map(|record| record.record::<TenantRecord>()).transpose()? else {
-            self.registry.forget(uid);
-            return Ok(None);
-        };
-        // A replica can learn of a tenant's removal and of its restore at once.
-        let is_restored = |cluster: &Cluster| {
-            cluster.closed.is_cancelled() && !cluster.store.is_acquired() && self.registry.is_wanted(cluster)
-        };
-        let kept = self.registry.by_uid(uid).filter(|cluster| replace.is_none() && !is_restored(cluster));
-        let cluster = match &kept {
-            Some(cluster) => {
-                self.registry.adopt_keys(cluster, record.keys);
-                cluster.clone()
+        // It may have been loaded for something else just before the change that it is woken for.
+        match slot.owned() {
+            Some(cluster) => self.dispatcher.resync(&cluster),
+            None => drop(self.load_in_a_task(&slot).await?),
+        }
+        Ok(Some(slot))
+    }
+
+    fn served_here(&self, uid: Uuid) -> Option<Arc<Slot>> {
+        let slot = matches!(self.place(uid), Placement::Here).then(|| self.registry.slot(uid))?;
+        slot.filter(|slot| !slot.profile.removed.is_cancelled())
+    }
+
+    /// A client that hangs up must not leave a load half done. The work is charged to the tenant.
+    async fn load_in_a_task(&self, slot: &Arc<Slot>) -> Result<Arc<Cluster>> {
+        let (this, slot) = (self.this.upgrade().ok_or_else(|| log_error(LogError::Closed))?, slot.clone());
+        let account = slot.profile.account.clone();
+        let loading = async move { this.load_locked(&slot, &mut *slot.loading.lock().await).await };
+        tokio::spawn(limits::paced(Some(account), Box::pin(loading))).await.map_err(Status::internal)?
+    }
+
+    /// Of a tenant that has been deleted, only the private records are loaded.
+    pub(super) async fn load_locked(&self, slot: &Slot, state: &mut LoadState) -> Result<Arc<Cluster>> {
+        let uid = slot.profile.uid;
+        if let Some(cluster) = slot.owned() {
+            return Ok(cluster);
+        } else if self.registry.is_management(uid) || !matches!(self.place(uid), Placement::Here) {
+            return Err(log_error(LogError::NotOwner));
+        } else if let Some((status, _)) = state.failure.as_ref().filter(|(_, until)| Instant::now() < *until) {
+            return Err(status.clone());
+        }
+        self.dispatcher.retire(slot);
+        let is_current = self.registry.active(uid).is_some_and(|current| std::ptr::eq(&*current, slot));
+        let record = self.registry.record(uid).filter(|_| is_current);
+        let record = record.ok_or_else(|| Status::unavailable("the tenant has been deleted"))?;
+        state.claimed = true;
+        let opened = self.open_store(slot, &record).await;
+        let last_failure = state.failure.take();
+        let (store, connected) = opened.inspect_err(|status| {
+            if !is_passing(status) {
+                if last_failure.is_none() {
+                    tracing::warn!(tenant = record.name, "cannot load it: {status}");
+                }
+                state.failure = Some((status.clone(), Instant::now() + FAILURE_TIME));
             }
-            None => {
-                let mode = replace.unwrap_or(self.first_mode);
-                let (store, connected) = self.open_store(&record, mode).await?;
-                Arc::new(self.factory.tenant(record, store, backend_of(connected)))
-            }
-        };
-        let tenant = self.registry.tenant_of(&cluster);
-        if let Some(tenant) = &tenant {
-            let spec = TenantSpec::of(tenant)?;
-            cluster.set_bounds(self.factory.installation.shares.bounds(&spec.limits));
-            let settings = Arc::new(spec.settings);
-            if cluster.settings.swap(settings.clone()) != settings && kept.is_some() {
-                cluster.keys.recheck();
-                self.registry.resync(&cluster);
-            }
-        } else {
-            self.registry.stop_serving(&cluster);
-        }
-        if kept.is_none() {
-            self.registry.serve(&cluster);
-        }
-        Ok(Some(cluster))
+        })?;
+        let cluster = Arc::new(self.factory.tenant(&slot.profile, store, backend_of(connected)));
+        self.wakes.schedule(uid, None);
+        self.registry.update_entry(uid, |entry| entry.is_tended = true);
+        self.dispatcher.serve(slot, &cluster);
+        cluster.store.set_history(cluster.account.bounds().history());
+        Instant::now().checked_sub(HISTORY_AGE).into_iter().for_each(|before| cluster.store.compact(before));
+        Ok(cluster)
     }
 
     /// Opens a tenant's store, and returns it with the host that the tenant runs on.
-    async fn open_store(
-        &self,
-        record: &TenantRecord,
-        mode: LoadMode,
-    ) -> Result<(Arc<Store>, Option<Arc<ConnectedHost>>)> {
-        let mut store = self.stores.open(record, mode).await?;
+    async fn open_store(&self, slot: &Slot, record: &TenantRecord) -> Result<(Arc<Store>, Option<Arc<ConnectedHost>>)> {
+        let (_permit, tenant) = (self.loads.acquire().await, &slot.profile);
+        let mode = if tenant.removed.is_cancelled() { LoadMode::RecordsOnly } else { LoadMode::Owned };
+        let mut store = self.stores.open(record, mode, &tenant.account, self.registry.summary(record.uid)).await?;
         let connected = self.host_for(&record.name, record.uid, &store).await?;
         if let Some(connected) = connected.as_ref().filter(|_| mode == LoadMode::Owned)
             && let Some(dump) = migration::moved_here(
@@ -161,8 +146,9 @@ impl Loader {
                 &store,
             )?
         {
+            self.connector.hosts.retain_tenants(|uid| uid != record.uid);
             store.overwrite(dump).await.map_err(log_error)?;
-            store = self.stores.open(record, mode).await?;
+            store = self.stores.open(record, mode, &tenant.account, None).await?;
             tracing::info!(tenant = record.name, host = connected.host.config.name, "moved to another host");
         }
         Ok((store, connected))
@@ -179,10 +165,35 @@ impl Loader {
             return Ok(None);
         }
         let tenant = self.registry.management().store.get(&Key::new(TENANTS, "", name));
-        let host = match tenant.filter(|tenant| tenant.uid().parse() == Ok(uid)) {
+        let host = match tenant.filter(|tenant| tenant.uid().parse() == Ok(uid) && !tenant.meta().is_deleting()) {
             Some(tenant) => RequestedHost::of(&tenant).0.to_string(),
             None => HostNamespace::of(store)?.map_or_else(|| DEFAULT_HOST.to_owned(), |namespace| namespace.host),
         };
         Ok(self.connector.get(&host).await?.or_else(|| self.connector.hosts.named(DEFAULT_HOST)))
+    }
+}
+
+/// Whether a load has failed only because the log or the tenant's last owner was not ready for it.
+pub(super) fn is_passing(failure: &Status) -> bool {
+    failure.details.as_ref().is_some_and(|details| details.retry_after_seconds == Some(1))
+}
+
+impl ClusterSource for Loader {
+    fn loaded(&self, uid: Uuid) -> Option<Arc<Cluster>> {
+        self.registry.active(uid)?.owned()
+    }
+
+    fn load(&self, uid: Uuid) -> BoxFuture<'_, Result<Option<Arc<Cluster>>>> {
+        // A tenant that is being handed over is still served here.
+        let slot = self.registry.active(uid).filter(|slot| slot.owned().is_some()).or_else(|| self.served_here(uid));
+        async move { OptionFuture::from(slot.as_ref().map(|slot| self.get(slot))).await.transpose() }.boxed()
+    }
+
+    fn wake(&self, uid: Uuid, urgency: Urgency) {
+        self.wakes.wake(uid, urgency);
+    }
+
+    fn is_here(&self, uid: Uuid) -> bool {
+        matches!(self.place(uid), Placement::Here) && self.registry.entry(uid, |_| ()).is_some()
     }
 }

@@ -1,17 +1,38 @@
-//! Parses and applies a Tenant's `spec.manifests`.
+//! Parses and applies a Tenant's `spec.manifests`, and then replaces them with their hash.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::object::ADMIN;
+use super::readiness;
 use crate::api::{Client, Origin};
 use crate::cluster::Cluster;
+use crate::cluster::interner::Digest;
 use crate::protocol::body::MAX_BODY_BYTES;
 use crate::schema::decode;
 use crate::status::{Result, Status};
 use crate::unstructured;
 use crate::user::{self, User};
+
+/// Holds the SHA-256 of the manifests that have been applied.
+pub const APPLIED_FIELD: &str = "status.appliedManifests";
+const FIELD: &str = "spec.manifests";
+
+/// Removes the manifests that have been applied from a Tenant that is being updated, so that lists of Tenants stay small.
+/// The same ones may be sent again, by whoever keeps the Tenant in a file. Others are left for validation to refuse.
+pub fn drop_applied(tenant: &mut Value, old: &Value) {
+    let hash =
+        |tenant: &Value| unstructured::get(tenant, FIELD).map(|texts| Digest::of([texts.to_string()]).to_string());
+    unstructured::copy(tenant, APPLIED_FIELD, old);
+    if readiness::is_unprepared(tenant) {
+        return;
+    }
+    hash(old).into_iter().for_each(|applied| unstructured::put(tenant, APPLIED_FIELD, applied));
+    if hash(tenant).is_some_and(|sent| sent == unstructured::text(tenant, APPLIED_FIELD)) {
+        unstructured::remove(tenant, FIELD);
+    }
+}
 
 /// The objects in a text of YAML or JSON documents, with Lists unpacked.
 pub fn objects_in(text: &[u8]) -> Result<Vec<Value>, String> {

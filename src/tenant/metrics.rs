@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::hosts::Hosts;
-use super::registry::Registry;
+use super::loader::Loader;
 use super::usage::{TenantUsage, local_usage};
 use crate::cluster::Installation;
 use crate::replicas::Replicas;
@@ -14,7 +14,8 @@ use crate::telemetry::{HostCalls, MetricFamilies};
 type Figure = (&'static str, &'static str, fn(&TenantUsage) -> u64);
 
 /// Each is `lodger_NAME` for all tenants together, and `lodger_tenant_NAME` for one.
-const LEVELS: [Figure; 6] = [
+const LEVELS: [Figure; 7] = [
+    ("memory_bytes", "The memory that tenants are charged for", |own| own.memory_bytes),
     ("objects", "Stored objects", |own| own.objects),
     ("stored_bytes", "The size of stored objects", |own| own.stored_bytes),
     ("pods", "Pods, in any phase", |own| own.pods),
@@ -28,7 +29,7 @@ const COUNTS: [Figure; 2] = [
 ];
 
 pub struct LocalMetrics {
-    pub(super) registry: Arc<Registry>,
+    pub(super) loader: Arc<Loader>,
     pub(super) installation: Arc<Installation>,
     pub(super) hosts: Arc<Hosts>,
     pub(super) replicas: Option<Arc<Replicas>>,
@@ -44,7 +45,10 @@ impl LocalMetrics {
             self.replicas.as_ref().map_or((1, true), |own| (own.others().len() + 1, own.is_ready()));
         report.gauge("lodger_replicas", "The replicas that this one knows, itself included").add([], replicas as f64);
         report.gauge("lodger_ready", "0 while it is stopping, or has no lease from etcd").add([], is_ready.into());
-        report_tenants(local_usage(&self.registry, None), shares.meters.max_tenants, &mut report);
+        report
+            .gauge("lodger_memory_budget_bytes", "The memory that the process may use")
+            .add([], shares.memory.limit() as f64);
+        report_tenants(local_usage(&self.loader, None), shares.meters.max_tenants, &mut report);
         report
     }
 
@@ -58,6 +62,8 @@ fn report_tenants(mut all: Vec<TenantUsage>, most: usize, report: &mut MetricFam
     all.sort_by(|one, other| (Reverse(one.requests), &one.name).cmp(&(Reverse(other.requests), &other.name)));
     let (named, omitted) = all.split_at(most.min(all.len()));
     report.gauge("lodger_tenants", "The tenants that are served here").add([], all.len() as f64);
+    let loaded = all.iter().filter(|own| own.loaded).count();
+    report.gauge("lodger_tenants_loaded", "Those of them that are in memory").add([], loaded as f64);
     report.gauge("lodger_tenants_omitted", "Those of them that have no series").add([], omitted.len() as f64);
     for (name, help, figure) in LEVELS {
         report.gauge(&format!("lodger_{name}"), help).add([], all.iter().map(figure).sum::<u64>() as f64);

@@ -1,27 +1,26 @@
 //! Decides which replica serves a tenant: acquires those that are placed here, and releases the others.
 //!
-//! Every replica has a [`Cluster`] for every tenant, so that it can map a credential to its tenant. Only the owner's
-//! has the tenant's objects. A change of owner replaces the cluster, which ends all that the old one was doing.
+//! A replica owns only the tenants that it has loaded. One that is unloaded has no owner, and is acquired by the replica
+//! on which it is placed when it is next needed.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
-use tokio::sync::{OwnedRwLockReadGuard, Semaphore};
+use tokio::sync::OwnedRwLockReadGuard;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
-use super::loader::Loader;
+use super::loader::{Loader, is_passing};
 use super::management_sync::ManagementSync;
-use super::queue::{LifecycleQueue, LifecycleWork};
+use super::queue::LifecycleQueue;
 use super::registry::Registry;
-use super::stores::{LoadMode, MAX_CONCURRENT_LOADS};
-use crate::cluster::Cluster;
+use super::slot::Slot;
+use super::stores::{LoadMode, MAX_CONCURRENT_LOADS, log_error};
+use crate::cluster::Urgency;
 use crate::replicas::{PeerClient, Placement, Replicas};
 use crate::status::{Result, Status};
-use crate::store::CommitError;
-use crate::store::log::Log;
 
 /// How long requests in flight get to finish before their tenant moves.
 const HANDOVER_TIME: Duration = Duration::from_secs(10);
@@ -42,132 +41,110 @@ pub enum OwnerRoute {
 }
 
 pub struct Ownership {
-    registry: Arc<Registry>,
-    loader: Arc<Loader>,
-    management_sync: Arc<ManagementSync>,
-    replicas: Option<Arc<Replicas>>,
-    log: Arc<dyn Log>,
-    queue: LifecycleQueue,
-    loads: Semaphore,
+    pub(super) registry: Arc<Registry>,
+    pub(super) loader: Arc<Loader>,
+    pub(super) management_sync: Arc<ManagementSync>,
+    pub(super) queue: LifecycleQueue,
 }
 
 impl Ownership {
-    pub fn new(
-        registry: Arc<Registry>,
-        loader: Arc<Loader>,
-        management_sync: Arc<ManagementSync>,
-        replicas: Option<Arc<Replicas>>,
-        log: Arc<dyn Log>,
-        queue: LifecycleQueue,
-    ) -> Self {
-        Self { registry, loader, management_sync, replicas, log, queue, loads: Semaphore::new(MAX_CONCURRENT_LOADS) }
-    }
-
     /// See [`ManagementSync::catch_up`].
     pub async fn catch_up(&self) -> Result<()> {
         self.management_sync.catch_up().await
     }
 
-    /// Replaces the cluster of a tenant or of the management API.
-    pub async fn reload(&self, uid: Uuid, mode: LoadMode) -> Result<()> {
-        if uid == self.registry.management().uid {
-            self.management_sync.reload(mode).await
-        } else {
-            self.loader.reload(uid, mode).await
-        }
-    }
-
     pub fn replicas(&self) -> Option<&Arc<Replicas>> {
-        self.replicas.as_ref()
+        self.loader.replicas.as_ref()
     }
 
-    /// Finds the tenant's owner, and waits while it has none. Returns `None` if the tenant is gone.
+    /// Finds the tenant's owner, and waits while it has none. A tenant that is placed here is loaded. Returns `None` if
+    /// the tenant is gone.
     pub async fn route(self: &Arc<Self>, uid: Uuid, until: Instant) -> Result<Option<OwnerRoute>> {
         let mut delays = ROUTING_BACKOFF.build();
         let mut wait = delays.next().unwrap_or_default();
         loop {
-            let Some(locks) = self.registry.locks(uid) else { return Ok(None) };
-            let in_flight = locks.requests.clone().read_owned().await;
-            let Some(cluster) = self.registry.by_uid(uid) else { return Ok(None) };
-            if cluster.store.is_owned() {
+            let Some(slot) = self.registry.slot(uid) else { return Ok(None) };
+            let in_flight = slot.requests.clone().read_owned().await;
+            if slot.owned().is_some() {
                 return Ok(Some(OwnerRoute::Here(in_flight)));
             }
             drop(in_flight);
-            let cause = match self.place(&cluster) {
+            let cause = match self.loader.place(uid) {
                 Placement::At(client) => return Ok(Some(OwnerRoute::Elsewhere(client))),
                 Placement::Nowhere => {
                     Some(Status::unavailable("this replica has no lease from etcd, or no replica has the tenant yet"))
                 }
                 // In a task, as a client that hangs up must not leave a move half done.
-                Placement::Here => {
-                    tokio::spawn(self.clone().acquire_or_release(uid)).await.map_err(Status::internal)?.err()
+                Placement::Here if self.registry.is_management(uid) => {
+                    tokio::spawn(self.clone().settle(slot)).await.map_err(Status::internal)?.err()
                 }
+                Placement::Here => match self.loader.get(&slot).await {
+                    Err(status) if !is_passing(&status) => return Err(status),
+                    loaded => loaded.err(),
+                },
             };
             if Instant::now() + wait > until {
                 return Err(cause.unwrap_or_else(|| Status::unavailable("the tenant is moving")).retry_after(1));
             }
-            // Without replicas there is nothing to acquire: the tenant is being rewritten.
-            if cause.is_some() || self.replicas().is_none() {
+            if cause.is_some() {
                 sleep(wait).await;
                 wait = delays.next().unwrap_or(wait);
             }
         }
     }
 
-    /// The replica that should own a tenant. A deleted tenant goes to the owner of the management API, which alone can
-    /// record that it is gone.
-    fn place(&self, cluster: &Cluster) -> Placement {
-        let Some(replicas) = self.replicas() else { return Placement::Here };
-        let is_wanted = self.registry.is_wanted(cluster);
-        match replicas.place(if is_wanted { cluster.uid } else { self.registry.management().uid }) {
-            _ if !replicas.lease().is_valid() => Placement::Nowhere,
-            place => place,
-        }
-    }
-
     /// Takes a tenant that this replica owns out of service, runs `change` to rewrite its log, and loads it again.
-    pub async fn rewrite(&self, cluster: &Cluster, change: impl Future<Output = Result<()>>) -> Result<()> {
-        let (uid, moving) =
-            (cluster.uid, || Status::unavailable("the tenant is moving, or has been deleted").retry_after(1));
-        let locks = self.registry.locks(uid).ok_or_else(moving)?;
-        let _no_move = locks.claimed.lock().await;
-        Some(&cluster.store).filter(|store| store.is_owned()).ok_or_else(moving)?.release();
+    pub async fn rewrite(&self, uid: Uuid, change: impl Future<Output = Result<()>>) -> Result<()> {
+        let moving = || Status::unavailable("the tenant is moving, or has been deleted").retry_after(1);
+        let slot = self.registry.active(uid).ok_or_else(moving)?;
+        let mut state = slot.loading.lock().await;
+        slot.owned().ok_or_else(moving)?.store.release();
+        self.loader.dispatcher.retire(&slot);
+        self.registry.update_entry(uid, |entry| entry.summary = None);
         let changed = change.await;
-        let reloaded = self.reload(uid, LoadMode::Owned).await;
-        if reloaded.is_err() && self.replicas().is_none() {
-            self.queue.add(LifecycleWork::Reload(uid));
+        let reloaded = self.loader.load_locked(&slot, &mut state).await;
+        if reloaded.is_err() {
+            self.loader.wakes.wake(uid, Urgency::Now);
         }
         self.queue.reconcile(uid);
-        changed.and(reloaded)
+        changed.and(reloaded.map(drop))
     }
 
-    /// Acquires a tenant that is placed here, or releases one that is not.
-    pub async fn acquire_or_release(self: Arc<Self>, uid: Uuid) -> Result<()> {
-        let Some(locks) = self.replicas().and_then(|_| self.registry.locks(uid)) else { return Ok(()) };
-        let mut claimed = locks.claimed.lock().await;
-        let Some(cluster) = self.registry.by_uid(uid) else { return Ok(()) };
-        let belongs_here = matches!(self.place(&cluster), Placement::Here);
-        if belongs_here && cluster.store.is_owned() {
+    /// Releases a tenant that is not placed here, or whose lease has run out. It also acquires the management API if that
+    /// is placed here.
+    pub async fn settle(self: Arc<Self>, slot: Arc<Slot>) -> Result<()> {
+        let (uid, is_management) = (slot.profile.uid, self.registry.is_management(slot.profile.uid));
+        if self.replicas().is_none() {
             return Ok(());
         }
-        if cluster.store.is_acquired() || (*claimed && !belongs_here) {
-            let grace = if cluster.store.is_owned() { HANDOVER_TIME } else { Duration::ZERO };
-            let _no_requests = timeout(grace, locks.requests.write()).await;
-            cluster.store.release();
-            self.reload(uid, LoadMode::KeysOnly).await?;
+        let mut state = slot.loading.lock().await;
+        let belongs_here = matches!(self.loader.place(uid), Placement::Here);
+        if belongs_here && slot.owned().is_some() {
+            return Ok(());
         }
-        if belongs_here {
-            let _permit = self.loads.acquire().await;
-            *claimed = true;
-            let taken = self.reload(uid, LoadMode::Owned).await;
-            // The placement may have changed during the load, when rebalancing would not have noticed this tenant.
-            if !matches!(self.place(&cluster), Placement::Here) {
+        if let Some(cluster) = slot.cluster().filter(|cluster| cluster.store.is_acquired()) {
+            let grace = if cluster.store.is_owned() { HANDOVER_TIME } else { Duration::ZERO };
+            let _no_requests = timeout(grace, slot.requests.write()).await;
+            cluster.store.release();
+            if is_management {
+                self.management_sync.stand_down().await;
+            } else {
+                self.loader.dispatcher.retire(&slot);
+                // It was in use, and its controllers may have been in the middle of something.
+                self.loader.wakes.wake(uid, Urgency::Now);
+            }
+        }
+        if belongs_here && is_management {
+            state.claimed = true;
+            let taken = self.management_sync.reload(LoadMode::Owned).await;
+            // The placement may have changed during the load, when rebalancing would not have noticed.
+            if !matches!(self.loader.place(uid), Placement::Here) {
                 self.queue.reconcile(uid);
             }
             taken?;
-        } else if *claimed {
-            self.log.release(uid, None).await.map_err(CommitError::from)?;
-            *claimed = false;
+        } else if !belongs_here && state.claimed {
+            self.loader.stores.log.release(uid, None).await.map_err(log_error)?;
+            state.claimed = false;
         }
         Ok(())
     }
@@ -195,7 +172,8 @@ impl Ownership {
                 let lease = replicas.lease();
                 let now = (lease.id, lease.is_valid());
                 if last_lease.replace(now) != Some(now) {
-                    self.misplaced().into_iter().for_each(|uid| self.queue.reconcile(uid));
+                    self.misplaced().into_iter().for_each(|slot| self.queue.reconcile(slot.profile.uid));
+                    self.management_sync.survey_wanted.notify_one();
                 }
                 // A draining replica moves its tenants in `hand_over`, at a slower pace.
                 if timeout(LEASE_CHECK_INTERVAL, members.changed()).await.is_ok() && replicas.is_ready() {
@@ -206,12 +184,14 @@ impl Ownership {
         tokio::join!(follow, rebalance, replicas.listen([Uuid::nil(), self.registry.management().uid]));
     }
 
-    fn misplaced(&self) -> Vec<Uuid> {
-        let is_settled = |cluster: &Cluster| match self.place(cluster) {
-            Placement::Here => cluster.store.is_owned(),
-            _ => !cluster.store.is_acquired(),
+    /// A load that is under way counts too, as it may have begun before the placement changed.
+    fn misplaced(&self) -> Vec<Arc<Slot>> {
+        let is_settled = |slot: &Slot| match (self.loader.place(slot.profile.uid), slot.cluster()) {
+            (Placement::Here, Some(cluster)) => cluster.store.is_owned(),
+            _ => slot.loading.try_lock().is_ok_and(|state| !state.claimed),
         };
-        self.registry.all().iter().filter(|cluster| !is_settled(cluster)).map(|cluster| cluster.uid).collect()
+        let all = self.registry.slots().into_iter().chain(self.registry.active(self.registry.management().uid));
+        all.filter(|slot| !is_settled(slot)).collect()
     }
 
     /// Gives all tenants to the other replicas, if there are any. Requests that still come are passed on.
@@ -220,9 +200,9 @@ impl Ownership {
         replicas.start_draining().await?;
         let (began, leaving) = (Instant::now(), self.misplaced());
         let interval = STAGGER_TIME / u32::try_from(leaving.len() + 1).unwrap_or(u32::MAX);
-        let moves = futures::stream::iter(leaving.into_iter().zip(0..)).map(|(uid, index)| async move {
+        let moves = futures::stream::iter(leaving.into_iter().zip(0..)).map(|(slot, index)| async move {
             tokio::time::sleep_until(began + interval * index).await;
-            self.clone().acquire_or_release(uid).await
+            self.clone().settle(slot).await
         });
         moves.buffer_unordered(MAX_CONCURRENT_LOADS).collect::<Vec<_>>().await.into_iter().collect()
     }

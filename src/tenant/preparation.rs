@@ -14,7 +14,7 @@ use crate::status::{Result, Status};
 /// Runs on the tenant's owner. It is idempotent.
 pub async fn prepare(registry: &Registry, loader: &Loader, hosts: &Hosts, uid: Uuid) -> Result<()> {
     let deleted = || Status::unavailable("the tenant has been deleted");
-    let cluster = loader.load(uid).await?.ok_or_else(deleted)?;
+    let cluster = loader.get(&registry.slot(uid).ok_or_else(deleted)?).await?;
     if !loader.is_on_its_host(&cluster).await? {
         return Err(Status::unavailable("it has not left its last host yet"));
     }

@@ -6,10 +6,8 @@ use uuid::Uuid;
 use crate::store::Object;
 
 pub enum LifecycleWork {
-    /// Loads, acquires, releases, moves or starts to remove a tenant, as its Tenant requires.
+    /// Releases, moves or starts to remove a tenant, as its Tenant requires.
     Reconcile(Uuid),
-    /// Loads a tenant again that a failed rewrite has left out of service.
-    Reload(Uuid),
     /// Deletes all that a tenant has on its hosts and in the log.
     Remove(Uuid),
     /// Removes the finalizer of a deleted Tenant, if nothing else is left of it.

@@ -1,90 +1,138 @@
-//! The set of tenants that this process knows, indexed by UID and by the keys that sign their credentials.
+//! The set of tenants that this process knows, found by UID, by name or by the keys that sign their credentials.
 //!
-//! It loads nothing itself. The loader puts clusters in, and each change is sent on as a [`Notification`].
+//! It follows the management API's store, and loads nothing itself. A tenant has a small entry at all times, and a
+//! [`Slot`] while it is in use.
 
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
 use jiff::Timestamp;
+use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
-use tokio::sync::{Mutex, RwLock, mpsc};
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use super::dispatcher::EventDispatcher;
+use super::factory::ClusterFactory;
+use super::index::{Entry, TenantIndex};
 use super::object::TENANTS;
+use super::record::{RECORDS, TenantRecord};
+use super::slot::Slot;
+use super::spec::TenantSpec;
+use super::summary::Summary;
+use super::wake_queue::WakeQueue;
 use crate::api::{Client, Origin};
 use crate::auth::keyring::TenantKeys;
 use crate::auth::keys::KeyId;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, TenantProfile, Urgency};
 use crate::status::{Optional, Result};
-use crate::store::{Event, Key, Object, Revision};
-
-/// What the controllers are told about a cluster.
-pub enum Notification {
-    Created(Arc<Cluster>),
-    Opened(Arc<Cluster>),
-    Changed(Arc<Cluster>, Arc<Event>),
-    Left(Arc<Cluster>),
-}
-
-/// The locks that keep a tenant on this replica. They outlive its cluster, which a change of owner replaces.
-#[derive(Default)]
-pub struct OwnershipLocks {
-    /// Locked while the tenant is acquired or released. True while etcd may name this replica as the owner.
-    pub claimed: Mutex<bool>,
-    /// Each request in flight holds a read lock.
-    pub requests: Arc<RwLock<()>>,
-}
+use crate::store::{Key, Object};
 
 pub struct Registry {
     management: ArcSwap<Cluster>,
-    tenants: DashMap<Uuid, Arc<Cluster>>,
-    by_key: DashMap<KeyId, Arc<Cluster>>,
-    locks: DashMap<Uuid, Arc<OwnershipLocks>>,
-    notifications: mpsc::UnboundedSender<Notification>,
+    management_slot: Arc<Slot>,
+    index: RwLock<TenantIndex>,
+    slots: DashMap<Uuid, Arc<Slot>>,
+    /// Locked while a tenant is brought up to date, so that an earlier state cannot overwrite a later one.
+    refreshing: Mutex<()>,
+    /// Cancelled once the tenants that there were at the start have been indexed.
+    indexed: CancellationToken,
+    factory: Arc<ClusterFactory>,
+    dispatcher: Arc<EventDispatcher>,
+    wakes: Arc<WakeQueue>,
 }
 
 impl Registry {
-    pub fn new(management: Arc<Cluster>) -> (Arc<Self>, mpsc::UnboundedReceiver<Notification>) {
-        let (notifications, receiver) = mpsc::unbounded_channel();
-        let (tenants, by_key, locks) = Default::default();
-        (Arc::new(Self { management: ArcSwap::new(management), tenants, by_key, locks, notifications }), receiver)
+    pub(super) fn new(
+        management_slot: Arc<Slot>,
+        management: Arc<Cluster>,
+        factory: Arc<ClusterFactory>,
+        dispatcher: Arc<EventDispatcher>,
+        wakes: Arc<WakeQueue>,
+    ) -> Arc<Self> {
+        let (mut index, (slots, refreshing, indexed)) = (TenantIndex::default(), Default::default());
+        index.set_keys(management.uid, management.keys.load().ids(Timestamp::MIN));
+        let (management, index) = (ArcSwap::new(management), RwLock::new(index));
+        Arc::new(Self { management, management_slot, index, slots, refreshing, indexed, factory, dispatcher, wakes })
     }
 
     pub fn management(&self) -> Arc<Cluster> {
         self.management.load_full()
     }
 
-    /// Any cluster: the management API's, or that of a tenant which may be deleted or another replica's.
-    pub fn by_uid(&self, uid: Uuid) -> Option<Arc<Cluster>> {
-        let tenant = self.tenants.get(&uid).map(|cluster| cluster.clone());
-        tenant.or_else(|| Some(self.management()).filter(|management| management.uid == uid))
+    pub fn is_management(&self, uid: Uuid) -> bool {
+        uid == self.management_slot.profile.uid
     }
 
-    /// Every cluster, the management API's included.
-    pub fn all(&self) -> Vec<Arc<Cluster>> {
-        self.tenants.iter().map(|cluster| cluster.clone()).chain([self.management()]).collect()
+    pub(super) fn set_management(&self, cluster: Arc<Cluster>) {
+        self.management.store(cluster);
+    }
+
+    /// The slot of the management API, or of a tenant that has a record. That tenant may be deleted or another replica's.
+    pub fn slot(&self, uid: Uuid) -> Option<Arc<Slot>> {
+        // A new slot is read under the map's lock, so a refresh either finds the slot or has come before it.
+        let new =
+            || self.slots.entry(uid).or_try_insert_with(|| self.new_slot(uid).ok_or(())).ok().map(|own| own.clone());
+        self.active(uid).or_else(new)
+    }
+
+    /// The slot, if the tenant has one now.
+    pub fn active(&self, uid: Uuid) -> Option<Arc<Slot>> {
+        if self.is_management(uid) {
+            return Some(self.management_slot.clone());
+        }
+        self.slots.get(&uid).map(|slot| slot.clone())
+    }
+
+    fn new_slot(&self, uid: Uuid) -> Option<Arc<Slot>> {
+        let profile = self.factory.profile(self.record(uid)?);
+        self.configure(&profile);
+        Some(Slot::new(profile))
+    }
+
+    /// The slots of all tenants that have one.
+    pub fn slots(&self) -> Vec<Arc<Slot>> {
+        self.slots.iter().map(|slot| slot.clone()).collect()
+    }
+
+    pub fn record(&self, uid: Uuid) -> Option<TenantRecord> {
+        let record = self.management().store.get(&TenantRecord::key(uid))?.record();
+        record.inspect_err(|error| tracing::error!(%uid, "a tenant's record is unreadable: {error}")).ok()
     }
 
     /// The tenant that is being served under a name.
-    pub fn served(&self, name: &str) -> Option<Arc<Cluster>> {
-        let tenant = self.management().store.get(&Key::new(TENANTS, "", name))?;
-        let cluster = self.tenants.get(&tenant.uid().parse::<Uuid>().ok()?)?.clone();
-        (!tenant.meta().is_deleting() && !cluster.closed.is_cancelled()).then_some(cluster)
+    pub fn served(&self, name: &str) -> Option<Arc<Slot>> {
+        self.served_for(&*self.management().store.get(&Key::new(TENANTS, "", name))?)
     }
 
-    pub fn by_key(&self, key: &KeyId) -> Option<Arc<Cluster>> {
-        self.by_key.get(key).map(|cluster| cluster.clone())
+    pub fn served_for(&self, tenant: &Object) -> Option<Arc<Slot>> {
+        let uid = tenant.uid().parse().ok().filter(|_| !tenant.meta().is_deleting())?;
+        self.slot(uid).filter(|slot| !slot.profile.removed.is_cancelled())
     }
 
-    /// False for a cluster whose Tenant has been deleted.
-    pub fn is_wanted(&self, cluster: &Cluster) -> bool {
-        cluster.uid == self.management().uid || self.tenant_of(cluster).is_some()
+    /// The served tenant that has this key. Just after a start, it may not be found until [`Self::until_indexed`].
+    pub fn by_key(&self, key: &KeyId) -> Option<Arc<Slot>> {
+        let uid = self.index.read().by_key(key)?;
+        self.slot(uid).filter(|slot| !slot.profile.removed.is_cancelled())
     }
 
-    pub fn tenant_of(&self, cluster: &Cluster) -> Option<Arc<Object>> {
-        let tenant = self.management().store.get(&Key::new(TENANTS, "", &cluster.name));
-        tenant.filter(|tenant| tenant.uid().parse() == Ok(cluster.uid) && !tenant.meta().is_deleting())
+    pub async fn until_indexed(&self) {
+        self.indexed.cancelled().await;
+    }
+
+    pub fn is_indexed(&self) -> bool {
+        self.indexed.is_cancelled()
+    }
+
+    /// The Tenant, unless it has been deleted.
+    pub fn tenant_of(&self, tenant: &TenantProfile) -> Option<Arc<Object>> {
+        self.tenant_named(&tenant.name, tenant.uid)
+    }
+
+    pub(super) fn tenant_named(&self, name: &str, uid: Uuid) -> Option<Arc<Object>> {
+        let tenant = self.management().store.get(&Key::new(TENANTS, "", name));
+        tenant.filter(|tenant| tenant.uid().parse() == Ok(uid) && !tenant.meta().is_deleting())
     }
 
     /// Updates the Tenant of this name, unless it is gone or has another UID.
@@ -108,95 +156,143 @@ impl Registry {
             .map(drop)
     }
 
-    pub fn locks(&self, uid: Uuid) -> Option<Arc<OwnershipLocks>> {
-        let known = self.locks.get(&uid).map(|locks| locks.clone());
-        known.or_else(|| self.by_uid(uid).map(|_| self.locks.entry(uid).or_default().clone()))
+    /// The UIDs of all tenants, deleted ones too.
+    pub fn uids(&self) -> Vec<Uuid> {
+        self.index.read().entries.keys().copied().filter(|uid| !self.is_management(*uid)).collect()
     }
 
-    /// Adds a cluster, and retires the one that its tenant had before.
-    pub fn serve(&self, cluster: &Arc<Cluster>) {
-        let is_active = cluster.store.is_acquired() && !cluster.closed.is_cancelled();
-        if is_active {
-            let (weak, sender) = (Arc::downgrade(cluster), self.notifications.clone());
-            cluster.store.observe(Box::new(move |event| {
-                if let Some(cluster) = weak.upgrade() {
-                    let _ = sender.send(Notification::Changed(cluster, event.clone()));
+    pub(super) fn entry<T>(&self, uid: Uuid, read: impl FnOnce(&Entry) -> T) -> Option<T> {
+        self.index.read().entries.get(&uid).map(|entry| read(entry))
+    }
+
+    pub(super) fn update_entry<T>(&self, uid: Uuid, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
+        self.index.write().entries.get_mut(&uid).map(|entry| change(entry))
+    }
+
+    pub fn summary(&self, uid: Uuid) -> Option<Summary> {
+        self.entry(uid, |entry| entry.summary.as_deref().cloned())?
+    }
+
+    /// A hash of what a tenant's controllers act on beside its objects: its spec, its keys, the CAs and this version.
+    pub(super) fn inputs_of(&self, uid: Uuid) -> u32 {
+        let (generation, record) = self.entry(uid, |entry| (entry.generation, entry.record.0)).unwrap_or_default();
+        let (mut hasher, ca_bundle) = (crc32fast::Hasher::new(), self.factory.installation.ca_bundle.load());
+        let parts: [&[u8]; 4] = [
+            &generation.to_be_bytes(),
+            &record.to_be_bytes(),
+            ca_bundle.as_bytes(),
+            env!("CARGO_PKG_VERSION").as_bytes(),
+        ];
+        parts.into_iter().for_each(|part| hasher.update(part));
+        hasher.finalize()
+    }
+
+    /// Brings every tenant up to date with the management API's store, which blocks.
+    pub(super) fn refresh_all(&self) {
+        let records = self.management().store.list(RECORDS, "");
+        let mut uids: Vec<_> =
+            records.iter().filter_map(|record| record.name().parse().ok()).chain(self.uids()).collect();
+        uids.sort_unstable();
+        uids.dedup();
+        uids.into_iter().for_each(|uid| self.refresh_as(uid, self.is_indexed()));
+        self.indexed.cancel();
+    }
+
+    /// Puts a tenant's record and Tenant into force: its keys, revocations, settings and limits, or its deletion.
+    pub fn refresh(&self, uid: Uuid) {
+        self.refresh_as(uid, true);
+    }
+
+    fn refresh_as(&self, uid: Uuid, may_wake: bool) {
+        let _one_at_a_time = self.refreshing.lock();
+        let Some(stored) = self.management().store.get(&TenantRecord::key(uid)) else { return self.forget(uid) };
+        let known = self.entry(uid, |entry| (entry.record, entry.generation));
+        let has_new_keys = known.is_none_or(|(record, _)| record != stored.revision());
+        if let Some(TenantRecord { name, keys, .. }) = has_new_keys.then(|| self.record(uid)).flatten() {
+            self.active(uid).into_iter().for_each(|slot| slot.profile.keys.replace(keys.clone()));
+            let mut index = self.index.write();
+            let entry = index.set_keys(uid, keys.ids(Timestamp::MIN));
+            (entry.name, entry.record) = (name.into(), stored.revision());
+        }
+        let tenant = self.entry(uid, |entry| entry.name.clone()).and_then(|name| self.tenant_named(&name, uid));
+        let generation = tenant.map_or(0, |tenant| tenant.meta().generation.max(1));
+        self.update_entry(uid, |entry| entry.generation = generation);
+        // A replica can learn of a tenant's removal and of its restore at once.
+        let is_restored = |_: &Uuid, slot: &Arc<Slot>| generation > 0 && slot.profile.removed.is_cancelled();
+        self.slots.remove_if(&uid, is_restored).into_iter().for_each(|(_, slot)| self.dispatcher.retire(&slot));
+        let has_new_spec = known.is_none_or(|(_, last)| last != generation);
+        let slot = self.active(uid);
+        let has_new_settings = slot.as_ref().is_some_and(|slot| has_new_spec && self.configure(&slot.profile));
+        match slot.as_ref().and_then(|slot| slot.cluster()) {
+            Some(cluster) => {
+                cluster.store.set_history(cluster.account.bounds().history());
+                if known.is_some() && (has_new_keys || has_new_settings) {
+                    self.dispatcher.resync(&cluster);
                 }
-            }));
+            }
+            None if may_wake && generation > 0 && (has_new_keys || has_new_spec) => {
+                self.wakes.wake(uid, if known.is_some() { Urgency::Now } else { Urgency::InTurn });
+            }
+            None => {}
         }
-        // The keys are indexed first, so that a request that is routed to this cluster is also authenticated against
-        // it.
-        self.index_keys(cluster);
-        let last = match cluster.uid == self.management().uid {
-            true => Some(self.management.swap(cluster.clone())),
-            false => self.tenants.insert(cluster.uid, cluster.clone()),
+    }
+
+    /// Applies a Tenant's settings and limits, or its deletion. Returns whether the settings have changed.
+    fn configure(&self, profile: &TenantProfile) -> bool {
+        let spec = match self.tenant_of(profile).map(|tenant| TenantSpec::of(&tenant)) {
+            Some(Ok(spec)) => spec,
+            Some(Err(error)) => {
+                tracing::error!(tenant = profile.name, "its Tenant is unreadable, so it is not served: {error}");
+                profile.removed.cancel();
+                return false;
+            }
+            None => {
+                profile.removed.cancel();
+                return false;
+            }
         };
-        last.filter(|last| !Arc::ptr_eq(last, cluster)).into_iter().for_each(|last| self.retire(last));
-        if is_active {
-            let notification =
-                if cluster.store.revision() > Revision::BASE { Notification::Opened } else { Notification::Created };
-            let _ = self.notifications.send(notification(cluster.clone()));
-        }
+        profile.account.set_bounds(self.factory.installation.shares.bounds(&spec.limits));
+        let settings = Arc::new(spec.settings);
+        let has_changed = profile.settings.swap(settings.clone()) != settings;
+        profile.keys.recheck();
+        has_changed
     }
 
-    fn retire(&self, cluster: Arc<Cluster>) {
-        self.stop_serving(&cluster);
-        let _ = self.notifications.send(Notification::Left(cluster));
-    }
-
-    /// Asks the controllers to reconcile every object of a tenant.
-    pub fn resync(&self, cluster: &Arc<Cluster>) {
-        if cluster.store.is_acquired() {
-            let _ = self.notifications.send(Notification::Opened(cluster.clone()));
+    pub(super) fn set_management_keys(&self, keys: TenantKeys) {
+        let management = self.management();
+        if **management.keys.load() != keys {
+            self.index.write().set_keys(management.uid, keys.ids(Timestamp::MIN));
+            management.keys.replace(keys);
+            self.dispatcher.resync(&management);
         }
     }
 
     /// Asks the controllers to reconcile every object of every tenant.
     pub fn resync_all(&self) {
-        self.all().iter().for_each(|cluster| self.resync(cluster));
-    }
-
-    fn index_keys(&self, cluster: &Arc<Cluster>) {
-        for key in cluster.keys.load().ids(Timestamp::now()) {
-            self.by_key.insert(key.clone(), cluster.clone());
-        }
-        if cluster.closed.is_cancelled() {
-            self.stop_serving(cluster);
+        for uid in self.uids().into_iter().chain([self.management().uid]) {
+            match self.active(uid).and_then(|slot| slot.cluster()) {
+                Some(cluster) => self.dispatcher.resync(&cluster),
+                None => self.wakes.wake(uid, Urgency::InTurn),
+            }
         }
     }
 
-    /// Puts the keys and revocations of a tenant's record into force. Calls for one tenant must not overlap.
-    pub fn adopt_keys(&self, cluster: &Arc<Cluster>, keys: TenantKeys) {
-        let cluster = &self.by_uid(cluster.uid).unwrap_or_else(|| cluster.clone());
-        let old = cluster.keys.load_full();
-        if *old == keys {
+    fn forget(&self, uid: Uuid) {
+        if self.is_management(uid) {
             return;
         }
-        for gone in old.ids(Timestamp::MIN).filter(|id| !keys.ids(Timestamp::MIN).any(|kept| kept == *id)) {
-            self.by_key.remove(gone);
-        }
-        cluster.keys.replace(keys);
-        self.index_keys(cluster);
-        self.resync(cluster);
-    }
-
-    /// Rejects the cluster's credentials from now on, and ends its streams.
-    pub fn stop_serving(&self, cluster: &Cluster) {
-        cluster.closed.cancel();
-        for key in cluster.keys.load().ids(Timestamp::MIN) {
-            self.by_key.remove_if(key, |_, holder| std::ptr::eq(&**holder, cluster));
+        self.index.write().remove(uid);
+        self.wakes.schedule(uid, None);
+        if let Some((_, slot)) = self.slots.remove(&uid) {
+            slot.profile.removed.cancel();
+            self.dispatcher.retire(&slot);
         }
     }
 
-    pub fn forget(&self, uid: Uuid) {
-        self.tenants.remove(&uid).into_iter().for_each(|(_, cluster)| self.retire(cluster));
-        self.locks.remove(&uid);
-    }
-
-    /// Returns the memory of removed tenants' slots.
-    pub fn shrink(&self) {
-        self.tenants.shrink_to_fit();
-        self.by_key.shrink_to_fit();
-        self.locks.shrink_to_fit();
+    /// Drops the slots that are not in use, and returns the memory of removed tenants' entries.
+    pub(super) fn shrink(&self) {
+        self.slots.retain(|_, slot| slot.cluster().is_some() || !slot.is_spare());
+        self.slots.shrink_to_fit();
+        self.index.write().shrink();
     }
 }

@@ -27,20 +27,24 @@ pub async fn from_staged(
     let restoring = async move {
         let (management, key) = (registry.management(), TenantRecord::key(uid));
         let record: TenantRecord = management.store.get(&key).ok_or_else(deleted)?.record()?;
-        let mut dump = stores.open(&TenantRecord { uid: from, ..record.clone() }, LoadMode::ReadOnly).await?.dump();
+        let (account, staged) = (
+            &registry.slot(uid).ok_or_else(deleted)?.profile.account.clone(),
+            TenantRecord { uid: from, ..record.clone() },
+        );
+        let mut dump = stores.open(&staged, LoadMode::ReadOnly, account, None).await?.dump();
         if dump.revision <= Revision::BASE {
             return Err(Status::unavailable("the upload has been dropped; restore again"));
         }
         let overwrite = async {
             let not_being_removed = management.store.lock(&key).await?;
             not_being_removed.current().ok_or_else(deleted)?;
-            let store = stores.open(&record, LoadMode::Owned).await?;
+            let store = stores.open(&record, LoadMode::Owned, account, None).await?;
             let records = store.dump().entries.into_iter();
             dump.entries.extend(records.filter(|(_, object)| object.as_ref().is_some_and(|object| object.is_record())));
             rehoming::restored(&mut dump, has_host, take_over)?;
             store.overwrite(dump).await.map_err(log_error)
         };
-        ownership.rewrite(&*registry.by_uid(uid).ok_or_else(deleted)?, overwrite).await
+        ownership.rewrite(uid, overwrite).await
     };
     tokio::spawn(restoring).await.map_err(Status::internal)?
 }

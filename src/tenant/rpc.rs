@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::{BoxFuture, join_all, try_join_all};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use super::hosts::HostConnector;
@@ -21,14 +21,16 @@ use super::stores::Stores;
 use super::usage::local_usage;
 use super::{preparation, restore};
 use crate::api::{Client, Origin};
+use crate::cluster::ClusterSource;
 use crate::host::{DEFAULT_HOST, Host, ObjectInfo};
-use crate::replicas::PeerRequest;
+use crate::replicas::{PeerRequest, Placement};
 use crate::sleep::SleepSwitch;
 use crate::status::{Result, Status, Subject};
 use crate::{doctor, unstructured};
 
 /// How long a poll waits for one replica. A partial answer is better than one that hangs.
 const POLL_TIME: Duration = Duration::from_secs(5);
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct PeerRpc {
     pub(super) registry: Arc<Registry>,
@@ -67,6 +69,24 @@ impl PeerRpc {
         join_all(asking).await
     }
 
+    /// Returns once the replica on which a tenant is placed has put the tenant's latest Tenant and keys into force, or has
+    /// lost its place. All of the tenant's requests are authenticated there.
+    pub async fn confirm(&self, tenant: Uuid) {
+        let Some(replicas) = self.ownership.replicas() else { return };
+        let confirming = async {
+            while let Placement::At(client) = replicas.place(tenant) {
+                // A replica of an earlier version answers 400, and catches up by its watch.
+                if client.ask::<()>(&PeerRequest::CatchUp).await.err().is_none_or(|status| status.code < 500) {
+                    return;
+                }
+                sleep(RETRY_INTERVAL).await;
+            }
+        };
+        if timeout(ROUTING_TIME, confirming).await.is_err() {
+            tracing::warn!(%tenant, "its replica has not confirmed a change to its credentials");
+        }
+    }
+
     /// Runs what another replica has asked for.
     pub async fn serve_peer(&self, request: PeerRequest) -> Result<Value> {
         let tenant = match request {
@@ -74,7 +94,9 @@ impl PeerRpc {
             | PeerRequest::Prepare { tenant }
             | PeerRequest::Restore { tenant, .. } => tenant,
             PeerRequest::CreateTenant { .. } | PeerRequest::SetAsleep { .. } => self.registry.management().uid,
-            PeerRequest::Usage { .. } | PeerRequest::Metrics => return self.run_here(request).await,
+            PeerRequest::Usage { .. } | PeerRequest::Metrics | PeerRequest::CatchUp => {
+                return self.run_here(request).await;
+            }
             PeerRequest::Resolve { .. } | PeerRequest::Whois { .. } | PeerRequest::Leftovers { .. } => {
                 return self.run_here(request).await;
             }
@@ -91,19 +113,20 @@ impl PeerRpc {
             }
             PeerRequest::Whois { name } => {
                 self.host(DEFAULT_HOST).await?;
-                let found =
-                    self.connector.hosts.all().into_iter().map(|connected| connected.host.inspector.whois(&name));
-                json!(found.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect::<Vec<_>>())
+                let hosts = self.connector.hosts.all();
+                let found = try_join_all(hosts.iter().map(|connected| connected.host.inspector.whois(&name))).await?;
+                json!(found.into_iter().flatten().collect::<Vec<_>>())
             }
             PeerRequest::Leftovers { host, remove } => {
                 let is_nobodys =
                     |uid| management.store.is_owned() && management.store.peek(&TenantRecord::key(uid)).is_none();
                 json!(self.host(&host).await?.inspector.leftovers(remove, &is_nobodys).await?)
             }
-            PeerRequest::Usage { only } => json!(local_usage(&self.registry, only.as_deref())),
+            PeerRequest::Usage { only } => json!(local_usage(&self.loader, only.as_deref())),
+            PeerRequest::CatchUp => json!(self.ownership.catch_up().await?),
             PeerRequest::Metrics => json!(self.metrics.gather()),
             PeerRequest::Diagnose { tenant } => {
-                json!(self.registry.by_uid(tenant).map(|cluster| doctor::diagnose(&cluster)))
+                json!(self.loader.load(tenant).await?.map(|cluster| doctor::diagnose(&cluster)))
             }
             PeerRequest::Prepare { tenant } => {
                 json!(preparation::prepare(&self.registry, &self.loader, &self.connector.hosts, tenant).await?)
@@ -124,9 +147,9 @@ impl PeerRpc {
 
     /// Runs on the owner of the management API.
     async fn write_asleep(&self, uid: Uuid, asleep: bool) -> Result<()> {
-        let Some(cluster) = self.registry.by_uid(uid) else { return Ok(()) };
+        let Some(name) = self.registry.entry(uid, |entry| entry.name.clone()) else { return Ok(()) };
         self.registry
-            .edit_tenant(uid, &cluster.name, "", |tenant: &mut Value| unstructured::put(tenant, "spec.asleep", asleep))
+            .edit_tenant(uid, &name, "", |tenant: &mut Value| unstructured::put(tenant, "spec.asleep", asleep))
             .await
     }
 
@@ -143,8 +166,7 @@ impl SleepSwitch for PeerRpc {
     fn set_asleep(&self, tenant: Uuid, asleep: bool) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             self.call_owner(self.registry.management().uid, PeerRequest::SetAsleep { tenant, asleep }).await?;
-            self.ownership.catch_up().await?;
-            self.loader.load(tenant).await.map(drop)
+            self.ownership.catch_up().await
         })
     }
 }

@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::registry::Registry;
-use crate::cluster::Cluster;
+use super::loader::Loader;
+use super::slot::Slot;
+use super::summary::Summary;
+use crate::cluster::ClusterSource;
 
 /// One tenant's usage. Later versions may add fields.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -17,35 +19,47 @@ pub struct TenantUsage {
     pub watches: u64,
     pub connections: u64,
     pub queued_requests: u64,
-    /// This count and the next start when the owner loads the tenant.
+    /// Whether its objects are in memory.
+    pub loaded: bool,
+    /// The memory that it is charged for.
+    pub memory_bytes: u64,
+    /// This count and the next start again when a tenant that has been idle is loaded.
     pub requests: u64,
     pub refused_requests: u64,
     pub requests_per_second: f64,
 }
 
 impl TenantUsage {
-    fn of(cluster: &Cluster) -> Self {
-        let usage = cluster.usage();
+    /// Adds what a tenant that is in use holds now.
+    fn with(mut self, slot: &Slot) -> Self {
+        if let Some(cluster) = slot.cluster() {
+            let (space, pods) = (cluster.store.space(), cluster.store.peek_all("pods", "").len() as u64);
+            (self.loaded, self.objects, self.stored_bytes, self.pods) = (true, space.objects, space.bytes, pods);
+        }
+        let (account, usage) = (&slot.profile.account, slot.profile.account.usage(Default::default()));
         Self {
-            name: cluster.name.clone(),
-            objects: usage.objects,
-            stored_bytes: usage.stored_bytes,
-            pods: cluster.store.peek_all("pods", "").len() as u64,
             watches: usage.watches,
             connections: usage.connections,
             queued_requests: usage.queued,
+            memory_bytes: account.memory.total(),
             requests: usage.requests_served,
             refused_requests: usage.requests_refused,
-            requests_per_second: cluster.account.requests_per_second(),
+            requests_per_second: account.requests_per_second(),
+            ..self
         }
     }
 }
 
-/// The usage of the tenants that this process serves, or of those among them that are listed.
-pub fn local_usage(registry: &Registry, only: Option<&[Uuid]>) -> Vec<TenantUsage> {
-    let clusters =
-        only.map_or_else(|| registry.all(), |uids| uids.iter().filter_map(|uid| registry.by_uid(*uid)).collect());
-    let management = registry.management().uid;
-    let is_served = |own: &Cluster| own.uid != management && own.store.is_acquired() && !own.closed.is_cancelled();
-    clusters.iter().filter(|cluster| is_served(cluster)).map(|cluster| TenantUsage::of(cluster)).collect()
+/// The usage of the tenants that this process serves, or of those among them that are listed. It loads none.
+pub fn local_usage(loader: &Loader, only: Option<&[Uuid]>) -> Vec<TenantUsage> {
+    let registry = &loader.registry;
+    let usage = |uid: Uuid| {
+        let is_served = loader.is_here(uid) || loader.loaded(uid).is_some();
+        let name =
+            registry.entry(uid, |entry| (is_served && entry.generation > 0).then(|| entry.name.to_string()))??;
+        let Summary { objects, stored_bytes, pods, .. } = registry.summary(uid).unwrap_or_default();
+        let at_rest = TenantUsage { name, objects, stored_bytes, pods, ..TenantUsage::default() };
+        Some(registry.active(uid).iter().fold(at_rest, |usage, slot| usage.with(slot)))
+    };
+    only.map_or_else(|| registry.uids(), <[_]>::to_vec).into_iter().filter_map(usage).collect()
 }

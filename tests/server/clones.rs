@@ -93,6 +93,13 @@ fn manifests_are_applied_once_and_a_refused_one_can_be_mended() {
     let tenant = SHARED.kubeconfig("tenant kubeconfig furnished").client();
     assert_eq!(tenant.get(&format!("{SECRETS}/password")).ok()["data"]["word"], BASE64_STANDARD.encode("sésame"));
     tenant.get(WIDGET).ok();
+    let applied = admin.get(&path).ok();
+    assert!(applied["spec"]["manifests"].is_null() && applied["status"]["appliedManifests"].is_string(), "{applied}");
+    let same = admin.patch(&path, &json!({"spec": {"manifests": [secret("data"), from_windows]}})).ok();
+    assert_eq!(
+        (&same["spec"], &same["metadata"]["generation"]),
+        (&applied["spec"], &applied["metadata"]["generation"])
+    );
     let again = admin.patch(&path, &json!({"spec": {"manifests": [secret("data")]}}));
     assert_contains(&again.text(), &["only when the tenant is created"]);
 }

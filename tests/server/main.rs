@@ -22,6 +22,7 @@ mod k9s;
 mod kubectl;
 mod lifetimes;
 mod limits;
+mod memory;
 mod merge;
 mod operations;
 mod package;
@@ -33,6 +34,7 @@ mod secrecy;
 mod serve;
 mod snapshots;
 mod tenants;
+mod unloading;
 mod watches;
 
 use std::sync::LazyLock;

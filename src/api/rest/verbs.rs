@@ -12,6 +12,7 @@ use super::serializer::Serializer;
 use crate::api::crd::establish_written;
 use crate::api::write::{DeleteOptions, Deleted, Edit, Options, Origin, WriteRequest, Written};
 use crate::cluster::{Authorized, Resource};
+use crate::memory::MemoryCharge;
 use crate::protocol::body;
 use crate::protocol::reply::{self, Response};
 use crate::protocol::request::{RequestInfo, Verb};
@@ -37,6 +38,7 @@ pub struct ParsedWrite {
     pub info: RequestInfo,
     headers: HeaderMap,
     body: Bytes,
+    _memory: MemoryCharge,
 }
 
 impl ParsedWrite {
@@ -64,7 +66,9 @@ impl ParsedWrite {
             options,
             warnings: Arc::default(),
         };
-        Ok(Self { write, form, serializer, info, headers: head.headers, body })
+        let current = if matches!(info.verb, Verb::Update | Verb::Patch) { write.current_tree_size() } else { 0 };
+        let _memory = write.reserve_work(body::tree_size(&body) + current).await?;
+        Ok(Self { write, form, serializer, info, headers: head.headers, body, _memory })
     }
 
     fn document(&self) -> Result<Document> {

@@ -7,6 +7,7 @@ use uuid::Uuid;
 use super::{Effect, Origin, WriteRequest, Written};
 use crate::cluster::catalog::crd::definition_key;
 use crate::cluster::{Operation, Resource};
+use crate::memory::tree_size;
 use crate::schema::managed;
 use crate::schema::names::random_suffix;
 use crate::status::{Result, Status};
@@ -20,6 +21,8 @@ const NAME_ATTEMPTS: usize = 8;
 impl WriteRequest {
     /// Creates an object that [`WriteRequest::decode`] has returned.
     pub async fn create(&self, mut object: Value) -> Result<Written> {
+        // A client's write has reserved its memory before its body was parsed.
+        let _memory = if self.options.is_own { Some(self.reserve_work(tree_size(&object)).await?) } else { None };
         let now = Timestamp::now();
         self.check_namespace(&mut object)?;
         drop_server_fields(&mut object);

@@ -1,18 +1,27 @@
-//! Enforces a tenant's limits on objects and stored bytes. The writes that it needs to get back under them are allowed.
+//! Enforces a tenant's limits on objects and stored bytes, and the memory budget.
+//! The writes that it needs to get back under them are allowed.
 
 use super::{Origin, WriteRequest};
 use crate::limits::Size;
+use crate::memory::{MemoryCharge, Need, parsed_size};
 use crate::status::{Result, Status};
-use crate::store::{Exceeded, Key, Object, Reservation, Space};
+use crate::store::{Change, Exceeded, Key, Object, Reservation, Space};
 
 /// Updates may exceed the byte limit by this fraction, since a controller often writes a status before it removes a
 /// finalizer.
 const HEADROOM_DIVISOR: u64 = 10;
+/// How many copies of an object a write holds at once: as it was sent, defaulted, and split into managed fields.
+const WORKING_COPIES: u64 = 3;
 
 impl WriteRequest {
-    /// Reserves the space that is needed to store `bytes` in place of `old`.
-    pub(super) fn reserve_space(&self, key: &Key, old: Option<&Object>, bytes: usize) -> Result<Option<Reservation>> {
-        let growth = bytes.saturating_sub(old.map_or(0, |old| old.json().len())) as u64;
+    /// Reserves the space and the memory that are needed to store `new` in place of `old`.
+    pub(super) async fn reserve_space(
+        &self,
+        key: &Key,
+        old: Option<&Object>,
+        new: &Change,
+    ) -> Result<Option<(Reservation, MemoryCharge)>> {
+        let growth = new.bytes().saturating_sub(old.map_or(0, Object::size)) as u64;
         let is_report = self.origin == Origin::Host || (self.options.is_own && self.subresource == "status");
         if growth == 0 || is_report {
             return Ok(None);
@@ -21,13 +30,38 @@ impl WriteRequest {
         let headroom = if old.is_some() { bounds.stored_bytes / HEADROOM_DIVISOR } else { 0 };
         let most = Space { objects: bounds.objects, bytes: bounds.stored_bytes + headroom };
         let reserved = self.cluster.store.reserve(Space { objects: u64::from(old.is_none()), bytes: growth }, most);
-        reserved.map(Some).map_err(|exceeded| {
+        let reserved = reserved.map_err(|exceeded| {
             let limit = match exceeded {
                 Exceeded::Objects => format!("limits.objects is {}", bounds.objects),
                 Exceeded::Bytes => format!("limits.storedBytes is {}", Size::new(bounds.stored_bytes)),
             };
             let why = format!("the tenant is full ({limit}); delete some objects, or have the limit raised");
             Status::forbidden(self.resource.subject(key.name()), why)
-        })
+        })?;
+        let memory = self
+            .cluster
+            .account
+            .reserve_memory(Need::Growth, new.weight().saturating_sub(old.map_or(0, Object::weight)));
+        // An object that is being deleted may need a status before it can go.
+        let memory =
+            if old.is_some_and(|old| old.meta().is_deleting()) { Ok(MemoryCharge::default()) } else { memory.await };
+        let memory = memory.map_err(|cause| {
+            Status::forbidden(
+                self.resource.subject(key.name()),
+                format_args!("{cause}; delete some objects, or have the budget raised"),
+            )
+        })?;
+        Ok(Some((reserved, memory)))
+    }
+
+    /// Waits for the memory in which to work on trees of this size, and for the tenant's controllers to catch up.
+    pub async fn reserve_work(&self, tree_bytes: u64) -> Result<MemoryCharge> {
+        self.cluster.inbox.until_room().await;
+        self.cluster.account.reserve_work(WORKING_COPIES * tree_bytes, self.options.is_own).await
+    }
+
+    /// The memory that the stored object takes once it is parsed.
+    pub fn current_tree_size(&self) -> u64 {
+        self.cluster.store.peek(&self.key).map_or(0, |current| parsed_size(current.json()))
     }
 }

@@ -75,7 +75,7 @@ impl Fixture {
 
     fn serve(&self, far: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> JoinHandle<()> {
         let gateway = self.server.gateway().clone();
-        let peer = gateway.authenticator.peer(Some(&self.certificate));
+        let peer = gateway.authenticator.peer(Some(&self.certificate)).now_or_never().unwrap();
         let state = gateway.anonymous.admit(([127, 0, 0, 1], 0).into());
         tokio::spawn(paced(None, async move { drop(gateway.serve(far, peer, state).await) }))
     }
@@ -248,6 +248,6 @@ async fn a_connection_that_shows_no_credential_is_closed_in_the_end() {
     let fixture = Fixture::with_secrets(0).await;
     let (gateway, (_silent, far)) = (fixture.server.gateway(), tokio::io::duplex(1024));
     let (state, start) = (gateway.anonymous.admit(([127, 0, 0, 1], 0).into()), Instant::now());
-    drop(gateway.serve(far, gateway.authenticator.peer(None), state).await);
+    drop(gateway.serve(far, gateway.authenticator.peer(None).await, state).await);
     assert!((IDLE_TIME..IDLE_TIME + 2 * CLOSE_GRACE).contains(&start.elapsed()), "{:?}", start.elapsed());
 }

@@ -3,15 +3,13 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 use uuid::Uuid;
 
 use crate::host::config::HostConfig;
 use crate::host::context::DnsPorts;
 use crate::host::record::keys::DNS_RECORDS;
-use crate::store::{Key, Object, Store};
+use crate::store::{Key, Store};
 
 /// What a tenant's store holds about its DNS on one host. Part of the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,24 +25,15 @@ pub struct DnsRecord {
     pub at_shared_port: Vec<String>,
 }
 
-/// Memoized on each revision of the record.
-pub struct ParsedDnsRecord {
-    pub record: DnsRecord,
-    pub unused_since: Mutex<Option<Instant>>,
-}
-
 impl DnsRecord {
     pub fn key(config: &HostConfig) -> Key {
         Key::new(DNS_RECORDS, "", &config.name)
     }
 
     /// The tenant's record for this host and this installation.
-    pub fn of(config: &HostConfig, store: &Store) -> Option<Arc<ParsedDnsRecord>> {
-        let parse = |stored: &Object| ParsedDnsRecord {
-            record: stored.record().unwrap_or_default(),
-            unused_since: Mutex::default(),
-        };
-        Some(store.peek(&Self::key(config))?.memo(parse)).filter(|own| own.record.installation == config.installation)
+    pub fn of(config: &HostConfig, store: &Store) -> Option<Arc<Self>> {
+        let record = store.peek(&Self::key(config))?.memo(|stored| stored.record::<Self>().unwrap_or_default());
+        Some(record).filter(|own| own.installation == config.installation)
     }
 
     pub fn ports(&self) -> DnsPorts {

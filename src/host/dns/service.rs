@@ -9,6 +9,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dashmap::DashMap;
 use k8s_openapi::api::core::v1::ServiceSpec;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -17,7 +18,7 @@ use uuid::Uuid;
 
 use super::record::DnsRecord;
 use super::{NameServer, Sockets};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Urgency};
 use crate::controllers::Next;
 use crate::host::client::{HostClient, HostResult, MERGE_PATCH};
 use crate::host::config::HostConfig;
@@ -55,6 +56,8 @@ pub struct DnsServices {
     pub directory: Arc<Directory>,
     pub name_server: Arc<NameServer>,
     pub queues: Arc<Queues>,
+    /// The tenants that have a Service and no pod.
+    pub unused_since: DashMap<Uuid, Instant>,
 }
 
 impl DnsServices {
@@ -76,8 +79,8 @@ impl DnsServices {
             self.informers.get(Api::SERVICES).ok().and_then(|informer| informer.get(self.writer().namespace(), name));
         let served = service.as_ref().and_then(tenant_served_by);
         let earlier = self.name_server.tenant_at(port);
-        for cluster in earlier.into_iter().chain(served).filter_map(|tenant| self.directory.tenant(tenant)) {
-            self.queues.reconciler.wake_each(&cluster, keys::wake_dns);
+        for tenant in earlier.into_iter().chain(served) {
+            self.directory.notify(tenant, Urgency::Now, |own| self.queues.reconciler.wake_each(own, keys::wake_dns));
         }
         match (served, earlier) {
             (Some(tenant), _) => self.name_server.reassign(port, tenant),
@@ -87,14 +90,23 @@ impl DnsServices {
         }
     }
 
+    /// Drops what is kept for a tenant that is no longer served here.
+    pub fn forget(&self, tenant: Uuid) {
+        self.unused_since.remove(&tenant);
+        self.name_server.shares.remove(&tenant);
+    }
+
+    pub fn retain_tenants(&self, stays: impl Fn(Uuid) -> bool) {
+        self.unused_since.retain(|tenant, _| stays(*tenant));
+        self.name_server.shares.retain(|tenant, _| stays(*tenant));
+    }
+
     /// Ensures that the DNS Service exists. It is called before each pod is created on the host.
     pub async fn provide(&self, cluster: &Arc<Cluster>) -> Result<()> {
         let lock = cluster.store.lock(&DnsRecord::key(&self.config)).await?;
+        self.unused_since.remove(&cluster.uid);
         let record = match DnsRecord::of(&self.config, &cluster.store) {
-            Some(parsed) => {
-                *parsed.unused_since.lock() = None;
-                parsed.record.clone()
-            }
+            Some(parsed) => DnsRecord::clone(&parsed),
             None => DnsRecord {
                 installation: self.config.installation,
                 at_shared_port: pods_on_host(&cluster.store).map(|pod| pod.uid().to_owned()).collect(),
@@ -108,20 +120,18 @@ impl DnsServices {
 
     pub async fn reconcile(&self, cluster: &Arc<Cluster>) -> Result<Next> {
         let lock = cluster.store.lock(&DnsRecord::key(&self.config)).await?;
-        let Some(parsed) = DnsRecord::of(&self.config, &cluster.store).filter(|parsed| parsed.record.port.is_some())
-        else {
+        let Some(parsed) = DnsRecord::of(&self.config, &cluster.store).filter(|parsed| parsed.port.is_some()) else {
             return Ok(Next::Never);
         };
-        let mut record = parsed.record.clone();
+        let mut record = DnsRecord::clone(&parsed);
         if !record.at_shared_port.is_empty() {
             let present: BTreeSet<_> = pods_on_host(&cluster.store).map(|pod| pod.uid().to_owned()).collect();
             record.at_shared_port.retain(|uid| present.contains(uid));
         }
         let unused_since = match pods_on_host(&cluster.store).next() {
-            Some(_) => None,
-            None => parsed.unused_since.lock().or(Some(Instant::now())),
+            Some(_) => self.unused_since.remove(&cluster.uid).and(None),
+            None => Some(*self.unused_since.entry(cluster.uid).or_insert_with(Instant::now)),
         };
-        *parsed.unused_since.lock() = unused_since;
         match unused_since.map(|since| LINGER_TIME.checked_sub(since.elapsed())) {
             Some(None) => {
                 self.withdraw(cluster, &mut record).await?;
@@ -135,7 +145,7 @@ impl DnsServices {
     pub async fn remove(&self, cluster: &Arc<Cluster>) -> Result<()> {
         let lock = cluster.store.lock(&DnsRecord::key(&self.config)).await?;
         if let Some(parsed) = DnsRecord::of(&self.config, &cluster.store) {
-            self.withdraw(cluster, &mut parsed.record.clone()).await?;
+            self.withdraw(cluster, &mut DnsRecord::clone(&parsed)).await?;
             cluster.store.commit(vec![Change::delete(&lock)]).await?;
         }
         Ok(())
@@ -172,7 +182,7 @@ impl DnsServices {
 
     /// Stores the record if it has changed, and queues the objects that depend on it.
     async fn save(&self, cluster: &Arc<Cluster>, lock: &KeyLock, record: &DnsRecord) -> Result<()> {
-        if DnsRecord::of(&self.config, &cluster.store).is_none_or(|parsed| parsed.record != *record) {
+        if DnsRecord::of(&self.config, &cluster.store).is_none_or(|parsed| *parsed != *record) {
             cluster.store.commit(vec![Change::put_record(lock, record)?]).await?;
             self.queues.reconciler.wake_each(cluster, keys::wake_policies);
             self.queues.mirror.wake(cluster, dns_service_key());
@@ -256,6 +266,7 @@ impl DnsServices {
             }
         }
         self.name_server.close(port, cluster.uid);
+        self.unused_since.remove(&cluster.uid);
         record.port = None;
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use crate::cluster::Cluster;
 use crate::controllers::{Controller, Next};
@@ -91,7 +92,7 @@ impl Controller for EventMirror {
 }
 
 /// The tenant's object that a host Event is about.
-pub fn subject_of(config: &HostConfig, directory: &Directory, event: &Value) -> Option<(Arc<Cluster>, Source)> {
+pub fn subject_of(config: &HostConfig, directory: &Directory, event: &Value) -> Option<(Uuid, Source)> {
     let about = ObjectReference::deserialize(&event["involvedObject"]).ok()?;
     let imported = config.settings.imports.apis().filter(|api| about.api_version.text() == api.api_version());
     let api = imported.chain(Api::SYNCED).find(|api| about.kind.text() == api.kind)?;

@@ -44,8 +44,7 @@ impl FromHostSync {
     /// The gateway's Services can get their addresses after the default objects were made.
     fn stale_address(&self, cluster: &Cluster, key: &Key) -> Option<(Arc<Object>, std::net::IpAddr)> {
         let addresses = self.gateway_services.addresses()?;
-        let own =
-            || DnsRecord::of(&self.config, &cluster.store).and_then(|own| own.record.address).unwrap_or(addresses.dns);
+        let own = || DnsRecord::of(&self.config, &cluster.store).and_then(|own| own.address).unwrap_or(addresses.dns);
         let address = if *key == dns_service_key() { own() } else { addresses.api };
         let synced = cluster.store.peek(key)?.memo(|service| {
             ClusterIp(service.view::<Service>().ok().and_then(|service| service.spec.cluster_ip?.parse().ok()))
@@ -144,7 +143,7 @@ impl Controller for FromHostSync {
 }
 
 /// A host object without what is private to the host, or changes with every heartbeat.
-fn sanitized(api: Api, mut object: Value) -> Value {
+pub fn sanitized(api: Api, mut object: Value) -> Value {
     let mut metadata = json!({});
     unstructured::copy(&mut metadata, "labels", &object["metadata"]);
     let annotations = meta(&object).annotations();

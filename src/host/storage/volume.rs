@@ -254,8 +254,8 @@ impl TenantVolumes<'_> {
             Lookup::Absent => None,
         };
         let is_known = match lookup {
-            Lookup::Own(_) => self.host.synced_into.insert(name.to_owned(), Arc::downgrade(self.cluster)).is_some(),
-            _ => self.host.synced_into.remove_if(name, |_, own| own.ptr_eq(&Arc::downgrade(self.cluster))).is_some(),
+            Lookup::Own(_) => self.host.synced_into.insert(name.to_owned(), self.cluster.uid).is_some(),
+            _ => self.host.synced_into.remove_if(name, |_, own| *own == self.cluster.uid).is_some(),
         };
         match (&wanted, &synced) {
             (Some(wanted), None) => {

@@ -30,7 +30,7 @@ pub async fn clear(sync: &Syncer, cluster: &Arc<Cluster>) -> Result<()> {
     if let Some(host_namespace) = lock.current() {
         sync.objects.namespaces.remove(cluster, &host_namespace.record()?).await?;
     }
-    sync.objects.directory.forget_tenant(cluster);
+    sync.objects.directory.remove_tenant(cluster);
     Ok(())
 }
 

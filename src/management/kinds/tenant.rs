@@ -12,7 +12,7 @@ use crate::cluster::Resource;
 use crate::kinds::{Column, Kind, Policy, SelectableField, Write, metadata, names, table};
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
-use crate::tenant::{FINALIZER, GROUP, HOST_FIELD, MetadataView, OWNER_FIELD, TenantSpec, readiness};
+use crate::tenant::{FINALIZER, GROUP, HOST_FIELD, MetadataView, OWNER_FIELD, TenantSpec, manifests, readiness};
 use crate::{selectable, unstructured};
 
 pub fn resource() -> Arc<Resource> {
@@ -31,6 +31,7 @@ fn schema() -> Value {
         "spec": TenantSpec::schema(),
         "status": {"type": "object", "description": "How the tenant is doing.", "properties": {
             "conditions": conditions_schema("Ready is true once the tenant answers requests and has what it starts with."),
+            "appliedManifests": {"type": "string", "description": "The SHA-256 of spec.manifests, which is removed once it is applied."},
         }},
     }})
 }
@@ -110,6 +111,7 @@ impl Kind for TenantKind {
         old.and_then(|old| unstructured::get(old, HOST_FIELD))
             .into_iter()
             .for_each(|host| unstructured::set(tenant, HOST_FIELD, host.clone()));
+        old.into_iter().for_each(|old| manifests::drop_applied(tenant, old));
         let metadata = MetadataView::of(tenant).unwrap_or_default();
         if !metadata.is_deleting() && !metadata.has_finalizer(FINALIZER) {
             unstructured::push(tenant, "metadata.finalizers", FINALIZER);

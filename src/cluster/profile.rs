@@ -1,0 +1,84 @@
+//! The part of a tenant that does not depend on its objects, and that lasts while those are loaded and unloaded.
+
+use std::sync::{Arc, OnceLock};
+
+use arc_swap::ArcSwap;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::activity::Activity;
+use super::journal::Journal;
+use super::oidc_keys::KeyCache;
+use super::{Inbox, Installation, Settings};
+use crate::auth::keyring::{Keyring, TenantKeys};
+use crate::auth::token::{Claims, ISSUER};
+use crate::limits::UsageAccount;
+use crate::status::{Result, Status};
+
+/// Enough to check and issue a tenant's credentials, and to count its connections. Holding it keeps no objects loaded.
+pub struct TenantProfile {
+    pub name: String,
+    pub uid: Uuid,
+    pub keys: Keyring,
+    /// Its address, if it has a host name of its own.
+    pub own_url: Option<String>,
+    pub settings: ArcSwap<Settings>,
+    pub account: Arc<UsageAccount>,
+    pub installation: Arc<Installation>,
+    /// Cancelled when the tenant is deleted, or the server stops.
+    pub removed: CancellationToken,
+    pub inbox: Inbox,
+    /// Filled only for a tenant with `sleepAfter`.
+    activity: OnceLock<Arc<Activity>>,
+    pub(super) journal: OnceLock<Box<Journal>>,
+    pub(crate) oidc_keys: OnceLock<Arc<KeyCache>>,
+}
+
+impl TenantProfile {
+    pub fn new(
+        name: String,
+        uid: Uuid,
+        keys: TenantKeys,
+        own_url: Option<String>,
+        account: Arc<UsageAccount>,
+        installation: Arc<Installation>,
+        removed: CancellationToken,
+    ) -> Self {
+        Self {
+            name,
+            uid,
+            keys: Keyring::new(keys),
+            own_url,
+            settings: ArcSwap::default(),
+            account,
+            installation,
+            removed,
+            inbox: Inbox::default(),
+            activity: OnceLock::new(),
+            journal: OnceLock::new(),
+            oidc_keys: OnceLock::new(),
+        }
+    }
+
+    /// The record of the tenant's requests, which is created on first use.
+    pub fn activity(&self) -> Arc<Activity> {
+        self.activity.get_or_init(Arc::default).clone()
+    }
+
+    /// Whether it knows something that the management API's records cannot give back.
+    pub fn has_own_state(&self) -> bool {
+        let settings = self.settings.load();
+        let counts_down = settings.sleep_after.is_some() && !settings.asleep;
+        counts_down || self.oidc_keys.get().is_some() || Journal::has_recent(self)
+    }
+
+    /// The `iss` of the tenant's tokens. If the tenant has its own address, anyone who receives a token can find the
+    /// keys there.
+    pub fn issuer(&self) -> &str {
+        self.own_url.as_deref().unwrap_or(ISSUER)
+    }
+
+    pub fn sign(&self, claims: &Claims) -> Result<String> {
+        claims.sign(&self.keys.load(), self.issuer()).map_err(Status::internal)
+    }
+}
