@@ -11,6 +11,9 @@ listen: 127.0.0.1:8443
 # Every tenant's objects and keys. The default is .lodger in the working folder.
 # dataDir: /var/lib/lodger
 
+# The memory that the process may use. The default is its cgroup's limit, or else the machine's memory.
+# memory: 2Gi
+
 # The cluster that runs tenants' pods, and the IP at which those pods reach Lodger. With no host, pods stay Pending.
 # In a pod, `in-cluster` stands for that pod's own service account.
 # hostKubeconfig: host.yaml

@@ -26,13 +26,14 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 type Column = (&'static str, fn(&TenantUsage) -> String);
 
 /// The usage columns. `tenant list` shows the first four.
-const COLUMNS: [Column; 6] = [
+const COLUMNS: [Column; 7] = [
     ("OBJECTS", |own| own.objects.to_string()),
     ("BYTES", |own| size(own.stored_bytes)),
     ("PODS", |own| own.pods.to_string()),
     ("REQ/S", |own| format!("{:.1}", own.requests_per_second)),
     ("WATCHES", |own| own.watches.to_string()),
     ("REFUSED", |own| own.refused_requests.to_string()),
+    ("MEMORY", |own| size(own.memory_bytes)),
 ];
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -42,6 +43,7 @@ enum Order {
     Bytes,
     Pods,
     Watches,
+    Memory,
     Name,
 }
 
@@ -90,6 +92,7 @@ impl Top {
             Order::Bytes => own.stored_bytes as f64,
             Order::Pods => own.pods as f64,
             Order::Watches => own.watches as f64,
+            Order::Memory => own.memory_bytes as f64,
             Order::Name => 0.0,
         };
         usage.items.sort_by(|one, other| weight(other).total_cmp(&weight(one)).then(one.name.cmp(&other.name)));

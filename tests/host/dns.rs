@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use hickory_proto::op::{Message, Query, ResponseCode};
 use hickory_proto::rr::{Record, RecordType};
-use lodger_harness::{NODE_IP, Run, eventually, tools};
+use lodger_harness::{Cluster, Level, NODE_IP, Run, eventually, tools};
 use serde_json::{Value, json};
 
 use crate::isolation::{configured, idle};
 use crate::servers::{patched, webhook};
-use crate::world::{Mode, Tenant, World, in_both_modes, object, plain_pod, pod, service};
+use crate::world::{
+    Mode, Tenant, World, in_both_modes, least_rights, object, plain_pod, pod, reconfigure, service, start,
+};
 
 /// The tenant's DNS Service on the host.
 fn dns_service(tenant: &Tenant) -> Option<Value> {
@@ -205,4 +207,25 @@ fn a_policy_for_port_53_opens_the_gateways_pods_by_label_too() {
             if rules.as_array().unwrap().iter().any(is_by_label) { Ok(()) } else { Err(rules) }
         });
     }
+}
+
+in_both_modes!(an_unloaded_tenant_comes_back_for_a_query_and_for_a_change_on_the_host);
+fn an_unloaded_tenant_comes_back_for_a_query_and_for_a_change_on_the_host(mode: Mode) {
+    let Some(host) = Cluster::shared(Level::Node) else { return };
+    let flags = least_rights(host, &mode.mark("unloading"), mode, &json!({}));
+    reconfigure(&flags, &json!({"unloadAfterSeconds": 0}));
+    let world = World { host, lodger: start(&flags), host_flags: flags };
+    let tenant = world.tenant("unloaded");
+    tenant.run(&[service("own", "web", json!({})), plain_pod("web")]);
+    let (port, address) = (port_of(&tenant), tenant.get("services", "own")["spec"]["clusterIP"].take());
+    let usage = || world.lodger.admin().client().get("/usage?name=unloaded").ok()["items"][0].take();
+    let until_unloaded = || eventually("it is unloaded", || usage()["loaded"] == false);
+
+    until_unloaded();
+    let answer = eventually("it answers", || ask(port, "own.default.svc.cluster.local."));
+    assert_eq!(answer.answers[0].data.to_string(), address);
+    until_unloaded();
+    assert_eq!(world.lodger.cli("host prune -o json").run().matches(r#""unloaded""#).count(), 0);
+    tenant.on_copy(&tenant.copy_of("pods", "web"), "delete --grace-period=1").run();
+    eventually("the pod's end reaches the tenant with no request", || usage()["pods"] == 0);
 }

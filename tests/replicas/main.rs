@@ -26,7 +26,7 @@ fn start(etcd: &Etcd, replicas: usize, flags: &[&str]) -> Vec<Lodger> {
     })
 }
 
-/// How many tenants each replica owns, once all `tenants` and the management API have an owner.
+/// How many tenants each replica owns, once so many `tenants` and the management API are loaded.
 fn shares(etcd: &Etcd, tenants: usize) -> Vec<usize> {
     let owners = eventually("each tenant has an owner", || {
         Some(etcd.entries("/lodger/owners/")).filter(|owners| owners.len() == tenants + 1)

@@ -14,11 +14,13 @@ fn user(kubeconfig: &Kubeconfig) -> Value {
 fn any_replica_serves_any_tenant_as_the_caller_from_creation_to_removal() {
     let Some(etcd) = Etcd::start(1, &[]) else { return };
     let replicas = start(&etcd, 3, &[]);
-    for n in 0..30 {
-        let tenant = replicas[n % 3].tenant(&format!("t{n}"));
-        tenant.at(replicas[(n + 1) % 3].address()).client().post(CONFIG_MAPS, &named("first")).ok();
-    }
-    eventually("the tenants are spread", || shares(&etcd, 31).len() == 3);
+    let keep_loaded = |n: usize| {
+        let client = replicas[n % 3].tenant(&format!("t{n}")).at(replicas[(n + 1) % 3].address()).client();
+        client.post(CONFIG_MAPS, &named("first")).ok();
+        (client.stream(&format!("{CONFIG_MAPS}?watch=1")), client)
+    };
+    let _open: Vec<_> = (0..30).map(keep_loaded).collect();
+    eventually("the tenants are spread", || shares(&etcd, 30).len() == 3);
 
     let acme = replicas[0].tenant("acme");
     let rules = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]}]);
@@ -103,4 +105,42 @@ fn what_cannot_work_is_refused_at_the_start_with_its_cause() {
     let before = etcd.entries("/lodger/");
     refused(&flags, "this Lodger reads format 1; use a newer Lodger");
     assert_eq!(etcd.entries("/lodger/"), before);
+}
+
+#[test]
+fn a_credential_is_dead_on_every_replica_when_the_reply_comes() {
+    let Some(etcd) = Etcd::start(1, &[]) else { return };
+    let replicas = start(&etcd, 3, &[]);
+    let admin = replicas[0].admin().client();
+    for n in 0..9 {
+        replicas[0].tenant(&format!("t{n}"));
+        let [jo, al] =
+            ["jo", "al"].map(|user| replicas[0].kubeconfig(&format!("tenant kubeconfig t{n} --token --user {user}")));
+        let [jo, al] = [jo, al].map(|user| user.at(replicas[n % 3].address()).client());
+        assert_eq!([jo.get("/api").code, al.get("/api").code], [200; 2]);
+        admin.post(&format!("{TENANTS}/t{n}/revocation"), &json!({"spec": {"user": "jo"}})).ok();
+        assert_eq!([jo.get("/api").code, al.get("/api").code], [401, 200]);
+        admin.delete(&format!("{TENANTS}/t{n}")).ok();
+        assert_eq!(al.get("/api").code, 401);
+    }
+}
+
+#[test]
+fn the_timer_of_an_unloaded_tenant_outlives_its_replica() {
+    let Some(etcd) = Etcd::start(1, &[]) else { return };
+    let config = Scratch::of_process().write("unloading.yaml", "unloadAfterSeconds: 0");
+    let mut first = start(&etcd, 1, &["--config", &config]).remove(0);
+    let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}});
+    let job = json!({"metadata": {"name": "slow"}, "spec": {"activeDeadlineSeconds": 15, "template": pod}});
+    first.tenant("timed").client().post("/apis/batch/v1/namespaces/default/jobs", &job).ok();
+    let usage = |replica: &Lodger| replica.admin().client().get("/usage?name=timed").ok()["items"][0].take();
+    eventually("it is unloaded, and has no owner", || {
+        usage(&first)["pods"] == 1 && etcd.entries("/lodger/owners/").len() == 1
+    });
+    let second = start(&etcd, 1, &[]).remove(0);
+    first.kill();
+    eventually("the deadline removes the Job's pod", || {
+        let usage = second.admin().client().get("/usage?name=timed").json()["items"][0].take();
+        usage["objects"].as_u64() > Some(0) && usage["pods"] == 0
+    });
 }
