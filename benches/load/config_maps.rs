@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use lodger_harness::{Kubeconfig, Request, eventually};
 use prost::Message;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
 use crate::driver::{Load, Template};
@@ -24,6 +27,13 @@ pub fn stored(namespace: &str, number: usize) -> String {
 
 pub fn with(metadata: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"payload": "x".repeat(PAYLOAD)}})
+}
+
+/// Text that hardly compresses, and is the same for the same seed.
+pub fn noise(seed: u64, length: usize) -> String {
+    let mut bytes = vec![0; length / 4 * 3];
+    StdRng::seed_from_u64(seed).fill(&mut bytes[..]);
+    BASE64_STANDARD.encode(bytes)
 }
 
 /// One whose name is a prefix and a number.

@@ -18,11 +18,12 @@ pub fn group(round: usize, number: usize) -> String {
     format!("g{}.r{round}.bench.test", number % GROUPS)
 }
 
-fn definition(group: &str, kind: &str, versions: &[&str], spec: &Value) -> Value {
+pub fn definition(group: &str, kind: &str, versions: &[&str], spec: &Value) -> Value {
     let (plural, schema) =
         (format!("{}s", kind.to_lowercase()), json!({"type": "object", "properties": {"spec": spec}}));
     let version = |name: &&str| json!({"name": name, "served": true, "storage": *name == "v1", "schema": {"openAPIV3Schema": schema}});
-    json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": {
+    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")}, "spec": {
         "group": group, "scope": "Namespaced", "names": {"plural": plural, "kind": kind},
         "versions": versions.iter().map(version).collect::<Vec<_>>(),
     }})

@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::{StreamExt, TryStreamExt};
 use lodger_harness::{Kubeconfig, Lodger, PATIENCE, Request, usage};
+use tokio::time::sleep;
 
 use crate::bench::await_rest;
 use crate::wire::{Part, Wire};
@@ -145,4 +147,21 @@ impl Template {
     pub fn with(&self, number: usize) -> Vec<u8> {
         [&self.bytes[..self.at], Self::digits(number).as_bytes(), &self.bytes[self.at + Self::NUMBER.len()..]].concat()
     }
+}
+
+/// Repeats `work`, less and less often, until it succeeds or the time is up.
+pub async fn persist<T>(limit: Duration, mut work: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match work().await {
+            Err(error) if start.elapsed() > limit => return Err(error.context(format!("still so after {limit:?}"))),
+            Err(_) => sleep((start.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_secs(1))).await,
+            done => return done,
+        }
+    }
+}
+
+/// Does `work` for each number below `count`, so many at once, and gives the results in order.
+pub async fn for_each<T>(count: usize, at_once: usize, work: impl AsyncFn(usize) -> Result<T>) -> Result<Vec<T>> {
+    futures::stream::iter(0..count).map(|number| work(number)).buffered(at_once).try_collect().await
 }

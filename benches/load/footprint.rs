@@ -24,7 +24,7 @@ pub fn await_purge(bench: &Bench) {
 #[derive(Clone, Copy)]
 pub struct Footprint {
     pub memory: f64,
-    disk: f64,
+    pub disk: f64,
 }
 
 impl Footprint {

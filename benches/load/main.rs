@@ -1,25 +1,36 @@
 //! Gives the same work to Lodger and to what it is compared with, by turns, and prints each figure beside its target.
 
+mod abuse;
 mod bench;
+mod budgeted;
 mod chart;
 mod churn;
+mod clones;
 mod config_maps;
 mod definitions;
 mod driver;
+mod empty;
 mod etcd;
 mod flood;
 mod footprint;
 mod host;
+mod hostile;
 mod hpack;
 mod latency;
+mod link;
+mod management;
+mod neighbour;
 mod objects;
+mod operators;
 mod options;
 mod report;
 mod requests;
 mod rollouts;
+mod soak;
 mod tenants;
 mod tls;
 mod tunnels;
+mod turns;
 mod watchers;
 mod wire;
 
@@ -66,12 +77,20 @@ const WORKLOADS: &[(&str, Work)] = &[
     ("rollout", Work::Fresh(rollouts::alone)),
     ("refused", Work::Fresh(rollouts::beside_refusals)),
     ("crashing", Work::Fresh(rollouts::beside_crashes)),
+    ("clones", Work::Alone(clones::run)),
+    ("turns", Work::Alone(turns::run)),
+    ("empty", Work::Alone(empty::run)),
+    ("hostile", Work::Alone(hostile::run)),
+    (SOAK, Work::Alone(soak::run)),
 ];
+/// It runs only when it is named.
+const SOAK: &str = "soak";
 
 fn main() -> Result<()> {
     let bench = Bench::new(Options::parse());
     let Options { workloads, skip, chart, .. } = &bench.options;
-    let is_chosen = |name: &String| (workloads.is_empty() || workloads.contains(name)) && !skip.contains(name);
+    let is_chosen =
+        |name: &String| ((workloads.is_empty() && name != SOAK) || workloads.contains(name)) && !skip.contains(name);
     report::print_heading(bench.options.rounds);
     let mut kept = None;
     for (name, work) in WORKLOADS.iter().filter(|(name, _)| is_chosen(&name.to_string())) {

@@ -2,41 +2,24 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, TryStreamExt};
-use lodger_harness::{Connection, Credential, Kubeconfig, Lodger, Protocol, Request, eventually, usage};
+use anyhow::Result;
+use lodger_harness::{Credential, Kubeconfig, Lodger, Request, eventually, usage};
 use serde_json::{Value, json};
 
 use crate::bench::{Bench, await_rest, start_peer};
 use crate::config_maps::{self, JSON, PAYLOAD};
-use crate::driver::{IN_FLIGHT, Load, block_on, patiently};
+use crate::driver::{IN_FLIGHT, Load, block_on, for_each};
 use crate::footprint::{Footprint, await_purge, expect_back};
+use crate::link::Link;
+use crate::management::{Management, TENANTS};
 use crate::report::{FLAT, PEER, Row, Target, Unit, count, median, milliseconds};
 
-const TENANTS: &str = "/apis/lodger.dev/v1alpha1/tenants";
 /// One takes too short a time to stand for a round.
 const NEW_TENANTS_A_ROUND: usize = 15;
 const PEER_IDLE: Duration = Duration::from_secs(4);
 
-async fn call(connection: &Connection, request: Request) -> Result<Value> {
-    let response = patiently(connection.send(request)).await?;
-    ensure!(response.is_success(), "{response:?}");
-    Ok(response.json())
-}
-
-async fn create(management: &Connection, name: &str) -> Result<()> {
-    let tenant = json!({"apiVersion": "lodger.dev/v1alpha1", "kind": "Tenant", "metadata": {"name": name}});
-    call(management, Request::new("POST", TENANTS).json(&tenant)).await.map(drop)
-}
-
-async fn issue(management: &Connection, name: &str, spec: Value) -> Result<Kubeconfig> {
-    let request = Request::new("POST", &format!("{TENANTS}/{name}/kubeconfig")).json(&json!({"spec": spec}));
-    let issued = call(management, request).await?;
-    Ok(Kubeconfig::parse(issued["status"]["kubeconfig"].as_str().context("no kubeconfig was issued")?))
-}
-
 async fn ask(administrator: &Kubeconfig) -> Result<Value> {
-    call(&Connection::open(administrator, Protocol::Http2).await?, Request::get("/api/v1/namespaces/kube-system")).await
+    Link::new(administrator).call(Request::get("/api/v1/namespaces/kube-system")).await
 }
 
 /// From connecting to the management API, by way of the credentials and a new connection, to the answer. For the peer,
@@ -52,9 +35,9 @@ pub fn first_answer(bench: &Bench) -> Result<()> {
             }
             let mut times = Vec::new();
             for name in (0..NEW_TENANTS_A_ROUND).map(|number| format!("new-{}-{number}", turn.round)) {
-                let (start, management) = (Instant::now(), Connection::open(&admin, Protocol::Http2).await?);
-                create(&management, &name).await?;
-                ask(&issue(&management, &name, json!({})).await?).await?;
+                let (start, management) = (Instant::now(), Management::new(&admin));
+                management.create(&name, &json!({})).await?;
+                ask(&management.issue(&name, json!({})).await?).await?;
                 times.push(milliseconds(start.elapsed()));
             }
             Ok(median(&times))
@@ -82,23 +65,19 @@ impl Crowd {
             "subjects": [{"kind": "User", "name": "jo"}],
         });
         let bearers = block_on(async {
-            let management = Connection::open(&admin, Protocol::Http2).await?;
-            let shared = Connection::open(&door, Protocol::Http2).await?;
-            let bearer = async |name: &str, spec| match issue(&management, name, spec).await?.credential() {
-                Credential::Token(token) => Ok(format!("Bearer {token}")),
-                _ => anyhow::bail!("the kubeconfig has no token"),
-            };
+            let management = Management::new(&admin);
+            let shared = Link::new(&door);
             let settle = async |number: usize| {
                 let name = format!("t{number}");
-                create(&management, &name).await?;
-                let administrator = bearer(&name, json!({"token": true})).await?;
-                let user = bearer(&name, json!({"token": true, "user": "jo"})).await?;
+                management.create(&name, &json!({})).await?;
+                let administrator = management.bearer(&name, json!({"token": true})).await?;
+                let user = management.bearer(&name, json!({"token": true, "user": "jo"})).await?;
                 let bind = Request::new("POST", "/apis/rbac.authorization.k8s.io/v1/namespaces/default/rolebindings");
-                call(&shared, bind.json(&binding).header("authorization", &administrator)).await?;
+                shared.call(bind.json(&binding).header("authorization", &administrator)).await?;
                 let store = Request::new("POST", &config_maps::path("default")).body(JSON, object.clone());
-                call(&shared, store.header("authorization", &user)).await.map(|_| user)
+                shared.call(store.header("authorization", &user)).await.map(|_| user)
             };
-            futures::stream::iter(0..tenants).map(settle).buffered(IN_FLIGHT).try_collect().await
+            for_each(tenants, IN_FLIGHT, settle).await
         })?;
         Ok(Self { bearers, door })
     }
@@ -140,17 +119,22 @@ pub fn many(bench: &Bench) -> Result<()> {
     let (lodger, tenants) = (bench.lodger(&[]), bench.options.tenants);
     await_purge(bench);
     let (empty, crowd) = (Footprint::of(&lodger)?, Crowd::settle(&lodger, tenants)?);
-    await_rest(&[lodger.id()]);
+    // Unloading them is work, which is not part of being idle.
+    std::thread::sleep(bench.options.settle);
     let (share, title) = (processor_share(vec![lodger.id()]), count(tenants));
     bench.postpone("tenants", bench.options.idle, move |bench| {
         // All of the process, shared out.
         let memory = Footprint::of(&lodger)?.memory * 1024.0 / tenants as f64;
-        let row = Row::new(format!("Memory of an idle tenant, among {title}"), Unit::Cost(" KiB"), vec![memory]);
+        let row =
+            Row::new(format!("Memory of an idle, unloaded tenant, among {title}"), Unit::Cost(" KiB"), vec![memory]);
         bench.report(row.against(PEER, vec![peer_memory]).target(Target::Under(100.0)));
         let row = Row::new(format!("CPU of {title} idle tenants"), Unit::Cost("% of a core"), vec![share()]);
         bench.report(row.against(format!("one {PEER}"), vec![peer_share]).target(Target::Under(1.0)));
         let mut lodger = lodger;
         time_restarts(bench, &mut lodger, &crowd)?;
+        crowd.visit()?;
+        let memory = Footprint::of(&lodger)?.memory * 1024.0 / tenants as f64;
+        bench.report(Row::new(format!("Memory of a loaded tenant, among {title}"), Unit::Cost(" KiB"), vec![memory]));
         compare_with_one(bench, &lodger, &crowd)?;
         let full = Footprint::of(&lodger)?;
         delete_all(&lodger, tenants)?;
@@ -165,11 +149,9 @@ fn time_restarts(bench: &Bench, lodger: &mut Lodger, crowd: &Crowd) -> Result<()
         lodger.kill();
         let start = Instant::now();
         lodger.restart();
-        // It listens only when all are loaded, which the visit below confirms.
         crowd.gets().send(&crowd.door, 1).map(|_| start.elapsed().as_secs_f64())
     })?;
-    crowd.visit()?;
-    let title = format!("Restart after `kill -9`, with {} tenants", count(crowd.bearers.len()));
+    let title = format!("From a start after `kill -9` until one of {} tenants answers", count(crowd.bearers.len()));
     bench.report(Row::new(title, Unit::SECONDS, times).target(Target::Under(5.0)));
     Ok(())
 }
@@ -182,6 +164,11 @@ fn compare_with_one(bench: &Bench, lodger: &Lodger, crowd: &Crowd) -> Result<()>
     for (work, loads) in [("GET", [crowd.gets(), one.gets()]), ("Create", [crowd.creates()?, one.creates()?])] {
         let [spread, single] = bench.alternate(|turn| {
             let (server, door) = sides[turn.side];
+            if turn.side == 0 {
+                // A round may not reach every tenant, and the cost of loading one is measured by `turns`.
+                crowd.visit()?;
+                await_rest(&[server.id()]);
+            }
             loads[turn.side].cost(server, door, turn.duration)
         })?;
         let row = Row::new(format!("{work}, spread over {tenants} tenants"), Unit::PROCESSOR, spread);

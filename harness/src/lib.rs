@@ -17,6 +17,7 @@
 
 #![allow(clippy::panic, reason = "a panic is how a harness fails a test")]
 
+mod cgroup;
 mod cluster;
 mod command;
 mod daemon;
@@ -32,6 +33,7 @@ pub mod tools;
 pub mod usage;
 mod wait;
 
+pub use self::cgroup::MemoryCgroup;
 pub use self::cluster::{BUSYBOX, Cluster, Image, Level, NODE_IP, NODE_NAME};
 pub use self::command::{Background, Output, Run};
 pub use self::daemon::Daemon;
