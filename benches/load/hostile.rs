@@ -97,7 +97,7 @@ fn withstand(bench: &Bench, abuse: Abuse, totals: &mut Totals) -> Result<()> {
     server.explain(loud.block_on(reload(&abusers, time)))?;
     server.explain(quiet.block_on(neighbour.come_back()))?;
     server.explain(loud.block_on(try_join_all(abusers.into_iter().map(Abuser::delete))))?;
-    bench.report(server.peak_row(format!("Peak memory in that and a restart, under {}", server.cap()))?);
+    bench.report(server.peak_row(format!("Peak memory with {title} and a restart, under {}", server.cap()))?);
     Ok(())
 }
 

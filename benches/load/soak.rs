@@ -123,11 +123,8 @@ impl Soak<'_> {
             // The last kill comes at the end, so that the last checks follow a restart.
             let is_over = now >= self.options.soak_time;
             if (is_over || now >= next_kill) && !self.ending.is_cancelled() {
-                slowest = slowest.max(self.restart(server)?);
+                slowest = slowest.max(self.restart(server, is_over)?);
                 next_kill = start.elapsed() + life();
-                if is_over {
-                    self.ending.cancel();
-                }
             }
             if now >= next_line {
                 next_line += PROGRESS;
@@ -142,8 +139,12 @@ impl Soak<'_> {
         Ok(slowest)
     }
 
-    fn restart(&self, server: &mut Budgeted) -> Result<Duration> {
+    fn restart(&self, server: &mut Budgeted, is_last: bool) -> Result<Duration> {
         self.uptime.go_down();
+        if is_last {
+            // A write that is abandoned now dies with the server, so it cannot land after the last checks.
+            self.ending.cancel();
+        }
         let time = server.restart()?;
         ensure!(time < self.start_limit(), "a start took {time:.1?}");
         std::thread::sleep(self.failover().saturating_sub(time));

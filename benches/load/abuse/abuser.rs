@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use lodger_harness::{Kubeconfig, Request};
 use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
 
 use super::Arsenal;
 use crate::config_maps::JSON;
@@ -37,6 +38,8 @@ const COLLECTIONS: [&str; 9] = [
 ];
 /// How long a deletion may take, with its retries and any restart of the server.
 const DELETION_TIME: Duration = Duration::from_secs(120);
+/// A clone for which there is no memory may never become ready.
+const OFFSPRING_TIME: Duration = Duration::from_secs(20);
 
 pub struct Abuser<'a> {
     pub name: String,
@@ -63,7 +66,7 @@ impl<'a> Abuser<'a> {
 
     /// Gives the reply's code, if there was a whole reply.
     pub async fn send_on(&self, link: &Link, request: Request) -> Result<Option<u16>> {
-        tokio::time::sleep(self.arsenal.pace).await;
+        sleep(self.arsenal.pace).await;
         let line = format!("{} {}", request.method, request.target);
         let code = match link.start(request).await.map(|response| (response.status().as_u16(), response.into_body())) {
             Ok((code @ (400 | 405 | 415 | 422), body)) => {
@@ -76,7 +79,7 @@ impl<'a> Abuser<'a> {
         self.arsenal.note(code);
         if code.is_none() {
             // The server may be down, and nothing else would slow a sender then.
-            tokio::time::sleep(Duration::from_millis(200)).await;
+            sleep(Duration::from_millis(200)).await;
         }
         Ok(code)
     }
@@ -104,7 +107,7 @@ impl<'a> Abuser<'a> {
         let name = format!("{}-{}", self.name, self.arsenal.serial());
         self.offspring.borrow_mut().push(name.clone());
         Ok(match self.send_on(&self.management.link, management::creation(&name, spec)).await? {
-            Some(201) => self.management.enter(&name).await.ok(),
+            Some(201) => timeout(OFFSPRING_TIME, self.management.enter(&name)).await.ok().and_then(Result::ok),
             _ => None,
         })
     }

@@ -35,8 +35,8 @@ pub struct Quiet<'a> {
     model: BTreeMap<String, String>,
     /// A write that got no answer, and so may have been made. It has no payload if it is a deletion.
     doubtful: Option<(String, Option<String>)>,
-    /// The last `resourceVersion` that it saw, and the life of the server that gave it.
-    revision: Option<(String, Life)>,
+    /// The last `resourceVersion` that it saw.
+    revision: Option<String>,
     /// The objects that may have changed since that revision.
     changed: BTreeSet<String>,
     /// The life of the server that the link was last used in.
@@ -103,7 +103,7 @@ impl<'a> Quiet<'a> {
         while Instant::now() < end {
             let name = format!("c{}", self.random.random_range(0..NAMES));
             let is_deletion = self.random.random_ratio(1, 4) && self.model.contains_key(&name);
-            let written = self.step(async |quiet, life| quiet.write(&name, is_deletion, life).await).await?;
+            let written = self.step(async |quiet, _| quiet.write(&name, is_deletion).await).await?;
             sleep(WRITE_PAUSE).await;
             if written.is_none() || !self.soak.uptime.is_still(checked) {
                 checked = self.check().await.context("after a restart")?;
@@ -112,7 +112,7 @@ impl<'a> Quiet<'a> {
         Ok(())
     }
 
-    async fn write(&mut self, name: &str, is_deletion: bool, life: Life) -> Result<()> {
+    async fn write(&mut self, name: &str, is_deletion: bool) -> Result<()> {
         let (path, serial) = (format!("{CONFIG_MAPS}/{name}"), self.serial());
         let payload = (!is_deletion).then(|| noise(serial, 1024));
         self.doubtful = Some((name.to_owned(), payload.clone()));
@@ -124,7 +124,7 @@ impl<'a> Quiet<'a> {
             let apply = Request::new("PATCH", &format!("{path}?fieldManager=quiet"));
             let stored = self.link.call(apply.body("application/apply-patch+yaml", object.to_string())).await?;
             self.model.insert(name.to_owned(), payload);
-            self.saw(&stored, life);
+            self.saw(&stored);
         } else {
             self.link.drain(Request::new("DELETE", &path)).await?;
             self.model.remove(name);
@@ -134,8 +134,8 @@ impl<'a> Quiet<'a> {
         Ok(())
     }
 
-    fn saw(&mut self, object_or_list: &Value, life: Life) {
-        self.revision = Some((text(&object_or_list["metadata"]["resourceVersion"]), life));
+    fn saw(&mut self, object_or_list: &Value) {
+        self.revision = Some(text(&object_or_list["metadata"]["resourceVersion"]));
         self.changed.clear();
     }
 
@@ -146,7 +146,7 @@ impl<'a> Quiet<'a> {
         if has_cron_job {
             self.finish(async |quiet, _| quiet.schedule(due).await).await?;
         }
-        self.finish(Self::compare).await?;
+        self.finish(async |quiet, _| quiet.compare().await).await?;
         if has_cron_job {
             self.await_job(due).await?;
         } else {
@@ -191,7 +191,7 @@ impl<'a> Quiet<'a> {
     /// Checks the objects, a resumed watch and a new namespace. Gives the life of the server that passed.
     async fn check(&mut self) -> Result<Life> {
         self.finish(async |quiet, life| {
-            quiet.compare_and_resume(life).await?;
+            quiet.compare_and_resume().await?;
             let namespace = format!("n{}", quiet.serial());
             cycle_namespace(&quiet.link, &namespace).await.context("a new namespace")?;
             quiet.soak.count("quiet checks");
@@ -200,7 +200,7 @@ impl<'a> Quiet<'a> {
         .await
     }
 
-    async fn compare(&mut self, life: Life) -> Result<()> {
+    async fn compare(&mut self) -> Result<()> {
         let list = self.link.call(Request::get(&format!("{CONFIG_MAPS}?labelSelector=modelled"))).await?;
         let entry = |object: &Value| (text(&object["metadata"]["name"]), text(&object["data"]["payload"]));
         let stored: BTreeMap<_, _> = list["items"].as_array().into_iter().flatten().map(entry).collect();
@@ -211,28 +211,22 @@ impl<'a> Quiet<'a> {
         let wrong: BTreeSet<_> = stored.keys().chain(self.model.keys()).filter(|name| !is_explained(name)).collect();
         ensure!(wrong.is_empty(), "these ConfigMaps are not as they were last written: {wrong:?}");
         (self.model, self.doubtful) = (stored, None);
-        self.saw(&list, life);
+        self.saw(&list);
         Ok(())
     }
 
-    /// A watch from the last revision must bring a new write, and nothing from before that revision.
-    async fn compare_and_resume(&mut self, life: Life) -> Result<()> {
-        let (Some((revision, seen_in)), changed) = (self.revision.clone(), self.changed.clone()) else {
-            return self.compare(life).await;
+    /// A watch from the last revision must bring a new write, and no change that the tenant has already seen.
+    async fn compare_and_resume(&mut self) -> Result<()> {
+        let (Some(revision), changed) = (self.revision.clone(), self.changed.clone()) else {
+            return self.compare().await;
         };
         let target = format!("{CONFIG_MAPS}?labelSelector=modelled&watch=1&resourceVersion={revision}");
         let mut watch = self.link.watch(&target).await?;
-        self.compare(life).await?;
-        let has_moved_on = self.revision.as_ref().is_some_and(|(now, _)| *now != revision);
-        self.write("marker", false, life).await?;
+        self.compare().await?;
+        self.write("marker", false).await?;
         loop {
             let event = watch.event().await.with_context(|| format!("a watch from {revision}"))?;
             let object = &event["object"];
-            // A restart loses the history, so only the newest revision is sure to outlast it.
-            if object["code"] == 410 && seen_in != life && has_moved_on {
-                self.soak.count("watches expired by a restart");
-                return Ok(());
-            }
             if object["data"]["payload"] == self.model["marker"] {
                 self.soak.count("watches resumed");
                 return Ok(());
