@@ -24,12 +24,7 @@ const MEMBER_BYTES: u64 = 96;
 
 /// Estimates the memory of a JSON text once it is parsed into a tree. Structure costs far more than text does.
 pub fn parsed_size(json: &[u8]) -> u64 {
-    let (mut maps, mut members) = (0, 0);
-    // Narrow counters over short chunks let the compiler use vector instructions.
-    for chunk in json.chunks(u8::MAX.into()) {
-        let count = |wanted: u8| u64::from(chunk.iter().fold(0u8, |sum, byte| sum + u8::from(*byte == wanted)));
-        (maps, members) = (maps + count(b'{'), members + count(b','));
-    }
+    let [maps, members] = [b'{', b','].map(|mark| bytecount::count(json, mark) as u64);
     json.len() as u64 + maps * MAP_BYTES + members * MEMBER_BYTES
 }
 

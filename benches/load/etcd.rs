@@ -16,15 +16,16 @@ use crate::tenants::Crowd;
 const TENANTS: usize = 30;
 const OBJECTS: usize = 20;
 
-/// The lease under which each tenant is owned, once all three replicas have their share. The default tenant and the
-/// management API are among them.
-fn owners(etcd: &Etcd) -> BTreeMap<String, String> {
+/// The lease under which each tenant is owned, once all three replicas have their share. The management API is among
+/// them. Only a loaded tenant has an owner, so `use_all` must send a request to each.
+fn owners(etcd: &Etcd, use_all: impl Fn()) -> BTreeMap<String, String> {
     let mut last = BTreeMap::new();
     eventually("the tenants have come to rest", || {
         std::thread::sleep(Duration::from_secs(1));
+        use_all();
         let now = etcd.entries("/lodger/owners/").into_iter().map(|(tenant, _, lease)| (tenant, lease)).collect();
         let is_still = std::mem::replace(&mut last, now) == last;
-        is_still && last.len() == TENANTS + 2 && BTreeSet::from_iter(last.values()).len() == 3
+        is_still && last.len() > TENANTS && BTreeSet::from_iter(last.values()).len() == 3
     });
     last
 }
@@ -36,7 +37,7 @@ pub fn three_against_one(bench: &Bench) -> Result<()> {
     let sides = [(&etcds[0], 3), (&etcds[1], 1)]
         .map(|(etcd, replicas)| (0..replicas).map(|_| bench.lodger(&etcd.flags())).collect::<Vec<_>>());
     let crowds = [Crowd::settle(&sides[0][0], TENANTS)?, Crowd::settle(&sides[1][0], TENANTS)?];
-    owners(&etcds[0]);
+    owners(&etcds[0], || drop(crowds[0].visit()));
     let doors = [0, 1].map(|side| {
         let replicas = sides[side].iter().cycle().take(CONNECTIONS);
         replicas.map(|replica| crowds[side].door.at(replica.address())).collect::<Vec<_>>()
@@ -67,7 +68,8 @@ pub fn failover(bench: &Bench) -> Result<()> {
         ensure!((0..OBJECTS).all(|_| write(&client)), "a write failed before any kill");
     }
     let [times] = bench.alternate_from(1, |turn| {
-        let (before, victim) = (owners(&etcd), turn.round % 3);
+        let use_all = || tenants.iter().for_each(|tenant| drop(tenant.client().get("/api")));
+        let (before, victim) = (owners(&etcd, use_all), turn.round % 3);
         let survivor = |at: usize| replicas[(victim + 1 + at % 2) % 3].address();
         let clients: Vec<_> = tenants.iter().enumerate().map(|(at, tenant)| tenant.at(survivor(at)).client()).collect();
         let killed = Instant::now();

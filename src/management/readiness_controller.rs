@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
@@ -12,28 +12,32 @@ use crate::controllers::{Controller, Next};
 use crate::replicas::PeerRequest;
 use crate::status::Result;
 use crate::store::{Event, Key, Object};
-use crate::tenant::{Loader, MetadataView, PeerRpc, Registry, TENANTS, readiness};
+use crate::tenant::{Loader, MetadataView, PeerRpc, Registry, TENANTS, manifests, readiness};
 
 /// What of a Tenant tells whether this controller has work for it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Progress {
-    spec: Spec,
+struct Progress<'a> {
+    #[serde(borrow)]
+    spec: Spec<'a>,
     status: Value,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Spec {
-    manifests: Vec<IgnoredAny>,
+struct Spec<'a> {
+    #[serde(borrow)]
+    manifests: Option<&'a RawValue>,
 }
 
-/// A ready Tenant of stored format 1 may still have its manifests. Any write of it removes them.
+/// A ready Tenant of stored format 1 may still have large manifests. Any write of it removes them.
 fn is_pending(tenant: &Object) -> bool {
     !tenant.meta().is_deleting()
         && tenant.view().is_ok_and(|Progress { spec, status }| {
             let tenant = json!({"status": status});
-            !spec.manifests.is_empty() || readiness::is_unprepared(&tenant) || readiness::is_rehoming(&tenant)
+            spec.manifests.is_some_and(|texts| texts.get().len() > manifests::MOST_KEPT_BYTES)
+                || readiness::is_unprepared(&tenant)
+                || readiness::is_rehoming(&tenant)
         })
 }
 

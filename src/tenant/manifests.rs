@@ -1,4 +1,4 @@
-//! Parses and applies a Tenant's `spec.manifests`, and then replaces them with their hash.
+//! Parses and applies a Tenant's `spec.manifests`, and then replaces large ones with their hash.
 
 use std::sync::Arc;
 
@@ -17,13 +17,17 @@ use crate::user::{self, User};
 
 /// Holds the SHA-256 of the manifests that have been applied.
 pub const APPLIED_FIELD: &str = "status.appliedManifests";
+/// Manifests whose JSON is no longer stay in the Tenant, where tools that compare it with a file expect them.
+pub const MOST_KEPT_BYTES: usize = 4096;
 const FIELD: &str = "spec.manifests";
 
-/// Removes the manifests that have been applied from a Tenant that is being updated, so that lists of Tenants stay small.
+/// Removes large manifests that have been applied from a Tenant that is being updated, so that lists of Tenants stay small.
 /// The same ones may be sent again, by whoever keeps the Tenant in a file. Others are left for validation to refuse.
 pub fn drop_applied(tenant: &mut Value, old: &Value) {
-    let hash =
-        |tenant: &Value| unstructured::get(tenant, FIELD).map(|texts| Digest::of([texts.to_string()]).to_string());
+    let hash = |tenant: &Value| {
+        let json = unstructured::get(tenant, FIELD)?.to_string();
+        (json.len() > MOST_KEPT_BYTES).then(|| Digest::of([json]).to_string())
+    };
     unstructured::copy(tenant, APPLIED_FIELD, old);
     if readiness::is_unprepared(tenant) {
         return;

@@ -30,7 +30,7 @@ pub struct TenantSpec {
     pub limits: Limits,
     /// The tenant whose objects this one starts with. It cannot be changed.
     pub clone_of: Option<String>,
-    /// YAML texts whose objects are applied once, before the tenant is ready. The field is then removed.
+    /// YAML texts whose objects are applied once, before the tenant is ready. If they exceed 4 KiB, the field is then removed.
     pub manifests: Vec<String>,
     /// Deletes the tenant so long after its creation, such as 2h.
     pub ttl: Option<HumanDuration>,

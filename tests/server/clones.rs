@@ -87,7 +87,7 @@ fn manifests_are_applied_once_and_a_refused_one_can_be_mended() {
     assert_contains(&SHARED.cli("tenant list furnished").run(), &["Refused"]);
 
     let shop = std::fs::read_to_string(in_project("tests/server/shop.yaml")).unwrap();
-    let from_windows = format!("\u{feff}{}---\r\n", shop.replace('\n', "\r\n"));
+    let from_windows = format!("\u{feff}{}---\r\n{}", shop.replace('\n', "\r\n"), "# large\r\n".repeat(500));
     admin.patch(&path, &json!({"spec": {"manifests": [secret("data"), from_windows]}})).ok();
     SHARED.admin().kubectl("wait --for=condition=Ready tenant/furnished").run();
     let tenant = SHARED.kubeconfig("tenant kubeconfig furnished").client();

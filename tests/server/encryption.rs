@@ -12,7 +12,13 @@ const PASSWORDS: [&str; 2] = ["the first password", "the second password"];
 /// Which of the passwords, and whether any private key, can be read in the log's file.
 fn readable(server: &Lodger) -> [bool; 3] {
     let bytes = std::fs::read(format!("{}/log.redb", server.data_dir())).unwrap();
-    let text = String::from_utf8_lossy(&bytes);
+    let decompressed = |at: usize| {
+        let length = zstd::zstd_safe::find_frame_compressed_size(&bytes[at..]).ok()?;
+        zstd::decode_all(&bytes[at..at + length]).ok()
+    };
+    let frames = (0..bytes.len()).filter(|at| bytes[*at..].starts_with(&[0x28, 0xb5, 0x2f, 0xfd]));
+    let all: Vec<u8> = frames.filter_map(decompressed).flatten().chain(bytes.iter().copied()).collect();
+    let text = String::from_utf8_lossy(&all);
     [BASE64_STANDARD.encode(PASSWORDS[0]), BASE64_STANDARD.encode(PASSWORDS[1]), "PRIVATE KEY".to_owned()]
         .map(|secret| text.contains(&secret))
 }

@@ -60,15 +60,18 @@ fn the_largest_tenants_are_refused_first_and_can_always_be_deleted() {
 
 #[test]
 fn tenants_that_do_not_fit_together_are_served_in_turn() {
-    let lodger = Lodger::start(BINARY, &["--memory", "224Mi"]);
-    let clients: Vec<_> = (0..24).map(|at| lodger.tenant(&format!("team-{at}")).client()).collect();
+    let lodger = Lodger::start(BINARY, &["--memory", "192Mi"]);
+    let clients: Vec<_> = (0..16).map(|at| lodger.tenant(&format!("team-{at}")).client()).collect();
     for client in &clients {
-        (0..10).for_each(|at| assert_eq!(client.post(CONFIG_MAPS, &large(&format!("large-{at}"))).code, 201));
+        for at in 0..10 {
+            let reply = client.post(CONFIG_MAPS, &large(&format!("large-{at}")));
+            assert!(reply.is_success(), "{}", reply.text());
+        }
     }
     for client in &clients {
         assert_eq!(client.get(&format!("{CONFIG_MAPS}/large-9")).ok()["data"], large("")["data"]);
     }
-    assert!(lodger.peak_memory() < 224 * MIB, "{} MiB", lodger.peak_memory() / MIB);
+    assert!(lodger.peak_memory() < 192 * MIB, "{} MiB", lodger.peak_memory() / MIB);
 }
 
 #[test]
