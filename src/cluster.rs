@@ -22,6 +22,7 @@ pub mod oidc_keys;
 mod profile;
 pub mod resource;
 pub mod rule;
+pub mod selectors;
 mod settings;
 mod source;
 mod staged;

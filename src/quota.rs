@@ -1,9 +1,11 @@
 //! The arithmetic of ResourceQuotas: what an object uses, and whether a quota has room for it.
 
 mod evaluator;
+mod tally;
 mod usage;
 
 pub use self::evaluator::Quota;
+pub use self::tally::usages_in;
 pub use self::usage::{Amounts, CONFIG_MAP_BYTES, QuotaUsage, SECRET_BYTES, is_measured, resource_of};
 use crate::store::Key;
 

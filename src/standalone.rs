@@ -1,6 +1,5 @@
 //! The backend when there is no host: Services get their addresses and node ports here, and no pod runs.
 
-use std::collections::HashSet;
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -20,7 +19,7 @@ use crate::kinds::service::{Service, ServiceNeeds};
 use crate::protocol::reply::{self, Response};
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
-use crate::store::{Change, Key, Object};
+use crate::store::{Change, Index, Key, Object, Term};
 use crate::unstructured;
 
 pub const SERVICE_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16);
@@ -83,9 +82,9 @@ async fn allocate(cluster: &Cluster, staged: &mut Staged) -> Result<()> {
             unstructured::put(new, "spec.clusterIPs", json!([address]));
         }
         if service.spec.may_have_node_ports() {
-            let others = store.peek_all("services", "").into_iter().filter(|other| *other.key() != key);
-            let taken = others.flat_map(|other| other.memo(NodePorts::of).0.clone()).collect();
-            choose_ports(&service, taken, new, &mut report);
+            let index = store.index::<ByNodePort>("services");
+            let is_taken = |port: i32| index.first(Term::of(port)).is_some_and(|holder| *holder.key() != key);
+            choose_ports(&service, is_taken, new, &mut report);
         }
         if !report.errors.is_empty() {
             return Err(Status::invalid(Subject { group: "", kind: "Service", name: key.name() }, &report.errors));
@@ -144,23 +143,24 @@ fn choose_address(service: &Service, in_use: impl Fn(&Ipv4Addr) -> bool, report:
         .ok()
 }
 
-struct NodePorts(Vec<i32>);
+struct ByNodePort;
 
-impl NodePorts {
-    fn of(service: &Object) -> Self {
+impl Index for ByNodePort {
+    fn terms(service: &Object) -> Vec<Term> {
         let spec = service.view::<Service>().map(|service| service.spec).unwrap_or_default();
-        Self(spec.ports.items().iter().filter_map(|port| port.node_port).chain(spec.health_check_node_port).collect())
+        let ports = spec.ports.items().iter().filter_map(|port| port.node_port).chain(spec.health_check_node_port);
+        ports.map(Term::of).collect()
     }
 }
 
-fn choose_ports(service: &Service, others: HashSet<i32>, object: &mut Value, report: &mut Report) {
+fn choose_ports(service: &Service, is_taken: impl Fn(i32) -> bool, object: &mut Value, report: &mut Report) {
     let (spec, ports) = (&service.spec, service.spec.ports.items());
     let mut own: Vec<_> = ports.iter().filter_map(|port| port.node_port).chain(spec.health_check_node_port).collect();
     let mut choose = |asked: Option<i32>, path: Path| {
         let dynamic = (NODE_PORTS.start() + RESERVED_PORTS).unsigned_abs()..=NODE_PORTS.end().unsigned_abs();
-        let is_free = |port: &i32| !others.contains(port) && !own.contains(port);
+        let is_free = |port: &i32| !is_taken(*port) && !own.contains(port);
         let chosen = match asked {
-            Some(port) if others.contains(&port) => Err("provided port is already allocated"),
+            Some(port) if is_taken(port) => Err("provided port is already allocated"),
             Some(port) if NODE_PORTS.contains(&port) => Ok(port),
             Some(_) => Err("provided port is not in the valid range. The range of valid ports is 30000-32767"),
             None => from_anywhere(dynamic).map(u32::cast_signed).find(is_free).ok_or("range is full"),

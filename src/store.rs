@@ -9,6 +9,7 @@ mod commit;
 mod dump;
 mod error;
 pub mod etcd;
+mod index;
 mod json;
 mod loading;
 mod locks;
@@ -31,6 +32,7 @@ pub use self::base::{Base, Layer};
 pub use self::commit::Change;
 pub use self::dump::Dump;
 pub use self::error::CommitError;
+pub use self::index::{Index, Indexed, Projection, Term};
 pub use self::loading::Opening;
 pub use self::locks::KeyLock;
 use self::log::{Log, LogError};
@@ -91,6 +93,11 @@ impl Store {
     /// Like [`Self::list`], but returns default objects in their shared form, as [`Self::peek`] does.
     pub fn peek_all(&self, resource: &str, namespace: &str) -> Vec<Arc<Object>> {
         self.state.read().list(resource, namespace, false)
+    }
+
+    /// Whether a resource has no objects, in any namespace.
+    pub fn is_empty(&self, resource: &str) -> bool {
+        self.page(&Range { resource, ..Range::default() }, 1).is_ok_and(|first| first.objects.is_empty())
     }
 
     /// The objects in a range, now or at a past revision, in key order.
@@ -189,4 +196,4 @@ impl Store {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

@@ -1,13 +1,17 @@
-//! The write path without HTTP, for controllers and the host mirror. They read from the store.
+//! The write path without HTTP, for controllers and the host mirror. They read from the store. Each write
+//! has the deadline of an ordinary request.
 
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
 
 use super::crd::establish_written;
 use super::write::{DeleteOptions, Edit, FieldValidation, Options, Origin, WriteRequest, Written, system_user};
 use crate::cluster::catalog::nothing_at;
 use crate::cluster::{Cluster, Resource};
+use crate::protocol::request::ORDINARY_TIMEOUT;
 use crate::schema::decode::Document;
 use crate::status::{Result, Status};
 use crate::store::{Key, Object};
@@ -42,14 +46,17 @@ impl Client {
 
     fn request_on(&self, resource: Arc<Resource>, key: Key, subresource: &str) -> WriteRequest {
         let user = self.user.clone();
-        WriteRequest::internal(&self.cluster, resource, key, subresource, user, self.manager, self.origin)
+        let mut write =
+            WriteRequest::internal(&self.cluster, resource, key, subresource, user, self.manager, self.origin);
+        write.options.deadline = Some(Instant::now() + ORDINARY_TIMEOUT);
+        write
     }
 
     /// `kind` and `apiVersion` may be left out.
     pub async fn create(&self, resource: &str, object: Value) -> Result<Arc<Object>> {
         let write = self.request(Key::new(resource, unstructured::text(&object, "metadata.namespace"), ""), "")?;
         let object = write.decode(&write.resource, Document { value: object, duplicates: Vec::new() })?;
-        match write.create(object).await? {
+        match in_time(&write, pin!(write.create(object))).await? {
             Written::Stored(object) => Ok(object),
             Written::Unsaved(_) => Err(Status::internal("a created object was not stored")),
         }
@@ -63,7 +70,8 @@ impl Client {
         subresource: &str,
         change: impl Fn(&mut Value) -> Result<()> + Sync,
     ) -> Result<Option<Arc<Object>>> {
-        self.request(object.key().clone(), subresource)?.modify(object, change).await
+        let write = self.request(object.key().clone(), subresource)?;
+        in_time(&write, pin!(write.modify(object, change))).await
     }
 
     /// As `kubectl apply --server-side --force-conflicts` does, with the same checks and limits.
@@ -79,13 +87,22 @@ impl Client {
         let mut write = self.request_on(resource, key, "");
         write.options =
             Options { is_own: false, force: true, field_validation: FieldValidation::Strict, ..write.options };
-        let (written, _) = write.update(&Edit::Apply(Document { value: manifest, duplicates: Vec::new() })).await?;
+        let edit = Edit::Apply(Document { value: manifest, duplicates: Vec::new() });
+        let (written, _) = in_time(&write, pin!(write.update(&edit))).await?;
         establish_written(&write, &written).await;
         Ok(())
     }
 
     /// Returns whether the object is gone already.
     pub async fn delete(&self, key: &Key, options: &DeleteOptions) -> Result<bool> {
-        Ok(self.request(key.clone(), "")?.delete(options).await?.gone)
+        let write = self.request(key.clone(), "")?;
+        Ok(in_time(&write, pin!(write.delete(options))).await?.gone)
     }
+}
+
+/// Gives a write up at its deadline. The write's future is large, so it is borrowed.
+async fn in_time<T>(write: &WriteRequest, writing: Pin<&mut impl Future<Output = Result<T>>>) -> Result<T> {
+    let Some(deadline) = write.options.deadline else { return writing.await };
+    let late = |_| Err(Status::timeout(format_args!("the write did not complete within {ORDINARY_TIMEOUT:?}")));
+    timeout_at(deadline, writing).await.unwrap_or_else(late)
 }

@@ -77,8 +77,8 @@ fn only_collector_fields_differ(object: &Value, old: &Value) -> bool {
 
 /// Returns the error message if the rules grant any permission that the user lacks.
 fn missing_permissions(store: &Store, user: &User, namespace: &str, wanted: &[Rule]) -> Option<String> {
-    let grants = Grants::of(store);
-    let granted: Vec<_> = grants.rules(user, namespace).collect();
+    let grants = Grants::of(store, user, namespace);
+    let granted: Vec<_> = grants.rules().collect();
     let mut lacking: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     let mut message_bytes = 0;
     for (count, access) in wanted.iter().flat_map(permissions).enumerate() {

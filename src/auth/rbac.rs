@@ -1,13 +1,12 @@
 //! Role-based access control, from an index of a tenant's bindings.
 
-use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::status::{Status, Subject};
-use crate::store::{Key, Object, Store};
+use crate::store::{Index, Key, Object, Store, Term};
 use crate::user::{self, User};
 
 pub const GROUP: &str = "rbac.authorization.k8s.io";
@@ -122,11 +121,42 @@ fn parse<T: Default + for<'de> Deserialize<'de>>(object: &Object) -> T {
     object.view().unwrap_or_default()
 }
 
+/// A user or a group, as a binding's subject.
+#[derive(Clone, Copy, Hash)]
+enum Holder<'a> {
+    User(&'a str),
+    Group(&'a str),
+}
+
+impl Named {
+    /// The term under which this subject of a binding is indexed.
+    fn term(&self, binding: &Object) -> Term {
+        let term = |holder| Term::of((binding.namespace(), holder));
+        match self.kind.as_str() {
+            "Group" => term(Holder::Group(&self.name)),
+            "User" => term(Holder::User(&self.name)),
+            _ => {
+                let account = User::service_account(account_namespace(self, binding), &self.name);
+                Term::of((binding.namespace(), Holder::User(&account.name)))
+            }
+        }
+    }
+}
+
+/// Indexes bindings by their namespace and each of their subjects.
+struct BySubject;
+
+impl Index for BySubject {
+    fn terms(binding: &Object) -> Vec<Term> {
+        binding.memo(parse::<Binding>).subjects.iter().map(|subject| subject.term(binding)).collect()
+    }
+}
+
 /// One binding, as it applies to one of its subjects.
 struct Grant {
     object: Arc<Object>,
     binding: Arc<Binding>,
-    subject: usize,
+    subject: Term,
     /// Absent when the binding names a role that does not exist.
     role: Option<Arc<Role>>,
 }
@@ -136,18 +166,23 @@ impl Grant {
         self.role.as_ref().map_or(&[], |role| role.rules())
     }
 
-    fn reason(&self) -> String {
+    fn allows(&self, access: &Access) -> bool {
+        self.rules().iter().any(|rule| rule.allows(access))
+    }
+
+    fn reason(&self) -> Option<String> {
         let (name, namespace) = (self.object.name(), self.object.namespace());
         let binding = match namespace {
             "" => format!("ClusterRoleBinding {name:?}"),
             _ => format!("RoleBinding \"{name}/{namespace}\""),
         };
-        let (role, subject) = (&self.binding.role_ref, &self.binding.subjects[self.subject]);
+        let role = &self.binding.role_ref;
+        let subject = self.binding.subjects.iter().find(|subject| subject.term(&self.object) == self.subject)?;
         let who = match subject.kind.as_str() {
             "ServiceAccount" => format!("{}/{}", subject.name, account_namespace(subject, &self.object)),
             _ => subject.name.clone(),
         };
-        format!("RBAC: allowed by {binding} of {} {:?} to {} {who:?}", role.kind, role.name, subject.kind)
+        Some(format!("RBAC: allowed by {binding} of {} {:?} to {} {who:?}", role.kind, role.name, subject.kind))
     }
 }
 
@@ -155,58 +190,39 @@ fn account_namespace<'a>(subject: &'a Named, binding: &'a Object) -> &'a str {
     if subject.namespace.is_empty() { binding.namespace() } else { &subject.namespace }
 }
 
-/// An index of everything that a tenant's bindings grant, by user and by group.
-#[derive(Default)]
-pub struct Grants {
-    users: HashMap<String, Vec<Grant>>,
-    groups: HashMap<String, Vec<Grant>>,
+/// The bindings that apply to a user in a namespace, or everywhere if it is empty. The user's own come first.
+fn applying_to<'a>(store: &'a Store, user: &'a User, namespace: &'a str) -> impl Iterator<Item = Grant> {
+    let everywhere = store.index::<BySubject>(CLUSTER_ROLE_BINDINGS);
+    let here = (!namespace.is_empty()).then(|| store.index::<BySubject>(ROLE_BINDINGS));
+    let holders = [Holder::User(&user.name)].into_iter().chain(user.groups.iter().map(|group| Holder::Group(group)));
+    let bindings = holders.flat_map(move |holder| {
+        let [global, local] = ["", namespace].map(|scope| Term::of((scope, holder)));
+        let found_here = here.as_ref().map(|here| here.get(&[local])).unwrap_or_default();
+        let found = everywhere.get(&[global]).into_iter().map(move |object| (object, global));
+        found.chain(found_here.into_iter().map(move |object| (object, local)))
+    });
+    bindings.map(move |(object, subject)| {
+        let binding: Arc<Binding> = object.memo(parse);
+        Grant { role: binding.role(store, object.namespace()), object, binding, subject }
+    })
 }
 
+/// Everything that a user is granted in a namespace, or everywhere if it is empty.
+pub struct Grants(Vec<Grant>);
+
 impl Grants {
-    pub fn of(store: &Store) -> Arc<Self> {
-        store.derived(&[ROLES, CLUSTER_ROLES, ROLE_BINDINGS, CLUSTER_ROLE_BINDINGS], || Self::index(store))
+    pub fn of(store: &Store, user: &User, namespace: &str) -> Self {
+        Self(applying_to(store, user, namespace).collect())
     }
 
-    fn index(store: &Store) -> Self {
-        let mut grants = Self::default();
-        for object in [CLUSTER_ROLE_BINDINGS, ROLE_BINDINGS].into_iter().flat_map(|kind| store.peek_all(kind, "")) {
-            let binding: Arc<Binding> = object.memo(parse);
-            let role = binding.role(store, object.namespace());
-            for (at, subject) in binding.subjects.iter().enumerate() {
-                let entry = match subject.kind.as_str() {
-                    "Group" => grants.groups.entry(subject.name.clone()),
-                    "User" => grants.users.entry(subject.name.clone()),
-                    _ => grants
-                        .users
-                        .entry(User::service_account(account_namespace(subject, &object), &subject.name).name),
-                };
-                let grant = Grant { object: object.clone(), binding: binding.clone(), subject: at, role: role.clone() };
-                entry.or_insert_with(|| Vec::with_capacity(1)).push(grant);
-            }
-        }
-        grants
-    }
-
-    fn applying_to<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = &'a Grant> {
-        let through_groups = user.groups.iter().filter_map(|group| self.groups.get(group));
-        let all = self.users.get(&user.name).into_iter().chain(through_groups).flatten();
-        all.filter(move |grant| ["", namespace].contains(&grant.object.namespace()))
-    }
-
-    fn allowing<'a>(&'a self, user: &'a User, access: &Access<'a>) -> Option<&'a Grant> {
-        self.applying_to(user, access.namespace).find(|grant| grant.rules().iter().any(|rule| rule.allows(access)))
-    }
-
-    /// The rules that a user has in a namespace, or everywhere if it is empty.
-    pub fn rules<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = &'a Rule> {
-        self.applying_to(user, namespace).flat_map(Grant::rules)
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.0.iter().flat_map(Grant::rules)
     }
 
     /// A message that lists the missing roles which the user's bindings refer to. They are often why a request is
     /// refused.
-    pub fn missing_roles(&self, user: &User, namespace: &str) -> Option<String> {
-        let dangling =
-            self.applying_to(user, namespace).filter(|grant| grant.role.is_none()).map(|grant| &grant.binding.role_ref);
+    pub fn missing_roles(&self) -> Option<String> {
+        let dangling = self.0.iter().filter(|grant| grant.role.is_none()).map(|grant| &grant.binding.role_ref);
         let mut missing: Vec<_> =
             dangling.map(|role| format!("{}.{GROUP} {:?} not found", role.kind.to_lowercase(), role.name)).collect();
         missing.dedup();
@@ -219,7 +235,7 @@ impl Grants {
 }
 
 pub fn allows(store: &Store, user: &User, access: &Access) -> bool {
-    user.is_in(user::MASTERS) || Grants::of(store).allowing(user, access).is_some()
+    user.is_in(user::MASTERS) || applying_to(store, user, access.namespace).any(|grant| grant.allows(access))
 }
 
 /// The decision and its reason, as an access review gives them.
@@ -227,10 +243,10 @@ pub fn explain(store: &Store, user: &User, access: &Access) -> (bool, Option<Str
     if user.is_in(user::MASTERS) {
         return (true, None);
     }
-    let grants = Grants::of(store);
-    match grants.allowing(user, access) {
-        Some(grant) => (true, Some(grant.reason())),
-        None => (false, grants.missing_roles(user, access.namespace).map(|missing| format!("RBAC: {missing}"))),
+    let grants = Grants::of(store, user, access.namespace);
+    match grants.0.iter().find(|grant| grant.allows(access)) {
+        Some(grant) => (true, grant.reason()),
+        None => (false, grants.missing_roles().map(|missing| format!("RBAC: {missing}"))),
     }
 }
 

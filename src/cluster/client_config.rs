@@ -171,9 +171,9 @@ impl ServiceReference {
 
     fn endpoints(&self, cluster: &Cluster, port_name: &str) -> Vec<Address> {
         let mut ready = Vec::new();
-        for object in cluster.store.peek_all(ENDPOINT_SLICES, &self.namespace) {
-            let is_own = object.meta().labels.get(SERVICE_NAME_LABEL) == Some(&self.name);
-            let Some(Ok(slice)) = is_own.then(|| object.view::<EndpointSlice>()) else { continue };
+        let label = (SERVICE_NAME_LABEL, self.name.as_str());
+        for object in super::selectors::labelled(&cluster.store, ENDPOINT_SLICES, &self.namespace, label) {
+            let Ok(slice) = object.view::<EndpointSlice>() else { continue };
             let port = slice.ports.items().iter().find(|port| port.name.text() == port_name);
             let Some(port) = port.and_then(|port| u16::try_from(port.port?).ok()) else { continue };
             for endpoint in &slice.endpoints {

@@ -5,7 +5,7 @@ mod usage;
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::autoscaling::v2::{CrossVersionObjectReference, MetricSpec, MetricStatus};
@@ -20,15 +20,18 @@ use super::Next;
 use super::workload::condition::{Condition, Conditions};
 use super::workload::pod::Pod;
 use super::workload::scale::Scalable;
+use super::workload::template::TemplateDigest;
 use super::workload::time::{after, next_at};
-use super::workload::{OwnerKind, PODS, SyncContext, Unread, View, Workload};
+use super::workload::{OwnerKind, SyncContext, Unread, View, Workload};
 use crate::cluster::Cluster;
 use crate::kinds::optional::OptionalText;
 use crate::schema::selector::Selector;
 use crate::status::Result;
-use crate::store::{Key, Object};
+use crate::store::{Index, Key, Object, Term};
 
 const PERIOD_SECONDS: i64 = 15;
+/// How long a record outlives its last use. No event reports that the autoscalers of a deleted tenant are gone.
+const RECORD_SECONDS: i64 = 600;
 const ABLE: &str = "AbleToScale";
 const ACTIVE: &str = "ScalingActive";
 
@@ -52,12 +55,11 @@ struct Status {
     conditions: Conditions,
 }
 
-/// An autoscaler's state that its status has no field for. A restart loses it, so the autoscaler then waits before it
-/// scales down.
+/// An autoscaler's state that its status has no field for. It outlasts an unload of the tenant. A restart loses it, so
+/// the autoscaler then waits before it scales down.
 struct Record {
-    cluster: Weak<Cluster>,
     /// The UID and the spec at the last reconciliation.
-    seen: (String, Value),
+    seen: (String, TemplateDigest),
     next_sync: Timestamp,
     history: ScalingHistory,
 }
@@ -65,6 +67,21 @@ struct Record {
 #[derive(Default)]
 pub struct AutoscalerController {
     records: Mutex<HashMap<(Uuid, Key), Record>>,
+    next_sweep: Mutex<Timestamp>,
+}
+
+/// Indexes autoscalers by their target.
+struct ByTarget;
+
+impl Index for ByTarget {
+    fn terms(autoscaler: &Object) -> Vec<Term> {
+        let target = autoscaler.view::<View<Spec, Unread>>().unwrap_or_default().spec.scale_target_ref;
+        vec![target_term(autoscaler.namespace(), &target)]
+    }
+}
+
+fn target_term(namespace: &str, target: &CrossVersionObjectReference) -> Term {
+    Term::of((namespace, &target.kind, &target.name))
 }
 
 impl Workload for AutoscalerController {
@@ -78,7 +95,7 @@ impl Workload for AutoscalerController {
     async fn sync(&self, work: &SyncContext) -> Result<Next> {
         let (id, seen) = (
             (work.cluster.uid, work.object.key().clone()),
-            (work.object.uid().to_owned(), work.object.view::<View<Value, Unread>>()?.spec),
+            (work.object.uid().to_owned(), TemplateDigest::of(&work.object.view::<View<Value, Unread>>()?.spec)),
         );
         let history = match self.records.lock().get(&id) {
             // It was only woken by its own status update.
@@ -94,10 +111,12 @@ impl Workload for AutoscalerController {
         let Autoscaler { status, history, .. } = autoscaler;
         let saved = work.save_status(&old, &status).await;
         let next_sync = after(work.now, if saved.is_ok() { PERIOD_SECONDS } else { 0 });
-        let mut records = self.records.lock();
-        if records.insert(id, Record { cluster: Arc::downgrade(&work.cluster), seen, next_sync, history }).is_none() {
-            // Drops the records of deleted tenants, since no event reports that their autoscalers are gone.
-            records.retain(|_, record| record.cluster.strong_count() > 0);
+        let (mut records, mut next_sweep) = (self.records.lock(), self.next_sweep.lock());
+        records.insert(id, Record { seen, next_sync, history });
+        if *next_sweep <= work.now {
+            *next_sweep = after(work.now, PERIOD_SECONDS);
+            records.retain(|_, record| after(record.next_sync, RECORD_SECONDS) > work.now);
+            records.shrink_to_fit();
         }
         saved.map(|()| next_at([next_sync]))
     }
@@ -202,20 +221,15 @@ impl Autoscaler<'_> {
                 .await;
             return None;
         };
-        let own = &self.spec.scale_target_ref;
-        let is_rival = |other: &&Arc<Object>| {
-            let other =
-                other.memo(|other| other.view::<View<Spec, Unread>>().unwrap_or_default().spec.scale_target_ref);
-            (&other.kind, &other.name) == (&own.kind, &own.name)
-        };
-        let rivals: Vec<_> =
-            work.list(work.kind.resource).iter().filter(is_rival).map(|it| it.name().to_owned()).collect();
+        let own = target_term(work.object.namespace(), &self.spec.scale_target_ref);
+        let rivals = work.cluster.store.index::<ByTarget>(work.kind.resource).get(&[own]);
+        let rivals: Vec<_> = rivals.iter().map(|rival| rival.name()).collect();
         if rivals.len() > 1 {
             let why = format!("pods by selector {selector} are controlled by multiple HPAs: {}", rivals.join(", "));
             self.report_failure(ACTIVE, "AmbiguousSelector", "", why).await;
             return None;
         }
-        Some(work.list(PODS).into_iter().filter(|pod| selector.matches(&pod.meta().labels)).map(Pod::new).collect())
+        Some(work.selected_pods(Some(&selector)))
     }
 
     /// The largest replica count that any metric asks for. While one metric cannot be read, the others may only scale

@@ -84,8 +84,7 @@ impl Workload for CronJobController {
 
     async fn sync(&self, work: &SyncContext) -> Result<Next> {
         let View::<Spec, Status> { metadata, spec, status: old } = work.object.view()?;
-        let mut jobs = work.list(JOB.resource);
-        jobs.retain(|job| work.controls(job));
+        let jobs = work.controlled(JOB.resource);
         let mut cron_job = CronJob { work, spec, status: old.clone(), jobs };
         cron_job.review().await;
         let next = match cron_job.spec.suspend || work.is_deleting() {
@@ -147,7 +146,7 @@ impl CronJob<'_> {
     /// Starts the Job that is due, if any, and gives the next time of the schedule.
     async fn keep_schedule(&mut self, created: Timestamp) -> Result<Option<Timestamp>> {
         let (work, spec) = (self.work, &self.spec);
-        let (events, zone) = (work.events(), spec.time_zone.as_deref().unwrap_or("UTC"));
+        let (events, zone) = (work.events().once(), spec.time_zone.as_deref().unwrap_or("UTC"));
         let timetable = match (spec.schedule.parse(), schedule::time_zone(zone)) {
             (Ok(schedule), Some(zone)) => {
                 Timetable { schedule, zone, since: self.status.last_schedule_time.unwrap_or(created) }

@@ -102,7 +102,7 @@ impl Workload for DaemonSetController {
             placement.pin(&mut pod, node);
             pod
         };
-        work.create_pods(plan.create, &build).await?;
+        work.report_refusal(&old.conditions, work.create_pods(plan.create, &build).await).await?;
         history.trim(work, spec.revision_history_limit, (&pods, ""), hash_of).await?;
         let due = |pod: &Pod| pod.replaceable_at(work.now).or(pod.available_at(spec.min_ready_seconds, work.now));
         Ok(next_at(pods.iter().filter_map(due)))

@@ -108,11 +108,9 @@ impl Deployment<'_> {
     }
 
     fn has_old_pods(&self, sets: &OwnedReplicaSets) -> bool {
-        let is_old = |uid: &str| sets.old.iter().any(|set| set.object.uid() == uid);
-        let mut pods = self.work.list(PODS);
-        pods.retain(|pod| pod.meta().controller().is_some_and(|owner| is_old(&owner.uid)));
+        let mut pods = sets.old.iter().flat_map(|set| self.work.controlled_by(PODS, set.object.uid()));
         // A set that has not seen its new size may still be creating pods.
-        sets.old.iter().any(|set| !set.is_observed()) || pods.into_iter().any(|pod| !Pod::new(pod).has_ended())
+        sets.old.iter().any(|set| !set.is_observed()) || pods.any(|pod| !Pod::new(pod).has_ended())
     }
 
     /// Copies the Deployment's annotations to the newest ReplicaSet, and after a rollback gives it the newest revision.

@@ -9,12 +9,13 @@ use super::Next;
 use super::deployment::DeploymentController;
 use super::replica_set::REPLICA_SET;
 use super::workload::condition::{Condition, Conditions};
-use super::workload::members::SpecSelector;
+
 use super::workload::pod::Pod;
 use super::workload::scale::Scalable;
 use super::workload::time::{after, next_at};
 use super::workload::{OwnerKind, PODS, SyncContext, View, Wake, Workload, count};
 use crate::cluster::Cluster;
+use crate::cluster::selectors::SpecSelector;
 use crate::kinds::workload::int_or_percent::IntOrPercent;
 use crate::status::{self, Result};
 use crate::store::{Event, Owner};
@@ -56,8 +57,7 @@ impl Workload for DisruptionController {
 
     async fn sync(&self, work: &SyncContext) -> Result<Next> {
         let View::<Spec, Status> { spec, status: old, .. } = work.object.view()?;
-        let selection = SpecSelector::of(&work.object);
-        let pods: Vec<_> = work.list(PODS).into_iter().filter(|pod| selection.matches(pod)).map(Pod::new).collect();
+        let pods = work.selected_pods(SpecSelector::of(&work.object).get());
         let expected = if spec.counts_replicas() { replicas(work, &pods) } else { Ok(count(&pods)) };
         let mut status = match &expected {
             Ok(expected) => {

@@ -5,20 +5,21 @@ mod mirroring;
 mod pod_endpoint;
 mod slices;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ServiceSpec;
 
 pub use self::mirroring::Mirroring;
-use self::pod_endpoint::PodEndpoint;
+use self::pod_endpoint::{PodEndpoint, has_address};
 use self::slices::{SLICES, SliceKey, SliceReconciler};
-use super::workload::members::SpecSelector;
-use super::workload::pod::Pod;
+
 use super::workload::{NODES, OwnerKind, PODS, SyncContext, Unread, View, Wake, Workload, is_default};
 use super::{Next, system_client};
 use crate::api::DeleteOptions;
 use crate::cluster::Cluster;
+use crate::cluster::selectors::SpecSelector;
 use crate::kinds::networking::SLICE_CONTROLLER;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::status::{Optional, Result};
@@ -27,6 +28,8 @@ use crate::store::{Event, Key, Object};
 const SERVICE: OwnerKind = OwnerKind { resource: "services", api_version: "v1", name: "Service" };
 const ENDPOINTS: OwnerKind = OwnerKind { resource: "endpoints", api_version: "v1", name: "Endpoints" };
 const ZONE: &str = "topology.kubernetes.io/zone";
+/// How many ports the slices of one Service may list, not counting slices with the same ports as another.
+const MOST_PORTS: usize = 50_000;
 const SLICING: SliceReconciler = SliceReconciler { manager: SLICE_CONTROLLER, capacity: 100 };
 
 type Labels = BTreeMap<String, String>;
@@ -44,7 +47,9 @@ impl Workload for EndpointsController {
     fn related(cluster: &Cluster, event: &Event, wake: Wake) {
         match event.key.resource() {
             // A new pod has no address yet.
-            PODS if event.old.is_some() => SERVICE.wake_selectors(cluster, event, wake),
+            PODS if event.old.is_some() && event.old.iter().chain(&event.new).any(|pod| has_address(pod)) => {
+                SERVICE.wake_selectors(cluster, event, wake)
+            }
             SLICES => SERVICE.wake_controller(event, wake),
             NODES => {
                 let [old, new] = [&event.old, &event.new].map(|node| node.as_ref()?.meta().labels.get(ZONE));
@@ -79,8 +84,15 @@ impl Workload for EndpointsController {
             "None" | "" => labels.insert(HEADLESS.into(), String::new()),
             _ => labels.remove(HEADLESS),
         };
-        let pods = work.list(PODS).into_iter().filter(|pod| selection.matches(pod)).map(Pod::new);
+        let pods = work.selected_pods(selection.get()).into_iter();
         let pod_endpoints: Vec<_> = pods.filter(|pod| !pod.has_ended()).map(PodEndpoint::new).collect();
+        if has_too_many_ports(&spec, &pod_endpoints) {
+            let why = format!(
+                "its pods resolve its named ports in so many ways that its slices would list over {MOST_PORTS} ports"
+            );
+            work.events().once().warning(&work.object, "FailedToUpdateEndpointSlices", why).await;
+            return Ok(Next::Never);
+        }
         let zone =
             |node: &str| Some(work.cluster.store.peek(&Key::new(NODES, "", node))?.meta().labels.get(ZONE)?.into());
         let groups = groups(work.name(), &spec, &pod_endpoints, &zone);
@@ -105,6 +117,16 @@ impl Workload for EndpointsController {
         }
         Ok(())
     }
+}
+
+/// Each way in which pods resolve the named ports makes a group, which repeats all of the Service's ports.
+fn has_too_many_ports(spec: &ServiceSpec, pod_endpoints: &[PodEndpoint]) -> bool {
+    let (most_groups, mut groups) = (MOST_PORTS / spec.ports.items().len().max(1), HashSet::new());
+    pod_endpoints.len() > most_groups
+        && pod_endpoints.iter().any(|pod| {
+            groups.insert(groups.hasher().hash_one(pod.ports(spec)));
+            groups.len() > most_groups
+        })
 }
 
 fn families(spec: &ServiceSpec) -> Vec<&str> {

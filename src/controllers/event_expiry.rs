@@ -66,7 +66,7 @@ impl Controller for EventExpiry {
     }
 
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
-        if !cluster.store.peek_all(EVENTS, "").is_empty() && !swap_armed(cluster, true) {
+        if !cluster.store.is_empty(EVENTS) && !swap_armed(cluster, true) {
             wake(Key::new(EVENTS, "", ""));
         }
     }

@@ -40,6 +40,7 @@ pub enum Severity {
 pub struct Recorder<'a> {
     cluster: &'a Arc<Cluster>,
     component: &'static str,
+    counts_repeats: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -60,7 +61,13 @@ struct Entry {
 
 impl<'a> Recorder<'a> {
     pub fn new(cluster: &'a Arc<Cluster>, component: &'static str) -> Self {
-        Self { cluster, component }
+        Self { cluster, component, counts_repeats: true }
+    }
+
+    /// A recorder that leaves an Event alone if it already has the message. It is for states that last, which are seen
+    /// again each time that the tenant is loaded.
+    pub fn once(self) -> Self {
+        Self { counts_repeats: false, ..self }
     }
 
     pub async fn normal(self, about: &Object, reason: &str, message: impl Display) {
@@ -80,7 +87,10 @@ impl<'a> Recorder<'a> {
         let keys = slot_keys(about, reason);
         let stored: Vec<_> = keys.iter().map(|key| self.cluster.store.get(key)).collect();
         let recorded: Vec<_> = stored.iter().map(|event| event.as_ref()?.view().ok()).collect();
-        let writes = arrange(&recorded, messages, now).into_iter().map(async |entry| {
+        let mut entries = arrange(&recorded, messages, now);
+        let is_new = |entry: &Entry| recorded[entry.place].as_ref().is_none_or(|own| own.message != entry.message);
+        entries.retain(|entry| self.counts_repeats || is_new(entry));
+        let writes = entries.into_iter().map(async |entry| {
             let written = match &stored[entry.place] {
                 Some(event) => self.count(event, &entry, now).await,
                 None => self.create(&keys[entry.place], about, (severity, reason), &entry, now).await,

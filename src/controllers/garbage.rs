@@ -3,7 +3,7 @@
 mod action;
 mod aggregated;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
@@ -42,8 +42,23 @@ impl Controller for GarbageCollector {
     }
 
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
-        for object in cluster.store.resources().iter().flat_map(|resource| cluster.store.peek_all(resource, "")) {
-            note(cluster, object.key(), None, Some(object.meta()), wake);
+        let all: Vec<_> = cluster.store.resources().iter().flat_map(|own| cluster.store.peek_all(own, "")).collect();
+        let staying = all.iter().filter(|object| !object.meta().is_deleting());
+        let staying: HashMap<_, _> = staying.map(|object| (object.uid(), object.key())).collect();
+        for object in &all {
+            note(cluster, object.key(), None, Some(object.meta()), &mut drop);
+        }
+        // Nearly all dependents have all of their owners, and need no reconciliation.
+        for object in &all {
+            let is_present = |owner: &Owner| {
+                staying
+                    .get(owner.uid.as_str())
+                    .is_some_and(|key| key.name() == owner.name && (key.is_in("") || key.is_in(object.namespace())))
+            };
+            if DeletionFinalizer::of(object.meta()).is_some() || !object.meta().owner_references.iter().all(is_present)
+            {
+                wake(object.key().clone());
+            }
         }
     }
 
@@ -98,7 +113,7 @@ impl<'a> Reconciliation<'a> {
             let message = format!(
                 "ownerRef [{api_version}/{kind}, namespace: , name: {name}, uid: {uid}] does not exist in namespace \"\""
             );
-            let recorder = Recorder::new(self.cluster, "garbage-collector-controller");
+            let recorder = Recorder::new(self.cluster, "garbage-collector-controller").once();
             recorder.warning(object, "OwnerRefInvalidNamespace", message).await;
             return Ok(());
         }

@@ -64,7 +64,8 @@ impl Workload for JobController {
         work.batch(releases).await?;
         let stopped: Vec<_> = plan.stop.iter().map(|run| &run.pod).collect();
         work.delete_pods(&stopped).await?;
-        work.create_pods(plan.start, &|start| pod(work.name(), &spec, start)).await?;
+        let created = work.create_pods(plan.start, &|start| pod(work.name(), &spec, start)).await;
+        work.report_refusal(&old.conditions, created).await?;
         let deadline = spec.deadline(&status_update.status).filter(|_| status_update.status.verdict().is_none());
         Ok(next_at(plan.retry.into_iter().chain(deadline)))
     }

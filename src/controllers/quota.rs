@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Controller, Next, system_client};
 use crate::cluster::Cluster;
 use crate::kinds::definition::DEFINITIONS;
-use crate::quota::{Amounts, QUOTAS, Quota, QuotaUsage, is_measured, resource_of};
+use crate::quota::{Amounts, QUOTAS, Quota, QuotaUsage, is_measured, resource_of, usages_in};
 use crate::status::{Optional, Result};
 use crate::store::{Event, Key};
 use crate::unstructured;
@@ -32,11 +32,7 @@ impl Controller for QuotaController {
         if namespace.is_empty() || (is_update && !is_measured(resource)) {
             return;
         }
-        for quota in cluster.store.peek_all(QUOTAS, namespace) {
-            if Quota::of(&quota).spec.hard.keys().any(|limit| resource_of(limit) == Some(resource)) {
-                wake(quota.key().clone());
-            }
-        }
+        Quota::on(&cluster.store, namespace, resource).iter().for_each(|quota| wake(quota.key().clone()));
     }
 
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
@@ -63,14 +59,13 @@ impl Controller for QuotaController {
     }
 }
 
-/// The usage of each object of a resource in the quota's namespace, or `None` if the resource is not served.
-fn usages(cluster: &Cluster, resource: &str, quota: &Key) -> Option<Vec<Arc<QuotaUsage>>> {
+/// Distinct usages, each with the number of objects that have it.
+type Usages = Vec<(Arc<QuotaUsage>, i64)>;
+
+/// The usages of a resource's objects in the quota's namespace, or `None` if the resource is not served.
+fn usages(cluster: &Cluster, resource: &str, quota: &Key) -> Option<Usages> {
     cluster.catalog().stored(resource)?;
-    let objects = cluster.store.peek_all(resource, quota.namespace());
-    Some(match is_measured(resource) {
-        true => objects.iter().map(|object| QuotaUsage::stored(object)).collect(),
-        false => std::iter::repeat_n(Arc::new(QuotaUsage::of(resource, &Value::Null).ok()?), objects.len()).collect(),
-    })
+    usages_in(&cluster.store, resource, quota.namespace())
 }
 
 struct Count {
@@ -80,18 +75,22 @@ struct Count {
 }
 
 impl Count {
-    fn of(parsed: &Quota, usages: impl Fn(&str) -> Option<Vec<Arc<QuotaUsage>>>, now: Timestamp) -> Self {
+    fn of(parsed: &Quota, usages: impl Fn(&str) -> Option<Usages>, now: Timestamp) -> Self {
         let (mut covered, mut used) = (HashMap::new(), BTreeMap::new());
         for limit in parsed.spec.hard.keys() {
             let Some(resource) = resource_of(limit) else { continue };
             let objects = covered.entry(resource).or_insert_with(|| {
-                usages(resource).map(|all| all.into_iter().filter(|usage| parsed.covers(usage)).collect::<Vec<_>>())
+                usages(resource)
+                    .map(|all| all.into_iter().filter(|(usage, _)| parsed.covers(usage)).collect::<Vec<_>>())
             });
             if let Some(objects) = objects {
-                used.insert(limit.clone(), objects.iter().map(|usage| usage.amount(limit, now)).sum());
+                used.insert(
+                    limit.clone(),
+                    objects.iter().map(|(usage, count)| usage.amount(limit, now) * *count).sum(),
+                );
             }
         }
-        let lapses = covered.values().flatten().flatten().filter_map(|usage| usage.lapses);
+        let lapses = covered.values().flatten().flatten().filter_map(|(usage, _)| usage.lapses);
         Self { used, next_lapse: lapses.filter(|lapse| *lapse >= now).min() }
     }
 }
@@ -102,7 +101,7 @@ mod tests {
 
     #[test]
     fn a_count_covers_the_served_resources_within_the_scopes() {
-        let pod = |spec| Arc::new(QuotaUsage::of("pods", &json!({"spec": spec})).unwrap());
+        let pod = |spec| (Arc::new(QuotaUsage::of("pods", &json!({"spec": spec})).unwrap()), 3);
         let containers = json!([{"name": "c", "resources": {"requests": {"memory": "1Gi"}}}]);
         let usages = |resource: &str| match resource {
             "pods" => Some(vec![pod(json!({"containers": containers})), pod(json!({"activeDeadlineSeconds": 1}))]),
@@ -111,8 +110,8 @@ mod tests {
         };
         let hard = json!({"pods": "9", "memory": "9Gi", "secrets": "9", "count/widgets.example.com": "9"});
         for (scopes, used) in [
-            (json!([]), json!({"pods": "2", "memory": "1Gi", "secrets": "0"})),
-            (json!(["Terminating"]), json!({"pods": "1", "memory": "0", "secrets": "0"})),
+            (json!([]), json!({"pods": "6", "memory": "3Gi", "secrets": "0"})),
+            (json!(["Terminating"]), json!({"pods": "3", "memory": "0", "secrets": "0"})),
         ] {
             let parsed = serde_json::from_value(json!({"spec": {"hard": hard, "scopes": scopes}})).unwrap();
             assert_eq!(json!(Count::of(&parsed, usages, Timestamp::UNIX_EPOCH).used), used);

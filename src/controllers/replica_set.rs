@@ -2,7 +2,7 @@
 
 mod plan;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,13 +12,11 @@ use super::Next;
 use super::workload::condition::{Condition, Conditions};
 use super::workload::pod::Pod;
 use super::workload::time::next_at;
-use super::workload::{Action, OwnerKind, PODS, SyncContext, View, Wake, Workload, count, template};
+use super::workload::{Action, OwnerKind, PODS, REPLICA_FAILURE, SyncContext, View, Wake, Workload, count, template};
 use crate::cluster::Cluster;
 use crate::schema::selector::Selector;
 use crate::status::Result;
-use crate::store::{Event, Object};
-
-pub const REPLICA_FAILURE: &str = "ReplicaFailure";
+use crate::store::Event;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -102,12 +100,7 @@ async fn sync(work: &SyncContext) -> Result<Next> {
 
 /// The pods of this ReplicaSet and of its siblings, which have the same controller.
 fn relatives(work: &SyncContext) -> Vec<Pod> {
-    fn controller(object: &Object) -> Option<&str> {
-        Some(&object.meta().controller()?.uid)
-    }
-    let Some(parent) = controller(&work.object) else { return Vec::new() };
-    let sets = work.list(work.kind.resource);
-    let family: HashSet<_> = sets.iter().filter(|set| controller(set) == Some(parent)).map(|set| set.uid()).collect();
-    let pods = work.list(PODS).into_iter().filter(|pod| controller(pod).is_some_and(|set| family.contains(set)));
-    pods.map(Pod::new).collect()
+    let Some(parent) = work.object.meta().controller() else { return Vec::new() };
+    let family = work.controlled_by(work.kind.resource, &parent.uid);
+    family.iter().flat_map(|set| work.controlled_by(PODS, set.uid())).map(Pod::new).collect()
 }

@@ -13,7 +13,7 @@ use crate::cluster::Cluster;
 use crate::kinds::optional::OptionalList;
 use crate::schema::selector::Selector;
 use crate::status::{Optional, Result};
-use crate::store::{Event, Key, Object};
+use crate::store::{Event, Index, Key, Object, Term};
 use crate::unstructured;
 
 pub struct RoleAggregation;
@@ -41,11 +41,30 @@ impl Role {
     }
 }
 
+/// Indexes the roles that have an `aggregationRule`, all under one term.
+struct Aggregated;
+
+impl Index for Aggregated {
+    fn terms(role: &Object) -> Vec<Term> {
+        Vec::from_iter(Role::of(role).selectors.as_ref().map(|_| Term::of(())))
+    }
+}
+
 impl Controller for RoleAggregation {
     const NAME: &'static str = "cluster-role-aggregation";
 
-    fn changed(&self, _: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
-        if event.key.resource() == CLUSTER_ROLES {
+    fn changed(&self, cluster: &Cluster, event: &Event, wake: &mut dyn FnMut(Key)) {
+        if event.key.resource() != CLUSTER_ROLES {
+            return;
+        }
+        let aggregated = cluster.store.index::<Aggregated>(CLUSTER_ROLES).get(&[Term::of(())]);
+        let takes_part = |role: &Arc<Object>| {
+            let selects = |own: &Arc<Object>| {
+                Role::of(own).selectors.iter().flatten().any(|own| own.matches(&role.meta().labels))
+            };
+            Role::of(role).selectors.is_some() || aggregated.iter().any(selects)
+        };
+        if event.old.iter().chain(&event.new).any(takes_part) {
             wake(Key::new(CLUSTER_ROLES, "", ""));
         }
     }

@@ -118,7 +118,7 @@ impl Workload for StatefulSetController {
         let status = set.status(&old);
         work.save_status(&old, &status).await?;
         set.repair_pods().await?;
-        set.advance().await?;
+        set.advance(&old.conditions).await?;
         let in_use = (&members[..], status.current_revision.as_str());
         history.trim(work, spec.revision_history_limit, in_use, |revision| Some(revision.name())).await?;
         let due = |pod: &Pod| pod.replaceable_at(work.now).or(pod.available_at(spec.min_ready_seconds, work.now));
@@ -174,7 +174,7 @@ impl StatefulSet<'_> {
         self.reconcile_claims().await
     }
 
-    async fn advance(&self) -> Result<()> {
+    async fn advance(&self, conditions: &Conditions) -> Result<()> {
         let (work, latest) = (self.work, &self.history.latest);
         let plan = Observed { spec: self.spec, pods: &self.pods, latest: latest.object.name(), now: work.now }.plan();
         let deletions = plan
@@ -183,11 +183,16 @@ impl StatefulSet<'_> {
             .map(|pod| async move { self.describe("delete", pod.name(), work.delete(&pod.object, None).await) });
         let deletions: Vec<_> = deletions.collect();
         work.perform(Action::Delete, "", deletions).await?;
-        if plan.create.is_empty() {
+        work.report_refusal(conditions, self.create_pods(&plan.create).await).await
+    }
+
+    async fn create_pods(&self, ordinals: &[i64]) -> Result<()> {
+        let (work, latest) = (self.work, &self.history.latest);
+        if ordinals.is_empty() {
             return Ok(());
         }
         let sources = &[(self.current, self.current.template()?), (latest, latest.template()?)];
-        let creations = plan.create.iter().map(|&ordinal| async move {
+        let creations = ordinals.iter().map(|&ordinal| async move {
             let is_reached = self.spec.partition().is_none_or(|partition| ordinal >= partition);
             let (revision, template) = &sources[usize::from(is_reached)];
             let name = format!("{}-{ordinal}", work.name());

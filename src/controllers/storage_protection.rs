@@ -12,7 +12,7 @@ use crate::kinds::claim;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::pod::Pod;
 use crate::status::{Optional, Result};
-use crate::store::{Event, Key, Meta, Object, Store};
+use crate::store::{Event, Index, Key, Meta, Object, Store, Term};
 
 pub struct StorageProtection;
 
@@ -24,18 +24,20 @@ impl Controller for StorageProtection {
         if protection(resource).is_some() {
             wake(event.key.clone());
         }
-        let (used, namespace) = match resource {
-            "pods" if event.new.as_ref().is_none_or(|pod| pod.meta().is_deleting()) => (CLAIMS, event.key.namespace()),
-            CLAIMS | VOLUMES => (ATTRIBUTES_CLASSES, ""),
-            _ => return,
-        };
-        let deleted = cluster.store.peek_all(used, namespace).into_iter().filter(|used| used.meta().is_deleting());
-        deleted.for_each(|used| wake(used.key().clone()));
+        let is_leaving = resource == "pods" && event.new.as_ref().is_none_or(|pod| pod.meta().is_deleting());
+        let used = if is_leaving { CLAIMS } else { ATTRIBUTES_CLASSES };
+        if (is_leaving || [CLAIMS, VOLUMES].contains(&resource)) && !cluster.store.is_empty(used) {
+            let keys = event.old.iter().flat_map(|user| used_by(user));
+            keys.filter(|key| cluster.store.peek(key).is_some_and(|used| used.meta().is_deleting())).for_each(wake);
+        }
     }
 
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
         let all = [CLAIMS, VOLUMES, ATTRIBUTES_CLASSES].map(|resource| cluster.store.peek_all(resource, ""));
-        all.iter().flatten().for_each(|object| wake(object.key().clone()));
+        let is_protected =
+            |own: &Object| protection(own.key().resource()).is_some_and(|name| finalizers::has(own.meta(), name));
+        let unsettled = all.iter().flatten().filter(|object| object.meta().is_deleting() || !is_protected(object));
+        unsettled.for_each(|object| wake(object.key().clone()));
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
@@ -62,33 +64,44 @@ impl Controller for StorageProtection {
     }
 }
 
-fn is_in_use(store: &Store, object: &Object) -> Result<bool> {
-    let name = object.name();
-    Ok(match object.key().resource() {
-        CLAIMS => any(store, "pods", object.namespace(), |pod| uses(&pod, name, object.meta()))?,
-        VOLUMES => object.view::<PersistentVolume>()?.status.is_some_and(|status| status.phase.text() == "Bound"),
-        _ => {
-            let names_it = |volume: PersistentVolume| {
-                volume.spec.is_some_and(|spec| spec.volume_attributes_class_name.text() == name)
-            };
-            any(store, VOLUMES, "", names_it)?
-                || any(store, CLAIMS, "", |claim| claim::attributes_classes(&claim).any(|class| class == name))?
-        }
-    })
+/// The claims that a pod's volumes name, or the attributes classes of a claim or a volume.
+fn used_by(user: &Object) -> Vec<Key> {
+    let class = |name: &str| Key::new(ATTRIBUTES_CLASSES, "", name);
+    let used = match user.key().resource() {
+        CLAIMS => user.view().map(|claim| claim::attributes_classes(&claim).map(class).collect()),
+        VOLUMES => user.view().map(|PersistentVolume { spec, .. }| {
+            Vec::from_iter(spec.and_then(|spec| spec.volume_attributes_class_name).as_deref().map(class))
+        }),
+        _ => user.view().map(|Pod { spec, .. }| {
+            let names = spec.volumes.items().iter().filter_map(|volume| match &volume.persistent_volume_claim {
+                Some(source) => Some(source.claim_name.clone()),
+                None => volume.ephemeral.as_ref().map(|_| format!("{}-{}", user.name(), volume.name)),
+            });
+            names.map(|name| Key::new(CLAIMS, user.namespace(), &name)).collect()
+        }),
+    };
+    used.unwrap_or_default()
 }
 
-fn any<T: serde::de::DeserializeOwned>(
-    store: &Store,
-    resource: &str,
-    namespace: &str,
-    test: impl Fn(T) -> bool,
-) -> Result<bool> {
-    for object in store.peek_all(resource, namespace) {
-        if test(object.view()?) {
-            return Ok(true);
-        }
+/// Indexes objects by the keys that [`used_by`] gives.
+struct ByUsed;
+
+impl Index for ByUsed {
+    fn terms(user: &Object) -> Vec<Term> {
+        used_by(user).iter().map(Term::of).collect()
     }
-    Ok(false)
+}
+
+fn is_in_use(store: &Store, object: &Object) -> Result<bool> {
+    let term = Term::of(object.key());
+    Ok(match object.key().resource() {
+        CLAIMS => {
+            let pods = store.index::<ByUsed>("pods").get(&[term]);
+            pods.iter().any(|pod| pod.view().ok().is_none_or(|pod| uses(&pod, object.name(), object.meta())))
+        }
+        VOLUMES => object.view::<PersistentVolume>()?.status.is_some_and(|status| status.phase.text() == "Bound"),
+        _ => [VOLUMES, CLAIMS].into_iter().any(|users| store.index::<ByUsed>(users).contains(term)),
+    })
 }
 
 /// A pod with no node does not count: it cannot start on a claim that is being deleted.

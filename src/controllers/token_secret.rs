@@ -18,7 +18,7 @@ use crate::cluster::Cluster;
 use crate::kinds::optional::OptionalMap;
 use crate::kinds::secret::{ACCOUNT_NAME, TOKEN_TYPE};
 use crate::status::{Optional, Result};
-use crate::store::{Event, Key, Object};
+use crate::store::{Event, Index, Key, Object, Term};
 use crate::unstructured;
 
 const SECRETS: &str = "secrets";
@@ -42,6 +42,17 @@ struct TokenRequest {
     ca_bundle: String,
     is_complete: bool,
     created: Timestamp,
+}
+
+/// Indexes token Secrets by their type, and by their namespace and account.
+struct ByAccount;
+
+impl Index for ByAccount {
+    fn terms(secret: &Object) -> Vec<Term> {
+        let terms =
+            |request: &TokenRequest| vec![Term::of(TOKEN_TYPE), Term::of((secret.namespace(), &request.account))];
+        Option::as_ref(&TokenRequest::of(secret)).map(terms).unwrap_or_default()
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -115,17 +126,17 @@ impl Controller for TokenSecretController {
     }
 
     fn opened(&self, cluster: &Cluster, wake: &mut dyn FnMut(Key)) {
-        cluster.store.peek_all(SECRETS, "").iter().for_each(|secret| wake(secret.key().clone()));
+        let requests = cluster.store.index::<ByAccount>(SECRETS).get(&[Term::of(TOKEN_TYPE)]);
+        requests.iter().for_each(|secret| wake(secret.key().clone()));
     }
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
         match (key.resource(), key.name().split_once('/')) {
             (LISTINGS, Some((account, secret))) => unlist(cluster, key.namespace(), account, secret).await?,
             (ACCOUNTS, _) => {
-                for secret in cluster.store.list(SECRETS, key.namespace()) {
-                    if Option::as_ref(&TokenRequest::of(&secret)).is_some_and(|request| request.account == key.name()) {
-                        reconcile(cluster, &secret).await?;
-                    }
+                let secrets = cluster.store.index::<ByAccount>(SECRETS).get(&[Term::of((key.namespace(), key.name()))]);
+                for secret in secrets {
+                    reconcile(cluster, &secret).await?;
                 }
             }
             _ => {

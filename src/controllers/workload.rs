@@ -17,12 +17,12 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub use self::context::{Action, MAX_WRITES, SyncContext};
-use self::members::SpecSelector;
+pub use self::context::{Action, MAX_WRITES, REPLICA_FAILURE, SyncContext};
+
 use super::{Controller, Next};
-use crate::cluster::{Cluster, Controllers};
+use crate::cluster::{Cluster, Controllers, selectors};
 use crate::status::Result;
-use crate::store::{Event, Key, Object, Revision};
+use crate::store::{Event, Key, Labels, Object, Revision};
 
 pub const PODS: &str = "pods";
 pub const NODES: &str = "nodes";
@@ -72,12 +72,11 @@ impl OwnerKind {
 
     /// Wakes the objects of this kind whose selector matches the event's object, before or after the change.
     pub fn wake_selectors(self, cluster: &Cluster, event: &Event, wake: Wake) {
-        for object in cluster.store.peek_all(self.resource, event.key.namespace()) {
-            let selection = SpecSelector::of(&object);
-            if event.old.iter().chain(&event.new).any(|changed| selection.matches(changed)) {
-                wake(object.key().clone());
-            }
-        }
+        let [old, new] = [&event.old, &event.new].map(|object| Some(&object.as_ref()?.meta().labels));
+        let labels = old.filter(|_| old != new).into_iter().chain(new);
+        let select =
+            |own: &Labels| selectors::selecting(&cluster.store, self.resource, event.key.namespace(), own.iter());
+        labels.flat_map(select).for_each(|object| wake(object.key().clone()));
     }
 
     pub fn wake_all(self, cluster: &Cluster, wake: Wake) {

@@ -20,7 +20,8 @@ use super::isolation::{Admitted, ReservationRequest, Reservations, limits, quota
 use super::kind::Kind;
 use super::messages::MessageTranslator;
 use super::namespaces::HostNamespaces;
-use super::record::{SYNC_RECORDS, Source, SyncRecord};
+use super::record::index::Records;
+use super::record::{Source, SyncRecord};
 use super::translator::Translator;
 use super::view::meta;
 use super::{names, require_owned, tenant_of, translate};
@@ -322,9 +323,9 @@ impl<'a> HostObject<'a> {
     /// adopted. Such a Secret need not have an installation label, so it follows its owner.
     async fn release_generated(&self, owner: &Value) -> Result<()> {
         let (store, spec) = (&self.cluster.store, owner["spec"].to_string());
-        for stored in store.peek_all(SYNC_RECORDS, &self.source.namespace) {
+        for stored in Records::OfKind(Kind::MadeSecret, &self.source.namespace).list(store) {
             let source = stored.record::<SyncRecord>()?.source;
-            if source.kind == Kind::MadeSecret && spec.contains(&HostObject { source: &source, ..*self }.host_name()) {
+            if spec.contains(&HostObject { source: &source, ..*self }.host_name()) {
                 let lock = store.lock(stored.key()).await?;
                 if lock.current().is_some() {
                     store.commit(vec![Change::delete(&lock)]).await?;

@@ -10,7 +10,7 @@ use crate::api::{Client, Origin};
 use crate::cluster::Cluster;
 use crate::cluster::catalog::crd::definition_key;
 use crate::quota::{FROM_HOST_LABEL, QUOTAS};
-use crate::status::{Result, Status};
+use crate::status::{Result, Status, Subject};
 use crate::store::{Key, Object, Store};
 
 /// The field manager of what the host reports about pods.
@@ -63,6 +63,12 @@ pub const IMPORTED_LABEL: &str = "lodger.dev/imported";
 /// The client that mirrors the host into a tenant. Its writes skip the tenant's admission and limits.
 pub fn mirror_client(cluster: &Arc<Cluster>) -> Client {
     Client::new(cluster, MANAGER, Origin::Host)
+}
+
+/// Refuses a write to one of the tenant's objects.
+pub fn forbidden(key: &Key, why: impl std::fmt::Display) -> Status {
+    let (kind, group) = key.resource().split_once('.').unwrap_or((key.resource(), ""));
+    Status::forbidden(Subject { group, kind, name: key.name() }, why)
 }
 
 /// Fails unless the newest state of an object is still this revision of it.

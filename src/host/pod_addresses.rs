@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -16,6 +17,9 @@ use uuid::Uuid;
 use super::names;
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::kinds::pod::{Pod, is_final};
+
+/// How long a node is remembered with no pod on it. Its next pod may ask for a name before it reports the node.
+const NODE_LINGER_TIME: Duration = Duration::from_secs(60 * 60);
 
 /// A pod on the host that has an address of its own, or is about to get one.
 #[derive(Clone, Debug, PartialEq)]
@@ -62,7 +66,10 @@ struct Index {
     at: HashMap<IpAddr, Vec<String>>,
     /// How many of each tenant's pods have a node and no address yet.
     waiting: HashMap<Uuid, usize>,
-    nodes: HashSet<IpAddr>,
+    /// The address of each pod's node, by the pod's name.
+    node_of: HashMap<String, IpAddr>,
+    /// When each node last gained or lost a pod.
+    nodes: HashMap<IpAddr, Instant>,
 }
 
 impl Index {
@@ -72,6 +79,19 @@ impl Index {
 
     fn holder(&self, address: IpAddr) -> Option<&HostPod> {
         self.pods_at(address).max_by_key(|pod| (pod.is_ready, pod.created))
+    }
+
+    fn place(&mut self, pod: &str, node: Option<IpAddr>, now: Instant) {
+        if self.node_of.get(pod) == node.as_ref() {
+            return;
+        }
+        self.nodes.extend(self.node_of.remove(pod).map(|left| (left, now)));
+        let Some(node) = node else { return };
+        self.node_of.insert(pod.to_owned(), node);
+        if self.nodes.insert(node, now).is_none() {
+            let in_use: HashSet<_> = self.node_of.values().collect();
+            self.nodes.retain(|node, used| in_use.contains(node) || now.duration_since(*used) < NODE_LINGER_TIME);
+        }
     }
 
     fn replace(&mut self, name: &str, now: Option<HostPod>) {
@@ -106,7 +126,7 @@ impl PodAddresses {
         let pod = pod.and_then(|pod| Pod::deserialize(pod).ok());
         let now = pod.as_ref().and_then(|pod| HostPod::of(name, pod));
         let mut index = self.index.lock();
-        index.nodes.extend(pod.and_then(|pod| pod.status.host_ip?.parse::<IpAddr>().ok()));
+        index.place(name, pod.and_then(|pod| pod.status.host_ip?.parse().ok()), Instant::now());
         if index.pods.get(name) == now.as_ref() {
             return Vec::new();
         }
@@ -141,7 +161,7 @@ impl PodAddresses {
     }
 
     pub fn is_node(&self, address: IpAddr) -> bool {
-        self.index.lock().nodes.contains(&address)
+        self.index.lock().nodes.contains_key(&address)
     }
 }
 
@@ -150,6 +170,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_node_that_has_long_had_no_pod_is_forgotten_when_another_joins() {
+        let (mut index, start) = (Index::default(), Instant::now());
+        let [busy, gone, new] = [1, 2, 3].map(|last| IpAddr::from([10, 0, 0, last]));
+        index.place("stays", Some(busy), start);
+        index.place("leaves", Some(gone), start);
+        index.place("leaves", None, start);
+        assert!(index.nodes.contains_key(&gone));
+        index.place("comes", Some(new), start + NODE_LINGER_TIME);
+        assert_eq!((index.nodes.into_keys().collect::<HashSet<_>>(), index.node_of.len()), ([busy, new].into(), 2));
+    }
 
     #[test]
     fn an_address_passes_to_the_newest_pod_and_back_when_that_goes() {

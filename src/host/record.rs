@@ -2,6 +2,7 @@
 //! removed after the object is gone. Lodger deletes nothing on the host that has no record.
 
 pub mod images;
+pub mod index;
 pub mod keys;
 
 use std::ops::Not;
@@ -150,4 +151,10 @@ impl HostNamespace {
 
 fn default_host() -> String {
     DEFAULT_HOST.to_owned()
+}
+
+/// The object that a record's key stands for, if that is an imported one.
+pub fn imported_object(record: &Key) -> Option<Key> {
+    let (resource, name) = record.name().strip_suffix(':')?.split_once(':')?;
+    resource.contains('.').then(|| Key::new(resource, record.namespace(), name))
 }

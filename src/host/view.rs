@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
     EndpointSubset, HostAlias, PodDNSConfig, PodIP, PodOS, PodReadinessGate, PodSchedulingGate, SecurityContext,
-    Toleration,
+    Toleration, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
@@ -108,6 +108,16 @@ pub fn status<Status: DeserializeOwned + Default>(object: &Value) -> Status {
     read(&object["status"])
 }
 
+/// Whether a field of an object is other than its type and `metadata`.
+pub fn is_content(field: &str) -> bool {
+    !["apiVersion", "kind", "metadata"].contains(&field)
+}
+
+/// The fields of an object but for its type and `metadata`.
+pub fn content(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.as_object().into_iter().flatten().filter(|(field, _)| is_content(field))
+}
+
 /// The objects in a list that the host has answered with.
 pub fn items(list: &Value) -> &[Value] {
     list["items"].as_array().map_or(&[], Vec::as_slice)
@@ -169,6 +179,7 @@ pub struct PodScheduling {
     pub node_selector: Option<BTreeMap<String, String>>,
     pub tolerations: Option<Vec<Toleration>>,
     pub priority_class_name: Option<String>,
+    pub scheduler_name: Option<String>,
     pub runtime_class_name: Option<String>,
     pub scheduling_gates: Option<Vec<PodSchedulingGate>>,
     pub readiness_gates: Option<Vec<PodReadinessGate>>,
@@ -188,6 +199,26 @@ pub struct PodStatusSummary {
 pub struct ContainerOptions {
     pub image: Option<String>,
     pub security_context: Option<SecurityContext>,
+}
+
+/// Where a container mounts its volumes.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerMounts {
+    pub volume_mounts: Option<Vec<VolumeMount>>,
+}
+
+/// A peer in a NetworkPolicy's rule, without its selectors.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PeerSummary {
+    pub ip_block: Option<Value>,
+}
+
+/// The `kind` of any object.
+#[derive(Default, Deserialize)]
+pub struct TypeSummary {
+    pub kind: String,
 }
 
 /// One condition in the status of any kind.

@@ -11,7 +11,7 @@ use crate::auth::rbac::Access;
 use crate::schema::selector::FieldSelector;
 use crate::status::{Result, Status};
 
-const ORDINARY_TIMEOUT: Duration = Duration::from_secs(60);
+pub const ORDINARY_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {

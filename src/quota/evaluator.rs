@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::usage::{Amounts, QuotaUsage, resource_of};
 use crate::kinds::optional::OptionalList;
 use crate::schema::quantity::Quantity;
-use crate::store::Object;
+use crate::store::{Index, Object, Store, Term};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -40,7 +40,23 @@ pub struct QuotaStatus {
     pub used: Amounts,
 }
 
+/// Indexes quotas by their namespace and each resource that their spec or their status limits.
+struct ByResource;
+
+impl Index for ByResource {
+    fn terms(object: &Object) -> Vec<Term> {
+        let quota = Quota::of(object);
+        let resources = quota.spec.hard.keys().chain(quota.status.hard.keys()).filter_map(|limit| resource_of(limit));
+        resources.map(|resource| Term::of((object.namespace(), resource))).collect()
+    }
+}
+
 impl Quota {
+    /// The quotas in a namespace that limit a resource or are about to, in key order.
+    pub fn on(store: &Store, namespace: &str, resource: &str) -> Vec<Arc<Object>> {
+        store.index::<ByResource>(super::QUOTAS).get(&[Term::of((namespace, resource))])
+    }
+
     pub fn of(quota: &Object) -> Arc<Self> {
         let is_report = |quota: &Object| {
             *quota.key() == super::tenant_quota_key() && quota.meta().labels.get(super::FROM_HOST_LABEL).is_some()

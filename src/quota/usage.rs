@@ -54,7 +54,7 @@ pub fn is_measured(resource: &str) -> bool {
     matches!(resource, "pods" | "services" | CLAIMS | DEVICE_CLAIMS)
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QuotaUsage {
     amounts: Amounts,
     /// The scopes that can apply to the object, each with its values. A scope without values has one empty value if the
@@ -122,6 +122,12 @@ impl QuotaUsage {
     pub fn unstated(&self, limit: &str) -> Option<String> {
         let containers: Vec<_> = self.unstated.get(limit)?.iter().map(String::as_str).collect();
         Some(format!("{limit} for: {}", containers.join(",")))
+    }
+
+    /// Estimates its memory.
+    pub(super) fn weight(&self) -> u64 {
+        let entries = self.amounts.len() + self.scopes.len() + self.unstated.values().map(BTreeSet::len).sum::<usize>();
+        1024 + 160 * entries as u64
     }
 
     pub fn counts_like(&self, other: &Self) -> bool {

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 pub use self::listing::{Listing, Range};
 use super::base::Base;
+use super::index::Projections;
 use super::json::COLD_RESOURCES;
 use super::log::Compaction;
 use super::object::{Key, Object, Revision};
@@ -155,6 +156,7 @@ pub(super) struct State {
     /// The compaction that has yet to be sent to the log.
     pub(super) compaction: Compaction,
     derived: Vec<Derived>,
+    pub(super) projections: Projections,
 }
 
 impl State {
@@ -171,6 +173,7 @@ impl State {
             limit,
             compaction: Compaction { floor, obsolete: Vec::new() },
             derived: Vec::new(),
+            projections: Projections::default(),
         }
     }
 
@@ -180,6 +183,11 @@ impl State {
 
     pub(super) fn resources(&self) -> Vec<String> {
         self.collections.keys().map(ToString::to_string).collect()
+    }
+
+    /// False only if the resource has no objects.
+    pub(super) fn may_have(&self, resource: &str) -> bool {
+        self.collections.contains_key(resource) || self.base.collections(resource).next().is_some()
     }
 
     /// The entries that differ from the default objects.
@@ -280,6 +288,7 @@ impl State {
         for (_, gone) in self.collections.extract_if(|_, collection| collection.is_unused()) {
             self.pruned = self.pruned.max(gone.changed);
         }
+        self.projections.prune(|resource| self.collections.get(resource).map_or(self.pruned, |own| own.forgotten));
         self.history.shrink_to_fit();
         self.collections.shrink_to_fit();
         for collection in self.collections.values_mut() {
@@ -306,9 +315,9 @@ impl State {
         History { newest: self.history.back().map(|newest| newest.at), bytes: self.history_bytes as u64, has_obsolete }
     }
 
-    pub(super) fn take_derived(&mut self) -> Vec<Derived> {
+    pub(super) fn take_derived(&mut self) -> (Vec<Derived>, Projections) {
         self.deflate();
-        std::mem::take(&mut self.derived)
+        (std::mem::take(&mut self.derived), std::mem::take(&mut self.projections))
     }
 
     fn forget_while(&mut self, expired: impl Fn(&Self, &Event) -> bool) {

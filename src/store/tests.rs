@@ -94,6 +94,14 @@ async fn open(log: &Arc<dyn Log>, tenant: u128) -> Arc<Store> {
     Store::open(log.clone(), base, SHORT_HISTORY).await.unwrap()
 }
 
+/// A store that starts with these objects.
+pub(crate) async fn with_defaults(objects: Vec<(Key, Value)>) -> Arc<Store> {
+    let mut layer = Layer::default();
+    objects.into_iter().for_each(|(key, object)| layer.insert(key, object).unwrap());
+    let base = Base::new(Uuid::nil(), jiff::Timestamp::UNIX_EPOCH, vec![Arc::new(layer)]);
+    Store::open(Disk::default().log(), base, HistoryLimit::default()).await.unwrap()
+}
+
 async fn set(store: &Arc<Store>, key: &Key, n: Option<u64>) -> Result<Revision, CommitError> {
     let lock = store.lock(key).await?;
     let change = n.map_or(Ok(Change::delete(&lock)), |n| Change::put(&lock, &thing(key.name(), n)))?;
@@ -113,6 +121,61 @@ async fn set_once_recovered(store: &Arc<Store>, key: &Key, n: u64) {
 fn contents(store: &Store, at: Option<Revision>) -> Result<BTreeMap<String, u64>, Compacted> {
     let objects = store.snapshot(&Range { resource: "things", at, ..Range::default() })?.objects;
     Ok(objects.iter().map(|o| (o.name().to_owned(), o.view::<Value>().unwrap()["n"].as_u64().unwrap())).collect())
+}
+
+/// Indexes things by their number, and counts the objects that it is asked about on this thread.
+struct ByNumber;
+
+thread_local!(static INDEXED: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+
+impl Index for ByNumber {
+    fn terms(object: &Object) -> Vec<Term> {
+        INDEXED.set(INDEXED.get() + 1);
+        vec![Term::of(object.view::<Value>().unwrap()["n"].as_u64().unwrap())]
+    }
+}
+
+#[tokio::test]
+async fn an_index_matches_a_scan_through_writes_compactions_and_drops() {
+    let mut rng = rand::rngs::StdRng::seed_from_u64(2);
+    let store = open(&Disk::default().log(), 1).await;
+    for _ in 0..100 {
+        // The index is taken before the last writes, and more writes than the history holds may come between two uses.
+        let earlier = store.index::<ByNumber>("things");
+        for _ in 0..rng.random_range(0..8) {
+            let key = key(["default", "a", "b", "c", "d"][rng.random_range(0..5)]);
+            let stays = store.peek(&key).is_none() || rng.random_bool(0.7);
+            set(&store, &key, stays.then(|| rng.random_range(0..3))).await.unwrap();
+        }
+        match rng.random_range(0..10) {
+            0 => store.compact(Instant::now()),
+            1 => store.drop_derived(),
+            _ => {}
+        }
+        let (all, wanted) = (contents(&store, None).unwrap(), rng.random_range(0..3u64));
+        assert!(earlier.get(&[Term::of(wanted)]).iter().all(|found| all[found.name()] == wanted));
+        let found = store.index::<ByNumber>("things").get(&[Term::of(wanted)]);
+        let scanned: Vec<_> = all.iter().filter(|(_, n)| **n == wanted).map(|(name, _)| name.as_str()).collect();
+        assert_eq!(found.iter().map(|found| found.name()).collect::<Vec<_>>(), scanned);
+    }
+}
+
+#[tokio::test]
+async fn an_index_reads_only_what_has_changed_and_is_charged_while_it_is_kept() {
+    let store = with_defaults((0..200).map(|n| (key(&n.to_string()), thing("", n))).collect()).await;
+    assert!(store.index::<ByNumber>("things").contains(Term::of(7u64)));
+    assert_eq!(INDEXED.take(), 200);
+    assert!(store.memory().total() > 200 * 24);
+    store.drop_derived();
+    assert_eq!(store.memory().total(), 0);
+
+    store.index::<ByNumber>("things");
+    INDEXED.take();
+    for n in [8, 9, 10] {
+        set(&store, &key("7"), Some(n)).await.unwrap();
+    }
+    assert_eq!(store.index::<ByNumber>("things").get(&[Term::of(10u64)]).len(), 2);
+    assert_eq!(INDEXED.take(), 2);
 }
 
 #[tokio::test]

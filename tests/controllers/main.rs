@@ -4,6 +4,7 @@
 mod access;
 mod always_pull;
 mod autoscalers;
+mod bounds;
 mod budgets;
 mod crashes;
 mod custom_resources;

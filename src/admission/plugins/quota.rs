@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::storage::CLAIMS;
 use crate::cluster::Attributes;
-use crate::quota::{QUOTAS, Quota, QuotaUsage, is_measured};
+use crate::quota::{Quota, QuotaUsage, is_measured};
 use crate::status::Result;
 use crate::store::{Change, KeyLock, Object, Store};
 use crate::unstructured;
@@ -35,7 +35,7 @@ pub async fn reserve(
         ("pods", "resize") | (CLAIMS, "status") => true,
         _ => false,
     };
-    let mut quotas = if can_grow && !namespace.is_empty() { store.peek_all(QUOTAS, namespace) } else { Vec::new() };
+    let mut quotas = if can_grow && !namespace.is_empty() { Quota::on(store, namespace, resource) } else { Vec::new() };
     quotas.retain(|quota| Quota::of(quota).limits(resource).next().is_some());
     if quotas.is_empty() {
         return Ok(reservation);

@@ -81,15 +81,15 @@ fn rules(write: &WriteRequest, namespace: &str) -> Result<Value> {
     if namespace.is_empty() {
         return Err(Status::bad_request("no namespace on request"));
     }
-    let grants = Grants::of(&write.cluster.store);
-    let granted = || grants.rules(&write.user, namespace);
+    let grants = Grants::of(&write.cluster.store, &write.user, namespace);
+    let granted = || grants.rules();
     let on_resources =
         granted().filter(|rule| !rule.resources.is_empty()).map(|rule| Rule { paths: Vec::new(), ..rule.clone() });
     let on_paths = granted()
         .filter(|rule| !rule.paths.is_empty())
         .map(|rule| json!({"verbs": rule.verbs, "nonResourceURLs": rule.paths}));
     let mut status = json!({"resourceRules": on_resources.collect::<Vec<_>>(), "nonResourceRules": on_paths.collect::<Value>(), "incomplete": false});
-    if let Some(missing) = grants.missing_roles(&write.user, namespace) {
+    if let Some(missing) = grants.missing_roles() {
         status["evaluationError"] = missing.into();
     }
     Ok(status)

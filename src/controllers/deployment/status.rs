@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Spec;
 use super::set::{OwnedReplicaSets, ReplicaSet};
 use super::sizes::Goal;
-use crate::controllers::replica_set::REPLICA_FAILURE;
+use crate::controllers::workload::REPLICA_FAILURE;
 use crate::controllers::workload::condition::{Condition, Conditions};
 use crate::controllers::workload::time::after;
 

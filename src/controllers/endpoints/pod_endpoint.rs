@@ -58,6 +58,10 @@ impl Network {
     }
 }
 
+pub fn has_address(pod: &Object) -> bool {
+    !pod.memo(Network::read).addresses.is_empty()
+}
+
 pub struct PodEndpoint {
     pod: Pod,
     network: Arc<Network>,

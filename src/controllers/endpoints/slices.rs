@@ -17,7 +17,7 @@ use crate::unstructured::put;
 
 pub const SLICES: &str = "endpointslices.discovery.k8s.io";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SlicePort {
     pub name: String,
@@ -78,11 +78,9 @@ impl SliceReconciler {
     pub async fn reconcile(&self, work: &SyncContext, mut labels: Labels, groups: Groups) -> Result<()> {
         labels
             .extend([(SERVICE_NAME_LABEL.into(), work.name().into()), (MANAGED_BY_LABEL.into(), self.manager.into())]);
-        let mut slices = work.list(SLICES);
+        let mut slices = work.controlled(SLICES);
         slices.retain(|slice| {
-            work.controls(slice)
-                && !slice.meta().is_deleting()
-                && slice.meta().labels.get(MANAGED_BY_LABEL) == Some(self.manager)
+            !slice.meta().is_deleting() && slice.meta().labels.get(MANAGED_BY_LABEL) == Some(self.manager)
         });
         let before = slices.iter().map(|slice| Content::read(slice)).collect::<Result<Vec<_>>>()?;
         let (after, added) = arrange(&before, groups, self.capacity);

@@ -2,15 +2,24 @@
 
 use super::{JOB, JobProgress, is_tracked, release};
 use crate::api::{DeleteOptions, Preconditions};
-use crate::cluster::Cluster;
-use crate::controllers::workload::members::SpecSelector;
+use crate::cluster::{Cluster, selectors};
+
 use crate::controllers::workload::pod::POD;
 use crate::controllers::workload::time::next_at;
 use crate::controllers::workload::{OwnerKind, PODS, SyncContext, Wake, Workload};
 use crate::controllers::{Next, system_client};
 use crate::kinds::Propagation;
 use crate::status::{Optional, Result};
-use crate::store::{Event, Object};
+use crate::store::{Event, Index, Object, Term};
+
+/// Indexes the pods that have the tracking finalizer by their namespace and their Job, if they have one.
+struct TrackedByJob;
+
+impl Index for TrackedByJob {
+    fn terms(pod: &Object) -> Vec<Term> {
+        Vec::from_iter(is_tracked(pod).then(|| Term::of((pod.namespace(), JOB.controller_of(pod)))))
+    }
+}
 
 /// Removes the tracking finalizer from pods that no Job is going to count.
 pub struct StrayPods;
@@ -25,9 +34,8 @@ impl Workload for StrayPods {
 
     fn related(cluster: &Cluster, event: &Event, wake: Wake) {
         if event.key.resource() == JOB.resource && event.new.as_ref().is_none_or(|job| job.meta().is_deleting()) {
-            let pods = cluster.store.peek_all(PODS, event.key.namespace());
-            let is_left = |pod: &Object| is_tracked(pod) && JOB.controller_of(pod).is_none_or(|job| job == event.key);
-            pods.iter().filter(|pod| is_left(pod)).for_each(|pod| wake(pod.key().clone()));
+            let terms = [Some(event.key.clone()), None].map(|job| Term::of((event.key.namespace(), job)));
+            cluster.store.index::<TrackedByJob>(PODS).get(&terms).iter().for_each(|pod| wake(pod.key().clone()));
         }
     }
 
@@ -42,9 +50,9 @@ impl Workload for StrayPods {
                 work.get(JOB.resource, &owner.name).is_some_and(|job| job.uid() == owner.uid && counts(&job))
             }
             None => {
-                let adopts =
-                    |job: &Object| !job.meta().is_deleting() && counts(job) && SpecSelector::of(job).matches(pod);
-                !work.is_deleting() && work.list(JOB.resource).iter().any(|job| adopts(job))
+                let jobs =
+                    selectors::selecting(&work.cluster.store, JOB.resource, pod.namespace(), pod.meta().labels.iter());
+                !work.is_deleting() && jobs.iter().any(|job| !job.meta().is_deleting() && counts(job))
             }
         };
         if !is_wanted {

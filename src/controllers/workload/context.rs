@@ -1,19 +1,23 @@
 //! One reconciliation of one object, and its writes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::future::{BoxFuture, join_all};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::condition::{Condition, Conditions};
 use super::pod::Pod;
 use super::{OwnerKind, PODS, time};
 use crate::api::{Client, DeleteOptions};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, selectors};
 use crate::controllers::events::{Recorder, Severity};
 use crate::controllers::system_client;
 use crate::kinds::Propagation;
+use crate::memory::{MIB, parsed_size};
+use crate::schema::selector::Selector;
 use crate::status::{Optional, Result};
 use crate::store::{Key, Object};
 use crate::unstructured;
@@ -21,6 +25,9 @@ use crate::unstructured;
 /// The most writes of one sort in one reconciliation. Their events requeue the object, behind other work, for the rest.
 pub const MAX_WRITES: usize = 512;
 const LARGEST_BATCH: usize = 128;
+/// How large the objects of one batch may be together, once they are parsed.
+const BATCH_BYTES: u64 = 2 * MIB;
+pub const REPLICA_FAILURE: &str = "ReplicaFailure";
 
 pub struct SyncContext {
     pub cluster: Arc<Cluster>,
@@ -30,6 +37,8 @@ pub struct SyncContext {
     pub now: Timestamp,
     component: &'static str,
     client: Client,
+    /// The parsed size of the largest member that has been looked up.
+    member_bytes: AtomicU64,
 }
 
 /// What a batch of writes does, which decides the reasons of its Events.
@@ -58,7 +67,7 @@ impl Action {
 impl SyncContext {
     pub(super) fn new(cluster: &Arc<Cluster>, component: &'static str, kind: OwnerKind, object: Arc<Object>) -> Self {
         let (client, now) = (system_client(cluster), time::whole(Timestamp::now()));
-        Self { cluster: cluster.clone(), object, kind, now, component, client }
+        Self { cluster: cluster.clone(), object, kind, now, component, client, member_bytes: AtomicU64::new(0) }
     }
 
     pub fn name(&self) -> &str {
@@ -78,9 +87,23 @@ impl SyncContext {
         self.cluster.store.get(&Key::new(resource, self.object.namespace(), name))
     }
 
-    /// The objects in the same namespace.
-    pub fn list(&self, resource: &str) -> Vec<Arc<Object>> {
-        self.cluster.store.list(resource, self.object.namespace())
+    /// The pods in the same namespace that a selector matches.
+    pub fn selected_pods(&self, selector: Option<&Selector>) -> Vec<Pod> {
+        let select = |selector| selectors::selected(&self.cluster.store, PODS, self.object.namespace(), selector);
+        selector.map(select).into_iter().flatten().map(Pod::new).collect()
+    }
+
+    /// Makes later batches small enough for writes to these objects, or of what they are templates for.
+    pub(super) fn sizing_batches(&self, members: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
+        if let Some(largest) = members.iter().max_by_key(|member| member.size()) {
+            self.member_bytes.fetch_max(parsed_size(largest.json()), Ordering::Relaxed);
+        }
+        members
+    }
+
+    /// What a workload creates is about as large as the workload, which holds its template.
+    fn largest_batch(&self) -> usize {
+        batch_size(parsed_size(self.object.json()).max(self.member_bytes.load(Ordering::Relaxed)))
     }
 
     pub fn controls(&self, other: &Object) -> bool {
@@ -159,12 +182,39 @@ impl SyncContext {
         Ok(())
     }
 
-    /// Runs writes in batches that double in size. They share the log's syncs, yet an error that would hit them all
-    /// costs only one write. It stops at a failure, or once this reconciliation is stale.
+    /// Keeps the `ReplicaFailure` condition while creating pods is forbidden, and returns `created`. A tenant that is full
+    /// may have no room for an Event, but a status is always written.
+    pub async fn report_refusal(&self, conditions: &Conditions, created: Result<()>) -> Result<()> {
+        let mut wanted = conditions.clone();
+        match &created {
+            Ok(()) => wanted.remove(REPLICA_FAILURE),
+            Err(why) if matches!(why.code, 403 | 507) => {
+                wanted.set_if_changed(Condition::new(REPLICA_FAILURE, true, Action::Create.failure(), why, self.now))
+            }
+            Err(_) => {}
+        }
+        if wanted != *conditions {
+            let change = |object: &mut Value| {
+                unstructured::retain(object, "status.conditions", |own| {
+                    unstructured::text(own, "type") != REPLICA_FAILURE
+                });
+                wanted
+                    .get(REPLICA_FAILURE)
+                    .into_iter()
+                    .for_each(|own| unstructured::push(object, "status.conditions", json!(own)));
+            };
+            self.update(&self.object, "status", &change).await?;
+        }
+        created
+    }
+
+    /// Runs writes in batches that double in size, up to a bound in count and in bytes. They share the log's syncs, yet an
+    /// error that would hit them all costs only one write. It stops at a failure, or once this reconciliation is stale.
     async fn slow_start<T>(&self, writes: Vec<impl Future<Output = Result<T>>>) -> (Vec<T>, Result<()>) {
         let (mut writes, mut done, mut outcome) = (writes.into_iter().take(MAX_WRITES), Vec::new(), Ok(()));
+        let largest = if writes.len() > 1 { self.largest_batch() } else { 1 };
         while writes.len() > 0 && outcome.is_ok() && (done.is_empty() || !self.is_stale()) {
-            for result in join_all(writes.by_ref().take((done.len() + 1).min(LARGEST_BATCH))).await {
+            for result in join_all(writes.by_ref().take((done.len() + 1).min(largest))).await {
                 outcome = outcome.and(result.map(|value| done.push(value)));
             }
         }
@@ -206,5 +256,23 @@ impl SyncContext {
         });
         let deletions: Vec<_> = deletions.collect();
         self.perform(Action::Delete, "Error deleting: ", deletions).await
+    }
+}
+
+/// How many objects of a size are written at once.
+fn batch_size(parsed_bytes: u64) -> usize {
+    usize::try_from(BATCH_BYTES / parsed_bytes.max(1)).unwrap_or(LARGEST_BATCH).clamp(1, LARGEST_BATCH)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn large_objects_are_written_few_at_a_time() {
+        let batch = |args: Value| batch_size(parsed_size(json!({"args": args}).to_string().as_bytes()));
+        assert_eq!(batch(json!(["x"])), LARGEST_BATCH);
+        assert_eq!(batch(json!(["x".repeat(300_000)])), 6);
+        assert_eq!(batch(json!(vec![json!({}); 100_000])), 1);
     }
 }

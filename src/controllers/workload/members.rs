@@ -1,47 +1,30 @@
 //! Finds the objects that a controller owns, and adopts and releases them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::pod::Pod;
-use super::{MAX_WRITES, PODS, SyncContext, Unread, View};
-use crate::schema::selector::Selector;
+use super::{MAX_WRITES, PODS, SyncContext};
+use crate::cluster::selectors::{ByLabel, SpecSelector, narrowest_terms};
 use crate::status::{Result, Status};
-use crate::store::Object;
+use crate::store::{Index, Object, Term};
 use crate::unstructured;
 
-/// An object's `spec.selector`. With none, it selects nothing.
-pub struct SpecSelector(Option<Selector>);
+/// Indexes objects by their controller, and those that have none by their labels.
+struct ByController;
 
-impl SpecSelector {
-    pub fn of(object: &Object) -> Arc<Self> {
-        object.memo(|object| Self(Self::read(object)))
-    }
-
-    fn read(object: &Object) -> Option<Selector> {
-        #[derive(Default, Deserialize)]
-        struct Spec<S> {
-            selector: Option<S>,
-        }
-        if matches!(object.key().resource(), "services" | "replicationcontrollers") {
-            let labels = object.view::<View<Spec<BTreeMap<String, String>>, Unread>>().ok()?.spec.selector?;
-            (!labels.is_empty()).then(|| Selector::from_labels(&labels))
-        } else {
-            Selector::from_api(&object.view::<View<Spec<LabelSelector>, Unread>>().ok()?.spec.selector?).ok()
+impl Index for ByController {
+    fn terms(object: &Object) -> Vec<Term> {
+        match object.meta().controller() {
+            Some(owner) => vec![controller_term(object.namespace(), &owner.uid)],
+            None => ByLabel::terms(object),
         }
     }
+}
 
-    pub fn exists(&self) -> bool {
-        self.0.is_some()
-    }
-
-    pub fn matches(&self, object: &Object) -> bool {
-        self.0.as_ref().is_some_and(|selector| selector.matches(&object.meta().labels))
-    }
+fn controller_term(namespace: &str, uid: &str) -> Term {
+    Term::of((namespace, uid))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,6 +47,24 @@ fn claim(owner: &Object, selection: &SpecSelector, object: &Object) -> ClaimActi
 }
 
 impl SyncContext {
+    /// The objects in the same namespace whose controller has this UID.
+    pub fn controlled_by(&self, resource: &str, uid: &str) -> Vec<Arc<Object>> {
+        self.cluster.store.index::<ByController>(resource).get(&[controller_term(self.object.namespace(), uid)])
+    }
+
+    /// The objects that this one controls.
+    pub fn controlled(&self, resource: &str) -> Vec<Arc<Object>> {
+        self.sizing_batches(self.controlled_by(resource, self.object.uid()))
+    }
+
+    /// The objects that this one controls, and the orphans that its selector may match.
+    fn claimable(&self, resource: &str, selection: &SpecSelector) -> Vec<Arc<Object>> {
+        let (index, namespace) = (self.cluster.store.index::<ByController>(resource), self.object.namespace());
+        let mut terms = selection.get().map(|own| narrowest_terms(&index, namespace, own)).unwrap_or_default();
+        terms.push(controller_term(namespace, self.object.uid()));
+        self.sizing_batches(index.get(&terms))
+    }
+
     /// The objects that this one controls and selects.
     pub fn members(&self, resource: &str) -> Vec<Arc<Object>> {
         self.having(resource, ClaimAction::Keep)
@@ -75,7 +76,8 @@ impl SyncContext {
     }
 
     fn having(&self, resource: &str, wanted: ClaimAction) -> Vec<Arc<Object>> {
-        let (selection, mut objects) = (SpecSelector::of(&self.object), self.list(resource));
+        let selection = SpecSelector::of(&self.object);
+        let mut objects = self.claimable(resource, &selection);
         objects.retain(|object| claim(&self.object, &selection, object) == wanted);
         objects
     }
@@ -89,7 +91,7 @@ impl SyncContext {
     ) -> Result<Vec<Arc<Object>>> {
         let selection = SpecSelector::of(&self.object);
         let (mut kept, mut transfers) = (Vec::new(), Vec::new());
-        for object in self.list(resource) {
+        for object in self.claimable(resource, &selection) {
             match claim(&self.object, &selection, &object) {
                 ClaimAction::Keep => kept.push(object),
                 ClaimAction::Adopt if eligible(&object) => transfers.push(self.transfer(object, ClaimAction::Adopt)),

@@ -47,9 +47,7 @@ pub async fn sync(importer: &Importer, cluster: &Arc<Cluster>, resource: &str) -
     }
     if !is_named(cluster, resource) || importer.config.settings.imports.find(resource).is_none() {
         // The definition stays while it has objects, so that removing an import deletes nothing of the tenant's.
-        if let Some(own) =
-            existing.filter(|own| is_imported_definition(own) && cluster.store.peek_all(resource, "").is_empty())
-        {
+        if let Some(own) = existing.filter(|own| is_imported_definition(own) && cluster.store.is_empty(resource)) {
             client.delete(&key, &DeleteOptions::only(&own)).await.optional()?;
         }
         return Ok(());
@@ -59,7 +57,7 @@ pub async fn sync(importer: &Importer, cluster: &Arc<Cluster>, resource: &str) -
         Some(own) if !is_imported_definition(&own) => {
             let why = "the host's resource of this name is imported once this definition has been deleted";
             tracing::warn!(tenant = cluster.name, "{resource} is not imported, as the tenant defines it itself");
-            Recorder::new(cluster, "lodger").warning(&own, "NotImported", why).await;
+            Recorder::new(cluster, "lodger").once().warning(&own, "NotImported", why).await;
             return Ok(());
         }
         Some(own) if own.meta().labels.get(IMPORTED_LABEL) == Some(&published.hash) => {}

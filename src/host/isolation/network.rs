@@ -27,7 +27,7 @@ pub use self::labels::{has_blocks, pod_labels};
 use self::port::PolicyPort;
 use crate::host::context::{AllowedPeers, Context, refuse};
 use crate::host::names::FENCE_POLICIES;
-use crate::host::view::values_at;
+use crate::host::view::{self, PeerSummary, values_at};
 use crate::isolation::{self, Protocol};
 use crate::kinds::optional::{OptionalList, OptionalMap};
 use crate::replicas::GatewayEndpoint;
@@ -250,11 +250,11 @@ impl Default for Rule {
 impl Rule {
     fn read(rule: &Value, direction: &Direction) -> serde_json::Result<Self> {
         let peers = values_at(rule, direction.peers);
-        let blocks =
-            peers.iter().filter_map(|peer| peer.get("ipBlock")).filter_map(|block| IpBlock::read(block).transpose());
+        let block_of = |peer: &Value| view::read::<PeerSummary>(peer).ip_block;
+        let blocks = peers.iter().filter_map(|peer| IpBlock::read(&block_of(peer)?).transpose());
         Ok(Self {
             is_for_anyone: peers.is_empty(),
-            selectors: peers.iter().copied().filter(|peer| peer.get("ipBlock").is_none()).cloned().collect(),
+            selectors: peers.iter().copied().filter(|peer| block_of(peer).is_none()).cloned().collect(),
             blocks: blocks.collect::<Result<_, _>>()?,
             ports: values_at(rule, "ports").into_iter().map(PolicyPort::deserialize).collect::<Result<_, _>>()?,
         })

@@ -5,8 +5,9 @@
 
 mod node_ports;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 use jiff::Timestamp;
@@ -22,6 +23,7 @@ use crate::cluster::Cluster;
 use crate::host::informer::Informer;
 use crate::host::informer::set::Informers;
 use crate::host::kind::{Api, Kind};
+use crate::host::record::index::Records;
 use crate::host::record::{SYNC_RECORDS, Source, SyncRecord};
 use crate::host::view::{self, HostPodSummary, values_at};
 use crate::host::{storage, tenant_of};
@@ -36,6 +38,9 @@ use crate::unstructured;
 /// The resources that a ResourceQuota on the host can limit too. For any other, it would also count Lodger's own
 /// objects.
 const ALSO_ON_HOST: [Api; 5] = [Api::PODS, Api::SERVICES, Api::CLAIMS, Api::INGRESSES, Api::BUDGETS];
+
+/// How long a count of the host's objects is built upon. Only a change that the tenant has not made can outdate it.
+const CEILING_TIME: Duration = Duration::from_secs(5);
 
 /// The usage that each host object will have after its call in flight, by tenant and record.
 #[derive(Clone, Default)]
@@ -66,21 +71,55 @@ struct Measured {
     last: Mutex<Option<(u64, Arc<QuotaUsage>)>>,
 }
 
+/// A bound on what a tenant's objects of one kind use: their last count, plus all that has been admitted since. A write
+/// that fits under the limits even so needs no new count.
+struct Ceiling {
+    counted: Instant,
+    used: Amounts,
+    /// The records whose writes have been admitted, and are not in `used` yet.
+    admitted: BTreeSet<Key>,
+}
+
+/// A tenant's ceilings. Without one, its objects are counted again.
+#[derive(Default)]
+struct Ceilings(Mutex<BTreeMap<Kind, Ceiling>>);
+
+impl Ceiling {
+    /// Adds the writes that are over, and returns the bound with those in flight.
+    fn raise(&mut self, measure: impl Fn(&Key) -> Option<Arc<QuotaUsage>>, reserved: &Reserved) -> Amounts {
+        let usages = |keys: &mut dyn Iterator<Item = &Key>| {
+            Usages(keys.filter_map(|key| Some((key.clone(), measure(key)?))).collect())
+        };
+        let plus = |used: &Amounts, more: Amounts| -> Amounts {
+            more.into_iter().zip(used.values()).map(|((limit, more), used)| (limit, *used + more)).collect()
+        };
+        let over = usages(&mut self.admitted.iter().filter(|key| !reserved.contains_key(key)));
+        self.used = plus(&self.used, over.total(&self.used, &Reserved::new()));
+        self.admitted.retain(|key| reserved.contains_key(key));
+        plus(&self.used, usages(&mut self.admitted.iter()).total(&self.used, reserved))
+    }
+}
+
+async fn current_informer(informers: &Informers, kind: Kind) -> Result<&Informer> {
+    let informer = informers.get(kind.api())?;
+    if !informer.is_current().await {
+        return Err(Status::unavailable("the host cluster cannot say what the tenant uses").retry_after(1));
+    }
+    Ok(informer)
+}
+
 /// What each of a tenant's objects of one kind counts for, by its record's key. A retained volume is under its own key.
 struct Usages(HashMap<Key, Arc<QuotaUsage>>);
 
 impl Usages {
-    async fn read(informers: &Informers, cluster: &Cluster, host_namespace: &str, kind: Kind) -> Result<Self> {
-        let informer = informers.get(kind.api())?;
-        if !informer.is_current().await {
-            return Err(Status::unavailable("the host cluster cannot say what the tenant uses").retry_after(1));
-        }
-        let records = cluster.store.peek_all(SYNC_RECORDS, "");
+    fn read(informer: &Informer, cluster: &Cluster, host_namespace: &str, kind: Kind) -> Self {
+        let kinds = [kind].into_iter().chain((kind == charged_as(Kind::Tokens)).then_some(Kind::Tokens));
+        let records: Vec<_> = kinds.flat_map(|kind| Records::OfKind(kind, "").list(&cluster.store)).collect();
         let recorded = records.iter().filter_map(|own| {
             Some((own.key().clone(), usage_of_record(cluster, host_namespace, kind, own, informer)?))
         });
         let volumes = if kind == Kind::Claim { storage::retained(&cluster.store) } else { Vec::new() };
-        Ok(Self(recorded.chain(volumes).collect()))
+        Self(recorded.chain(volumes).collect())
     }
 
     /// An object that is being changed counts for the greater of its two states.
@@ -119,19 +158,34 @@ impl Ledger {
         reserved.retain(|_, (of, _)| *of == kind);
         let records = store.count(&Range { resource: SYNC_RECORDS, ..Range::default() }).ok();
         let at_most = records.and_then(|records| i64::try_from(records + reserved.len()).ok()).map(Quantity::from);
+        let ceilings = store.derived(&[], Ceilings::default);
+        // A deleted claim can leave a larger volume behind, so claims are always counted.
+        let mut ceiling =
+            ceilings.0.lock().remove(&kind).filter(|own| kind != Kind::Claim && own.counted.elapsed() < CEILING_TIME);
         if !hard.iter().all(|(name, limit)| is_count(name) && at_most.is_some_and(|at_most| at_most < *limit)) {
-            let mut usages = Usages::read(informers, cluster, host_namespace, kind).await?;
-            // A claim takes the place of the retained volume that it names.
-            if kind == Kind::Claim {
-                let volume = view::spec::<PersistentVolumeClaimSpec>(wanted).volume_name;
-                usages.0.remove(&Key::new(Api::VOLUMES.storage, "", volume.text()));
+            let informer = current_informer(informers, kind).await?;
+            let charge = |used: Amounts, before: Option<&QuotaUsage>| -> Result<()> {
+                let status = json!({"hard": hard, "used": used});
+                let quota = Quota::deserialize(json!({"metadata": {"name": TENANT_QUOTA}, "status": status}))?;
+                let refuse = |why| source.forbidden(format_args!("{why}; the operator sets it with isolation.quota"));
+                quota.charge(resource, &usage, before, true, Timestamp::now()).map(drop).map_err(refuse)
+            };
+            let measure = |key: &Key| usage_of_record(cluster, host_namespace, kind, &*store.peek(key)?, informer);
+            if ceiling.as_mut().is_none_or(|ceiling| charge(ceiling.raise(measure, &reserved), None).is_err()) {
+                let mut usages = Usages::read(informer, cluster, host_namespace, kind);
+                // A claim takes the place of the retained volume that it names.
+                if kind == Kind::Claim {
+                    let volume = view::spec::<PersistentVolumeClaimSpec>(wanted).volume_name;
+                    usages.0.remove(&Key::new(Api::VOLUMES.storage, "", volume.text()));
+                }
+                charge(usages.total(&hard, &reserved), usages.0.get(&record).map(Arc::as_ref))?;
+                let used = usages.total(&hard, &Reserved::new());
+                ceiling = Some(Ceiling { counted: Instant::now(), used, admitted: reserved.into_keys().collect() });
             }
-            let status = json!({"hard": hard, "used": usages.total(&hard, &reserved)});
-            let quota = Quota::deserialize(json!({"metadata": {"name": TENANT_QUOTA}, "status": status}))?;
-            let charged =
-                quota.charge(resource, &usage, usages.0.get(&record).map(Arc::as_ref), true, Timestamp::now());
-            charged
-                .map_err(|why| source.forbidden(format_args!("{why}; the operator sets it with isolation.quota")))?;
+        }
+        if let Some(mut ceiling) = ceiling {
+            ceiling.admitted.insert(record.clone());
+            ceilings.0.lock().insert(kind, ceiling);
         }
         self.0.entry(tenant).or_default().insert(record.clone(), (kind, Arc::new(usage)));
         Ok(Some(HostQuotaReservation { ledger: self.clone(), tenant, record }))
@@ -177,7 +231,7 @@ pub fn resized(live: &Value, pod: &Value) -> Value {
 pub async fn used(informers: &Informers, cluster: &Cluster, host_namespace: &str, hard: &Amounts) -> Result<Amounts> {
     let mut used = Amounts::new();
     for kind in hard.keys().filter_map(|name| Kind::of(resource_of(name)?)).collect::<BTreeSet<_>>() {
-        let usages = Usages::read(informers, cluster, host_namespace, kind).await?;
+        let usages = Usages::read(current_informer(informers, kind).await?, cluster, host_namespace, kind);
         used.extend(usages.total(&limits_on(hard.clone(), kind), &HashMap::new()));
     }
     Ok(used)
@@ -220,4 +274,27 @@ fn usage_of_record(
         *last = Some((revision, Arc::new(usage)));
     }
     last.as_ref().map(|(_, usage)| usage.clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ceiling_counts_each_admitted_write_once_and_those_in_flight_by_their_reservation() {
+        let secret = Arc::new(QuotaUsage::of("secrets", &Value::Null).unwrap());
+        let [made, refused, in_flight] = ["made", "refused", "in-flight"].map(|name| Key::new(SYNC_RECORDS, "", name));
+        let mut ceiling = Ceiling {
+            counted: Instant::now(),
+            used: [("secrets".to_owned(), Quantity::from(10))].into(),
+            admitted: [made, refused.clone(), in_flight.clone()].into(),
+        };
+        let reserved = Reserved::from([(in_flight.clone(), (Kind::Secret, secret.clone()))]);
+        let before = |key: &Key| (![&refused, &in_flight].contains(&key)).then(|| secret.clone());
+        let after = |key: &Key| (*key != refused).then(|| secret.clone());
+        assert_eq!(json!(ceiling.raise(before, &reserved)), json!({"secrets": "12"}));
+        assert_eq!(json!(ceiling.raise(after, &reserved)), json!({"secrets": "12"}));
+        assert_eq!(json!(ceiling.raise(after, &Reserved::new())), json!({"secrets": "12"}));
+        assert!(ceiling.admitted.is_empty());
+    }
 }

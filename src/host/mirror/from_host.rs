@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{quota_report, synthetic_nodes};
 use crate::api::DeleteOptions;
@@ -168,17 +168,9 @@ pub fn sanitized(api: Api, mut object: Value) -> Value {
 
 /// Copies the host's content, labels and default-class annotations, and keeps the rest of the tenant's `metadata`.
 fn adopt(own: &mut Value, wanted: &Value) {
-    let is_content = |field: &String| !["apiVersion", "kind", "metadata"].contains(&field.as_str());
-    let content: Map<_, _> = wanted
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(field, _)| is_content(field))
-        .map(|(field, value)| (field.clone(), value.clone()))
-        .collect();
     if let Some(own) = own.as_object_mut() {
-        own.retain(|field, _| !is_content(field));
-        own.extend(content);
+        own.retain(|field, _| !view::is_content(field));
+        own.extend(view::content(wanted).map(|(field, value)| (field.clone(), value.clone())));
     }
     unstructured::copy(own, "metadata.labels", wanted);
     if let Some(Value::Object(annotations)) = unstructured::get_mut(own, "metadata.annotations") {

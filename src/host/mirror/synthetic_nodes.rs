@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::api::health::KUBERNETES_VERSION;
 use crate::host::kind::Api;
 use crate::host::view::ConditionSummary;
-use crate::store::{Event, Key, Object, Store};
+use crate::store::{Event, Index, Key, Object, Store, Term};
 
 /// The node that a pod is on, or the volume that a claim is bound to.
 #[derive(Default, Deserialize)]
@@ -55,7 +55,8 @@ pub fn opened(store: &Store, wake: &mut dyn FnMut(Key)) {
 
 pub fn node(store: &Store, name: &str) -> Option<Value> {
     let key = Key::new(Api::NODES.storage, "", name);
-    let address = anchored(store, Api::PODS, &key).map(|pod| anchor(&pod).node_address.clone()).max()?;
+    let (pods, term) = (store.index::<ByAnchor>(Api::PODS.storage), |has_address: bool| Term::of((&key, has_address)));
+    let address = anchor(&*pods.first(term(true)).or_else(|| pods.first(term(false)))?).node_address.clone();
     let addresses =
         [("InternalIP", address.as_str()), ("Hostname", name)].into_iter().filter(|(_, address)| !address.is_empty());
     let ready = json!({"type": "Ready", "status": "True", "reason": "KubeletReady", "message": "stands in for a node of the host"});
@@ -86,6 +87,12 @@ fn anchor(object: &Object) -> Arc<Anchor> {
     })
 }
 
-fn anchored<'a>(store: &Store, holders: Api, key: &'a Key) -> impl Iterator<Item = Arc<Object>> + use<'a> {
-    store.list(holders.storage, "").into_iter().filter(move |object| anchor(object).key.as_ref() == Some(key))
+/// Indexes pods by their node, and by whether they report its address.
+struct ByAnchor;
+
+impl Index for ByAnchor {
+    fn terms(pod: &Object) -> Vec<Term> {
+        let anchor = anchor(pod);
+        anchor.key.iter().map(|node| Term::of((node, !anchor.node_address.is_empty()))).collect()
+    }
 }

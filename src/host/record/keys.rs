@@ -1,19 +1,20 @@
 //! The keys of the reconciler's queue, which are those of records, and which of them a change has to wake.
 
+use std::net::IpAddr;
+
+use serde::Deserialize;
+
+pub use super::imported_object;
+use super::index::Records;
 use super::{SYNC_RECORDS, Source};
 use crate::host::kind::Kind;
 use crate::host::names;
+use crate::kinds::networking::{MANAGED_BY_LABEL, SLICE_CONTROLLER};
 use crate::quota::TENANT_QUOTA;
-use crate::store::{Key, Store};
+use crate::store::{Index, Key, Object, Store, Term};
 
 /// The resource of the record of a tenant's DNS Service.
 pub const DNS_RECORDS: &str = "hostdns.lodger.dev";
-
-/// The object that a record's key stands for, if that is an imported one.
-pub fn imported_object(record: &Key) -> Option<Key> {
-    let (resource, name) = record.name().strip_suffix(':')?.split_once(':')?;
-    resource.contains('.').then(|| Key::new(resource, record.namespace(), name))
-}
 
 /// The reverse of [`imported_object`], which needs no declaration.
 pub fn of_imported(object: &Key) -> Key {
@@ -43,14 +44,39 @@ pub fn wake_recorded(store: &Store, source: &Source, wake: &mut dyn FnMut(Key)) 
 }
 
 pub fn wake_all(store: &Store, kind: Kind, namespace: &str, wake: &mut dyn FnMut(Key)) {
-    for object in store.peek_all(kind.source(), namespace) {
-        wake_recorded(store, &Source::of(kind, &object), wake);
-    }
+    Records::OfKind(kind, namespace).list(store).iter().for_each(|record| wake(record.key().clone()));
 }
 
 /// A hand-written endpoint may point at a pod only for as long as the pod has the address.
 pub fn wake_slices(store: &Store, wake: &mut dyn FnMut(Key)) {
     wake_all(store, Kind::EndpointSlice, "", wake);
+}
+
+/// As [`wake_slices`], for the slices that list one address.
+pub fn wake_slices_at(store: &Store, address: IpAddr, wake: &mut dyn FnMut(Key)) {
+    for slice in store.index::<ByAddress>(Kind::EndpointSlice.source()).get(&[Term::of(address)]) {
+        wake_recorded(store, &Source::of(Kind::EndpointSlice, &slice), wake);
+    }
+}
+
+/// Indexes by their addresses the EndpointSlices that do not come from a selector.
+struct ByAddress;
+
+impl Index for ByAddress {
+    fn terms(slice: &Object) -> Vec<Term> {
+        #[derive(Deserialize)]
+        struct Slice {
+            endpoints: Vec<Endpoint>,
+        }
+        #[derive(Deserialize)]
+        struct Endpoint {
+            addresses: Vec<String>,
+        }
+        let is_hand_written = slice.meta().labels.get(MANAGED_BY_LABEL) != Some(SLICE_CONTROLLER);
+        let slice = is_hand_written.then(|| slice.view::<Slice>().ok()).flatten();
+        let addresses = slice.iter().flat_map(|slice| &slice.endpoints).flat_map(|endpoint| &endpoint.addresses);
+        addresses.filter_map(|address| address.parse::<IpAddr>().ok()).map(Term::of).collect()
+    }
 }
 
 /// Wakes the tenant's DNS Service.
@@ -61,7 +87,7 @@ pub fn wake_dns(store: &Store, wake: &mut dyn FnMut(Key)) {
 /// Queues every object, except pods, that depends on the settings, the shared Services or the host's addresses.
 pub fn wake_policies(store: &Store, wake: &mut dyn FnMut(Key)) {
     wake_dns(store, wake);
-    if !store.peek_all(SYNC_RECORDS, "").is_empty() {
+    if !store.is_empty(SYNC_RECORDS) {
         fence().chain([quota()]).for_each(|source| wake(source.record_key()));
         wake_all(store, Kind::NetworkPolicy, "", wake);
     }

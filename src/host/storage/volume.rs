@@ -17,15 +17,15 @@ use crate::cluster::Cluster;
 use crate::controllers::Next;
 use crate::host::client::MERGE_PATCH;
 use crate::host::kind::{Api, Kind};
-use crate::host::origin::{is_from_host, mirror_client, require_revision};
+use crate::host::origin::{forbidden, is_from_host, mirror_client, require_revision};
 use crate::host::record::Source;
 use crate::host::{require_owned, tenant_of};
 use crate::kinds::claim::{self, VolumeClaim};
 use crate::kinds::optional::{OptionalList, OptionalMap, OptionalText};
 use crate::kinds::view;
 use crate::quota::FROM_HOST_LABEL;
-use crate::status::{Optional, Result, Status, Subject};
-use crate::store::{Key, Object};
+use crate::status::{Optional, Result, Status};
+use crate::store::{Index, Key, Object, Store, Term};
 use crate::unstructured;
 
 /// On the host's volume: the `namespace/name` in the tenant of the claim that Lodger has reserved it for.
@@ -39,7 +39,6 @@ const RESERVED: &str = "reserved";
 const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
 const RECHECK_IN_TRANSIT: Duration = Duration::from_secs(1);
 const ATTEMPTS: usize = 5;
-const CHANGED: &str = "the volume has just changed on the host";
 
 pub type Volume = view::Object<PersistentVolumeSpec, PersistentVolumeStatus>;
 
@@ -69,6 +68,42 @@ impl OwnVolume {
     }
 }
 
+/// Why a change to a volume was not made.
+enum Unwritten {
+    /// The volume has changed on the host since it was read.
+    Outdated,
+    Refused(Status),
+}
+
+impl From<Status> for Unwritten {
+    fn from(status: Status) -> Self {
+        Self::Refused(status)
+    }
+}
+
+impl From<Unwritten> for Status {
+    fn from(unwritten: Unwritten) -> Self {
+        match unwritten {
+            Unwritten::Outdated => Self::unavailable("the volume has just changed on the host").retry_after(1),
+            Unwritten::Refused(status) => status,
+        }
+    }
+}
+
+/// Indexes claims by the name of their volume, which may be empty.
+struct ByVolume;
+
+impl Index for ByVolume {
+    fn terms(claim: &Object) -> Vec<Term> {
+        vec![Term::of(volume_of(claim).0.as_str())]
+    }
+}
+
+/// The claims that have or ask for any of these volumes.
+pub fn claims_naming(store: &Store, volumes: &[&str]) -> Vec<Arc<Object>> {
+    store.index::<ByVolume>(Api::CLAIMS.storage).get(&volumes.iter().map(Term::of).collect::<Vec<_>>())
+}
+
 /// One tenant's volumes.
 pub struct TenantVolumes<'a> {
     pub(super) host: &'a HostVolumes,
@@ -84,19 +119,13 @@ impl TenantVolumes<'_> {
             .to_string()
     }
 
-    fn claims_naming(&self, volume: &str) -> Vec<Arc<Object>> {
-        let mut claims = self.cluster.store.peek_all(Api::CLAIMS.storage, "");
-        claims.retain(|claim| volume_of(claim).0 == volume);
-        claims
-    }
-
     fn is_unbound(&self, volume: &str) -> bool {
         self.host.unbound.get(volume).is_some_and(|namespace| *namespace == self.host_namespace)
     }
 
     /// The tenant's object for a volume that is synced from the host.
     fn synced(&self, name: &str) -> Option<Volume> {
-        self.cluster.store.peek(&Key::new(Api::VOLUMES.storage, "", name)).filter(|own| is_from_host(own))?.view().ok()
+        self.cluster.store.peek(&volume_key(name)).filter(|own| is_from_host(own))?.view().ok()
     }
 
     pub async fn find(&self, name: &str) -> Result<Lookup> {
@@ -112,7 +141,7 @@ impl TenantVolumes<'_> {
         let noted = volume.metadata.annotations.entries().get(CLAIM_ANNOTATION).and_then(|path| path.split_once('/'));
         let noted = noted.map(|(namespace, name)| Key::new(Api::CLAIMS.storage, namespace, name));
         let synced = self.synced(name).and_then(|synced| synced.spec.claim_ref.as_ref().map(claim_key));
-        let naming = self.claims_naming(name).into_iter().map(|claim| claim.key().clone());
+        let naming = claims_naming(&self.cluster.store, &[name]).into_iter().map(|claim| claim.key().clone());
         let mut candidates = naming.chain(noted).chain(synced).map(Some).chain([None]);
         let claim = candidates.find(|claim| self.name_on_host(name, claim.as_ref()) == reference.name.text());
         // Nobody else has claims in a namespace of the tenant's own, so the claim is one that the tenant has forgotten.
@@ -124,7 +153,7 @@ impl TenantVolumes<'_> {
     /// Reserves a volume on the host for one of the tenant's claims. With no claim, any claim of the tenant may take
     /// it.
     pub async fn reserve(&self, own: &OwnVolume, claim: Option<&Key>, dry_run: bool) -> Result<()> {
-        self.patch(own, self.reservation(own, claim), dry_run).await
+        Ok(self.patch(own, self.reservation(own, claim), dry_run).await?)
     }
 
     fn reservation(&self, own: &OwnVolume, claim: Option<&Key>) -> Value {
@@ -136,15 +165,15 @@ impl TenantVolumes<'_> {
     }
 
     /// Patches a volume. The patch applies only to the revision that was found to be the tenant's.
-    async fn patch(&self, own: &OwnVolume, mut patch: Value, dry_run: bool) -> Result<()> {
+    async fn patch(&self, own: &OwnVolume, mut patch: Value, dry_run: bool) -> Result<(), Unwritten> {
         let name = own.volume.metadata.name.text();
         unstructured::put(&mut patch, "metadata.resourceVersion", own.volume.metadata.resource_version.text());
         require_owned(self.cluster)?;
         let patched = self.host.client.patch(&Api::VOLUMES.path("", name), MERGE_PATCH, &patch, dry_run).await;
         patched.map(drop).map_err(|error| match error.code() {
-            Some(403) => lacks_right(name),
-            Some(404 | 409) => Status::unavailable(CHANGED).retry_after(1),
-            _ => error.into(),
+            Some(403) => lacks_right(name).into(),
+            Some(404 | 409) => Unwritten::Outdated,
+            _ => Unwritten::Refused(error.into()),
         })
     }
 
@@ -152,7 +181,7 @@ impl TenantVolumes<'_> {
         match self.find(name).await? {
             Lookup::Own(own) => Ok(own),
             Lookup::Unreadable => Err(lacks_right(name)),
-            Lookup::Absent => Err(forbidden(name, "the host no longer has it")),
+            Lookup::Absent => Err(forbidden(&volume_key(name), "the host no longer has it")),
         }
     }
 
@@ -173,14 +202,14 @@ impl TenantVolumes<'_> {
                 Some(new) => self.update(old, new, dry_run).await,
                 None => self.delete(old, dry_run).await,
             };
-            if attempts == ATTEMPTS || !written.as_ref().is_err_and(|status| status.message == CHANGED) {
-                return written;
+            if attempts == ATTEMPTS || !matches!(written, Err(Unwritten::Outdated)) {
+                return Ok(written?);
             }
         }
     }
 
     /// Sends the host a change of the reclaim policy or of `claimRef`, and refuses any other to the spec or the status.
-    async fn update(&self, old: &Volume, new: &Volume, dry_run: bool) -> Result<()> {
+    async fn update(&self, old: &Volume, new: &Volume, dry_run: bool) -> Result<(), Unwritten> {
         let name = old.metadata.name.text();
         let (policy, reference) = (&new.spec.persistent_volume_reclaim_policy, &new.spec.claim_ref);
         let allowed = PersistentVolumeSpec {
@@ -191,7 +220,7 @@ impl TenantVolumes<'_> {
         if new.spec != allowed || new.status != old.status || policy.text() == "Recycle" {
             let why = "it is the host's: only spec.claimRef, and spec.persistentVolumeReclaimPolicy to Retain or Delete, can be \
                        changed; to resize it, change its claim";
-            return Err(forbidden(name, why));
+            return Err(forbidden(&volume_key(name), why).into());
         }
         if new.spec == old.spec {
             return Ok(());
@@ -202,14 +231,22 @@ impl TenantVolumes<'_> {
             let user =
                 old.spec.claim_ref.as_ref().and_then(|old| Some((old, self.cluster.store.get(&claim_key(old))?)));
             if is_bound && user.is_some_and(|(old, claim)| [claim.uid(), ""].contains(&old.uid.text())) {
-                return Err(forbidden(name, "it is bound, so spec.claimRef cannot be changed; delete its claim first"));
+                return Err(forbidden(
+                    &volume_key(name),
+                    "it is bound, so spec.claimRef cannot be changed; delete its claim first",
+                )
+                .into());
             }
             let claim = reference.as_ref().filter(|own| own.name.given().is_some()).map(claim_key);
             let uid = reference.as_ref().and_then(|own| own.uid.given());
             if uid.is_some_and(|uid| {
                 claim.as_ref().and_then(|key| self.cluster.store.get(key)).is_none_or(|own| own.uid() != uid)
             }) {
-                return Err(forbidden(name, "spec.claimRef.uid is not that of the claim that it names; leave it out"));
+                return Err(forbidden(
+                    &volume_key(name),
+                    "spec.claimRef.uid is not that of the claim that it names; leave it out",
+                )
+                .into());
             }
             patch = self.reservation(&own, claim.as_ref());
         }
@@ -221,15 +258,19 @@ impl TenantVolumes<'_> {
 
     /// Handles a deletion. A volume that the host retains cannot be deleted, since it counts against the tenant's
     /// quota.
-    async fn delete(&self, old: &Volume, dry_run: bool) -> Result<()> {
+    async fn delete(&self, old: &Volume, dry_run: bool) -> Result<(), Unwritten> {
         let name = old.metadata.name.text();
         if let Some(claim) = self.user_of(name, old.spec.claim_ref.as_ref()) {
-            return Err(forbidden(name, format_args!("it is bound; delete the claim {} first", claim.key().path())));
+            return Err(forbidden(
+                &volume_key(name),
+                format_args!("it is bound; delete the claim {} first", claim.key().path()),
+            )
+            .into());
         }
         let Lookup::Own(own) = self.find(name).await? else { return Ok(()) };
         if own.is_retained() {
             let why = "the host retains it; to remove it with its data, set spec.persistentVolumeReclaimPolicy to Delete first";
-            return Err(forbidden(name, why));
+            return Err(forbidden(&volume_key(name), why).into());
         }
         if own.is_taken() {
             return Ok(());
@@ -241,7 +282,7 @@ impl TenantVolumes<'_> {
     /// Syncs one volume from the host into the tenant.
     pub async fn mirror(&self, key: &Key) -> Result<Next> {
         let (name, synced, client) = (key.name(), self.cluster.store.get(key), mirror_client(self.cluster));
-        let claims = self.claims_naming(name);
+        let claims = claims_naming(&self.cluster.store, &[name]);
         let is_claimed = claims.iter().any(|claim| !claim.meta().is_deleting());
         // The tenant's own object keeps its name.
         if synced.as_ref().map_or(!is_claimed && !self.is_unbound(name), |own| !is_from_host(own)) {
@@ -277,10 +318,8 @@ impl TenantVolumes<'_> {
         }
         let Lookup::Own(own) = lookup else { return Ok(Next::Never) };
         if !own.is_taken() {
-            for claim in self.cluster.store.peek_all(Api::CLAIMS.storage, "") {
-                if ["", name].contains(&volume_of(&claim).0.as_str()) {
-                    self.host.queues.reconciler.wake(self.cluster, Source::of(Kind::Claim, &claim).record_key());
-                }
+            for claim in claims_naming(&self.cluster.store, &["", name]) {
+                self.host.queues.reconciler.wake(self.cluster, Source::of(Kind::Claim, &claim).record_key());
             }
         }
         let is_watched = self.host.informers.is_current(Api::VOLUMES).await;
@@ -345,6 +384,10 @@ pub fn is_claimed_again(synced: &PersistentVolumeSpec) -> bool {
     synced.csi.as_ref().is_some_and(|csi| csi.volume_attributes.entries().contains_key(CLAIMED_AGAIN))
 }
 
+fn volume_key(name: &str) -> Key {
+    Key::new(Api::VOLUMES.storage, "", name)
+}
+
 pub fn claim_key(reference: &ObjectReference) -> Key {
     Key::new(Api::CLAIMS.storage, reference.namespace.text(), reference.name.text())
 }
@@ -352,7 +395,7 @@ pub fn claim_key(reference: &ObjectReference) -> Key {
 pub fn lacks_right(name: &str) -> Status {
     let why = "Lodger may not change volumes on the host; the operator can grant it get and patch on persistentvolumes, or \
                offer a storage class whose reclaimPolicy is Retain";
-    forbidden(name, why)
+    forbidden(&volume_key(name), why)
 }
 
 fn reference_to(claim: &Key, uid: Option<&str>) -> Value {
@@ -382,8 +425,4 @@ fn assumed(name: &str, claim: &Object) -> Option<Value> {
     };
     let spec = spec_of(name, &real, reference_to(claim.key(), Some(claim.uid())));
     (status.phase.text() == "Bound").then(|| json!({"spec": spec, "status": {"phase": "Bound"}}))
-}
-
-fn forbidden(name: &str, why: impl std::fmt::Display) -> Status {
-    Status::forbidden(Subject { group: "", kind: Api::VOLUMES.plural(), name }, why)
 }

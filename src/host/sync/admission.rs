@@ -1,7 +1,7 @@
 //! Refuses the writes that Lodger would undo or ignore, because the host decides what they change.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
+
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -12,14 +12,13 @@ use crate::cluster::{Cluster, Staged};
 use crate::host::ingress_class;
 use crate::host::kind::{Api, Kind};
 use crate::host::origin::{
-    dns_service_key, is_built_in, is_from_host, is_generated, is_synced_annotation, may_come_from_host,
+    dns_service_key, forbidden, is_built_in, is_from_host, is_generated, is_synced_annotation, may_come_from_host,
 };
 use crate::host::record::Source;
-use crate::host::storage::volume::Volume;
-use crate::host::storage::volume_of;
-use crate::host::view::meta;
+use crate::host::storage::volume::{Volume, claims_naming};
+use crate::host::view::{content, meta};
 use crate::quota::FROM_HOST_LABEL;
-use crate::status::{Result, Status, Subject};
+use crate::status::Result;
 use crate::store::{Key, Object};
 use crate::unstructured;
 
@@ -70,12 +69,6 @@ pub async fn check(sync: &Syncer, cluster: &Arc<Cluster>, staged: &Staged) -> Re
         || is_built_in(key)
         || (may_come_from_host(key.resource()) && Kind::of(key.resource()).is_none());
     Ok(if stays { WriteTarget::Tenant } else { WriteTarget::Host })
-}
-
-/// The fields of an object but for its type and `metadata`.
-fn content(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    let fields = object.as_object().into_iter().flatten();
-    fields.filter(|(field, _)| !["apiVersion", "kind", "metadata"].contains(&field.as_str()))
 }
 
 /// Checks a write to an object that is synced from the host. A deletion has no `new`.
@@ -147,7 +140,7 @@ fn check_new_volume(staged: &Staged, new: &Value) -> Result<()> {
 /// Refuses a change to a tenant-created volume that has the name of a host volume to which a claim is bound. The change
 /// would not reach that volume.
 fn check_own_volume(cluster: &Cluster, old: &Object, new: &Value) -> Result<()> {
-    let is_named = cluster.store.peek_all(Api::CLAIMS.storage, "").iter().any(|claim| volume_of(claim).0 == old.name());
+    let is_named = !claims_naming(&cluster.store, &[old.name()]).is_empty();
     if is_named && old.view::<Volume>()?.spec != Volume::deserialize(new)?.spec {
         let why = "it hides the host's volume of the same name, on which a change would have no effect; delete it to see that one";
         return Err(forbidden(old.key(), why));
@@ -178,9 +171,4 @@ fn check_generated_secret(cluster: &Cluster, old: &Object, new: &Value) -> Resul
         ));
     }
     Ok(())
-}
-
-fn forbidden(key: &Key, why: impl Display) -> Status {
-    let (kind, group) = key.resource().split_once('.').unwrap_or((key.resource(), ""));
-    Status::forbidden(Subject { group, kind, name: key.name() }, why)
 }

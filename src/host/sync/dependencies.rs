@@ -5,10 +5,11 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::host::kind::{Api, Kind};
-use crate::host::record::{SYNC_RECORDS, Source, keys};
+use crate::host::record::index::Records;
+use crate::host::record::{Source, keys};
 use crate::host::settings::Imports;
 use crate::host::translate;
-use crate::store::{Key, Object, Store};
+use crate::store::{Index, Key, Object, Store, Term};
 
 /// Memoized on each revision of an object.
 pub struct Dependencies(pub Vec<Source>);
@@ -25,16 +26,23 @@ pub fn of(imports: &Imports, object: &Object) -> Arc<Dependencies> {
     object.memo(|object| Dependencies(of_value(imports, object.key().resource(), &object.view().unwrap_or_default())))
 }
 
+/// Indexes pods and Ingresses by the records of what they refer to.
+struct ByDependency;
+
+impl Index for ByDependency {
+    fn terms(user: &Object) -> Vec<Term> {
+        let Some(kind) = Kind::of(user.key().resource()) else { return Vec::new() };
+        let named = user.memo(|user| Dependencies(translate::dependencies(kind, &user.view().unwrap_or_default())));
+        named.0.iter().map(|source| Term::of(source.record_key())).collect()
+    }
+}
+
 /// Whether a pod or an Ingress on the host refers to this ConfigMap or Secret.
-pub fn has_users(imports: &Imports, store: &Store, source: &Source) -> bool {
-    let mut users =
-        [Api::PODS, Api::INGRESSES].into_iter().flat_map(|api| store.peek_all(api.storage, &source.namespace));
+pub fn has_users(store: &Store, source: &Source) -> bool {
+    let (term, users) = (Term::of(source.record_key()), |api: Api| store.index::<ByDependency>(api.storage));
     // An Ingress of the tenant's own class needs nothing on the host.
-    let is_on_host = |user: &Object| {
-        user.key().resource() == Api::PODS.storage
-            || store.peek(&Source::of(Kind::Ingress, user).record_key()).is_some()
-    };
-    users.any(|user| of(imports, &user).0.contains(source) && is_on_host(&user))
+    let is_on_host = |ingress: &Arc<Object>| store.peek(&Source::of(Kind::Ingress, ingress).record_key()).is_some();
+    users(Api::PODS).contains(term) || users(Api::INGRESSES).get(&[term]).iter().any(is_on_host)
 }
 
 /// The imported objects that have records and refer to this Secret or ConfigMap.
@@ -55,5 +63,5 @@ pub fn is_used_by_import(imports: &Imports, store: &Store, source: &Source) -> b
 
 /// The keys of the imported objects in a namespace that have a record.
 fn recorded_imports(store: &Store, namespace: &str) -> Vec<Key> {
-    store.peek_all(SYNC_RECORDS, namespace).iter().filter_map(|record| keys::imported_object(record.key())).collect()
+    Records::Imported(namespace).list(store).iter().filter_map(|record| keys::imported_object(record.key())).collect()
 }

@@ -7,14 +7,17 @@ use serde_json::Value;
 
 use super::strategy::{self, Recorded};
 use super::{Syncer, adoption, tenant_policies};
+
 use crate::cluster::Cluster;
 use crate::controllers::{Controller, Next};
 use crate::host::kind::Kind;
 use crate::host::object::AWAIT_DELETION;
 use crate::host::record::{HostNamespace, SYNC_RECORDS, Source, SyncRecord, keys};
+use crate::kinds::optional::OptionalText;
+use crate::kinds::service::Service;
 use crate::quota::tenant_quota_key;
 use crate::status::Result;
-use crate::store::{Event, Key};
+use crate::store::{Event, Key, Object};
 
 pub struct Reconciler(pub Arc<Syncer>);
 
@@ -30,7 +33,12 @@ impl Controller for Reconciler {
             ("namespaces", Some(old), Some(new)) if old.meta().labels != new.meta().labels => {
                 keys::wake_all(store, Kind::Pod, new.name(), wake)
             }
-            ("services" | "ingressclasses.networking.k8s.io", ..) => keys::wake_all(store, Kind::Ingress, "", wake),
+            ("services", old, new)
+                if !store.is_empty(Kind::Ingress.source()) && old.iter().chain(new).any(|own| is_alias(own)) =>
+            {
+                keys::wake_all(store, Kind::Ingress, "", wake)
+            }
+            ("ingressclasses.networking.k8s.io", ..) => keys::wake_all(store, Kind::Ingress, "", wake),
             _ => {}
         }
         tenant_policies::changed(store, event, wake);
@@ -49,9 +57,21 @@ impl Controller for Reconciler {
 
     async fn sync(&self, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {
         let next = reconcile(&self.0, cluster, key).await;
-        self.0.queues.mirror.wake(cluster, tenant_quota_key());
+        if may_use_quota(key) {
+            self.0.queues.mirror.wake(cluster, tenant_quota_key());
+        }
         next
     }
+}
+
+/// Whether reconciling a key can change the tenant's quota or its usage. Fences, DNS and imports draw on none.
+fn may_use_quota(key: &Key) -> bool {
+    let is_of_object = key.resource() == SYNC_RECORDS && !key.is_in("") && keys::imported_object(key).is_none();
+    is_of_object || *key == keys::quota().record_key()
+}
+
+fn is_alias(service: &Object) -> bool {
+    service.view::<Service>().is_ok_and(|service| service.spec.type_.text() == "ExternalName")
 }
 
 pub async fn reconcile(sync: &Syncer, cluster: &Arc<Cluster>, key: &Key) -> Result<Next> {

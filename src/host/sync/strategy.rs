@@ -14,6 +14,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use serde_json::Value;
 
+use super::annotations::IfWithheld;
 use super::{Syncer, annotations, dependencies, tenant_policies};
 use crate::cluster::Warnings;
 use crate::controllers::Next;
@@ -48,6 +49,7 @@ pub struct SyncPolicy {
     pub is_withdrawn_if_refused: bool,
     /// Whether a host object can lead traffic from outside the host to the tenant's pods.
     pub exposes_pods: bool,
+    pub if_withheld: IfWithheld,
 }
 
 /// A tenant's create or update, on its way to the host.
@@ -93,17 +95,22 @@ pub trait SyncStrategy: Sync {
     }
 
     /// Refuses a write to the parts of the status that the host reports.
-    fn validate_status<'a>(&self, _copy: HostObject<'a>, _old: &'a Value, _new: &'a Value) -> StrategyFuture<'a, ()> {
+    fn validate_status<'a>(
+        &self,
+        _host_object: HostObject<'a>,
+        _old: &'a Value,
+        _new: &'a Value,
+    ) -> StrategyFuture<'a, ()> {
         done()
     }
 
     /// Waits for what a translation depends on.
-    fn before_translation<'a>(&self, _sync: &'a Syncer, _copy: HostObject<'a>) -> StrategyFuture<'a, ()> {
+    fn before_translation<'a>(&self, _sync: &'a Syncer, _host_object: HostObject<'a>) -> StrategyFuture<'a, ()> {
         done()
     }
 
     /// Called when the reconciler finds that a stored object is no longer allowed on the host.
-    fn translation_refused<'a>(&self, _copy: HostObject<'a>) -> StrategyFuture<'a, ()> {
+    fn translation_refused<'a>(&self, _host_object: HostObject<'a>) -> StrategyFuture<'a, ()> {
         done()
     }
 
@@ -164,7 +171,7 @@ pub trait SyncStrategy: Sync {
     }
 
     /// Reconciles a record that is needed although the tenant has no such object.
-    fn reconcile_without_object<'a>(&self, _copy: HostObject<'a>, _lock: KeyLock) -> StrategyFuture<'a, Next> {
+    fn reconcile_without_object<'a>(&self, _host_object: HostObject<'a>, _lock: KeyLock) -> StrategyFuture<'a, Next> {
         Box::pin(std::future::ready(Ok(Next::Never)))
     }
 }
@@ -283,9 +290,10 @@ async fn write_plain(sync: &Syncer, host_object: HostObject<'_>, mut write: Pend
     if !write.validate(host_object).await? {
         return Ok(());
     }
-    of(host_object.source.kind).before_translation(sync, host_object).await?;
+    let strategy = of(host_object.source.kind);
+    strategy.before_translation(sync, host_object).await?;
     let Some(mut wanted) = host_object.translate(write.new)? else { return Ok(()) };
-    annotations::guard_withheld(host_object, write.new, &mut wanted).await?;
+    annotations::guard_withheld(host_object, strategy.policy().if_withheld, write.new, &mut wanted).await?;
     write.supply_dependencies(sync, host_object, None).await?;
     let lock = write.lock(sync, host_object).await?;
     let (live, created) = host_object.put(&lock, &wanted, write.dry_run).await?;
@@ -315,7 +323,7 @@ async fn bring_up_to_date(
         Ok(None) => return Ok(None),
         Err(refusal) => return strategy.translation_refused(host_object).await.and(Err(refusal)),
     };
-    annotations::guard_withheld(host_object, object, &mut wanted).await?;
+    annotations::guard_withheld(host_object, strategy.policy().if_withheld, object, &mut wanted).await?;
     let (live, _) = host_object.put(lock, &wanted, false).await?;
     if SyncRecord::under(lock)?.is_some_and(|record| record.unsettled_since.is_some()) {
         host_object.settle(lock).await?;

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::Syncer;
 use crate::cluster::Cluster;
+use crate::cluster::selectors::{self, SpecSelector};
 use crate::controllers::Next;
 use crate::host::isolation::network::{self, Fence};
 use crate::host::isolation::quota;
@@ -20,8 +21,16 @@ use crate::unstructured;
 
 pub fn changed(store: &Store, event: &Event, wake: &mut dyn FnMut(Key)) {
     if event.key.resource() == Api::POLICIES.storage {
-        let has_blocks = event.old.iter().chain(&event.new).any(|policy| network::has_blocks(policy));
-        keys::wake_all(store, Kind::Pod, if has_blocks { "" } else { event.key.namespace() }, wake);
+        let versions = || event.old.iter().chain(&event.new);
+        if versions().any(|policy| network::has_blocks(policy)) {
+            return keys::wake_all(store, Kind::Pod, "", wake);
+        }
+        for selector in versions().map(|policy| SpecSelector::of(policy)) {
+            let select = |own| selectors::selected(store, Api::PODS.storage, event.key.namespace(), own);
+            for pod in selector.get().map(select).unwrap_or_default() {
+                keys::wake_recorded(store, &Source::of(Kind::Pod, &pod), wake);
+            }
+        }
     } else if event.key.resource() == Api::PODS.storage && event.old.is_none() {
         // The fence may have been turned on while the tenant's first pod was on its way.
         keys::fence().map(|source| source.record_key()).filter(|key| store.peek(key).is_none()).for_each(wake);
@@ -52,7 +61,7 @@ pub async fn reconcile(sync: &Syncer, cluster: &Arc<Cluster>, source: &Source, i
         (cluster.store.lock(&source.record_key()).await?, sync.objects.config.namespace_of(cluster)?);
     let record = SyncRecord::under(&lock)?;
     let restricted = if source.kind == Kind::Fence { Api::PODS.storage } else { SYNC_RECORDS };
-    if record.is_none() && !is_urgent && cluster.store.peek_all(restricted, "").is_empty() {
+    if record.is_none() && !is_urgent && cluster.store.is_empty(restricted) {
         return Ok(Next::Never);
     }
     let host_object = sync.objects.get(cluster, &host_namespace, source);

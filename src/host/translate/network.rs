@@ -14,7 +14,7 @@ use crate::host::context::{Context, refuse};
 use crate::host::isolation::network::{Fence, gateway};
 use crate::host::kind::Kind;
 use crate::host::names;
-use crate::host::view::{self, SliceSummary, Subsets, meta, values_at};
+use crate::host::view::{self, PeerSummary, SliceSummary, Subsets, meta, values_at};
 use crate::kinds::networking::{MANAGED_BY_LABEL, SERVICE_NAME_LABEL, SLICE_CONTROLLER};
 use crate::kinds::optional::OptionalList;
 use crate::schema::field::{Path, Report};
@@ -71,7 +71,7 @@ pub fn policy(context: &Context, policy: &Value, translated: &mut Value, report:
     unstructured::put(translated, "spec.podSelector", pods_here(context, &policy["spec"]["podSelector"]));
     for peers in ["spec.ingress.from", "spec.egress.to"] {
         unstructured::walk(translated, peers, &mut |peer| {
-            if peer.get("ipBlock").is_none() {
+            if view::read::<PeerSummary>(peer).ip_block.is_none() {
                 *peer = json!({"podSelector": pods_in(context, &peer["podSelector"], Vec::new(), peer.get("namespaceSelector"))});
             }
         });

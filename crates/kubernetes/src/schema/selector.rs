@@ -82,6 +82,16 @@ impl Selector {
         self.0.is_empty()
     }
 
+    /// The labels without which nothing is selected. Each is a key, with the values that it may have unless any will do.
+    pub fn required_labels(&self) -> impl Iterator<Item = (&str, Option<&[String]>)> {
+        self.0.iter().filter_map(|(key, test)| match test {
+            Test::Equals(value) => Some((key.as_str(), Some(std::slice::from_ref(value)))),
+            Test::In(values) => Some((key.as_str(), Some(values.as_slice()))),
+            Test::Exists | Test::Above(_) | Test::Below(_) => Some((key.as_str(), None)),
+            Test::NotEquals(_) | Test::NotIn(_) | Test::Absent => None,
+        })
+    }
+
     pub fn matches(&self, labels: &impl Labeled) -> bool {
         self.0.iter().all(|(key, test)| {
             let label = labels.label(key);

@@ -8,11 +8,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::write::{DeleteOptions, Edit, WriteRequest};
-use crate::cluster::Resource;
+use crate::cluster::{Resource, selectors};
 use crate::kinds::conditions;
 use crate::kinds::pod::has_ended;
 use crate::protocol::request::Query;
-use crate::schema::selector::Selector;
+
 use crate::status::{Result, Status};
 use crate::store::Object;
 use crate::unstructured;
@@ -90,13 +90,8 @@ async fn add_condition(write: &WriteRequest, uid: &str) -> Result<()> {
 }
 
 fn budget_of(write: &WriteRequest, pod: &Object) -> Result<Option<Arc<Object>>> {
-    let selects = |budget: &Arc<Object>| {
-        let selector = budget.view::<PodDisruptionBudget>().ok().and_then(|budget| budget.spec?.selector);
-        selector
-            .and_then(|selector| Selector::from_api(&selector).ok())
-            .is_some_and(|selector| selector.matches(&pod.meta().labels))
-    };
-    let mut budgets = write.cluster.store.list(BUDGETS, pod.namespace()).into_iter().filter(selects);
+    let mut budgets =
+        selectors::selecting(&write.cluster.store, BUDGETS, pod.namespace(), pod.meta().labels.iter()).into_iter();
     match (budgets.next(), budgets.next()) {
         (only, None) => Ok(only),
         _ => Err(Status::new(

@@ -10,13 +10,14 @@ use serde_json::{Value, json};
 
 use super::block::IpBlock;
 use super::{EGRESS, INGRESS, OPEN};
+use crate::cluster::selectors;
 use crate::host::context::Context;
 use crate::host::kind::Api;
 use crate::host::names;
 use crate::host::view::{self, PodStatusSummary, values_at};
 use crate::kinds::optional::OptionalList;
-use crate::schema::selector::Selector;
-use crate::store::Object;
+
+use crate::store::{Index, Object, Term};
 
 pub const WITHIN: &str = "within";
 /// Bounds what a tenant can add to a host pod. Any further block does not match the pod.
@@ -24,9 +25,17 @@ const MOST_BLOCKS: usize = 64;
 
 /// What one of the tenant's policies means for labels.
 struct Reach {
-    pods: Selector,
     policy_types: Vec<String>,
     blocks: Vec<IpBlock>,
+}
+
+/// Indexes the policies that have an `ipBlock`, all under one term.
+struct WithBlocks;
+
+impl Index for WithBlocks {
+    fn terms(policy: &Object) -> Vec<Term> {
+        Vec::from_iter(has_blocks(policy).then(|| Term::of(())))
+    }
 }
 
 pub fn key_of(block: &IpBlock) -> String {
@@ -40,17 +49,16 @@ pub fn has_blocks(policy: &Object) -> bool {
 /// `live` is the host's pod, or null. A tenant with no fence has these labels too, so that raising one cuts nothing
 /// off.
 pub fn pod_labels(context: &Context, pod: &Value, live: &Value) -> Vec<(String, Value)> {
-    let policies = |namespace: &str| {
-        context.store.peek_all(Api::POLICIES.storage, namespace).iter().map(|policy| reach(policy)).collect::<Vec<_>>()
-    };
-    let mut selecting = policies(context.namespace);
-    selecting.retain(|policy| policy.pods.matches(&pod["metadata"]["labels"]));
+    let labels = view::meta(pod).labels().filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)));
+    let selecting = selectors::selecting(context.store, Api::POLICIES.storage, context.namespace, labels);
+    let selecting: Vec<_> = selecting.iter().map(|policy| reach(policy)).collect();
     let open = [INGRESS, EGRESS].into_iter().filter(|direction| {
         !selecting.iter().any(|policy| policy.policy_types.iter().any(|own| own == direction.policy_type))
     });
     let addresses = view::status::<PodStatusSummary>(live).pod_ips;
     let addresses: Vec<IpAddr> = addresses.items().iter().filter_map(|address| address.ip.parse().ok()).collect();
-    let all = if addresses.is_empty() { Vec::new() } else { policies("") };
+    let with_blocks = || context.store.index::<WithBlocks>(Api::POLICIES.storage).get(&[Term::of(())]);
+    let all: Vec<_> = (!addresses.is_empty()).then(with_blocks).iter().flatten().map(|policy| reach(policy)).collect();
     let blocks = all.iter().flat_map(|policy| &policy.blocks).filter(|block| {
         !block.is_whole_family_of(context.dns.ip()) && addresses.iter().any(|address| block.contains(*address))
     });
@@ -62,11 +70,10 @@ pub fn pod_labels(context: &Context, pod: &Value, live: &Value) -> Vec<(String, 
 fn reach(policy: &Object) -> Arc<Reach> {
     policy.memo(|policy| {
         let spec = policy.view::<Value>().unwrap_or_default()["spec"].take();
-        let NetworkPolicySpec { pod_selector, policy_types, .. } = view::read(&spec);
-        let pods = pod_selector.and_then(|pods| Selector::from_api(&pods).ok());
+        let NetworkPolicySpec { policy_types, .. } = view::read(&spec);
+
         let blocks = ["ingress.from.ipBlock", "egress.to.ipBlock"].into_iter().flat_map(|path| values_at(&spec, path));
         Reach {
-            pods: pods.unwrap_or_default(),
             policy_types: policy_types.unwrap_or_default(),
             blocks: blocks.filter_map(|block| IpBlock::read(block).ok().flatten()).collect(),
         }

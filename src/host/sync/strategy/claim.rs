@@ -162,12 +162,7 @@ fn check_volume_name(host_object: HostObject<'_>, new: &Value, old: Option<&Valu
     let volume_of = |claim| view::spec::<PersistentVolumeClaimSpec>(claim).volume_name.unwrap_or_default();
     let name = volume_of(new);
     let is_visible = || {
-        host_object
-            .cluster
-            .store
-            .peek_all(Api::VOLUMES.storage, "")
-            .iter()
-            .any(|own| own.name() == name && is_from_host(own))
+        host_object.cluster.store.peek(&Key::new(Api::VOLUMES.storage, "", &name)).is_some_and(|own| is_from_host(&own))
     };
     match old {
         Some(old) if volume_of(old) != name => {
@@ -388,7 +383,7 @@ async fn reconcile(
     mirror::reported(host_object.messages(), object, &live, false).await?;
     let volume = claim.spec.volume_name.text();
     if meta(&live).is_deleting() {
-        events.warning(object, "DeletedOnHost", DELETED_ON_HOST).await;
+        events.once().warning(object, "DeletedOnHost", DELETED_ON_HOST).await;
     } else if is_new && has_had_data(&claim) && hosts.spec.volume_name.text() == volume {
         events.normal(object, "Rebound", format!("The claim had gone from the host, and returns to {volume}")).await;
     } else if is_new && has_had_data(&claim) {
@@ -411,7 +406,7 @@ async fn withdraw_unbound(host_object: HostObject<'_>, VolumeClaim { metadata, .
 
 async fn wait(host_object: HostObject<'_>, lock: KeyLock, object: &Object, claim: &VolumeClaim, why: &str) -> Next {
     drop(lock);
-    Recorder::new(host_object.cluster, "lodger").warning(object, "FailedBinding", why).await;
+    Recorder::new(host_object.cluster, "lodger").once().warning(object, "FailedBinding", why).await;
     retry(claim)
 }
 

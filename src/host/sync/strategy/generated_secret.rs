@@ -17,7 +17,7 @@ use crate::host::object::HostObject;
 use crate::host::origin::{GENERATED_LABEL, is_generated};
 use crate::host::settings::imports::ImportRule;
 use crate::host::sync::{Syncer, dependencies};
-use crate::host::view::{self, meta};
+use crate::host::view::{self, TypeSummary, meta};
 use crate::host::{tenant_of, translate};
 use crate::kinds::secret::TOKEN_TYPE;
 use crate::schema::field::Report;
@@ -142,9 +142,10 @@ fn metadata(host_object: HostObject<'_>, source_object: &Object, live: &Value) -
     }
     unstructured::merge(&mut metadata, "labels", [(GENERATED_LABEL.to_owned(), json!("true"))]);
     let host_name = tenant_of(host_object.cluster).object(source_object.namespace(), source_object.name(), "");
-    let is_source = |owner: &OwnerReference| owner.name == host_name.as_str() && object["kind"] == owner.kind;
+    let TypeSummary { kind } = view::read(&object);
+    let is_source = |owner: &OwnerReference| owner.name == host_name.as_str() && owner.kind == kind;
     if meta(live).owners().iter().any(is_source) {
-        let (api_version, kind) = (&object["apiVersion"], &object["kind"]);
+        let api_version = &object["apiVersion"];
         let owner =
             json!({"apiVersion": api_version, "kind": kind, "name": source_object.name(), "uid": source_object.uid()});
         unstructured::push(&mut metadata, "ownerReferences", owner);

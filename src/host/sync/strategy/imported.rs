@@ -17,7 +17,8 @@ use crate::host::kind::Kind;
 use crate::host::messages::MessageTranslator;
 use crate::host::object::HostObject;
 use crate::host::origin::{is_imported, mirror_client};
-use crate::host::record::{SYNC_RECORDS, Source, SyncRecord, keys};
+use crate::host::record::index::Records;
+use crate::host::record::{Source, SyncRecord, keys};
 use crate::host::settings::Imports;
 use crate::host::settings::imports::Declaration;
 use crate::host::sync::{Syncer, dependencies, strategy};
@@ -124,10 +125,13 @@ fn release_dependencies(sync: &Syncer, cluster: &Arc<Cluster>, key: &Key, object
     let keys: Vec<_> = match object.filter(|_| imports.find(key.resource()).is_some()) {
         Some(object) => dependencies::of(imports, object).0.iter().map(Source::record_key).collect(),
         None => {
-            let records = cluster.store.peek_all(SYNC_RECORDS, key.namespace());
-            let sources = records.iter().filter_map(|record| Some(record.record::<SyncRecord>().ok()?.source));
-            let named = sources.filter(|source| source.kind.is_on_demand() || source.kind == Kind::MadeSecret);
-            named.map(|source| source.record_key()).collect()
+            let named =
+                [Kind::ConfigMap, Kind::Secret, Kind::MadeSecret].map(|kind| Records::OfKind(kind, key.namespace()));
+            named
+                .into_iter()
+                .flat_map(|records| records.list(&cluster.store))
+                .map(|record| record.key().clone())
+                .collect()
         }
     };
     keys.into_iter().for_each(|key| sync.queues.reconciler.wake(cluster, key));

@@ -9,6 +9,7 @@ use crate::controllers::Next;
 use crate::host::object::HostObject;
 use crate::host::record::{SyncRecord, keys};
 use crate::host::settings::Imports;
+use crate::host::sync::annotations::IfWithheld;
 use crate::host::sync::{Syncer, dependencies};
 use crate::host::{ingress_class, mirror};
 use crate::store::{Event, Key, KeyLock, Object, Store};
@@ -17,7 +18,12 @@ pub struct IngressStrategy;
 
 impl SyncStrategy for IngressStrategy {
     fn policy(&self) -> SyncPolicy {
-        SyncPolicy { is_withdrawn_if_refused: true, exposes_pods: true, ..SyncPolicy::default() }
+        SyncPolicy {
+            is_withdrawn_if_refused: true,
+            exposes_pods: true,
+            if_withheld: IfWithheld::Refuse,
+            ..SyncPolicy::default()
+        }
     }
 
     fn is_synced(&self, host_object: HostObject, ingress: &Value) -> bool {

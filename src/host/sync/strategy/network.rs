@@ -10,13 +10,14 @@ use crate::host::kind::Api;
 use crate::host::object::HostObject;
 use crate::host::rehoming;
 use crate::host::sync::Syncer;
+use crate::host::sync::annotations::IfWithheld;
 use crate::store::KeyLock;
 
 pub struct ServiceStrategy;
 
 impl SyncStrategy for ServiceStrategy {
     fn policy(&self) -> SyncPolicy {
-        SyncPolicy { exposes_pods: true, ..SyncPolicy::default() }
+        SyncPolicy { exposes_pods: true, if_withheld: IfWithheld::KeepLoadBalancer, ..SyncPolicy::default() }
     }
 
     fn validate_status<'a>(

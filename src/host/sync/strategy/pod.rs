@@ -4,6 +4,8 @@ pub mod pending;
 mod rejection;
 mod status;
 
+use std::net::IpAddr;
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -18,7 +20,7 @@ use crate::host::record::{Source, SyncRecord, keys};
 use crate::host::settings::Imports;
 use crate::host::sync::{Syncer, dependencies};
 use crate::host::translate::pod::token_requests;
-use crate::host::view::meta;
+use crate::host::view::{PodStatusSummary, meta};
 use crate::host::{mirror, translate};
 use crate::kinds::pod::{has_ended, is_final};
 use crate::schema::field::Report;
@@ -65,7 +67,7 @@ impl SyncStrategy for PodStrategy {
                 keys::wake_recorded(store, &Source::of(Kind::Tokens, new), wake);
             }
             (Some(old), None) => {
-                keys::wake_slices(store, wake);
+                addresses_of(old).for_each(|address| keys::wake_slices_at(store, address, wake));
                 keys::wake_dns(store, wake);
                 for needed in dependencies::of(imports, old).0.iter().chain([&Source::of(Kind::Tokens, old)]) {
                     keys::wake_recorded(store, needed, wake);
@@ -135,6 +137,15 @@ async fn update(sync: &Syncer, host_object: HostObject<'_>, mut write: PendingWr
 /// The Secret that a pod needs for its tokens, if it has any.
 fn tokens_of(source: &Source, pod: &Value) -> Option<Source> {
     (!token_requests(pod).is_empty()).then(|| Source { kind: Kind::Tokens, ..source.clone() })
+}
+
+fn addresses_of(pod: &Object) -> impl Iterator<Item = IpAddr> {
+    #[derive(Deserialize)]
+    struct WithStatus {
+        status: PodStatusSummary,
+    }
+    let addresses = pod.view::<WithStatus>().ok().and_then(|pod| pod.status.pod_ips);
+    addresses.into_iter().flatten().filter_map(|address| address.ip.parse().ok())
 }
 
 fn is_ended(pod: &Object) -> bool {

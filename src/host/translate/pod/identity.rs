@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::environment::reading;
 use crate::host::context::Context;
 use crate::host::names;
-use crate::host::view::{self, PodOptions, meta, values_at};
+use crate::host::view::{self, ContainerMounts, PodOptions, meta, values_at};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::unstructured;
 
@@ -138,7 +138,8 @@ fn mount_hosts(spec: &mut Value) {
     unstructured::push(spec, "volumes", json!({"name": HOSTS_VOLUME, "downwardAPI": {"items": [item]}}));
     for list in ["initContainers", "containers"] {
         for container in unstructured::each(spec, list) {
-            if !values_at(container, "volumeMounts.mountPath").contains(&&json!(HOSTS_FILE)) {
+            let mounts = view::read::<ContainerMounts>(container).volume_mounts;
+            if mounts.items().iter().all(|mount| mount.mount_path != HOSTS_FILE) {
                 unstructured::push(
                     container,
                     "volumeMounts",

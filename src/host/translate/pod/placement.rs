@@ -18,11 +18,12 @@ pub fn translate(context: &Context, spec: &mut Value, report: &mut Report) {
     for computed in ["priority", "preemptionPolicy", "overhead"] {
         unstructured::remove(spec, computed);
     }
-    let class = view::read::<PodScheduling>(spec).priority_class_name;
+    let PodScheduling { priority_class_name: class, scheduler_name, .. } = view::read(spec);
     if !context.host.is_synced(Api::PRIORITY_CLASSES.storage, class.text()) {
         unstructured::remove(spec, "priorityClassName");
     }
-    if unstructured::remove(spec, "schedulerName").is_some_and(|scheduler| scheduler != "default-scheduler") {
+    unstructured::remove(spec, "schedulerName");
+    if scheduler_name.is_some_and(|scheduler| scheduler != "default-scheduler") {
         refuse(report, &Path::new("spec.schedulerName"), "the host's scheduler places all pods");
     }
     unstructured::walk(spec, "schedulingGates.name", &mut |gate| {

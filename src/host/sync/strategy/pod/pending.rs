@@ -15,14 +15,15 @@ use crate::controllers::events::Recorder;
 use crate::host::kind::Kind;
 use crate::host::object::{AWAIT_DELETION, HostObject};
 use crate::host::record::images::Rewrites;
-use crate::host::record::{SYNC_RECORDS, Source, SyncRecord, keys};
+use crate::host::record::index::Records;
+use crate::host::record::{Source, SyncRecord, keys};
 use crate::host::sync::strategy::{self, Recorded};
 use crate::host::sync::{Syncer, tenant_policies};
 use crate::host::view::meta;
 use crate::host::{mirror, translate};
 use crate::kinds::pod::has_ended;
 use crate::status::{Result, Status};
-use crate::store::{Change, Key, KeyLock, Object};
+use crate::store::{Change, KeyLock, Object};
 
 const AT_ONCE: Next = Next::After(Duration::ZERO);
 const CREATES_AT_ONCE: usize = 16;
@@ -87,8 +88,9 @@ pub async fn reconcile(
 /// Creates on the host the pending objects of one kind. Each is tried, even if others fail.
 pub async fn create_pending(sync: &Syncer, cluster: &Arc<Cluster>, kind: Kind, namespace: &str) -> Result<()> {
     let host_namespace = sync.objects.config.namespace_of(cluster)?;
+    let pending = Records::Pending(kind, namespace).list(&cluster.store);
     let sources: Vec<_> =
-        cluster.store.peek_all(kind.source(), namespace).iter().map(|object| Source::of(kind, object)).collect();
+        pending.iter().filter_map(|record| Some(record.record::<SyncRecord>().ok()?.source)).collect();
     let creates = futures::stream::iter(sources).map(|source| {
         let host_namespace = &host_namespace;
         async move {
@@ -113,15 +115,9 @@ async fn report(host_object: HostObject<'_>, object: &Object, outcome: Result<()
 }
 
 async fn start_pod(sync: &Syncer, host_object: HostObject<'_>, pod: &Value) -> Result<()> {
-    let namesakes = format!("{:?}:{}:", Kind::Pod, host_object.source.name);
-    let is_predecessor = |key: &Key| key.name().starts_with(&namesakes) && *key != host_object.source.record_key();
-    if host_object
-        .cluster
-        .store
-        .peek_all(SYNC_RECORDS, &host_object.source.namespace)
-        .iter()
-        .any(|record| is_predecessor(record.key()))
-    {
+    let Source { namespace, name, .. } = host_object.source;
+    let namesakes = Records::OfPodsNamed(namespace, name).list(&host_object.cluster.store);
+    if namesakes.iter().any(|record| *record.key() != host_object.source.record_key()) {
         return Err(Status::unavailable("the host is still deleting a pod of the same name"));
     }
     // Its variables name the Services' addresses, and it must not run outside its policies.
