@@ -10,12 +10,12 @@ use crate::auth::rbac::{self, Access};
 use crate::cluster::api_services::AggregatedApis;
 use crate::cluster::catalog::crd::definition_key;
 use crate::cluster::finding::{Finding, Problem};
-use crate::cluster::journal::{FailedRequest, Journal};
+use crate::cluster::journal::FailedRequest;
 use crate::cluster::{Catalog, Cluster};
 
 pub fn diagnose(cluster: &Cluster) -> Vec<Finding> {
     let (catalog, api_services, mut findings) = (cluster.catalog(), AggregatedApis::of(cluster), Vec::new());
-    let (requests, webhooks) = Journal::recent(cluster);
+    let (requests, webhooks) = cluster.journal.recent();
     for (asked, occurrences) in requests {
         let is_aggregated = api_services.find(&asked.group, &asked.version).is_some();
         let missing = missing(&catalog, &asked).filter(|_| !is_aggregated).map(|own| (Problem::MissingResource, own));

@@ -19,7 +19,6 @@ use super::review::{Review, VersionedRequest};
 use crate::cluster::Resource;
 use crate::cluster::blocking_pool::run_blocking;
 use crate::cluster::client_config::ClientConfig;
-use crate::cluster::journal::Journal;
 use crate::kinds::admission::expressions::{Environment, ExpressionField};
 use crate::protocol::body::MAX_BODY_BYTES;
 use crate::schema::patch::Patch;
@@ -105,7 +104,7 @@ impl Webhook {
     async fn call(&self, review: &Review<'_>, versioned: &VersionedRequest, may_patch: bool) -> Result<Vec<Value>> {
         let cluster = review.context.cluster;
         let answer = self.ask(review, versioned, may_patch).await;
-        Journal::note_webhook(cluster, &self.name, answer.as_ref().err().map(String::as_str));
+        cluster.journal.note_webhook(&self.name, answer.as_ref().err().map(String::as_str));
         match answer {
             Ok(WebhookAnswer { warnings, verdict }) => {
                 review.context.warnings.add(warnings);

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use hyper::body::Incoming;
 
 use super::activity::ActivityGuard;
-use super::journal::Journal;
 use super::{Cluster, CredentialGuard};
 use crate::protocol::request::{RequestInfo, Target, Verb};
 use crate::schema::selector::FieldTerm;
@@ -36,7 +35,7 @@ impl Authorized {
     ) -> Result<Self> {
         let confined_to = cluster
             .authorize(&user, &info.access(http.method()))
-            .inspect_err(|_| Journal::note_request(&cluster, &user, &info))?;
+            .inspect_err(|_| cluster.journal.note_request(&user, &info))?;
         // A watch counts only as it begins, or one forgotten terminal would keep the tenant awake.
         let activity = (!guard.is_anonymous()).then(|| begin_activity(&cluster, &user)).flatten();
         let guard = guard.during(activity.filter(|_| info.verb != Verb::Watch));
@@ -51,7 +50,7 @@ impl Authorized {
 
     /// Records the request in the journal, for `lodger doctor`.
     pub(crate) fn note_failure(&self) {
-        Journal::note_request(&self.cluster, &self.user, &self.info);
+        self.cluster.journal.note_request(&self.user, &self.info);
     }
 }
 

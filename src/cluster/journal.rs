@@ -1,11 +1,10 @@
-//! A tenant's recent failures, in bounded memory. A tenant that has had none has no journal.
+//! A tenant's recent failures, in bounded memory.
 
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 
-use super::TenantProfile;
 use crate::protocol::request::RequestInfo;
 use crate::user::User;
 
@@ -61,11 +60,7 @@ fn add<T>(entries: &mut Entries<T>, new: T, is_same: impl Fn(&T, &T) -> bool) {
 }
 
 impl Journal {
-    fn of(tenant: &TenantProfile) -> &Self {
-        tenant.journal.get_or_init(Box::default)
-    }
-
-    pub fn note_request(tenant: &TenantProfile, user: &User, info: &RequestInfo) {
+    pub fn note_request(&self, user: &User, info: &RequestInfo) {
         let discovered = || info.path.trim_end_matches('/').strip_prefix("/apis/")?.split_once('/');
         let Some((group, version)) = info.target.as_ref().map(|own| (&*own.group, &*own.version)).or_else(discovered)
         else {
@@ -86,33 +81,32 @@ impl Journal {
         fn identity(own: &FailedRequest) -> [&str; 7] {
             [&own.user.name, own.verb, &own.group, &own.version, &own.resource, &own.subresource, &own.namespace]
         }
-        add(&mut Self::of(tenant).requests.lock(), asked, |one, other| identity(one) == identity(other));
+        add(&mut self.requests.lock(), asked, |one, other| identity(one) == identity(other));
     }
 
     /// A call that succeeds clears the webhook's entry.
-    pub fn note_webhook(tenant: &TenantProfile, name: &str, fault: Option<&str>) {
+    pub fn note_webhook(&self, name: &str, fault: Option<&str>) {
         if let Some(fault) = fault {
             let failure = WebhookFailure { webhook: cut(name, MAX_NAME_BYTES), fault: cut(fault, MAX_FAULT_BYTES) };
-            add(&mut Self::of(tenant).webhooks.lock(), failure, |one, other| one.webhook == other.webhook);
-        } else if let Some(journal) = tenant.journal.get() {
-            journal.webhooks.lock().retain(|(own, _)| own.webhook != name);
+            add(&mut self.webhooks.lock(), failure, |one, other| one.webhook == other.webhook);
+        } else {
+            self.webhooks.lock().retain(|(own, _)| own.webhook != name);
         }
     }
 
-    pub(super) fn has_recent(tenant: &TenantProfile) -> bool {
-        let (requests, webhooks) = Self::recent(tenant);
+    pub(super) fn has_recent(&self) -> bool {
+        let (requests, webhooks) = self.recent();
         !requests.is_empty() || !webhooks.is_empty()
     }
 
     /// The newest first.
-    pub(crate) fn recent(tenant: &TenantProfile) -> (Entries<FailedRequest>, Entries<WebhookFailure>) {
+    pub(crate) fn recent(&self) -> (Entries<FailedRequest>, Entries<WebhookFailure>) {
         fn recent<T>(entries: &Entries<T>) -> Entries<T> {
             let is_recent =
                 |(_, occurrences): &&(Arc<T>, Occurrences)| Timestamp::now().duration_since(occurrences.last) < RECENT;
             entries.iter().rev().filter(is_recent).cloned().collect()
         }
-        let Some(journal) = tenant.journal.get() else { return Default::default() };
-        let requests = recent(&journal.requests.lock());
-        (requests, recent(&journal.webhooks.lock()))
+        let requests = recent(&self.requests.lock());
+        (requests, recent(&self.webhooks.lock()))
     }
 }

@@ -30,7 +30,7 @@ pub struct TenantProfile {
     pub inbox: Inbox,
     /// Filled only for a tenant with `sleepAfter`.
     activity: OnceLock<Arc<Activity>>,
-    pub(super) journal: OnceLock<Box<Journal>>,
+    pub journal: Journal,
     pub(crate) oidc_keys: OnceLock<Arc<KeyCache>>,
 }
 
@@ -55,7 +55,7 @@ impl TenantProfile {
             removed,
             inbox: Inbox::default(),
             activity: OnceLock::new(),
-            journal: OnceLock::new(),
+            journal: Journal::default(),
             oidc_keys: OnceLock::new(),
         }
     }
@@ -69,7 +69,7 @@ impl TenantProfile {
     pub fn has_own_state(&self) -> bool {
         let settings = self.settings.load();
         let counts_down = settings.sleep_after.is_some() && !settings.asleep;
-        counts_down || self.oidc_keys.get().is_some() || Journal::has_recent(self)
+        counts_down || self.oidc_keys.get().is_some() || self.journal.has_recent()
     }
 
     /// The `iss` of the tenant's tokens. If the tenant has its own address, anyone who receives a token can find the

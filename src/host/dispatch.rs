@@ -107,9 +107,9 @@ impl Dispatcher {
                 }
             }
             Api::PODS => {
-                for tenant in self.pods.note(&name, informer.get(&namespace, &name).as_ref()) {
+                for (tenant, address) in self.pods.note(&name, informer.get(&namespace, &name).as_ref()) {
                     directory.notify(tenant, Urgency::Now, |cluster| {
-                        keys::wake_slices(&cluster.store, &mut |key| self.reconciler.wake(cluster, key));
+                        keys::wake_slices_at(&cluster.store, address, &mut |key| self.reconciler.wake(cluster, key));
                     });
                 }
             }

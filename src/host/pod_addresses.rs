@@ -121,8 +121,8 @@ impl Index {
 
 impl PodAddresses {
     /// Records a pod's new state, or its deletion. Returns the tenants that have lost an address, or gained one from
-    /// another tenant.
-    pub fn note(&self, name: &str, pod: Option<&Value>) -> Vec<Uuid> {
+    /// another tenant, each with that address.
+    pub fn note(&self, name: &str, pod: Option<&Value>) -> Vec<(Uuid, IpAddr)> {
         let pod = pod.and_then(|pod| Pod::deserialize(pod).ok());
         let now = pod.as_ref().and_then(|pod| HostPod::of(name, pod));
         let mut index = self.index.lock();
@@ -134,8 +134,11 @@ impl PodAddresses {
         let holders: HashMap<_, _> = concerned.map(|own| (*own, index.holder(*own).map(|pod| pod.tenant))).collect();
         index.replace(name, now);
         self.changed.notify_waiters();
-        let changes = holders.into_iter().map(|(own, before)| [before, index.holder(own).map(|pod| pod.tenant)]);
-        changes.filter(|[before, after]| before.is_some() && before != after).flatten().flatten().collect()
+        let changes = holders.into_iter().map(|(own, before)| (own, [before, index.holder(own).map(|pod| pod.tenant)]));
+        let changes = changes.filter(|(_, [before, after])| before.is_some() && before != after);
+        changes
+            .flat_map(|(address, tenants)| tenants.into_iter().flatten().map(move |tenant| (tenant, address)))
+            .collect()
     }
 
     /// Every pod that reports the address. The pod that most likely has it comes last.
@@ -198,11 +201,11 @@ mod tests {
         index.note("new", Some(&pod(other, 2021, json!([]))));
         assert_eq!((index.waiting(other), index.address_of("new")), (1, Some(None)));
         assert!(index.note("old", Some(&pod(one, 2020, there.clone()))).is_empty());
-        assert_eq!(index.note("new", Some(&pod(other, 2021, there.clone()))), [one, other]);
+        assert_eq!(index.note("new", Some(&pod(other, 2021, there.clone()))), [(one, address), (other, address)]);
         index.note("old", Some(&pod(one, 2020, there)));
         assert_eq!((holder().unwrap(), index.waiting(other), index.pods_at(address).len()), ("new".into(), 0, 2));
-        assert_eq!(index.note("new", None), [other, one]);
+        assert_eq!(index.note("new", None), [(other, address), (one, address)]);
         assert_eq!(holder().unwrap(), "old");
-        assert_eq!((index.note("old", None), holder()), (vec![one], None));
+        assert_eq!((index.note("old", None), holder()), (vec![(one, address)], None));
     }
 }

@@ -27,6 +27,7 @@ const LARGE_TENANTS_UP_TO: u64 = 75;
 const LARGE_LOADS_UP_TO: u64 = 82;
 /// The rest is for what no charge covers.
 const SMALL_TENANTS_UP_TO: u64 = 88;
+const HEADROOM: u64 = 3;
 
 /// How many times the free memory a large tenant may hold.
 const FREE_MULTIPLE: u64 = 4;
@@ -41,6 +42,8 @@ const RECLAIM_TIME: Duration = Duration::from_secs(2);
 pub enum Need {
     /// New or larger objects.
     Growth,
+    /// A little growth that a full tenant needs to explain itself or to shrink, such as an Event or a change of scale.
+    Headroom,
     /// A tenant's stored objects, as it is loaded.
     Load,
     Buffers,
@@ -54,7 +57,7 @@ pub enum Need {
 impl Need {
     pub fn used_for(self) -> MemoryUse {
         match self {
-            Self::Growth | Self::Load => MemoryUse::State,
+            Self::Growth | Self::Headroom | Self::Load => MemoryUse::State,
             Self::Buffers => MemoryUse::Buffers,
             Self::Work | Self::OwnWork => MemoryUse::Work,
             Self::Management(used_for) => used_for,
@@ -226,6 +229,7 @@ fn ceiling(room: u64, account: &MemoryAccount, need: Need, bytes: u64) -> u64 {
         Need::Work if own - bytes <= small / 2 => percent(LARGE_LOADS_UP_TO),
         // A flood of requests must not unload everyone else.
         Need::Buffers | Need::Work if own > room / 8 => 0,
+        Need::Headroom => shared + percent(HEADROOM),
         Need::Growth | Need::Buffers | Need::Work => shared,
     }
 }

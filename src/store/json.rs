@@ -9,8 +9,8 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 use zstd::bulk::{Compressor, Decompressor};
 
-use super::MAX_OBJECT_BYTES;
-
+/// The size of the largest object, as JSON. It is etcd's default limit on a request.
+pub const MAX_OBJECT_BYTES: usize = 1536 * 1024;
 /// The resources that stay compressed in memory. What is needed of them is parsed once and kept apart.
 pub(super) const COLD_RESOURCES: [&str; 2] =
     ["customresourcedefinitions.apiextensions.k8s.io", "tenantrecords.lodger.dev"];

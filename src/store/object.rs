@@ -17,9 +17,6 @@ use super::json::{self, COLD_RESOURCES, Json};
 use crate::memory::{self, MemoryAccount, MemoryCharge, MemoryUse};
 use crate::schema::selector;
 
-/// The size of the largest object, as JSON. It is etcd's default limit on a request.
-pub const MAX_OBJECT_BYTES: usize = 1536 * 1024;
-
 /// Every stored object's `metadata` opens like this, straight after its `kind` and `apiVersion`.
 const METADATA_OPENING: &[u8] = br#""metadata":{"resourceVersion":""#;
 

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::registry::Registry;
 use crate::cluster::Cluster;
 use crate::memory::MemoryUse;
 use crate::store::History;
@@ -18,7 +17,7 @@ pub const HISTORY_AGE: Duration = Duration::from_secs(5 * 60);
 #[serde(default, rename_all = "camelCase")]
 pub struct Summary {
     pub revision: u64,
-    /// See [`Registry::inputs_of`].
+    /// A hash of what its controllers act on beside its objects.
     pub inputs: u32,
     pub objects: u64,
     pub stored_bytes: u64,
@@ -33,17 +32,16 @@ pub struct Summary {
 
 impl Summary {
     /// `due` is when its controllers next have work.
-    pub fn of(registry: &Registry, cluster: &Cluster, due: Option<Instant>) -> Self {
-        let (store, last) = (&cluster.store, registry.summary(cluster.uid));
+    pub fn of(cluster: &Cluster, last: Option<&Self>, inputs: u32, due: Option<Instant>) -> Self {
+        let store = &cluster.store;
         let (History { newest, has_obsolete, .. }, space, revision) =
             (store.history(), store.space(), store.revision().0);
         let unchanged = last.filter(|last| last.revision == revision);
-        let written_at =
-            unchanged.as_ref().map_or_else(|| newest.map(|at| unix_seconds(at) + 1), |last| last.written_at);
+        let written_at = unchanged.map_or_else(|| newest.map(|at| unix_seconds(at) + 1), |last| last.written_at);
         let expiry = written_at.filter(|_| has_obsolete).map(|at| at + HISTORY_AGE.as_secs().cast_signed() + 2);
         Self {
             revision,
-            inputs: registry.inputs_of(cluster.uid),
+            inputs,
             objects: space.objects,
             stored_bytes: space.bytes,
             pods: store.peek_all("pods", "").len() as u64,

@@ -58,7 +58,8 @@ impl Unloader {
         }
         let cluster = slot.requests.try_write().ok().and_then(|_no_requests| slot.take_unheld())?;
         let due = self.dispatcher.earliest(&cluster, |handler| handler.unloaded(uid));
-        let mut summary = Summary::of(&self.registry, &cluster, due.map(Instant::into_std));
+        let (last, inputs) = (self.registry.summary(uid), self.registry.inputs_of(uid));
+        let mut summary = Summary::of(&cluster, last.as_ref(), inputs, due.map(Instant::into_std));
         // A commit that is in flight, or whose outcome is unknown, has reached no controller.
         if Arc::strong_count(&cluster.store) > 1 || cluster.store.is_stale() {
             summary.wake_at = Some(Timestamp::now().as_second());
@@ -72,7 +73,7 @@ impl Unloader {
             drop(cluster);
         }
         let revision = Revision(summary.revision);
-        let is_news = revision > Revision::BASE && self.registry.summary(uid).as_ref() != Some(&summary);
+        let is_news = revision > Revision::BASE && last.as_ref() != Some(&summary);
         let text = serde_json::to_vec(&summary).ok().filter(|_| is_news);
         self.wakes.schedule(uid, summary.wake_at);
         self.registry.update_entry(uid, |entry| entry.summary = Some(Box::new(summary)));

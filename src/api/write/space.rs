@@ -3,13 +3,14 @@
 
 use super::{Origin, WriteRequest};
 use crate::limits::Size;
-use crate::memory::{MemoryCharge, Need, parsed_size};
+use crate::memory::{KIB, MemoryCharge, Need, parsed_size};
 use crate::status::{Result, Status};
 use crate::store::{Change, Exceeded, Key, Object, Reservation, Space};
 
 /// Updates may exceed the byte limit by this fraction, since a controller often writes a status before it removes a
 /// finalizer.
 const HEADROOM_DIVISOR: u64 = 10;
+const SLIGHT_GROWTH: u64 = 4 * KIB;
 /// How many copies of an object a write holds at once: as it was sent, defaulted, and split into managed fields.
 const WORKING_COPIES: u64 = 3;
 
@@ -38,13 +39,11 @@ impl WriteRequest {
             let why = format!("the tenant is full ({limit}); delete some objects, or have the limit raised");
             Status::forbidden(self.resource.subject(key.name()), why)
         })?;
-        let memory = self
-            .cluster
-            .account
-            .reserve_memory(Need::Growth, new.weight().saturating_sub(old.map_or(0, Object::weight)));
-        // An object that is being deleted may need a status before it can go.
+        let bytes = new.weight().saturating_sub(old.map_or(0, Object::weight));
+        let is_slight =
+            bytes <= SLIGHT_GROWTH && (old.is_some() || (self.options.is_own && key.resource() == "events"));
         let memory =
-            if old.is_some_and(|old| old.meta().is_deleting()) { Ok(MemoryCharge::default()) } else { memory.await };
+            self.cluster.account.reserve_memory(if is_slight { Need::Headroom } else { Need::Growth }, bytes).await;
         let memory = memory.map_err(|cause| {
             Status::forbidden(
                 self.resource.subject(key.name()),

@@ -10,7 +10,6 @@ use uuid::Uuid;
 
 use crate::cluster::Cluster;
 use crate::cluster::client_config::ClientConfig;
-use crate::cluster::journal::Journal;
 use crate::kinds::optional::OptionalText;
 use crate::protocol::body::MAX_BODY_BYTES;
 use crate::schema::names;
@@ -52,7 +51,7 @@ pub async fn convert(
         let from =
             format!("{}, Kind={}", unstructured::text(batch[0], "apiVersion"), unstructured::text(batch[0], "kind"));
         let result = call(cluster, webhook, batch, api_version).await;
-        Journal::note_webhook(cluster, definition, result.as_ref().err().map(String::as_str));
+        cluster.journal.note_webhook(definition, result.as_ref().err().map(String::as_str));
         result.map_err(|fault| Status::new(500, "", format_args!("conversion webhook for {from} failed: {fault}")))?;
     }
     Ok(())

@@ -33,7 +33,7 @@ use crate::host::view::{self, meta};
 use crate::host::{gateway_services, require_owned};
 use crate::kinds::optional::OptionalText;
 use crate::status::{Result, Status};
-use crate::store::{Change, KeyLock, Object, Store};
+use crate::store::{Change, KeyLock, Object, Range, Store};
 use crate::unstructured;
 
 /// Holds the tenant's UID.
@@ -43,6 +43,7 @@ const LINGER_TIME: Duration = Duration::from_secs(300);
 /// Other replicas have seen the Service of a new port by then, or it will never be created.
 const NOTICE_TIME: Duration = Duration::from_secs(65);
 const ATTEMPTS: usize = 8;
+const PODS_PER_PAGE: usize = 16;
 
 #[derive(Serialize, Deserialize, PartialEq)]
 struct PortNotice {
@@ -292,7 +293,12 @@ fn is_within(wanted: &Value, live: &Value) -> bool {
 }
 
 fn pods_on_host(store: &Store) -> impl Iterator<Item = Arc<Object>> {
-    store.peek_all(Api::PODS.storage, "").into_iter().filter(move |pod| {
+    // Most callers want only the first, so the pods are read a page at a time.
+    let page = move |after: &str| {
+        let page = store.page(&Range { resource: Api::PODS.storage, after, ..Range::default() }, PODS_PER_PAGE);
+        page.ok().map(|page| page.objects).filter(|pods| !pods.is_empty())
+    };
+    std::iter::successors(page(""), move |last| page(last.last()?.key().path())).flatten().filter(move |pod| {
         let record = store.peek(&Source::of(Kind::Pod, pod).record_key());
         record.is_some_and(|record| record.record::<SyncRecord>().is_ok_and(|record| !record.pending_create))
     })

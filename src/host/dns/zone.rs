@@ -1,5 +1,6 @@
 //! One tenant's `cluster.local`, read from its store, as Kubernetes' DNS specification lays it out.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -8,13 +9,14 @@ use hickory_proto::rr::rdata::{CNAME, PTR, SOA, SRV};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 
+use crate::cluster::selectors;
 use crate::host::kind::Api;
 use crate::host::record::Source;
 use crate::host::translate::pod::needs_own_name;
 use crate::kinds::networking::SERVICE_NAME_LABEL;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::service::Service;
-use crate::store::{Key, Object, Store};
+use crate::store::{Index, Key, Object, Store, Term};
 
 const TTL: u32 = 5;
 
@@ -147,9 +149,9 @@ impl Zone<'_> {
         if !own.is_empty() && !of_endpoints {
             return own.clone();
         }
-        let slices = self.store.peek_all(Api::SLICES.storage, service.namespace());
-        let slices = slices.iter().filter(|slice| slice.meta().labels.get(SERVICE_NAME_LABEL) == Some(service.name()));
-        slices.flat_map(|slice| slice_facts(slice).0.clone()).collect()
+        let label = (SERVICE_NAME_LABEL, service.name());
+        let slices = selectors::labelled(self.store, Api::SLICES.storage, service.namespace(), label);
+        slices.iter().flat_map(|slice| slice_facts(slice).0.clone()).collect()
     }
 
     /// The asking pod with its host name and subdomain, if its hosts file leaves them to us.
@@ -167,7 +169,18 @@ impl Zone<'_> {
                 .collect();
         }
         let mut names = Vec::new();
-        for service in self.store.peek_all(Api::SERVICES.storage, "") {
+        let with_address = |api: Api| self.store.index::<ByAddress>(api.storage).get(&[Term::of(address)]);
+        let service_of = |slice: Arc<Object>| {
+            self.store.peek(&Key::new(
+                Api::SERVICES.storage,
+                slice.namespace(),
+                slice.meta().labels.get(SERVICE_NAME_LABEL)?,
+            ))
+        };
+        let services = with_address(Api::SLICES).into_iter().filter_map(service_of).chain(with_address(Api::SERVICES));
+        for service in
+            services.map(|service| (service.key().clone(), service)).collect::<BTreeMap<_, _>>().into_values()
+        {
             let there = self.targets(&service, false).into_iter().filter(|target| target.address == address);
             names.extend(
                 there.filter_map(|target| name_of(target.hostname.as_deref(), service.name(), service.namespace())),
@@ -183,7 +196,31 @@ pub fn pod_named_by(store: &Store, question: &Query) -> Option<Arc<Object>> {
     let (name, namespace) = text.trim_end_matches('.').strip_suffix(".svc.cluster.local")?.rsplit_once('.')?;
     let (hostname, subdomain) = name.split_once('.').map_or((name, None), |(own, rest)| (own, Some(rest)));
     let is_named = |(own, under): &(String, String)| own == hostname && subdomain.is_none_or(|asked| asked == under);
-    store.peek_all(Api::PODS.storage, namespace).into_iter().find(|pod| own_name(pod).0.as_ref().is_some_and(is_named))
+    let pods = store.index::<ByHostname>(Api::PODS.storage).get(&[Term::of((namespace, hostname))]);
+    pods.into_iter().find(|pod| own_name(pod).0.as_ref().is_some_and(is_named))
+}
+
+/// Indexes Services and EndpointSlices by the addresses that they give a name.
+struct ByAddress;
+
+impl Index for ByAddress {
+    fn terms(object: &Object) -> Vec<Term> {
+        let terms = |targets: &[Target]| targets.iter().map(|target| Term::of(target.address)).collect();
+        if object.key().resource() == Api::SLICES.storage {
+            terms(&slice_facts(object).0)
+        } else {
+            terms(&service_facts(object).targets)
+        }
+    }
+}
+
+/// Indexes the pods that have a name of their own by their namespace and host name.
+struct ByHostname;
+
+impl Index for ByHostname {
+    fn terms(pod: &Object) -> Vec<Term> {
+        own_name(pod).0.iter().map(|(hostname, _)| Term::of((pod.namespace(), hostname.as_str()))).collect()
+    }
 }
 
 /// The record that a negative answer carries, which says how long it may be remembered.

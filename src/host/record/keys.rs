@@ -48,11 +48,6 @@ pub fn wake_all(store: &Store, kind: Kind, namespace: &str, wake: &mut dyn FnMut
 }
 
 /// A hand-written endpoint may point at a pod only for as long as the pod has the address.
-pub fn wake_slices(store: &Store, wake: &mut dyn FnMut(Key)) {
-    wake_all(store, Kind::EndpointSlice, "", wake);
-}
-
-/// As [`wake_slices`], for the slices that list one address.
 pub fn wake_slices_at(store: &Store, address: IpAddr, wake: &mut dyn FnMut(Key)) {
     for slice in store.index::<ByAddress>(Kind::EndpointSlice.source()).get(&[Term::of(address)]) {
         wake_recorded(store, &Source::of(Kind::EndpointSlice, &slice), wake);
