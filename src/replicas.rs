@@ -25,15 +25,15 @@ use uuid::Uuid;
 pub use self::announcement::Announcement;
 pub use self::client::{CONNECTION_WINDOW, PEER_NAME, PeerClient, STREAM_WINDOW, SendFailure};
 pub use self::member::{GatewayEndpoint, Member};
-use self::member::{PROTOCOL, require_one_protocol, score};
+use self::member::{PROTOCOL, barrier, require_one_protocol, score};
 pub use self::rpc::{PeerRequest, RPC_PATH};
 pub use self::shared_read::SharedRead;
 use crate::auth::pki::Authority;
 use crate::status::Result;
 use crate::store::CommitError;
-use crate::store::etcd::wire::{KeyRange, RequestOp, Transaction};
-use crate::store::etcd::{Etcd, EtcdSettings, Lease};
-use crate::store::log::SharedLog;
+use crate::store::etcd::wire::{KeyRange, KeyValue, RequestOp, Transaction};
+use crate::store::etcd::{Etcd, EtcdSettings, FORMAT, Lease};
+use crate::store::log::{Pressure, SharedLog};
 use crate::telemetry::VERSION;
 
 /// How often etcd is read in case its watch is broken.
@@ -77,6 +77,7 @@ impl Replicas {
         let authority = Authority::generate("lodger-replica")?;
         let own = Member {
             protocol: PROTOCOL,
+            format: FORMAT,
             version: VERSION.to_owned(),
             address,
             authority: authority.certificate().to_owned(),
@@ -153,7 +154,7 @@ impl Replicas {
         let both = Transaction::of(vec![RequestOp::read(self.etcd.layout.replicas()), put]);
         let before = self.etcd.transact(both).await.map_err(CommitError::from)?;
         if !before.entries(0).iter().any(|entry| entry.lease == lease) {
-            require_one_protocol(before.entries(0).iter().map(|entry| &entry.value[..]))?;
+            require_one_protocol(entries_of_replicas(&self.etcd, before.entries(0)))?;
         }
         *published = Some(own);
         self.refresh().await
@@ -208,6 +209,9 @@ impl Replicas {
             (member.protocol == PROTOCOL).then_some((entry.lease, member))
         });
         let members: Vec<_> = members.collect();
+        let first = members.iter().find(|(_, member)| member.looks_after_etcd());
+        self.etcd.leave_defragmenting(first.is_some_and(|(id, _)| *id != self.lease.load().id));
+        let may_raise_format = !members.is_empty() && members.iter().all(|(_, member)| member.format >= FORMAT);
         self.all.send_if_modified(|all| {
             if all.iter().map(|known| (known.id, &known.member)).eq(members.iter().map(|(id, member)| (*id, member))) {
                 return false;
@@ -229,6 +233,13 @@ impl Replicas {
             before.iter().for_each(|left| left.client.gone.cancel());
             true
         });
+        if may_raise_format
+            && !self.etcd.has_newest_format()
+            && self.etcd.pressure() != Pressure::Full
+            && let Err(error) = self.etcd.raise_format(found.header.revision, barrier()).await
+        {
+            tracing::debug!("cannot raise the format in etcd: {error}");
+        }
         Ok(())
     }
 
@@ -261,7 +272,7 @@ impl Replicas {
         let Ok(now) = self.etcd.read(KeyRange::one(self.etcd.layout.format())).await else { return };
         *compaction.lock() = (now.header.revision, Instant::now());
         if revision > 0
-            && let Err(error) = self.etcd.compact(revision).await
+            && let Err(error) = self.etcd.compact(revision, false).await
         {
             tracing::debug!("cannot compact etcd: {error}");
         }
@@ -275,5 +286,12 @@ impl Replicas {
 
 async fn may_join(etcd: &Etcd) -> Result<()> {
     let found = etcd.read(etcd.layout.replicas()).await.map_err(CommitError::from)?;
-    require_one_protocol(found.entries.iter().map(|entry| &entry.value[..]))
+    let mut members = entries_of_replicas(etcd, &found.entries).filter_map(|entry| serde_json::from_slice(entry).ok());
+    etcd.leave_defragmenting(members.any(|member: Member| member.looks_after_etcd()));
+    require_one_protocol(entries_of_replicas(etcd, &found.entries))
+}
+
+fn entries_of_replicas<'a>(etcd: &Etcd, entries: &'a [KeyValue]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    let barrier = etcd.layout.barrier();
+    entries.iter().filter(move |entry| entry.key != barrier).map(|entry| &entry.value[..])
 }

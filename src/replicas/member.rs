@@ -17,6 +17,9 @@ pub const PROTOCOL: u32 = 1;
 #[serde(rename_all = "camelCase")]
 pub struct Member {
     pub protocol: u32,
+    /// The newest format in etcd that it reads. A version that knows only format 1 leaves this out.
+    #[serde(default)]
+    pub format: u32,
     pub version: String,
     /// Where other replicas reach it.
     pub address: SocketAddr,
@@ -27,6 +30,19 @@ pub struct Member {
     pub endpoints: BTreeMap<String, GatewayEndpoint>,
     /// It is about to stop, and takes no tenants.
     pub draining: bool,
+}
+
+impl Member {
+    /// Whether its version keeps etcd under the quota.
+    pub fn looks_after_etcd(&self) -> bool {
+        self.format >= 2
+    }
+}
+
+/// An entry that keeps out replicas that know only format 1. They check the format only at their start, but the other
+/// replicas' protocols whenever they join.
+pub fn barrier() -> String {
+    serde_json::json!({"protocol": 0, "version": format!("{VERSION} (with a newer format in etcd)")}).to_string()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

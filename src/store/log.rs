@@ -5,8 +5,10 @@
 
 mod embedded;
 mod folder;
+mod pressure;
 mod receipt;
 mod record;
+mod reserve;
 mod sealed;
 mod shared;
 
@@ -19,6 +21,7 @@ use uuid::Uuid;
 
 pub use self::embedded::EmbeddedLog;
 pub use self::folder::{DataFolder, FolderError};
+pub use self::pressure::Pressure;
 pub use self::sealed::{Encryption, SealedLog};
 pub use self::shared::SharedLog;
 pub use super::error::LogError;
@@ -56,6 +59,23 @@ pub struct Batch {
     pub epoch: Epoch,
     pub records: Vec<Record>,
     pub compaction: Option<Compaction>,
+}
+
+impl Batch {
+    /// A write to one object has fewer records than this, or fewer bytes.
+    const BULK: (usize, u64) = (8, 1 << 20);
+
+    /// The size of its records' contents.
+    pub fn bytes(&self) -> u64 {
+        self.records.iter().filter_map(|record| record.json.as_ref()).map(|json| json.len() as u64).sum()
+    }
+
+    /// Whether it adds many objects after a revision, as a clone or a restore does. A full log refuses that.
+    fn is_bulk_above(&self, last: u64) -> bool {
+        self.records.len() >= Self::BULK.0
+            && self.records.last().is_some_and(|record| record.revision.0 > last)
+            && self.bytes() >= Self::BULK.1
+    }
 }
 
 #[derive(Debug, Default)]
@@ -104,13 +124,16 @@ pub struct Note {
 
 impl Note {
     fn encode(&self) -> Vec<u8> {
-        [&self.revision.0.to_be_bytes()[..], &self.text].concat()
+        let rest = [&self.revision.0.to_be_bytes()[..], &self.text].concat();
+        [&crc32fast::hash(&rest).to_be_bytes()[..], &rest].concat()
     }
 
-    /// The text of an encoded note, unless the tenant has been written since.
+    /// The text of an encoded note, unless it is damaged or the tenant has been written since.
     fn text_at(bytes: &[u8], last: Revision) -> Option<Bytes> {
-        let (revision, text) = bytes.split_first_chunk()?;
-        (u64::from_be_bytes(*revision) >= last.0).then(|| Bytes::copy_from_slice(text))
+        let (checksum, rest) = bytes.split_first_chunk()?;
+        let (revision, text) = rest.split_first_chunk()?;
+        let is_sound = u32::from_be_bytes(*checksum) == crc32fast::hash(rest);
+        (is_sound && u64::from_be_bytes(*revision) >= last.0).then(|| Bytes::copy_from_slice(text))
     }
 }
 
@@ -132,9 +155,11 @@ pub trait Log: Send + Sync {
     /// Whether every process that may read this log can read compressed records.
     fn takes_compressed(&self) -> bool;
 
-    /// Queues a batch. A record with the revision of one that the log holds replaces it. `done` is called once it is
-    /// durable, in the order of the tenant's appends, and never from within this call. A log that has been closed drops
-    /// it uncalled.
+    fn pressure(&self) -> Pressure;
+
+    /// Queues a batch. A record with the revision of one that the log holds replaces it, and voids the tenant's note.
+    /// `done` is called once it is durable, in the order of the tenant's appends, and never from within this call. A
+    /// log that has been closed drops it uncalled.
     fn append(&self, batch: Batch, done: Done);
 
     /// Removes all of a tenant, and ends its epoch.

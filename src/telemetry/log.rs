@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytes::Bytes;
 use futures::future::BoxFuture;
 use uuid::Uuid;
 
 use super::Meters;
 use super::request::inner_span;
-use crate::store::log::{Batch, Done, Inventory, Loaded, Log, LogError, Note, Selection};
+use crate::store::log::{Batch, Done, Inventory, Loaded, Log, LogError, Note, Pressure, Selection};
 
 pub struct MeteredLog(pub Arc<dyn Log>, pub Arc<Meters>);
 
@@ -30,10 +29,14 @@ impl Log for MeteredLog {
         self.0.takes_compressed()
     }
 
+    fn pressure(&self) -> Pressure {
+        self.0.pressure()
+    }
+
     fn append(&self, batch: Batch, done: Done) {
         let (meters, span, began) = (self.1.clone(), inner_span(), Instant::now());
-        let bytes = batch.records.iter().filter_map(|record| record.json.as_ref()).map(Bytes::len).sum::<usize>();
-        meters.written_bytes.add(bytes as u64);
+        let bytes = batch.bytes();
+        meters.written_bytes.add(bytes);
         let counted = move |result: Result<(), LogError>| {
             meters.commits.add(began.elapsed());
             meters.failed_commits.add(result.is_err().into());

@@ -5,7 +5,8 @@ use uuid::Uuid;
 use super::wire::KeyRange;
 use crate::store::Revision;
 
-pub const FORMAT: u32 = 1;
+/// The format that this version writes. It reads earlier ones as they are.
+pub const FORMAT: u32 = 2;
 
 /// The prefix of all keys, without a final slash.
 #[derive(Clone, Debug)]
@@ -22,6 +23,16 @@ impl Layout {
 
     pub fn replica(&self, lease: i64) -> String {
         format!("{}/replicas/{lease:016x}", self.0)
+    }
+
+    /// An entry that no replica owns. A version that knows only format 1 takes it for a replica that it cannot run beside.
+    pub fn barrier(&self) -> String {
+        format!("{}/replicas/format", self.0)
+    }
+
+    /// A key that is written only to make etcd commit.
+    pub fn pulse(&self) -> String {
+        format!("{}/pulse", self.0)
     }
 
     pub fn notices(&self) -> KeyRange {

@@ -8,6 +8,8 @@ use encoding_rs::UTF_8;
 use serde::Deserialize;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
+use crate::limits::Size;
+
 const CONNECT_TIME: Duration = Duration::from_secs(2);
 /// etcd hangs up on a client that pings more often than every five seconds.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
@@ -30,8 +32,10 @@ pub struct EtcdSettings {
     pub lease_seconds: u16,
     /// How long a start waits for etcd to answer.
     pub wait_seconds: u16,
-    /// Whether Lodger compacts etcd's own history. Turn it off where something else does.
+    /// Whether Lodger compacts etcd's own history, and defragments it. Turn it off where something else does.
     pub compact: bool,
+    /// etcd's `--quota-backend-bytes`, for when its metrics cannot be read. If both are known, the lower holds.
+    pub quota_bytes: Option<Size>,
 }
 
 impl Default for EtcdSettings {
@@ -45,6 +49,7 @@ impl Default for EtcdSettings {
             lease_seconds: 6,
             wait_seconds: 120,
             compact: true,
+            quota_bytes: None,
         }
     }
 }
@@ -58,6 +63,7 @@ impl EtcdSettings {
         let has_files = self.ca_file.is_some() || self.cert_file.is_some();
         ensure!(self.cert_file.is_some() == self.key_file.is_some(), "--etcd-certfile and --etcd-keyfile go together");
         ensure!(!has_files || !self.endpoints.is_empty(), "etcd's certificates need --etcd-endpoints");
+        ensure!(self.quota_bytes.is_none() || !self.endpoints.is_empty(), "etcd.quotaBytes needs --etcd-endpoints");
         ensure!(self.lease_seconds >= 3, "etcd.leaseSeconds must be 3 or more, to outlast an election in etcd");
         ensure!(
             self.prefix.starts_with('/') && self.prefix.len() > 1 && !self.prefix[1..].contains('/'),

@@ -114,6 +114,9 @@ impl RequestOp {
 /// A comparison of a key's property with a number. Every property of an absent key is 0.
 #[derive(Clone, PartialEq, Message)]
 pub struct Compare {
+    /// Equal, or with 2 less.
+    #[prost(int32, tag = "1")]
+    relation: i32,
     #[prost(int32, tag = "2")]
     property: i32,
     #[prost(bytes = "bytes", tag = "3")]
@@ -122,15 +125,22 @@ pub struct Compare {
     mod_revision: Option<i64>,
     #[prost(int64, optional, tag = "8")]
     lease: Option<i64>,
+    #[prost(bytes = "bytes", tag = "64")]
+    end: Bytes,
 }
 
 impl Compare {
     pub fn changed_at(key: impl Into<Bytes>, revision: i64) -> Self {
-        Self { property: 2, key: key.into(), mod_revision: Some(revision), lease: None }
+        Self { property: 2, key: key.into(), mod_revision: Some(revision), ..Self::default() }
+    }
+
+    /// No key that is in the range has been written after the revision.
+    pub fn unchanged_since(range: KeyRange, revision: i64) -> Self {
+        Self { relation: 2, end: range.end, ..Self::changed_at(range.key, revision + 1) }
     }
 
     pub fn leased_to(key: impl Into<Bytes>, lease: i64) -> Self {
-        Self { property: 4, key: key.into(), mod_revision: None, lease: Some(lease) }
+        Self { property: 4, key: key.into(), lease: Some(lease), ..Self::default() }
     }
 }
 
@@ -179,8 +189,63 @@ impl TxnResponse {
     }
 }
 
-/// A request with one number: the TTL of a lease to grant, the ID of a lease to renew or revoke, or the revision to
-/// compact to.
+#[derive(Clone, PartialEq, Message)]
+pub struct Compact {
+    #[prost(int64, tag = "1")]
+    pub revision: i64,
+    /// Whether the reply waits until the old values have been removed.
+    #[prost(bool, tag = "2")]
+    pub physical: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct MemberStatus {
+    #[prost(message, required, tag = "1")]
+    pub header: Header,
+    /// The size of the database's file.
+    #[prost(uint64, tag = "3")]
+    pub size: u64,
+    /// Among them are the alarms.
+    #[prost(string, repeated, tag = "8")]
+    pub errors: Vec<String>,
+    #[prost(uint64, tag = "9")]
+    pub in_use: u64,
+}
+
+/// The default lists the alarms.
+#[derive(Clone, PartialEq, Message)]
+pub struct AlarmRequest {
+    #[prost(int32, tag = "1")]
+    pub action: i32,
+    #[prost(uint64, tag = "2")]
+    pub member: u64,
+    #[prost(int32, tag = "3")]
+    pub kind: i32,
+}
+
+impl AlarmRequest {
+    pub const DISARM: i32 = 2;
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Alarm {
+    #[prost(uint64, tag = "1")]
+    pub member: u64,
+    #[prost(int32, tag = "2")]
+    pub kind: i32,
+}
+
+impl Alarm {
+    pub const NO_SPACE: i32 = 1;
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Alarms {
+    #[prost(message, repeated, tag = "2")]
+    pub raised: Vec<Alarm>,
+}
+
+/// A request with one number: the TTL of a lease to grant, or the ID of a lease to renew or revoke.
 #[derive(Clone, PartialEq, Message)]
 pub struct Number {
     #[prost(int64, tag = "1")]
@@ -202,6 +267,6 @@ pub struct Watch {
     pub range: KeyRange,
 }
 
-/// A reply whose content is not needed.
+/// An empty request, or a reply whose content is not needed.
 #[derive(Clone, PartialEq, Message)]
 pub struct Ignored {}

@@ -5,12 +5,13 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::embedded::COPY_FILE;
+use super::embedded::{COPY_FILE, verify};
 use super::receipt::{RECEIPT_FILE, Receipt};
+use super::reserve::{RESERVE_FILE, Reserve};
 use super::{EmbeddedLog, LogError};
 
-/// The layout that this version reads and writes.
-const FORMAT: u32 = 1;
+/// The layout that this version writes. It migrates earlier ones.
+const FORMAT: u32 = 2;
 const FORMAT_FILE: &str = "format";
 const LOCK_FILE: &str = "lock";
 const LOG_FILE: &str = "log.redb";
@@ -41,8 +42,8 @@ pub struct DataFolder {
 
 impl DataFolder {
     /// The files that the folder and its log consist of, or that a crash may leave. A `?` stands for any character.
-    pub const FILES: [&str; 7] =
-        [FORMAT_FILE, LOCK_FILE, LOG_FILE, NEW_LOG_FILE, COPY_FILE, RECEIPT_FILE, ".tmp??????"];
+    pub const FILES: [&str; 8] =
+        [FORMAT_FILE, LOCK_FILE, LOG_FILE, NEW_LOG_FILE, COPY_FILE, RECEIPT_FILE, RESERVE_FILE, ".tmp??????"];
 
     /// Opens the folder of a replica, whose tenants are in etcd.
     pub fn open_without_log(path: &Path) -> Result<Self, FolderError> {
@@ -61,22 +62,28 @@ impl DataFolder {
         Ok(Self { path: path.to_owned(), _lock: lock })
     }
 
-    /// Opens a folder, making it if it is new, and its log. This blocks while the log is checked.
+    /// Opens a folder, making it if it is new, and its log. This blocks while the log is repaired or migrated.
     pub fn open(path: &Path) -> Result<(Self, EmbeddedLog), FolderError> {
         let folder = Self::lock(path)?;
-        if folder.needs_log()? {
-            folder.create_log().map_err(|error| FolderError::Unusable(path.to_owned(), error.to_string()))?;
-        }
-        let file = path.join(LOG_FILE);
-        let log = EmbeddedLog::start_against(
-            Some(file.clone()),
-            Receipt::open(path),
-            Box::new(move |builder| builder.open(&file)),
-        );
-        let log = log.map_err(|error| match error {
+        let unusable = |error: io::Error| FolderError::Unusable(path.to_owned(), error.to_string());
+        let unreadable = |error| match error {
             LogError::Damaged(detail) => folder.damaged(format!("{LOG_FILE}: {detail}")),
             other => FolderError::Unusable(path.to_owned(), other.to_string()),
-        })?;
+        };
+        let (format, file) = (folder.format()?, path.join(LOG_FILE));
+        let reserve = Reserve::open(path);
+        match format {
+            None => folder.create_log().map_err(unusable)?,
+            Some(FORMAT) => {}
+            // The number is raised before the log migrates its tables, so that no earlier version ever opens those.
+            Some(_) => {
+                verify(&file).map_err(unreadable)?;
+                folder.write_format().map_err(unusable)?;
+            }
+        }
+        let (own, receipt) = (Some(file.clone()), Receipt::open(path));
+        let log = EmbeddedLog::start_against(own, receipt, reserve, Box::new(move |builder| builder.open(&file)));
+        let log = log.map_err(unreadable)?;
         Ok((folder, log))
     }
 
@@ -93,7 +100,8 @@ impl DataFolder {
         File::open(&self.path)?.sync_all()
     }
 
-    fn needs_log(&self) -> Result<bool, FolderError> {
+    /// The format of the log, or `None` if it has yet to be created.
+    fn format(&self) -> Result<Option<u32>, FolderError> {
         let has_log = self.path.join(LOG_FILE).exists();
         let format = match fs::read(self.path.join(FORMAT_FILE)) {
             Ok(text) => String::from_utf8_lossy(&text).trim().parse::<u32>().ok(),
@@ -104,12 +112,12 @@ impl DataFolder {
             Err(_) if self.path.join(RECEIPT_FILE).exists() => {
                 return Err(self.damaged(format!("{LOG_FILE} and its file `{FORMAT_FILE}` are missing")));
             }
-            Err(_) => return Ok(true),
+            Err(_) => return Ok(None),
         };
         match format {
-            Some(FORMAT) if has_log => Ok(false),
-            Some(FORMAT) if self.path.join(NEW_LOG_FILE).exists() => Ok(true),
-            Some(FORMAT) => Err(self.damaged(format!("{LOG_FILE} is missing"))),
+            Some(1..=FORMAT) if has_log => Ok(format),
+            Some(1..=FORMAT) if self.path.join(NEW_LOG_FILE).exists() => Ok(None),
+            Some(1..=FORMAT) => Err(self.damaged(format!("{LOG_FILE} is missing"))),
             Some(newer) if newer > FORMAT => Err(FolderError::Newer(self.path.clone(), newer)),
             _ => Err(self.damaged(format!("its file `{FORMAT_FILE}` holds no format version"))),
         }
@@ -120,9 +128,13 @@ impl DataFolder {
         redb::Database::create(self.path.join(NEW_LOG_FILE))
             .and_then(redb::Database::close)
             .map_err(io::Error::other)?;
-        self.write(FORMAT_FILE, format!("{FORMAT}\n").as_bytes())?;
+        self.write_format()?;
         fs::rename(self.path.join(NEW_LOG_FILE), self.path.join(LOG_FILE))?;
         File::open(&self.path)?.sync_all()
+    }
+
+    fn write_format(&self) -> io::Result<()> {
+        self.write(FORMAT_FILE, format!("{FORMAT}\n").as_bytes())
     }
 
     fn damaged(&self, detail: String) -> FolderError {

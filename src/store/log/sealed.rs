@@ -19,7 +19,7 @@ use serde::Deserialize;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::{Batch, Done, Inventory, Loaded, Log, LogError, Note, Record, Selection};
+use super::{Batch, Done, Inventory, Loaded, Log, LogError, Note, Pressure, Record, Selection};
 
 /// The resources that are encrypted. Tenants are among them because their manifests may contain Secrets.
 const SEALED_RESOURCES: [&str; 4] =
@@ -71,6 +71,11 @@ struct Keys {
 }
 
 impl Keys {
+    /// All zeros if nothing is encrypted.
+    fn current_id(&self) -> KeyId {
+        self.current.as_ref().map(|key| key.id).unwrap_or_default()
+    }
+
     fn for_record(&self, record: &Record) -> Option<&Key> {
         self.current.as_ref().filter(|_| record.json.is_some() && SEALED_RESOURCES.contains(&record.key.resource()))
     }
@@ -159,12 +164,25 @@ impl Log for SealedLog {
         .boxed()
     }
 
+    /// Hides the notes that were written under another key, since those tenants have yet to be loaded and rewritten.
     fn inventory(&self) -> BoxFuture<'static, Result<Inventory, LogError>> {
-        self.inner.inventory()
+        let (id, listing) = (self.keys.current_id(), self.inner.inventory());
+        async move {
+            let mut inventory = listing.await?;
+            for note in inventory.values_mut() {
+                *note = note.take().filter(|text| text.starts_with(&id)).map(|text| text.slice(id.len()..));
+            }
+            Ok(inventory)
+        }
+        .boxed()
     }
 
     fn takes_compressed(&self) -> bool {
         self.inner.takes_compressed()
+    }
+
+    fn pressure(&self) -> Pressure {
+        self.inner.pressure()
     }
 
     fn append(&self, mut batch: Batch, done: Done) {
@@ -177,7 +195,8 @@ impl Log for SealedLog {
     }
 
     fn release(&self, tenant: Uuid, note: Option<Note>) -> BoxFuture<'static, Result<(), LogError>> {
-        self.inner.release(tenant, note)
+        let with_key = |note: Note| Note { text: [&self.keys.current_id()[..], &note.text].concat().into(), ..note };
+        self.inner.release(tenant, note.map(with_key))
     }
 
     fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>> {
@@ -216,6 +235,22 @@ mod tests {
         }
         keys.open(tenant, &mut sealed).unwrap();
         assert_eq!(sealed, secret("b"));
+    }
+
+    #[tokio::test]
+    async fn a_note_holds_only_while_every_record_is_under_the_key_that_it_was_written_under() {
+        let memory = |builder: &redb::Builder| builder.create_with_backend(redb::backends::InMemoryBackend::new());
+        let inner: Arc<dyn Log> = Arc::new(crate::store::log::EmbeddedLog::start(Box::new(memory)).unwrap());
+        let with = |current, old| SealedLog { inner: inner.clone(), keys: Arc::new(Keys { current, old }) };
+        let (plain, sealed) = (with(None, vec![Key::parse(KEY).unwrap()]), with(Key::parse(KEY).ok(), Vec::new()));
+        let tenant = Uuid::from_u128(1);
+        let epoch = plain.load(tenant, Selection::ALL).await.unwrap().epoch;
+        plain.append(Batch { tenant, epoch, records: vec![secret("b")], compaction: None }, Box::new(drop));
+        plain.release(tenant, Some(Note { revision: Revision(7), text: "idle".into() })).await.unwrap();
+        assert_eq!(plain.inventory().await.unwrap()[&tenant], Some("idle".into()));
+        assert_eq!(sealed.inventory().await.unwrap()[&tenant], None);
+        sealed.load(tenant, Selection::ALL).await.unwrap();
+        assert_eq!(plain.inventory().await.unwrap()[&tenant], None);
     }
 
     #[test]

@@ -13,12 +13,15 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use self::plan::LogHead;
-use super::{Batch, Done, Epoch, Inventory, Loaded, Log, LogError, Note, Selection};
+use self::plan::{LogHead, Plan};
+use super::{Batch, Done, Epoch, Inventory, Loaded, Log, LogError, Note, Pressure, Selection};
 use crate::store::etcd::wire::{Compare, KeyRange, KeyValue, RequestOp, Transaction};
-use crate::store::etcd::{Etcd, Lease};
+use crate::store::etcd::{Etcd, Lease, is_compacted};
 
-const ENTRIES_PER_PAGE: i64 = 500;
+const RECORDS_PER_PAGE: i64 = 500;
+const TENANTS_PER_PAGE: i64 = 10_000;
+/// How often a tenant that another replica owns is read from the start, when etcd is compacted in between its pages.
+const PEEK_ATTEMPTS: usize = 5;
 
 enum Job {
     Append(Batch, Done),
@@ -79,7 +82,7 @@ impl Log for SharedLog {
 
     fn peek(&self, tenant: Uuid, selection: Selection) -> BoxFuture<'static, Result<Loaded, LogError>> {
         let log = self.0.clone();
-        async move { Ok(log.read(tenant, selection).await?.0) }.boxed()
+        async move { log.peek(tenant, selection).await }.boxed()
     }
 
     fn append(&self, batch: Batch, done: Done) {
@@ -108,7 +111,11 @@ impl Log for SharedLog {
     }
 
     fn takes_compressed(&self) -> bool {
-        true
+        self.0.etcd.has_newest_format()
+    }
+
+    fn pressure(&self) -> Pressure {
+        self.0.etcd.pressure()
     }
 
     /// Does nothing: only compacting and defragmenting etcd erases old values.
@@ -175,19 +182,24 @@ impl Inner {
         let (accepted, fenced): (Vec<_>, Vec<_>) =
             appends.into_iter().partition(|(batch, _)| owned.is_some_and(|(epoch, _)| epoch == batch.epoch));
         if let Some((epoch, head)) = owned.filter(|_| !accepted.is_empty()) {
-            let plan = plan::transactions(&self.etcd.layout, tenant, head, accepted.iter().map(|(batch, _)| batch));
-            let written = async {
-                let (transactions, head) = plan?;
-                for operations in transactions {
-                    self.fenced(tenant, epoch, operations).await?;
-                }
-                Ok::<_, LogError>(head)
-            };
-            let written = written.await;
+            let batches: Vec<_> = accepted.iter().map(|(batch, _)| batch).collect();
+            let written = self.write(tenant, epoch, head, &batches).await;
             *owned = written.as_ref().ok().map(|head| (epoch, *head));
             accepted.into_iter().for_each(|(_, done)| done(written.clone().map(drop)));
         }
         fenced.into_iter().for_each(|(_, done)| done(Err(LogError::Fenced)));
+    }
+
+    async fn write(&self, tenant: Uuid, epoch: Epoch, head: LogHead, batches: &[&Batch]) -> Result<LogHead, LogError> {
+        let is_bulk = batches.iter().any(|batch| batch.is_bulk_above(head.last.0));
+        let mut plan = Plan::new(&self.etcd.layout, tenant, head, batches);
+        while let Some(operations) = plan.next_transaction()? {
+            if is_bulk && self.etcd.pressure() == Pressure::Full {
+                return Err(LogError::Full);
+            }
+            self.fenced(tenant, epoch, operations).await?;
+        }
+        Ok(plan.head)
     }
 
     async fn fenced(&self, tenant: Uuid, epoch: Epoch, operations: Vec<RequestOp>) -> Result<(), LogError> {
@@ -210,40 +222,62 @@ impl Inner {
             return Err(LogError::NotOwner);
         }
         let epoch = Epoch(outcome.header.revision.cast_unsigned());
-        let (loaded, head) = self.read(tenant, selection).await?;
+        let (loaded, head) = self.read(tenant, selection, true).await?;
         let unfinished = self.etcd.layout.records(tenant, head.last.0 + 1..u64::MAX);
         self.fenced(tenant, epoch, vec![RequestOp::delete(unfinished)]).await?;
         Ok((Loaded { epoch, lease: Some(lease), ..loaded }, head))
     }
 
-    async fn read(&self, tenant: Uuid, mut selection: Selection) -> Result<(Loaded, LogHead), LogError> {
+    async fn peek(&self, tenant: Uuid, selection: Selection) -> Result<Loaded, LogError> {
+        for _ in 0..PEEK_ATTEMPTS {
+            match self.read(tenant, selection, false).await {
+                Err(error) if is_compacted(&error) => {}
+                read => return read.map(|(loaded, _)| loaded),
+            }
+        }
+        Err(LogError::Unavailable("it is compacted faster than the tenant can be read".to_owned()))
+    }
+
+    /// Only the owner changes a tenant's records, so it can read each page at etcd's newest revision.
+    async fn read(
+        &self,
+        tenant: Uuid,
+        mut selection: Selection,
+        is_owner: bool,
+    ) -> Result<(Loaded, LogHead), LogError> {
         let found = self.etcd.read(KeyRange::one(self.etcd.layout.head(tenant))).await?;
         let (head, mut records) = (LogHead::read(&found.entries)?, Vec::new());
         if head.last > selection.after {
             let all = self.etcd.layout.records(tenant, selection.after.0 + 1..head.last.0 + 1);
-            let entries = self.read_all(KeyRange { revision: found.header.revision, ..all }).await?;
-            plan::records(&entries)?.into_iter().try_for_each(|record| selection.take(record, &mut records))?;
+            let revision = if is_owner { 0 } else { found.header.revision };
+            let (mut pages, mut entries) =
+                (self.etcd.pages(KeyRange { revision, ..all }, RECORDS_PER_PAGE), Vec::new());
+            let mut take = |entries: &[KeyValue]| {
+                plan::records(entries)?.into_iter().try_for_each(|record| selection.take(record, &mut records))
+            };
+            while let Some(page) = pages.next().await? {
+                entries.extend(page);
+                let last = entries.split_off(plan::start_of_last_record(&entries));
+                take(&std::mem::replace(&mut entries, last))?;
+            }
+            take(&entries)?;
         }
         Ok((Loaded { floor: head.floor, records, ..Loaded::default() }, head))
-    }
-
-    async fn read_all(&self, range: KeyRange) -> Result<Vec<KeyValue>, LogError> {
-        let (mut rest, mut entries) = (Some(KeyRange { limit: ENTRIES_PER_PAGE, ..range }), Vec::new());
-        while let Some(range) = rest {
-            let page = self.etcd.read(range.clone()).await?;
-            let next = page.entries.last().filter(|_| page.more).map(|last| [&last.key[..], b"\0"].concat());
-            rest = next.map(|key| KeyRange { key: key.into(), ..range });
-            entries.extend(page.entries);
-        }
-        Ok(entries)
     }
 
     async fn inventory(&self) -> Result<Inventory, LogError> {
         let by_tenant = |entry: KeyValue| Some((Uuid::try_parse_ascii(entry.key.last_chunk::<36>()?).ok()?, entry));
         // The heads are read last, so that a write in between outdates its note.
-        let notes: HashMap<_, _> =
-            self.read_all(self.etcd.layout.notes()).await?.into_iter().filter_map(by_tenant).collect();
-        let heads = self.read_all(self.etcd.layout.heads()).await?.into_iter().filter_map(by_tenant);
+        let notes: HashMap<_, _> = self
+            .etcd
+            .pages(self.etcd.layout.notes(), TENANTS_PER_PAGE)
+            .all()
+            .await?
+            .into_iter()
+            .filter_map(by_tenant)
+            .collect();
+        let heads =
+            self.etcd.pages(self.etcd.layout.heads(), TENANTS_PER_PAGE).all().await?.into_iter().filter_map(by_tenant);
         let with_note = |(tenant, head)| {
             let head = LogHead::read(&[head]).ok();
             (tenant, notes.get(&tenant).zip(head).and_then(|(note, head)| Note::text_at(&note.value, head.last)))

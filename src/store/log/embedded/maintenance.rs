@@ -1,81 +1,114 @@
 //! Maintenance of the log file: shrinking it, and erasing the data in its free pages.
 
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::Duration;
 
-use redb::{
-    CompactionMode, Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
-};
+use redb::{CompactionMode, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 
-use super::{CACHE_BYTES, COMMITS, COPY_FILE, FLOORS, NOTES, RECORDS, REPLACED, Writer};
+use super::COPY_FILE;
+use super::file::{LogFile, builder};
+use super::tables::{COMMITS, HEADS, NOTES, RECORDS, REPLACED, SLACK};
+use super::task::Turnover;
 use crate::store::log::LogError;
 
 const LEAST_SLACK: u64 = 1 << 20;
+/// The stored estimate may be off by this much, so that most commits need not write it.
+const SLACK_PRECISION: u64 = 256 << 10;
 /// Writes wait while the file is shrunk, for a time that grows with the records that are left.
-const MOST_TO_MOVE: u64 = 64 << 20;
+const MOST_TO_MOVE: u64 = 8 << 20;
+const WAIT_FOR_READERS: Duration = Duration::from_millis(10);
 
-/// The bytes of the records that one commit added and removed.
+/// An estimate of the free space inside the file. Steady updates build up none.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Turnover {
-    pub added: u64,
-    pub removed: u64,
+pub(super) struct Slack {
+    bytes: u64,
+    stored: u64,
+    /// The part that was there when the file was last found too full to shrink.
+    checked: u64,
 }
 
-impl Writer {
-    /// Shrinks a file that removals have left three quarters empty. Steady updates build up no slack, so they never pay
-    /// for the check.
-    pub(super) fn shrink_after(&mut self, Turnover { added, removed }: Turnover) {
-        self.slack = (self.slack + removed).saturating_sub(added);
-        let file = self.file.as_ref().filter(|_| self.slack >= LEAST_SLACK).and_then(|file| file.metadata().ok());
-        let Some(length) = file.map(|file| file.len()).filter(|length| self.slack >= length / 32) else { return };
-        self.slack = 0;
-        // A failure is logged, and leaves the file as the last commit did.
-        let _ = self.with_database(|database| {
-            if holds_at_most(database, MOST_TO_MOVE.min(length / 4))? {
-                database.compact(CompactionMode::Balanced)?;
-            }
-            Ok(())
-        });
+impl Slack {
+    pub fn read(transaction: &WriteTransaction) -> Result<Self, redb::Error> {
+        let bytes = transaction.open_table(SLACK)?.get(())?.map_or(0, |bytes| bytes.value());
+        Ok(Self { bytes, stored: bytes, checked: 0 })
     }
 
-    /// Erases replaced records. Free pages keep their old contents, so the live records are copied to a new file.
-    pub(super) fn scrub(&mut self) -> Result<(), LogError> {
-        let Some(file) = self.file.clone() else { return Ok(()) };
-        let copied = self.with_database(|database| {
-            let source = database.begin_read()?;
-            if source.open_table(REPLACED)?.get(())?.is_none() {
-                return Ok(false);
-            }
-            let copy = file.with_file_name(COPY_FILE);
-            std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&copy)?;
-            let target = redb::Builder::new().set_cache_size(CACHE_BYTES).create(&copy)?;
-            let transaction = target.begin_write()?;
-            copy_table(&source, &transaction, RECORDS)?;
-            copy_table(&source, &transaction, FLOORS)?;
-            copy_table(&source, &transaction, NOTES)?;
-            copy_table(&source, &transaction, COMMITS)?;
-            transaction.open_table(REPLACED)?;
-            transaction.commit()?;
-            target.close()?;
-            std::fs::rename(&copy, &file)?;
-            file.parent().map(|folder| std::fs::File::open(folder)?.sync_all()).transpose()?;
-            Ok(true)
-        })?;
-        if copied {
-            self.database = None;
+    pub fn bytes(self) -> u64 {
+        self.bytes
+    }
+
+    pub fn count(&mut self, transaction: &WriteTransaction, turnover: Turnover) -> Result<(), redb::Error> {
+        self.bytes = self.bytes.saturating_add(turnover.removed).saturating_sub(turnover.added);
+        self.checked = self.checked.min(self.bytes);
+        if self.bytes.abs_diff(self.stored) >= SLACK_PRECISION {
+            transaction.open_table(SLACK)?.insert((), self.bytes)?;
+            self.stored = self.bytes;
         }
         Ok(())
     }
+
+    pub fn is_worth_shrinking(self, length: u64, is_urgent: bool) -> bool {
+        length > 0 && self.bytes - self.checked >= LEAST_SLACK.max(if is_urgent { 0 } else { length / 32 })
+    }
+
+    pub fn mark_checked(&mut self) {
+        self.checked = self.bytes;
+    }
+
+    pub fn emptied(self) -> Self {
+        Self { stored: self.stored, ..Self::default() }
+    }
 }
 
-fn holds_at_most(database: &Database, mut bytes: u64) -> Result<bool, redb::Error> {
-    let records = database.begin_read()?.open_table(RECORDS)?;
-    for entry in records.iter()? {
+/// Shrinks a file that is three quarters empty and holds little, or any file if the disk needs the room. Returns
+/// whether it did, or `None` if readers were in the way.
+pub(super) fn shrink(file: &LogFile, length: u64, is_urgent: bool) -> Option<Result<bool, LogError>> {
+    match file.read(|transaction| Ok(is_urgent || holds_at_most(transaction, MOST_TO_MOVE.min(length / 4))?)) {
+        Ok(true) => file
+            .exclusively(WAIT_FOR_READERS, |database| Ok(database.compact(CompactionMode::Balanced).map(|_| true)?)),
+        other => Some(other),
+    }
+}
+
+/// Erases replaced records, and returns whether there were any. Free pages keep their old contents, so the live records
+/// are copied to a new file.
+pub(super) fn scrub(file: &LogFile, path: &Path) -> Result<bool, LogError> {
+    file.write(|database| {
+        let source = database.begin_read()?;
+        if source.open_table(REPLACED)?.get(())?.is_none() {
+            return Ok(false);
+        }
+        let copy = path.with_file_name(COPY_FILE);
+        std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&copy)?;
+        copy_tables(&source, &copy).inspect_err(|_| drop(std::fs::remove_file(&copy)))?;
+        std::fs::rename(&copy, path)?;
+        file.reopen();
+        path.parent().map(|folder| std::fs::File::open(folder)?.sync_all()).transpose()?;
+        Ok(true)
+    })
+}
+
+fn holds_at_most(transaction: &ReadTransaction, mut bytes: u64) -> Result<bool, redb::Error> {
+    for entry in transaction.open_table(RECORDS)?.iter()? {
         match bytes.checked_sub(entry?.1.value().len() as u64) {
             Some(left) => bytes = left,
             None => return Ok(false),
         }
     }
     Ok(true)
+}
+
+fn copy_tables(source: &ReadTransaction, copy: &Path) -> Result<(), redb::Error> {
+    let target = builder().create(copy)?;
+    let transaction = target.begin_write()?;
+    copy_table(source, &transaction, RECORDS)?;
+    copy_table(source, &transaction, HEADS)?;
+    copy_table(source, &transaction, NOTES)?;
+    copy_table(source, &transaction, COMMITS)?;
+    transaction.open_table(REPLACED)?;
+    transaction.commit()?;
+    Ok(target.close()?)
 }
 
 fn copy_table<K: redb::Key, V: redb::Value>(

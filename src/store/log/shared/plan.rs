@@ -3,6 +3,8 @@
 //! A commit can be larger than one transaction. So records count only up to the revision in the tenant's head, which is
 //! written after them, and removals come after the head has raised the floor.
 
+use std::collections::VecDeque;
+
 use bytes::{BufMut, Bytes};
 use prost::Message;
 use uuid::Uuid;
@@ -41,51 +43,64 @@ impl LogHead {
     }
 }
 
-/// The transactions to run in order, and the head after them.
-pub fn transactions<'a>(
-    layout: &Layout,
+/// The transactions that write some batches. Each is encoded when it is needed, so a large batch is never copied whole.
+pub struct Plan<'a> {
+    layout: &'a Layout,
     tenant: Uuid,
-    mut head: LogHead,
-    batches: impl Iterator<Item = &'a Batch>,
-) -> Result<(Vec<Vec<RequestOp>>, LogHead), LogError> {
-    let (mut operations, mut obsolete) = (Vec::new(), Vec::<std::ops::Range<u64>>::new());
-    for batch in batches {
-        for record in &batch.records {
-            write(layout.record(tenant, record.revision), record, &mut operations)?;
-            head.last = head.last.max(record.revision);
-        }
-        let Some(compaction) = &batch.compaction else { continue };
-        head.floor = head.floor.max(compaction.floor);
-        // The given order is kept: a deletion record must not be removed before the record that it hides.
-        for Revision(revision) in &compaction.obsolete {
-            match obsolete.last_mut() {
-                Some(run) if run.end == *revision => run.end += 1,
-                _ => obsolete.push(*revision..revision + 1),
-            }
-        }
-    }
-    operations.push(RequestOp::put(layout.head(tenant), head.bytes()));
-    operations.extend(obsolete.into_iter().map(|run| RequestOp::delete(layout.records(tenant, run))));
-    let (mut transactions, mut bytes) = (Vec::<Vec<_>>::new(), 0);
-    for operation in operations {
-        bytes += operation.encoded_len();
-        match transactions.last_mut() {
-            Some(open) if open.len() < MAX_OPERATIONS && bytes <= MAX_TRANSACTION_BYTES => open.push(operation),
-            _ => {
-                bytes = operation.encoded_len();
-                transactions.push(vec![operation]);
-            }
-        }
-    }
-    Ok((transactions, head))
+    records: std::vec::IntoIter<&'a Record>,
+    /// The operations that follow the records.
+    closing: Vec<RequestOp>,
+    ready: VecDeque<RequestOp>,
+    /// The head after the last transaction.
+    pub head: LogHead,
 }
 
-fn write(key: String, record: &Record, operations: &mut Vec<RequestOp>) -> Result<(), LogError> {
+impl<'a> Plan<'a> {
+    pub fn new(layout: &'a Layout, tenant: Uuid, mut head: LogHead, batches: &[&'a Batch]) -> Self {
+        let records: Vec<_> = batches.iter().flat_map(|batch| &batch.records).collect();
+        let replaces = records.iter().any(|record| record.revision <= head.last);
+        let ready = replaces.then(|| RequestOp::delete(KeyRange::one(layout.note(tenant)))).into_iter().collect();
+        head.last = records.iter().map(|record| record.revision).fold(head.last, Revision::max);
+        let mut obsolete = Vec::<std::ops::Range<u64>>::new();
+        for compaction in batches.iter().filter_map(|batch| batch.compaction.as_ref()) {
+            head.floor = head.floor.max(compaction.floor);
+            // The given order is kept: a deletion record must not be removed before the record that it hides.
+            for Revision(revision) in &compaction.obsolete {
+                match obsolete.last_mut() {
+                    Some(run) if run.end == *revision => run.end += 1,
+                    _ => obsolete.push(*revision..revision + 1),
+                }
+            }
+        }
+        let mut closing = vec![RequestOp::put(layout.head(tenant), head.bytes())];
+        closing.extend(obsolete.into_iter().map(|run| RequestOp::delete(layout.records(tenant, run))));
+        Self { layout, tenant, records: records.into_iter(), closing, ready, head }
+    }
+
+    pub fn next_transaction(&mut self) -> Result<Option<Vec<RequestOp>>, LogError> {
+        let (mut operations, mut bytes) = (Vec::new(), 0);
+        while operations.len() < MAX_OPERATIONS {
+            if self.ready.is_empty() {
+                match self.records.next() {
+                    Some(record) => write(self.layout.record(self.tenant, record.revision), record, &mut self.ready)?,
+                    None => self.ready.extend(self.closing.drain(..)),
+                }
+            }
+            bytes += self.ready.front().map_or(0, Message::encoded_len);
+            let fits = operations.is_empty() || bytes <= MAX_TRANSACTION_BYTES;
+            let Some(operation) = self.ready.pop_front_if(|_| fits) else { break };
+            operations.push(operation);
+        }
+        Ok(Some(operations).filter(|operations| !operations.is_empty()))
+    }
+}
+
+fn write(key: String, record: &Record, operations: &mut VecDeque<RequestOp>) -> Result<(), LogError> {
     let mut bytes = Vec::new();
     record.encode(&mut bytes).ok_or_else(|| LogError::Failed("a key is too long".to_owned()))?;
     let mut bytes = Bytes::from(bytes);
     if bytes.len() <= MAX_VALUE_BYTES {
-        operations.push(RequestOp::put(key, bytes));
+        operations.push_back(RequestOp::put(key, bytes));
         return Ok(());
     }
     let tail = format!("{key}{}", tail_suffix(&bytes));
@@ -112,8 +127,16 @@ pub fn records(entries: &[KeyValue]) -> Result<Vec<Record>, LogError> {
             None => Record::decode(Revision(revision), &entry.value),
         }
     };
-    let is_tail = |entry: &KeyValue| entry.key.last_chunk::<9>().is_some_and(|suffix| suffix[0] == b'-');
     entries.chunk_by(|_, next| is_tail(next)).map(|group| record(group).ok_or_else(|| damaged(&group[0]))).collect()
+}
+
+/// Where the last record begins, whose tail may be on the next page.
+pub fn start_of_last_record(entries: &[KeyValue]) -> usize {
+    entries.iter().rposition(|entry| !is_tail(entry)).unwrap_or(0)
+}
+
+fn is_tail(entry: &KeyValue) -> bool {
+    entry.key.last_chunk::<9>().is_some_and(|suffix| suffix[0] == b'-')
 }
 
 fn damaged(entry: &KeyValue) -> LogError {
