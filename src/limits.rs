@@ -11,6 +11,7 @@ mod rate;
 mod seat;
 mod size;
 mod stopwatch;
+mod write_rate;
 
 use std::num::NonZeroU32;
 
@@ -77,8 +78,8 @@ limits! {
     history_events: NonZeroU32 = 10_000,
     /// The size of the replaced and deleted objects in the watch history, such as 32Mi.
     history_bytes: Size = 32 * MIB,
-    /// The bytes a second that it may write to the log, on average, such as 8Mi.
-    write_bytes_per_second: Size = 8 * MIB,
+    /// The bytes a second that it may write to the log, on average, such as 32Mi.
+    write_bytes_per_second: Size = 32 * MIB,
     /// Calls to the host cluster at once.
     host_calls: NonZeroU32 = 32,
 }

@@ -7,6 +7,7 @@ mod admit;
 mod create;
 mod delete;
 mod edit;
+mod log_room;
 mod options;
 mod space;
 mod update;
@@ -255,6 +256,7 @@ impl WriteRequest {
     }
 
     async fn commit_stored(&self, key: &Key, old: Option<&Arc<Object>>, effect: Effect) -> Result<Option<Written>> {
+        self.await_write_rate(key, old.map(Arc::as_ref), &effect).await?;
         let lock = self.cluster.store.lock(key).await?;
         if lock.current().map(|current| current.revision()) != old.map(|old| old.revision()) {
             return Ok(None);

@@ -12,6 +12,7 @@ use arc_swap::ArcSwap;
 use self::fair_queue::{FairQueue, Flow, SharedResource};
 use super::cpu::{Clock, CpuUsage, PollMode};
 use super::rate::Rate;
+use super::write_rate::WriteRate;
 use super::{Bounds, Limits, Size};
 use crate::memory::{KIB, MemoryAccount, MemoryBudget, MemoryCharge, MemoryUse, Need};
 use crate::status::{Result, Status};
@@ -116,6 +117,7 @@ impl Shares {
             cpu,
             served: AtomicU64::new(0),
             rate: Rate::default(),
+            write_rate: WriteRate::default(),
             refused: AtomicU64::new(0),
         }
     }
@@ -141,6 +143,7 @@ pub struct UsageAccount {
     cpu: CpuUsage,
     served: AtomicU64,
     rate: Rate,
+    pub(super) write_rate: WriteRate,
     refused: AtomicU64,
 }
 

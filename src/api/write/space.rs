@@ -27,6 +27,7 @@ impl WriteRequest {
         if growth == 0 || is_report {
             return Ok(None);
         }
+        self.require_room_in_log(old)?;
         let bounds = self.cluster.account.bounds();
         let headroom = if old.is_some() { bounds.stored_bytes / HEADROOM_DIVISOR } else { 0 };
         let most = Space { objects: bounds.objects, bytes: bounds.stored_bytes + headroom };
