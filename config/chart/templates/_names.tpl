@@ -71,3 +71,14 @@ labels:
 {{- define "lodger.etcdSecret" -}}
 {{ .Values.etcd.tlsSecret | default (printf "%s-etcd" (include "lodger.name" .)) }}
 {{- end }}
+
+{{/*
+The quota of the chart's etcd, in bytes. Its volume also holds up to 1 GiB of write-ahead log, and a second copy of the
+database while it is defragmented. etcd advises against more than 8 GiB.
+*/}}
+{{- define "lodger.etcdQuota" -}}
+{{- $size := .Values.etcd.volume.size }}
+{{- $units := dict "M" 1e6 "G" 1e9 "T" 1e12 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
+{{- $bytes := mulf (regexFind "^[0-9.]+" $size) (get $units (regexFind "[A-Za-z]+$" $size)) | int64 }}
+{{- max (div (sub $bytes 1073741824) 2) (div $bytes 8) | min 8589934592 }}
+{{- end }}

@@ -47,6 +47,7 @@ spec:
           args:
             - --name=$(POD_NAME)
             - --data-dir=/data/etcd
+            - --quota-backend-bytes={{ include "lodger.etcdQuota" . }}
             - --initial-cluster={{ join "," $members }}
             - --initial-advertise-peer-urls={{ $own }}:2380
             - --advertise-client-urls={{ $own }}:2379

@@ -192,6 +192,17 @@ fn a_pod_monitor_finds_the_port_for_metrics_which_the_service_does_not_have() {
 }
 
 #[test]
+fn the_quota_of_etcd_leaves_room_on_its_volume_to_defragment() {
+    if !tools::available(&["helm"]) {
+        return;
+    }
+    for (size, quota) in [("8Gi", 3584_u64 << 20), ("1Gi", 128 << 20), ("1.5G", 213_129_088), ("2Ti", 8 << 30)] {
+        let values = json!({"etcd": {"deploy": true, "image": "etcd", "volume": {"size": size}}});
+        assert!(template("helm", &values).run().contains(&format!("- --quota-backend-bytes={quota}\n")), "{size}");
+    }
+}
+
+#[test]
 fn values_that_cannot_work_are_refused_with_the_cause() {
     if !tools::available(&["helm"]) {
         return;
