@@ -33,7 +33,7 @@ use crate::status::Result;
 use crate::store::CommitError;
 use crate::store::etcd::wire::{KeyRange, KeyValue, RequestOp, Transaction};
 use crate::store::etcd::{Etcd, EtcdSettings, FORMAT, Lease};
-use crate::store::log::{Pressure, SharedLog};
+use crate::store::log::{LogError, Pressure, SharedLog};
 use crate::telemetry::VERSION;
 
 /// How often etcd is read in case its watch is broken.
@@ -84,7 +84,7 @@ impl Replicas {
             endpoints: BTreeMap::new(),
             draining: false,
         };
-        let lease = Arc::new(ArcSwap::new(Lease::take(&etcd).await?));
+        let lease = Arc::new(ArcSwap::new(first_lease(&etcd, settings).await?));
         let log = SharedLog::new(etcd.clone(), lease.clone());
         let replicas = Self {
             etcd,
@@ -281,6 +281,20 @@ impl Replicas {
     /// Publishes an announcement, and returns it with the contents of the earlier ones.
     pub async fn post<T: Serialize + DeserializeOwned>(&self, content: &T) -> Result<(Announcement, Vec<T>)> {
         Announcement::publish(&self.etcd, self.lease(), content).await
+    }
+}
+
+/// etcd grants no lease under its space alarm, and clearing that takes as long as defragmenting does.
+async fn first_lease(etcd: &Arc<Etcd>, settings: &EtcdSettings) -> anyhow::Result<Arc<Lease>> {
+    let began = Instant::now();
+    loop {
+        match Lease::take(etcd).await {
+            Err(LogError::Full) => anyhow::ensure!(
+                began.elapsed().as_secs() < settings.wait_seconds.into(),
+                "etcd has raised its space alarm, and no room could be made; raise its --quota-backend-bytes"
+            ),
+            taken => return Ok(taken?),
+        }
     }
 }
 

@@ -18,6 +18,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const LEAST_INTERVAL: Duration = Duration::from_millis(20);
 /// How often the quota is read, since a member may have been restarted with another.
 const QUOTA_INTERVAL: Duration = Duration::from_secs(60);
+/// At first it is tried so many times in quick succession.
+const QUOTA_ATTEMPTS: u32 = 5;
 /// Above this percentage of the quota, etcd is compacted whenever it has grown by a step.
 const COMPACT_PERCENT: u64 = 25;
 const STEP_PERCENT: u64 = 5;
@@ -25,27 +27,34 @@ const STEP_PERCENT: u64 = 5;
 /// until the file is this near the quota.
 const DEFRAGMENT_PERCENT: u64 = 90;
 const DISARM_PERCENT: u64 = 99;
+/// How long an alarm is left to the replica that defragments, which may have died.
+const TAKE_OVER_TIME: Duration = Duration::from_secs(5);
 
 pub(super) struct Upkeep {
     configured_quota: Option<u64>,
-    quota_read_at: Option<Instant>,
+    next_quota_read: Instant,
+    /// How often the quota has been looked for in vain, until it is first known.
+    quota_misses: Option<u32>,
     compacts: bool,
     compacted_at: Instant,
     /// The least that has been in use since the last compaction.
     least_in_use: u64,
     /// etcd's revision when it was last defragmented under an alarm. Only a change can free more.
     defragmented_revision: i64,
+    alarmed_at: Option<Instant>,
 }
 
 impl Upkeep {
     pub fn new(settings: &EtcdSettings) -> Self {
         Self {
             configured_quota: settings.quota_bytes.map(|bytes| bytes.get()),
-            quota_read_at: None,
+            next_quota_read: Instant::now(),
+            quota_misses: Some(0),
             compacts: settings.compact,
             compacted_at: Instant::now(),
             least_in_use: 0,
             defragmented_revision: 0,
+            alarmed_at: None,
         }
     }
 
@@ -84,7 +93,9 @@ impl Upkeep {
                 etcd.transact_once(Transaction::of(vec![RequestOp::put(etcd.layout.pulse(), "")])).await?;
             }
         }
-        if self.compacts && !etcd.leaves_defragmenting.load(Relaxed) {
+        self.alarmed_at = has_alarm.then(|| self.alarmed_at.unwrap_or_else(Instant::now));
+        let takes_over = self.alarmed_at.is_some_and(|at| at.elapsed() > TAKE_OVER_TIME);
+        if self.compacts && (takes_over || !etcd.leaves_defragmenting.load(Relaxed)) {
             for (member, status) in &members {
                 let has_free_pages = status.size.saturating_sub(status.in_use) > space.percent(2 * STEP_PERCENT);
                 if status.size > space.percent(DEFRAGMENT_PERCENT) && has_free_pages || is_new_alarm {
@@ -111,20 +122,23 @@ impl Upkeep {
         let members: Vec<_> = members.collect();
         let Some(in_use) = members.iter().map(|(_, status)| status.in_use).max() else { return members };
         let has_alarm = members.iter().flat_map(|(_, status)| &status.errors).any(|error| error.contains("NOSPACE"));
-        if has_alarm || self.quota_read_at.is_none_or(|at| at.elapsed() > QUOTA_INTERVAL) {
+        if has_alarm || self.next_quota_read <= Instant::now() {
             let read = join_all(members.iter().map(|(member, _)| member.quota()).collect::<Vec<_>>()).await;
-            let quota = read.into_iter().flatten().chain(self.configured_quota).min();
-            if let Some(quota) = quota {
-                space.quota.store(quota, Relaxed);
-            } else if self.quota_read_at.is_none() {
-                tracing::warn!("cannot read etcd's quota; set etcd.quotaBytes unless it is {DEFAULT_QUOTA}");
-            }
-            self.quota_read_at = Some(Instant::now());
+            self.learn_quota(space, read.into_iter().flatten().chain(self.configured_quota).min());
         }
         space.in_use.store(in_use, Relaxed);
         space.written.fetch_sub(written, Relaxed);
         space.has_alarm.store(has_alarm, Relaxed);
         members
+    }
+
+    fn learn_quota(&mut self, space: &Space, quota: Option<u64>) {
+        quota.into_iter().for_each(|quota| space.quota.store(quota, Relaxed));
+        self.quota_misses = self.quota_misses.filter(|_| quota.is_none()).map(|misses| misses + 1);
+        if self.quota_misses.take_if(|misses| *misses == QUOTA_ATTEMPTS).is_some() {
+            tracing::warn!("cannot read etcd's quota; set etcd.quotaBytes unless it is {DEFAULT_QUOTA}");
+        }
+        self.next_quota_read = Instant::now() + if self.quota_misses.is_some() { INTERVAL } else { QUOTA_INTERVAL };
     }
 }
 
