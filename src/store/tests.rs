@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rand::distr::{Alphanumeric, SampleString};
 use rand::{RngExt, SeedableRng};
 use redb::BackendError;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::log::{EmbeddedLog, Log, LogError};
+use super::log::{Batch, EmbeddedLog, Log, LogError, Record, Selection};
 use super::*;
-use crate::store::log::Selection;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Fault {
@@ -29,6 +29,8 @@ struct Platter {
     written: Vec<u8>,
     synced: Vec<u8>,
     fault: Fault,
+    /// If present, it gets a copy of the disk at each sync.
+    images: Option<Vec<Vec<u8>>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -42,7 +44,7 @@ impl Disk {
 
     fn after_power_cut(&self) -> Self {
         let synced = self.0.lock().synced.clone();
-        Self(Arc::new(Mutex::new(Platter { written: synced.clone(), synced, fault: Fault::None })))
+        Self(Arc::new(Mutex::new(Platter { written: synced.clone(), synced, ..Platter::default() })))
     }
 }
 
@@ -64,6 +66,8 @@ impl redb::StorageBackend for Disk {
     fn sync_data(&self) -> Result<(), BackendError> {
         let mut platter = self.0.lock();
         platter.synced = platter.written.clone();
+        let Platter { images, synced, .. } = &mut *platter;
+        images.iter_mut().for_each(|images| images.push(synced.clone()));
         if platter.fault == Fault::SyncLies { Err(io::Error::other("sync failed").into()) } else { Ok(()) }
     }
 
@@ -116,6 +120,15 @@ async fn set_once_recovered(store: &Arc<Store>, key: &Key, n: u64) {
         }
     };
     tokio::time::timeout(Duration::from_secs(60), attempts).await.unwrap();
+}
+
+async fn eventually(holds: impl Fn() -> bool) {
+    let waiting = async {
+        while !holds() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), waiting).await.unwrap();
 }
 
 fn contents(store: &Store, at: Option<Revision>) -> Result<BTreeMap<String, u64>, Compacted> {
@@ -333,7 +346,7 @@ async fn the_file_shrinks_when_most_of_it_has_been_removed() {
     let (large, small) = (open(&log, 1).await, open(&log, 2).await);
     for n in 0..80 {
         let (lock, mut object) = (large.lock(&key(&n.to_string())).await.unwrap(), thing("large", n));
-        object["text"] = "x".repeat(100_000).into();
+        object["text"] = Alphanumeric.sample_string(&mut rand::rng(), 100_000).into();
         large.commit(vec![Change::put(&lock, &object).unwrap()]).await.unwrap();
         set(&small, &key(&n.to_string()), Some(n)).await.unwrap();
     }
@@ -341,7 +354,7 @@ async fn the_file_shrinks_when_most_of_it_has_been_removed() {
     let (full, before) = (length(), contents(&small, None));
     large.destroy().await.unwrap();
     set(&small, &key("0"), Some(0)).await.unwrap();
-    assert!(length() < full / 8, "{} of {full} bytes are left", length());
+    eventually(|| length() < full / 8).await;
     log.close().await;
     drop(held);
     let (_held, log) = log::DataFolder::open(folder.path()).unwrap();
@@ -356,4 +369,75 @@ async fn a_removal_fences_the_appends_that_are_queued_behind_it() {
     let (late, other, removal) = tokio::join!(set(&one, &a, Some(1)), set(&two, &a, Some(2)), removal);
     assert!(matches!((late, other, removal), (Err(CommitError::Log(LogError::Fenced)), Ok(_), Ok(()))));
     assert_eq!(contents(&*open(&log, 1).await, None).unwrap().len(), 1);
+}
+
+/// Queues a batch of records of 100 KB, and returns a future of its outcome.
+async fn append_many(log: &Arc<dyn Log>, tenant: Uuid, count: u64) -> impl Future<Output = ()> + use<> {
+    let loaded = log.load(tenant, Selection::ALL).await.unwrap();
+    let after = loaded.records.last().map_or(0, |record| record.revision.0);
+    let record = |n| Record { revision: Revision(after + n), key: key("a"), json: Some(vec![b'x'; 100_000].into()) };
+    let batch = Batch { tenant, epoch: loaded.epoch, records: (1..=count).map(record).collect(), compaction: None };
+    let (done, outcome) = tokio::sync::oneshot::channel();
+    log.append(batch, Box::new(move |result| drop(done.send(result))));
+    async { outcome.await.unwrap().unwrap() }
+}
+
+#[tokio::test]
+async fn a_batch_and_a_removal_that_take_several_commits_are_atomic_at_every_power_cut() {
+    let (disk, tenant) = (Disk::default(), Uuid::from_u128(1));
+    let log = disk.log();
+    append_many(&log, tenant, 1).await.await;
+    disk.0.lock().images = Some(Vec::new());
+    append_many(&log, tenant, 50).await.await;
+    log.remove(tenant).await.unwrap();
+    log.close().await;
+    let (images, mut counts) = (disk.0.lock().images.take().unwrap(), Vec::new());
+    for written in images {
+        let log = Disk(Arc::new(Mutex::new(Platter { written, ..Platter::default() }))).log();
+        let count = async || log.load(tenant, Selection::ALL).await.unwrap().records.len();
+        let found = count().await;
+        assert_eq!(log.inventory().await.unwrap().contains_key(&tenant), found > 0);
+        append_many(&log, tenant, 2).await.await;
+        assert_eq!(count().await, found + 2, "leftovers came back");
+        counts.push(found);
+    }
+    assert!(counts.iter().filter(|count| **count == 1).count() > 2, "{counts:?}");
+    counts.dedup();
+    assert_eq!(counts, [1, 51, 0]);
+}
+
+#[tokio::test]
+async fn a_small_write_overtakes_a_large_batch() {
+    let disk = Disk::default();
+    let (log, [large, small]) = (disk.log(), [1, 2].map(Uuid::from_u128));
+    let order = Arc::new(Mutex::new(Vec::new()));
+    let mut batches = Vec::new();
+    for (tenant, count) in [(large, 50), (small, 1)] {
+        let epoch = log.load(tenant, Selection::ALL).await.unwrap().epoch;
+        let record = |n| Record { revision: Revision(n), key: key("a"), json: Some(vec![b'x'; 100_000].into()) };
+        batches.push(Batch { tenant, epoch, records: (1..=count).map(record).collect(), compaction: None });
+    }
+    // No commit ends until both are queued.
+    {
+        let _stalled = disk.0.lock();
+        for batch in batches {
+            let (tenant, order) = (batch.tenant, order.clone());
+            log.append(batch, Box::new(move |result| order.lock().push(result.map(|()| tenant))));
+        }
+    }
+    log.close().await;
+    assert_eq!(*order.lock(), [Ok(small), Ok(large)]);
+}
+
+#[tokio::test]
+async fn a_file_that_has_doubled_is_trimmed_in_a_pause() {
+    let (folder, tenant) = (tempfile::tempdir().unwrap(), Uuid::from_u128(1));
+    let length = || folder.path().join("log.redb").metadata().unwrap().len();
+    let (_held, log) = log::DataFolder::open(folder.path()).unwrap();
+    let log: Arc<dyn Log> = Arc::new(log);
+    append_many(&log, tenant, 170).await.await;
+    assert!(length() > 30 << 20, "{}", length());
+    eventually(|| length() < 25 << 20).await;
+    append_many(&log, tenant, 1).await.await;
+    assert_eq!(log.peek(tenant, Selection::ALL).await.unwrap().records.len(), 171);
 }

@@ -113,6 +113,11 @@ impl LogFile {
         Some(guarded(|| work(database)).map_err(classify).inspect_err(|_| self.reopen()))
     }
 
+    /// Cuts off the unused end of the file, which redb does when it is closed. Returns whether no reader was in the way.
+    pub fn trim(&self, patience: Duration) -> bool {
+        self.state.try_write_for(patience).map(|mut state| replace(&mut state, State::Unopened)).is_some()
+    }
+
     pub fn close(&self) {
         replace(&mut self.state.write(), State::Closed);
     }

@@ -17,7 +17,7 @@ const LEAST_SLACK: u64 = 1 << 20;
 const SLACK_PRECISION: u64 = 256 << 10;
 /// Writes wait while the file is shrunk, for a time that grows with the records that are left.
 const MOST_TO_MOVE: u64 = 8 << 20;
-const WAIT_FOR_READERS: Duration = Duration::from_millis(10);
+pub(super) const WAIT_FOR_READERS: Duration = Duration::from_millis(10);
 
 /// An estimate of the free space inside the file. Steady updates build up none.
 #[derive(Clone, Copy, Default)]
@@ -49,7 +49,8 @@ impl Slack {
     }
 
     pub fn is_worth_shrinking(self, length: u64, is_urgent: bool) -> bool {
-        length > 0 && self.bytes - self.checked >= LEAST_SLACK.max(if is_urgent { 0 } else { length / 32 })
+        let step = if is_urgent { LEAST_SLACK } else { (length / 32).clamp(LEAST_SLACK, MOST_TO_MOVE / 2) };
+        length > 0 && self.bytes - self.checked >= step
     }
 
     pub fn mark_checked(&mut self) {

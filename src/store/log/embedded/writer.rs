@@ -9,7 +9,7 @@ use redb::{ReadableTable, WriteTransaction};
 
 use super::Shared;
 use super::file::RETRY_INTERVAL;
-use super::maintenance::{self, Slack};
+use super::maintenance::{self, Slack, WAIT_FOR_READERS};
 use super::queue::Chore;
 use super::tables::{self, COMMITS};
 use super::task::{COMMIT_BYTES, GroupCommit, Task, Turn, Work};
@@ -21,6 +21,9 @@ const UPKEEP_INTERVAL: Duration = Duration::from_millis(500);
 /// After a crash redb reads the whole file, unless the last commit was a checkpoint, which takes a second sync. Every
 /// commit is one in a file too long to read in about a second. In a shorter one, only the commit that follows a pause.
 const ALWAYS_CHECKPOINT_BYTES: u64 = 1 << 30;
+/// redb doubles the file when it needs room. After this long without a commit, a larger file is trimmed.
+const TRIM_PAUSE: Duration = Duration::from_secs(2);
+const LEAST_TRIMMED_BYTES: u64 = 16 << 20;
 /// The room that a commit needs beside its records.
 const COMMIT_OVERHEAD: u64 = 256 << 10;
 
@@ -33,8 +36,10 @@ pub(super) struct Writer {
     /// The file's length at the last upkeep.
     length: u64,
     last_failure: Option<(Instant, LogError)>,
-    /// When the last commit was made, unless it was a checkpoint.
-    uncheckpointed: Option<Instant>,
+    /// The least length that the file has had since it was last trimmed.
+    trimmed_length: u64,
+    committed_at: Instant,
+    is_checkpointed: bool,
     may_have_leftovers: bool,
 }
 
@@ -53,7 +58,9 @@ impl Writer {
             slack: Slack::default(),
             length: 0,
             last_failure: None,
-            uncheckpointed: None,
+            trimmed_length: 0,
+            committed_at: Instant::now(),
+            is_checkpointed: true,
             may_have_leftovers: true,
         };
         let prepared =
@@ -146,7 +153,7 @@ impl Writer {
         });
         let (commit, value) = committed.inspect_err(|cause| self.note_failure(cause))?;
         self.receipt.record(commit);
-        (self.last_failure, self.uncheckpointed) = (None, (!is_checkpoint).then(Instant::now));
+        (self.last_failure, self.committed_at, self.is_checkpointed) = (None, Instant::now(), is_checkpoint);
         Ok(value)
     }
 
@@ -167,12 +174,16 @@ impl Writer {
             tenants.into_iter().for_each(|tenant| self.shared.queue.sweep(tenant));
         }
         self.shrink();
-        if self.uncheckpointed.take_if(|at| at.elapsed() >= UPKEEP_INTERVAL).is_some() {
+        let pause = self.committed_at.elapsed();
+        if pause >= UPKEEP_INTERVAL && !std::mem::replace(&mut self.is_checkpointed, true) {
             self.reserve.make_room(COMMIT_OVERHEAD);
             // A failure is logged, and costs only time at the next start.
             let _ = self.transact(true, |_| Ok(()));
         }
+        let has_grown = self.length > self.trimmed_length.max(LEAST_TRIMMED_BYTES);
+        let is_trimmed = pause >= TRIM_PAUSE && has_grown && self.shared.file.trim(WAIT_FOR_READERS);
         self.measure();
+        self.trimmed_length = if is_trimmed { self.length } else { self.trimmed_length.min(self.length) };
     }
 
     fn measure(&mut self) {
