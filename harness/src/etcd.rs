@@ -102,6 +102,12 @@ impl Etcd {
         self.call("kv/put", &json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(value)}));
     }
 
+    /// As [`Self::put`], but tries once and says whether it worked.
+    pub fn try_put(&self, key: &str, value: impl AsRef<[u8]>) -> bool {
+        let put = json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(value)});
+        self.try_call(0, "kv/put", &put).is_ok()
+    }
+
     /// Calls etcd's JSON API, such as `kv/compaction`, on the first member, until it succeeds.
     pub fn call(&self, method: &str, request: &Value) -> Value {
         eventually("etcd answers", || self.try_call(0, method, request))

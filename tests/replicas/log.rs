@@ -7,9 +7,10 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use lodger::store::etcd::{self, EtcdSettings, Lease};
-use lodger::store::log::{DataFolder, Log, LogError, Selection, SharedLog};
+use lodger::store::log::{DataFolder, Log, LogError, Note, Selection, SharedLog};
 use lodger::store::{Base, Change, CommitError, HistoryLimit, Key, MAX_OBJECT_BYTES, Range, Revision, Store};
 use lodger_harness::{Etcd, Scratch};
+use rand::distr::{Alphanumeric, SampleString};
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -55,6 +56,8 @@ fn contents(store: &Store, at: Option<Revision>) -> Option<BTreeMap<String, Stri
 
 async fn keeps_the_contract(log: Arc<dyn Log>) {
     reloads_match_a_model(&log).await;
+    a_note_holds_until_the_next_write(&log).await;
+    only_what_is_selected_is_read_and_counted(&log).await;
 
     let (old, new) = (open(&log, 2).await, open(&log, 2).await);
     assert!(matches!(commit(&old, &one("a", "old")).await, Err(CommitError::Log(LogError::Fenced))));
@@ -80,6 +83,53 @@ async fn keeps_the_contract(log: Arc<dyn Log>) {
     open(&log, 2).await.destroy().await.unwrap();
     assert_eq!(open(&log, 2).await.revision(), Revision::BASE);
     assert!(open(&log, 1).await.revision() > Revision::BASE);
+}
+
+async fn a_note_holds_until_the_next_write(log: &Arc<dyn Log>) {
+    let tenant = Uuid::from_u128(3);
+    let listed = async || log.inventory().await.unwrap().remove(&tenant);
+    let store = open(log, 3).await;
+    assert_eq!(listed().await, None);
+    commit(&store, &one("a", "1")).await.unwrap();
+    assert_eq!(listed().await, Some(None));
+    log.release(tenant, Some(Note { revision: store.revision(), text: "idle".into() })).await.unwrap();
+    assert!(matches!(commit(&store, &one("a", "late")).await, Err(CommitError::Log(LogError::Fenced))));
+    open(log, 3).await;
+    log.release(tenant, None).await.unwrap();
+    assert_eq!(listed().await, Some(Some("idle".into())));
+
+    let store = open(log, 3).await;
+    commit(&store, &[("a".to_owned(), None)]).await.unwrap();
+    store.compact(Instant::now());
+    assert!(log.load(tenant, Selection::ALL).await.unwrap().records.is_empty());
+    assert_eq!(listed().await, Some(None));
+    log.release(tenant, Some(Note { revision: store.revision(), text: "empty".into() })).await.unwrap();
+    log.remove(tenant).await.unwrap();
+    assert_eq!(listed().await, None);
+    commit(&open(log, 3).await, &one("a", "anew")).await.unwrap();
+    assert_eq!(listed().await, Some(None));
+}
+
+/// Small records come first, so that a page that is sized for them meets the large ones, which have tails in etcd.
+async fn only_what_is_selected_is_read_and_counted(log: &Arc<dyn Log>) {
+    let (tenant, store, mut rng) = (Uuid::from_u128(4), open(log, 4).await, rand::rngs::StdRng::seed_from_u64(2));
+    let text = Alphanumeric.sample_string(&mut rng, MAX_OBJECT_BYTES - 200);
+    let small = (0..70).map(|n| (format!("small{n}"), Some(n.to_string())));
+    commit(&store, &Vec::from_iter(small.chain((0..9).map(|n| (format!("large{n}"), Some(text.clone()))))))
+        .await
+        .unwrap();
+    assert!(contents(&*open(log, 4).await, None) == contents(&store, None));
+
+    let count = async |selection| {
+        let (peeked, loaded) = (log.peek(tenant, selection).await, log.load(tenant, selection).await);
+        let [peeked, loaded] = [peeked, loaded].map(|read| read.map(|read| read.records.len()));
+        assert_eq!(peeked, loaded);
+        loaded
+    };
+    let bounded = Selection { most_bytes: 100_000, ..Selection::ALL };
+    assert_eq!(count(bounded).await, Err(LogError::TooLarge));
+    assert_eq!(count(Selection { includes: |key| key.name().starts_with("small"), ..bounded }).await, Ok(70));
+    assert_eq!(count(Selection::after(Revision(store.revision().0 - 2))).await, Ok(2));
 }
 
 async fn reloads_match_a_model(log: &Arc<dyn Log>) {
@@ -137,23 +187,4 @@ async fn a_tenant_has_one_owner_who_is_fenced_when_its_lease_ends() {
         assert_eq!(etcd.entries("/lodger/records/").len() as u64, new.revision().0 - 1);
         commit(&new, &one("a", text)).await.unwrap();
     }
-}
-
-#[tokio::test]
-async fn a_full_etcd_fails_writes_only_until_its_alarm_is_cleared() {
-    let Some(etcd) = Etcd::start(1, &["--quota-backend-bytes=4000000"]) else { return };
-    let store = open(&shared(&etcd).await, 1).await;
-    let error = loop {
-        if let Err(error) = commit(&store, &one("a", "x".repeat(200_000))).await {
-            break error;
-        }
-    };
-    assert!(matches!(error, CommitError::Log(LogError::Full)), "{error}");
-    assert!(store.is_owned() && contents(&store, None).unwrap().contains_key("a"));
-    let status = etcd.call("maintenance/status", &json!({}));
-    etcd.call("kv/compaction", &json!({"revision": status["header"]["revision"], "physical": true}));
-    etcd.call("maintenance/defragment", &json!({}));
-    let alarm = json!({"action": "DEACTIVATE", "alarm": "NOSPACE", "memberID": status["header"]["member_id"]});
-    etcd.call("maintenance/alarm", &alarm);
-    commit(&store, &one("b", "room")).await.unwrap();
 }

@@ -6,6 +6,7 @@ mod faults;
 mod history;
 mod log;
 mod rolling;
+mod space;
 mod together;
 
 use std::collections::BTreeMap;

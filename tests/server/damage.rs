@@ -5,7 +5,7 @@ use std::fs;
 use lodger_harness::{Run, Scratch};
 use serde_json::json;
 
-use crate::{BINARY, SECRETS, named, refused, start};
+use crate::{BINARY, SECRETS, assert_contains, named, refused, start};
 
 const MARK: &str = "the-last-write";
 
@@ -27,7 +27,6 @@ fn harm_is_reported_after_a_clean_stop_and_after_a_kill() {
         }
         server.kill();
         for (harm, expected) in [
-            ("", "damaged"),
             ("truncate -s 20000 log.redb", "damaged"),
             ("truncate -s 100 log.redb", "damaged"),
             ("truncate -s 0 log.redb", "damaged"),
@@ -40,10 +39,7 @@ fn harm_is_reported_after_a_clean_stop_and_after_a_kill() {
         ] {
             let copy = Scratch::new("damage");
             Run::new("cp", "-a").arg(server.data_dir()).arg(copy.path("data")).run();
-            match harm {
-                "" => spoil_last_write(&copy.path("data/log.redb")),
-                script => drop(Run::new("sh", "-c").arg(script).current_dir(copy.path("data")).run()),
-            }
+            Run::new("sh", "-c").arg(harm).current_dir(copy.path("data")).run();
             // Twice, as a supervisor would: the first try must not make the folder look sound.
             for _ in 0..2 {
                 let serve = Run::new(BINARY, "serve --listen 127.0.0.1:0 --data-dir").arg(copy.path("data"));
@@ -51,6 +47,19 @@ fn harm_is_reported_after_a_clean_stop_and_after_a_kill() {
             }
         }
     }
+}
+
+#[test]
+fn a_damaged_record_is_reported_to_its_tenant_and_the_others_are_served() {
+    let mut server = start();
+    let (harmed, sound) = (server.tenant("harmed"), server.default_tenant());
+    harmed.client().post(SECRETS, &named(MARK)).ok();
+    server.terminate();
+    spoil_last_write(&format!("{}/log.redb", server.data_dir()));
+    server.restart();
+    sound.client().post(SECRETS, &named("a")).ok();
+    assert_contains(&harmed.client().get(SECRETS).json()["message"].to_string(), &["damaged"]);
+    server.cli("tenant delete harmed").run();
 }
 
 #[test]

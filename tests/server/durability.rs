@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use lodger_harness::{Client, Request, Run, Scratch, eventually, tools};
+use lodger_harness::{Client, Lodger, Request, Run, Scratch, eventually, tools};
+use rand::distr::{Alphanumeric, SampleString};
 use serde_json::json;
 
-use crate::{SECRETS, assert_contains, revision, start};
+use crate::{SECRETS, assert_contains, named, revision, start};
 
 /// Each Secret's name and revision.
 type Secrets = BTreeMap<String, u64>;
@@ -18,9 +19,13 @@ fn stored(client: &Client) -> Secrets {
     items.map(|item| (item["metadata"]["name"].as_str().unwrap().to_owned(), revision(item))).collect()
 }
 
+fn incompressible(bytes: usize) -> String {
+    Alphanumeric.sample_string(&mut rand::rng(), bytes)
+}
+
 /// Creates Secrets until one fails, and returns those that were acknowledged.
 fn write_until_failure(client: &Client, bytes: usize, count: &AtomicUsize) -> Secrets {
-    let secret = json!({"metadata": {"generateName": "s"}, "stringData": {"k": "x".repeat(bytes)}});
+    let secret = json!({"metadata": {"generateName": "s"}, "stringData": {"k": incompressible(bytes)}});
     let create = || client.try_send(Request::new("POST", SECRETS).json(&secret)).ok().filter(|reply| reply.code != 507);
     let acknowledged = std::iter::from_fn(create).map(|reply| {
         count.fetch_add(1, Ordering::Relaxed);
@@ -63,10 +68,11 @@ fn kills_under_load_lose_no_acknowledged_write_and_turn_no_revision_back() {
     }
 }
 
-#[test]
-fn a_full_disk_fails_writes_until_there_is_room() {
+/// A server whose data folder is on a disk of 8 MiB, the disk's path, and what keeps it mounted.
+fn start_on_small_disk() -> Option<(Lodger, String, impl Sized)> {
     if let Err(why) = Run::new("unshare", "--mount true").try_run() {
-        return tools::skip(&format!("it needs root, to mount a small disk: {why}"));
+        tools::skip(&format!("it needs root, to mount a small disk: {why}"));
+        return None;
     }
     // The mount lives in this process's own namespace, and so goes with it.
     let folder = Scratch::new("disk");
@@ -74,16 +80,46 @@ fn a_full_disk_fails_writes_until_there_is_room() {
     let mut holder = Run::new("unshare", "--mount sh -c").arg(script).arg(folder.path("")).spawn();
     let disk = holder.line();
     let mut server = start();
-    let tenant = server.default_tenant();
     server.terminate();
+    fs::remove_file(format!("{}/reserve", server.data_dir())).unwrap();
     Run::new("mv", "").arg(server.data_dir()).arg(&disk).run();
     std::os::unix::fs::symlink(format!("{disk}/data"), server.data_dir()).unwrap();
-    let ballast = format!("{disk}/ballast");
-    fs::write(&ballast, vec![1; 6 << 20]).unwrap();
+    server.restart();
+    Some((server, disk, (holder, folder)))
+}
+
+#[test]
+fn deletions_and_a_start_work_on_a_full_disk_and_make_room() {
+    let Some((mut server, disk, _mount)) = start_on_small_disk() else { return };
+    let (tenant, hoarder, held) = (server.default_tenant(), server.tenant("hoarder"), format!("{SECRETS}/held"));
+    tenant.client().post(SECRETS, &json!({"metadata": {"name": "held", "finalizers": ["example.com/hold"]}})).ok();
+    let fill = |client: &Client| write_until_failure(client, 50_000, &AtomicUsize::new(0)).len();
+    assert!(fill(&hoarder.client()) > 30);
+    server.kill();
+    assert!(fs::write(format!("{disk}/ballast"), vec![1; 8 << 20]).is_err());
     server.restart();
 
+    let client = tenant.client();
+    assert_eq!(client.post(SECRETS, &named("new")).code, 507);
+    client.delete(&held).ok();
+    client.patch(&held, &json!({"metadata": {"finalizers": null}})).ok();
+    assert_eq!(client.get(&held).code, 404);
+    server.cli("tenant delete hoarder").run();
+    eventually("deleting a tenant makes room", || client.post(SECRETS, &named("new")).is_success());
+    assert!(fill(&client) > 20);
+    client.delete(SECRETS).ok();
+    eventually("deleting objects makes room", || client.post(SECRETS, &named("new")).is_success());
+}
+
+#[test]
+fn a_full_disk_fails_writes_until_there_is_room() {
+    let Some((mut server, disk, _mount)) = start_on_small_disk() else { return };
+    let tenant = server.default_tenant();
+    let ballast = format!("{disk}/ballast");
+    fs::write(&ballast, vec![1; 5 << 20]).unwrap();
+
     let mut acknowledged = Secrets::new();
-    let large = json!({"metadata": {"name": "large"}, "stringData": {"k": "x".repeat(700_000)}});
+    let large = json!({"metadata": {"name": "large"}, "stringData": {"k": incompressible(700_000)}});
     for stop_cleanly in [false, true] {
         acknowledged.extend(write_until_failure(&tenant.client(), 50_000, &AtomicUsize::new(0)));
         let refusal = tenant.client().post(SECRETS, &large).json();
@@ -99,6 +135,7 @@ fn a_full_disk_fails_writes_until_there_is_room() {
     assert!(acknowledged.len() > 5);
 
     let client = tenant.client();
+    write_until_failure(&client, 50_000, &AtomicUsize::new(0));
     assert_eq!(client.post(SECRETS, &large).code, 507);
     fs::remove_file(ballast).unwrap();
     let created = eventually("writes resume", || Some(client.post(SECRETS, &large)).filter(|reply| reply.code != 507));

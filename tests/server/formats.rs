@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::snapshots::shop;
 use crate::{BINARY, TENANTS, in_project, refused, who};
 
-const NEWEST: &str = "1";
+const NEWEST: &str = "2";
 /// Events expire, and the rest of the default objects depends on the server's address.
 const COLLECTIONS: [&str; 7] = [
     "/api/v1/namespaces",
@@ -101,6 +101,10 @@ fn every_data_folder_opens() {
         }
         lodger.restart();
         fixture.is_served_by(&lodger);
+        let format = std::fs::read_to_string(Path::new(&lodger.data_dir()).join("format")).unwrap();
+        assert_eq!(format.trim(), NEWEST);
+        lodger.restart();
+        lodger.kubeconfig("tenant kubeconfig acme").kubectl("get configmap new").run();
     }
 }
 
@@ -117,12 +121,43 @@ fn every_etcd_layout_opens_and_a_newer_one_is_left_untouched() {
         let mut lodger = Lodger::start(BINARY, &flags);
         fixture.is_served_by(&lodger);
         lodger.terminate();
+        assert_eq!(etcd.entries("/lodger/format")[0].1, NEWEST.as_bytes());
         etcd.put("/lodger/format", "999");
         let before = etcd.entries("/lodger/");
         let serve = Run::new(BINARY, &format!("serve --listen 127.0.0.1:0 {}", flags.join(" ")));
         refused(serve.arg("--data-dir").arg(scratch.path("data")), &["999", "newer Lodger"]);
         assert_eq!(etcd.entries("/lodger/"), before);
     }
+}
+
+#[test]
+fn etcd_keeps_format_1_until_the_last_replica_that_needs_it_has_left() {
+    const TEXT_BYTES: usize = 100_000;
+    let Some(etcd) = Etcd::start(1, &[]) else { return };
+    etcd.put("/lodger/format", "1");
+    let earlier = json!({
+        "protocol": 1, "version": "0.1.0", "address": "127.0.0.1:0", "authority": "", "doors": {}, "draining": true,
+    });
+    etcd.put("/lodger/replicas/earlier", earlier.to_string());
+    let mut lodger = Lodger::start(BINARY, &etcd.flags());
+    let client = lodger.default_tenant().client();
+    let is_compressed = || {
+        let map = json!({"metadata": {"generateName": "m"}, "data": {"a": "x".repeat(TEXT_BYTES)}});
+        let created = client.post("/api/v1/namespaces/default/configmaps", &map).ok();
+        let path = format!("default/{}", created["metadata"]["name"].as_str().unwrap());
+        let mut records = etcd.entries("/lodger/records/").into_iter().map(|(_, record, _)| record);
+        records.find(|record| String::from_utf8_lossy(record).contains(&path)).unwrap().len() < TEXT_BYTES
+    };
+    assert!(!is_compressed());
+    assert_eq!(etcd.entries("/lodger/format")[0].1, b"1");
+
+    etcd.call("kv/deleterange", &json!({"key": BASE64_STANDARD.encode("/lodger/replicas/earlier")}));
+    eventually("records are compressed", is_compressed);
+    assert_eq!(etcd.entries("/lodger/format")[0].1, NEWEST.as_bytes());
+    let barrier: Value = serde_json::from_slice(&etcd.entries("/lodger/replicas/format")[0].1).unwrap();
+    assert_ne!(barrier["protocol"], earlier["protocol"], "an earlier replica could join again");
+    lodger.terminate();
+    lodger.restart();
 }
 
 #[test]
@@ -161,7 +196,7 @@ fn write_the_newest() {
     }
     let (etcd, file) = (Etcd::start(1, &[]).unwrap(), scratch.write("snapshot", snapshot));
     let mut replica = Lodger::start(BINARY, &[etcd.flags(), vec!["--config", &config, "--restore", &file]].concat());
-    // It has history, and a record that is longer than one of etcd's values may be.
+    // It has history, and a record that is compressed.
     let large = json!({"metadata": {"name": "large"}, "data": {"a": "\"".repeat(600_000)}});
     tenant.at(replica.address()).client().post("/api/v1/namespaces/default/configmaps", &large).ok();
     replica.terminate();
