@@ -6,10 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{BINARY, CONFIG_MAPS, named, start};
 
-const QUOTA: usize = 16 << 20;
-
-fn small_etcd() -> Option<Etcd> {
-    Etcd::start(1, &[&format!("--quota-backend-bytes={QUOTA}")])
+fn small_etcd(mebibytes: usize) -> Option<Etcd> {
+    Etcd::start(1, &[&format!("--quota-backend-bytes={}", mebibytes << 20)])
 }
 
 fn incompressible(name: &str, bytes: usize) -> Value {
@@ -26,9 +24,9 @@ fn raise_alarm(etcd: &Etcd) {
     assert!(has_alarm(etcd));
 }
 
-/// Writes until a write is refused, and returns the refusal.
+/// Writes until a write is refused, and returns the refusal. A timeout is none.
 fn write_until_refused(write: impl Fn(usize) -> lodger_harness::Response) -> Value {
-    (0..400).map(write).find(|reply| !reply.is_success()).expect("no write was refused").json()
+    (0..400).map(write).find(|reply| !reply.is_success() && reply.code != 504).expect("no write was refused").json()
 }
 
 fn assert_writes(client: &Client, name: &str) {
@@ -38,7 +36,7 @@ fn assert_writes(client: &Client, name: &str) {
 
 #[test]
 fn a_tenant_that_rewrites_a_large_object_is_slowed_and_its_neighbour_is_not() {
-    let Some(etcd) = small_etcd() else { return };
+    let Some(etcd) = small_etcd(32) else { return };
     let lodger = start(&etcd, 1, &[]).remove(0);
     let (heavy, quiet) = (lodger.tenant("heavy").client(), lodger.default_tenant().client());
     let large = incompressible("large", 500_000);
@@ -55,7 +53,7 @@ fn a_tenant_that_rewrites_a_large_object_is_slowed_and_its_neighbour_is_not() {
 
 #[test]
 fn the_last_room_is_kept_for_deletions_and_they_give_it_back() {
-    let Some(etcd) = small_etcd() else { return };
+    let Some(etcd) = small_etcd(16) else { return };
     let lodger = start(&etcd, 1, &[]).remove(0);
     let (client, held) = (lodger.default_tenant().client(), format!("{CONFIG_MAPS}/held"));
     let mut object = incompressible("held", 50_000);
@@ -65,7 +63,7 @@ fn the_last_room_is_kept_for_deletions_and_they_give_it_back() {
     for n in 0..40 {
         hoarder.post(CONFIG_MAPS, &incompressible(&format!("m{n}"), 100_000)).ok();
     }
-    for n in 0..95 {
+    for n in 0..108 {
         etcd.put(&format!("/other/{n}"), vec![0; 100_000]);
     }
     eventually("growth is refused", || client.post(&format!("{CONFIG_MAPS}?dryRun=All"), &named("a")).code == 507);
@@ -78,7 +76,7 @@ fn the_last_room_is_kept_for_deletions_and_they_give_it_back() {
 
 #[test]
 fn a_replica_clears_the_alarm_as_it_starts_and_while_it_runs() {
-    let Some(etcd) = small_etcd() else { return };
+    let Some(etcd) = small_etcd(16) else { return };
     raise_alarm(&etcd);
     let mut lodger = Lodger::start(BINARY, &etcd.flags());
     let client = lodger.default_tenant().client();

@@ -101,9 +101,9 @@ fn what_cannot_work_is_refused_at_the_start_with_its_cause() {
 
     etcd.put("/lodger/replicas/1", r#"{"protocol": 2, "version": "9.0.0"}"#);
     refused(&flags, "a replica of Lodger 9.0.0 is running, which speaks protocol 2");
-    etcd.put("/lodger/format", "2");
+    etcd.put("/lodger/format", "3");
     let before = etcd.entries("/lodger/");
-    refused(&flags, "this Lodger reads format 1; use a newer Lodger");
+    refused(&flags, "this Lodger reads format 2; use a newer Lodger");
     assert_eq!(etcd.entries("/lodger/"), before);
 }
 

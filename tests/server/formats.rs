@@ -56,8 +56,9 @@ impl Fixture {
         let mut expected = self.json("expected.json");
         let token = expected.as_object_mut().unwrap().remove("token").unwrap();
         let mut served = contents(lodger);
-        // A Deployment's deadline passes as the fixture ages.
+        // A Tenant loses its manifests once they are applied, and a Deployment's deadline passes as the fixture ages.
         for all in [&mut served, &mut expected] {
+            all["spec"]["manifests"] = Value::Null;
             let objects = all["objects"].as_array_mut().unwrap().iter_mut();
             objects
                 .filter(|own| own["spec"]["progressDeadlineSeconds"].is_number())
