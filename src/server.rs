@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use anyhow::Context;
 use arc_swap::ArcSwap;
-use futures::TryFutureExt;
 use jiff::Timestamp;
 use tempfile::TempDir;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -141,14 +140,11 @@ impl Server {
         let tls = gateway::server_config(certificates.serving.clone())?;
         let (management, tenants) =
             Management::start(context, controllers, config.max_tenants_per_account).await.with_context(unreadable)?;
-        let rekeying = finish_rekeying(tenants.waker.clone(), log.clone());
-        // The operator may remove an old key as soon as this start is over.
-        if replicas.is_none() && !config.encryption.old_key_files.is_empty() {
-            rekeying.await?;
-        } else {
-            tokio::spawn(
-                stopping.clone().run_until_cancelled_owned(rekeying.inspect_err(|error| tracing::error!("{error:#}"))),
-            );
+        // The encryption key has changed. The operator may remove the old one as soon as this start is over, so every
+        // tenant is loaded first, which encrypts it again.
+        if log.needs_scrub().await.with_context(unreadable)? {
+            tenants.waker.until_all_were_loaded().await;
+            log.scrub().await.context("cannot erase what was stored under an earlier key")?;
         }
         let metrics_address = listeners.for_scrapers.as_ref().map(|listener| listener.local_addr()).transpose()?;
         if let Some(listener) = listeners.for_scrapers {
@@ -262,12 +258,6 @@ impl Server {
         let request = PeerRequest::CreateTenant { name: name.to_owned() };
         self.tenants.rpc.call_owner(self.tenants.registry.management().uid, request).await.map(drop)
     }
-}
-
-/// Loading a tenant encrypts it with the current key. When all that needed it have been loaded, the old data is erased.
-async fn finish_rekeying(waker: Arc<Waker>, log: Arc<dyn Log>) -> anyhow::Result<()> {
-    waker.until_all_were_loaded().await;
-    log.scrub().await.context("cannot erase what was stored under an earlier key")
 }
 
 async fn start_host(

@@ -169,6 +169,9 @@ pub trait Log: Send + Sync {
     /// tenant's last one.
     fn release(&self, tenant: Uuid, note: Option<Note>) -> BoxFuture<'static, Result<(), LogError>>;
 
+    /// Whether a record has been replaced since the last [`Self::scrub`] that could erase it.
+    fn needs_scrub(&self) -> BoxFuture<'static, Result<bool, LogError>>;
+
     /// Erases what is left in storage of records that were replaced, as far as the storage allows.
     fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>>;
 

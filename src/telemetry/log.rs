@@ -56,6 +56,10 @@ impl Log for MeteredLog {
         self.0.release(tenant, note)
     }
 
+    fn needs_scrub(&self) -> BoxFuture<'static, Result<bool, LogError>> {
+        self.0.needs_scrub()
+    }
+
     fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>> {
         self.0.scrub()
     }

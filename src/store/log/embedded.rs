@@ -128,6 +128,10 @@ impl Log for EmbeddedLog {
         released
     }
 
+    fn needs_scrub(&self) -> BoxFuture<'static, Result<bool, LogError>> {
+        self.0.clone().read(|transaction| tables::has_replaced(transaction).map(Ok)).boxed()
+    }
+
     fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>> {
         let (done, scrubbed) = outcome();
         self.0.queue.add_chore(Chore::Scrub(done));

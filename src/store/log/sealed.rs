@@ -199,6 +199,10 @@ impl Log for SealedLog {
         self.inner.release(tenant, note.map(with_key))
     }
 
+    fn needs_scrub(&self) -> BoxFuture<'static, Result<bool, LogError>> {
+        self.inner.needs_scrub()
+    }
+
     fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>> {
         self.inner.scrub()
     }

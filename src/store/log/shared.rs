@@ -118,6 +118,10 @@ impl Log for SharedLog {
         self.0.etcd.pressure()
     }
 
+    fn needs_scrub(&self) -> BoxFuture<'static, Result<bool, LogError>> {
+        std::future::ready(Ok(false)).boxed()
+    }
+
     /// Does nothing: only compacting and defragmenting etcd erases old values.
     fn scrub(&self) -> BoxFuture<'static, Result<(), LogError>> {
         std::future::ready(Ok(())).boxed()

@@ -8,7 +8,7 @@ use redb::{CompactionMode, ReadTransaction, ReadableDatabase, ReadableTable, Tab
 
 use super::COPY_FILE;
 use super::file::{LogFile, builder};
-use super::tables::{COMMITS, HEADS, NOTES, RECORDS, REPLACED, SLACK};
+use super::tables::{COMMITS, HEADS, NOTES, RECORDS, REPLACED, SLACK, has_replaced};
 use super::task::Turnover;
 use crate::store::log::LogError;
 
@@ -77,7 +77,7 @@ pub(super) fn shrink(file: &LogFile, length: u64, is_urgent: bool) -> Option<Res
 pub(super) fn scrub(file: &LogFile, path: &Path) -> Result<bool, LogError> {
     file.write(|database| {
         let source = database.begin_read()?;
-        if source.open_table(REPLACED)?.get(())?.is_none() {
+        if !has_replaced(&source)? {
             return Ok(false);
         }
         let copy = path.with_file_name(COPY_FILE);

@@ -135,3 +135,7 @@ pub(super) fn with_leftovers(transaction: &ReadTransaction) -> Result<Vec<Uuid>,
     }
     Ok(tenants)
 }
+
+pub(super) fn has_replaced(transaction: &ReadTransaction) -> Result<bool, redb::Error> {
+    Ok(transaction.open_table(REPLACED)?.get(())?.is_some())
+}
