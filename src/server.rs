@@ -36,7 +36,7 @@ use crate::store::Key;
 use crate::store::log::{DataFolder, Log};
 use crate::telemetry::{MeteredLog, Meters, Tracer};
 use crate::tenant::{
-    self, Certificates, ClusterFactory, Hosts, InstallationStore, ServerContext, Slot, TENANTS, Tenants, Waker,
+    self, Certificates, ClusterFactory, Hosts, InstallationStore, ServerContext, Slot, TENANTS, Tenants,
 };
 use crate::{controllers, kubeconfig};
 
