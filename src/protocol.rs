@@ -9,3 +9,4 @@ pub mod relay;
 pub mod reply;
 pub mod request;
 pub mod routes;
+pub mod spliced;

@@ -1,6 +1,7 @@
 //! Evaluates the expressions of webhooks and policies, off the request threads.
 
 mod authorizer;
+mod programs;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 
 use self::authorizer::AccessCheck;
+pub use self::programs::{LazyPrograms, Programs, Sources};
 use super::review::{Review, VersionedRequest};
 use crate::cluster::Cluster;
 use crate::cluster::blocking_pool::BlockingPool;
@@ -24,11 +26,11 @@ pub struct Expression {
 }
 
 impl Expression {
-    pub fn compile(environment: &Environment, source: &str, purpose: ExpressionField) -> Self {
+    fn compile(environment: &Environment, source: &str, purpose: ExpressionField) -> Self {
         Self { source: source.trim().to_owned(), program: environment.compile(source, purpose) }
     }
 
-    pub fn define(environment: &mut Environment, name: &str, source: &str) -> NamedExpression {
+    fn define(environment: &mut Environment, name: &str, source: &str) -> NamedExpression {
         (name.to_owned(), Self { source: source.trim().to_owned(), program: environment.define(name, source) })
     }
 }

@@ -6,12 +6,11 @@ use k8s_openapi::api::admissionregistration::v1::{ParamKind, ValidatingAdmission
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::cel::{Activation, Expression, Inputs, NamedExpression};
+use super::cel::{Activation, Expression, Inputs, LazyPrograms, Programs, Sources};
 use super::matching::{Matcher, ParsedSelector};
 use super::review::Review;
 use crate::cluster::Resource;
 use crate::cluster::blocking_pool::run_blocking;
-use crate::kinds::admission::expressions::{Environment, ExpressionField};
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::view;
 use crate::schema::cel::CostBudget;
@@ -35,14 +34,12 @@ struct Policy {
     matcher: Matcher,
     param_kind: Option<ParamKind>,
     fails_closed: bool,
-    conditions: Vec<Expression>,
-    variables: Vec<NamedExpression>,
+    programs: LazyPrograms,
     checks: Vec<Check>,
 }
 
+/// What a validation says when it fails.
 struct Check {
-    test: Expression,
-    message_expression: Option<Expression>,
     message: String,
     reason: String,
 }
@@ -83,8 +80,8 @@ impl BoundPolicy {
         for object in store.peek_all(BINDINGS, "") {
             let Ok(Spec::<Binding> { spec: binding, .. }) = object.view() else { continue };
             let policy = store.peek(&Key::new(POLICIES, "", &binding.policy_name));
-            let compile = |policy: &Object| run_blocking(|| Policy::compile(policy));
-            let Some(policy) = policy.and_then(|policy| (*policy.memo(compile)).clone()) else { continue };
+            let read = |policy: &Object| run_blocking(|| Policy::read(policy));
+            let Some(policy) = policy.and_then(|policy| (*policy.memo(read)).clone()) else { continue };
             let binding = (object.name().to_owned(), binding);
             match all.binary_search_by(|bound| bound.policy.name.cmp(&policy.name)) {
                 Ok(at) => all[at].bindings.push(binding),
@@ -96,48 +93,43 @@ impl BoundPolicy {
 }
 
 impl Policy {
-    fn compile(object: &Object) -> Option<Arc<Self>> {
+    fn read(object: &Object) -> Option<Arc<Self>> {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
         struct Constraints {
             match_constraints: Matcher,
         }
         let spec = object.view::<Spec<ValidatingAdmissionPolicySpec>>().ok()?.spec;
-        let mut environment = Environment::of_policy(spec.param_kind.is_some());
-        let variables = spec
-            .variables
-            .items()
-            .iter()
-            .map(|own| Expression::define(&mut environment, &own.name, &own.expression))
-            .collect();
+        let validations = spec.validations.items().iter();
+        let sources = Sources {
+            has_params: Some(spec.param_kind.is_some()),
+            variables: spec.variables.items().iter().map(|own| (own.name.clone(), own.expression.clone())).collect(),
+            conditions: spec.match_conditions.items().iter().map(|own| own.expression.clone()).collect(),
+            validations: (validations.clone())
+                .map(|own| (own.expression.clone(), own.message_expression.given().map(String::from)))
+                .collect(),
+        };
         let check = |own: &Validation| Check {
-            test: Expression::compile(&environment, &own.expression, ExpressionField::Condition),
-            message_expression: own
-                .message_expression
-                .given()
-                .map(|text| Expression::compile(&environment, text, ExpressionField::Message)),
             message: own.message.text().trim().to_owned(),
             reason: own.reason.text().to_owned(),
         };
-        let conditions = spec.match_conditions.items().iter();
         Some(Arc::new(Self {
             name: object.name().to_owned(),
             matcher: object.view::<Spec<Constraints>>().ok()?.spec.match_constraints,
             fails_closed: spec.failure_policy.text() != "Ignore",
-            conditions: conditions
-                .map(|own| Expression::compile(&environment, &own.expression, ExpressionField::Condition))
-                .collect(),
-            checks: spec.validations.items().iter().map(check).collect(),
+            programs: LazyPrograms::new(sources),
+            checks: validations.map(check).collect(),
             param_kind: spec.param_kind,
-            variables,
         }))
     }
 
-    fn judge(&self, inputs: &Inputs, params: &Value) -> Vec<Denial> {
+    fn judge(&self, programs: &Programs, inputs: &Inputs, params: &Value) -> Vec<Denial> {
         let failed = |fault| self.fails_closed.then(|| Denial::fault(fault));
-        match inputs.meet(&self.conditions, params, &self.variables) {
-            Ok(true) => inputs.scope(params, &self.variables, CostBudget::RULES, |scope| {
-                self.checks.iter().filter_map(|check| check.judge(scope).unwrap_or_else(failed)).collect()
+        match inputs.meet(&programs.conditions, params, &programs.variables) {
+            Ok(true) => inputs.scope(params, &programs.variables, CostBudget::RULES, |scope| {
+                let checks = self.checks.iter().zip(&programs.validations);
+                let verdicts = checks.map(|(check, (test, message))| check.judge(test, message.as_ref(), scope));
+                verdicts.filter_map(|verdict| verdict.unwrap_or_else(failed)).collect()
             }),
             Ok(false) => Vec::new(),
             Err(fault) => failed(fault).into_iter().collect(),
@@ -172,14 +164,19 @@ impl Policy {
 }
 
 impl Check {
-    fn judge(&self, scope: &Activation) -> Result<Option<Denial>, String> {
-        if scope.test(&self.test)? {
+    fn judge(
+        &self,
+        test: &Expression,
+        message: Option<&Expression>,
+        scope: &Activation,
+    ) -> Result<Option<Denial>, String> {
+        if scope.test(test)? {
             return Ok(None);
         }
-        let computed = self.message_expression.as_ref().and_then(|own| scope.text(own).ok()?);
+        let computed = message.and_then(|own| scope.text(own).ok()?);
         let message = match computed.as_deref().map(str::trim) {
             Some(text) if (1..=MAX_MESSAGE_BYTES).contains(&text.len()) && !text.contains('\n') => text.to_owned(),
-            _ if self.message.is_empty() => format!("failed expression: {}", self.test.source),
+            _ if self.message.is_empty() => format!("failed expression: {}", test.source),
             _ => self.message.clone(),
         };
         Ok(Some(Denial { message, reason: self.reason.clone() }))
@@ -252,11 +249,16 @@ impl BoundPolicy {
         };
         let mut verdict = Ok(());
         for (name, binding) in &self.bindings {
-            let judged = async {
-                let params = binding.params(review, object, param_kind.as_deref()).await?;
-                self.objections(review, object, &version, params).await
+            let judged = match binding.params(review, object, param_kind.as_deref()).await {
+                Ok(params) if params.is_empty() => continue,
+                Ok(params) => {
+                    // A lack of memory is no fault of the policy's, so its failure policy does not excuse the request.
+                    let programs = policy.programs.get(review.context.cluster).await?;
+                    self.objections(review, object, &version, &programs, params).await
+                }
+                Err(status) => Err(status),
             };
-            let objections = judged.await.unwrap_or_else(|status| {
+            let objections = judged.unwrap_or_else(|status| {
                 verdict = verdict.clone().and(misconfigured(Some(name), status.to_string()));
                 Vec::new()
             });
@@ -280,11 +282,9 @@ impl BoundPolicy {
         review: &Review<'_>,
         object: &Value,
         version: &Resource,
+        programs: &Arc<Programs>,
         params: Vec<Value>,
     ) -> Result<Vec<Denial>> {
-        if params.is_empty() {
-            return Ok(Vec::new());
-        }
         let mut inputs = Inputs::new(review, review.in_version(object, version).await?);
         if let Some(namespace) = review.context.cluster.store.get(&Key::new("namespaces", "", review.key.namespace())) {
             inputs.namespace = namespace.view()?;
@@ -292,8 +292,9 @@ impl BoundPolicy {
         let mut objections = Vec::new();
         // One at a time, so that the work ends soon after its request does.
         for params in params {
-            let policy = self.policy.clone();
-            let (found, used) = inputs.run_blocking(move |inputs| (policy.judge(&inputs, &params), inputs)).await?;
+            let (policy, programs) = (self.policy.clone(), programs.clone());
+            let (found, used) =
+                inputs.run_blocking(move |inputs| (policy.judge(&programs, &inputs, &params), inputs)).await?;
             objections.extend(found);
             inputs = used;
         }

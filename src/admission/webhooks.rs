@@ -13,13 +13,12 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use self::answer::{Reply, WebhookAnswer};
-use super::cel::{Expression, Inputs};
+use super::cel::{Inputs, LazyPrograms, Sources};
 use super::matching::Matcher;
 use super::review::{Review, VersionedRequest};
 use crate::cluster::Resource;
 use crate::cluster::blocking_pool::run_blocking;
 use crate::cluster::client_config::ClientConfig;
-use crate::kinds::admission::expressions::{Environment, ExpressionField};
 use crate::protocol::body::MAX_BODY_BYTES;
 use crate::schema::patch::Patch;
 use crate::status::{Result, Status};
@@ -38,20 +37,18 @@ pub struct Webhook {
     client_config: ClientConfig,
     #[serde(flatten)]
     matcher: Matcher,
-    #[serde(deserialize_with = "compile")]
-    match_conditions: Vec<Expression>,
+    #[serde(deserialize_with = "conditions")]
+    match_conditions: Option<LazyPrograms>,
     failure_policy: String,
     reinvocation_policy: String,
     timeout_seconds: u64,
     admission_review_versions: Vec<String>,
 }
 
-fn compile<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Expression>, D::Error> {
+fn conditions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<LazyPrograms>, D::Error> {
     let conditions = Vec::<MatchCondition>::deserialize(deserializer)?;
-    Ok(conditions
-        .iter()
-        .map(|own| Expression::compile(&Environment::of_webhook(), &own.expression, ExpressionField::Condition))
-        .collect())
+    let conditions: Vec<_> = conditions.into_iter().map(|own| own.expression).collect();
+    Ok((!conditions.is_empty()).then(|| LazyPrograms::new(Sources { conditions, ..Sources::default() })))
 }
 
 #[derive(Default, Deserialize)]
@@ -75,22 +72,16 @@ impl Webhook {
     }
 
     /// Returns the request to send to the webhook, if the webhook matches.
-    async fn select(
-        self: &Arc<Self>,
-        review: &Review<'_>,
-        object: &Value,
-    ) -> Result<Option<(Arc<Resource>, VersionedRequest)>> {
+    async fn select(&self, review: &Review<'_>, object: &Value) -> Result<Option<(Arc<Resource>, VersionedRequest)>> {
         // Admission configurations are exempt, so that no webhook can prevent its own repair.
         if review.context.resource.group == "admissionregistration.k8s.io" {
             return Ok(None);
         }
         let Some(version) = self.matcher.version(review, object)? else { return Ok(None) };
         let versioned = review.in_version(object, &version).await?;
-        if self.match_conditions.is_empty() {
-            return Ok(Some((version, versioned)));
-        }
-        let hook = self.clone();
-        let test = move |inputs: Inputs| (inputs.meet(&hook.match_conditions, &Value::Null, &[]), inputs.versioned);
+        let Some(conditions) = &self.match_conditions else { return Ok(Some((version, versioned))) };
+        let programs = conditions.get(review.context.cluster).await?;
+        let test = move |inputs: Inputs| (inputs.meet(&programs.conditions, &Value::Null, &[]), inputs.versioned);
         match Inputs::new(review, versioned).run_blocking(test).await? {
             (Ok(true), versioned) => Ok(Some((version, versioned))),
             (Err(fault), _) if !self.fails_open() => {
@@ -148,7 +139,7 @@ impl Webhook {
             )));
         }
         let mut patched = versioned.object;
-        Patch::Json.apply(&version.schema, &mut patched, &operations.into()).map_err(|fault| {
+        Patch::Json.apply(&version.schema(), &mut patched, &operations.into()).map_err(|fault| {
             Status::internal(format_args!("the patch of admission webhook {:?} does not apply: {fault}", self.name))
         })?;
         let patched = review.convert_back(patched, &version).await?;

@@ -13,7 +13,7 @@ pub(super) use self::listing::extend;
 pub use self::objects::{AggregatedObject, Collection, Collections};
 pub use self::probe::{Availability, probe};
 pub(super) use self::proxy::forward;
-pub(super) use self::swagger::extend_v2;
+pub(super) use self::swagger::v2_part;
 use crate::cluster::Authorized;
 use crate::cluster::api_services::AggregatedApis;
 use crate::cluster::api_services::cache::discovered;

@@ -55,6 +55,7 @@ impl Client {
     /// `kind` and `apiVersion` may be left out.
     pub async fn create(&self, resource: &str, object: Value) -> Result<Arc<Object>> {
         let write = self.request(Key::new(resource, unstructured::text(&object, "metadata.namespace"), ""), "")?;
+        write.resource.prepare_schema(&self.cluster).await?;
         let object = write.decode(&write.resource, Document { value: object, duplicates: Vec::new() })?;
         match in_time(&write, pin!(write.create(object))).await? {
             Written::Stored(object) => Ok(object),
@@ -84,6 +85,7 @@ impl Client {
         let resource = resource.ok_or_else(unknown)?.clone();
         let namespace = Some(text("metadata.namespace")).filter(|named| !named.is_empty()).unwrap_or("default");
         let key = resource.key(if resource.info.namespaced { namespace } else { "" }, text("metadata.name"));
+        resource.prepare_schema(&self.cluster).await?;
         let mut write = self.request_on(resource, key, "");
         write.options =
             Options { is_own: false, force: true, field_validation: FieldValidation::Strict, ..write.options };

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::Origin;
 use super::write::{WriteRequest, Written, system_user};
 use crate::cluster::Cluster;
-use crate::cluster::catalog::crd::compiled::CrdSummary;
+use crate::cluster::catalog::crd::compiled::{Compiled, CrdSummary};
 use crate::cluster::catalog::crd::definition_key;
 use crate::cluster::catalog::nothing_at;
 use crate::kinds::definition::status::{self, TakenNames};
@@ -18,7 +18,7 @@ use crate::store::{Key, Object};
 /// Whether a definition is served under all its names, so that [`establish`] has nothing to do for it.
 pub fn is_settled(definition: &Object) -> bool {
     let summary = CrdSummary::of(definition);
-    summary.has_names && summary.compiled.is_some()
+    summary.has_names && summary.is_established
 }
 
 /// Brings the status of a definition up to date, if it exists.
@@ -45,7 +45,7 @@ pub async fn establish(cluster: &Arc<Cluster>, name: &str) -> Result<()> {
     let write = WriteRequest::internal(cluster, resource, key, "status", system_user(), "kube-apiserver", Origin::Host);
     if let Some(settled) = write.modify(&definition, settle).await.optional()?.flatten() {
         // Compiles the definition now, so that the next request does not have to.
-        CrdSummary::of(&settled);
+        Compiled::of(&settled, &cluster.account.memory);
     }
     Ok(())
 }

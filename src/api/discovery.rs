@@ -12,19 +12,18 @@ use crate::cluster::catalog::discovery::Discovery;
 use crate::cluster::{Authorized, Cluster};
 use crate::protocol::media::MediaRange;
 use crate::protocol::reply::{self, Response};
+use crate::status::Result;
 
-pub(super) async fn serve(path: &str, request: &Authorized) -> Option<Response> {
-    let catalog = request.cluster.await_catalog().await;
-    list_apis(&request.cluster, catalog.has_discovery(), || answer(catalog.discovery(), path, request)).await
+pub(super) async fn serve(path: &str, request: &Authorized) -> Result<Option<Response>> {
+    let (cluster, catalog) = (&request.cluster, request.cluster.await_catalog().await);
+    let (known, build) = (|| catalog.built_discovery(), || catalog.discovery(&cluster.account.memory));
+    let documents = BlockingPool::Listings.build(cluster, known, catalog.listing_bytes(), build).await?;
+    Ok(list_apis(cluster, || answer(&documents, path, request)).await)
 }
 
-/// Answers from a listing of the tenant's APIs, which may have to be built, or to have aggregated APIs added.
-async fn list_apis<T>(cluster: &Cluster, is_built: bool, answer: impl FnOnce() -> T) -> T {
-    if is_built && AggregatedApis::of(cluster).0.is_empty() {
-        answer()
-    } else {
-        BlockingPool::Listings.run(cluster, answer).await
-    }
+/// Answers from a listing of the tenant's APIs, which may have to have aggregated APIs added.
+async fn list_apis<T>(cluster: &Cluster, answer: impl FnOnce() -> T) -> T {
+    if AggregatedApis::of(cluster).0.is_empty() { answer() } else { BlockingPool::Listings.run(cluster, answer).await }
 }
 
 fn answer(documents: &Discovery, path: &str, request: &Authorized) -> Option<Response> {

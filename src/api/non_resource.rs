@@ -28,7 +28,7 @@ pub(super) async fn serve(request: Authorized) -> Result<Response> {
         Some(Handler::IssuerConfiguration) => Some(issuer::configuration(cluster)),
         Some(Handler::IssuerKeys) => Some(issuer::keys(cluster)?),
         Some(Handler::Discovery) => match aggregation::serve_path(path, &request)? {
-            None => discovery::serve(path, &request).await,
+            None => discovery::serve(path, &request).await?,
             aggregated => aggregated,
         },
         Some(Handler::OpenApi) => match aggregation::serve_path(path, &request)? {

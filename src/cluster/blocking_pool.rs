@@ -10,6 +10,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::Cluster;
 use crate::limits;
+use crate::memory::Need;
+use crate::status::{Result, Status};
 
 /// The limit for all tenants together. The runtime has 512 spare threads, and needs one to replace each that blocks.
 static THREADS: Semaphore = Semaphore::const_new(128);
@@ -21,9 +23,9 @@ static WORK_AT_ONCE: LazyLock<usize> =
 /// The pools in which a tenant's slow work waits. Each tenant has its own.
 #[derive(Clone, Copy)]
 pub enum BlockingPool {
-    /// The catalog, discovery and the OpenAPI index. Every client needs them, so they do not queue behind other work.
+    /// The catalog, discovery, the OpenAPI index and the reading of schemas. Every client needs them, so they do not queue behind other work.
     Listings,
-    /// Schemas, CEL and OpenAPI documents.
+    /// Validation, CEL and OpenAPI documents.
     Work,
 }
 
@@ -55,6 +57,29 @@ impl BlockingPool {
     pub async fn run<T>(self, cluster: &Cluster, work: impl FnOnce() -> T) -> T {
         let _permit = self.acquire(cluster).await;
         run_blocking(work)
+    }
+
+    /// Returns what `known` finds, or else runs `build` with its estimated peak of memory reserved.
+    pub async fn build<T>(
+        self,
+        cluster: &Cluster,
+        known: impl Fn() -> Option<T>,
+        peak_bytes: u64,
+        build: impl FnOnce() -> T,
+    ) -> Result<T> {
+        if let Some(value) = known() {
+            return Ok(value);
+        }
+        Box::pin(async move {
+            let _permit = self.acquire(cluster).await;
+            if let Some(value) = known() {
+                return Ok(value);
+            }
+            let reserved = cluster.installation.shares.memory.reserve(&cluster.account.memory, Need::Work, peak_bytes);
+            let _peak = reserved.await.map_err(|refusal| Status::too_many_requests(refusal).retry_after(1))?;
+            Ok(run_blocking(build))
+        })
+        .await
     }
 }
 

@@ -6,16 +6,19 @@ pub mod openapi;
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock};
 
 use uuid::Uuid;
 
 use self::discovery::{Discovery, GroupDiscovery};
-use self::openapi::{OpenApi, V3Document};
+use self::openapi::OpenApi;
 use super::resource::Resource;
+use crate::memory::{Cached, MemoryAccount};
 use crate::protocol::request::Target;
 use crate::schema::catalog::{self, split_api_version};
 use crate::status::{Result, Status};
+
+const LISTING_BYTES_PER_RESOURCE: u64 = 8 << 10;
 
 pub struct Catalog {
     /// In the order of discovery.
@@ -23,7 +26,7 @@ pub struct Catalog {
     resources: Vec<Arc<Resource>>,
     by_plural: HashMap<String, Vec<Arc<Resource>>>,
     stored: HashMap<String, Arc<Resource>>,
-    discovery: OnceLock<Discovery>,
+    discovery: Cached<Discovery>,
     pub(crate) openapi: OpenApi,
 }
 
@@ -36,13 +39,12 @@ pub struct ServedGroup {
     pub resources: Vec<Arc<Resource>>,
     /// The storage versions of its custom resources, served or not.
     defined: Vec<Arc<Resource>>,
-    pub discovery: OnceLock<GroupDiscovery>,
-    pub openapi: OnceLock<Vec<Arc<V3Document>>>,
+    discovery: Cached<GroupDiscovery>,
 }
 
 impl ServedGroup {
     pub fn new(name: String, resources: Vec<Arc<Resource>>, defined: Vec<Arc<Resource>>) -> Self {
-        Self { id: Uuid::new_v4(), name, resources, defined, discovery: OnceLock::new(), openapi: OnceLock::new() }
+        Self { id: Uuid::new_v4(), name, resources, discovery: Cached::new(defined.is_empty()), defined }
     }
 
     pub fn versions(&self) -> impl Iterator<Item = &[Arc<Resource>]> {
@@ -81,7 +83,8 @@ impl Catalog {
         let builtin = resources.iter().filter(|resource| resource.defined.is_none() && resource.is_stored_form());
         let stored = builtin.chain(groups.iter().flat_map(|group| &group.defined));
         let stored = stored.map(|resource| (resource.storage.clone(), resource.clone())).collect();
-        Self { openapi: OpenApi::default(), groups, resources, by_plural, stored, discovery: OnceLock::new() }
+        let is_base = groups.iter().all(|group| group.defined.is_empty());
+        Self { openapi: OpenApi::new(is_base), groups, resources, by_plural, stored, discovery: Cached::new(is_base) }
     }
 
     pub(crate) fn groups(&self) -> &[Arc<ServedGroup>] {
@@ -144,17 +147,23 @@ impl Catalog {
         }
     }
 
-    pub(crate) fn discovery(&self) -> &Discovery {
-        self.discovery.get_or_init(|| Discovery::of(self))
+    /// Blocks if the documents have to be built.
+    pub(crate) fn discovery(&self, account: &Arc<MemoryAccount>) -> Arc<Discovery> {
+        self.discovery.get_or_build(account, || Discovery::of(self, account))
     }
 
-    pub(crate) fn has_discovery(&self) -> bool {
-        self.discovery.get().is_some()
+    pub(crate) fn built_discovery(&self) -> Option<Arc<Discovery>> {
+        self.discovery.get()
     }
 
-    /// Builds the discovery and OpenAPI documents now, which blocks, so that no request has to.
+    /// Estimates the peak of memory while a document that lists its resources is built.
+    pub(crate) fn listing_bytes(&self) -> u64 {
+        self.resources.len() as u64 * LISTING_BYTES_PER_RESOURCE
+    }
+
+    /// Builds a base catalog's discovery and OpenAPI documents now, which blocks, so that no request has to.
     pub fn prebuild(&self) {
-        self.discovery();
+        self.discovery(&Arc::default());
         self.openapi.prebuild(self);
     }
 }

@@ -1,4 +1,5 @@
-//! Shares one value among all tenants that build it from the same content, and frees it with its last user.
+//! Shares one value among all tenants that build it from the same content, and frees it with its last user or soon
+//! after.
 
 use std::collections::HashMap;
 use std::fmt::{self, Display};
@@ -6,6 +7,8 @@ use std::sync::{Arc, Weak};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use parking_lot::Mutex;
+
+use crate::memory::Cached;
 
 /// A cryptographic hash, so that no tenant can make its content pass for another's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -32,7 +35,12 @@ impl AsRef<[u8]> for Digest {
     }
 }
 
-pub struct Interner<T>(Mutex<HashMap<Digest, Weak<T>>>);
+pub struct Interner<T>(Mutex<HashMap<Digest, Entry<T>>>);
+
+struct Entry<T> {
+    value: Weak<T>,
+    retained: Option<Cached<T>>,
+}
 
 impl<T> Default for Interner<T> {
     fn default() -> Self {
@@ -40,24 +48,33 @@ impl<T> Default for Interner<T> {
     }
 }
 
-impl<T> Interner<T> {
+impl<T: Send + Sync + 'static> Interner<T> {
     pub fn get(&self, digest: Digest, build: impl FnOnce() -> T) -> Arc<T> {
         self.find(digest).unwrap_or_else(|| self.keep(digest, build()))
     }
 
     pub fn find(&self, digest: Digest) -> Option<Arc<T>> {
-        self.0.lock().get(&digest)?.upgrade()
+        self.0.lock().get(&digest)?.value.upgrade()
+    }
+
+    /// Lets a value outlive its last user until the cache is trimmed, so that a tenant which is loaded again finds it.
+    pub fn retain(&self, digest: Digest, bytes: u64) {
+        if let Some(entry) = self.0.lock().get_mut(&digest)
+            && let Some(value) = entry.value.upgrade()
+        {
+            entry.retained.get_or_insert_default().hold(value, bytes);
+        }
     }
 
     /// Stores a value. If two were built at the same time, the first is kept.
     pub fn keep(&self, digest: Digest, value: T) -> Arc<T> {
         let mut known = self.0.lock();
         if known.len() == known.capacity() {
-            known.retain(|_, value| value.strong_count() > 0);
+            known.retain(|_, entry| entry.value.strong_count() > 0);
         }
-        known.get(&digest).and_then(Weak::upgrade).unwrap_or_else(|| {
+        known.get(&digest).and_then(|entry| entry.value.upgrade()).unwrap_or_else(|| {
             let value = Arc::new(value);
-            known.insert(digest, Arc::downgrade(&value));
+            known.insert(digest, Entry { value: Arc::downgrade(&value), retained: None });
             value
         })
     }

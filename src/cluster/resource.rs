@@ -6,14 +6,17 @@
 mod conversion_webhook;
 mod crd;
 pub mod normalize;
+mod stored_schema;
 
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::{Value, json};
 
-pub use self::crd::{CrdInfo, CrdVersions};
+pub use self::crd::{CrdInfo, CrdVersion, CrdVersions};
+pub use self::stored_schema::StoredSchema;
 use super::Cluster;
+use crate::kinds::custom::SchemaSource;
 use crate::kinds::{self, Strategy};
 use crate::protocol::request::{Target, Verb};
 use crate::schema::catalog::{ResourceInfo, SubresourceInfo};
@@ -32,7 +35,7 @@ struct Conversion {
 /// The strategy of a built-in kind, or of one version of a definition.
 pub enum AnyStrategy {
     Fixed(&'static dyn Strategy),
-    Crd(Arc<kinds::custom::CustomVersion>),
+    Crd(Arc<CrdVersion>),
 }
 
 impl Deref for AnyStrategy {
@@ -46,6 +49,17 @@ impl Deref for AnyStrategy {
     }
 }
 
+/// The OpenAPI schema of a resource that is not one of Kubernetes' own.
+pub enum OpenApiSchema {
+    Fixed(Arc<Value>),
+    Crd(Arc<StoredSchema>),
+}
+
+enum AnySchema {
+    Fixed(Schema),
+    Crd(Arc<StoredSchema>),
+}
+
 pub struct Resource {
     pub group: String,
     pub version: String,
@@ -54,9 +68,8 @@ pub struct Resource {
     pub list_kind: String,
     /// Its name in the store.
     pub storage: String,
-    pub schema: Schema,
-    /// The OpenAPI schema of a resource that is not one of Kubernetes' own.
-    pub custom_schema: Option<Arc<Value>>,
+    schema: AnySchema,
+    pub custom_schema: Option<OpenApiSchema>,
     /// Present if it comes from a CustomResourceDefinition.
     pub defined: Option<CrdInfo>,
     pub strategy: AnyStrategy,
@@ -67,8 +80,13 @@ pub struct Resource {
 impl Resource {
     pub(crate) fn builtin(group: &str, version: &str, info: &ResourceInfo) -> Option<Self> {
         let strategy = kinds::strategy(group, version, &info.kind).unwrap_or(kinds::PLAIN);
-        let mut resource =
-            Self::new(group, version, info.clone(), Schema::builtin(group, version, &info.kind)?, strategy);
+        let mut resource = Self::new(
+            group,
+            version,
+            info.clone(),
+            AnySchema::Fixed(Schema::builtin(group, version, &info.kind)?),
+            strategy,
+        );
         match (group, version) {
             ("events.k8s.io", _) => {
                 resource.storage = "events".to_owned();
@@ -93,22 +111,22 @@ impl Resource {
         schema: Value,
         strategy: &'static dyn Strategy,
     ) -> Self {
-        let resource = Self::new(group, version, info, Schema::custom(&schema), strategy);
-        Self { custom_schema: Some(Arc::new(schema)), ..resource }
+        let resource = Self::new(group, version, info, AnySchema::Fixed(Schema::custom(&schema)), strategy);
+        Self { custom_schema: Some(OpenApiSchema::Fixed(Arc::new(schema))), ..resource }
     }
 
     pub(crate) fn defined(group: &str, version: &str, info: ResourceInfo, list_kind: &str, defined: CrdInfo) -> Self {
-        let resource = Self::new(group, version, info, defined.version.schema.clone(), kinds::PLAIN);
+        let resource = Self::new(group, version, info, AnySchema::Crd(defined.version.source.clone()), kinds::PLAIN);
         Self {
             list_kind: list_kind.to_owned(),
-            custom_schema: Some(defined.version.open_api.clone()),
+            custom_schema: Some(OpenApiSchema::Crd(defined.version.source.clone())),
             strategy: AnyStrategy::Crd(defined.version.clone()),
             defined: Some(defined),
             ..resource
         }
     }
 
-    fn new(group: &str, version: &str, info: ResourceInfo, schema: Schema, strategy: &'static dyn Strategy) -> Self {
+    fn new(group: &str, version: &str, info: ResourceInfo, schema: AnySchema, strategy: &'static dyn Strategy) -> Self {
         let (api_version, storage) = match group {
             "" => (version.to_owned(), info.plural.clone()),
             _ => (format!("{group}/{version}"), format!("{}.{group}", info.plural)),
@@ -134,7 +152,27 @@ impl Resource {
         let SubresourceInfo { group, version, kind, .. } = self.subresource(subresource)?;
         let info = ResourceInfo { kind: kind.clone(), subresources: Vec::new(), ..self.info.clone() };
         let strategy = kinds::strategy(group, version, kind).unwrap_or(kinds::PLAIN);
-        Some(Self::new(group, version, info, Schema::builtin(group, version, kind)?, strategy))
+        Some(Self::new(group, version, info, AnySchema::Fixed(Schema::builtin(group, version, kind)?), strategy))
+    }
+
+    /// A CRD's schema can be dropped from memory, so a caller keeps this only while it works.
+    pub fn schema(&self) -> Schema {
+        match &self.schema {
+            AnySchema::Fixed(schema) => schema.clone(),
+            AnySchema::Crd(source) => source.schema().schema.clone(),
+        }
+    }
+
+    /// Makes [`Self::schema`] and the strategy ready for a write, so that they do not block.
+    pub async fn prepare_schema(&self, cluster: &Cluster) -> Result<()> {
+        let AnySchema::Crd(source) = &self.schema else { return Ok(()) };
+        source.prepare(cluster).await.map(drop)
+    }
+
+    /// Whether the two are the same version of the same content of a CRD, even if that has been compiled again.
+    pub(crate) fn has_definition_of(&self, other: &Self) -> bool {
+        let digest = |resource: &Self| resource.defined.as_ref().map(CrdInfo::digest);
+        self.api_version == other.api_version && digest(self) == digest(other)
     }
 
     pub fn key(&self, namespace: &str, name: &str) -> Key {
@@ -199,7 +237,7 @@ impl Resource {
     pub(crate) fn empty_status(&self) -> Option<&Value> {
         let of_empty_object = || {
             let mut object = json!({"apiVersion": self.api_version, "kind": self.info.kind});
-            normalize(&self.schema, &mut object).ok()?;
+            normalize(&self.schema(), &mut object).ok()?;
             self.strategy.set_defaults(&mut object);
             self.to_stored(object).get("status").cloned()
         };
@@ -225,6 +263,9 @@ impl Resource {
         let (family, version) = (&defined.family, &defined.version);
         let (mut places, mut changed) = (Vec::new(), Vec::new());
         for (at, object) in objects.iter().enumerate() {
+            if let Some(own) = family.unchecked_version(object) {
+                own.source.prepare(cluster).await?;
+            }
             let refreshed = family.refresh(object)?;
             if refreshed.is_some() || !object.is_of_version(&version.api_version) {
                 changed.push(refreshed.map_or_else(|| object.view(), Ok)?);

@@ -1,6 +1,8 @@
 //! Type-checks each ValidatingAdmissionPolicy against the kinds that it matches, and reports warnings in its status.
 //! They are only informational: a policy is evaluated whatever the result.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicySpec, ValidatingAdmissionPolicyStatus};
 use serde_json::{Value, json};
 
@@ -8,11 +10,13 @@ use super::Next;
 use super::workload::{OwnerKind, SyncContext, Workload};
 use crate::api::{Client, Origin};
 use crate::cluster::blocking_pool::BlockingPool;
-use crate::cluster::{Catalog, Resource};
+use crate::cluster::{Catalog, Cluster, Resource};
 use crate::kinds::admission::expressions::Environment;
+use crate::kinds::custom::CustomSchema;
 use crate::kinds::optional::{OptionalList, OptionalText};
 use crate::kinds::view;
 use crate::schema::cel::Type;
+use crate::schema::types::Schema;
 use crate::status::{Optional, Result};
 use crate::unstructured;
 
@@ -38,7 +42,14 @@ impl Workload for PolicyTypes {
             return Ok(Next::Never);
         }
         let catalog = cluster.await_catalog().await;
-        let warnings = BlockingPool::Work.run(cluster, || warnings(&policy.spec, &catalog)).await;
+        let (mut kinds, mut params) = (Vec::new(), None);
+        for kind in named_kinds(&policy.spec, &catalog) {
+            kinds.push((kind, KindSchema::of(cluster, kind).await?));
+        }
+        if let Some(kind) = param_kind(&policy.spec, &catalog) {
+            params = Some(KindSchema::of(cluster, kind).await?);
+        }
+        let warnings = BlockingPool::Work.run(cluster, || warnings(&policy.spec, &kinds, params.as_ref())).await;
         let report = |policy: &mut Value| {
             unstructured::put(policy, "status.observedGeneration", json!(generation));
             unstructured::put(policy, "status.typeChecking", json!({"expressionWarnings": warnings}));
@@ -52,15 +63,44 @@ impl Workload for PolicyTypes {
     }
 }
 
-fn warnings(spec: &ValidatingAdmissionPolicySpec, catalog: &Catalog) -> Vec<Value> {
-    let is_params = |own: &Resource| {
-        let wanted = spec.param_kind.as_ref();
-        wanted.is_some_and(|kind| own.api_version == kind.api_version.text() && own.info.kind == kind.kind.text())
-    };
-    let params = catalog.resources().iter().find(|own| is_params(own)).map(|own| type_of(own));
-    let params = params.or(spec.param_kind.as_ref().map(|_| Type::Dyn));
-    let environments = named_kinds(spec, catalog).into_iter().map(|kind| {
-        let mut environment = Environment::of_typed_policy(type_of(kind), params.clone());
+/// A kind's schema, held in memory while a policy is checked against it.
+enum KindSchema {
+    Fixed(Schema),
+    Crd(Arc<CustomSchema>),
+}
+
+impl KindSchema {
+    async fn of(cluster: &Cluster, resource: &Resource) -> Result<Self> {
+        match &resource.defined {
+            Some(defined) => defined.version.source.prepare(cluster).await.map(Self::Crd),
+            None => Ok(Self::Fixed(resource.schema())),
+        }
+    }
+
+    fn cel_type(&self) -> Type<'_> {
+        match self {
+            Self::Fixed(schema) => Type::described(schema.root()),
+            Self::Crd(schema) => schema.cel_type(),
+        }
+    }
+}
+
+fn param_kind<'c>(spec: &ValidatingAdmissionPolicySpec, catalog: &'c Catalog) -> Option<&'c Arc<Resource>> {
+    let kind = spec.param_kind.as_ref()?;
+    catalog
+        .resources()
+        .iter()
+        .find(|own| own.api_version == kind.api_version.text() && own.info.kind == kind.kind.text())
+}
+
+fn warnings(
+    spec: &ValidatingAdmissionPolicySpec,
+    kinds: &[(&Resource, KindSchema)],
+    params: Option<&KindSchema>,
+) -> Vec<Value> {
+    let params = params.map(KindSchema::cel_type).or(spec.param_kind.as_ref().map(|_| Type::Dyn));
+    let environments = kinds.iter().map(|(kind, schema)| {
+        let mut environment = Environment::of_typed_policy(schema.cel_type(), params.clone());
         spec.variables.items().iter().for_each(|own| drop(environment.define(&own.name, &own.expression)));
         (format!("{}/{}, Kind={}", kind.group, kind.version, kind.info.kind), environment)
     });
@@ -97,8 +137,4 @@ fn named_kinds<'c>(spec: &ValidatingAdmissionPolicySpec, catalog: &'c Catalog) -
     kinds.sort_by_key(|kind| (&kind.group, &kind.version, &kind.info.kind));
     kinds.truncate(MOST_KINDS);
     kinds
-}
-
-fn type_of(resource: &Resource) -> Type<'_> {
-    resource.defined.as_ref().map_or_else(|| Type::described(resource.schema.root()), |own| own.version.cel_type())
 }

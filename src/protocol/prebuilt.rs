@@ -9,7 +9,7 @@ use flate2::write::GzEncoder;
 use http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, ETAG, IF_NONE_MATCH, VARY};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
-use super::reply::{self, Response};
+use super::reply::{self, Body, Response};
 
 /// Smaller documents gain nothing from compression.
 const GZIP_FROM_BYTES: usize = 4096;
@@ -28,7 +28,7 @@ impl Prebuilt {
     }
 
     pub fn new(content_type: &'static str, plain: Vec<u8>) -> Self {
-        let hash = digest::digest(&digest::SHA256, &plain).as_ref().iter().map(|byte| format!("{byte:02X}")).collect();
+        let hash = hex(digest::digest(&digest::SHA256, &plain));
         let gzip = || {
             let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
             encoder.write_all(&plain).and_then(|()| encoder.finish()).ok()
@@ -38,7 +38,7 @@ impl Prebuilt {
         Self { content_type, plain: plain.into_boxed_slice().into(), gzipped, hash }
     }
 
-    pub fn parsed(&self) -> Option<serde_json::Value> {
+    fn parsed(&self) -> Option<serde_json::Value> {
         serde_json::from_slice(&self.plain).ok()
     }
 
@@ -50,33 +50,48 @@ impl Prebuilt {
     }
 
     pub fn serve(&self, request: &HeaderMap) -> Response {
-        let entries = |name| {
-            request.get_all(name).iter().filter_map(|value| value.to_str().ok()).flat_map(|text| text.split(','))
-        };
-        let etag = format!("\"{}\"", self.hash);
-        let unchanged = entries(IF_NONE_MATCH).any(|known| known.trim().trim_start_matches("W/") == etag);
-        let takes_gzip = entries(ACCEPT_ENCODING).any(|entry| match entry.trim().split_once(';') {
-            Some((coding, weight)) => coding == "gzip" && weight.trim().trim_end_matches(['0', '.']) != "q=",
-            None => entry.trim() == "gzip",
-        });
-        let mut response = match self.gzipped.as_ref().filter(|_| takes_gzip) {
-            _ if unchanged => reply::with_body(StatusCode::NOT_MODIFIED, self.content_type, reply::full("")),
-            None => reply::ok(self.content_type, self.plain.clone()),
-            Some(gzipped) => {
-                let mut response = reply::ok(self.content_type, gzipped.clone());
-                response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-                response
+        negotiate(request, self.content_type, &self.hash, |takes_gzip| {
+            match self.gzipped.as_ref().filter(|_| takes_gzip) {
+                Some(gzipped) => (reply::full(gzipped.clone()), true),
+                None => (reply::full(self.plain.clone()), false),
             }
-        };
-        response.headers_mut().extend(HeaderValue::from_str(&etag).ok().map(|etag| (ETAG, etag)));
-        response.headers_mut().insert(VARY, HeaderValue::from_static("Accept, Accept-Encoding"));
-        response
+        })
     }
+}
 
-    /// Serves the document at a URL that holds its hash. Tenants share URLs, so only the client may cache it.
-    pub fn serve_immutable(&self, request: &HeaderMap) -> Response {
-        let mut response = self.serve(request);
-        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("private, max-age=31536000, immutable"));
+pub(super) fn hex(digest: digest::Digest) -> String {
+    digest.as_ref().iter().map(|byte| format!("{byte:02X}")).collect()
+}
+
+/// Answers a request for a document. `body` is told whether the client takes gzip, and says whether it is gzipped.
+pub(super) fn negotiate(
+    request: &HeaderMap,
+    content_type: &'static str,
+    hash: &str,
+    body: impl FnOnce(bool) -> (Body, bool),
+) -> Response {
+    let entries =
+        |name| request.get_all(name).iter().filter_map(|value| value.to_str().ok()).flat_map(|text| text.split(','));
+    let etag = format!("\"{hash}\"");
+    let takes_gzip = entries(ACCEPT_ENCODING).any(|entry| match entry.trim().split_once(';') {
+        Some((coding, weight)) => coding == "gzip" && weight.trim().trim_end_matches(['0', '.']) != "q=",
+        None => entry.trim() == "gzip",
+    });
+    let mut response = if entries(IF_NONE_MATCH).any(|known| known.trim().trim_start_matches("W/") == etag) {
+        reply::with_body(StatusCode::NOT_MODIFIED, content_type, reply::full(""))
+    } else {
+        let (body, is_gzipped) = body(takes_gzip);
+        let mut response = reply::with_body(StatusCode::OK, content_type, body);
+        response.headers_mut().extend(is_gzipped.then(|| (CONTENT_ENCODING, HeaderValue::from_static("gzip"))));
         response
-    }
+    };
+    response.headers_mut().extend(HeaderValue::from_str(&etag).ok().map(|etag| (ETAG, etag)));
+    response.headers_mut().insert(VARY, HeaderValue::from_static("Accept, Accept-Encoding"));
+    response
+}
+
+/// Marks the answer for a URL that holds its document's hash. Tenants share URLs, so only the client may cache it.
+pub fn immutable(mut response: Response) -> Response {
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("private, max-age=31536000, immutable"));
+    response
 }

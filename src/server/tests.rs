@@ -54,10 +54,28 @@ async fn a_hundred_tenants_share_one_compiled_definition_and_free_it() {
     server.stop().await;
     let freed = async {
         while compiled.strong_count() > 0 {
+            crate::memory::cache::trim(std::time::Duration::ZERO, 0);
             tokio::time::sleep(std::time::Duration::from_millis(10)).await;
         }
     };
     tokio::time::timeout(lodger_harness::PATIENCE, freed).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_definition_that_was_dropped_from_memory_is_the_same_when_it_is_built_again() {
+    let server = Server::temporary().await.unwrap();
+    let cluster = server.add_tenant("dropped").await.unwrap();
+    let before = install(&cluster, definition("kites", "dropped.example.com", "v1", 2)).await;
+    for _ in 0..2 {
+        let kite = json!({"kind": "Kite", "metadata": {"name": "a"}, "tail": "abc"});
+        let refusal = Client::new(&cluster, "test", Origin::Tenant).create(&before.storage, kite).await.unwrap_err();
+        assert!(refusal.message.contains("failed rule: self.size() <= 2"), "{refusal}");
+        let parsed = Arc::downgrade(&before.defined.as_ref().unwrap().version.source.prepare(&cluster).await.unwrap());
+        cluster.store.drop_derived();
+        crate::memory::cache::trim(std::time::Duration::ZERO, 0);
+        assert_eq!(parsed.strong_count(), 0);
+        assert!(cluster.catalog().stored(&before.storage).unwrap().has_definition_of(&before));
+    }
 }
 
 #[tokio::test]

@@ -10,6 +10,7 @@ mod conversion;
 mod definitions;
 mod doctor;
 mod guard;
+mod memory;
 mod oidc;
 mod operator;
 mod policies;

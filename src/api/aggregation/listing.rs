@@ -11,6 +11,7 @@ use crate::cluster::api_services::cache::{DiscoveredApi, DiscoveryCache, Extende
 use crate::cluster::api_services::{AggregatedApis, ApiService};
 use crate::cluster::catalog::discovery::without_empty;
 use crate::kinds::optional::{OptionalList, OptionalText};
+use crate::memory::{self, MemoryUse};
 use crate::protocol::prebuilt::Prebuilt;
 use crate::unstructured;
 
@@ -25,7 +26,7 @@ pub fn extend(cluster: &Cluster, listing: Listing, local: &Prebuilt) -> Option<P
     if let Some(extended) = cache.listings.get(&listing).filter(is_current) {
         return Some(extended.document.clone());
     }
-    let document = local.edited(|document| {
+    let edit = |document: &mut Value| {
         for api_service in &api_services.0 {
             let discovered = cache.discovered.get(&api_service.name()).map(Arc::as_ref);
             match listing {
@@ -40,9 +41,11 @@ pub fn extend(cluster: &Cluster, listing: Listing, local: &Prebuilt) -> Option<P
                 Listing::OpenApi => add_document(document, api_service, discovered),
             }
         }
-    })?;
+    };
+    let (document, bytes) = memory::measure(|| local.edited(edit));
+    let (document, charge) = (document?, cluster.account.memory.charge(MemoryUse::State, bytes));
     let (local_hash, api_services) = (local.hash.clone(), Arc::downgrade(&api_services));
-    cache.listings.insert(listing, ExtendedListing { local_hash, api_services, document: document.clone() });
+    cache.listings.insert(listing, ExtendedListing { local_hash, api_services, document: document.clone(), charge });
     Some(document)
 }
 
@@ -102,7 +105,7 @@ fn add_resources(group: &mut Value, api_service: &ApiService, discovered: Option
 
 fn add_document(index: &mut Value, api_service: &ApiService, discovered: Option<&DiscoveredApi>) {
     if let Some(document) = discovered.and_then(|discovered| discovered.v3.document.as_ref()) {
-        let entry = json!({"serverRelativeURL": format!("/openapi/v3/{}?hash={}", api_service.path(), document.hash)});
+        let entry = json!({"serverRelativeURL": format!("/openapi/v3/{}?hash={}", api_service.path(), document.content.hash())});
         unstructured::merge(index, "paths", [(api_service.path(), entry)]);
     }
 }

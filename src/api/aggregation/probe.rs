@@ -12,18 +12,24 @@ use serde::Deserialize;
 use super::{listing, proxy};
 use crate::cluster::Cluster;
 use crate::cluster::api_services::ApiService;
-use crate::cluster::api_services::cache::{DiscoveredApi, DiscoveryCache, PublishedOpenApi, discovered};
+use crate::cluster::api_services::cache::{
+    DiscoveredApi, DiscoveryCache, PublishedDocument, PublishedOpenApi, discovered,
+};
 use crate::cluster::blocking_pool::BlockingPool;
 use crate::cluster::client_config::{self, Error};
 use crate::kinds::optional::OptionalList;
+use crate::memory::{self, MemoryCharge, Need};
 use crate::outbound;
 use crate::protocol::prebuilt::Prebuilt;
 use crate::protocol::reply;
+use crate::protocol::spliced::Segment;
 use crate::user::{self, User};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DISCOVERY_BYTES: usize = 2 << 20;
 const MAX_OPENAPI_BYTES: usize = 8 << 20;
+/// A list of resources is kept as bytes, as typed resources and as entries of aggregated discovery.
+const LIST_FORMS: u64 = 3;
 
 /// The content of the `Available` condition.
 pub struct Availability {
@@ -60,6 +66,11 @@ async fn discover(cluster: &Arc<Cluster>, api_service: &ApiService) -> Result<()
         get(cluster, api_service, &format!("/{}", api_service.path()), None, MAX_DISCOVERY_BYTES).await?,
     )?
     .into_body();
+    let resources = Prebuilt::new(reply::JSON, list.to_vec());
+    let charge = match known.as_ref().filter(|known| known.resources.hash == resources.hash) {
+        Some(known) => known.charge.clone(),
+        None => Arc::new(reserve(cluster, Need::Growth, LIST_FORMS * memory::parsed_size(&list)).await?),
+    };
     let parsed: List = serde_json::from_slice(&list)
         .map_err(|error| Error::other(format_args!("not a list of resources: {error}")))?;
     let [v2, v3] = known.as_ref().map(|known| [known.v2.clone(), known.v3.clone()]).unwrap_or_default();
@@ -69,9 +80,9 @@ async fn discover(cluster: &Arc<Cluster>, api_service: &ApiService) -> Result<()
     let mut deletable = parsed.resources.unwrap_or_default();
     let has = |own: &APIResource, wanted: &str| own.verbs.iter().any(|verb| verb == wanted);
     deletable.retain(|own| !own.name.contains('/') && has(own, "list") && has(own, "delete"));
-    let new = DiscoveredApi { resources: Prebuilt::new(reply::JSON, list.into()), entries, deletable, v2, v3 };
+    let new = DiscoveredApi { resources, entries, deletable, v2, v3, charge };
     let hashes =
-        |own: &DiscoveredApi| (own.resources.hash.clone(), own.v3.document.as_ref().map(|own| own.hash.clone()));
+        |own: &DiscoveredApi| (own.resources.hash.clone(), own.v3.document.as_ref().map(|own| own.content.hash()));
     let cache = DiscoveryCache::of(cluster);
     let mut cache = cache.lock();
     if known.is_none_or(|known| hashes(&known) != hashes(&new)) {
@@ -88,15 +99,22 @@ async fn refresh(
     path: &str,
     known: PublishedOpenApi,
 ) -> PublishedOpenApi {
+    let Ok(_body) = reserve(cluster, Need::Work, MAX_OPENAPI_BYTES as u64).await else { return known };
     match get(cluster, api_service, path, known.tag.clone(), MAX_OPENAPI_BYTES).await {
         Ok(response) if response.status() == StatusCode::OK => {
             let tag = response.headers().get(ETAG).cloned();
-            let build = || Prebuilt::new(reply::JSON, response.into_body().into());
-            PublishedOpenApi { document: Some(BlockingPool::Work.run(cluster, build).await), tag }
+            let build = || (Segment::new(response.body()), memory::parsed_size(response.body()));
+            let (content, tree_bytes) = BlockingPool::Work.run(cluster, build).await;
+            let Ok(charge) = reserve(cluster, Need::Growth, content.bytes() as u64).await else { return known };
+            PublishedOpenApi { document: Some(Arc::new(PublishedDocument { content, tree_bytes, charge })), tag }
         }
         Ok(response) if response.status() == StatusCode::NOT_FOUND => PublishedOpenApi::default(),
         _ => known,
     }
+}
+
+async fn reserve(cluster: &Cluster, need: Need, bytes: u64) -> Result<MemoryCharge, Error> {
+    cluster.installation.shares.memory.reserve(&cluster.account.memory, need, bytes).await.map_err(Error::other)
 }
 
 async fn get(

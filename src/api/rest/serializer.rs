@@ -210,7 +210,7 @@ impl Serializer {
             ReplyKind::Whole => {
                 let mut empty =
                     json!({"apiVersion": resource.api_version, "kind": resource.info.kind, "metadata": metadata});
-                decode::normalize(&resource.schema, &mut empty).map_err(Status::internal)?;
+                decode::normalize(&resource.schema(), &mut empty).map_err(Status::internal)?;
                 empty
             }
         };

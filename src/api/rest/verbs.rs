@@ -48,6 +48,7 @@ impl ParsedWrite {
         let (key, subresource) = (resource.key(&target.namespace, &target.name), target.subresource.clone());
         let Authorized { cluster, user, info, http, .. } = request;
         let (head, body) = body::read(http).await?;
+        resource.prepare_schema(&cluster).await?;
         let options = match info.verb {
             Verb::Create | Verb::Update | Verb::Patch => {
                 let is_apply = info.verb == Verb::Patch && body::media_type(&head.headers) == APPLY_PATCH;

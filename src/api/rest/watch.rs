@@ -204,7 +204,10 @@ impl Watcher {
         let Some(definitions) = &mut self.definitions else { return false };
         definitions.mark_unchanged();
         let Resource { group, version, info, .. } = &*self.resource;
-        self.cluster.catalog().find(group, version, &info.plural).is_none_or(|now| !Arc::ptr_eq(now, &self.resource))
+        self.cluster
+            .catalog()
+            .find(group, version, &info.plural)
+            .is_none_or(|now| !now.has_definition_of(&self.resource))
     }
 
     async fn send_initial(&mut self, out: &mut Vec<u8>) -> Result<()> {

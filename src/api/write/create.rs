@@ -33,7 +33,7 @@ impl WriteRequest {
 
     /// Records the caller as the field manager of a whole new object of the kind `form`.
     pub fn note_manager(&self, form: &Resource, object: &mut Value, now: Timestamp) {
-        managed::record_update(&form.schema, None, object, &self.manager(form, now));
+        managed::record_update(&form.schema(), None, object, &self.manager(form, now));
     }
 
     /// Returns `None` if the name is taken.

@@ -47,7 +47,7 @@ impl WriteRequest {
             ))
         };
         duplicates.extend(normalize_and_default(form, &mut value).map_err(|error| refuse(&error))?);
-        if !form.schema.is_custom() {
+        if !form.schema().is_custom() {
             crate::schema::decode::put_in_order(&mut duplicates, body);
         }
         self.check_fields(duplicates).map_err(|complaint| refuse(&complaint))?;
@@ -85,7 +85,7 @@ impl WriteRequest {
                 let discreet = |status| {
                     if is_secret && matches!(patch, Patch::Strategic) { unquoted_merge(status) } else { status }
                 };
-                patch.apply(&form.schema, &mut object, &document.value).map_err(discreet)?;
+                patch.apply(&form.schema(), &mut object, &document.value).map_err(discreet)?;
                 let quoted = || if is_secret { REDACTED.to_owned() } else { document.value.to_string() };
                 let refuse = |why: String| invalid_patch(quoted(), why);
                 check_type(form, &mut object).map_err(|status| refuse(status.message.clone()))?;
@@ -98,7 +98,7 @@ impl WriteRequest {
                 let refuse = |why| Status::bad_request(format_args!("error strict decoding YAML: {why}"));
                 self.check_fields(document.duplicates.clone()).map_err(refuse)?;
                 let mut object =
-                    managed::apply(&form.schema, live, document.value.clone(), &manager, self.options.force)
+                    managed::apply(&form.schema(), live, document.value.clone(), &manager, self.options.force)
                         .map_err(|status| if is_secret { unquoted_apply(status) } else { status })?;
                 // Nulls are kept only for CRDs, because the management API's kinds are not checked against a schema's
                 // types afterwards.
@@ -126,7 +126,7 @@ impl WriteRequest {
             }
         }
         if !matches!(edit, Edit::Apply(_)) {
-            managed::record_update(&form.schema, live, &mut new, &manager);
+            managed::record_update(&form.schema(), live, &mut new, &manager);
         }
         Ok(new)
     }

@@ -3,22 +3,26 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use http::HeaderValue;
+use http::{HeaderMap, HeaderValue};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{AggregatedApis, ApiService};
 use crate::cluster::Cluster;
-use crate::cluster::catalog::openapi::V2;
+use crate::cluster::catalog::openapi::Form;
+use crate::cluster::interner::Digest;
+use crate::memory::{Cached, MemoryCharge};
 use crate::protocol::prebuilt::Prebuilt;
+use crate::protocol::reply::{self, Response};
+use crate::protocol::spliced::{Sections, Segment, Spliced};
 
 #[derive(Default)]
 pub struct DiscoveryCache {
     /// By the APIService's name.
     pub discovered: HashMap<String, Arc<DiscoveredApi>>,
     pub listings: HashMap<Listing, ExtendedListing>,
-    pub v2: Option<MergedV2>,
+    pub v2: HashMap<Form, MergedV2>,
 }
 
 impl DiscoveryCache {
@@ -36,13 +40,28 @@ pub struct DiscoveredApi {
     pub deletable: Vec<APIResource>,
     pub v2: PublishedOpenApi,
     pub v3: PublishedOpenApi,
+    /// Covers the resources in their three forms.
+    pub charge: Arc<MemoryCharge>,
 }
 
 /// An OpenAPI document, if the API has one.
 #[derive(Clone, Default)]
 pub struct PublishedOpenApi {
-    pub document: Option<Prebuilt>,
+    pub document: Option<Arc<PublishedDocument>>,
     pub tag: Option<HeaderValue>,
+}
+
+pub struct PublishedDocument {
+    pub content: Arc<Segment>,
+    /// The estimated size of its JSON as a tree.
+    pub tree_bytes: u64,
+    pub charge: MemoryCharge,
+}
+
+impl PublishedDocument {
+    pub fn serve(&self, request: &HeaderMap) -> Response {
+        Spliced { content_type: reply::JSON, segments: vec![self.content.clone()] }.serve(&self.content.hash(), request)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -57,12 +76,14 @@ pub struct ExtendedListing {
     pub local_hash: String,
     pub api_services: Weak<AggregatedApis>,
     pub document: Prebuilt,
+    pub charge: MemoryCharge,
 }
 
-/// The document, and the hashes of those that it was made from.
+/// The aggregated APIs' part of the version 2 document, and the digest of all that it depends on.
+#[derive(Default)]
 pub struct MergedV2 {
-    pub sources: Vec<String>,
-    pub document: Arc<V2>,
+    pub sources: Digest,
+    pub part: Arc<Cached<Sections>>,
 }
 
 pub fn discovered(cluster: &Cluster, api_service: &ApiService) -> Option<Arc<DiscoveredApi>> {
@@ -75,6 +96,6 @@ pub fn forget(cluster: &Cluster, name: &str) {
         let mut cache = cache.lock();
         cache.discovered.remove(name);
         cache.listings.clear();
-        cache.v2 = None;
+        cache.v2.clear();
     }
 }

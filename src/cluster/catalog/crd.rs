@@ -10,13 +10,14 @@ use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 
-use self::compiled::{Compiled, CrdSummary};
+use self::compiled::Compiled;
 use super::ServedGroup;
 use crate::cluster::blocking_pool::run_blocking;
 use crate::cluster::interner::{Digest, Interner};
 use crate::cluster::{Catalog, Cluster};
 use crate::kinds::custom::preference;
 use crate::kinds::definition::{DEFINITIONS, is_reserved};
+use crate::memory::MemoryAccount;
 use crate::store::{Key, Object};
 
 static GROUPS: LazyLock<Interner<ServedGroup>> = LazyLock::new(Interner::default);
@@ -37,7 +38,9 @@ pub fn definition_key(storage: &str) -> Key {
 pub(in crate::cluster) fn catalog_of(cluster: &Cluster) -> Arc<Catalog> {
     let build = || match cluster.store.peek_all(DEFINITIONS, "").as_slice() {
         [] => ExtendedCatalog(cluster.base_catalog.clone()),
-        definitions => ExtendedCatalog(run_blocking(|| extend(&cluster.base_catalog, definitions))),
+        definitions => {
+            ExtendedCatalog(run_blocking(|| extend(&cluster.base_catalog, definitions, &cluster.account.memory)))
+        }
     };
     cluster.store.derived(&[DEFINITIONS], build).0.clone()
 }
@@ -56,10 +59,10 @@ fn is_builtin(base: &Catalog, name: &str) -> bool {
     base.group(group).is_some_and(|group| group.resources.iter().any(|resource| resource.info.plural == plural))
 }
 
-fn extend(base: &Arc<Catalog>, definitions: &[Arc<Object>]) -> Arc<Catalog> {
+fn extend(base: &Arc<Catalog>, definitions: &[Arc<Object>], account: &Arc<MemoryAccount>) -> Arc<Catalog> {
     let mut by_group: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for definition in definitions {
-        let Some(compiled) = CrdSummary::of(definition).compiled.clone() else { continue };
+        let Some(compiled) = Compiled::of(definition, account) else { continue };
         // A tenant can write a definition's status, so being established proves nothing.
         if !is_reserved(&compiled.stored.group) && !is_builtin(base, &compiled.stored.storage) {
             by_group.entry(compiled.stored.group.clone()).or_default().push((definition, compiled));
@@ -125,7 +128,7 @@ mod tests {
         let plain = Catalog::builtin();
         let hosted = Arc::new(Catalog::new(plain.resources().iter().cloned().chain(metrics::resources()).collect()));
         for group in ["bases.example.com", "metrics.k8s.io"] {
-            let catalogs = [plain, &hosted, plain].map(|base| extend(base, &[established(group)]));
+            let catalogs = [plain, &hosted, plain].map(|base| extend(base, &[established(group)], &Arc::default()));
             assert!(catalogs.iter().all(|catalog| catalog.find(group, "v9", "kites").is_some()));
             let has_metrics = catalogs.each_ref().map(|own| own.find("metrics.k8s.io", "v1beta1", "pods").is_some());
             assert_eq!(has_metrics, [false, true, false], "{group}");

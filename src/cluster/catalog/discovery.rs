@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::ServedGroup;
 use crate::cluster::{Catalog, Resource};
+use crate::memory::MemoryAccount;
 use crate::protocol::prebuilt::Prebuilt;
 use crate::protocol::{reply, routes};
 use crate::schema::catalog::SubresourceInfo;
@@ -44,10 +45,10 @@ impl GroupDiscovery {
 }
 
 impl Discovery {
-    pub fn of(catalog: &Catalog) -> Self {
+    pub fn of(catalog: &Catalog, account: &Arc<MemoryAccount>) -> Self {
         let (mut legacy, mut core, mut named) = (BTreeMap::new(), Vec::new(), Vec::new());
         for group in catalog.groups().iter().filter(|group| !group.resources.is_empty()) {
-            let documents = group.discovery.get_or_init(|| GroupDiscovery::of(group));
+            let documents = group.discovery.get_or_build(account, || GroupDiscovery::of(group));
             legacy.extend(documents.legacy.iter().cloned());
             if group.name.is_empty() { &mut core } else { &mut named }.push(documents);
         }
@@ -115,7 +116,7 @@ fn resource_list(version: Version) -> Value {
     if version[0].group.is_empty() { list } else { typed("APIResourceList", list) }
 }
 
-fn aggregated(groups: &[&GroupDiscovery]) -> Prebuilt {
+fn aggregated(groups: &[Arc<GroupDiscovery>]) -> Prebuilt {
     let items: Vec<_> = groups.iter().map(|group| group.aggregated_entry.as_str()).collect();
     let head = r#""kind":"APIGroupDiscoveryList","apiVersion":"apidiscovery.k8s.io/v2","metadata":{}"#;
     Prebuilt::new(AGGREGATED, format!(r#"{{{head},"items":[{}]}}"#, items.join(",")).into_bytes())

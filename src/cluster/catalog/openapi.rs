@@ -1,121 +1,185 @@
-//! Builds a catalog's OpenAPI documents on first use: v2 once a catalog, and v3 once a group version.
+//! Builds OpenAPI documents on first use.
+//!
+//! A base catalog's documents exist once. Each version of a CRD has a part that is built alone and shared by content,
+//! and a tenant's document is spliced from those as it is sent.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, LazyLock, OnceLock};
+mod skeleton;
 
-use parking_lot::Mutex;
-use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
-use super::ServedGroup;
+use serde_json::{Map, json};
+
+pub use self::skeleton::{Form, Skeleton, V2_PROTOBUF};
 use super::discovery::path_of;
+use crate::cluster::blocking_pool::BlockingPool;
 use crate::cluster::interner::Digest;
-use crate::cluster::resource::CrdInfo;
-use crate::cluster::{Catalog, Resource};
+use crate::cluster::resource::{CrdInfo, OpenApiSchema};
+use crate::cluster::{Catalog, Cluster, Resource};
+use crate::memory::{Cached, MIB};
 use crate::protocol::prebuilt::Prebuilt;
-use crate::schema::openapi::{self, CustomResource};
+use crate::protocol::spliced::{Sections, Spliced};
+use crate::schema::openapi::{self, CustomResource, Members};
+use crate::status::Result;
 
-pub const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
-
-#[derive(Default)]
 pub struct OpenApi {
-    pub v3: OnceLock<V3>,
-    pub v2: OnceLock<V2>,
-}
-
-pub struct V3 {
-    pub index: Prebuilt,
-    pub documents: BTreeMap<String, Arc<V3Document>>,
-}
-
-/// The version 3 document of one group version.
-pub struct V3Document {
-    pub resources: Vec<Arc<Resource>>,
-    pub hash: String,
-    pub content: OnceLock<Option<Prebuilt>>,
-}
-
-pub struct V2 {
-    pub json: Prebuilt,
-    pub protobuf: Prebuilt,
+    index: Cached<Prebuilt>,
+    /// The version 3 documents by path. Only a base catalog fills this.
+    v3: OnceLock<BTreeMap<String, Prebuilt>>,
+    /// Only a base catalog fills this.
+    v2: OnceLock<Box<[Skeleton; 2]>>,
 }
 
 impl OpenApi {
-    pub fn prebuild(&self, catalog: &Catalog) {
-        self.v3(catalog);
-        self.v2(catalog);
+    pub(super) fn new(is_base: bool) -> Self {
+        Self { index: Cached::new(is_base), v3: OnceLock::new(), v2: OnceLock::new() }
     }
 
-    pub fn v3(&self, catalog: &Catalog) -> &V3 {
-        self.v3.get_or_init(|| {
-            let documents = catalog.groups().iter().flat_map(|group| v3_documents(group));
-            let documents: BTreeMap<_, _> = documents.map(|own| (path_of(&own.resources[0]), own.clone())).collect();
-            let entry = |(path, document): (&String, &Arc<V3Document>)| {
-                (path.clone(), json!({"serverRelativeURL": document.url()}))
-            };
-            V3 {
-                index: Prebuilt::json(&json!({"paths": documents.iter().map(entry).collect::<Map<_, _>>()})),
-                documents,
-            }
-        })
+    pub(super) fn prebuild(&self, base: &Catalog) {
+        base_v3(base);
+        self.v2(base);
     }
 
-    pub fn v2(&self, catalog: &Catalog) -> &V2 {
-        self.v2.get_or_init(|| {
+    fn v2(&self, base: &Catalog) -> &[Skeleton; 2] {
+        permanent::<Box<_>>(&self.v2, || {
             let mut document = openapi::builtin_v2();
-            for version in catalog.versions().filter(|version| version[0].custom_schema.is_some()) {
-                openapi::add_custom_v2(&mut document, &version[0].group, &version[0].version, &custom(version));
+            for version in base.versions().filter(|version| version[0].custom_schema.is_some()) {
+                openapi::add_custom_v2(&mut document, &version[0].group, &version[0].version, &fixed(version));
             }
-            V2::of(&document)
+            Box::new(Skeleton::v2(document))
         })
     }
 }
 
-impl V2 {
-    pub fn of(document: &Value) -> Self {
-        Self { json: Prebuilt::json(document), protobuf: Prebuilt::new(V2_PROTOBUF, openapi::v2_protobuf(document)) }
-    }
+/// Fills a cell of the server's own, which is not charged to the tenant that happens to need it first.
+fn permanent<T>(cell: &OnceLock<T>, build: impl FnOnce() -> T) -> &T {
+    cell.get_or_init(|| crate::memory::measure(build).0)
 }
 
-impl V3Document {
-    /// For CRDs, the hash is computed from the definitions, so that the index need not wait for the document to be
-    /// built.
-    fn of(version: &[Arc<Resource>]) -> Option<Self> {
-        let (resources, first) = (version.to_vec(), &version[0]);
-        if first.defined.is_none() {
-            let content = v3_document(version)?;
-            return Some(Self { resources, hash: content.hash.clone(), content: Some(content).into() });
+fn base_v3(base: &Catalog) -> &BTreeMap<String, Prebuilt> {
+    static BUILTIN: OnceLock<BTreeMap<String, Prebuilt>> = OnceLock::new();
+    let builtin = || {
+        let documents = Catalog::builtin().versions().filter_map(|version| {
+            Some((path_of(&version[0]), Prebuilt::json(&openapi::builtin_v3(&version[0].group, &version[0].version)?)))
+        });
+        documents.collect()
+    };
+    let document = |version: &[Arc<Resource>]| {
+        let (first, path) = (&version[0], path_of(&version[0]));
+        let document = match first.custom_schema {
+            Some(_) => Prebuilt::json(&openapi::custom_v3(&first.group, &first.version, &fixed(version))),
+            None => BUILTIN.get_or_init(builtin).get(&path)?.clone(),
+        };
+        Some((path, document))
+    };
+    permanent(&base.openapi.v3, || base.versions().filter_map(document).collect())
+}
+
+fn fixed(version: &[Arc<Resource>]) -> Vec<CustomResource<'_>> {
+    let described = version.iter().filter_map(|resource| match &resource.custom_schema {
+        Some(OpenApiSchema::Fixed(schema)) => {
+            Some(CustomResource { info: &resource.info, list_kind: &resource.list_kind, schema })
         }
-        let definitions = version.iter().filter_map(|resource| resource.defined.as_ref().map(CrdInfo::digest));
-        let form = Digest::of([env!("CARGO_PKG_VERSION"), "/", &first.api_version]);
-        Some(Self { resources, hash: Digest::of(definitions.chain([form])).to_string(), content: OnceLock::new() })
-    }
-
-    pub fn url(&self) -> String {
-        format!("/openapi/v3/{}?hash={}", path_of(&self.resources[0]), self.hash)
-    }
-}
-
-fn custom(version: &[Arc<Resource>]) -> Vec<CustomResource<'_>> {
-    let described = version.iter().filter_map(|resource| {
-        Some(CustomResource {
-            info: &resource.info,
-            list_kind: &resource.list_kind,
-            schema: resource.custom_schema.as_ref()?,
-        })
+        _ => None,
     });
     described.collect()
 }
 
-fn v3_documents(group: &ServedGroup) -> &[Arc<V3Document>] {
-    group.openapi.get_or_init(|| group.versions().filter_map(V3Document::of).map(Arc::new).collect())
+/// The version 3 document of one group version.
+pub enum V3Document<'a> {
+    Base(&'a Prebuilt),
+    Defined(&'a [Arc<Resource>]),
 }
 
-pub fn v3_document(version: &[Arc<Resource>]) -> Option<Prebuilt> {
-    static BUILTIN: LazyLock<Mutex<HashMap<String, Option<Prebuilt>>>> = LazyLock::new(Mutex::default);
-    let Resource { group, version: name, api_version, custom_schema, .. } = &*version[0];
-    if custom_schema.is_some() {
-        return Some(Prebuilt::json(&openapi::custom_v3(group, name, &custom(version))));
+impl V3Document<'_> {
+    /// For CRDs, the hash is computed from the definitions, so that the index need not wait for the document to be
+    /// built.
+    pub fn hash(&self) -> String {
+        match self {
+            Self::Base(document) => document.hash.clone(),
+            Self::Defined(version) => {
+                let definitions = version.iter().filter_map(|resource| resource.defined.as_ref().map(CrdInfo::digest));
+                let form = Digest::of([env!("CARGO_PKG_VERSION"), "/", &version[0].api_version]);
+                Digest::of(definitions.chain([form])).to_string()
+            }
+        }
     }
-    let build = || openapi::builtin_v3(group, name).map(|document: Value| Prebuilt::json(&document));
-    BUILTIN.lock().entry(api_version.clone()).or_insert_with(build).clone()
+
+    pub fn url(&self, path: &str) -> String {
+        format!("/openapi/v3/{path}?hash={}", self.hash())
+    }
+}
+
+/// The OpenAPI documents of one tenant.
+#[derive(Clone, Copy)]
+pub struct Documents<'a> {
+    pub cluster: &'a Cluster,
+    pub catalog: &'a Catalog,
+}
+
+impl<'a> Documents<'a> {
+    pub async fn index(self) -> Result<Arc<Prebuilt>> {
+        let build = || {
+            let base =
+                base_v3(&self.cluster.base_catalog).iter().map(|(path, own)| (path.clone(), V3Document::Base(own)));
+            let defined = self.defined_versions().map(|version| (path_of(&version[0]), V3Document::Defined(version)));
+            let entry = |(path, document): (String, V3Document)| {
+                let entry = json!({"serverRelativeURL": document.url(&path)});
+                (path, entry)
+            };
+            Prebuilt::json(&json!({"paths": base.chain(defined).map(entry).collect::<Map<_, _>>()}))
+        };
+        let (cell, peak) = (&self.catalog.openapi.index, self.catalog.listing_bytes());
+        let build = || cell.get_or_build(&self.cluster.account.memory, build);
+        BlockingPool::Listings.build(self.cluster, || cell.get(), peak, build).await
+    }
+
+    fn defined_versions(self) -> impl Iterator<Item = &'a [Arc<Resource>]> {
+        self.catalog.versions().filter(|version| version[0].defined.is_some())
+    }
+
+    /// `path` is as in `apis/apps/v1`.
+    pub async fn v3(self, path: &str) -> Option<V3Document<'a>> {
+        let (base, api_version) = (&*self.cluster.base_catalog, path.strip_prefix("apis/"));
+        if let Some(version) = self.defined_versions().find(|own| Some(&*own[0].api_version) == api_version) {
+            return Some(V3Document::Defined(version));
+        }
+        let documents = match base.openapi.v3.get() {
+            Some(built) => built,
+            None => BlockingPool::Listings.run(self.cluster, || base_v3(base)).await,
+        };
+        documents.get(path).map(V3Document::Base)
+    }
+
+    pub async fn splice_v3(self, version: &[Arc<Resource>]) -> Result<Spliced> {
+        // A part must suit any group version that it is in, so it is encoded for the skeleton with more types.
+        let parts = self.parts(version, Skeleton::v3(true)).await?;
+        Ok(Skeleton::v3(version.iter().any(|resource| resource.subresource("scale").is_some())).splice(&parts))
+    }
+
+    /// The shared part of the version 2 document, and the parts of the tenant's CRDs.
+    pub async fn v2(self, form: Form) -> Result<(&'a Skeleton, Vec<Arc<Sections>>)> {
+        let base = &*self.cluster.base_catalog;
+        let [json, protobuf] = match base.openapi.v2.get() {
+            Some(built) => &**built,
+            None => BlockingPool::Work.run(self.cluster, || base.openapi.v2(base)).await,
+        };
+        let skeleton = if form == Form::V2Protobuf { protobuf } else { json };
+        Ok((skeleton, self.parts(self.catalog.resources(), skeleton).await?))
+    }
+
+    /// Builds one part at a time, so that only one schema is a tree at once.
+    async fn parts(self, resources: &[Arc<Resource>], skeleton: &Skeleton) -> Result<Vec<Arc<Sections>>> {
+        let (mut parts, form) = (Vec::new(), skeleton.form());
+        for resource in resources {
+            let Resource { group, version, info, list_kind, defined: Some(defined), .. } = &**resource else {
+                continue;
+            };
+            let (cell, source) = (&defined.published[form as usize], &defined.version.source);
+            let build = || skeleton.encode(Members::of(group, version, info, list_kind, source.tree(), form.dialect()));
+            let (build, peak) = (|| cell.get_or_build(&self.cluster.account.memory, build), MIB + source.tree_bytes);
+            parts.push(BlockingPool::Work.build(self.cluster, || cell.get(), peak, build).await?);
+        }
+        Ok(parts)
+    }
 }

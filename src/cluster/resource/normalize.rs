@@ -18,7 +18,7 @@ pub fn normalize_and_default_with(
     object: &mut Value,
     nulls: Nulls,
 ) -> Result<Vec<String>, DecodeError> {
-    let unknown = normalize_with(&form.schema, object, nulls)?;
+    let unknown = normalize_with(&form.schema(), object, nulls)?;
     if !form.is_stored_form() {
         *object = form.to_stored(object.take());
     }

@@ -23,70 +23,92 @@ use crate::schema::structural::Node;
 use crate::schema::types::Schema;
 use crate::unstructured;
 
-/// The strategy for one version of a CRD. It works on objects of that version, whichever version they are stored in.
-pub struct CustomVersion {
-    pub api_version: String,
+/// The schema of one version of a CRD, in the forms that its objects are pruned, merged and validated by.
+pub struct CustomSchema {
     pub schema: Schema,
-    pub open_api: Arc<Value>,
+    root: Box<Node>,
+    /// Why the schema cannot be read. Then no object is pruned, and none is valid.
+    fault: Option<String>,
+}
+
+impl CustomSchema {
+    /// Reads an `openAPIV3Schema`. Its patterns and rules are compiled when they are first used.
+    pub fn parse(open_api: &str) -> Self {
+        let root = Node::parse(open_api);
+        let (schema, fault) = (Schema::structural(root.as_deref().ok()), root.as_ref().err().map(ToString::to_string));
+        Self { schema, root: root.unwrap_or_default(), fault }
+    }
+
+    /// Estimates by how much it grows as its rules are compiled.
+    pub fn program_bytes(&self) -> usize {
+        self.root.program_bytes()
+    }
+
+    /// The CEL type of its objects in an admission policy, which unlike a CRD's rule can read all of `metadata`.
+    pub fn cel_type(&self) -> Type<'_> {
+        let own = self.root.properties.iter().map(|(name, node)| (name, Type::of(node)));
+        let shared = ["apiVersion", "kind", "metadata"]
+            .map(|name| (name, self.schema.root().child(name).map_or(Type::Dyn, Type::described)));
+        Type::record("object", own.chain(shared))
+    }
+}
+
+/// Supplies a version's schema each time that it is needed, so that it can be built late and dropped.
+pub trait SchemaSource: Send + Sync {
+    fn schema(&self) -> Arc<CustomSchema>;
+}
+
+/// The strategy for one version of a CRD. It works on objects of that version, whichever version they are stored in.
+pub struct CustomVersion<S> {
+    pub api_version: String,
+    pub source: Arc<S>,
     pub has_status: bool,
     pub scale: Option<Scale>,
-    root: Box<Node>,
     table: Table,
     fields: Vec<SelectableField>,
 }
 
-impl CustomVersion {
-    pub fn new(group: &str, spec: &VersionSpec) -> serde_json::Result<Self> {
-        let open_api = &spec.schema.open_api;
+impl<S: SchemaSource> CustomVersion<S> {
+    pub fn new(group: &str, spec: &VersionSpec, source: Arc<S>) -> Self {
         let selectable = |path: &str| SelectableField {
             label: path.trim_start_matches('.').to_owned().into(),
             pointers: vec![Cow::Owned(path.replace('~', "~0").replace('/', "~1").replace('.', "/"))].into(),
             absent: "",
         };
-        Ok(Self {
+        Self {
             api_version: format!("{group}/{}", spec.name),
-            schema: Schema::custom(open_api),
-            open_api: Arc::new(open_api.clone()),
+            source,
             has_status: spec.subresources.status.is_some(),
             scale: spec.subresources.scale.as_ref().map(Scale::new),
-            root: Node::root(open_api)?,
             table: Table::new(&spec.additional_printer_columns),
             fields: spec.selectable_fields.iter().map(|field| selectable(&field.json_path)).collect(),
-        })
+        }
     }
 
     /// Removes what the schema does not describe.
     pub fn prune(&self, object: &mut Value) -> Result<(), DecodeError> {
-        normalize(&self.schema, object).map(drop)
-    }
-
-    /// The CEL type of its objects in an admission policy, which unlike a CRD's rule can read all of `metadata`.
-    pub fn cel_type(&self) -> Type<'_> {
-        let own = self.root.properties.iter().map(|(name, node)| (name.as_str(), Type::of(&**node)));
-        let shared = ["apiVersion", "kind", "metadata"]
-            .map(|name| (name, self.schema.root().child(name).map_or(Type::Dyn, Type::described)));
-        Type::record("object", own.chain(shared))
-    }
-
-    fn validate_status(&self, object: &Value, old: Option<&Value>, report: &mut Report) {
-        if let (Some(node), Some(status)) = (self.root.properties.get("status"), object.get("status")) {
-            node.validate(status, old.and_then(|old| old.get("status")), &Path::new("status"), report);
-        }
+        normalize(&self.source.schema().schema, object).map(drop)
     }
 }
 
-impl Strategy for CustomVersion {
+fn validate_status(root: &Node, object: &Value, old: Option<&Value>, report: &mut Report) {
+    if let (Some(node), Some(status)) = (root.properties.get("status"), object.get("status")) {
+        node.validate(status, old.and_then(|old| old.get("status")), &Path::new("status"), report);
+    }
+}
+
+impl<S: SchemaSource> Strategy for CustomVersion<S> {
     fn policy(&self) -> Policy {
         Policy {
             finalizer_names: FinalizerNames::Custom,
             requires_revision: true,
-            is_slow_to_validate: self.root.has_expressions(),
+            is_slow_to_validate: self.source.schema().root.has_expressions(),
             ..Policy::DEFAULT
         }
     }
 
     fn set_defaults(&self, object: &mut Value) {
-        self.root.set_defaults(object);
+        self.source.schema().root.set_defaults(object);
     }
 
     /// The generation follows every field but `metadata`, and a `status` that has a subresource.
@@ -102,23 +124,27 @@ impl Strategy for CustomVersion {
     }
 
     fn validate(&self, object: &Value, old: Option<&Value>, write: &Write, report: &mut Report) {
+        let CustomSchema { root, fault, .. } = &*self.source.schema();
+        if let Some(fault) = fault {
+            return report.invalid(&Path::default(), (), format!("the definition's schema cannot be read: {fault}"));
+        }
         if write.is_status() {
-            self.validate_status(object, old, report);
+            validate_status(root, object, old, report);
         } else {
-            self.root.validate(object, old, &Path::default(), report);
-            embedded::check(&self.root, object, report);
+            root.validate(object, old, &Path::default(), report);
+            embedded::check(root, object, report);
         }
         self.scale.iter().for_each(|scale| scale.validate(object, write.is_status(), report));
         let repeats = |object| {
             let mut repeats = Report::default();
-            self.root.check_lists(object, &mut repeats);
+            root.check_lists(object, &mut repeats);
             Some(repeats).filter(|repeats| !repeats.errors.is_empty())
         };
         // An object that had duplicate items before its lists were given list types may keep them.
         if let Some(repeats) = repeats(object).filter(|_| old.and_then(repeats).is_none()) {
             report.absorb(repeats);
         }
-        self.root.run_rules(object, old, &Path::default(), report);
+        root.run_rules(object, old, &Path::default(), report);
     }
 
     fn selectable_fields(&self) -> &[SelectableField] {

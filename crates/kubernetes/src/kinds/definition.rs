@@ -11,6 +11,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::optional::OptionalList;
 use super::table::{self, CREATED_AT, NAME, cells};
@@ -48,11 +49,23 @@ pub struct VersionSpec {
     pub selectable_fields: Vec<SelectableField>,
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub struct Validation {
-    /// The `openAPIV3Schema`, or null if there is none.
     #[serde(default, rename = "openAPIV3Schema")]
-    pub open_api: Value,
+    open_api: Option<Box<RawValue>>,
+}
+
+impl Validation {
+    /// The `openAPIV3Schema` as JSON, which is far smaller than its tree.
+    pub fn open_api(&self) -> Option<&str> {
+        self.open_api.as_deref().map(RawValue::get)
+    }
+}
+
+impl PartialEq for Validation {
+    fn eq(&self, other: &Self) -> bool {
+        self.open_api() == other.open_api()
+    }
 }
 
 /// Whether a group is reserved for Lodger's internal records.

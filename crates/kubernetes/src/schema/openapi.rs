@@ -25,7 +25,7 @@ pub struct CustomResource<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Dialect {
+pub enum Dialect {
     V2,
     V3,
 }
@@ -76,9 +76,8 @@ pub fn builtin_v2() -> Value {
 
 /// A version 2 document with no resources, only the types that all of them share.
 pub fn v2_skeleton() -> Value {
-    let shared = ["ObjectMeta", "ListMeta", "Status", "DeleteOptions", "Patch"].map(|name| format!("{META}.{name}"));
     let mut definitions = Map::new();
-    definitions::add_builtin(&mut definitions, shared.into(), Dialect::V2);
+    definitions::add_builtin(&mut definitions, shared_types(), Dialect::V2);
     json!({
         "swagger": "2.0",
         "info": kubernetes_info(),
@@ -92,8 +91,7 @@ pub fn v2_skeleton() -> Value {
 /// The document of a group version made of custom resources.
 pub fn custom_v3(group: &str, version: &str, resources: &[CustomResource]) -> Value {
     let api = DescribedApi { group, version };
-    let info = json!({"title": "Kubernetes CRD Swagger", "version": "v0.1.0"});
-    v3(info, &api.custom_routes(resources), custom::definitions(api, resources, Dialect::V3))
+    v3(custom_info(), &api.custom_routes(resources), custom::definitions(api, resources, Dialect::V3))
 }
 
 /// Adds custom resources to a document from [`builtin_v2`] or [`v2_skeleton`], leaving out of their schemas what
@@ -101,6 +99,56 @@ pub fn custom_v3(group: &str, version: &str, resources: &[CustomResource]) -> Va
 pub fn add_custom_v2(document: &mut Value, group: &str, version: &str, resources: &[CustomResource]) {
     let api = DescribedApi { group, version };
     add_v2(document, &api.custom_routes(resources), custom::definitions(api, resources, Dialect::V2));
+}
+
+/// What [`custom_v3`] has beside the [`Members`] of its resources.
+pub fn custom_v3_skeleton(has_scale: bool) -> Value {
+    let (mut schemas, mut wanted) = (Map::new(), shared_types());
+    wanted.extend(has_scale.then(|| "io.k8s.api.autoscaling.v1.Scale".to_owned()));
+    definitions::add_builtin(&mut schemas, wanted, Dialect::V3);
+    v3(custom_info(), &[], schemas)
+}
+
+/// Entries for the sections of a document.
+#[derive(Default)]
+pub struct Members {
+    pub definitions: Map<String, Value>,
+    pub paths: Map<String, Value>,
+    /// The shared parameters, which only version 2 has.
+    pub parameters: Map<String, Value>,
+}
+
+impl Members {
+    /// What one custom resource adds to [`builtin_v2`] or to [`custom_v3_skeleton`].
+    pub fn of(
+        group: &str,
+        version: &str,
+        info: &ResourceInfo,
+        list_kind: &str,
+        schema: Value,
+        dialect: Dialect,
+    ) -> Self {
+        let (api, resource) =
+            (DescribedApi { group, version }, CustomResource { info, list_kind, schema: &Value::Null });
+        Self {
+            definitions: custom::definitions_of(api, &resource, schema, dialect).into_iter().collect(),
+            paths: paths::render(&api.custom_routes(&[resource]), dialect),
+            parameters: Map::new(),
+        }
+    }
+}
+
+/// The name of a custom kind's definition, such as `com.example.v1.Widget`.
+pub fn custom_name(group: &str, version: &str, kind: &str) -> String {
+    DescribedApi { group, version }.custom_name(kind)
+}
+
+fn shared_types() -> Vec<String> {
+    ["ObjectMeta", "ListMeta", "Status", "DeleteOptions", "Patch"].map(|name| format!("{META}.{name}")).into()
+}
+
+fn custom_info() -> Value {
+    json!({"title": "Kubernetes CRD Swagger", "version": "v0.1.0"})
 }
 
 fn v3(info: Value, routes: &[PathOperation], mut schemas: Map<String, Value>) -> Value {

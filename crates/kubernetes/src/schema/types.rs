@@ -17,6 +17,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::structural;
+
 /// A handle on the type of a whole object. Cloning it is cheap.
 #[derive(Clone, Debug)]
 pub struct Schema(Root);
@@ -35,7 +37,13 @@ impl Schema {
 
     /// The type of one version of a custom resource, from its `openAPIV3Schema`.
     pub fn custom(open_api_v3_schema: &Value) -> Self {
-        Self(Root::Custom(Arc::new(custom::root(open_api_v3_schema))))
+        let root = structural::Node::root(open_api_v3_schema).ok().filter(|_| open_api_v3_schema.is_object());
+        Self::structural(root.as_deref())
+    }
+
+    /// As [`Self::custom`], from a schema that has been read. With none, an object may have any fields.
+    pub fn structural(root: Option<&structural::Node>) -> Self {
+        Self(Root::Custom(Arc::new(custom::root(root))))
     }
 
     pub fn is_custom(&self) -> bool {
@@ -56,7 +64,7 @@ pub struct Type {
     node: Node,
     atomic: bool,
     nullable: bool,
-    default: Option<Value>,
+    default: Option<Arc<Value>>,
     patch_strategy: PatchStrategy,
     merge_key: Option<&'static str>,
 }
@@ -185,7 +193,7 @@ impl Type {
 
     /// The default that OpenAPI publishes. Most defaults of built-in kinds are not published.
     pub fn default(&self) -> Option<&Value> {
-        self.default.as_ref()
+        self.default.as_deref()
     }
 
     pub fn patch_strategy(&self) -> PatchStrategy {
@@ -228,9 +236,7 @@ pub struct Field {
     pub name: String,
     pub ty: Type,
     pub required: bool,
-    /// The only values that the field, or each of its items, may have. Empty if any will do.
-    pub allowed: Vec<Value>,
-    pub encoding: Encoding,
+    pub encoding: &'static Encoding,
 }
 
 /// How Go holds and writes a field of a built-in type.

@@ -3,15 +3,14 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use regex::Regex;
-
 use super::{Error, Result};
-use crate::schema::pattern;
+use crate::schema::pattern::{self, Pattern};
 
 const MAX_EXPRESSION_COST: u64 = 1_000_000;
 /// How deep evaluation may recurse, through all the expressions that wait for one another.
 const MAX_DEPTH: u32 = 200;
 const PATTERN_COST: usize = 5_000;
+const COMPILED_BYTES_PER_COST: usize = 256;
 
 /// The cost that a series of evaluations may still spend. A nested evaluation, as of a lazy variable, uses the same
 /// budget.
@@ -47,7 +46,7 @@ pub(super) struct Meter<'b> {
     budget: &'b CostBudget,
     spent: Cell<u64>,
     /// The last pattern that was not a literal.
-    pattern: RefCell<Option<(String, Arc<Regex>)>>,
+    pattern: RefCell<Option<(String, Arc<Pattern>)>>,
 }
 
 impl<'b> Meter<'b> {
@@ -75,12 +74,19 @@ impl<'b> Meter<'b> {
         result
     }
 
-    pub fn compile(&self, source: &str) -> Result<Arc<Regex>> {
+    /// Charges only if the expression has to be compiled.
+    pub fn literal_pattern(&self, source: &str) -> Result<Arc<Pattern>> {
+        let (pattern, cost) = pattern::compile(source);
+        self.charge(cost / COMPILED_BYTES_PER_COST)?;
+        pattern.map_err(Error::Failed)
+    }
+
+    pub fn compile(&self, source: &str) -> Result<Arc<Pattern>> {
         if let Some((_, regex)) = self.pattern.borrow().as_ref().filter(|(known, _)| known == source) {
             return Ok(regex.clone());
         }
         self.charge(PATTERN_COST + source.len())?;
-        let regex = Arc::new(pattern::compile(source).map_err(Error::Failed)?);
+        let regex = self.literal_pattern(source)?;
         self.pattern.replace(Some((source.to_owned(), regex.clone())));
         Ok(regex)
     }

@@ -221,7 +221,7 @@ impl Source<'_> {
 
 fn literal_size(literal: &Literal) -> u64 {
     match literal {
-        Literal::String(text) | Literal::Pattern(text, _) => text.chars().count() as u64,
+        Literal::String(text) | Literal::Pattern(text) => text.chars().count() as u64,
         Literal::Bytes(bytes) => bytes.len() as u64,
         _ => 1,
     }

@@ -1,9 +1,6 @@
 //! The syntax tree of an expression. The `cel` crate parses; macros and namespaced functions are resolved here.
 
-use std::sync::Arc;
-
 use cel::common::ast::{self, EntryExpr, IdedExpr, LiteralValue, SourceInfo, operators};
-use regex::Regex;
 
 use super::value::{Text, Value};
 use super::{CompileError, library};
@@ -18,14 +15,14 @@ const PARSER_STACK_BYTES: usize = 64 << 20;
 const MAX_PATTERN_BYTES: usize = 8 << 20;
 const MAX_FAULTS_SHOWN: usize = 10;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Expr {
     /// The offset in the source.
     pub at: usize,
     pub form: ExprKind,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum ExprKind {
     Literal(Literal),
     Name(String),
@@ -42,7 +39,7 @@ pub enum ExprKind {
     Loop(Box<Loop>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Literal {
     Null,
     Bool(bool),
@@ -52,7 +49,7 @@ pub enum Literal {
     String(String),
     Bytes(Vec<u8>),
     /// A string in the place of a regular expression.
-    Pattern(String, Arc<Regex>),
+    Pattern(String),
 }
 
 impl<'a> From<&'a Literal> for Value<'a> {
@@ -65,7 +62,7 @@ impl<'a> From<&'a Literal> for Value<'a> {
             Literal::Double(number) => Self::Double(*number),
             Literal::String(text) => Self::String(Text::Borrowed(text)),
             Literal::Bytes(bytes) => Self::Bytes(bytes.as_slice().into()),
-            Literal::Pattern(source, regex) => Self::Pattern(regex, source.len()),
+            Literal::Pattern(source) => Self::Pattern(source),
         }
     }
 }
@@ -78,7 +75,7 @@ pub enum FieldAccess {
 }
 
 /// A macro that binds variables.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Loop {
     pub gather: Gather,
     pub range: Expr,
@@ -126,7 +123,11 @@ pub fn parse(source: &str) -> Result<(Expr, usize), CompileError> {
     std::thread::scope(|scope| {
         let parser = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, work);
         let parser = parser.map_err(|error| CompileError(format!("the parser cannot start: {error}")))?;
-        parser.join().unwrap_or_else(|_| Err(CompileError("the expression cannot be parsed".to_owned())))
+        let parsed = parser.join().unwrap_or_else(|_| Err(CompileError("the expression cannot be parsed".to_owned())));
+        // Memory is measured by thread, so the caller gets a copy of its own, and does not free the parser's.
+        let copy = parsed.clone();
+        let _ = std::thread::Builder::new().spawn_scoped(scope, || drop(parsed));
+        copy
     })
 }
 
@@ -241,8 +242,8 @@ fn call_or_macro(
         }
         ("matches" | "find" | "findAll", [_, Expr { at, form: ExprKind::Literal(literal) }, ..]) => {
             if let Literal::String(source) = literal {
-                let regex = patterns.compile(source).map_err(|_| (*at, format!("invalid {name} argument")))?;
-                *literal = Literal::Pattern(std::mem::take(source), Arc::new(regex));
+                patterns.check(source).map_err(|_| (*at, format!("invalid {name} argument")))?;
+                *literal = Literal::Pattern(std::mem::take(source));
             }
         }
         (_, [Expr { form: ExprKind::Name(space), .. }, ..])

@@ -14,7 +14,6 @@ use base64::prelude::BASE64_STANDARD;
 use ipnet::IpNet;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use regex::Regex;
 use serde_json::Value as Json;
 
 pub use self::semver::Semver;
@@ -40,8 +39,8 @@ pub enum Value<'a> {
     Duration(SignedDuration),
     Timestamp(Timestamp),
     Type(&'static str),
-    /// A literal regular expression, and the length of its source.
-    Pattern(&'a Regex, usize),
+    /// A literal regular expression.
+    Pattern(&'a str),
     Url(Rc<Url>),
     Quantity(Rc<Quantity>),
     Ip(IpAddr),

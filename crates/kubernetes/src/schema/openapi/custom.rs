@@ -10,25 +10,29 @@ const PRESERVES_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 const OBJECT_FIELDS: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
 pub fn definitions(api: DescribedApi, resources: &[CustomResource], dialect: Dialect) -> Map<String, Value> {
-    let mut definitions = Map::new();
-    for resource in resources {
-        let kind = resource.info.kind.as_str();
-        let schemas =
-            [(kind, root(resource.schema, dialect)), (resource.list_kind, list(&api.custom_name(kind), dialect))];
-        for (kind, mut schema) in schemas {
-            schema["x-kubernetes-group-version-kind"] = json!([group_version_kind(api.group, api.version, kind)]);
-            definitions.insert(api.custom_name(kind), schema);
-        }
-    }
-    definitions
+    resources.iter().flat_map(|resource| definitions_of(api, resource, resource.schema.clone(), dialect)).collect()
 }
 
-fn root(schema: &Value, dialect: Dialect) -> Value {
+/// The definitions of a resource's objects and of its lists. `schema` is used in place of the resource's own.
+pub fn definitions_of(
+    api: DescribedApi,
+    resource: &CustomResource,
+    schema: Value,
+    dialect: Dialect,
+) -> [(String, Value); 2] {
+    let kind = resource.info.kind.as_str();
+    let schemas = [(kind, root(schema, dialect)), (resource.list_kind, list(&api.custom_name(kind), dialect))];
+    schemas.map(|(kind, mut schema)| {
+        schema["x-kubernetes-group-version-kind"] = json!([group_version_kind(api.group, api.version, kind)]);
+        (api.custom_name(kind), schema)
+    })
+}
+
+fn root(mut schema: Value, dialect: Dialect) -> Value {
     // Clients that validate by version 2 refuse every field that is not listed, unless none is.
     if !schema.is_object() || (dialect == Dialect::V2 && schema[PRESERVES_UNKNOWN] == true) {
         return json!({"type": "object"});
     }
-    let mut schema = schema.clone();
     publish(&mut schema, dialect);
     add_object_fields(&mut schema, "ObjectMeta", descriptions::of_object_field, dialect);
     schema

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Additional, Node, keywords, shape};
+use super::{Additional, Node, shape, usage};
 use crate::schema::field::{Fault, Path, Report};
 use crate::schema::pattern::PatternBudget;
 
@@ -22,7 +22,7 @@ impl Node {
             report.forbidden(&path.child("nullable"), "nullable cannot be true at the root");
         }
         let before = report.errors.len();
-        keywords::check(self, path, keywords::Position::default(), report);
+        usage::check(self, path, usage::Position::default(), report);
         if let Some(obstacle) = self.obstacle() {
             if report.errors.len() == before {
                 report.invalid(path, "", obstacle);
@@ -30,8 +30,7 @@ impl Node {
             return;
         }
         let (before, patterns) = (report.errors.len(), PatternBudget::new(MAX_PATTERN_BYTES));
-        self.compile_patterns(&patterns);
-        shape::check_root(self, path, report);
+        shape::check_root(self, path, &patterns, report);
         if report.errors.len() == before {
             self.check_rules(path, None, &patterns, report);
             self.check_costs(path, report);
@@ -41,16 +40,9 @@ impl Node {
         }
     }
 
-    fn compile_patterns(&self, budget: &PatternBudget) {
-        if !self.pattern.is_empty() {
-            self.regex.get_or_init(|| budget.compile(&self.pattern));
-        }
-        self.within().for_each(|node| node.compile_patterns(budget));
-    }
-
     /// Why the schema cannot even be read as a structural one.
     fn obstacle(&self) -> Option<String> {
-        match self.unsupported.first() {
+        match self.unsupported().first() {
             Some(keyword) => Some(format!("OpenAPIV3Schema '{}' is not supported", keyword.trim_start_matches('$'))),
             None if self.preserves_unknown == Some(false) => Some("preserving unknown fields cannot be false".into()),
             None => self.within().find_map(Self::obstacle),
@@ -59,14 +51,14 @@ impl Node {
 
     /// The `status` subresource is validated on its own, so the root may have no keyword that spans its fields.
     fn check_beside_status(&self, path: &Path, report: &mut Report) {
-        let spans_fields = !(self.junctions.is_empty() && self.allowed.is_empty() && self.unsupported.is_empty())
-            || self.max_properties.or(self.min_properties).is_some()
-            || !matches!(self.additional, Additional::Unset)
-            || (self.default.is_some() || self.map_type.is_some() || self.list_type.is_some())
+        let spans_fields = !(self.junctions().is_empty() && self.allowed().is_empty() && self.unsupported().is_empty())
+            || self.max_properties().or(self.min_properties()).is_some()
+            || !matches!(self.additional(), Additional::Unset)
+            || (self.default_value().is_some() || self.map_type().is_some() || self.list_type().is_some())
             || (self.nullable || self.embedded || self.int_or_string);
         let when = "at the root of the schema if the status subresource is enabled";
-        if !["", "object"].contains(&self.kind.as_str()) {
-            report.invalid(&path.child("type"), &self.kind, format!("only \"object\" is allowed as the type {when}"));
+        if !["", "object"].contains(&self.kind()) {
+            report.invalid(&path.child("type"), self.kind(), format!("only \"object\" is allowed as the type {when}"));
         } else if spans_fields {
             let rule = format!("only {ALLOWED_BESIDE_STATUS} fields are allowed {when}");
             report.add(Fault::Invalid, path, Some("{}".to_owned()), rule);
@@ -74,7 +66,7 @@ impl Node {
     }
 
     fn check_defaults(&self, path: &Path, report: &mut Report) {
-        if let Some(default) = &self.default {
+        if let Some(default) = self.default_value() {
             let path = path.child("default");
             if self.has_unknown_fields(default) {
                 report.invalid(&path, default, "must not have unknown fields");
@@ -90,11 +82,11 @@ impl Node {
     }
 
     fn has_unknown_fields(&self, value: &Value) -> bool {
-        match (value, &self.items) {
+        match (value, self.items()) {
             (Value::Object(members), _) => members.iter().any(|(key, member)| match self.member(key) {
                 _ if self.is_resource && ["apiVersion", "kind", "metadata"].contains(&key.as_str()) => false,
                 Some(node) => node.has_unknown_fields(member),
-                None => !self.keeps_unknown() && matches!(self.additional, Additional::Unset),
+                None => !self.keeps_unknown() && matches!(self.additional(), Additional::Unset),
             }),
             (Value::Array(items), Some(node)) if !self.keeps_unknown() => {
                 items.iter().any(|item| node.has_unknown_fields(item))

@@ -17,15 +17,15 @@ impl Node {
         if *added > MAX_ADDED_BYTES {
             return;
         }
-        if let Some(default) = self.default.as_ref().filter(|_| value.is_null() && !self.nullable) {
+        if let Some(default) = self.default_value().filter(|_| value.is_null() && !self.nullable) {
             *value = copy(default, added);
         }
-        match (value, &self.items) {
+        match (value, self.items()) {
             (Value::Object(members), _) => {
-                for (name, property) in &self.properties {
-                    if let Some(default) = property.default.as_ref().filter(|_| !members.contains_key(name)) {
+                for (name, property) in self.properties.iter() {
+                    if let Some(default) = property.default_value().filter(|_| !members.contains_key(name)) {
                         *added += name.len();
-                        members.insert(name.clone(), copy(default, added));
+                        members.insert(name.to_owned(), copy(default, added));
                     }
                 }
                 for (key, member) in members {

@@ -10,7 +10,7 @@ use crate::schema::field::{Path, Report};
 impl Node {
     /// The key fields of an item of a list of the type `map`.
     fn key_of(&self, item: &Value) -> Value {
-        self.list_keys.iter().filter_map(|name| Some((name.clone(), item.get(name)?.clone()))).collect()
+        self.list_keys().iter().filter_map(|name| Some((name.clone(), item.get(name)?.clone()))).collect()
     }
 
     /// Each item with its predecessor. Only the items of a list of the type `map` have any.

@@ -16,6 +16,8 @@ use crate::schema::field::{Fault, Path, Report};
 const MAX_MESSAGE_BYTES: usize = 5 * 1024;
 /// Each costs a comparison of what may be the whole object.
 const MAX_WARNINGS: usize = 1000;
+/// The most that a byte of source takes once it is compiled.
+const PROGRAM_BYTES_PER_BYTE: usize = 48;
 const STOPPING: &str = "no further validation rules will be run";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -73,6 +75,13 @@ struct Subject<'a> {
 }
 
 impl Node {
+    /// Estimates the memory that all rules within it take once they are compiled.
+    pub fn program_bytes(&self) -> usize {
+        let own = self.rules().iter().map(|own| own.rule.len() + own.message_expression.len());
+        let own = own.map(|length| size_of::<Programs>() + length * PROGRAM_BYTES_PER_BYTE);
+        own.chain(self.within().filter(|child| child.has_rules).map(Self::program_bytes)).sum()
+    }
+
     /// Runs the rules on a value that lies at `path`. The report must hold the value's other faults already.
     pub fn run_rules(&self, value: &Json, old: Option<&Json>, path: &Path, report: &mut Report) {
         use Fault::{NotSupported, Required, TooLong, TooMany, TypeInvalid};
@@ -106,8 +115,8 @@ impl Run<'_> {
         }
         let old = old.filter(|old| !old.is_null());
         let anchor = old.map(|old| (value, old)).or(anchor);
-        node.rules.iter().try_for_each(|rule| self.apply(rule, Subject { node, value, old, anchor }, path))?;
-        match (value, node.items.as_deref()) {
+        node.rules().iter().try_for_each(|rule| self.apply(rule, Subject { node, value, old, anchor }, path))?;
+        match (value, node.items()) {
             (Json::Object(members), _) => members.iter().try_for_each(|(key, value)| {
                 let Some(member) = node.member(key).filter(|member| member.has_rules) else { return Continue(()) };
                 let old = old.and_then(|old| old.get(key));
@@ -123,7 +132,7 @@ impl Run<'_> {
     }
 
     fn apply(&mut self, rule: &Rule, subject: Subject, path: &Path) -> ControlFlow<()> {
-        let (programs, kind) = (rule.programs(subject.node), &subject.node.kind);
+        let (programs, kind) = (rule.programs(subject.node), subject.node.kind());
         let program = match &programs.rule {
             Ok(program) => program,
             Err(error) => {
@@ -170,7 +179,7 @@ impl Run<'_> {
         if let Some(Err(error)) = computed.as_ref().filter(|result| result.as_ref().is_err_and(Error::is_fatal)) {
             self.report.invalid(
                 path,
-                &node.kind,
+                node.kind(),
                 format!("messageExpression evaluation failed due to: {error}, {STOPPING}"),
             );
             return Break(());
@@ -184,7 +193,7 @@ impl Run<'_> {
             };
         let field = node.resolve(&rule.field_path, true).ok().filter(|field| !field.keys.is_empty());
         let path = &field.map_or_else(|| path.clone(), |field| path.child(field.shown.as_str()));
-        let shown = Some(format!("{:?}", node.kind));
+        let shown = Some(format!("{:?}", node.kind()));
         let mut faults = Report::default();
         match rule.reason.as_deref() {
             Some("FieldValueForbidden") => faults.forbidden(path, message),

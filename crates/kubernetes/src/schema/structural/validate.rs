@@ -8,6 +8,7 @@ use serde_json::{Map, Number, Value};
 use super::{Additional, Junction, Node};
 use crate::schema::field::{Fault, Path, Report};
 use crate::schema::formats::{self, go_float};
+use crate::schema::pattern;
 
 /// Junctions can apply a large schema to each part of a large object, so the work has a limit.
 const MAX_STEPS: usize = 20_000_000;
@@ -35,13 +36,13 @@ struct Check<'a> {
 impl Check<'_> {
     /// `name` is the value's place below the base.
     fn value(&mut self, node: &Node, value: &Value, old: Option<&Value>, name: &Path) {
-        *self.steps += 1 + node.allowed.len() + node.required.len() + name.as_str().len() / 64;
+        *self.steps += 1 + node.allowed().len() + node.required().len() + name.as_str().len() / 64;
         if old == Some(value) || *self.steps > MAX_STEPS || self.report.is_full() {
             return;
         }
         self.passed += 1;
         self.kind(node, value, name);
-        if !node.allowed.is_empty() && !node.allowed.contains(value) {
+        if !node.allowed().is_empty() && !node.allowed().contains(value) {
             self.not_allowed(node, value, name);
         }
         match value {
@@ -52,7 +53,7 @@ impl Check<'_> {
             Value::Array(items) => self.list(node, items, old, name),
             Value::Object(members) => self.object(node, members, old, name),
         }
-        node.junctions.iter().for_each(|(junction, branches)| self.junction(*junction, branches, value, name));
+        node.junctions().iter().for_each(|(junction, branches)| self.junction(*junction, branches, value, name));
     }
 
     fn path(&self, name: &Path) -> Path {
@@ -71,7 +72,7 @@ impl Check<'_> {
 
     fn not_allowed(&mut self, node: &Node, value: &Value, name: &Path) {
         let text = |allowed: &Value| allowed.as_str().map_or_else(|| allowed.to_string(), String::from);
-        let allowed: Vec<_> = node.allowed.iter().map(text).collect();
+        let allowed: Vec<_> = node.allowed().iter().map(text).collect();
         self.report.not_supported(&self.path(name), value, &allowed.iter().map(String::as_str).collect::<Vec<_>>());
     }
 
@@ -84,11 +85,11 @@ impl Check<'_> {
             Value::Number(_) => "number",
             Value::String(_) => "string",
             // Kubernetes lets any list pass here, which is how some clients write bytes.
-            Value::Array(_) if node.kind == "string" && formats::named(&node.format).is_some() => return,
+            Value::Array(_) if node.kind() == "string" && formats::named(node.format()).is_some() => return,
             Value::Array(_) => "array",
             Value::Object(_) => "object",
         };
-        let wanted = if node.int_or_string { "integer,string" } else { &node.kind };
+        let wanted = if node.int_or_string { "integer,string" } else { node.kind() };
         if !(wanted.is_empty()
             || wanted.split(',').any(|kind| kind == found)
             || (wanted, found) == ("number", "integer"))
@@ -101,7 +102,7 @@ impl Check<'_> {
         let value = number.as_f64().unwrap_or_default();
         let shown =
             |bound: f64| if number.is_i64() && bound.fract() == 0.0 { bound.to_string() } else { go_float(bound) };
-        match node.multiple_of {
+        match node.multiple_of() {
             Some(factor) if factor <= 0.0 => {
                 let rule =
                     format!("factor MultipleOf declared for {} must be positive: {}", name.as_str(), shown(factor));
@@ -113,8 +114,8 @@ impl Check<'_> {
             _ => {}
         }
         for (bound, is_exclusive, side, is_beyond) in [
-            (node.minimum, node.exclusive_minimum, "greater", f64::lt as fn(&f64, &f64) -> bool),
-            (node.maximum, node.exclusive_maximum, "less", f64::gt),
+            (node.minimum(), node.exclusive_minimum, "greater", f64::lt as fn(&f64, &f64) -> bool),
+            (node.maximum(), node.exclusive_maximum, "less", f64::gt),
         ] {
             if let Some(bound) = bound.filter(|bound| is_beyond(&value, bound) || (is_exclusive && value == *bound)) {
                 let or_equal = if is_exclusive { "" } else { " or equal to" };
@@ -124,21 +125,27 @@ impl Check<'_> {
     }
 
     fn text(&mut self, node: &Node, text: &str, name: &Path) {
-        *self.steps += text.len() * (1 + node.pattern.len() / 16) / 16;
+        *self.steps += text.len() * (1 + node.pattern().len() / 16) / 16;
         if *self.steps > MAX_STEPS {
             return;
         }
         let length = text.chars().count();
-        if let Some(most) = exceeded(length, node.max_length) {
+        if let Some(most) = exceeded(length, node.max_length()) {
             self.report.too_long(&self.path(name), most);
-        } else if let Some(least) = missed(length, node.min_length) {
+        } else if let Some(least) = missed(length, node.min_length()) {
             self.invalid(name, text, format_args!("should be at least {least} chars long"));
-        } else if node.regex().is_some_and(|regex| !regex.as_ref().is_ok_and(|regex| regex.is_match(text))) {
-            self.invalid(name, text, format_args!("should match '{}'", node.pattern));
+        } else if !node.pattern().is_empty() && !self.matches(node.pattern(), text) {
+            self.invalid(name, text, format_args!("should match '{}'", node.pattern()));
         }
-        if formats::named(&node.format).is_some_and(|accepts| !accepts(text)) {
-            self.wrong_type(name, &node.format, text);
+        if formats::named(node.format()).is_some_and(|accepts| !accepts(text)) {
+            self.wrong_type(name, node.format(), text);
         }
+    }
+
+    fn matches(&mut self, source: &str, text: &str) -> bool {
+        let (pattern, cost) = pattern::compile(source);
+        *self.steps += (source.len() + cost) / 64;
+        pattern.is_ok_and(|pattern| pattern.is_match(text))
     }
 
     fn count(&mut self, count: usize, least: Option<i64>, most: Option<i64>, things: &str, name: &Path) {
@@ -151,8 +158,8 @@ impl Check<'_> {
     }
 
     fn list(&mut self, node: &Node, items: &[Value], old: Option<&Value>, name: &Path) {
-        self.count(items.len(), node.min_items, node.max_items, "items", name);
-        let Some(item_node) = &node.items else { return };
+        self.count(items.len(), node.min_items(), node.max_items(), "items", name);
+        let Some(item_node) = node.items() else { return };
         for (index, (item, old)) in node.pair(items, old).enumerate() {
             self.value(item_node, item, old, &name.index(index));
         }
@@ -160,16 +167,16 @@ impl Check<'_> {
 
     fn object(&mut self, node: &Node, members: &Map<String, Value>, old: Option<&Value>, name: &Path) {
         *self.steps += members.len();
-        self.count(members.len(), node.min_properties, node.max_properties, "properties", name);
+        self.count(members.len(), node.min_properties(), node.max_properties(), "properties", name);
         for (key, member) in members {
             if let Some(member_node) = node.member(key) {
                 self.value(member_node, member, old.and_then(|old| old.get(key)), &name.child(key));
-            } else if matches!(node.additional, Additional::Allowed(false)) {
+            } else if matches!(node.additional(), Additional::Allowed(false)) {
                 let rule = format!("{}.{key} in body is a forbidden property", name.as_str());
                 self.report.invalid(&self.path(name), key, rule);
             }
         }
-        for missing in node.required.iter().filter(|required| !members.contains_key(*required)) {
+        for missing in node.required().iter().filter(|required| !members.contains_key(*required)) {
             self.report.required(&self.path(&name.child(missing)), "");
         }
     }

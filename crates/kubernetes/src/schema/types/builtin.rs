@@ -1,9 +1,7 @@
 //! Builds the built-in types from the generated table, once.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
-
-use serde_json::Value;
+use std::sync::{Arc, LazyLock};
 
 use super::table::{Entry, INDEXES, Line, TYPES};
 use super::{Encoding, Field, List, ListKey, ListKind, Node, Opaque, PatchStrategy, Scalar, Struct, Type};
@@ -49,7 +47,7 @@ fn field(owner: Line, row: Line) -> Field {
         replace: patched_by("replace"),
     };
     ty.merge_key = row.get("mergeKey");
-    ty.default = row.json("default");
+    ty.default = row.json("default").map(Arc::new);
     ty.atomic = row.get("map").map_or(ty.atomic, |map_type| map_type == "atomic");
     if let Node::List(list) = &mut ty.node {
         list.kind = list_kind(row, ty.patch_strategy, &list.item);
@@ -58,14 +56,13 @@ fn field(owner: Line, row: Line) -> Field {
         name: row.name().to_owned(),
         ty,
         required: owner.list("required").any(|name| name == row.name()),
-        allowed: if let Some(Value::Array(allowed)) = row.json("enum") { allowed } else { Vec::new() },
-        encoding: Encoding {
+        encoding: Box::leak(Box::new(Encoding {
             pointer: expression.starts_with('*'),
             omit_empty: row.has("omitempty"),
             go_type: row.get("go"),
             omit_zero: row.has("omitzero"),
             numbers: row.column(2).split('.').filter_map(|number| number.parse().ok()).collect(),
-        },
+        })),
     }
 }
 

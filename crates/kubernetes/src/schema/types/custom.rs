@@ -1,70 +1,62 @@
 //! Turns the `openAPIV3Schema` of a custom resource into a [`Type`].
 
-use serde_json::Value;
+use std::collections::HashSet;
 
 use super::{Encoding, Field, List, ListKey, ListKind, Node, Opaque, Scalar, Struct, Type, builtin};
+use crate::schema::structural::Node as Structural;
 
 const OBJECT_META: &str = "io.k8s.apimachinery.pkg.apis.meta.v1.ObjectMeta";
+static NO_ENCODING: Encoding =
+    Encoding { pointer: false, omit_empty: false, omit_zero: false, go_type: None, numbers: Vec::new() };
 
-pub fn root(schema: &Value) -> Type {
-    Type { atomic: is_atomic(schema), ..Type::new(resource(schema)) }
+pub fn root(schema: Option<&Structural>) -> Type {
+    match schema {
+        Some(schema) => Type { atomic: is_atomic(schema), ..Type::new(resource(schema)) },
+        None => Type::new(with_identity(Struct { name: "", fields: Vec::new(), preserves_unknown: true })),
+    }
 }
 
-fn convert(schema: &Value) -> Type {
+fn convert(schema: Option<&Structural>) -> Type {
+    let Some(schema) = schema else { return Type::new(Node::Untyped(Opaque::Unspecified)) };
     Type {
         atomic: is_atomic(schema),
-        nullable: schema["nullable"] == true,
-        default: schema.get("default").cloned(),
+        nullable: schema.nullable,
+        default: schema.default_value().cloned(),
         ..Type::new(node(schema))
     }
 }
 
-fn is_atomic(schema: &Value) -> bool {
-    schema["x-kubernetes-map-type"] == "atomic"
+fn is_atomic(schema: &Structural) -> bool {
+    schema.map_type() == Some("atomic")
 }
 
-fn preserves_unknown(schema: &Value) -> bool {
-    schema["x-kubernetes-preserve-unknown-fields"] == true
-}
-
-fn elements(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn node(schema: &Value) -> Node {
-    match schema["type"].as_str() {
-        _ if schema["x-kubernetes-embedded-resource"] == true => resource(schema),
-        _ if schema["x-kubernetes-int-or-string"] == true => Node::Scalar(Scalar::IntOrString),
-        Some("string") => Node::Scalar(Scalar::String),
-        Some("boolean") => Node::Scalar(Scalar::Bool),
-        Some("integer") => Node::Scalar(Scalar::Int64),
-        Some("number") => Node::Scalar(Scalar::Double),
-        Some("array") => Node::List(Box::new(list(schema))),
-        _ if schema["properties"].as_object().is_some_and(|properties| !properties.is_empty()) => {
-            Node::Struct(Box::new(structure(schema)))
-        }
-        _ if schema["additionalProperties"].is_object() || schema["additionalProperties"] == true => {
-            Node::Map(Box::new(convert(&schema["additionalProperties"])))
-        }
-        _ if preserves_unknown(schema) => Node::Untyped(Opaque::Json),
-        Some(_) => Node::Struct(Box::new(structure(schema))),
-        None => Node::Untyped(Opaque::Unspecified),
+fn node(schema: &Structural) -> Node {
+    match schema.kind() {
+        _ if schema.is_embedded() => resource(schema),
+        _ if schema.int_or_string => Node::Scalar(Scalar::IntOrString),
+        "string" => Node::Scalar(Scalar::String),
+        "boolean" => Node::Scalar(Scalar::Bool),
+        "integer" => Node::Scalar(Scalar::Int64),
+        "number" => Node::Scalar(Scalar::Double),
+        "array" => Node::List(Box::new(list(schema))),
+        _ if !schema.properties.is_empty() => Node::Struct(Box::new(structure(schema))),
+        _ if schema.values().is_some() || schema.allows_any_key() => Node::Map(Box::new(convert(schema.values()))),
+        _ if schema.keeps_unknown() => Node::Untyped(Opaque::Json),
+        "" => Node::Untyped(Opaque::Unspecified),
+        _ => Node::Struct(Box::new(structure(schema))),
     }
 }
 
-fn list(schema: &Value) -> List {
-    let items = &schema["items"];
-    let key =
-        |name: &str| ListKey { name: name.to_owned(), default: items["properties"][name].get("default").cloned() };
-    let kind = match schema["x-kubernetes-list-type"].as_str() {
+fn list(schema: &Structural) -> List {
+    let default = |name: &str| Some(schema.items()?.properties.get(name)?.default_value()?.as_ref().clone());
+    let key = |name: &String| ListKey { name: name.clone(), default: default(name) };
+    let kind = match schema.list_type() {
         Some("set") => ListKind::Set,
-        Some("map") => ListKind::Map(
-            elements(&schema["x-kubernetes-list-map-keys"]).iter().filter_map(Value::as_str).map(key).collect(),
-        ),
+        Some("map") => ListKind::Map(schema.list_keys().iter().map(key).collect()),
         _ => ListKind::Atomic,
     };
-    let mut item = convert(items);
-    if preserves_unknown(schema) {
+    let mut item = convert(schema.items());
+    if schema.keeps_unknown() {
         preserve_in_items(&mut item);
     }
     List { item, kind, wrapped: false }
@@ -80,20 +72,23 @@ fn preserve_in_items(item: &mut Type) {
     }
 }
 
-fn structure(schema: &Value) -> Struct {
-    let required = elements(&schema["required"]);
-    let fields = schema["properties"].as_object().into_iter().flatten().map(|(name, property)| Field {
-        required: required.iter().any(|listed| listed == name),
-        allowed: elements(&property["enum"]).to_vec(),
-        ..field(name, convert(property))
-    });
-    Struct { name: "", fields: fields.collect(), preserves_unknown: preserves_unknown(schema) }
+fn structure(schema: &Structural) -> Struct {
+    let required: HashSet<_> = schema.required().iter().map(String::as_str).collect();
+    let fields = schema
+        .properties
+        .iter()
+        .map(|(name, property)| Field { required: required.contains(name), ..field(name, convert(Some(property))) });
+    Struct { name: "", fields: fields.collect(), preserves_unknown: schema.keeps_unknown() }
 }
 
-/// A whole object, which has `apiVersion`, `kind` and `metadata` whatever its schema says.
-fn resource(schema: &Value) -> Node {
+fn resource(schema: &Structural) -> Node {
     let mut resource = structure(schema);
-    resource.preserves_unknown |= !schema.is_object() || schema["additionalProperties"].is_object();
+    resource.preserves_unknown |= schema.values().is_some();
+    with_identity(resource)
+}
+
+/// A whole object has `apiVersion`, `kind` and `metadata` whatever its schema says.
+fn with_identity(mut resource: Struct) -> Node {
     let text = || Type::new(Node::Scalar(Scalar::String));
     let metadata = builtin::by_name(OBJECT_META).unwrap_or(Type::untyped()).clone();
     for (name, ty) in [("apiVersion", text()), ("kind", text()), ("metadata", metadata)] {
@@ -102,9 +97,10 @@ fn resource(schema: &Value) -> Node {
             Err(index) => resource.fields.insert(index, field(name, ty)),
         }
     }
+    resource.fields.shrink_to_fit();
     Node::Struct(Box::new(resource))
 }
 
 fn field(name: &str, ty: Type) -> Field {
-    Field { name: name.to_owned(), ty, required: false, allowed: Vec::new(), encoding: Encoding::default() }
+    Field { name: name.to_owned(), ty, required: false, encoding: &NO_ENCODING }
 }

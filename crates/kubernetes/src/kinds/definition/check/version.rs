@@ -50,11 +50,11 @@ pub fn check_all(versions: &[VersionSpec], report: &mut Report) {
         }
         let schema =
             place(one_schema, if one_schema { "validation.openAPIV3Schema" } else { "schema.openAPIV3Schema" });
-        if version.schema.open_api.is_null() {
+        let Some(open_api) = version.schema.open_api() else {
             report.required(&path.child("schema.openAPIV3Schema"), "");
             continue;
-        }
-        match Node::root(&version.schema.open_api) {
+        };
+        match Node::parse(open_api) {
             Err(error) => report.invalid(&schema, "", error.to_string()),
             Ok(root) => {
                 if index == 0 || !one_schema {
@@ -135,7 +135,7 @@ fn check_selectable(fields: &[SelectableField], root: &Node, list: &Path, report
                 if found.keys.first().is_some_and(|first| first == "metadata") {
                     report.invalid(&path, text, "must not point to fields in metadata");
                 }
-                if !["string", "boolean", "integer"].contains(&found.node.kind.as_str()) {
+                if !["string", "boolean", "integer"].contains(&found.node.kind()) {
                     let rule = "must point to a field of type string, boolean or integer. Enum string fields and \
                                 strings with formats are allowed.";
                     report.invalid(&path, text, rule);

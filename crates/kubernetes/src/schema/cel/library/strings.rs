@@ -1,10 +1,9 @@
 //! Strings and regular expressions. Indexes count characters.
 
-use regex::Regex;
-
 use crate::schema::cel::Value::{self, Int, String as Text};
 use crate::schema::cel::budget::Meter;
 use crate::schema::cel::{Error, Result};
+use crate::schema::pattern::Pattern;
 
 pub const SIGNATURES: &str = "
     .contains .startsWith .endsWith .matches matches: string string -> bool
@@ -27,7 +26,9 @@ pub fn call<'a>(name: &str, arguments: &[Value<'a>], meter: &Meter) -> Result<Va
         ("startsWith", [Text(text), Text(part)]) => text.starts_with(&**part).into(),
         ("endsWith", [Text(text), Text(part)]) => text.ends_with(&**part).into(),
         ("matches" | "find" | "findAll", [Text(text), pattern, rest @ ..]) => match pattern {
-            Value::Pattern(regex, length) => search(name, text, regex, *length, limit(rest)?, meter)?,
+            Value::Pattern(source) => {
+                search(name, text, &*meter.literal_pattern(source)?, source.len(), limit(rest)?, meter)?
+            }
             Text(source) => search(name, text, &*meter.compile(source)?, source.len(), limit(rest)?, meter)?,
             _ => return Err(Error::NoOverload),
         },
@@ -89,13 +90,13 @@ fn index_at<'a>(text: &str, offset: Option<usize>) -> Value<'a> {
     offset.map_or(Int(-1), |offset| text[..offset].chars().count().into())
 }
 
-fn search<'a>(name: &str, text: &str, regex: &Regex, length: usize, most: usize, meter: &Meter) -> Result<Value<'a>> {
+fn search<'a>(name: &str, text: &str, regex: &Pattern, length: usize, most: usize, meter: &Meter) -> Result<Value<'a>> {
     meter.charge((text.len() + 1).div_ceil(10).saturating_mul(length.div_ceil(4)))?;
     match name {
         "matches" => Ok(regex.is_match(text).into()),
-        "find" => Ok(regex.find(text).map_or("", |found| found.as_str()).into()),
+        "find" => Ok(regex.find_all(text, |found| found.next()).unwrap_or_default().into()),
         // Each search may read on to the end of the text.
-        _ => paid_list(regex.find_iter(text).take(most).map(|found| found.as_str()), 1 + text.len() / 1000, meter),
+        _ => regex.find_all(text, |found| paid_list(found.take(most), 1 + text.len() / 1000, meter)),
     }
 }
 

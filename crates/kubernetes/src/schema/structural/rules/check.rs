@@ -20,9 +20,9 @@ impl Node {
             return;
         }
         let (list, before) = (path.child("x-kubernetes-validations"), report.errors.len());
-        self.rules.iter().enumerate().for_each(|(index, rule)| rule.check_fields(self, &list.index(index), report));
+        self.rules().iter().enumerate().for_each(|(index, rule)| rule.check_fields(self, &list.index(index), report));
         if report.errors.len() == before {
-            for (index, rule) in self.rules.iter().enumerate() {
+            for (index, rule) in self.rules().iter().enumerate() {
                 rule.check_programs(self, &list.index(index), unpaired, report);
                 let Programs { rule, message } = rule.programs(self);
                 let programs = std::iter::once(rule).chain(message).flatten();
@@ -31,7 +31,7 @@ impl Node {
                 }
             }
         }
-        let unpaired = unpaired.or((self.items.is_some() && !self.is_list_of("map")).then_some(path));
+        let unpaired = unpaired.or((self.items().is_some() && !self.is_list_of("map")).then_some(path));
         self.children(path).for_each(|(path, child)| child.check_rules(&path, unpaired, patterns, report));
     }
 }

@@ -38,7 +38,7 @@ impl Node {
             return;
         }
         let times = count.unwrap_or_else(|| self.most_in_a_request());
-        for (index, rule) in self.rules.iter().enumerate() {
+        for (index, rule) in self.rules().iter().enumerate() {
             // One that was not compiled has been reported for something else.
             let Some(Programs { rule: Ok(test), message }) = rule.programs.get().map(AsRef::as_ref) else { continue };
             let mut note = |field, program: &Program, times| {

@@ -1,0 +1,74 @@
+//! The programs of a webhook or a policy, which are compiled when a request first matches it.
+
+use std::sync::{Arc, LazyLock};
+
+use serde::Serialize;
+
+use super::{Expression, NamedExpression};
+use crate::cluster::Cluster;
+use crate::cluster::blocking_pool::BlockingPool;
+use crate::cluster::interner::{Digest, Interner};
+use crate::kinds::admission::expressions::{Environment, ExpressionField};
+use crate::memory::{Cached, MIB};
+use crate::status::Result;
+
+/// The most that a byte of source takes once it is compiled.
+const PROGRAM_BYTES_PER_BYTE: u64 = 48;
+
+static SHARED: LazyLock<Interner<Cached<Programs>>> = LazyLock::new(Interner::default);
+
+/// The expressions of one webhook or one policy.
+#[derive(Default, Serialize)]
+pub struct Sources {
+    /// Whether a policy has params. `None` for a webhook.
+    pub has_params: Option<bool>,
+    /// Each name with its expression.
+    pub variables: Vec<(String, String)>,
+    pub conditions: Vec<String>,
+    /// Each validation's expression, and that of its message.
+    pub validations: Vec<(String, Option<String>)>,
+}
+
+pub struct Programs {
+    pub variables: Vec<NamedExpression>,
+    pub conditions: Vec<Expression>,
+    pub validations: Vec<(Expression, Option<Expression>)>,
+}
+
+/// Tenants that have the same sources share the programs.
+pub struct LazyPrograms {
+    sources: Sources,
+    source_bytes: u64,
+    compiled: Arc<Cached<Programs>>,
+}
+
+impl Sources {
+    fn compile(&self) -> Programs {
+        let mut environment = self.has_params.map_or_else(Environment::of_webhook, Environment::of_policy);
+        let define = |(name, source): &(String, String)| Expression::define(&mut environment, name, source);
+        let variables = self.variables.iter().map(define).collect();
+        let test = |source: &String| Expression::compile(&environment, source, ExpressionField::Condition);
+        let message = |source: &String| Expression::compile(&environment, source, ExpressionField::Message);
+        Programs {
+            variables,
+            conditions: self.conditions.iter().map(test).collect(),
+            validations: self.validations.iter().map(|(own, text)| (test(own), text.as_ref().map(message))).collect(),
+        }
+    }
+}
+
+impl LazyPrograms {
+    pub fn new(sources: Sources) -> Self {
+        let text = serde_json::json!(sources).to_string();
+        let digest = Digest::of([&text]);
+        let compiled = SHARED.get(digest, Cached::default);
+        SHARED.retain(digest, size_of::<Self>() as u64);
+        Self { sources, source_bytes: text.len() as u64, compiled }
+    }
+
+    pub async fn get(&self, cluster: &Cluster) -> Result<Arc<Programs>> {
+        let build = || self.compiled.get_or_build(&cluster.account.memory, || self.sources.compile());
+        let peak = MIB + self.source_bytes * PROGRAM_BYTES_PER_BYTE;
+        BlockingPool::Work.build(cluster, || self.compiled.get(), peak, build).await
+    }
+}

@@ -1,0 +1,114 @@
+//! What a tenant's definitions cost in memory, and that their documents are whole although they are kept in parts.
+
+use lodger::schema::catalog::{ResourceInfo, SubresourceInfo};
+use lodger::schema::openapi::{self, CustomResource};
+use lodger_harness::{Client, Lodger, Request};
+use serde_json::{Value, json};
+
+use crate::conversion::DEFINITIONS;
+use crate::side::{BINARY, LODGER, Side};
+
+const MIB: u64 = 1 << 20;
+const GROUP: &str = "parts.test";
+
+fn definition(kind: &str, properties: Value, subresources: Value) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": properties}});
+    let version =
+        json!({"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": subresources});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{GROUP}")},
+        "spec": {"group": GROUP, "scope": "Cluster", "names": {"plural": plural, "kind": kind}, "versions": [version]},
+    })
+}
+
+fn create(client: &Client, kind: &str, mut object: Value) -> lodger_harness::Response {
+    (object["apiVersion"], object["kind"]) = (json!(format!("{GROUP}/v1")), json!(kind));
+    object["metadata"] = json!({"generateName": "a-"});
+    client.post(&format!("/apis/{GROUP}/v1/{}s", kind.to_lowercase()), &object)
+}
+
+#[test]
+fn a_document_of_several_definitions_is_what_one_tree_would_give() {
+    let client = Side::tenant(&LODGER, "parts").client;
+    let words = |text: &str| text.split(' ').map(String::from).collect::<Vec<_>>();
+    let scale = json!({"scale": {"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"}});
+    let mut described = Vec::new();
+    for (kind, subresources) in [("Kite", json!({})), ("Sail", scale)] {
+        let mut created =
+            client.post(DEFINITIONS, &definition(kind, json!({"é": {"type": "string"}}), subresources.clone())).ok();
+        let scale = subresources.get("scale").map(|_| {
+            let [name, group, version, kind] = ["scale", "autoscaling", "v1", "Scale"].map(String::from);
+            SubresourceInfo { name, group, version, kind, verbs: words("get patch update") }
+        });
+        let info = ResourceInfo {
+            plural: format!("{}s", kind.to_lowercase()),
+            kind: kind.to_owned(),
+            verbs: words("delete deletecollection get list patch create update watch"),
+            subresources: scale.into_iter().collect(),
+            ..ResourceInfo::default()
+        };
+        described.push((
+            info,
+            format!("{kind}List"),
+            created["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take(),
+        ));
+        let resources = Vec::from_iter(described.iter().map(|(info, list_kind, schema)| CustomResource {
+            info,
+            list_kind,
+            schema,
+        }));
+        assert_eq!(
+            client.get(&format!("/openapi/v3/apis/{GROUP}/v1")).ok(),
+            openapi::custom_v3(GROUP, "v1", &resources)
+        );
+        if described.len() == 2 {
+            let mut whole = openapi::builtin_v2();
+            openapi::add_custom_v2(&mut whole, GROUP, "v1", &resources);
+            assert!(client.get("/openapi/v2").ok() == whole);
+        }
+    }
+}
+
+#[test]
+fn unlike_tenants_with_patterns_and_documents_take_little_each() {
+    const TENANTS: u64 = 12;
+    let lodger = Lodger::start(BINARY, &[]);
+    let add_tenant = |index: u64| {
+        let client = lodger.tenant(&format!("t{index}")).client();
+        let field = |at: u64| {
+            (
+                format!("f{at}"),
+                json!({"type": "string", "pattern": format!(r"^[\p{{L}}\p{{N}} ]{{1,{}}}$", 60 + at + 11 * index)}),
+            )
+        };
+        client.post(DEFINITIONS, &definition("Kite", (0..11).map(field).collect(), json!({}))).ok();
+        create(&client, "Kite", (0..11).map(|at| (format!("f{at}"), "Zoë 語")).collect()).ok();
+        assert!(create(&client, "Kite", json!({"f0": "Zoë!"})).text().contains("should match"));
+        assert!(client.send(Request::get("/openapi/v2").header("accept-encoding", "gzip")).is_success());
+    };
+    add_tenant(0);
+    let before = lodger.peak_memory();
+    (1..=TENANTS).for_each(add_tenant);
+    let each = (lodger.peak_memory() - before) / TENANTS;
+    assert!(each < 2 * MIB, "{each} bytes");
+}
+
+#[test]
+fn a_wide_definition_is_kept_as_compact_nodes() {
+    const DEFINED: u64 = 8;
+    let lodger = Lodger::start(BINARY, &[]);
+    let client = lodger.tenant("wide").client();
+    let define = |index: u64| {
+        let (kind, field) = (format!("Wide{index}"), |at| (format!("f{index}x{at}"), json!({"type": "string"})));
+        client.post(DEFINITIONS, &definition(&kind, (0..10_000).map(field).collect(), json!({}))).ok();
+        assert!(create(&client, &kind, json!({format!("f{index}x9999"): 1})).text().contains("must be of type string"));
+    };
+    client.get("/openapi/v2").ok();
+    define(0);
+    let before = lodger.peak_memory();
+    (1..=DEFINED).for_each(define);
+    let each = (lodger.peak_memory() - before) / DEFINED;
+    assert!(each < 8 * MIB, "{each} bytes");
+}
