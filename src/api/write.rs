@@ -212,7 +212,8 @@ impl WriteRequest {
         kinds::metadata::validate(object, old, resource.info.namespaced, &resource.strategy.policy(), &mut report);
         let mut validate = || resource.strategy.validate(object, old, &self.write(now), &mut report);
         if resource.strategy.policy().is_slow_to_validate {
-            Box::pin(BlockingPool::Work.run(&self.cluster, validate)).await;
+            let peak_bytes = resource.strategy.validation_bytes(object);
+            Box::pin(BlockingPool::Work.run_reserving(&self.cluster, peak_bytes, validate)).await?;
         } else {
             validate();
         }

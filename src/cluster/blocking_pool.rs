@@ -10,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::Cluster;
 use crate::limits;
-use crate::memory::Need;
+use crate::memory::{MemoryCharge, Need};
 use crate::status::{Result, Status};
 
 /// The limit for all tenants together. The runtime has 512 spare threads, and needs one to replace each that blocks.
@@ -59,7 +59,14 @@ impl BlockingPool {
         run_blocking(work)
     }
 
-    /// Returns what `known` finds, or else runs `build` with its estimated peak of memory reserved.
+    /// As [`Self::run`], with the estimated peak of memory reserved meanwhile.
+    pub async fn run_reserving<T>(self, cluster: &Cluster, peak_bytes: u64, work: impl FnOnce() -> T) -> Result<T> {
+        let _permit = self.acquire(cluster).await;
+        let _peak = reserve(cluster, peak_bytes).await?;
+        Ok(run_blocking(work))
+    }
+
+    /// Returns what `known` finds before or after the wait, or else does `build` as [`Self::run_reserving`] would.
     pub async fn build<T>(
         self,
         cluster: &Cluster,
@@ -75,12 +82,16 @@ impl BlockingPool {
             if let Some(value) = known() {
                 return Ok(value);
             }
-            let reserved = cluster.installation.shares.memory.reserve(&cluster.account.memory, Need::Work, peak_bytes);
-            let _peak = reserved.await.map_err(|refusal| Status::too_many_requests(refusal).retry_after(1))?;
+            let _peak = reserve(cluster, peak_bytes).await?;
             Ok(run_blocking(build))
         })
         .await
     }
+}
+
+async fn reserve(cluster: &Cluster, bytes: u64) -> Result<MemoryCharge> {
+    let reserved = cluster.installation.shares.memory.reserve(&cluster.account.memory, Need::Work, bytes).await;
+    reserved.map_err(|refusal| Status::too_many_requests(refusal).retry_after(1))
 }
 
 /// Runs `work` at once, after moving this thread's other tasks to another thread if the runtime has more than one.

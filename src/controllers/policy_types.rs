@@ -49,7 +49,10 @@ impl Workload for PolicyTypes {
         if let Some(kind) = param_kind(&policy.spec, &catalog) {
             params = Some(KindSchema::of(cluster, kind).await?);
         }
-        let warnings = BlockingPool::Work.run(cluster, || warnings(&policy.spec, &kinds, params.as_ref())).await;
+        let peak_bytes =
+            catalog.stored(Self::KIND.resource).map(|own| own.strategy.validation_bytes(&json!(policy.spec)));
+        let check = || warnings(&policy.spec, &kinds, params.as_ref());
+        let warnings = BlockingPool::Work.run_reserving(cluster, peak_bytes.unwrap_or(0), check).await?;
         let report = |policy: &mut Value| {
             unstructured::put(policy, "status.observedGeneration", json!(generation));
             unstructured::put(policy, "status.typeChecking", json!({"expressionWarnings": warnings}));

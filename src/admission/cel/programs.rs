@@ -9,7 +9,8 @@ use crate::cluster::Cluster;
 use crate::cluster::blocking_pool::BlockingPool;
 use crate::cluster::interner::{Digest, Interner};
 use crate::kinds::admission::expressions::{Environment, ExpressionField};
-use crate::memory::{Cached, MIB};
+use crate::memory::Cached;
+use crate::schema::cel;
 use crate::status::Result;
 
 /// The most that a byte of source takes once it is compiled.
@@ -38,11 +39,17 @@ pub struct Programs {
 /// Tenants that have the same sources share the programs.
 pub struct LazyPrograms {
     sources: Sources,
-    source_bytes: u64,
+    /// The estimated peak of memory while they are compiled.
+    peak_bytes: u64,
     compiled: Arc<Cached<Programs>>,
 }
 
 impl Sources {
+    fn all(&self) -> impl Iterator<Item = &String> {
+        let validations = self.validations.iter().flat_map(|(test, message)| std::iter::once(test).chain(message));
+        self.variables.iter().map(|(_, source)| source).chain(&self.conditions).chain(validations)
+    }
+
     fn compile(&self) -> Programs {
         let mut environment = self.has_params.map_or_else(Environment::of_webhook, Environment::of_policy);
         let define = |(name, source): &(String, String)| Expression::define(&mut environment, name, source);
@@ -63,12 +70,13 @@ impl LazyPrograms {
         let digest = Digest::of([&text]);
         let compiled = SHARED.get(digest, Cached::default);
         SHARED.retain(digest, size_of::<Self>() as u64);
-        Self { sources, source_bytes: text.len() as u64, compiled }
+        let peak_bytes = text.len() as u64 * PROGRAM_BYTES_PER_BYTE
+            + sources.all().map(|own| cel::compile_bytes(own)).max().unwrap_or(0);
+        Self { sources, peak_bytes, compiled }
     }
 
     pub async fn get(&self, cluster: &Cluster) -> Result<Arc<Programs>> {
         let build = || self.compiled.get_or_build(&cluster.account.memory, || self.sources.compile());
-        let peak = MIB + self.source_bytes * PROGRAM_BYTES_PER_BYTE;
-        BlockingPool::Work.build(cluster, || self.compiled.get(), peak, build).await
+        BlockingPool::Work.build(cluster, || self.compiled.get(), self.peak_bytes, build).await
     }
 }

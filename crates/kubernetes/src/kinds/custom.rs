@@ -29,6 +29,7 @@ pub struct CustomSchema {
     root: Box<Node>,
     /// Why the schema cannot be read. Then no object is pruned, and none is valid.
     fault: Option<String>,
+    compile_bytes: u64,
 }
 
 impl CustomSchema {
@@ -36,7 +37,8 @@ impl CustomSchema {
     pub fn parse(open_api: &str) -> Self {
         let root = Node::parse(open_api);
         let (schema, fault) = (Schema::structural(root.as_deref().ok()), root.as_ref().err().map(ToString::to_string));
-        Self { schema, root: root.unwrap_or_default(), fault }
+        let root = root.unwrap_or_default();
+        Self { schema, compile_bytes: root.compile_bytes(), root, fault }
     }
 
     /// Estimates by how much it grows as its rules are compiled.
@@ -145,6 +147,10 @@ impl<S: SchemaSource> Strategy for CustomVersion<S> {
             report.absorb(repeats);
         }
         root.run_rules(object, old, &Path::default(), report);
+    }
+
+    fn validation_bytes(&self, _: &Value) -> u64 {
+        self.source.schema().compile_bytes
     }
 
     fn selectable_fields(&self) -> &[SelectableField] {

@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::decode::view;
 use super::finalizers::FinalizerNames;
 use super::names;
+use crate::schema::cel;
 use crate::schema::field::{Fault, Path, Report};
 use crate::user::User;
 
@@ -166,12 +167,26 @@ pub trait Strategy: Send + Sync {
     fn set_defaults(&self, object: &mut Value);
     fn prepare(&self, object: &mut Value, old: Option<&Value>, write: &Write);
     fn validate(&self, object: &Value, old: Option<&Value>, write: &Write, report: &mut Report);
+    /// Estimates the peak of memory while a slow validation compiles expressions.
+    fn validation_bytes(&self, object: &Value) -> u64 {
+        most_compile_bytes("", object)
+    }
     fn selectable_fields(&self) -> &[SelectableField];
     fn columns(&self) -> &[Column];
     fn cells(&self, object: &Value, now: Timestamp) -> Vec<Value>;
 
     fn row_conditions(&self, _object: &Value) -> Option<Value> {
         None
+    }
+}
+
+fn most_compile_bytes(field: &str, value: &Value) -> u64 {
+    const SOURCES: [&str; 5] = ["rule", "expression", "messageExpression", "valueExpression", "pattern"];
+    match value {
+        Value::String(source) if SOURCES.contains(&field) => cel::compile_bytes(source),
+        Value::Array(items) => items.iter().map(|item| most_compile_bytes("", item)).max().unwrap_or(0),
+        Value::Object(members) => members.iter().map(|(name, own)| most_compile_bytes(name, own)).max().unwrap_or(0),
+        _ => 0,
     }
 }
 

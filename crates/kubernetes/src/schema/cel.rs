@@ -62,6 +62,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[error("compilation failed: {0}")]
 pub struct CompileError(pub String);
 
+/// Estimates the peak of memory while an expression or a regular expression is compiled. The parser takes several
+/// kibibytes for each operand, and each operand but the first follows a punctuation mark.
+pub fn compile_bytes(source: &str) -> u64 {
+    (source.len() * 128 + source.bytes().filter(u8::is_ascii_punctuation).count() * (8 << 10)) as u64
+}
+
 #[derive(Debug)]
 pub struct Program {
     root: syntax::Expr,

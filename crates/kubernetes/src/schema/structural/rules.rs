@@ -82,6 +82,13 @@ impl Node {
         own.chain(self.within().filter(|child| child.has_rules).map(Self::program_bytes)).sum()
     }
 
+    /// Estimates the peak of memory while the largest rule or pattern within it is compiled.
+    pub fn compile_bytes(&self) -> u64 {
+        let rules = self.rules().iter().flat_map(|own| [own.rule.as_str(), &own.message_expression]);
+        let within = self.within().filter(|child| child.has_expressions()).map(Self::compile_bytes);
+        rules.chain([self.pattern()]).map(cel::compile_bytes).chain(within).max().unwrap_or(0)
+    }
+
     /// Runs the rules on a value that lies at `path`. The report must hold the value's other faults already.
     pub fn run_rules(&self, value: &Json, old: Option<&Json>, path: &Path, report: &mut Report) {
         use Fault::{NotSupported, Required, TooLong, TooMany, TypeInvalid};
