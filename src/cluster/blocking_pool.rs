@@ -10,11 +10,14 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::Cluster;
 use crate::limits;
-use crate::memory::{MemoryCharge, Need};
+use crate::memory::{KIB, MemoryCharge, Need};
 use crate::status::{Result, Status};
 
 /// The limit for all tenants together. The runtime has 512 spare threads, and needs one to replace each that blocks.
 static THREADS: Semaphore = Semaphore::const_new(128);
+
+/// Smaller jobs are bounded by the limit on threads alone.
+const LEAST_RESERVED_BYTES: u64 = 128 * KIB;
 
 /// The limit for one tenant, which leaves half of the processors to the others.
 static WORK_AT_ONCE: LazyLock<usize> =
@@ -89,8 +92,12 @@ impl BlockingPool {
     }
 }
 
+/// The job may be a step of a write that holds all of its tenant's share, so it does not wait for that share.
 async fn reserve(cluster: &Cluster, bytes: u64) -> Result<MemoryCharge> {
-    let reserved = cluster.installation.shares.memory.reserve(&cluster.account.memory, Need::Work, bytes).await;
+    if bytes < LEAST_RESERVED_BYTES {
+        return Ok(MemoryCharge::default());
+    }
+    let reserved = cluster.account.reserve_memory(Need::OwnWork, bytes).await;
     reserved.map_err(|refusal| Status::too_many_requests(refusal).retry_after(1))
 }
 

@@ -114,7 +114,7 @@ async fn refresh(
 }
 
 async fn reserve(cluster: &Cluster, need: Need, bytes: u64) -> Result<MemoryCharge, Error> {
-    cluster.installation.shares.memory.reserve(&cluster.account.memory, need, bytes).await.map_err(Error::other)
+    cluster.account.reserve_memory(need, bytes).await.map_err(Error::other)
 }
 
 async fn get(
