@@ -16,15 +16,16 @@ pub(super) use self::proxy::forward;
 pub(super) use self::swagger::v2_part;
 use crate::cluster::Authorized;
 use crate::cluster::api_services::AggregatedApis;
-use crate::cluster::api_services::cache::discovered;
 pub use crate::cluster::api_services::cache::forget;
+use crate::cluster::api_services::cache::{discovered, until_discovered};
 use crate::protocol::prebuilt::Prebuilt;
 use crate::protocol::reply::Response;
 use crate::status::Result;
 
-/// Answers a non-resource path if it concerns only an aggregated API.
-pub(super) fn serve_path(path: &str, request: &Authorized) -> Result<Option<Response>> {
+/// Answers a non-resource path if it concerns only an aggregated API. It comes before any other listing.
+pub(super) async fn serve_path(path: &str, request: &Authorized) -> Result<Option<Response>> {
     let (cluster, headers) = (&request.cluster, request.http.headers());
+    until_discovered(cluster).await;
     let (is_openapi, path) = path.strip_prefix("/openapi/v3").map_or((false, path), |rest| (true, rest));
     let Some(path) = path.strip_prefix("/apis/") else { return Ok(None) };
     let api_services = AggregatedApis::of(cluster);

@@ -27,11 +27,11 @@ pub(super) async fn serve(request: Authorized) -> Result<Response> {
         Some(Handler::Health) => health::serve(&request.info),
         Some(Handler::IssuerConfiguration) => Some(issuer::configuration(cluster)),
         Some(Handler::IssuerKeys) => Some(issuer::keys(cluster)?),
-        Some(Handler::Discovery) => match aggregation::serve_path(path, &request)? {
+        Some(Handler::Discovery) => match aggregation::serve_path(path, &request).await? {
             None => discovery::serve(path, &request).await?,
             aggregated => aggregated,
         },
-        Some(Handler::OpenApi) => match aggregation::serve_path(path, &request)? {
+        Some(Handler::OpenApi) => match aggregation::serve_path(path, &request).await? {
             None => {
                 discovery::openapi::serve(&*cluster.await_catalog().await, &path["/openapi/".len()..], &request).await?
             }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use hyper_util::rt::TokioIo;
-use lodger_harness::{Request, eventually};
+use lodger_harness::{Lodger, Request, eventually};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::server::{Answer, Seen, Server, Setup};
-use crate::side::{LODGER, Side, compare};
+use crate::side::{BINARY, LODGER, Side, compare};
 
 const API_SERVICES: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
@@ -150,6 +150,17 @@ fn the_server_can_verify_the_gateway_and_take_upgrades() {
     });
     assert_eq!(echoed, 7);
     assert!(server.take().iter().all(|seen| seen.is_certified));
+}
+
+#[test]
+fn the_first_request_of_a_tenant_that_is_loaded_again_finds_its_api() {
+    let (mut lodger, server) = (Lodger::start(BINARY, &[]), Server::start(setup("again"), api));
+    let side = Side::tenant(&lodger, "again");
+    add_service(&side);
+    register(&side, server.address.port(), &server.ca_bundle);
+    await_condition(&side, "Passed");
+    lodger.restart();
+    assert_eq!(side.admin.client().get("/apis/again.test/v1").ok()["resources"][0]["name"], "kites");
 }
 
 #[test]

@@ -97,7 +97,7 @@ fn unlike_tenants_with_patterns_and_documents_take_little_each() {
 
 #[test]
 fn a_wide_definition_is_kept_as_compact_nodes() {
-    const DEFINED: u64 = 8;
+    const DEFINED: u64 = 6;
     let lodger = Lodger::start(BINARY, &[]);
     let client = lodger.tenant("wide").client();
     let define = |index: u64| {

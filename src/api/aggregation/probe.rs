@@ -89,6 +89,7 @@ async fn discover(cluster: &Arc<Cluster>, api_service: &ApiService) -> Result<()
         cache.listings.clear();
     }
     cache.discovered.insert(api_service.name(), Arc::new(new));
+    cache.probed.notify_waiters();
     Ok(())
 }
 

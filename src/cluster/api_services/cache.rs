@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::Notify;
 
 use super::{AggregatedApis, ApiService};
 use crate::cluster::Cluster;
@@ -17,10 +19,14 @@ use crate::protocol::prebuilt::Prebuilt;
 use crate::protocol::reply::{self, Response};
 use crate::protocol::spliced::{Sections, Segment, Spliced};
 
+const FIRST_PROBE_WAIT: Duration = Duration::from_secs(2);
+
 #[derive(Default)]
 pub struct DiscoveryCache {
     /// By the APIService's name.
     pub discovered: HashMap<String, Arc<DiscoveredApi>>,
+    /// Notified after each probe that succeeds.
+    pub probed: Arc<Notify>,
     pub listings: HashMap<Listing, ExtendedListing>,
     pub v2: HashMap<Form, MergedV2>,
 }
@@ -88,6 +94,26 @@ pub struct MergedV2 {
 
 pub fn discovered(cluster: &Cluster, api_service: &ApiService) -> Option<Arc<DiscoveredApi>> {
     DiscoveryCache::of(cluster).lock().discovered.get(&api_service.name()).cloned()
+}
+
+/// A tenant that has just been loaded has no documents of its available APIs yet. This waits a little for their probes.
+pub async fn until_discovered(cluster: &Cluster) {
+    let api_services = AggregatedApis::of(cluster);
+    let is_awaited = |own: &Arc<ApiService>| own.unavailable_reason.is_none() && discovered(cluster, own).is_none();
+    if !api_services.0.iter().any(is_awaited) {
+        return;
+    }
+    let probed = DiscoveryCache::of(cluster).lock().probed.clone();
+    let waiting = async {
+        loop {
+            let next = probed.notified();
+            if !api_services.0.iter().any(is_awaited) {
+                break;
+            }
+            next.await;
+        }
+    };
+    let _ = Box::pin(tokio::time::timeout(FIRST_PROBE_WAIT, waiting)).await;
 }
 
 /// Drops what was discovered of an APIService that is gone.
