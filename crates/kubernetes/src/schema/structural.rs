@@ -10,6 +10,7 @@ mod read;
 mod rules;
 mod shape;
 mod sizes;
+mod to_type;
 mod usage;
 mod validate;
 
@@ -30,7 +31,7 @@ pub struct Node {
     keywords: Box<[Keyword]>,
     /// An index into [`TYPES`].
     known_type: Option<u8>,
-    pub(super) nullable: bool,
+    nullable: bool,
     exclusive_maximum: bool,
     exclusive_minimum: bool,
     unique_items: bool,
@@ -122,11 +123,11 @@ impl Node {
     }
 
     /// Whether `additionalProperties` is `true`.
-    pub(super) fn allows_any_key(&self) -> bool {
+    fn allows_any_key(&self) -> bool {
         matches!(self.additional(), Additional::Allowed(true))
     }
 
-    pub(super) fn keeps_unknown(&self) -> bool {
+    fn keeps_unknown(&self) -> bool {
         self.preserves_unknown == Some(true)
     }
 

@@ -10,21 +10,18 @@
 //! ```
 
 mod builtin;
-mod custom;
 pub(super) mod table;
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::structural;
-
 /// A handle on the type of a whole object. Cloning it is cheap.
 #[derive(Clone, Debug)]
-pub struct Schema(Root);
+pub struct Schema(pub(super) Root);
 
 #[derive(Clone, Debug)]
-enum Root {
+pub(super) enum Root {
     Builtin(&'static Type),
     Custom(Arc<Type>),
 }
@@ -33,17 +30,6 @@ impl Schema {
     /// The type of a built-in kind. The core group is `""`.
     pub fn builtin(group: &str, version: &str, kind: &str) -> Option<Self> {
         builtin::by_kind(group, version, kind).map(|root| Self(Root::Builtin(root)))
-    }
-
-    /// The type of one version of a custom resource, from its `openAPIV3Schema`.
-    pub fn custom(open_api_v3_schema: &Value) -> Self {
-        let root = structural::Node::root(open_api_v3_schema).ok().filter(|_| open_api_v3_schema.is_object());
-        Self::structural(root.as_deref())
-    }
-
-    /// As [`Self::custom`], from a schema that has been read. With none, an object may have any fields.
-    pub fn structural(root: Option<&structural::Node>) -> Self {
-        Self(Root::Custom(Arc::new(custom::root(root))))
     }
 
     pub fn is_custom(&self) -> bool {
@@ -61,16 +47,16 @@ impl Schema {
 /// The type of one place in an object, with the markers that say how values in that place merge.
 #[derive(Clone, Debug)]
 pub struct Type {
-    node: Node,
-    atomic: bool,
-    nullable: bool,
-    default: Option<Arc<Value>>,
-    patch_strategy: PatchStrategy,
-    merge_key: Option<&'static str>,
+    pub(super) node: Node,
+    pub(super) atomic: bool,
+    pub(super) nullable: bool,
+    pub(super) default: Option<Arc<Value>>,
+    pub(super) patch_strategy: PatchStrategy,
+    pub(super) merge_key: Option<&'static str>,
 }
 
 #[derive(Clone, Debug)]
-enum Node {
+pub(super) enum Node {
     Scalar(Scalar),
     /// An index into the built-in table, whose types may contain themselves.
     Builtin(usize),
@@ -121,7 +107,7 @@ pub(super) enum Opaque {
 static UNTYPED: Type = Type::new(Node::Untyped(Opaque::Json));
 
 impl Type {
-    const fn new(node: Node) -> Self {
+    pub(super) const fn new(node: Node) -> Self {
         let patch_strategy = PatchStrategy { merge: false, retain_keys: false, replace: false };
         Self { node, atomic: false, nullable: false, default: None, patch_strategy, merge_key: None }
     }

@@ -1,15 +1,33 @@
 //! Turns the `openAPIV3Schema` of a custom resource into a [`Type`].
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use super::{Encoding, Field, List, ListKey, ListKind, Node, Opaque, Scalar, Struct, Type, builtin};
-use crate::schema::structural::Node as Structural;
+use serde_json::Value;
+
+use super::Node as Structural;
+use crate::schema::types::{
+    Encoding, Field, List, ListKey, ListKind, Node, Opaque, Root, Scalar, Schema, Struct, Type,
+};
 
 const OBJECT_META: &str = "io.k8s.apimachinery.pkg.apis.meta.v1.ObjectMeta";
 static NO_ENCODING: Encoding =
     Encoding { pointer: false, omit_empty: false, omit_zero: false, go_type: None, numbers: Vec::new() };
 
-pub fn root(schema: Option<&Structural>) -> Type {
+impl Schema {
+    /// The type of one version of a custom resource, from its `openAPIV3Schema`.
+    pub fn custom(open_api_v3_schema: &Value) -> Self {
+        let root = Structural::root(open_api_v3_schema).ok().filter(|_| open_api_v3_schema.is_object());
+        Self::structural(root.as_deref())
+    }
+
+    /// As [`Self::custom`], from a schema that has been read. With none, an object may have any fields.
+    pub fn structural(schema: Option<&Structural>) -> Self {
+        Self(Root::Custom(Arc::new(root(schema))))
+    }
+}
+
+fn root(schema: Option<&Structural>) -> Type {
     match schema {
         Some(schema) => Type { atomic: is_atomic(schema), ..Type::new(resource(schema)) },
         None => Type::new(with_identity(Struct { name: "", fields: Vec::new(), preserves_unknown: true })),
@@ -90,7 +108,7 @@ fn resource(schema: &Structural) -> Node {
 /// A whole object has `apiVersion`, `kind` and `metadata` whatever its schema says.
 fn with_identity(mut resource: Struct) -> Node {
     let text = || Type::new(Node::Scalar(Scalar::String));
-    let metadata = builtin::by_name(OBJECT_META).unwrap_or(Type::untyped()).clone();
+    let metadata = Type::named(OBJECT_META).unwrap_or(Type::untyped()).clone();
     for (name, ty) in [("apiVersion", text()), ("kind", text()), ("metadata", metadata)] {
         match resource.fields.binary_search_by(|field| field.name.as_str().cmp(name)) {
             Ok(index) => resource.fields[index].ty.node = ty.node,
