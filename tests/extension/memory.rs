@@ -96,19 +96,16 @@ fn unlike_tenants_with_patterns_and_documents_take_little_each() {
 }
 
 #[test]
-fn a_wide_definition_is_kept_as_compact_nodes() {
-    const DEFINED: u64 = 6;
-    let lodger = Lodger::start(BINARY, &[]);
-    let client = lodger.tenant("wide").client();
-    let define = |index: u64| {
-        let (kind, field) = (format!("Wide{index}"), |at| (format!("f{index}x{at}"), json!({"type": "string"})));
-        client.post(DEFINITIONS, &definition(&kind, (0..10_000).map(field).collect(), json!({}))).ok();
-        assert!(create(&client, &kind, json!({format!("f{index}x9999"): 1})).text().contains("must be of type string"));
-    };
-    client.get("/openapi/v2").ok();
-    define(0);
-    let before = lodger.peak_memory();
-    (1..=DEFINED).for_each(define);
-    let each = (lodger.peak_memory() - before) / DEFINED;
-    assert!(each < 8 * MIB, "{each} bytes");
+fn a_wide_definition_is_kept_as_compact_nodes_and_charged() {
+    const FIELDS: u64 = 10_000;
+    let client = LODGER.tenant("wide").client();
+    let charged = || LODGER.admin().client().get("/usage?name=wide").ok()["items"][0]["memoryBytes"].as_u64().unwrap();
+    let fields = (0..FIELDS).map(|at| (format!("f{at}"), json!({"type": "string"})));
+    client.post(DEFINITIONS, &definition("Wide", fields.collect(), json!({}))).ok();
+    client.get(&format!("/apis/{GROUP}/v1/wides")).ok();
+    let installed = charged();
+    assert!(installed < 2 * MIB, "{installed} bytes");
+    assert!(create(&client, "Wide", json!({"f9999": 1})).text().contains("must be of type string"));
+    let each = (charged() - installed) / FIELDS;
+    assert!((50..250).contains(&each), "{each} bytes");
 }
