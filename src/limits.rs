@@ -11,6 +11,7 @@ mod rate;
 mod seat;
 mod size;
 mod stopwatch;
+mod token_bucket;
 mod write_rate;
 
 use std::num::NonZeroU32;

@@ -16,6 +16,7 @@ mod locks;
 pub mod log;
 mod object;
 mod ownership;
+mod pressure;
 mod private;
 mod space;
 mod state;

@@ -12,7 +12,7 @@ use arc_swap::ArcSwap;
 use self::fair_queue::{FairQueue, Flow, SharedResource};
 use super::cpu::{Clock, CpuUsage, PollMode};
 use super::rate::Rate;
-use super::write_rate::WriteRate;
+use super::token_bucket::TokenBucket;
 use super::{Bounds, Limits, Size};
 use crate::memory::{KIB, MemoryAccount, MemoryBudget, MemoryCharge, MemoryUse, Need};
 use crate::status::{Result, Status};
@@ -117,7 +117,7 @@ impl Shares {
             cpu,
             served: AtomicU64::new(0),
             rate: Rate::default(),
-            write_rate: WriteRate::default(),
+            write_rate: TokenBucket::default(),
             refused: AtomicU64::new(0),
         }
     }
@@ -143,7 +143,7 @@ pub struct UsageAccount {
     cpu: CpuUsage,
     served: AtomicU64,
     rate: Rate,
-    pub(super) write_rate: WriteRate,
+    pub(super) write_rate: TokenBucket,
     refused: AtomicU64,
 }
 

@@ -1,39 +1,22 @@
-//! Limits the bytes that a tenant writes in a second, with a token bucket that is one number and has no timer.
+//! Limits the bytes that a tenant writes in a second.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::token_bucket::{SECOND, TokenBucket};
 use super::{Size, UsageAccount, give_up_seat};
 use crate::status::{Result, Status};
 use crate::store::log::Pressure;
 
-const SECOND: u64 = 1_000_000_000;
-/// A tenant may be this far ahead of its rate. The write that takes it further goes through, however large it is.
-const BURST: u64 = 2 * SECOND;
 /// How long a write without a deadline may wait. A controller that is refused tries again later.
 const WAIT_WITHOUT_DEADLINE: Duration = Duration::from_millis(100);
 /// The part of a deadline that is left for the write itself.
 const TIME_TO_WRITE: Duration = Duration::from_millis(250);
 
-/// When the tenant's writes so far will have been paid for, in nanoseconds since the server started.
-#[derive(Debug, Default)]
-pub(super) struct WriteRate(AtomicU64);
-
-impl WriteRate {
-    /// Returns the time to wait, as an error and with nothing charged if it is longer than `patience`.
-    fn charge(&self, cost: u64, now: u64, patience: u64) -> Result<u64, u64> {
-        let wait = |paid_at: u64| paid_at.saturating_sub(now + BURST);
-        let charged = |paid_at: u64| (wait(paid_at) <= patience).then(|| paid_at.max(now).saturating_add(cost));
-        self.0.fetch_update(Relaxed, Relaxed, charged).map(wait).map_err(wait)
-    }
-}
-
 /// The charge for a write that has waited its turn. It is refunded unless it is kept.
 pub struct WriteCharge<'a> {
-    rate: &'a WriteRate,
+    rate: &'a TokenBucket,
     cost: u64,
     pub has_waited: bool,
 }
@@ -47,7 +30,7 @@ impl WriteCharge<'_> {
 impl Drop for WriteCharge<'_> {
     fn drop(&mut self) {
         if self.cost > 0 {
-            self.rate.0.fetch_sub(self.cost, Relaxed);
+            self.rate.refund(self.cost);
         }
     }
 }

@@ -33,7 +33,7 @@ use self::space::{DEFAULT_QUOTA, Space};
 use self::upkeep::Upkeep;
 use self::wire::{Compact, Granted, Ignored, KeyRange, Number, RangeResponse, Transaction, TxnResponse, Watch};
 use super::error::LogError;
-use super::log::Pressure;
+use super::pressure::Pressure;
 
 const CALL_TIME: Duration = Duration::from_secs(5);
 /// Short, so that a member that hangs does not use up the lease.

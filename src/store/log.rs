@@ -5,7 +5,6 @@
 
 mod embedded;
 mod folder;
-mod pressure;
 mod receipt;
 mod record;
 mod reserve;
@@ -21,11 +20,11 @@ use uuid::Uuid;
 
 pub use self::embedded::EmbeddedLog;
 pub use self::folder::{DataFolder, FolderError};
-pub use self::pressure::Pressure;
 pub use self::sealed::{Encryption, SealedLog};
 pub use self::shared::SharedLog;
 pub use super::error::LogError;
 use super::etcd::Lease;
+pub use super::pressure::Pressure;
 use super::{Key, Revision};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use tokio::sync::Notify;
 
-use crate::store::log::Pressure;
+use crate::store::pressure::Pressure;
 
 /// etcd's own default.
 pub(super) const DEFAULT_QUOTA: u64 = 2 << 30;

@@ -12,7 +12,8 @@ use super::member::Member;
 use super::space::{DEFAULT_QUOTA, HIGH_PERCENT, Space};
 use super::wire::{Alarm, AlarmRequest, Alarms, MemberStatus, RequestOp, Transaction};
 use super::{CALL_TIME, Etcd, EtcdSettings};
-use crate::store::log::{LogError, Pressure};
+use crate::store::error::LogError;
+use crate::store::pressure::Pressure;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const LEAST_INTERVAL: Duration = Duration::from_millis(20);
