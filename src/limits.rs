@@ -9,7 +9,6 @@ mod memory;
 mod pace;
 mod rate;
 mod seat;
-mod size;
 mod stopwatch;
 mod token_bucket;
 mod write_rate;
@@ -21,12 +20,13 @@ use serde::{Deserialize, Serialize};
 
 pub use self::account::fair_queue::Ticket;
 pub use self::account::{CONNECTION_BYTES, Shares, Usage, UsageAccount, UsageReservation};
+pub use self::memory::WorkPermit;
 pub use self::pace::{
-    CpuCharge, current_account, expect_long_work, host_turn, own_task, paced, spawn_inline, work_for,
+    CpuCharge, LongWork, current_account, expect_long_work, host_turn, own_task, paced, spawn_inline, work_for,
 };
 pub use self::seat::{Waiting, as_worker, give_up_seat};
-pub use self::size::Size;
 use crate::memory::MIB;
+pub use crate::memory::Size;
 use crate::store::HistoryLimit;
 
 macro_rules! limits {

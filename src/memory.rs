@@ -8,6 +8,7 @@ mod allocator;
 mod budget;
 pub mod cache;
 mod resident;
+mod size;
 
 use serde_json::Value;
 
@@ -15,6 +16,7 @@ pub use self::account::{MemoryAccount, MemoryCharge, MemoryUse};
 pub use self::allocator::{measure, release_freed_pages};
 pub use self::budget::{MIN_BUDGET, MemoryBudget, Need, OutOfMemory};
 pub use self::cache::Cached;
+pub use self::size::Size;
 
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;

@@ -23,6 +23,7 @@ use crate::telemetry::{Meters, MetricFamilies};
 const SEATS: u64 = 1024;
 /// The seats that each tenant can always have, however many the other tenants use.
 const GUARANTEED_SEATS: u64 = 4;
+const THREADS_PER_PROCESSOR: u64 = 3;
 const HOST_CALLS: u64 = 128;
 /// The memory of an open connection, with its TLS and HTTP buffers, and of an open watch.
 pub const CONNECTION_BYTES: u64 = 48 * KIB;
@@ -33,7 +34,7 @@ const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 #[derive(Debug)]
 pub struct Shares {
     defaults: Arc<Bounds>,
-    fair_queues: [FairQueue; 3],
+    fair_queues: [FairQueue; 4],
     pub(super) clock: Clock,
     pub meters: Arc<Meters>,
     pub memory: Arc<MemoryBudget>,
@@ -66,6 +67,7 @@ impl Shares {
         let fair_queues = [
             FairQueue::new(SharedResource::Seat, seats, GUARANTEED_SEATS),
             FairQueue::new(SharedResource::Processor, processors, 0),
+            FairQueue::new(SharedResource::Thread, THREADS_PER_PROCESSOR * processors, 0),
             FairQueue::new(SharedResource::HostCall, host_calls, 0),
         ];
         Arc::new(Self { defaults: Arc::new(defaults), fair_queues, clock: Clock::default(), meters, memory })
@@ -134,7 +136,7 @@ pub(super) enum Gauge {
 pub struct UsageAccount {
     pub(super) shares: Arc<Shares>,
     bounds: ArcSwap<Bounds>,
-    flows: [Flow; 3],
+    flows: [Flow; 4],
     gauges: [AtomicU64; 4],
     pub memory: Arc<MemoryAccount>,
     /// Where clients' large writes wait for memory, and where Lodger's own do.
@@ -223,6 +225,7 @@ impl UsageAccount {
         match resource {
             SharedResource::Seat => self.bounds.load().requests,
             SharedResource::Processor => u64::MAX,
+            SharedResource::Thread => self.shares.fair_queue(SharedResource::Processor).capacity,
             SharedResource::HostCall => self.bounds.load().host_calls,
         }
     }

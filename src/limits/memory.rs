@@ -4,18 +4,27 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::UsageAccount;
+use super::{LongWork, UsageAccount};
 use crate::memory::{KIB, MemoryCharge, Need, OutOfMemory};
 use crate::status::Result;
 
 /// Smaller writes are bounded by their seats and workers alone.
 const LEAST_CHARGED_WORK: u64 = 128 * KIB;
+/// A write of this size keeps a thread busy for too long to share it with other tenants' requests.
+const LEAST_LONG_WORK: u64 = 768 * KIB;
 /// As long as a request waits for a seat.
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 /// How long one of Lodger's own writes waits before it may take more than its tenant's share. It may be a step of
 /// another write, which holds that share until it is done.
 const OWN_WRITES_WAIT: Duration = Duration::from_millis(200);
 const RETRY_INTERVAL: Duration = Duration::from_millis(5);
+
+/// The right to work on one write.
+#[derive(Default)]
+pub struct WorkPermit {
+    _memory: MemoryCharge,
+    _long: Option<LongWork>,
+}
 
 impl UsageAccount {
     fn need(&self, need: Need) -> Need {
@@ -35,9 +44,9 @@ impl UsageAccount {
     }
 
     /// Waits for the memory in which a write is parsed and checked. A tenant's large writes take turns.
-    pub async fn reserve_work(&self, bytes: u64, is_own: bool) -> Result<MemoryCharge> {
+    pub async fn reserve_work(&self, bytes: u64, is_own: bool) -> Result<WorkPermit> {
         if bytes < LEAST_CHARGED_WORK {
-            return Ok(MemoryCharge::default());
+            return Ok(WorkPermit::default());
         }
         let waiting = async {
             let _turn = self.work_turns[usize::from(is_own)].lock().await;
@@ -46,10 +55,9 @@ impl UsageAccount {
             }
             self.until_reserved(if is_own { Need::OwnWork } else { Need::Work }, bytes).await
         };
-        match Box::pin(timeout(LONGEST_WAIT, waiting)).await {
-            Ok(charge) => Ok(charge),
-            Err(_) => self.reserve_now(Need::Work, bytes),
-        }
+        let memory = Box::pin(timeout(LONGEST_WAIT, waiting)).await.or_else(|_| self.reserve_now(Need::Work, bytes))?;
+        let long = if bytes >= LEAST_LONG_WORK { Some(LongWork::begin().await) } else { None };
+        Ok(WorkPermit { _memory: memory, _long: long })
     }
 
     async fn until_reserved(&self, need: Need, bytes: u64) -> MemoryCharge {

@@ -8,8 +8,8 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
 
@@ -39,6 +39,8 @@ struct Task {
     /// The task drops its account once this poll has been charged.
     leaving: Cell<bool>,
     next_poll_is_long: Cell<bool>,
+    /// Alive while a [`LongWork`] is.
+    long_work: RefCell<Weak<()>>,
     /// This poll runs inline, inside another task's poll.
     is_inline: Cell<bool>,
     /// [`CHARGED`] when this poll began.
@@ -80,9 +82,15 @@ fn pace<F: Future>(task: Task, work: F) -> impl Future<Output = F::Output> {
                 let account = task.account.borrow();
                 let Some(account) = account.as_ref() else { return PollMode::Immediate };
                 let now = account.shares.clock.at(start);
-                let poll_mode = if task.next_poll_is_long.get() { PollMode::Blocking } else { account.poll_mode(now) };
+                let is_long = task.next_poll_is_long.get() || task.long_work.borrow().strong_count() > 0;
+                let poll_mode = if is_long { PollMode::Blocking } else { account.poll_mode(now) };
                 if poll_mode != PollMode::Immediate && awaited.is_none() {
-                    awaited = Some(Ticket::take(account.clone(), SharedResource::Processor, 1));
+                    let resource = if poll_mode == PollMode::Blocking {
+                        SharedResource::Thread
+                    } else {
+                        SharedResource::Processor
+                    };
+                    awaited = Some(Ticket::take(account.clone(), resource, 1));
                     task.is_inline.set(false);
                 }
                 poll_mode
@@ -123,7 +131,7 @@ impl Task {
             CHARGED.set(CHARGED.get() + own);
             account.charge(own, account.shares.clock.at(end));
             if let Some(turn) = turn {
-                turn.account.flow(SharedResource::Processor).served.fetch_add(spent, Relaxed);
+                turn.account.flow(turn.resource).served.fetch_add(spent, Relaxed);
             }
         }
         self.is_inline.set(false);
@@ -167,6 +175,22 @@ impl Drop for CpuCharge {
 pub async fn expect_long_work() {
     if TASK.try_with(|task| task.next_poll_is_long.set(true)).is_ok() {
         end_poll().await;
+    }
+}
+
+/// Marks all polls of a task as long, until it is dropped.
+pub struct LongWork {
+    _alive: Arc<()>,
+}
+
+impl LongWork {
+    pub async fn begin() -> Self {
+        let known = TASK.try_with(|task| task.long_work.borrow().upgrade()).ok().flatten();
+        let alive = known.clone().unwrap_or_default();
+        if known.is_none() && TASK.try_with(|task| task.long_work.replace(Arc::downgrade(&alive))).is_ok() {
+            end_poll().await;
+        }
+        Self { _alive: alive }
     }
 }
 

@@ -64,7 +64,7 @@ fn each_field_falls_back_on_its_own() {
 
 #[test]
 fn an_account_costs_a_few_words() {
-    assert!(size_of::<UsageAccount>() <= 40 * size_of::<u64>(), "{}", size_of::<UsageAccount>());
+    assert!(size_of::<UsageAccount>() <= 48 * size_of::<u64>(), "{}", size_of::<UsageAccount>());
 }
 
 #[test]

@@ -21,15 +21,34 @@ const FRAME_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 /// An object can be longer than the limit by the digits of its revision.
 const MAX_FRAME_CONTENT: usize = MAX_OBJECT_BYTES + 64;
 
+/// What all tenants' records have in common: their fields, and the fixed parts of their certificates and keys. With it a
+/// record takes a third less. Frames refer to it, so it is part of the stored format.
+const DICTIONARY: &str = concat!(
+    r#"{"kind":"Record","apiVersion":"lodger.dev/v1","metadata":{"resourceVersion":""},"spec":{"baseLayer":1,"created":""#,
+    r#"Z","keys":{"clientCa":{"newest":{"certificate":"-----BEGIN CERTIFICATE-----\nMIIBqjCCAVCgAwIBAgIR"#,
+    r"wCgYIKoZIzj0EAwIwJDEi\nMCAGA1UEAwwZbG9kZ2VyLWNsaWVudC1jYSaMCQxIjAgBgNVBAMMGWxvZGdlci1jbGllbnQtY2Et\n",
+    r"wWTATBgcqhkjOPQIBBggqhkjOPQMBBwNCAAo2MwYTAfBgNVHSMEGDAWgBDAOBgNVHQ8B\nAf8EBAMCAoQwHQYDVR0OBBYEF",
+    r#"MA8GA1UdEwEB\n/wQFMAMBAf8wCgYIKoZIzj0EAwIDSAAwRQIh==\n-----END CERTIFICATE-----\n","key":{"id":""#,
+    r#"","pem":"-----BEGIN PRIVATE KEY-----\nMIGHAgEAMBMGByqGSM49AgEGCCqGSM49AwEHBG0wawIBAQQghRANCAA"#,
+    r#"\n-----END PRIVATE KEY-----\n"}}},"frontProxyCa":{"newest":{CCAVmgAwIBAgIQDAKBggqhkjOPQQDAjApMScw\n"#,
+    r"JQYDVQQDDB5sb2RnZXItZnJvbnQtcHJveHktY2EtWjApMScwJQYDVQQDDB5sb2RnZXItZnJvbnQt\ncHJveHktY2Et",
+    r"AOBgNVHQ8BAf8EBAMCAoQwHQYDVR0OBBYEF\nMA8GA1UdEwEB/wQFMAMBAf8wCgYIKoZIzj0EAwIDS",
+    r#""}}},"revocations":{"generation":0},"tokens":{"newest":{"id":""}}},"name":"","uid":""#,
+);
+
 thread_local! {
     static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
-    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+    static RECORD_COMPRESSOR: RefCell<Compressor<'static>> =
+        Compressor::with_dictionary(0, DICTIONARY.as_bytes()).expect("any bytes are a dictionary").into();
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> =
+        Decompressor::with_dictionary(DICTIONARY.as_bytes()).expect("any bytes are a dictionary").into();
 }
 
 /// Returns a frame, unless it would be hardly smaller than the JSON.
-pub(super) fn compress(json: &[u8]) -> Option<Bytes> {
+pub(super) fn compress(json: &[u8], is_record: bool) -> Option<Bytes> {
     let worthwhile = Some(json).filter(|json| (LEAST_COMPRESSED_BYTES..=MAX_FRAME_CONTENT).contains(&json.len()))?;
-    let frame = COMPRESSOR.with_borrow_mut(|compressor| compressor.compress(worthwhile)).ok()?;
+    let compressor = if is_record { &RECORD_COMPRESSOR } else { &COMPRESSOR };
+    let frame = compressor.with_borrow_mut(|compressor| compressor.compress(worthwhile)).ok()?;
     (frame.len() < json.len() / 10 * 9).then(|| Bytes::copy_from_slice(&frame))
 }
 

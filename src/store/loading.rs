@@ -55,8 +55,8 @@ impl Store {
     ) -> Result<Arc<Self>, LogError> {
         let Opening { history, memory, selection, mut reserved, written } = opening;
         let (tenant, mut state, mut weight) = (base.tenant(), State::new(base, history, loaded.floor), 0);
-        for record in loaded.records {
-            let (object, turn) = (parse(&record, &memory)?, weight / BYTES_PER_TURN);
+        for mut record in loaded.records {
+            let (object, turn) = (parse(&mut record, &memory)?, weight / BYTES_PER_TURN);
             weight += object.as_deref().map_or(0, Object::weight);
             if weight > selection.most_bytes {
                 return Err(LogError::TooLarge);
@@ -84,8 +84,8 @@ impl Store {
     }
 
     /// Applies records that the log holds and memory lacks, all at once.
-    pub(super) fn replay(&self, records: Vec<Record>) -> Result<Vec<Arc<Event>>, LogError> {
-        let objects = records.iter().map(|record| parse(record, &self.memory)).collect::<Result<Vec<_>, _>>()?;
+    pub(super) fn replay(&self, mut records: Vec<Record>) -> Result<Vec<Arc<Event>>, LogError> {
+        let objects = records.iter_mut().map(|record| parse(record, &self.memory)).collect::<Result<Vec<_>, _>>()?;
         let (mut state, now) = (self.state.write(), Instant::now());
         Ok(records
             .into_iter()
@@ -96,10 +96,10 @@ impl Store {
 }
 
 fn parse(
-    Record { revision, key, json }: &Record,
+    Record { revision, key, json }: &mut Record,
     memory: &Arc<MemoryAccount>,
 ) -> Result<Option<Arc<Object>>, LogError> {
-    let object = json.clone().map(|stored| Object::from_stored(key.clone(), *revision, stored)).transpose();
+    let object = json.take().map(|stored| Object::from_stored(key.clone(), *revision, stored)).transpose();
     let object = object.map_err(|error| LogError::Damaged(format!("{key} is unreadable: {error}")))?;
     Ok(object.map(|object| object.charged_to(memory)))
 }

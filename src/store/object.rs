@@ -208,7 +208,7 @@ impl Object {
 
     /// Returns the content of its record in the log.
     pub(super) fn prepare_for_log(&mut self, may_compress: bool) -> Bytes {
-        let Some(frame) = may_compress.then(|| json::compress(self.json())).flatten() else {
+        let Some(frame) = may_compress.then(|| json::compress(self.json(), self.is_record)).flatten() else {
             return self.json().clone();
         };
         self.hold_compressed_if_cold(frame.clone());

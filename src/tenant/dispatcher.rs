@@ -14,6 +14,8 @@ use crate::store::{Event, Revision};
 
 /// A resync of more objects takes too long for a thread that serves requests.
 const LARGE_RESYNC: u64 = 2000;
+/// So does parsing a larger object.
+const LARGE_OBJECT_BYTES: usize = 128 << 10;
 /// How many notifications a tenant's task handles before other tasks get a turn.
 const NOTIFICATIONS_PER_TURN: usize = 16;
 
@@ -132,6 +134,9 @@ impl Handlers {
                     self.of(&cluster).for_each(|handler| handler.opened(&cluster));
                 }
                 Notification::Changed(cluster, event) => {
+                    if event.object().is_some_and(|object| object.size() > LARGE_OBJECT_BYTES) {
+                        limits::expect_long_work().await;
+                    }
                     self.of(&cluster).for_each(|handler| handler.changed(&cluster, &event));
                 }
             }

@@ -12,7 +12,7 @@ use super::serializer::Serializer;
 use crate::api::crd::establish_written;
 use crate::api::write::{DeleteOptions, Deleted, Edit, Options, Origin, WriteRequest, Written};
 use crate::cluster::{Authorized, Resource};
-use crate::memory::MemoryCharge;
+use crate::limits::WorkPermit;
 use crate::protocol::body;
 use crate::protocol::reply::{self, Response};
 use crate::protocol::request::{RequestInfo, Verb};
@@ -38,7 +38,7 @@ pub struct ParsedWrite {
     pub info: RequestInfo,
     headers: HeaderMap,
     body: Bytes,
-    _memory: MemoryCharge,
+    _permit: WorkPermit,
 }
 
 impl ParsedWrite {
@@ -68,8 +68,8 @@ impl ParsedWrite {
             warnings: Arc::default(),
         };
         let current = if matches!(info.verb, Verb::Update | Verb::Patch) { write.current_tree_size() } else { 0 };
-        let _memory = write.reserve_work(body::tree_size(&body) + current).await?;
-        Ok(Self { write, form, serializer, info, headers: head.headers, body, _memory })
+        let _permit = write.reserve_work(body::tree_size(&body) + current).await?;
+        Ok(Self { write, form, serializer, info, headers: head.headers, body, _permit })
     }
 
     fn document(&self) -> Result<Document> {

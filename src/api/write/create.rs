@@ -22,7 +22,7 @@ impl WriteRequest {
     /// Creates an object that [`WriteRequest::decode`] has returned.
     pub async fn create(&self, mut object: Value) -> Result<Written> {
         // A client's write has reserved its memory before its body was parsed.
-        let _memory = if self.options.is_own { Some(self.reserve_work(tree_size(&object)).await?) } else { None };
+        let _permit = if self.options.is_own { Some(self.reserve_work(tree_size(&object)).await?) } else { None };
         let now = Timestamp::now();
         self.check_namespace(&mut object)?;
         drop_server_fields(&mut object);

@@ -136,7 +136,7 @@ impl WriteRequest {
         if let Some(warning) = strategy.warning(options.propagation) {
             self.warnings.add([warning.to_owned()]);
         }
-        let _memory = self.reserve_work(self.current_tree_size()).await?;
+        let _permit = self.reserve_work(self.current_tree_size()).await?;
         loop {
             let current = self.current()?;
             if let Some(why) = strategy.refusal(current.name()) {

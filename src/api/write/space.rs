@@ -2,7 +2,7 @@
 //! The writes that it needs to get back under them are allowed.
 
 use super::{Origin, WriteRequest};
-use crate::limits::Size;
+use crate::limits::{Size, WorkPermit};
 use crate::memory::{KIB, MemoryCharge, Need, parsed_size};
 use crate::status::{Result, Status};
 use crate::store::{Change, Exceeded, Key, Object, Reservation, Space};
@@ -55,7 +55,7 @@ impl WriteRequest {
     }
 
     /// Waits for the memory in which to work on trees of this size, and for the tenant's controllers to catch up.
-    pub async fn reserve_work(&self, tree_bytes: u64) -> Result<MemoryCharge> {
+    pub async fn reserve_work(&self, tree_bytes: u64) -> Result<WorkPermit> {
         self.cluster.inbox.until_room().await;
         self.cluster.account.reserve_work(WORKING_COPIES * tree_bytes, self.options.is_own).await
     }

@@ -42,7 +42,7 @@ impl WriteRequest {
         object: &Object,
         change: impl Fn(&mut Value) -> Result<()> + Sync,
     ) -> Result<Option<Arc<Object>>> {
-        let _memory = if self.options.is_own { Some(self.reserve_work(self.current_tree_size()).await?) } else { None };
+        let _permit = if self.options.is_own { Some(self.reserve_work(self.current_tree_size()).await?) } else { None };
         let change_this_one = |newest: &mut Value| match unstructured::text(newest, "metadata.uid") == object.uid() {
             true => change(newest),
             false => Err(Status::not_found(self.subject())),

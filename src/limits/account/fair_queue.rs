@@ -20,6 +20,8 @@ use crate::telemetry::MetricFamilies;
 pub(in crate::limits) enum SharedResource {
     Seat,
     Processor,
+    /// A thread for a poll that is expected to be long. It has a queue of its own, so that no short poll waits for one.
+    Thread,
     HostCall,
 }
 
@@ -34,7 +36,7 @@ pub(in crate::limits) struct Flow {
 #[derive(Debug)]
 pub(in crate::limits) struct FairQueue {
     resource: SharedResource,
-    capacity: u64,
+    pub capacity: u64,
     /// The amount that each tenant can have even when the others have taken all capacity.
     floor: u64,
     state: Mutex<State>,
@@ -75,6 +77,7 @@ impl FairQueue {
         let name = match self.resource {
             SharedResource::Seat => "seats",
             SharedResource::Processor => "processors",
+            SharedResource::Thread => "threads",
             SharedResource::HostCall => "host-calls",
         };
         let state = self.state.lock();
@@ -136,7 +139,7 @@ impl FairQueue {
 #[derive(Debug)]
 pub struct Ticket {
     pub(in crate::limits) account: Arc<UsageAccount>,
-    resource: SharedResource,
+    pub(in crate::limits) resource: SharedResource,
     pub(in crate::limits) width: u64,
     /// The position in the queue. It is absent once the ticket is known to be granted.
     position: Option<u64>,

@@ -8,7 +8,7 @@ use encoding_rs::UTF_8;
 use serde::Deserialize;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
-use crate::limits::Size;
+use crate::memory::Size;
 
 const CONNECT_TIME: Duration = Duration::from_secs(2);
 /// etcd hangs up on a client that pings more often than every five seconds.
