@@ -85,7 +85,8 @@ where
     Ok(response.map(|body| match body {
         Either::Left(whole) => reply::full(counted(&account, whole.into_inner().unwrap_or_default())),
         streamed => {
-            let guards = (watch, account.hold_for_reply(query_bytes * QUERY_EXPANSION), cpu_charge);
+            let selectors = query_bytes * QUERY_EXPANSION;
+            let guards = (watch, account.hold_for_stream(selectors, selectors), cpu_charge);
             let body = counted_stream(account, streamed, guards);
             if matches!(verb, Verb::Watch | Verb::List | Verb::DeleteCollection) { stall::watched(body) } else { body }
         }

@@ -130,14 +130,17 @@ pub(super) enum Gauge {
     Queue,
     Watches,
     Connections,
+    /// Replies that wait for their client to read them.
     ReplyBytes,
+    /// What open streams keep in order to write the rest of their replies.
+    StreamBytes,
 }
 
 pub struct UsageAccount {
     pub(super) shares: Arc<Shares>,
     bounds: ArcSwap<Bounds>,
     flows: [Flow; 4],
-    gauges: [AtomicU64; 4],
+    gauges: [AtomicU64; 5],
     pub memory: Arc<MemoryAccount>,
     /// Where clients' large writes wait for memory, and where Lodger's own do.
     pub(super) work_turns: [tokio::sync::Mutex<()>; 2],
@@ -194,7 +197,7 @@ impl UsageAccount {
             queued: self.level(Gauge::Queue),
             watches: self.level(Gauge::Watches),
             connections: self.level(Gauge::Connections),
-            reply_bytes: self.level(Gauge::ReplyBytes),
+            reply_bytes: self.unread(),
             host_calls: self.flow(SharedResource::HostCall).in_use.load(Relaxed),
         }
     }
@@ -276,25 +279,36 @@ impl UsageAccount {
         self.reserve(Gauge::ReplyBytes, bytes as u64).with(self.memory.charge(MemoryUse::Buffers, bytes as u64))
     }
 
-    /// Whether unread replies exceed so many times `replyBytes`, or what the memory budget leaves for them.
-    fn has_unread(&self, times: u64) -> bool {
-        let unread = self.level(Gauge::ReplyBytes) / times;
-        unread > self.bounds.load().reply_bytes || self.shares.memory.is_too_much_unread(unread)
+    /// Charges what a stream keeps for the rest of its reply. `uncharged` of these bytes are not yet on the tenant's
+    /// memory account.
+    pub fn hold_for_stream(self: &Arc<Self>, bytes: usize, uncharged: usize) -> UsageReservation {
+        self.reserve(Gauge::StreamBytes, bytes as u64).with(self.memory.charge(MemoryUse::Buffers, uncharged as u64))
+    }
+
+    fn unread(&self) -> u64 {
+        self.level(Gauge::ReplyBytes) + self.level(Gauge::StreamBytes)
+    }
+
+    /// Whether so many bytes exceed `replyBytes`, or what the memory budget leaves for unread replies.
+    fn is_too_much_unread(&self, bytes: u64) -> bool {
+        bytes > self.bounds.load().reply_bytes || self.shares.memory.is_too_much_unread(bytes)
     }
 
     /// Whether unread replies exceed `replyBytes`. Large replies are then not started, and stalled ones are closed.
     pub fn is_backed_up(&self) -> bool {
-        self.has_unread(1)
+        self.is_too_much_unread(self.unread())
     }
 
     /// Whether unread replies exceed twice `replyBytes`, as replies that could not be refused can. Everything then
     /// stops.
     pub fn is_reply_backlog_critical(&self) -> bool {
-        self.has_unread(2)
+        self.is_too_much_unread(self.unread() / 2)
     }
 
+    /// Pauses a stream while too much that has been written is unread. What streams keep does not count here, as only
+    /// writing frees it.
     pub async fn wait_for_reply_backlog(&self) {
-        while self.is_reply_backlog_critical() {
+        while self.is_too_much_unread(self.level(Gauge::ReplyBytes) / 2) {
             tokio::time::sleep(ROOM_CHECK_INTERVAL).await;
         }
     }
@@ -302,7 +316,7 @@ impl UsageAccount {
     pub fn backed_up(&self) -> Status {
         let most = Size::new(self.bounds.load().reply_bytes);
         let what = "the tenant's clients have left too many replies unread";
-        if self.level(Gauge::ReplyBytes) > most.get() {
+        if self.unread() > most.get() {
             return self.refusal(what, "replyBytes", most);
         }
         self.too_many_requests(format_args!("{what}, and the server is short of memory"))

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use lodger_harness::{Client, Lodger, Response, Run, Scratch, eventually};
+use lodger_harness::{Client, Lodger, Request, Response, Run, Scratch, eventually};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
@@ -56,6 +56,19 @@ fn the_largest_tenants_are_refused_first_and_can_always_be_deleted() {
     admin.delete(&path).ok();
     eventually("the tenant is gone", || admin.get(&path).code == 404);
     assert!(lodger.peak_memory() < 192 * MIB, "{} MiB", lodger.peak_memory() / MIB);
+}
+
+#[test]
+fn a_full_tenant_can_list_in_protobuf_and_delete_everything_at_once() {
+    let lodger = Lodger::start(BINARY, &["--memory", "256Mi"]);
+    let client = lodger.tenant("full").client();
+    let (count, _) = fill(&client);
+    let listed = client.send(Request::get(CONFIG_MAPS).header("accept", "application/vnd.kubernetes.protobuf"));
+    let large_items =
+        |list: &Value| list["items"].as_array().unwrap().iter().filter(|item| item["data"]["a"].is_string()).count();
+    assert_eq!(large_items(&lodger::schema::protobuf::decode(&listed.body).unwrap()), count);
+    assert_eq!(large_items(&client.delete(CONFIG_MAPS).ok()), count);
+    assert!(lodger.peak_memory() < 256 * MIB, "{} MiB", lodger.peak_memory() / MIB);
 }
 
 #[test]

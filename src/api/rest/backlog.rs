@@ -19,22 +19,43 @@ pub struct Backlog {
 
 enum Item {
     Stored(Weak<Object>),
-    /// A copy that was made for this reply.
-    Own(Arc<Object>),
+    /// An object that only this reply holds.
+    Own(Box<(Arc<Object>, UsageReservation)>),
 }
 
 impl Backlog {
     pub fn new(account: &Arc<UsageAccount>, objects: Vec<Arc<Object>>) -> Self {
-        let mut bytes = objects.len() * BYTES_AN_ITEM;
-        let item = |object: Arc<Object>| {
-            if Arc::strong_count(&object) > 1 {
-                return Item::Stored(Arc::downgrade(&object));
-            }
-            bytes += object.json().len();
-            Item::Own(object)
-        };
+        Self::of(account, objects, |object| match (Arc::strong_count(&object), object.json().len()) {
+            (1, bytes) => Item::Own(Box::new((object, account.hold_for_stream(bytes, bytes)))),
+            _ => Item::Stored(Arc::downgrade(&object)),
+        })
+    }
+
+    /// For the reply to a deletion, which must not fail however soon the history drops the objects. They stay charged
+    /// to the tenant.
+    pub fn of_deleted(account: &Arc<UsageAccount>, objects: Vec<Arc<Object>>) -> Self {
+        Self::of(account, objects, |object| {
+            let held = account.hold_for_stream(object.json().len(), 0);
+            Item::Own(Box::new((object, held)))
+        })
+    }
+
+    fn of(account: &Arc<UsageAccount>, objects: Vec<Arc<Object>>, item: impl Fn(Arc<Object>) -> Item) -> Self {
+        let bytes = objects.len() * BYTES_AN_ITEM;
         let items: Vec<_> = objects.into_iter().map(item).collect();
-        Self { items: items.into_iter(), _memory: account.hold_for_reply(bytes) }
+        Self { items: items.into_iter(), _memory: account.hold_for_stream(bytes, bytes) }
+    }
+
+    /// Takes the next objects, until they have so many bytes.
+    pub fn take_bytes(&mut self, wanted: usize) -> Result<Vec<Arc<Object>>> {
+        let (mut objects, mut bytes) = (Vec::new(), 0);
+        while bytes < wanted
+            && let Some(object) = self.next().transpose()?
+        {
+            bytes += object.json().len();
+            objects.push(object);
+        }
+        Ok(objects)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -49,7 +70,7 @@ impl Iterator for Backlog {
         let expired = || Status::expired("too old resource version: the reply was read too slowly");
         Some(match self.items.next()? {
             Item::Stored(object) => object.upgrade().ok_or_else(expired),
-            Item::Own(object) => Ok(object),
+            Item::Own(own) => Ok(own.0),
         })
     }
 }

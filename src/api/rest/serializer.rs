@@ -1,6 +1,7 @@
 //! Writes objects, lists and watch events in the representation that the client chose. The usual case copies bytes.
 
 mod large;
+mod large_protobuf;
 
 use std::sync::Arc;
 
@@ -11,14 +12,20 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::backlog::Backlog;
 use crate::cluster::{Authorized, Resource};
 use crate::limits::UsageAccount;
 use crate::protocol::media::{self, Format, ReplyKind};
 use crate::protocol::reply::{self, Response};
+use crate::protocol::request::Verb;
 use crate::schema::{decode, protobuf};
 use crate::status::{Result, Status};
 use crate::store::Object;
 use crate::unstructured;
+
+/// A list of up to this many stored bytes is written at once, and a longer one in pieces.
+const LARGE_BYTES: usize = 256 << 10;
+const PIECE_BYTES: usize = 64 << 10;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -57,6 +64,7 @@ pub struct Serializer {
     shape: ReplyKind,
     rows: RowObject,
     pretty: bool,
+    is_deletion: bool,
 }
 
 impl Serializer {
@@ -76,7 +84,14 @@ impl Serializer {
         let agent = headers.get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
         let for_people = || ["curl", "Wget", "Mozilla"].iter().any(|name| agent.starts_with(name.as_bytes()));
         let pretty = query.option("pretty").unwrap_or_else(for_people);
-        Ok(Self { resource: resource.clone(), format, shape, rows, pretty })
+        Ok(Self {
+            resource: resource.clone(),
+            format,
+            shape,
+            rows,
+            pretty,
+            is_deletion: request.info.verb == Verb::DeleteCollection,
+        })
     }
 
     pub fn format(&self) -> Format {
@@ -123,14 +138,26 @@ impl Serializer {
         let mut bytes = 0;
         if objects.iter().any(|object| {
             bytes += object.json().len();
-            bytes > large::LARGE_BYTES
+            bytes > LARGE_BYTES
         }) {
-            return large::list(self, account, objects, metadata);
+            return match self.format {
+                Format::Protobuf => large_protobuf::list(self, account, objects, metadata),
+                _ => large::list(self, self.backlog(account, objects), metadata),
+            };
         }
         if self.copies_list() {
             return Ok(reply::ok(reply::JSON, self.copy_list(&objects, metadata)?));
         }
         self.list_values(objects.iter().map(|object| object.view()).collect::<Result<_, _>>()?, metadata)
+    }
+
+    fn backlog(&self, account: &Arc<UsageAccount>, objects: Vec<Arc<Object>>) -> Backlog {
+        if self.is_deletion { Backlog::of_deleted(account, objects) } else { Backlog::new(account, objects) }
+    }
+
+    /// A list of only these objects, with no metadata.
+    fn partial_list(&self, objects: &[Arc<Object>]) -> Result<Value> {
+        self.list_value(objects.iter().map(|object| object.view()).collect::<Result<_, _>>()?, &ListMeta::default())
     }
 
     pub fn list_values(&self, objects: Vec<Value>, metadata: &ListMeta) -> Result<Response> {

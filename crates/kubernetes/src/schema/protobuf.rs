@@ -10,17 +10,15 @@ use self::wire::Fields;
 pub(super) use self::wire::Writer;
 use super::catalog::split_api_version;
 use super::decode::{DecodeError, normalize};
-use super::types::{Schema, Type};
+use super::types::Schema;
 
 const MAGIC: &[u8] = b"k8s\0";
 
-// Field numbers of the envelope, of the type names within it, of every list, and of a watch event.
+// Field numbers of the envelope, of the type names within it, and of a watch event.
 const TYPE_META: u32 = 1;
 const MESSAGE: u32 = 2;
 const API_VERSION: u32 = 1;
 const KIND: u32 = 2;
-const LIST_META: u32 = 1;
-const LIST_ITEMS: u32 = 2;
 const EVENT_TYPE: u32 = 1;
 const EVENT_OBJECT: u32 = 2;
 
@@ -59,22 +57,17 @@ pub fn encode_message(object: &Value) -> Option<Vec<u8>> {
 }
 
 pub fn envelope(api_version: &str, kind: &str, message: &[u8]) -> Vec<u8> {
+    [&envelope_opening(api_version, kind, message.len()), message].concat()
+}
+
+/// What goes before a message of this length.
+pub fn envelope_opening(api_version: &str, kind: &str, length: usize) -> Vec<u8> {
     let mut writer = Writer::after(MAGIC);
     writer.message(TYPE_META, |writer| {
         writer.bytes(API_VERSION, api_version);
         writer.bytes(KIND, kind);
     });
-    writer.bytes(MESSAGE, message);
-    writer.into()
-}
-
-/// The message of a list of any kind, from its `metadata` and its items' messages.
-pub fn list_message<'a>(list_meta: &Value, items: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
-    let mut writer = Writer::default();
-    if let Some(ty) = Type::named("io.k8s.apimachinery.pkg.apis.meta.v1.ListMeta") {
-        writer.message(LIST_META, |writer| write::message(writer, ty, list_meta));
-    }
-    items.for_each(|item| writer.bytes(LIST_ITEMS, item));
+    writer.announce(MESSAGE, length);
     writer.into()
 }
 

@@ -4,15 +4,12 @@ use super::*;
 use crate::schema::decode::MAX_DEPTH;
 
 #[test]
-fn a_list_can_be_put_together_from_its_items() {
-    let item = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
-    let message = encode_message(&item).unwrap();
-    let list = list_message(&json!({"resourceVersion": "7"}), [message.as_slice(); 2].into_iter());
-    let item = json!({"metadata": {"name": "a"}});
-    assert_eq!(
-        decode(&envelope("v1", "ConfigMapList", &list)).unwrap(),
-        json!({"apiVersion": "v1", "kind": "ConfigMapList", "metadata": {"resourceVersion": "7"}, "items": [item, item]})
-    );
+fn a_list_can_be_put_together_from_pieces() {
+    let list = |metadata: Value, items: Value| json!({"apiVersion": "v1", "kind": "ConfigMapList", "metadata": metadata, "items": items});
+    let (item, metadata) = (json!({"metadata": {"name": "a"}}), json!({"resourceVersion": "7"}));
+    let pieces = [list(json!({}), json!([item])), list(json!({}), json!([item])), list(metadata.clone(), json!([]))];
+    let message = pieces.map(|piece| encode_message(&piece).unwrap()).concat();
+    assert_eq!(decode(&envelope("v1", "ConfigMapList", &message)).unwrap(), list(metadata, json!([item, item])));
 }
 
 #[test]

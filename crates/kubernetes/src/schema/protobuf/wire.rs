@@ -133,9 +133,14 @@ impl Writer {
 
     pub fn bytes(&mut self, number: u32, bytes: impl AsRef<[u8]>) {
         let bytes = bytes.as_ref();
-        encode_key(number, WireType::LengthDelimited, &mut self.0);
-        encode_varint(bytes.len() as u64, &mut self.0);
+        self.announce(number, bytes.len());
         self.0.extend_from_slice(bytes);
+    }
+
+    /// Begins a field of so many bytes.
+    pub fn announce(&mut self, number: u32, length: usize) {
+        encode_key(number, WireType::LengthDelimited, &mut self.0);
+        encode_varint(length as u64, &mut self.0);
     }
 
     /// Writes a nested message in place, then moves its length in front of it.
