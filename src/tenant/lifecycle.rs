@@ -21,7 +21,7 @@ use super::record::TenantRecord;
 use super::registry::Registry;
 use super::stores::{UNREADABLE, log_error};
 use crate::cluster::{Cluster, TenantProfile};
-use crate::host::{DEFAULT_HOST, PREVIOUS_HOSTS};
+use crate::host::{DEFAULT_HOST, HostNamespace, PREVIOUS_HOSTS};
 use crate::kinds::conditions;
 use crate::replicas::Placement;
 use crate::status::{Result, Status};
@@ -161,7 +161,8 @@ impl Lifecycle {
 
     async fn clear_hosts(&self, cluster: &Arc<Cluster>) -> Result<()> {
         // Objects on a host that has been removed are abandoned.
-        if self.connector.get(cluster.backend.host().unwrap_or(DEFAULT_HOST)).await?.is_some() {
+        let recorded = HostNamespace::of(&cluster.store)?.map(|namespace| namespace.host);
+        if self.connector.get(recorded.as_deref().or(cluster.backend.host()).unwrap_or(DEFAULT_HOST)).await?.is_some() {
             cluster.backend.clear(cluster).await?;
         }
         for migration in cluster.store.list(PREVIOUS_HOSTS, "") {
