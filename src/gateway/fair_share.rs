@@ -52,6 +52,8 @@ where
         return Err(account.backed_up());
     }
     let watch = (!has_deadline || http.headers().contains_key(UPGRADE)).then(|| account.open_watch()).transpose()?;
+    // A long list refers to its objects weakly, so their tenant must stay loaded until it has been sent.
+    let loaded = (verb == Verb::List).then(|| identified.cluster.clone());
     let query_bytes = http.uri().query().map_or(0, str::len);
     let headers = http.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
     let head_bytes = (http.uri().path().len() + query_bytes + headers.sum::<usize>()) as u64;
@@ -86,7 +88,7 @@ where
         Either::Left(whole) => reply::full(counted(&account, whole.into_inner().unwrap_or_default())),
         streamed => {
             let selectors = query_bytes * QUERY_EXPANSION;
-            let guards = (watch, account.hold_for_stream(selectors, selectors), cpu_charge);
+            let guards = (watch, loaded, account.hold_for_stream(selectors, selectors), cpu_charge);
             let body = counted_stream(account, streamed, guards);
             if matches!(verb, Verb::Watch | Verb::List | Verb::DeleteCollection) { stall::watched(body) } else { body }
         }

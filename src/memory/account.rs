@@ -7,8 +7,15 @@ use std::sync::atomic::Ordering::Relaxed;
 /// The sum of all charges in the process.
 static CHARGED: AtomicU64 = AtomicU64::new(0);
 
+/// The part of it that is set aside for loads, and so may not be resident yet.
+static SET_ASIDE: AtomicU64 = AtomicU64::new(0);
+
 pub(super) fn charged() -> u64 {
     CHARGED.load(Relaxed)
+}
+
+pub(super) fn set_aside() -> u64 {
+    SET_ASIDE.load(Relaxed)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,7 +43,15 @@ impl MemoryAccount {
 
     /// Records memory that is already held. [`super::MemoryBudget::reserve`] asks first.
     pub fn charge(self: &Arc<Self>, used_for: MemoryUse, bytes: u64) -> MemoryCharge {
-        let mut charge = MemoryCharge { account: Some(self.clone()), used_for, bytes: 0 };
+        let mut charge = MemoryCharge { account: Some(self.clone()), used_for, bytes: 0, is_set_aside: false };
+        charge.resize(bytes);
+        charge
+    }
+
+    /// Records memory that a load is going to take.
+    pub(super) fn set_aside(self: &Arc<Self>, bytes: u64) -> MemoryCharge {
+        let mut charge = self.charge(MemoryUse::State, 0);
+        charge.is_set_aside = true;
         charge.resize(bytes);
         charge
     }
@@ -48,6 +63,7 @@ pub struct MemoryCharge {
     account: Option<Arc<MemoryAccount>>,
     used_for: MemoryUse,
     bytes: u64,
+    is_set_aside: bool,
 }
 
 impl MemoryCharge {
@@ -61,6 +77,9 @@ impl MemoryCharge {
         let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
         account.0[self.used_for as usize].fetch_add(change, Relaxed);
         CHARGED.fetch_add(change, Relaxed);
+        if self.is_set_aside {
+            SET_ASIDE.fetch_add(change, Relaxed);
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::account::charged;
+use super::account::{charged, set_aside};
 use super::resident::ProcessMemory;
 use super::{MIB, MemoryAccount, MemoryCharge, MemoryUse};
 
@@ -128,13 +128,20 @@ impl MemoryBudget {
         charged().max(self.resident.load(Relaxed).saturating_sub(SERVER_BYTES))
     }
 
-    pub fn read_resident(&self) {
-        let Some(mut process) = self.process.try_lock() else { return };
+    /// The most that will be in use when the loads that are under way have ended.
+    fn used_after_loads(&self) -> u64 {
+        self.used().max(self.resident.load(Relaxed).saturating_sub(SERVER_BYTES) + set_aside())
+    }
+
+    /// Reads the resident set anew, unless another thread is doing so, and returns its size.
+    pub fn read_resident(&self) -> u64 {
+        let Some(mut process) = self.process.try_lock() else { return self.resident.load(Relaxed) };
         let resident = process.resident();
         self.resident.store(resident, Relaxed);
         let margin = (self.room() / 100 * RECLAIM_ABOVE + SERVER_BYTES).saturating_sub(resident);
         let pause = (margin / GROWTH_PER_MILLISECOND).clamp(10, 1000);
         self.next_reading.store(self.started.elapsed().as_millis() as u64 + pause, Relaxed);
+        resident
     }
 
     /// Charges memory to a tenant if it fits now.
@@ -144,11 +151,14 @@ impl MemoryBudget {
         need: Need,
         bytes: u64,
     ) -> Result<MemoryCharge, OutOfMemory> {
-        let used = self.used().saturating_add(bytes);
+        let is_small =
+            matches!(need, Need::Management(_)) || account.bytes(need.used_for()).saturating_add(bytes) <= self.small();
+        let used = if is_small { self.used() } else { self.used_after_loads() }.saturating_add(bytes);
         if used > self.room() / 100 * RECLAIM_ABOVE {
             self.pressure.notify_one();
         }
         match ceiling(self.room(), account, need, bytes) {
+            ceiling if used <= ceiling && need == Need::Load => Ok(account.set_aside(bytes)),
             ceiling if used <= ceiling => Ok(account.charge(need.used_for(), bytes)),
             _ => Err(OutOfMemory { budget: self.limit, held: account.total(), wanted: bytes }),
         }
@@ -176,7 +186,7 @@ impl MemoryBudget {
 
     /// The most that a large tenant could load now.
     pub fn free_for_a_load(&self) -> u64 {
-        (self.room() / 100 * LARGE_LOADS_UP_TO).saturating_sub(self.used())
+        (self.room() / 100 * LARGE_LOADS_UP_TO).saturating_sub(self.used_after_loads())
     }
 
     /// The most that a tenant can hold and still count as small.

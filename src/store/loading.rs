@@ -55,10 +55,13 @@ impl Store {
     ) -> Result<Arc<Self>, LogError> {
         let Opening { history, memory, selection, mut reserved, written } = opening;
         let (tenant, mut state, mut weight) = (base.tenant(), State::new(base, history, loaded.floor), 0);
+        let length = |record: &Record| record.json.as_ref().map_or(0, |json| json.len() as u64);
+        let mut unparsed: u64 = loaded.records.iter().map(length).sum();
         for mut record in loaded.records {
+            unparsed -= length(&record);
             let (object, turn) = (parse(&mut record, &memory)?, weight / BYTES_PER_TURN);
             weight += object.as_deref().map_or(0, Object::weight);
-            if weight > selection.most_bytes {
+            if weight + unparsed > selection.most_bytes {
                 return Err(LogError::TooLarge);
             }
             reserved.resize(selection.most_bytes - weight);

@@ -191,11 +191,6 @@ impl Meters {
         report.gauge("process_start_time_seconds", "When the server started").add([], started.as_secs_f64());
         let used = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
         report.counter("process_cpu_seconds", "Processor time").add([], used.as_secs_f64());
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-        if let Some(kibibytes) = resident.and_then(|text| text.trim().parse::<f64>().ok()) {
-            report.gauge("process_resident_memory_bytes", "Resident memory").add([], kibibytes * 1024.0);
-        }
     }
 }
 

@@ -48,6 +48,7 @@ impl LocalMetrics {
         report
             .gauge("lodger_memory_budget_bytes", "The memory that the process may use")
             .add([], shares.memory.limit() as f64);
+        report.gauge("process_resident_memory_bytes", "Resident memory").add([], shares.memory.read_resident() as f64);
         report_tenants(local_usage(&self.loader, None), shares.meters.max_tenants, &mut report);
         report
     }
