@@ -16,7 +16,7 @@ use serde_json::Value;
 
 pub use self::plugins::NAMESPACE_TERMINATING;
 use crate::cluster::resource::normalize::normalize_and_default;
-use crate::cluster::{Attributes, Cluster, Operation, Resource, Warnings};
+use crate::cluster::{AdmissionPlugin, Attributes, Cluster, Operation, Resource, Warnings};
 use crate::status::{Result, Status};
 use crate::user::User;
 
@@ -58,5 +58,10 @@ pub async fn validate_builtin(cluster: &Cluster, attributes: &Attributes<'_>, ob
         management.authorize_write(attributes, object)?;
     }
     cluster.backend.authorize_write(attributes, object)?;
+    if let Some(object) =
+        object.filter(|_| attributes.plugins.has(AdmissionPlugin::OwnerReferencesPermissionEnforcement))
+    {
+        plugins::owner_references::check(&cluster.catalog(), attributes, object)?;
+    }
     plugins::validate(attributes, object).await
 }

@@ -12,7 +12,7 @@ mod write;
 
 pub use self::client::Client;
 pub use self::rest::{CONNECTIONS, STALL_TIME};
-pub use self::write::{DeleteOptions, Origin, Preconditions};
+pub use self::write::{DeleteOptions, MODIFIED, Origin, Preconditions};
 use crate::cluster::Authorized;
 use crate::cluster::api_services::AggregatedApis;
 use crate::protocol::reply::{self, Response};

@@ -1,6 +1,7 @@
 //! Authentication and authorization: keys, certificates, tokens and RBAC.
 
 pub mod credential;
+mod der;
 mod error;
 pub mod escalation;
 pub mod keyring;

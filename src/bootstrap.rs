@@ -1,15 +1,15 @@
 //! The objects of a new cluster, as layers that tenants share.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::auth::keyring::TenantKeys;
-use crate::cluster::{Catalog, Cluster, Controllers, Installation};
+use crate::cluster::{Catalog, Cluster, Controllers, Installation, Settings};
 use crate::kinds::networking::SERVICE_NAME_LABEL;
 use crate::schema::catalog::default_objects;
-use crate::standalone::{SERVICE_RANGE, address_object};
+use crate::standalone::address_object;
 use crate::store::{Key, Layer};
 use crate::unstructured;
 
@@ -27,22 +27,47 @@ pub struct ServiceAddresses {
     pub dns: IpAddr,
 }
 
-const LOCAL_API: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 1);
-const LOCAL_DNS: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 10);
+/// Where those two lie in the Service range, with no host.
+const API_OFFSET: u32 = 1;
+const DNS_OFFSET: u32 = 10;
 
-/// The default objects that all tenants share, limited to the kinds in the catalog. `on_host` is absent with no host.
+/// Which default objects a tenant has. It is settled when the tenant is created.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Defaults {
+    /// Those of a cluster with its controllers, and with the host's addresses if the server has a host.
+    #[default]
+    Standard,
+    /// The same, but never with a host's addresses.
+    Hostless,
+    /// Only those that kube-apiserver itself makes.
+    Bare,
+}
+
+impl Defaults {
+    pub fn of(settings: &Settings) -> Self {
+        match settings.controllers {
+            Controllers::None => Self::Bare,
+            _ if settings.is_hostless() => Self::Hostless,
+            _ => Self::Standard,
+        }
+    }
+
+    pub fn is_standard(&self) -> bool {
+        *self == Self::Standard
+    }
+}
+
+/// The default objects that tenants share, limited to the kinds in the catalog. `on_host` is absent with no host.
 pub fn shared(
     catalog: &Catalog,
     installation: &Installation,
+    defaults: Defaults,
     on_host: Option<ServiceAddresses>,
 ) -> serde_json::Result<Layer> {
-    let mut objects = default_objects();
-    for namespace in NAMESPACES {
-        objects.push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default", "namespace": namespace}}));
-        objects.push(root_ca(installation, namespace));
-    }
+    let (mut objects, on_host) = (default_objects(), on_host.filter(|_| defaults.is_standard()));
+    let local = |offset| installation.options.service_address(offset);
     let ServiceAddresses { api, dns } =
-        on_host.unwrap_or(ServiceAddresses { api: LOCAL_API.into(), dns: LOCAL_DNS.into() });
+        on_host.unwrap_or(ServiceAddresses { api: local(API_OFFSET).into(), dns: local(DNS_OFFSET).into() });
     let gateway = installation.address;
     let metadata = json!({"name": "kubernetes", "namespace": "default", "labels": {"component": "apiserver", "provider": "kubernetes"}});
     objects.push(service(
@@ -50,15 +75,24 @@ pub fn shared(
         api,
         json!([{"name": "https", "protocol": "TCP", "port": 443, "targetPort": gateway.port()}]),
     ));
-    let labels =
-        json!({"k8s-app": "kube-dns", "kubernetes.io/cluster-service": "true", "kubernetes.io/name": "CoreDNS"});
-    let ports = [("dns", "UDP"), ("dns-tcp", "TCP")]
-        .map(|(name, protocol)| json!({"name": name, "protocol": protocol, "port": 53, "targetPort": 53}));
-    objects.push(service(json!({"name": "kube-dns", "namespace": "kube-system", "labels": labels}), dns, json!(ports)));
     objects.extend(api_endpoints(installation));
     objects.push(token_tracking());
     if on_host.is_none() {
-        objects.extend(local_addresses());
+        objects.push(address_object(local(API_OFFSET), &Key::new("services", "default", "kubernetes")));
+        objects.push(service_cidr(installation));
+    }
+    if defaults == Defaults::Bare {
+        let aggregated = objects.iter_mut().filter(|role| role.get("aggregationRule").is_some());
+        aggregated.for_each(|role| role["rules"] = Value::Null);
+        return layer(catalog, objects);
+    }
+    for namespace in NAMESPACES {
+        objects.push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default", "namespace": namespace}}));
+        objects.push(root_ca(installation, namespace));
+    }
+    objects.push(dns_service(dns));
+    if on_host.is_none() {
+        objects.push(address_object(local(DNS_OFFSET), &Key::new("services", "kube-system", "kube-dns")));
     }
     layer(catalog, objects)
 }
@@ -146,17 +180,21 @@ fn api_endpoints(installation: &Installation) -> [Value; 2] {
     ]
 }
 
-fn local_addresses() -> [Value; 3] {
+fn dns_service(address: IpAddr) -> Value {
+    let labels =
+        json!({"k8s-app": "kube-dns", "kubernetes.io/cluster-service": "true", "kubernetes.io/name": "CoreDNS"});
+    let ports = [("dns", "UDP"), ("dns-tcp", "TCP")]
+        .map(|(name, protocol)| json!({"name": name, "protocol": protocol, "port": 53, "targetPort": 53}));
+    service(json!({"name": "kube-dns", "namespace": "kube-system", "labels": labels}), address, json!(ports))
+}
+
+fn service_cidr(installation: &Installation) -> Value {
     let ready = json!({
         "type": "Ready", "status": "True", "reason": "", "message": "Kubernetes Service CIDR is ready",
         "lastTransitionTime": "2025-01-01T00:00:00Z",
     });
-    [
-        address_object(LOCAL_API, &Key::new("services", "default", "kubernetes")),
-        address_object(LOCAL_DNS, &Key::new("services", "kube-system", "kube-dns")),
-        json!({
-            "apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR", "metadata": {"name": "kubernetes"},
-            "spec": {"cidrs": [SERVICE_RANGE]}, "status": {"conditions": [ready]},
-        }),
-    ]
+    json!({
+        "apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR", "metadata": {"name": "kubernetes"},
+        "spec": {"cidrs": [installation.options.service_range]}, "status": {"conditions": [ready]},
+    })
 }

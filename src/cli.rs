@@ -1,19 +1,27 @@
-//! The command line. `serve` runs the library's server; the other commands are clients of its management API.
+//! The command line. `serve`, `run` and the stand-in for kube-apiserver run the library's server. Most other commands are
+//! clients of its management API.
 
 mod account;
 mod certs;
+mod child;
 mod connect;
 mod credential;
 mod doctor;
+mod envtest;
 mod etcd;
+mod fault;
 mod host;
 mod input;
+mod janitor;
+mod least_roles;
 mod logging;
 mod management;
 mod output;
 mod plugin;
+mod run;
 mod serve;
 mod snapshot;
+mod stop;
 mod tenant;
 mod usage;
 mod version;
@@ -27,6 +35,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Examples:
+  lodger run --nodes 3 -- kubectl get nodes
   lodger serve
   lodger tenant create acme
   lodger connect acme -- kubectl get namespaces";
@@ -44,6 +53,8 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Serve(Box<serve::Serve>),
+    Run(Box<run::Run>),
+    Envtest(envtest::Envtest),
     /// Create, list and delete tenants, and get their kubeconfigs
     #[command(subcommand, visible_alias = "tenants", after_help = tenant::EXAMPLES)]
     Tenant(tenant::Command),
@@ -54,6 +65,9 @@ enum Command {
     #[command(subcommand, after_help = certs::EXAMPLES)]
     Certs(certs::Command),
     Connect(connect::Connect),
+    /// Make some of a tenant's requests fail, to test how its clients cope
+    #[command(subcommand, after_help = fault::EXAMPLES)]
+    Fault(fault::Command),
     Top(usage::Top),
     Doctor(doctor::Doctor),
     /// Set up, check and tidy the host cluster
@@ -70,8 +84,19 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let matches = plugin::rename_in_examples(Arguments::command().bin_name(plugin::name())).try_get_matches();
-    let arguments = match matches.and_then(|matches| Arguments::from_arg_matches(&matches)) {
+    match plugin::program().as_str() {
+        janitor::PROGRAM => janitor::main(),
+        envtest::API_SERVER => with_arguments(envtest::ApiServer::try_parse(), envtest::ApiServer::run),
+        envtest::ETCD => with_arguments(envtest::Etcd::try_parse(), envtest::Etcd::run),
+        _ => {
+            let matches = plugin::rename_in_examples(Arguments::command().bin_name(plugin::name())).try_get_matches();
+            with_arguments(matches.and_then(|matches| Arguments::from_arg_matches(&matches)), run)
+        }
+    }
+}
+
+fn with_arguments<A>(parsed: Result<A, clap::Error>, run: impl AsyncFnOnce(A) -> anyhow::Result<ExitCode>) -> ExitCode {
+    let arguments = match parsed {
         Ok(arguments) => arguments,
         Err(error) => return usage(&error),
     };
@@ -92,6 +117,9 @@ pub fn main() -> ExitCode {
 async fn run(Arguments { command, target }: Arguments) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve(serve) => return serve.run(target).await,
+        Command::Run(run) => return run.run(target).await,
+        Command::Envtest(envtest) => envtest.run()?,
+        Command::Fault(command) => command.run(&target.connect().await?).await?,
         Command::Tenant(command) => command.run(&target.connect().await?).await?,
         Command::Account(command) => command.run(&target.connect().await?).await?,
         Command::Certs(command) => command.run(&target.connect().await?).await?,

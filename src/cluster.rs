@@ -2,6 +2,7 @@
 //! [`ManagementApi`].
 
 pub mod activity;
+mod api_server_options;
 pub mod api_services;
 mod attributes;
 mod authorized;
@@ -12,6 +13,7 @@ pub mod client_config;
 mod credential_guard;
 pub mod dependents;
 mod event_handler;
+pub mod fault_injector;
 pub mod finding;
 pub mod hooks;
 mod inbox;
@@ -23,10 +25,11 @@ mod profile;
 pub mod resource;
 pub mod rule;
 pub mod selectors;
-mod settings;
+pub mod settings;
 mod source;
 mod staged;
 mod state;
+pub mod used_access;
 
 use std::net::SocketAddr;
 use std::ops::Deref;
@@ -35,6 +38,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
 
+pub use self::api_server_options::{AdmissionPlugin, AdmissionPlugins, ApiServerOptions};
 pub use self::attributes::{Attributes, Operation, Warnings};
 pub use self::authorized::Authorized;
 pub use self::backend::Backend;
@@ -66,6 +70,7 @@ pub struct Installation {
     pub ca_bundle: ArcSwap<String>,
     /// Where pods, or with no host any client, reach the gateway.
     pub address: SocketAddr,
+    pub options: ApiServerOptions,
     pub dialer: Dialer,
     pub shares: Arc<Shares>,
 }
@@ -101,6 +106,13 @@ impl Cluster {
         match rbac::require(&self.store, user, access) {
             Ok(()) => Ok(None),
             Err(refusal) => self.confined_access(user, access).map(Some).ok_or(refusal),
+        }
+    }
+
+    /// Records a permission that a client has used, for `lodger doctor --rbac`.
+    pub fn note_access(&self, user: &User, access: &Access) {
+        if self.management.is_none() {
+            self.used_access.note(&self.account.memory, &user.name, access);
         }
     }
 

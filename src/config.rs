@@ -10,7 +10,9 @@ use serde_json::Value;
 
 use crate::audit::Audit;
 use crate::auth::serving::{ClientsTrust, Files, INNER_NAMES};
+use crate::cluster::ApiServerOptions;
 use crate::cluster::hooks::HookSettings;
+use crate::cluster::settings::simulation::MAX_NODES;
 use crate::error::Error;
 use crate::gateway::Proxies;
 use crate::host::settings::HostSettings;
@@ -22,7 +24,7 @@ use crate::outbound::{Guard, OidcProvider};
 use crate::schema::field::{self, Report};
 use crate::schema::{decode, names};
 use crate::store::etcd::EtcdSettings;
-use crate::store::log::Encryption;
+use crate::store::log::{Durability, Encryption};
 use crate::telemetry::{Metrics, Traces};
 use crate::tenant::Addresses;
 
@@ -45,6 +47,8 @@ pub struct Config {
     pub external_url: Option<String>,
     /// The cluster that runs tenants' pods, or `in-cluster` for that of Lodger's own pod. With none, pods stay Pending.
     pub host_kubeconfig: Option<PathBuf>,
+    /// Gives the tenant `default`, and each new tenant that says nothing of it, so many simulated nodes.
+    pub nodes: Option<u32>,
     /// One existing host namespace for all tenants. With none, each gets its own.
     pub host_namespace: Option<String>,
     /// The IP at which pods reach the gateway. It listens there too.
@@ -81,6 +85,13 @@ pub struct Config {
     pub shutdown_delay_seconds: Option<u16>,
     /// A snapshot of a whole server, which is restored on the first start.
     pub restore: Option<PathBuf>,
+    #[serde(skip)]
+    pub(crate) durability: Durability,
+    #[serde(skip)]
+    pub(crate) api_server: ApiServerOptions,
+    /// The spec with which the tenant `default` is created.
+    #[serde(skip)]
+    pub(crate) default_tenant: Value,
 }
 
 fn count_or_unlimited<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<usize>, D::Error> {
@@ -133,6 +144,7 @@ impl Default for Config {
             domain: None,
             external_url: None,
             host_kubeconfig: None,
+            nodes: None,
             host_namespace: None,
             advertise_address: None,
             endpoint_ranges: Vec::new(),
@@ -154,11 +166,19 @@ impl Default for Config {
             peer_address: None,
             shutdown_delay_seconds: None,
             restore: None,
+            durability: Durability::Synced,
+            api_server: ApiServerOptions::default(),
+            default_tenant: Value::Null,
         }
     }
 }
 
 impl Config {
+    /// For a server on a free loopback port, whose data need not outlast it.
+    pub(crate) fn temporary(data_dir: PathBuf) -> Self {
+        Self { data_dir, listen: (Ipv4Addr::LOCALHOST, 0).into(), durability: Durability::Temporary, ..Self::default() }
+    }
+
     /// Reads a YAML file. The paths in it are relative to its folder.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
@@ -222,6 +242,11 @@ impl Config {
 
     pub(crate) fn check(&self) -> anyhow::Result<()> {
         let has_host = self.host_kubeconfig.is_some();
+        ensure!(
+            !has_host || self.nodes.is_none(),
+            "--nodes is for a server with no host; beside one, use `tenant create --nodes`"
+        );
+        ensure!(self.nodes <= Some(MAX_NODES), "--nodes can be at most {MAX_NODES}");
         ensure!(has_host || self.host_namespace.is_none(), "--host-namespace needs a host; add --host-kubeconfig");
         ensure!(
             has_host || !self.hooks.iter().any(HookSettings::needs_a_host),

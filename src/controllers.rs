@@ -17,8 +17,10 @@ mod finalizers;
 mod garbage;
 mod job;
 mod kubernetes_service;
+mod managed;
 mod namespace;
 mod namespace_defaults;
+mod nodes;
 mod policy_types;
 mod queue;
 mod quota;
@@ -28,12 +30,14 @@ mod runner;
 mod stateful_set;
 mod storage_protection;
 mod token_secret;
-mod workload;
+pub(crate) mod workload;
 
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+use self::managed::Managed;
+pub use self::nodes::start as start_for_nodes;
 pub use self::runner::{Controller, Next, Runner};
 use self::workload::Builtin;
 use crate::api::{Client, Origin};
@@ -47,17 +51,17 @@ pub fn start(stopping: &CancellationToken) -> Vec<Arc<dyn EventHandler>> {
     let system: Vec<Arc<dyn EventHandler>> = vec![
         Runner::start(definitions::CrdController, stopping),
         Runner::start(api_services::ApiServiceController, stopping),
-        Runner::start(namespace_defaults::NamespaceDefaults, stopping),
+        Runner::start(Managed(namespace_defaults::NamespaceDefaults), stopping),
         Runner::start(kubernetes_service::KubernetesService, stopping),
         Runner::start(extension_trust::ExtensionTrust, stopping),
-        Runner::start(namespace::NamespaceDeletion, stopping),
-        Runner::start(garbage::GarbageCollector, stopping),
-        Runner::start(garbage::AggregatedGarbage, stopping),
-        Runner::start(quota::QuotaController, stopping),
-        Runner::start(token_secret::TokenSecretController, stopping),
-        Runner::start(role_aggregation::RoleAggregation, stopping),
-        Runner::start(storage_protection::StorageProtection, stopping),
-        Runner::start(certificates::CsrController, stopping),
+        Runner::start(Managed(namespace::NamespaceDeletion), stopping),
+        Runner::start(Managed(garbage::GarbageCollector), stopping),
+        Runner::start(Managed(garbage::AggregatedGarbage), stopping),
+        Runner::start(Managed(quota::QuotaController), stopping),
+        Runner::start(Managed(token_secret::TokenSecretController), stopping),
+        Runner::start(Managed(role_aggregation::RoleAggregation), stopping),
+        Runner::start(Managed(storage_protection::StorageProtection), stopping),
+        Runner::start(Managed(certificates::CsrController), stopping),
         Runner::start(event_expiry::EventExpiry, stopping),
     ];
     [system, start_workloads(stopping)].concat()
@@ -85,6 +89,6 @@ fn start_workloads(stopping: &CancellationToken) -> Vec<Arc<dyn EventHandler>> {
 }
 
 /// A client that writes under the field manager of a stock cluster's controllers.
-fn system_client(cluster: &Arc<Cluster>) -> Client {
+pub(crate) fn system_client(cluster: &Arc<Cluster>) -> Client {
     Client::new(cluster, "kube-controller-manager", Origin::Tenant)
 }

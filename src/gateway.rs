@@ -6,6 +6,7 @@ mod batch;
 mod connection;
 mod deadline;
 mod fair_share;
+mod faults;
 mod flood_guard;
 mod forward;
 mod identity;
@@ -13,6 +14,7 @@ mod impersonation;
 mod observer;
 mod outcome;
 mod peers;
+mod pretty;
 mod proxies;
 mod routing;
 mod stall;
@@ -29,7 +31,7 @@ use hyper::body::Incoming;
 use tower::{Service, ServiceBuilder};
 
 use self::authentication::AuthenticationLayer;
-pub use self::connection::Gateway;
+pub use self::connection::{Gateway, TenantPort};
 use self::deadline::DeadlineLayer;
 use self::identity::{Authenticator, Handshake, Identified};
 pub use self::observer::RequestObserver;
@@ -37,7 +39,7 @@ pub use self::peers::listen_to_replicas;
 pub use self::proxies::{AddressRange, Proxies};
 use self::state::ConnectionState;
 use self::step::{AroundLayer, StepLayer};
-pub use self::tls::server_config;
+pub use self::tls::{fixed_server_config, server_config};
 use crate::api;
 use crate::audit::Auditor;
 use crate::cluster::Authorized;
@@ -78,5 +80,6 @@ fn stack(
         .layer(StepLayer(|Identified { cluster, user, guard, request }| {
             Ok(Authorized::check(cluster, user, guard, request.info, request.http)?)
         }))
+        .layer(AroundLayer(faults::inject))
         .service_fn(api::serve)
 }

@@ -53,6 +53,7 @@ pub mod protocol;
 pub mod quota;
 mod replicas;
 mod server;
+mod simulation;
 #[doc(hidden)]
 pub mod sleep;
 #[doc(hidden)]
@@ -67,7 +68,9 @@ pub use lodger_kubernetes::{kinds, schema, selectable, status, unstructured, use
 
 pub use self::audit::Audit;
 pub use self::auth::serving::ClientsTrust;
+pub use self::cluster::fault_injector::InjectedFault;
 pub use self::cluster::hooks::HookSettings;
+pub use self::cluster::settings::faults::{Delay, Fault, FaultRule};
 pub use self::config::{Config, Tls};
 pub use self::error::Error;
 pub use self::gateway::{AddressRange, Proxies};

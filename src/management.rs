@@ -42,14 +42,16 @@ use self::snapshots::Snapshots;
 use self::staging::{OrphanCleanup, Staging};
 use self::ttl::TtlController;
 pub use self::usage::{USAGE_PATH, UsageList};
-use crate::cluster::EventHandler;
+use crate::auth::keys::PrivateKey;
+use crate::cluster::{EventHandler, TenantProfile};
 use crate::controllers::Runner;
+use crate::status::Result;
 use crate::tenant::{ManagementTemplate, ServerContext, Tenants};
 
 /// A running management API. Its cluster answers 503 for Tenants and Hosts once this is dropped.
 pub struct Management {
     pub endpoints: Arc<PublicEndpoints>,
-    _handlers: Arc<Handlers>,
+    handlers: Arc<Handlers>,
 }
 
 impl Management {
@@ -58,6 +60,7 @@ impl Management {
         context: ServerContext,
         controllers: Vec<Arc<dyn EventHandler>>,
         max_tenants_per_account: Option<usize>,
+        default_nodes: Option<u32>,
     ) -> anyhow::Result<(Self, Tenants)> {
         let (certificates, hosts, stopping) =
             (context.certificates.clone(), context.hosts.clone(), context.factory.stopping.clone());
@@ -90,6 +93,7 @@ impl Management {
             scheduler,
             staging: staging.clone(),
             max_tenants_per_account,
+            default_nodes,
             has_domain: endpoints.addresses.has_domain(),
         };
         let routes = ManagementRoutes {
@@ -115,6 +119,11 @@ impl Management {
             Runner::start(OrphanCleanup(stores.log.clone()), &stopping),
         ];
         startup.run(&tenants, controllers, own_controllers, exporter).await?;
-        Ok((Self { endpoints, _handlers: handlers }, tenants))
+        Ok((Self { endpoints, handlers }, tenants))
+    }
+
+    /// Makes a tenant sign its tokens with this key from now on.
+    pub async fn set_token_key(&self, tenant: &TenantProfile, key: PrivateKey) -> Result<()> {
+        self.handlers.routes.credentials.keys.set_token_key(tenant, key).await
     }
 }

@@ -1,9 +1,10 @@
 //! Calls to webhooks and aggregated APIs, and to the operator's hooks.
 //!
 //! The gateway can reach more than a tenant may, so an address that a tenant chose is dialled only if the [`Guard`]
-//! allows it. Calls are HTTP/1.1, use no proxy, and follow no redirect.
+//! allows it. Calls are HTTP/1.1, and use no proxy.
 
 mod guard;
+mod lenient_close;
 mod pool;
 mod providers;
 mod tls;
@@ -30,6 +31,7 @@ pub use self::providers::{HTTPS_PORT, OidcProvider};
 pub use self::tls::{Trust, client_config};
 use crate::auth::pki::Authority;
 
+const MAX_HEADERS: usize = 1000;
 const CONNECT_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
@@ -148,13 +150,19 @@ impl Dialer {
         let stream = TcpStream::connect(addresses.as_slice()).await.map_err(failed)?;
         stream.set_nodelay(true).map_err(failed)?;
         let Some(config) = config else { return handshake(stream).await };
-        handshake(TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(Error::tls)?).await
+        let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(Error::tls)?;
+        handshake(lenient_close::wrap(stream)).await
     }
 }
 
 async fn handshake(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Sender, Error> {
-    let (sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(Error::http)?;
+    // As with Go's client, whose header names simple servers match exactly.
+    let mut http = hyper::client::conn::http1::Builder::new();
+    http.title_case_headers(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .allow_spaces_after_header_name_in_responses(true)
+        .max_headers(MAX_HEADERS);
+    let (sender, connection) = http.handshake(TokioIo::new(stream)).await.map_err(Error::http)?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender)
 }

@@ -3,6 +3,7 @@
 mod files;
 mod gitignore;
 mod listeners;
+mod provisioner;
 mod scrapers;
 mod storage;
 
@@ -13,37 +14,48 @@ use std::time::Duration;
 use anyhow::Context;
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
+use rustls::pki_types::CertificateDer;
+use rustls::sign::CertifiedKey;
+use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::files::{ADMIN_KUBECONFIG, DEFAULT_KUBECONFIG};
 use self::listeners::Listeners;
+use self::provisioner::Provisioner;
+pub use self::provisioner::{DEFAULT_TENANT, set_node_count};
 use self::storage::Storage;
 use crate::api::rest::metrics;
+use crate::auth::keys::PrivateKey;
+use crate::cluster::fault_injector::InjectedFault;
 use crate::cluster::hooks::Hooks;
-use crate::cluster::{Catalog, Clusters, Installation, TenantProfile};
+use crate::cluster::settings::faults::FaultRule;
+use crate::cluster::{Clusters, Installation, TenantProfile};
 use crate::config::Config;
 use crate::error::Error;
-use crate::gateway::{self, Gateway, RequestObserver};
+use crate::gateway::{self, Gateway, RequestObserver, TenantPort};
 use crate::host::{Connection, Host, Started};
 use crate::limits::{Shares, Size};
 use crate::management::{KubeconfigRequest, Management};
 use crate::memory::MemoryBudget;
 use crate::outbound::Dialer;
-use crate::replicas::{PeerRequest, Replicas};
-use crate::status::Status;
-use crate::store::Key;
-use crate::store::log::{DataFolder, Log};
+use crate::replicas::Replicas;
+use crate::store::log::{DataFolder, Durability, Log};
 use crate::telemetry::{MeteredLog, Meters, Tracer};
-use crate::tenant::{
-    self, Certificates, ClusterFactory, Hosts, InstallationStore, ServerContext, Slot, TENANTS, Tenants,
-};
+use crate::tenant::{self, Certificates, ClusterFactory, Hosts, InstallationStore, ServerContext, Tenants};
 use crate::{controllers, kubeconfig};
 
-const DEFAULT_TENANT: &str = "default";
 /// How long requests in flight get to finish when the server stops.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 const SHUTDOWN_DELAY_SECONDS: u16 = 3;
+
+/// What the flags of a kube-apiserver name.
+pub(crate) struct ApiServerFiles {
+    pub certificate: Arc<CertifiedKey>,
+    pub client_cas: Vec<CertificateDer<'static>>,
+    pub signing_key: Option<PrivateKey>,
+}
 
 /// A running Lodger. Dropping it stops it too, but only [`Server::stop`] waits until the data folder is free.
 pub struct Server {
@@ -68,8 +80,7 @@ impl Server {
     /// it.
     pub async fn temporary() -> Result<Self, Error> {
         let folder = tempfile::Builder::new().prefix("lodger-").tempdir().context("cannot make a temporary folder")?;
-        let listen = SocketAddr::new(Config::default().listen.ip(), 0);
-        let server = Self::start(Config { data_dir: folder.path().to_owned(), listen, ..Config::default() }).await?;
+        let server = Self::start(Config::temporary(folder.path().to_owned())).await?;
         Ok(Self { temporary: Some(folder), ..server })
     }
 
@@ -98,12 +109,7 @@ impl Server {
         let clusters = Clusters::default();
         let started =
             start_host(&config, &installation, listeners.for_pods, replicas.clone(), &clusters, &stopping).await?;
-        let catalog = match started {
-            None => Catalog::builtin().clone(),
-            Some(_) => Arc::new(Catalog::new(
-                Catalog::builtin().resources().iter().cloned().chain(metrics::resources()).collect(),
-            )),
-        };
+        let catalog = metrics::base_catalog(started.is_some() || config.nodes.is_some());
         let hosts = Arc::new(Hosts::new(started, &stopping));
         let (names, serving_hosts) = ([listeners.names(&config.tls), addresses.names()].concat(), hosts.clone());
         let services = move || {
@@ -117,14 +123,14 @@ impl Server {
         let factory = ClusterFactory {
             installation: Arc::new(Installation {
                 ca_bundle: ArcSwap::from_pointee(certificates.authorities()?.bundle(Timestamp::now())),
-                address: listeners.for_pods,
+                address: config.api_server.address.unwrap_or(listeners.for_pods),
+                options: config.api_server.clone(),
                 dialer: Dialer::new(config.guard()),
                 shares: Shares::new(&config.limits, meters.clone(), MemoryBudget::new(config.memory.map(Size::get))?),
             }),
             url: format!("https://{}", listeners.for_clients),
             addresses,
             hooks,
-            catalog: catalog.clone(),
             stopping: stopping.clone(),
         };
         let context = ServerContext {
@@ -139,7 +145,9 @@ impl Server {
         let controllers = controllers::start(&stopping);
         let tls = gateway::server_config(certificates.serving.clone())?;
         let (management, tenants) =
-            Management::start(context, controllers, config.max_tenants_per_account).await.with_context(unreadable)?;
+            Management::start(context, controllers, config.max_tenants_per_account, config.nodes)
+                .await
+                .with_context(unreadable)?;
         // The encryption key has changed. The operator may remove the old one as soon as this start is over, so every
         // tenant is loaded first, which encrypts it again.
         if log.needs_scrub().await.with_context(unreadable)? {
@@ -163,13 +171,14 @@ impl Server {
             server.tenants.connector.publish_endpoints().await?;
             replicas.join().await?;
         }
-        if !installation.current().created_default_tenant {
-            server.add_default_tenant(&installation).await?;
-        }
+        server.provisioner().keep_default_tenant(&installation, &config).await?;
         files::write(&server.folder, &server.tenants.registry, server.url())?;
         certificates.listen(Box::new(files::rewriter(&server.folder, server.url().to_owned())));
-        listeners.sockets.into_iter().for_each(|listener| server.gateway.listen(listener));
-        std::thread::Builder::new().name("lodger-openapi".into()).spawn(move || catalog.prebuild())?;
+        listeners.sockets.into_iter().for_each(|listener| server.gateway.listen(listener, None));
+        // A temporary server may never be asked for them, and many may start at once.
+        if config.durability == Durability::Synced {
+            std::thread::Builder::new().name("lodger-openapi".into()).spawn(move || catalog.prebuild())?;
+        }
         Ok(server)
     }
 
@@ -185,7 +194,34 @@ impl Server {
 
     /// Creates a tenant, and returns a client config for its administrator.
     pub async fn create_tenant(&self, name: &str) -> Result<kube::Config, Error> {
-        Ok(self.client_config(&self.add_slot(name).await?.profile).await?)
+        self.create_tenant_with(name, Value::Null).await
+    }
+
+    /// As [`Self::create_tenant`], with the `spec` of its Tenant. It returns when the tenant is ready.
+    pub async fn create_tenant_with(&self, name: &str, spec: Value) -> Result<kube::Config, Error> {
+        Ok(self.client_config(&self.provisioner().create(name, spec).await?.profile).await?)
+    }
+
+    /// Replaces a tenant's fault rules. They are in force when this returns.
+    pub async fn set_faults(&self, tenant: &str, rules: &[FaultRule]) -> Result<(), Error> {
+        Ok(self.provisioner().patch(tenant, json!({"faults": rules})).await?)
+    }
+
+    /// The latest faults that a tenant's rules have caused, the oldest first.
+    pub async fn injected_faults(&self, tenant: &str) -> Result<Vec<InjectedFault>, Error> {
+        Ok(self.provisioner().injected_faults(tenant).await?)
+    }
+
+    /// Serves the tenant `default` on a further port, as a kube-apiserver would with these files.
+    pub(crate) async fn stand_in(&self, listener: TcpListener, files: ApiServerFiles) -> anyhow::Result<()> {
+        let tenant = self.provisioner().get(DEFAULT_TENANT).await?.profile.clone();
+        if let Some(key) = files.signing_key {
+            self.management.set_token_key(&tenant, key).await?;
+        }
+        let tls = gateway::fixed_server_config(files.certificate)?;
+        self.gateway
+            .listen(listener, Some(Arc::new(TenantPort { tenant: tenant.uid, tls, client_cas: files.client_cas })));
+        Ok(())
     }
 
     /// Returns a client config for the management API, where tenants are objects of the kind `Tenant`.
@@ -195,7 +231,7 @@ impl Server {
 
     /// A kubeconfig for a tenant's administrator, to give to kubectl or Helm.
     pub async fn kubeconfig(&self, tenant: &str) -> Result<String, Error> {
-        let slot = self.tenant(tenant).await?.with_context(|| format!("there is no tenant {tenant:?}"))?;
+        let slot = self.provisioner().get(tenant).await?;
         Ok(KubeconfigRequest::default()
             .public_kubeconfig(&slot.profile, &self.management.endpoints)
             .map_err(anyhow::Error::from)?)
@@ -224,39 +260,13 @@ impl Server {
         kubeconfig::parse(&KubeconfigRequest::default().kubeconfig(tenant, self.url())?).await
     }
 
-    async fn tenant(&self, name: &str) -> anyhow::Result<Option<Arc<Slot>>> {
-        self.tenants.ownership.catch_up().await?;
-        match self.tenants.registry.management().store.get(&Key::new(TENANTS, "", name)) {
-            Some(tenant) if !tenant.meta().is_deleting() => Ok(Some(self.tenants.loader.slot_of(&tenant)?)),
-            _ => Ok(None),
-        }
+    fn provisioner(&self) -> Provisioner<'_> {
+        Provisioner(&self.tenants)
     }
 
     #[cfg(test)]
     pub(crate) async fn add_tenant(&self, name: &str) -> anyhow::Result<Arc<crate::cluster::Cluster>> {
-        Ok(self.tenants.loader.get(&self.add_slot(name).await?).await?)
-    }
-
-    async fn add_slot(&self, name: &str) -> anyhow::Result<Arc<Slot>> {
-        self.create_tenant_object(name).await?;
-        self.tenant(name).await?.with_context(|| format!("the tenant {name:?} was deleted at once"))
-    }
-
-    async fn add_default_tenant(&self, installation: &InstallationStore) -> anyhow::Result<()> {
-        match self.create_tenant_object(DEFAULT_TENANT).await {
-            Err(status) if status.reason != "AlreadyExists" => return Err(status.into()),
-            _ => self.tenant(DEFAULT_TENANT).await?,
-        };
-        let recorded = installation.change(|record| {
-            record.created_default_tenant = true;
-            Ok(())
-        });
-        Ok(recorded.await?)
-    }
-
-    async fn create_tenant_object(&self, name: &str) -> Result<(), Status> {
-        let request = PeerRequest::CreateTenant { name: name.to_owned() };
-        self.tenants.rpc.call_owner(self.tenants.registry.management().uid, request).await.map(drop)
+        Ok(self.tenants.loader.get(&self.provisioner().create(name, Value::Null).await?).await?)
     }
 }
 

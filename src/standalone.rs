@@ -6,15 +6,14 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use ipnet::Ipv4Net;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::cluster::{Authorized, Backend, Cluster, Staged};
+use crate::cluster::{ApiServerOptions, Authorized, Backend, Cluster, Controllers, Staged};
 use crate::kinds::optional::{OptionalList, OptionalText};
+use crate::kinds::pod::{Pod, containers};
 use crate::kinds::service::{Service, ServiceNeeds};
 use crate::protocol::reply::{self, Response};
 use crate::schema::field::{Path, Report};
@@ -22,11 +21,6 @@ use crate::status::{Result, Status, Subject};
 use crate::store::{Change, Index, Key, Object, Term};
 use crate::unstructured;
 
-pub const SERVICE_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16);
-/// The first addresses of the range are assigned only to Services that ask for them.
-const RESERVED_ADDRESSES: u32 = 256;
-const NODE_PORTS: RangeInclusive<i32> = 30000..=32767;
-const RESERVED_PORTS: i32 = 86;
 /// Each address that is in use is an object of this resource, made and removed in its Service's commit.
 pub const ADDRESSES: &str = "ipaddresses.networking.k8s.io";
 
@@ -42,32 +36,47 @@ impl Backend for Standalone {
     }
 
     fn connect(&self, request: Authorized, object: Arc<Object>) -> BoxFuture<'_, Result<Response>> {
-        let result = match request.target().subresource.as_str() {
-            "log" => empty_log(&object, request.info.query.text("container")),
-            "proxy" => Err(Status::unavailable(format_args!(
-                "no endpoints available for {:?}: this Lodger has no host",
-                object.name()
-            ))),
-            _ => Err(Status::bad_request(format_args!("pod {} does not have a host assigned", object.name()))),
-        };
-        std::future::ready(result).boxed()
+        std::future::ready(connect(&request, &object)).boxed()
     }
 }
 
-fn empty_log(pod: &Object, container: &str) -> Result<Response> {
-    let spec = pod.view::<Pod>()?.spec.unwrap_or_default();
-    let lasting = spec.containers.iter().chain(spec.init_containers.items()).map(|own| &own.name);
-    let mut names = lasting.chain(spec.ephemeral_containers.items().iter().map(|own| &own.name));
-    if !container.is_empty() && !names.any(|name| name == container) {
-        return Err(Status::bad_request(format_args!("container {container} is not valid for pod {}", pod.name())));
+/// Explains why there is nothing to connect to. A bare tenant has the empty log that kube-apiserver gives for a pod with
+/// no node.
+fn connect(request: &Authorized, object: &Object) -> Result<Response> {
+    let (name, is_simulated) = (object.name(), request.cluster.backend.is_simulated());
+    let why = if is_simulated {
+        "nothing runs on the tenant's simulated nodes"
+    } else {
+        "nothing runs in the tenant, as it has no host"
+    };
+    match request.target().subresource.as_str() {
+        "log" => {
+            require_container(object, request.info.query.text("container"))?;
+            if is_simulated {
+                return Ok(reply::ok(reply::TEXT, format!("Lodger: pod {name} has no log: {why}.\n")));
+            }
+            let mut response = Response::new(reply::full(""));
+            *response.status_mut() = http::StatusCode::NO_CONTENT;
+            if request.cluster.settings.load().controllers != Controllers::None {
+                reply::add_warnings(&mut response, &[format!("pod {name} has no log: {why}")]);
+            }
+            Ok(response)
+        }
+        "proxy" => Err(Status::unavailable(format_args!("no endpoints available for {name:?}: {why}"))),
+        _ if is_simulated => Err(Status::bad_request(format_args!("cannot connect to pod {name}: {why}"))),
+        _ => Err(Status::bad_request(format_args!("pod {name} does not have a host assigned"))),
     }
-    let mut response = Response::new(reply::full(""));
-    *response.status_mut() = http::StatusCode::NO_CONTENT;
-    Ok(response)
+}
+
+fn require_container(pod: &Object, container: &str) -> Result<()> {
+    if container.is_empty() || containers::all(&pod.view::<Pod>()?.spec).any(|own| own.name == container) {
+        return Ok(());
+    }
+    Err(Status::bad_request(format_args!("container {container} is not valid for pod {}", pod.name())))
 }
 
 async fn allocate(cluster: &Cluster, staged: &mut Staged) -> Result<()> {
-    let store = &cluster.store;
+    let (store, options) = (&cluster.store, &cluster.installation.options);
     staged.guards.push(Box::new(store.lock(&Key::new("allocations.lodger.dev", "", "services")).await?));
     let old: Option<Service> = staged.old.as_ref().map(|old| old.view()).transpose()?;
     let old_address = old.and_then(|old| old.spec.cluster_ip.text().parse::<Ipv4Addr>().ok());
@@ -76,7 +85,7 @@ async fn allocate(cluster: &Cluster, staged: &mut Staged) -> Result<()> {
     if let Some(new) = &mut staged.new {
         let (service, mut report) = (Service::deserialize(&*new)?, Report::default());
         let in_use = |address: &Ipv4Addr| Some(*address) != old_address && store.peek(&address_key(*address)).is_some();
-        address = choose_address(&service, in_use, &mut report);
+        address = choose_address(options, &service, in_use, &mut report);
         if let Some(address) = address {
             unstructured::put(new, "spec.clusterIP", address.to_string());
             unstructured::put(new, "spec.clusterIPs", json!([address]));
@@ -84,7 +93,7 @@ async fn allocate(cluster: &Cluster, staged: &mut Staged) -> Result<()> {
         if service.spec.may_have_node_ports() {
             let index = store.index::<ByNodePort>("services");
             let is_taken = |port: i32| index.first(Term::of(port)).is_some_and(|holder| *holder.key() != key);
-            choose_ports(&service, is_taken, new, &mut report);
+            choose_ports(options, &service, is_taken, new, &mut report);
         }
         if !report.errors.is_empty() {
             return Err(Status::invalid(Subject { group: "", kind: "Service", name: key.name() }, &report.errors));
@@ -115,20 +124,28 @@ pub(crate) fn address_object(address: Ipv4Addr, service: &Key) -> Value {
     })
 }
 
-/// Every number of a range once, from a random start.
-fn from_anywhere(range: RangeInclusive<u32>) -> impl Iterator<Item = u32> {
-    let start = rand::random_range(range.clone());
-    (start..=*range.end()).chain(*range.start()..start)
+/// Every number of a range once, from a random start. The `reserved` first ones are for Services that ask for them, and
+/// come last.
+fn in_order_of_assignment(range: RangeInclusive<u32>, reserved: u32) -> impl Iterator<Item = u32> {
+    let (first, last) = range.into_inner();
+    let dynamic = Some(first + reserved).filter(|own| *own <= last).unwrap_or(first);
+    let start = rand::random_range(dynamic..=last);
+    (start..=last).chain(dynamic..start).chain(first..dynamic)
 }
 
-fn choose_address(service: &Service, in_use: impl Fn(&Ipv4Addr) -> bool, report: &mut Report) -> Option<Ipv4Addr> {
+fn choose_address(
+    options: &ApiServerOptions,
+    service: &Service,
+    in_use: impl Fn(&Ipv4Addr) -> bool,
+    report: &mut Report,
+) -> Option<Ipv4Addr> {
     if !service.spec.has_cluster_ip() || service.spec.is_headless() {
         return None;
     }
-    let (first, last) = (SERVICE_RANGE.network().to_bits() + 1, SERVICE_RANGE.broadcast().to_bits() - 1);
+    let (first, last) = (options.service_address(1).to_bits(), options.service_range.broadcast().to_bits() - 1);
     let asked = service.spec.cluster_ip.text();
     let chosen = match asked.parse::<Ipv4Addr>() {
-        _ if asked.is_empty() => from_anywhere(first + RESERVED_ADDRESSES..=last)
+        _ if asked.is_empty() => in_order_of_assignment(first..=last, ((last - first + 3) / 16).clamp(16, 256))
             .map(Ipv4Addr::from_bits)
             .find(|free| !in_use(free))
             .ok_or("range is full"),
@@ -153,19 +170,30 @@ impl Index for ByNodePort {
     }
 }
 
-fn choose_ports(service: &Service, is_taken: impl Fn(i32) -> bool, object: &mut Value, report: &mut Report) {
+fn choose_ports(
+    options: &ApiServerOptions,
+    service: &Service,
+    is_taken: impl Fn(i32) -> bool,
+    object: &mut Value,
+    report: &mut Report,
+) {
     let (spec, ports) = (&service.spec, service.spec.ports.items());
     let mut own: Vec<_> = ports.iter().filter_map(|port| port.node_port).chain(spec.health_check_node_port).collect();
     let mut choose = |asked: Option<i32>, path: Path| {
-        let dynamic = (NODE_PORTS.start() + RESERVED_PORTS).unsigned_abs()..=NODE_PORTS.end().unsigned_abs();
+        let (first, last) = (u32::from(*options.node_ports.start()), u32::from(*options.node_ports.end()));
         let is_free = |port: &i32| !is_taken(*port) && !own.contains(port);
         let chosen = match asked {
-            Some(port) if is_taken(port) => Err("provided port is already allocated"),
-            Some(port) if NODE_PORTS.contains(&port) => Ok(port),
-            Some(_) => Err("provided port is not in the valid range. The range of valid ports is 30000-32767"),
-            None => from_anywhere(dynamic).map(u32::cast_signed).find(is_free).ok_or("range is full"),
+            Some(port) if is_taken(port) => Err("provided port is already allocated".to_owned()),
+            Some(port) if (first..=last).contains(&port.cast_unsigned()) => Ok(port),
+            Some(_) => {
+                Err(format!("provided port is not in the valid range. The range of valid ports is {first}-{last}"))
+            }
+            None => in_order_of_assignment(first..=last, ((last - first + 1) / 32).clamp(16, 128))
+                .map(u32::cast_signed)
+                .find(is_free)
+                .ok_or_else(|| "range is full".to_owned()),
         };
-        own.extend(chosen);
+        own.extend(chosen.as_ref().ok());
         chosen.map_err(|why| report.invalid(&path, asked.unwrap_or(0), why)).ok()
     };
     let mut chosen: Vec<Option<i32>> = Vec::new();

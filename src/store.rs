@@ -34,7 +34,7 @@ pub use self::commit::Change;
 pub use self::dump::Dump;
 pub use self::error::CommitError;
 pub use self::index::{Index, Indexed, Projection, Term};
-pub use self::json::MAX_OBJECT_BYTES;
+pub use self::json::{DICTIONARY, MAX_OBJECT_BYTES};
 pub use self::loading::Opening;
 pub use self::locks::KeyLock;
 use self::log::{Log, LogError};

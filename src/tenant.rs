@@ -60,7 +60,7 @@ use self::management_sync::ManagementSync;
 pub use self::manifests::objects_in;
 pub use self::metrics::LocalMetrics;
 pub use self::object::{
-    ADMIN, API_VERSION, FINALIZER, GROUP, HOST_FIELD, HOSTS, HostView, MetadataView, OWNER_FIELD, SECRET_KEY,
+    ADMIN, API_VERSION, FINALIZER, GROUP, HOST_FIELD, HOSTS, HostView, MetadataView, NO_HOST, OWNER_FIELD, SECRET_KEY,
     SECRET_NAMESPACE, TENANTS, TenantView, host_named_in, is_on,
 };
 pub use self::ownership::{OwnerRoute, Ownership, ROUTING_TIME};
@@ -81,6 +81,7 @@ pub use self::waker::Waker;
 use crate::cluster::{Clusters, EventHandler};
 use crate::controllers::Runner;
 use crate::replicas::Replicas;
+use crate::simulation::HostlessBackends;
 use crate::sleep::SleepController;
 use crate::status::Result;
 use crate::store::log::Log;
@@ -128,7 +129,7 @@ impl Tenants {
         let ServerContext { log, factory, certificates, hosts, replicas, clusters, unload_after } = context;
         let (stopping, installation) = (factory.stopping.clone(), factory.installation.clone());
         let addresses = hosts.default_host().and_then(|host| host.gateway_services.addresses());
-        let stores = Arc::new(Stores::new(log.clone(), &factory.installation, addresses, &template)?);
+        let stores = Arc::new(Stores::new(log.clone(), installation.clone(), addresses, &template)?);
         let mode = if replicas.is_some() { LoadMode::ReadOnly } else { LoadMode::Owned };
         let record = certificates.installation.current().management.clone();
         let slot = Slot::new(factory.management_profile(record.clone()));
@@ -143,6 +144,7 @@ impl Tenants {
             stores: stores.clone(),
             factory,
             connector: connector.clone(),
+            hostless: HostlessBackends::start(&stopping),
             dispatcher: dispatcher.clone(),
             wakes: wakes.clone(),
             replicas: replicas.clone(),

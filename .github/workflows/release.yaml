@@ -65,8 +65,31 @@ jobs:
           docker login "${IMAGE%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$PASSWORD"
           docker push "$IMAGE:${GITHUB_REF_NAME#v}-$ARCHITECTURE"
 
+  build-macos:
+    needs: check
+    strategy:
+      matrix:
+        include:
+          - {architecture: amd64, runner: macos-15-intel}
+          - {architecture: arm64, runner: macos-15}
+    runs-on: ${{ matrix.runner }}
+    env:
+      ARCHITECTURE: ${{ matrix.architecture }}
+    steps:
+      - uses: actions/checkout@v4
+      - name: Build the binary, and see it start
+        run: |
+          rustup toolchain install 1.95 --profile minimal
+          cargo +1.95 build --release --locked --bin lodger
+          target/release/lodger run --nodes 1 -- target/release/lodger tenant list
+          tar --no-mac-metadata -czf "lodger-$GITHUB_REF_NAME-darwin-$ARCHITECTURE.tar.gz" LICENSE -C target/release lodger
+      - uses: actions/upload-artifact@v4
+        with:
+          name: darwin-${{ matrix.architecture }}
+          path: lodger-*.tar.gz
+
   publish:
-    needs: build
+    needs: [build, build-macos]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

@@ -26,6 +26,7 @@ mod options;
 mod report;
 mod requests;
 mod rollouts;
+mod simulation;
 mod soak;
 mod tenants;
 mod tls;
@@ -77,6 +78,9 @@ const WORKLOADS: &[(&str, Work)] = &[
     ("rollout", Work::Fresh(rollouts::alone)),
     ("refused", Work::Fresh(rollouts::beside_refusals)),
     ("crashing", Work::Fresh(rollouts::beside_crashes)),
+    ("start", Work::Alone(simulation::start)),
+    ("binding", Work::Alone(simulation::binding)),
+    ("nodes", Work::Alone(simulation::scale)),
     ("clones", Work::Alone(clones::run)),
     ("turns", Work::Alone(turns::run)),
     ("empty", Work::Alone(empty::run)),

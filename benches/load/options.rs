@@ -49,9 +49,12 @@ pub struct Options {
     /// Watchers in `watch`
     #[arg(long, default_value_t = 1000, value_parser = at_least(1), help_heading = "Sizes")]
     pub watchers: usize,
-    /// Pods in `pods` and `replicas`; the neighbour of `refused` and `crashing` has five times as many
+    /// Pods in `pods` and `replicas`; `binding` and the neighbour of `refused` and `crashing` have five times as many
     #[arg(long, default_value_t = 1000, value_parser = at_least(10), help_heading = "Sizes")]
     pub pods: usize,
+    /// Nodes in `nodes`; `binding` has a fifth as many
+    #[arg(long, default_value_t = 5000, value_parser = at_least(1), help_heading = "Sizes")]
+    pub nodes: usize,
     /// Definitions in `discovery`
     #[arg(long, default_value_t = 300, value_parser = at_least(10), help_heading = "Sizes")]
     pub definitions: usize,

@@ -74,7 +74,7 @@ impl Cluster {
 
         let mut others = vec![etcd];
         if level >= Level::Control {
-            others.extend(control_plane::controllers(&scratch, &pki, &admin));
+            others.extend(control_plane::controllers(&pki, &admin));
         }
         if let Some(sandbox) = &sandbox {
             others.extend(sandbox.start_node(&scratch, &pki, &admin));

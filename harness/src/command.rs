@@ -123,6 +123,10 @@ pub struct Background {
 }
 
 impl Background {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// The next line of its standard output, without the line's end.
     #[track_caller]
     pub fn line(&mut self) -> String {

@@ -213,4 +213,13 @@ impl Kubeconfig {
         command.args(["--root-ca-file", &scratch.write(&format!("{folder}/ca.crt"), &self.authority)]).args(flags);
         Daemon::start(command, format!("{folder}/kube-controller-manager.log"))
     }
+
+    /// Starts a stock kube-scheduler against this server, with its client limit lifted.
+    pub fn scheduler(&self) -> Daemon {
+        let scratch = Scratch::of_process();
+        let mut command = scratch.command(tools::path("kube-scheduler"));
+        command.args(["--kubeconfig", self.path(), "--leader-elect=false", "--secure-port=0"]);
+        command.args(["--kube-api-qps=1000000", "--kube-api-burst=1000000"]);
+        Daemon::start(command, format!("{}/kube-scheduler.log", scratch.subfolder()))
+    }
 }

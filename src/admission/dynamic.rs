@@ -8,7 +8,7 @@ use super::hooks;
 use super::policy::{self, BINDINGS, BoundPolicy, POLICIES};
 use super::review::Review;
 use super::webhooks::{self, MUTATING, VALIDATING, Webhook};
-use crate::cluster::Cluster;
+use crate::cluster::{AdmissionPlugin, Cluster};
 use crate::status::Result;
 
 /// A tenant's webhooks and policies, in the order in which they apply.
@@ -22,10 +22,16 @@ impl DynamicAdmission {
     /// `None` for a tenant that has none, which costs it one lookup.
     pub fn of(cluster: &Cluster) -> Option<Arc<Self>> {
         let store = &cluster.store;
+        let has = |plugin| cluster.installation.options.plugins.has(plugin);
+        let webhooks = |plugin, resource| if has(plugin) { Webhook::all(store, resource) } else { Vec::new() };
         let own = store.derived(&[MUTATING, VALIDATING, POLICIES, BINDINGS], || Self {
-            mutating: Webhook::all(store, MUTATING),
-            policies: BoundPolicy::all(store),
-            validating: Webhook::all(store, VALIDATING),
+            mutating: webhooks(AdmissionPlugin::MutatingAdmissionWebhook, MUTATING),
+            policies: if has(AdmissionPlugin::ValidatingAdmissionPolicy) {
+                BoundPolicy::all(store)
+            } else {
+                Vec::new()
+            },
+            validating: webhooks(AdmissionPlugin::ValidatingAdmissionWebhook, VALIDATING),
         });
         (!(own.mutating.is_empty() && own.policies.is_empty() && own.validating.is_empty())).then_some(own)
     }

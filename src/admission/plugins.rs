@@ -2,10 +2,11 @@
 
 mod always_pull;
 mod certificates;
-mod default_class;
+pub mod default_class;
 mod device_admin;
 mod lifecycle;
 pub mod limit_range;
+pub mod owner_references;
 pub mod pod_security;
 mod priority;
 pub mod quota;
@@ -18,7 +19,7 @@ use serde_json::Value;
 
 pub use self::lifecycle::NAMESPACE_TERMINATING;
 use crate::auth::escalation;
-use crate::cluster::Attributes;
+use crate::cluster::{AdmissionPlugin, Attributes};
 use crate::status::Result;
 
 /// A built-in plugin.
@@ -36,32 +37,35 @@ trait Plugin: Sync {
     }
 }
 
-/// In kube-apiserver's order.
-static PLUGINS: &[&dyn Plugin] = &[
-    &device_admin::DeviceAdmin,
-    &limit_range::LimitRanger,
-    &service_account::ServiceAccountAdmission,
-    &tolerations::TaintNewNodes,
-    &always_pull::AlwaysPullImages,
-    &pod_security::PodSecurityAdmission,
-    &priority::PodPriority,
-    &priority::OneDefaultPriority,
-    &tolerations::DefaultTolerations,
-    &default_class::OF_CLAIMS,
-    &storage::InUseProtection,
-    &storage::ClaimResize,
-    &runtime_class::RuntimeClassAdmission,
-    &certificates::CertificateAdmission,
-    &default_class::OF_INGRESSES,
+/// In kube-apiserver's order. One with no name cannot be disabled, or asks for its parts by their names.
+static PLUGINS: &[(Option<AdmissionPlugin>, &dyn Plugin)] = &[
+    (None, &device_admin::DeviceAdmin),
+    (Some(AdmissionPlugin::LimitRanger), &limit_range::LimitRanger),
+    (Some(AdmissionPlugin::ServiceAccount), &service_account::ServiceAccountAdmission),
+    (Some(AdmissionPlugin::TaintNodesByCondition), &tolerations::TaintNewNodes),
+    (Some(AdmissionPlugin::AlwaysPullImages), &always_pull::AlwaysPullImages),
+    (Some(AdmissionPlugin::PodSecurity), &pod_security::PodSecurityAdmission),
+    (Some(AdmissionPlugin::Priority), &priority::PodPriority),
+    (Some(AdmissionPlugin::Priority), &priority::OneDefaultPriority),
+    (Some(AdmissionPlugin::DefaultTolerationSeconds), &tolerations::DefaultTolerations),
+    (Some(AdmissionPlugin::DefaultStorageClass), &default_class::OF_CLAIMS),
+    (Some(AdmissionPlugin::StorageObjectInUseProtection), &storage::InUseProtection),
+    (Some(AdmissionPlugin::PersistentVolumeClaimResize), &storage::ClaimResize),
+    (Some(AdmissionPlugin::RuntimeClass), &runtime_class::RuntimeClassAdmission),
+    (None, &certificates::CertificateAdmission),
+    (Some(AdmissionPlugin::DefaultIngressClass), &default_class::OF_INGRESSES),
 ];
 
 fn plugins(attributes: &Attributes) -> impl Iterator<Item = &'static dyn Plugin> {
-    PLUGINS.iter().copied().filter(|plugin| plugin.applies(attributes))
+    let enabled = PLUGINS.iter().filter(|(name, _)| name.is_none_or(|name| attributes.plugins.has(name)));
+    enabled.map(|(_, plugin)| *plugin).filter(|plugin| plugin.applies(attributes))
 }
 
 /// Runs before a kind's own checks. Returns whether the object may have changed.
 pub async fn mutate(attributes: &Attributes<'_>, object: &mut Value) -> Result<bool> {
-    lifecycle::check_write(attributes, object)?;
+    if attributes.plugins.has(AdmissionPlugin::NamespaceLifecycle) {
+        lifecycle::check_write(attributes, object)?;
+    }
     service_account::await_default(attributes).await;
     plugins(attributes).try_fold(false, |_, plugin| plugin.mutate(attributes, object).map(|()| true))
 }
@@ -70,7 +74,8 @@ pub async fn mutate(attributes: &Attributes<'_>, object: &mut Value) -> Result<b
 pub async fn validate(attributes: &Attributes<'_>, object: Option<&Value>) -> Result<()> {
     match object {
         Some(object) => escalation::check(attributes.store, attributes.user, attributes.key, object, attributes.old)?,
-        None => lifecycle::check_delete(attributes)?,
+        None if attributes.plugins.has(AdmissionPlugin::NamespaceLifecycle) => lifecycle::check_delete(attributes)?,
+        None => {}
     }
     plugins(attributes).try_for_each(|plugin| plugin.validate(attributes, object))
 }

@@ -25,17 +25,23 @@ pub struct Client {
     user: Arc<User>,
     manager: &'static str,
     origin: Origin,
+    is_strict: bool,
 }
 
 impl Client {
     /// `manager` is the name under which its changes show in `managedFields`.
     pub fn new(cluster: &Arc<Cluster>, manager: &'static str, origin: Origin) -> Self {
-        Self { cluster: cluster.clone(), user: system_user(), manager, origin }
+        Self { cluster: cluster.clone(), user: system_user(), manager, origin, is_strict: false }
     }
 
     /// Sets the user that admission sees.
     pub fn acting_as(self, user: Arc<User>) -> Self {
         Self { user, ..self }
+    }
+
+    /// Makes it refuse unknown fields.
+    pub fn strict(self) -> Self {
+        Self { is_strict: true, ..self }
     }
 
     fn request(&self, key: Key, subresource: &str) -> Result<WriteRequest> {
@@ -49,6 +55,9 @@ impl Client {
         let mut write =
             WriteRequest::internal(&self.cluster, resource, key, subresource, user, self.manager, self.origin);
         write.options.deadline = Some(Instant::now() + ORDINARY_TIMEOUT);
+        if self.is_strict {
+            write.options.field_validation = FieldValidation::Strict;
+        }
         write
     }
 

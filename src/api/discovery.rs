@@ -10,6 +10,7 @@ use crate::cluster::api_services::cache::Listing;
 use crate::cluster::blocking_pool::BlockingPool;
 use crate::cluster::catalog::discovery::Discovery;
 use crate::cluster::{Authorized, Cluster};
+use crate::protocol::key_order;
 use crate::protocol::media::MediaRange;
 use crate::protocol::reply::{self, Response};
 use crate::status::Result;
@@ -45,7 +46,7 @@ fn answer(documents: &Discovery, path: &str, request: &Authorized) -> Option<Res
         "/api" => {
             let address = json!({"clientCIDR": "0.0.0.0/0", "serverAddress": request.cluster.installation.address});
             let versions = json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": [address]});
-            reply::ok(reply::JSON, versions.to_string())
+            reply::ok(reply::JSON, key_order::line(&versions))
         }
         _ => documents.legacy.get(path)?.serve(headers),
     })

@@ -25,7 +25,7 @@ pub(super) async fn serve(request: Authorized) -> Result<Response> {
         }
         None => None,
         Some(Handler::Health) => health::serve(&request.info),
-        Some(Handler::IssuerConfiguration) => Some(issuer::configuration(cluster)),
+        Some(Handler::IssuerConfiguration) => Some(issuer::configuration(cluster)?),
         Some(Handler::IssuerKeys) => Some(issuer::keys(cluster)?),
         Some(Handler::Discovery) => match aggregation::serve_path(path, &request).await? {
             None => discovery::serve(path, &request).await?,

@@ -23,8 +23,9 @@ use serde_json::Value;
 pub use self::delete::{DeleteOptions, Deleted, Preconditions};
 pub use self::edit::Edit;
 pub use self::options::{FieldValidation, Options, invalid_options};
+pub use self::update::MODIFIED;
 use crate::cluster::blocking_pool::BlockingPool;
-use crate::cluster::{Attributes, Cluster, Operation, Resource, Staged, Warnings};
+use crate::cluster::{AdmissionPlugin, Attributes, Cluster, Operation, Resource, Staged, Warnings};
 use crate::kinds::{self, Subresource};
 use crate::schema::field::Report;
 use crate::schema::managed::{FieldScope, Manager};
@@ -189,6 +190,8 @@ impl WriteRequest {
     }
 
     pub fn attributes<'a>(&'a self, operation: Operation, key: &'a Key, old: Option<&'a Value>) -> Attributes<'a> {
+        let (settings, plugins) = (self.cluster.settings.load(), self.cluster.installation.options.plugins);
+        let always_pulls = settings.always_pull_images || plugins.has(AdmissionPlugin::AlwaysPullImages);
         Attributes {
             store: &self.cluster.store,
             user: &self.user,
@@ -200,7 +203,8 @@ impl WriteRequest {
             key,
             old,
             dry_run: self.options.dry_run,
-            always_pull_images: self.cluster.settings.load().always_pull_images,
+            plugins: plugins.with(AdmissionPlugin::AlwaysPullImages, always_pulls),
+            controllers: settings.controllers,
             has_host: self.cluster.backend.host().is_some(),
             warnings: &self.warnings,
         }

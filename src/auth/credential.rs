@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use aws_lc_rs::digest;
 use jiff::Timestamp;
+use rustls::pki_types::CertificateDer;
 use x509_parser::extensions::ParsedExtension;
 use x509_parser::parse_x509_certificate;
 
@@ -52,12 +53,14 @@ impl Credential<'_> {
         }
     }
 
-    pub fn verify(self, keys: &TenantKeys) -> Option<Verified> {
+    /// A token must be for one of the `audiences`, or for the default one.
+    pub fn verify(self, keys: &TenantKeys, audiences: &[String]) -> Option<Verified> {
         match self {
             Self::Certificate(der) => verify_certificate(der, self.signer()?, keys),
             Self::Token(token) => {
                 let (claims, provenance) = Claims::verify(token, keys)?;
-                let for_the_api = claims.aud.iter().any(|audience| audience == token::ISSUER);
+                let for_the_api =
+                    claims.aud.iter().any(|audience| audience == token::ISSUER || audiences.contains(audience));
                 let (user, provenance) = (Arc::new(claims.user()), Arc::new(provenance));
                 for_the_api.then(|| Verified { user, provenance, validity: Validity::Token(Box::new(claims)) })
             }
@@ -68,10 +71,22 @@ impl Credential<'_> {
 fn verify_certificate(der: &[u8], signer: KeyId, keys: &TenantKeys) -> Option<Verified> {
     let authority = keys.client_ca.in_force(Timestamp::now()).find(|authority| *authority.key_id() == signer)?;
     let authority = certificates_in(authority.certificate()).ok()?;
-    let (_, authority) = parse_x509_certificate(authority.first()?).ok()?;
+    let (_, certificate) = parse_x509_certificate(der).ok()?;
+    let source = CredentialSource::Own { signer, generation: generation_in(certificate.raw_serial())? };
+    certificate.extended_key_usage().ok()??;
+    verify_signed_by(der, authority.first()?, source)
+}
+
+/// Verifies a client certificate against CAs that are not Lodger's, as kube-apiserver's `--client-ca-file` has them.
+pub fn verify_foreign(der: &[u8], authorities: &[CertificateDer]) -> Option<Verified> {
+    authorities.iter().find_map(|authority| verify_signed_by(der, authority, CredentialSource::ClientCa))
+}
+
+fn verify_signed_by(der: &[u8], authority: &[u8], source: CredentialSource) -> Option<Verified> {
+    let (_, authority) = parse_x509_certificate(authority).ok()?;
     let (_, certificate) = parse_x509_certificate(der).ok()?;
     certificate.verify_signature(Some(authority.public_key())).ok()?;
-    if !certificate.extended_key_usage().ok()??.value.client_auth {
+    if certificate.extended_key_usage().ok()?.is_some_and(|usage| !usage.value.client_auth) {
         return None;
     }
     let subject = certificate.subject();
@@ -83,7 +98,6 @@ fn verify_certificate(der: &[u8], signer: KeyId, keys: &TenantKeys) -> Option<Ve
     user.note("credential-id", format!("X509SHA256={digest}"));
     let validity = certificate.validity();
     let (not_before, not_after) = (validity.not_before.timestamp(), validity.not_after.timestamp());
-    let source = CredentialSource::Own { signer, generation: generation_in(certificate.raw_serial())? };
     let provenance = Arc::new(Provenance { user: user.name.clone(), source });
     Some(Verified { user: Arc::new(user), provenance, validity: Validity::Certificate { not_before, not_after } })
 }
@@ -132,10 +146,10 @@ mod tests {
             [Credential::Certificate(&der), Credential::Token(&token)].into_iter().zip(own.ids(Timestamp::now()))
         {
             assert_eq!(credential.signer().as_ref(), Some(signer));
-            let user = credential.verify(&own).unwrap().user;
+            let user = credential.verify(&own, &[]).unwrap().user;
             assert_eq!(user.name, "jo");
             assert_eq!(user.groups, ["a", "b", "c", "dé", "system:authenticated"]);
-            assert!(credential.verify(&other).is_none());
+            assert!(credential.verify(&other, &[]).is_none());
         }
     }
 
@@ -144,7 +158,7 @@ mod tests {
         let keys = TenantKeys::generate().unwrap();
         let serving = keys.client_ca.newest().issue_serving(&["localhost".to_owned()], DAY).unwrap().certificate;
         for der in [certificate(keys.front_proxy_ca.newest(), &[]), certificates_in(&serving).unwrap()[0].to_vec()] {
-            assert!(Credential::Certificate(&der).verify(&keys).is_none());
+            assert!(Credential::Certificate(&der).verify(&keys, &[]).is_none());
         }
     }
 }

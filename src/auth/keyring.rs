@@ -58,7 +58,7 @@ impl TenantKeys {
     pub fn accepts(&self, credential: &Provenance, now: Timestamp) -> bool {
         let has_key = match &credential.source {
             CredentialSource::Own { signer, .. } => self.ids(now).any(|id| id == signer),
-            CredentialSource::Issuer { .. } => true,
+            CredentialSource::Issuer { .. } | CredentialSource::ClientCa => true,
         };
         has_key && !self.revocations.cover(credential)
     }

@@ -4,8 +4,6 @@ mod issuer;
 
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod,
     KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber, SigningKey,
@@ -16,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 pub use super::error::PkiError;
-use super::keys::{KeyId, PrivateKey, digest_of, new_pair};
+use super::keys::{KeyId, PrivateKey, digest_of, new_pair, sec1_pem};
 use super::revocation::Generation;
 
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -100,7 +98,7 @@ impl Authority {
 
     pub fn issue_client(&self, holder: ClientSubject, lifetime: Duration) -> Result<Issued, PkiError> {
         let key = new_pair()?;
-        Ok(Issued { certificate: self.certify_client(&key, holder, lifetime)?, key: key.serialize_pem() })
+        Ok(Issued { certificate: self.certify_client(&key, holder, lifetime)?, key: sec1_pem(&key)? })
     }
 
     /// A client certificate, in PEM, for a key that someone else holds.
@@ -142,8 +140,7 @@ pub(super) fn generation_in(serial_number: &[u8]) -> Option<Generation> {
 }
 
 pub(super) fn pem(der: &[u8]) -> String {
-    let lines: String = der.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
-    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+    super::der::pem("CERTIFICATE", der)
 }
 
 fn params(common_name: &str, lifetime: Duration) -> CertificateParams {

@@ -41,6 +41,8 @@ pub enum CredentialSource {
         url: String,
         issued: Option<i64>,
     },
+    /// A certificate from a CA that is not Lodger's. It cannot be revoked, as in Kubernetes.
+    ClientCa,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +85,7 @@ impl Revocations {
         let own = self.users.get(&credential.user);
         match credential.source {
             CredentialSource::Own { generation, .. } => own.is_some_and(|own| generation < own.before),
+            CredentialSource::ClientCa => false,
             CredentialSource::Issuer { issued, .. } => {
                 let last = own.map(|own| own.at).max(self.everyone);
                 last.is_some_and(|last| issued.is_none_or(|issued| issued <= last.as_second()))

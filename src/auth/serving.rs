@@ -14,7 +14,7 @@ use rustls::pki_types::{PrivateKeyDer, ServerName};
 use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 
-pub use self::supplied::{ClientsTrust, Files, Supplied};
+pub use self::supplied::{ClientsTrust, Files, Supplied, certified, read_pem};
 use super::pki::{Authority, DAY, certificates_in};
 
 const LIFETIME: Duration = DAY.saturating_mul(90);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
+use jsonwebtoken::{Header, Validation};
 use serde::{Deserialize, Serialize};
 
 use super::keyring::TenantKeys;
@@ -123,19 +123,21 @@ impl Claims {
 
     pub fn sign(&self, keys: &TenantKeys, issuer: &str) -> Result<String, PkiError> {
         let claims = Self { iss: issuer.to_owned(), generation: keys.revocations.generation(), ..self.clone() };
-        let (key, mut header) = (keys.tokens.newest(), Header::new(Algorithm::ES256));
+        let key = keys.tokens.newest();
+        let (algorithm, private) = key.for_signing()?;
+        let mut header = Header::new(algorithm);
         (header.kid, header.typ) = (Some(key.id().as_str().to_owned()), None);
-        Ok(jsonwebtoken::encode(&header, &claims, &EncodingKey::from_ec_der(key.pair()?.serialized_der()))?)
+        Ok(jsonwebtoken::encode(&header, &claims, &private)?)
     }
 
     /// Returns the claims of a token that one of these keys signed. Expiry and bound objects are not checked.
     pub fn verify(token: &str, keys: &TenantKeys) -> Option<(Self, Provenance)> {
         let signer = signer(token)?;
         let key = keys.tokens.in_force(Timestamp::now()).find(|key| *key.id() == signer)?;
-        let mut validation = Validation::new(Algorithm::ES256);
+        let (algorithm, public) = key.for_verifying().ok()?;
+        let mut validation = Validation::new(algorithm);
         validation.required_spec_claims.clear();
         (validation.validate_exp, validation.validate_aud) = (false, false);
-        let public = DecodingKey::from_ec_der(key.pair().ok()?.public_key_raw());
         let claims: Self = jsonwebtoken::decode(token, &public, &validation).ok()?.claims;
         let provenance = claims.provenance(signer);
         Some((claims, provenance))

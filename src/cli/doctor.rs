@@ -2,17 +2,20 @@
 
 use std::process::ExitCode;
 
+use clap::builder::NonEmptyStringValueParser;
 use serde::Deserialize;
 
 use super::management::ManagementClient;
-use super::one_line;
 use super::output::Output;
+use super::{least_roles, one_line};
 use crate::cluster::finding::{Finding, Problem};
+use crate::server::DEFAULT_TENANT;
 
 const EXAMPLES: &str = "\
 Examples:
   lodger doctor acme
   lodger doctor acme -o json
+  lodger doctor acme --rbac system:serviceaccount:shop:operator > roles.yaml
 
 It exits with 1 if it finds anything.";
 
@@ -20,14 +23,21 @@ It exits with 1 if it finds anything.";
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Doctor {
+    #[arg(env = "LODGER_TENANT", default_value = DEFAULT_TENANT)]
     tenant: String,
+    /// Print the least roles that allow what this user has done, in place of the findings
+    #[arg(long, value_name = "USER", value_parser = NonEmptyStringValueParser::new())]
+    rbac: Option<String>,
     #[command(flatten)]
     output: Output,
 }
 
 impl Doctor {
     pub async fn run(self, management: &ManagementClient) -> anyhow::Result<ExitCode> {
-        let diagnosis = management.diagnosis(&self.tenant).await??;
+        if let Some(user) = &self.rbac {
+            return least_roles::print(management, &self.tenant, user, &self.output).await.map(|()| ExitCode::SUCCESS);
+        }
+        let diagnosis = management.report(&self.tenant, "diagnosis").await??;
         let findings = Vec::<Finding>::deserialize(&diagnosis["findings"])?;
         let text = match findings.as_slice() {
             [] => format!(
@@ -47,6 +57,7 @@ fn describe(Finding { problem, subject, message, cure, count, last_seen }: &Find
         Problem::MissingResource | Problem::Forbidden => format!("{subject} {message}"),
         Problem::FailingWebhook => format!("The webhook {subject} fails: {message}"),
         Problem::UnavailableApiService => format!("The APIService {subject} is not available: {message}"),
+        Problem::NoNodes => format!("The pod {subject} stays Pending: {message}"),
         Problem::FailingPull => format!("The image {subject} cannot be pulled for {message}"),
     };
     let seen = count.zip(*last_seen).map(|(count, last)| format!("\n  Seen: {count}x, last at {last:.0}"));

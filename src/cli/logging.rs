@@ -18,14 +18,18 @@ use tracing_subscriber::registry::LookupSpan;
 
 use crate::telemetry::RequestContext;
 
+/// The filter of a server that runs beside a test: what goes wrong, and each injected fault.
+pub const FOR_TESTS: &str = "error,lodger=warn,lodger::gateway::faults=debug";
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogFormat {
     Text,
     Json,
 }
 
-pub fn start(format: LogFormat) -> anyhow::Result<()> {
-    let filter = std::env::var("LODGER_LOG").unwrap_or_else(|_| "error,lodger=info".to_owned());
+/// `LODGER_LOG` overrides the filter.
+pub fn start(format: LogFormat, filter: &str) -> anyhow::Result<()> {
+    let filter = std::env::var("LODGER_LOG").unwrap_or_else(|_| filter.to_owned());
     let filter =
         EnvFilter::try_new(&filter).map_err(|error| anyhow!("LODGER_LOG={filter:?}: {error}; try `lodger=debug`"))?;
     let colours = format == LogFormat::Text && std::io::stderr().is_terminal();

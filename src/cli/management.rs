@@ -1,7 +1,8 @@
 //! The client of the management API, and the flags that locate it.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
@@ -11,6 +12,7 @@ use kube::client::Body;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::net::TcpStream;
 
 use crate::config::DEFAULT_DATA_DIR;
 use crate::gateway::version;
@@ -22,6 +24,10 @@ use crate::status::Status;
 use crate::telemetry::VERSION;
 use crate::tenant::API_VERSION;
 
+pub const DATA_DIR_VARIABLE: &str = "LODGER_DATA_DIR";
+/// How long a command waits for a server that may be starting.
+const START_TIME: Duration = Duration::from_secs(5);
+const START_POLL: Duration = Duration::from_millis(20);
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 /// Longer than the server's own deadline, so that its answer comes first.
 const TIMEOUT: Duration = Duration::from_secs(70);
@@ -30,7 +36,7 @@ const TIMEOUT: Duration = Duration::from_secs(70);
 #[command(next_help_heading = "Global options")]
 pub struct ManagementTarget {
     /// The server's data folder [default: .lodger]
-    #[arg(long, global = true, env = "LODGER_DATA_DIR", value_name = "FOLDER")]
+    #[arg(long, global = true, env = DATA_DIR_VARIABLE, value_name = "FOLDER")]
     pub data_dir: Option<PathBuf>,
     /// A kubeconfig for the management API [default: admin.kubeconfig in the data folder]
     #[arg(long, global = true, value_name = "FILE")]
@@ -38,14 +44,36 @@ pub struct ManagementTarget {
 }
 
 impl ManagementTarget {
-    pub async fn connect(self) -> anyhow::Result<ManagementClient> {
-        let in_folder = self.data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into()).join(ADMIN_KUBECONFIG);
+    /// Waits a while for the server's kubeconfig to be written, and for its port to open.
+    pub async fn connect(&self) -> anyhow::Result<ManagementClient> {
+        let until = Instant::now() + START_TIME;
+        while Instant::now() < until && self.may_be_starting().await {
+            tokio::time::sleep(START_POLL).await;
+        }
+        self.connect_at_once().await
+    }
+
+    async fn may_be_starting(&self) -> bool {
+        let Ok(config) = kubeconfig::read(&self.path()).await else { return !self.path().exists() };
+        let (host, port) =
+            (config.cluster_url.host().unwrap_or_default(), config.cluster_url.port_u16().unwrap_or(443));
+        let connecting = tokio::time::timeout(START_TIME, TcpStream::connect((host.trim_matches(['[', ']']), port)));
+        config.proxy_url.is_none()
+            && matches!(connecting.await, Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused)
+    }
+
+    fn path(&self) -> PathBuf {
+        let in_folder = || self.data_dir.as_deref().unwrap_or(DEFAULT_DATA_DIR.as_ref()).join(ADMIN_KUBECONFIG);
+        self.kubeconfig.clone().unwrap_or_else(in_folder)
+    }
+
+    pub async fn connect_at_once(&self) -> anyhow::Result<ManagementClient> {
+        let path = self.path();
         ensure!(
-            self.kubeconfig.is_some() || in_folder.exists(),
+            self.kubeconfig.is_some() || path.exists(),
             "there is no {}; start `lodger serve` here, or name its --data-dir or its admin --kubeconfig",
-            in_folder.display()
+            path.display()
         );
-        let path = self.kubeconfig.unwrap_or(in_folder);
         let mut config = kubeconfig::read(&path).await?;
         config.default_retry = false;
         config.headers.push((version::HEADER, version::PROTOCOL.into()));
@@ -104,8 +132,9 @@ impl ManagementClient {
         self.send(Method::DELETE, &path_of(name), JSON).await
     }
 
-    pub async fn diagnosis(&self, name: &str) -> ApiResult {
-        self.send(Method::GET, &format!("{}/diagnosis", path_of(name)), JSON).await
+    /// Gets a tenant's subresource, which may have a query.
+    pub async fn report(&self, name: &str, subresource: &str) -> ApiResult {
+        self.send(Method::GET, &format!("{}/{subresource}", path_of(name)), JSON).await
     }
 
     /// Posts to a tenant's subresource. With no tenant, posts to the matching path of the management API itself.

@@ -4,10 +4,15 @@ use std::path::Path;
 
 use clap::Command;
 
+/// The file name under which the program was started.
+pub fn program() -> String {
+    let path = std::env::args_os().next().unwrap_or_default();
+    Path::new(&path).file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
 /// The name of the command as the user types it.
 pub fn name() -> &'static str {
-    let is_plugin = std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("kubectl-lodger"));
-    if is_plugin { "kubectl lodger" } else { "lodger" }
+    if program() == "kubectl-lodger" { "kubectl lodger" } else { "lodger" }
 }
 
 /// Replaces `lodger` with [`name`] wherever it begins a command in the text.

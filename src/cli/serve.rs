@@ -8,7 +8,6 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
 use super::etcd::EtcdFlags;
@@ -16,12 +15,13 @@ use super::host::HostFlags;
 use super::logging::{self, LogFormat};
 use super::management::ManagementTarget;
 use super::plugin;
+use super::stop::told_to_stop;
 use crate::server::{ADMIN_KUBECONFIG, DEFAULT_KUBECONFIG};
 use crate::{AddressRange, Config, Server, Size};
 
 const EXAMPLES: &str = "\
 Examples:
-  lodger serve
+  lodger serve --nodes 3
   lodger serve --host-kubeconfig host.yaml --advertise-address 10.200.0.1
   lodger serve --config lodger.yaml --listen 0.0.0.0:8443";
 
@@ -38,6 +38,9 @@ pub struct Serve {
     /// The address that kubeconfigs name, if clients come through a load balancer or a proxy
     #[arg(long, value_name = "URL")]
     external_url: Option<String>,
+    /// Give the tenant "default", and each new tenant, so many simulated nodes
+    #[arg(long, value_name = "N")]
+    nodes: Option<u32>,
     #[command(flatten)]
     host: HostFlags,
     /// The IP at which pods reach the gateway; it listens there too
@@ -89,6 +92,7 @@ impl Serve {
         config.data_dir = target.data_dir.unwrap_or(config.data_dir);
         config.listen = self.listen.unwrap_or(config.listen);
         config.advertise_address = self.advertise_address.or(config.advertise_address);
+        config.nodes = self.nodes.or(config.nodes);
         config.domain = self.domain.or(config.domain);
         config.external_url = self.external_url.or(config.external_url);
         config.memory = self.memory.or(config.memory);
@@ -103,15 +107,9 @@ impl Serve {
 
     async fn serve(self, target: ManagementTarget) -> anyhow::Result<()> {
         let (format, config) = (self.log_format, self.into_config(target)?);
-        logging::start(format)?;
+        logging::start(format, "error,lodger=info")?;
         allow_many_connections();
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let mut told_to_stop = pin!(async {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
-        });
+        let mut told_to_stop = pin!(told_to_stop()?);
         let server = tokio::select! {
             server = Server::start(config.clone()) => server?,
             () = &mut told_to_stop => return Ok(()),
@@ -131,18 +129,20 @@ impl Serve {
 }
 
 /// Raises the limit on open files. Shells usually set it to 1,024, and each connection uses one.
-fn allow_many_connections() {
+pub fn allow_many_connections() {
     let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+    // macOS reports no maximum, and takes no more than this.
+    let current = maximum.or(cfg!(target_os = "macos").then_some(10_240));
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
         tracing::debug!("cannot raise the limit on open files: {error}");
     }
 }
 
 fn state(server: &Server, config: &Config) -> Vec<String> {
-    let pods = if config.host_kubeconfig.is_some() {
-        "Pods run on the host."
-    } else {
-        "There is no host, so pods stay Pending."
+    let pods = match config.nodes {
+        _ if config.host_kubeconfig.is_some() => "Pods run on the host.",
+        Some(_) => "Nodes are simulated, so pods become ready and nothing runs.",
+        None => "There is no host, so pods stay Pending; --nodes simulates some.",
     };
     let metrics = server.metrics_address().map(|address| format!("Metrics are at http://{address}/metrics"));
     [format!("Lodger is listening on {}", server.url()), pods.to_owned()].into_iter().chain(metrics).collect()

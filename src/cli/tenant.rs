@@ -8,17 +8,18 @@ use anyhow::{Context, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
 
-use self::start::StartFlags;
+pub use self::start::StartFlags;
 use super::credential::{CredentialFlags, revoke};
 use super::input::read_input;
 use super::management::ManagementClient;
 use super::output::Output;
 use super::snapshot;
-use super::wait::{await_gone, await_ready, await_until, refusal};
+use super::wait::{await_gone, await_ready, await_until};
 use crate::kinds::conditions;
 use crate::management::LEAVE_CLAIMS;
 use crate::schema::decode;
 use crate::tenant::API_VERSION;
+use crate::tenant::readiness::refusal;
 use crate::unstructured;
 
 pub const EXAMPLES: &str = "\
@@ -224,6 +225,14 @@ fn manifests(name: Option<String>, file: Option<&Path>) -> anyhow::Result<Vec<Va
         (None, _) => {}
     }
     Ok(tenants)
+}
+
+/// The spec that a Tenant's file, if there is one, and the flags give together.
+pub fn spec_of_one(file: Option<&Path>, start: &StartFlags) -> anyhow::Result<Value> {
+    let mut tenants = manifests(None, file)?;
+    start.apply(&mut tenants)?;
+    let [tenant] = tenants.as_slice() else { bail!("the file holds several tenants, and there can be only one") };
+    Ok(tenant["spec"].clone())
 }
 
 /// Reads Tenant manifests from a file, or from standard input for `-`.

@@ -8,17 +8,13 @@ use serde_json::Value;
 use super::management::ManagementClient;
 use crate::kinds::conditions;
 use crate::status::Optional;
-use crate::tenant::readiness::REFUSED;
+use crate::tenant::readiness::refusal;
 use crate::unstructured;
 
 const FIRST_POLL: Duration = Duration::from_millis(4);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// After this many polls, the command prints what it is waiting for.
 const QUIET_POLLS: u32 = 100;
-
-pub fn refusal(tenant: &Value) -> Option<&str> {
-    conditions::find(tenant, "Ready").filter(|ready| ready["reason"] == REFUSED)?["message"].as_str()
-}
 
 /// Waits until a tenant is ready. Also returns for a tenant that was never ready and has been refused.
 pub async fn await_ready(api: &ManagementClient, name: &str) -> anyhow::Result<Value> {

@@ -3,6 +3,7 @@
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::{AdmissionPlugins, Controllers};
 use crate::status::{Status, Subject};
 use crate::store::{Key, Store};
 use crate::user::User;
@@ -43,7 +44,8 @@ pub struct Attributes<'a> {
     pub key: &'a Key,
     pub old: Option<&'a Value>,
     pub dry_run: bool,
-    pub always_pull_images: bool,
+    pub plugins: AdmissionPlugins,
+    pub controllers: Controllers,
     /// Whether the tenant's pods and claims go to a host.
     pub has_host: bool,
     pub warnings: &'a Warnings,

@@ -33,9 +33,10 @@ impl Authorized {
         info: RequestInfo,
         http: http::Request<Incoming>,
     ) -> Result<Self> {
-        let confined_to = cluster
-            .authorize(&user, &info.access(http.method()))
-            .inspect_err(|_| cluster.journal.note_request(&user, &info))?;
+        let access = info.access(http.method());
+        let confined_to =
+            cluster.authorize(&user, &access).inspect_err(|_| cluster.journal.note_request(&user, &info))?;
+        cluster.note_access(&user, &access);
         // A watch counts only as it begins, or one forgotten terminal would keep the tenant awake.
         let activity = (!guard.is_anonymous()).then(|| begin_activity(&cluster, &user)).flatten();
         let guard = guard.during(activity.filter(|_| info.verb != Verb::Watch));

@@ -47,7 +47,9 @@ pub trait Backend: Send + Sync {
 
     /// What the pods of a namespace use: `metrics.k8s.io/v1beta1` PodMetrics, in the tenant's names.
     fn pod_metrics<'a>(&'a self, _cluster: &'a Arc<Cluster>, _namespace: &'a str) -> BoxFuture<'a, Result<Vec<Value>>> {
-        Box::pin(std::future::ready(Err(Status::unavailable("no metrics: this Lodger has no host"))))
+        Box::pin(std::future::ready(Err(Status::unavailable(
+            "no metrics: the tenant has neither a host nor simulated nodes",
+        ))))
     }
 
     /// The NodeMetrics of the nodes that the tenant sees.
@@ -78,6 +80,11 @@ pub trait Backend: Send + Sync {
     /// The name of the host, if there is one.
     fn host(&self) -> Option<&str> {
         None
+    }
+
+    /// Whether the tenant's nodes are simulated.
+    fn is_simulated(&self) -> bool {
+        false
     }
 
     /// The event handlers that are notified only of this backend's tenants.

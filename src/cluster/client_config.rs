@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http::header::{ACCEPT, CONTENT_TYPE, LOCATION, USER_AGENT};
 use http::{Request, Uri};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{Service, ServicePort};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use rand::seq::IndexedRandom;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use url::{Position, Url};
 
 use super::Cluster;
 use crate::kinds::networking::SERVICE_NAME_LABEL;
@@ -24,6 +26,21 @@ use crate::store::Key;
 
 pub const ENDPOINT_SLICES: &str = "endpointslices.discovery.k8s.io";
 const HTTPS_PORT: u16 = 443;
+const MAX_REDIRECTS: u8 = 10;
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~')
+    .remove(b'$')
+    .remove(b'&')
+    .remove(b'+')
+    .remove(b',')
+    .remove(b':')
+    .remove(b';')
+    .remove(b'=')
+    .remove(b'@');
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -67,11 +84,35 @@ pub struct ClientConfig {
 
 impl Display for ClientConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.service {
-            Some(service) => write!(f, "https://{}:{}{}", service.host(), service.port(), service.path),
-            None => f.write_str(&self.url),
+        let (origin, path) = match &self.service {
+            Some(service) => (format!("https://{}:{}", service.host(), service.port()), service.path.as_str().into()),
+            None => {
+                let path_start = self.url.match_indices('/').nth(2).map_or(self.url.len(), |(at, _)| at);
+                let (origin, path) = self.url.split_at(path_start);
+                (origin.to_owned(), percent_decode_str(path).decode_utf8_lossy())
+            }
+        };
+        write!(f, "{origin}{}", utf8_percent_encode(&cleaned(&path), ESCAPED_IN_PATHS))
+    }
+}
+
+/// A path with no empty, `.` or `..` segment, as kube-apiserver calls it.
+fn cleaned(path: &str) -> String {
+    let mut segments = Vec::new();
+    for segment in path.split('/') {
+        match segment {
+            "" | "." => {}
+            ".." => drop(segments.pop()),
+            _ => segments.push(segment),
         }
     }
+    format!("/{}", segments.join("/"))
+}
+
+/// Where a reply sends the same request, if that is on the same server.
+fn redirected(from: &Url, response: &http::Response<Bytes>) -> Option<Url> {
+    let location = response.headers().get(LOCATION).filter(|_| matches!(response.status().as_u16(), 307 | 308))?;
+    from.join(location.to_str().ok()?).ok().filter(|to| to.origin() == from.origin())
 }
 
 impl ClientConfig {
@@ -109,14 +150,22 @@ impl ClientConfig {
         let exchange = async {
             let body = Bytes::from(review.to_string());
             let most_bytes = most_bytes + 2 * body.len();
-            let request = Request::post(format!("{}{query}", self.parsed()?.path()))
-                .header(CONTENT_TYPE, reply::JSON)
-                .header(ACCEPT, reply::JSON)
-                .header(USER_AGENT, "kube-apiserver-admission")
-                .body(body)
-                .map_err(Error::other)?;
-            let response = cluster.installation.dialer.send(self.route(cluster).await?, None, request).await?;
-            let response = succeeded(outbound::read(response, most_bytes).await?)?;
+            let (mut url, mut redirects) =
+                (Url::parse(&format!("{self}{query}")).map_err(Error::other)?, 0..MAX_REDIRECTS);
+            let response = loop {
+                let request = Request::post(&url[Position::BeforePath..Position::AfterQuery])
+                    .header(CONTENT_TYPE, reply::JSON)
+                    .header(ACCEPT, reply::JSON)
+                    .header(USER_AGENT, "kube-apiserver-admission")
+                    .body(body.clone())
+                    .map_err(Error::other)?;
+                let response = cluster.installation.dialer.send(self.route(cluster).await?, None, request).await?;
+                let response = outbound::read(response, most_bytes).await?;
+                match redirected(&url, &response).zip(redirects.next()) {
+                    Some((next, _)) => url = next,
+                    None => break succeeded(response)?,
+                }
+            };
             serde_json::from_slice(response.body())
                 .map_err(|error| Error::other(format_args!("malformed reply: {error}")))
         };
@@ -129,9 +178,9 @@ impl ClientConfig {
 pub fn succeeded(response: http::Response<Bytes>) -> Result<http::Response<Bytes>, Error> {
     match response.status() {
         code if code.is_success() => Ok(response),
-        code if code.is_redirection() => {
-            Err(Error::other(format_args!("it answered {code}; redirects are not followed")))
-        }
+        code if code.is_redirection() => Err(Error::other(format_args!(
+            "it answered {code}; only a webhook's 307 or 308 to the same server is followed"
+        ))),
         code => {
             Err(Error::other(format_args!("it answered {code}: {:.200}", String::from_utf8_lossy(response.body()))))
         }

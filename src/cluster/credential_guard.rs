@@ -46,7 +46,7 @@ impl CredentialGuard {
     pub fn is_revoked(&self) -> bool {
         let Some(credential) = &self.credential else { return false };
         let is_trusted = match &credential.source {
-            CredentialSource::Own { .. } => true,
+            CredentialSource::Own { .. } | CredentialSource::ClientCa => true,
             CredentialSource::Issuer { url, .. } => {
                 self.tenant.settings.load().oidc.as_ref().is_some_and(|own| own.issuer == *url)
             }

@@ -12,6 +12,7 @@ pub enum Problem {
     FailingWebhook,
     UnavailableApiService,
     FailingPull,
+    NoNodes,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

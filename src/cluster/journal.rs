@@ -47,6 +47,11 @@ pub struct Journal {
     webhooks: Mutex<Entries<WebhookFailure>>,
 }
 
+/// Whether something that happened then is still worth reporting.
+pub(super) fn is_recent(time: Timestamp) -> bool {
+    Timestamp::now().duration_since(time) < RECENT
+}
+
 fn cut(text: &str, most_bytes: usize) -> String {
     text[..text.floor_char_boundary(most_bytes)].to_owned()
 }
@@ -102,9 +107,7 @@ impl Journal {
     /// The newest first.
     pub(crate) fn recent(&self) -> (Entries<FailedRequest>, Entries<WebhookFailure>) {
         fn recent<T>(entries: &Entries<T>) -> Entries<T> {
-            let is_recent =
-                |(_, occurrences): &&(Arc<T>, Occurrences)| Timestamp::now().duration_since(occurrences.last) < RECENT;
-            entries.iter().rev().filter(is_recent).cloned().collect()
+            entries.iter().rev().filter(|(_, occurrences)| is_recent(occurrences.last)).cloned().collect()
         }
         let requests = recent(&self.requests.lock());
         (requests, recent(&self.webhooks.lock()))

@@ -7,11 +7,13 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::activity::Activity;
-use super::journal::Journal;
+use super::fault_injector::FaultInjector;
+use super::journal::{Journal, is_recent};
 use super::oidc_keys::KeyCache;
+use super::used_access::UsedAccess;
 use super::{Inbox, Installation, Settings};
 use crate::auth::keyring::{Keyring, TenantKeys};
-use crate::auth::token::{Claims, ISSUER};
+use crate::auth::token::Claims;
 use crate::limits::UsageAccount;
 use crate::status::{Result, Status};
 
@@ -31,6 +33,8 @@ pub struct TenantProfile {
     /// Filled only for a tenant with `sleepAfter`.
     activity: OnceLock<Arc<Activity>>,
     pub journal: Journal,
+    pub used_access: UsedAccess,
+    pub faults: FaultInjector,
     pub(crate) oidc_keys: OnceLock<Arc<KeyCache>>,
 }
 
@@ -56,6 +60,8 @@ impl TenantProfile {
             inbox: Inbox::default(),
             activity: OnceLock::new(),
             journal: Journal::default(),
+            used_access: UsedAccess::default(),
+            faults: FaultInjector::default(),
             oidc_keys: OnceLock::new(),
         }
     }
@@ -69,13 +75,20 @@ impl TenantProfile {
     pub fn has_own_state(&self) -> bool {
         let settings = self.settings.load();
         let counts_down = settings.sleep_after.is_some() && !settings.asleep;
-        counts_down || self.oidc_keys.get().is_some() || self.journal.has_recent()
+        let has_reports = self.journal.has_recent()
+            || self.used_access.last_added().max(self.faults.last_fault()).is_some_and(is_recent);
+        counts_down || has_reports || !settings.faults.is_empty() || self.oidc_keys.get().is_some()
     }
 
     /// The `iss` of the tenant's tokens. If the tenant has its own address, anyone who receives a token can find the
     /// keys there.
     pub fn issuer(&self) -> &str {
-        self.own_url.as_deref().unwrap_or(ISSUER)
+        self.own_url.as_deref().unwrap_or(&self.installation.options.issuer)
+    }
+
+    /// The audiences of tokens that are meant for the API itself.
+    pub fn audiences(&self) -> &[String] {
+        &self.installation.options.audiences
     }
 
     pub fn sign(&self, claims: &Claims) -> Result<String> {

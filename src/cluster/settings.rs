@@ -1,25 +1,33 @@
 //! The part of a Tenant's `spec` that its API server acts on.
 
+pub mod faults;
+pub mod simulation;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::faults::FaultRule;
+use self::simulation::Simulation;
 use crate::auth::oidc::Oidc;
 use crate::duration::HumanDuration;
 use crate::isolation::Isolation;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[value(rename_all = "verbatim")]
 pub enum Controllers {
     #[default]
     Builtin,
     /// The workload controllers are off.
     External,
+    /// All controllers are off, as with a bare kube-apiserver.
+    None,
 }
 
 /// The part of a Tenant's `spec` that its API server acts on.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Settings {
-    /// External turns the workload controllers off, for those who bring their own or want none.
+    /// External turns the workload controllers off, for those who bring their own. None turns all of them off, as with a bare kube-apiserver.
     pub controllers: Controllers,
     /// Sets the imagePullPolicy of every container to Always.
     pub always_pull_images: bool,
@@ -33,4 +41,15 @@ pub struct Settings {
     pub sleep_after: Option<HumanDuration>,
     /// The host's resources that the tenant uses as its own, such as certificates.cert-manager.io. The config file declares them.
     pub imports: Vec<String>,
+    /// Gives the tenant simulated nodes in place of a host. Its pods go through their life cycle, and nothing runs.
+    pub simulation: Option<Simulation>,
+    /// Makes some of the requests of the tenant's clients fail, to test how they cope. The first rule that fires counts.
+    pub faults: Vec<FaultRule>,
+}
+
+impl Settings {
+    /// Whether the tenant stays off the hosts, even if the server has some.
+    pub fn is_hostless(&self) -> bool {
+        self.simulation.is_some() || self.controllers == Controllers::None
+    }
 }

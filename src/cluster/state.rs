@@ -1,8 +1,10 @@
 //! A loaded tenant's state outside its store. All of it can be rebuilt.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::api_services::cache::DiscoveryCache;
@@ -18,4 +20,6 @@ pub struct ClusterState {
     pub(crate) dependents: OnceLock<Arc<Mutex<Index>>>,
     /// Whether a sweep of expired Events is scheduled. No write can need an earlier sweep than that one.
     pub(crate) event_sweep_scheduled: AtomicBool,
+    /// When the nodes that have just gone were deleted.
+    pub(crate) deleted_nodes: Mutex<BTreeMap<String, Timestamp>>,
 }

@@ -161,6 +161,13 @@ impl CronJob<'_> {
                 return Ok(None);
             }
         };
+        if timetable.schedule.next_after(timetable.since, timetable.zone).is_none() {
+            let message = format!(
+                "invalid schedule: {} : time difference between two schedules is less than 1 second",
+                spec.schedule
+            );
+            events.warning(&work.object, "InvalidSchedule", message).await;
+        }
         let next = timetable.next(work.now);
         let Some(due) = timetable.latest(work.now) else { return Ok(next) };
         if spec.starting_deadline_seconds.is_some_and(|seconds| after(due, seconds) < work.now) {

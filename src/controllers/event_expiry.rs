@@ -110,8 +110,13 @@ mod tests {
         let base = Base::new(uid, Timestamp::now(), Vec::new());
         let shares = crate::limits::Shares::for_test(&Default::default());
         let (account, address) = (shares.account(), ([127, 0, 0, 1], 443).into());
-        let installation =
-            Arc::new(Installation { ca_bundle: Default::default(), address, dialer: Default::default(), shares });
+        let installation = Arc::new(Installation {
+            ca_bundle: Default::default(),
+            address,
+            options: Default::default(),
+            dialer: Default::default(),
+            shares,
+        });
         let keys = TenantKeys::generate().unwrap();
         Arc::new(Cluster {
             profile: Arc::new(TenantProfile::new(

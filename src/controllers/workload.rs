@@ -5,6 +5,7 @@ pub mod condition;
 mod context;
 pub mod history;
 pub mod members;
+pub mod node;
 pub mod pod;
 pub mod scale;
 pub mod template;

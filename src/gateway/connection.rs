@@ -14,16 +14,19 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use rustls::ServerConfig;
+use rustls::pki_types::CertificateDer;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tower::Service;
+use tower::{Service, ServiceExt};
+use uuid::Uuid;
 
 use super::batch::Batched;
 use super::fair_share::MAX_HEAD_BYTES;
+use super::faults::drop_if_lost;
 use super::flood_guard::FloodGuard;
 use super::forward::Caller;
 use super::identity::{Authenticator, Handshake};
@@ -54,8 +57,16 @@ const CLOSE_GRACE: Duration = Duration::from_secs(1);
 /// The pause after a failed accept. The usual cause is a lack of file descriptors, which takes a while to pass.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
+/// A port that serves one tenant alone, as a kube-apiserver's does.
+pub struct TenantPort {
+    pub tenant: Uuid,
+    pub tls: Arc<ServerConfig>,
+    /// The CAs whose client certificates are accepted, beside the tenant's own.
+    pub client_cas: Vec<CertificateDer<'static>>,
+}
+
 pub struct Gateway {
-    tls: TlsAcceptor,
+    tls: Arc<ServerConfig>,
     /// Used only when there are replicas.
     pub(super) router: Arc<Router>,
     pub(super) authenticator: Arc<Authenticator>,
@@ -90,7 +101,7 @@ impl Gateway {
             stopping: stopping.clone(),
         });
         Arc::new(Self {
-            tls: tls.into(),
+            tls,
             router,
             authenticator,
             auditor,
@@ -103,9 +114,9 @@ impl Gateway {
     }
 
     /// Serves a listener in the background until the server stops.
-    pub fn listen(self: &Arc<Self>, listener: TcpListener) {
-        self.accept(listener, |gateway, socket, state| {
-            paced(Some(gateway.anonymous.account()), Box::pin(gateway.handshake(socket, state)))
+    pub fn listen(self: &Arc<Self>, listener: TcpListener, port: Option<Arc<TenantPort>>) {
+        self.accept(listener, move |gateway, socket, state| {
+            paced(Some(gateway.anonymous.account()), Box::pin(gateway.handshake(socket, state, port.clone())))
         });
     }
 
@@ -154,7 +165,12 @@ impl Gateway {
         }
     }
 
-    async fn handshake(self: Arc<Self>, mut socket: TcpStream, state: Arc<ConnectionState>) -> Result<(), BoxError> {
+    async fn handshake(
+        self: Arc<Self>,
+        mut socket: TcpStream,
+        state: Arc<ConnectionState>,
+        port: Option<Arc<TenantPort>>,
+    ) -> Result<(), BoxError> {
         socket.set_nodelay(true)?;
         // TCP keepalive, because HTTP/1.1 and tunnels have no ping of their own.
         let probes = TcpKeepalive::new().with_time(PING_INTERVAL).with_interval(PING_TIMEOUT / 3).with_retries(3);
@@ -163,7 +179,8 @@ impl Gateway {
         let _ = SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES);
         let handshake = tokio::time::timeout(HANDSHAKE_TIME, async {
             self.take_proxy_header(&mut socket, &state).await?;
-            Ok::<_, BoxError>(self.tls.accept(socket).await?)
+            let tls = port.as_ref().map_or(&self.tls, |port| &port.tls);
+            Ok::<_, BoxError>(TlsAcceptor::from(tls.clone()).accept(socket).await?)
         });
         let stream = state.close.run_until_cancelled(handshake).await.ok_or("it made way for a newer one")???;
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
@@ -175,6 +192,7 @@ impl Gateway {
         }
         let mut peer = self.authenticator.peer(certificate.map(AsRef::as_ref)).await;
         peer.server_name = stream.get_ref().1.server_name().map(String::from);
+        port.into_iter().for_each(|port| peer.confine_to(port.tenant, certificate, &port.client_cas));
         self.serve(stream, peer, state).await
     }
 
@@ -232,7 +250,9 @@ impl Gateway {
     where
         S: Service<Request<Incoming>, Response = Response, Error = Status, Future: Send> + Clone + Send + 'static,
     {
-        let service = TowerToHyperService::new(self.observer.clone().before(service, state.address().ip()));
+        let service = TowerToHyperService::new(
+            self.observer.clone().before(service, state.address().ip()).map_result(drop_if_lost),
+        );
         let (stream, streams) = (Batched::new(FloodGuard::new(stream, state.clone())), Streams::of(state.clone()));
         let http = protocols(streams.clone());
         let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream.clone()), service));

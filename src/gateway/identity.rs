@@ -11,13 +11,14 @@ use futures::future::OptionFuture;
 use http::header::{AUTHORIZATION, HOST, SEC_WEBSOCKET_PROTOCOL};
 use http::{HeaderMap, HeaderValue, Method};
 use jiff::Timestamp;
+use rustls::pki_types::CertificateDer;
 use uuid::Uuid;
 
 use super::Parsed;
 use super::forward::Caller;
 use super::step::Stop;
 use crate::api::health;
-use crate::auth::credential::{Credential, Verified};
+use crate::auth::credential::{Credential, Verified, verify_foreign};
 use crate::auth::keys::KeyId;
 use crate::auth::rbac;
 use crate::auth::revocation::Provenance;
@@ -75,6 +76,16 @@ pub struct Handshake {
     signed: Option<Arc<Signed>>,
     /// From SNI.
     pub server_name: Option<String>,
+    /// Set on a port that serves one tenant alone.
+    only_tenant: Option<Uuid>,
+}
+
+impl Handshake {
+    /// Makes the connection one tenant's, which also takes the client certificates of these CAs.
+    pub(super) fn confine_to(&mut self, tenant: Uuid, certificate: Option<&CertificateDer>, cas: &[CertificateDer]) {
+        let foreign = || Some(Arc::new(Signed { tenant, verified: verify_foreign(certificate?, cas)? }));
+        (self.only_tenant, self.signed) = (Some(tenant), self.signed.take().or_else(foreign));
+    }
 }
 
 #[derive(Default)]
@@ -121,7 +132,7 @@ impl Authenticator {
     pub async fn peer(&self, certificate: Option<&[u8]>) -> Handshake {
         let verifying = certificate.map(|der| self.verify_once_indexed(Credential::Certificate(der)));
         let signed = OptionFuture::from(verifying).await.flatten().map(Arc::new);
-        Handshake { has_certificate: certificate.is_some(), signed, server_name: None }
+        Handshake { has_certificate: certificate.is_some(), signed, server_name: None, only_tenant: None }
     }
 
     /// The tenant that signed a connection's client certificate, if the certificate is still valid. It is not loaded.
@@ -152,6 +163,7 @@ impl Authenticator {
             has_certificate: caller.encoded_certificate().is_some(),
             signed,
             server_name: caller.server_name.clone(),
+            only_tenant: None,
         }
     }
 
@@ -188,7 +200,7 @@ impl Authenticator {
 
     fn verify(&self, credential: Credential) -> Option<Signed> {
         let tenant = &self.registry.by_key(&credential.signer()?)?.profile;
-        Some(Signed { tenant: tenant.uid, verified: credential.verify(&tenant.keys.load())? })
+        Some(Signed { tenant: tenant.uid, verified: credential.verify(&tenant.keys.load(), tenant.audiences())? })
     }
 
     /// A start serves the management API before it knows the tenants' keys.
@@ -237,7 +249,10 @@ impl Authenticator {
             }
             (Some(identity), ..) | (_, Some(identity), _) => identity,
             _ if peer.has_certificate && token.is_none() => return Err(Status::unauthorized("Unauthorized").into()),
-            (.., Some(name)) => Box::pin(self.by_name(name, token)).await?,
+            (.., Some(name)) => Box::pin(self.without_own_credential(self.registry.served(name), token)).await?,
+            _ if let Some(uid) = peer.only_tenant => {
+                Box::pin(self.without_own_credential(self.registry.slot(uid), token)).await?
+            }
             _ if token.is_some() => return Err(Status::unauthorized("Unauthorized").into()),
             _ => return Err(anonymous(&request)),
         };
@@ -246,7 +261,10 @@ impl Authenticator {
         if named.is_some_and(|name| name != cluster.name || cluster.own_url.is_none()) {
             return Err(refusal("the credential is not of the tenant that the host name is for").into());
         }
-        if credential.is_none() && self.is_through_a_proxy(peer, request.http.headers()) {
+        if peer.only_tenant.is_some_and(|uid| uid != cluster.uid) {
+            return Err(refusal("the credential is not of the tenant that the port is for").into());
+        }
+        if credential.is_none() && peer.only_tenant.is_none() && self.is_through_a_proxy(peer, request.http.headers()) {
             let access = request.info.access(request.http.method());
             rbac::require(&cluster.store, &user, &access).map_err(|refusal| needs_a_token(Some(&refusal)))?;
         }
@@ -275,10 +293,10 @@ impl Authenticator {
         }
     }
 
-    /// Authenticates a request whose tenant is known only from its host name. It has an OIDC token, or is anonymous.
-    async fn by_name(&self, name: &str, token: Option<&str>) -> Result<Identity, Status> {
+    /// Authenticates a request whose tenant is known only from its host name or port. It has an OIDC token, or is anonymous.
+    async fn without_own_credential(&self, slot: Option<Arc<Slot>>, token: Option<&str>) -> Result<Identity, Status> {
         let unknown = || Status::unauthorized("Unauthorized");
-        let cluster = self.loader.get(&self.registry.served(name).ok_or_else(unknown)?).await?;
+        let cluster = self.loader.get(&slot.ok_or_else(unknown)?).await?;
         let cluster = Some(cluster).filter(|cluster| !cluster.removed.is_cancelled()).ok_or_else(unknown)?;
         let Some(token) = token else {
             return Ok(Identity { cluster, user: Arc::new(User::anonymous()), credential: None });

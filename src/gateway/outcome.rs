@@ -8,6 +8,7 @@ use http::StatusCode;
 use http_body_util::{BodyExt, Either};
 use tower::{Service, ServiceExt};
 
+use super::pretty::Indent;
 use super::state::ConnectionState;
 use crate::audit::{AuditTrail, Auditor};
 use crate::protocol::reply::{self, Response};
@@ -28,11 +29,12 @@ where
     if let Some(trail) = &trail {
         request.extensions_mut().insert(trail.clone());
     }
+    let indent = Indent::of(&request);
     let result = AssertUnwindSafe(rest.oneshot(request)).catch_unwind().await.unwrap_or_else(|_| {
         trail.iter().for_each(AuditTrail::panicked);
         Err(Status::internal("the request caused a panic; see the server's log"))
     });
-    let response = result.unwrap_or_else(|status| reply::failure(&status));
+    let response = indent.apply(result.unwrap_or_else(|status| reply::failure(&status)));
     let Some(trail) = trail else { return Ok(response) };
     trail.answered(&response);
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {

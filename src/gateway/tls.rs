@@ -9,17 +9,26 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs, verify_tls12_signature, verify_t
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ClientHello, ResolvesServerCert};
-use rustls::sign::CertifiedKey;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
 
 use crate::auth::serving::Serving;
 
 pub fn server_config(serving: Arc<Serving>) -> anyhow::Result<Arc<ServerConfig>> {
+    config_with(Arc::new(ByName(serving)))
+}
+
+/// Serves one certificate, whatever name the client asks for.
+pub fn fixed_server_config(certificate: Arc<CertifiedKey>) -> anyhow::Result<Arc<ServerConfig>> {
+    config_with(Arc::new(SingleCertAndKey::from(certificate)))
+}
+
+fn config_with(certificates: Arc<dyn ResolvesServerCert>) -> anyhow::Result<Arc<ServerConfig>> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let mut config = ServerConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(Arc::new(AnyClientCertificate(provider)))
-        .with_cert_resolver(Arc::new(ByName(serving)));
+        .with_cert_resolver(certificates);
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config))
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::scheduler::HostScheduler;
 use super::staging::Staging;
 use super::{authorization, clone};
-use crate::cluster::{Attributes, Cluster, Staged};
-use crate::oidc;
+use crate::bootstrap::Defaults;
+use crate::cluster::{Attributes, Cluster, Controllers, Staged};
 use crate::schema::field::{Path, Report};
 use crate::status::{Result, Status, Subject};
 use crate::store::Change;
@@ -17,6 +17,7 @@ use crate::tenant::hosts::{host_condition, import_condition};
 use crate::tenant::{
     GROUP, HOSTS, HostConnector, MetadataView, TenantRecord, TenantSpec, TenantView, host_named_in, readiness,
 };
+use crate::{oidc, unstructured};
 
 pub struct Admission {
     pub connector: Arc<HostConnector>,
@@ -24,6 +25,8 @@ pub struct Admission {
     pub staging: Arc<Staging>,
     pub max_tenants_per_account: Option<usize>,
     pub has_domain: bool,
+    /// How many simulated nodes a new tenant gets if it says nothing of them.
+    pub default_nodes: Option<u32>,
 }
 
 impl Admission {
@@ -56,6 +59,7 @@ impl Admission {
         }
         require_allowed_issuer(cluster, staged).await?;
         authorization::quota::reserve(&cluster.store, staged, self.max_tenants_per_account).await?;
+        self.add_default_nodes(staged)?;
         self.scheduler.assign_host(&cluster.store, staged).await?;
         let Some(tenant) = &mut staged.new else { return Ok(()) };
         let connected = self.connector.get(host_named_in(tenant)).await?;
@@ -67,16 +71,29 @@ impl Admission {
             return Ok(());
         }
         let uid = MetadataView::of(tenant)?.uid.parse().map_err(Status::internal)?;
-        let record = TenantRecord::generate(staged.lock.key().name(), uid).map_err(Status::internal)?;
-        staged.also.push(Change::put_record(&cluster.store.lock(&TenantRecord::key(uid)).await?, &record)?);
         let spec = TenantSpec::of_value(tenant)?;
-        readiness::set_initial(tenant, !spec.manifests.is_empty() || (spec.clone_of.is_some() && connected.is_some()));
+        let record = TenantRecord::generate(staged.lock.key().name(), uid).map_err(Status::internal)?;
+        let record = TenantRecord { defaults: Defaults::of(&spec.settings), ..record };
+        staged.also.push(Change::put_record(&cluster.store.lock(&TenantRecord::key(uid)).await?, &record)?);
+        let has_work = !spec.manifests.is_empty() || spec.settings.simulation.is_some();
+        readiness::set_initial(tenant, has_work || (spec.clone_of.is_some() && connected.is_some()));
         if let Some(source) = &spec.clone_of {
             let host = self.connector.hosts.default_host().cloned();
             let (dump, unshared, _memory) = clone::objects(&self.staging, host, source, &record, &staged.user).await?;
             clone::set_condition(tenant, &unshared);
             if !staged.dry_run {
                 staged.also.push(Change::delete(&self.staging.stage(cluster, &record, dump).await?));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_default_nodes(&self, staged: &mut Staged) -> Result<()> {
+        if let (Some(count), None, Some(tenant)) = (self.default_nodes, &staged.old, &mut staged.new) {
+            let spec = TenantSpec::of_value(tenant)?;
+            let is_silent = tenant["spec"]["simulation"]["nodePools"].is_null();
+            if is_silent && spec.clone_of.is_none() && spec.settings.controllers != Controllers::None {
+                unstructured::put(tenant, "spec.simulation.nodePools", json!([{"count": count}]));
             }
         }
         Ok(())

@@ -45,7 +45,9 @@ pub fn confine(store: &Store, user: &User, access: &Access) -> Option<FieldTerm>
     let is_an_owners = (access.group, access.resource) == (GROUP, "tenants")
         && match (access.verb, access.subresource) {
             ("create" | "list" | "watch", "") => true,
-            ("get" | "update" | "patch" | "delete", "") | ("get", "diagnosis") => is_not_anothers(),
+            ("get" | "update" | "patch" | "delete", "") | ("get", "access" | "diagnosis" | "faults") => {
+                is_not_anothers()
+            }
             ("create", "kubeconfig" | "revocation") => is_not_anothers(),
             _ => false,
         };

@@ -49,6 +49,11 @@ pub async fn objects(
         ));
     }
     let record = TenantRecord::of(store, &tenant)?.ok_or_else(missing)?;
+    if host.is_some() && record.defaults.is_standard() != clone.defaults.is_standard() {
+        let why = "it and its clone must both be on a host, or both have a simulation or `controllers: None`";
+        return Err(Status::forbidden(subject, why));
+    }
+    let host = host.filter(|_| clone.defaults.is_standard());
     let mut dump = staging.dump_of(&record).await?.ok_or_else(missing)?;
     // The copy is held twice: as objects, and as the records that the log is given.
     let (bytes, source) =

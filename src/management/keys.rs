@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::kubeconfig::check_name;
 use crate::auth::keyring::{Purpose, TenantKeys};
+use crate::auth::keys::PrivateKey;
 use crate::auth::pki::{AUTHORITY_LIFETIME, DAY, PkiError};
 use crate::cluster::TenantProfile;
 use crate::status::{Result, Status};
@@ -101,6 +102,14 @@ impl KeyManager {
         }
         tracing::info!(tenant = tenant.name, key = ?rotation.key, ?overlap, "rotated a key");
         now.checked_add(overlap).map_err(Status::internal)
+    }
+
+    /// The key that it replaces is retired at once.
+    pub async fn set_token_key(&self, tenant: &TenantProfile, key: PrivateKey) -> Result<()> {
+        if *tenant.keys.load().tokens.newest() == key {
+            return Ok(());
+        }
+        self.change_keys(tenant, |keys| keys.tokens.rotate(key, Duration::ZERO, Timestamp::now())).await
     }
 
     async fn change_keys(

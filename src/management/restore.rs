@@ -18,8 +18,8 @@ use crate::store::{Change, Dump, Key, Object};
 use crate::tenant::hosts::{host_condition, import_condition};
 use crate::tenant::snapshot::{Section, SectionOwner};
 use crate::tenant::{
-    API_VERSION, ConnectedHost, FINALIZER, GROUP, HOSTS, HostConnector, PeerRpc, Registry, TENANTS, TenantRecord,
-    TenantSpec, TenantView, host_named_in, manifests, readiness,
+    API_VERSION, ConnectedHost, FINALIZER, GROUP, HOSTS, HostConnector, NO_HOST, PeerRpc, Registry, TENANTS,
+    TenantRecord, TenantSpec, TenantView, host_named_in, manifests, readiness,
 };
 use crate::unstructured;
 
@@ -90,7 +90,7 @@ impl Restorer {
             None => {
                 let mut warnings = Vec::new();
                 let host_lock = self.scheduler.lock_host(&management.store, host_named_in(&tenant)).await?;
-                if host_lock.is_none() && host_named_in(&tenant) != DEFAULT_HOST {
+                if host_lock.is_none() && ![DEFAULT_HOST, NO_HOST].contains(&host_named_in(&tenant)) {
                     warnings.push(format!(
                         "this server has no Host {:?}, so it is on the default one",
                         host_named_in(&tenant)

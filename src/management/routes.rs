@@ -57,15 +57,18 @@ impl ManagementRoutes {
 
     /// Answers a Tenant's subresource other than `status`.
     pub async fn serve_subresource(&self, request: Authorized, tenant: &Object) -> Result<Response> {
-        if request.target().subresource == "diagnosis" {
-            let uid = self.loader.slot_of(tenant)?.profile.uid;
-            let findings = self.rpc.call_owner(uid, PeerRequest::Diagnose { tenant: uid }).await?;
-            let diagnosis = json!({
-                "apiVersion": API_VERSION, "kind": "Diagnosis", "metadata": {"name": tenant.name()}, "findings": findings,
-            });
-            return Ok(reply::ok(reply::JSON, diagnosis.to_string()));
-        }
-        let (tenant, action) = (self.loader.slot_of(tenant)?.profile.clone(), request.target().subresource.clone());
-        self.credentials.clone().serve(tenant, &action, request).await
+        let (profile, action) = (self.loader.slot_of(tenant)?.profile.clone(), request.target().subresource.clone());
+        let (uid, user) = (profile.uid, request.info.query.text("user").to_owned());
+        let (kind, field, question) = match action.as_str() {
+            "diagnosis" => ("Diagnosis", "findings", PeerRequest::Diagnose { tenant: uid }),
+            "faults" => ("FaultReport", "faults", PeerRequest::Faults { tenant: uid }),
+            "access" if user.is_empty() => return Err(Status::bad_request("the parameter user is required")),
+            "access" => ("AccessReport", "status", PeerRequest::Access { tenant: uid, user }),
+            _ => return self.credentials.clone().serve(profile, &action, request).await,
+        };
+        let answer = self.rpc.call_owner(uid, question).await?;
+        let report =
+            json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": tenant.name()}, field: answer});
+        Ok(reply::ok(reply::JSON, report.to_string()))
     }
 }

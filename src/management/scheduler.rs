@@ -13,7 +13,7 @@ use crate::schema::selector::Selector;
 use crate::status::{Result, Status, Subject};
 use crate::store::{Key, KeyLock, Object, Store};
 use crate::tenant::{
-    ConnectedHost, GROUP, HOST_FIELD, HOSTS, HostConnector, MetadataView, TENANTS, TenantRecord, TenantSpec,
+    ConnectedHost, GROUP, HOST_FIELD, HOSTS, HostConnector, MetadataView, NO_HOST, TENANTS, TenantRecord, TenantSpec,
     TenantView, host_named_in, is_on, readiness,
 };
 use crate::unstructured;
@@ -98,8 +98,19 @@ impl HostScheduler {
         let annotations = unstructured::get_mut(tenant, "metadata.annotations").and_then(Value::as_object_mut);
         annotations.map(|annotations| annotations.remove(LEAVE_CLAIMS));
         let name = host_named_in(tenant);
-        if name == old.as_ref().map_or(DEFAULT_HOST, host_named_in) {
+        let last = old.as_ref().map_or(DEFAULT_HOST, host_named_in);
+        if name == last {
             return Ok(());
+        } else if [name, last].contains(&NO_HOST) {
+            if old.is_none() || self.connector.hosts.default_host().is_none() {
+                return Ok(());
+            }
+            let why = "spec.simulation and `spec.controllers: None` keep a tenant off the hosts, which on a server with a \
+                       host cannot change; create another tenant";
+            return Err(Status::forbidden(
+                Subject { group: GROUP, kind: "tenants", name: staged.lock.key().name() },
+                why,
+            ));
         }
         let connected = self.lock_host(management, name).await?;
         guards.push(Box::new(

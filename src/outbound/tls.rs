@@ -99,6 +99,20 @@ fn check_pinned(certificate: &CertificateDer, now: UnixTime) -> Result<(), Certi
     }
 }
 
+/// Whether a server's certificate is marked as a CA's, and comes straight from a root with no name constraints.
+/// `openssl req -x509 -CA` makes such certificates, which Go accepts and webpki does not.
+fn is_authority_under(certificate: &CertificateDer, roots: &[CertificateDer]) -> bool {
+    let Ok((_, own)) = x509_parser::parse_x509_certificate(certificate) else { return false };
+    let mut roots = roots.iter().filter_map(|root| Some(x509_parser::parse_x509_certificate(root).ok()?.1));
+    own.is_ca()
+        && roots.any(|root| {
+            root.is_ca()
+                && root.subject() == own.issuer()
+                && matches!(root.name_constraints(), Ok(None))
+                && own.verify_signature(Some(root.public_key())).is_ok()
+        })
+}
+
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
@@ -110,7 +124,9 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         if let Some(roots) = &self.roots {
             let parsed = ParsedCertificate::try_from(own)?;
-            if roots.certificates.iter().any(|root| root.as_ref() == own.as_ref()) {
+            if roots.certificates.iter().any(|root| root.as_ref() == own.as_ref())
+                || is_authority_under(own, &roots.certificates)
+            {
                 check_pinned(own, now)?;
             } else {
                 verify_server_cert_signed_by_trust_anchor(

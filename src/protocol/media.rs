@@ -127,6 +127,12 @@ pub fn rule_out_tables(headers: &mut HeaderMap) -> Result<()> {
     Ok(())
 }
 
+/// Whether JSON is to be indented: if the parameter `pretty` says so, or else for the clients that people use.
+pub fn wants_pretty(headers: &HeaderMap, asked: Option<bool>) -> bool {
+    let agent = || headers.get(http::header::USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
+    asked.unwrap_or_else(|| ["curl", "Wget", "Mozilla"].iter().any(|name| agent().starts_with(name.as_bytes())))
+}
+
 pub fn not_acceptable(message: impl std::fmt::Display) -> Status {
     Status::new(406, "NotAcceptable", message)
 }

@@ -9,6 +9,7 @@ use flate2::write::GzEncoder;
 use http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, ETAG, IF_NONE_MATCH, VARY};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
+use super::key_order;
 use super::reply::{self, Body, Response};
 
 /// Smaller documents gain nothing from compression.
@@ -24,7 +25,7 @@ pub struct Prebuilt {
 
 impl Prebuilt {
     pub fn json(document: &serde_json::Value) -> Self {
-        Self::new(reply::JSON, document.to_string().into_bytes())
+        Self::new(reply::JSON, key_order::line(document).into_bytes())
     }
 
     pub fn new(content_type: &'static str, plain: Vec<u8>) -> Self {
@@ -46,7 +47,7 @@ impl Prebuilt {
     pub fn edited(&self, edit: impl FnOnce(&mut serde_json::Value)) -> Option<Self> {
         let mut document = self.parsed()?;
         edit(&mut document);
-        Some(Self::new(self.content_type, document.to_string().into_bytes()))
+        Some(Self::new(self.content_type, key_order::line(&document).into_bytes()))
     }
 
     pub fn serve(&self, request: &HeaderMap) -> Response {

@@ -8,6 +8,7 @@ use http_body::Frame;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Either, Full, StreamBody};
 
+use super::key_order;
 use crate::status::Status;
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -43,7 +44,7 @@ pub fn ok(content_type: &'static str, bytes: impl Into<Bytes>) -> Response {
 /// The one place where an error becomes a response. Clients read JSON errors whatever they asked for.
 pub fn failure(status: &Status) -> Response {
     let code = StatusCode::from_u16(status.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    let mut response = with_body(code, JSON, full(format!("{}\n", status.to_value())));
+    let mut response = with_body(code, JSON, full(key_order::line(&status.to_value())));
     if let Some(seconds) = status.details.as_ref().and_then(|details| details.retry_after_seconds) {
         response.headers_mut().insert(RETRY_AFTER, seconds.into());
     }

@@ -45,7 +45,7 @@ impl Projection for Tally {
 /// The distinct usages of a resource's objects in a namespace, each with the number of objects that have it.
 pub fn usages_in(store: &Store, resource: &str, namespace: &str) -> Option<Vec<(Arc<QuotaUsage>, i64)>> {
     if is_measured(resource) {
-        let read = |tally: &Tally| tally.namespaces.get(namespace).cloned().into_iter().flatten().collect();
+        let read = |tally: &mut Tally| tally.namespaces.get(namespace).cloned().into_iter().flatten().collect();
         return Some(store.project(resource, read));
     }
     let count = store.count(&Range { resource, namespace, ..Range::default() }).ok()?;
@@ -76,6 +76,6 @@ mod tests {
             assert_eq!(json!(cpus), left);
             store.commit(vec![Change::delete(&store.lock(&pod(name).0).await.unwrap())]).await.unwrap();
         }
-        assert_eq!(store.project("pods", |tally: &Tally| (tally.namespaces.len(), tally.bytes)), (0, 0));
+        assert_eq!(store.project("pods", |tally: &mut Tally| (tally.namespaces.len(), tally.bytes)), (0, 0));
     }
 }

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use uuid::Uuid;
 
 pub const RPC_PATH: &str = "/errand";
@@ -26,6 +27,15 @@ pub enum PeerRequest {
         remove: Option<Uuid>,
     },
     Diagnose {
+        tenant: Uuid,
+    },
+    /// The permissions that a user has used.
+    Access {
+        tenant: Uuid,
+        user: String,
+    },
+    /// The faults that have been injected.
+    Faults {
         tenant: Uuid,
     },
     /// Gives a new, moved or restored tenant what it needs to be ready.
@@ -52,5 +62,12 @@ pub enum PeerRequest {
     CatchUp,
     CreateTenant {
         name: String,
+        #[serde(default)]
+        spec: Value,
+    },
+    /// Applies a merge patch to a Tenant's spec.
+    PatchTenant {
+        tenant: Uuid,
+        spec: Value,
     },
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::DEFAULT_TENANT;
+use super::provisioner::DEFAULT_TENANT;
 use crate::auth::credential::Credential;
 use crate::auth::pki::{DAY, certificates_in};
 use crate::cluster::TenantProfile;
@@ -73,6 +73,6 @@ fn is_still_valid(kubeconfig: &[u8], tenant: &TenantProfile, url: &str) -> Optio
     let later = Timestamp::now().checked_add(DAY * 180).ok()?;
     entries("users").find_map(|entry| {
         let chain = certificates_in(&pem(entry, "/user/client-certificate-data")?).ok()?;
-        Credential::Certificate(chain.first()?).verify(&keys)?.is_accepted(&keys, later).then_some(())
+        Credential::Certificate(chain.first()?).verify(&keys, &[])?.is_accepted(&keys, later).then_some(())
     })
 }

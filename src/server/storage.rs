@@ -22,10 +22,10 @@ pub struct Storage {
 
 impl Storage {
     pub async fn open(config: &Config) -> anyhow::Result<Self> {
-        let (sealed, path) = (config.encryption.prepare()?, config.data_dir.clone());
+        let (sealed, path, durability) = (config.encryption.prepare()?, config.data_dir.clone(), config.durability);
         if config.etcd.endpoints.is_empty() {
             let description = format!("the data folder {}", path.display());
-            let (folder, log) = tokio::task::spawn_blocking(move || DataFolder::open(&path)).await??;
+            let (folder, log) = tokio::task::spawn_blocking(move || DataFolder::open_as(&path, durability)).await??;
             return Ok(Self { folder, log: Arc::new(sealed(Arc::new(log))), replicas: None, description });
         }
         let own = SocketAddr::new(config.advertise_address.unwrap_or(config.listen.ip()), 0);

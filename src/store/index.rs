@@ -25,6 +25,11 @@ pub trait Projection: Default + Send + 'static {
     /// Undoes the insertion of this revision of an object.
     fn remove(&mut self, object: &Object);
 
+    fn update(&mut self, old: &Object, new: &Object) {
+        self.remove(old);
+        self.insert(new);
+    }
+
     /// The memory that is charged to the tenant for it.
     fn bytes(&self) -> u64;
 }
@@ -102,9 +107,13 @@ impl<P: Projection> Follower<P> {
             for event in &events {
                 changes.entry(event.key.path()).or_insert((&event.old, &event.new)).1 = &event.new;
             }
-            for (old, new) in changes.into_values() {
-                old.iter().for_each(|old| self.projection.remove(old));
-                new.iter().for_each(|new| self.projection.insert(new));
+            for change in changes.into_values() {
+                match change {
+                    (Some(old), Some(new)) => self.projection.update(old, new),
+                    (Some(old), None) => self.projection.remove(old),
+                    (None, Some(new)) => self.projection.insert(new),
+                    (None, None) => {}
+                }
             }
             reached
         } else {
@@ -155,12 +164,14 @@ impl Store {
         Indexed { store: self, resource, follower: self.follower(resource) }
     }
 
-    /// Reads a projection that has every change that was committed before this call.
-    pub fn project<P: Projection, T>(&self, resource: &str, read: impl FnOnce(&P) -> T) -> T {
-        match self.follower(resource) {
-            Some(follower) => read(&follower.lock().projection),
-            None => read(&P::default()),
-        }
+    /// Uses a projection that has every change that was committed before this call. It may keep hints there, as long as
+    /// it can do without them.
+    pub fn project<P: Projection, T>(&self, resource: &str, read: impl FnOnce(&mut P) -> T) -> T {
+        let Some(follower) = self.follower(resource) else { return read(&mut P::default()) };
+        let mut follower = follower.lock();
+        let (reached, result) = (follower.reached.take(), read(&mut follower.projection));
+        follower.reached = reached;
+        result
     }
 
     /// A resource that the tenant does not use has none.

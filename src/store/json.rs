@@ -23,7 +23,7 @@ const MAX_FRAME_CONTENT: usize = MAX_OBJECT_BYTES + 64;
 
 /// What all tenants' records have in common: their fields, and the fixed parts of their certificates and keys. With it a
 /// record takes a third less. Frames refer to it, so it is part of the stored format.
-const DICTIONARY: &str = concat!(
+pub const DICTIONARY: &str = concat!(
     r#"{"kind":"Record","apiVersion":"lodger.dev/v1","metadata":{"resourceVersion":""},"spec":{"baseLayer":1,"created":""#,
     r#"Z","keys":{"clientCa":{"newest":{"certificate":"-----BEGIN CERTIFICATE-----\nMIIBqjCCAVCgAwIBAgIR"#,
     r"wCgYIKoZIzj0EAwIwJDEi\nMCAGA1UEAwwZbG9kZ2VyLWNsaWVudC1jYSaMCQxIjAgBgNVBAMMGWxvZGdlci1jbGllbnQtY2Et\n",

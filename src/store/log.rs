@@ -19,7 +19,7 @@ use futures::future::BoxFuture;
 use uuid::Uuid;
 
 pub use self::embedded::EmbeddedLog;
-pub use self::folder::{DataFolder, FolderError};
+pub use self::folder::{DataFolder, Durability, FolderError};
 pub use self::sealed::{Encryption, SealedLog};
 pub use self::shared::SharedLog;
 pub use super::error::LogError;

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::addresses::Addresses;
 use super::record::TenantRecord;
+use crate::api::rest::metrics;
 use crate::cluster::hooks::Hooks;
 use crate::cluster::{Backend, Catalog, Cluster, Installation, ManagementApi, TenantProfile};
 use crate::limits::UsageAccount;
@@ -28,8 +29,6 @@ pub struct ClusterFactory {
     pub url: String,
     pub addresses: Addresses,
     pub hooks: Arc<Hooks>,
-    /// The resources that every tenant serves.
-    pub catalog: Arc<Catalog>,
     pub stopping: CancellationToken,
 }
 
@@ -53,7 +52,7 @@ impl ClusterFactory {
         Cluster {
             profile: profile.clone(),
             store,
-            base_catalog: self.catalog.clone(),
+            base_catalog: metrics::base_catalog(backend.host().is_some() || backend.is_simulated()).clone(),
             backend,
             management: None,
             hooks: self.hooks.clone(),

@@ -19,7 +19,6 @@ pub use self::connector::HostConnector;
 pub use self::migration_cleanup::MigrationCleanup;
 use crate::cluster::{Backend, Cluster};
 use crate::host::{DEFAULT_HOST, Host, Started};
-use crate::standalone::Standalone;
 use crate::status::Result;
 
 /// A host that this process has a client for.
@@ -90,8 +89,4 @@ impl Hosts {
     pub fn of(&self, cluster: &Cluster) -> Option<Arc<Host>> {
         Some(self.named(cluster.backend.host()?)?.host.clone())
     }
-}
-
-pub fn backend_of(connected: Option<Arc<ConnectedHost>>) -> Arc<dyn Backend> {
-    connected.map_or_else(|| Arc::new(Standalone) as _, |connected| connected.backend.clone())
 }

@@ -11,18 +11,20 @@ use uuid::Uuid;
 
 use super::dispatcher::EventDispatcher;
 use super::factory::ClusterFactory;
-use super::hosts::{ConnectedHost, HostConnector, backend_of};
-use super::object::{GROUP, RequestedHost, TENANTS};
+use super::hosts::{ConnectedHost, HostConnector};
+use super::object::{GROUP, NO_HOST, RequestedHost, TENANTS};
 use super::record::TenantRecord;
 use super::registry::Registry;
 use super::slot::{LoadState, Slot};
 use super::stores::{LoadMode, Stores, log_error};
 use super::summary::HISTORY_AGE;
 use super::wake_queue::WakeQueue;
-use crate::cluster::{Cluster, ClusterSource, Urgency};
+use crate::cluster::{Backend, Cluster, ClusterSource, TenantProfile, Urgency};
 use crate::host::{DEFAULT_HOST, HostNamespace, migration, names};
 use crate::limits;
 use crate::replicas::{Placement, Replicas};
+use crate::simulation::HostlessBackends;
+use crate::standalone::Standalone;
 use crate::status::{Result, Status, Subject};
 use crate::store::log::LogError;
 use crate::store::{Key, Object, Store};
@@ -35,6 +37,7 @@ pub struct Loader {
     pub(super) stores: Arc<Stores>,
     pub(super) factory: Arc<ClusterFactory>,
     pub(super) connector: Arc<HostConnector>,
+    pub(super) hostless: HostlessBackends,
     pub(super) dispatcher: Arc<EventDispatcher>,
     pub(super) wakes: Arc<WakeQueue>,
     pub(super) replicas: Option<Arc<Replicas>>,
@@ -124,7 +127,8 @@ impl Loader {
                 state.failure = Some((status.clone(), Instant::now() + FAILURE_TIME));
             }
         })?;
-        let cluster = Arc::new(self.factory.tenant(&slot.profile, store, backend_of(connected)));
+        let backend = self.backend_for(&slot.profile, &store, connected);
+        let cluster = Arc::new(self.factory.tenant(&slot.profile, store, backend));
         self.wakes.schedule(uid, None);
         self.registry.update_entry(uid, |entry| entry.is_tended = true);
         self.dispatcher.serve(slot, &cluster);
@@ -154,9 +158,23 @@ impl Loader {
         Ok((store, connected))
     }
 
+    /// Whether a cluster has the backend that its Tenant asks for.
     pub async fn is_on_its_host(&self, cluster: &Cluster) -> Result<bool> {
         let connected = self.host_for(&cluster.name, cluster.uid, &cluster.store).await?;
-        Ok(connected.is_none_or(|connected| std::ptr::addr_eq(&*connected.backend, &*cluster.backend)))
+        Ok(match connected {
+            Some(connected) => std::ptr::addr_eq(&*connected.backend, &*cluster.backend),
+            None => cluster.backend.is_simulated() == cluster.settings.load().simulation.is_some(),
+        })
+    }
+
+    fn backend_for(&self, tenant: &TenantProfile, store: &Store, host: Option<Arc<ConnectedHost>>) -> Arc<dyn Backend> {
+        match host {
+            Some(connected) => connected.backend.clone(),
+            None if tenant.settings.load().simulation.is_some() => self.hostless.simulated.clone(),
+            // The server may have been started without its host by mistake, so these pods must not be collected.
+            None if store.peek(&HostNamespace::key()).is_some() => Arc::new(Standalone),
+            None => self.hostless.plain.clone(),
+        }
     }
 
     /// The host that the Tenant names. A tenant whose Tenant is gone stays on its last host, to be removed there.
@@ -169,6 +187,9 @@ impl Loader {
             Some(tenant) => RequestedHost::of(&tenant).0.to_string(),
             None => HostNamespace::of(store)?.map_or_else(|| DEFAULT_HOST.to_owned(), |namespace| namespace.host),
         };
+        if host == NO_HOST {
+            return Ok(None);
+        }
         Ok(self.connector.get(&host).await?.or_else(|| self.connector.hosts.named(DEFAULT_HOST)))
     }
 }

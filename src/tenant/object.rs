@@ -9,6 +9,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::bootstrap::ServiceAddresses;
+use crate::cluster::Controllers;
 use crate::host::DEFAULT_HOST;
 use crate::store::{Key, Object};
 
@@ -23,6 +24,8 @@ pub const HOSTS: &str = "hosts.lodger.dev";
 /// The namespace of the management API that holds the Secrets with the Hosts' kubeconfigs.
 pub const SECRET_NAMESPACE: &str = "kube-system";
 pub const SECRET_KEY: &str = "value";
+/// Stands for the host of a tenant that stays off the hosts.
+pub const NO_HOST: &str = "";
 /// The user name of a cluster's administrator.
 pub const ADMIN: &str = "kubernetes-admin";
 
@@ -85,7 +88,7 @@ impl TenantView {
     }
 }
 
-/// The name of the host that a Tenant asks for.
+/// The name of the host that a Tenant asks for, or [`NO_HOST`].
 pub fn host_named_in(tenant: &Value) -> &str {
     #[derive(Deserialize)]
     struct Tenant<'a> {
@@ -95,8 +98,14 @@ pub fn host_named_in(tenant: &Value) -> &str {
     #[derive(Deserialize)]
     struct Spec<'a> {
         host: Option<&'a str>,
+        controllers: Option<Controllers>,
+        simulation: Option<IgnoredAny>,
     }
-    Tenant::deserialize(tenant).ok().and_then(|tenant| tenant.spec.host).unwrap_or(DEFAULT_HOST)
+    match Tenant::deserialize(tenant).map(|tenant| tenant.spec) {
+        Ok(Spec { simulation: Some(_), .. } | Spec { controllers: Some(Controllers::None), .. }) => NO_HOST,
+        Ok(Spec { host: Some(host), .. }) => host,
+        _ => DEFAULT_HOST,
+    }
 }
 
 /// Whether a stored Tenant names this host.

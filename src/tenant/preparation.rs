@@ -1,5 +1,5 @@
 //! Gives a new, moved or restored tenant what it needs to be ready: its host objects, its Services' addresses, its
-//! manifests.
+//! simulated nodes, its manifests.
 
 use uuid::Uuid;
 
@@ -8,8 +8,8 @@ use super::loader::Loader;
 use super::registry::Registry;
 use super::spec::TenantSpec;
 use super::{manifests, readiness};
-use crate::limits;
 use crate::status::{Result, Status};
+use crate::{limits, simulation};
 
 /// Runs on the tenant's owner. It is idempotent.
 pub async fn prepare(registry: &Registry, loader: &Loader, hosts: &Hosts, uid: Uuid) -> Result<()> {
@@ -28,6 +28,9 @@ pub async fn prepare(registry: &Registry, loader: &Loader, hosts: &Hosts, uid: U
             host.address_services(&cluster)
                 .await
                 .or_else(|own| if is_new || own.code >= 500 { Err(own) } else { Ok(()) })?;
+        }
+        if cluster.backend.is_simulated() {
+            simulation::sync_node_pools(&cluster).await?;
         }
         if is_new { manifests::apply(&cluster, &spec.manifests).await } else { Ok(()) }
     };

@@ -29,6 +29,11 @@ fn reason_of(tenant: &Value) -> Option<&str> {
     Some(Condition::deserialize(conditions::find(tenant, READY)?).ok()?.reason)
 }
 
+/// Why a tenant that was never ready will not be until someone mends it.
+pub fn refusal(tenant: &Value) -> Option<&str> {
+    conditions::find(tenant, READY).filter(|ready| ready["reason"] == REFUSED)?["message"].as_str()
+}
+
 pub fn set_initial(tenant: &mut Value, needs_preparing: bool) {
     set(tenant, needs_preparing.then_some((PREPARING, "")));
 }

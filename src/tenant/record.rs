@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::auth::keyring::TenantKeys;
 use crate::auth::pki::PkiError;
-use crate::bootstrap;
+use crate::bootstrap::{self, Defaults};
 use crate::status::Status;
 use crate::store::{Base, Key, Layer, Object, Store};
 
@@ -23,13 +23,22 @@ pub struct TenantRecord {
     pub created: Timestamp,
     /// The version of the default objects that its store is based on.
     pub base_layer: u32,
+    #[serde(default, skip_serializing_if = "Defaults::is_standard")]
+    pub defaults: Defaults,
     pub keys: TenantKeys,
 }
 
 impl TenantRecord {
     pub fn generate(name: &str, uid: Uuid) -> Result<Self, PkiError> {
         let keys = TenantKeys::generate()?;
-        Ok(Self { name: name.to_owned(), uid, created: Timestamp::now(), base_layer: bootstrap::VERSION, keys })
+        Ok(Self {
+            name: name.to_owned(),
+            uid,
+            created: Timestamp::now(),
+            base_layer: bootstrap::VERSION,
+            defaults: Defaults::Standard,
+            keys,
+        })
     }
 
     pub fn base(&self, layers: Vec<Arc<Layer>>) -> Result<Base, Status> {

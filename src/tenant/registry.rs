@@ -25,7 +25,7 @@ use super::wake_queue::WakeQueue;
 use crate::api::{Client, Origin};
 use crate::auth::keyring::TenantKeys;
 use crate::auth::keys::KeyId;
-use crate::cluster::{Cluster, TenantProfile, Urgency};
+use crate::cluster::{Cluster, Settings, TenantProfile, Urgency};
 use crate::status::{Optional, Result};
 use crate::store::{Key, Object};
 
@@ -252,8 +252,11 @@ impl Registry {
             }
         };
         profile.account.set_bounds(self.factory.installation.shares.bounds(&spec.limits));
+        profile.faults.set_rules(&spec.settings.faults);
         let settings = Arc::new(spec.settings);
-        let has_changed = profile.settings.swap(settings.clone()) != settings;
+        let last = profile.settings.swap(settings.clone());
+        // Controllers know nothing of faults.
+        let has_changed = Settings { faults: settings.faults.clone(), ..Settings::clone(&last) } != *settings;
         profile.keys.recheck();
         has_changed
     }

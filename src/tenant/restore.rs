@@ -41,7 +41,7 @@ pub async fn from_staged(
             let store = stores.open(&record, LoadMode::Owned, account, None).await?;
             let records = store.dump().entries.into_iter();
             dump.entries.extend(records.filter(|(_, object)| object.as_ref().is_some_and(|object| object.is_record())));
-            rehoming::restored(&mut dump, has_host, take_over)?;
+            rehoming::restored(&mut dump, has_host && record.defaults.is_standard(), take_over)?;
             store.overwrite(dump).await.map_err(log_error)
         };
         ownership.rewrite(uid, overwrite).await

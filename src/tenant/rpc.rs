@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::hosts::HostConnector;
 use super::loader::Loader;
 use super::metrics::LocalMetrics;
-use super::object::{ADMIN, GROUP, TENANTS};
+use super::object::{ADMIN, GROUP, OWNER_FIELD, TENANTS};
 use super::ownership::{OwnerRoute, Ownership, ROUTING_TIME};
 use super::record::TenantRecord;
 use super::registry::Registry;
@@ -91,9 +91,13 @@ impl PeerRpc {
     pub async fn serve_peer(&self, request: PeerRequest) -> Result<Value> {
         let tenant = match request {
             PeerRequest::Diagnose { tenant }
+            | PeerRequest::Access { tenant, .. }
+            | PeerRequest::Faults { tenant }
             | PeerRequest::Prepare { tenant }
             | PeerRequest::Restore { tenant, .. } => tenant,
-            PeerRequest::CreateTenant { .. } | PeerRequest::SetAsleep { .. } => self.registry.management().uid,
+            PeerRequest::CreateTenant { .. } | PeerRequest::PatchTenant { .. } | PeerRequest::SetAsleep { .. } => {
+                self.registry.management().uid
+            }
             PeerRequest::Usage { .. } | PeerRequest::Metrics | PeerRequest::CatchUp => {
                 return self.run_here(request).await;
             }
@@ -128,6 +132,12 @@ impl PeerRpc {
             PeerRequest::Diagnose { tenant } => {
                 json!(self.loader.load(tenant).await?.map(|cluster| doctor::diagnose(&cluster)))
             }
+            PeerRequest::Access { tenant, user } => {
+                json!(self.registry.active(tenant).map(|slot| slot.profile.used_access.of(&user)).unwrap_or_default())
+            }
+            PeerRequest::Faults { tenant } => {
+                json!(self.registry.active(tenant).map(|slot| slot.profile.faults.report()).unwrap_or_default())
+            }
             PeerRequest::Prepare { tenant } => {
                 json!(preparation::prepare(&self.registry, &self.loader, &self.connector.hosts, tenant).await?)
             }
@@ -137,20 +147,22 @@ impl PeerRpc {
                 let has_host = self.connector.hosts.default_host().is_some();
                 json!(restore::from_staged(registry, stores, ownership, has_host, tenant, from, take_over).await?)
             }
-            PeerRequest::SetAsleep { tenant, asleep } => json!(self.write_asleep(tenant, asleep).await?),
-            PeerRequest::CreateTenant { name } => {
-                let client = Client::new(&management, "lodger", Origin::Tenant);
-                client.create(TENANTS, json!({"metadata": {"name": name}, "spec": {"owner": ADMIN}})).await?.view()?
+            PeerRequest::SetAsleep { tenant, asleep } => {
+                json!(self.patch_spec(tenant, &json!({"asleep": asleep})).await?)
+            }
+            PeerRequest::PatchTenant { tenant, spec } => json!(self.patch_spec(tenant, &spec).await?),
+            PeerRequest::CreateTenant { name, spec } => {
+                let mut tenant = json!({"metadata": {"name": name}, "spec": spec});
+                unstructured::set(&mut tenant, OWNER_FIELD, ADMIN);
+                Client::new(&management, "lodger", Origin::Tenant).strict().create(TENANTS, tenant).await?.view()?
             }
         })
     }
 
     /// Runs on the owner of the management API.
-    async fn write_asleep(&self, uid: Uuid, asleep: bool) -> Result<()> {
+    async fn patch_spec(&self, uid: Uuid, patch: &Value) -> Result<()> {
         let Some(name) = self.registry.entry(uid, |entry| entry.name.clone()) else { return Ok(()) };
-        self.registry
-            .edit_tenant(uid, &name, "", |tenant: &mut Value| unstructured::put(tenant, "spec.asleep", asleep))
-            .await
+        self.registry.edit_tenant(uid, &name, "", |tenant| json_patch::merge(&mut tenant["spec"], patch)).await
     }
 
     async fn host(&self, name: &str) -> Result<Arc<Host>> {

@@ -59,7 +59,7 @@ async fn write_all(
         }
         management.put(&Key::new(TENANTS, "", &record.name), &object)?;
         management.put_record(&TenantRecord::key(record.uid), &record)?;
-        rehoming::restored(&mut dump, has_host, false)?;
+        rehoming::restored(&mut dump, has_host && record.defaults.is_standard(), false)?;
         tenants.push((record, dump));
     }
     let writes = futures::stream::iter(tenants).map(|(record, dump)| write(log, record, dump));

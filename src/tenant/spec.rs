@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 
 use super::manifests::objects_of;
 use crate::cluster::Settings;
+use crate::cluster::settings::faults::FaultRule;
 use crate::duration::HumanDuration;
 use crate::host::Export;
 use crate::limits::Limits;
@@ -81,6 +82,9 @@ impl TenantSpec {
         let spec =
             Self::deserialize(spec).inspect_err(|error| report.invalid(path, "object", error.to_string())).ok()?;
         spec.settings.isolation.check(&path.child("isolation"), report);
+        spec.settings.simulation.iter().for_each(|own| own.check(&path.child("simulation"), report));
+        FaultRule::check_all(&spec.settings.faults, &path.child("faults"), report);
+        spec.check_hostless(path, report);
         spec.export_kubeconfig.iter().for_each(|export| export.check(&path.child("exportKubeconfig"), report));
         if let Some(Err(fault)) = spec.host_selector.as_ref().map(Selector::from_api) {
             report.invalid(&path.child("hostSelector"), "object", fault.to_string());
@@ -89,6 +93,18 @@ impl TenantSpec {
             report.invalid(&path.child("manifests").index(at), "...", fault);
         }
         Some(spec)
+    }
+
+    fn check_hostless(&self, path: &Path, report: &mut Report) {
+        for (field, is_set) in [
+            ("host", self.host.is_some()),
+            ("hostSelector", self.host_selector.is_some()),
+            ("imports", !self.settings.imports.is_empty()),
+        ] {
+            if is_set && self.settings.is_hostless() {
+                report.forbidden(&path.child(field), "a tenant with a simulation or `controllers: None` has no host");
+            }
+        }
     }
 }
 
@@ -141,7 +157,7 @@ mod tests {
     #[test]
     fn a_wrong_type_is_reported_at_its_field() {
         let mut report = Report::default();
-        let spec = json!({"controllers": "None", "alwaysPullImages": "yes"});
+        let spec = json!({"controllers": "Off", "alwaysPullImages": "yes"});
         assert!(TenantSpec::read(&spec, &Path::new("spec"), &mut report).is_none());
         let errors: Vec<_> = report.errors.iter().map(|error| error.message()).collect();
         assert!(errors.iter().any(|error| error.contains(r#""Builtin", "External""#)), "{errors:?}");

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
+
 use super::factory::ManagementTemplate;
 use super::record::TenantRecord;
 use super::summary::{Summary, past_moment};
-use crate::bootstrap::{self, ServiceAddresses};
+use crate::bootstrap::{self, Defaults, ServiceAddresses};
 use crate::cluster::{Catalog, Installation};
 use crate::limits::UsageAccount;
 use crate::memory::{MIB, Need};
@@ -37,28 +39,38 @@ pub enum LoadMode {
 
 pub struct Stores {
     pub log: Arc<dyn Log>,
-    tenant_defaults: Arc<Layer>,
+    installation: Arc<Installation>,
+    addresses: Option<ServiceAddresses>,
+    /// One layer for each of the [`Defaults`], built on first use.
+    tenant_defaults: Mutex<Vec<(Defaults, Arc<Layer>)>>,
     management_defaults: Vec<Arc<Layer>>,
 }
 
 impl Stores {
     pub fn new(
         log: Arc<dyn Log>,
-        installation: &Installation,
+        installation: Arc<Installation>,
         addresses: Option<ServiceAddresses>,
         management: &ManagementTemplate,
     ) -> anyhow::Result<Self> {
-        let shared = |catalog: &Catalog| bootstrap::shared(catalog, installation, addresses).map(Arc::new);
-        let roles = Arc::new(bootstrap::layer(&management.catalog, management.default_objects.clone())?);
-        Ok(Self {
-            log,
-            tenant_defaults: shared(Catalog::builtin())?,
-            management_defaults: vec![shared(&management.catalog)?, roles],
-        })
+        let shared = bootstrap::shared(&management.catalog, &installation, Defaults::Standard, addresses)?;
+        let roles = bootstrap::layer(&management.catalog, management.default_objects.clone())?;
+        let management_defaults = vec![Arc::new(shared), Arc::new(roles)];
+        Ok(Self { log, installation, addresses, tenant_defaults: Mutex::default(), management_defaults })
     }
 
     pub fn defaults_of(&self, record: &TenantRecord) -> Result<Base> {
-        record.base(vec![self.tenant_defaults.clone(), Arc::new(bootstrap::own(&record.keys)?)])
+        record.base(vec![self.shared_layer(record.defaults)?, Arc::new(bootstrap::own(&record.keys)?)])
+    }
+
+    fn shared_layer(&self, defaults: Defaults) -> Result<Arc<Layer>> {
+        let mut layers = self.tenant_defaults.lock();
+        if let Some((_, layer)) = layers.iter().find(|(own, _)| *own == defaults) {
+            return Ok(layer.clone());
+        }
+        let layer = Arc::new(bootstrap::shared(Catalog::builtin(), &self.installation, defaults, self.addresses)?);
+        layers.push((defaults, layer.clone()));
+        Ok(layer)
     }
 
     /// Opens a new store for a tenant, whether or not a cluster has one already. It reads no more than the memory that it

@@ -57,7 +57,9 @@ fn many_pods_leave_few_events() {
     let stage = on_lodger();
     stage.here(SETS).create("web", workload(json!({"replicas": 40})));
     stage.here(SETS).await_that("web", |set| set["status"]["replicas"] == 40);
-    let counts: Vec<_> = stage.here("v1/events").list().iter().map(|event| event["count"].clone()).collect();
+    let events = stage.here("v1/events").list().into_iter();
+    let own = events.filter(|event| event["involvedObject"]["kind"] == "ReplicaSet");
+    let counts: Vec<_> = own.map(|event| event["count"].clone()).collect();
     assert_eq!((stage.pods().len(), json!(counts)), (40, json!([1, 1, 1, 1, 1, 1, 1, 1, 1, 31])));
 }
 

@@ -44,7 +44,10 @@ fn a_volume_stays_while_it_is_bound() {
         let [used, unused] = ["used", "unused"].map(|name| format!("{}-{name}", stage.namespace));
         let mut spec =
             json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/data"}});
-        volumes.create(&unused, json!({"spec": spec}));
+        // With a class of its own, no other scenario's claim is bound to it.
+        let mut of_own_class = spec.clone();
+        of_own_class["storageClassName"] = json!(unused);
+        volumes.create(&unused, json!({"spec": of_own_class}));
         let uid = claims.create("data", claim())["metadata"]["uid"].clone();
         spec["claimRef"] = json!({"namespace": stage.namespace, "name": "data", "uid": uid});
         volumes.create(&used, json!({"spec": spec}));

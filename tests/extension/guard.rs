@@ -93,12 +93,12 @@ fn with_a_host_a_service_reaches_the_tenants_pods_and_nothing_else_is_dialled() 
 }
 
 #[test]
-fn a_redirect_is_not_followed() {
+fn a_redirect_to_another_server_is_not_followed() {
     let (side, target) = (Side::tenant(&LODGER, "redirected"), server("redirected", None));
     let url = format!("https://{}/allow", target.address);
     let redirecting = Server::start(Setup::default(), move |_| Answer::Redirect(url.clone()));
     register(&side, vec![("one", redirecting.at("/"))]);
-    assert!(side.create("one", json!({})).text().contains("redirects are not followed"));
+    assert!(side.create("one", json!({})).text().contains("to the same server is followed"));
     assert_eq!(target.connections(), 0);
 }
 

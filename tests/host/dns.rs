@@ -215,17 +215,18 @@ fn an_unloaded_tenant_comes_back_for_a_query_and_for_a_change_on_the_host(mode: 
     let flags = least_rights(host, &mode.mark("unloading"), mode, &json!({}));
     reconfigure(&flags, &json!({"unloadAfterSeconds": 0}));
     let world = World { host, lodger: start(&flags), host_flags: flags };
-    let tenant = world.tenant("unloaded");
+    let name = mode.mark("unloaded");
+    let tenant = world.tenant(&name);
     tenant.run(&[service("own", "web", json!({})), plain_pod("web")]);
     let (port, address) = (port_of(&tenant), tenant.get("services", "own")["spec"]["clusterIP"].take());
-    let usage = || world.lodger.admin().client().get("/usage?name=unloaded").ok()["items"][0].take();
+    let usage = || world.lodger.admin().client().get(&format!("/usage?name={name}")).ok()["items"][0].take();
     let until_unloaded = || eventually("it is unloaded", || usage()["loaded"] == false);
 
     until_unloaded();
     let answer = eventually("it answers", || ask(port, "own.default.svc.cluster.local."));
     assert_eq!(answer.answers[0].data.to_string(), address);
     until_unloaded();
-    assert_eq!(world.lodger.cli("host prune -o json").run().matches(r#""unloaded""#).count(), 0);
-    tenant.on_copy(&tenant.copy_of("pods", "web"), "delete --grace-period=1").run();
+    assert_eq!(world.lodger.cli("host prune -o json").run().matches(&format!("{name:?}")).count(), 0);
+    tenant.on_copy(&tenant.copy_of("pods", "web"), "delete {} --grace-period=1").run();
     eventually("the pod's end reaches the tenant with no request", || usage()["pods"] == 0);
 }

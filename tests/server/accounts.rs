@@ -73,12 +73,13 @@ fn writer(lodger: &Lodger, verbs: &[&str]) -> Client {
 #[test]
 fn each_field_takes_the_rights_that_it_would_grant() {
     let lodger = Lodger::start(BINARY, &["--config", &configured("{domain: k8s.test, oidcProviders: [localhost]}")]);
-    let fields: [(&str, Value, &[&str]); 15] = [
+    let fields: [(&str, Value, &[&str]); 17] = [
         ("alwaysPullImages", json!(true), &["configure"]),
         ("asleep", json!(true), &[]),
         ("cloneOf", json!("default"), &[]),
         ("controllers", json!("External"), &[]),
         ("exportKubeconfig", json!({"namespace": "a", "name": "b"}), &["configure", "kubeconfig"]),
+        ("faults", json!([{"fault": "Conflict"}]), &[]),
         ("host", json!("east"), &["configure", "kubeconfig"]),
         ("hostSelector", json!({}), &["configure", "kubeconfig"]),
         ("imports", json!(["kites.example.com"]), &["configure"]),
@@ -87,6 +88,7 @@ fn each_field_takes_the_rights_that_it_would_grant() {
         ("manifests", json!(null), &["kubeconfig"]),
         ("oidc", json!({"issuer": "https://localhost", "audiences": ["a"]}), &["kubeconfig"]),
         ("owner", json!("account:other"), &["configure", "kubeconfig"]),
+        ("simulation", json!({}), &[]),
         ("sleepAfter", json!("1h"), &[]),
         ("ttl", json!("1h"), &["delete"]),
     ];

@@ -14,7 +14,8 @@ fn readable(server: &Lodger) -> [bool; 3] {
     let bytes = std::fs::read(format!("{}/log.redb", server.data_dir())).unwrap();
     let decompressed = |at: usize| {
         let length = zstd::zstd_safe::find_frame_compressed_size(&bytes[at..]).ok()?;
-        zstd::decode_all(&bytes[at..at + length]).ok()
+        let mut decompressor = zstd::bulk::Decompressor::with_dictionary(lodger::store::DICTIONARY.as_bytes()).unwrap();
+        decompressor.decompress(&bytes[at..at + length], lodger::store::MAX_OBJECT_BYTES).ok()
     };
     let frames = (0..bytes.len()).filter(|at| bytes[*at..].starts_with(&[0x28, 0xb5, 0x2f, 0xfd]));
     let all: Vec<u8> = frames.filter_map(decompressed).flatten().chain(bytes.iter().copied()).collect();

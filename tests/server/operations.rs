@@ -93,6 +93,10 @@ fn plain_server(answer: impl Fn(&str, &[u8]) -> (u16, Value) + Send + 'static) -
     let serve = move |socket: TcpStream| -> std::io::Result<()> {
         let (mut reader, mut head) = (BufReader::new(&socket), String::new());
         while reader.read_line(&mut head)? > 2 {}
+        // A command first checks that the server listens.
+        if head.is_empty() {
+            return Ok(());
+        }
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         let mut body = vec![0; length.unwrap_or(0)];
         reader.read_exact(&mut body)?;

@@ -58,7 +58,7 @@ fn create_reads_manifests_as_people_save_them() {
     refused(from("# nothing\n", ""), &["empty"]);
     refused(from("kind: Pod", ""), &["kind: Tenant"]);
     refused(from(&manifest("bad", "spec: {controlers: External}"), ""), &["unknown field", "spec.controlers"]);
-    refused(from(&manifest("bad", "spec: {controllers: None}"), ""), &["spec.controllers", "External"]);
+    refused(from(&manifest("bad", "spec: {controllers: Some}"), ""), &["spec.controllers", "External"]);
 }
 
 #[test]

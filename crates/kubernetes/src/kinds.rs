@@ -41,6 +41,7 @@ mod service_account;
 pub mod storage;
 mod strategy;
 pub mod table;
+pub mod taint;
 pub mod view;
 pub mod volume_driver;
 pub mod workload;

@@ -50,16 +50,14 @@ pub(super) fn api_server(scratch: &Scratch, tool: &str, pki: &Pki, etcd: &str, p
 }
 
 /// Starts kube-controller-manager and kube-scheduler, and waits until a pod can be made in `default`.
-pub(super) fn controllers(scratch: &Scratch, pki: &Pki, admin: &Kubeconfig) -> [Daemon; 2] {
+pub(super) fn controllers(pki: &Pki, admin: &Kubeconfig) -> [Daemon; 2] {
     let keys = [
         ["--service-account-private-key-file", &pki.token_key],
         ["--cluster-signing-cert-file", &pki.authority],
         ["--cluster-signing-key-file", &pki.authority_key],
     ];
     let mut manager = admin.controller_manager(keys.as_flattened());
-    let mut scheduler = scratch.command(tools::path("kube-scheduler"));
-    scheduler.args(["--kubeconfig", admin.path(), "--leader-elect=false", "--secure-port=0"]);
-    let scheduler = Daemon::start(scheduler, scratch.path("kube-scheduler.log"));
+    let scheduler = admin.scheduler();
     let client = admin.client();
     for object in ["serviceaccounts/default", "configmaps/kube-root-ca.crt"] {
         let path = format!("/api/v1/namespaces/default/{object}");

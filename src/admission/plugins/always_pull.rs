@@ -25,8 +25,7 @@ fn settled(attributes: &Attributes) -> Result<HashSet<(String, String)>> {
 
 impl Plugin for AlwaysPullImages {
     fn applies(&self, attributes: &Attributes) -> bool {
-        attributes.always_pull_images
-            && attributes.key.resource() == "pods"
+        attributes.key.resource() == "pods"
             && attributes.operation != Operation::Delete
             && matches!(attributes.subresource, "" | "ephemeralcontainers")
     }

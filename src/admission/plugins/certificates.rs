@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Plugin;
 use crate::auth::rbac::{self, Access};
-use crate::cluster::{Attributes, Operation};
+use crate::cluster::{AdmissionPlugin, Attributes, Operation};
 use crate::kinds::certificate_request::{CLIENT_SIGNER, ParsedCsr, REQUESTS};
 use crate::status::Result;
 use crate::unstructured;
@@ -22,10 +22,15 @@ impl Plugin for CertificateAdmission {
 
     fn validate(&self, attributes: &Attributes, request: Option<&Value>) -> Result<()> {
         let Some(request) = request else { return Ok(()) };
+        let has = |plugin| attributes.plugins.has(plugin);
         match (attributes.subresource, attributes.old) {
-            (_, None) => check_subject(attributes, request),
-            ("approval", Some(old)) => check_signer(attributes, old, "approve"),
-            ("status", Some(old)) if request["status"] != old["status"] => check_signer(attributes, old, "sign"),
+            (_, None) if has(AdmissionPlugin::CertificateSubjectRestriction) => check_subject(attributes, request),
+            ("approval", Some(old)) if has(AdmissionPlugin::CertificateApproval) => {
+                check_signer(attributes, old, "approve")
+            }
+            ("status", Some(old)) if has(AdmissionPlugin::CertificateSigning) && request["status"] != old["status"] => {
+                check_signer(attributes, old, "sign")
+            }
             _ => Ok(()),
         }
     }

@@ -11,6 +11,7 @@ use crate::cluster::{Attributes, Operation};
 use crate::kinds::claim;
 use crate::kinds::optional::OptionalMap;
 use crate::status::Result;
+use crate::store::Store;
 use crate::unstructured;
 
 pub struct DefaultClass {
@@ -45,6 +46,11 @@ struct Class {
 }
 
 impl DefaultClass {
+    pub fn name(&self, store: &Store) -> Result<Option<String>> {
+        let classes: Result<_, _> = store.list(self.classes, "").iter().map(|class| class.view()).collect();
+        Ok(self.choose(classes?))
+    }
+
     /// The newest of the marked classes, and of those the first by name.
     fn choose(&self, classes: Vec<Class>) -> Option<String> {
         let is_marked = |class: &ObjectMeta| {
@@ -63,9 +69,7 @@ impl Plugin for DefaultClass {
     fn mutate(&self, attributes: &Attributes, object: &mut Value) -> Result<()> {
         let annotated = unstructured::get(object, "metadata.annotations").and_then(|all| all.get(self.annotation));
         if annotated.is_none() && unstructured::get(object, self.field).is_none() {
-            let classes: Result<_, _> =
-                attributes.store.list(self.classes, "").iter().map(|class| class.view()).collect();
-            self.choose(classes?).into_iter().for_each(|name| unstructured::put(object, self.field, name));
+            self.name(attributes.store)?.into_iter().for_each(|name| unstructured::put(object, self.field, name));
         }
         Ok(())
     }

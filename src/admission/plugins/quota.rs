@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::storage::CLAIMS;
-use crate::cluster::Attributes;
+use crate::cluster::{AdmissionPlugin, Attributes};
 use crate::quota::{Quota, QuotaUsage, is_measured};
 use crate::status::Result;
 use crate::store::{Change, KeyLock, Object, Store};
@@ -31,6 +31,7 @@ pub async fn reserve(
     let (resource, namespace) = (attributes.key.resource(), attributes.key.namespace());
     let mut reservation = QuotaReservation::default();
     let can_grow = match (resource, attributes.subresource) {
+        _ if !attributes.plugins.has(AdmissionPlugin::ResourceQuota) => false,
         (_, "") => old.is_none() || is_measured(resource),
         ("pods", "resize") | (CLAIMS, "status") => true,
         _ => false,

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use self::secrets::MountableSecrets;
 use super::Plugin;
-use crate::cluster::{Attributes, Operation};
+use crate::cluster::{AdmissionPlugin, Attributes, Controllers, Operation};
 use crate::kinds::optional::OptionalList;
 use crate::kinds::pod::Pod;
 use crate::schema::names::random_suffix;
@@ -27,7 +27,9 @@ const DEFAULT_ACCOUNT_WAIT: Duration = Duration::from_secs(2);
 
 pub async fn await_default(attributes: &Attributes<'_>) {
     let missing = || attributes.store.peek(&Key::new(ACCOUNTS, attributes.key.namespace(), "default")).is_none();
-    if attributes.is(Operation::Create, "pods") && missing() {
+    let is_expected =
+        attributes.controllers != Controllers::None && attributes.plugins.has(AdmissionPlugin::ServiceAccount);
+    if is_expected && attributes.is(Operation::Create, "pods") && missing() {
         let mut changes = attributes.store.subscribe(ACCOUNTS);
         let appears = async { while missing() && changes.changed().await.is_ok() {} };
         let _ = tokio::time::timeout(DEFAULT_ACCOUNT_WAIT, appears).await;

@@ -7,13 +7,12 @@ use serde_json::{Value, json};
 use super::Plugin;
 use crate::cluster::{Attributes, Operation};
 use crate::kinds::optional::OptionalText;
+use crate::kinds::taint::{NOT_READY, UNREACHABLE};
 use crate::status::Result;
 use crate::unstructured;
 
 pub const FIELD: &str = "spec.tolerations";
 
-const NOT_READY: &str = "node.kubernetes.io/not-ready";
-const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 const DEFAULT_TOLERATION_SECONDS: i64 = 300;
 /// Removing redundant tolerations takes quadratic time, so a longer list is left unchanged, which has the same meaning.
 const MAX_DEDUPLICATED: usize = 1000;

@@ -1,12 +1,12 @@
-//! `metrics.k8s.io`, which is served when there is a host and is read from the backend on each request.
+//! `metrics.k8s.io`, which is served with a host or a simulation, and is read from the backend on each request.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use http::StatusCode;
 use serde_json::json;
 
 use super::serializer::{ListMeta, Serializer};
-use crate::cluster::{Authorized, Resource};
+use crate::cluster::{Authorized, Catalog, Resource};
 use crate::protocol::reply::Response;
 use crate::schema::catalog::ResourceInfo;
 use crate::schema::selector::{FieldSelector, Selector};
@@ -15,7 +15,15 @@ use crate::{kinds, unstructured};
 
 const GROUP: &str = "metrics.k8s.io";
 
-pub fn resources() -> [Arc<Resource>; 2] {
+/// The resources that a tenant serves without any CRD.
+pub fn base_catalog(has_metrics: bool) -> &'static Arc<Catalog> {
+    static WITH_METRICS: LazyLock<Arc<Catalog>> = LazyLock::new(|| {
+        Arc::new(Catalog::new(Catalog::builtin().resources().iter().cloned().chain(resources()).collect()))
+    });
+    if has_metrics { &WITH_METRICS } else { Catalog::builtin() }
+}
+
+fn resources() -> [Arc<Resource>; 2] {
     [("nodes", "NodeMetrics", false), ("pods", "PodMetrics", true)].map(|(plural, kind, namespaced)| {
         let info = ResourceInfo {
             plural: plural.to_owned(),

@@ -54,7 +54,7 @@ async fn token(write: &WriteRequest, spec: &TokenReviewSpec) -> Result<Value> {
     }
     let refused = |why: &str| json!({"user": {}, "error": why});
     let (keys, now) = (write.cluster.keys.load_full(), Timestamp::now());
-    let wanted = spec.audiences.clone().unwrap_or_else(|| vec![ISSUER.to_owned()]);
+    let wanted = spec.audiences.clone().unwrap_or_else(|| write.cluster.audiences().to_vec());
     let Some((claims, provenance)) = Claims::verify(spec.token.text(), &keys) else {
         return Ok(match Box::pin(oidc::authenticate(&write.cluster, spec.token.text())).await {
             Some(Ok((user, _))) if wanted.iter().any(|audience| audience == ISSUER) => {

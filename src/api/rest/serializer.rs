@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::StatusCode;
-use http::header::USER_AGENT;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -15,6 +14,7 @@ use serde_json::{Value, json};
 use super::backlog::Backlog;
 use crate::cluster::{Authorized, Resource};
 use crate::limits::UsageAccount;
+use crate::protocol::key_order;
 use crate::protocol::media::{self, Format, ReplyKind};
 use crate::protocol::reply::{self, Response};
 use crate::protocol::request::Verb;
@@ -81,9 +81,7 @@ impl Serializer {
             }
             _ => RowObject::Metadata,
         };
-        let agent = headers.get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
-        let for_people = || ["curl", "Wget", "Mozilla"].iter().any(|name| agent.starts_with(name.as_bytes()));
-        let pretty = query.option("pretty").unwrap_or_else(for_people);
+        let pretty = media::wants_pretty(headers, query.option("pretty"));
         Ok(Self {
             resource: resource.clone(),
             format,
@@ -117,6 +115,10 @@ impl Serializer {
     /// Serializes a value that needs no conversion, such as a `Status`.
     pub fn as_is(&self, code: StatusCode, value: &Value) -> Result<Response> {
         let bytes = match self.format {
+            Format::Json if value["kind"] == "Status" && value["apiVersion"] == "v1" => {
+                let line = key_order::line(value).into_bytes();
+                self.pretty.then(|| key_order::indented(&line)).flatten().unwrap_or(line)
+            }
             Format::Json if self.pretty => serde_json::to_vec_pretty(value)?,
             Format::Json => serde_json::to_vec(value)?,
             Format::Yaml => decode::to_yaml(value).into_bytes(),
@@ -247,6 +249,7 @@ impl Serializer {
     pub fn event_as_is(&self, event_type: &str, value: &Value, out: &mut Vec<u8>) -> Result<()> {
         match self.format {
             Format::Protobuf => out.extend(protobuf::watch_frame(event_type, &to_protobuf(value)?)),
+            _ if event_type == "ERROR" => write_json_event(event_type, key_order::text(value).as_bytes(), out),
             _ => write_json_event(event_type, &serde_json::to_vec(value)?, out),
         }
         Ok(())

@@ -20,8 +20,19 @@ use crate::status::{Result, Status};
 use crate::unstructured;
 
 /// The subresources that a backend serves.
-pub const CONNECTIONS: &[&str] =
-    &["log", "exec", "attach", "portforward", "proxy", "kubeconfig", "diagnosis", "revocation", "rotation"];
+pub const CONNECTIONS: &[&str] = &[
+    "log",
+    "exec",
+    "attach",
+    "portforward",
+    "proxy",
+    "kubeconfig",
+    "access",
+    "diagnosis",
+    "faults",
+    "revocation",
+    "rotation",
+];
 
 #[derive(Clone, Copy)]
 pub enum Special {

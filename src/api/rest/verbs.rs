@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::list;
 use super::serializer::Serializer;
 use crate::api::crd::establish_written;
 use crate::api::write::{DeleteOptions, Deleted, Edit, Options, Origin, WriteRequest, Written};
+use crate::auth::rbac::Access;
 use crate::cluster::{Authorized, Resource};
 use crate::limits::WorkPermit;
 use crate::protocol::body;
@@ -156,6 +157,10 @@ async fn create(received: &ParsedWrite) -> Result<Response> {
 
 async fn update(received: &ParsedWrite) -> Result<Response> {
     let (written, created) = received.write.update(&received.edit()?).await?;
+    if created {
+        let access = Access { verb: "create", ..received.info.access(&Method::POST) };
+        received.write.cluster.note_access(&received.write.user, &access);
+    }
     establish_written(&received.write, &written).await;
     received.serialize(if created { StatusCode::CREATED } else { StatusCode::OK }, written)
 }

@@ -65,8 +65,12 @@ impl WriteRequest {
             self.validate(&object, None, now).await?;
             self.admit(resource, &self.attributes(Operation::Create, &key, None), &self.served(&object)).await?;
         }
-        let revision = unstructured::remove(&mut object, "metadata.resourceVersion");
-        if revision.is_some_and(|revision| revision.as_str().and_then(|text| text.parse::<u64>().ok()) > Some(0)) {
+        // kube-apiserver's storage makes this check, and a dry run never gets there.
+        let revision = (!self.options.dry_run).then(|| unstructured::remove(&mut object, "metadata.resourceVersion"));
+        if revision
+            .flatten()
+            .is_some_and(|revision| revision.as_str().and_then(|text| text.parse::<u64>().ok()) > Some(0))
+        {
             return Err(Status::new(500, "", "resourceVersion should not be set on objects to be created"));
         }
         let written = self.commit(&key, None, Effect::Put(object)).await?;

@@ -4,9 +4,9 @@
 //! that no client can find.
 
 use rcgen::{KeyPair, SigningKey};
-use x509_parser::der_parser::asn1_rs::{Any, FromDer};
 
-const SEQUENCE: u8 = 0x30;
+use crate::auth::der::{SEQUENCE, elements, encode};
+
 const BIT_STRING: u8 = 0x03;
 /// The issuer's index among the signed fields: after the version, the serial number and the algorithm.
 const ISSUER_FIELD: usize = 3;
@@ -20,23 +20,4 @@ pub fn with_exact_issuer(certificate: &[u8], authority: &[u8], key: &KeyPair) ->
     let signed = encode(SEQUENCE, &fields);
     let signature = encode(BIT_STRING, &[&[0], &key.sign(&signed).ok()?]);
     Some(encode(SEQUENCE, &[&signed, algorithm, &signature]))
-}
-
-fn elements(sequence: &[u8]) -> Option<Vec<&[u8]>> {
-    let (mut rest, mut elements) = (Any::from_der(sequence).ok()?.1.data, Vec::new());
-    while !rest.is_empty() {
-        let (after, _) = Any::from_der(rest).ok()?;
-        elements.push(&rest[..rest.len() - after.len()]);
-        rest = after;
-    }
-    Some(elements)
-}
-
-fn encode(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
-    let contents = parts.concat();
-    let length: Vec<_> = contents.len().to_be_bytes().into_iter().skip_while(|byte| *byte == 0).collect();
-    match length[..] {
-        [short @ ..0x80] => [vec![tag, short], contents].concat(),
-        _ => [vec![tag, 0x80 | length.len() as u8], length, contents].concat(),
-    }
 }

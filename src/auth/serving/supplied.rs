@@ -52,19 +52,19 @@ impl Files {
 
     pub fn read(&self) -> anyhow::Result<Supplied> {
         let authority = |(certificate, key): &(PathBuf, PathBuf)| {
-            Authority::from_pem(&text(certificate)?, &text(key)?).with_context(|| {
+            Authority::from_pem(&read_pem(certificate)?, &read_pem(key)?).with_context(|| {
                 format!("mend tls.caCertFile {} or tls.caKeyFile {}", certificate.display(), key.display())
             })
         };
         let serving = |(certificate, key): &(PathBuf, PathBuf)| {
-            certified(&text(certificate)?, &text(key)?).with_context(|| {
+            certified(&read_pem(certificate)?, &read_pem(key)?).with_context(|| {
                 format!("mend tls.certFile {} or tls.keyFile {}", certificate.display(), key.display())
             })
         };
         let trust = |trust: &ClientsTrust| match trust {
             ClientsTrust::System => Ok(String::new()),
             ClientsTrust::File(path) => {
-                bundle(&text(path)?).with_context(|| format!("mend tls.clientsTrust {}", path.display()))
+                bundle(&read_pem(path)?).with_context(|| format!("mend tls.clientsTrust {}", path.display()))
             }
         };
         Ok(Supplied {
@@ -75,7 +75,7 @@ impl Files {
     }
 }
 
-fn text(path: &Path) -> anyhow::Result<String> {
+pub fn read_pem(path: &Path) -> anyhow::Result<String> {
     let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(UTF_8.decode_with_bom_removal(text.as_bytes()).0.into_owned())
 }
@@ -87,7 +87,7 @@ fn bundle(text: &str) -> anyhow::Result<String> {
     Ok(certificates.iter().map(|der| pem(der)).collect())
 }
 
-fn certified(certificates: &str, key: &str) -> anyhow::Result<Arc<CertifiedKey>> {
+pub fn certified(certificates: &str, key: &str) -> anyhow::Result<Arc<CertifiedKey>> {
     let chain = certificates_in(certificates)?;
     let parsed = chain.first().and_then(|der| x509_parser::parse_x509_certificate(der).ok());
     let is_valid = parsed.context("the file holds no PEM certificate")?.1.validity().is_valid();

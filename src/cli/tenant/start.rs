@@ -1,24 +1,30 @@
-//! The flags for what a new tenant starts with (a host, manifests and a time to live), and `lodger tenant clone`.
+//! The flags for what a new tenant starts with (a host or nodes, controllers, manifests and a time to live), and `lodger tenant clone`.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use serde_json::{Value, json};
+use walkdir::{DirEntry, WalkDir};
 
 use super::create;
 use crate::cli::input::read_input;
 use crate::cli::management::ManagementClient;
+use crate::cluster::Controllers;
 use crate::duration::HumanDuration;
 use crate::kinds::conditions;
 use crate::management::{CLONED, HARMLESS_FIELDS};
+use crate::server::set_node_count;
 use crate::status::Status;
 use crate::tenant::{API_VERSION, objects_in};
 use crate::unstructured;
 
 /// The spec fields that a clone does not inherit. They describe the source itself, and not how it behaves.
-const NOT_INHERITED: [&str; 6] = ["asleep", "cloneOf", "exportKubeconfig", "manifests", "owner", "ttl"];
+const NOT_INHERITED: [&str; 7] = ["asleep", "cloneOf", "exportKubeconfig", "faults", "manifests", "owner", "ttl"];
 
-#[derive(clap::Args)]
+const KUSTOMIZE_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "kustomizeconfig.yaml"];
+
+#[derive(Default, clap::Args)]
 pub struct StartFlags {
     /// The host that runs its pods [default: default]
     #[arg(long, value_name = "NAME")]
@@ -26,22 +32,34 @@ pub struct StartFlags {
     /// Pick the host by a label; repeat it for more
     #[arg(long, value_name = "KEY=VALUE", value_parser = crate::cli::host::label, conflicts_with = "host")]
     host_selector: Vec<(String, String)>,
+    /// Give it so many simulated nodes, in place of a host
+    #[arg(long, value_name = "N", conflicts_with_all = ["host", "host_selector"])]
+    pub nodes: Option<u32>,
+    /// Which controllers it has [default: Builtin]
+    #[arg(long, value_name = "WHICH", ignore_case = true)]
+    pub controllers: Option<Controllers>,
     /// Delete it so long after its creation, such as 90m or 7d
     #[arg(long, value_name = "DURATION")]
     ttl: Option<HumanDuration>,
     /// Put it to sleep after so long with no request; the next one wakes it
     #[arg(long, value_name = "DURATION")]
     sleep_after: Option<HumanDuration>,
-    /// Objects to apply in it before it is ready; repeat it for more files
-    #[arg(long = "manifest", value_name = "FILE")]
+    /// Objects to apply in it before it is ready, from a file or a folder; repeat it for more
+    #[arg(long = "manifest", value_name = "PATH")]
     manifests: Vec<PathBuf>,
 }
 
 impl StartFlags {
     pub fn apply(&self, tenants: &mut [Value]) -> anyhow::Result<()> {
         let mut texts = Vec::new();
-        for file in &self.manifests {
+        let files = self
+            .manifests
+            .iter()
+            .map(|path| manifest_files(path).with_context(|| format!("cannot use {}", path.display())));
+        for file in files.collect::<anyhow::Result<Vec<_>>>()?.iter().flatten() {
             let objects = read_input(file).and_then(|bytes| objects_in(&bytes).map_err(|fault| anyhow!(fault)));
+            let objects =
+                objects.and_then(|own| if own.is_empty() { Err(anyhow!("it holds no object")) } else { Ok(own) });
             let objects = objects.with_context(|| format!("cannot use {}", file.display()))?;
             texts.push(json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
         }
@@ -52,6 +70,8 @@ impl StartFlags {
             self.host.iter().for_each(|host| unstructured::put(tenant, "spec.host", host.as_str()));
             let labels = self.host_selector.iter().map(|(key, value)| (key.clone(), json!(value)));
             unstructured::merge(tenant, "spec.hostSelector.matchLabels", labels);
+            self.controllers.iter().for_each(|own| unstructured::put(tenant, "spec.controllers", json!(own)));
+            self.nodes.into_iter().for_each(|count| set_node_count(&mut tenant["spec"], count));
             texts.iter().for_each(|text| unstructured::push(tenant, "spec.manifests", text.as_str()));
             for (field, duration) in [("spec.ttl", &self.ttl), ("spec.sleepAfter", &self.sleep_after)] {
                 duration.iter().for_each(|duration| unstructured::put(tenant, field, json!(duration)));
@@ -59,6 +79,24 @@ impl StartFlags {
         }
         Ok(())
     }
+}
+
+/// A file itself, or the YAML and JSON files in a folder and those below it, by name. Hidden ones are left out, and so
+/// are Kustomize's own, which are not objects.
+fn manifest_files(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let is_wanted = |entry: &DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        entry.depth() == 0 || !(name.starts_with('.') || KUSTOMIZE_FILES.contains(&&*name))
+    };
+    let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_wanted);
+    let mut files: Vec<_> = entries.map(|entry| entry.map(DirEntry::into_path)).collect::<Result<_, _>>()?;
+    let is_manifest = |extension: &OsStr| ["yaml", "yml", "json"].iter().any(|own| extension.eq_ignore_ascii_case(own));
+    files.retain(|file| file.is_file() && file.extension().is_some_and(is_manifest));
+    ensure!(!files.is_empty(), "the folder holds no .yaml, .yml or .json file");
+    Ok(files)
 }
 
 /// Creates a clone with its source's settings, or with those of them that the caller may set.

@@ -126,9 +126,9 @@ mod tests {
     #[test]
     fn the_same_definitions_on_another_base_make_another_catalog() {
         let plain = Catalog::builtin();
-        let hosted = Arc::new(Catalog::new(plain.resources().iter().cloned().chain(metrics::resources()).collect()));
+        let hosted = metrics::base_catalog(true);
         for group in ["bases.example.com", "metrics.k8s.io"] {
-            let catalogs = [plain, &hosted, plain].map(|base| extend(base, &[established(group)], &Arc::default()));
+            let catalogs = [plain, hosted, plain].map(|base| extend(base, &[established(group)], &Arc::default()));
             assert!(catalogs.iter().all(|catalog| catalog.find(group, "v9", "kites").is_some()));
             let has_metrics = catalogs.each_ref().map(|own| own.find("metrics.k8s.io", "v1beta1", "pods").is_some());
             assert_eq!(has_metrics, [false, true, false], "{group}");

@@ -9,7 +9,7 @@ use super::ServedGroup;
 use crate::cluster::{Catalog, Resource};
 use crate::memory::MemoryAccount;
 use crate::protocol::prebuilt::Prebuilt;
-use crate::protocol::{reply, routes};
+use crate::protocol::{key_order, reply, routes};
 use crate::schema::catalog::SubresourceInfo;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
@@ -38,8 +38,8 @@ impl GroupDiscovery {
             .then(|| (format!("/apis/{}", group.name), typed("APIGroup", api_group(&versions))));
         Self {
             legacy: lists.chain(own).map(|(path, document)| (path, Prebuilt::json(&document))).collect(),
-            entry: api_group(&versions).to_string(),
-            aggregated_entry: aggregated_group(&versions).to_string(),
+            entry: key_order::text(&api_group(&versions)),
+            aggregated_entry: key_order::text(&aggregated_group(&versions)),
         }
     }
 }
@@ -53,12 +53,12 @@ impl Discovery {
             if group.name.is_empty() { &mut core } else { &mut named }.push(documents);
         }
         let entries: Vec<_> = named.iter().map(|group| group.entry.as_str()).collect();
-        let list = format!(r#"{{"kind":"APIGroupList","apiVersion":"v1","groups":[{}]}}"#, entries.join(","));
+        let list = format!(r#"{{"kind":"APIGroupList","apiVersion":"v1","groups":[{}]}}"#, entries.join(",")) + "\n";
         legacy.insert("/apis".to_owned(), Prebuilt::new(reply::JSON, list.into_bytes()));
         let mut paths: Vec<_> = legacy.keys().cloned().chain(routes::listed().map(String::from)).collect();
         paths.sort();
         paths.dedup();
-        legacy.insert(String::new(), Prebuilt::json(&json!({"paths": paths})));
+        legacy.insert(String::new(), Prebuilt::new(reply::JSON, format!("{:#}", json!({"paths": paths})).into_bytes()));
         Self { legacy, aggregated_core: aggregated(&core), aggregated_groups: aggregated(&named) }
     }
 }
@@ -119,7 +119,7 @@ fn resource_list(version: Version) -> Value {
 fn aggregated(groups: &[Arc<GroupDiscovery>]) -> Prebuilt {
     let items: Vec<_> = groups.iter().map(|group| group.aggregated_entry.as_str()).collect();
     let head = r#""kind":"APIGroupDiscoveryList","apiVersion":"apidiscovery.k8s.io/v2","metadata":{}"#;
-    Prebuilt::new(AGGREGATED, format!(r#"{{{head},"items":[{}]}}"#, items.join(",")).into_bytes())
+    Prebuilt::new(AGGREGATED, (format!(r#"{{{head},"items":[{}]}}"#, items.join(",")) + "\n").into_bytes())
 }
 
 fn aggregated_group(versions: &[Version]) -> Value {

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Affinity, NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration};
+use k8s_openapi::api::core::v1::{Affinity, NodeSelectorTerm, Toleration};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::controllers::workload::node::NodeSummary;
 use crate::controllers::workload::pod::Pod;
 use crate::controllers::workload::{Unread, View};
-use crate::kinds::optional::{OptionalList, OptionalText};
+use crate::kinds::node_selector::selects;
+use crate::kinds::optional::OptionalList;
+use crate::kinds::taint::untolerated;
 use crate::status::Result;
 use crate::store::Object;
 use crate::unstructured::put;
@@ -46,12 +49,6 @@ pub struct NodeConstraints {
     host_network: bool,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Taints {
-    taints: Vec<Taint>,
-}
-
 impl NodeConstraints {
     pub fn new(template: &Value) -> Result<Self> {
         let mut placement = Self::deserialize(&template["spec"])?;
@@ -77,12 +74,11 @@ impl NodeConstraints {
     pub fn fit(&self, node: &Object) -> Fit {
         let is_selected = (self.node_name.is_empty() || self.node_name == node.name())
             && self.node_selector.iter().all(|(key, value)| node.meta().labels.get(key) == Some(value))
-            && self.terms().is_none_or(|terms| terms.iter().any(|term| selects(term, node)));
-        let taints = node.memo(|node| node.view::<View<Taints, Unread>>().unwrap_or_default().spec);
-        let repels = |effect| {
-            let is_tolerated = |taint| self.tolerations.iter().any(|toleration| tolerates(toleration, taint));
-            taints.taints.iter().any(|taint| taint.effect == effect && !is_tolerated(taint))
-        };
+            && self
+                .terms()
+                .is_none_or(|terms| terms.iter().any(|term| selects(term, node.name(), &node.meta().labels)));
+        let summary = NodeSummary::of(node);
+        let repels = |effect| untolerated(&summary.taints, effect, &self.tolerations).next().is_some();
         match is_selected {
             false => Fit::Unselected,
             true if repels("NoExecute") => Fit::NoExecute,
@@ -129,34 +125,6 @@ pub fn explain(fits: impl Iterator<Item = Fit> + Clone) -> String {
             all - unselected
         ),
     }
-}
-
-fn selects(term: &NodeSelectorTerm, node: &Object) -> bool {
-    let (labels, fields) = (term.match_expressions.items(), term.match_fields.items());
-    !(labels.is_empty() && fields.is_empty())
-        && labels.iter().all(|requirement| holds(requirement, node.meta().labels.get(&requirement.key)))
-        && fields.iter().all(|requirement| holds(requirement, Some(node.name())))
-}
-
-fn holds(requirement: &NodeSelectorRequirement, value: Option<&str>) -> bool {
-    let values = requirement.values.items();
-    let is_listed = values.iter().any(|listed| Some(listed.as_str()) == value);
-    let order = || Some(value?.parse::<i64>().ok()?.cmp(&values.first()?.parse().ok()?));
-    match requirement.operator.as_str() {
-        "In" => is_listed,
-        "NotIn" => !is_listed,
-        "Exists" => value.is_some(),
-        "DoesNotExist" => value.is_none(),
-        "Gt" => order().is_some_and(|order| order.is_gt()),
-        "Lt" => order().is_some_and(|order| order.is_lt()),
-        _ => false,
-    }
-}
-
-fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    toleration.effect.given().is_none_or(|effect| effect == taint.effect)
-        && toleration.key.given().is_none_or(|key| key == taint.key)
-        && (toleration.operator.text() == "Exists" || toleration.value.text() == taint.value.text())
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::condition::Conditions;
 use super::time::after;
 use super::{OwnerKind, PODS, View};
-use crate::store::Object;
+use crate::store::{Index, Object, Store, Term};
 
 pub const POD: OwnerKind = OwnerKind { resource: PODS, api_version: "v1", name: "Pod" };
 /// A terminated pod is replaced no sooner than this after its creation, so that a pod that a node rejects at once does
@@ -34,6 +34,10 @@ pub struct PodSummary {
     pub phase: Phase,
     /// Empty until it is scheduled.
     pub node: CompactString,
+    /// The node on which a scheduler is making room for it.
+    pub nominated_node: CompactString,
+    /// Empty until a kubelet has started it.
+    pub address: CompactString,
     pub created: Timestamp,
     pub ready_since: Option<Timestamp>,
     /// The highest restart count among the containers.
@@ -51,6 +55,9 @@ struct Spec {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: CompactString,
+    nominated_node_name: CompactString,
+    #[serde(rename = "podIP")]
+    pod_ip: CompactString,
     conditions: Conditions,
     container_statuses: Vec<ContainerStatus>,
 }
@@ -62,17 +69,40 @@ struct ContainerStatus {
 }
 
 impl PodSummary {
+    pub fn of(pod: &Object) -> Arc<Self> {
+        pod.memo(Self::read)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.phase <= Phase::Succeeded
+    }
+
     fn read(pod: &Object) -> Self {
         let View::<Spec, Status> { metadata, spec, status } = pod.view().unwrap_or_default();
         Self {
             phase: serde_json::from_value(status.phase.as_str().into()).unwrap_or_default(),
             node: spec.node_name,
+            nominated_node: status.nominated_node_name,
+            address: status.pod_ip,
             created: metadata.creation_timestamp,
             ready_since: status.conditions.if_true("Ready").map(|ready| ready.last_transition_time.unwrap_or_default()),
             restarts: status.container_statuses.iter().map(|container| container.restart_count).max().unwrap_or(0),
             deletion_cost: metadata.number("controller.kubernetes.io/pod-deletion-cost").unwrap_or(0),
         }
     }
+}
+
+struct ByNode;
+
+impl Index for ByNode {
+    fn terms(pod: &Object) -> Vec<Term> {
+        vec![Term::of(PodSummary::of(pod).node.as_str())]
+    }
+}
+
+/// The pods that are bound to a node or, given `""`, to none.
+pub fn on_node(store: &Store, node: &str) -> Vec<Pod> {
+    store.index::<ByNode>(PODS).get(&[Term::of(node)]).into_iter().map(Pod::new).collect()
 }
 
 #[derive(Clone, Debug)]
@@ -91,7 +121,7 @@ impl Deref for Pod {
 
 impl Pod {
     pub fn new(object: Arc<Object>) -> Self {
-        Self { summary: object.memo(PodSummary::read), object }
+        Self { summary: PodSummary::of(&object), object }
     }
 
     pub fn name(&self) -> &str {
@@ -104,10 +134,6 @@ impl Pod {
 
     pub fn is_deleting(&self) -> bool {
         self.object.meta().is_deleting()
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.phase <= Phase::Succeeded
     }
 
     pub fn is_active(&self) -> bool {

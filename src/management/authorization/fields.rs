@@ -4,7 +4,8 @@ use crate::cluster::Settings;
 use crate::tenant::TenantSpec;
 
 /// The fields that need no [`Permission::Configure`]. The tenant's owner could get their effects by other means too.
-pub const HARMLESS_FIELDS: [&str; 7] = ["asleep", "cloneOf", "controllers", "manifests", "oidc", "sleepAfter", "ttl"];
+pub const HARMLESS_FIELDS: [&str; 9] =
+    ["asleep", "cloneOf", "controllers", "faults", "manifests", "oidc", "simulation", "sleepAfter", "ttl"];
 
 /// A permission that a change needs in addition to the verb of its request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,10 +31,13 @@ pub struct FieldPermissions {
 pub fn compare(old: &TenantSpec, new: &TenantSpec) -> Vec<FieldPermissions> {
     use Permission::{Assign, Configure, Delete, Open};
     let TenantSpec { owner, settings, limits, clone_of, manifests, ttl, host, host_selector, export_kubeconfig } = new;
-    let Settings { controllers, always_pull_images, oidc, isolation, asleep, sleep_after, imports } = settings;
+    let Settings { controllers, always_pull_images, oidc, isolation, asleep, sleep_after, imports, simulation, faults } =
+        settings;
     let field = |name, is_changed, needs| FieldPermissions { name, is_changed, needs };
     vec![
         field("controllers", *controllers != old.settings.controllers, &[]),
+        field("simulation", *simulation != old.settings.simulation, &[]),
+        field("faults", *faults != old.settings.faults, &[]),
         field("asleep", *asleep != old.settings.asleep, &[]),
         field("sleepAfter", *sleep_after != old.settings.sleep_after, &[]),
         // The right to open the source is checked where the source is read.

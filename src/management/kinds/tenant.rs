@@ -17,7 +17,9 @@ use crate::{selectable, unstructured};
 
 pub fn resource() -> Arc<Resource> {
     let subresources = [
+        ("access", "AccessReport", "get"),
         ("diagnosis", "Diagnosis", "get"),
+        ("faults", "FaultReport", "get"),
         ("kubeconfig", "KubeconfigRequest", "create"),
         ("revocation", "Revocation", "create"),
         ("rotation", "Rotation", "create"),

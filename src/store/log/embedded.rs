@@ -6,6 +6,7 @@ mod maintenance;
 mod queue;
 mod tables;
 mod task;
+mod unsynced;
 mod writer;
 
 use std::path::PathBuf;
@@ -23,6 +24,7 @@ pub use self::file::Opener;
 pub(super) use self::file::verify;
 use self::queue::{Chore, Queue};
 use self::task::Work;
+pub(super) use self::unsynced::UnsyncedFile;
 use self::writer::Writer;
 use super::receipt::Receipt;
 use super::reserve::Reserve;

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::embedded::{COPY_FILE, verify};
+use super::embedded::{COPY_FILE, UnsyncedFile, verify};
 use super::receipt::{RECEIPT_FILE, Receipt};
 use super::reserve::{RESERVE_FILE, Reserve};
 use super::{EmbeddedLog, LogError};
@@ -34,9 +34,18 @@ pub enum FolderError {
     Unusable(PathBuf, String),
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Durability {
+    #[default]
+    Synced,
+    /// For a folder that is removed with its server. Nothing waits for the disk.
+    Temporary,
+}
+
 /// A data folder that this process alone uses, until the value is dropped.
 pub struct DataFolder {
     path: PathBuf,
+    durability: Durability,
     _lock: File,
 }
 
@@ -59,19 +68,23 @@ impl DataFolder {
             TryLockError::WouldBlock => FolderError::InUse(path.to_owned()),
             TryLockError::Error(error) => unusable(error),
         })?;
-        Ok(Self { path: path.to_owned(), _lock: lock })
+        Ok(Self { path: path.to_owned(), durability: Durability::Synced, _lock: lock })
     }
 
     /// Opens a folder, making it if it is new, and its log. This blocks while the log is repaired or migrated.
     pub fn open(path: &Path) -> Result<(Self, EmbeddedLog), FolderError> {
-        let folder = Self::lock(path)?;
+        Self::open_as(path, Durability::Synced)
+    }
+
+    pub fn open_as(path: &Path, durability: Durability) -> Result<(Self, EmbeddedLog), FolderError> {
+        let folder = Self { durability, ..Self::lock(path)? };
         let unusable = |error: io::Error| FolderError::Unusable(path.to_owned(), error.to_string());
         let unreadable = |error| match error {
             LogError::Damaged(detail) => folder.damaged(format!("{LOG_FILE}: {detail}")),
             other => FolderError::Unusable(path.to_owned(), other.to_string()),
         };
         let (format, file) = (folder.format()?, path.join(LOG_FILE));
-        let reserve = Reserve::open(path);
+        let reserve = if durability == Durability::Synced { Reserve::open(path) } else { Reserve::default() };
         match format {
             None => folder.create_log().map_err(unusable)?,
             Some(FORMAT) => {}
@@ -82,7 +95,11 @@ impl DataFolder {
             }
         }
         let (own, receipt) = (Some(file.clone()), Receipt::open(path));
-        let log = EmbeddedLog::start_against(own, receipt, reserve, Box::new(move |builder| builder.open(&file)));
+        let open = move |builder: &redb::Builder| match durability {
+            Durability::Synced => builder.open(&file),
+            Durability::Temporary => builder.create_with_backend(UnsyncedFile::open(&file)?),
+        };
+        let log = EmbeddedLog::start_against(own, receipt, reserve, Box::new(open));
         let log = log.map_err(unreadable)?;
         Ok((folder, log))
     }
@@ -95,9 +112,13 @@ impl DataFolder {
     pub fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
         file.write_all(contents)?;
-        file.as_file().sync_all()?;
+        self.sync(file.as_file())?;
         file.persist(self.path.join(name))?;
-        File::open(&self.path)?.sync_all()
+        self.sync(&File::open(&self.path)?)
+    }
+
+    fn sync(&self, file: &File) -> io::Result<()> {
+        if self.durability == Durability::Synced { file.sync_all() } else { Ok(()) }
     }
 
     /// The format of the log, or `None` if it has yet to be created.
@@ -125,12 +146,13 @@ impl DataFolder {
 
     fn create_log(&self) -> io::Result<()> {
         self.write(NEW_LOG_FILE, b"")?;
-        redb::Database::create(self.path.join(NEW_LOG_FILE))
-            .and_then(redb::Database::close)
-            .map_err(io::Error::other)?;
+        if self.durability == Durability::Synced {
+            let created = redb::Database::create(self.path.join(NEW_LOG_FILE));
+            created.and_then(redb::Database::close).map_err(io::Error::other)?;
+        }
         self.write_format()?;
         fs::rename(self.path.join(NEW_LOG_FILE), self.path.join(LOG_FILE))?;
-        File::open(&self.path)?.sync_all()
+        self.sync(&File::open(&self.path)?)
     }
 
     fn write_format(&self) -> io::Result<()> {

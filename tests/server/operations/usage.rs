@@ -24,6 +24,7 @@ fn an_account_is_shown_what_its_own_tenants_use_and_no_others() {
     client.post(SECRETS, &json!({"metadata": {"name": "a"}, "stringData": {"a": "a".repeat(75 << 10)}})).ok();
     let pod = json!({"metadata": {"name": "a"}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
     client.post("/api/v1/namespaces/default/pods", &pod).ok();
+    eventually("the pod has its Event", || client.get("/api/v1/events").ok()["items"][0].is_object());
     let table = eventually("recent requests make a rate", || {
         client.get(SECRETS).ok();
         Some(cli(&account, "tenant list").run()).filter(|table| !table.ends_with(" 0.0\n"))
@@ -33,7 +34,7 @@ fn an_account_is_shown_what_its_own_tenants_use_and_no_others() {
     assert_eq!(rows.iter().map(|row| row[0]).collect::<Vec<_>>(), ["NAME", "empty", "full"]);
     assert_eq!([last_four(0), last_four(1)], [&["OBJECTS", "BYTES", "PODS", "REQ/S"], &["0", "0", "0", "0.0"]]);
     let [objects, bytes, pods, rate] = *last_four(2);
-    assert!((objects, pods) == ("2", "1") && rate.parse::<f64>().unwrap() > 0.0, "{table}");
+    assert!((objects, pods) == ("3", "1") && rate.parse::<f64>().unwrap() > 0.0, "{table}");
     assert!((100.0..105.0).contains(&bytes.strip_suffix("Ki").unwrap().parse::<f64>().unwrap()), "{table}");
     assert!(cells(&cli(&account, "tenant list full").run())[1].contains(&bytes));
 

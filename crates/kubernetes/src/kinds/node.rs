@@ -6,15 +6,15 @@ mod columns;
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{NodeSpec, NodeStatus, Taint};
+use k8s_openapi::api::core::v1::{NodeSpec, NodeStatus};
 use serde_json::Value;
 
-use super::optional::{OptionalList, OptionalMap, OptionalText};
-use super::pod::check::scheduling::TAINT_EFFECTS;
+use super::optional::{OptionalList, OptionalMap};
 use super::table::selectable;
+use super::taint;
 use super::view::Object;
-use super::{Column, Kind, Policy, SelectableField, Write, address, names, resource_name};
-use crate::schema::field::{Fault, Path, Report};
+use super::{Column, Kind, Policy, SelectableField, Write, address, resource_name};
+use crate::schema::field::{Path, Report};
 use crate::schema::quantity::Quantity;
 use crate::unstructured;
 
@@ -53,7 +53,7 @@ impl Kind for Nodes {
 
     fn validate(node: &Node, old: Option<&Node>, write: &Write, report: &mut Report) {
         annotations::check(node.metadata.annotations.entries(), report);
-        check_taints(node.spec.taints.items(), &Path::new("metadata.taints"), report);
+        taint::check(node.spec.taints.items(), &Path::new("metadata.taints"), report);
         for (list, amounts) in
             [("status.capacity", &node.status.capacity), ("status.allocatable", &node.status.allocatable)]
         {
@@ -77,22 +77,6 @@ impl Kind for Nodes {
 
     fn cells(node: &Node, now: Timestamp) -> Vec<Value> {
         columns::cells(node, now)
-    }
-}
-
-fn check_taints(taints: &[Taint], list: &Path, report: &mut Report) {
-    let mut seen = HashSet::new();
-    for (path, taint) in taints.at(list) {
-        report.check(&path.child("key"), &taint.key, names::qualified_name);
-        let faults = names::label_value(taint.value.text());
-        if !faults.is_empty() {
-            report.invalid(&path.child("value"), &taint.value, faults.join(";"));
-        }
-        report.required_one_of(&path.child("effect"), &taint.effect, TAINT_EFFECTS);
-        if !seen.insert((&taint.key, &taint.effect)) {
-            let shown = serde_json::to_string(taint).ok();
-            report.add(Fault::Duplicate, &path, shown, "taints must be unique by key and effect pair");
-        }
     }
 }
 

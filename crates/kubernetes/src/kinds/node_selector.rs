@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use super::optional::{OptionalList, OptionalMap};
 use super::{metadata, names};
 use crate::schema::field::{Path, Report};
+use crate::schema::selector::Labeled;
 
 pub fn check(selector: &NodeSelector, path: &Path, report: &mut Report) {
     let list = path.child("nodeSelectorTerms");
@@ -108,5 +109,28 @@ pub fn warn_of_term(term: &NodeSelectorTerm, path: &Path, report: &mut Report) {
                 .iter()
                 .for_each(|fault| report.warn(format!("{path}: {value} is invalid, {fault}")));
         }
+    }
+}
+
+/// Whether a term selects the node of this name and these labels. An empty term selects none.
+pub fn selects(term: &NodeSelectorTerm, name: &str, labels: &impl Labeled) -> bool {
+    let (expressions, fields) = (term.match_expressions.items(), term.match_fields.items());
+    !(expressions.is_empty() && fields.is_empty())
+        && expressions.iter().all(|requirement| holds(requirement, labels.label(&requirement.key)))
+        && fields.iter().all(|requirement| holds(requirement, Some(name)))
+}
+
+fn holds(requirement: &NodeSelectorRequirement, value: Option<&str>) -> bool {
+    let values = requirement.values.items();
+    let is_listed = values.iter().any(|listed| Some(listed.as_str()) == value);
+    let order = || Some(value?.parse::<i64>().ok()?.cmp(&values.first()?.parse().ok()?));
+    match requirement.operator.as_str() {
+        "In" => is_listed,
+        "NotIn" => !is_listed,
+        "Exists" => value.is_some(),
+        "DoesNotExist" => value.is_none(),
+        "Gt" => order().is_some_and(|order| order.is_gt()),
+        "Lt" => order().is_some_and(|order| order.is_lt()),
+        _ => false,
     }
 }

@@ -43,8 +43,8 @@ pub(super) fn issue(write: &WriteRequest, form: &Resource, mut request: Value) -
     if let Some(reference) = &spec.bound_object_ref {
         bind(write, reference, &mut binding)?;
     }
-    let claims =
-        Claims::for_service_account(binding, spec.audiences, Some(Duration::from_secs(seconds.unsigned_abs())));
+    let audiences = if spec.audiences.is_empty() { write.cluster.audiences().to_vec() } else { spec.audiences };
+    let claims = Claims::for_service_account(binding, audiences, Some(Duration::from_secs(seconds.unsigned_abs())));
     let token = write.cluster.sign(&claims)?;
     let at = |second| Timestamp::from_second(second).map(unstructured::timestamp).map_err(Status::internal);
     for (field, value) in [

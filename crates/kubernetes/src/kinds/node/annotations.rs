@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 
-use super::check_taints;
 use crate::kinds::optional::OptionalList;
+use crate::kinds::taint;
 use crate::schema::field::{Path, Report};
 
 const TAINTS: &str = "scheduler.alpha.kubernetes.io/taints";
@@ -35,7 +35,7 @@ pub fn check(annotations: &BTreeMap<String, String>, report: &mut Report) {
     let path = Path::new("metadata.annotations");
     let text = |key| annotations.get(key).map(String::as_str).filter(|text| !text.is_empty());
     match text(TAINTS).map(serde_json::from_str::<Option<Vec<Taint>>>) {
-        Some(Ok(taints)) => check_taints(taints.items(), &path.child(TAINTS), report),
+        Some(Ok(taints)) => taint::check(taints.items(), &path.child(TAINTS), report),
         Some(Err(error)) => report.invalid(&path, TAINTS, error.to_string()),
         None => {}
     }
